@@ -1,0 +1,1 @@
+"""The only code that asks which array library it holds."""

@@ -1,0 +1,40 @@
+"""How much more memory this process can take."""
+
+import math
+import os
+import re
+import sys
+from pathlib import Path
+
+_ALWAYS_FITS = 2**26
+
+
+def fits(n_bytes: float) -> bool:
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= free_bytes()
+
+
+def free_bytes() -> float:
+    """The tightest of the machine's, the container's and the process's limits."""
+    if sys.platform == "win32":
+        return math.inf  # Windows does not overcommit, so the allocation itself refuses
+    if sys.platform != "linux":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = [
+        _number("/proc/meminfo", "MemAvailable:", math.inf) * 1024,
+        _number("/sys/fs/cgroup/memory.max", "", math.inf)
+        - _number("/sys/fs/cgroup/memory.stat", "anon", 0),
+        _number("/proc/self/limits", "Max address space", math.inf)
+        - _number("/proc/self/status", "VmSize:", 0) * 1024,
+        _number("/proc/self/limits", "Max data size", math.inf)
+        - _number("/proc/self/status", "VmData:", 0) * 1024,
+    ]
+    return max(min(limits), 0)
+
+
+def _number(path: str, label: str, default: float) -> float:
+    """The number after `label` in a kernel file, which has a word there when there is no limit."""
+    try:
+        found = re.search(rf"^{label}\s*(\d+)", Path(path).read_text(), re.MULTILINE)
+    except OSError:
+        return default
+    return int(found[1]) if found else default

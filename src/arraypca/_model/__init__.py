@@ -1,0 +1,1 @@
+"""From a spectrum to a model: rank, signs, noise, projection and likelihood."""

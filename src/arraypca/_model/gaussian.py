@@ -1,0 +1,64 @@
+"""The model as a Gaussian distribution (Tipping and Bishop, 1999), in the input's units."""
+
+import math
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import Array, HostArray, Space
+from .._sources.blocks import Blocks
+from .model import Model
+from .projection import Projection, finite
+
+
+def covariance(projection: Projection, space: Space) -> Array:
+    model = projection.model
+    return _matrix(projection, model.variances, model.noise, model.columns.units, space)
+
+
+def precision(projection: Projection, space: Space) -> Array:
+    variances, noise = _invertible(projection.model)
+    return _matrix(projection, 1 / variances, 1 / noise, 1 / projection.model.columns.units, space)
+
+
+def log_likelihoods(projection: Projection, X: Array, space: Space) -> Array:
+    """One for each row, as a column."""
+    variances, noise = _invertible(projection.model)
+    units = projection.model.columns.units
+    left_out = len(units) - len(variances)
+    log_volume = np.log(variances).sum() + 2 * np.log(units).sum()
+    constant = float(log_volume + len(units) * math.log(2 * math.pi))
+    constant += left_out * math.log(noise) if left_out else 0
+
+    def compute(work: Space) -> Array:
+        basis, deviations = projection.basis(work), work.put(np.sqrt(variances))
+
+        def block_likelihoods(block: Array) -> Array:
+            scores = block @ basis.T
+            distance = linalg.column_squares((scores / deviations).T, work)
+            if left_out:  # from the residual itself, as a difference of squares would cancel
+                distance += linalg.column_squares((block - scores @ basis).T, work) / noise
+            return -(distance[:, None] + constant) / 2
+
+        return Blocks(X, projection.frame, work).map(block_likelihoods, 1, space)
+
+    return finite(compute, X, space.widest)
+
+
+def _invertible(model: Model) -> tuple[HostArray, float]:
+    variances = np.where(model.signal, model.variances, model.least_variance)
+    if len(variances) == len(model.columns.variances):
+        return variances, math.inf
+    real = model.noise > model.columns.rounding.mean() or model.noise > model.least_variance
+    return variances, model.noise if real else model.least_variance
+
+
+def _matrix(
+    projection: Projection, along: HostArray, across: float, units: HostArray, space: Space
+) -> Array:
+    """The matrix with eigenvalues `along` the components and `across` them, scaled by `units`."""
+    work = space.precise
+    basis, sizes = projection.basis(work), work.put(units)
+    identity = work.xp.eye(len(units), dtype=work.dtype, device=work.device)
+    matrix = (basis.T * work.put(along - across)) @ basis + across * identity
+    return space.put((matrix + matrix.T) / 2 * sizes[:, None] * sizes)

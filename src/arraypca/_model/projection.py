@@ -1,0 +1,82 @@
+"""Rows to scores and back, block by block, in the library and on the device of the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import HOST, Array, HostArray, Space
+from .._sources.blocks import Blocks
+from .._sources.survey import finite_range
+from .._summaries.frame import Frame
+from .model import Model
+
+
+@dataclass(frozen=True)
+class Projection:
+    model: Model
+    frame: Frame
+    components: Array
+    fine: HostArray | None
+    """What rounding to float32 took off the components."""
+    whiten: bool
+
+    def scores(self, X: Array, space: Space) -> Array:
+        model, count = self.model, self.components.shape[0]
+        if self.whiten:
+            gain = np.where(model.signal, 1 / np.sqrt(model.variances), 0)[:count]
+        else:
+            gain = np.full(count, model.columns.magnitude)
+
+        def project(work: Space) -> Array:
+            basis, factors = self.basis(work).T, work.put(gain)
+            bias = work.put(self.frame.leftover) @ basis
+
+            def block_scores(block: Array) -> Array:
+                scores = block @ basis
+                scores -= bias
+                if (gain != 1).any():
+                    scores *= factors
+                return scores
+
+            return Blocks(X, self.frame.coarse, work).map(block_scores, count, space)
+
+        delicate = self.whiten and not model.whitens_in_single
+        return finite(project, X, space.widest if delicate else space)
+
+    def rows(self, scores: Array, space: Space) -> Array:
+        model, frame, (count, width) = self.model, self.frame, self.components.shape
+        gain = np.sqrt(model.variances[:count]) if self.whiten else 1 / model.columns.magnitude
+        scaled = Frame(np.ones(count), np.zeros(count), np.zeros(count), np.ones(count) * gain)
+
+        def restore(work: Space) -> Array:
+            basis, size = self.basis(work), work.put(model.columns.units)
+            small, large = work.put(frame.remainder * frame.unit), work.put(frame.shift * frame.unit)
+            return Blocks(scores, scaled, work).map(
+                lambda block: (block @ basis) * size + small + large, width, space
+            )
+
+        return finite(restore, scores, space)
+
+    def basis(self, work: Space) -> Array:
+        basis = work.put(self.components)
+        if work.double and self.fine is not None:
+            return basis + work.put(self.fine[: basis.shape[0]])
+        return basis
+
+
+def finite(compute: Callable[[Space], Array], X: Array, work: Space) -> Array:
+    """`compute(work)`, whose result shows a NaN in `X` for much less than a look at `X` costs."""
+    result = compute(work)
+    if X.shape[0] == 0 or X.shape[1] == 0 or _all_finite(result):
+        return result
+    finite_range(X, work)
+    return result if work is work.widest else compute(work.widest)  # a product overflowed
+
+
+def _all_finite(result: Array) -> bool:
+    space, width = Space.of(result), result.shape[1]
+    sums = Blocks(result, Frame.identity(width), space).sum(partial(linalg.column_sums, space=space))
+    return width > 0 and bool(np.isfinite(HOST.put(sums)).all())

@@ -1,0 +1,89 @@
+"""Run the cheapest plan, check its answer, and move on to a more precise one if need be."""
+
+from dataclasses import replace
+
+from .._backend import memory
+from .._backend.rates import rates
+from .._promise import warn
+from .._sources.source import Source
+from .eigh import covariance_eigh, gram_eigh
+from .full import full
+from .krylov import MOST_PASSES, krylov
+from .plans import Plan, plans
+from .spectrum import Request, Spectrum, kept
+
+_EXACT = {"full": full, "covariance_eigh": covariance_eigh, "gram_eigh": gram_eigh}
+SOLVERS = ("auto", *_EXACT, "randomized", "arpack")
+
+_FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
+
+
+def solve(source: Source, request: Request, solver: str) -> tuple[str, Spectrum]:
+    """The name of the solver that gave the answer, and the answer."""
+    possible = plans(source, request)
+    remaining = _affordable(_suitable(possible, source, request, solver), possible, solver)
+    while remaining:
+        plan, *remaining = remaining
+        spectrum = _run(plan, source, request, solver, remaining)
+        if spectrum.satisfies(request):
+            break
+        if spectrum.stalled:
+            remaining = [other for other in remaining if other.solver in _EXACT]
+        else:
+            remaining = [other for other in remaining if other.grade > plan.grade]
+    _warn_if_short(plan, spectrum, request)
+    if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
+        spectrum = replace(spectrum, discarded=source.variance_outside(spectrum.components))
+    return plan.solver, spectrum
+
+
+def _suitable(possible: list[Plan], source: Source, request: Request, solver: str) -> list[Plan]:
+    if solver != "auto":
+        name = "randomized" if solver == "arpack" else solver
+        possible = [plan for plan in possible if plan.solver == name]
+    precise = [plan for plan in possible if plan.grade > 0]
+    delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
+    saving = precise[0].seconds - possible[0].seconds
+    if solver == "arpack" or delicate or saving < rates(source.space).latency:
+        return precise
+    return possible
+
+
+def _affordable(suitable: list[Plan], possible: list[Plan], solver: str) -> list[Plan]:
+    if affordable := [plan for plan in suitable if memory.fits(plan.n_bytes)]:
+        return affordable
+    needed = min(plan.n_bytes for plan in suitable)
+    others = [plan.solver for plan in possible if memory.fits(plan.n_bytes)]
+    fix = f"Use svd_solver={others[0]!r}" if others else "Ask for fewer components"
+    raise MemoryError(
+        f"svd_solver={solver!r} needs about {needed / 1e9:,.1f} GB for its work arrays, but "
+        f"{memory.free_bytes() / 1e9:,.1f} GB of memory is free. {fix}."
+    )
+
+
+def _run(plan: Plan, source: Source, request: Request, solver: str, others: list[Plan]) -> Spectrum:
+    if plan.solver in _EXACT:
+        return _EXACT[plan.solver](source, request, plan.work)
+    # A flat spectrum converges slowly. Give up once an exact solver would have finished.
+    exact = [other.seconds for other in others if other.solver in _EXACT]
+    passes = round(plan.passes * min(exact) / plan.seconds) if exact else MOST_PASSES
+    return krylov(source, request, plan.work, passes, exhaustive=solver == "arpack")
+
+
+def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request) -> None:
+    promise, variances = request.promise, spectrum.variances
+    if not spectrum.keeps(promise):
+        first = int(kept(variances, spectrum.errors, promise).argmin())
+        fix = "Allow a larger tol" if plan.solver == "full" else "Use svd_solver='full'"
+        warn(
+            f"svd_solver={plan.solver!r} cannot show that the variance of component {first} is "
+            f"within {promise.tolerance:.0e} of the exact one. {fix}, or keep fewer components."
+        )
+    elif not plan.work.has_double:
+        below = variances[: spectrum.columns.max_rank] < promise.floor * variances[0]
+        if below.any():
+            warn(
+                f"{below.sum()} of the kept variances are below {promise.floor:.0e} of the first, "
+                "which a device without float64 cannot resolve. Keep fewer components, or fit on "
+                "a device that has float64."
+            )

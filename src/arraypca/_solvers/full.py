@@ -1,0 +1,33 @@
+"""The SVD of a triangular factor, which never squares the data and never forms U."""
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import DOUBLE_EPS, HOST, Space
+from .._sources.source import Source
+from .spectrum import Request, Spectrum, loads
+
+_BEYOND_PLAIN_SVD = 1e-18  # a variance this far below the first has lost half its digits
+_GRADED = 1e-8
+
+
+def full(source: Source, request: Request, work: Space) -> Spectrum:
+    factor, columns = source.factor(), source.columns
+    singular, vectors = linalg.right_svd(factor)
+    count = request.count(singular**2, columns)
+    smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
+
+    # A variance that is tiny because of a column's unit is real, and whitening needs it.
+    spreads = columns.variances[columns.variances > 0]
+    graded = spreads.min(initial=np.inf) < _GRADED * spreads.max(initial=0)
+    by_jacobi = graded and smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2
+    if by_jacobi:
+        singular, vectors = linalg.graded_svd(factor)
+
+    components, leading = HOST.put(vectors[:count, :]), singular[:count]
+    slack = 4 * work.eps * np.sqrt(loads(components, columns.variances) + leading**2)
+    if not by_jacobi:
+        slack = np.maximum(slack, 4 * DOUBLE_EPS * singular[0])
+    errors = slack * (2 * leading + slack)
+    discarded = float(np.sum(singular[count:] ** 2))
+    return Spectrum.clipped(columns, leading**2, components, errors, discarded)

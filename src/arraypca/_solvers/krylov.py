@@ -1,0 +1,139 @@
+"""The randomized solver: grow a Krylov basis until the residuals prove the promise."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._backend.space import DOUBLE_EPS, HOST, HostArray, Space
+from .._sources.source import Operator, Source
+from .._summaries.moments import Columns
+from .eigh import with_components
+from .lanczos import Lanczos, Ritz
+from .spectrum import Request, Spectrum, kept, loads
+
+MOST_PASSES = 1000
+_RESIDUAL_SHARE = 1 / 8  # of the tolerance; converged variances alone would leave the signs loose
+
+
+def block_width(count: int) -> int:
+    """Narrow blocks need the fewest products, and wide ones the fewest passes."""
+    return min(max(8 * math.ceil(count / 24), 16), 64)
+
+
+def capacity(count: int) -> int:
+    """The size at which a basis is restarted."""
+    return 3 * count + 20 * block_width(count)
+
+
+def on_gram_side(source: Source) -> bool:
+    return source.n < source.p
+
+
+def krylov(
+    source: Source, request: Request, work: Space, passes: int, *, exhaustive: bool
+) -> Spectrum:
+    """Iterate for about `passes` at most: to the promise or, if `exhaustive`, to rounding."""
+    by_gram = on_gram_side(source)
+    operator = source.gram_operator(work) if by_gram else source.covariance_operator(work)
+    columns, aim = source.columns, 0 if exhaustive else _RESIDUAL_SHARE * request.promise.tolerance
+    search = _Search(operator, columns, request, aim, passes, staged=work is work.widest)
+
+    width = block_width(request.likely_count(min(source.n, source.p)))
+    found = search.run(width)
+    if not search.stalled and found.may_hide_copies(width):
+        found = search.run(len(found.values))
+
+    discarded = columns.total - float(found.values.sum())
+    spectrum = Spectrum.clipped(
+        columns, found.values, found.vectors, found.errors, discarded, float(found.errors.sum())
+    )
+    spectrum = replace(spectrum, stalled=search.stalled)
+    return with_components(spectrum, source, work) if by_gram else spectrum
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    values: HostArray
+    vectors: HostArray
+    errors: HostArray
+
+    def __add__(self, more: "_Pairs") -> "_Pairs":
+        fields = zip(vars(self).values(), vars(more).values(), strict=True)
+        return _Pairs(*map(np.concatenate, fields))
+
+    def __getitem__(self, index: slice | HostArray) -> "_Pairs":
+        return _Pairs(self.values[index], self.vectors[index], self.errors[index])
+
+    def may_hide_copies(self, width: int) -> bool:
+        """A block finds no more copies of a repeated value than it is wide."""
+        if len(self.values) <= width:
+            return False
+        first, last = self.values[: 1 - width], self.values[width - 1 :]
+        repeated = first - last <= 1e-3 * last
+        above_the_rest = first - self.values[-1] > self.errors[-1] + self.errors[: 1 - width]
+        return bool((repeated & above_the_rest).any())
+
+
+@dataclass
+class _Search:
+    operator: Operator
+    columns: Columns
+    request: Request
+    aim: float
+    passes: int
+    staged: bool
+    stalled: bool = False
+
+    def run(self, width: int) -> _Pairs:
+        """Find the pairs in stages, if one is not enough.
+
+        Small variances drown in the rounding of large ones that share their basis. So a stage locks
+        those that it found accurately, and the next searches only what is orthogonal to them.
+        """
+        rng = np.random.default_rng(self.request.seed)
+        locked = _Pairs(np.zeros(0), np.zeros((0, len(self.operator.diagonal))), np.zeros(0))
+        while True:
+            found = locked + self._stage(Lanczos(self.operator, locked.vectors, width, rng), locked)
+            accurate = kept(found.values, found.errors, self.request.promise)
+            prefix = int(accurate.argmin())  # zero if all are
+            if prefix <= len(locked.values) or self.stalled or not self.staged:
+                return found[np.argsort(-found.values, kind="stable")]
+            locked = found[:prefix]
+
+    def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
+        rank = self.request.rank
+        next_look = rank - basis.n_locked if isinstance(rank, int) else 0
+        while True:
+            basis.extend()
+            self.passes -= 1
+            if len(basis) < next_look and not basis.exhausted:
+                continue
+            ritz = basis.ritz()
+            values = np.concatenate([locked.values, ritz.values])
+            count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
+            if basis.exhausted or self._converged(ritz, count, values[0]):
+                return self._pairs(basis, ritz, count, locked)
+            if self.passes <= 0:
+                self.stalled = True
+                pairs = self._pairs(basis, ritz, count, locked)
+                return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
+            if len(basis) >= capacity(count):
+                basis.restart(ritz, (count + len(basis)) // 2)
+            next_look = len(basis) + len(basis) // 16  # a look costs the cube of the size
+
+    def _converged(self, ritz: Ritz, count: int, first: float) -> bool:
+        if count > len(ritz.values):
+            return False
+        smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
+        noise = 8 * DOUBLE_EPS * abs(ritz.values[0])
+        return bool((ritz.residuals[:count] <= max(self.aim * smallest, noise)).all())
+
+    def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
+        values, spreads = ritz.values[:count], ritz.spreads[:count]
+        vectors = HOST.put(basis.vectors(ritz, count))
+        cancelling = spreads + loads(vectors, self.operator.diagonal)
+        products = self.operator.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
+        factoring = 8 * DOUBLE_EPS * abs(values[0])
+        leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
+        return _Pairs(values, vectors, ritz.residuals[:count] + products + factoring + leak)

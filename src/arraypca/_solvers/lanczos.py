@@ -1,0 +1,86 @@
+"""A block Krylov basis that grows by one pass over the data at a time.
+
+It is a randomized range finder that keeps every power iterate (Musco and Musco, 2015), built as
+block Lanczos with full reorthogonalisation and thick restarts (Wu and Simon, 2000).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import DOUBLE_EPS, HOST, Array, HostArray
+from .._backend.threads import threaded_blas
+from .._sources.source import Operator
+
+
+@dataclass(frozen=True)
+class Ritz:
+    """The best eigenpairs within a basis. Row j of `coordinates` belongs to `values[j]`."""
+
+    values: HostArray
+    coordinates: HostArray
+    residuals: HostArray
+    spreads: HostArray
+    """The size of the products that each value is a combination of, and so of their rounding."""
+
+
+class Lanczos:
+    """A basis orthogonal to the rows of `locked`, and the operator's projection onto it."""
+
+    def __init__(
+        self, operator: Operator, locked: HostArray, width: int, rng: np.random.Generator
+    ) -> None:
+        self.operator, self.rng, self.space = operator, rng, operator.space
+        self.rows = self.space.put(locked)  # the locked rows, then the basis
+        self.n_locked, self.dimension = locked.shape
+        self.projection, self.spreads = np.zeros((0, 0)), np.zeros(0)
+        self.block = self._orthonormal(self.space.zeros(width, self.dimension), noise=1.0)
+
+    def __len__(self) -> int:
+        return len(self.projection)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.n_locked + len(self) == self.dimension
+
+    def extend(self) -> None:
+        """Multiply the next block, and add it to the basis."""
+        width, old = self.block.shape[0], len(self)
+        image = self.operator.apply(self.block)
+        self.rows = self.space.xp.concat([self.rows, self.block])
+        with threaded_blas(8 * width * old * self.dimension):
+            overlap = image @ self.rows.T
+            remainder = image - overlap @ self.rows
+            new = HOST.put(overlap)[:, self.n_locked :]
+            self.block = self._orthonormal(remainder, DOUBLE_EPS * (np.abs(new).max() or 1))
+        self.coupling = HOST.put(remainder @ self.block.T)
+        corner = (new[:, old:] + new[:, old:].T) / 2
+        self.projection = np.block([[self.projection, new[:, :old].T], [new[:, :old], corner]])
+        self.spreads = np.concatenate([self.spreads, np.abs(np.diagonal(corner))])
+
+    def ritz(self) -> Ritz:
+        values, coordinates = linalg.leading_eigenpairs(self.projection)
+        last = coordinates[:, len(self) - len(self.coupling) :]
+        residuals = np.hypot.reduce(last @ self.coupling, axis=1, initial=0)
+        return Ritz(values, coordinates, residuals, np.square(coordinates) @ self.spreads)
+
+    def vectors(self, ritz: Ritz, count: int) -> Array:
+        return self.space.put(ritz.coordinates[:count]) @ self.rows[self.n_locked :, :]
+
+    def restart(self, ritz: Ritz, count: int) -> None:
+        """Shrink the basis to its best `count` vectors. The next block still extends them."""
+        kept = [self.rows[: self.n_locked, :], self.vectors(ritz, count)]
+        self.rows = self.space.xp.concat(kept)
+        self.projection, self.spreads = np.diag(ritz.values[:count]), ritz.spreads[:count]
+
+    def _orthonormal(self, block: Array, noise: float) -> Array:
+        """New directions from `block`. The noise supplies some where the data has no more."""
+        width = min(block.shape[0], self.dimension - self.rows.shape[0])
+        if width == 0:
+            return self.space.zeros(0, self.dimension)
+        dither = self.rng.uniform(-noise, noise, (width, self.dimension))
+        block = block[:width, :] + self.space.put(dither)
+        for _ in range(2):
+            _, block = linalg.orthonormal_rows(block - (block @ self.rows.T) @ self.rows)
+        return block

@@ -1,0 +1,76 @@
+"""Each way to solve a problem, with the time and the memory that it should take."""
+
+from dataclasses import dataclass
+
+from .._backend.rates import rates
+from .._backend.space import Space
+from .._sources.source import Source
+from . import krylov
+from .spectrum import Request
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: str
+    work: Space
+    seconds: float
+    n_bytes: float
+    passes: int = 1
+
+    @property
+    def grade(self) -> int:
+        """If a plan is not precise enough, nor is another of the same or a lower grade."""
+        if self.solver == "full":
+            return 3
+        if self.work is not self.work.widest:
+            return 0
+        return 2 if self.solver == "randomized" else 1
+
+
+def plans(source: Source, request: Request) -> list[Plan]:
+    """Every plan, cheapest first."""
+    n, p, space = source.n, source.p, source.space
+    k = request.likely_count(min(n, p))
+    found = [_full(n, p, space.widest)]
+    for work in [space] if space is space.widest else [space.widest, space]:
+        found += [_covariance(n, p, k, work), _gram(n, p, k, work), _krylov(source, k, work)]
+    return sorted(found, key=lambda plan: plan.seconds)
+
+
+def _covariance(n: int, p: int, k: int, work: Space) -> Plan:
+    rate = rates(work)
+    seconds = n * p / rate.reading + n * p**2 / rate.product + _eigh_seconds(p, k, work)
+    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, k) + 24 * k * p)
+
+
+def _gram(n: int, p: int, k: int, work: Space) -> Plan:
+    rate = rates(work)
+    passes = 4 * n * p / rate.reading + (n + 2 * k) * n * p / rate.product
+    seconds = passes + _eigh_seconds(n, k, work) + 4 * p * k**2 / rate.qr + rate.latency
+    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, k) + 40 * k * p)
+
+
+def _full(n: int, p: int, work: Space) -> Plan:
+    rate, short, long = rates(work), min(n, p), max(n, p)
+    factoring = (2 if n > p else 6) * long * short**2 / rate.qr
+    seconds = 2 * n * p / rate.reading + factoring + 5 * short**3 / rate.eigh + 2 * rate.latency
+    return Plan("full", work, seconds, 8 * (4 * short * p + 5 * short**2))
+
+
+def _krylov(source: Source, k: int, work: Space) -> Plan:
+    n, p, rate = source.n, source.p, rates(work)
+    dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k)
+    passes = round((10 + 4 * k / width) * (1.4 if source.space.double else 1))
+    size = min(passes * width, dimension)
+    product = n * p * (1 / rate.reading + 4 * width / rate.thin_product)
+    upkeep = 6 * width * size * dimension / rate.qr + size**3 / rate.eigh / 4 + 2 * rate.latency
+    n_bytes = 16 * min(krylov.capacity(k), dimension) * dimension + 40 * k * p
+    return Plan("randomized", work, (passes + 2) * (product + upkeep), n_bytes, passes)
+
+
+def _eigh_seconds(size: int, k: int, work: Space) -> float:
+    return size**2 * (size + k) / rates(work).eigh
+
+
+def _eigh_bytes(size: int, k: int) -> float:
+    return 8 * size**2 * (3 if k <= size // 8 else 5)

@@ -1,0 +1,102 @@
+"""What a solver is asked for, and what it answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._promise import Promise
+from .._summaries.moments import Columns
+
+_RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
+_LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide the rank
+
+
+@dataclass(frozen=True)
+class Request:
+    rank: int | float
+    """A number of components, or a fraction of the variance for them to exceed."""
+    promise: Promise
+    whiten: bool = False
+    seed: int = 0
+
+    def count(self, variances: HostArray, columns: Columns) -> int:
+        """How many to keep, given the leading variances. More than those, if they fall short."""
+        if isinstance(self.rank, int):
+            return self.rank
+        goal = min(self.rank, _LARGEST_FRACTION) * columns.total
+        short = np.searchsorted(np.cumsum(np.maximum(variances, 0)), goal, side="right")
+        return max(min(int(short) + 1, columns.max_rank), 1)
+
+    def likely_count(self, limit: int) -> int:
+        """A guess made before any variance is known: about right if the j-th is 1 / j."""
+        return self.rank if isinstance(self.rank, int) else int(limit**self.rank)
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The leading variances in working units, with components as rows and estimated errors."""
+
+    columns: Columns
+    variances: HostArray
+    components: HostArray
+    errors: HostArray
+    discarded: float
+    discarded_error: float
+    stalled: bool = False
+    """Whether an iteration ran out of passes."""
+
+    @staticmethod
+    def clipped(
+        columns: Columns,
+        variances: HostArray,
+        components: HostArray,
+        errors: HostArray,
+        discarded: float,
+        discarded_error: float = 0.0,
+    ) -> "Spectrum":
+        """Remove what can only be rounding: negative variances, and any beyond the data's rank."""
+        possible = np.arange(len(variances)) < columns.max_rank
+        any_left = len(variances) < columns.max_rank
+        return Spectrum(
+            columns,
+            np.maximum(variances, 0) * possible,
+            components,
+            errors * possible,
+            max(discarded, 0.0) * any_left,
+            discarded_error * any_left,
+        )
+
+    def keeps(self, promise: Promise) -> bool:
+        return bool(kept(self.variances, self.errors, promise).all())
+
+    def satisfies(self, request: Request) -> bool:
+        """Whether a more precise solver has nothing to add."""
+        if not self.keeps(request.promise):
+            return False
+        if not request.whiten:
+            return True
+        only_rounding = self.variances + self.errors <= self._rounding()
+        return bool((only_rounding | self._resolved(request.promise)).all())
+
+    def signal(self, promise: Promise) -> HostArray:
+        """Which variances stand clear of the data's own rounding, and of the solver's."""
+        return (self.variances > self._rounding()) & self._resolved(promise)
+
+    def _rounding(self) -> HostArray:
+        return loads(self.components, self.columns.rounding)
+
+    def _resolved(self, promise: Promise) -> HostArray:
+        covered = self.variances > promise.floor * self.variances[0]
+        return self.errors <= np.where(covered, 1, _RESOLVED) * self.variances
+
+
+def kept(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray:
+    """Which variances are accurate enough, or certainly too small for the promise to cover."""
+    too_small = variances + errors <= promise.floor * variances[0]
+    return too_small | (errors <= promise.tolerance * variances)
+
+
+def loads(vectors: HostArray, diagonal: HostArray) -> HostArray:
+    """`sum(v**2 * diagonal)` for each row v: the size of the terms that cancel in its variance."""
+    return np.square(vectors) @ diagonal

@@ -1,0 +1,1 @@
+"""A container of rows, seen as centred and scaled operations."""

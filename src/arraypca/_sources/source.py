@@ -1,0 +1,191 @@
+"""The operations through which a solver sees the data.
+
+Z stands for the centred rows in working units, divided by sqrt(n - 1): `Z.T @ Z` is the covariance
+and `Z @ Z.T` the Gram matrix. Results are float64, whatever the products were computed in.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import HOST, Array, HostArray, Space, stored_eps
+from .._summaries import reductions
+from .._summaries.frame import Frame
+from .._summaries.moments import Columns, Moments, describe
+from .blocks import Blocks
+from .survey import survey
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The covariance or the Gram matrix, and the sizes that its rounding errors scale with."""
+
+    matrix: Array
+    diagonal: HostArray
+    """Its diagonal before the offset was corrected for."""
+    offset: HostArray
+    drift: float
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The covariance or the Gram matrix as a function: `apply(rows)` is `rows @ matrix`."""
+
+    apply: Callable[[Array], Array]
+    diagonal: HostArray
+    drift: float
+    space: Space
+
+
+class Source:
+    """A dense array. The first operation also learns `columns`, in the same pass."""
+
+    def __init__(self, X: Array, *, center: bool, standardize: bool) -> None:
+        self.X, self.center, self.standardize = X, center, standardize
+        self.n, self.p = X.shape
+        self.space = Space.of(X)
+
+    @cached_property
+    def columns(self) -> Columns:
+        self._first_pass(lambda frame: (self._moments(frame), None))
+        return self.columns
+
+    def covariance(self, work: Space) -> Scatter:
+        """`Z.T @ Z`, p by p."""
+        space = work.precise
+
+        def measure(frame: Frame) -> tuple[Moments, Array]:
+            sums = Blocks(self.X, frame, work).fold(
+                partial(reductions.sum_products, width=self.p, work=work),
+                partial(reductions.merge_products, work=work),
+                depth=self.p // 2,
+                state=2 * self.p**2,
+            )
+            squares = space.xp.linalg.diagonal(sums.second)
+            return self._from_sums(frame, sums.first, squares), sums.second
+
+        moments, matrix = self._first_pass(measure)
+        weight = self.columns.frame.weight / math.sqrt(self.n - 1)
+        offset = moments.offset * math.sqrt(self.n)
+        matrix = linalg.downdate_and_scale(matrix, offset, weight)
+        diagonal = (np.sqrt(moments.shifted_squares) * weight) ** 2
+        self._scattered = moments
+        return Scatter(matrix, diagonal, offset * weight, self._blocks(work).drift)
+
+    def measured_drift(self) -> float:
+        """The worst relative error on the last covariance's diagonal, by a pass in float64."""
+        exact = self._moments(self._scattered.frame).shifted_squares
+        return float(np.abs(self._scattered.shifted_squares / exact - 1)[exact > 0].max(initial=0))
+
+    def factor(self) -> Array:
+        """A matrix R of min(n, p) rows such that `R.T @ R` is the covariance."""
+        work = self.space.widest
+        space = work.precise
+        if self.n <= self.p:
+            rows = Blocks(self.X, self.columns.frame, work).map(lambda block: block, self.p, space)
+            rows /= math.sqrt(self.n - 1)
+            return rows
+
+        def measure(frame: Frame) -> tuple[Moments, Array]:
+            R = Blocks(self.X, frame, work).fold(
+                partial(reductions.bordered_triangle, width=self.p, work=work),
+                partial(reductions.merge_triangles, work=work),
+                depth=4 * self.p,
+                state=self.p**2,
+            )
+            sums, shifted = R[0, 0] * R[0, 1:], R[:, 1:]
+            moments = self._from_sums(frame, sums, linalg.column_squares(shifted, space))
+            return moments, R[1:, 1:] if self.center else shifted
+
+        _, R = self._first_pass(measure)
+        return R * space.put(self.columns.frame.weight / math.sqrt(self.n - 1))
+
+    def gram(self, work: Space) -> Scatter:
+        """`Z @ Z.T`, n by n."""
+        blocks, space = self._blocks(work, transposed=True), work.precise
+        matrix = blocks.fold(
+            partial(linalg.partial_scatter, width=self.n, work=work),
+            partial(linalg.merge_scatters, work=work),
+            depth=self.n // 2,
+            state=2 * self.n**2,
+        )
+        matrix /= self.n - 1
+        diagonal = HOST.put(space.xp.linalg.diagonal(matrix)).copy()
+        matrix = self._centred(self._centred(matrix).T)
+        return Scatter(matrix, diagonal, np.zeros(self.n), blocks.drift)
+
+    def covariance_operator(self, work: Space) -> Operator:
+        blocks, space = self._blocks(work), work.precise
+        offset = self.columns.frame.leftover * math.sqrt(self.n / (self.n - 1))
+        correction = space.put(offset)[None, :]
+
+        def apply(rows: Array) -> Array:
+            return self._normal_product(blocks, rows) - (rows @ correction.T) * correction
+
+        return Operator(apply, self.columns.variances + offset**2, blocks.drift, space)
+
+    def gram_operator(self, work: Space) -> Operator:
+        blocks = self._blocks(work, transposed=True)
+        squares = HOST.put(blocks.sum(partial(linalg.column_squares, space=work)))
+
+        def apply(rows: Array) -> Array:
+            return self._centred(self._normal_product(blocks, self._centred(rows)))
+
+        return Operator(apply, squares / (self.n - 1), blocks.drift, work.precise)
+
+    def combine_rows(self, weights: HostArray, work: Space) -> Array:
+        """`weights @ Z`, up to a factor."""
+        columns = work.put(self._centred(weights).T)
+        blocks = self._blocks(work, transposed=True)
+        return blocks.map(lambda block: block @ columns, len(weights), work.precise).T
+
+    def variance_outside(self, components: HostArray) -> float:
+        """What is left of the total variance when `components` are projected out of each row."""
+        work = self.space.widest
+        basis = work.put(components)
+
+        def squares(block: Array) -> Array:
+            return linalg.column_squares(block - (block @ basis.T) @ basis, work)
+
+        left = Blocks(self.X, self.columns.frame, work).sum(squares, depth=2 * len(components))
+        return float(HOST.put(left).sum()) / (self.n - 1)
+
+    def _first_pass(
+        self, measure: Callable[[Frame], tuple[Moments, Result]]
+    ) -> tuple[Moments, Result]:
+        options = {"center": self.center, "standardize": self.standardize}
+        moments, result = survey(self.X, measure, self.space, **options)
+        self.columns = describe(moments, self.space, stored_eps(self.X), **options)
+        return moments, result
+
+    def _moments(self, frame: Frame) -> Moments:
+        work = self.space.widest
+        sums = Blocks(self.X, frame, work).fold(
+            partial(reductions.sum_squares, width=self.p, work=work), reductions.merge_squares
+        )
+        return self._from_sums(frame, sums.first, sums.second)
+
+    def _from_sums(self, frame: Frame, sums: Array, squares: Array) -> Moments:
+        offset = HOST.put(sums) / self.n if self.center else np.zeros(self.p)
+        return Moments(frame, self.n, offset, HOST.put(squares).copy())
+
+    def _blocks(self, work: Space, transposed: bool = False) -> Blocks:
+        return Blocks(self.X, self.columns.frame.coarse, work, transposed)
+
+    def _normal_product(self, blocks: Blocks, rows: Array) -> Array:
+        thin = blocks.work.put(rows)
+        product = blocks.sum(lambda block: (thin @ block.T) @ block, depth=2 * rows.shape[0])
+        return product / (self.n - 1)
+
+    def _centred(self, rows: Array) -> Array:
+        """Rows of n values, less their means: weights that are blind to the columns' offsets."""
+        if not self.center:
+            return rows
+        return rows - Space.of(rows).xp.mean(rows, axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""What blocks of rows reduce to, and how those reductions merge."""
