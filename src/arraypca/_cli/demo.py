@@ -1,0 +1,67 @@
+"""`arraypca demo`: time and error, beside scikit-learn's."""
+
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import decomposition
+from sklearn.datasets import load_digits
+
+from .._backend.inputs import as_matrix
+from .._backend.space import HOST, HostArray
+from .._estimators.pca import PCA
+from .._reference import exact_variances, planted, worst_error
+
+_ROW = "  {:<14}{:<17}{:>10}{:>22}"
+
+
+def run(file: Path | None, components: int | None) -> None:
+    if file is not None:
+        _compare(ascii(file.name) if not file.name.isprintable() else file.name, _open(file), components)
+        return
+    _compare("Handwritten digits", load_digits().data, components)
+    print()
+    _compare("Synthetic embeddings", planted(25_000, 1_536), components)
+
+
+def _open(file: Path) -> HostArray:
+    try:
+        return as_matrix(np.lib.format.open_memmap(file, mode="r"))
+    except ValueError as error:
+        raise ValueError(f"{str(file)!r} is not a .npy file of a matrix of numbers: {error}") from None
+
+
+def _compare(title: str, X: HostArray, components: int | None) -> None:
+    k = max(min(min(X.shape) // 6, 256), 1) if components is None else components
+    if k < 1:
+        raise ValueError(f"--components must be at least 1, not {k}.")
+    ours, seconds = _timed(lambda: PCA(k).fit(X))
+    print(f"{title}: {X.shape[0]:,} x {X.shape[1]:,} {X.dtype.name}, {k} components")
+    print(_ROW.format("", "solver", "time", "worst variance error"))
+    exact = exact_variances(X)
+
+    def report(name: str, model: Any, solver: str, seconds: float) -> None:
+        error = worst_error(HOST.put(model.explained_variance_), exact)
+        print(_ROW.format(name, solver, f"{seconds * 1e3:,.1f} ms", f"{error:.1e}"), flush=True)
+
+    report("arraypca", ours, ours.svd_solver_, seconds)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            theirs, seconds = _timed(lambda: decomposition.PCA(k, random_state=0).fit(X))
+    except (MemoryError, ValueError) as error:
+        print(f"  scikit-learn  failed: {error}")
+    else:
+        report("scikit-learn", theirs, getattr(theirs, "_fit_svd_solver", "auto"), seconds)
+
+
+def _timed(fit: Callable[[], Any]) -> tuple[Any, float]:
+    """The model, and the best time of up to ten fits, or of as many as start within a second."""
+    times: list[float] = []
+    while len(times) < 10 and sum(times) < 1:
+        start = time.perf_counter()
+        model = fit()
+        times.append(time.perf_counter() - start)
+    return model, min(times)
