@@ -44,7 +44,7 @@ def exact_variances(X: NDArray[Any]) -> NDArray[np.float64]:
         blocks = (block - mean - rest for block in _blocks(X))
     if X.dtype.kind == "f" and X.itemsize <= 4:  # squaring in float64 loses nothing that is there
         return np.linalg.eigvalsh(sum(block.T @ block for block in blocks))[::-1] / (n - 1)
-    R = np.zeros((0, min(n, p)))
+    R: Any = np.zeros((0, min(n, p)))
     for block in blocks:
         R = np.linalg.qr(np.concatenate([R, block]), mode="r")
     return np.linalg.svd(R, compute_uv=False) ** 2 / (n - 1)

@@ -1,16 +1,16 @@
 """Cast, shift and scale blocks of a matrix, column by column, without touching the matrix."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .space import Array, HostArray, Space
+from .cuda import Uploaded
+from .space import Array, HostArray, Space, Window
 
 Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], HostArray]
 """An operation, and its right operand for each column."""
-
-Window: TypeAlias = tuple[slice, slice]
 
 TILE = 64
 """NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
@@ -22,14 +22,20 @@ def prepared_blocks(
 ) -> Iterator[Array]:
     """Each window of `X`, in `work`, after `steps`: for reading, until the next is asked for."""
     operands = [(name, work.put(vector)) for name, vector in steps]
-    return (_in_place if work.is_numpy else _portable)(X, windows, operands, work)
+    if work.is_numpy and isinstance(X, np.ndarray):
+        return _in_place(X, windows, operands, work)
+    return _portable(X, windows, operands, work)
 
 
 def _portable(
     X: Array, windows: Iterable[Window], operands: Sequence[tuple[str, Array]], work: Space
 ) -> Iterator[Array]:
-    for rows, columns in windows:
-        block = work.put(X[rows, columns])
+    windows, wanted = tee(windows)
+    blocks = X.read(wanted) if isinstance(X, Uploaded) else (X[window] for window in wanted)
+    for block, (_, columns) in zip(blocks, windows, strict=True):
+        # The first step widens float32 by itself, which saves a trip through memory.
+        if not (operands and work.holds(block) and block.dtype == work.xp.float32):
+            block = work.put(block)
         for name, vector in operands:
             block = getattr(work.xp, name)(block, vector[columns])
         yield block

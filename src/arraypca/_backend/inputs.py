@@ -18,6 +18,10 @@ def as_matrix(X: Any) -> Array:
             f"X is a sparse {type(X).__name__}, but PCA needs dense data. Pass X.toarray()."
         )
     if compat.is_torch_array(X):
+        if str(X.layout) != "torch.strided":
+            raise TypeError(
+                f"X is a {X.layout} tensor, but PCA needs dense data. Pass X.to_dense()."
+            )
         X = X.detach()
     if compat.is_numpy_array(X) or compat.is_dask_array(X) or not compat.is_array_api_obj(X):
         X = _real_values(_frame_values(X) if hasattr(X, "iloc") else _unmasked(X))

@@ -12,11 +12,42 @@ from .space import HOST, Array, HostArray, Space
 from .threads import threaded_blas
 
 _SMALLEST_WORTH_LAPACK_CALLS = 128
+_RUN = 32
+
+LARGEST_ON_GPU = 16_384
+"""cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
+
+
+class Total:
+    """A running sum, as precise as float64, that stays on the device until it is asked for."""
+
+    def __init__(self, work: Space, *shape: int) -> None:
+        self._work, self._high = work, work.widest.zeros(*shape)
+        self._low = None if work.has_double else work.zeros(*shape)
+
+    def add(self, term: Array) -> None:
+        if self._low is None:
+            self._high += term
+            return
+        high = self._high + term  # Knuth's two-sum, which recovers what this addition rounds away
+        taken = high - self._high
+        self._low += (self._high - (high - taken)) + (term - taken)
+        self._high = high
+
+    def value(self) -> Array:
+        return self._high if self._low is None else HOST.put(self._high) + HOST.put(self._low)
 
 
 def column_sums(block: Array, space: Space) -> Array:
     """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
-    return space.ones(block.shape[0]) @ block
+    height, width = block.shape
+    if space.has_double or height < 2 * _RUN:
+        return space.ones(height) @ block
+    # These are the reference for longer float32 sums, so they are taken in short runs.
+    whole = height // _RUN * _RUN
+    runs = space.ones(_RUN) @ space.xp.reshape(block[:whole, :], (_RUN, -1))
+    parts = [space.xp.reshape(runs, (-1, width)), *([block[whole:, :]] if whole < height else [])]
+    return column_sums(space.xp.concat(parts), space)
 
 
 def column_squares(block: Array, space: Space) -> Array:
@@ -30,10 +61,10 @@ def partial_scatter(blocks: Iterable[Array], width: int, work: Space) -> Array:
     """Multiply each block by itself in `work` and add up in float64, for `merge_scatters`."""
     if work.is_numpy:
         return native.scatter(blocks, width, work)
-    total = work.precise.zeros(width, width)
+    total = Total(work, width, width)
     for block in blocks:
-        total += work.precise.put(block.T @ block)
-    return total
+        total.add(block.T @ block)
+    return total.value()
 
 
 def merge_scatters(parts: Sequence[Array], work: Space) -> Array:
@@ -48,13 +79,10 @@ def triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:
     """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
     if work.is_numpy:
         return native.triangle(blocks, width)
-    space = work.precise
-    R = space.zeros(width, width)
+    R = work.zeros(width, width)
     for block in blocks:
-        if not work.double:  # shrink it before it leaves a device without float64
-            block = work.xp.linalg.qr(block)[1]
-        R = space.xp.linalg.qr(space.xp.concat([R, space.put(block)]))[1]
-    return R
+        R = work.library.triangle(work.xp.concat([R, block]))
+    return work.precise.put(R)
 
 
 def orthonormal_rows(rows: Array) -> tuple[Array, Array]:
@@ -64,6 +92,7 @@ def orthonormal_rows(rows: Array) -> tuple[Array, Array]:
         with threaded_blas(rows.shape[0] ** 2 * rows.shape[1]):
             return native.orthonormal_rows(rows)
     Q, R = space.xp.linalg.qr(rows.T)
+    _verify("QR factorisation", rows, R.T, np.ones(R.shape[0]), Q.T)
     return R.T, Q.T
 
 
@@ -72,24 +101,29 @@ def leading_eigenpairs(
 ) -> tuple[HostArray, Array]:
     """Every eigenvalue of a symmetric matrix, and the first `wanted(values)` eigenvectors."""
     space, size = Space.of(matrix), matrix.shape[0]
-    if space.is_numpy and size >= _SMALLEST_WORTH_LAPACK_CALLS:
+    if size > LARGEST_ON_GPU or (space.is_numpy and size >= _SMALLEST_WORTH_LAPACK_CALLS):
         with threaded_blas(2 * size**3):
-            return native.leading_eigenpairs(matrix, wanted)
-    ascending, vectors = space.xp.linalg.eigh(matrix)
-    values = HOST.put(ascending)[::-1]
-    return values, space.xp.flip(vectors[:, size - wanted(values) :].T, axis=0)
+            values, vectors = native.leading_eigenpairs(HOST.put(matrix), wanted)
+        return values, space.put(vectors)
+    ascending, vectors = space.library.eigh(matrix)
+    values = HOST.put(ascending)
+    _verify("eigendecomposition", matrix, vectors, values, vectors.T)
+    values = values[::-1]
+    return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
 
 
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     """Singular values, each within a few eps of the first, and right singular vectors."""
-    with threaded_blas(4 * min(matrix.shape) ** 2 * max(matrix.shape)):
-        # LAPACK is much quicker on the tall orientation.
-        svd = Space.of(matrix).xp.linalg.svd
-        if matrix.shape[0] < matrix.shape[1]:
-            left, values, _ = svd(matrix.T, full_matrices=False)
-            return HOST.put(values), left.T
-        _, values, right = svd(matrix, full_matrices=False)
-        return HOST.put(values), right
+    short, long = sorted(matrix.shape)
+    if short > LARGEST_ON_GPU or short * long >= 2**31:  # cuSOLVER counts in 32 bits
+        matrix = HOST.put(matrix)
+    wide = matrix.shape[0] < long
+    tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
+    with threaded_blas(4 * short**2 * long):
+        left, singular, right = Space.of(matrix).library.svd(tall)
+    values = HOST.put(singular)
+    _verify("SVD", tall, left, values, right)
+    return values, left.T if wide else right
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
@@ -105,3 +139,19 @@ def downdate_and_scale(matrix: Array, offset: HostArray, weight: HostArray) -> A
     matrix *= weight[:, None]  # one at a time, since their product can overflow
     matrix *= weight
     return matrix
+
+
+def _verify(name: str, matrix: Array, left: Array, middle: HostArray, right: Array) -> None:
+    """Check factors on one vector. NumPy raises when it fails, but others return NaN or garbage."""
+    space = Space.of(matrix)
+    if space.is_numpy:
+        return
+    probe = space.put(np.random.default_rng(0).standard_normal(matrix.shape[1]))
+    expected = HOST.put(matrix @ probe)
+    found = HOST.put(left @ (space.put(middle) * (right @ probe)))
+    if not np.abs(found - expected).max() <= 1e-7 * np.abs(expected).max():
+        raise np.linalg.LinAlgError(
+            f"The {name} of a {matrix.shape[0]} x {matrix.shape[1]} matrix failed on "
+            f"{space.library.device}: its factors do not give the matrix back. Fit with "
+            "device='cpu', or with another svd_solver."
+        )

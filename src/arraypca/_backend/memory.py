@@ -1,4 +1,4 @@
-"""How much more memory this process can take."""
+"""How much more memory this process can take, on the host or on a GPU."""
 
 import math
 import os
@@ -6,14 +6,21 @@ import re
 import sys
 from pathlib import Path
 
+from .space import HOST, Space
+
 _ALWAYS_FITS = 2**26
 
 
-def fits(n_bytes: float) -> bool:
-    return n_bytes <= _ALWAYS_FITS or n_bytes <= free_bytes()
+def fits(n_bytes: float, space: Space = HOST) -> bool:
+    return (n_bytes <= _ALWAYS_FITS and not space.is_gpu) or n_bytes <= free_bytes(space)
 
 
-def free_bytes() -> float:
+def free_bytes(space: Space = HOST) -> float:
+    on_gpu = space.library.free_bytes() if space.is_gpu else None
+    return _free_on_host() if on_gpu is None else on_gpu
+
+
+def _free_on_host() -> float:
     """The tightest of the machine's, the container's and the process's limits."""
     if sys.platform == "win32":
         return math.inf  # Windows does not overcommit, so the allocation itself refuses

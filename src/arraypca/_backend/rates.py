@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
-from .space import Space
+from .linalg import LARGEST_ON_GPU
+from .space import HOST, Space
+
+# The GPU rates come from data sheets, not measurement. With these compute capabilities (P100, V100,
+# A100, H100, B200) float64 is at least half as fast as float32. On the rest it can be 1/64.
+_FAST_AT_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 @dataclass(frozen=True)
@@ -23,11 +28,14 @@ class Rates:
 
 def rates(work: Space) -> Rates:
     narrowness = 8 / work.itemsize
-    return Rates(
-        product=1.1e11 * narrowness,
-        thin_product=6e10 * narrowness,
-        reading=2e9 * narrowness,
-        qr=4.5e10,
-        eigh=1.2e10,
-        latency=3e-4,
-    )
+    if not work.is_gpu:
+        return Rates(5.5e10 * narrowness, 3e10 * narrowness, 1e9 * narrowness, 3e10, 1.2e10, 3e-4)
+    double = 4e13 if work.library.capability() in _FAST_AT_DOUBLE else 4e13 / 64
+    product = double if work.double else 4e13
+    return Rates(product, min(product, 2e13), 5e10 * narrowness, double / 16, double / 200, 2e-3)
+
+
+def eigh_seconds(size: int, count: int, work: Space) -> float:
+    """The time to find `count` eigenvectors of a symmetric matrix. It is always in float64."""
+    space = work.precise if size <= LARGEST_ON_GPU else HOST
+    return size**2 * (size + count) / rates(space).eigh

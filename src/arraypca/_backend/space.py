@@ -1,18 +1,20 @@
 """Where an array lives, and the one way to move it somewhere else."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
+
+from .libraries import Library, library_of
 
 Array: TypeAlias = Any
 """An array of any library, on any device."""
 
 HostArray: TypeAlias = NDArray[Any]
 """A NumPy array: float64 unless said otherwise."""
+
+Window: TypeAlias = tuple[slice, slice]
 
 _NARROW_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
 DOUBLE_EPS = 2.0**-52
@@ -22,8 +24,7 @@ DOUBLE_EPS = 2.0**-52
 class Space:
     """An array library, one of its devices, and float32 or float64."""
 
-    xp: Any
-    device: Any
+    library: Library
     double: bool
     has_double: bool = True
 
@@ -33,9 +34,13 @@ class Space:
         double = _type_name(array) not in _NARROW_EPS
         if isinstance(array, np.ndarray):
             return HOST if double else HOST_SINGLE
-        xp, device = compat.array_namespace(array), compat.device(array)
-        has_double = "float64" in xp.__array_namespace_info__().dtypes(device=device)
-        return Space(xp, device, double and has_double, has_double)
+        library = library_of(array)
+        types = library.xp.__array_namespace_info__().dtypes(device=library.device)
+        return Space(library, double and "float64" in types, "float64" in types)
+
+    @property
+    def xp(self) -> Any:
+        return self.library.xp
 
     @property
     def dtype(self) -> Any:
@@ -52,7 +57,7 @@ class Space:
 
     @property
     def eps(self) -> float:
-        return float(self.finfo.eps)
+        return DOUBLE_EPS if self.double else _NARROW_EPS["float32"]
 
     @property
     def itemsize(self) -> int:
@@ -60,53 +65,65 @@ class Space:
 
     @property
     def is_numpy(self) -> bool:
-        return self.xp is np
+        return self.library is _NUMPY
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.library.gpu_index() is not None
+
+    @property
+    def fastest(self) -> "Space":
+        """The narrowest type in which products can be trusted, whatever the caller has set."""
+        return self.widest if self.library.rounds_single() else self
 
     @property
     def widest(self) -> "Space":
         """The same device, with float64 if it has that."""
-        return self if self.double or not self.has_double else replace(self, double=True)
+        if self.double or not self.has_double:
+            return self
+        return HOST if self.is_numpy else replace(self, double=True)
 
     @property
     def precise(self) -> "Space":
         """Where to add up and factor small matrices: always float64, on the host if need be."""
         return self.widest if self.has_double else HOST
 
-    def active(self) -> AbstractContextManager[Any]:
-        """Make this the current device: CuPy computes there, wherever its operands are."""
-        return self.device if compat.is_cupy_namespace(self.xp) else nullcontext()
+    def holds(self, array: Array) -> bool:
+        """Whether `array` is of this library and on this device."""
+        if isinstance(array, np.ndarray):
+            return self.is_numpy
+        return library_of(array) == self.library
 
     def put(self, array: Array) -> Array:
         """`array` in this space, copied only if it has to be."""
         if self.is_numpy:
             return np.asarray(to_numpy(array), dtype=self.dtype)
-        if compat.array_namespace(array) is self.xp and compat.device(array) == self.device:
+        if self.holds(array):
             return self.xp.astype(array, self.dtype, copy=False)
         on_host = np.require(self.host.put(array), requirements=["C", "W"])
-        return self.xp.asarray(on_host, dtype=self.dtype, device=self.device)
+        return self.xp.asarray(on_host, dtype=self.dtype, device=self.library.device)
+
+    def empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, dtype=self.dtype, device=self.library.device)
 
     def zeros(self, *shape: int) -> Array:
-        return self.xp.zeros(shape, dtype=self.dtype, device=self.device)
+        return self.xp.zeros(shape, dtype=self.dtype, device=self.library.device)
 
     def ones(self, *shape: int) -> Array:
-        return self.xp.ones(shape, dtype=self.dtype, device=self.device)
+        return self.xp.ones(shape, dtype=self.dtype, device=self.library.device)
+
+    def eye(self, size: int) -> Array:
+        return self.xp.eye(size, dtype=self.dtype, device=self.library.device)
 
 
-HOST = Space(np, "cpu", double=True)
-HOST_SINGLE = Space(np, "cpu", double=False)
+_NUMPY = Library(np, "cpu")
+HOST = Space(_NUMPY, double=True)
+HOST_SINGLE = Space(_NUMPY, double=False)
 
 
 def to_numpy(array: Array) -> HostArray:
     """`array` on the host, with its type unchanged."""
-    if isinstance(array, np.ndarray):
-        return array
-    if compat.is_cupy_array(array):
-        return array.get()
-    if compat.is_torch_array(array):
-        return array.numpy(force=True)
-    if compat.is_jax_array(array):
-        return np.asarray(array)
-    return np.from_dlpack(array, device="cpu")
+    return array if isinstance(array, np.ndarray) else library_of(array).to_numpy(array)
 
 
 def stored_eps(array: Array) -> float:

@@ -15,11 +15,8 @@ from functools import cache
 from itertools import takewhile
 from typing import Any, TypeVar
 
-import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before `_blas` looks for it)
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before `blas` looks for it)
 from threadpoolctl import ThreadpoolController
-
-from .space import Space
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,27 +29,25 @@ _threads = ContextVar("threads", default=1)
 
 
 @cache
-def _blas() -> Any:
+def blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
 def _callers_limit() -> int:
-    return min((pool.num_threads for pool in _blas().lib_controllers), default=1)
+    return min((pool.num_threads for pool in blas().lib_controllers), default=1)
 
 
 @contextmanager
-def job(space: Space, flops: float) -> Iterator[None]:
-    """Enter the device and, for NumPy, take over as many threads as the caller allows the BLAS."""
+def turn(flops: float) -> Iterator[None]:
+    """Take over as many threads as the caller allows the BLAS."""
     with ExitStack() as stack:
-        stack.enter_context(space.active())
-        stack.enter_context(np.errstate(all="ignore"))  # results are checked instead
-        if space.is_numpy and flops >= _FLOPS_WORTH_A_TURN and _threads.get() == 1:
-            with ExitStack() as turn:
-                turn.enter_context(_turn)
-                if (limit := _callers_limit()) > 1:
-                    turn.enter_context(_blas().limit(limits=1))
-                    turn.callback(_threads.reset, _threads.set(limit))
-                    stack.enter_context(turn.pop_all())
+        if flops >= _FLOPS_WORTH_A_TURN and _threads.get() == 1:
+            stack.enter_context(_turn)
+            if (limit := _callers_limit()) > 1:
+                stack.enter_context(blas().limit(limits=1))
+                stack.callback(_threads.reset, _threads.set(limit))
+            else:
+                stack.close()  # nothing was changed, so nobody need wait
         yield
 
 
@@ -65,7 +60,7 @@ def threaded_blas(flops: float) -> AbstractContextManager[Any]:
     """Hand the job's threads back to the BLAS, for an operation that is not split by rows."""
     # Its threads spin for some 100 ms afterwards, in the workers' way, so small ones stay serial.
     threads = useful_threads(flops / 10)
-    return _blas().limit(limits=threads) if threads > 1 else nullcontext()
+    return blas().limit(limits=threads) if threads > 1 else nullcontext()
 
 
 def in_parallel(
@@ -78,7 +73,7 @@ def in_parallel(
 
     def work(share: Sequence[Item]) -> Result:
         try:
-            with _blas().limit(limits=1):  # MKL and OpenMP builds keep a limit for each thread
+            with blas().limit(limits=1):  # MKL and OpenMP builds keep a limit for each thread
                 return task(takewhile(lambda _: not stop.is_set(), share))
         except BaseException:
             stop.set()

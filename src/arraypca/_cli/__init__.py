@@ -11,7 +11,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     try:
         import_module(f".{options.pop('command')}", __name__).run(**options)
-    except (MemoryError, OSError, TypeError, ValueError) as error:
+    except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"arraypca: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -33,4 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "--components", type=int, metavar="K", help="how many to keep (default: a sixth)"
     )
+
+    about = "Show the libraries, the BLAS and the devices that are found."
+    commands.add_parser("info", help=about, description=about)
     return parser

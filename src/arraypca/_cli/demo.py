@@ -10,17 +10,18 @@ import numpy as np
 from sklearn import decomposition
 from sklearn.datasets import load_digits
 
+from .._backend import cuda
 from .._backend.inputs import as_matrix
 from .._backend.space import HOST, HostArray
 from .._estimators.pca import PCA
 from .._reference import exact_variances, planted, worst_error
 
-_ROW = "  {:<14}{:<17}{:>10}{:>22}"
+_ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 
 def run(file: Path | None, components: int | None) -> None:
     if file is not None:
-        _compare(ascii(file.name) if not file.name.isprintable() else file.name, _open(file), components)
+        _compare(repr(file.name), _open(file), components)
         return
     _compare("Handwritten digits", load_digits().data, components)
     print()
@@ -31,7 +32,9 @@ def _open(file: Path) -> HostArray:
     try:
         return as_matrix(np.lib.format.open_memmap(file, mode="r"))
     except ValueError as error:
-        raise ValueError(f"{str(file)!r} is not a .npy file of a matrix of numbers: {error}") from None
+        raise ValueError(
+            f"{str(file)!r} is not a .npy file of a matrix of numbers: {error}"
+        ) from None
 
 
 def _compare(title: str, X: HostArray, components: int | None) -> None:
@@ -43,18 +46,22 @@ def _compare(title: str, X: HostArray, components: int | None) -> None:
     print(_ROW.format("", "solver", "time", "worst variance error"))
     exact = exact_variances(X)
 
-    def report(name: str, model: Any, solver: str, seconds: float) -> None:
+    def report(name: str, model: Any, seconds: float) -> None:
+        solver = getattr(model, "svd_solver_", None) or getattr(model, "_fit_svd_solver", "auto")
         error = worst_error(HOST.put(model.explained_variance_), exact)
         print(_ROW.format(name, solver, f"{seconds * 1e3:,.1f} ms", f"{error:.1e}"), flush=True)
 
-    report("arraypca", ours, ours.svd_solver_, seconds)
+    report("arraypca", ours, seconds)
+    if cuda.has_gpu():  # results reach the host inside the time, so the GPU has finished
+        PCA(k, device="cuda").fit(X)  # compiles its kernels
+        report("arraypca, GPU with upload", *_timed(lambda: PCA(k, device="cuda").fit(X)))
     try:
         with warnings.catch_warnings(action="ignore"):
-            theirs, seconds = _timed(lambda: decomposition.PCA(k, random_state=0).fit(X))
+            theirs = _timed(lambda: decomposition.PCA(k, random_state=0).fit(X))
     except (MemoryError, ValueError) as error:
-        print(f"  scikit-learn  failed: {error}")
+        print(f"  scikit-learn failed: {error}")
     else:
-        report("scikit-learn", theirs, getattr(theirs, "_fit_svd_solver", "auto"), seconds)
+        report("scikit-learn", *theirs)
 
 
 def _timed(fit: Callable[[], Any]) -> tuple[Any, float]:

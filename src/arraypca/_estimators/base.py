@@ -1,7 +1,6 @@
 """What a fitted PCA does, however it was fitted."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._backend import cuda, jobs
 from .._backend.inputs import as_matrix
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
-from .._backend.threads import job
 from .._model import gaussian
 from .._model.model import Model, with_signs
 from .._model.projection import Projection
@@ -28,6 +27,7 @@ _ARRAYS = (
 
 class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     whiten: bool
+    device: str | None
     components_: Array
     explained_variance_: Array
     explained_variance_ratio_: Array
@@ -54,9 +54,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         array of shape (n_samples, n_components_)
             The scores, in the library and on the device of `X`.
         """
-        X = self._rows(X)
-        with self._projecting(X) as (projection, space):
-            return projection.scores(X, space)
+        return self._map(Projection.scores, self._rows(X))
 
     def inverse_transform(self, X: Any) -> Array:
         """Map scores back to rows in the input's units, undoing `whiten` and `standardize`.
@@ -76,8 +74,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"X has {X.shape[1]} columns, but inverse_transform takes scores, with one for "
                 f"each of the {self._n_features_out} components. Pass the result of transform."
             )
-        with self._projecting(X) as (projection, space):
-            return projection.rows(X, space)
+        return self._map(Projection.rows, X)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA, in the input's units.
@@ -90,9 +87,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         -------
         array of shape (n_samples,)
         """
-        X = self._rows(X)
-        with self._projecting(X) as (projection, space):
-            return gaussian.log_likelihoods(projection, X, space)[:, 0]
+        return self._map(gaussian.log_likelihoods, self._rows(X))[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`. `y` is ignored."""
@@ -102,16 +97,12 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return float(likelihoods.mean())
 
     def get_covariance(self) -> Array:
-        """The model's covariance matrix, of shape (n_features, n_features), in the input's units."""
-        check_is_fitted(self)
-        with self._projecting(self.components_) as (projection, space):
-            return gaussian.covariance(projection, space)
+        """The model's covariance, of shape (n_features, n_features), in the input's units."""
+        return self._matrix(gaussian.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`, finite also where that is singular."""
-        check_is_fitted(self)
-        with self._projecting(self.components_) as (projection, space):
-            return gaussian.precision(projection, space)
+        return self._matrix(gaussian.precision)
 
     @property
     def _n_features_out(self) -> int:
@@ -123,9 +114,17 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """NumPy arrays only, so that the pickle opens where the fit's library or device is absent."""
+        """NumPy arrays only, so that a pickle opens where the fit's library or GPU is absent."""
         state = dict(super().__getstate__())
         return state | {name: to_numpy(state[name]) for name in _ARRAYS if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
+        if "_model" in state and self.device is not None:
+            kind, index = cuda.parse_device(self.device)
+            if kind == "cuda" and not cuda.has_gpu(index):
+                self.device = None
 
     def _rows(self, X: Any) -> Array:
         """`X` as a matrix with the columns of the fit."""
@@ -139,16 +138,25 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         return matrix
 
-    @contextmanager
-    def _projecting(self, X: Array) -> Iterator[tuple[Projection, Space]]:
+    def _map(self, method: Callable[[Projection, Array, Space, Space], Array], X: Array) -> Array:
+        home = Space.of(X).widest if Space.of(self.mean_).double else Space.of(X)
+        space, projection = jobs.workspace(home, self.device), self._projection()
+        return jobs.run(
+            lambda: method(projection, jobs.feed(X, space, resident=False), space, home),
+            space,
+            flops=X.shape[0] * self._n_features_out * self.n_features_in_,
+        )
+
+    def _matrix(self, method: Callable[[Projection, Space], Array]) -> Array:
+        check_is_fitted(self)
+        space = Space.of(self.components_)
+        return jobs.run(lambda: method(self._projection(), space), space, flops=0)
+
+    def _projection(self) -> Projection:
         """Read from the public attributes, since people flip or drop components in place."""
-        space = Space.of(X)
-        if self._fine is None:
-            space = space.widest
-        with job(space, X.shape[0] * self._n_features_out * self.n_features_in_):
-            frame = self._model.columns.frame
-            frame = replace(frame, shift=HOST.put(self.mean_) / frame.unit)
-            yield Projection(self._model, frame, self.components_, self._fine, self.whiten), space
+        frame = self._model.columns.frame
+        frame = replace(frame, shift=HOST.put(self.mean_) / frame.unit)
+        return Projection(self._model, frame, self.components_, self._fine, self.whiten)
 
 
 def fitted_attributes(model: Model, components: HostArray, space: Space) -> dict[str, Any]:

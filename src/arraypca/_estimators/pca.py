@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+from .._backend import jobs
 from .._backend.inputs import as_matrix
 from .._backend.space import Space
-from .._backend.threads import job
 from .._model.evidence import most_likely_rank
 from .._model.model import Model
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
@@ -48,7 +48,8 @@ class PCA(BasePCA):
     random_state : int, NumPy generator or None, default=None
         Seeds "randomized". None is a fixed seed.
     device : str or None, default=None
-        None computes where X lives.
+        None computes where X lives. "cuda" or "cuda:1" streams host data through that GPU with
+        CuPy, and "cpu" streams any data through NumPy. Results are always where X lives.
     copy, power_iteration_normalizer
         Accepted as scikit-learn's are, and without effect: X is never written to.
 
@@ -127,19 +128,23 @@ class PCA(BasePCA):
         n, p = matrix.shape
         arguments.fit_shape(n, p)
         rank = arguments.rank(self.n_components, n, p)
-        source = Source(matrix, center=bool(self.center), standardize=bool(self.standardize))
-        promise, seed = self._promise(source.space), arguments.seed(self.random_state)
+        home = Space.of(matrix)
+        space = jobs.workspace(home, self.device)
+        promise, seed = self._promise(space), arguments.seed(self.random_state)
         request = Request(p if rank == "mle" else rank or 1, promise, bool(self.whiten), seed)
 
-        with job(source.space, n * p * min(n, p)):
+        def compute() -> dict[str, Any]:
+            source = Source(matrix, space, center=self.center, standardize=self.standardize)
             solver, spectrum = self._solve(source, request)
             count = len(spectrum.variances) if rank else 0
             if rank == "mle":
                 count = most_likely_rank(spectrum.variances, spectrum.signal(promise), n)
             model = Model.of(spectrum, count, promise)
-            fitted = fitted_attributes(model, spectrum.components, source.space)
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(fitted, **names, n_samples_=n, svd_solver_=solver)
+            return fitted_attributes(model, spectrum.components, home) | {"svd_solver_": solver}
+
+        fitted = jobs.run(compute, space, flops=n * p * min(n, p))
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted, **names, n_samples_=n)
         return self
 
     def _solve(self, source: Source, request: Request) -> tuple[str, Spectrum]:
@@ -162,5 +167,3 @@ class PCA(BasePCA):
         arguments.count("n_oversamples", self.n_oversamples)
         normalizers = ("auto", "QR", "LU", "none")
         arguments.choice("power_iteration_normalizer", self.power_iteration_normalizer, normalizers)
-        if self.device is not None:
-            arguments.choice("device", self.device, ["cpu"])

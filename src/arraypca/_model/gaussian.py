@@ -21,7 +21,7 @@ def precision(projection: Projection, space: Space) -> Array:
     return _matrix(projection, 1 / variances, 1 / noise, 1 / projection.model.columns.units, space)
 
 
-def log_likelihoods(projection: Projection, X: Array, space: Space) -> Array:
+def log_likelihoods(projection: Projection, X: Array, space: Space, home: Space) -> Array:
     """One for each row, as a column."""
     variances, noise = _invertible(projection.model)
     units = projection.model.columns.units
@@ -40,9 +40,10 @@ def log_likelihoods(projection: Projection, X: Array, space: Space) -> Array:
                 distance += linalg.column_squares((block - scores @ basis).T, work) / noise
             return -(distance[:, None] + constant) / 2
 
-        return Blocks(X, projection.frame, work).map(block_likelihoods, 1, space)
+        return Blocks(X, projection.frame.rounded(work), work).map(block_likelihoods, 1, home)
 
-    return finite(compute, X, space.widest)
+    delicate = min(noise, variances.min(initial=noise)) < 1e-4 * projection.model.columns.total
+    return finite(compute, X, space.precise if delicate else space.widest)
 
 
 def _invertible(model: Model) -> tuple[HostArray, float]:
@@ -59,6 +60,5 @@ def _matrix(
     """The matrix with eigenvalues `along` the components and `across` them, scaled by `units`."""
     work = space.precise
     basis, sizes = projection.basis(work), work.put(units)
-    identity = work.xp.eye(len(units), dtype=work.dtype, device=work.device)
-    matrix = (basis.T * work.put(along - across)) @ basis + across * identity
+    matrix = (basis.T * work.put(along - across)) @ basis + across * work.eye(len(units))
     return space.put((matrix + matrix.T) / 2 * sizes[:, None] * sizes)

@@ -23,7 +23,8 @@ class Projection:
     """What rounding to float32 took off the components."""
     whiten: bool
 
-    def scores(self, X: Array, space: Space) -> Array:
+    def scores(self, X: Array, space: Space, home: Space) -> Array:
+        """Computed in `space`, and returned in `home`."""
         model, count = self.model, self.components.shape[0]
         if self.whiten:
             gain = np.where(model.signal, 1 / np.sqrt(model.variances), 0)[:count]
@@ -31,8 +32,8 @@ class Projection:
             gain = np.full(count, model.columns.magnitude)
 
         def project(work: Space) -> Array:
-            basis, factors = self.basis(work).T, work.put(gain)
-            bias = work.put(self.frame.leftover) @ basis
+            frame, basis, factors = self.frame.rounded(work), self.basis(work).T, work.put(gain)
+            bias = work.put(frame.leftover) @ basis
 
             def block_scores(block: Array) -> Array:
                 scores = block @ basis
@@ -41,24 +42,23 @@ class Projection:
                     scores *= factors
                 return scores
 
-            return Blocks(X, self.frame.coarse, work).map(block_scores, count, space)
+            return Blocks(X, frame.coarse, work).map(block_scores, count, home)
 
         delicate = self.whiten and not model.whitens_in_single
-        return finite(project, X, space.widest if delicate else space)
+        return finite(project, X, space.precise if delicate else space.fastest)
 
-    def rows(self, scores: Array, space: Space) -> Array:
+    def rows(self, scores: Array, space: Space, home: Space) -> Array:
         model, frame, (count, width) = self.model, self.frame, self.components.shape
         gain = np.sqrt(model.variances[:count]) if self.whiten else 1 / model.columns.magnitude
         scaled = Frame(np.ones(count), np.zeros(count), np.zeros(count), np.ones(count) * gain)
 
         def restore(work: Space) -> Array:
-            basis, size = self.basis(work), work.put(model.columns.units)
-            small, large = work.put(frame.remainder * frame.unit), work.put(frame.shift * frame.unit)
-            return Blocks(scores, scaled, work).map(
-                lambda block: (block @ basis) * size + small + large, width, space
-            )
+            basis, units = self.basis(work), work.put(model.columns.units)
+            small, large = (work.put(part * frame.unit) for part in (frame.remainder, frame.shift))
+            blocks = Blocks(scores, scaled, work)
+            return blocks.map(lambda block: (block @ basis) * units + small + large, width, home)
 
-        return finite(restore, scores, space)
+        return finite(restore, scores, space.fastest)
 
     def basis(self, work: Space) -> Array:
         basis = work.put(self.components)
@@ -73,10 +73,13 @@ def finite(compute: Callable[[Space], Array], X: Array, work: Space) -> Array:
     if X.shape[0] == 0 or X.shape[1] == 0 or _all_finite(result):
         return result
     finite_range(X, work)
-    return result if work is work.widest else compute(work.widest)  # a product overflowed
+    return result if work.double else compute(work.precise)  # a product overflowed
 
 
 def _all_finite(result: Array) -> bool:
     space, width = Space.of(result), result.shape[1]
-    sums = Blocks(result, Frame.identity(width), space).sum(partial(linalg.column_sums, space=space))
-    return width > 0 and bool(np.isfinite(HOST.put(sums)).all())
+    if width == 0:
+        return False
+    blocks = Blocks(result, Frame.identity(width), space)
+    sums = blocks.sum(partial(linalg.column_sums, space=space), width)
+    return bool(np.isfinite(HOST.put(sums)).all())

@@ -1,9 +1,11 @@
 """Run the cheapest plan, check its answer, and move on to a more precise one if need be."""
 
+import math
 from dataclasses import replace
 
 from .._backend import memory
 from .._backend.rates import rates
+from .._backend.space import Space
 from .._promise import warn
 from .._sources.source import Source
 from .eigh import covariance_eigh, gram_eigh
@@ -31,7 +33,7 @@ def solve(source: Source, request: Request, solver: str) -> tuple[str, Spectrum]
             remaining = [other for other in remaining if other.solver in _EXACT]
         else:
             remaining = [other for other in remaining if other.grade > plan.grade]
-    _warn_if_short(plan, spectrum, request)
+    _warn_if_short(plan, spectrum, request, source.space)
     if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
         spectrum = replace(spectrum, discarded=source.variance_outside(spectrum.components))
     return plan.solver, spectrum
@@ -50,14 +52,15 @@ def _suitable(possible: list[Plan], source: Source, request: Request, solver: st
 
 
 def _affordable(suitable: list[Plan], possible: list[Plan], solver: str) -> list[Plan]:
-    if affordable := [plan for plan in suitable if memory.fits(plan.n_bytes)]:
+    if affordable := [plan for plan in suitable if plan.fits]:
         return affordable
     needed = min(plan.n_bytes for plan in suitable)
-    others = [plan.solver for plan in possible if memory.fits(plan.n_bytes)]
+    free = memory.free_bytes(suitable[0].work.precise)
+    others = [plan.solver for plan in possible if plan.fits]
     fix = f"Use svd_solver={others[0]!r}" if others else "Ask for fewer components"
     raise MemoryError(
         f"svd_solver={solver!r} needs about {needed / 1e9:,.1f} GB for its work arrays, but "
-        f"{memory.free_bytes() / 1e9:,.1f} GB of memory is free. {fix}."
+        f"{free / 1e9:,.1f} GB of memory is free. {fix}."
     )
 
 
@@ -65,12 +68,12 @@ def _run(plan: Plan, source: Source, request: Request, solver: str, others: list
     if plan.solver in _EXACT:
         return _EXACT[plan.solver](source, request, plan.work)
     # A flat spectrum converges slowly. Give up once an exact solver would have finished.
-    exact = [other.seconds for other in others if other.solver in _EXACT]
-    passes = round(plan.passes * min(exact) / plan.seconds) if exact else MOST_PASSES
+    exact = min((other.seconds for other in others if other.solver in _EXACT), default=math.inf)
+    passes = round(min(plan.passes * exact / plan.seconds, MOST_PASSES))
     return krylov(source, request, plan.work, passes, exhaustive=solver == "arpack")
 
 
-def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request) -> None:
+def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:
     promise, variances = request.promise, spectrum.variances
     if not spectrum.keeps(promise):
         first = int(kept(variances, spectrum.errors, promise).argmin())
@@ -79,7 +82,7 @@ def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request) -> None:
             f"svd_solver={plan.solver!r} cannot show that the variance of component {first} is "
             f"within {promise.tolerance:.0e} of the exact one. {fix}, or keep fewer components."
         )
-    elif not plan.work.has_double:
+    elif not space.has_double:
         below = variances[: spectrum.columns.max_rank] < promise.floor * variances[0]
         if below.any():
             warn(

@@ -6,6 +6,7 @@ the columns have different units.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,30 +16,14 @@ from .._sources.source import Scatter, Source
 from .._summaries.moments import Columns
 from .spectrum import Request, Spectrum, loads
 
-_NARROWEST_WORTH_MEASURING = 64  # below this, float64 products cost no more than the measurement
-
 
 def covariance_eigh(source: Source, request: Request, work: Space) -> Spectrum:
-    scatter = source.covariance(work)
-    values, vectors = _eigenpairs(scatter, request, source.columns)
-
-    def with_drift(drift: float) -> Spectrum:
-        return _spectrum(replace(scatter, drift=drift), values, vectors, source.columns)
-
-    spectrum = with_drift(scatter.drift)
-    if work is work.widest or source.p < _NARROWEST_WORTH_MEASURING:
-        return spectrum
-    # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
-    least = 8 * work.eps
-    if not spectrum.satisfies(request) and with_drift(least).satisfies(request):
-        return with_drift(least + 4 * source.measured_drift())
-    return spectrum
+    return _decompose(source.covariance(work), source.columns, request, work)
 
 
 def gram_eigh(source: Source, request: Request, work: Space) -> Spectrum:
-    scatter = source.gram(work)
-    values, vectors = _eigenpairs(scatter, request, source.columns)
-    return with_components(_spectrum(scatter, values, vectors, source.columns), source, work)
+    spectrum = _decompose(source.gram(work), source.columns, request, work)
+    return with_components(spectrum, source, work)
 
 
 def with_components(spectrum: Spectrum, source: Source, work: Space) -> Spectrum:
@@ -51,14 +36,22 @@ def with_components(spectrum: Spectrum, source: Source, work: Space) -> Spectrum
     return replace(spectrum, components=HOST.put(components))
 
 
-def _eigenpairs(
-    scatter: Scatter, request: Request, columns: Columns
-) -> tuple[HostArray, HostArray]:
-    def wanted(values: HostArray) -> int:
-        return request.count(values, columns)
-
+def _decompose(scatter: Scatter, columns: Columns, request: Request, work: Space) -> Spectrum:
+    wanted = partial(request.count, columns=columns)
     values, vectors = linalg.leading_eigenpairs(scatter.matrix, wanted)
-    return values, HOST.put(vectors)
+    vectors = HOST.put(vectors)
+
+    def with_drift(drift: float) -> Spectrum:
+        return _spectrum(replace(scatter, drift=drift), values, vectors, columns)
+
+    spectrum = with_drift(scatter.drift)
+    if work.double or spectrum.keeps(request.promise):
+        return spectrum
+    # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
+    least = (8 if work.has_double else 24) * work.eps
+    if with_drift(least).keeps(request.promise):
+        return with_drift(least + 4 * scatter.measure_drift())
+    return spectrum
 
 
 def _spectrum(

@@ -12,7 +12,7 @@ _GRADED = 1e-8
 
 
 def full(source: Source, request: Request, work: Space) -> Spectrum:
-    factor, columns = source.factor(), source.columns
+    factor, columns = source.factor(work), source.columns
     singular, vectors = linalg.right_svd(factor)
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]

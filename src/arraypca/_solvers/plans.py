@@ -1,9 +1,11 @@
 """Each way to solve a problem, with the time and the memory that it should take."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
-from .._backend.rates import rates
-from .._backend.space import Space
+from .._backend import memory
+from .._backend.rates import eigh_seconds, rates
+from .._backend.space import HOST, Space
 from .._sources.source import Source
 from . import krylov
 from .spectrum import Request
@@ -18,10 +20,14 @@ class Plan:
     passes: int = 1
 
     @property
+    def fits(self) -> bool:
+        return memory.fits(self.n_bytes, self.work.precise)
+
+    @property
     def grade(self) -> int:
         """If a plan is not precise enough, nor is another of the same or a lower grade."""
         if self.solver == "full":
-            return 3
+            return 4 if self.work.double else 3
         if self.work is not self.work.widest:
             return 0
         return 2 if self.solver == "randomized" else 1
@@ -29,9 +35,11 @@ class Plan:
 
 def plans(source: Source, request: Request) -> list[Plan]:
     """Every plan, cheapest first."""
-    n, p, space = source.n, source.p, source.space
+    n, p, space = source.n, source.p, source.space.fastest
     k = request.likely_count(min(n, p))
-    found = [_full(n, p, space.widest)]
+    found = [_full(n, p, space.precise)]
+    if not space.has_double:  # so that the rows only go to the host as a last resort
+        found = [_full(n, p, space), replace(found[0], seconds=math.inf)]
     for work in [space] if space is space.widest else [space.widest, space]:
         found += [_covariance(n, p, k, work), _gram(n, p, k, work), _krylov(source, k, work)]
     return sorted(found, key=lambda plan: plan.seconds)
@@ -39,21 +47,25 @@ def plans(source: Source, request: Request) -> list[Plan]:
 
 def _covariance(n: int, p: int, k: int, work: Space) -> Plan:
     rate = rates(work)
-    seconds = n * p / rate.reading + n * p**2 / rate.product + _eigh_seconds(p, k, work)
+    seconds = n * p / rate.reading + n * p**2 / rate.product + eigh_seconds(p, k, work)
     return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, k) + 24 * k * p)
 
 
 def _gram(n: int, p: int, k: int, work: Space) -> Plan:
     rate = rates(work)
     passes = 4 * n * p / rate.reading + (n + 2 * k) * n * p / rate.product
-    seconds = passes + _eigh_seconds(n, k, work) + 4 * p * k**2 / rate.qr + rate.latency
+    seconds = passes + eigh_seconds(n, k, work) + 4 * p * k**2 / rate.qr + rate.latency
     return Plan("gram_eigh", work, seconds, _eigh_bytes(n, k) + 40 * k * p)
 
 
 def _full(n: int, p: int, work: Space) -> Plan:
     rate, short, long = rates(work), min(n, p), max(n, p)
     factoring = (2 if n > p else 6) * long * short**2 / rate.qr
-    seconds = 2 * n * p / rate.reading + factoring + 5 * short**3 / rate.eigh + 2 * rate.latency
+    seconds = (
+        2 * (n * p / rate.reading + rate.latency)
+        + factoring
+        + 2.5 * eigh_seconds(short, short, work)
+    )
     return Plan("full", work, seconds, 8 * (4 * short * p + 5 * short**2))
 
 
@@ -63,13 +75,13 @@ def _krylov(source: Source, k: int, work: Space) -> Plan:
     passes = round((10 + 4 * k / width) * (1.4 if source.space.double else 1))
     size = min(passes * width, dimension)
     product = n * p * (1 / rate.reading + 4 * width / rate.thin_product)
-    upkeep = 6 * width * size * dimension / rate.qr + size**3 / rate.eigh / 4 + 2 * rate.latency
+    upkeep = (
+        6 * width * size * dimension / rate.qr
+        + eigh_seconds(size, size, HOST) / 8
+        + 2 * rate.latency
+    )
     n_bytes = 16 * min(krylov.capacity(k), dimension) * dimension + 40 * k * p
     return Plan("randomized", work, (passes + 2) * (product + upkeep), n_bytes, passes)
-
-
-def _eigh_seconds(size: int, k: int, work: Space) -> float:
-    return size**2 * (size + k) / rates(work).eigh
 
 
 def _eigh_bytes(size: int, k: int) -> float:

@@ -12,7 +12,7 @@ _FIRST_GUESS = 16
 
 def range_finder(source: Source, request: Request, iterations: int, oversamples: int) -> Spectrum:
     """Sketch with k + `oversamples` columns. For a fraction, k doubles until it is enough."""
-    limit, work = min(source.n, source.p), source.space
+    limit, work = min(source.n, source.p), source.space.fastest
     rank = request.rank if isinstance(request.rank, int) else _FIRST_GUESS
     while True:
         width = min(rank + oversamples, limit)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import pairwise, tee
+from operator import add
 from typing import TypeVar
 
-from .._backend import memory, threads
-from .._backend.elementwise import TILE, Window, prepared_blocks
-from .._backend.space import Array, Space
+from .._backend import linalg, memory, threads
+from .._backend.elementwise import TILE, prepared_blocks
+from .._backend.jobs import gpu_block_bytes
+from .._backend.space import Array, Space, Window
 from .._summaries.frame import Frame
 
 Result = TypeVar("Result")
@@ -16,7 +19,7 @@ Result = TypeVar("Result")
 _CACHED_BYTES = 2**19  # about half of a core's L2 cache
 _LARGEST_BYTES = 2**24
 _BLAS_PANEL = 448  # BLAS libraries multiply at most about this many rows at a time
-_PORTABLE_HEIGHT = 2048
+_LONGEST_SINGLE_RUN = 8192  # for other libraries, which may add up a whole block in one run
 _WORKERS_BYTES = 2**31
 
 
@@ -41,10 +44,12 @@ class Blocks:
     def height(self) -> int:
         """Rows in a block: what stays in cache, but enough to keep the BLAS at full speed."""
         row_bytes = max(self.width, 1) * self.work.itemsize
-        wanted = max(_CACHED_BYTES // row_bytes // TILE * TILE, _BLAS_PANEL)
-        if not self.work.is_numpy:
-            wanted = _PORTABLE_HEIGHT
-        return max(min(wanted, _LARGEST_BYTES // row_bytes), 16)
+        most = (gpu_block_bytes.get() if self.work.is_gpu else _LARGEST_BYTES) // row_bytes
+        if self.work.is_numpy:
+            most = min(most, max(_CACHED_BYTES // row_bytes // TILE * TILE, _BLAS_PANEL))
+        elif not self.work.double:
+            most = min(most, _LONGEST_SINGLE_RUN)
+        return max(most, 16)
 
     @property
     def drift(self) -> float:
@@ -58,38 +63,39 @@ class Blocks:
 
     def fold(
         self,
-        reduce: Callable[[Iterator[Array]], Result],
+        summarise: Callable[[Iterator[Array]], Result],
         merge: Callable[[Sequence[Result]], Result],
         depth: int = 1,
         state: int = 0,
     ) -> Result:
         """Reduce one run of blocks per worker, and merge the results in the order of the rows.
 
-        `reduce` does `depth` multiplications for each cell, and holds `state` numbers.
+        `summarise` does `depth` multiplications for each cell, and holds `state` numbers.
         """
-        return merge(self._run(lambda windows: reduce(self._read(windows)), depth, state))
+        return merge(self._run(lambda windows: summarise(self._read(windows)), depth, state))
 
-    def sum(self, function: Callable[[Array], Array], depth: int = 1) -> Array:
-        """The sum of `function(block)`, in float64."""
-        space = self.work.precise
+    def sum(self, function: Callable[[Array], Array], *shape: int, depth: int = 1) -> Array:
+        """The sum of `function(block)`, which has `shape`, in float64."""
 
         def add_up(blocks: Iterator[Array]) -> Array:
-            return sum(space.put(function(block)) for block in blocks)
+            total = linalg.Total(self.work, *shape)
+            for block in blocks:
+                total.add(function(block))
+            return total.value()
 
-        return self.fold(add_up, sum, depth, state=3 * depth * self.width)
+        return self.fold(add_up, partial(reduce, add), depth, state=2 * math.prod(shape))
 
     def map(self, function: Callable[[Array], Array], width: int, space: Space) -> Array:
         """Stack `function(block)`, of `width` columns, in `space`."""
-        if not space.is_numpy or not self.work.is_numpy:  # others may be immutable
-            blocks = self._read(self._shares(1)[0])
-            parts = [space.put(function(block)) for block in blocks]
+        if not space.library.mutable:
+            parts = [space.put(function(block)) for block in self._read(self._shares(1)[0])]
             return space.xp.concat(parts or [space.zeros(0, width)])
-        result = space.xp.empty((self.length, width), dtype=space.dtype)
+        result = space.empty(self.length, width)
 
         def fill(windows: Iterator[Window]) -> None:
             targets, windows = tee(windows)
-            for target, block in zip(targets, self._read(windows), strict=False):
-                result[target[self.transposed]] = function(block)
+            for block, target in zip(self._read(windows), targets, strict=True):
+                result[target[self.transposed], :] = space.put(function(block))
 
         self._run(fill, width, state=0)
         return result

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from .._backend import linalg
+from .._backend.jobs import feed
 from .._backend.space import HOST, Array, HostArray, Space, stored_eps
 from .._summaries import reductions
 from .._summaries.frame import Frame
@@ -32,6 +33,8 @@ class Scatter:
     """Its diagonal before the offset was corrected for."""
     offset: HostArray
     drift: float
+    measure_drift: Callable[[], float]
+    """The worst relative error on the diagonal, found by a more precise pass."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,10 @@ class Operator:
 class Source:
     """A dense array. The first operation also learns `columns`, in the same pass."""
 
-    def __init__(self, X: Array, *, center: bool, standardize: bool) -> None:
-        self.X, self.center, self.standardize = X, center, standardize
+    def __init__(self, X: Array, space: Space, *, center: bool, standardize: bool) -> None:
+        self.X, self.space = feed(X, space, resident=True), space
+        self.center, self.standardize = center, standardize
         self.n, self.p = X.shape
-        self.space = Space.of(X)
 
     @cached_property
     def columns(self) -> Columns:
@@ -76,17 +79,15 @@ class Source:
         offset = moments.offset * math.sqrt(self.n)
         matrix = linalg.downdate_and_scale(matrix, offset, weight)
         diagonal = (np.sqrt(moments.shifted_squares) * weight) ** 2
-        self._scattered = moments
-        return Scatter(matrix, diagonal, offset * weight, self._blocks(work).drift)
 
-    def measured_drift(self) -> float:
-        """The worst relative error on the last covariance's diagonal, by a pass in float64."""
-        exact = self._moments(self._scattered.frame).shifted_squares
-        return float(np.abs(self._scattered.shifted_squares / exact - 1)[exact > 0].max(initial=0))
+        def measure_drift() -> float:
+            exact = self._moments(moments.frame).shifted_squares
+            return _worst_error(moments.shifted_squares, exact)
 
-    def factor(self) -> Array:
+        return Scatter(matrix, diagonal, offset * weight, self._blocks(work).drift, measure_drift)
+
+    def factor(self, work: Space) -> Array:
         """A matrix R of min(n, p) rows such that `R.T @ R` is the covariance."""
-        work = self.space.widest
         space = work.precise
         if self.n <= self.p:
             rows = Blocks(self.X, self.columns.frame, work).map(lambda block: block, self.p, space)
@@ -119,7 +120,11 @@ class Source:
         matrix /= self.n - 1
         diagonal = HOST.put(space.xp.linalg.diagonal(matrix)).copy()
         matrix = self._centred(self._centred(matrix).T)
-        return Scatter(matrix, diagonal, np.zeros(self.n), blocks.drift)
+
+        def measure_drift() -> float:
+            return _worst_error(diagonal, self._gram_diagonal(work.widest))
+
+        return Scatter(matrix, diagonal, np.zeros(self.n), blocks.drift, measure_drift)
 
     def covariance_operator(self, work: Space) -> Operator:
         blocks, space = self._blocks(work), work.precise
@@ -133,12 +138,11 @@ class Source:
 
     def gram_operator(self, work: Space) -> Operator:
         blocks = self._blocks(work, transposed=True)
-        squares = HOST.put(blocks.sum(partial(linalg.column_squares, space=work)))
 
         def apply(rows: Array) -> Array:
             return self._centred(self._normal_product(blocks, self._centred(rows)))
 
-        return Operator(apply, squares / (self.n - 1), blocks.drift, work.precise)
+        return Operator(apply, self._gram_diagonal(work), blocks.drift, work.precise)
 
     def combine_rows(self, weights: HostArray, work: Space) -> Array:
         """`weights @ Z`, up to a factor."""
@@ -154,7 +158,8 @@ class Source:
         def squares(block: Array) -> Array:
             return linalg.column_squares(block - (block @ basis.T) @ basis, work)
 
-        left = Blocks(self.X, self.columns.frame, work).sum(squares, depth=2 * len(components))
+        blocks = Blocks(self.X, self.columns.frame, work)
+        left = blocks.sum(squares, self.p, depth=2 * len(components))
         return float(HOST.put(left).sum()) / (self.n - 1)
 
     def _first_pass(
@@ -179,9 +184,14 @@ class Source:
     def _blocks(self, work: Space, transposed: bool = False) -> Blocks:
         return Blocks(self.X, self.columns.frame.coarse, work, transposed)
 
+    def _gram_diagonal(self, work: Space) -> HostArray:
+        blocks = self._blocks(work, transposed=True)
+        squares = blocks.sum(partial(linalg.column_squares, space=work), self.n)
+        return HOST.put(squares) / (self.n - 1)
+
     def _normal_product(self, blocks: Blocks, rows: Array) -> Array:
-        thin = blocks.work.put(rows)
-        product = blocks.sum(lambda block: (thin @ block.T) @ block, depth=2 * rows.shape[0])
+        thin, depth = blocks.work.put(rows), 2 * rows.shape[0]
+        product = blocks.sum(lambda block: (thin @ block.T) @ block, *rows.shape, depth=depth)
         return product / (self.n - 1)
 
     def _centred(self, rows: Array) -> Array:
@@ -189,3 +199,7 @@ class Source:
         if not self.center:
             return rows
         return rows - Space.of(rows).xp.mean(rows, axis=1, keepdims=True)
+
+
+def _worst_error(found: HostArray, exact: HostArray) -> float:
+    return float(np.abs(found / exact - 1)[exact > 0].max(initial=0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._backend.elementwise import Step
-from .._backend.space import HostArray
+from .._backend.space import HostArray, Space
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class Frame:
     @staticmethod
     def identity(width: int) -> "Frame":
         return Frame.shifted(np.ones(width), np.zeros(width))
+
+    def rounded(self, space: Space) -> "Frame":
+        """The same frame, with a shift that is exact in `space`."""
+        shift = space.host.put(self.shift).astype(np.float64)
+        return replace(self, shift=shift, remainder=(self.shift - shift) + self.remainder)
 
     @property
     def coarse(self) -> "Frame":

@@ -17,12 +17,11 @@ class Sums:
 
 
 def sum_squares(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    space = work.precise
-    first, second = space.zeros(width), space.zeros(width)
+    first, second = linalg.Total(work, width), linalg.Total(work, width)
     for block in blocks:
-        first += space.put(linalg.column_sums(block, work))
-        second += space.put(linalg.column_squares(block, work))
-    return Sums(first, second)
+        first.add(linalg.column_sums(block, work))
+        second.add(linalg.column_squares(block, work))
+    return Sums(first.value(), second.value())
 
 
 def merge_squares(parts: Sequence[Sums]) -> Sums:
@@ -30,16 +29,15 @@ def merge_squares(parts: Sequence[Sums]) -> Sums:
 
 
 def sum_products(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    first = work.precise.zeros(width)
+    first = linalg.Total(work, width)
 
     def summed() -> Iterator[Array]:
-        nonlocal first
         for block in blocks:
-            first += work.precise.put(linalg.column_sums(block, work))
+            first.add(linalg.column_sums(block, work))
             yield block
 
     second = linalg.partial_scatter(summed(), width, work)
-    return Sums(first, second)
+    return Sums(first.value(), second)
 
 
 def merge_products(parts: Sequence[Sums], work: Space) -> Sums:

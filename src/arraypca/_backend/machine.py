@@ -1,0 +1,52 @@
+"""A description of the libraries and the hardware, for `arraypca info` and for results files."""
+
+import os
+import platform
+import re
+from importlib.metadata import distributions
+from pathlib import Path
+
+from . import cuda, threads
+
+_PACKAGES = re.compile(
+    r"arraypca|numpy|scipy|scikit-learn(-intelex)?|array-api-compat|threadpoolctl"
+    r"|cupy.*|torch|jax|faiss.*|cuml.*|dask"
+)
+
+
+def describe() -> dict[str, str]:
+    versions = {
+        str(found.name).lower().replace("_", "-"): found.version for found in distributions()
+    }
+    return {
+        "python": platform.python_version(),
+        **{name: versions[name] for name in sorted(versions) if _PACKAGES.fullmatch(name)},
+        "cpu": f"{_processor()}, {os.cpu_count()} logical cores",
+        "blas": "; ".join(
+            f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'generic')}, "
+            f"{pool['num_threads']} threads)"
+            for pool in threads.blas().info()
+        ),
+        **_gpus(),
+    }
+
+
+def _processor() -> str:
+    table = Path("/proc/cpuinfo")
+    found = table.exists() and re.search(r"^model name\s*: (.*)", table.read_text(), re.MULTILINE)
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def _gpus() -> dict[str, str]:
+    try:
+        cuda.gpu()
+    except (ImportError, RuntimeError) as error:
+        return {"gpu": f"none: {error}"}
+    from cupy.cuda import runtime
+
+    cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    return {
+        f"cuda:{index}": f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.0f} GiB, "
+        f"compute capability {card['major']}.{card['minor']}"
+        for index, card in enumerate(cards)
+    }

@@ -1,0 +1,84 @@
+"""The array libraries and devices that the tests run on."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+
+from arraypca._backend import cuda
+from arraypca._backend.space import Space
+
+HAS_GPU = cuda.has_gpu()  # before the stand-in can take CuPy's name
+
+
+@dataclass(frozen=True)
+class Backend:
+    asarray: Callable
+    has_double: bool = True
+    context: Callable = nullcontext
+
+    def __call__(self, X):
+        """`X` on this backend, rounded to float32 where there is no float64."""
+        return self.asarray(X if self.has_double or X.itemsize <= 4 else X.astype(np.float32))
+
+    def holds(self, array):
+        return Space.of(self(np.zeros(1))).holds(array)
+
+
+def _strict(device):
+    xp = import_module("array_api_strict")
+    return Backend(
+        lambda X: xp.asarray(X, device=xp.Device(device)),
+        has_double=device != "no_float64",
+        context=lambda: xp.ArrayAPIStrictFlags(boolean_indexing=False, data_dependent_shapes=False),
+    )
+
+
+def _torch(device):
+    torch = import_module("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError("torch finds no GPU")
+    return Backend(lambda X: torch.asarray(np.array(X), device=device))
+
+
+def _jax(platform, x64=False):
+    jax = import_module("jax")
+    device = jax.devices(platform)[0]
+    return Backend(lambda X: jax.device_put(X, device), x64, lambda: jax.enable_x64(x64))
+
+
+def _cupy(real):
+    if real != HAS_GPU:
+        raise RuntimeError("CuPy finds no GPU" if real else "the real CuPy is in use")
+    cupy = import_module("cupy")
+
+    def asarray(X):
+        with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):  # not the current one
+            return cupy.asarray(X)
+
+    return Backend(asarray)
+
+
+BACKENDS = {
+    "numpy": lambda: Backend(np.asarray),
+    "strict": lambda: _strict("device1"),
+    "strict-no-float64": lambda: _strict("no_float64"),
+    "torch": lambda: _torch("cpu"),
+    "jax": lambda: _jax("cpu"),
+    "jax-x64": lambda: _jax("cpu", x64=True),
+    "stand-in": lambda: _cupy(real=False),
+    "cupy": lambda: _cupy(real=True),
+    "torch-cuda": lambda: _torch("cuda"),
+    "jax-gpu": lambda: _jax("gpu"),
+}
+
+
+def missing(name):
+    """Why a backend cannot be used here, if it cannot."""
+    try:
+        BACKENDS[name]()
+    except (ImportError, RuntimeError) as error:
+        return f"{name}: {error}"
+    return None
