@@ -21,7 +21,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = metafunc.config.getoption("backend", None) or filter(_present, BACKENDS)
-        metafunc.parametrize("backend", list(names), indirect=True)
+        only = metafunc.definition.get_closest_marker("backends")
+        names = [name for name in names if not only or name in only.args]
+        metafunc.parametrize("backend", names, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 
 # The largest blocks keep an H100 busy between launches, and three are under a tenth of 3 GB.
 _GPU_BLOCK_BYTES = (2**26, 2**23, 2**20, 2**17)
+_ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
 gpu_block_bytes = ContextVar("gpu_block_bytes", default=_GPU_BLOCK_BYTES[0])
 
 
@@ -36,7 +37,7 @@ def feed(X: Array, space: Space, *, resident: bool) -> Array:
         return X
     X = to_numpy(X)
     roomy = gpu_block_bytes.get() == _GPU_BLOCK_BYTES[0]
-    return cuda.Uploaded(X, resident and roomy and memory.fits(1.5 * X.nbytes, space))
+    return cuda.Uploaded(X, resident and roomy and memory.fits(_ROOM_TO_STAY * X.nbytes, space))
 
 
 def run(task: Callable[[], Result], space: Space, flops: float) -> Result:

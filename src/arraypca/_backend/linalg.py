@@ -79,21 +79,24 @@ def triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:
     """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
     if work.is_numpy:
         return native.triangle(blocks, width)
-    R = work.zeros(width, width)
+    R, probe = work.zeros(width, width), _probe(width, work)
+    squares = Total(work, width)
     for block in blocks:
+        squares.add((block @ probe) @ block)
         R = work.library.triangle(work.xp.concat([R, block]))
+    _verify("QR factorisation", R, lambda probe: ((R @ probe) @ R, squares.value()))
     return work.precise.put(R)
 
 
-def orthonormal_rows(rows: Array) -> tuple[Array, Array]:
-    """`rows` as L @ Q: L is lower triangular, and Q has orthonormal rows whatever the rank."""
+def orthonormal_rows(rows: Array) -> Array:
+    """Gram-Schmidt's result up to signs, but orthonormal whatever the rank."""
     space = Space.of(rows)
     if space.is_numpy:
         with threaded_blas(rows.shape[0] ** 2 * rows.shape[1]):
             return native.orthonormal_rows(rows)
     Q, R = space.xp.linalg.qr(rows.T)
-    _verify("QR factorisation", rows, R.T, np.ones(R.shape[0]), Q.T)
-    return R.T, Q.T
+    _verify("QR factorisation", rows.T, lambda probe: (Q @ (R @ probe), rows.T @ probe))
+    return Q.T
 
 
 def leading_eigenpairs(
@@ -106,9 +109,8 @@ def leading_eigenpairs(
             values, vectors = native.leading_eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
     ascending, vectors = space.library.eigh(matrix)
-    values = HOST.put(ascending)
-    _verify("eigendecomposition", matrix, vectors, values, vectors.T)
-    values = values[::-1]
+    _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)
+    values = HOST.put(ascending)[::-1]
     return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
 
 
@@ -121,9 +123,8 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
     with threaded_blas(4 * short**2 * long):
         left, singular, right = Space.of(matrix).library.svd(tall)
-    values = HOST.put(singular)
-    _verify("SVD", tall, left, values, right)
-    return values, left.T if wide else right
+    _verify_product("SVD", tall, left, singular, right)
+    return HOST.put(singular), left.T if wide else right
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
@@ -141,17 +142,26 @@ def downdate_and_scale(matrix: Array, offset: HostArray, weight: HostArray) -> A
     return matrix
 
 
-def _verify(name: str, matrix: Array, left: Array, middle: HostArray, right: Array) -> None:
-    """Check factors on one vector. NumPy raises when it fails, but others return NaN or garbage."""
+def _probe(length: int, space: Space) -> Array:
+    return space.put(np.random.default_rng(0).standard_normal(length))
+
+
+def _verify_product(name: str, matrix: Array, left: Array, middle: Array, right: Array) -> None:
+    _verify(name, matrix, lambda probe: (left @ (middle * (right @ probe)), matrix @ probe))
+
+
+def _verify(name: str, matrix: Array, sides: Callable[[Array], tuple[Array, Array]]) -> None:
+    """Try an identity on one vector. NumPy raises when it fails, but others return rubbish."""
     space = Space.of(matrix)
     if space.is_numpy:
         return
-    probe = space.put(np.random.default_rng(0).standard_normal(matrix.shape[1]))
-    expected = HOST.put(matrix @ probe)
-    found = HOST.put(left @ (space.put(middle) * (right @ probe)))
-    if not np.abs(found - expected).max() <= 1e-7 * np.abs(expected).max():
+    found, expected = map(HOST.put, sides(_probe(matrix.shape[1], space)))
+    size = np.abs(expected).max()
+    # Data that is not finite, or is out of range, is for the caller to deal with.
+    in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps
+    if in_range and not np.abs(found - expected).max() <= 8 * space.eps**0.5 * size:
         raise np.linalg.LinAlgError(
-            f"The {name} of a {matrix.shape[0]} x {matrix.shape[1]} matrix failed on "
+            f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
             f"{space.library.device}: its factors do not give the matrix back. Fit with "
             "device='cpu', or with another svd_solver."
         )

@@ -83,13 +83,13 @@ def triangle(blocks: Iterable[HostArray], width: int) -> HostArray:
     return R
 
 
-def orthonormal_rows(rows: HostArray) -> tuple[HostArray, HostArray]:
-    """An LQ factorisation by `geqrt`, whose recursive panels suit a few long rows."""
+def orthonormal_rows(rows: HostArray) -> HostArray:
+    """By `geqrt`, whose recursive panels suit a few long rows."""
     count, length = rows.shape
     packed, reflectors = _checked(lapack.dgeqrt(min(count, 64), rows.T))
     identity = np.eye(length, count, order="F")
     (Q,) = _checked(lapack.dgemqrt(packed, reflectors, identity, overwrite_c=True))
-    return np.triu(packed[:count]).T, Q.T
+    return Q.T
 
 
 def leading_eigenpairs(

@@ -81,5 +81,6 @@ def _all_finite(result: Array) -> bool:
     if width == 0:
         return False
     blocks = Blocks(result, Frame.identity(width), space)
-    sums = blocks.sum(partial(linalg.column_sums, space=space), width)
+    with space.library.active():
+        sums = blocks.sum(partial(linalg.column_sums, space=space), width)
     return bool(np.isfinite(HOST.put(sums)).all())

@@ -32,7 +32,7 @@ def with_components(spectrum: Spectrum, source: Source, work: Space) -> Spectrum
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
     """
-    _, components = linalg.orthonormal_rows(source.combine_rows(spectrum.components, work))
+    components = linalg.orthonormal_rows(source.combine_rows(spectrum.components, work))
     return replace(spectrum, components=HOST.put(components))
 
 

@@ -45,8 +45,9 @@ def krylov(
         found = search.run(len(found.values))
 
     discarded = columns.total - float(found.values.sum())
+    doubt = float(found.errors.sum()) + 32 * work.widest.eps * columns.total
     spectrum = Spectrum.clipped(
-        columns, found.values, found.vectors, found.errors, discarded, float(found.errors.sum())
+        columns, found.values, found.vectors, found.errors, discarded, doubt
     )
     spectrum = replace(spectrum, stalled=search.stalled)
     return with_components(spectrum, source, work) if by_gram else spectrum

@@ -82,5 +82,5 @@ class Lanczos:
         dither = self.rng.uniform(-noise, noise, (width, self.dimension))
         block = block[:width, :] + self.space.put(dither)
         for _ in range(2):
-            _, block = linalg.orthonormal_rows(block - (block @ self.rows.T) @ self.rows)
+            block = linalg.orthonormal_rows(block - (block @ self.rows.T) @ self.rows)
         return block

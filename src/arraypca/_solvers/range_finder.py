@@ -30,14 +30,15 @@ def _sketch(source: Source, request: Request, work: Space, width: int, iteration
     space = operator.space
     image = space.put(np.random.default_rng(request.seed).standard_normal((width, source.p)))
     for _ in range(iterations + 1):
-        _, basis = linalg.orthonormal_rows(image)
+        basis = linalg.orthonormal_rows(image)
         image = operator.apply(basis)
 
     # With Q an orthonormal basis of Z @ basis.T, this is Q.T @ Z, without Q's n rows being stored.
     # The lift keeps the division safe where the rank runs out.
     lift = 4 * work.eps * (columns.total or 1.0)
     image = image + lift * basis
-    values, rotation = linalg.leading_eigenpairs(image @ basis.T)
+    overlap = image @ basis.T
+    values, rotation = linalg.leading_eigenpairs((overlap + overlap.T) / 2)
     projected = (rotation @ image) / space.put(np.sqrt(np.maximum(values, lift / 2)))[:, None]
 
     singular, vectors = linalg.right_svd(projected)

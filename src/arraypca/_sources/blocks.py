@@ -90,12 +90,15 @@ class Blocks:
         if not space.library.mutable:
             parts = [space.put(function(block)) for block in self._read(self._shares(1)[0])]
             return space.xp.concat(parts or [space.zeros(0, width)])
-        result = space.empty(self.length, width)
+        with space.library.active():
+            result = space.empty(self.length, width)
 
         def fill(windows: Iterator[Window]) -> None:
             targets, windows = tee(windows)
             for block, target in zip(self._read(windows), targets, strict=True):
-                result[target[self.transposed], :] = space.put(function(block))
+                values = space.put(function(block))
+                with space.library.active():  # it may not be the device that computes
+                    result[target[self.transposed], :] = values
 
         self._run(fill, width, state=0)
         return result

@@ -1,0 +1,107 @@
+"""The types and the global settings of torch and JAX."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from oracle import SOLVERS, assert_promise, cloud, host
+
+from arraypca import PCA
+from arraypca._backend.space import Space
+
+on_torch = pytest.mark.backends("torch", "torch-cuda")
+on_jax = pytest.mark.backends("jax", "jax-gpu")
+
+
+def data():
+    return (cloud(20_000, 128) + 3).astype(np.float32)
+
+
+@on_torch
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_16_bit_tensors(backend, dtype, device):
+    import torch
+
+    X = backend(data()).to(getattr(torch, dtype))
+    model = PCA(5, device=device).fit(X)
+    assert model.components_.dtype == model.transform(X).dtype == torch.float32
+    assert_promise(model, X)
+
+
+@pytest.mark.backends("numpy", "jax", "jax-gpu")
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_arrays(backend, dtype):
+    X = backend(data().astype(dtype))
+    model = PCA(5).fit(X)
+    assert model.components_.dtype == model.transform(X).dtype == np.float32
+    assert_promise(model, X)
+
+
+@on_torch
+@pytest.mark.parametrize("solver", [name for name in SOLVERS if name != "gram_eigh"])
+def test_autocast_and_gradients(backend, solver):
+    import torch
+
+    X = backend(data()).requires_grad_()
+    with torch.autocast(X.device.type, dtype=torch.bfloat16):
+        model = PCA(5, svd_solver=solver).fit(X)
+        assert_promise(model, X)
+        assert torch.is_autocast_enabled(X.device.type)
+    assert X.requires_grad
+    assert not model.components_.requires_grad
+
+
+@on_torch
+@pytest.mark.parametrize("setting", ["high", "medium"])
+def test_reduced_precision_in_torch_is_avoided_and_left_set(backend, setting):
+    import torch
+
+    X = backend(data())
+    assert not Space.of(X).fastest.double
+    torch.set_float32_matmul_precision(setting)
+    try:
+        assert Space.of(X).fastest.double
+        assert_promise(PCA(5).fit(X), X)
+        assert torch.get_float32_matmul_precision() == setting
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@on_torch
+def test_sparse_tensors_are_refused(backend):
+    with pytest.raises(TypeError, match="to_dense"):
+        PCA().fit(backend(cloud()).to_sparse())
+
+
+@on_jax
+def test_jax_settings_are_overridden_and_left_set(backend):
+    import jax
+
+    X = backend(data())
+    with jax.default_matmul_precision("bfloat16"), jax.numpy_rank_promotion("raise"):
+        with Space.of(X).library.active():
+            assert jax.config.jax_default_matmul_precision == "highest"
+        assert_promise(PCA(5).fit(X), X)
+        assert jax.config.jax_default_matmul_precision == "bfloat16"
+
+
+@pytest.mark.backends("jax-x64")
+def test_a_factorisation_that_gives_nan_is_an_error(backend, monkeypatch):
+    import jax.numpy as jnp
+
+    monkeypatch.setattr(jnp.linalg, "eigh", lambda matrix: (matrix[0] * np.nan, matrix * np.nan))
+    with pytest.raises(np.linalg.LinAlgError, match="failed on"):
+        PCA(3).fit(backend(cloud()))
+
+
+@pytest.mark.backends("numpy", "torch", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(60, 20), (20, 60)])
+@pytest.mark.parametrize("center", [False, True])
+def test_the_input_is_never_written_to(backend, solver, shape, center):
+    values = cloud(*shape)
+    X = backend(values.copy())
+    model = PCA(svd_solver=solver, center=center).fit(X)
+    model.score(X)
+    model.inverse_transform(model.transform(X))
+    np.testing.assert_array_equal(host(X), values)
