@@ -19,7 +19,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from arraypca import PCA
 from arraypca._backend.space import Space
 
-ARRAYS = ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "mean_"]
+ARRAYS = [
+    "components_",
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "mean_",
+]
 
 
 @parametrize_with_checks(

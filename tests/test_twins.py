@@ -5,6 +5,7 @@ import pytest
 from oracle import cloud, host, planted
 
 from arraypca._backend import linalg
+from arraypca._backend.collectors import Total
 from arraypca._backend.elementwise import prepared_blocks
 from arraypca._backend.space import HOST, Space
 
@@ -77,7 +78,7 @@ def test_prepared_blocks(order):
 def test_a_total_without_float64_is_as_precise_as_one_with_it():
     terms = np.random.default_rng(0).random((2000, 3), dtype=np.float32)
     on_device = strict.asarray(terms, device=strict.Device("no_float64"))
-    total = linalg.Total(Space.of(on_device), 3)
+    total = Total(Space.of(on_device), 3)
     for index in range(len(terms)):
         total.add(on_device[index, :])
     np.testing.assert_allclose(total.value(), terms.sum(axis=0, dtype=np.float64), rtol=1e-11)

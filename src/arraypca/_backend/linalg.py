@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from . import native
+from .collectors import Total
 from .space import HOST, Array, HostArray, Space
 from .threads import threaded_blas
 
@@ -18,36 +19,24 @@ LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
 
 
-class Total:
-    """A running sum, as precise as float64, that stays on the device until it is asked for."""
-
-    def __init__(self, work: Space, *shape: int) -> None:
-        self._work, self._high = work, work.widest.zeros(*shape)
-        self._low = None if work.has_double else work.zeros(*shape)
-
-    def add(self, term: Array) -> None:
-        if self._low is None:
-            self._high += term
-            return
-        high = self._high + term  # Knuth's two-sum, which recovers what this addition rounds away
-        taken = high - self._high
-        self._low += (self._high - (high - taken)) + (term - taken)
-        self._high = high
-
-    def value(self) -> Array:
-        return self._high if self._low is None else HOST.put(self._high) + HOST.put(self._low)
+def contiguous(matrix: Array) -> Array:
+    """Row by row in memory, which OpenBLAS multiplies fastest as a thin right operand."""
+    return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
 def column_sums(block: Array, space: Space) -> Array:
     """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
     height, width = block.shape
-    if space.has_double or height < 2 * _RUN:
+    in_lanes = space.is_numpy and (height <= 512 or block.flags.f_contiguous)
+    if space.double or in_lanes or height < 2 * _RUN:
         return space.ones(height) @ block
-    # These are the reference for longer float32 sums, so they are taken in short runs.
+    # A float32 sum of thousands of like terms can lose four digits, so take them in short runs.
     whole = height // _RUN * _RUN
     runs = space.ones(_RUN) @ space.xp.reshape(block[:whole, :], (_RUN, -1))
-    parts = [space.xp.reshape(runs, (-1, width)), *([block[whole:, :]] if whole < height else [])]
-    return column_sums(space.xp.concat(parts), space)
+    runs = space.xp.reshape(runs, (-1, width))
+    if whole < height:
+        runs = space.xp.concat([runs, block[whole:, :]])
+    return column_sums(runs, space)
 
 
 def column_squares(block: Array, space: Space) -> Array:
@@ -59,7 +48,7 @@ def column_squares(block: Array, space: Space) -> Array:
 
 def partial_scatter(blocks: Iterable[Array], width: int, work: Space) -> Array:
     """Multiply each block by itself in `work` and add up in float64, for `merge_scatters`."""
-    if work.is_numpy:
+    if _by_syrk(width, work):
         return native.scatter(blocks, width, work)
     total = Total(work, width, width)
     for block in blocks:
@@ -72,7 +61,12 @@ def merge_scatters(parts: Sequence[Array], work: Space) -> Array:
     total = parts[0]
     for part in parts[1:]:
         total += part
-    return native.mirror_lower(total) if work.is_numpy else total
+    return native.mirror_upper(total) if _by_syrk(total.shape[0], work) else total
+
+
+def _by_syrk(width: int, work: Space) -> bool:
+    """NumPy's own product also calls `syrk`, but mirrors each result: too slow for wide blocks."""
+    return work.is_numpy and width > 128
 
 
 def triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:

@@ -42,7 +42,7 @@ def _routine(name: str) -> Callable[..., None]:
 
 
 def scatter(blocks: Iterable[HostArray], width: int, work: Space) -> HostArray:
-    """The sum of `block.T @ block` in float64, lower triangle only, by `syrk`."""
+    """The sum of `block.T @ block` in float64, upper triangle only, by `syrk`."""
     syrk = _routine("dsyrk" if work.double else "ssyrk")
     total = np.zeros((width, width))
     partial, one, rows = np.zeros_like(total, work.dtype), work.ones(1), 0
@@ -51,8 +51,8 @@ def scatter(blocks: Iterable[HostArray], width: int, work: Space) -> HostArray:
         block = np.asarray(block, work.dtype, order="F" if by_column else "C")
         height = len(block)
         transpose, stride = (b"T", height) if by_column else (b"N", width)
-        # Fortran's upper triangle is the lower one of a C-ordered array.
-        syrk(b"U", transpose, width, height, one, block, stride, one, partial, width)
+        # Fortran's lower triangle is the upper one of a C-ordered array.
+        syrk(b"L", transpose, width, height, one, block, stride, one, partial, width)
         rows += height
         if rows >= _ROWS_BETWEEN_FLUSHES:
             total += partial
@@ -61,12 +61,12 @@ def scatter(blocks: Iterable[HostArray], width: int, work: Space) -> HostArray:
     return total
 
 
-def mirror_lower(matrix: HostArray) -> HostArray:
-    """Fill the zero upper triangle from the lower, in strips that stay in cache."""
+def mirror_upper(matrix: HostArray) -> HostArray:
+    """Fill the zero lower triangle from the upper, in strips that stay in cache."""
     for start in range(0, len(matrix), 64):
         strip = slice(start, start + 64)
-        matrix[strip, strip] += np.tril(matrix[strip, strip], -1).T
-        matrix[: strip.start, strip] = matrix[strip, : strip.start].T
+        matrix[strip, strip] += np.triu(matrix[strip, strip], 1).T
+        matrix[strip, :start] = matrix[:start, strip].T
     return matrix
 
 

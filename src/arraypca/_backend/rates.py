@@ -26,13 +26,18 @@ class Rates:
     """Seconds for a step that does next to nothing."""
 
 
+CPU = Rates(product=5.5e10, thin_product=5e10, reading=2e9, qr=3e10, eigh=1.2e10, latency=3e-4)
+"""In float64 on two cores, as `python -m asv_benchmarks.calibrate` fits them to the sweeps."""
+
+
 def rates(work: Space) -> Rates:
-    narrowness = 8 / work.itemsize
+    gain = 8 / work.itemsize
     if not work.is_gpu:
-        return Rates(5.5e10 * narrowness, 3e10 * narrowness, 1e9 * narrowness, 3e10, 1.2e10, 3e-4)
+        products = CPU.product * gain, CPU.thin_product * gain
+        return Rates(*products, CPU.reading * gain, CPU.qr, CPU.eigh, CPU.latency)
     double = 4e13 if work.library.capability() in _FAST_AT_DOUBLE else 4e13 / 64
     product = double if work.double else 4e13
-    return Rates(product, min(product, 2e13), 5e10 * narrowness, double / 16, double / 200, 2e-3)
+    return Rates(product, min(product, 2e13), 5e10 * gain, double / 16, double / 200, 2e-3)
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:

@@ -183,6 +183,8 @@ def fitted_attributes(model: Model, components: HostArray, space: Space) -> dict
 
 def feature_names(X: Any) -> dict[str, HostArray]:
     """The `feature_names_in_` that a fit on `X` would have, if any, without touching the model."""
+    if isinstance(X, np.ndarray):  # which has none, and is the most common input
+        return {}
     probe = BaseEstimator()
     validate_data(probe, X, skip_check_array=True, ensure_2d=False)
     return vars(probe)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import Array, HostArray, Space
-from .._sources.blocks import Blocks
+from .._sources.blocks import Blocks, Mapped
 from .model import Model
 from .projection import Projection, finite
 
@@ -30,7 +30,7 @@ def log_likelihoods(projection: Projection, X: Array, space: Space, home: Space)
     constant = float(log_volume + len(units) * math.log(2 * math.pi))
     constant += left_out * math.log(noise) if left_out else 0
 
-    def compute(work: Space) -> Array:
+    def compute(work: Space) -> Mapped:
         basis, deviations = projection.basis(work), work.put(np.sqrt(variances))
 
         def block_likelihoods(block: Array) -> Array:

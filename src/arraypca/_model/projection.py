@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from .._backend import linalg
-from .._backend.space import HOST, Array, HostArray, Space
-from .._sources.blocks import Blocks
+from .._backend.space import Array, HostArray, Space
+from .._sources.blocks import Blocks, Mapped
 from .._sources.survey import finite_range
 from .._summaries.frame import Frame
 from .model import Model
@@ -31,14 +29,16 @@ class Projection:
         else:
             gain = np.full(count, model.columns.magnitude)
 
-        def project(work: Space) -> Array:
+        scaled = (gain != 1).any()
+
+        def project(work: Space) -> Mapped:
             frame, basis, factors = self.frame.rounded(work), self.basis(work).T, work.put(gain)
             bias = work.put(frame.leftover) @ basis
 
             def block_scores(block: Array) -> Array:
                 scores = block @ basis
                 scores -= bias
-                if (gain != 1).any():
+                if scaled:
                     scores *= factors
                 return scores
 
@@ -52,7 +52,7 @@ class Projection:
         gain = np.sqrt(model.variances[:count]) if self.whiten else 1 / model.columns.magnitude
         scaled = Frame(np.ones(count), np.zeros(count), np.zeros(count), np.ones(count) * gain)
 
-        def restore(work: Space) -> Array:
+        def restore(work: Space) -> Mapped:
             basis, units = self.basis(work), work.put(model.columns.units)
             small, large = (work.put(part * frame.unit) for part in (frame.remainder, frame.shift))
             blocks = Blocks(scores, scaled, work)
@@ -67,20 +67,10 @@ class Projection:
         return basis
 
 
-def finite(compute: Callable[[Space], Array], X: Array, work: Space) -> Array:
+def finite(compute: Callable[[Space], Mapped], X: Array, work: Space) -> Array:
     """`compute(work)`, whose result shows a NaN in `X` for much less than a look at `X` costs."""
     result = compute(work)
-    if X.shape[0] == 0 or X.shape[1] == 0 or _all_finite(result):
-        return result
+    if result.finite or 0 in X.shape:
+        return result.values
     finite_range(X, work)
-    return result if work.double else compute(work.precise)  # a product overflowed
-
-
-def _all_finite(result: Array) -> bool:
-    space, width = Space.of(result), result.shape[1]
-    if width == 0:
-        return False
-    blocks = Blocks(result, Frame.identity(width), space)
-    with space.library.active():
-        sums = blocks.sum(partial(linalg.column_sums, space=space), width)
-    return bool(np.isfinite(HOST.put(sums)).all())
+    return (result if work.double else compute(work.precise)).values  # a product overflowed

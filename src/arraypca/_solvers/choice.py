@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import dropwhile
 
 from .._backend import memory
 from .._backend.rates import rates
@@ -10,7 +11,7 @@ from .._promise import warn
 from .._sources.source import Source
 from .eigh import covariance_eigh, gram_eigh
 from .full import full
-from .krylov import MOST_PASSES, krylov
+from .krylov import krylov
 from .plans import Plan, plans
 from .spectrum import Request, Spectrum, kept
 
@@ -23,8 +24,10 @@ _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 def solve(source: Source, request: Request, solver: str) -> tuple[str, Spectrum]:
     """The name of the solver that gave the answer, and the answer."""
     possible = plans(source, request)
-    remaining = _affordable(_suitable(possible, source, request, solver), possible, solver)
-    while remaining:
+    remaining = _suitable(possible, source, request, solver)
+    if not any(plan.fits for plan in remaining):
+        raise _no_room(remaining, possible, solver)
+    while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *remaining = remaining
         spectrum = _run(plan, source, request, solver, remaining)
         if spectrum.satisfies(request):
@@ -51,14 +54,12 @@ def _suitable(possible: list[Plan], source: Source, request: Request, solver: st
     return possible
 
 
-def _affordable(suitable: list[Plan], possible: list[Plan], solver: str) -> list[Plan]:
-    if affordable := [plan for plan in suitable if plan.fits]:
-        return affordable
+def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryError:
     needed = min(plan.n_bytes for plan in suitable)
     free = memory.free_bytes(suitable[0].work.precise)
     others = [plan.solver for plan in possible if plan.fits]
     fix = f"Use svd_solver={others[0]!r}" if others else "Ask for fewer components"
-    raise MemoryError(
+    return MemoryError(
         f"svd_solver={solver!r} needs about {needed / 1e9:,.1f} GB for its work arrays, but "
         f"{free / 1e9:,.1f} GB of memory is free. {fix}."
     )
@@ -67,10 +68,10 @@ def _affordable(suitable: list[Plan], possible: list[Plan], solver: str) -> list
 def _run(plan: Plan, source: Source, request: Request, solver: str, others: list[Plan]) -> Spectrum:
     if plan.solver in _EXACT:
         return _EXACT[plan.solver](source, request, plan.work)
-    # A flat spectrum converges slowly. Give up once an exact solver would have finished.
-    exact = min((other.seconds for other in others if other.solver in _EXACT), default=math.inf)
-    passes = round(min(plan.passes * exact / plan.seconds, MOST_PASSES))
-    return krylov(source, request, plan.work, passes, exhaustive=solver == "arpack")
+    # A flat spectrum converges slowly. Give up if an exact solver would finish first.
+    rivals = (other.seconds for other in others if other.solver in _EXACT and other.fits)
+    patience = plan.passes * next(rivals, math.inf) / plan.seconds
+    return krylov(source, request, plan.work, patience, exhaustive=solver == "arpack")
 
 
 def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:

@@ -12,18 +12,24 @@ from .eigh import with_components
 from .lanczos import Lanczos, Ritz
 from .spectrum import Request, Spectrum, kept, loads
 
-MOST_PASSES = 1000
-_RESIDUAL_SHARE = 1 / 8  # of the tolerance; converged variances alone would leave the signs loose
+_MOST_PASSES = 1000
+_RESIDUAL_SHARE = 1 / 4  # of the tolerance; converged variances alone would leave the signs loose
 
 
-def block_width(count: int) -> int:
+def block_width(count: int, work: Space) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
-    return min(max(8 * math.ceil(count / 24), 16), 64)
+    width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
+    return 2 * width if work.is_gpu else width  # where launches cost more than products
 
 
-def capacity(count: int) -> int:
+def likely_passes(count: int, width: int) -> float:
+    """To the float32 promise, fitted to runs on spectra that fall as 1 / j."""
+    return 4.5 + 2.2 * count / width + math.log2(count) / 2
+
+
+def capacity(count: int, width: int) -> int:
     """The size at which a basis is restarted."""
-    return 3 * count + 20 * block_width(count)
+    return 3 * count + 24 * width
 
 
 def on_gram_side(source: Source) -> bool:
@@ -31,21 +37,24 @@ def on_gram_side(source: Source) -> bool:
 
 
 def krylov(
-    source: Source, request: Request, work: Space, passes: int, *, exhaustive: bool
+    source: Source, request: Request, work: Space, patience: float, *, exhaustive: bool
 ) -> Spectrum:
-    """Iterate for about `passes` at most: to the promise or, if `exhaustive`, to rounding."""
+    """Iterate to the promise or, if `exhaustive`, to rounding.
+
+    It stalls as soon as more than `patience` further passes seem to be needed.
+    """
     by_gram = on_gram_side(source)
     operator = source.gram_operator(work) if by_gram else source.covariance_operator(work)
     columns, aim = source.columns, 0 if exhaustive else _RESIDUAL_SHARE * request.promise.tolerance
-    search = _Search(operator, columns, request, aim, passes, staged=work is work.widest)
+    search = _Search(operator, columns, request, aim, patience, staged=work is work.widest)
 
-    width = block_width(request.likely_count(min(source.n, source.p)))
+    width = block_width(request.likely_count(min(source.n, source.p)), work)
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
         found = search.run(len(found.values))
 
     discarded = columns.total - float(found.values.sum())
-    doubt = float(found.errors.sum()) + 32 * work.widest.eps * columns.total
+    doubt = float(found.errors.sum()) + 32 * work.eps * columns.total
     spectrum = Spectrum.clipped(
         columns, found.values, found.vectors, found.errors, discarded, doubt
     )
@@ -82,8 +91,9 @@ class _Search:
     columns: Columns
     request: Request
     aim: float
-    passes: int
+    patience: float
     staged: bool
+    passes: int = 0
     stalled: bool = False
 
     def run(self, width: int) -> _Pairs:
@@ -107,34 +117,43 @@ class _Search:
         next_look = rank - basis.n_locked if isinstance(rank, int) else 0
         while True:
             basis.extend()
-            self.passes -= 1
+            self.passes += 1
             if len(basis) < next_look and not basis.exhausted:
                 continue
             ritz = basis.ritz()
             values = np.concatenate([locked.values, ritz.values])
             count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
-            if basis.exhausted or self._converged(ritz, count, values[0]):
+            to_go = self._passes_to_go(ritz, count, basis.block.shape[0], values[0])
+            if basis.exhausted or to_go == 0:
                 return self._pairs(basis, ritz, count, locked)
-            if self.passes <= 0:
+            if to_go > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
                 pairs = self._pairs(basis, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
-            if len(basis) >= capacity(count):
+            if len(basis) >= capacity(count, basis.block.shape[0]):
                 basis.restart(ritz, (count + len(basis)) // 2)
             next_look = len(basis) + len(basis) // 16  # a look costs the cube of the size
 
-    def _converged(self, ritz: Ritz, count: int, first: float) -> bool:
+    def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
+        """Zero on convergence, and otherwise a hopeful estimate."""
         if count > len(ritz.values):
-            return False
+            return 1
         smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
-        noise = 8 * DOUBLE_EPS * abs(ritz.values[0])
-        return bool((ritz.residuals[:count] <= max(self.aim * smallest, noise)).all())
+        target = max(self.aim * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
+        worst = ritz.residuals[:count].max()
+        if worst <= target:
+            return 0
+        if count + width > len(ritz.values) or ritz.values[count + width - 1] <= 0:
+            return 1
+        # Chebyshev's rate, from the gap to the first value that the block does not reach.
+        gap = smallest / ritz.values[count + width - 1] - 1
+        return max(min(np.log(worst / target) / np.arccosh(1 + 2 * gap), _MOST_PASSES), 1)
 
     def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
         values, spreads = ritz.values[:count], ritz.spreads[:count]
         vectors = HOST.put(basis.vectors(ritz, count))
         cancelling = spreads + loads(vectors, self.operator.diagonal)
         products = self.operator.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
-        factoring = 8 * DOUBLE_EPS * abs(values[0])
+        factoring = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
         return _Pairs(values, vectors, ritz.residuals[:count] + products + factoring + leak)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import linalg
+from .._backend.collectors import Stack
 from .._backend.space import DOUBLE_EPS, HOST, Array, HostArray
 from .._backend.threads import threaded_blas
 from .._sources.source import Operator
@@ -32,13 +33,18 @@ class Lanczos:
         self, operator: Operator, locked: HostArray, width: int, rng: np.random.Generator
     ) -> None:
         self.operator, self.rng, self.space = operator, rng, operator.space
-        self.rows = self.space.put(locked)  # the locked rows, then the basis
+        self.stack = Stack(self.space.put(locked))  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
         self.projection, self.spreads = np.zeros((0, 0)), np.zeros(0)
+        self.skew = min(operator.drift / 64, 1e-12)  # as far from orthogonal as does no harm
         self.block = self._orthonormal(self.space.zeros(width, self.dimension), noise=1.0)
 
     def __len__(self) -> int:
         return len(self.projection)
+
+    @property
+    def rows(self) -> Array:
+        return self.stack.rows
 
     @property
     def exhausted(self) -> bool:
@@ -48,7 +54,7 @@ class Lanczos:
         """Multiply the next block, and add it to the basis."""
         width, old = self.block.shape[0], len(self)
         image = self.operator.apply(self.block)
-        self.rows = self.space.xp.concat([self.rows, self.block])
+        self.stack.append(self.block)
         with threaded_blas(8 * width * old * self.dimension):
             overlap = image @ self.rows.T
             remainder = image - overlap @ self.rows
@@ -71,7 +77,7 @@ class Lanczos:
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the basis to its best `count` vectors. The next block still extends them."""
         kept = [self.rows[: self.n_locked, :], self.vectors(ritz, count)]
-        self.rows = self.space.xp.concat(kept)
+        self.stack = Stack(self.space.xp.concat(kept))
         self.projection, self.spreads = np.diag(ritz.values[:count]), ritz.spreads[:count]
 
     def _orthonormal(self, block: Array, noise: float) -> Array:
@@ -81,6 +87,10 @@ class Lanczos:
             return self.space.zeros(0, self.dimension)
         dither = self.rng.uniform(-noise, noise, (width, self.dimension))
         block = block[:width, :] + self.space.put(dither)
-        for _ in range(2):
-            block = linalg.orthonormal_rows(block - (block @ self.rows.T) @ self.rows)
+        for _ in range(3):
+            block = linalg.orthonormal_rows(block)
+            overlap = block @ self.rows.T
+            if np.abs(HOST.put(overlap)).max(initial=0) <= self.skew:
+                break
+            block = block - overlap @ self.rows
         return block

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from .._backend import memory
 from .._backend.rates import eigh_seconds, rates
@@ -19,7 +20,7 @@ class Plan:
     n_bytes: float
     passes: int = 1
 
-    @property
+    @cached_property
     def fits(self) -> bool:
         return memory.fits(self.n_bytes, self.work.precise)
 
@@ -71,8 +72,8 @@ def _full(n: int, p: int, work: Space) -> Plan:
 
 def _krylov(source: Source, k: int, work: Space) -> Plan:
     n, p, rate = source.n, source.p, rates(work)
-    dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k)
-    passes = round((10 + 4 * k / width) * (1.4 if source.space.double else 1))
+    dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k, work)
+    passes = round(krylov.likely_passes(k, width) * (1.4 if source.space.double else 1))
     size = min(passes * width, dimension)
     product = n * p * (1 / rate.reading + 4 * width / rate.thin_product)
     upkeep = (
@@ -80,7 +81,7 @@ def _krylov(source: Source, k: int, work: Space) -> Plan:
         + eigh_seconds(size, size, HOST) / 8
         + 2 * rate.latency
     )
-    n_bytes = 16 * min(krylov.capacity(k), dimension) * dimension + 40 * k * p
+    n_bytes = 24 * min(krylov.capacity(k, width), dimension) * dimension + 40 * k * p
     return Plan("randomized", work, (passes + 2) * (product + upkeep), n_bytes, passes)
 
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise, tee
 from operator import add
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from .._backend import linalg, memory, threads
+from .._backend.collectors import Rows, Total
 from .._backend.elementwise import TILE, prepared_blocks
 from .._backend.jobs import gpu_block_bytes
-from .._backend.space import Array, Space, Window
+from .._backend.space import HOST, Array, Space, Window
 from .._summaries.frame import Frame
 
 Result = TypeVar("Result")
@@ -19,8 +22,15 @@ Result = TypeVar("Result")
 _CACHED_BYTES = 2**19  # about half of a core's L2 cache
 _LARGEST_BYTES = 2**24
 _BLAS_PANEL = 448  # BLAS libraries multiply at most about this many rows at a time
+_THIN_PANEL = 128
 _LONGEST_SINGLE_RUN = 8192  # for other libraries, which may add up a whole block in one run
 _WORKERS_BYTES = 2**31
+
+
+class Mapped(NamedTuple):
+    values: Array
+    finite: bool
+    """True if there are values, and none is NaN or infinite."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Blocks:
     frame: Frame
     work: Space
     transposed: bool = False
+    thin: bool = False
+    """Whether a block is multiplied by little or nothing, so that staying in cache matters most."""
 
     @property
     def length(self) -> int:
@@ -46,7 +58,8 @@ class Blocks:
         row_bytes = max(self.width, 1) * self.work.itemsize
         most = (gpu_block_bytes.get() if self.work.is_gpu else _LARGEST_BYTES) // row_bytes
         if self.work.is_numpy:
-            most = min(most, max(_CACHED_BYTES // row_bytes // TILE * TILE, _BLAS_PANEL))
+            cached = min(_CACHED_BYTES // row_bytes, 2 * _LONGEST_SINGLE_RUN) // TILE * TILE
+            most = min(most, max(cached, _THIN_PANEL if self.thin else _BLAS_PANEL))
         elif not self.work.double:
             most = min(most, _LONGEST_SINGLE_RUN)
         return max(most, 16)
@@ -78,30 +91,28 @@ class Blocks:
         """The sum of `function(block)`, which has `shape`, in float64."""
 
         def add_up(blocks: Iterator[Array]) -> Array:
-            total = linalg.Total(self.work, *shape)
+            total = Total(self.work, *shape)
             for block in blocks:
                 total.add(function(block))
             return total.value()
 
         return self.fold(add_up, partial(reduce, add), depth, state=2 * math.prod(shape))
 
-    def map(self, function: Callable[[Array], Array], width: int, space: Space) -> Array:
+    def map(self, function: Callable[[Array], Array], width: int, space: Space) -> Mapped:
         """Stack `function(block)`, of `width` columns, in `space`."""
-        if not space.library.mutable:
-            parts = [space.put(function(block)) for block in self._read(self._shares(1)[0])]
-            return space.xp.concat(parts or [space.zeros(0, width)])
-        with space.library.active():
-            result = space.empty(self.length, width)
+        result = Rows(space, self.length, width)
 
-        def fill(windows: Iterator[Window]) -> None:
+        def fill(windows: Iterator[Window]) -> Array:
             targets, windows = tee(windows)
+            total = Total(self.work, width)
             for block, target in zip(self._read(windows), targets, strict=True):
-                values = space.put(function(block))
-                with space.library.active():  # it may not be the device that computes
-                    result[target[self.transposed], :] = values
+                values = function(block)
+                total.add(linalg.column_sums(values, self.work))  # cheap while they are in cache
+                result.write(target[self.transposed], values)
+            return total.value()
 
-        self._run(fill, width, state=0)
-        return result
+        sums = HOST.put(reduce(add, self._run(fill, width, state=0)))
+        return Mapped(result.value(), width > 0 and bool(np.isfinite(sums).all()))
 
     def _read(self, windows: Iterable[Window]) -> Iterator[Array]:
         blocks = prepared_blocks(self.X, windows, self.frame.steps, self.work)

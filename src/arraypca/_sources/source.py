@@ -7,7 +7,7 @@ and `Z @ Z.T` the Gram matrix. Results are float64, whatever the products were c
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -48,17 +48,15 @@ class Operator:
 
 
 class Source:
-    """A dense array. The first operation also learns `columns`, in the same pass."""
+    """A dense array. Each operation sets `columns`, as precisely as it computes."""
+
+    columns: Columns
 
     def __init__(self, X: Array, space: Space, *, center: bool, standardize: bool) -> None:
         self.X, self.space = feed(X, space, resident=True), space
         self.center, self.standardize = center, standardize
         self.n, self.p = X.shape
-
-    @cached_property
-    def columns(self) -> Columns:
-        self._first_pass(lambda frame: (self._moments(frame), None))
-        return self.columns
+        self._columns_eps = math.inf
 
     def covariance(self, work: Space) -> Scatter:
         """`Z.T @ Z`, p by p."""
@@ -74,14 +72,14 @@ class Source:
             squares = space.xp.linalg.diagonal(sums.second)
             return self._from_sums(frame, sums.first, squares), sums.second
 
-        moments, matrix = self._first_pass(measure)
+        moments, matrix = self._first_pass(measure, work)
         weight = self.columns.frame.weight / math.sqrt(self.n - 1)
         offset = moments.offset * math.sqrt(self.n)
         matrix = linalg.downdate_and_scale(matrix, offset, weight)
         diagonal = (np.sqrt(moments.shifted_squares) * weight) ** 2
 
         def measure_drift() -> float:
-            exact = self._moments(moments.frame).shifted_squares
+            exact = self._moments(moments.frame, work.widest).shifted_squares
             return _worst_error(moments.shifted_squares, exact)
 
         return Scatter(matrix, diagonal, offset * weight, self._blocks(work).drift, measure_drift)
@@ -90,7 +88,11 @@ class Source:
         """A matrix R of min(n, p) rows such that `R.T @ R` is the covariance."""
         space = work.precise
         if self.n <= self.p:
-            rows = Blocks(self.X, self.columns.frame, work).map(lambda block: block, self.p, space)
+            rows = (
+                Blocks(self.X, self._frame(work), work)
+                .map(lambda block: block, self.p, space)
+                .values
+            )
             rows /= math.sqrt(self.n - 1)
             return rows
 
@@ -105,7 +107,7 @@ class Source:
             moments = self._from_sums(frame, sums, linalg.column_squares(shifted, space))
             return moments, R[1:, 1:] if self.center else shifted
 
-        _, R = self._first_pass(measure)
+        _, R = self._first_pass(measure, work)
         return R * space.put(self.columns.frame.weight / math.sqrt(self.n - 1))
 
     def gram(self, work: Space) -> Scatter:
@@ -127,7 +129,7 @@ class Source:
         return Scatter(matrix, diagonal, np.zeros(self.n), blocks.drift, measure_drift)
 
     def covariance_operator(self, work: Space) -> Operator:
-        blocks, space = self._blocks(work), work.precise
+        blocks, space = self._blocks(work, thin=True), work.precise
         offset = self.columns.frame.leftover * math.sqrt(self.n / (self.n - 1))
         correction = space.put(offset)[None, :]
 
@@ -148,7 +150,7 @@ class Source:
         """`weights @ Z`, up to a factor."""
         columns = work.put(self._centred(weights).T)
         blocks = self._blocks(work, transposed=True)
-        return blocks.map(lambda block: block @ columns, len(weights), work.precise).T
+        return blocks.map(lambda block: block @ columns, len(weights), work.precise).values.T
 
     def variance_outside(self, components: HostArray) -> float:
         """What is left of the total variance when `components` are projected out of each row."""
@@ -158,21 +160,26 @@ class Source:
         def squares(block: Array) -> Array:
             return linalg.column_squares(block - (block @ basis.T) @ basis, work)
 
-        blocks = Blocks(self.X, self.columns.frame, work)
+        blocks = Blocks(self.X, self._frame(work), work)
         left = blocks.sum(squares, self.p, depth=2 * len(components))
         return float(HOST.put(left).sum()) / (self.n - 1)
 
     def _first_pass(
-        self, measure: Callable[[Frame], tuple[Moments, Result]]
+        self, measure: Callable[[Frame], tuple[Moments, Result]], work: Space
     ) -> tuple[Moments, Result]:
         options = {"center": self.center, "standardize": self.standardize}
         moments, result = survey(self.X, measure, self.space, **options)
         self.columns = describe(moments, self.space, stored_eps(self.X), **options)
+        self._columns_eps = work.eps
         return moments, result
 
-    def _moments(self, frame: Frame) -> Moments:
-        work = self.space.widest
-        sums = Blocks(self.X, frame, work).fold(
+    def _frame(self, work: Space) -> Frame:
+        if work.eps < self._columns_eps:
+            self._first_pass(lambda frame: (self._moments(frame, work), None), work)
+        return self.columns.frame
+
+    def _moments(self, frame: Frame, work: Space) -> Moments:
+        sums = Blocks(self.X, frame, work, thin=True).fold(
             partial(reductions.sum_squares, width=self.p, work=work), reductions.merge_squares
         )
         return self._from_sums(frame, sums.first, sums.second)
@@ -181,8 +188,8 @@ class Source:
         offset = HOST.put(sums) / self.n if self.center else np.zeros(self.p)
         return Moments(frame, self.n, offset, HOST.put(squares).copy())
 
-    def _blocks(self, work: Space, transposed: bool = False) -> Blocks:
-        return Blocks(self.X, self.columns.frame.coarse, work, transposed)
+    def _blocks(self, work: Space, transposed: bool = False, thin: bool = False) -> Blocks:
+        return Blocks(self.X, self._frame(work).coarse, work, transposed, thin)
 
     def _gram_diagonal(self, work: Space) -> HostArray:
         blocks = self._blocks(work, transposed=True)
@@ -190,9 +197,10 @@ class Source:
         return HOST.put(squares) / (self.n - 1)
 
     def _normal_product(self, blocks: Blocks, rows: Array) -> Array:
-        thin, depth = blocks.work.put(rows), 2 * rows.shape[0]
-        product = blocks.sum(lambda block: (thin @ block.T) @ block, *rows.shape, depth=depth)
-        return product / (self.n - 1)
+        work, depth = blocks.work, 2 * rows.shape[0]
+        thin = linalg.contiguous(work.put(rows).T)
+        product = blocks.sum(lambda block: block.T @ (block @ thin), *thin.shape, depth=depth)
+        return product.T / (self.n - 1)
 
     def _centred(self, rows: Array) -> Array:
         """Rows of n values, less their means: weights that are blind to the columns' offsets."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from .._backend import linalg
+from .._backend.collectors import Total
 from .._backend.space import Array, Space
 
 
@@ -17,7 +18,7 @@ class Sums:
 
 
 def sum_squares(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    first, second = linalg.Total(work, width), linalg.Total(work, width)
+    first, second = Total(work, width), Total(work, width)
     for block in blocks:
         first.add(linalg.column_sums(block, work))
         second.add(linalg.column_squares(block, work))
@@ -29,7 +30,7 @@ def merge_squares(parts: Sequence[Sums]) -> Sums:
 
 
 def sum_products(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    first = linalg.Total(work, width)
+    first = Total(work, width)
 
     def summed() -> Iterator[Array]:
         for block in blocks:

@@ -1,0 +1,119 @@
+"""What every benchmark measures, and the backends that it runs on."""
+
+import tracemalloc
+
+import numpy as np
+
+from arraypca import PCA
+from arraypca._backend import cuda
+from arraypca._backend.space import HOST
+from arraypca._reference import worst_error
+
+from .data import TINY
+
+BACKENDS = ["numpy", "cupy", "cupy+upload"]
+"""On the host; with the data already on the GPU; and from the host through the GPU."""
+
+SOLVERS = ["full", "covariance_eigh", "gram_eigh", "randomized", "auto"]
+MEGABYTE = 2**20
+
+
+def require(condition, reason):
+    """asv skips a case whose set-up raises this."""
+    if not condition:
+        raise NotImplementedError(reason)
+
+
+def unit(name):
+    def decorate(method):
+        method.unit = name
+        return method
+
+    return decorate
+
+
+class _Benchmark:
+    """`setup` gives the class a `call`. All four measures are higher when worse."""
+
+    number, repeat, warmup_time = 1, (3, 15, 5.0), 0
+    on_gpu = False
+
+    def time_call(self, *params):
+        self.run()
+
+    @unit("relative error")
+    def track_error(self, *params):
+        return self.floored(self.error(self.run()))
+
+    @unit("bytes")
+    def track_host_memory(self, *params):
+        """What NumPy and Python allocate during the call, so neither the data nor the set-up."""
+        tracemalloc.start()
+        try:
+            self.run()
+            return max(tracemalloc.get_traced_memory()[1], MEGABYTE)
+        finally:
+            tracemalloc.stop()
+
+    @unit("bytes")
+    def track_gpu_memory(self, *params):
+        if not self.on_gpu:
+            return float("nan")  # which asv shows as n/a
+        import cupy
+
+        pool = cupy.get_default_memory_pool()
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+        self.run()
+        return max(pool.total_bytes() - before, MEGABYTE)
+
+    def run(self):
+        result = self.call()
+        if self.on_gpu:
+            import cupy
+
+            cupy.cuda.Device().synchronize()
+        return result
+
+    def use(self, data, backend="numpy"):
+        """The rows of `data` on `backend`."""
+        self.on_gpu = backend != "numpy"
+        require(not self.on_gpu or cuda.has_gpu(), "no GPU")
+        self.data, X = data, data.rows()
+        self.promise = 1e-8 if X.dtype == np.float64 else 1e-4
+        if backend == "cupy":
+            import cupy
+
+            return cupy.asarray(X)
+        return X
+
+    def fit(self, data, backend, k, **options):
+        """Make the call a fit of ours, warmed up."""
+        X, device = self.use(data, backend), "cuda" if backend == "cupy+upload" else None
+        self.call = lambda: PCA(self.count(k, X), device=device, **options).fit(X)
+        self.warm_up()
+        return X
+
+    def transform(self, X):
+        """Make the call a transform by the model of the last warm-up."""
+        model = self.first
+        rows, components = HOST.put(X[:1000]), HOST.put(model.components_)
+        exact = (rows - HOST.put(model.mean_)) @ components.T
+        self.call = lambda: model.transform(X)
+        self.error = lambda found: np.abs(HOST.put(found[:1000]) - exact).max() / exact[:, 0].std()
+        self.warm_up()
+
+    def warm_up(self):
+        self.first = self.run()
+
+    def count(self, k, X):
+        return min(k, min(X.shape) // 2) if TINY and k else k
+
+    def error(self, model):
+        if not hasattr(model, "explained_variance_"):  # a bare operation
+            return float("nan")
+        return worst_error(HOST.put(model.explained_variance_), self.data.variances())
+
+    def floored(self, error):
+        """asv compares ratios, and that of two errors far inside the promise means nothing."""
+        return max(float(error), self.promise / 10)

@@ -1,0 +1,28 @@
+"""One short case for each path through the code: what `nox -s compare` watches."""
+
+from .common import _Benchmark
+from .data import Digits, Planted
+
+CASES = {
+    "covariance": (Planted(40_000, 384), 64, {}),
+    "narrow": (Planted(1_500_000, 32), 8, {}),
+    "standardized": (Planted(40_000, 384), 64, {"standardize": True, "whiten": True}),
+    "float16": (Planted(40_000, 384, "float16"), 64, {}),
+    "gram": (Planted(400, 20_000), 50, {}),
+    "randomized": (Planted(3_000, 2_000), 10, {}),
+    "fraction": (Planted(5_000, 600), 0.95, {}),
+    "full": (Planted(20_000, 200, "float64"), None, {"svd_solver": "full"}),
+    "small": (Digits(), 10, {}),
+    "transform": (Planted(40_000, 384), 64, {}),
+}
+
+
+class Regressions(_Benchmark):
+    param_names = ("case",)
+    params = (list(CASES),)
+
+    def setup(self, case):
+        data, k, options = CASES[case]
+        X = self.fit(data, "numpy", k, **options)
+        if case == "transform":
+            self.transform(X)

@@ -1,0 +1,87 @@
+"""How time grows with the shape, and where the randomized solver pays."""
+
+from .common import BACKENDS, SOLVERS, _Benchmark, require
+from .data import Planted
+
+FIXED = 1024
+
+
+class CostLaw(_Benchmark):
+    """One side of the matrix stays at 1,024, and the other sweeps through it."""
+
+    param_names = ("swept", "size", "solver", "backend")
+    params = (["n", "p"], [2**power for power in range(7, 17)], SOLVERS[:-1], BACKENDS)
+
+    def setup(self, swept, size, solver, backend):
+        n, p, k = self.problem(swept, size)
+        squared = {"covariance_eigh": p, "gram_eigh": n}.get(solver, 0)
+        require(squared <= 4096, "the scatter matrix is larger than any sensible choice")
+        self.fit(Planted(n, p), backend, k, svd_solver=solver)
+
+    @staticmethod
+    def problem(swept, size):
+        return (size, FIXED, 16) if swept == "n" else (FIXED, size, 16)
+
+
+class Randomized(_Benchmark):
+    """From k=16 of a 4,096 x 2,048 matrix whose variances fall as 1/j, change one thing."""
+
+    param_names = ("change", "solver", "backend")
+    params = (
+        [
+            *(f"k={k}" for k in (2, 16, 64, 128, 256, 512)),
+            *(f"p={p}" for p in (256, 512, 1024, 2048, 3072)),
+            *(f"decay={decay}" for decay in (0, 0.25, 0.5, 1, 2)),
+        ],
+        ["full", "covariance_eigh", "randomized", "auto"],
+        BACKENDS,
+    )
+
+    def setup(self, change, solver, backend):
+        p, k, decay = self.problem(change)
+        self.fit(Planted(2 * p, p, decay=decay), backend, k, svd_solver=solver)
+
+    @staticmethod
+    def problem(change):
+        name, value = change.split("=")
+        chosen = {"p": 2048, "k": 16, "decay": 1} | {name: float(value)}
+        return int(chosen["p"]), int(chosen["k"]), chosen["decay"]
+
+
+class Rows(_Benchmark):
+    """Ten times the rows should take ten times as long, in the same memory."""
+
+    param_names = ("n",)
+    params = ([200_000, 2_000_000],)
+
+    def setup(self, n):
+        self.fit(Planted(n, 256), "numpy", 32)
+
+
+class Choice(_Benchmark):
+    """`auto` beside each solver, on shapes that its cost model was not fitted to."""
+
+    param_names = ("problem", "solver")
+    params = (
+        [
+            f"{n}x{p} k={k} {dtype}"
+            for n, p, dtype in [
+                (700, 300, "float64"),
+                (40_000, 400, "float32"),
+                (15_000, 1_300, "float64"),
+                (30_000, 2_500, "float32"),
+                (3_000, 3_300, "float32"),
+                (1_500, 20_000, "float32"),
+                (600, 9_000, "float64"),
+            ]
+            for k in (3, 30, 150)
+        ],
+        SOLVERS[1:],  # `full` does all that an eigh solver does, and more
+    )
+
+    def setup(self, problem, solver):
+        shape, k, dtype = problem.split()
+        n, p = map(int, shape.split("x"))
+        squared = {"covariance_eigh": p, "gram_eigh": n}.get(solver, 0)
+        require(squared <= 1.5 * min(n, p), "the other eigh solver has less to do")
+        self.fit(Planted(n, p, dtype), "numpy", int(k[2:]), svd_solver=solver)

@@ -1,0 +1,51 @@
+"""The headline workloads, beside the peers."""
+
+from dataclasses import dataclass
+
+from . import peers
+from .common import BACKENDS, _Benchmark, require
+from .data import Digits, Planted
+
+
+@dataclass(frozen=True)
+class Workload:
+    data: Planted | Digits
+    k: int | float | None
+    target: float | None
+    """The required speed-up over scikit-learn's default."""
+    solver: str = "auto"
+
+
+WORKLOADS = {
+    "tall": Workload(Planted(250_000, 768), 128, 1.0),
+    "embed": Workload(Planted(100_000, 1_536), 256, 4.5),
+    "narrow": Workload(Planted(5_000_000, 32), 8, 2.0),
+    "square": Workload(Planted(12_000, 8_000), 50, 2.5),
+    "wide": Workload(Planted(2_000, 50_000), 50, 1.5),
+    "fraction": Workload(Planted(20_000, 2_048), 0.95, 4.0),
+    "full": Workload(Planted(50_000, 512, "float64"), None, 1.5, "full"),
+    "small": Workload(Digits(), 10, 1.0),
+    "transform": Workload(Planted(250_000, 768), 128, 1.2),
+    "million": Workload(Planted(1_000_000, 768), 128, None),
+}
+
+
+class Workloads(_Benchmark):
+    """`fit` with default arguments, or `transform` after it."""
+
+    param_names = ("workload", "peer", "backend")
+    params = (list(WORKLOADS), ["arraypca", *peers.FITS], BACKENDS)
+    process_by = "peer"  # each brings thread pools of its own
+
+    def setup(self, workload, peer, backend):
+        job = WORKLOADS[workload]
+        require(backend != "numpy" or workload != "million", "sized for a GPU")
+        if peer == "arraypca":
+            X = self.fit(job.data, backend, job.k, svd_solver=job.solver)
+        else:
+            fit = peers.prepare(peer, backend, workload)
+            X = self.use(job.data, backend)
+            self.call = fit(X, self.count(job.k, X), job)
+            self.warm_up()
+        if workload == "transform":
+            self.transform(X)

@@ -1,0 +1,89 @@
+"""Run the benchmark classes without asv or git, and write one results file."""
+
+import argparse
+import datetime
+import json
+import time
+from pathlib import Path
+
+from arraypca._backend.machine import describe
+
+from .benchmarks.data import TINY
+from .worker import Failure, Worker, cases, classes
+
+
+def measure(jobs, *, rounds=1, deadline=None):
+    """A record for each (class name, parameters) that is not skipped, failures included.
+
+    A machine's speed drifts, so each round goes through all of the jobs, and the best time counts.
+    """
+    known, records, workers = classes(), {}, {}
+    try:
+        for turn in range(rounds):
+            for index, (name, params) in enumerate(jobs):
+                key = params.get(getattr(known[name], "process_by", None), "arraypca")
+                record = {"benchmark": name, "params": params}
+                try:
+                    found = _measure(workers, key, name, params, deadline, thorough=turn == 0)
+                except NotImplementedError:
+                    continue
+                except Failure as failure:
+                    found = {"failed": str(failure)}
+                    if key in workers:
+                        workers.pop(key).close()
+                record = records.setdefault(index, record | found)
+                if "seconds" in found and "seconds" in record:
+                    record["seconds"] = min(record["seconds"], found["seconds"])
+                print(name, *params.values(), found, flush=True)
+    finally:
+        for worker in workers.values():
+            worker.close()
+    return list(records.values())
+
+
+def _measure(workers, key, name, params, deadline, thorough):
+    def ask(*message):
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise Failure("out of time")
+        if key not in workers:
+            workers[key] = Worker()
+        return workers[key](*message, timeout=left)
+
+    ask("setup", name, params)
+    found = {"seconds": ask("seconds", 0 if TINY else 0.3 if deadline else 1.0)}
+    if thorough:
+        found |= ask("outcome")
+        if key == "arraypca" and name in ("Workloads", "Rows", "Containers"):
+            found |= ask("tracked", "host_memory", "gpu_memory")
+    ask("teardown")
+    return found
+
+
+def write(path, records, **more):
+    header = {"date": str(datetime.date.today()), "machine": describe(), "tiny": TINY}
+    lines = ",\n".join(f"  {json.dumps(record)}" for record in records)
+    path.write_text(
+        f'{json.dumps(header | more, indent=1)[:-2]},\n "records": [\n{lines}\n ]\n}}\n'
+    )
+
+
+def main():
+    known = classes()
+    parser = argparse.ArgumentParser(prog="python -m asv_benchmarks.measure", description=__doc__)
+    parser.add_argument("output", type=Path, help="its records of other classes are kept")
+    parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    jobs = [(name, case) for name in options.only for case in cases(known[name])]
+    jobs = [job for job in jobs if job[1].get("backend", "numpy") == "numpy"]
+    records = measure(jobs, rounds=options.rounds)
+    earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
+    if earlier.get("machine") == describe() and earlier["tiny"] == TINY:
+        records += [old for old in earlier["records"] if old["benchmark"] not in options.only]
+    write(options.output, sorted(records, key=lambda record: record["benchmark"]))
+    return any("failed" in record for record in records)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
