@@ -13,7 +13,7 @@ _SECONDS, _SECONDS_FOR_TESTS = 450, 150
 
 
 def run_tests(backends, extra):
-    """Each backend in a process of its own, side by side, so that a crash in one spares the rest."""
+    """Each backend in its own process, side by side, so that a crash in one spares the rest."""
     pytest = [sys.executable, "-m", "pytest", "tests", "-q", "--tb=line", "-p", "no:cacheprovider"]
     runs = {
         backend: subprocess.Popen(

@@ -76,5 +76,5 @@ def test_an_error_in_one_worker_stops_the_others():
     def task(items):
         return [1 / item for item in items]
 
-    with pytest.raises(ZeroDivisionError):
+    with threadpool_limits(2), threads.turn(1e9), pytest.raises(ZeroDivisionError):
         threads.in_parallel(task, [range(1, 10**12), [0]])

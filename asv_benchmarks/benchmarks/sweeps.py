@@ -10,7 +10,7 @@ class CostLaw(_Benchmark):
     """One side of the matrix stays at 1,024, and the other sweeps through it."""
 
     param_names = ("swept", "size", "solver", "backend")
-    params = (["n", "p"], [2**power for power in range(7, 17)], SOLVERS[:-1], BACKENDS)
+    params = (["n", "p"], [2**power for power in range(7, 16)], SOLVERS[:-1], BACKENDS)
 
     def setup(self, swept, size, solver, backend):
         n, p, k = self.problem(swept, size)

@@ -8,7 +8,7 @@ caller's, restore the wrong one, and add up its rows in another order.
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -26,6 +26,7 @@ _FLOPS_WORTH_A_THREAD = 5e7  # about a millisecond
 
 _turn = threading.Lock()
 _threads = ContextVar("threads", default=1)
+_helpers = ContextVar[ThreadPoolExecutor]("helpers")
 
 
 @cache
@@ -46,6 +47,8 @@ def turn(flops: float) -> Iterator[None]:
             if (limit := _callers_limit()) > 1:
                 stack.enter_context(blas().limit(limits=1))
                 stack.callback(_threads.reset, _threads.set(limit))
+                helpers = stack.enter_context(ThreadPoolExecutor(limit - 1, "arraypca"))
+                stack.callback(_helpers.reset, _helpers.set(helpers))
             else:
                 stack.close()  # nothing was changed, so nobody need wait
         yield
@@ -79,12 +82,12 @@ def in_parallel(
             stop.set()
             raise
 
-    with ThreadPoolExecutor(len(shares), thread_name_prefix="arraypca") as pool:
-        try:
-            futures = [pool.submit(copy_context().run, work, share) for share in shares]
-            return [future.result() for future in futures]
-        finally:
-            stop.set()
+    others = [_helpers.get().submit(copy_context().run, work, share) for share in shares[1:]]
+    try:
+        return [work(shares[0]), *(other.result() for other in others)]
+    finally:
+        stop.set()
+        wait(others)
 
 
 def _renew_turn() -> None:

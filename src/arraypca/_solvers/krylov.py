@@ -113,7 +113,7 @@ class _Search:
             locked = found[:prefix]
 
     def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
-        rank = self.request.rank
+        rank, width = self.request.rank, basis.block.shape[0]
         next_look = rank - basis.n_locked if isinstance(rank, int) else 0
         while True:
             basis.extend()
@@ -123,16 +123,18 @@ class _Search:
             ritz = basis.ritz()
             values = np.concatenate([locked.values, ritz.values])
             count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
-            to_go = self._passes_to_go(ritz, count, basis.block.shape[0], values[0])
+            to_go = self._passes_to_go(ritz, count, width, values[0])
             if basis.exhausted or to_go == 0:
                 return self._pairs(basis, ritz, count, locked)
             if to_go > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
                 pairs = self._pairs(basis, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
-            if len(basis) >= capacity(count, basis.block.shape[0]):
+            if len(basis) >= capacity(count, width):
                 basis.restart(ritz, (count + len(basis)) // 2)
-            next_look = len(basis) + len(basis) // 16  # a look costs the cube of the size
+            # A look costs the cube of the size, so skip those that cannot find convergence.
+            skip = max(len(basis) // 16, int(to_go / 1.5) * width)
+            next_look = min(len(basis) + skip, capacity(count, width))
 
     def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
         """Zero on convergence, and otherwise a hopeful estimate."""

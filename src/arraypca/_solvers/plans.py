@@ -54,20 +54,16 @@ def _covariance(n: int, p: int, k: int, work: Space) -> Plan:
 
 def _gram(n: int, p: int, k: int, work: Space) -> Plan:
     rate = rates(work)
-    passes = 4 * n * p / rate.reading + (n + 2 * k) * n * p / rate.product
-    seconds = passes + eigh_seconds(n, k, work) + 4 * p * k**2 / rate.qr + rate.latency
+    scatter = 2 * n * p / rate.reading + n**2 * p / rate.product + eigh_seconds(n, k, work)
+    seconds = scatter + _combining_seconds(n, p, k, work)
     return Plan("gram_eigh", work, seconds, _eigh_bytes(n, k) + 40 * k * p)
 
 
 def _full(n: int, p: int, work: Space) -> Plan:
     rate, short, long = rates(work), min(n, p), max(n, p)
-    factoring = (2 if n > p else 6) * long * short**2 / rate.qr
-    seconds = (
-        2 * (n * p / rate.reading + rate.latency)
-        + factoring
-        + 2.5 * eigh_seconds(short, short, work)
-    )
-    return Plan("full", work, seconds, 8 * (4 * short * p + 5 * short**2))
+    factoring = (1.5 if n > p else 6) * long * short**2 / rate.qr
+    seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
+    return Plan("full", work, seconds + 2 * rate.latency, 8 * (4 * short * p + 5 * short**2))
 
 
 def _krylov(source: Source, k: int, work: Space) -> Plan:
@@ -75,14 +71,21 @@ def _krylov(source: Source, k: int, work: Space) -> Plan:
     dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k, work)
     passes = round(krylov.likely_passes(k, width) * (1.4 if source.space.double else 1))
     size = min(passes * width, dimension)
-    product = n * p * (1 / rate.reading + 4 * width / rate.thin_product)
-    upkeep = (
-        6 * width * size * dimension / rate.qr
-        + eigh_seconds(size, size, HOST) / 8
-        + 2 * rate.latency
-    )
+    product = n * p * (1 / rate.reading + 4 * width / rate.product)
+    orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
+    upkeep = orthogonalising + eigh_seconds(size, size, HOST) / 3 + 2 * rate.latency
+    seconds = n * p / rate.reading + passes * (product + upkeep)
+    if krylov.on_gram_side(source):
+        seconds += passes * n * p / rate.reading / 2 + _combining_seconds(n, p, k, work)
     n_bytes = 24 * min(krylov.capacity(k, width), dimension) * dimension + 40 * k * p
-    return Plan("randomized", work, (passes + 2) * (product + upkeep), n_bytes, passes)
+    return Plan("randomized", work, seconds, n_bytes, passes)
+
+
+def _combining_seconds(n: int, p: int, k: int, work: Space) -> float:
+    """To turn eigenvectors of the Gram matrix into components."""
+    rate = rates(work)
+    product = n * p * (1 / rate.reading + 2 * k / rate.product)
+    return product + 4 * (k + 64) * k * p / rate.qr + rate.latency
 
 
 def _eigh_bytes(size: int, k: int) -> float:
