@@ -14,6 +14,7 @@ from arraypca._backend.space import HOST_SINGLE
 from arraypca._promise import SINGLE
 from arraypca._solvers.plans import plans
 from arraypca._solvers.spectrum import Request
+from arraypca._sources.container import Container
 
 from .benchmarks.sweeps import CostLaw, Randomized
 
@@ -34,9 +35,7 @@ def timings(records):
 
 
 def predicted(n, p, k, solver):
-    source = SimpleNamespace(
-        n=n, p=p, space=HOST_SINGLE, has_columns=True, is_sparse=False, density=1
-    )
+    source = SimpleNamespace(n=n, p=p, space=HOST_SINGLE, rows=Container)
     return next(plan.seconds for plan in plans(source, Request(k, SINGLE)) if plan.solver == solver)
 
 

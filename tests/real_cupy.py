@@ -7,7 +7,7 @@ import sys
 from functools import reduce
 
 import cupy
-import cupyx
+import cupyx.scipy.sparse
 
 
 def signature(target):

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 import numpy as np
+import scipy.sparse
 
 
 @dataclass
@@ -166,11 +167,14 @@ class ndarray:
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
+    def __array_function__(self, function, types, args, kwargs):
+        return _lift(function)(*args, **kwargs)
+
     def __len__(self):
         return len(self._values)
 
     def __getitem__(self, index):
-        return ndarray(np.asarray(self._values[index]), self.device)
+        return ndarray(np.asarray(self._values[_unwrap(index)]), self.device)
 
     def __setitem__(self, index, values):
         _unwrap(self)[index] = _unwrap(values)
@@ -202,6 +206,44 @@ class ndarray:
         stream.copies.append(Copy(target, values))
 
 
+class csr_matrix:
+    """Any sparse matrix of CuPy's, which has floats only."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, source, shape=None):
+        self._values = scipy.sparse.csr_matrix(_unwrap(source), shape=shape)
+        assert self._values.dtype.kind in "bf"
+
+    @property
+    def data(self):
+        return _wrap(self._values.data)
+
+    @data.setter
+    def data(self, values):
+        self._values.data = _unwrap(values)
+
+    @api("cupyx.scipy.sparse.csr_matrix.get")
+    def get(self):
+        state.downloaded += self._values.data.nbytes
+        return self._values.copy()
+
+    def __getattr__(self, name):
+        member = getattr(self._values, name)
+        calls.add((f"cupyx.scipy.sparse.csr_matrix.{name}", None, ()))
+        return _lift(member) if callable(member) else _wrap(member)
+
+    def __getitem__(self, index):
+        return _wrap(self._values[_unwrap(index)])
+
+    def __matmul__(self, dense):
+        return _wrap(self._values @ _unwrap(dense))
+
+    def __sub__(self, other):
+        return _wrap(self._values - other._values)
+
+
+csr_matrix.__module__ = "cupyx.scipy.sparse"
 _pinned = weakref.WeakValueDictionary()
 
 
@@ -216,6 +258,8 @@ def _unwrap(value):
 
 
 def _wrap(value):
+    if scipy.sparse.issparse(value):
+        return csr_matrix(value)
     if isinstance(value, tuple):
         return tuple(map(_wrap, value))
     if not isinstance(value, np.ndarray | np.generic):
@@ -244,7 +288,7 @@ def _release(owner_state, key, n_bytes):
 def _lift(function):
     def lifted(*args, **kwargs):
         with np.errstate(all="ignore"):
-            return _wrap(function(*_unwrap(args), **kwargs))
+            return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
 
     return lifted
 
@@ -382,3 +426,5 @@ def install():
     }
     _module("cupy", **members)
     _module("cupyx", errstate=errstate, empty_pinned=empty_pinned)
+    _module("cupyx.scipy")
+    _module("cupyx.scipy.sparse", csr_matrix=csr_matrix)

@@ -14,7 +14,7 @@ import stand_in
 from oracle import SOLVERS, assert_promise, cloud, host
 
 from arraypca import PCA
-from arraypca._backend import cuda, jobs, linalg, memory
+from arraypca._backend import jobs, linalg, memory
 from arraypca._cli import main
 from arraypca._reference import planted
 
@@ -22,7 +22,6 @@ from arraypca._reference import planted
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(jobs, "_GPU_BLOCK_BYTES", (2**16,))
-    monkeypatch.setattr(cuda, "_STAGED_BYTES", 2**15)
 
 
 @pytest.fixture(params=["resident", "streamed"])

@@ -8,7 +8,17 @@ import pytest
 import arraypca
 
 ROOT = Path(arraypca.__file__).parent
-LAYERS = ["_promise", "_backend", "_summaries", "_sources", "_solvers", "_model", "_estimators"]
+LAYERS = [
+    "_promise",
+    "_backend",
+    "_files",
+    "_summaries",
+    "_sources",
+    "_solvers",
+    "_model",
+    "_compression",
+    "_estimators",
+]
 FILES = [
     (layer, path)
     for layer in LAYERS

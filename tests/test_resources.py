@@ -48,7 +48,7 @@ def test_concurrent_fits_give_the_same_bits_and_restore_the_limit():
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
-    workers, scatter = set(), linalg.partial_scatter
+    workers, scatter = set(), linalg.scatter
     together = threading.Barrier(limit, timeout=60)
 
     def spy(*args):
@@ -56,7 +56,7 @@ def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
         together.wait()
         return scatter(*args)
 
-    monkeypatch.setattr(linalg, "partial_scatter", spy)
+    monkeypatch.setattr(linalg, "scatter", spy)
     with threadpool_limits(limit):
         before = limits()
         PCA(4).fit(planted(30_000, 64))

@@ -25,7 +25,7 @@ def uneven(X):
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_scatter(dtype, order):
     def scatter(X, space):
-        return linalg.merge_scatters([linalg.partial_scatter(uneven(X), 150, space)], space)
+        return linalg.scatter(uneven(X), 150, space)
 
     native, portable = both(scatter, cloud(500, 150).astype(dtype, order=order))
     np.testing.assert_allclose(native, host(portable), atol=2e4 * np.finfo(dtype).eps)

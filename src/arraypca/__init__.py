@@ -1,22 +1,34 @@
 """Fast PCA that checks its own accuracy, for NumPy and other array API libraries."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._promise import AccuracyWarning
 
 if TYPE_CHECKING:
+    from ._estimators.compressor import Compressor
+    from ._estimators.incremental import IncrementalPCA
     from ._estimators.pca import PCA
+    from ._estimators.storage import load, save
+    from ._files.matrix import open_matrix
 
-__all__ = ["PCA", "AccuracyWarning"]
+__all__ = ["PCA", "AccuracyWarning", "Compressor", "IncrementalPCA", "load", "open_matrix", "save"]
+
+# scikit-learn takes over a second to import, which `--help` and Dask's workers should not pay.
+_MODULES = {
+    "PCA": "._estimators.pca",
+    "IncrementalPCA": "._estimators.incremental",
+    "Compressor": "._estimators.compressor",
+    "save": "._estimators.storage",
+    "load": "._estimators.storage",
+    "open_matrix": "._files.matrix",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # scikit-learn takes over a second to import, which `arraypca --help` should not pay.
-    if name == "PCA":
-        from ._estimators.pca import PCA
-
-        return PCA
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,7 @@
 """Gather the results of many blocks, whether or not a library has float64 or mutable arrays."""
 
+from typing import NamedTuple
+
 from .space import HOST, Array, Space
 
 
@@ -42,22 +44,41 @@ class Stack:
         self.rows = self._room[:stop, :]
 
 
+class Target(NamedTuple):
+    """Where a result goes: into `out`, or else into a new array."""
+
+    space: Space
+    out: Array | None = None
+    dtype: str | None = None
+    """The name of its type, if that is not the space's. Blocks then come as NumPy arrays of it."""
+
+    def put(self, values: Array) -> Array:
+        space = self.space
+        if self.dtype is None:
+            return space.put(values)
+        return values if space.is_numpy else space.xp.asarray(values, device=space.library.device)
+
+
 class Rows:
     """A matrix of known shape that is written a block of rows at a time."""
 
-    def __init__(self, space: Space, length: int, width: int) -> None:
-        self._space, self._later = space, dict[int, Array]()
-        with space.library.active():
-            self._rows = space.empty(length if space.library.mutable else 0, width)
+    def __init__(self, target: Target, length: int, width: int) -> None:
+        self._target, self._later, library = target, dict[int, Array](), target.space.library
+        self._rows: Array = target.out
+        if target.out is None:
+            dtype = getattr(library.xp, target.dtype) if target.dtype else target.space.dtype
+            shape = length * library.mutable, width
+            with library.active():
+                self._rows = library.xp.empty(shape, dtype=dtype, device=library.device)
 
     def write(self, rows: slice, values: Array) -> None:
-        values = self._space.put(values)
-        if not self._space.library.mutable:
+        values, library = self._target.put(values), self._target.space.library
+        if not library.mutable:
             self._later[rows.start] = values
             return
-        with self._space.library.active():  # it may not be the device that computes
+        with library.active():  # it may not be the device that computes
             self._rows[rows, :] = values
 
     def value(self) -> Array:
         parts = [self._later[start] for start in sorted(self._later)]
-        return self._space.xp.concat(parts) if parts else self._rows
+        return self._target.space.xp.concat(parts) if parts else self._rows

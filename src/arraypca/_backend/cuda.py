@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, tee
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from .elementwise import by_columns
 from .libraries import CuPy
-from .space import Array, HostArray, Space, Window
-
-_STAGED_BYTES = 2**25
+from .space import Array, HostArray, Reader, Space, Window, read
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:
@@ -63,75 +63,63 @@ def has_gpu(index: int | None = None) -> bool:
     return True
 
 
-class Uploaded:
+class Uploaded(Reader):
     """A host matrix whose windows arrive on the current GPU.
 
-    If `resident`, the GPU keeps what it has been sent, so that later passes upload nothing.
+    If `resident`, the GPU keeps what the first pass sends, so that later ones upload nothing.
     """
 
-    def __init__(self, X: HostArray, resident: bool) -> None:
+    def __init__(self, X: HostArray | Reader, resident: bool) -> None:
         import cupy
 
-        self.X, self.shape, self.dtype = X, X.shape, X.dtype
-        plain = X.dtype.kind in "biuf" and X.dtype.isnative and X.itemsize <= 8
-        self._sent_as = X.dtype if plain else Space.of(X).dtype
-        self._flipped = abs(X.strides[0]) < abs(X.strides[1])
-        self._lines = X.T if self._flipped else X  # the way round in which memory is contiguous
-        self._copy = cupy.empty(self._lines.shape, self._sent_as) if resident else None
+        plain = X.dtype.kind in "biuf" and X.dtype.isnative and X.dtype.itemsize <= 8
+        self.X, self.shape, self.dtype = X, X.shape, X.dtype if plain else Space.of(X).dtype
+        self._copy = cupy.empty(X.shape, self.dtype) if resident else None
         self._copied = 0
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._slots = cycle([_Slot(), _Slot()])
 
-    def __getitem__(self, index: Any) -> HostArray:
-        return self.X[index]
-
     def read(self, windows: Iterable[Window]) -> Iterator[Array]:
-        """Each window on the GPU, valid until the next is asked for."""
-        import cupy
-
-        compute = cupy.cuda.get_current_stream()
-        self._stream.wait_event(compute.record())  # pooled memory may still be in earlier use
+        if self._copy is not None and self._copied == self.shape[0]:
+            yield from read(self._copy, windows)
+            return
+        windows, wanted = tee(windows)
         try:
-            for window in windows:
-                lines, across = window[::-1] if self._flipped else window
-                for block in self._window(lines, across, compute):
-                    yield block.T if self._flipped else block
+            for values, (rows, columns) in zip(read(self.X, wanted), windows, strict=True):
+                with self._sent(values, next(self._slots)) as block:
+                    is_next = rows.start == self._copied and block.shape[1] == self.shape[1]
+                    if self._copy is not None and is_next:
+                        self._copy[rows, columns], self._copied = block, rows.stop
+                    yield block
         finally:
             self._stream.synchronize()
 
-    def _window(self, lines: slice, across: slice, compute: Any) -> Iterator[Array]:
-        import cupy
-
-        if self._copy is not None:
-            step = max(_STAGED_BYTES // self._copy[0].nbytes, 1)
-            while self._copied < lines.stop:
-                piece = slice(self._copied, self._copied + step)
-                self._send(self._lines[piece], self._copy[piece], next(self._slots), compute)
-                self._copied += step
-            yield self._copy[lines, across]
-            return
-        values, slot = self._lines[lines, across], next(self._slots)
-        if slot.target is None or slot.target.size < values.size:
-            slot.target, slot.used = cupy.empty(values.size, self._sent_as), compute.record()
-        self._stream.wait_event(slot.used)
-        target = slot.target[: values.size].reshape(values.shape)
-        self._send(values, target, slot, compute)
-        yield target
-        slot.used = compute.record()
-
-    def _send(self, values: HostArray, target: Array, slot: "_Slot", compute: Any) -> None:
+    @contextmanager
+    def _sent(self, values: HostArray, slot: "_Slot") -> Iterator[Array]:
         """Only pinned memory is copied while the host runs on, so stage `values` in some."""
+        import cupy
         import cupyx
 
+        compute, flipped = cupy.cuda.get_current_stream(), by_columns(values)
+        lines = values.T if flipped else values
         if slot.sent is not None:
-            slot.sent.synchronize()  # the copy before last: it does not wait for any product
-        if slot.pinned is None or slot.pinned.size < values.size:
-            slot.pinned = cupyx.empty_pinned(values.size, self._sent_as)
-        staged = slot.pinned[: values.size].reshape(values.shape)
-        np.copyto(staged, values)
+            slot.sent.synchronize()  # the copy before last, so the GPU still has work queued
+        if slot.pinned is None or slot.pinned.size < lines.size:
+            slot.pinned = cupyx.empty_pinned(lines.size, self.dtype)
+            slot.target = cupy.empty(lines.size, self.dtype)
+            slot.used = compute.record()  # memory from the pool may still be in earlier use
+        staged, target = (
+            part[: lines.size].reshape(lines.shape) for part in (slot.pinned, slot.target)
+        )
+        np.copyto(staged, lines)
+        self._stream.wait_event(slot.used)
         target.set(staged, stream=self._stream)
         slot.sent = self._stream.record()
         compute.wait_event(slot.sent)
+        try:
+            yield target.T if flipped else target
+        finally:
+            slot.used = compute.record()
 
 
 @dataclass

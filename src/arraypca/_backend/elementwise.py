@@ -2,15 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
-from .cuda import Uploaded
-from .space import Array, HostArray, Space, Window
-
-Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], HostArray]
-"""An operation, and its right operand for each column."""
+from .space import Array, HostArray, Reader, Space, Step, Window, read, to_numpy
 
 TILE = 64
 """NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
@@ -18,21 +14,19 @@ _WIDEST_WORTH_TILING = 128
 
 
 def prepared_blocks(
-    X: Array, windows: Iterable[Window], steps: Sequence[Step], work: Space
+    X: Array | Reader, windows: Iterable[Window], steps: Sequence[Step], work: Space
 ) -> Iterator[Array]:
     """Each window of `X`, in `work`, after `steps`: for reading, until the next is asked for."""
     operands = [(name, work.put(vector)) for name, vector in steps]
-    if work.is_numpy and isinstance(X, np.ndarray):
-        return _in_place(X, windows, operands, work)
-    return _portable(X, windows, operands, work)
+    windows, wanted = tee(windows)
+    parts = zip(read(X, wanted), (columns for _, columns in windows), strict=True)
+    return (_in_place if work.is_numpy else _portable)(parts, operands, work)
 
 
 def _portable(
-    X: Array, windows: Iterable[Window], operands: Sequence[tuple[str, Array]], work: Space
+    parts: Iterable[tuple[Array, slice]], operands: Sequence[tuple[str, Array]], work: Space
 ) -> Iterator[Array]:
-    windows, wanted = tee(windows)
-    blocks = X.read(wanted) if isinstance(X, Uploaded) else (X[window] for window in wanted)
-    for block, (_, columns) in zip(blocks, windows, strict=True):
+    for block, columns in parts:
         # The first step widens float32 by itself, which saves a trip through memory.
         if not (operands and work.holds(block) and block.dtype == work.xp.float32):
             block = work.put(block)
@@ -42,27 +36,31 @@ def _portable(
 
 
 def _in_place(
-    X: HostArray, windows: Iterable[Window], operands: Sequence[tuple[str, Array]], work: Space
+    parts: Iterable[tuple[Array, slice]], operands: Sequence[tuple[str, Array]], work: Space
 ) -> Iterator[HostArray]:
-    """Write every block into one buffer, which stays in cache, in the layout of `X`."""
-    order: Literal["C", "F"] = "F" if abs(X.strides[0]) < abs(X.strides[1]) else "C"
-    buffer = np.empty(0, work.dtype)
-    narrow = X.flags.c_contiguous and X.shape[1] <= _WIDEST_WORTH_TILING and len(X) >= TILE**2
-    tiled = [(name, np.tile(vector, TILE)) for name, vector in operands if narrow]
-    for rows, columns in windows:
-        window = X[rows, columns]
-        if not operands and window.dtype == work.dtype and window.flags.forc and X.flags.aligned:
-            yield window
+    """Write every block into one buffer, which stays in cache, in the layout that it came in."""
+    buffer, tiled = np.empty(0, work.dtype), list[tuple[str, HostArray]]()
+    for part, columns in parts:
+        values = to_numpy(part)
+        (height, width), flags = values.shape, values.flags
+        if not operands and values.dtype == work.dtype and flags.forc and flags.aligned:
+            yield values
             continue
-        if buffer.size < window.size:
-            buffer = np.empty(window.size, work.dtype)
-        block = buffer[: window.size].reshape(window.shape, order=order)
-        if tiled and window.shape[1] == X.shape[1] and len(window) % TILE == 0:
-            wide = (-1, TILE * X.shape[1])
-            _apply(window.reshape(wide), tiled, block.reshape(wide))
+        if buffer.size < values.size:
+            buffer = np.empty(values.size, work.dtype)
+        order: Literal["C", "F"] = "F" if by_columns(values) else "C"
+        block = buffer[: values.size].reshape(values.shape, order=order)
+        narrow = bool(operands) and width == len(operands[0][1]) <= _WIDEST_WORTH_TILING
+        if narrow and flags.c_contiguous and order == "C" and height % TILE == 0:
+            tiled = tiled or [(name, np.tile(vector, TILE)) for name, vector in operands]
+            _apply(values.reshape(-1, TILE * width), tiled, block.reshape(-1, TILE * width))
         else:
-            _apply(window, [(name, vector[columns]) for name, vector in operands], block)
+            _apply(values, [(name, vector[columns]) for name, vector in operands], block)
         yield block
+
+
+def by_columns(values: HostArray) -> bool:
+    return abs(values.strides[0]) < abs(values.strides[1])
 
 
 def _apply(values: HostArray, operands: Sequence[tuple[str, Array]], out: HostArray) -> None:

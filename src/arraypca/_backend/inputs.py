@@ -1,29 +1,36 @@
 """Turn what a caller passes into a matrix of real numbers, without copying an array."""
 
+import os
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
-from scipy.sparse import issparse
 
 from .space import Array, HostArray
+from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
 
 
+def is_dask(X: Any) -> bool:
+    return compat.is_dask_array(X)
+
+
 def as_matrix(X: Any) -> Array:
-    """`X` as a two-dimensional real array of its own library, or else of NumPy."""
-    if issparse(X):
-        raise TypeError(
-            f"X is a sparse {type(X).__name__}, but PCA needs dense data. Pass X.toarray()."
-        )
+    """`X` as a two-dimensional real matrix of its own library, or else of NumPy."""
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(f"X is the path {os.fspath(X)!r}. Pass arraypca.open_matrix(X).")
     if compat.is_torch_array(X):
         if str(X.layout) != "torch.strided":
             raise TypeError(
                 f"X is a {X.layout} tensor, but PCA needs dense data. Pass X.to_dense()."
             )
         X = X.detach()
-    if compat.is_numpy_array(X) or compat.is_dask_array(X) or not compat.is_array_api_obj(X):
+    if is_sparse(X) or is_dask(X):
+        if X.dtype.kind == "O":
+            raise ValueError("X holds Python objects, but PCA needs numbers. Pass X.astype(float).")
+        _real_values(np.empty(0, X.dtype))
+    elif compat.is_numpy_array(X) or not compat.is_array_api_obj(X):
         X = _real_values(_frame_values(X) if hasattr(X, "iloc") else _unmasked(X))
     elif compat.array_namespace(X).isdtype(X.dtype, "complex floating"):
         raise _complex_error(X.dtype)

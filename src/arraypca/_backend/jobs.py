@@ -9,7 +9,7 @@ import numpy as np
 
 from . import cuda, memory, threads
 from .libraries import CuPy, is_out_of_memory
-from .space import Array, Space, to_numpy
+from .space import Array, Reader, Space, to_numpy
 
 Result = TypeVar("Result")
 
@@ -31,13 +31,14 @@ def workspace(home: Space, device: Any) -> Space:
     return replace(home, library=cuda.gpu(index), has_double=True)
 
 
-def feed(X: Array, space: Space, *, resident: bool) -> Array:
+def feed(X: Array | Reader, space: Space, *, resident: bool) -> Array | Reader:
     """`X`, set up to be read from `space`: uploaded only once, if `resident` and it fits."""
     if not isinstance(space.library, CuPy) or Space.of(X).is_gpu or 0 in X.shape:
         return X
-    X = to_numpy(X)
-    roomy = gpu_block_bytes.get() == _GPU_BLOCK_BYTES[0]
-    return cuda.Uploaded(X, resident and roomy and memory.fits(_ROOM_TO_STAY * X.nbytes, space))
+    X = X if isinstance(X, Reader) else to_numpy(X)
+    first_try = gpu_block_bytes.get() == _GPU_BLOCK_BYTES[0]
+    room = _ROOM_TO_STAY * X.shape[0] * X.shape[1] * X.dtype.itemsize
+    return cuda.Uploaded(X, resident and first_try and memory.fits(room, space))
 
 
 def run(task: Callable[[], Result], space: Space, flops: float) -> Result:

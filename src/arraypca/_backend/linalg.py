@@ -3,13 +3,14 @@
 Vectors are rows throughout, in descending order of their eigenvalue or singular value.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from . import native
 from .collectors import Total
 from .space import HOST, Array, HostArray, Space
+from .sparse import SparseBlock
 from .threads import threaded_blas
 
 _SMALLEST_WORTH_LAPACK_CALLS = 128
@@ -26,6 +27,8 @@ def contiguous(matrix: Array) -> Array:
 
 def column_sums(block: Array, space: Space) -> Array:
     """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
+    if isinstance(block, SparseBlock):
+        return block.column_sums()
     height, width = block.shape
     in_lanes = space.is_numpy and (height <= 512 or block.flags.f_contiguous)
     if space.double or in_lanes or height < 2 * _RUN:
@@ -41,32 +44,28 @@ def column_sums(block: Array, space: Space) -> Array:
 
 def column_squares(block: Array, space: Space) -> Array:
     """The sum of squares of each column."""
+    if isinstance(block, SparseBlock):
+        return block.column_squares()
     if space.is_numpy:
         return np.einsum("ij,ij->j", block, block)
     return column_sums(block * block, space)
 
 
-def partial_scatter(blocks: Iterable[Array], width: int, work: Space) -> Array:
-    """Multiply each block by itself in `work` and add up in float64, for `merge_scatters`."""
-    if _by_syrk(width, work):
+def column_extremes(block: Array, space: Space) -> tuple[Array, Array]:
+    if isinstance(block, SparseBlock):
+        return block.column_extremes()
+    return space.xp.min(block, axis=0), space.xp.max(block, axis=0)
+
+
+def scatter(blocks: Iterable[Array], width: int, work: Space) -> Array:
+    """The sum of `block.T @ block`, multiplied in `work` and added up in float64."""
+    # NumPy's own product also calls `syrk`, but mirrors each result: too slow for wide blocks.
+    if work.is_numpy and width > 128:
         return native.scatter(blocks, width, work)
     total = Total(work, width, width)
     for block in blocks:
         total.add(block.T @ block)
     return total.value()
-
-
-def merge_scatters(parts: Sequence[Array], work: Space) -> Array:
-    """The sum of `block.T @ block` over all blocks of all parts. The first part is consumed."""
-    total = parts[0]
-    for part in parts[1:]:
-        total += part
-    return native.mirror_upper(total) if _by_syrk(total.shape[0], work) else total
-
-
-def _by_syrk(width: int, work: Space) -> bool:
-    """NumPy's own product also calls `syrk`, but mirrors each result: too slow for wide blocks."""
-    return work.is_numpy and width > 128
 
 
 def triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:
@@ -126,11 +125,16 @@ def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
     return native.jacobi_svd(HOST.put(matrix))
 
 
-def downdate_and_scale(matrix: Array, offset: HostArray, weight: HostArray) -> Array:
-    """`(matrix - outer(offset, offset)) * outer(weight, weight)`. `matrix` is consumed."""
-    space = Space.of(matrix)
-    offset, weight = space.put(offset), space.put(weight)
+def downdate(matrix: Array, offset: HostArray) -> Array:
+    """`matrix - outer(offset, offset)`. `matrix` is consumed."""
+    offset = Space.of(matrix).put(offset)
     matrix -= offset[:, None] * offset
+    return matrix
+
+
+def scale(matrix: Array, weight: HostArray) -> Array:
+    """`matrix * outer(weight, weight)`. `matrix` is consumed."""
+    weight = Space.of(matrix).put(weight)
     matrix *= weight[:, None]  # one at a time, since their product can overflow
     matrix *= weight
     return matrix

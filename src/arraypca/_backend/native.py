@@ -42,7 +42,7 @@ def _routine(name: str) -> Callable[..., None]:
 
 
 def scatter(blocks: Iterable[HostArray], width: int, work: Space) -> HostArray:
-    """The sum of `block.T @ block` in float64, upper triangle only, by `syrk`."""
+    """The sum of `block.T @ block` in float64, by `syrk`."""
     syrk = _routine("dsyrk" if work.double else "ssyrk")
     total = np.zeros((width, width))
     partial, one, rows = np.zeros_like(total, work.dtype), work.ones(1), 0
@@ -58,10 +58,10 @@ def scatter(blocks: Iterable[HostArray], width: int, work: Space) -> HostArray:
             total += partial
             partial[...], rows = 0, 0
     total += partial
-    return total
+    return _mirror_upper(total)
 
 
-def mirror_upper(matrix: HostArray) -> HostArray:
+def _mirror_upper(matrix: HostArray) -> HostArray:
     """Fill the zero lower triangle from the upper, in strips that stay in cache."""
     for start in range(0, len(matrix), 64):
         strip = slice(start, start + 64)

@@ -1,7 +1,9 @@
 """Where an array lives, and the one way to move it somewhere else."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +18,26 @@ HostArray: TypeAlias = NDArray[Any]
 
 Window: TypeAlias = tuple[slice, slice]
 
+Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], HostArray]
+"""An operation on a matrix, and its right operand for each column."""
+
 _NARROW_EPS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
 DOUBLE_EPS = 2.0**-52
+
+
+class Reader(ABC):
+    """A matrix that is not an array, but gives arrays for its windows."""
+
+    shape: tuple[int, int]
+    dtype: Any
+
+    @abstractmethod
+    def read(self, windows: Iterable[Window]) -> Iterator[Array]:
+        """Each window, valid until the next is asked for."""
+
+
+def read(X: Array | Reader, windows: Iterable[Window]) -> Iterator[Array]:
+    return X.read(windows) if isinstance(X, Reader) else (X[window] for window in windows)
 
 
 @dataclass(frozen=True)
@@ -31,8 +51,8 @@ class Space:
     @staticmethod
     def of(array: Array) -> "Space":
         """The space in which results for `array` come back."""
-        double = _type_name(array) not in _NARROW_EPS
-        if isinstance(array, np.ndarray):
+        double = type_name(array) not in _NARROW_EPS
+        if isinstance(array, np.ndarray | Reader):
             return HOST if double else HOST_SINGLE
         library = library_of(array)
         types = library.xp.__array_namespace_info__().dtypes(device=library.device)
@@ -65,7 +85,7 @@ class Space:
 
     @property
     def is_numpy(self) -> bool:
-        return self.library is _NUMPY
+        return self.library.xp is np
 
     @property
     def is_gpu(self) -> bool:
@@ -116,9 +136,8 @@ class Space:
         return self.xp.eye(size, dtype=self.dtype, device=self.library.device)
 
 
-_NUMPY = Library(np, "cpu")
-HOST = Space(_NUMPY, double=True)
-HOST_SINGLE = Space(_NUMPY, double=False)
+HOST = Space(Library(np, "cpu"), double=True)
+HOST_SINGLE = replace(HOST, double=False)
 
 
 def to_numpy(array: Array) -> HostArray:
@@ -128,10 +147,10 @@ def to_numpy(array: Array) -> HostArray:
 
 def stored_eps(array: Array) -> float:
     """The relative spacing of the values in `array`. Integers count as float64."""
-    return _NARROW_EPS.get(_type_name(array), DOUBLE_EPS)
+    return _NARROW_EPS.get(type_name(array), DOUBLE_EPS)
 
 
-def _type_name(array: Array) -> str:
+def type_name(array: Array) -> str:
     """The name of the element type, since the standard has no 16-bit types to compare with."""
     dtype = array.dtype
     return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]

@@ -1,39 +1,87 @@
 """The command line. Each command's module is imported only to run it, so that help is quick."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any, NoReturn
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so drafts are removed
     try:
         import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
-        print(f"arraypca: {error}", file=sys.stderr)
+        print("arraypca:", " ".join(str(error).splitlines()) or repr(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        print("arraypca: interrupted", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "model": {"type": Path, "metavar": "M.safetensors", "help": "a saved model"},
+    "inputs": {
+        "nargs": "+",
+        "metavar": "IN",
+        "help": "files, folders or globs of .npy, .safetensors, Parquet, HDF5 or .fvecs",
+    },
+    "-o --output": {"type": Path, "required": True, "metavar": "OUT.npy", "help": "the codes"},
+    "--metric": {
+        "choices": ["cosine", "ip", "l2"],
+        "default": "cosine",
+        "help": "what makes a neighbour (default: cosine)",
+    },
+    "--dtype": {"choices": ["float32", "float16", "int8"], "help": "the type of plain vectors"},
+    "--queries": {"metavar": "FILE", "help": "measure recall with these, not with sampled rows"},
+    "--key": {"help": "the tensor, dataset or column, if a file holds several"},
+    "--device": {"help": "cuda or cuda:1, to project the rows on that GPU"},
+    "--force": {"action": "store_true", "help": "replace outputs that exist"},
+    "--json": {"action": "store_true", "help": "print the result as JSON"},
+}
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="arraypca", description="Fast PCA that checks its own accuracy."
-    )
+    parser = _Parser(prog="arraypca", description="Fast PCA that checks its own accuracy.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "Time a fit and measure its error, beside scikit-learn's."
-    demo = commands.add_parser("demo", help=about, description=about)
-    demo.add_argument(
-        "file", nargs="?", type=Path, metavar="FILE.npy", help="your own matrix, a sample a row"
-    )
-    demo.add_argument(
-        "--components", type=int, metavar="K", help="how many to keep (default: a sixth)"
-    )
+    def command(name: str, about: str, *shared: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about)
+        for flags in shared:
+            added.add_argument(*flags.split(), **_SHARED[flags])
+        return added
 
-    about = "Show the libraries, the BLAS and the devices that are found."
-    commands.add_parser("info", help=about, description=about)
+    demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.")
+    demo.add_argument("file", nargs="?", type=Path, metavar="FILE.npy", help="your own matrix")
+    demo.add_argument("--components", type=int, metavar="K", help="default: a sixth, up to 256")
+    command("info", "Show the libraries, the BLAS and the devices that are found.")
+
+    files = "--key", "--device", "--force", "--json"
+    measuring = "--metric", "--dtype", "--queries", *files
+    compress = command(
+        "compress", "Compress rows, and measure the recall.", "inputs", "-o --output", *measuring
+    )
+    compress.add_argument(
+        "--model", type=Path, required=True, metavar="M.safetensors", help="the model to write"
+    )
+    size = compress.add_mutually_exclusive_group(required=True).add_argument
+    size("--bytes", type=int, metavar="N", dest="n_bytes", help="packed codes of N bytes a row")
+    size("--components", type=int, metavar="K", help="plain vectors of K columns")
+    size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
+
+    command("apply", "Encode more rows with a model.", "model", "inputs", "-o --output", *files)
+    evaluate = command("evaluate", "Tabulate recall against bytes.", "inputs", *measuring)
+    evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the table too")
+    command("inspect", "Describe a saved model.", "model", "--json")
     return parser

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn import decomposition
 from sklearn.datasets import load_digits
 
-from .._backend import cuda
-from .._backend.inputs import as_matrix
-from .._backend.space import HOST, HostArray
+from .._backend import cuda, memory
+from .._backend.space import HOST, HostArray, Space
 from .._estimators.pca import PCA
+from .._files.matrix import open_matrix
 from .._reference import exact_variances, planted, worst_error
 
 _ROW = "  {:<27}{:<17}{:>10}{:>22}"
@@ -29,12 +28,11 @@ def run(file: Path | None, components: int | None) -> None:
 
 
 def _open(file: Path) -> HostArray:
-    try:
-        return as_matrix(np.lib.format.open_memmap(file, mode="r"))
-    except ValueError as error:
-        raise ValueError(
-            f"{str(file)!r} is not a .npy file of a matrix of numbers: {error}"
-        ) from None
+    """scikit-learn needs it in memory, and so the times leave out the disk."""
+    rows = open_matrix(file)
+    if not memory.fits(3 * rows.shape[0] * rows.shape[1] * Space.of(rows).itemsize):
+        raise MemoryError(f"{rows} is too large to compare in memory. Pass a part of it.")
+    return rows[:]
 
 
 def _compare(title: str, X: HostArray, components: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Checks of constructor arguments. Each error gives the value and what would do instead."""
+"""Checks of what a caller passes. Each error gives the value and what would do instead."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,12 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._backend.space import HostArray
+from .._sources.container import Container
+from .._sources.containers import contain
 
 
 def _refuse(name: str, value: Any, requirement: str) -> ValueError:
@@ -22,9 +28,9 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
+def choice(name: str, value: Any, options: Sequence[str], note: str = "") -> str:
     if not (isinstance(value, str) and value in options):
-        raise _refuse(name, value, f"one of {', '.join(map(repr, options))}")
+        raise _refuse(name, value, f"one of {', '.join(map(repr, options))}{note}")
     return value
 
 
@@ -66,9 +72,8 @@ def rank(n_components: Any, n: int, p: int) -> int | float | Literal["mle"]:
     raise _refuse(
         "n_components",
         n_components,
-        f"an integer between 0 and min(n_samples, n_features)={min(n, p)} (n_samples={n}, "
-        f"n_features={p}), a fraction of the variance strictly between 0 and 1, 'mle', or None "
-        "to keep all components",
+        f"an integer between 0 and min(n_samples, n_features)={min(n, p)}, a fraction of the "
+        f"variance strictly between 0 and 1, 'mle', or None to keep all (n_features={p})",
     )
 
 
@@ -83,3 +88,25 @@ def fit_shape(n: int, p: int) -> None:
             f"X has {n} sample(s) (shape=({n}, {p})), but a variance needs at least 2. Pass more "
             "rows, or X.T if the samples are its columns."
         )
+
+
+def feature_names(X: Any) -> dict[str, HostArray]:
+    """The `feature_names_in_` that a fit on `X` would have, if any, without touching a model."""
+    if isinstance(X, np.ndarray):  # which has none, and is the most common input
+        return {}
+    probe = BaseEstimator()
+    validate_data(probe, X, skip_check_array=True, ensure_2d=False)
+    return vars(probe)
+
+
+def fitted_rows(model: Any, X: Any) -> Container:
+    """`X`, which must have the columns that `model` was fitted on."""
+    check_is_fitted(model)
+    rows = contain(X, model.device)
+    validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)  # the names
+    if rows.shape[1] != model.n_features_in_:
+        raise ValueError(
+            f"X has {rows.shape[1]} features, but {type(model).__name__} is expecting "
+            f"{model.n_features_in_} features as input. Pass the columns that it was fitted on."
+        )
+    return rows

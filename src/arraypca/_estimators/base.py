@@ -2,20 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
 
 from .._backend import cuda, jobs
-from .._backend.inputs import as_matrix
+from .._backend.inputs import is_dask
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
 from .._model import gaussian
+from .._model.mapping import RowMap
 from .._model.model import Model, with_signs
 from .._model.projection import Projection
+from .._sources.containers import contain
+from . import arguments
 
-_ARRAYS = (
+ARRAYS = (
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",
@@ -25,9 +30,42 @@ _ARRAYS = (
 )
 
 
-class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    whiten: bool
+class OnDevice(BaseEstimator):
+    """An estimator whose pickles open where the fit's array library or GPU is absent."""
+
     device: str | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {name: to_numpy(state[name]) for name in ARRAYS if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._drop_absent_gpu()
+
+    def _drop_absent_gpu(self) -> None:
+        # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
+        if "n_features_in_" in vars(self) and self.device is not None:
+            kind, index = cuda.parse_device(self.device)
+            if kind == "cuda" and not cuda.has_gpu(index):
+                self.device = None
+
+    def _replace_fit(self, attributes: dict[str, Any]) -> None:
+        """Called last, so that a failed fit leaves the earlier one as it was."""
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        self.__dict__.update(attributes)
+
+
+class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
+    __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
+
+    whiten: bool
     components_: Array
     explained_variance_: Array
     explained_variance_ratio_: Array
@@ -41,20 +79,23 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     _model: Model
     _fine: HostArray | None
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any, out: Any = None) -> Array:
         """Project rows onto the components.
 
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
             Of any array library, whichever the model was fitted on. It is not copied.
+        out : array or path, optional
+            Where to write the scores: an array, or a .npy file, which is returned memory-mapped.
 
         Returns
         -------
         array of shape (n_samples, n_components_)
-            The scores, in the library and on the device of `X`.
+            The scores, in the library and on the device of `X`. For a Dask array they are lazy.
         """
-        return self._map(Projection.scores, self._rows(X))
+        rows = arguments.fitted_rows(self, X)
+        return self._map(Projection.scores, self._n_features_out).apply(rows, out)
 
     def inverse_transform(self, X: Any) -> Array:
         """Map scores back to rows in the input's units, undoing `whiten` and `standardize`.
@@ -68,13 +109,13 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         array of shape (n_samples, n_features)
         """
         check_is_fitted(self)
-        X = as_matrix(X)
+        X = contain(X)
         if X.shape[1] != self._n_features_out:
             raise ValueError(
                 f"X has {X.shape[1]} columns, but inverse_transform takes scores, with one for "
                 f"each of the {self._n_features_out} components. Pass the result of transform."
             )
-        return self._map(Projection.rows, X)
+        return self._map(Projection.rows, self.n_features_in_).apply(X)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA, in the input's units.
@@ -87,11 +128,15 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         -------
         array of shape (n_samples,)
         """
-        return self._map(gaussian.log_likelihoods, self._rows(X))[:, 0]
+        rows = arguments.fitted_rows(self, X)
+        return self._map(gaussian.log_likelihoods, 1).apply(rows)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`. `y` is ignored."""
-        likelihoods = HOST.put(self.score_samples(X))
+        samples = self.score_samples(X)
+        if is_dask(samples):
+            return float(samples.astype(np.float64).mean().compute())
+        likelihoods = HOST.put(samples)
         if not likelihoods.size:
             raise ValueError("X has 0 samples, but a mean needs at least 1. Pass some rows.")
         return float(likelihoods.mean())
@@ -104,6 +149,23 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The inverse of `get_covariance()`, finite also where that is singular."""
         return self._matrix(gaussian.precision)
 
+    def to_linear(self) -> tuple[Array, Array]:
+        """The projection as `(weight, bias)`: `X @ weight.T + bias` is `transform(X)`.
+
+        That form subtracts the mean last. In float32 it loses the digits that a column's offset
+        has over its spread, which `transform` does not.
+
+        Returns
+        -------
+        weight : array of shape (n_components_, n_features)
+        bias : array of shape (n_components_,)
+        """
+        check_is_fitted(self)
+        space = Space.of(self.components_)
+        with np.errstate(all="ignore"):
+            weight, bias = self._projection().linear()
+        return space.put(weight), space.put(bias)
+
     @property
     def _n_features_out(self) -> int:
         return self.components_.shape[0]
@@ -113,39 +175,11 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        """NumPy arrays only, so that a pickle opens where the fit's library or GPU is absent."""
-        state = dict(super().__getstate__())
-        return state | {name: to_numpy(state[name]) for name in _ARRAYS if name in state}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
-        if "_model" in state and self.device is not None:
-            kind, index = cuda.parse_device(self.device)
-            if kind == "cuda" and not cuda.has_gpu(index):
-                self.device = None
-
-    def _rows(self, X: Any) -> Array:
-        """`X` as a matrix with the columns of the fit."""
-        check_is_fitted(self)
-        matrix = as_matrix(X)
-        validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)  # the names
-        if matrix.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Pass the columns that it was fitted on."
-            )
-        return matrix
-
-    def _map(self, method: Callable[[Projection, Array, Space, Space], Array], X: Array) -> Array:
-        home = Space.of(X).widest if Space.of(self.mean_).double else Space.of(X)
-        space, projection = jobs.workspace(home, self.device), self._projection()
-        return jobs.run(
-            lambda: method(projection, jobs.feed(X, space, resident=False), space, home),
-            space,
-            flops=X.shape[0] * self._n_features_out * self.n_features_in_,
-        )
+    def _map(self, method: Callable[..., Array], width: int) -> RowMap:
+        projection = self._projection()
+        flops = self._n_features_out * self.n_features_in_
+        least = Space.of(self.mean_).host
+        return RowMap(partial(method, projection), width, least, flops, self.device)
 
     def _matrix(self, method: Callable[[Projection, Space], Array]) -> Array:
         check_is_fitted(self)
@@ -172,19 +206,10 @@ def fitted_attributes(model: Model, components: HostArray, space: Space) -> dict
         columns.frame.shift * columns.frame.unit,
         columns.scale,
     )
-    return dict(zip(_ARRAYS, map(space.put, arrays), strict=True)) | {
+    return dict(zip(ARRAYS, map(space.put, arrays), strict=True)) | {
         "noise_variance_": float(model.reported(model.noise)),
         "n_components_": count,
         "n_features_in_": components.shape[1],
         "_model": model,
         "_fine": None if space.double else HOST_SINGLE.put(components - rounded),
     }
-
-
-def feature_names(X: Any) -> dict[str, HostArray]:
-    """The `feature_names_in_` that a fit on `X` would have, if any, without touching the model."""
-    if isinstance(X, np.ndarray):  # which has none, and is the most common input
-        return {}
-    probe = BaseEstimator()
-    validate_data(probe, X, skip_check_array=True, ensure_2d=False)
-    return vars(probe)

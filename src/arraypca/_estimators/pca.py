@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 from .._backend import jobs
-from .._backend.inputs import as_matrix
 from .._backend.space import Space
 from .._model.evidence import most_likely_rank
 from .._model.model import Model
@@ -12,9 +11,10 @@ from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
 from .._solvers.choice import SOLVERS, solve
 from .._solvers.range_finder import range_finder
 from .._solvers.spectrum import Request, Spectrum
+from .._sources.containers import contain
 from .._sources.source import Source
 from . import arguments
-from .base import BasePCA, feature_names, fitted_attributes
+from .base import BasePCA, fitted_attributes
 
 
 class PCA(BasePCA):
@@ -116,7 +116,8 @@ class PCA(BasePCA):
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
-            Real numbers, in any array API library, a data frame or nested lists.
+            Real numbers: an array of any array API library, a data frame, nested lists, a sparse
+            matrix, a Dask array or the result of `open_matrix`.
         y : ignored
 
         Returns
@@ -124,27 +125,27 @@ class PCA(BasePCA):
         self
         """
         self._check_arguments()
-        matrix, names = as_matrix(X), feature_names(X)
-        n, p = matrix.shape
+        rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
+        n, p = rows.shape
         arguments.fit_shape(n, p)
         rank = arguments.rank(self.n_components, n, p)
-        home = Space.of(matrix)
-        space = jobs.workspace(home, self.device)
+        space = rows.workspace(rows.home, self.device)
         promise, seed = self._promise(space), arguments.seed(self.random_state)
         request = Request(p if rank == "mle" else rank or 1, promise, bool(self.whiten), seed)
 
         def compute() -> dict[str, Any]:
-            source = Source(matrix, space, center=self.center, standardize=self.standardize)
+            source = Source(rows, space, center=self.center, standardize=self.standardize)
             solver, spectrum = self._solve(source, request)
             count = len(spectrum.variances) if rank else 0
             if rank == "mle":
                 count = most_likely_rank(spectrum.variances, spectrum.signal(promise), n)
             model = Model.of(spectrum, count, promise)
-            return fitted_attributes(model, spectrum.components, home) | {"svd_solver_": solver}
+            return fitted_attributes(model, spectrum.components, rows.home) | {
+                "svd_solver_": solver
+            }
 
-        fitted = jobs.run(compute, space, flops=n * p * min(n, p))
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(fitted, **names, n_samples_=n)
+        fitted = jobs.run(compute, space, flops=n * p * min(n, p) * rows.is_local)
+        self._replace_fit(fitted | names | {"n_samples_": n})
         return self
 
     def _solve(self, source: Source, request: Request) -> tuple[str, Spectrum]:

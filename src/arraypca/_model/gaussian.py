@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from .._backend import linalg
+from .._backend.collectors import Target
 from .._backend.space import Array, HostArray, Space
-from .._sources.blocks import Blocks, Mapped
+from .._sources.blocks import Mapped
+from .._sources.container import Container
 from .model import Model
 from .projection import Projection, finite
 
@@ -21,7 +23,7 @@ def precision(projection: Projection, space: Space) -> Array:
     return _matrix(projection, 1 / variances, 1 / noise, 1 / projection.model.columns.units, space)
 
 
-def log_likelihoods(projection: Projection, X: Array, space: Space, home: Space) -> Array:
+def log_likelihoods(projection: Projection, X: Container, space: Space, target: Target) -> Array:
     """One for each row, as a column."""
     variances, noise = _invertible(projection.model)
     units = projection.model.columns.units
@@ -40,7 +42,7 @@ def log_likelihoods(projection: Projection, X: Array, space: Space, home: Space)
                 distance += linalg.column_squares((block - scores @ basis).T, work) / noise
             return -(distance[:, None] + constant) / 2
 
-        return Blocks(X, projection.frame.rounded(work), work).map(block_likelihoods, 1, home)
+        return X.blocks(projection.frame.rounded(work), work).map(block_likelihoods, 1, target)
 
     delicate = min(noise, variances.min(initial=noise)) < 1e-4 * projection.model.columns.total
     return finite(compute, X, space.precise if delicate else space.widest)

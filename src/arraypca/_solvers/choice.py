@@ -21,7 +21,9 @@ SOLVERS = ("auto", *_EXACT, "randomized", "arpack")
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
-def solve(source: Source, request: Request, solver: str) -> tuple[str, Spectrum]:
+def solve(
+    source: Source, request: Request, solver: str, quiet: bool = False
+) -> tuple[str, Spectrum]:
     """The name of the solver that gave the answer, and the answer."""
     possible = plans(source, request)
     remaining = _suitable(possible, source, request, solver)
@@ -36,6 +38,8 @@ def solve(source: Source, request: Request, solver: str) -> tuple[str, Spectrum]
             remaining = [other for other in remaining if other.solver in _EXACT]
         else:
             remaining = [other for other in remaining if other.grade > plan.grade]
+    if quiet:  # only the components are wanted
+        return plan.solver, spectrum
     _warn_if_short(plan, spectrum, request, source.space)
     if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
         spectrum = replace(spectrum, discarded=source.variance_outside(spectrum.components))
@@ -46,6 +50,11 @@ def _suitable(possible: list[Plan], source: Source, request: Request, solver: st
     if solver != "auto":
         name = "randomized" if solver == "arpack" else solver
         possible = [plan for plan in possible if plan.solver == name]
+    if not possible:
+        raise ValueError(
+            f"svd_solver={solver!r} needs blocks of columns, which files and Dask arrays do not "
+            "offer. Use svd_solver='auto' or 'randomized', or load X into memory."
+        )
     precise = [plan for plan in possible if plan.grade > 0]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds

@@ -12,12 +12,12 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import DOUBLE_EPS, HOST, HostArray, Space
-from .._sources.source import Scatter, Source
+from .._sources.source import OnePass, Scatter, Source
 from .._summaries.moments import Columns
 from .spectrum import Request, Spectrum, loads
 
 
-def covariance_eigh(source: Source, request: Request, work: Space) -> Spectrum:
+def covariance_eigh(source: OnePass, request: Request, work: Space) -> Spectrum:
     return _decompose(source.covariance(work), source.columns, request, work)
 
 

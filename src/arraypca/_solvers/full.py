@@ -4,14 +4,14 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import DOUBLE_EPS, HOST, Space
-from .._sources.source import Source
+from .._sources.source import OnePass
 from .spectrum import Request, Spectrum, loads
 
 _BEYOND_PLAIN_SVD = 1e-18  # a variance this far below the first has lost half its digits
 _GRADED = 1e-8
 
 
-def full(source: Source, request: Request, work: Space) -> Spectrum:
+def full(source: OnePass, request: Request, work: Space) -> Spectrum:
     factor, columns = source.factor(work), source.columns
     singular, vectors = linalg.right_svd(factor)
     count = request.count(singular**2, columns)

@@ -33,7 +33,7 @@ def capacity(count: int, width: int) -> int:
 
 
 def on_gram_side(source: Source) -> bool:
-    return source.n < source.p
+    return source.n < source.p and source.rows.has_columns
 
 
 def krylov(

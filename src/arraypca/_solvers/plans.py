@@ -11,6 +11,8 @@ from .._sources.source import Source
 from . import krylov
 from .spectrum import Request
 
+_SPARSE_SLOWNESS = 6  # of a sparse product beside a dense one, for each stored entry
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,11 +40,16 @@ def plans(source: Source, request: Request) -> list[Plan]:
     """Every plan, cheapest first."""
     n, p, space = source.n, source.p, source.space.fastest
     k = request.likely_count(min(n, p))
-    found = [_full(n, p, space.precise)]
+    gathered = n <= p and source.rows.is_local
+    found = [_full(n, p, gathered, space.precise)]
     if not space.has_double:  # so that the rows only go to the host as a last resort
-        found = [_full(n, p, space), replace(found[0], seconds=math.inf)]
-    for work in [space] if space is space.widest else [space.widest, space]:
-        found += [_covariance(n, p, k, work), _gram(n, p, k, work), _krylov(source, k, work)]
+        found = [_full(n, p, gathered, space), replace(found[0], seconds=math.inf)]
+    for work in [space] if space.double or not space.has_double else [space.widest, space]:
+        found.append(_covariance(n, p, k, work))
+        if source.rows.has_columns:
+            found.append(_gram(n, p, k, work))
+        if source.rows.density is None or work.double:  # sparse products are always float64
+            found.append(_krylov(source, k, work))
     return sorted(found, key=lambda plan: plan.seconds)
 
 
@@ -55,13 +62,13 @@ def _covariance(n: int, p: int, k: int, work: Space) -> Plan:
 def _gram(n: int, p: int, k: int, work: Space) -> Plan:
     rate = rates(work)
     scatter = 2 * n * p / rate.reading + n**2 * p / rate.product + eigh_seconds(n, k, work)
-    seconds = scatter + _combining_seconds(n, p, k, work)
+    seconds = scatter + _combining_seconds(n * p, p, k, work)
     return Plan("gram_eigh", work, seconds, _eigh_bytes(n, k) + 40 * k * p)
 
 
-def _full(n: int, p: int, work: Space) -> Plan:
-    rate, short, long = rates(work), min(n, p), max(n, p)
-    factoring = (1.5 if n > p else 6) * long * short**2 / rate.qr
+def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
+    rate, (short, long) = rates(work), (n, p) if gathered else (p, n)
+    factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
     seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
     return Plan("full", work, seconds + 2 * rate.latency, 8 * (4 * short * p + 5 * short**2))
 
@@ -71,20 +78,23 @@ def _krylov(source: Source, k: int, work: Space) -> Plan:
     dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k, work)
     passes = round(krylov.likely_passes(k, width) * (1.4 if source.space.double else 1))
     size = min(passes * width, dimension)
-    product = n * p * (1 / rate.reading + 4 * width / rate.product)
+    cells, slowness = n * p, 1
+    if source.rows.density is not None:
+        cells, slowness = round(cells * source.rows.density), _SPARSE_SLOWNESS
+    product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
     orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
     upkeep = orthogonalising + eigh_seconds(size, size, HOST) / 3 + 2 * rate.latency
-    seconds = n * p / rate.reading + passes * (product + upkeep)
+    seconds = cells * slowness / rate.reading + passes * (product + upkeep)
     if krylov.on_gram_side(source):
-        seconds += passes * n * p / rate.reading / 2 + _combining_seconds(n, p, k, work)
+        seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
     n_bytes = 24 * min(krylov.capacity(k, width), dimension) * dimension + 40 * k * p
     return Plan("randomized", work, seconds, n_bytes, passes)
 
 
-def _combining_seconds(n: int, p: int, k: int, work: Space) -> float:
+def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
     """To turn eigenvectors of the Gram matrix into components."""
     rate = rates(work)
-    product = n * p * (1 / rate.reading + 2 * k / rate.product)
+    product = cells * (1 / rate.reading + 2 * k / rate.product)
     return product + 4 * (k + 64) * k * p / rate.qr + rate.latency
 
 

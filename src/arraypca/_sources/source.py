@@ -7,18 +7,19 @@ and `Z @ Z.T` the Gram matrix. Results are float64, whatever the products were c
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from .._backend import linalg
-from .._backend.jobs import feed
-from .._backend.space import HOST, Array, HostArray, Space, stored_eps
+from .._backend.collectors import Target
+from .._backend.space import HOST, Array, HostArray, Space
 from .._summaries import reductions
 from .._summaries.frame import Frame
 from .._summaries.moments import Columns, Moments, describe
-from .blocks import Blocks
+from . import passes
+from .blocks import Blocks, Use
+from .container import Container
 from .survey import survey
 
 Result = TypeVar("Result")
@@ -47,89 +48,67 @@ class Operator:
     space: Space
 
 
-class Source:
-    """A dense array. Each operation sets `columns`, as precisely as it computes."""
+class OnePass(Protocol):
+    """The operations that need to see each row only once, so that a stream has them too."""
 
     columns: Columns
 
-    def __init__(self, X: Array, space: Space, *, center: bool, standardize: bool) -> None:
-        self.X, self.space = feed(X, space, resident=True), space
+    def covariance(self, work: Space) -> Scatter: ...
+
+    def factor(self, work: Space) -> Array: ...
+
+
+class Source:
+    """Rows that can be read again. Each operation sets `columns`, as precisely as it computes."""
+
+    columns: Columns
+
+    def __init__(self, rows: Container, space: Space, *, center: bool, standardize: bool) -> None:
+        self.rows, self.space = rows.on(space, resident=True), space
         self.center, self.standardize = center, standardize
-        self.n, self.p = X.shape
+        self.n, self.p = rows.shape
         self._columns_eps = math.inf
 
     def covariance(self, work: Space) -> Scatter:
         """`Z.T @ Z`, p by p."""
-        space = work.precise
-
-        def measure(frame: Frame) -> tuple[Moments, Array]:
-            sums = Blocks(self.X, frame, work).fold(
-                partial(reductions.sum_products, width=self.p, work=work),
-                partial(reductions.merge_products, work=work),
-                depth=self.p // 2,
-                state=2 * self.p**2,
-            )
-            squares = space.xp.linalg.diagonal(sums.second)
-            return self._from_sums(frame, sums.first, squares), sums.second
-
-        moments, matrix = self._first_pass(measure, work)
+        moments, matrix = self._first_pass(passes.scatter, work)
         weight = self.columns.frame.weight / math.sqrt(self.n - 1)
         offset = moments.offset * math.sqrt(self.n)
-        matrix = linalg.downdate_and_scale(matrix, offset, weight)
+        matrix = linalg.scale(linalg.downdate(matrix, offset), weight)
         diagonal = (np.sqrt(moments.shifted_squares) * weight) ** 2
 
         def measure_drift() -> float:
-            exact = self._moments(moments.frame, work.widest).shifted_squares
-            return _worst_error(moments.shifted_squares, exact)
+            exact, _ = passes.moments(self.rows, moments.frame, work.widest, self.center)
+            return _worst_error(moments.shifted_squares, exact.shifted_squares)
 
         return Scatter(matrix, diagonal, offset * weight, self._blocks(work).drift, measure_drift)
 
     def factor(self, work: Space) -> Array:
-        """A matrix R of min(n, p) rows such that `R.T @ R` is the covariance."""
-        space = work.precise
-        if self.n <= self.p:
-            rows = (
-                Blocks(self.X, self._frame(work), work)
-                .map(lambda block: block, self.p, space)
-                .values
-            )
-            rows /= math.sqrt(self.n - 1)
-            return rows
-
-        def measure(frame: Frame) -> tuple[Moments, Array]:
-            R = Blocks(self.X, frame, work).fold(
-                partial(reductions.bordered_triangle, width=self.p, work=work),
-                partial(reductions.merge_triangles, work=work),
-                depth=4 * self.p,
-                state=self.p**2,
-            )
-            sums, shifted = R[0, 0] * R[0, 1:], R[:, 1:]
-            moments = self._from_sums(frame, sums, linalg.column_squares(shifted, space))
-            return moments, R[1:, 1:] if self.center else shifted
-
-        _, R = self._first_pass(measure, work)
-        return R * space.put(self.columns.frame.weight / math.sqrt(self.n - 1))
+        """A matrix R such that `R.T @ R` is the covariance: Z itself, if that is the smaller."""
+        if self.n <= self.p and self.rows.is_local:
+            blocks = self.rows.blocks(self._frame(work), work)
+            Z = blocks.map(lambda block: block, self.p, Target(work.precise)).values
+            Z /= math.sqrt(self.n - 1)
+            return Z
+        _, R = self._first_pass(passes.factor, work)
+        return R * work.precise.put(self.columns.frame.weight / math.sqrt(self.n - 1))
 
     def gram(self, work: Space) -> Scatter:
         """`Z @ Z.T`, n by n."""
-        blocks, space = self._blocks(work, transposed=True), work.precise
-        matrix = blocks.fold(
-            partial(linalg.partial_scatter, width=self.n, work=work),
-            partial(linalg.merge_scatters, work=work),
-            depth=self.n // 2,
-            state=2 * self.n**2,
-        )
+        blocks = self._blocks(work, transposed=True)
+        _, matrix = blocks.fold(reductions.products(self.n))
         matrix /= self.n - 1
-        diagonal = HOST.put(space.xp.linalg.diagonal(matrix)).copy()
+        diagonal = HOST.put(work.precise.xp.linalg.diagonal(matrix)).copy()
         matrix = self._centred(self._centred(matrix).T)
 
         def measure_drift() -> float:
-            return _worst_error(diagonal, self._gram_diagonal(work.widest))
+            precise = self._blocks(work.widest, transposed=True)
+            return _worst_error(diagonal, self._diagonal(precise))
 
         return Scatter(matrix, diagonal, np.zeros(self.n), blocks.drift, measure_drift)
 
     def covariance_operator(self, work: Space) -> Operator:
-        blocks, space = self._blocks(work, thin=True), work.precise
+        blocks, space = self._blocks(work, "thin products"), work.precise
         offset = self.columns.frame.leftover * math.sqrt(self.n / (self.n - 1))
         correction = space.put(offset)[None, :]
 
@@ -139,67 +118,53 @@ class Source:
         return Operator(apply, self.columns.variances + offset**2, blocks.drift, space)
 
     def gram_operator(self, work: Space) -> Operator:
-        blocks = self._blocks(work, transposed=True)
+        blocks = self._blocks(work, "products", transposed=True)
 
         def apply(rows: Array) -> Array:
             return self._centred(self._normal_product(blocks, self._centred(rows)))
 
-        return Operator(apply, self._gram_diagonal(work), blocks.drift, work.precise)
+        return Operator(apply, self._diagonal(blocks), blocks.drift, work.precise)
 
     def combine_rows(self, weights: HostArray, work: Space) -> Array:
         """`weights @ Z`, up to a factor."""
-        columns = work.put(self._centred(weights).T)
-        blocks = self._blocks(work, transposed=True)
-        return blocks.map(lambda block: block @ columns, len(weights), work.precise).values.T
+        blocks = self._blocks(work, "products", transposed=True)
+        thin = blocks.work.put(self._centred(weights).T)
+        return blocks.map(lambda block: block @ thin, len(weights), Target(work.precise)).values.T
 
     def variance_outside(self, components: HostArray) -> float:
         """What is left of the total variance when `components` are projected out of each row."""
         work = self.space.widest
-        basis = work.put(components)
-
-        def squares(block: Array) -> Array:
-            return linalg.column_squares(block - (block @ basis.T) @ basis, work)
-
-        blocks = Blocks(self.X, self._frame(work), work)
-        left = blocks.sum(squares, self.p, depth=2 * len(components))
-        return float(HOST.put(left).sum()) / (self.n - 1)
+        blocks = self.rows.blocks(self._frame(work), work)
+        (squares,) = blocks.fold(reductions.residual_squares(components.T))
+        return float(HOST.put(squares).sum()) / (self.n - 1)
 
     def _first_pass(
-        self, measure: Callable[[Frame], tuple[Moments, Result]], work: Space
+        self,
+        measure: Callable[[Container, Frame, Space, bool], tuple[Moments, Result]],
+        work: Space,
     ) -> tuple[Moments, Result]:
-        options = {"center": self.center, "standardize": self.standardize}
-        moments, result = survey(self.X, measure, self.space, **options)
-        self.columns = describe(moments, self.space, stored_eps(self.X), **options)
+        rows, options = self.rows, {"center": self.center, "standardize": self.standardize}
+        moments, result = survey(
+            rows, lambda frame: measure(rows, frame, work, self.center), self.space, **options
+        )
+        self.columns = describe(moments, self.space, rows.stored_eps, **options)
         self._columns_eps = work.eps
         return moments, result
 
     def _frame(self, work: Space) -> Frame:
         if work.eps < self._columns_eps:
-            self._first_pass(lambda frame: (self._moments(frame, work), None), work)
+            self._first_pass(passes.moments, work)
         return self.columns.frame
 
-    def _moments(self, frame: Frame, work: Space) -> Moments:
-        sums = Blocks(self.X, frame, work, thin=True).fold(
-            partial(reductions.sum_squares, width=self.p, work=work), reductions.merge_squares
-        )
-        return self._from_sums(frame, sums.first, sums.second)
+    def _blocks(self, work: Space, use: Use = "values", transposed: bool = False) -> Blocks:
+        return self.rows.blocks(self._frame(work).coarse, work, use, transposed)
 
-    def _from_sums(self, frame: Frame, sums: Array, squares: Array) -> Moments:
-        offset = HOST.put(sums) / self.n if self.center else np.zeros(self.p)
-        return Moments(frame, self.n, offset, HOST.put(squares).copy())
-
-    def _blocks(self, work: Space, transposed: bool = False, thin: bool = False) -> Blocks:
-        return Blocks(self.X, self._frame(work).coarse, work, transposed, thin)
-
-    def _gram_diagonal(self, work: Space) -> HostArray:
-        blocks = self._blocks(work, transposed=True)
-        squares = blocks.sum(partial(linalg.column_squares, space=work), self.n)
-        return HOST.put(squares) / (self.n - 1)
+    def _diagonal(self, blocks: Blocks) -> HostArray:
+        _, squares = blocks.fold(reductions.squares(blocks.width))
+        return np.maximum(HOST.put(squares), 0) / (self.n - 1)
 
     def _normal_product(self, blocks: Blocks, rows: Array) -> Array:
-        work, depth = blocks.work, 2 * rows.shape[0]
-        thin = linalg.contiguous(work.put(rows).T)
-        product = blocks.sum(lambda block: block.T @ (block @ thin), *thin.shape, depth=depth)
+        (product,) = blocks.fold(reductions.normal_product(rows.T))
         return product.T / (self.n - 1)
 
     def _centred(self, rows: Array) -> Array:

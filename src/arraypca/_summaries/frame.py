@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._backend.elementwise import Step
-from .._backend.space import HostArray, Space
+from .._backend.space import HostArray, Space, Step
 
 
 @dataclass(frozen=True)

@@ -1,73 +1,116 @@
-"""Reduce a run of blocks, and merge the results of runs that were read through one frame."""
+"""Reduce a run of blocks to a few arrays, and merge those of runs read through one frame.
 
-from collections.abc import Iterable, Iterator, Sequence
+Merging never changes its operands, so a distributed task can be retried.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeAlias
 
 from .._backend import linalg
 from .._backend.collectors import Total
 from .._backend.space import Array, Space
 
+Summary: TypeAlias = tuple[Array, ...]
+
+
+def _add(first: Summary, second: Summary, work: Space) -> Summary:
+    return tuple(a + b for a, b in zip(first, second, strict=True))
+
 
 @dataclass(frozen=True)
-class Sums:
-    """The column sums of some rows, and their sums of squares or of products, in float64."""
-
-    first: Array
-    second: Array
-
-
-def sum_squares(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    first, second = Total(work, width), Total(work, width)
-    for block in blocks:
-        first.add(linalg.column_sums(block, work))
-        second.add(linalg.column_squares(block, work))
-    return Sums(first.value(), second.value())
+class Reduction:
+    summarise: Callable[[Iterable[Array], Space], Summary]
+    merge: Callable[[Summary, Summary, Space], Summary] = _add
+    depth: int = 1
+    """Multiplications for each cell."""
+    state: int = 0
+    """Numbers that each worker holds."""
 
 
-def merge_squares(parts: Sequence[Sums]) -> Sums:
-    return Sums(sum(part.first for part in parts), sum(part.second for part in parts))
+def squares(width: int) -> Reduction:
+    """Each column's sum, and its sum of squares."""
 
-
-def sum_products(blocks: Iterable[Array], width: int, work: Space) -> Sums:
-    first = Total(work, width)
-
-    def summed() -> Iterator[Array]:
+    def summarise(blocks: Iterable[Array], work: Space) -> Summary:
+        first, second = Total(work, width), Total(work, width)
         for block in blocks:
             first.add(linalg.column_sums(block, work))
-            yield block
+            second.add(linalg.column_squares(block, work))
+        return first.value(), second.value()
 
-    second = linalg.partial_scatter(summed(), width, work)
-    return Sums(first.value(), second)
-
-
-def merge_products(parts: Sequence[Sums], work: Space) -> Sums:
-    scatter = linalg.merge_scatters([part.second for part in parts], work)
-    return Sums(sum(part.first for part in parts), scatter)
+    return Reduction(summarise)
 
 
-def extremes(blocks: Iterable[Array], work: Space) -> tuple[Array, Array]:
-    """The least and the greatest value of each column. A NaN makes both NaN."""
-    xp = work.xp
-    return merge_extremes(((xp.min(b, axis=0), xp.max(b, axis=0)) for b in blocks), work)
+def products(width: int) -> Reduction:
+    """Each column's sum, and the sum of `block.T @ block`."""
+
+    def summarise(blocks: Iterable[Array], work: Space) -> Summary:
+        first = Total(work, width)
+
+        def summed() -> Iterator[Array]:
+            for block in blocks:
+                first.add(linalg.column_sums(block, work))
+                yield block
+
+        second = linalg.scatter(summed(), width, work)
+        return first.value(), second
+
+    return Reduction(summarise, depth=width // 2, state=2 * width**2)
 
 
-def merge_extremes(parts: Iterable[tuple[Array, Array]], work: Space) -> tuple[Array, Array]:
-    xp = work.xp
-    return reduce(lambda a, b: (xp.minimum(a[0], b[0]), xp.maximum(a[1], b[1])), parts)
-
-
-def bordered_triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:
+def bordered_triangle(width: int) -> Reduction:
     """The triangular factor of the rows with a column of ones in front.
 
     Its first row is proportional to (1, mean) and the rest is the factor of the centred rows, so
     one pass centres them without a subtraction that could cancel.
     """
-    bordered = (work.xp.concat([work.ones(block.shape[0], 1), block], axis=1) for block in blocks)
-    return linalg.triangle(bordered, width + 1, work)
+
+    def summarise(blocks: Iterable[Array], work: Space) -> Summary:
+        bordered = (work.xp.concat([work.ones(b.shape[0], 1), b], axis=1) for b in blocks)
+        return (linalg.triangle(bordered, width + 1, work),)
+
+    def merge(first: Summary, second: Summary, work: Space) -> Summary:
+        return (linalg.triangle(first + second, width + 1, work.precise),)
+
+    return Reduction(summarise, merge, depth=4 * width, state=width**2)
 
 
-def merge_triangles(parts: Sequence[Array], work: Space) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    return linalg.triangle(parts, parts[0].shape[1], work.precise)
+def extremes() -> Reduction:
+    """The least and the greatest value of each column. A NaN makes both NaN."""
+
+    def merge(first: Summary, second: Summary, work: Space) -> Summary:
+        return work.xp.minimum(first[0], second[0]), work.xp.maximum(first[1], second[1])
+
+    def summarise(blocks: Iterable[Array], work: Space) -> Summary:
+        parts: Iterator[Summary] = (linalg.column_extremes(block, work) for block in blocks)
+        return reduce(lambda first, second: merge(first, second, work), parts)
+
+    return Reduction(summarise, merge)
+
+
+def normal_product(thin: Array) -> Reduction:
+    """The sum of `block.T @ block @ thin`."""
+    return _sum(lambda block, thin, _: block.T @ (block @ thin), thin, thin.shape)
+
+
+def residual_squares(thin: Array) -> Reduction:
+    """Each column's sum of squares, once the orthonormal columns of `thin` are projected out."""
+
+    def term(block: Array, thin: Array, work: Space) -> Array:
+        return linalg.column_squares(block - (block @ thin) @ thin.T, work)
+
+    return _sum(term, thin, thin.shape[:1])
+
+
+def _sum(
+    term: Callable[[Array, Array, Space], Array], thin: Array, shape: tuple[int, ...]
+) -> Reduction:
+    def summarise(blocks: Iterable[Array], work: Space) -> Summary:
+        total, operand = Total(work, *shape), linalg.contiguous(work.put(thin))
+        for block in blocks:
+            total.add(term(block, operand, work))
+        return (total.value(),)
+
+    return Reduction(summarise, depth=2 * thin.shape[1], state=2 * math.prod(shape))

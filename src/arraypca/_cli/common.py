@@ -1,0 +1,29 @@
+"""What the commands that read and write files share."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from .._files.output import refuse_inputs
+
+
+def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
+    """Before any long work."""
+    inputs = list(inputs)
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError(f"Both outputs are {str(outputs[0])!r}. Give each a name of its own.")
+    for path in outputs:
+        refuse_inputs(path, inputs)
+        if not path.resolve().parent.is_dir():
+            raise FileNotFoundError(f"There is no folder for {str(path)!r}. Create it first.")
+        if path.exists() and not force:
+            raise FileExistsError(f"{str(path)!r} exists. Pass --force to replace it.")
+
+
+def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+
+
+def size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:,.2f} MB" if n_bytes >= 1e5 else f"{n_bytes:,} bytes"

@@ -1,0 +1,1 @@
+"""Short codes for embeddings that keep their nearest neighbours."""

@@ -1,0 +1,87 @@
+"""The principal coordinates in which a metric's neighbours are kept best."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
+from .._promise import Promise
+from .._solvers.choice import solve
+from .._solvers.spectrum import Request
+from .._sources.container import Container
+from .._sources.source import Source
+from .._summaries.frame import Frame
+from .._summaries.moments import power_of_two
+
+METRICS = ("cosine", "ip", "l2")
+
+_ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A row x has the coordinates `components @ (x / unit - mean)`.
+
+    Only distances survive a change of origin, so the mean is zero for the other metrics.
+    """
+
+    metric: str
+    unit: float
+    """A power of two near a row's length, which keeps float32 in range."""
+    mean: HostArray
+    components: HostArray
+
+    @staticmethod
+    def fit(sample: HostArray, metric: str, count: int, space: Space) -> "Geometry":
+        mean = sample.mean(axis=0, dtype=np.float64) * (metric == "l2")
+        rows = sample - mean.astype(sample.dtype)
+        unit = float(power_of_two(np.median(np.abs(rows[:1024]).max(axis=1)), HOST_SINGLE))
+        rows /= unit
+        rows = HOST_SINGLE.put(normalised(rows) if metric == "cosine" else rows)
+        single = Space(space.library, double=False, has_double=space.has_double)
+        source = Source(Container(rows), single, center=False, standardize=False)
+        _, spectrum = solve(source, Request(count, _ENOUGH), "auto", quiet=True)
+        return Geometry(metric, unit, mean / unit, HOST_SINGLE.put(spectrum.components))
+
+    def frame(self, work: Space) -> Frame:
+        return Frame.shifted(np.full_like(self.mean, self.unit), self.mean).rounded(work)
+
+    def locator(self, work: Space) -> Callable[[Array], tuple[HostArray, HostArray]]:
+        """From a block read through `frame` to its coordinates and its rows' full lengths."""
+        basis = work.put(self.components).T
+
+        def locate(block: Array) -> tuple[HostArray, HostArray]:
+            lengths = np.sqrt(work.host.put(linalg.column_squares(block.T, work)))
+            if not np.isfinite(lengths).all():
+                raise FloatingPointError
+            coordinates = work.host.put(block @ basis)
+            if self.metric == "cosine":
+                coordinates, lengths = divided(coordinates, lengths), np.sign(lengths)
+            if lengths.max(initial=0) > 2.0**60:
+                raise FloatingPointError
+            return HOST_SINGLE.put(coordinates), HOST_SINGLE.put(lengths)
+
+        return locate
+
+    def locate(self, rows: HostArray) -> tuple[HostArray, HostArray]:
+        return self.locator(HOST)(HOST.put(rows) / self.unit - self.mean)
+
+    def restore(self, coordinates: HostArray) -> HostArray:
+        """Rows, which for cosine have length one."""
+        rows = coordinates[:, : len(self.components)] @ self.components
+        return rows if self.metric == "cosine" else (rows + self.mean) * self.unit
+
+
+def lengths_of(rows: HostArray) -> HostArray:
+    return np.sqrt(linalg.column_squares(rows.T, HOST))
+
+
+def divided(rows: HostArray, lengths: HostArray) -> HostArray:
+    """Each row over its length. Zero rows stay zero."""
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]
+
+
+def normalised(rows: HostArray) -> HostArray:
+    return divided(rows, lengths_of(rows))

@@ -1,0 +1,96 @@
+"""The best k rows for each query, by a scan in blocks. Scores here are higher when better."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .._backend.space import HOST, HostArray
+from .._sources.blocks import Blocks
+from .._sources.container import Container
+from .._sources.survey import finite_range
+from .geometry import lengths_of, normalised
+
+_QUERIES_AT_ONCE = 256
+_CELLS_AT_ONCE = 2**21
+
+
+class _Best:
+    """The best k so far. Once a few blocks are in, almost no score passes a query's threshold."""
+
+    def __init__(self, n_queries: int, k: int) -> None:
+        self.k, self.thresholds = k, np.full(n_queries, -np.inf, np.float32)
+        self.found: list[tuple[HostArray, ...]] = []  # queries, rows and scores
+        self._held = 0
+
+    def offer(self, scores: HostArray, first_query: int, first_row: int) -> None:
+        count, width = scores.shape
+        passing = scores > self.thresholds[first_query : first_query + count, None]
+        if width > self.k and np.count_nonzero(passing) > 4 * count * self.k:
+            passing &= scores >= np.partition(scores, -self.k, axis=1)[:, -self.k, None]
+        hits = np.flatnonzero(passing)
+        self.found.append(
+            (hits // width + first_query, hits % width + first_row, scores.take(hits))
+        )
+        self._held += len(hits)
+        if self._held > 2 * self.k * len(self.thresholds) or len(self.found) > 256:
+            self.prune()
+
+    def prune(self) -> tuple[HostArray, ...]:
+        """The survivors by query, best first, and the earlier row first on a tie."""
+        queries, rows, scores = map(np.concatenate, zip(*self.found, strict=True))
+        order = np.lexsort((-scores, queries))
+        ranks = np.arange(len(order)) - np.searchsorted(queries[order], queries[order])
+        kept, last = order[ranks < self.k], order[ranks == self.k - 1]
+        self.thresholds[queries[last]] = scores[last]
+        self.found, self._held = [(queries[kept], rows[kept], scores[kept])], len(kept)
+        return self.found[0]
+
+
+def scan(
+    queries: HostArray, blocks: Blocks, vectors: Callable[[HostArray], HostArray], k: int, l2: bool
+) -> tuple[HostArray, HostArray]:
+    """Scores and rows, of shape (queries, k): by `q @ v`, less `v @ v / 2` if `l2`."""
+
+    def search(run: Iterator[tuple[slice, HostArray]]) -> _Best:
+        best = _Best(len(queries), k)
+        for place, block in run:
+            columns = vectors(block).T
+            halves = lengths_of(columns.T) ** 2 / 2
+            if not np.isfinite(halves).all():
+                raise FloatingPointError
+            for start in range(0, len(queries), _QUERIES_AT_ONCE):
+                scores = queries[start : start + _QUERIES_AT_ONCE] @ columns
+                if l2:
+                    scores -= halves
+                best.offer(scores, start, place.start)
+        return best
+
+    if not len(queries):
+        return np.zeros((0, k), np.float32), np.zeros((0, k), int)
+    best, *others = blocks.each_run(search, depth=len(queries) + 100)
+    best.found += [found for other in others for found in other.found]
+    _, rows, scores = best.prune()
+    return scores.reshape(-1, k), rows.reshape(-1, k)
+
+
+def exact_scores(queries: HostArray, rows: Container, wanted: HostArray, metric: str) -> HostArray:
+    """In float64, for query i and each row of `wanted[i]`. For L2, minus the squared distance."""
+    queries = normalised(HOST.put(queries)) if metric == "cosine" else HOST.put(queries)
+    order, scores = np.argsort(wanted, axis=None), np.empty(wanted.size)
+    step = max(_CELLS_AT_ONCE // rows.shape[1], 1)
+    for pairs in (order[start : start + step] for start in range(0, wanted.size, step)):
+        distinct, repeats = np.unique(wanted.take(pairs), return_inverse=True)
+        found, asking = HOST.put(rows.take(distinct)), queries[pairs // wanted.shape[1]]
+        if not np.isfinite(found).all():
+            finite_range(rows, rows.home)
+        if metric == "l2":
+            scores[pairs] = -(lengths_of(found[repeats] - asking) ** 2)
+        else:
+            found = normalised(found) if metric == "cosine" else found
+            scores[pairs] = np.einsum("ij,ij->i", found[repeats], asking)
+    return scores.reshape(wanted.shape)
+
+
+def best_first(scores: HostArray, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
+    order = np.lexsort((rows, -scores))[:, :k]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)

@@ -1,0 +1,83 @@
+"""Plain vectors, which a vector database can compare directly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import HOST_SINGLE, HostArray
+from .._summaries.moments import power_of_two
+from .geometry import Geometry, divided, lengths_of, normalised
+
+DTYPES = ("float32", "float16", "int8")
+
+
+def components_for(width: int, n_features: int, metric: str) -> int:
+    """For L2 the last column is the length of what was left out, which adds to every distance."""
+    return width - (metric == "l2" and 1 < width < n_features)
+
+
+@dataclass(frozen=True)
+class Plain:
+    metric: str
+    dtype: str
+    width: int
+    scale: float
+    rotation: HostArray | None
+    """For int8. It evens out the columns, since a scale for each would change the metric."""
+
+    @staticmethod
+    def fit(geometry: Geometry, sample: HostArray, width: int, dtype: str) -> "Plain":
+        metric, located, rotation = geometry.metric, geometry.locate(sample), None
+        if dtype == "int8":
+            draws = np.random.default_rng(0).standard_normal((width, width))
+            rotation = HOST_SINGLE.put(linalg.orthonormal_rows(draws))
+        code = Plain(metric, dtype, width, 1.0 if metric == "cosine" else geometry.unit, rotation)
+        both = code._vectors(*located), code._vectors(located[0], None)
+        largest = float(max(np.abs(vectors).max() for vectors in both)) or 1.0
+        if dtype == "int8":  # with some room, as later rows will outdo the sample's
+            return replace(code, scale=127 / (largest * (1 if metric == "cosine" else 1.1)))
+        reach = float(np.finfo(dtype).max) ** 0.5
+        if 1 / reach < largest * code.scale < reach:
+            return code  # in the input's units
+        return replace(code, scale=1 / float(power_of_two(np.array(largest), HOST_SINGLE)))
+
+    def encode(self, coordinates: HostArray, lengths: HostArray) -> HostArray:
+        return self._stored(self._vectors(coordinates, lengths) * self.scale)
+
+    def encode_queries(self, coordinates: HostArray) -> HostArray:
+        vectors = self._vectors(coordinates, None)
+        if (
+            self.metric == "ip" and self.dtype == "int8"
+        ):  # a query's length does not change its hits
+            return self._stored(divided(vectors, np.abs(vectors).max(axis=1) / 127))
+        return self._stored(vectors * self.scale)
+
+    def decode(self, codes: HostArray) -> HostArray:
+        vectors = HOST_SINGLE.put(codes) / self.scale
+        vectors = vectors if self.rotation is None else vectors @ self.rotation.T
+        return normalised(vectors) if self.metric == "cosine" else vectors
+
+    def linear(self, geometry: Geometry) -> tuple[HostArray, HostArray]:
+        """The weight and the bias of `encode_queries`, before it normalises or rounds."""
+        weight = self._turned(geometry.components.T.astype(np.float64), None).T * self.scale
+        unit = 1 if self.metric == "cosine" else geometry.unit
+        return weight / unit, -(weight @ geometry.mean)
+
+    def _vectors(self, coordinates: HostArray, lengths: HostArray | None) -> HostArray:
+        return self._turned(
+            normalised(coordinates) if self.metric == "cosine" else coordinates, lengths
+        )
+
+    def _turned(self, vectors: HostArray, lengths: HostArray | None) -> HostArray:
+        if vectors.shape[1] < self.width:
+            kept = lengths_of(vectors)
+            rest = 0 * kept if lengths is None else np.sqrt(np.maximum(lengths**2 - kept**2, 0))
+            vectors = np.column_stack([vectors, rest])
+        return vectors if self.rotation is None else vectors @ self.rotation
+
+    def _stored(self, vectors: HostArray) -> HostArray:
+        """A row that is out of range shrinks until it fits, which keeps its direction."""
+        limit = 127 if self.dtype == "int8" else float(np.finfo(self.dtype).max) * 0.999
+        vectors = divided(vectors, np.maximum(np.abs(vectors).max(axis=1) / limit, 1))
+        return (np.rint(vectors) if self.dtype == "int8" else vectors).astype(self.dtype)

@@ -1,0 +1,225 @@
+"""The Compressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._backend import jobs
+from .._backend.collectors import Target
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, type_name
+from .._compression import codec, neighbours, packed, plain
+from .._compression.codec import Codec
+from .._compression.geometry import METRICS
+from .._model.mapping import RowMap
+from .._sources.container import Container
+from .._sources.containers import contain
+from .._sources.survey import finite_rows
+from . import arguments
+from .base import OnDevice
+
+
+class Compressor(OnDevice):
+    """Compress embeddings so that a search still finds the same neighbours.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Make plain vectors of this width, for any vector database.
+    n_bytes : int, optional
+        Make packed codes of at most this many bytes a row, for `search`. They keep far more for
+        their size. Give exactly one of the two.
+    metric : {"cosine", "ip", "l2"}, default="cosine"
+        What makes a neighbour: the angle, the inner product or the Euclidean distance.
+    dtype : {"float32", "float16", "int8"}, default="float32"
+        The type of plain vectors.
+    device : str or None, default=None
+        Where rows are projected, as for `PCA`. Packing and searching run on the host.
+
+    Attributes
+    ----------
+    code_size_ : int
+        Bytes in each row's code.
+    reconstruction_error_ : float
+        The mean squared error of a decoded row of the fit, over its squared length.
+    n_features_in_ : int
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from arraypca import Compressor
+    >>> X = load_digits().data
+    >>> compressor = Compressor(n_bytes=16).fit(X)
+    >>> codes = compressor.encode(X)
+    >>> codes.shape, codes.dtype
+    ((1797, 16), dtype('uint8'))
+    >>> scores, rows = compressor.search(X[:3], codes, 5, rerank=X)
+    >>> rows[:, 0]
+    array([0, 1, 2])
+    """
+
+    n_features_in_: int
+    _codec: Codec
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_bytes: int | None = None,
+        metric: str = "cosine",
+        dtype: str = "float32",
+        device: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_bytes = n_bytes
+        self.metric = metric
+        self.dtype = dtype
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
+        rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
+        n, p = rows.shape
+        arguments.fit_shape(n, p)
+        dtype, space = self._check_arguments(n, p), rows.workspace(rows.home, self.device)
+        sample, _ = codec.sample(rows, max(codec.sample_size(p), 2 * (self.n_components or 0)))
+
+        def compute() -> Codec:
+            if self.n_bytes is not None:
+                return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
+            return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
+
+        fitted = jobs.run(compute, space, flops=sample.size * p)
+        self._replace_fit(names | {"_codec": fitted, "n_features_in_": p})
+        return self
+
+    @property
+    def code_size_(self) -> int:
+        return self._fitted.code.width * np.dtype(self._fitted.code.dtype).itemsize
+
+    @property
+    def reconstruction_error_(self) -> float:
+        return self._fitted.error
+
+    def encode(self, X: Any, out: Any = None) -> Array:
+        """The code of each row: uint8 if packed, or else of `dtype`.
+
+        `out` is an array to write them to, or the path of a .npy file, as for `PCA.transform`.
+        """
+        rows, code = arguments.fitted_rows(self, X), self._fitted.code
+        return self._map(self._fitted.encode, code.width, code.dtype).apply(rows, out)
+
+    def encode_queries(self, Q: Any) -> Array:
+        """Queries to compare with plain vectors. For packed codes, their float32 coordinates."""
+        rows, fitted = arguments.fitted_rows(self, Q), self._fitted
+        dtype = "float32" if isinstance(fitted.code, packed.Packed) else fitted.code.dtype
+        return self._map(fitted.encode_queries, fitted.query_width, dtype).apply(rows)
+
+    def decode(self, codes: Any) -> Array:
+        """Float32 rows from their codes. For cosine, they have length one."""
+        rows = self._codes(codes)
+        return RowMap(
+            self._fitted.decode, self.n_features_in_, HOST_SINGLE, self._flops, "cpu", "float32"
+        ).apply(rows)
+
+    def search(self, Q: Any, codes: Any, k: int, *, rerank: Any = None) -> tuple[Array, Array]:
+        """Each query's best k rows, best first.
+
+        Parameters
+        ----------
+        Q : array of shape (n_queries, n_features)
+            The queries as they are, not encoded.
+        codes : array of shape (n_rows, width)
+            From `encode`. A memory map is scanned in blocks.
+        k : int
+        rerank : array of shape (n_rows, n_features), optional
+            The original rows, on disk or not. A short list of them is scored exactly.
+
+        Returns
+        -------
+        scores : float32 array of shape (n_queries, k)
+            Cosines, inner products or squared distances.
+        indices : integer array of shape (n_queries, k)
+        """
+        asking, stored = arguments.fitted_rows(self, Q).counted(), self._codes(codes)
+        stored = stored if stored.is_local else contain(stored.X.compute())
+        n, metric = stored.shape[0], self._fitted.geometry.metric
+        if arguments.count("k", k, least=1) > n:
+            raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
+        originals = None if rerank is None else arguments.fitted_rows(self, rerank).counted()
+        if originals is not None and originals.shape[0] != n:
+            raise ValueError(
+                f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
+                "that were encoded, in the same order."
+            )
+        queries = finite_rows(asking, np.arange(asking.shape[0]))
+        listed = int(k) if originals is None else min(max(20 * int(k), 200), n)
+        scores, rows = jobs.run(
+            lambda: self._fitted.search(queries, stored.on(HOST, resident=False), listed),
+            HOST,
+            flops=n * self.n_features_in_ * (len(queries) + 100),
+        )
+        if originals is not None:
+            scores = neighbours.exact_scores(queries, originals, rows, metric)
+            scores, rows = neighbours.best_first(scores, rows, k)
+        with np.errstate(over="ignore"):  # the order was settled in range
+            scores = HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
+        return Target(asking.home, dtype="float32").put(scores), Target(
+            asking.home, dtype="int64"
+        ).put(rows)
+
+    def to_linear(self) -> tuple[HostArray, HostArray]:
+        """Float32 `(weight, bias)` of plain vectors, such that queries are `Q @ weight.T + bias`.
+
+        That is `encode_queries` before it normalises (for cosine) or rounds. It is `encode` too,
+        except that for L2 `encode` adds the length of what was left out.
+        """
+        fitted = self._fitted
+        if isinstance(fitted.code, packed.Packed):
+            raise ValueError(
+                "Packed codes are not linear. Fit with n_components instead of n_bytes."
+            )
+        weight, bias = fitted.code.linear(fitted.geometry)
+        return np.ascontiguousarray(weight, np.float32), HOST_SINGLE.put(bias)
+
+    @property
+    def _fitted(self) -> Codec:
+        check_is_fitted(self)
+        return self._codec
+
+    @property
+    def _flops(self) -> int:
+        return self._fitted.geometry.components.size
+
+    def _map(self, compute: Any, width: int, dtype: str) -> RowMap:
+        return RowMap(compute, width, HOST_SINGLE, self._flops, self.device, dtype)
+
+    def _codes(self, codes: Any) -> Container:
+        code, rows = self._fitted.code, contain(codes)
+        found = type_name(rows.X)
+        if rows.shape[1] != code.width or (code.dtype == "uint8") != (found == "uint8"):
+            raise ValueError(
+                f"codes has {rows.shape[1]} columns of {found}, but this Compressor's codes have "
+                f"{code.width} of {code.dtype}. Pass the result of its encode."
+            )
+        return rows
+
+    def _check_arguments(self, n: int, p: int) -> str:
+        """Returns the name of `dtype`."""
+        if (self.n_components is None) == (self.n_bytes is None):
+            raise ValueError(
+                f"n_components={self.n_components!r} and n_bytes={self.n_bytes!r}, but exactly one "
+                "is needed: n_components for plain vectors, or n_bytes for packed codes."
+            )
+        arguments.choice("metric", self.metric, METRICS)
+        name = getattr(self.dtype, "__name__", None) or str(self.dtype)
+        arguments.choice("dtype", name, plain.DTYPES)
+        if self.n_bytes is not None:
+            arguments.count("n_bytes", self.n_bytes, packed.fewest_bytes(self.metric))
+            arguments.choice("dtype", name, ["float32"], ", the default, when n_bytes is given")
+        elif arguments.count("n_components", self.n_components, least=1) > min(n, p):
+            raise ValueError(
+                f"n_components={self.n_components} is more than X's {n} rows or {p} columns. Ask "
+                f"for at most {min(n, p)}."
+            )
+        return name

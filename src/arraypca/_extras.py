@@ -1,0 +1,16 @@
+"""Optional dependencies."""
+
+from importlib import import_module
+from typing import Any
+
+
+def extra(module: str, name: str, purpose: str) -> Any:
+    """`module`, or an error that says what needs it and how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"{purpose} needs {package}, from arraypca's {name!r} extra. Install it with "
+            f"`pip install {package}`."
+        ) from error

@@ -1,0 +1,21 @@
+"""The container for whatever a caller passes as X."""
+
+from typing import Any
+
+from .._backend.inputs import as_matrix, is_dask
+from .._backend.sparse import is_sparse
+from .._files.matrix import FileMatrix
+from .container import Container
+from .distributed import DaskContainer
+from .files import FileContainer
+from .sparse import SparseContainer
+
+
+def contain(X: Any, device: Any = None) -> Container:
+    """`device` is where Dask's workers compute."""
+    if isinstance(X, FileMatrix):
+        return FileContainer(X)
+    X = as_matrix(X)
+    if is_dask(X):
+        return DaskContainer(X, device)
+    return SparseContainer(X) if is_sparse(X) else Container(X)

@@ -1,0 +1,76 @@
+"""A sparse matrix: dense a block at a time for a scatter, and never for a product."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._backend import sparse
+from .._backend.space import HOST, HostArray, Space, Window
+from .._backend.sparse import SparseBlock, SparseReader
+from .._summaries.frame import Frame
+from .blocks import Blocks, Use, drift
+from .container import Container
+
+_ENTRIES_IN_A_BLOCK = 2**19
+
+
+class SparseContainer(Container):
+    def __init__(self, X: Any) -> None:
+        X = sparse.canonical(X)
+        super().__init__(X, like=X.data)
+        self.density = X.nnz / max(X.shape[0] * X.shape[1], 1)
+        self._fed = SparseReader(X)
+
+    def blocks(
+        self, frame: Frame, work: Space, use: Use = "values", transposed: bool = False
+    ) -> Blocks:
+        if "products" not in use:
+            return Blocks(self._fed, frame, work, transposed, use)
+        # A sparse product adds up each column in one run, which is too long for float32.
+        return _SparseBlocks(self._fed, frame, work.widest, transposed, keep=self.resident)
+
+    def near_mean(self, unit: HostArray, space: Space) -> HostArray:
+        """A median, since the few large entries of a sparse column would throw a mean off."""
+        sample = self.take(np.linspace(0, self.shape[0] - 1, 15).astype(int))
+        return HOST.put(np.median(sample, axis=0) / space.host.put(unit))
+
+    def take(self, rows: HostArray) -> HostArray:
+        with self.home.library.active():
+            return self.home.host.put(self.X[self.home.xp.asarray(rows)].toarray())
+
+    def _feed(self, space: Space, resident: bool) -> SparseReader:
+        return SparseReader(sparse.moved(self.X, space))
+
+    def _column(self, column: int) -> HostArray:
+        return HOST.put(self.X[:, column : column + 1].toarray())[:, 0]
+
+
+@dataclass(frozen=True)
+class _SparseBlocks(Blocks):
+    X: SparseReader
+    keep: bool = False
+    """Whether to keep the prepared blocks for later passes."""
+    _kept: dict[int, SparseBlock] = field(default_factory=dict)
+
+    @property
+    def height(self) -> int:
+        """Enough entries to outweigh the dense result that each block adds to a total."""
+        entries = max(_ENTRIES_IN_A_BLOCK * (32 if self.work.is_gpu else 1), 8 * self.width)
+        return min(max(entries * self.length // max(self.X.X.nnz, 1), 16), 2**16)
+
+    @property
+    def drift(self) -> float:
+        return 2 * drift(min(self.height, self.length), self.work)
+
+    def _prepared(self, windows: Iterable[Window]) -> Iterator[SparseBlock]:
+        for window in windows:
+            start = window[self.transposed].start
+            block = self._kept.get(start)
+            if block is None:
+                steps = [(name, vector[window[1]]) for name, vector in self.frame.steps]
+                block = SparseBlock.of(self.X.part(window), steps, self.work)
+            if self.keep:
+                self._kept[start] = block
+            yield block

@@ -1,0 +1,195 @@
+"""The Compressor keeps neighbours, by any metric and with any input."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from oracle import host
+from scipy.sparse import csr_array
+
+from arraypca import Compressor, open_matrix
+from arraypca._compression import bits, trellis
+from arraypca._reference import planted
+
+METRICS = ["cosine", "ip", "l2"]
+ROWS = planted(9200, 96) * np.random.default_rng(0).lognormal(0, 0.2, (9200, 1)).astype("f4")
+Q, FITTED, X = np.split(ROWS, [200, 3200])
+RECIPES = [{"n_bytes": 24}, {"n_components": 48}, {"n_components": 48, "dtype": "int8"}]
+
+
+def scores_of(Q, X, metric):
+    """In float64, higher when better."""
+    Q, X = host(Q), host(X)
+    if metric == "cosine":
+        Q, X = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (Q, X))
+    return Q @ X.T if metric != "l2" else 2 * Q @ X.T - (X * X).sum(1) - (Q * Q).sum(1)[:, None]
+
+
+def best(Q, X, metric):
+    return np.argsort(-scores_of(Q, X, metric), axis=1)[:, :10]
+
+
+def recall(found, true):
+    return np.mean([len(set(a) & set(b)) / 10 for a, b in zip(host(found), true, strict=True)])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("dtype", "least"), [("float32", 0.999), ("float16", 0.99), ("int8", 0.93)]
+)
+def test_plain_vectors_compare_directly(metric, dtype, least):
+    compressor = Compressor(96, metric=metric, dtype=dtype).fit(FITTED)
+    codes, queries = compressor.encode(X), compressor.encode_queries(Q)
+    assert codes.dtype == queries.dtype == dtype
+    assert recall(best(queries, codes, metric), best(Q, X, metric)) > least
+
+
+def test_l2_vectors_carry_the_length_that_was_left_out():
+    compressor = Compressor(20, metric="l2").fit(FITTED)
+    codes = compressor.encode(X)
+    left_out = np.linalg.norm(X - compressor.decode(codes), axis=1)
+    np.testing.assert_allclose(codes[:, -1], left_out, rtol=1e-3)
+    assert not compressor.encode_queries(Q)[:, -1].any()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_packed_codes_beat_plain_vectors_of_their_size(metric):
+    def measured(**size):
+        compressor = Compressor(**size, metric=metric).fit(FITTED)
+        codes = compressor.encode(X)
+        assert codes[0].nbytes == compressor.code_size_ <= size.get("n_bytes", 32)
+        return recall(compressor.search(Q, codes, 10)[1], best(Q, X, metric))
+
+    assert measured(n_bytes=32) > max(0.8, measured(n_components=32, dtype="int8") + 0.04)
+    assert measured(n_bytes=1000) > 0.985
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("recipe", [RECIPES[0], {"n_components": 96, "dtype": "int8"}])
+def test_search_scores_the_decoded_rows_and_rerank_the_originals(tmp_path, metric, recipe):
+    compressor, sign = Compressor(**recipe, metric=metric).fit(FITTED), -1 if metric == "l2" else 1
+    codes = compressor.encode(X, out=tmp_path / "codes.npy")
+    scores, rows = compressor.search(Q, codes, 10)
+    expected = scores_of(Q, compressor.decode(codes), metric)
+    np.testing.assert_allclose(sign * scores, -np.sort(-expected)[:, :10], atol=1e-4)
+    np.testing.assert_allclose(sign * scores, np.take_along_axis(expected, rows, 1), atol=1e-4)
+    np.save(tmp_path / "X.npy", X)
+    scores, rows = compressor.search(Q, codes, 10, rerank=open_matrix(tmp_path / "X.npy"))
+    assert recall(rows, best(Q, X, metric)) > 0.995
+    exact = np.take_along_axis(scores_of(Q, X, metric), rows, 1)
+    np.testing.assert_allclose(sign * scores, exact, rtol=1e-6)
+
+
+def test_ties_go_to_the_earlier_row_and_k_may_be_every_row():
+    compressor = Compressor(n_bytes=24).fit(FITTED)
+    codes = np.tile(compressor.encode(X[:1]), (20_000, 1))
+    assert compressor.search(0 * Q[:1], codes, 5)[1].tolist() == [[0, 1, 2, 3, 4]]
+    assert sorted(compressor.search(Q[:1], compressor.encode(X), len(X))[1][0]) == list(
+        range(len(X))
+    )
+    assert compressor.search(Q[:0], codes, 5)[0].shape == (0, 5)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    "recipe", [RECIPES[0], *({"n_components": 96, "dtype": t} for t in ("int8", "float16"))]
+)
+def test_zero_rows_and_rows_out_of_range(metric, recipe):
+    compressor = Compressor(**recipe, metric=metric).fit(np.vstack([FITTED, 0 * Q]))
+    restored = compressor.decode(compressor.encode(np.vstack([X[:20] * 1e7, 0 * X[:1]])))
+    assert np.diag(scores_of(restored[:20], X[:20], "cosine")).min() > 0.85
+    assert np.linalg.norm(restored[20]) < (0.6 if metric == "l2" else 1e-9)
+    assert compressor.encode(X[:0]).shape == (0, compressor.encode(X[:1]).shape[1])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("size", [2.0**-90, 2.0**90])
+def test_the_unit_of_the_rows_does_not_matter(metric, recipe, size):
+    found = []
+    for unit in (1, np.float32(size)):
+        compressor = Compressor(**recipe, metric=metric).fit(FITTED * unit)
+        found.append(compressor.search(Q * unit, compressor.encode(X * unit), 10)[1])
+    assert recall(*found) > 0.99
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("rows", [X[:2], X[:, :1], X[:50], np.ones((300, 5)), np.zeros((300, 5))])
+def test_degenerate_fits_restore_their_own_rows(metric, rows):
+    compressor = Compressor(n_bytes=200, metric=metric).fit(rows)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    expected = rows / np.maximum(lengths, 1e-30) if metric == "cosine" else rows
+    restored = compressor.decode(compressor.encode(rows))
+    np.testing.assert_allclose(restored, expected, atol=0.03 * np.abs(expected).max() + 1e-6)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_backend(backend, recipe):
+    compressor = Compressor(**recipe).fit(backend(FITTED))
+    codes = compressor.encode(backend(X))
+    scores, rows = compressor.search(backend(Q), codes, 10, rerank=backend(X))
+    assert all(map(backend.holds, (codes, scores, rows, compressor.decode(codes))))
+    assert recall(rows, best(Q, X, "cosine")) > 0.98
+    np.testing.assert_array_equal(
+        host(pickle.loads(pickle.dumps(compressor)).encode(backend(X))), host(codes)
+    )
+
+
+def test_sparse_rows_and_a_gpu(gpu):
+    expected = Compressor(48).fit(FITTED).encode(X)
+    found = Compressor(48, device="cuda").fit(csr_array(FITTED)).encode(csr_array(X))
+    np.testing.assert_allclose(found @ found[0], expected @ expected[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "exactly one"),
+        ({"n_components": 3, "n_bytes": 9}, "exactly one"),
+        ({"n_bytes": 3}, "at least 4"),
+        ({"n_bytes": 9, "dtype": "int8"}, "when n_bytes is given"),
+        ({"n_components": 97}, "at most 96"),
+        ({"n_components": 3, "metric": "dot"}, "'cosine', 'ip', 'l2'"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        Compressor(**options).fit(FITTED)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_bad_input(recipe):
+    compressor, spoilt = Compressor(**recipe).fit(FITTED), X.copy()
+    codes, spoilt[77, 4] = compressor.encode(X), np.inf
+    for method in (compressor.fit, compressor.encode, lambda Q: compressor.search(Q, codes, 1)):
+        with pytest.raises(ValueError, match="infinity at row 77, column 4"):
+            method(spoilt)
+    with pytest.raises(ValueError, match="codes has 96 columns of float32"):
+        compressor.search(Q, X, 1)
+    with pytest.raises(ValueError, match="k=9 is more than the 5 rows"):
+        compressor.search(Q, codes[:5], 9)
+    with pytest.raises(ValueError, match="rerank has 200 rows"):
+        compressor.search(Q, codes, 1, rerank=Q)
+
+
+def test_fields_survive_packing():
+    rng = np.random.default_rng(0)
+    widths = rng.integers(1, 9, 50)
+    fields = rng.integers(0, 2 ** widths[:, None], (50, 7))
+    packed = bits.pack(fields, widths)
+    np.testing.assert_array_equal(bits.unpack(packed, widths), fields)
+    written = "".join(
+        f"{value:0{width}b}" for value, width in zip(fields[:, 0], widths, strict=True)
+    )
+    assert "".join(f"{byte:08b}" for byte in packed[0]).startswith(written)
+
+
+def test_the_trellis_finds_the_best_of_all_paths():
+    widths, weights = np.array([3, 2, 2, 1, 1, 1]), np.geomspace(1, 0.1, 6, dtype="f4")
+    coder = trellis.Trellis(trellis.gaussian_levels(), widths, weights)
+    every = coder.decode(np.array(list(itertools.product(*map(range, 2**widths))), "u2").T)
+    values = np.random.default_rng(0).standard_normal((6, 200))
+    least = (weights @ (every[:, None] - values[..., None]).transpose(1, 0, 2) ** 2).min(axis=1)
+    found = weights @ (coder.decode(coder.encode(values).astype("u2")) - values) ** 2
+    np.testing.assert_allclose(found, least, atol=2e-3)

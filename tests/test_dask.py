@@ -1,0 +1,129 @@
+"""Dask arrays, on threads and on a real cluster of two processes."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+from oracle import assert_promise, cloud, host
+from scipy import sparse
+
+from arraypca import PCA, Compressor, IncrementalPCA
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+X = (cloud(900) + 1e3).astype(np.float32)
+X = X[np.argsort(X[:, 0])]
+UNEVEN = (1, 0, 300, *[50] * 11, 49)
+ARRAYS = {
+    "uneven": lambda: da.from_array(X, (UNEVEN, 10)),
+    "split": lambda: da.from_array(X, (UNEVEN, (3, 7))),
+    "unknown": lambda: (rows := da.from_array(X, (200, 4)))[rows[:, 0] > 0],
+    "sparse": lambda: da.from_array(X, (UNEVEN, (3, 7))).map_blocks(sparse.csr_array),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+def test_chunkings(name, solver):
+    rows = ARRAYS[name]()
+    chunks = str(rows.chunks)
+    model = PCA(0.9, svd_solver=solver, standardize=True, whiten=True).fit(rows)
+    assert type(model.components_) is np.ndarray
+    assert_promise(model, X)
+    scores = model.transform(rows)
+    np.testing.assert_allclose(scores.compute(), model.transform(X), atol=1e-5)
+    restored = model.inverse_transform(scores).compute()
+    np.testing.assert_allclose(restored, model.inverse_transform(model.transform(X)), rtol=1e-6)
+    assert model.score(rows) == pytest.approx(model.score(X))
+    assert str(rows.chunks) == chunks
+
+
+def test_transform_is_lazy():
+    def explode(chunk):
+        raise RuntimeError("computed")
+
+    rows = da.from_array(X, 300).map_blocks(explode, meta=X[:0, :0])
+    scores = PCA(3).fit(X).transform(rows)
+    assert (scores.shape, scores.dtype) == ((900, 3), np.float32)
+
+
+def test_out_streams_and_other_estimators(tmp_path):
+    rows = ARRAYS["unknown"]()
+    model = IncrementalPCA(3).fit(rows)
+    assert_promise(model, X)
+    scores = model.transform(rows, out=tmp_path / "scores.npy")
+    np.testing.assert_allclose(scores, model.transform(X), atol=1e-5)
+    compressor = Compressor(n_bytes=8, metric="l2").fit(rows)
+    expected = Compressor(n_bytes=8, metric="l2").fit(X).encode(X)
+    assert (compressor.encode(rows).compute() == expected).mean() > 0.99
+
+
+def test_wide_and_out_of_range():
+    wide = cloud(30, 200, np.geomspace(1, 0.1, 30)) * 1e150
+    assert_promise(PCA().fit(da.from_array(wide, (7, 90))), wide)
+
+
+def test_a_nan_is_located():
+    spoilt = X.copy()
+    spoilt[777, 4] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 777, column 4"):
+        PCA(3).fit(da.from_array(spoilt, (UNEVEN, (3, 7))))
+
+
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+@pytest.mark.parametrize("resident", [False, True])
+def test_gpu_workers(gpu, solver, resident):
+    import dask
+
+    rows = da.from_array(X, (400, 10))
+    rows = rows.map_blocks(gpu.asarray, meta=gpu.asarray(X[:0, :0])) if resident else rows
+    with dask.config.set(scheduler="synchronous"):
+        model = PCA(3, svd_solver=solver, device=None if resident else "cuda").fit(rows)
+        last = model.transform(rows).to_delayed()[-1, 0].compute()
+    assert_promise(model, X)
+    assert isinstance(last, gpu.ndarray if resident else np.ndarray)
+    np.testing.assert_allclose(host(last), model.transform(X[800:]), atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def cluster(client):
+    import dask
+
+    with dask.config.set(scheduler=client.get):
+        yield client
+
+
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+def test_on_a_cluster(cluster, solver):
+    rows = ARRAYS["split"]()
+    model = PCA(3, svd_solver=solver).fit(rows)
+    assert_promise(model, X)
+    np.testing.assert_allclose(model.transform(rows).compute(), model.transform(X), atol=1e-5)
+    imported = cluster.run(lambda: "sklearn" in __import__("sys").modules)
+    assert not any(imported.values())
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
+    def load(chunk, block_id, marker=tmp_path / "killed"):
+        if block_id[0] == 11 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return chunk
+
+    rows = da.from_array(X, (50, 10)).map_blocks(load, meta=X[:0, :0])
+    survived = PCA(3).fit(rows)
+    assert (tmp_path / "killed").exists()
+    assert_promise(survived, X)
+    np.testing.assert_array_equal(survived.components_, PCA(3).fit(rows).components_)

@@ -1,0 +1,88 @@
+"""Sparse matrices give what their dense forms give, and are never made dense whole."""
+
+import numpy as np
+import pytest
+from oracle import SOLVERS, assert_promise, host
+from scipy import sparse
+from test_resources import peak_bytes
+
+from arraypca import PCA, IncrementalPCA
+
+
+def matrix(n=600, p=80, dtype="f4"):
+    """With an empty column, a constant one, a year, and one that is dense in some rows only."""
+    rng = np.random.default_rng(0)
+    X = rng.exponential(np.geomspace(3, 1, p), (n, p)) * (rng.random((n, p)) < 0.1)
+    X[:, 1], X[:, 2], X[:, 3], X[: n // 3, 4] = 0, 7, rng.integers(200_000, 200_004, n), 5
+    return X.astype(dtype)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(600, 80), (80, 600)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "?"])
+@pytest.mark.parametrize("options", [{}, {"standardize": True, "whiten": True}])
+def test_the_promise(solver, shape, dtype, options):
+    X = matrix(*shape, dtype)
+    model = PCA(0.5, svd_solver=solver, **options).fit(stored := sparse.csr_array(X))
+    assert_promise(model, X)
+    np.testing.assert_allclose(model.transform(stored), model.transform(X), atol=1e-4)
+    np.testing.assert_allclose(model.score_samples(stored), model.score_samples(X), rtol=1e-5)
+    np.testing.assert_array_equal(stored.toarray(), X)
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo", "lil"])
+@pytest.mark.parametrize("style", ["array", "matrix"])
+def test_formats(kind, style):
+    stored = getattr(sparse, f"{kind}_{style}")(matrix())
+    assert_promise(PCA(4, svd_solver="randomized").fit(stored), matrix())
+    assert_promise(IncrementalPCA(4, batch_size=50).fit(stored), matrix())
+
+
+def test_repeated_entries_add_up_and_stay_as_they_were():
+    once = sparse.csr_array(matrix())
+    twice = sparse.csr_array((once.data.repeat(2), once.indices.repeat(2), once.indptr * 2))
+    assert_promise(PCA(4, svd_solver="randomized").fit(twice), 2 * matrix())
+    assert twice.nnz == 2 * once.nnz
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_nothing_stored(solver):
+    X = sparse.csr_array((50, 8))
+    assert not PCA(2, svd_solver=solver).fit_transform(X).any()
+
+
+def test_values_out_of_range():
+    X = matrix(dtype="f8")
+    found = PCA(4, svd_solver="randomized").fit(sparse.csr_array(X * 2.0**600)).components_
+    np.testing.assert_allclose(found, PCA(4).fit(X).components_, atol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+def test_a_nan_is_located(solver):
+    X = matrix()
+    model, X[77, 9] = PCA(3, svd_solver=solver).fit(X), np.nan
+    for method in (model.fit, model.transform):
+        with pytest.raises(ValueError, match="NaN at row 77, column 9"):
+            method(sparse.csr_array(X))
+
+
+@pytest.mark.parametrize("shape", [(60_000, 20_000), (20_000, 60_000)])
+def test_a_large_matrix_stays_sparse(shape):
+    X = sparse.random_array(shape, density=3e-4, format="csr", rng=0)
+    X = X @ sparse.diags_array(1 / np.arange(1.0, shape[1] + 1))
+    assert peak_bytes(lambda: PCA(3).fit_transform(X)) < 2e8  # of the 1e10 that it would take
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(600, 80), (80, 600)])
+@pytest.mark.parametrize("resident", [False, True])
+def test_on_a_gpu(gpu, solver, shape, resident):
+    from cupyx.scipy.sparse import csr_matrix
+
+    X = matrix(*shape)
+    stored = csr_matrix(sparse.csr_array(X)) if resident else sparse.csr_array(X)
+    model = PCA(4, svd_solver=solver, standardize=True, device="cuda").fit(stored)
+    scores = model.transform(stored)
+    assert isinstance(scores, gpu.ndarray if resident else np.ndarray)
+    assert_promise(model, X)
+    np.testing.assert_allclose(host(scores), model.transform(X), atol=1e-4)
