@@ -51,6 +51,8 @@ def _measure(workers, key, name, params, deadline, thorough):
         return workers[key](*message, timeout=left)
 
     ask("setup", name, params)
+    if name == "Compression":
+        return ask("tracked", "missed", "fit", "encode", "search_batch", "search_one")
     found = {"seconds": ask("seconds", 0 if TINY else 0.3 if deadline else 1.0)}
     if thorough:
         found |= ask("outcome")

@@ -215,14 +215,6 @@ class csr_matrix:
         self._values = scipy.sparse.csr_matrix(_unwrap(source), shape=shape)
         assert self._values.dtype.kind in "bf"
 
-    @property
-    def data(self):
-        return _wrap(self._values.data)
-
-    @data.setter
-    def data(self, values):
-        self._values.data = _unwrap(values)
-
     @api("cupyx.scipy.sparse.csr_matrix.get")
     def get(self):
         state.downloaded += self._values.data.nbytes

@@ -74,7 +74,7 @@ def test_recall_picks_the_smallest_size(run, refused):
 def test_apply_notices_other_rows(run, capsys):
     run(f"{COMPRESS} --bytes 24")
     np.save("noise.npy", np.random.default_rng(0).standard_normal((100, 96)))
-    assert main("apply m.safetensors noise.npy -o noise-codes.npy".split()) == 0
+    assert main(["apply", "m.safetensors", "noise.npy", "-o", "noise-codes.npy"]) == 0
     assert "much worse" in capsys.readouterr().err
 
 
@@ -126,7 +126,9 @@ def test_an_interruption_leaves_the_old_outputs(run, refused, monkeypatch, sent)
 
 def test_a_full_disk_leaves_nothing():
     pytest.importorskip("resource")
-    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, [2**19] * 2); import arraypca.__main__"
+    script = (
+        "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, [2**19] * 2); import arraypca.__main__"
+    )
     done = subprocess.run(
         [sys.executable, "-c", script, *f"{COMPRESS} --components 96".split()],
         text=True,

@@ -42,7 +42,7 @@ def test_plain_vectors_compare_directly(metric, dtype, least):
     compressor = Compressor(96, metric=metric, dtype=dtype).fit(FITTED)
     codes, queries = compressor.encode(X), compressor.encode_queries(Q)
     assert codes.dtype == queries.dtype == dtype
-    assert recall(best(queries, codes, metric), best(Q, X, metric)) > least
+    assert recall(best(queries, codes, metric.replace("cosine", "ip")), best(Q, X, metric)) > least
 
 
 def test_l2_vectors_carry_the_length_that_was_left_out():
@@ -71,7 +71,8 @@ def test_search_scores_the_decoded_rows_and_rerank_the_originals(tmp_path, metri
     compressor, sign = Compressor(**recipe, metric=metric).fit(FITTED), -1 if metric == "l2" else 1
     codes = compressor.encode(X, out=tmp_path / "codes.npy")
     scores, rows = compressor.search(Q, codes, 10)
-    expected = scores_of(Q, compressor.decode(codes), metric)
+    asked = Q / np.linalg.norm(Q, axis=1, keepdims=True) if metric == "cosine" else Q
+    expected = scores_of(asked, compressor.decode(codes), metric.replace("cosine", "ip"))
     np.testing.assert_allclose(sign * scores, -np.sort(-expected)[:, :10], atol=1e-4)
     np.testing.assert_allclose(sign * scores, np.take_along_axis(expected, rows, 1), atol=1e-4)
     np.save(tmp_path / "X.npy", X)

@@ -124,7 +124,7 @@ def test_several_matrices_are_listed(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match=f"{path.name}.*several.*'one', 'two'"):
             open_matrix(path)
-        with pytest.raises(ValueError, match="no 'three'.*'one', 'two'"):
+        with pytest.raises(ValueError, match=r"no 'three'.*'one', 'two'"):
             open_matrix(path, key="three")
         np.testing.assert_array_equal(open_matrix(path, key="two")[:], X[:9])
 

@@ -93,7 +93,7 @@ def test_it_decomposes_once_and_only_when_asked(monkeypatch):
 
 def test_too_few_rows_so_far():
     model = IncrementalPCA(5).partial_fit(cloud(3))
-    with pytest.raises(NotFittedError, match="seen 3 row.*at least 5"):
+    with pytest.raises(NotFittedError, match=r"seen 3 row.*at least 5"):
         model.transform(cloud())
     assert model.partial_fit(cloud(3, seed=1)).n_components_ == 5
 

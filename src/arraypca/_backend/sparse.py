@@ -82,12 +82,13 @@ class SparseBlock:
         Subtracting after the product would cancel for a column such as a year. Only a column that
         is mostly stored can have a mean far above its spread, so those are shifted entry by entry.
         """
-        part, (height, width) = part.astype(work.dtype), part.shape
+        part, (height, width) = _with_values(part, work.put(part.data)), part.shape
         counts, offset = _column_totals(part, None, work), np.zeros(width)
         (filled,) = np.nonzero(HOST.put(counts) > height / 2)
         for name, vector in steps:
             if name != "subtract":
-                part.data = getattr(work.xp, name)(part.data, work.put(vector)[part.indices])
+                operands = part.data, work.put(vector)[part.indices]
+                part = _with_values(part, getattr(work.xp, name)(*operands))
                 offset = getattr(np, name)(offset, vector)
                 continue
             offset = offset + vector
@@ -112,29 +113,28 @@ class SparseBlock:
         return self.stored @ dense - self.offset @ dense
 
     def column_sums(self) -> Array:
-        return (self.T @ self.work.ones(self.shape[0], 1))[:, 0]
+        stored = self.stored
+        if self.flipped:
+            return stored @ self.work.ones(stored.shape[1]) - self.work.xp.sum(self.offset)
+        return _column_totals(stored, stored.data, self.work) - stored.shape[0] * self.offset
 
     def column_squares(self) -> Array:
         stored, offset = self.stored, self.offset
         shifts = offset[stored.indices]
         if self.flipped:
-            changes = type(stored)(
-                (stored.data * (stored.data - 2 * shifts), *_pattern(stored)), shape=stored.shape
-            )
+            changes = _with_values(stored, stored.data * (stored.data - 2 * shifts))
             return changes @ self.work.ones(stored.shape[1]) + offset @ offset
+        values = stored.data - shifts
         absent = (stored.shape[0] - self.counts) * offset * offset
-        return (
-            _column_totals(stored, (stored.data - shifts) * (stored.data - shifts), self.work)
-            + absent
-        )
+        return _column_totals(stored, values * values, self.work) + absent
 
     def column_extremes(self) -> tuple[Array, Array]:
         low, high = self.stored.min(axis=0), self.stored.max(axis=0)
         return low.toarray().reshape(-1) - self.offset, high.toarray().reshape(-1) - self.offset
 
 
-def _pattern(X: Any) -> tuple[Array, Array]:
-    return X.indices, X.indptr
+def _with_values(X: Any, values: Array) -> Any:
+    return type(X)((values, X.indices, X.indptr), shape=X.shape)
 
 
 def _column_totals(X: Any, weights: Array | None, work: Space) -> Array:

@@ -95,9 +95,8 @@ class Codec:
         geometry, l2 = self.geometry, self.geometry.metric == "l2"
         try:
             coordinates, lengths = geometry.locate(queries)
-            padded = np.pad(coordinates, [(0, 0), (0, self.query_width - coordinates.shape[1])])
             blocks = codes.blocks(Frame.identity(self.code.width), HOST_SINGLE, "coding")
-            scores, rows = neighbours.scan(padded, blocks, self.code.decode, k, l2)
+            scores, rows = neighbours.scan(blocks, self.code.scorer(coordinates), len(queries), k)
         except FloatingPointError:
             finite_range(codes, HOST)
             raise _out_of_range() from None

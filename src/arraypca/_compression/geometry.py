@@ -69,7 +69,7 @@ class Geometry:
         return self.locator(HOST)(HOST.put(rows) / self.unit - self.mean)
 
     def restore(self, coordinates: HostArray) -> HostArray:
-        """Rows, which for cosine have length one."""
+        """Rows, which for cosine stand for the normalised ones."""
         rows = coordinates[:, : len(self.components)] @ self.components
         return rows if self.metric == "cosine" else (rows + self.mean) * self.unit
 

@@ -10,7 +10,10 @@ from .._sources.container import Container
 from .._sources.survey import finite_range
 from .geometry import lengths_of, normalised
 
-_QUERIES_AT_ONCE = 256
+Scorer = Callable[[HostArray], Callable[[slice], HostArray]]
+"""Takes a block, then a slice of the queries, and gives float32 scores of rows by queries."""
+
+_QUERIES_AT_ONCE = 128
 _CELLS_AT_ONCE = 2**21
 
 
@@ -23,13 +26,13 @@ class _Best:
         self._held = 0
 
     def offer(self, scores: HostArray, first_query: int, first_row: int) -> None:
-        count, width = scores.shape
-        passing = scores > self.thresholds[first_query : first_query + count, None]
-        if width > self.k and np.count_nonzero(passing) > 4 * count * self.k:
-            passing &= scores >= np.partition(scores, -self.k, axis=1)[:, -self.k, None]
+        height, count = scores.shape
+        passing = scores > self.thresholds[first_query : first_query + count]
+        if height > self.k and np.count_nonzero(passing) > 4 * count * self.k:
+            passing &= scores >= np.partition(scores.T.copy(), -self.k)[:, -self.k]
         hits = np.flatnonzero(passing)
         self.found.append(
-            (hits // width + first_query, hits % width + first_row, scores.take(hits))
+            (hits % count + first_query, hits // count + first_row, scores.take(hits))
         )
         self._held += len(hits)
         if self._held > 2 * self.k * len(self.thresholds) or len(self.found) > 256:
@@ -46,28 +49,35 @@ class _Best:
         return self.found[0]
 
 
-def scan(
-    queries: HostArray, blocks: Blocks, vectors: Callable[[HostArray], HostArray], k: int, l2: bool
-) -> tuple[HostArray, HostArray]:
-    """Scores and rows, of shape (queries, k): by `q @ v`, less `v @ v / 2` if `l2`."""
+def scorer(queries: HostArray, vectors: Callable[[HostArray], HostArray], metric: str) -> Scorer:
+    """By `q @ v` for each of `vectors(block)`, less `v @ v / 2` for L2."""
+
+    def prepare(block: HostArray) -> Callable[[slice], HostArray]:
+        rows = vectors(block)
+        halves = lengths_of(rows)[:, None] ** 2 / 2
+        if not np.isfinite(halves).all():
+            raise FloatingPointError
+        if metric == "l2":
+            return lambda some: rows @ queries[some].T - halves
+        return lambda some: rows @ queries[some].T
+
+    return prepare
+
+
+def scan(blocks: Blocks, prepare: Scorer, n_queries: int, k: int) -> tuple[HostArray, HostArray]:
+    """Scores and rows, each of shape (n_queries, k)."""
 
     def search(run: Iterator[tuple[slice, HostArray]]) -> _Best:
-        best = _Best(len(queries), k)
+        best = _Best(n_queries, k)
         for place, block in run:
-            columns = vectors(block).T
-            halves = lengths_of(columns.T) ** 2 / 2
-            if not np.isfinite(halves).all():
-                raise FloatingPointError
-            for start in range(0, len(queries), _QUERIES_AT_ONCE):
-                scores = queries[start : start + _QUERIES_AT_ONCE] @ columns
-                if l2:
-                    scores -= halves
-                best.offer(scores, start, place.start)
+            score = prepare(block)
+            for start in range(0, n_queries, _QUERIES_AT_ONCE):
+                best.offer(score(slice(start, start + _QUERIES_AT_ONCE)), start, place.start)
         return best
 
-    if not len(queries):
+    if not n_queries:
         return np.zeros((0, k), np.float32), np.zeros((0, k), int)
-    best, *others = blocks.each_run(search, depth=len(queries) + 100)
+    best, *others = blocks.each_run(search, depth=n_queries + 100)
     best.found += [found for other in others for found in other.found]
     _, rows, scores = best.prune()
     return scores.reshape(-1, k), rows.reshape(-1, k)

@@ -4,6 +4,7 @@ Real embeddings share one dominant direction, so the angle to it is stored on it
 is a unit vector: the nearest of 256 centroids, plus a residual that the trellis codes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -14,6 +15,7 @@ from scipy.sparse import csr_array
 from .._backend.space import HostArray
 from . import bits, trellis
 from .geometry import divided, lengths_of, normalised
+from .neighbours import Scorer
 
 _DIRECTION_FIELDS = [8, 8, 2, 6]  # the centroid, the angle in two parts, and the residual's gain
 _LENGTH_FIELDS = [8, 4]
@@ -97,20 +99,46 @@ class Packed:
         return coordinates
 
     def decode(self, codes: HostArray) -> HostArray:
+        nearest, residuals, first, factor, _ = self._parts(codes)
+        rest = self.centroids.T.take(nearest, axis=1)
+        rest[self.coded] += residuals
+        return np.vstack([first, rest * factor]).T
+
+    def scorer(self, queries: HostArray) -> Scorer:
+        """As if decoding, but a centroid's product with each query is looked up."""
+        table, half = self.centroids @ queries[:, 1:].T, np.full(len(queries), -0.5, np.float32)
+        short = np.vstack(
+            [queries[:, self.coded + 1].T, queries[:, 0], half * (self.metric == "l2")]
+        )
+
+        def prepare(codes: HostArray) -> Callable[[slice], HostArray]:
+            nearest, residuals, first, factor, lengths = self._parts(codes)
+            rows = np.vstack([residuals * factor, first, lengths**2]).T
+
+            def score(some: slice) -> HostArray:
+                scores = table[nearest, some]
+                scores *= factor[:, None]
+                scores += rows @ short[:, some]
+                return scores
+
+            return score
+
+        return prepare
+
+    def _parts(self, codes: HostArray) -> tuple[HostArray, ...]:
+        """A row is its first coordinate, then `factor * (centroid + residuals)`, of some length."""
         header, fields = np.split(bits.unpack(codes, self._widths), [len(_header(self.metric))])
-        nearest, angles = header[0], header[1] << 2 | header[2]
+        nearest, angles = np.minimum(header[0], len(self.centroids) - 1), header[1] << 2 | header[2]
         residuals = self._trellis.decode(fields) * _gain(header[3]) * self.spread[:, None]
-        coordinates = self._padded_centroids.take(nearest, axis=1, mode="clip")
-        coordinates[self.coded + 1] += residuals
+        crossed = 2 * self._coded_centroids.take(nearest, axis=1) + residuals
+        squares = self._centroid_squares[nearest] + np.einsum("ij,ij->j", crossed, residuals)
 
         lengths = (angles != _ZERO_ROW).astype(np.float32)
         if self.metric != "cosine":
             lengths *= self._decode_lengths(header[4] << 4 | header[5])
-        radians = angles * _ANGLE_STEP
-        sines = lengths * np.sin(radians) / np.maximum(lengths_of(coordinates.T), 1e-9)
-        coordinates *= sines.astype(np.float32)
-        coordinates[0] = lengths * np.cos(radians)
-        return coordinates.T
+        radians = (angles * _ANGLE_STEP).astype(np.float32)
+        factor = lengths * np.sin(radians) / np.sqrt(np.maximum(squares, 1e-12))
+        return nearest, residuals, lengths * np.cos(radians), factor, lengths
 
     def _encode_lengths(self, lengths: HostArray) -> HostArray:
         """Finely near the usual length, and coarsely but without a gap far from it."""
@@ -138,9 +166,8 @@ class Packed:
         return self.centroids.T[self.coded]
 
     @cached_property
-    def _padded_centroids(self) -> HostArray:
-        """As columns, with a zero for the first coordinate."""
-        return np.ascontiguousarray(np.pad(self.centroids.T, [(1, 0), (0, 0)]))
+    def _centroid_squares(self) -> HostArray:
+        return lengths_of(self.centroids) ** 2
 
 
 def _gain(codes: HostArray) -> HostArray:

@@ -7,7 +7,8 @@ import numpy as np
 from .._backend import linalg
 from .._backend.space import HOST_SINGLE, HostArray
 from .._summaries.moments import power_of_two
-from .geometry import Geometry, divided, lengths_of, normalised
+from . import neighbours
+from .geometry import Geometry, divided, lengths_of
 
 DTYPES = ("float32", "float16", "int8")
 
@@ -32,11 +33,12 @@ class Plain:
         if dtype == "int8":
             draws = np.random.default_rng(0).standard_normal((width, width))
             rotation = HOST_SINGLE.put(linalg.orthonormal_rows(draws))
-        code = Plain(metric, dtype, width, 1.0 if metric == "cosine" else geometry.unit, rotation)
+        scale = 1.0 if metric == "cosine" else geometry.unit
+        code = Plain(metric, dtype, width, scale, rotation)
         both = code._vectors(*located), code._vectors(located[0], None)
         largest = float(max(np.abs(vectors).max() for vectors in both)) or 1.0
-        if dtype == "int8":  # with some room, as later rows will outdo the sample's
-            return replace(code, scale=127 / (largest * (1 if metric == "cosine" else 1.1)))
+        if dtype == "int8":
+            return replace(code, scale=127 / largest)
         reach = float(np.finfo(dtype).max) ** 0.5
         if 1 / reach < largest * code.scale < reach:
             return code  # in the input's units
@@ -55,8 +57,11 @@ class Plain:
 
     def decode(self, codes: HostArray) -> HostArray:
         vectors = HOST_SINGLE.put(codes) / self.scale
-        vectors = vectors if self.rotation is None else vectors @ self.rotation.T
-        return normalised(vectors) if self.metric == "cosine" else vectors
+        return vectors if self.rotation is None else vectors @ self.rotation.T
+
+    def scorer(self, queries: HostArray) -> neighbours.Scorer:
+        padded = np.pad(queries, [(0, 0), (0, self.width - queries.shape[1])])
+        return neighbours.scorer(padded, self.decode, self.metric)
 
     def linear(self, geometry: Geometry) -> tuple[HostArray, HostArray]:
         """The weight and the bias of `encode_queries`, before it normalises or rounds."""
@@ -65,9 +70,11 @@ class Plain:
         return weight / unit, -(weight @ geometry.mean)
 
     def _vectors(self, coordinates: HostArray, lengths: HostArray | None) -> HostArray:
-        return self._turned(
-            normalised(coordinates) if self.metric == "cosine" else coordinates, lengths
-        )
+        if self.metric == "cosine":
+            # Neighbours share part of what was left out. Restoring half of the lost length kept
+            # more of them than restoring none or all, on MiniLM, e5 and GPT-2 alike.
+            coordinates = divided(coordinates, np.sqrt(lengths_of(coordinates)))
+        return self._turned(coordinates, lengths)
 
     def _turned(self, vectors: HostArray, lengths: HostArray | None) -> HostArray:
         if vectors.shape[1] < self.width:
@@ -77,7 +84,8 @@ class Plain:
         return vectors if self.rotation is None else vectors @ self.rotation
 
     def _stored(self, vectors: HostArray) -> HostArray:
-        """A row that is out of range shrinks until it fits, which keeps its direction."""
-        limit = 127 if self.dtype == "int8" else float(np.finfo(self.dtype).max) * 0.999
-        vectors = divided(vectors, np.maximum(np.abs(vectors).max(axis=1) / limit, 1))
+        """A value just out of range is clipped. A row far out shrinks, to keep its direction."""
+        limit = 127 if self.dtype == "int8" else float(np.finfo(self.dtype).max)
+        excess = np.abs(vectors).max(axis=1) / limit
+        vectors = np.clip(divided(vectors, np.maximum(excess / 1.5, 1)), -limit, limit)
         return (np.rint(vectors) if self.dtype == "int8" else vectors).astype(self.dtype)

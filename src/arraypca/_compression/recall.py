@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend.space import HOST, HostArray
+from .._backend.space import HOST, HOST_SINGLE, HostArray
 from .._sources.container import Container
 from .._sources.survey import finite_range
 from .._summaries.frame import Frame
@@ -36,13 +36,8 @@ class Exam:
         blocks = rows.blocks(Frame.shifted(np.full(p, size), origin / size), HOST, "coding")
         asked = prepare((queries - origin) / size).astype(np.float32)
         try:  # a short list in float32, to be put in order in float64
-            _, found = neighbours.scan(
-                asked,
-                blocks,
-                lambda block: prepare(block).astype(np.float32),
-                min(3 * k, n),
-                metric == "l2",
-            )
+            score = neighbours.scorer(asked, lambda block: HOST_SINGLE.put(prepare(block)), metric)
+            _, found = neighbours.scan(blocks, score, len(asked), min(3 * k, n))
         except FloatingPointError:
             finite_range(rows, HOST)
             raise ValueError("The rows differ too much in length to be compared.") from None

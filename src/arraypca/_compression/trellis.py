@@ -19,9 +19,8 @@ MOST_BITS = 8
 _DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
 _CELLS, _REACH = 8192, 6.0  # of the table in which distances are looked up
 
-# Bit i of a state is u[t-i]. It is reached from `state >> 1` if u[t-3] is 0, or else from that + 4.
+# Bit i of a state is u[t-i]. This is the subset that leads to it, if u[t-3] is 0.
 _STATES = np.arange(8)
-_FROM = _STATES >> 1
 _SUBSET = 2 * ((_STATES ^ _STATES >> 1) & 1) + (_STATES >> 2)
 
 
@@ -57,31 +56,35 @@ class Trellis:
     def encode(self, values: HostArray) -> HostArray:
         """The fields `2j + u` of least weighted error, by Viterbi's algorithm from state 0."""
         count, samples = values.shape
-        cells = np.clip((values + _REACH) * (_CELLS / 2 / _REACH), 0, _CELLS - 1).astype(np.int16)
-        cost = np.full((8, samples), np.inf, np.float32)
-        cost[0], oldest = 0, np.empty((count, 8, samples), bool)
-        for t, (bits, weight) in enumerate(zip(self._bits, self._importance, strict=True)):
-            errors = self._tables[bits][0].take(cells[t], axis=1)
-            errors *= weight
-            by_zero, by_one = cost[_FROM], cost[_FROM + 4]
-            by_zero += errors[_SUBSET]
-            by_one += errors[_SUBSET ^ 2]
-            np.less(by_one, by_zero, out=oldest[t])
-            cost = np.minimum(by_zero, by_one, out=by_zero)
-            if t % 16 == 15:  # or the finest coordinates' errors would be lost in the total
-                cost -= cost.min(axis=0)
-
-        state, sample, fields = (
-            cost.argmin(axis=0),
-            np.arange(samples),
-            np.empty(cells.shape, np.uint8),
+        cost = np.full((2, 4, 1, samples), np.inf, np.float32)  # by u[t-3], then the other bits
+        cost[0, 0] = 0
+        by_one, oldest = (
+            np.empty((4, 2, samples), np.float32),
+            np.empty((count, 4, 2, samples), bool),
         )
+        cells = np.clip(values * (_CELLS / 2 / _REACH) + _CELLS / 2, 0, _CELLS - 1)
+        cells = cells.astype(np.uint16, order="C")
+        for t, (bits, weight) in enumerate(zip(self._bits, self._importance, strict=True)):
+            errors = self._tables[bits][0].take(cells[t], axis=0).T * weight
+            by_zero = errors[_SUBSET].reshape(4, 2, samples)
+            np.add(cost[1], by_zero[:, ::-1], out=by_one)  # u[t-3] flips the subset as u[t] does
+            by_zero += cost[0]
+            np.less(by_one, by_zero, out=oldest[t])
+            cost = np.minimum(by_zero, by_one, out=by_zero).reshape(cost.shape)
+            if t % 16 == 15:  # or the finest coordinates' errors would be lost in the total
+                cost -= cost.min(axis=(0, 1))
+
+        # Walk back. `path[t]` holds u[t] to u[t-3], from its lowest bit up.
+        state, sample = cost.reshape(8, samples).argmin(axis=0), np.arange(samples)
+        path, fields = np.empty((2, count, samples), np.uint8)
         for t in reversed(range(count)):
-            came_by = oldest[t].take(state * samples + sample)
-            subset = _SUBSET[state] ^ 2 * came_by
-            fields[t] = self._tables[self._bits[t]][1].take(subset * _CELLS + cells[t]) | state & 1
-            state = (state >> 1) + 4 * came_by
-        return fields
+            state += 8 * oldest[t].take(state * samples + sample).view(np.uint8)
+            path[t] = state
+            state >>= 1
+        cells = 4 * cells + ((path ^ path >> 1 ^ path >> 3) & 1) * 2 + (path >> 2 & 1)
+        for bits, (_, indices) in self._tables.items():
+            fields[self._bits == bits] = indices.take(cells[self._bits == bits])
+        return fields | path & 1
 
     def decode(self, fields: HostArray) -> HostArray:
         u = np.concatenate([np.zeros((3, fields.shape[1]), fields.dtype), fields & 1])
@@ -90,9 +93,9 @@ class Trellis:
 
 
 def _tables(levels: HostArray) -> tuple[HostArray, HostArray]:
-    """For each subset and cell: the squared distance to the nearest level, and twice its index."""
+    """For each cell and subset: the squared distance to the nearest level, and twice its index."""
     centres = (np.arange(_CELLS) + 0.5) * (2 * _REACH / _CELLS) - _REACH
     subsets = levels.reshape(-1, 4).T
     nearest = np.array([np.searchsorted((row[1:] + row[:-1]) / 2, centres) for row in subsets])
     errors = (np.take_along_axis(subsets, nearest, axis=1) - centres) ** 2
-    return errors.astype(np.float32), (2 * nearest).astype(np.uint8)
+    return errors.T.astype(np.float32, order="C"), (2 * nearest.T).astype(np.uint8, order="C")

@@ -116,7 +116,7 @@ class Compressor(OnDevice):
         return self._map(fitted.encode_queries, fitted.query_width, dtype).apply(rows)
 
     def decode(self, codes: Any) -> Array:
-        """Float32 rows from their codes. For cosine, they have length one."""
+        """Float32 rows from their codes. For cosine, they stand for the normalised rows."""
         rows = self._codes(codes)
         return RowMap(
             self._fitted.decode, self.n_features_in_, HOST_SINGLE, self._flops, "cpu", "float32"
@@ -171,8 +171,8 @@ class Compressor(OnDevice):
     def to_linear(self) -> tuple[HostArray, HostArray]:
         """Float32 `(weight, bias)` of plain vectors, such that queries are `Q @ weight.T + bias`.
 
-        That is `encode_queries` before it normalises (for cosine) or rounds. It is `encode` too,
-        except that for L2 `encode` adds the length of what was left out.
+        That is `encode_queries`, but for rounding and, for cosine, each row's length. It is
+        `encode` too, except that for L2 `encode` adds the length of what was left out.
         """
         fitted = self._fitted
         if isinstance(fitted.code, packed.Packed):

@@ -11,7 +11,7 @@ from .._sources.source import Source
 from . import krylov
 from .spectrum import Request
 
-_SPARSE_SLOWNESS = 6  # of a sparse product beside a dense one, for each stored entry
+_SPARSE_SLOWNESS = 10  # of a sparse product beside a dense one, for each stored entry
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ def plans(source: Source, request: Request) -> list[Plan]:
         found.append(_covariance(n, p, k, work))
         if source.rows.has_columns:
             found.append(_gram(n, p, k, work))
-        if source.rows.density is None or work.double:  # sparse products are always float64
-            found.append(_krylov(source, k, work))
+        found.append(_krylov(source, k, work))
     return sorted(found, key=lambda plan: plan.seconds)
 
 

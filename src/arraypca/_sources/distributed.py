@@ -141,7 +141,8 @@ def _fold(
     reduction: Reduction, frame: Frame, double: bool, use: Use, device: Any, rows: Container
 ) -> Summary:
     space = rows.workspace(rows.home, device)
-    work = replace(space, double=double or space.is_gpu)  # whose runs are too long for float32
+    long_runs = space.is_gpu or rows.density is not None  # more than the client allows for
+    work = replace(space, double=double or long_runs)
 
     def task() -> Summary:
         summary = rows.on(space, resident=False).blocks(frame, work, use).fold(reduction)

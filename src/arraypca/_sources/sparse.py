@@ -1,7 +1,7 @@
 """A sparse matrix: dense a block at a time for a scatter, and never for a product."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._summaries.frame import Frame
 from .blocks import Blocks, Use, drift
 from .container import Container
 
-_ENTRIES_IN_A_BLOCK = 2**19
+_LONGEST_SINGLE_RUN = 1024  # a sparse product adds up each column of a block in one run
 
 
 class SparseContainer(Container):
@@ -28,8 +28,8 @@ class SparseContainer(Container):
     ) -> Blocks:
         if "products" not in use:
             return Blocks(self._fed, frame, work, transposed, use)
-        # A sparse product adds up each column in one run, which is too long for float32.
-        return _SparseBlocks(self._fed, frame, work.widest, transposed, keep=self.resident)
+        blocks = _SparseBlocks(self._fed, frame, work, transposed, keep=self.resident)
+        return blocks if blocks.height <= _LONGEST_SINGLE_RUN else replace(blocks, work=work.widest)
 
     def near_mean(self, unit: HostArray, space: Space) -> HostArray:
         """A median, since the few large entries of a sparse column would throw a mean off."""
@@ -57,8 +57,9 @@ class _SparseBlocks(Blocks):
     @property
     def height(self) -> int:
         """Enough entries to outweigh the dense result that each block adds to a total."""
-        entries = max(_ENTRIES_IN_A_BLOCK * (32 if self.work.is_gpu else 1), 8 * self.width)
-        return min(max(entries * self.length // max(self.X.X.nnz, 1), 16), 2**16)
+        entries = 2**24 if self.work.is_gpu else max(2**17, 8 * self.width)
+        rows = min(entries * self.length // max(self.X.X.nnz, 1), 2**16)
+        return max(rows, min(_LONGEST_SINGLE_RUN, 2**24 // max(self.width, 1)), 16)
 
     @property
     def drift(self) -> float:

@@ -1,0 +1,76 @@
+"""Sparse matrices, streams, files and Dask arrays, each beside its usual peer."""
+
+from importlib.util import find_spec
+
+import numpy as np
+from scipy import sparse
+from sklearn import decomposition
+
+import arraypca
+from arraypca._reference import exact_variances
+
+from .common import _Benchmark, require
+from .data import Planted, cached, shrunk
+
+
+class Clusters:
+    """100,000 x 2,000, 8% of it stored. Each of 60 clusters favours columns of its own."""
+
+    n, p = shrunk(100_000), shrunk(2_000)
+
+    def rows(self):
+        rng = np.random.default_rng(0)
+        chances = rng.lognormal(0, 1, (60, self.p))
+        chances *= 0.08 / chances.mean()
+        parts = []
+        for clusters in np.array_split(rng.integers(60, size=self.n), 50):
+            part = sparse.csr_array(
+                rng.random((len(clusters), self.p)) < chances[clusters], dtype="f4"
+            )
+            part.data = rng.exponential(size=part.nnz).astype("f4")
+            parts.append(part)
+        return sparse.vstack(parts, format="csr")
+
+    def variances(self):
+        name = f"clusters-{self.n}x{self.p}-exact"
+        return np.load(cached(name, lambda: exact_variances(self.rows().toarray())))
+
+
+class Containers(_Benchmark):
+    """`file` and `dask` are the `tall` workload, from a .npy file and in ten chunks on threads."""
+
+    param_names = ("container", "peer")
+    params = (["sparse", "stream", "array", "file", "dask"], ["arraypca", "sklearn", "dask-ml"])
+    process_by = "peer"
+
+    def setup(self, container, peer):
+        rival = {"sparse": "sklearn", "stream": "sklearn", "dask": "dask-ml"}.get(container)
+        require(peer in ("arraypca", rival), "not a job for this peer")
+        module = arraypca if peer == "arraypca" else decomposition
+        data = {"sparse": Clusters(), "stream": Planted(50_000, 768)}.get(
+            container, Planted(250_000, 768)
+        )
+        X = self.use(data)
+        k = self.count(50 if container == "sparse" else 128, X)
+        if container == "file":
+            X = arraypca.open_matrix(data.path())
+        if container == "dask":
+            require(find_spec("dask") and (peer == "arraypca" or find_spec("dask_ml")), "no Dask")
+            import dask.array
+
+            X = dask.array.from_array(X, (len(X) // 10, -1), name=False)
+            if peer == "dask-ml":
+                from dask_ml import decomposition as module
+        self.call = lambda: module.PCA(k, random_state=0).fit(X)
+        if container == "stream":
+            self.call = lambda: _streamed(
+                module.IncrementalPCA(k), np.array_split(X, max(len(X) // 5000, 2))
+            )
+        self.warm_up()
+
+
+def _streamed(model, batches):
+    for batch in batches:
+        model.partial_fit(batch)
+    assert model.components_.size  # ours decomposes only now
+    return model
