@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import json
+import re
 import time
 from pathlib import Path
 
@@ -21,6 +22,8 @@ def measure(jobs, *, rounds=1, deadline=None):
     try:
         for turn in range(rounds):
             for index, (name, params) in enumerate(jobs):
+                if turn and name == "Compression":  # its fits take minutes
+                    continue
                 key = params.get(getattr(known[name], "process_by", None), "arraypca")
                 record = {"benchmark": name, "params": params}
                 try:
@@ -52,7 +55,8 @@ def _measure(workers, key, name, params, deadline, thorough):
 
     ask("setup", name, params)
     if name == "Compression":
-        return ask("tracked", "missed", "fit", "encode", "search_batch", "search_one")
+        steps = ["fit", "encode", "search_batch", "search_one"] * (key in ("arraypca", "pq"))
+        return ask("tracked", "missed", *steps)
     found = {"seconds": ask("seconds", 0 if TINY else 0.3 if deadline else 1.0)}
     if thorough:
         found |= ask("outcome")
@@ -73,18 +77,30 @@ def write(path, records, **more):
 def main():
     known = classes()
     parser = argparse.ArgumentParser(prog="python -m asv_benchmarks.measure", description=__doc__)
-    parser.add_argument("output", type=Path, help="its records of other classes are kept")
+    parser.add_argument("output", type=Path, help="its records of other cases are kept")
     parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--match", default="", help="a regular expression for the parameters")
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    jobs = [(name, case) for name in options.only for case in cases(known[name])]
-    jobs = [job for job in jobs if job[1].get("backend", "numpy") == "numpy"]
+    every = [(name, case) for name in sorted(known) for case in cases(known[name])]
+    jobs = [
+        (name, case)
+        for name, case in every
+        if name in options.only
+        and case.get("backend", "numpy") == "numpy"
+        and re.search(options.match, " ".join(map(str, case.values())))
+    ]
     records = measure(jobs, rounds=options.rounds)
     earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
     if earlier.get("machine") == describe() and earlier["tiny"] == TINY:
-        records += [old for old in earlier["records"] if old["benchmark"] not in options.only]
-    write(options.output, sorted(records, key=lambda record: record["benchmark"]))
+        others = [job for job in every if job not in jobs]
+        records += [record for record in earlier["records"] if _job(record) in others]
+    write(options.output, sorted(records, key=lambda record: every.index(_job(record))))
     return any("failed" in record for record in records)
+
+
+def _job(record):
+    return record["benchmark"], record["params"]
 
 
 if __name__ == "__main__":

@@ -34,11 +34,11 @@ def test_demo_on_a_file(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("save", "message"),
     [
-        (lambda path: None, "No such file"),
+        (lambda path: None, "No file matches"),
         (lambda path: path.write_text("1,2\n3,4\n"), "X.npy"),
         (lambda path: path.write_bytes(b""), "X.npy"),
         (lambda path: np.save(path, np.array([[{}, 1], [2, 3]])), "X.npy"),
-        (lambda path: np.save(path, np.zeros(5)), "2D array"),
+        (lambda path: np.save(path, np.zeros(5)), "shape (5,)"),
         (lambda path: np.save(path, np.full((5, 3), np.nan)), "NaN at row 0"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .space import Array, HostArray
+from .space import Array, HostArray, to_numpy
 from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
@@ -14,6 +14,13 @@ _NUMERIC_KINDS = ("b", "i", "u", "f")
 
 def is_dask(X: Any) -> bool:
     return compat.is_dask_array(X)
+
+
+def on_host(values: Any) -> HostArray:
+    """A NumPy array from an array of any library, lazy or not, or from a column of a table."""
+    if is_dask(values):
+        values = values.compute()
+    return to_numpy(values) if compat.is_array_api_obj(values) else np.asarray(values)
 
 
 def as_matrix(X: Any) -> Array:

@@ -51,6 +51,11 @@ def column_squares(block: Array, space: Space) -> Array:
     return column_sums(block * block, space)
 
 
+def outside(block: Array, thin: Array) -> Array:
+    """Each row, less its part along the orthonormal columns of `thin`."""
+    return block - (block @ thin) @ thin.T
+
+
 def column_extremes(block: Array, space: Space) -> tuple[Array, Array]:
     if isinstance(block, SparseBlock):
         return block.column_extremes()

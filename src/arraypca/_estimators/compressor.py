@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._backend import jobs
 from .._backend.collectors import Target
+from .._backend.inputs import on_host
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, type_name
 from .._compression import codec, neighbours, packed, plain
 from .._compression.codec import Codec
@@ -142,7 +143,7 @@ class Compressor(OnDevice):
         indices : integer array of shape (n_queries, k)
         """
         asking, stored = arguments.fitted_rows(self, Q).counted(), self._codes(codes)
-        stored = stored if stored.is_local else contain(stored.X.compute())
+        stored = stored if stored.is_local else contain(on_host(stored.X))
         n, metric = stored.shape[0], self._fitted.geometry.metric
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")

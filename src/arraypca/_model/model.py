@@ -57,6 +57,12 @@ class Model:
         left_out = len(self.columns.variances) - len(self.variances)
         return self.discarded / left_out if left_out else 0.0
 
+    def correlations(self, components: HostArray) -> HostArray:
+        """Of each score with each feature, or 0 if the feature is constant."""
+        spreads = np.sqrt(self.columns.variances)
+        covariances = components * np.sqrt(self.variances[: len(components), None])
+        return np.clip(covariances / np.where(spreads > 0, spreads, np.inf), -1, 1)
+
     def reported(self, variances: HostArray | float) -> HostArray:
         """Variances out of working units."""
         return np.asarray(variances) * self.columns.magnitude * self.columns.magnitude

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._backend import linalg
 from .._backend.collectors import Target
 from .._backend.space import HOST, Array, HostArray, Space
 from .._sources.blocks import Mapped
@@ -23,15 +24,18 @@ class Projection:
     """What rounding to float32 took off the components."""
     whiten: bool
 
-    def scores(self, X: Container, space: Space, target: Target) -> Array:
-        model, count = self.model, self.components.shape[0]
-        gain = self.gain()
+    def scores(
+        self, X: Container, space: Space, target: Target, chosen: list[int] | None = None
+    ) -> Array:
+        """On every component, or on the `chosen` ones."""
+        model, gain = self.model, self.gain()[chosen or slice(None)]
         scaled = (gain != 1).any()
 
         def project(work: Space) -> Mapped:
             frame = self.frame.rounded(work)
             blocks = X.blocks(frame.coarse, work, "products")
-            basis, factors = self.basis(blocks.work).T, blocks.work.put(gain)
+            basis = blocks.work.put(self.basis(HOST)[chosen]) if chosen else self.basis(blocks.work)
+            basis, factors = basis.T, blocks.work.put(gain)
             bias = blocks.work.put(frame.leftover) @ basis
 
             def block_scores(block: Array) -> Array:
@@ -41,7 +45,7 @@ class Projection:
                     scores *= factors
                 return scores
 
-            return blocks.map(block_scores, count, target)
+            return blocks.map(block_scores, len(gain), target)
 
         delicate = self.whiten and not model.whitens_in_single
         return finite(project, X, space.precise if delicate else space.fastest)
@@ -58,6 +62,21 @@ class Projection:
             return blocks.map(lambda block: (block @ basis) * units + small + large, width, target)
 
         return finite(restore, scores, space.fastest)
+
+    def squared_errors(self, X: Container, space: Space, target: Target) -> Array:
+        """Of each row's reconstruction, in the input's units, as a column."""
+
+        def measure(work: Space) -> Mapped:
+            basis, units = self.basis(work), work.put(self.model.columns.units)
+
+            def block_errors(block: Array) -> Array:
+                return linalg.column_squares((linalg.outside(block, basis.T) * units).T, work)[
+                    :, None
+                ]
+
+            return X.blocks(self.frame.rounded(work), work).map(block_errors, 1, target)
+
+        return finite(measure, X, space.widest)
 
     def linear(self) -> tuple[HostArray, HostArray]:
         """The weight and the bias of `scores`."""

@@ -99,7 +99,7 @@ def residual_squares(thin: Array) -> Reduction:
     """Each column's sum of squares, once the orthonormal columns of `thin` are projected out."""
 
     def term(block: Array, thin: Array, work: Space) -> Array:
-        return linalg.column_squares(block - (block @ thin) @ thin.T, work)
+        return linalg.column_squares(linalg.outside(block, thin), work)
 
     return _sum(term, thin, thin.shape[:1])
 

@@ -1,0 +1,17 @@
+project = "arraypca"
+extensions = [
+    "matplotlib.sphinxext.plot_directive",
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+]
+exclude_patterns = ["_build", "figures/*.md"]  # those are included by the pages
+html_theme = "furo"
+html_title = "arraypca"
+html_show_copyright = False
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+myst_heading_anchors = 2
+plot_formats = [("png", 90)]
+plot_include_source = True
+plot_html_show_formats = plot_html_show_source_link = False

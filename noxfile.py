@@ -1,0 +1,99 @@
+"""`nox` lints, tests, checks the benchmarks and builds the docs. `nox -l` lists the rest."""
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["check"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+RESULTS = "asv_benchmarks/results"
+
+
+def install(session, *groups):
+    session.install(
+        "-e", ".[dask,hdf5,parquet,plot]", *nox.project.dependency_groups(PROJECT, *groups)
+    )
+
+
+def asv(session, *arguments):
+    with session.chdir("asv_benchmarks"):
+        session.run("asv", *arguments)
+
+
+@nox.session
+def check(session):
+    """Everything that CI runs, in one environment."""
+    install(session, "lint", "test", "other-libraries", "docs", "benchmarks")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    asv(session, "check", "--environment", "existing")
+    session.run("sphinx-build", "-qW", "docs", "docs/_build")
+    session.run("pytest", "-q", "-n", "2", *session.posargs)
+
+
+@nox.session
+def tests(session):
+    """The tests alone, without the large downloads of torch, JAX and CuPy."""
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "2", *session.posargs)
+
+
+@nox.session
+def oldest(session):
+    """The tests, with the oldest version of each dependency that pyproject.toml allows."""
+    project = PROJECT["project"]
+    extras = [
+        project["optional-dependencies"][name] for name in ("dask", "hdf5", "parquet", "plot")
+    ]
+    pins = [
+        wanted.replace(">=", "==")
+        for group in (project["dependencies"], *extras)
+        for wanted in group
+    ]
+    session.install("-e", ".", *pins, *nox.project.dependency_groups(PROJECT, "test"))
+    session.run("pytest", "-q", "-n", "2", "-W", "default::DeprecationWarning", *session.posargs)
+
+
+@nox.session
+def docs(session):
+    """Build the manual into docs/_build."""
+    install(session, "docs")
+    session.run("sphinx-build", "-W", "docs", "docs/_build")
+
+
+@nox.session
+def compare(session):
+    """Fail if the second of two commits is slower, larger or less accurate than the first."""
+    session.install(*PROJECT["project"]["dependencies"])
+    session.run("python", "-m", "asv_benchmarks.compare", *session.posargs)
+
+
+@nox.session
+def measure(session):
+    """Run the CPU benchmarks beside the peers, into the committed results file."""
+    install(session, "peers")
+    session.run("python", "-m", "asv_benchmarks.measure", f"{RESULTS}/cpu.json", *session.posargs)
+
+
+@nox.session
+def figures(session):
+    """Redraw the docs' tables and plots from the results files."""
+    install(session)
+    session.run("python", "-m", "asv_benchmarks.figures")
+
+
+@nox.session
+def history(session):
+    """Benchmark a range of commits (by default the last) and build asv's site."""
+    session.install(*nox.project.dependency_groups(PROJECT, "benchmarks"))
+    asv(session, "machine", "--yes")
+    asv(
+        session,
+        "run",
+        "--bench",
+        "Regressions",
+        "--skip-existing-commits",
+        *session.posargs or ["HEAD^!"],
+    )
+    asv(session, "publish")

@@ -1,0 +1,85 @@
+"""Every benchmark runs, at a tiny size. Nothing here asserts a time."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from backends import HAS_GPU
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, check=True):
+    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    env = os.environ | {"ARRAYPCA_BENCH_TINY": "1", "PYTHONPATH": paths}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=env, text=True, capture_output=True
+    )
+    assert done.returncode == 0 or not check, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def test_every_benchmark_runs_and_is_drawn(tmp_path):
+    python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
+    records = json.loads((tmp_path / "cpu.json").read_text())["records"]
+    assert len({record["benchmark"] for record in records}) == 8
+    ours = [record for record in records if "ran" in record]
+    assert all(record["error"] <= record["promise"] for record in ours)
+    python("-m", "asv_benchmarks.figures", "--results", tmp_path, "--to", tmp_path)
+    assert (tmp_path / "cost_law.png").exists()
+    assert not (tmp_path / "gpu.png").exists()
+
+
+def test_a_rehearsal_of_the_gpu_command(tmp_path):
+    python("-m", "asv_benchmarks.gpu", tmp_path / "gpu.json", "--rehearse")
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert results["rehearsal"]
+    assert results["tests"]["numpy"]["passed"]
+    assert {record["benchmark"] for record in results["records"]} == {
+        "CostLaw",
+        "Randomized",
+        "Workloads",
+    }
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_the_gpu_command_fails_without_a_gpu(tmp_path):
+    done = python("-m", "asv_benchmarks.gpu", tmp_path / "gpu.json", check=False)
+    assert (done.returncode, done.stderr[:15]) == (1, "There is no GPU")
+    assert not (tmp_path / "gpu.json").exists()
+
+
+def test_the_gpu_cases_and_their_plot_run_on_the_stand_in(tmp_path):
+    script = """
+import pathlib, sys, stand_in
+stand_in.install()
+from asv_benchmarks import figures, gpu, worker
+case, records = worker.Case(), []
+for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
+    if params.get("peer", "arraypca").startswith(("arraypca", "bare")):
+        try:
+            case.setup(name, params)
+        except NotImplementedError:
+            continue
+        found = {"seconds": case.seconds(0)} | case.outcome() | case.tracked("gpu_memory")
+        assert ("gpu_memory" in found) == (params["backend"] != "numpy")
+        assert found.get("error", 0) <= found["promise"]
+        records.append({"benchmark": name, "params": params} | found)
+figures.draw_gpu(figures.frames(records), pathlib.Path(sys.argv[1]))
+"""
+    python("-c", script, tmp_path)
+    assert (tmp_path / "gpu.png").exists()
+
+
+def test_a_crash_or_the_deadline_fails_a_case_and_not_the_run():
+    script = """
+import time
+from asv_benchmarks.measure import measure
+jobs = [("Regressions", {"case": name}) for name in ("no such case", "small")]
+assert ["failed" in record for record in measure(jobs)] == [True, False]
+assert measure(jobs, deadline=time.monotonic())[1]["failed"] == "out of time"
+"""
+    python("-c", script)

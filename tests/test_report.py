@@ -1,0 +1,114 @@
+"""Tables and plots."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from oracle import cloud, host
+from sklearn.exceptions import NotFittedError
+
+from arraypca import PCA, IncrementalPCA, plot, report
+
+NAMES = ["$x_$", "_hidden", r"50% \frac{", "plain"]
+TABLE = pd.DataFrame(cloud(p=4) * [1, 10, 100, 1], columns=NAMES, index=np.arange(500) * 2)
+
+
+def drawn(ax):
+    ax.figure.savefig(io.BytesIO(), format="png")
+    return ax
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_correlations_are_those_of_features_and_scores(kind, standardize):
+    model = kind(3, standardize=standardize).fit(TABLE)
+    table = report.loadings(model, "correlations")
+    assert list(table.index) == NAMES
+    np.testing.assert_allclose(table, np.corrcoef(TABLE.T, model.transform(TABLE).T)[:4, 4:])
+
+
+def test_a_constant_feature_has_no_correlation():
+    model = PCA().fit(TABLE.assign(plain=3.0))
+    assert not report.loadings(model, "correlations").loc["plain"].any()
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True, "whiten": True}])
+def test_reconstruction_error_by_row(options):
+    model = PCA(2, **options).fit(TABLE)
+    expected = ((TABLE - model.inverse_transform(model.transform(TABLE))) ** 2).sum(axis=1)
+    pd.testing.assert_series_equal(
+        report.reconstruction_error(model, TABLE), expected, check_names=False
+    )
+
+
+def test_every_backend(backend):
+    X, labels = backend(cloud().astype("f4")), backend.asarray(np.arange(500, dtype="i4") % 3)
+    model = PCA(3).fit(X)
+    assert report.summary(model)["cumulative"].iloc[-1] == pytest.approx(
+        host(model.explained_variance_ratio_).sum()
+    )
+    assert report.reconstruction_error(model, X).mean() == pytest.approx(
+        7 * model.noise_variance_ * 499 / 500, rel=1e-4
+    )
+    assert len(plot.biplot(model, X, labels).get_legend().get_texts()) == 3
+    assert len(plot.scree(model).patches) == len(plot.loadings(model).get_xticks()) == 3
+
+
+def test_names_are_drawn_as_typed():
+    model, labels = (
+        PCA(standardize=True).set_output(transform="pandas").fit(TABLE),
+        np.resize(NAMES, 500),
+    )
+    ax = drawn(plot.biplot(model, TABLE, labels))
+    groups = ax.texts, ax.get_legend().get_texts(), drawn(plot.loadings(model)).get_yticklabels()
+    for texts in groups:
+        assert sorted(text.get_text() for text in texts) == sorted(NAMES)
+        assert not any(text.get_parse_math() for text in texts)
+
+
+def test_scores_are_drawn_on_the_given_axes():
+    model, ax = PCA(whiten=True).fit(TABLE), Figure().subplots()
+    assert plot.scores(model, TABLE, components=(3, 1), ax=ax) is ax
+    assert ax.get_xlabel() == f"PC3 ({model.explained_variance_ratio_[2]:.1%})"
+    points = np.sort(ax.collections[0].get_offsets(), axis=0)
+    np.testing.assert_allclose(points, np.sort(model.transform(TABLE)[:, [2, 0]], axis=0))
+
+
+def test_a_sample_of_many_rows_keeps_rare_classes_and_outliers():
+    X, labels = cloud(300_000, 3), np.zeros(300_000, int)
+    X[5], labels[7] = 500, 1
+    model = PCA(2).fit(X)
+    points = plot.scores(model, X, labels).collections[0].get_offsets()
+    assert len(points) < 21_000
+    for wanted in model.transform(X[[5, 7]]):
+        assert np.isclose(points, wanted).all(axis=1).any()
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys"),
+    [(np.linspace(0, 1, 500), 0), ([f"c{i % 50}" for i in range(500)], 20), (["a", None] * 250, 2)],
+)
+def test_kinds_of_labels(labels, keys):
+    ax = drawn(plot.scores(PCA(2).fit(TABLE), TABLE, labels))
+    assert len(ax.get_legend().get_texts()) == keys if keys else len(ax.figure.axes) == 2
+
+
+def test_many_features_are_cut_to_the_heaviest():
+    X = cloud(300, 1000, np.ones(200))
+    X[:, 777] *= 50
+    model = PCA().fit(X)
+    names = [text.get_text() for text in plot.loadings(model).get_yticklabels()]
+    assert (len(names), "x777" in names) == (25, True)
+    assert len(drawn(plot.biplot(model, X)).texts) == 10
+    assert "not reached" in plot.scree(PCA(3).fit(X)).get_legend().get_texts()[-1].get_text()
+
+
+def test_errors():
+    with pytest.raises(NotFittedError):
+        report.summary(PCA())
+    with pytest.raises(ValueError, match="from 1 to the model's 1"):
+        plot.scores(PCA(1).fit(TABLE), TABLE)
+    with pytest.raises(ValueError, match="2 labels for 500 rows"):
+        plot.scores(PCA(2).fit(TABLE), TABLE, [0, 1])
