@@ -15,6 +15,11 @@ def install(session, *groups):
     )
 
 
+def pytest(session, *arguments):
+    """Two processes of one BLAS thread each. Tests of the threads ask for more themselves."""
+    session.run("pytest", "-q", "-n", "2", *arguments, env={"OMP_NUM_THREADS": "1"})
+
+
 def asv(session, *arguments):
     with session.chdir("asv_benchmarks"):
         session.run("asv", *arguments)
@@ -29,14 +34,14 @@ def check(session):
     session.run("mypy")
     asv(session, "check", "--environment", "existing")
     session.run("sphinx-build", "-qW", "docs", "docs/_build")
-    session.run("pytest", "-q", "-n", "2", *session.posargs)
+    pytest(session, *session.posargs)
 
 
 @nox.session
 def tests(session):
     """The tests alone, without the large downloads of torch, JAX and CuPy."""
     install(session, "test")
-    session.run("pytest", "-q", "-n", "2", *session.posargs)
+    pytest(session, *session.posargs)
 
 
 @nox.session
@@ -52,7 +57,7 @@ def oldest(session):
         for wanted in group
     ]
     session.install("-e", ".", *pins, *nox.project.dependency_groups(PROJECT, "test"))
-    session.run("pytest", "-q", "-n", "2", "-W", "default::DeprecationWarning", *session.posargs)
+    pytest(session, "-W", "default::DeprecationWarning", *session.posargs)
 
 
 @nox.session

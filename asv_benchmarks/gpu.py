@@ -19,7 +19,7 @@ def run_tests(backends, extra):
         backend: subprocess.Popen(
             [*pytest, "--backend", backend, *extra],
             cwd=ROOT,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "2"},
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -3,6 +3,7 @@ import os
 import pytest
 import stand_in
 from backends import BACKENDS, HAS_GPU, missing
+from threadpoolctl import threadpool_limits
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
 if not HAS_GPU:
@@ -47,6 +48,13 @@ def backend(request):
     stand_in.reset()
     with chosen.context():
         yield chosen
+
+
+@pytest.fixture
+def two_threads():
+    limits = threadpool_limits(2)  # within `with`, no other thread could change it
+    yield
+    limits.restore_original_limits()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 def python(*arguments, check=True):
     paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
-    env = os.environ | {"ARRAYPCA_BENCH_TINY": "1", "PYTHONPATH": paths}
+    env = os.environ | {"ARRAYPCA_BENCH_TINY": "1", "PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
         [sys.executable, *arguments], cwd=ROOT, env=env, text=True, capture_output=True
     )

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from test_compressor import ROWS, scores_of
 
@@ -97,9 +98,10 @@ def test_nothing_is_overwritten_by_mistake(run, refused):
     run(f"{COMPRESS} --bytes 24")
     Path("soft.npy").symlink_to("rows.npy")
     Path("hard.npy").hardlink_to("rows.npy")
+    Path("model.npy").symlink_to("m.safetensors")
     assert "--force" in refused(f"{COMPRESS} --bytes 8")
     assert "Both outputs" in refused("compress rows.npy --bytes 8 -o x --model ./x")
-    for name in ("rows.npy", "soft.npy", "hard.npy", "m.safetensors"):
+    for name in ("rows.npy", "soft.npy", "hard.npy", "model.npy"):
         assert "also an input" in refused(f"apply m.safetensors rows.npy -o {name} --force")
     assert "also an input" in refused("compress rows.npy --bytes 8 -o x --model soft.npy --force")
 
@@ -137,3 +139,27 @@ def test_a_full_disk_leaves_nothing():
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert "codes.npy" in done.stderr
     assert [path.name for path in Path().iterdir()] == ["rows.npy"]
+
+
+def test_an_interruption_between_the_renames_does_not_mix_old_and_new(run, monkeypatch):
+    run(f"{COMPRESS} --bytes 24")
+    replace = Path.replace
+
+    def interrupted(draft, target):
+        replace(draft, target)
+        if target.name == "codes.npy":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    assert main(f"{COMPRESS} --bytes 8 --force".split()) == 130
+    assert load("m.safetensors").code_size_ == np.load("codes.npy").shape[1] == 8
+
+
+def test_parquet_columns_are_matched_by_name(run):
+    table = pd.DataFrame(ROWS[:3000]).add_prefix("x")
+    table.to_parquet("a.parquet")
+    table[table.columns[::-1]].to_parquet("b.parquet")
+    line = "compress a.parquet --bytes 24 -o codes.npy --model m --queries b.parquet"
+    assert run(line)["recall"] > 0.7
+    assert not run("apply m b.parquet -o again.npy")["worse"]
+    assert Path("again.npy").read_bytes() == Path("codes.npy").read_bytes()

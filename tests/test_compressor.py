@@ -82,6 +82,7 @@ def test_search_scores_the_decoded_rows_and_rerank_the_originals(tmp_path, metri
     np.testing.assert_allclose(sign * scores, exact, rtol=1e-6)
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_ties_go_to_the_earlier_row_and_k_may_be_every_row():
     compressor = Compressor(n_bytes=24).fit(FITTED)
     codes = np.tile(compressor.encode(X[:1]), (20_000, 1))
@@ -194,3 +195,20 @@ def test_the_trellis_finds_the_best_of_all_paths():
     least = (weights @ (every[:, None] - values[..., None]).transpose(1, 0, 2) ** 2).min(axis=1)
     found = weights @ (coder.decode(coder.encode(values).astype("u2")) - values) ** 2
     np.testing.assert_allclose(found, least, atol=2e-3)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    "recipe", [{"n_bytes": 96}, *({"n_components": 96, "dtype": t} for t in ("int8", "float32"))]
+)
+@pytest.mark.parametrize("size", [100, 1e7])
+def test_one_long_row_in_the_fit_does_not_spoil_the_rest(metric, recipe, size):
+    compressor = Compressor(**recipe, metric=metric).fit(np.vstack([FITTED, Q[:1] * size]))
+    assert recall(compressor.search(Q, compressor.encode(X), 10)[1], best(Q, X, metric)) > 0.92
+
+
+def test_values_beyond_float32_and_codes_of_another_type_are_refused():
+    with pytest.raises(ValueError, match="between 1e-30 and 1e37"):
+        Compressor(4, metric="ip").fit(FITTED.astype("f8") * 1e100)
+    with pytest.raises(ValueError, match="4 columns of int8"):
+        Compressor(4).fit(FITTED).decode(np.zeros((1, 4), np.int8))

@@ -127,3 +127,10 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
     assert (tmp_path / "killed").exists()
     assert_promise(survived, X)
     np.testing.assert_array_equal(survived.components_, PCA(3).fit(rows).components_)
+
+
+def test_a_lazy_result_ignores_later_edits():
+    model = PCA(3).fit(X)
+    lazy, expected = model.transform(ARRAYS["uneven"]()), model.transform(X)
+    model.components_ *= -1
+    np.testing.assert_allclose(lazy.compute(scheduler="synchronous"), expected, atol=1e-5)

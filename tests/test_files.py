@@ -60,6 +60,7 @@ WRITERS = {
     "gzip.hdf5": lambda path, X: hdf5(path, X, compression="gzip", chunks=(1, 4)),
     "a.fvecs": fvecs,
 }
+nameless_rows = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 X = (cloud(1500) + 100).astype(np.float32)
 
 
@@ -69,6 +70,7 @@ def small_pieces(monkeypatch):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@nameless_rows
 def test_a_folder_of_shards_in_each_format(tmp_path, name):
     for part, rows in zip([1, 2, 9, 10], np.split(X, [1, 700, 710]), strict=True):
         WRITERS[name](tmp_path / f"part-{part}-{name}", rows)
@@ -85,6 +87,7 @@ def test_a_folder_of_shards_in_each_format(tmp_path, name):
     assert_promise(IncrementalPCA(3).partial_fit(rows), X)
 
 
+@pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("name", ["c.npy", "list.parquet", "a.safetensors"])
 def test_threads_that_start_in_the_middle_of_a_file(tmp_path, name):
     many = np.tile(X, (150, 1)) + np.arange(225_000, dtype="f4")[:, None] / 1e5
@@ -210,6 +213,7 @@ def test_wide_files(tmp_path):
         assert_promise(PCA(k).fit(open_matrix(tmp_path)), wide)
 
 
+@nameless_rows
 def test_files_through_a_gpu(gpu, tmp_path):
     WRITERS["columns.parquet"](tmp_path / "a.parquet", X)
     model = PCA(3, device="cuda", svd_solver="randomized").fit(rows := open_matrix(tmp_path))
@@ -256,3 +260,41 @@ def test_a_bad_out_loses_nothing(tmp_path):
             model.transform(X, out=out)
     np.testing.assert_array_equal(np.load(path), X)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.npy", "link.npy"]
+
+
+def test_other_ways_to_write_over_the_input(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save(path := tmp_path / "a.npy", X)
+    for out in ("~/a.npy", np.load(path, mmap_mode="r+")):
+        with pytest.raises(ValueError, match="also an input"):
+            PCA().fit(X).transform(open_matrix("~/a.npy"), out=out)
+    np.testing.assert_array_equal(np.load(path), X)
+
+
+@pytest.mark.backends("numpy", "torch", "torch-cuda", "stand-in", "cupy")
+def test_out_may_not_be_the_input(backend):
+    rows = backend(X.copy())
+    with pytest.raises(ValueError, match="overlaps X"):
+        PCA().fit(X).transform(rows, out=rows[:, :])
+
+
+def test_a_model_reads_plain_columns_by_name(tmp_path):
+    table = pd.DataFrame(X).add_prefix("x")
+    table.assign(token_ids=[[1, 2]] * len(X), rowid=1).to_parquet(tmp_path / "a.parquet")
+    table[table.columns[::-1]].to_parquet(tmp_path / "b.parquet")
+    table.drop(columns="x3").assign(other=1.0).to_parquet(tmp_path / "c.parquet")
+    model = PCA(2).fit(open_matrix(tmp_path / "a.parquet"))
+    scores = model.transform(open_matrix(tmp_path / "b.parquet"))
+    np.testing.assert_allclose(scores, model.transform(table), atol=1e-5)
+    with pytest.raises(ValueError, match=r"c\.parquet': it has no 'x3'"):
+        model.transform(open_matrix(tmp_path / "c.parquet"))
+
+
+def test_parquet_files_that_could_mean_two_things(tmp_path):
+    parquet(tmp_path / "1.parquet", title=lists(X))
+    parquet(tmp_path / "2.parquet", image=lists(X))
+    with pytest.raises(ValueError, match=r"rows in 'image', but .* in 'title'"):
+        open_matrix(tmp_path)
+    parquet(tmp_path / "1.parquet", tags=[[1, 2]], a=[1.0], b=[2.0])
+    with pytest.raises(ValueError, match="lists of integers in 'tags', and 2 columns of floats"):
+        open_matrix(tmp_path / "1.parquet")

@@ -16,6 +16,7 @@ def test_large_offsets(backend, solver, offset, dtype):
     assert_promise(PCA(3, svd_solver=solver).fit(X), X)
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_many_rows():
     X = np.random.default_rng(0).random((20_000_000, 4), dtype=np.float32)
     X *= np.float32([4, 3, 2, 1])

@@ -112,3 +112,5 @@ def test_errors():
         plot.scores(PCA(1).fit(TABLE), TABLE)
     with pytest.raises(ValueError, match="2 labels for 500 rows"):
         plot.scores(PCA(2).fit(TABLE), TABLE, [0, 1])
+    with pytest.raises(ValueError, match="center=True"):
+        report.loadings(PCA(center=False).fit(TABLE), "correlations")

@@ -12,6 +12,8 @@ from arraypca import PCA
 from arraypca._backend import linalg, threads
 from arraypca._reference import planted
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def peak_bytes(function):
     tracemalloc.start()
@@ -40,10 +42,20 @@ def test_a_read_only_memory_map_is_never_copied(tmp_path, solver, dtype, order):
 def test_concurrent_fits_give_the_same_bits_and_restore_the_limit():
     X, before = planted(30_000, 64), limits()
     alone = PCA(4).fit(X).components_
-    with ThreadPoolExecutor(4) as pool:
+    # A BLAS built on OpenMP, such as faiss's, has a limit for each thread.
+    with ThreadPoolExecutor(4, initializer=threadpool_limits, initargs=(2, "openmp")) as pool:
         together = list(pool.map(lambda _: PCA(4).fit(X).components_, range(12)))
     assert all(np.array_equal(alone, other) for other in together)
     assert limits() == before
+
+
+def test_workers_never_share_cores_with_a_threaded_blas():
+    def threads_in_use():
+        with threads.turn(1e12):
+            return threads.useful_threads(1e12) * threads.blas().lib_controllers[0].num_threads
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(threads_in_use).result() <= 2
 
 
 @pytest.mark.parametrize("limit", [1, 2])

@@ -66,6 +66,7 @@ def test_a_nan_is_located(solver):
             method(sparse.csr_array(X))
 
 
+@pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("shape", [(60_000, 20_000), (20_000, 60_000)])
 def test_a_large_matrix_stays_sparse(shape):
     X = sparse.random_array(shape, density=3e-4, format="csr", rng=0)

@@ -121,3 +121,11 @@ def test_in_a_faiss_index(metric):
 def test_packed_codes_are_not_linear():
     with pytest.raises(ValueError, match="not linear"):
         Compressor(n_bytes=8).fit(X).to_linear()
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+def test_a_flipped_component_is_saved(tmp_path, kind):
+    model = kind(2).fit(X)
+    model.components_[0] *= -1
+    save(model, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").transform(X), model.transform(X))

@@ -1,5 +1,7 @@
 """One short case for each path through the code: what `nox -s compare` watches."""
 
+from arraypca._reference import exact_variances, worst_error
+
 from .common import _Benchmark
 from .data import Digits, Planted
 
@@ -24,5 +26,8 @@ class Regressions(_Benchmark):
     def setup(self, case):
         data, k, options = CASES[case]
         X = self.fit(data, "numpy", k, **options)
+        if case == "standardized":
+            exact = exact_variances(X / X.std(axis=0, dtype="f8"))
+            self.error = lambda model: worst_error(model.explained_variance_, exact)
         if case == "transform":
             self.transform(X)

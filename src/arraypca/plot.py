@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from . import report
 from ._backend.inputs import on_host
@@ -146,7 +147,7 @@ def biplot(
 ) -> Any:
     """`scores`, with an arrow along the weights of each of the `top` features that weigh most.
 
-    The arrows share one scale, chosen to fill the plot, and both axes have the same scale.
+    The arrows share one scale, chosen to fill the plot.
 
     Examples
     --------
@@ -159,39 +160,37 @@ def biplot(
     """
     weights = _heaviest(report.loadings(model).iloc[:, _chosen(model, components, count=2)], top)
     ax = scores(model, X, labels, components=components, ax=ax)
-    reach = max(ax.dataLim.width, ax.dataLim.height) / 2 or 1
-    tips = weights.to_numpy() * 0.8 * reach / (np.hypot(*weights.to_numpy().T).max() or 1)
-    ax.quiver(
-        *(0 * tips.T), *tips.T, angles="xy", scale_units="xy", scale=1, width=0.004, color="0.15"
-    )
-
-    # Names stand in a column on each side, as near to their tips' heights as leaves them apart.
-    places = np.empty_like(tips)
-    for side in (tips[:, 0] < 0, tips[:, 0] >= 0):
-        (order,) = np.nonzero(side)
-        order = order[np.argsort(tips[order, 1])]
-        steps = 0.16 * reach * np.arange(len(order))
-        heights = np.maximum.accumulate(tips[order, 1] - steps) + steps
-        places[order, 1] = heights - (heights - tips[order, 1]).sum() / max(len(order), 1)
-    places[:, 0] = np.where(tips[:, 0] < 0, -1.05, 1.05) * reach
-    leader = {"arrowstyle": "-", "color": "0.5", "linewidth": 0.6, "linestyle": ":"}
-    for name, tip, place in zip(weights.index, tips, places, strict=True):
-        left = bool(place[0] < 0)
-        line = leader | {"relpos": (float(left), 0.5)}
-        ax.annotate(
-            _short(name),
-            tip,
-            place,
-            ha="right" if left else "left",
-            va="center",
-            fontsize="small",
-            arrowprops=line,
-            **_AS_TYPED,
-        )
-    longest = max(len(_short(name)) for name in weights.index)
-    ax.update_datalim(places * [1.05 + longest / 20, 1.05])
-    ax.set_aspect("equal", adjustable="datalim")
+    tips, box = weights.to_numpy(), ax.dataLim
+    room = np.array([box.width, box.height]) / 2
+    tips = tips * 0.75 / (np.max(np.abs(tips) / np.where(room > 0, room, 1)) or 1)
+    arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004, "color": "0.15"}
+    ax.quiver(*(0 * tips.T), *tips.T, **arrows)
+    ax.update_datalim(tips)
+    ax.margins(x=0.25)
     ax.autoscale_view()
+
+    # Names stand along each edge, as near to their tips' heights as leaves them apart.
+    bottom, ceiling = ax.get_ylim()
+    leader = {"arrowstyle": "-", "color": "0.4", "linewidth": 0.7, "linestyle": ":"}
+    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+    for right in (False, True):
+        (side,) = np.nonzero((tips[:, 0] >= 0) == right)
+        side = side[np.argsort(tips[side, 1])]
+        for index, height in zip(
+            side, _apart((tips[side, 1] - bottom) / (ceiling - bottom)), strict=True
+        ):
+            ax.annotate(
+                _short(weights.index[index]),
+                tips[index],
+                (0.99 if right else 0.01, height),
+                textcoords="axes fraction",
+                ha="right" if right else "left",
+                va="center",
+                fontsize="small",
+                bbox=backing,
+                arrowprops=leader | {"relpos": (float(not right), 0.5)},
+                **_AS_TYPED,
+            )
     return ax
 
 
@@ -203,7 +202,7 @@ def loadings(
     top: int = 25,
     ax: Any = None,
 ) -> Any:
-    """A heat map of `report.loadings`: the `top` features, on the first 8 components or on these.
+    """A heat map of `report.loadings`: the `top` features, on the first 6 components or on these.
 
     Examples
     --------
@@ -215,7 +214,7 @@ def loadings(
     """
     every = report.loadings(model, kind)
     chosen = _chosen(
-        model, range(1, min(every.shape[1], 8) + 1) if components is None else components
+        model, range(1, min(every.shape[1], 6) + 1) if components is None else components
     )
     table, ax, titles = _heaviest(every.iloc[:, chosen], top), _axes(ax), _labels(model)
     limit = 1 if kind == "correlations" else np.abs(table.to_numpy()).max() or 1
@@ -232,6 +231,13 @@ def loadings(
     return ax
 
 
+def _apart(heights: HostArray) -> HostArray:
+    """The nearest ascending heights between 0 and 1 that leave a line of text between them."""
+    steps = min(0.055, 0.9 / max(len(heights), 1)) * np.arange(len(heights))
+    levels = isotonic_regression(heights - steps).x if len(heights) else heights
+    return np.clip(levels, 0.03, 0.97 - steps.max(initial=0)) + steps
+
+
 def _axes(ax: Any) -> Any:
     if ax is not None:
         return ax
@@ -243,7 +249,7 @@ def _labels(model: BasePCA) -> list[str]:
 
 
 def _chosen(model: BasePCA, components: Sequence[int], count: int | None = None) -> list[int]:
-    kept = len(report.summary(model))
+    kept, components = len(report.summary(model)), np.ravel(components).tolist()
     valid = all(arguments.is_integer(number) and 1 <= number <= kept for number in components)
     if not valid or not len(components) or len(components) != (count or len(components)):
         raise ValueError(
@@ -267,13 +273,15 @@ def _classes(labels: Any, n: int) -> tuple[HostArray, list[str], HostArray | Non
     series = pandas.Series(
         labels
         if isinstance(labels, list | tuple | pandas.Series | pandas.Categorical)
-        else on_host(labels)
+        else on_host(labels).reshape(-1)
     )
     if len(series) != n:
         raise ValueError(f"There are {len(series)} labels for {n} rows. Pass one for each row.")
     classes, names = pandas.factorize(series, sort=True, use_na_sentinel=False)
     if len(names) <= _MOST_CLASSES:
         return classes, list(map(str, names)), None
+    if series.dtype.kind == "M":
+        series = series.dt.year + (series.dt.dayofyear - 1) / 366
     if pandas.api.types.is_numeric_dtype(series):
         return np.zeros(n, int), [], series.to_numpy(float, na_value=np.nan)
     common = np.sort(np.argsort(-np.bincount(classes), kind="stable")[: _MOST_CLASSES - 1])

@@ -33,8 +33,8 @@ def summary(model: BasePCA) -> Any:
     PC2        0.666667    0.1         1.0
     """
     names = _components(model)
-    variances = HOST.put(model.explained_variance_)[: len(names)]
-    shares = HOST.put(model.explained_variance_ratio_)[: len(names)]
+    variances = HOST.put(model.explained_variance_)
+    shares = HOST.put(model.explained_variance_ratio_)
     columns = {"variance": variances, "share": shares, "cumulative": np.cumsum(shares)}
     return _pandas().DataFrame(columns, index=names)
 
@@ -65,6 +65,8 @@ def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights
     """
     names, values = _components(model), HOST.put(model.components_).T
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
+        if not model.center:
+            raise ValueError("Correlations need center=True. Fit with it, or use kind='weights'.")
         values = model._model.correlations(values.T).T
     features = getattr(model, "feature_names_in_", [f"x{i}" for i in range(len(values))])
     index = _pandas().Index(features, name="feature")
@@ -86,6 +88,7 @@ def reconstruction_error(model: BasePCA, X: Any) -> Any:
     >>> report.reconstruction_error(model, [[5, 0], [0, 2]]).tolist()
     [0.0, 4.0]
     """
+    _components(model)
     rows = arguments.fitted_rows(model, X)
     errors = on_host(model._map(Projection.squared_errors, 1).apply(rows))[:, 0]
     index = X.index if isinstance(X, _pandas().DataFrame) else None
@@ -97,6 +100,11 @@ def _components(model: BasePCA) -> Any:
         raise TypeError(f"This takes arraypca's PCA or IncrementalPCA, not a {type(model)}.")
     check_is_fitted(model)
     count = model.components_.shape[0]
+    if count != model.explained_variance_.shape[0]:
+        raise ValueError(
+            f"components_ was cut to {count} rows, so its variances are unknown. Fit again with "
+            "that n_components."
+        )
     return _pandas().Index([f"PC{i + 1}" for i in range(count)], name="component")
 
 

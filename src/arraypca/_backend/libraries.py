@@ -1,5 +1,6 @@
 """What the array API leaves to each library: transfers, global settings, memory and hardware."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ class Library:
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.from_dlpack(array, device="cpu")
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        """Whether two arrays may share memory."""
+        with self.active():
+            return bool(getattr(self.xp, "may_share_memory", operator.is_)(first, second))
 
     def rounds_single(self) -> bool:
         """Whether a process-wide setting makes float32 products drop bits, as TF32 does."""
@@ -117,6 +123,9 @@ class Torch(Library):
         if array.dtype == self.xp.bfloat16:  # which NumPy lacks, so share the bits
             return array.view(self.xp.int16).numpy(force=True).view(ml_dtypes.bfloat16)
         return array.numpy(force=True)
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr() != 0
 
     def rounds_single(self) -> bool:
         import torch

@@ -46,6 +46,7 @@ def turn(flops: float) -> Iterator[None]:
             stack.enter_context(_turn)
             if (limit := _callers_limit()) > 1:
                 stack.enter_context(blas().limit(limits=1))
+            if _callers_limit() < limit:  # threadpoolctl declines while another thread holds one
                 stack.callback(_threads.reset, _threads.set(limit))
                 helpers = stack.enter_context(ThreadPoolExecutor(limit - 1, "arraypca"))
                 stack.callback(_helpers.reset, _helpers.set(helpers))

@@ -30,14 +30,28 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _npy(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".npy", ""):
+        raise argparse.ArgumentTypeError(f"{text!r} will hold a NumPy array: end it in .npy")
+    return _path(text)
+
+
+def _key(text: str) -> str | list[str]:
+    return text.split(",") if "," in text else text
+
+
 _SHARED: dict[str, dict[str, Any]] = {
-    "model": {"type": Path, "metavar": "M.safetensors", "help": "a saved model"},
+    "model": {"type": _path, "metavar": "M.safetensors", "help": "a saved model"},
     "inputs": {
         "nargs": "+",
         "metavar": "IN",
         "help": "files, folders or globs of .npy, .safetensors, Parquet, HDF5 or .fvecs",
     },
-    "-o --output": {"type": Path, "required": True, "metavar": "OUT.npy", "help": "the codes"},
+    "-o --output": {"type": _npy, "required": True, "metavar": "OUT.npy", "help": "the codes"},
     "--metric": {
         "choices": ["cosine", "ip", "l2"],
         "default": "cosine",
@@ -45,7 +59,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     },
     "--dtype": {"choices": ["float32", "float16", "int8"], "help": "the type of plain vectors"},
     "--queries": {"metavar": "FILE", "help": "measure recall with these, not with sampled rows"},
-    "--key": {"help": "the tensor, dataset or column, if a file holds several"},
+    "--key": {"type": _key, "help": "the tensor, dataset or column, or plain columns as a,b,c"},
     "--device": {"help": "cuda or cuda:1, to project the rows on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
@@ -63,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.")
-    demo.add_argument("file", nargs="?", type=Path, metavar="FILE.npy", help="your own matrix")
+    demo.add_argument("file", nargs="?", type=_path, metavar="FILE.npy", help="your own matrix")
     demo.add_argument("--components", type=int, metavar="K", help="default: a sixth, up to 256")
     command("info", "Show the libraries, the BLAS and the devices that are found.")
 
@@ -73,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         "compress", "Compress rows, and measure the recall.", "inputs", "-o --output", *measuring
     )
     compress.add_argument(
-        "--model", type=Path, required=True, metavar="M.safetensors", help="the model to write"
+        "--model", type=_path, required=True, metavar="M.safetensors", help="the model to write"
     )
     size = compress.add_mutually_exclusive_group(required=True).add_argument
     size("--bytes", type=int, metavar="N", dest="n_bytes", help="packed codes of N bytes a row")
@@ -82,6 +96,6 @@ def _parser() -> argparse.ArgumentParser:
 
     command("apply", "Encode more rows with a model.", "model", "inputs", "-o --output", *files)
     evaluate = command("evaluate", "Tabulate recall against bytes.", "inputs", *measuring)
-    evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the table too")
+    evaluate.add_argument("--plot", type=_path, metavar="FILE.png", help="draw the table too")
     command("inspect", "Describe a saved model.", "model", "--json")
     return parser

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 from .._compression import codec
+from .._estimators.arguments import fitted_rows
 from .._estimators.compressor import Compressor
 from .._estimators.storage import load
 from .._files.matrix import open_matrix
-from .._sources.containers import contain
 from .common import check_outputs, show, size
 
 _MUCH_WORSE, _HARMLESS = 1.5, 1e-4
@@ -25,10 +25,6 @@ def run(
 ) -> None:
     fitted, rows = load(model).set_params(device=device), open_matrix(inputs, key=key)
     check_outputs([output], [model, *rows.paths], force)
-    if hasattr(fitted, "feature_names_in_"):
-        names, found = list(fitted.feature_names_in_), rows.shards[0].key
-        rows = open_matrix(inputs, key=names) if isinstance(found, list) else rows
-        del fitted.feature_names_in_  # the columns are in its order now, or have no names
     if isinstance(fitted, Compressor):
         result = fitted.encode(rows, out=output)
     else:
@@ -36,7 +32,7 @@ def run(
 
     facts: dict[str, float] = {"rows": len(result), "output_bytes": output.stat().st_size}
     if isinstance(fitted, Compressor) and len(rows):
-        error = fitted._codec.error_of(codec.sample(contain(rows), 2000)[0])
+        error = fitted._codec.error_of(codec.sample(fitted_rows(fitted, rows), 2000)[0])
         usual = fitted.reconstruction_error_
         worse = error > max(_MUCH_WORSE * usual, _HARMLESS)
         facts |= {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}

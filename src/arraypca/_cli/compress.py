@@ -36,7 +36,7 @@ def run(
         compressor = _smallest(trial, recall, reading["metric"], dtype)
     else:
         compressor = trial.fit(n_bytes=n_bytes, n_components=components, dtype=dtype or "float32")
-    with atomically(output) as codes_draft, atomically(model) as model_draft:
+    with atomically(output, model) as (codes_draft, model_draft):
         save(compressor, model_draft)
         measured = trial.recall(compressor, compressor.encode(trial.rows, out=codes_draft))
 

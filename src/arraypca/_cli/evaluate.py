@@ -41,7 +41,7 @@ def run(*, dtype: str | None, plot: Path | None, force: bool, json: bool, **read
     show({"rows": n, "columns": p, "metric": metric, "results": table}, lines, json)
     if plot and figure:
         _draw(figure.subplots(), table, title)
-        with atomically(plot) as draft:
+        with atomically(plot) as (draft,):
             figure.savefig(draft, format=plot.suffix[1:].lower(), dpi=150)
 
 

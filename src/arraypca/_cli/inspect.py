@@ -7,7 +7,7 @@ from .._estimators.storage import load
 from .._files.archive import VERSION
 from .common import show
 
-_ATTRIBUTES = ("n_features_in_", "n_samples_", "n_samples_seen_", "n_components_", "svd_solver_")
+_ATTRIBUTES = ("n_features_in_", "n_samples_", "n_components_", "svd_solver_")
 
 
 def run(*, model: Path, json: bool) -> None:

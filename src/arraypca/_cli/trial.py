@@ -1,5 +1,6 @@
 """Fit on a sample of the rows, and measure recall with queries that were left out of it."""
 
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,6 +11,7 @@ from .._backend import jobs
 from .._backend.space import HOST, Array
 from .._compression import codec
 from .._compression.recall import Exam
+from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._files.matrix import open_matrix
 from .._sources.containers import contain
@@ -23,6 +25,8 @@ class Trial:
     ) -> None:
         self.rows, self._metric, self._device = open_matrix(inputs, key=key), metric, device
         self._queries = None if queries is None else _open_queries(queries, key)
+        if self._queries is not None and self.rows.names:
+            self._queries = self._queries.with_columns(self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
         n, p = self.rows.shape
         if n < _FEWEST_ROWS:
@@ -44,7 +48,9 @@ class Trial:
             wanted = codec.sample_size(self.rows.shape[1]) + self._held
             self._sample = codec.sample(contain(self.rows), wanted)
         compressor = Compressor(**size, metric=self._metric, device=self._device)
-        return compressor.fit(self._sample[0][self._held :])
+        compressor.fit(self._sample[0][self._held :])
+        compressor.__dict__.update(feature_names(self.rows))
+        return compressor
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
         """Against all the rows, since it falls as a database grows."""
@@ -52,7 +58,9 @@ class Trial:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
         self._exam = exam = self._exam or jobs.run(self._set_exam, HOST, flops=np.inf)
-        return exam.recall(compressor.search(exam.queries, codes, exam.asked_for)[1])
+        with warnings.catch_warnings():  # the queries' columns are in order, without their names
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return exam.recall(compressor.search(exam.queries, codes, exam.asked_for)[1])
 
     def _set_exam(self) -> Exam:
         if self._queries is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._backend import memory
 from .._backend.collectors import Target
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
 from .._sources.container import Container
@@ -15,17 +16,23 @@ from .geometry import Geometry, lengths_of, normalised
 from .packed import Packed
 from .plain import Plain
 
-_SAMPLED_CELLS, _FEWEST_SAMPLED = 2**24, 8192
+_SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
 _MOST_FRESH = 4096
 
 
 def sample_size(n_features: int) -> int:
-    return min(max(_SAMPLED_CELLS // n_features, _FEWEST_SAMPLED), 2**16)
+    """8,192 to 65,536 rows, but fewer where they are so wide that those would fill the memory."""
+    return min(max(_SAMPLED_CELLS // n_features, 8192), 2**16, max(_MOST_CELLS // n_features, 64))
 
 
 def sample(rows: Container, count: int, seed: int = 0) -> tuple[HostArray, HostArray]:
     """At most `count` rows in random order, and their indices."""
     rng, n = np.random.default_rng(seed), rows.shape[0]
+    if not memory.fits(needed := 32 * min(count, n) * rows.shape[1]):
+        raise MemoryError(
+            f"A sample of {min(count, n):,} rows needs about {needed / 1e9:,.1f} GB, which is not "
+            "free. Ask for fewer components, or reduce the rows with PCA first."
+        )
     chosen = np.sort(rng.choice(n, min(count, n), replace=False, shuffle=False))
     order = rng.permutation(len(chosen))
     return finite_rows(rows, chosen)[order], chosen[order]
@@ -125,7 +132,7 @@ class Codec:
             try:
                 return attempt(work)
             except FloatingPointError:
-                finite_range(rows, space)
+                finite_range(rows, space.precise)
         raise _out_of_range()
 
 

@@ -17,6 +17,7 @@ from .._summaries.moments import power_of_two
 
 METRICS = ("cosine", "ip", "l2")
 
+_LARGE = 16
 _ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
 
 
@@ -35,11 +36,20 @@ class Geometry:
 
     @staticmethod
     def fit(sample: HostArray, metric: str, count: int, space: Space) -> "Geometry":
-        mean = sample.mean(axis=0, dtype=np.float64) * (metric == "l2")
+        mean = _robust_mean(sample) if metric == "l2" else np.zeros(sample.shape[1])
         rows = sample - mean.astype(sample.dtype)
-        unit = float(power_of_two(np.median(np.abs(rows[:1024]).max(axis=1)), HOST_SINGLE))
-        rows /= unit
-        rows = HOST_SINGLE.put(normalised(rows) if metric == "cosine" else rows)
+        peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+        unit = float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
+        # A few huge rows must not take over the components, so they count as merely large.
+        sizes = (
+            np.where(peaks > 0, peaks, 1)
+            if metric == "cosine"
+            else np.maximum(peaks / _LARGE, unit)
+        )
+        rows /= sizes[:, None]
+        if metric == "cosine":
+            rows /= np.maximum(lengths_of(rows), 1)[:, None]
+        rows = HOST_SINGLE.put(rows)
         single = Space(space.library, double=False, has_double=space.has_double)
         source = Source(Container(rows), single, center=False, standardize=False)
         _, spectrum = solve(source, Request(count, _ENOUGH), "auto", quiet=True)
@@ -72,6 +82,14 @@ class Geometry:
         """Rows, which for cosine stand for the normalised ones."""
         rows = coordinates[:, : len(self.components)] @ self.components
         return rows if self.metric == "cosine" else (rows + self.mean) * self.unit
+
+
+def _robust_mean(rows: HostArray) -> HostArray:
+    """That of the rows which are not far beyond the others."""
+    some = HOST.put(rows[: max(2**22 // rows.shape[1], 64)])
+    distances = np.abs(some - np.median(some[:255], axis=0)).max(axis=1)
+    near = distances <= max(_LARGE * np.median(distances), distances.min())
+    return some[near].mean(axis=0)
 
 
 def lengths_of(rows: HostArray) -> HostArray:

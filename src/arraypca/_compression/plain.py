@@ -12,6 +12,8 @@ from .geometry import Geometry, divided, lengths_of
 
 DTYPES = ("float32", "float16", "int8")
 
+_ROOM = 4
+
 
 def components_for(width: int, n_features: int, metric: str) -> int:
     """For L2 the last column is the length of what was left out, which adds to every distance."""
@@ -36,7 +38,10 @@ class Plain:
         scale = 1.0 if metric == "cosine" else geometry.unit
         code = Plain(metric, dtype, width, scale, rotation)
         both = code._vectors(*located), code._vectors(located[0], None)
-        largest = float(max(np.abs(vectors).max() for vectors in both)) or 1.0
+        peaks = np.maximum(*(np.abs(vectors).max(axis=1) for vectors in both))
+        # A few long rows would leave the rest with too few of int8's levels.
+        usual = np.quantile(peaks[peaks > 0], 0.9) if peaks.any() else 1.0
+        largest = float(min(peaks.max() or 1.0, _ROOM * usual))
         if dtype == "int8":
             return replace(code, scale=127 / largest)
         reach = float(np.finfo(dtype).max) ** 0.5

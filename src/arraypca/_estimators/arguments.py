@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backend.space import HostArray
+from .._files.matrix import FileMatrix
 from .._sources.container import Container
 from .._sources.containers import contain
 
@@ -94,6 +95,8 @@ def feature_names(X: Any) -> dict[str, HostArray]:
     """The `feature_names_in_` that a fit on `X` would have, if any, without touching a model."""
     if isinstance(X, np.ndarray):  # which has none, and is the most common input
         return {}
+    if isinstance(X, FileMatrix):
+        return {"feature_names_in_": np.array(X.names, dtype=object)} if X.names else {}
     probe = BaseEstimator()
     validate_data(probe, X, skip_check_array=True, ensure_2d=False)
     return vars(probe)
@@ -102,8 +105,11 @@ def feature_names(X: Any) -> dict[str, HostArray]:
 def fitted_rows(model: Any, X: Any) -> Container:
     """`X`, which must have the columns that `model` was fitted on."""
     check_is_fitted(model)
+    if isinstance(X, FileMatrix) and hasattr(model, "feature_names_in_"):
+        X = X.with_columns(model.feature_names_in_)
     rows = contain(X, model.device)
-    validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)  # the names
+    if not isinstance(X, FileMatrix):
+        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)  # the names
     if rows.shape[1] != model.n_features_in_:
         raise ValueError(
             f"X has {rows.shape[1]} features, but {type(model).__name__} is expecting "

@@ -66,6 +66,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
 
     whiten: bool
+    center: bool
     components_: Array
     explained_variance_: Array
     explained_variance_ratio_: Array

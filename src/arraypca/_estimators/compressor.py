@@ -85,6 +85,12 @@ class Compressor(OnDevice):
         dtype, space = self._check_arguments(n, p), rows.workspace(rows.home, self.device)
         sample, _ = codec.sample(rows, max(codec.sample_size(p), 2 * (self.n_components or 0)))
 
+        if not 1e-30 < (largest := max(sample.max(), -sample.min()) or 1) < 1e37:
+            raise ValueError(
+                f"The largest value of X is about {largest:.0e}, but codes decode to float32, so "
+                "it must be between 1e-30 and 1e37. Multiply X by a constant."
+            )
+
         def compute() -> Codec:
             if self.n_bytes is not None:
                 return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
@@ -198,7 +204,7 @@ class Compressor(OnDevice):
     def _codes(self, codes: Any) -> Container:
         code, rows = self._fitted.code, contain(codes)
         found = type_name(rows.X)
-        if rows.shape[1] != code.width or (code.dtype == "uint8") != (found == "uint8"):
+        if rows.shape[1] != code.width or (found != code.dtype and "int8" in found + code.dtype):
             raise ValueError(
                 f"codes has {rows.shape[1]} columns of {found}, but this Compressor's codes have "
                 f"{code.width} of {code.dtype}. Pass the result of its encode."

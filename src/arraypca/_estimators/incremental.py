@@ -138,7 +138,11 @@ class IncrementalPCA(BasePCA):
         return merged
 
     def _adopt(self, seen: Seen, attributes: dict[str, Any]) -> None:
-        counts = {"n_samples_seen_": seen.count, "n_features_in_": seen.width}
+        counts = {
+            "n_samples_": seen.count,
+            "n_samples_seen_": seen.count,
+            "n_features_in_": seen.width,
+        }
         self._replace_fit(attributes | counts | {"_seen": seen})
 
     def _kept(self) -> dict[str, Any]:

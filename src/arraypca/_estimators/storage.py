@@ -28,6 +28,7 @@ from .seen import Seen
 Fitted = PCA | IncrementalPCA | Compressor
 
 _KINDS = {kind.__name__: kind for kind in (PCA, IncrementalPCA, Compressor)}
+_EDITABLE = ("components_", "mean_")
 _SEEN = ("rank", "center", "standardize", "width", "stored_eps", "double")
 
 
@@ -66,7 +67,9 @@ def load(path: PathLike) -> Fitted:
     """The model that `save` wrote, with NumPy arrays. An `IncrementalPCA` can carry on."""
     document, arrays = archive.read(path)
     model, state = _KINDS[document["kind"]](**document["parameters"]), document["values"] | arrays
-    model.__dict__.update({key: value for key, value in state.items() if key[-1] == "_"})
+    model.__dict__.update(
+        {key: value for key, value in state.items() if key[-1] == "_" and "." not in key}
+    )
     if "feature_names_in_" in state:
         model.feature_names_in_ = np.array(state["feature_names_in_"], dtype=object)
     if isinstance(model, PCA):
@@ -74,6 +77,8 @@ def load(path: PathLike) -> Fitted:
     elif isinstance(model, IncrementalPCA):
         stream = None if "stream" in state else _built(Stream, "stream", state)
         model._seen = Seen(**{key: state[key] for key in _SEEN}, home=HOST, stream=stream)
+        for key in (key for key in _EDITABLE if f"edited.{key}" in state):
+            model._seen.attributes[key] = state[f"edited.{key}"]
     else:
         code = (
             _built(Packed, "packed", state)
@@ -92,7 +97,9 @@ def _private_state(fitted: Fitted) -> dict[str, Any]:
         return {"model": fitted._model, "fine": fitted._fine}
     if isinstance(fitted, IncrementalPCA):
         seen = fitted._seen.settled()
-        return {key: getattr(seen, key) for key in (*_SEEN, "stream")}
+        found = vars(fitted._seen).get("attributes", {})  # which may have been edited in place
+        edited = {f"edited.{key}": to_numpy(found[key]) for key in _EDITABLE if key in found}
+        return {key: getattr(seen, key) for key in (*_SEEN, "stream")} | edited
     codec = fitted._codec
     kind = "packed" if isinstance(codec.code, Packed) else "plain"
     return {"geometry": codec.geometry, kind: codec.code, "error": codec.error}

@@ -23,7 +23,7 @@ def write(path: PathLike, document: dict[str, Any], arrays: dict[str, HostArray]
     }  # or it scrambles
     text = json.dumps(document)
     metadata = {"arraypca": str(VERSION), "document": text, "sha256": _checksum(text, arrays)}
-    with atomically(path) as draft:
+    with atomically(path) as (draft,):
         draft.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 

@@ -41,7 +41,7 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
     Returns
     -------
     FileMatrix
-        With `shape`, `dtype` and `paths`. A slice of its rows is a NumPy array.
+        With `shape`, `dtype`, `paths` and `names`. A slice of its rows is a NumPy array.
 
     Examples
     --------
@@ -73,6 +73,18 @@ class FileMatrix(Reader):
         types = {shard.dtype for shard in self.shards}
         narrow = all(kind.kind in "fV" and kind.itemsize <= 4 for kind in types)
         self.dtype = types.pop() if len(types) == 1 else np.dtype("f4" if narrow else "f8")
+
+    @property
+    def names(self) -> list[str] | None:
+        """Those of the columns, if they are a Parquet file's plain ones."""
+        key = self.shards[0].key
+        return key if isinstance(key, list) else None
+
+    def with_columns(self, names: Sequence[str]) -> "FileMatrix":
+        """The plain columns of these names, in this order."""
+        if self.names is None or self.names == list(names):
+            return self
+        return FileMatrix([Parquet(shard.path, list(names)) for shard in self.shards])
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -168,6 +180,15 @@ def _match(shard: Shard, first: Shard) -> None:
         raise ValueError(
             f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "
             "Pass only the shards of one matrix."
+        )
+    if (
+        type(shard) is type(first) is Parquet
+        and shard.key != first.key
+        and str in map(type, (shard.key, first.key))
+    ):
+        raise ValueError(
+            f"{names[0]} has its rows in {shard.key!r}, but {names[1]} in {first.key!r}. Pass only "
+            "the shards of one matrix."
         )
     if isinstance(shard.key, list) and isinstance(first.key, list):
         if missing := [name for name in first.key if name not in shard.key]:

@@ -15,33 +15,48 @@ from .matrix import PathLike
 
 
 def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
-    if Path(path).exists() and any(
-        Path(one).exists() and Path(path).samefile(one) for one in inputs
-    ):
+    target = Path(path).expanduser()
+    if target.exists() and any(Path(one).exists() and target.samefile(one) for one in inputs):
         raise ValueError(f"The output {os.fspath(path)!r} is also an input. Name another file.")
 
 
 @contextmanager
-def atomically(path: PathLike) -> Iterator[Path]:
-    """A new file beside `path`, which takes its place unless an exception is raised."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise ValueError(f"The output {os.fspath(path)!r} is not a regular file. Name one.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+def atomically(*paths: PathLike) -> Iterator[list[Path]]:
+    """A new file beside each path. They take their places together, unless an error is raised."""
+    targets = [Path(path).expanduser().resolve() for path in paths]
+    drafts = [target.with_name(f".{uuid.uuid4().hex}.partial") for target in targets]
+    pairs = list(zip(drafts, targets, strict=True))
     try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
+        for draft, target in pairs:
+            if target.exists() and not target.is_file():
+                raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
+            draft.touch(exist_ok=False)
+        yield drafts
+        for draft, target in pairs:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+        try:
+            _put_in_place(pairs)
+        except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
+            _put_in_place(pairs)
+            raise
     except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        names = {str(draft): os.fspath(path) for draft, path in zip(drafts, paths, strict=True)}
+        if error.errno and error.filename in (None, *names):
+            name = names.get(error.filename, os.fspath(paths[0]))
+            raise OSError(error.errno, error.strerror, name) from None
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
+    for draft, target in pairs:
+        if draft.exists():
+            draft.replace(target)
 
 
 class NpyRows:

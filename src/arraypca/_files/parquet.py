@@ -20,13 +20,12 @@ class Parquet(Shard):
             }
             vectors = [name for name, kind in types.items() if _numpy_type(_element(kind))]
             numbers = [name for name, kind in types.items() if _numpy_type(kind)]
-            if key is None and not vectors:
+            if key is None:
                 index = (schema.pandas_metadata or {}).get("index_columns", [])
-                key = [
-                    name for name in numbers if not is_identifier(name) and name not in index
-                ] or None
-            if key is None or (isinstance(key, str) and key not in numbers):
-                self.key = self._choose(key, vectors if key else list(types), vectors)
+                plain = [name for name in numbers if not is_identifier(name) and name not in index]
+                key = self._guess(vectors, plain, types)
+            if isinstance(key, str) and key not in numbers:
+                self.key = self._choose(key, vectors + numbers, [])
                 first = next(file.iter_batches(1, columns=[self.key]), None) if count else None
                 width = 0 if first is None else int(self._lengths(_plain(first[0]), 0)[0])
                 self.shape, self.dtype = (
@@ -39,6 +38,22 @@ class Parquet(Shard):
             ]
             self.shape = count, len(self.key)
             self.dtype = np.result_type(*{_numpy_type(types[name]) for name in self.key})
+
+    def _guess(
+        self, vectors: list[str], plain: list[str], types: dict[str, Any]
+    ) -> str | list[str]:
+        """The only column of vectors, or else all the plain numbers."""
+        vectors = [name for name in vectors if not is_identifier(name)]
+        if plain and not vectors:
+            return plain
+        chosen = self._choose(None, list(types), vectors)
+        floats = [name for name in plain if "float" in str(_numpy_type(types[name]))]
+        if "int" in str(_numpy_type(_element(types[chosen]))) and len(floats) > 1:
+            raise ValueError(
+                f"it has lists of integers in {chosen!r}, and {len(floats)} columns of floats. "
+                "Name the first, or list the others, as the key"
+            )
+        return chosen
 
     def _pieces(self, start: int) -> Iterator[HostArray]:
         with self._open() as file:

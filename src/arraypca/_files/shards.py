@@ -19,7 +19,8 @@ Key: TypeAlias = str | Sequence[str] | None
 
 _PIECE_BYTES = 2**22
 _IDENTIFIER = re.compile(
-    r"(.*[_ ./-])?((?i:ids?|idx|index))|.*[a-z](Id|ID)s?|__index_level_\d+__|Unnamed: \d+|"
+    r"(?i:(.*[_ ./-])?(ids?|idx|index|[gu]uid)|(row|doc|user|item|p|q)id)"
+    r"|.*[a-z](Id|ID)s?|__index_level_\d+__|Unnamed: \d+|"
 )
 
 

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from .._backend import jobs
 from .._backend.collectors import Rows, Target
 from .._backend.space import Array, Space, to_numpy
+from .._files.matrix import FileMatrix
 from .._files.output import NpyRows, atomically, refuse_inputs
 from .._sources.container import Container
 from .._sources.distributed import DaskContainer
@@ -35,8 +37,8 @@ class RowMap:
         if not isinstance(out, str | os.PathLike):
             _check_out(out, shape, self.dtype, rows)
             return self._into(rows, home, Target(Space.of(out), out, self.dtype))
-        refuse_inputs(out, _files(rows))
-        with atomically(out) as draft, draft.open("wb") as file:
+        refuse_inputs(out, _files(rows.X))
+        with atomically(out) as (draft,), draft.open("wb") as file:
             self._into(rows, home, Target(home.host, NpyRows(file, shape, dtype), self.dtype))
         return np.load(os.path.expanduser(out), mmap_mode="r")  # noqa: PTH111
 
@@ -48,7 +50,8 @@ class RowMap:
                 space,
                 flops=rows.shape[0] * self.flops_per_row,
             )
-        lazy = rows.lazily(self.apply, self.width, self.dtype or home.dtype)
+        detached = replace(self, compute=deepcopy(self.compute))  # from later edits to the model
+        lazy = rows.lazily(detached.apply, self.width, self.dtype or home.dtype)
         if target.out is None:
             return lazy
         result, start = Rows(target, *lazy.shape), 0
@@ -57,15 +60,13 @@ class RowMap:
         return result.value()
 
 
-def _files(rows: Container) -> list[Any]:
-    mapped = getattr(rows.X, "base", None) if rows.home.is_numpy else None
-    while mapped is not None and not isinstance(mapped, np.memmap):
-        mapped = getattr(mapped, "base", None)
-    return (
-        [mapped.filename]
-        if mapped is not None and mapped.filename
-        else getattr(rows.X, "paths", [])
-    )
+def _files(X: Any) -> list[Any]:
+    """Those that `X` is read from, as far as can be seen."""
+    if isinstance(X, FileMatrix):
+        return X.paths
+    while isinstance(X, np.ndarray) and not isinstance(X, np.memmap):
+        X = X.base
+    return [X.filename] if isinstance(X, np.memmap) and X.filename else []
 
 
 def _check_out(out: Any, shape: tuple[int, int], dtype: str | None, rows: Container) -> None:
@@ -80,9 +81,7 @@ def _check_out(out: Any, shape: tuple[int, int], dtype: str | None, rows: Contai
             f"out has shape {tuple(getattr(out, 'shape', ()))} and type {name}, but it must be a "
             f"writable {' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
         )
-    if (
-        isinstance(out, np.ndarray)
-        and isinstance(rows.X, np.ndarray)
-        and np.may_share_memory(out, rows.X)
-    ):
+    for file in _files(out):
+        refuse_inputs(file, _files(rows.X))
+    if type(rows) is Container and rows.home.holds(out) and rows.home.library.overlap(rows.X, out):
         raise ValueError("out overlaps X, which is never written to. Pass another array.")

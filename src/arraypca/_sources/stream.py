@@ -44,10 +44,10 @@ class Stream:
         if moments.cancelled:
             frame = Frame.shifted(unit, moments.rounded_mean(HOST))
             moments, matrix = measure(rows, frame, work, center)
-        matrix, count = HOST.put(matrix), moments.count
+        count, offset = moments.count, moments.offset
         if not is_factor:
-            matrix = linalg.downdate(matrix, moments.offset * math.sqrt(count))
-        return Stream(count, low, high, unit, frame.shift, moments.offset, matrix, is_factor)
+            matrix = linalg.downdate(matrix, offset * math.sqrt(count))
+        return Stream(count, low, high, unit, frame.shift, offset, HOST.put(matrix), is_factor)
 
     def __add__(self, other: "Stream") -> "Stream":
         """By the update of Chan, Golub and LeVeque (1983)."""
