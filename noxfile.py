@@ -57,6 +57,7 @@ def oldest(session):
         for wanted in group
     ]
     session.install("-e", ".", *pins, *nox.project.dependency_groups(PROJECT, "test"))
+    session.env["SCIPY_ARRAY_API"] = "1"  # or scikit-learn 1.6 cannot import its own checks
     pytest(session, "-W", "default::DeprecationWarning", *session.posargs)
 
 

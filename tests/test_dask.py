@@ -99,9 +99,7 @@ def client():
 
 @pytest.fixture
 def cluster(client):
-    import dask
-
-    with dask.config.set(scheduler=client.get):
+    with client.as_current():
         yield client
 
 
@@ -124,6 +122,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
 
     rows = da.from_array(X, (50, 10)).map_blocks(load, meta=X[:0, :0])
     survived = PCA(3).fit(rows)
+    cluster.wait_for_workers(2, timeout=60)  # closing in mid-restart can hang
     assert (tmp_path / "killed").exists()
     assert_promise(survived, X)
     np.testing.assert_array_equal(survived.components_, PCA(3).fit(rows).components_)

@@ -72,7 +72,7 @@ class Space:
         return HOST if self.double else HOST_SINGLE
 
     @property
-    def finfo(self) -> np.finfo[Any]:
+    def finfo(self) -> "np.finfo[Any]":
         return np.finfo(self.host.dtype)
 
     @property
