@@ -56,6 +56,7 @@ def oldest(session):
         for group in (project["dependencies"], *extras)
         for wanted in group
     ]
+    pins.append("polars<2")  # scikit-learn 1.6 cannot read the column names of later ones
     session.install("-e", ".", *pins, *nox.project.dependency_groups(PROJECT, "test"))
     session.env["SCIPY_ARRAY_API"] = "1"  # or scikit-learn 1.6 cannot import its own checks
     pytest(session, "-W", "default::DeprecationWarning", *session.posargs)

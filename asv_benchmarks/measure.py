@@ -90,11 +90,15 @@ def main():
         and case.get("backend", "numpy") == "numpy"
         and re.search(options.match, " ".join(map(str, case.values())))
     ]
-    records = measure(jobs, rounds=options.rounds)
     earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
-    if earlier.get("machine") == describe() and earlier["tiny"] == TINY:
-        others = [job for job in every if job not in jobs]
-        records += [record for record in earlier["records"] if _job(record) in others]
+    others = [job for job in every if job not in jobs]
+    kept = [record for record in earlier.get("records", []) if _job(record) in others]
+    if kept and (earlier["machine"], earlier["tiny"]) != (describe(), TINY):
+        parser.error(
+            f"{options.output} holds other cases from another machine or other versions. Run all "
+            "of the cases, or name a new file."
+        )
+    records = kept + measure(jobs, rounds=options.rounds)
     write(options.output, sorted(records, key=lambda record: every.index(_job(record))))
     return any("failed" in record for record in records)
 

@@ -33,6 +33,15 @@ def test_every_benchmark_runs_and_is_drawn(tmp_path):
     assert not (tmp_path / "gpu.png").exists()
 
 
+def test_results_of_another_machine_are_neither_mixed_nor_lost(tmp_path):
+    record = {"benchmark": "Rows", "params": {"n": 200_000}}
+    text = json.dumps({"machine": {}, "tiny": True, "records": [record]})
+    (path := tmp_path / "cpu.json").write_text(text)
+    done = python("-m", "asv_benchmarks.measure", path, "--only", "Choice", check=False)
+    assert "another machine" in done.stderr
+    assert path.read_text() == text
+
+
 def test_a_rehearsal_of_the_gpu_command(tmp_path):
     python("-m", "asv_benchmarks.gpu", tmp_path / "gpu.json", "--rehearse")
     results = json.loads((tmp_path / "gpu.json").read_text())

@@ -18,15 +18,16 @@ def describe() -> dict[str, str]:
     versions = {
         str(found.name).lower().replace("_", "-"): found.version for found in distributions()
     }
+    pools = (
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'generic')}, "
+        f"{pool['num_threads']} threads)"
+        for pool in threads.blas().info()
+    )
     return {
         "python": platform.python_version(),
         **{name: versions[name] for name in sorted(versions) if _PACKAGES.fullmatch(name)},
         "cpu": f"{_processor()}, {os.cpu_count()} logical cores",
-        "blas": "; ".join(
-            f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'generic')}, "
-            f"{pool['num_threads']} threads)"
-            for pool in threads.blas().info()
-        ),
+        "blas": "; ".join(sorted(pools)),
         **_gpus(),
     }
 

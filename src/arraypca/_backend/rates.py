@@ -26,7 +26,7 @@ class Rates:
     """Seconds for a step that does next to nothing."""
 
 
-CPU = Rates(product=6.2e10, reading=4.9e8, qr=2.8e10, eigh=1.9e10, entries=1.6e7, latency=0.00051)
+CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7, latency=1.7e-4)
 """In float64 on two cores, as `python -m asv_benchmarks.calibrate` fits them to the sweeps."""
 
 
