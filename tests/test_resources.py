@@ -1,5 +1,6 @@
 """Memory does not grow with the rows, and the caller's threads are respected."""
 
+import itertools
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -89,4 +90,4 @@ def test_an_error_in_one_worker_stops_the_others():
         return [1 / item for item in items]
 
     with threadpool_limits(2), threads.turn(1e9), pytest.raises(ZeroDivisionError):
-        threads.in_parallel(task, [range(1, 10**12), [0]])
+        threads.in_parallel(task, [itertools.count(1), iter([0])])

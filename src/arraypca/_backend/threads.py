@@ -68,14 +68,14 @@ def threaded_blas(flops: float) -> AbstractContextManager[Any]:
 
 
 def in_parallel(
-    task: Callable[[Iterator[Item]], Result], shares: Sequence[Sequence[Item]]
+    task: Callable[[Iterator[Item]], Result], shares: Sequence[Iterator[Item]]
 ) -> list[Result]:
     """Run `task` on each share in a thread of its own. An error or Ctrl-C stops them all."""
     if len(shares) == 1:
-        return [task(iter(shares[0]))]
+        return [task(shares[0])]
     stop = threading.Event()
 
-    def work(share: Sequence[Item]) -> Result:
+    def work(share: Iterator[Item]) -> Result:
         try:
             with blas().limit(limits=1):  # MKL and OpenMP builds keep a limit for each thread
                 return task(takewhile(lambda _: not stop.is_set(), share))

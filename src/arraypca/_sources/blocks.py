@@ -1,7 +1,7 @@
 """Folds and maps over the blocks of a matrix in this process."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
@@ -151,12 +151,13 @@ class Blocks:
             shares = self._shares(1 if crowded else workers)
             return threads.in_parallel(lambda windows: task(counted(windows)), shares)
 
-    def _shares(self, workers: int) -> list[Sequence[Window]]:
+    def _shares(self, workers: int) -> list[Iterator[Window]]:
         """A fixed run of windows for each worker, so that sums are always taken in one order."""
-        across, height = slice(0, self.width), self.height
         bounds = [self.length * worker // workers for worker in range(workers + 1)]
-        runs = [
-            [slice(start, min(start + height, stop)) for start in range(first, stop, height)]
-            for first, stop in pairwise(bounds)
-        ]
-        return [[(across, s) if self.transposed else (s, across) for s in run] for run in runs]
+        return [self._windows(first, stop) for first, stop in pairwise(bounds)]
+
+    def _windows(self, first: int, stop: int) -> Iterator[Window]:
+        across, height = slice(0, self.width), self.height
+        for start in range(first, stop, height):
+            along = slice(start, min(start + height, stop))
+            yield (across, along) if self.transposed else (along, across)
