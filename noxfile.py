@@ -72,7 +72,7 @@ def docs(session):
 @nox.session
 def compare(session):
     """Fail if the second of two commits is slower, larger or less accurate than the first."""
-    session.install(*PROJECT["project"]["dependencies"])
+    session.install("-e", ".")
     session.run("python", "-m", "asv_benchmarks.compare", *session.posargs)
 
 

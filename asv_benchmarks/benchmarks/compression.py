@@ -43,9 +43,8 @@ class Faiss:
         # where fit times are compared.
         as_shipped = recipe == "pq" and 3 * n_bytes == n_features
         faiss.cvar.distance_compute_blas_threshold = 128_000 if as_shipped else 1
-        if (
-            recipe == "rabitq"
-        ):  # as many bits as all the components can have, or else fewer of those
+        if recipe == "rabitq":
+            # As many bits as all the components can have, or else fewer components.
             bits = max(8 * (n_bytes - 8) // n_features, 1)
             kept = min(8 * (n_bytes - (8 if bits == 1 else 20)) // bits, n_features) // 8 * 8
             require(kept > 0, "too few bytes")

@@ -54,9 +54,8 @@ class Plain:
 
     def encode_queries(self, coordinates: HostArray) -> HostArray:
         vectors = self._vectors(coordinates, None)
-        if (
-            self.metric == "ip" and self.dtype == "int8"
-        ):  # a query's length does not change its hits
+        if self.metric == "ip" and self.dtype == "int8":
+            # A query's length does not change its hits, so it may fill the range.
             return self._stored(divided(vectors, np.abs(vectors).max(axis=1) / 127))
         return self._stored(vectors * self.scale)
 

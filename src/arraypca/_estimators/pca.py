@@ -140,9 +140,8 @@ class PCA(BasePCA):
             if rank == "mle":
                 count = most_likely_rank(spectrum.variances, spectrum.signal(promise), n)
             model = Model.of(spectrum, count, promise)
-            return fitted_attributes(model, spectrum.components, rows.home) | {
-                "svd_solver_": solver
-            }
+            attributes = fitted_attributes(model, spectrum.components, rows.home)
+            return attributes | {"svd_solver_": solver}
 
         fitted = jobs.run(compute, space, flops=n * p * min(n, p) * rows.is_local)
         self._replace_fit(fitted | names | {"n_samples_": n})

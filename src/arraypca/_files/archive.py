@@ -18,9 +18,8 @@ VERSION = 1
 
 
 def write(path: PathLike, document: dict[str, Any], arrays: dict[str, HostArray]) -> None:
-    arrays = {
-        name: np.ascontiguousarray(array) for name, array in arrays.items()
-    }  # or it scrambles
+    # safetensors scrambles an array of any other layout.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     text = json.dumps(document)
     metadata = {"arraypca": str(VERSION), "document": text, "sha256": _checksum(text, arrays)}
     with atomically(path) as (draft,):

@@ -70,9 +70,8 @@ class Projection:
             basis, units = self.basis(work), work.put(self.model.columns.units)
 
             def block_errors(block: Array) -> Array:
-                return linalg.column_squares((linalg.outside(block, basis.T) * units).T, work)[
-                    :, None
-                ]
+                residual = linalg.outside(block, basis.T) * units
+                return linalg.column_squares(residual.T, work)[:, None]
 
             return X.blocks(self.frame.rounded(work), work).map(block_errors, 1, target)
 
