@@ -51,7 +51,7 @@ def timed(row):
     """The time with its error beside it, in italics if that breaks our promise."""
     if np.isnan(row.error):
         return seconds(row.seconds)
-    text = f"{seconds(row.seconds)}, {row.error:.1e}"
+    text = f"{seconds(row.seconds)}, {row.error:.1e}".replace("-", "\N{MINUS SIGN}")  # on one line
     return text if row.error <= row.promise else f"*{text}*"
 
 

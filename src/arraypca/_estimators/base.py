@@ -92,7 +92,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
         Returns
         -------
-        array of shape (n_samples, n_components_)
+        array of shape (n_samples, n_components)
             The scores, in the library and on the device of `X`. For a Dask array they are lazy.
         """
         rows = arguments.fitted_rows(self, X)
@@ -103,7 +103,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
         Parameters
         ----------
-        X : array of shape (n_samples, n_components_)
+        X : array of shape (n_samples, n_components)
 
         Returns
         -------
@@ -158,8 +158,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
         Returns
         -------
-        weight : array of shape (n_components_, n_features)
-        bias : array of shape (n_components_,)
+        weight : array of shape (n_components, n_features)
+        bias : array of shape (n_components,)
         """
         check_is_fitted(self)
         space = Space.of(self.components_)

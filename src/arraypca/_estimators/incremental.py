@@ -44,10 +44,14 @@ class IncrementalPCA(BasePCA):
 
     Attributes
     ----------
-    var_ : array of n_features_in_
+    var_ : array of shape (n_features,)
         Each column's variance (ddof 0).
-    n_samples_seen_, batch_size_ : int
-        The other attributes are those of `PCA`.
+    n_samples_seen_ : int
+    batch_size_ : int
+
+    Notes
+    -----
+    The other attributes are those of `PCA`.
 
     Examples
     --------

@@ -55,17 +55,23 @@ class PCA(BasePCA):
 
     Attributes
     ----------
-    components_ : array of shape (n_components_, n_features_in_)
+    components_ : array of shape (n_components, n_features)
         Orthonormal rows, each with its largest loading positive.
-    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of n_components_
-        In standardized units if `standardize`.
-    mean_, scale_ : arrays of n_features_in_
-        Zeros if not `center`, and ones if not `standardize`.
+    explained_variance_ : array of shape (n_components,)
+        In standardized units if `standardize`, as the singular values are.
+    explained_variance_ratio_ : array of shape (n_components,)
+    singular_values_ : array of shape (n_components,)
+    mean_ : array of shape (n_features,)
+        Zeros if not `center`.
+    scale_ : array of shape (n_features,)
+        Ones if not `standardize`.
     noise_variance_ : float
-        The discarded variance, spread over the n_features_in_ - n_components_ other directions.
+        The discarded variance, spread over the n_features - n_components other directions.
     svd_solver_ : str
         The solver that gave the answer.
-    n_components_, n_samples_, n_features_in_ : int
+    n_components_ : int
+    n_samples_ : int
+    n_features_in_ : int
     feature_names_in_ : array of str
         Only after a fit on a table whose columns have names.
 
