@@ -123,7 +123,9 @@ def test_degenerate_fits_restore_their_own_rows(metric, rows):
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     expected = rows / np.maximum(lengths, 1e-30) if metric == "cosine" else rows
     restored = compressor.decode(compressor.encode(rows))
-    np.testing.assert_allclose(restored, expected, atol=0.03 * np.abs(expected).max() + 1e-6)
+    assert np.linalg.norm(restored - expected) <= 0.015 * np.linalg.norm(expected) + 1e-6
+    # Spreads from so few rows are rough, so an odd coordinate is clipped.
+    np.testing.assert_allclose(restored, expected, atol=0.1 * np.abs(expected).max() + 1e-6)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
