@@ -30,13 +30,16 @@ class Exam:
     def of(rows: Container, metric: str, queries: HostArray, own_rows: HostArray | None) -> "Exam":
         n, p = rows.shape
         k = min(NEIGHBOURS, n - (own_rows is not None))
-        prepare = normalised if metric == "cosine" else np.asarray
+
+        def prepare(values: HostArray) -> HostArray:
+            return HOST_SINGLE.put(normalised(values) if metric == "cosine" else values)
+
         origin = queries.mean(axis=0, dtype=np.float64) * (metric == "l2")
         size = float(np.abs(queries - origin).max()) or 1.0
         blocks = rows.blocks(Frame.shifted(np.full(p, size), origin / size), HOST, "coding")
-        asked = prepare((queries - origin) / size).astype(np.float32)
+        asked = prepare((queries - origin) / size)
         try:  # a short list in float32, to be put in order in float64
-            score = neighbours.scorer(asked, lambda block: HOST_SINGLE.put(prepare(block)), metric)
+            score = neighbours.scorer(asked, prepare, metric)
             _, found = neighbours.scan(blocks, score, len(asked), min(3 * k, n))
         except FloatingPointError:
             finite_range(rows, HOST)

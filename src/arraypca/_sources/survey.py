@@ -56,7 +56,7 @@ def finite_rows(rows: Container, indices: HostArray) -> HostArray:
     values = rows.take(indices)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
-        raise _not_finite(rows, indices[row], values[row, column], column)
+        raise _not_finite(rows, indices[row], values[row, column], int(column))
     return values
 
 
