@@ -15,6 +15,8 @@ _SECONDS, _SECONDS_FOR_TESTS = 450, 150
 def run_tests(backends, extra):
     """Each backend in its own process, side by side, so that a crash in one spares the rest."""
     pytest = [sys.executable, "-m", "pytest", "tests", "-q", "--tb=line", "-p", "no:cacheprovider"]
+    # A borrowed machine has whatever versions it has, and they must not stop the run.
+    pytest += ["-W", "default::DeprecationWarning", "--continue-on-collection-errors"]
     runs = {
         backend: subprocess.Popen(
             [*pytest, "--backend", backend, *extra],
