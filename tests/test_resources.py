@@ -35,9 +35,8 @@ def test_a_read_only_memory_map_is_never_copied(tmp_path, solver, dtype, order):
     np.save(tmp_path / "X.npy", (planted(400_000, 32) * 50).astype(dtype, order=order))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = PCA(2, svd_solver=solver, standardize=True, whiten=True)
-    with threadpool_limits(2):
-        assert peak_bytes(lambda: model.fit(X)) < 6e6
-        assert peak_bytes(lambda: model.transform(X)) < 6e6 + 400_000 * 2 * 8
+    assert peak_bytes(lambda: model.fit(X)) < 6e6
+    assert peak_bytes(lambda: model.transform(X)) < 6e6 + 400_000 * 2 * 8
 
 
 def test_concurrent_fits_give_the_same_bits_and_restore_the_limit():
@@ -89,5 +88,5 @@ def test_an_error_in_one_worker_stops_the_others():
     def task(items):
         return [1 / item for item in items]
 
-    with threadpool_limits(2), threads.turn(1e9), pytest.raises(ZeroDivisionError):
+    with threads.turn(1e9), pytest.raises(ZeroDivisionError):
         threads.in_parallel(task, [itertools.count(1), iter([0])])

@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from .._compression.packed import fewest_bytes
 from .._compression.recall import NEIGHBOURS
+from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._estimators.storage import save
 from .._files.output import atomically
@@ -37,8 +38,9 @@ def run(
     else:
         compressor = trial.fit(n_bytes=n_bytes, n_components=components, dtype=dtype or "float32")
     with atomically(output, model) as (codes_draft, model_draft):
-        save(compressor, model_draft)
         measured = trial.recall(compressor, compressor.encode(trial.rows, out=codes_draft))
+        compressor.__dict__.update(feature_names(trial.rows))  # which its sample did not have
+        save(compressor, model_draft)
 
     (n, p), each = trial.rows.shape, compressor.code_size_
     before = p * trial.rows.dtype.itemsize

@@ -1,6 +1,5 @@
 """Fit on a sample of the rows, and measure recall with queries that were left out of it."""
 
-import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +10,6 @@ from .._backend import jobs
 from .._backend.space import HOST, Array
 from .._compression import codec
 from .._compression.recall import Exam
-from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._files.matrix import open_matrix
 from .._sources.containers import contain
@@ -48,9 +46,7 @@ class Trial:
             wanted = codec.sample_size(self.rows.shape[1]) + self._held
             self._sample = codec.sample(contain(self.rows), wanted)
         compressor = Compressor(**size, metric=self._metric, device=self._device)
-        compressor.fit(self._sample[0][self._held :])
-        compressor.__dict__.update(feature_names(self.rows))
-        return compressor
+        return compressor.fit(self._sample[0][self._held :])
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
         """Against all the rows, since it falls as a database grows."""
@@ -58,9 +54,7 @@ class Trial:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
         self._exam = exam = self._exam or jobs.run(self._set_exam, HOST, flops=np.inf)
-        with warnings.catch_warnings():  # the queries' columns are in order, without their names
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return exam.recall(compressor.search(exam.queries, codes, exam.asked_for)[1])
+        return exam.recall(compressor.search(exam.queries, codes, exam.asked_for)[1])
 
     def _set_exam(self) -> Exam:
         if self._queries is None:

@@ -40,15 +40,11 @@ class Geometry:
         rows = sample - mean.astype(sample.dtype)
         peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
         unit = float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
-        # A few huge rows must not take over the components, so they count as merely large.
-        sizes = (
-            np.where(peaks > 0, peaks, 1)
-            if metric == "cosine"
-            else np.maximum(peaks / _LARGE, unit)
-        )
-        rows /= sizes[:, None]
-        if metric == "cosine":
+        if metric == "cosine":  # by the peak first, so that no square overflows
+            rows /= np.where(peaks > 0, peaks, 1)[:, None]
             rows /= np.maximum(lengths_of(rows), 1)[:, None]
+        else:  # a few huge rows must not take over the components, so they count as merely large
+            rows /= np.maximum(peaks / _LARGE, unit)[:, None]
         rows = HOST_SINGLE.put(rows)
         single = Space(space.library, double=False, has_double=space.has_double)
         source = Source(Container(rows), single, center=False, standardize=False)

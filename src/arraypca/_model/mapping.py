@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class RowMap:
         refuse_inputs(out, _files(rows.X))
         with atomically(out) as (draft,), draft.open("wb") as file:
             self._into(rows, home, Target(home.host, NpyRows(file, shape, dtype), self.dtype))
-        return np.load(os.path.expanduser(out), mmap_mode="r")  # noqa: PTH111
+        return np.load(Path(out).expanduser(), mmap_mode="r")
 
     def _into(self, rows: Container, home: Space, target: Target) -> Array:
         if not isinstance(rows, DaskContainer):
