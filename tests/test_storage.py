@@ -77,6 +77,12 @@ def test_foreign_and_newer_files(tmp_path, monkeypatch):
         load(tmp_path / "newer")
 
 
+def test_a_model_of_unknown_kind(tmp_path):
+    archive.write(tmp_path / "model", {"kind": "Forest"}, {})
+    with pytest.raises(ValueError, match=r"model' holds a model of unknown kind 'Forest'.*upgrade"):
+        load(tmp_path / "model")
+
+
 @pytest.mark.parametrize(
     "model", [PCA(4, whiten=True, standardize=True), IncrementalPCA(4), Compressor(4, metric="ip")]
 )
