@@ -163,3 +163,16 @@ def test_parquet_columns_are_matched_by_name(run):
     assert run(line)["recall"] > 0.7
     assert not run("apply m b.parquet -o again.npy")["worse"]
     assert Path("again.npy").read_bytes() == Path("codes.npy").read_bytes()
+
+
+def test_the_commands_name_what_they_read_and_left_out(run, refused, capsys):
+    labels = {"id": range(3000), "text": "a", "label": 1}
+    pd.DataFrame(labels | {"v": list(ROWS[:3000])}).to_parquet("a.parquet")
+    line = "compress a.parquet --bytes 24 -o codes.npy --model m --force"
+    for command in (line, "apply m a.parquet -o again.npy --force", "evaluate a.parquet"):
+        facts = run(command)
+        assert (facts["key"], facts["left_out"]) == ("v", list(labels))
+    assert main(line.split()) == 0
+    assert "'v' in 1 file(s), leaving out 'id', 'text', 'label'" in capsys.readouterr().out
+    pd.DataFrame(labels | {"v": [row.tobytes() for row in ROWS[:3000]]}).to_parquet("a.parquet")
+    assert "'v' holds binary values" in refused(line)

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from test_resources import peak_bytes
 
 from arraypca import PCA, IncrementalPCA, open_matrix
-from arraypca._files import shards
+from arraypca._files import shard
 from arraypca._sources import files
 
 h5py = pytest.importorskip("h5py")
@@ -66,7 +66,7 @@ X = (cloud(1500) + 100).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(shards, "_PIECE_BYTES", 4000)
+    monkeypatch.setattr(shard, "PIECE_BYTES", 4000)
 
 
 @pytest.mark.parametrize("name", WRITERS)

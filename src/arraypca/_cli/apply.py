@@ -8,7 +8,7 @@ from .._estimators.arguments import fitted_rows
 from .._estimators.compressor import Compressor
 from .._estimators.storage import load
 from .._files.matrix import open_matrix
-from .common import check_outputs, show, size
+from .common import check_outputs, origin, show, size
 
 _MUCH_WORSE, _HARMLESS = 1.5, 1e-4
 
@@ -30,7 +30,8 @@ def run(
     else:
         result = fitted.set_output(transform="default").transform(rows, out=output)
 
-    facts: dict[str, float] = {"rows": len(result), "output_bytes": output.stat().st_size}
+    facts, read = origin(rows)
+    facts |= {"rows": len(result), "output_bytes": output.stat().st_size}
     if isinstance(fitted, Compressor) and len(rows):
         error = fitted._codec.error_of(codec.sample(fitted_rows(fitted, rows), 2000)[0])
         usual = fitted.reconstruction_error_
@@ -42,8 +43,7 @@ def run(
                 f"{error:.3g} against {usual:.3g}), so expect less recall. Fit on rows like them.",
                 file=sys.stderr,
             )
-    show(
-        facts,
-        [f"Wrote {len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"],
-        json,
+    wrote = (
+        f"Wrote      {len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
     )
+    show(facts, [read, wrote], json)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from .._files.matrix import FileMatrix
 from .._files.output import refuse_inputs
 
 
@@ -19,6 +20,11 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
             raise FileNotFoundError(f"There is no folder for {str(path)!r}. Create it first.")
         if path.exists() and not force:
             raise FileExistsError(f"{str(path)!r} exists. Pass --force to replace it.")
+
+
+def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
+    """What was read and what was left out, as facts and as a line."""
+    return {"key": rows.key, "left_out": rows.left_out}, f"Read       {rows.origin}"
 
 
 def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:

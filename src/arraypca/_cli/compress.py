@@ -11,7 +11,7 @@ from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._estimators.storage import save
 from .._files.output import atomically
-from .common import check_outputs, show, size
+from .common import check_outputs, origin, show, size
 from .trial import Trial
 
 
@@ -44,7 +44,8 @@ def run(
 
     (n, p), each = trial.rows.shape, compressor.code_size_
     before = p * trial.rows.dtype.itemsize
-    facts = {
+    facts, read = origin(trial.rows)
+    facts |= {
         "rows": n,
         "columns": p,
         "metric": compressor.metric,
@@ -57,6 +58,7 @@ def run(
         "queries": trial.n_queries,
     }
     lines = [
+        read,
         f"Rows       {n:,} x {p:,} {trial.rows.dtype.name}, {size(n * before)}",
         f"Codes      {each:,} bytes a row, {size(n * each)}: {before / each:.1f}x smaller",
         f"Model      {size(model.stat().st_size)}",

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from .._backend import cuda, memory
 from .._backend.space import HOST, HostArray, Space
 from .._estimators.pca import PCA
-from .._files.matrix import open_matrix
+from .._files.matrix import FileMatrix, open_matrix
 from .._reference import exact_variances, planted, worst_error
 
 _ROW = "  {:<27}{:<17}{:>10}{:>22}"
@@ -20,16 +20,18 @@ _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 def run(file: Path | None, components: int | None) -> None:
     if file is not None:
-        _compare(repr(file.name), _open(file), components)
+        rows = open_matrix(file)
+        if rows.key:
+            print(f"Read {rows.origin}")
+        _compare(repr(file.name), _in_memory(rows), components)
         return
     _compare("Handwritten digits", load_digits().data, components)
     print()
     _compare("Synthetic embeddings", planted(25_000, 1_536), components)
 
 
-def _open(file: Path) -> HostArray:
+def _in_memory(rows: FileMatrix) -> HostArray:
     """scikit-learn needs it in memory, and so the times leave out the disk."""
-    rows = open_matrix(file)
     if not memory.fits(3 * rows.shape[0] * rows.shape[1] * Space.of(rows).itemsize):
         raise MemoryError(f"{rows} is too large to compare in memory. Pass a part of it.")
     return rows[:]

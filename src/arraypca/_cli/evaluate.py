@@ -10,7 +10,7 @@ from .._compression.packed import fewest_bytes
 from .._compression.recall import NEIGHBOURS
 from .._extras import extra
 from .._files.output import atomically
-from .common import check_outputs, show
+from .common import check_outputs, origin, show
 from .trial import Trial
 
 _RATIOS = (96, 48, 24, 12, 6)  # to float32
@@ -36,9 +36,10 @@ def run(*, dtype: str | None, plot: Path | None, force: bool, json: bool, **read
         )
 
     title = f"{n:,} rows of {p:,}, {metric}, {trial.n_queries:,} queries left out of the fit"
-    lines = [title, f"{'code':<15}{'bytes':>7}{'smaller':>9}{f'recall@{NEIGHBOURS}':>11}"]
+    facts, read = origin(trial.rows)
+    lines = [read, title, f"{'code':<15}{'bytes':>7}{'smaller':>9}{f'recall@{NEIGHBOURS}':>11}"]
     lines += ["{code:<15}{bytes:>7,}{ratio:>8.1f}x{recall:>11.3f}".format(**row) for row in table]
-    show({"rows": n, "columns": p, "metric": metric, "results": table}, lines, json)
+    show(facts | {"rows": n, "columns": p, "metric": metric, "results": table}, lines, json)
     if plot and figure:
         _draw(figure.subplots(), table, title)
         with atomically(plot) as (draft,):

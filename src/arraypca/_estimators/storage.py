@@ -60,7 +60,7 @@ def load(path: PathLike) -> Fitted:
     if document["kind"] not in _KINDS:
         raise ValueError(
             f"{os.fspath(path)!r} holds a model of unknown kind {document['kind']!r}, but this "
-            f"arraypca reads {', '.join(_KINDS)}. It was saved by a newer release: upgrade arraypca."
+            f"arraypca reads {', '.join(_KINDS)}. If a newer release saved it, upgrade."
         )
     model, state = _KINDS[document["kind"]](**document["parameters"]), document["values"] | arrays
     model.__dict__.update(

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from .._backend.space import HostArray
 from .matrix import PathLike
 from .output import atomically
+from .shard import refuse_lfs_pointer
 
 VERSION = 1
 
@@ -28,7 +29,10 @@ def write(path: PathLike, document: dict[str, Any], arrays: dict[str, HostArray]
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, HostArray]]:
     name, path = repr(os.fspath(path)), Path(path).expanduser()
-    path.open("rb").close()  # for the usual error, with the file's name, if it cannot be read
+    try:
+        refuse_lfs_pointer(path)  # which also gives the usual error if the file cannot be read
+    except ValueError as error:
+        raise ValueError(f"Cannot read {name}: {error}.") from None
     try:
         with safe_open(path, "np") as file:
             metadata = file.metadata() or {}

@@ -1,17 +1,22 @@
 """`open_matrix`: the rows of one or more files, as one matrix."""
 
-import glob
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._backend.integers import common_type
 from .._backend.space import HostArray, Reader, Window
+from . import listing
+from .hdf5 import Hdf5
 from .parquet import Parquet
-from .shards import Fvecs, Hdf5, Key, Npy, Safetensors, Shard
+from .raw import Fvecs, Npy, Safetensors
+from .readings import Key, listed
+from .shard import Cursor, Shard
 
 _FORMATS: dict[str, type[Shard]] = {
     ".npy": Npy,
@@ -27,7 +32,7 @@ PathLike = str | os.PathLike[str]
 
 
 def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None) -> "FileMatrix":
-    """Rows on disk, to pass wherever X is taken. Only the headers are read here.
+    """Rows on disk, to pass wherever X is taken. This reads headers, and a table's first rows.
 
     Parameters
     ----------
@@ -35,13 +40,15 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
         Files, folders or globs, of .npy, .safetensors, Parquet, HDF5 or .fvecs. A list keeps its
         order. A folder or a glob is read in natural order: part-9 comes before part-10.
     key : str, list of str or None, default=None
-        The tensor, dataset or column of vectors, or for Parquet a list of plain columns. None
-        takes the only matrix, and ignores ids and text.
+        The tensor, dataset or column of vectors, or for Parquet a list of plain columns, in which
+        "e0..e767" stands for a run of them. None takes the matrix if the file has only one
+        reasonable reading. Otherwise the error gives the key of each.
 
     Returns
     -------
     FileMatrix
-        With `shape`, `dtype`, `paths` and `names`. A slice of its rows is a NumPy array.
+        With `shape`, `dtype`, `paths`, `key`, `names` and `left_out`. A slice of its rows is a
+        NumPy array.
 
     Examples
     --------
@@ -54,43 +61,72 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
     """
     single = isinstance(paths_or_glob, str | os.PathLike)
     given: Any = [paths_or_glob] if single else paths_or_glob
-    paths = [path for pattern in given for path in _expand(Path(pattern).expanduser())]
-    if not paths:
+    found = [listing.expand(Path(pattern).expanduser(), _FORMATS) for pattern in given]
+    if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
-    return FileMatrix([_shard(path, key) for path in paths])
+    shards = _shards([path.absolute() for part in found for path in part.files], key)
+    return FileMatrix(shards, [path.name for part in found for path in part.left_out])
 
 
 class FileMatrix(Reader):
     """The rows of some files, one after another. See `open_matrix`."""
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
-        self.paths = [shard.path for shard in shards]
+    def __init__(self, shards: Sequence[Shard], other_files: Sequence[str] = ()) -> None:
+        self.paths, self._other_files = [shard.path for shard in shards], other_files
         self.shards = [shard for shard in shards if shard.shape[0]] or [shards[0]]
+        self._empty = [shard for shard in shards if not shard.shape[0]]
         for shard in self.shards[1:]:
             _match(shard, self.shards[0])
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in self.shards)])
         self.shape = int(self.starts[-1]), self.shards[0].shape[1]
-        types = {shard.dtype for shard in self.shards}
-        narrow = all(kind.kind in "fV" and kind.itemsize <= 4 for kind in types)
-        self.dtype = types.pop() if len(types) == 1 else np.dtype("f4" if narrow else "f8")
+        self.dtype = common_type(
+            {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
+        )
+        self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
+
+    @property
+    def key(self) -> str | list[str] | None:
+        """The tensor, dataset or columns that are read, in a format that names them."""
+        choice = self.shards[0].choice
+        return choice and choice.key
 
     @property
     def names(self) -> list[str] | None:
         """Those of the columns, if they are a Parquet file's plain ones."""
-        key = self.shards[0].key
-        return key if isinstance(key, list) else None
+        return self.key if isinstance(self.key, list) else None
+
+    @property
+    def left_out(self) -> list[str]:
+        """The names of what else the files hold, and of what else is in their folder."""
+        choices = [shard.choice for shard in self.shards if shard.choice]
+        entries = [name for choice in choices for name in choice.left_out]
+        return list(dict.fromkeys([*entries, *self._other_files]))
+
+    @property
+    def origin(self) -> str:
+        """What is read and what is left out, in words."""
+        chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
+        keys = f"{listed(list(dict.fromkeys(chosen)), 8)} " if chosen else ""
+        left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
+        return f"{keys}in {len(self.paths):,} file(s){left_out}"
 
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
         """The plain columns of these names, in this order."""
         if self.names is None or self.names == list(names):
             return self
-        return FileMatrix([Parquet(shard.path, list(names)) for shard in self.shards])
+        for shard in self.shards + self._empty:
+            shard.check_unchanged()
+        shards = [Parquet(shard.path, list(names)) for shard in self.shards]
+        return FileMatrix(shards + self._empty, self._other_files)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<{self.shape[0]:,} x {self.shape[1]:,} {self.dtype} in {len(self.paths)} file(s)>"
+        return f"<{self.shape[0]:,} x {self.shape[1]:,} {self.dtype} {self.origin}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_paused": []}
 
     def __getitem__(self, rows: slice) -> HostArray:
         if not isinstance(rows, slice):
@@ -99,98 +135,105 @@ class FileMatrix(Reader):
         return self.take(wanted) if (rows.step or 1) > 0 else self.take(wanted[::-1])[::-1]
 
     def read(self, windows: Iterable[Window]) -> Iterator[HostArray]:
-        """Windows that follow on from each other share one sequential read."""
-        position, pieces, piece = 0, self._pieces(0), self[:0]
-        for rows, columns in windows:
-            if rows.start != position:
-                pieces, piece = self._pieces(rows.start), self[:0]
-            parts, position = [], rows.start
-            while position < rows.stop:
-                piece = piece if len(piece) else next(pieces)
-                part, piece = piece[: rows.stop - position], piece[rows.stop - position :]
-                parts.append(part[:, columns])
-                position += len(part)
-            yield parts[0] if len(parts) == 1 else self._joined(parts)
+        """Windows that follow on from each other share one open file."""
+        self._check_the_empty_shards()
+        cursor = None
+        try:
+            for rows, columns in windows:
+                parts, position = list[HostArray](), rows.start
+                while position < rows.stop:
+                    index = self._shard_of(position)
+                    shard, start = self.shards[index], int(self.starts[index])
+                    cursor = _moved(cursor, shard)
+                    part = cursor.read(position - start, min(rows.stop - start, shard.shape[0]))
+                    parts.append(part[:, columns].astype(self.dtype, copy=False))
+                    position += len(part)
+                yield parts[0] if len(parts) == 1 else np.concatenate(parts)
+        finally:
+            if cursor:
+                cursor.close()
 
     def take(self, rows: HostArray) -> HostArray:
         """These rows, which ascend."""
-        shares = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
-        found = zip(self.shards, self.starts, shares, strict=False)
-        return self._joined(
-            [shard.take(share - start) for shard, start, share in found if share.size]
-        )
+        self._check_the_empty_shards()
+        found = np.empty((len(rows), self.shape[1]), self.dtype)
+        indices = np.searchsorted(self.starts, rows, side="right") - 1
+        try:
+            cursor = self._paused.pop()  # atomically, so that no two threads share one
+        except IndexError:
+            cursor = None
+        try:
+            for first, stop in pairwise([*np.flatnonzero(np.diff(indices, prepend=-1)), len(rows)]):
+                cursor = _moved(cursor, self.shards[indices[first]])
+                cursor.take(rows[first:stop] - self.starts[indices[first]], found[first:stop])
+            if cursor and cursor.shard.slow_to_seek and len(self) - 1 not in rows[-1:]:
+                self._paused[:], cursor = [cursor], None
+        finally:
+            if cursor:
+                cursor.close()
+        return found
 
     def place(self, row: int) -> str:
         index = self._shard_of(row)
         return f"row {row - self.starts[index]} of {str(self.shards[index].path)!r}"
 
     def _shard_of(self, row: int) -> int:
-        return int(np.searchsorted(self.starts, row, side="right")) - 1
+        return int(self.starts.searchsorted(row, side="right")) - 1
 
-    def _pieces(self, row: int) -> Iterator[HostArray]:
-        for index in range(self._shard_of(row), len(self.shards)):
-            yield from self.shards[index].pieces(max(row - int(self.starts[index]), 0))
-
-    def _joined(self, parts: Sequence[HostArray]) -> HostArray:
-        if not parts:
-            return np.empty((0, self.shape[1]), self.dtype)
-        return np.concatenate([part.astype(self.dtype, copy=False) for part in parts])
+    def _check_the_empty_shards(self) -> None:
+        """No read would reach one, and so notice that it has grown."""
+        for shard in self._empty:
+            shard.check_unchanged()
 
 
-def _expand(pattern: Path) -> list[Path]:
-    if pattern.is_file():
-        return [pattern]
-    if not pattern.is_dir():
-        found = [Path(name) for name in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
-        if not (found := [path for path in found if path.is_file()]):
-            raise FileNotFoundError(f"No file matches {str(pattern)!r}. Check the path.")
-        return sorted(found, key=_natural)
-    visible = (path for path in pattern.iterdir() if path.is_file() and path.name[0] != ".")
-    found = [path for path in visible if path.suffix.lower() in _FORMATS]
-    if not found:
-        raise FileNotFoundError(f"The folder {str(pattern)!r} has no file of {_known()}.")
-    if len({_FORMATS[path.suffix.lower()] for path in found}) > 1:
-        suffixes = " and ".join(sorted({path.suffix for path in found}))
-        raise ValueError(
-            f"The folder {str(pattern)!r} mixes {suffixes} files, which may not be one matrix. "
-            f"Pass a glob, such as {str(pattern / f'*{found[0].suffix}')!r}."
-        )
-    return sorted(found, key=_natural)
+def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
+    """A cursor on `shard`: this one if it is there already, and otherwise a new one."""
+    if cursor and cursor.shard is shard:
+        return cursor
+    if cursor:
+        cursor.close()
+    return Cursor(shard)
 
 
-def _natural(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
+def _first_row(shard: Shard) -> HostArray:
+    with closing(Cursor(shard)) as cursor:
+        return cursor.read(0, 1)
 
 
-def _known() -> str:
-    return f"a known format ({', '.join(_FORMATS)})"
-
-
-def _shard(path: Path, key: Key) -> Shard:
-    if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"Cannot read {str(path)!r}: its suffix is not of {_known()}.")
-    return _FORMATS[path.suffix.lower()](path.absolute(), key)
+def _shards(paths: list[Path], key: Key) -> list[Shard]:
+    """The first file of a fair size settles what is read from the others that are like it."""
+    for path in paths:
+        if path.suffix.lower() not in _FORMATS:
+            raise ValueError(
+                f"Cannot read {str(path)!r}: its suffix is not of {listing.known(_FORMATS)}."
+            )
+    sizes = np.array([path.stat().st_size for path in paths])
+    leader = paths[int(np.argmax(2 * sizes >= sizes.max()))]
+    first = _FORMATS[leader.suffix.lower()](leader, key)
+    return [
+        first if path is leader else _FORMATS[path.suffix.lower()](path, key, first.choice)
+        for path in paths
+    ]
 
 
 def _match(shard: Shard, first: Shard) -> None:
     """Check that `shard` has the columns of `first`, and read named ones in the same order."""
     names = f"{str(shard.path)!r}", f"{str(first.path)!r}"
+    if isinstance(shard, Parquet) and isinstance(first, Parquet):
+        ours, theirs = shard.choice, first.choice
+        if ours.key != theirs.key and str in map(type, (ours.key, theirs.key)):
+            raise ValueError(
+                f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
+                f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
+            )
+        for one, other, files in ((ours, theirs, names), (theirs, ours, names[::-1])):
+            if missing := sorted(set(other.chosen) - set(one.chosen)):
+                raise ValueError(
+                    f"{files[0]} lacks the column {missing[0]!r}, which {files[1]} has."
+                )
+        shard.choice = ours._replace(key=theirs.key)
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
             f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "
             "Pass only the shards of one matrix."
         )
-    if (
-        type(shard) is type(first) is Parquet
-        and shard.key != first.key
-        and str in map(type, (shard.key, first.key))
-    ):
-        raise ValueError(
-            f"{names[0]} has its rows in {shard.key!r}, but {names[1]} in {first.key!r}. Pass only "
-            "the shards of one matrix."
-        )
-    if isinstance(shard.key, list) and isinstance(first.key, list):
-        if missing := [name for name in first.key if name not in shard.key]:
-            raise ValueError(f"{names[0]} lacks the column {missing[0]!r}, which {names[1]} has.")
-        shard.key = first.key

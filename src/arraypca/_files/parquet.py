@@ -1,115 +1,113 @@
 """A Parquet file's matrix: one column of vectors, or several of plain numbers."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._backend.integers import common_type
 from .._backend.space import HostArray
-from .shards import Key, Shard, is_identifier
+from . import arrow, column_names
+from .readings import Choice, Entry, Key, choose
+from .shard import Fetch, Shard
 
 
 class Parquet(Shard):
-    key: str | list[str]
+    choice: Choice
+    slow_to_seek = True  # a row group is decoded from its start
 
-    def _read_header(self, key: Key) -> None:
-        with self._open() as file:
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        with self._file() as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
-            types = {
-                field.name: getattr(field.type, "storage_type", field.type) for field in schema
-            }
-            vectors = [name for name, kind in types.items() if _numpy_type(_element(kind))]
-            numbers = [name for name, kind in types.items() if _numpy_type(kind)]
-            if key is None:
-                index = (schema.pandas_metadata or {}).get("index_columns", [])
-                plain = [name for name in numbers if not is_identifier(name) and name not in index]
-                key = self._guess(vectors, plain, types)
-            if isinstance(key, str) and key not in numbers:
-                self.key = self._choose(key, vectors + numbers, [])
-                first = next(file.iter_batches(1, columns=[self.key]), None) if count else None
-                width = 0 if first is None else int(self._lengths(_plain(first[0]), 0)[0])
-                self.shape, self.dtype = (
-                    (count, width),
-                    np.dtype(_numpy_type(_element(types[self.key]))),
-                )
-                return
-            self.key = [
-                self._choose(name, numbers, []) for name in ([key] if isinstance(key, str) else key)
-            ]
-            self.shape = count, len(self.key)
-            self.dtype = np.result_type(*{_numpy_type(types[name]) for name in self.key})
+            types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
+            index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
 
-    def _guess(
-        self, vectors: list[str], plain: list[str], types: dict[str, Any]
-    ) -> str | list[str]:
-        """The only column of vectors, or else all the plain numbers."""
-        vectors = [name for name in vectors if not is_identifier(name)]
-        if plain and not vectors:
-            return plain
-        chosen = self._choose(None, list(types), vectors)
-        floats = [name for name in plain if "float" in str(_numpy_type(types[name]))]
-        if "int" in str(_numpy_type(_element(types[chosen]))) and len(floats) > 1:
-            raise ValueError(
-                f"it has lists of integers in {chosen!r}, and {len(floats)} columns of floats. "
-                "Name the first, or list the others, as the key"
+            def describe(names: list[str]) -> list[Entry]:
+                entries.update(_entries(file, {name: types[name] for name in names}))
+                return [Entry(name, "label") if name in index else entries[name] for name in names]
+
+            self.choice = choose(schema.names, describe, key, precedent)
+        key = self.choice.key
+        if isinstance(key, str):
+            self.shape = count, entries[key].size * bool(count)
+            self.dtype = np.dtype(arrow.element_type(types[key]))
+        else:
+            samples = (entries[name].sample for name in key)
+            self.shape = count, len(key)
+            self.dtype = common_type(
+                {np.dtype(arrow.numpy_type(types[name])) for name in key},
+                (sample for sample in samples if sample is not None),
             )
-        return chosen
 
-    def _pieces(self, start: int) -> Iterator[HostArray]:
-        with self._open() as file:
-            groups = range(file.num_row_groups)
-            ends = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in groups)])
-            first = int(np.searchsorted(ends, start, side="right")) - 1
-            row, columns = int(ends[first]), [self.key] if isinstance(self.key, str) else self.key
-            for group in groups[first:]:  # one at a time, or pyarrow holds on to what it has read
-                for batch in file.iter_batches(self._height, [group], columns, use_threads=False):
-                    skipped = min(max(start - row, 0), len(batch))
-                    if skipped < len(batch):
-                        yield self._matrix(batch[skipped:], row + skipped)
-                    row += len(batch)
-
-    def _open(self) -> Any:
-        parquet = self._library("pyarrow.parquet", "parquet")
-        return parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False)
-
-    def _matrix(self, batch: Any, row: int) -> HostArray:
-        if not isinstance(self.key, str):
-            columns = [_values(batch[name], name, row, 1) for name in self.key]
-            return np.array(columns, self.dtype).T
-        vectors, width = _plain(batch[0]), self.shape[1]
-        lengths = self._lengths(vectors, row)
-        if (lengths != width).any():
-            odd = int((lengths != width).argmax())
-            raise ValueError(
-                f"row {row + odd} has {lengths[odd]} values, but the first has {width}"
+    @contextmanager
+    def _opened(self) -> Iterator[Fetch]:
+        with self._file() as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            starts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
+            yield partial(
+                self._fetch, _Batches(file, starts, self.choice.chosen, self.piece_height)
             )
-        return _values(vectors.flatten(), self.key, row, width).reshape(len(batch), width)
 
-    def _lengths(self, vectors: Any, row: int) -> HostArray:
-        lengths = self._library("pyarrow.compute", "parquet").list_value_length(vectors)
-        return _values(lengths, str(self.key), row, 1)
+    def _fetch(self, batches: "_Batches", start: int, stop: int) -> tuple[int, HostArray]:
+        first, batch = batches.holding(start)
+        key = self.choice.key
+        if isinstance(key, str):
+            return first, arrow.vectors(batch[key], key, first, self.shape[1])
+        columns = [arrow.numbers(batch[name], name, first) for name in key]
+        return first, np.array(columns, self.dtype).T
 
-
-def _values(array: Any, name: str, row: int, per_row: int) -> HostArray:
-    if array.null_count:
-        row += int(array.is_null().to_numpy(zero_copy_only=False).argmax()) // per_row
-        raise ValueError(f"row {row} has a null in {name!r}. Drop such rows, or fill them in")
-    return array.to_numpy(zero_copy_only=False)
-
-
-def _plain(array: Any) -> Any:
-    """Without an extension type, such as a fixed-shape tensor."""
-    return getattr(array, "storage", array)
+    def _file(self) -> Any:
+        return self._library("pyarrow.parquet", "parquet").ParquetFile(
+            self.path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+        )
 
 
-def _element(kind: Any) -> Any:
-    return kind.value_type if "list" in str(kind).partition("<")[0] else None
+class _Batches:
+    """Decodes a file's rows. Going forward in a row group carries on. Going back restarts it."""
+
+    def __init__(self, file: Any, starts: list[int], columns: list[str], height: int) -> None:
+        self._file, self._starts, self._columns, self._height = file, starts, columns, height
+        self._group, self._next_row = -1, 0
+        self._batches: Iterator[Any] = iter(())
+
+    def holding(self, row: int) -> tuple[int, Any]:
+        """The batch that holds this row, after the index of its first."""
+        group = int(np.searchsorted(self._starts, row, side="right")) - 1
+        if group != self._group or row < self._next_row:
+            self._group, self._next_row = group, self._starts[group]
+            # One group at a time, or pyarrow holds on to what it has read.
+            self._batches = self._file.iter_batches(
+                self._height, [group], self._columns, use_threads=False
+            )
+        for batch in self._batches:
+            self._next_row += len(batch)
+            if self._next_row > row:
+                return self._next_row - len(batch), batch
+        raise ValueError(f"it ends at row {self._next_row}, but should have {self._starts[-1]}")
 
 
-def _numpy_type(kind: Any) -> str | None:
-    """NumPy's name for an Arrow type, if it is one of real numbers."""
-    name = str(kind)
-    if name.startswith(("int", "uint", "bool")) and not name.startswith("interval"):
-        return name
-    floats = {"halffloat": "float16", "float": "float32", "double": "float64"}
-    return "float64" if name.startswith("decimal") else floats.get(name)
+def _entries(file: Any, types: dict[str, Any]) -> dict[str, Entry]:
+    """Describe these columns, reading the first rows of those whose type does not say enough."""
+    numeric = {name: arrow.numpy_type(kind) for name, kind in types.items()}
+    suspects = [
+        name for name, dtype in numeric.items() if dtype is not None and _may_count(name, dtype)
+    ]
+    others = [name for name, dtype in numeric.items() if dtype is None]
+    samples = _first_rows(file, suspects, 256) | _first_rows(file, others, 16)  # cells may be large
+    return {name: arrow.entry(name, kind, samples.get(name)) for name, kind in types.items()}
+
+
+def _may_count(name: str, dtype: np.dtype[Any]) -> bool:
+    """Whether a plain column could be an id, or hold integers too large for a float."""
+    if column_names.may_be_id(name):
+        return dtype.kind != "b"
+    return dtype.kind in "iu" and dtype.itemsize >= 4
+
+
+def _first_rows(file: Any, names: list[str], count: int) -> dict[str, Any]:
+    if not (names and file.metadata.num_rows):
+        return {name: file.schema_arrow.empty_table()[name].combine_chunks() for name in names}
+    batch = next(file.iter_batches(count, columns=names, use_threads=False))
+    return dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,0 +1,160 @@
+"""Arrow columns: what each may hold, and their values as NumPy arrays."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from .._backend.space import HostArray
+from . import column_names
+from .readings import Entry
+from .shard import as_rows
+
+_FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_SPARK_FIELDS = ["type", "size", "indices", "values"]
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)|\.\.\.", re.IGNORECASE)
+_WRAPPING = re.compile(r"[\s,;|()\[\]{}]+|array|tensor|np\.float\d+|dtype=[\w.]+")
+_BASE64 = re.compile(r"(?![0-9a-fA-F]{1,128}$)[\w+/-]{32,}=*", re.ASCII)  # but not a hash in hex
+_FEWEST_IN_A_VECTOR = 4
+_LONGEST_DIGEST = 64  # bytes
+
+
+def numpy_type(kind: Any) -> np.dtype[Any] | None:
+    """The NumPy type for an Arrow type of real numbers."""
+    name = str(kind)
+    if re.fullmatch(r"u?int\d+|bool", name):
+        return np.dtype(name)
+    name = "double" if name.startswith("decimal") else name
+    return np.dtype(_FLOATS[name]) if name in _FLOATS else None
+
+
+def element_type(kind: Any) -> np.dtype[Any] | None:
+    """The type of the numbers in a column of vectors: lists, nested or not, or Spark's structs."""
+    kind = getattr(kind, "storage_type", kind)
+    if _is_spark(kind):
+        kind = kind.field("values").type
+    if not _is_list(kind):
+        return None
+    return numpy_type(kind.value_type) or element_type(kind.value_type)
+
+
+def entry(name: str, kind: Any, sample: Any) -> Entry:
+    """Describe a column from its type and its first values, which a plain one may go without."""
+    if (dtype := numpy_type(kind)) is not None:
+        known = None if sample is None else numbers(sample.drop_null(), name, 0)
+        return Entry(name, "column", integers=dtype.kind != "f", sample=known)
+    sample = sample.drop_null()
+    if (dtype := element_type(kind)) is not None:
+        shape, problem = cell_shape(sample), None
+        if _is_spark(kind) and 0 in sample.field("type").to_pylist():
+            problem = "holds Spark's sparse vectors. Save them dense, with vector_to_array"
+        elif as_rows((2, *shape)) is None:
+            problem = f"holds a tensor of shape {shape} in each row. Save one vector a row"
+        return Entry(name, "vectors", math.prod(shape), dtype.kind != "f", problem)
+    cells = [] if kind.num_fields == 0 and not _is_text(kind) else sample.to_pylist()
+    if not cells and re.search("binary|float|double", str(kind)):  # its first cells are null
+        cells = [b"?"]
+    size, is_vector = (0, False) if column_names.is_digest(name) else _hidden_numbers(cells)
+    if not size:
+        return Entry(name, "label", problem=f"holds {kind} values, not real numbers")
+    problem = f"holds {kind} values. Save its numbers as floats, or as lists of floats"
+    return Entry(name, "vectors" if is_vector else "other", size, problem=problem)
+
+
+def cell_shape(column: Any) -> tuple[int, ...]:
+    """The shape of the first cell of a column of vectors."""
+    if hasattr(column.type, "shape"):  # a tensor, which is stored flat
+        return tuple(column.type.shape)
+    return _nesting(_lists(column[:1], "", 0, strict=False))
+
+
+def vectors(column: Any, name: str, first_row: int, width: int) -> HostArray:
+    """A column of vectors as a matrix. An error locates a null, or a row of another length."""
+    values, per_row = _lists(column, name, first_row), 1
+    while _is_list(values.type):
+        lengths = numbers(values.value_lengths(), name, first_row, per_row)
+        usual = width // per_row if numpy_type(values.type.value_type) else int(lengths[0])
+        if (odd := np.flatnonzero(lengths != usual)).size or usual * per_row not in (1, width):
+            place = int(odd[0]) if odd.size else 0
+            raise ValueError(
+                f"row {first_row + place // per_row} has {lengths[place]} values in {name!r}, but "
+                f"the first has {usual}"
+            )
+        values, per_row = values.flatten(), per_row * usual
+    return numbers(values, name, first_row, width).reshape(len(column), width)
+
+
+def numbers(column: Any, name: str, first_row: int, per_row: int = 1) -> HostArray:
+    """Plain numbers as a NumPy array. An error locates a null."""
+    if column.null_count:
+        place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
+        raise ValueError(
+            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or fill "
+            "them in"
+        )
+    return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
+
+
+def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
+    """A column of vectors as plain lists, without Spark's struct or an extension type."""
+    column = getattr(column, "storage", column)
+    if not _is_spark(column.type):
+        return column
+    is_dense, *_, values = column.flatten()
+    if strict and not (dense := numbers(is_dense, name, first_row) == 1).all():
+        raise ValueError(
+            f"row {first_row + dense.argmin()} has a sparse Spark vector in {name!r}. Save them "
+            "dense, with vector_to_array"
+        )
+    return values
+
+
+def _nesting(lists: Any) -> tuple[int, ...]:
+    if not _is_list(lists.type):
+        return ()
+    inner = lists[:1].flatten()
+    return len(inner), *_nesting(inner)
+
+
+def _is_list(kind: Any) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
+def _is_spark(kind: Any) -> bool:
+    return str(kind).startswith("struct") and [field.name for field in kind] == _SPARK_FIELDS
+
+
+def _is_text(kind: Any) -> bool:
+    """Whether cells are strings or bytes, however they are wrapped."""
+    return bool(re.search("string|binary|json", str(getattr(kind, "storage_type", kind))))
+
+
+def _hidden_numbers(cells: list[Any]) -> tuple[int, bool]:
+    """How many numbers a cell of an unreadable column may hold, and whether it is a vector."""
+    cells = [cell for cell in cells if cell not in ("", b"", None)]
+    if cells and all(isinstance(cell, str) and _BASE64.fullmatch(cell) for cell in cells):
+        if len({len(cell) for cell in cells}) > 1 or len(cells) == 1:
+            return 0, False
+        cells = [bytes(len(cell) * 3 // 4) for cell in cells]
+    if cells and all(isinstance(cell, bytes) and len(cell) == len(cells[0]) for cell in cells):
+        return max(len(cells[0]) // 4, 1), len(cells[0]) > _LONGEST_DIGEST and len(cells) > 1
+    counts = [_count(cell) for cell in cells]
+    if not counts or 2 * sum(map(bool, counts)) <= len(counts):  # prose may quote a number
+        return 0, False
+    return max(counts), len(set(counts)) == 1 and counts[0] >= _FEWEST_IN_A_VECTOR
+
+
+def _count(cell: Any) -> int:
+    """The numbers in a cell, at any depth. Bytes count as one, and so does a decimal in text."""
+    if isinstance(cell, dict):
+        return sum(map(_count, cell.values()))
+    if isinstance(cell, list | tuple):
+        return sum(map(_count, cell))
+    if not isinstance(cell, str):
+        return int(isinstance(cell, int | float | bytes))
+    words = [word for word in _WRAPPING.split(cell) if word]
+    if not all(map(_NUMBER.fullmatch, words)):
+        return 0
+    return len(words) if len(words) >= _FEWEST_IN_A_VECTOR or "." in cell else 0  # not a postcode

@@ -1,0 +1,125 @@
+"""Which files a path, a folder or a glob means.
+
+As within a file, nothing that could be part of the data is left out in silence.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+_OTHER_ARRAYS = {
+    *(".arrow", ".bin", ".bvecs", ".fbin", ".feather", ".h5ad", ".joblib", ".mat", ".nc", ".npz"),
+    *(".pickle", ".pkl", ".pt", ".pth", ".zarr"),
+}
+_WRAPPED = {".bz2", ".crdownload", ".gz", ".incomplete", ".part", ".tmp", ".xz", ".zip", ".zst"}
+
+
+class Listing(NamedTuple):
+    files: list[Path]
+    left_out: list[Path]
+    """What stands beside them in a folder, and is not data."""
+
+
+def expand(pattern: Path, formats: Mapping[str, type]) -> Listing:
+    """The files of `pattern`, in natural order. `formats` has the reader for each suffix."""
+    if pattern.is_file():
+        return Listing([pattern], [])
+    found = _folder(pattern, formats) if pattern.is_dir() else _glob(pattern, formats)
+    return Listing(sorted(found.files, key=_natural), sorted(found.left_out))
+
+
+def known(suffixes: Collection[str]) -> str:
+    return f"a known format ({', '.join(suffixes)})"
+
+
+def _folder(folder: Path, formats: Mapping[str, type]) -> Listing:
+    _refuse_a_table_with_history(folder)
+    visible = [path for path in folder.iterdir() if path.name[0] != "."]
+    files = {path for path in visible if path.suffix.lower() in formats and not path.is_dir()}
+    others = [path for path in visible if path not in files]
+    for path in sorted(others):
+        if not (data := next(_data_in(path, formats), None)):
+            continue
+        if data != path:
+            raise ValueError(
+                f"The folder {str(folder)!r} has data in a subfolder, {path.name!r}. Pass a glob: "
+                f"{str(folder / '**' / f'*{data.suffix}')!r} reads the subfolders too, and "
+                f"{str(folder / f'*{data.suffix}')!r} leaves them out."
+            )
+        if files:
+            raise ValueError(
+                f"The folder {str(folder)!r} also holds {path.name!r}, which could be data but is "
+                f"not of {known(formats)}. Convert it, or pass a glob that leaves it out, such as "
+                f"{str(folder / f'*{min(files).suffix}')!r}."
+            )
+    if not files:
+        raise FileNotFoundError(f"The folder {str(folder)!r} has no file of {known(formats)}.")
+    if len({formats[path.suffix.lower()] for path in files}) > 1:
+        suffixes = " and ".join(sorted({path.suffix for path in files}))
+        raise ValueError(
+            f"The folder {str(folder)!r} mixes {suffixes} files, which may not be one matrix. "
+            f"Pass a glob, such as {str(folder / f'*{min(files).suffix}')!r}."
+        )
+    return Listing(list(files), others)
+
+
+def _glob(pattern: Path, formats: Mapping[str, type]) -> Listing:
+    matches = {Path(name) for name in glob.glob(str(pattern), recursive=True)}  # noqa: PTH207
+    skipped = {path for path in matches if _in_a_work_folder(path, pattern)}
+    folders = {path for path in matches - skipped if path.is_dir()}
+    files = matches - skipped - folders
+    for parent in {path.parent for path in files}:
+        _refuse_a_table_with_history(parent)
+    for folder in sorted(folders):
+        if missed := next((path for path in _data_in(folder, formats) if path not in files), None):
+            raise ValueError(
+                f"{str(pattern)!r} matches the folder {str(folder)!r}, but not the data in it. "
+                f"Pass a glob such as {str(folder.parent / '**' / f'*{missed.suffix}')!r}."
+            )
+    if not files:
+        raise FileNotFoundError(f"No file matches {str(pattern)!r}. Check the path.")
+    return Listing(list(files), list(skipped))
+
+
+def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
+    """The files at or below `path` that could hold a matrix, readable or not."""
+    if not path.is_dir() or path.suffix.lower() == ".zarr":
+        suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()
+        if suffix in formats or suffix in _OTHER_ARRAYS:
+            yield path
+    elif not _is_for_work(path.name):
+        for parent, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if not _is_for_work(name)]
+            for name in (name for name in names if name[0] != "."):
+                yield from _data_in(Path(parent, name), formats)
+
+
+def _is_for_work(folder: str) -> bool:
+    """Spark, Hive and Arrow keep unfinished and private files in such folders."""
+    return folder.startswith(".") or (folder.startswith("_") and "=" not in folder)
+
+
+def _in_a_work_folder(path: Path, pattern: Path) -> bool:
+    """Whether a wildcard led into one. The caller may still name such a folder."""
+    named = [part for part in pattern.parent.parts if _is_for_work(part)]
+    return any(
+        _is_for_work(part) and not any(part == name or Path(part).match(name) for name in named)
+        for part in path.parent.parts
+    )
+
+
+def _refuse_a_table_with_history(folder: Path) -> None:
+    for table in (folder, *folder.parents[: sum("=" in part for part in folder.parts)]):
+        if (table / "_delta_log").is_dir():
+            raise ValueError(
+                f"{str(table)!r} is a Delta table, whose folder also keeps rows that were replaced "
+                "or deleted. Pass the list of its current files, from DeltaTable.file_uris()."
+            )
+
+
+def _natural(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

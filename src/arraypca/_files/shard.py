@@ -1,0 +1,174 @@
+"""One file's matrix. A shard reads the header, and holds no file open: a `Cursor` reads the rows.
+
+Nothing here maps a file into memory. A map of a file that another program cuts short would kill the
+process, where a read merely fails.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._extras import extra
+from .readings import Choice, Entry, Key
+
+Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
+"""Given `start` and `stop`, some rows that include row `start`, after the index of their first."""
+
+PIECE_BYTES = 2**22
+_CHEAPER_THAN_A_SEEK = 2**15  # bytes between two wanted rows, which are read rather than skipped
+_SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
+
+
+class Shard(ABC):
+    """A format subclasses this with `_read_header` and `_opened`."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    choice: Choice | None = None
+    """What is read, in a format that can hold several things."""
+    slow_to_seek: ClassVar[bool] = False
+
+    def __init__(self, path: Path, key: Key, precedent: Choice | None = None) -> None:
+        self.path = path
+        self._stamp = self._current_stamp()
+        with self.naming_the_file():
+            refuse_lfs_pointer(path)
+            self._read_header(key, precedent)
+
+    @abstractmethod
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Set `shape`, `dtype` and `choice`."""
+
+    @abstractmethod
+    def _opened(self) -> AbstractContextManager[Fetch]:
+        """Open the file, for as long as its rows are being fetched."""
+
+    @property
+    def row_bytes(self) -> int:
+        return max(self.shape[1] * self.dtype.itemsize, 1)
+
+    @property
+    def piece_height(self) -> int:
+        """How many rows are worth reading at once."""
+        return max(PIECE_BYTES // self.row_bytes, 1)
+
+    def check_unchanged(self) -> None:
+        """Refuse a file that was written to since its header was read."""
+        if (stamp := self._current_stamp()) != self._stamp:
+            old, new = self._stamp[0], stamp[0]
+            how = "was rewritten" if new == old else "grew" if new > old else "shrank"
+            raise ValueError(
+                f"{str(self.path)!r} has changed since it was opened: it {how}. Call open_matrix "
+                "again once nothing is writing to it."
+            ) from None
+
+    @contextmanager
+    def naming_the_file(self) -> Iterator[None]:
+        """Make any library's error name this file, and check that what was read is current."""
+        try:
+            yield
+        except (FileNotFoundError, ImportError, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # each library has errors of its own
+            self.check_unchanged()
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise ValueError(f"Cannot read {str(self.path)!r}: {reason}.") from error
+        self.check_unchanged()
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _library(self, module: str, name: str) -> Any:
+        return extra(module, name, f"Reading {str(self.path)!r}")
+
+
+class Cursor:
+    """An open shard, and the last piece that was fetched from it. It is for one thread."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard, self._stack = shard, ExitStack()
+        self._first, self._piece = 0, np.empty((0, shard.shape[1]), shard.dtype)
+        shard.check_unchanged()
+        with shard.naming_the_file():
+            self._fetch = self._stack.enter_context(shard._opened())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def read(self, start: int, stop: int) -> HostArray:
+        """Rows from `start` on: at least one, and none from `stop`."""
+        with self.shard.naming_the_file():
+            return self._read(start, stop)
+
+    def take(self, rows: HostArray, out: HostArray) -> None:
+        """Write these rows, which ascend, to `out`."""
+        gaps = np.diff(rows) > 1 + _CHEAPER_THAN_A_SEEK // self.shard.row_bytes
+        breaks = gaps | (np.diff(rows // self.shard.piece_height) > 0)
+        with self.shard.naming_the_file():
+            for done, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]):
+                while done < end:
+                    start = int(rows[done])
+                    piece = self._read(start, int(rows[end - 1]) + 1)
+                    if end - done == 1:
+                        out[done], done = piece[0], end
+                        continue
+                    wanted = rows[done : rows.searchsorted(start + len(piece))] - start
+                    out[done : (done := done + len(wanted))] = piece[wanted]
+
+    def _read(self, start: int, stop: int) -> HostArray:
+        if not 0 <= start - self._first < len(self._piece):
+            self._first, self._piece = self._fetch(start, stop)
+        return self._piece[start - self._first : stop - self._first]
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone without Git LFS has a few lines of text in the place of each large file."""
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise ValueError("it is a Git LFS pointer, not the file itself. Run `git lfs pull`")
+
+
+def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """The shape without its batch axes of length 1, if that leaves a matrix."""
+    if len(shape) < 2:
+        return None
+    longer = [length for length in shape[1:] if length != 1]
+    if len(longer) <= 1:
+        return shape[0], longer[0] if longer else 1
+    return (longer[0], longer[1]) if shape[0] == 1 and len(longer) == 2 else None
+
+
+def array_problem(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
+    """Why an array is not a matrix of real numbers, if it is not."""
+    if dtype.names:
+        return (
+            f"holds a structured array, with the fields {', '.join(map(repr, dtype.names[:8]))}. "
+            "Save its numbers as a plain array"
+        )
+    if dtype.kind == "O":
+        return "holds Python objects, which are never unpickled. Save them as an array of numbers"
+    if dtype.kind not in "biuf" and dtype.name != "bfloat16":
+        return f"holds {'text' if dtype.kind in 'SUT' else dtype} values, not real numbers"
+    return shape_problem(shape)
+
+
+def shape_problem(shape: tuple[int, ...]) -> str | None:
+    if as_rows(shape):
+        return None
+    return f"has shape {shape}, but a matrix of rows is needed. Save it with one row a sample"
+
+
+def array_entry(name: str, shape: tuple[int, ...], integers: bool, problem: str | None) -> Entry:
+    """The entry for an array of numbers, in a format that holds named arrays."""
+    if _SPARSE_INDEX.fullmatch(name) and len(shape) == 1:
+        return Entry(name, "vectors", problem="belongs to a sparse matrix. Load that with SciPy")
+    role: Any = "vectors" if len(shape) > 1 else "other"
+    return Entry(name, role, int(np.prod(shape, dtype=float)), integers, problem)
