@@ -104,6 +104,10 @@ def test_nothing_is_overwritten_by_mistake(run, refused):
     for name in ("rows.npy", "soft.npy", "hard.npy", "model.npy"):
         assert "also an input" in refused(f"apply m.safetensors rows.npy -o {name} --force")
     assert "also an input" in refused("compress rows.npy --bytes 8 -o x --model soft.npy --force")
+    Path("notes").write_text("keep me")
+    assert "not a .npy file" in refused("apply m.safetensors rows.npy -o notes --force")
+    Path("codes.npy").chmod(0o444)
+    assert "read-only" in refused(f"{COMPRESS} --bytes 8 --force")
 
 
 def test_errors_are_one_line(refused):
@@ -115,15 +119,16 @@ def test_errors_are_one_line(refused):
     assert "expecting 5" in refused("apply m.safetensors rows.npy -o x")
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_leaves_the_old_outputs(run, refused, monkeypatch, sent):
     run(f"{COMPRESS} --bytes 24")
     monkeypatch.setattr(NpyRows, "__setitem__", lambda *_: signal.raise_signal(sent))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    usual = signal.default_int_handler if sent == signal.SIGINT else signal.SIG_DFL
+    previous = signal.signal(sent, usual)
     try:
         assert "interrupted" in refused(f"{COMPRESS} --bytes 8 --force")
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(sent, previous)
 
 
 def test_a_full_disk_leaves_nothing():

@@ -8,20 +8,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .._signals import instead_of_dying
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so drafts are removed
     try:
-        import_module(f".{options.pop('command')}", __name__).run(**options)
+        with instead_of_dying(signal.default_int_handler):  # so that temporary files are removed
+            import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         print("arraypca:", " ".join(str(error).splitlines()) or repr(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("arraypca: interrupted", file=sys.stderr)
         return 130
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 

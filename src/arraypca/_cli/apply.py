@@ -8,7 +8,8 @@ from .._estimators.arguments import fitted_rows
 from .._estimators.compressor import Compressor
 from .._estimators.storage import load
 from .._files.matrix import open_matrix
-from .common import check_outputs, origin, show, size
+from .._files.output import atomically
+from .common import check_array_output, check_outputs, origin, show, size
 
 _MUCH_WORSE, _HARMLESS = 1.5, 1e-4
 
@@ -25,10 +26,12 @@ def run(
 ) -> None:
     fitted, rows = load(model).set_params(device=device), open_matrix(inputs, key=key)
     check_outputs([output], [model, *rows.paths], force)
-    if isinstance(fitted, Compressor):
-        result = fitted.encode(rows, out=output)
-    else:
-        result = fitted.set_output(transform="default").transform(rows, out=output)
+    check_array_output(output)
+    with atomically(output) as (draft,):
+        if isinstance(fitted, Compressor):
+            result = fitted.encode(rows, out=draft)
+        else:
+            result = fitted.set_output(transform="default").transform(rows, out=draft)
 
     facts, read = origin(rows)
     facts |= {"rows": len(result), "output_bytes": output.stat().st_size}

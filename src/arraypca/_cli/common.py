@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._files.matrix import FileMatrix
-from .._files.output import refuse_inputs
+from .._files.output import refuse_inputs, refuse_other_formats, refuse_protected
 
 
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
@@ -20,6 +20,13 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
             raise FileNotFoundError(f"There is no folder for {str(path)!r}. Create it first.")
         if path.exists() and not force:
             raise FileExistsError(f"{str(path)!r} exists. Pass --force to replace it.")
+        refuse_protected(path)
+
+
+def check_array_output(path: Path) -> None:
+    """`--force` replaces a file that is named .npy or is one, and no other."""
+    if path.resolve().suffix.lower() != ".npy":
+        refuse_other_formats(path)
 
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:

@@ -11,7 +11,7 @@ from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._estimators.storage import save
 from .._files.output import atomically
-from .common import check_outputs, origin, show, size
+from .common import check_array_output, check_outputs, origin, show, size
 from .trial import Trial
 
 
@@ -33,6 +33,7 @@ def run(
         raise ValueError(f"--recall must be above 0 and at most 1, not {recall}.")
     trial = Trial(**reading)
     check_outputs([output, model], trial.paths, force)
+    check_array_output(output)
     if recall is not None:
         compressor = _smallest(trial, recall, reading["metric"], dtype)
     else:

@@ -1,6 +1,7 @@
 """Write files so that they appear whole or not at all."""
 
 import os
+import signal
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,40 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._backend.space import HostArray
+from .._signals import instead_of_dying
 from .matrix import PathLike
+
+_drafts = set[Path]()  # of every thread, since only the main one hears a signal
 
 
 def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse an output that is one of these files, under any name."""
     target = Path(path).expanduser()
-    if target.exists() and any(Path(one).exists() and target.samefile(one) for one in inputs):
+    files = (one for one in map(os.path.expanduser, inputs) if os.path.isfile(one))  # noqa: PTH113
+    if target.exists() and any(map(target.samefile, files)):
         raise ValueError(f"The output {os.fspath(path)!r} is also an input. Name another file.")
+
+
+def refuse_other_formats(path: PathLike) -> None:
+    """Refuse to put an array in the place of a file that holds something else."""
+    target, magic = Path(path).expanduser(), np.lib.format.MAGIC_PREFIX
+    if target.is_file():
+        with target.open("rb") as file:
+            if file.read(len(magic)) not in (magic, b""):
+                raise ValueError(
+                    f"The output {os.fspath(path)!r} exists and is not a .npy file, so it is not "
+                    "replaced. Name another file, or delete that one."
+                )
+
+
+def refuse_protected(target: Path) -> None:
+    """A rename would replace these, though nothing could write to them."""
+    if target.exists() and not target.is_file():
+        raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise PermissionError(
+            f"The output {str(target)!r} is read-only. Name another file, or make it writable."
+        )
 
 
 @contextmanager
@@ -27,21 +55,21 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
     drafts = [target.with_name(f".{uuid.uuid4().hex}.partial") for target in targets]
     pairs = list(zip(drafts, targets, strict=True))
     try:
-        for draft, target in pairs:
-            if target.exists() and not target.is_file():
-                raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
-            draft.touch(exist_ok=False)
-        yield drafts
-        for draft, target in pairs:
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-        try:
-            _put_in_place(pairs)
-        except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
-            _put_in_place(pairs)
-            raise
+        with _removed_if_killed(drafts):
+            for draft, target in pairs:
+                refuse_protected(target)
+                draft.touch(exist_ok=False)
+            yield drafts
+            for draft, target in pairs:
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+            try:
+                _put_in_place(pairs)
+            except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
+                _put_in_place(pairs)
+                raise
     except OSError as error:
         names = {str(draft): os.fspath(path) for draft, path in zip(drafts, paths, strict=True)}
         if error.errno and error.filename in (None, *names):
@@ -51,6 +79,24 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
+    """A closed terminal ends Python without running `finally`, so tidy up in a handler first."""
+
+    def tidy_and_die(number: int, frame: Any) -> None:
+        for draft in list(_drafts):
+            draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    _drafts.update(drafts)
+    try:
+        with instead_of_dying(tidy_and_die):
+            yield
+    finally:
+        _drafts.difference_update(drafts)
 
 
 def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:

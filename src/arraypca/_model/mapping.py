@@ -12,8 +12,8 @@ import numpy as np
 from .._backend import jobs
 from .._backend.collectors import Rows, Target
 from .._backend.space import Array, Space, to_numpy
-from .._files.matrix import FileMatrix
-from .._files.output import NpyRows, atomically, refuse_inputs
+from .._files.origins import possible_files
+from .._files.output import NpyRows, atomically, refuse_inputs, refuse_other_formats
 from .._sources.container import Container
 from .._sources.distributed import DaskContainer
 
@@ -38,7 +38,8 @@ class RowMap:
         if not isinstance(out, str | os.PathLike):
             _check_out(out, shape, self.dtype, rows)
             return self._into(rows, home, Target(Space.of(out), out, self.dtype))
-        refuse_inputs(out, _files(rows.X))
+        refuse_inputs(out, possible_files(rows.X))
+        refuse_other_formats(out)
         with atomically(out) as (draft,), draft.open("wb") as file:
             self._into(rows, home, Target(home.host, NpyRows(file, shape, dtype), self.dtype))
         return np.load(Path(out).expanduser(), mmap_mode="r")
@@ -61,15 +62,6 @@ class RowMap:
         return result.value()
 
 
-def _files(X: Any) -> list[Any]:
-    """Those that `X` is read from, as far as can be seen."""
-    if isinstance(X, FileMatrix):
-        return X.paths
-    while isinstance(X, np.ndarray) and not isinstance(X, np.memmap):
-        X = X.base
-    return [X.filename] if isinstance(X, np.memmap) and X.filename else []
-
-
 def _check_out(out: Any, shape: tuple[int, int], dtype: str | None, rows: Container) -> None:
     name = str(getattr(out, "dtype", type(out).__name__)).rpartition(".")[2]
     wanted = (dtype,) if dtype else ("float32", "float64")
@@ -82,7 +74,7 @@ def _check_out(out: Any, shape: tuple[int, int], dtype: str | None, rows: Contai
             f"out has shape {tuple(getattr(out, 'shape', ()))} and type {name}, but it must be a "
             f"writable {' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
         )
-    for file in _files(out):
-        refuse_inputs(file, _files(rows.X))
+    for file in possible_files(out) if isinstance(out, np.ndarray) else ():
+        refuse_inputs(file, possible_files(rows.X))
     if type(rows) is Container and rows.home.holds(out) and rows.home.library.overlap(rows.X, out):
         raise ValueError("out overlaps X, which is never written to. Pass another array.")

@@ -1,0 +1,33 @@
+"""Which files an object reads its rows from, as far as can be seen."""
+
+import gc
+import os
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+
+def possible_files(X: Any) -> Iterator[str]:
+    """Every path that `X` holds, at any depth, and the file behind each memory map in it.
+
+    A Dask graph can hide a file in a task's arguments, a closure or an open handle, so this
+    follows references as the garbage collector does. Most strings that it finds are not paths.
+    """
+    waiting, seen = [X], set[int]()
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or isinstance(item, ModuleType | type):
+            continue
+        seen.add(id(item))
+        if isinstance(item, str | os.PathLike):
+            yield os.fsdecode(item)
+        elif isinstance(item, np.ndarray):
+            waiting += [item.base, getattr(item, "filename", None)]
+        elif isinstance(item, FunctionType):  # of its module, only the paths and maps that it names
+            named = map(item.__globals__.get, item.__code__.co_names)
+            waiting += [one for one in named if isinstance(one, str | os.PathLike | np.ndarray)]
+            waiting += [item.__closure__, item.__defaults__, item.__code__.co_consts]
+        else:
+            waiting += gc.get_referents(item)

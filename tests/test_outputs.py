@@ -1,0 +1,85 @@
+"""`out=` and `save` never destroy a file that is not theirs to replace, and leave no draft."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import cloud
+
+from arraypca import PCA, Compressor, save
+
+da = pytest.importorskip("dask.array")
+dask, h5py = pytest.importorskip("dask"), pytest.importorskip("h5py")
+
+X = cloud(100, 4)
+MODEL = PCA(2).fit(X)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "notes.npy"])
+@pytest.mark.parametrize("write", [MODEL.transform, Compressor(2).fit(X).encode])
+def test_a_file_of_another_format_is_kept(tmp_path, name, write):
+    (path := tmp_path / name).write_text("keep me")
+    with pytest.raises(ValueError, match=r"is not a \.npy file"):
+        write(X, out=path)
+    assert path.read_text() == "keep me"
+
+
+def test_an_empty_file_or_an_earlier_result_is_replaced(tmp_path):
+    (path := tmp_path / "scores").touch()
+    for rows in (X, X[:9]):
+        np.testing.assert_array_equal(MODEL.transform(rows, out=path), MODEL.transform(rows))
+
+
+def test_a_read_only_file_is_kept(tmp_path):
+    np.save(path := tmp_path / "a.npy", X)
+    path.chmod(0o444)
+    for write in (lambda: MODEL.transform(X, out=path), lambda: save(MODEL, path)):
+        with pytest.raises(PermissionError, match="read-only"):
+            write()
+    np.testing.assert_array_equal(np.load(path), X)
+
+
+def mapped(path):
+    return np.load(path, mmap_mode="r")
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda path: pd.DataFrame(mapped(path), copy=False),
+        lambda path: da.map_blocks(mapped(path).copy, chunks=X.shape, meta=X[:0]),
+        lambda path: da.from_delayed(dask.delayed(np.load)(str(path)), X.shape, X.dtype) + 1,
+        lambda path: da.from_delayed(dask.delayed(lambda: mapped(path))(), X.shape, X.dtype),
+        lambda path: da.from_npy_stack(path.parent),
+    ],
+)
+def test_the_file_that_the_rows_come_from_is_kept(tmp_path, reader):
+    da.to_npy_stack(tmp_path, da.from_array(X))
+    with pytest.raises(ValueError, match="also an input"):
+        MODEL.transform(reader(tmp_path / "0.npy"), out=tmp_path / "0.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), X)
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, da.from_array])
+def test_an_open_hdf5_file_is_kept(tmp_path, wrap):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["x"] = X
+    with h5py.File(path) as file, pytest.raises(ValueError, match="The output"):
+        MODEL.transform(wrap(file["x"]), out=path)
+    assert h5py.is_hdf5(path)
+
+
+@pytest.mark.parametrize(("action", "left"), [("SIG_DFL", []), ("SIG_IGN", ["out.npy"])])
+def test_a_closed_terminal_leaves_no_draft(tmp_path, action, left):
+    script = f"""
+import os, signal, numpy as np, arraypca
+signal.signal(signal.SIGHUP, signal.{action})
+os.fsync = lambda file: signal.raise_signal(signal.SIGHUP)
+arraypca.PCA().fit(np.eye(3)).transform(np.eye(3), out="out.npy")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
+    assert done.returncode == (0 if left else -signal.SIGHUP)
+    assert [path.name for path in tmp_path.iterdir()] == left
