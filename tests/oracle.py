@@ -31,7 +31,6 @@ def planted(n, p, variances, seed=0):
 def prepared(X, center=True, standardize=False):
     """The rows that PCA decomposes, in float64."""
     stored = to_numpy(X)
-    eps = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
     Z = stored.astype(np.float64)
     mean = Z.mean(axis=0) * center
     if center:
@@ -40,8 +39,18 @@ def prepared(X, center=True, standardize=False):
     if standardize:
         peak = np.maximum(np.abs(Z).max(axis=0), 1e-300)
         deviation = peak * np.sqrt(np.mean((Z / peak) ** 2, axis=0))
-        Z /= np.where(deviation > eps.get(stored.dtype.name, 2.0**-52) * np.abs(mean), deviation, 1)
+        Z /= np.where(varies(stored, mean, deviation) if center else deviation > 0, deviation, 1)
     return Z
+
+
+def varies(stored, mean, deviation):
+    """Whether each column varies by more than its type's rounding could make it."""
+    if stored.dtype.kind in "biu":
+        return deviation > 0
+    if stored.itemsize > 2:
+        return deviation > np.finfo(stored.dtype).eps * np.abs(mean)
+    low, high = stored.min(axis=0), stored.max(axis=0)
+    return np.nextafter(low, high) != high
 
 
 def exact(X, **options):

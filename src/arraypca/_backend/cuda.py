@@ -72,8 +72,8 @@ class Uploaded(Reader):
     def __init__(self, X: HostArray | Reader, resident: bool) -> None:
         import cupy
 
-        plain = X.dtype.kind in "biuf" and X.dtype.isnative and X.dtype.itemsize <= 8
-        self.X, self.shape, self.dtype = X, X.shape, X.dtype if plain else Space.of(X).dtype
+        self.X, self.shape = X, X.shape
+        self.dtype = X.dtype.newbyteorder("=") if X.dtype.kind in "biuf" else Space.of(X).dtype
         self._copy = cupy.empty(X.shape, self.dtype) if resident else None
         self._copied = 0
         self._stream = cupy.cuda.Stream(non_blocking=True)

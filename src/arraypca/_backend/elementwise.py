@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from . import integers
 from .space import Array, HostArray, Reader, Space, Step, Window, read, to_numpy
 
 TILE = 64
@@ -20,6 +21,8 @@ def prepared_blocks(
     operands = [(name, work.put(vector)) for name, vector in steps]
     windows, wanted = tee(windows)
     parts = zip(read(X, wanted), (columns for _, columns in windows), strict=True)
+    if integers.must_split(X, steps, work):
+        return _in_two_parts(parts, operands, work)
     return (_in_place if work.is_numpy else _portable)(parts, operands, work)
 
 
@@ -32,6 +35,21 @@ def _portable(
             block = work.put(block)
         for name, vector in operands:
             block = getattr(work.xp, name)(block, vector[columns])
+        yield block
+
+
+def _in_two_parts(
+    parts: Iterable[tuple[Array, slice]], operands: Sequence[tuple[str, Array]], work: Space
+) -> Iterator[Array]:
+    """Shift long integers before they are rounded: their low digits join after the subtraction."""
+    for part, columns in parts:
+        block, low = integers.split(part, work)
+        for name, vector in operands:
+            block = getattr(work.xp, name)(block, vector[columns])
+            if name == "divide":
+                low = low / vector[columns]
+            elif low is not None:
+                block, low = block + low, None
         yield block
 
 

@@ -1,15 +1,19 @@
 """Turn what a caller passes into a matrix of real numbers, without copying an array."""
 
+import datetime
 import os
+import re
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from .space import Array, HostArray, to_numpy
+from .integers import common_type, exactly
+from .space import Array, HostArray, to_numpy, type_name
 from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def is_dask(X: Any) -> bool:
@@ -38,8 +42,8 @@ def as_matrix(X: Any) -> Array:
             raise ValueError("X holds Python objects, but PCA needs numbers. Pass X.astype(float).")
         _real_values(np.empty(0, X.dtype))
     elif compat.is_numpy_array(X) or not compat.is_array_api_obj(X):
-        X = _real_values(_frame_values(X) if hasattr(X, "iloc") else _unmasked(X))
-    elif compat.array_namespace(X).isdtype(X.dtype, "complex floating"):
+        X = _real_values(_unmasked(X)) if column_names(X) is None else _table_values(X)
+    elif "complex" in type_name(X):  # `isdtype` does not know CuPy's bfloat16
         raise _complex_error(X.dtype)
     if X.ndim != 2:
         fix = (
@@ -54,21 +58,40 @@ def as_matrix(X: Any) -> Array:
     return X
 
 
-def _frame_values(frame: Any) -> HostArray:
-    """The cells of a pandas object. `asarray` would box bool and nullable columns one by one."""
-    if frame.ndim != 2 or frame.empty:
-        return np.asarray(frame)
-    types = [getattr(dtype, "numpy_dtype", dtype) for dtype in frame.dtypes]
-    if all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS for dtype in types):
-        if types == list(frame.dtypes):
-            return frame.to_numpy(np.result_type(*set(types)))
-        all_floats = all(dtype.kind == "f" for dtype in types)
-        common = np.result_type(*set(types)) if all_floats else np.float64
-        return frame.to_numpy(common, na_value=np.nan)
+def column_names(X: Any) -> list[Any] | None:
+    """Those of a table of pandas, polars, Arrow or the like."""
+    if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
+        return None
+    return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+
+
+def _table_values(table: Any) -> HostArray:
+    """The cells of a table. Its own conversion turns dates into numbers, and rounds integers."""
+    names, is_pandas = column_names(table) or [], hasattr(table, "iloc")
+    if not names or not len(table):
+        return np.empty((len(table), len(names)))
+    types = set(table.dtypes if hasattr(table, "dtypes") else ())
+    if len(types) == 1 and re.match(r"(?i:u?int|float)\d+$", str(*types)):
+        values = np.asarray(table)  # which may be a view
+        if values.dtype.kind in _NUMERIC_KINDS:
+            return values
     columns = [
-        _real_values(column.to_numpy(), f"Column {name!r} of X") for name, column in frame.items()
+        _real_values(_column_values(column), f"Column {name!r} of X")
+        for name, column in (table.items() if is_pandas else ((n, table[n]) for n in names))
     ]
-    return np.stack(columns).T
+    if len(columns) == 1 and columns[0].ndim == 2:
+        return columns[0]
+    if odd := [name for name, column in zip(names, columns, strict=True) if column.ndim != 1]:
+        raise ValueError(f"Column {odd[0]!r} of X holds vectors. Pass that column on its own.")
+    return np.array(columns, common_type({column.dtype for column in columns}, columns)).T
+
+
+def _column_values(column: Any) -> HostArray:
+    """With NaN for each of pandas's missing values, which NumPy cannot convert."""
+    values = np.asarray(column)
+    if values.dtype.kind == "O" and hasattr(column, "isna"):
+        return np.where(column.isna(), np.nan, values)
+    return values
 
 
 def _unmasked(X: Any) -> HostArray:
@@ -81,7 +104,7 @@ def _unmasked(X: Any) -> HostArray:
             "every cell. Drop those rows with np.ma.compress_rows(X), or impute the cells."
         )
     try:
-        return np.asarray(X)
+        return exactly(X) if isinstance(X, list | tuple) else np.asarray(X)
     except ValueError as error:
         raise ValueError(
             f"X must have rows of one length; pad or drop the others. NumPy says: {error}"
@@ -93,7 +116,7 @@ def _real_values(values: HostArray, subject: str = "X") -> HostArray:
     if kind in _NUMERIC_KINDS or values.dtype.name == "bfloat16":
         return values
     if kind == "c":
-        raise _complex_error(values.dtype)
+        raise _complex_error(values.dtype, subject)
     requirement = "but PCA needs real numbers. Encode such values as numbers, or drop them."
     if kind != "O":
         what = "text (strings)" if kind in "SUT" else "values"
@@ -102,15 +125,17 @@ def _real_values(values: HostArray, subject: str = "X") -> HostArray:
         if isinstance(cell, str | bytes):
             raise ValueError(f"{subject} holds text, such as the string {cell!r}, {requirement}")
         if isinstance(cell, complex | np.complexfloating):
-            raise _complex_error(type(cell).__name__)
+            raise _complex_error(type(cell).__name__, subject)
+        if isinstance(cell, _TIMES):
+            raise ValueError(f"{subject} holds dates or times, such as {cell!r}, {requirement}")
     try:
-        return values.astype(np.float64)
+        return exactly(values, np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{subject} holds other objects ({error}), {requirement}") from None
 
 
-def _complex_error(dtype: Any) -> ValueError:
+def _complex_error(dtype: Any, subject: str = "X") -> ValueError:
     return ValueError(
-        f"Complex data not supported: X holds {dtype} values, but PCA needs real numbers. "
+        f"Complex data not supported: {subject} holds {dtype} values, but PCA needs real numbers. "
         "Pass the real and imaginary parts as separate columns."
     )

@@ -1,13 +1,21 @@
 """Integers with more digits than a float holds, such as times in nanoseconds."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .space import HostArray
+from .space import Array, HostArray, Space, Step, is_long, type_name
 
 _EXACT_IN_DOUBLE = 2**53
+_LOW_BITS = 2**11 - 1  # without these, an integer fits in the float of its own size
+
+
+def beyond_double(values: Array) -> bool:
+    """Whether some of these are integers that float64 would round."""
+    if not (isinstance(values, np.ndarray) and is_long(values) and values.size):
+        return False
+    return max(float(values.max()), -float(values.min())) >= _EXACT_IN_DOUBLE
 
 
 def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) -> np.dtype[Any]:
@@ -22,8 +30,7 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
     common = np.result_type(*plain)
     if common != np.float64 or not any(kind.kind in "iu" and kind.itemsize == 8 for kind in types):
         return common
-    integers = (sample for sample in samples if sample.dtype.kind in "iu" and sample.size)
-    if not any(max(int(v.max()), -int(v.min())) > _EXACT_IN_DOUBLE for v in integers):
+    if not any(map(beyond_double, samples)):
         return common
     if np.finfo(np.longdouble).nmant < 63:
         raise ValueError(
@@ -31,3 +38,36 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
             "Subtract the first value from each such column."
         )
     return np.dtype(np.longdouble)
+
+
+def exactly(cells: Any, dtype: Any = None) -> HostArray:
+    """`np.asarray` of nested lists or Python objects, without rounding the integers among them."""
+    values = np.asarray(cells, dtype)
+    if values.dtype == np.float64 and (np.abs(values) >= _EXACT_IN_DOUBLE).any():
+        large = np.asarray(cells, object)[np.abs(values) >= _EXACT_IN_DOUBLE]
+        if any(isinstance(cell, int | np.integer) for cell in large):
+            return np.asarray(cells, np.longdouble)
+    return values
+
+
+def must_split(X: Any, steps: Sequence[Step], work: Space) -> bool:
+    """Whether rounding `X` to `work` before these steps would lose digits that they would keep.
+
+    That takes a shift beyond the integers that `work` holds. After a smaller shift, any value that
+    is rounded is still so far from the mean that its rounding does not matter.
+    """
+    if not (is_long(X) or (not work.double and "int32" in type_name(X))):
+        return False
+    operands = dict(reversed(steps))  # the first of each kind
+    shift = np.abs(operands.get("subtract", 0) * operands.get("divide", 1))
+    return bool(np.max(shift, initial=0) * work.eps > 0.5)
+
+
+def split(block: Array, work: Space) -> tuple[Array, Array]:
+    """A high and a low part, each exact in `work`, whose sum is `block`."""
+    if type_name(block) == "longdouble":
+        high = block.astype(work.host.dtype)
+        return work.put(high), work.put(block - high)
+    xp = Space.of(block).xp
+    low = xp.bitwise_and(block, _LOW_BITS)
+    return work.put(block - low), work.put(low)

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import cuda, memory, threads
 from .libraries import CuPy, is_out_of_memory
-from .space import Array, Reader, Space, to_numpy
+from .space import Array, Reader, Space, to_numpy, type_name
 
 Result = TypeVar("Result")
 
@@ -34,6 +34,8 @@ def workspace(home: Space, device: Any) -> Space:
 def feed(X: Array | Reader, space: Space, *, resident: bool) -> Array | Reader:
     """`X`, set up to be read from `space`: uploaded only once, if `resident` and it fits."""
     if not isinstance(space.library, CuPy) or Space.of(X).is_gpu or 0 in X.shape:
+        return X
+    if type_name(X) == "longdouble":  # which a GPU lacks, so each block is split on the host
         return X
     X = X if isinstance(X, Reader) else to_numpy(X)
     first_try = gpu_block_bytes.get() == _GPU_BLOCK_BYTES[0]

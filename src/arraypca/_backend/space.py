@@ -146,8 +146,14 @@ def to_numpy(array: Array) -> HostArray:
 
 
 def stored_eps(array: Array) -> float:
-    """The relative spacing of the values in `array`. Integers count as float64."""
-    return _NARROW_EPS.get(type_name(array), DOUBLE_EPS)
+    """How much storing may have rounded the values, relative to their size. Integers are exact."""
+    name = type_name(array)
+    return DOUBLE_EPS if name == "float64" else _NARROW_EPS.get(name, 0.0)
+
+
+def is_long(array: Array) -> bool:
+    """Whether the type has more digits than float64."""
+    return type_name(array) in ("int64", "uint64", "longlong", "ulonglong", "longdouble")
 
 
 def type_name(array: Array) -> str:

@@ -49,9 +49,11 @@ class Seen:
         batch = replace(
             self, stream=None, waiting=(), stored_eps=rows.stored_eps, double=rows.home.double
         )
-        if n >= _FEWEST_WORTH_A_MERGE or rows.home.is_gpu or not rows.is_local:
-            return self + replace(batch, stream=batch._summed(rows, space))
-        return self + replace(batch, waiting=(finite_rows(rows, np.arange(n)),))
+        if n < _FEWEST_WORTH_A_MERGE and rows.is_local and not rows.home.is_gpu:
+            values = finite_rows(rows, np.arange(n))
+            if rows.stored_eps or np.abs(values).max() * rows.home.eps < 1:  # none was rounded
+                return self + replace(batch, waiting=(values,))
+        return self + replace(batch, stream=batch._summed(rows, space))
 
     def __add__(self, other: "Seen") -> "Seen":
         """The rows of both, with the options of this one."""

@@ -49,11 +49,13 @@ def log_likelihoods(projection: Projection, X: Container, space: Space, target: 
 
 
 def _invertible(model: Model) -> tuple[HostArray, float]:
-    variances = np.where(model.signal, model.variances, model.least_variance)
+    """The variances and the noise, with the floor in the place of any that is not resolved."""
+    floor = model.least_variance
+    variances = np.where(model.signal, model.variances, np.maximum(model.variances, floor))
     if len(variances) == len(model.columns.variances):
         return variances, math.inf
-    real = model.noise > model.columns.rounding.mean() or model.noise > model.least_variance
-    return variances, model.noise if real else model.least_variance
+    real = model.noise > model.columns.rounding.mean() or model.noise > floor
+    return variances, model.noise if real else floor
 
 
 def _matrix(

@@ -1,11 +1,14 @@
 """What holds the rows. This is the one for an array; the others say how they differ."""
 
+from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from .._backend import jobs
+from .._backend import integers, jobs
+from .._backend.elementwise import prepared_blocks
 from .._backend.space import HOST, Array, HostArray, Reader, Space, stored_eps
 from .._summaries.frame import Frame
 from .blocks import Blocks, Use
@@ -20,6 +23,8 @@ class Container:
     """Whether its rows may be brought into this process."""
     density: float | None = None
     """The share of the cells that a sparse matrix stores."""
+    names: Sequence[Any] | None = None
+    """Those of a table's columns."""
 
     def __init__(self, X: Any, like: Array | Reader | None = None) -> None:
         self.X, self.shape, like = X, tuple(X.shape), X if like is None else like
@@ -44,11 +49,15 @@ class Container:
     ) -> Blocks:
         return Blocks(self._fed, frame, work, transposed, use)
 
-    def near_mean(self, unit: HostArray, space: Space) -> HostArray:
-        """The mean of some rows over `unit`: exact in `space`, and for a constant column."""
-        sample = space.put(self._sample()) / space.put(unit)
-        first = sample[0, :]
-        return HOST.put(first + space.xp.mean(sample - first, axis=0))
+    def near_mean(self, unit: HostArray, space: Space) -> Frame:
+        """A frame about the centre of some rows: exact in `space`, and for a constant column."""
+        sample = self._sample()
+        frame = Frame.shifted(unit, self._centre(space.put(sample) / space.put(unit), space))
+        if not integers.must_split(sample, frame.steps, space):
+            return frame
+        everything = slice(0, sample.shape[0]), slice(0, sample.shape[1])
+        (shifted,) = prepared_blocks(sample, [everything], frame.steps, space)
+        return replace(frame, remainder=self._centre(shifted, space))
 
     def first_not_finite(self, column: int) -> tuple[int, float]:
         """The row and the value of a NaN or an infinity in `column`, or else the first row's."""
@@ -70,6 +79,10 @@ class Container:
 
     def _feed(self, space: Space, resident: bool) -> Any:
         return jobs.feed(self.X, space, resident=resident)
+
+    def _centre(self, sample: Array, space: Space) -> HostArray:
+        first = sample[0, :]
+        return HOST.put(first + space.xp.mean(sample - first, axis=0))
 
     def _sample(self) -> Array:
         return self.X[:: max(self.shape[0] // SAMPLED_ROWS, 16), :]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backend.inputs import as_matrix, is_dask
+from .._backend.inputs import as_matrix, column_names, is_dask
 from .._backend.sparse import is_sparse
 from .._files.matrix import FileMatrix
 from .container import Container
@@ -15,7 +15,9 @@ def contain(X: Any, device: Any = None) -> Container:
     """`device` is where Dask's workers compute."""
     if isinstance(X, FileMatrix):
         return FileContainer(X)
-    X = as_matrix(X)
+    names, X = column_names(X), as_matrix(X)
     if is_dask(X):
         return DaskContainer(X, device)
-    return SparseContainer(X) if is_sparse(X) else Container(X)
+    rows = SparseContainer(X) if is_sparse(X) else Container(X)
+    rows.names = names
+    return rows

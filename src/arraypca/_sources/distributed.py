@@ -46,7 +46,7 @@ class DaskContainer(Container):
     ) -> Blocks:
         return _DaskBlocks(self, frame, work, use=use)
 
-    def near_mean(self, unit: HostArray, space: Space) -> HostArray:
+    def near_mean(self, unit: HostArray, space: Space) -> Frame:
         middle = self.tasks(lambda rows: rows.near_mean(unit, rows.home))[len(self._chunks) // 2]
         return middle.compute()
 

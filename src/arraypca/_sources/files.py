@@ -32,7 +32,7 @@ class FileContainer(Container):
 
     def __init__(self, X: FileMatrix) -> None:
         super().__init__(X)
-        self.stored_eps = max(stored_eps(shard) for shard in X.shards)
+        self.stored_eps, self.names = max(map(stored_eps, X.shards)), X.names
 
     def blocks(
         self, frame: Frame, work: Space, use: Use = "values", transposed: bool = False

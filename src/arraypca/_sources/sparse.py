@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import sparse
-from .._backend.space import HOST, HostArray, Space, Window
+from .._backend import integers, sparse
+from .._backend.space import HOST, Array, HostArray, Space, Window
 from .._backend.sparse import SparseBlock, SparseReader
 from .._summaries.frame import Frame
 from .blocks import Blocks, Use, drift
@@ -22,26 +22,31 @@ class SparseContainer(Container):
         super().__init__(X, like=X.data)
         self.density = X.nnz / max(X.shape[0] * X.shape[1], 1)
         self._fed = SparseReader(X)
+        self._too_long = integers.beyond_double(X.data)  # for sparse products, and for CuPy
 
     def blocks(
         self, frame: Frame, work: Space, use: Use = "values", transposed: bool = False
     ) -> Blocks:
-        if "products" not in use:
+        if "products" not in use or self._too_long:
             return Blocks(self._fed, frame, work, transposed, use)
         blocks = _SparseBlocks(self._fed, frame, work, transposed, keep=self.resident)
         return blocks if blocks.height <= _LONGEST_SINGLE_RUN else replace(blocks, work=work.widest)
-
-    def near_mean(self, unit: HostArray, space: Space) -> HostArray:
-        """A median, since the few large entries of a sparse column would throw a mean off."""
-        sample = self.take(np.linspace(0, self.shape[0] - 1, 15).astype(int))
-        return HOST.put(np.median(sample, axis=0) / space.host.put(unit))
 
     def take(self, rows: HostArray) -> HostArray:
         with self.home.library.active():
             return self.home.host.put(self.X[self.home.xp.asarray(rows)].toarray())
 
     def _feed(self, space: Space, resident: bool) -> SparseReader:
-        return SparseReader(sparse.moved(self.X, space))
+        return SparseReader(self.X if self._too_long else sparse.moved(self.X, space))
+
+    def _centre(self, sample: Array, space: Space) -> HostArray:
+        """A median, since the few large entries of a sparse column would throw a mean off."""
+        return np.median(HOST.put(sample), axis=0)
+
+    def _sample(self) -> Array:
+        with self.home.library.active():
+            rows = self.home.xp.asarray(np.linspace(0, self.shape[0] - 1, 15).astype(int))
+            return self.X[rows].toarray()
 
     def _column(self, column: int) -> HostArray:
         return HOST.put(self.X[:, column : column + 1].toarray())[:, 0]

@@ -42,12 +42,13 @@ class Stream:
         measure = passes.factor if is_factor else passes.scatter
         moments, matrix = measure(rows, frame, work, center)
         if moments.cancelled:
-            frame = Frame.shifted(unit, moments.rounded_mean(HOST))
+            frame = moments.nearer_frame(HOST)
             moments, matrix = measure(rows, frame, work, center)
         count, offset = moments.count, moments.offset
         if not is_factor:
             matrix = linalg.downdate(matrix, offset * math.sqrt(count))
-        return Stream(count, low, high, unit, frame.shift, offset, HOST.put(matrix), is_factor)
+        remainder = frame.remainder + offset
+        return Stream(count, low, high, unit, frame.shift, remainder, HOST.put(matrix), is_factor)
 
     def __add__(self, other: "Stream") -> "Stream":
         """By the update of Chan, Golub and LeVeque (1983)."""
@@ -103,13 +104,8 @@ class StreamSource:
         )
         matrix = stream.matrix
         squares = linalg.column_squares(matrix, HOST) if stream.is_factor else np.diagonal(matrix)
-        shifted_squares = squares + stream.count * stream.remainder**2
-        moments = Moments(
-            Frame.shifted(stream.unit, stream.shift),
-            stream.count,
-            stream.remainder,
-            shifted_squares,
-        )
+        frame = replace(Frame.shifted(stream.unit, stream.shift), remainder=stream.remainder)
+        moments = Moments(frame, stream.count, np.zeros_like(squares), squares)
         self.columns: Columns = describe(
             moments, home, stored_eps, center=center, standardize=standardize
         )

@@ -37,7 +37,7 @@ def survey(
             unit = np.where(varying, power_of_two(size, space), 1.0)
             moments, result = measure(near_the_mean(rows, unit, space, center))
     if moments.cancelled:
-        moments, result = measure(Frame.shifted(moments.frame.unit, moments.rounded_mean(space)))
+        moments, result = measure(moments.nearer_frame(space))
     return moments, result
 
 
@@ -61,15 +61,16 @@ def finite_rows(rows: Container, indices: HostArray) -> HostArray:
 
 
 def _not_finite(rows: Container, row: int, value: float, column: int) -> ValueError:
+    name = "" if rows.names is None else f" ({rows.names[column]!r})"
     return ValueError(
         f"X contains {'NaN' if np.isnan(value) else 'infinity'} at {rows.place(row)}, column "
-        f"{column}, but PCA needs finite values. Drop such rows, or fill them in with "
+        f"{column}{name}, but PCA needs finite values. Drop such rows, or fill them in with "
         "sklearn.impute.SimpleImputer."
     )
 
 
 def near_the_mean(rows: Container, unit: HostArray, space: Space, center: bool) -> Frame:
-    return Frame.shifted(unit, rows.near_mean(unit, space) if center else np.zeros_like(unit))
+    return rows.near_mean(unit, space) if center else Frame.shifted(unit, np.zeros_like(unit))
 
 
 def _in_range(moments: Moments, varying: HostArray, space: Space, standardize: bool) -> bool:
