@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -133,3 +134,15 @@ def test_a_lazy_result_ignores_later_edits():
     lazy, expected = model.transform(ARRAYS["uneven"]()), model.transform(X)
     model.components_ *= -1
     np.testing.assert_allclose(lazy.compute(scheduler="synchronous"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "declared", [(400, 300, 300), (0, 300, 300), (300, 300, 0), (200, 400, 300)]
+)
+def test_chunks_are_counted_and_not_trusted(tmp_path, declared):
+    rows = da.from_array(X, (300, 10)).map_blocks(np.copy, chunks=(declared, (10,)), meta=X[:0])
+    write = partial(PCA(2).fit(X).transform, out=tmp_path / "scores.npy")
+    for use in (PCA(2).fit, IncrementalPCA(2).partial_fit, Compressor(2).fit, write):
+        with pytest.raises(ValueError, match=r"shape \(300, 10\), .*compute_chunk_sizes"):
+            use(rows)
+    assert_promise(PCA(2).fit(rows.compute_chunk_sizes()), X)

@@ -15,7 +15,7 @@ from .._backend.space import Array, Space, to_numpy
 from .._files.origins import possible_files
 from .._files.output import NpyRows, atomically, refuse_inputs, refuse_other_formats
 from .._sources.container import Container
-from .._sources.distributed import DaskContainer
+from .._sources.distributed import DaskContainer, check_chunk
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class RowMap:
             return lazy
         result, start = Rows(target, *lazy.shape), 0
         for block in lazy.blocks:  # one at a time, as only this process can reach `out`
-            result.write(slice(start, start := start + block.shape[0]), to_numpy(block.compute()))
+            values = to_numpy(block.compute())
+            check_chunk((len(values), rows.shape[1]), (block.shape[0], rows.shape[1]))
+            result.write(slice(start, start := start + len(values)), values)
         return result.value()
 
 

@@ -90,11 +90,17 @@ class DaskContainer(Container):
         )
 
     @cached_property
-    def _chunks(self) -> dict[int, list[Any]]:
+    def _chunks(self) -> dict[int, Any]:
         """The chunks side by side in each run of rows that is not empty, by its first row."""
+        from dask import delayed
+
         heights, grid = self.X.chunks[0], self.X.to_delayed()
-        starts = np.cumsum([0, *heights]).tolist()
-        return {starts[i]: list(grid[i]) for i, height in enumerate(heights) if height}
+        starts, runs = np.cumsum([0, *heights]).tolist(), dict[int, list[Any]]()
+        # A run that is said to be empty is counted along with a neighbour.
+        last = max((i for i, height in enumerate(heights) if height), default=0)
+        for i, height in enumerate(heights):
+            runs.setdefault(min(starts[i], starts[last]), []).append((list(grid[i]), height))
+        return {start: delayed(_counted)(group, self.shape[1]) for start, group in runs.items()}
 
     def _feed(self, space: Space, resident: bool) -> Any:
         return self.X
@@ -118,6 +124,23 @@ class _DaskBlocks(Blocks):
             groups = range(0, len(parts), _MERGED_AT_ONCE)
             parts = [merge(parts[start : start + _MERGED_AT_ONCE]) for start in groups]
         return parts[0].compute()
+
+
+def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
+    """Dask takes the word of `map_blocks` and `from_delayed` for the shapes of their results."""
+    if tuple(found) != declared:
+        raise ValueError(
+            f"A chunk of X has shape {tuple(found)}, but the Dask array declares {declared}. Call "
+            "X.compute_chunk_sizes() first."
+        )
+
+
+def _counted(runs: list[tuple[list[Any], int]], width: int) -> list[Any]:
+    """The chunks of the one run that has rows, once each has shown its declared shape."""
+    for chunks, height in runs:
+        for chunk in chunks:
+            check_chunk((chunk.shape[0], sum(part.shape[1] for part in chunks)), (height, width))
+    return max(runs, key=lambda run: run[1])[0]
 
 
 def _on_chunk(function: Callable[[Container], Any], chunks: Sequence[Any]) -> Any:
