@@ -1,6 +1,7 @@
 """Any batches give the answer of one exact fit."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,12 @@ def test_a_reused_buffer_is_not_kept():
 def test_a_state_that_cannot_fit_in_memory():
     with pytest.raises(MemoryError, match="open_matrix"):
         IncrementalPCA(2).partial_fit(np.zeros((2, 10**6)))
+
+
+@pytest.mark.parametrize("height", [7, 300])
+def test_batches_from_several_threads_are_all_counted(height):
+    X, model = cloud(60 * height), IncrementalPCA(3)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.partial_fit, np.split(X, 60)))
+    assert model.n_samples_seen_ == len(X)
+    assert_promise(model, X)

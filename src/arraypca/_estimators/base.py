@@ -57,9 +57,10 @@ class OnDevice(BaseEstimator):
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Called last, so that a failed fit leaves the earlier one as it was."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
-        self.__dict__.update(attributes)
+        earlier = [name for name in list(vars(self)) if name.endswith("_") and name[0] != "_"]
+        self.__dict__.update(attributes)  # first, so that another thread never finds no fit
+        for name in set(earlier) - set(attributes):
+            self.__dict__.pop(name, None)
 
 
 class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):

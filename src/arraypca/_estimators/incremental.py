@@ -1,6 +1,9 @@
 """The IncrementalPCA estimator."""
 
+import os
+import threading
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
@@ -11,6 +14,11 @@ from .._sources.containers import contain
 from . import arguments
 from .base import BasePCA
 from .seen import Seen
+
+# A lock for each model that is being added to. A model cannot hold its own, and still be copied.
+_turns = WeakKeyDictionary[Any, threading.Lock]()
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that would release them
+    os.register_at_fork(after_in_child=_turns.clear)
 
 
 class _Decomposed:
@@ -111,15 +119,16 @@ class IncrementalPCA(BasePCA):
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Add a batch of any number of rows. A bad one raises, and leaves the state as it was.
 
-        `y` and `check_input` are ignored: the checks cost next to nothing.
+        Calls from several threads take turns. `y` and `check_input` are ignored: the checks cost next to nothing.
         """
-        if hasattr(self, "_seen"):
-            rows, names = arguments.fitted_rows(self, X).counted(), self._kept()
-            seen = self._nothing_seen(rows.shape[1], rows.home) + self._seen
-        else:
-            rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
-            seen = self._nothing_seen(rows.shape[1], rows.home)
-        self._adopt(seen.with_rows(rows, self.device), names)
+        with _turns.setdefault(self, threading.Lock()):
+            if hasattr(self, "_seen"):
+                rows, names = arguments.fitted_rows(self, X).counted(), self._kept()
+                seen = self._nothing_seen(rows.shape[1], rows.home) + self._seen
+            else:
+                rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
+                seen = self._nothing_seen(rows.shape[1], rows.home)
+            self._adopt(seen.with_rows(rows, self.device), names)
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
