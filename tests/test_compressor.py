@@ -214,3 +214,20 @@ def test_values_beyond_float32_and_codes_of_another_type_are_refused():
         Compressor(4, metric="ip").fit(FITTED.astype("f8") * 1e100)
     with pytest.raises(ValueError, match="4 columns of int8"):
         Compressor(4).fit(FITTED).decode(np.zeros((1, 4), np.int8))
+
+
+def test_the_work_of_a_search_grows_as_the_queries_do(monkeypatch):
+    compressor = Compressor(8).fit(FITTED)
+    codes, sorted_keys, lexsort = compressor.encode(X[:300]), [], np.lexsort
+    monkeypatch.setattr(
+        np, "lexsort", lambda keys: sorted_keys.append(len(keys[0])) or lexsort(keys)
+    )
+
+    def work(copies):
+        sorted_keys.clear()
+        compressor.search(np.tile(Q, (copies, 1)), codes, 10)
+        return sum(sorted_keys), max(sorted_keys)
+
+    (few, longest), (many, still_longest) = work(40), work(400)
+    assert many < 11 * few
+    assert still_longest < 2 * longest

@@ -25,15 +25,13 @@ class _Best:
         self.found: list[tuple[HostArray, ...]] = []  # queries, rows and scores
         self._held = 0
 
-    def offer(self, scores: HostArray, first_query: int, first_row: int) -> None:
+    def offer(self, scores: HostArray, first_row: int) -> None:
         height, count = scores.shape
-        passing = scores > self.thresholds[first_query : first_query + count]
+        passing = scores > self.thresholds
         if height > self.k and np.count_nonzero(passing) > 4 * count * self.k:
             passing &= scores >= np.partition(scores.T.copy(), -self.k)[:, -self.k]
         hits = np.flatnonzero(passing)
-        self.found.append(
-            (hits % count + first_query, hits // count + first_row, scores.take(hits))
-        )
+        self.found.append((hits % count, hits // count + first_row, scores.take(hits)))
         self._held += len(hits)
         if self._held > 2 * self.k * len(self.thresholds) or len(self.found) > 256:
             self.prune()
@@ -67,20 +65,26 @@ def scorer(queries: HostArray, vectors: Callable[[HostArray], HostArray], metric
 def scan(blocks: Blocks, prepare: Scorer, n_queries: int, k: int) -> tuple[HostArray, HostArray]:
     """Scores and rows, each of shape (n_queries, k)."""
 
-    def search(run: Iterator[tuple[slice, HostArray]]) -> _Best:
-        best = _Best(n_queries, k)
+    # Each group of queries keeps its own best, so that pruning one costs nothing for the others.
+    groups = [
+        slice(start, min(start + _QUERIES_AT_ONCE, n_queries))
+        for start in range(0, n_queries, _QUERIES_AT_ONCE)
+    ]
+
+    def search(run: Iterator[tuple[slice, HostArray]]) -> list[_Best]:
+        bests = [_Best(group.stop - group.start, k) for group in groups]
         for place, block in run:
             score = prepare(block)
-            for start in range(0, n_queries, _QUERIES_AT_ONCE):
-                best.offer(score(slice(start, start + _QUERIES_AT_ONCE)), start, place.start)
-        return best
+            for group, best in zip(groups, bests, strict=True):
+                best.offer(score(group), place.start)
+        return bests
 
-    if not n_queries:
-        return np.zeros((0, k), np.float32), np.zeros((0, k), int)
-    best, *others = blocks.each_run(search, depth=n_queries + 100)
-    best.found += [found for other in others for found in other.found]
-    _, rows, scores = best.prune()
-    return scores.reshape(-1, k), rows.reshape(-1, k)
+    scores, rows = np.empty((n_queries, k), np.float32), np.empty((n_queries, k), int)
+    runs = blocks.each_run(search, depth=n_queries + 100) if groups else []
+    for group, best, *others in zip(groups, *runs, strict=True):
+        best.found += [found for other in others for found in other.found]
+        rows[group], scores[group] = (part.reshape(-1, k) for part in best.prune()[1:])
+    return scores, rows
 
 
 def exact_scores(queries: HostArray, rows: Container, wanted: HostArray, metric: str) -> HostArray:
