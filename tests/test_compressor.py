@@ -231,3 +231,16 @@ def test_the_work_of_a_search_grows_as_the_queries_do(monkeypatch):
     (few, longest), (many, still_longest) = work(40), work(400)
     assert many < 11 * few
     assert still_longest < 2 * longest
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_float16_vectors_keep_the_recall_of_a_plain_cast(metric):
+    rows = np.random.default_rng(0).standard_normal((4000, 128)) + 10
+    rows[::2] *= -1 if metric == "l2" else 1  # so that centring does not remove what they share
+    queries, rows = np.split((rows / np.linalg.norm(rows, axis=1)[:, None]).astype("f4"), [200])
+    compressor, true = (
+        Compressor(128, metric=metric, dtype="float16").fit(rows),
+        best(queries, rows, metric),
+    )
+    cast = recall(best(queries, rows.astype("f2"), metric.replace("cosine", "ip")), true)
+    assert recall(compressor.search(queries, compressor.encode(rows), 10)[1], true) > cast - 0.02

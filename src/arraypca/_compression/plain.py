@@ -27,14 +27,18 @@ class Plain:
     width: int
     scale: float
     rotation: HostArray | None
-    """For int8. It evens out the columns, since a scale for each would change the metric."""
+    """For int8 and float16. It evens out the columns, or else the rounding of the first, which
+    holds what all rows share, would drown the rest. A scale for each would change the metric."""
 
     @staticmethod
     def fit(geometry: Geometry, sample: HostArray, width: int, dtype: str) -> "Plain":
         metric, located, rotation = geometry.metric, geometry.locate(sample), None
-        if dtype == "int8":
-            draws = np.random.default_rng(0).standard_normal((width, width))
-            rotation = HOST_SINGLE.put(linalg.orthonormal_rows(draws))
+        if dtype != "float32":
+            # float16 has an exponent for each column, so the length that was left out can stay.
+            count = width if dtype == "int8" else len(geometry.components)
+            draws = np.random.default_rng(0).standard_normal((count, count))
+            rotation = np.eye(width, dtype=np.float32)
+            rotation[:count, :count] = linalg.orthonormal_rows(draws)
         scale = 1.0 if metric == "cosine" else geometry.unit
         code = Plain(metric, dtype, width, scale, rotation)
         both = code._vectors(*located), code._vectors(located[0], None)
