@@ -1,9 +1,11 @@
 """Model files, and projections exported to other libraries."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_promise, cloud, host
+from oracle import SOLVERS, assert_promise, cloud, host
 from safetensors.numpy import save_file
 
 from arraypca import PCA, Compressor, IncrementalPCA, load, save
@@ -30,6 +32,24 @@ def test_saved_on_any_backend_and_opened_on_the_host(backend, tmp_path, name):
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
     np.testing.assert_array_equal(host(apply(loaded, backend(X))), host(apply(model, backend(X))))
+
+
+def arrays_in(item):
+    if isinstance(item, np.ndarray):
+        return [item]
+    fields = item.values() if isinstance(item, dict) else getattr(item, "__dict__", {}).values()
+    return [array for field in fields for array in arrays_in(field)]
+
+
+@pytest.mark.parametrize("shape", [(700, 12), (12, 700)])
+@pytest.mark.parametrize(
+    "make", [*MODELS.values(), *(partial(PCA, 4, svd_solver=name) for name in SOLVERS)]
+)
+def test_a_fitted_matrix_has_the_memory_order_of_a_loaded_one(make, shape):
+    """With some BLAS kernels the order changes a product's last bits."""
+    model = make().fit(cloud(*shape, np.geomspace(1, 0.1, 12)))
+    assert isinstance(model, Compressor) or model.components_.flags.c_contiguous
+    assert all(array.flags.c_contiguous for array in arrays_in(getattr(model, "_codec", {})))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -49,7 +49,8 @@ class Geometry:
         single = Space(space.library, double=False, has_double=space.has_double)
         source = Source(Container(rows), single, center=False, standardize=False)
         _, spectrum = solve(source, Request(count, _ENOUGH), "auto", quiet=True)
-        return Geometry(metric, unit, mean / unit, HOST_SINGLE.put(spectrum.components))
+        components = np.ascontiguousarray(spectrum.components, np.float32)  # as it will be loaded
+        return Geometry(metric, unit, mean / unit, components)
 
     def frame(self, work: Space) -> Frame:
         return Frame.shifted(np.full_like(self.mean, self.unit), self.mean).rounded(work)

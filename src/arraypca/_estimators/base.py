@@ -199,6 +199,8 @@ def fitted_attributes(model: Model, components: HostArray, space: Space) -> dict
     """The attributes that present a model, with arrays in `space`."""
     columns, count = model.columns, len(model.variances)
     components = with_signs(components[:count], tie=1e-6 if space.double else 1e-4)
+    # In the order that a file keeps, since the BLAS rounds a product differently in the other.
+    components = np.ascontiguousarray(components)
     rounded = space.host.put(components)
     arrays = (
         rounded,

@@ -91,7 +91,7 @@ class Projection:
         return np.where(model.signal, 1 / np.sqrt(model.variances), 0)[:count]
 
     def basis(self, work: Space) -> Array:
-        basis = work.put(self.components)
+        basis = linalg.contiguous(work.put(self.components))
         if work.double and self.fine is not None:
             return basis + work.put(self.fine[: basis.shape[0]])
         return basis
