@@ -87,3 +87,23 @@ def test_on_a_gpu(gpu, solver, shape, resident):
     assert isinstance(scores, gpu.ndarray if resident else np.ndarray)
     assert_promise(model, X)
     np.testing.assert_allclose(host(scores), model.transform(X), atol=1e-4)
+
+
+def words(n):
+    """One word in each row, from a vocabulary of `n`: a flat spectrum."""
+    chosen = np.random.default_rng(0).integers(0, n, n)
+    return sparse.csr_array((np.ones(n), chosen, np.arange(n + 1)), (n, n))
+
+
+@pytest.mark.parametrize("n", [12_000, 100_000])
+@pytest.mark.parametrize("strong", [5, 40])
+def test_a_fraction_that_few_components_reach(n, strong):
+    topics = 10 * np.random.default_rng(0).standard_normal((n, strong))
+    X = sparse.hstack([words(n), sparse.csr_array(topics)]).tocsr()
+    model = PCA(0.99).fit(X)
+    assert (model.n_components_, model.svd_solver_) == (strong, "randomized")
+
+
+def test_a_fraction_that_is_out_of_reach_is_refused_early():
+    with pytest.raises(MemoryError, match=r"n_components=0.9 takes over [\d,]+ components"):
+        PCA(0.9).fit(words(100_000))

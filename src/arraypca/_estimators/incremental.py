@@ -119,7 +119,8 @@ class IncrementalPCA(BasePCA):
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Add a batch of any number of rows. A bad one raises, and leaves the state as it was.
 
-        Calls from several threads take turns. `y` and `check_input` are ignored: the checks cost next to nothing.
+        Calls from several threads take turns. `y` and `check_input` are ignored: the checks cost
+        next to nothing.
         """
         with _turns.setdefault(self, threading.Lock()):
             if hasattr(self, "_seen"):

@@ -12,7 +12,7 @@ from .._sources.source import Source
 from .eigh import covariance_eigh, gram_eigh
 from .full import full
 from .krylov import krylov
-from .plans import Plan, plans
+from .plans import PROBE_SHARE, PROBED_RANK, Plan, plans
 from .spectrum import Request, Spectrum, kept
 
 _EXACT = {"full": full, "covariance_eigh": covariance_eigh, "gram_eigh": gram_eigh}
@@ -34,7 +34,9 @@ def solve(
         spectrum = _run(plan, source, request, solver, remaining)
         if spectrum.satisfies(request):
             break
-        if spectrum.stalled:
+        if spectrum.stalled and plan.is_probe:
+            remaining = [other for other in remaining if not other.is_probe]
+        elif spectrum.stalled:
             remaining = [other for other in remaining if other.solver in _EXACT]
         else:
             remaining = [other for other in remaining if other.grade > plan.grade]
@@ -49,7 +51,7 @@ def solve(
 def _suitable(possible: list[Plan], source: Source, request: Request, solver: str) -> list[Plan]:
     if solver != "auto":
         name = "randomized" if solver == "arpack" else solver
-        possible = [plan for plan in possible if plan.solver == name]
+        possible = [plan for plan in possible if plan.solver == name and not plan.is_probe]
     if not possible:
         raise ValueError(
             f"svd_solver={solver!r} needs blocks of columns, which files and Dask arrays do not "
@@ -77,6 +79,12 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
 def _run(plan: Plan, source: Source, request: Request, solver: str, others: list[Plan]) -> Spectrum:
     if plan.solver in _EXACT:
         return _EXACT[plan.solver](source, request, plan.work)
+    if plan.is_probe:
+        seconds = next((o.seconds for o in others if o.fits and not o.is_probe), math.inf)
+        patience = plan.passes * PROBE_SHARE * seconds / plan.seconds / 2
+        return krylov(
+            source, replace(request, expected=PROBED_RANK), plan.work, patience, exhaustive=False
+        )
     # A flat spectrum converges slowly. Give up if an exact solver would finish first.
     rivals = (other.seconds for other in others if other.solver in _EXACT and other.fits)
     patience = plan.passes * next(rivals, math.inf) / plan.seconds

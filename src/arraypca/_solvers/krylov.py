@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._backend import memory
 from .._backend.space import DOUBLE_EPS, HOST, HostArray, Space
 from .._sources.source import Operator, Source
 from .._summaries.moments import Columns
@@ -30,6 +31,11 @@ def likely_passes(count: int, width: int) -> float:
 def capacity(count: int, width: int) -> int:
     """The size at which a basis is restarted."""
     return 3 * count + 24 * width
+
+
+def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int:
+    """The memory for the basis and for `count` components."""
+    return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
 
 
 def on_gram_side(source: Source) -> bool:
@@ -60,6 +66,13 @@ def krylov(
     )
     spectrum = replace(spectrum, stalled=search.stalled)
     return with_components(spectrum, source, work) if by_gram else spectrum
+
+
+def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
+    """No fewer components reach the variance `goal`, given the leading Ritz values."""
+    settled = int(np.argmin(np.append(residuals < values / 4, False)))
+    ceilings = (values + residuals)[:settled]
+    return settled + (goal - ceilings.sum()) / ceilings[-1] if settled else 0
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,8 @@ class _Search:
             values = np.concatenate([locked.values, ritz.values])
             count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
             to_go = self._passes_to_go(ritz, count, width, values[0])
+            if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
+                self._check_room(rank, ritz, basis, width)
             if basis.exhausted or to_go == 0:
                 return self._pairs(basis, ritz, count, locked)
             if to_go > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
@@ -135,6 +150,21 @@ class _Search:
             # A look costs the cube of the size, so skip those that cannot find convergence.
             skip = max(len(basis) // 16, int(to_go / 1.5) * width)
             next_look = min(len(basis) + skip, capacity(count, width))
+
+    def _check_room(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
+        """Refuse a fraction once it is known to take more components than there is room for."""
+        # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
+        leading = ritz.values[:width], ritz.residuals[:width]
+        bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
+        count, n_features = max(int(bound), len(basis) // 3), len(self.columns.variances)
+        if not memory.fits(
+            needed := bytes_needed(count, width, basis.dimension, n_features), basis.space
+        ):
+            raise MemoryError(
+                f"n_components={fraction} takes over {count:,} components, which need over "
+                f"{needed / 1e9:,.1f} GB, but {memory.free_bytes(basis.space) / 1e9:,.1f} GB of "
+                "memory is free. Ask for a smaller fraction, or for a number of components."
+            )
 
     def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
         """Zero on convergence, and otherwise a hopeful estimate."""

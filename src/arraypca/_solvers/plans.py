@@ -11,6 +11,10 @@ from .._sources.source import Source
 from . import krylov
 from .spectrum import Request
 
+PROBED_RANK = 16
+PROBE_SHARE = 1 / 6
+"""A probe that fails wastes at most about this share of the time that the next plan takes."""
+
 _SPARSE_SLOWNESS = 10  # of a sparse product beside a dense one, for each stored entry
 
 
@@ -21,6 +25,8 @@ class Plan:
     seconds: float
     n_bytes: float
     passes: int = 1
+    is_probe: bool = False
+    """Whether it is a short try at a fraction, in the hope that few components reach it."""
 
     @cached_property
     def fits(self) -> bool:
@@ -37,32 +43,37 @@ class Plan:
 
 
 def plans(source: Source, request: Request) -> list[Plan]:
-    """Every plan, cheapest first."""
+    """Every plan, cheapest first. Times are for the likely rank, and memory for the least."""
     n, p, space = source.n, source.p, source.space.fastest
-    k = request.likely_count(min(n, p))
+    k, least = request.likely_count(min(n, p)), request.least_count
     gathered = n <= p and source.rows.is_local
     found = [_full(n, p, gathered, space.precise)]
     if not space.has_double:  # so that the rows only go to the host as a last resort
         found = [_full(n, p, gathered, space), replace(found[0], seconds=math.inf)]
-    for work in [space] if space.double or not space.has_double else [space.widest, space]:
-        found.append(_covariance(n, p, k, work))
+    works = [space] if space.double or not space.has_double else [space.widest, space]
+    for work in works:
+        found.append(_covariance(n, p, k, least, work))
         if source.rows.has_columns:
-            found.append(_gram(n, p, k, work))
-        found.append(_krylov(source, k, work))
+            found.append(_gram(n, p, k, least, work))
+        found.append(_krylov(source, k, least, work))
+    if isinstance(request.rank, float):
+        surest = min((plan.seconds for plan in found if plan.fits), default=0)
+        probes = [_krylov(source, PROBED_RANK, least, work) for work in works]
+        found += [replace(p, is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
     return sorted(found, key=lambda plan: plan.seconds)
 
 
-def _covariance(n: int, p: int, k: int, work: Space) -> Plan:
+def _covariance(n: int, p: int, k: int, least: int, work: Space) -> Plan:
     rate = rates(work)
     seconds = n * p / rate.reading + n * p**2 / rate.product + eigh_seconds(p, k, work)
-    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, k) + 24 * k * p)
+    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, least) + 24 * least * p)
 
 
-def _gram(n: int, p: int, k: int, work: Space) -> Plan:
+def _gram(n: int, p: int, k: int, least: int, work: Space) -> Plan:
     rate = rates(work)
     scatter = 2 * n * p / rate.reading + n**2 * p / rate.product + eigh_seconds(n, k, work)
     seconds = scatter + _combining_seconds(n * p, p, k, work)
-    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, k) + 40 * k * p)
+    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, least) + 40 * least * p)
 
 
 def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
@@ -72,7 +83,7 @@ def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
     return Plan("full", work, seconds + 2 * rate.latency, 8 * (4 * short * p + 5 * short**2))
 
 
-def _krylov(source: Source, k: int, work: Space) -> Plan:
+def _krylov(source: Source, k: int, least: int, work: Space) -> Plan:
     n, p, rate = source.n, source.p, rates(work)
     dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k, work)
     passes = round(krylov.likely_passes(k, width) * (1.4 if source.space.double else 1))
@@ -86,7 +97,7 @@ def _krylov(source: Source, k: int, work: Space) -> Plan:
     seconds = cells * slowness / rate.reading + passes * (product + upkeep)
     if krylov.on_gram_side(source):
         seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
-    n_bytes = 24 * min(krylov.capacity(k, width), dimension) * dimension + 40 * k * p
+    n_bytes = krylov.bytes_needed(least, width, dimension, p)
     return Plan("randomized", work, seconds, n_bytes, passes)
 
 

@@ -19,6 +19,8 @@ class Request:
     promise: Promise
     whiten: bool = False
     seed: int = 0
+    expected: int | None = None
+    """The rank that a fraction is hoped to take. It sizes the blocks, and limits nothing."""
 
     def count(self, variances: HostArray, columns: Columns) -> int:
         """How many to keep, given the leading variances. More than those, if they fall short."""
@@ -30,7 +32,12 @@ class Request:
 
     def likely_count(self, limit: int) -> int:
         """A guess made before any variance is known: about right if the j-th is 1 / j."""
-        return self.rank if isinstance(self.rank, int) else int(limit**self.rank)
+        return self.rank if isinstance(self.rank, int) else self.expected or int(limit**self.rank)
+
+    @property
+    def least_count(self) -> int:
+        """How many components there are sure to be, and so must be room for from the start."""
+        return self.rank if isinstance(self.rank, int) else 1
 
 
 @dataclass(frozen=True)
