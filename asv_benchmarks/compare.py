@@ -1,4 +1,4 @@
-"""Compare two commits on the `Regressions` benchmarks. Exits with 1 on a loss, naming each.
+"""Compare two commits on the `Regressions` benchmarks. A loss, or comparing nothing, exits with 1.
 
 A shared machine's speed drifts by half within seconds, which `asv continuous` would take for a
 change. Here the two commits stay loaded and take turns call by call, and the median ratio counts.
@@ -21,7 +21,8 @@ _PAIRS, _MORE_PAIRS = 11, 30
 
 def export(commit, folder):
     archive = folder / "source.zip"
-    subprocess.run(["git", "archive", "-o", archive, commit, "src"], cwd=ROOT, check=True)
+    # Without the package, a worker would import the installed one and compare that with itself.
+    subprocess.run(["git", "archive", "-o", archive, commit, "src/arraypca"], cwd=ROOT, check=True)
     with zipfile.ZipFile(archive) as files:
         files.extractall(folder)
     return folder / "src"
@@ -44,40 +45,60 @@ def ratios(old, new):
     }
 
 
-def losses(old, new):
-    for params in cases(classes()["Regressions"]):
-        name = f"Regressions({params['case']})"
+def compare(old, new, names):
+    """Run these cases in both workers. Returns the losses, and the cases that were not compared."""
+    losses, skipped = [], []
+    for name in names:
+        title, case = f"Regressions({name})", ("setup", "Regressions", {"case": name})
         try:
-            old("setup", "Regressions", params)
-        except Failure:
-            print(f"{name:<28}the older commit cannot run it")
+            new(*case)
+        except (Failure, NotImplementedError) as failure:
+            losses.append(f"{title} fails: {failure}")
             continue
         try:
-            new("setup", "Regressions", params)
+            old(*case)
+        except (Failure, NotImplementedError) as failure:
+            reason = str(failure).strip().rpartition("\n")[2]
+            skipped.append(f"{title}, which the older commit cannot run: {reason}")
+            continue
+        try:
             found = ratios(old, new)
         except Failure as failure:
-            yield f"{name} fails: {failure}"
+            losses.append(f"{title} fails: {failure}")
             continue
         print(
-            f"{name:<28}", *(f"{what} {ratio:.2f}x " for what, ratio in found.items()), flush=True
+            f"{title:<28}", *(f"{what} {ratio:.2f}x " for what, ratio in found.items()), flush=True
         )
-        yield from (
-            f"{name}: {what} is {found[what]:.2f}x" for what in found if found[what] > LIMITS[what]
-        )
+        worse = [what for what in found if not found[what] <= LIMITS[what]]
+        losses += [f"{title}: {what} is {found[what]:.2f}x" for what in worse]
+    return losses, skipped
 
 
 def main():
+    names = [case["case"] for case in cases(classes()["Regressions"])]
     parser = argparse.ArgumentParser(prog="nox -s compare --", description=__doc__)
     parser.add_argument("old", nargs="?", default="HEAD~")
     parser.add_argument("new", nargs="?", default="HEAD")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="CASE")
+    options = parser.parse_args()
     with ExitStack() as stack:
         workers = []
-        for commit in vars(parser.parse_args()).values():
+        for commit in (options.old, options.new):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             workers.append(stack.enter_context(closing(Worker(export(commit, folder)))))
-        found = list(losses(*workers))
-    print(*(f"WORSE {loss}" for loss in found) if found else ["No loss."], sep="\n")
-    return bool(found)
+        losses, skipped = compare(*workers, options.only)
+    compared = len(options.only) - len(skipped)
+    print(
+        *(f"NOT COMPARED {line}\n" for line in skipped),
+        *(f"WORSE {line}\n" for line in losses),
+        sep="",
+        end="",
+    )
+    if not compared:
+        print("Nothing was compared.")
+    elif not losses:
+        print(f"No loss in the {compared} of {len(options.only)} cases that were compared.")
+    return bool(losses or not compared)
 
 
 if __name__ == "__main__":

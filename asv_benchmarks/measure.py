@@ -9,6 +9,7 @@ from pathlib import Path
 
 from arraypca._backend.machine import describe
 
+from .benchmarks import embeddings
 from .benchmarks.data import TINY
 from .worker import Failure, Worker, cases, classes
 
@@ -90,6 +91,10 @@ def main():
         and case.get("backend", "numpy") == "numpy"
         and re.search(options.match, " ".join(map(str, case.values())))
     ]
+    if absent := embeddings.missing({case["data"] for name, case in jobs if name == "Compression"}):
+        parser.exit(
+            1, f"These data sets are missing: {', '.join(sorted(absent))}. {embeddings.HINT}\n"
+        )
     earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
     others = [job for job in every if job not in jobs]
     kept = [record for record in earlier.get("records", []) if _job(record) in others]
@@ -98,7 +103,9 @@ def main():
             f"{options.output} holds other cases from another machine or other versions. Run all "
             "of the cases, or name a new file."
         )
-    records = kept + measure(jobs, rounds=options.rounds)
+    if not (measured := measure(jobs, rounds=options.rounds)):
+        parser.exit(1, f"Nothing was measured: {len(jobs)} case(s) match, and none can run here.\n")
+    records = kept + measured
     write(options.output, sorted(records, key=lambda record: every.index(_job(record))))
     return any("failed" in record for record in records)
 

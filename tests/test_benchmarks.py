@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,13 @@ from backends import HAS_GPU
 ROOT = Path(__file__).parents[1]
 
 
-def python(*arguments, check=True):
+def python(*arguments, check=True, tiny=True):
     paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
-    env = os.environ | {"ARRAYPCA_BENCH_TINY": "1", "PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
+    env = os.environ | {
+        "ARRAYPCA_BENCH_TINY": str(int(tiny)),
+        "PYTHONPATH": paths,
+        "OMP_NUM_THREADS": "1",
+    }
     done = subprocess.run(
         [sys.executable, *arguments], cwd=ROOT, env=env, text=True, capture_output=True
     )
@@ -92,3 +97,18 @@ assert ["failed" in record for record in measure(jobs)] == [True, False]
 assert measure(jobs, deadline=time.monotonic())[1]["failed"] == "out of time"
 """
     python("-c", script)
+
+
+def test_a_missing_data_set_or_no_case_at_all_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    measure = ["-m", "asv_benchmarks.measure", tmp_path / "cpu.json"]
+    done = python(*measure, "--only", "Compression", check=False, tiny=False)
+    assert (done.returncode, "asv_benchmarks.benchmarks.embeddings" in done.stderr) == (1, True)
+    done = python(*measure, "--match", "no such case", check=False)
+    assert (done.returncode, done.stderr[:20]) == (1, "Nothing was measured")
+    assert not (tmp_path / "cpu.json").exists()
+
+
+def test_the_cases_use_only_public_names():
+    for path in (ROOT / "asv_benchmarks" / "benchmarks").glob("*.py"):
+        assert not re.search(r"arraypca(\.| import )_", path.read_text()), path

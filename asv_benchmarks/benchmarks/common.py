@@ -5,11 +5,9 @@ import tracemalloc
 import numpy as np
 
 from arraypca import PCA
-from arraypca._backend import cuda
-from arraypca._backend.space import HOST
-from arraypca._reference import worst_error
 
 from .data import TINY
+from .reference import host, worst_error
 
 BACKENDS = ["numpy", "cupy", "cupy+upload"]
 """On the host; with the data already on the GPU; and from the host through the GPU."""
@@ -22,6 +20,15 @@ def require(condition, reason):
     """asv skips a case whose set-up raises this."""
     if not condition:
         raise NotImplementedError(reason)
+
+
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False
 
 
 def unit(name):
@@ -78,7 +85,7 @@ class _Benchmark:
     def use(self, data, backend="numpy"):
         """The rows of `data` on `backend`."""
         self.on_gpu = backend != "numpy"
-        require(not self.on_gpu or cuda.has_gpu(), "no GPU")
+        require(not self.on_gpu or has_gpu(), "no GPU")
         self.data, X = data, data.rows()
         self.promise = 1e-8 if X.dtype == np.float64 else 1e-4
         if backend == "cupy":
@@ -97,10 +104,10 @@ class _Benchmark:
     def transform(self, X):
         """Make the call a transform by the model of the last warm-up."""
         model = self.first
-        rows, components = HOST.put(X[:1000]), HOST.put(model.components_)
-        exact = (rows - HOST.put(model.mean_)) @ components.T
+        rows, components = host(X[:1000]), host(model.components_)
+        exact = (rows - host(model.mean_)) @ components.T
         self.call = lambda: model.transform(X)
-        self.error = lambda found: np.abs(HOST.put(found[:1000]) - exact).max() / exact[:, 0].std()
+        self.error = lambda found: np.abs(host(found[:1000]) - exact).max() / exact[:, 0].std()
         self.warm_up()
 
     def warm_up(self):
@@ -112,7 +119,7 @@ class _Benchmark:
     def error(self, model):
         if not hasattr(model, "explained_variance_"):  # a bare operation
             return float("nan")
-        return worst_error(HOST.put(model.explained_variance_), self.data.variances())
+        return worst_error(host(model.explained_variance_), self.data.variances())
 
     def floored(self, error):
         """asv compares ratios, and that of two errors far inside the promise means nothing."""

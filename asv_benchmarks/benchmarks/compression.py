@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from arraypca import Compressor
+import arraypca
 
 from . import embeddings
 from .common import require, unit
@@ -18,7 +18,7 @@ def normalised(rows):
 
 class Ours:
     def __init__(self, metric, **size):
-        self.compressor = Compressor(**size, metric=metric)
+        self.compressor = arraypca.Compressor(**size, metric=metric)
 
     def fit(self, rows):
         self.compressor.fit(rows)

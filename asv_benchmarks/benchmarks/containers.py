@@ -7,10 +7,10 @@ from scipy import sparse
 from sklearn import decomposition
 
 import arraypca
-from arraypca._reference import exact_variances
 
 from .common import _Benchmark, require
 from .data import Planted, cached, shrunk
+from .reference import exact_variances
 
 
 class Clusters:

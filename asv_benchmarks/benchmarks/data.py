@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from arraypca import _reference
+from . import reference
 
 TINY = os.environ.get("ARRAYPCA_BENCH_TINY") == "1"
 CACHE = Path(__file__).parents[1] / ".cache"
@@ -43,15 +43,13 @@ class Planted:
 
     def path(self):
         shape = shrunk(self.n), shrunk(self.p)
-        return cached(self.name, lambda: _reference.planted(*shape, self.dtype, decay=self.decay))
+        return cached(self.name, lambda: reference.planted(*shape, self.dtype, decay=self.decay))
 
     def rows(self):
         return np.load(self.path())
 
     def variances(self):
-        return np.load(
-            cached(f"{self.name}-exact", lambda: _reference.exact_variances(self.rows()))
-        )
+        return np.load(cached(f"{self.name}-exact", lambda: reference.exact_variances(self.rows())))
 
 
 class Digits:
@@ -59,4 +57,4 @@ class Digits:
         return load_digits().data
 
     def variances(self):
-        return _reference.exact_variances(self.rows())
+        return reference.exact_variances(self.rows())

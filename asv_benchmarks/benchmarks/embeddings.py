@@ -18,6 +18,7 @@ SENTENCE_MODELS = {
     "e5": ("intfloat/e5-small-v2", "query: "),
 }
 NAMES = [*SENTENCE_MODELS, "gpt2"]
+HINT = "Run `python -m asv_benchmarks.benchmarks.embeddings` first."
 _QUERIES, _FITTED, _MOST_ENCODED = 1_000, 10_000, 50_000
 
 
@@ -29,10 +30,15 @@ class Split(NamedTuple):
     encoded: np.ndarray
 
 
+def missing(names):
+    """Those of these data sets that have not been made."""
+    return [] if TINY else [name for name in names if not (FOLDER / f"{name}.npy").exists()]
+
+
 def load(name):
     if TINY:
         return Split(*np.split(Planted(10**6, 48).rows(), [20, 500]))
-    require((FOLDER / f"{name}.npy").exists(), "run python -m asv_benchmarks.benchmarks.embeddings")
+    require(not missing([name]), HINT)
     return Split(*np.split(np.load(FOLDER / f"{name}.npy"), [_QUERIES, _QUERIES + _FITTED]))
 
 

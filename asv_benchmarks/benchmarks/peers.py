@@ -9,10 +9,8 @@ import numpy as np
 import sklearn
 from sklearn import decomposition
 
-from arraypca._backend.space import HOST
-from arraypca._reference import worst_error
-
 from .common import require
+from .reference import host, worst_error
 
 
 def scikit_learn(X, k, job, solver=None):
@@ -59,7 +57,7 @@ def torch_accurate(X, k, job):
     """With k columns more, and the fewest iterations that reach our promise."""
     for iterations in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32):
         call = torch_lowrank(X, k, job, max(k, 10), iterations)
-        if worst_error(HOST.put(call().explained_variance_), job.data.variances()) <= 1e-4:
+        if worst_error(host(call().explained_variance_), job.data.variances()) <= 1e-4:
             break
     return call
 

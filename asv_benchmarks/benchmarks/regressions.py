@@ -1,9 +1,8 @@
 """One short case for each path through the code: what `nox -s compare` watches."""
 
-from arraypca._reference import exact_variances, worst_error
-
 from .common import _Benchmark
 from .data import Digits, Planted
+from .reference import exact_variances, worst_error
 
 CASES = {
     "covariance": (Planted(40_000, 384), 64, {}),

@@ -1,0 +1,22 @@
+"""The yardsticks: planted data, exact variances and the error against them.
+
+They come from this checkout's source file, and not from the arraypca that is being measured. That
+may be any commit, so the benchmarks use only its public names, and all are held to one standard.
+"""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+
+_SOURCE = runpy.run_path(str(Path(__file__).parents[2] / "src" / "arraypca" / "_reference.py"))
+planted, exact_variances, worst_error = map(
+    _SOURCE.__getitem__, ["planted", "exact_variances", "worst_error"]
+)
+
+
+def host(array):
+    """An array of NumPy, CuPy or torch, as NumPy's float64."""
+    if hasattr(array, "cpu"):
+        array = array.cpu()
+    return np.asarray(array.get() if hasattr(array, "get") else array).astype(np.float64)
