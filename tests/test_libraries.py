@@ -28,7 +28,7 @@ def test_16_bit_tensors(backend, dtype, device):
     assert_promise(model, X)
 
 
-@pytest.mark.backends("numpy", "jax", "jax-gpu")
+@pytest.mark.backends("numpy", "jax", "jax-gpu", "cupy")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bit_arrays(backend, dtype):
     X = backend(data().astype(dtype))
