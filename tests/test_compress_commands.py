@@ -166,6 +166,7 @@ def test_parquet_columns_are_matched_by_name(run):
     table[table.columns[::-1]].to_parquet("b.parquet")
     line = "compress a.parquet --bytes 24 -o codes.npy --model m --queries b.parquet"
     assert run(line)["recall"] > 0.7
+    table[table.columns[::-1]].assign(label=1).to_parquet("b.parquet")
     assert not run("apply m b.parquet -o again.npy")["worse"]
     assert Path("again.npy").read_bytes() == Path("codes.npy").read_bytes()
 

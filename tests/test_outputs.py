@@ -53,12 +53,13 @@ def mapped(path):
         lambda path: da.map_blocks(mapped(path).copy, chunks=X.shape, meta=X[:0]),
         lambda path: da.from_delayed(dask.delayed(np.load)(str(path)), X.shape, X.dtype) + 1,
         lambda path: da.from_delayed(dask.delayed(lambda: mapped(path))(), X.shape, X.dtype),
+        lambda path: da.from_array(mapped(path)),
         lambda path: da.from_npy_stack(path.parent),
     ],
 )
 def test_the_file_that_the_rows_come_from_is_kept(tmp_path, reader):
     da.to_npy_stack(tmp_path, da.from_array(X))
-    with pytest.raises(ValueError, match="also an input"):
+    with pytest.raises(ValueError, match=r"(also|may be) an input"):
         MODEL.transform(reader(tmp_path / "0.npy"), out=tmp_path / "0.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), X)
 

@@ -4,6 +4,7 @@ import ast
 import base64
 import json
 import re
+import uuid
 
 import ml_dtypes
 import numpy as np
@@ -74,6 +75,11 @@ UNREADABLE = {
     "json": lambda: [json.dumps(row) for row in X.tolist()],
     "printed": lambda: [str(row) for row in X],
     "spaced": lambda: [" ".join(map(str, row)) for row in X],
+    "json object": lambda: [json.dumps({"embedding": row}) for row in X.tolist()],
+    "late json": lambda: [None] * 50 + [json.dumps(row) for row in X[50:].tolist()],
+    "torch": lambda: [f"tensor({row}, device='cuda:0')" for row in X.round(4).tolist()],
+    "libsvm": lambda: [" ".join(f"{j}:{v}" for j, v in enumerate(row)) for row in X],
+    "hex": lambda: ["\\x" + row.tobytes().hex() for row in X],
     "list of text": lambda: X.astype(str).tolist(),
     "struct of a list": lambda: [{"values": row} for row in X.tolist()],
     "struct of numbers": lambda: [dict(zip(RUN, row, strict=True)) for row in X.tolist()],
@@ -93,7 +99,8 @@ def test_vectors_with_one_meaning_are_read_beside_their_labels(parquet, form):
         "tags": [["a", "b"]] * 120,
         "image": [{"bytes": b"x" * (1000 + i), "path": "a.png"} for i in N],
         "sha256": [bytes([i]) * 32 for i in N],
-        "meta": [{"page": 1, "score": 0.5}] * 120,
+        "meta": [{"year": 2000, "page": i, "start": 0, "end": 9} for i in N],
+        "box": [f"1,2,3,{i}" for i in N],
         "input_ids": [[1, 2, 3]] * 120,
         "score": X[:, 0],
     }
@@ -113,9 +120,65 @@ def test_nothing_is_taken_in_the_place_of_unreadable_vectors(parquet, form, besi
 
 
 def test_blobs_and_numbers_as_text_may_be_the_data(parquet):
-    for column in ([b"x" * (i + 1) for i in N], X[:, 0].astype(str), [None] * 119 + [b"x"]):
+    for column in (
+        [b"x" * (i + 1) for i in N],
+        X[:, 0].astype(str),
+        [None] * 119 + [b"x"],
+        [row[:4].tobytes().hex() for row in X],
+    ):
         assert offered(parquet(TABLE | {"v": column})) == ["v", list(TABLE)]
-    assert open_matrix(parquet(TABLE | {"postcode": ["01234"] * 120})).names == list(TABLE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda i: f"{i:05}",
+        lambda i: str(uuid.UUID(int=int(i) ** 18)),
+        lambda i: f"images/train/category_a/img_{i:08}",
+        lambda i: f"2020-01-01 12:{i % 60:02}:00",
+        lambda i: f"In 2020, 2021 and 2022 we sold {i}, 14 and 15 of them.",
+        lambda i: "1.2",
+    ],
+)
+def test_ordinary_text_is_not_a_reading(parquet, text):
+    assert open_matrix(parquet(TABLE | {"note": list(map(text, N))})).names == list(TABLE)
+
+
+def test_vectors_as_text_in_hdf5(hdf5):
+    hdf5["umap"], hdf5["titles"] = X[:, :2], [f"title {i}" for i in N]
+    assert opened(hdf5).key == "umap"
+    hdf5["v"] = [json.dumps(row) for row in X.tolist()]
+    hdf5.flush()
+    assert offered(hdf5.filename) == ["umap", "v"]
+
+
+def test_wavelengths_are_a_run(parquet):
+    path = parquet({f"{400 + 2.37 * j:.2f}": column for j, column in enumerate(X.T)} | LABELS)
+    assert_array_equal(open_matrix(path, key=offered(path)[0])[:], X)
+
+
+def test_empty_shards_and_empty_vectors(parquet, tmp_path):
+    parquet({"v": list(X)}), parquet({"v": []}, "b.parquet"), parquet({}, "c.parquet")
+    assert_array_equal(open_matrix(tmp_path)[:], X)
+    with pytest.raises(ValueError, match="'v' has an empty vector in its first row"):
+        open_matrix(parquet({"v": [X[0, :0], *X]}))
+
+
+def test_tensors_of_other_names_are_not_one_matrix(tmp_path):
+    for name in ("batch_1", "batch_10"):
+        save_file({name: X}, tmp_path / f"{name}.safetensors")
+    assert open_matrix(tmp_path).shape == (240, 20)
+    save_file({"text": X}, tmp_path / "text.safetensors")
+    with pytest.raises(ValueError, match=r"rows in 'text', but .* in 'batch_1'"):
+        open_matrix(tmp_path)
+
+
+def test_marks_of_missing_values_that_no_cell_has(hdf5):
+    stored = (np.arange(2400) % 256).astype("u1").reshape(120, 20)
+    hdf5["t"] = stored
+    marks = {"_FillValue": np.nan, "missing_value": -9999, "valid_range": [0.0, 2.6]}
+    hdf5["t"].attrs.update(marks, scale_factor=0.01)
+    assert_allclose(opened(hdf5)[:], stored / 100)
 
 
 def test_a_late_sparse_spark_vector_is_located(parquet):
@@ -349,6 +412,7 @@ def test_work_folders_are_left_out_unless_they_are_named(parquet, tmp_path):
         ("b.parquet/part-0.parquet", "*.parquet", r"matches the folder .*b\.parquet"),
         ("vectors.pt", "", r"also holds 'vectors\.pt'"),
         ("b.parquet.gz", "", r"also holds 'b\.parquet\.gz'"),
+        ("000001_0", "", "also holds '000001_0'"),
         ("_delta_log/0.json", "", "Delta table"),
     ],
 )

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from oracle import SOLVERS, cloud, exact, host
 from scipy import sparse
 
-from arraypca import PCA, IncrementalPCA, open_matrix
+from arraypca import PCA, Compressor, IncrementalPCA, open_matrix
 
 da, pl, pa = map(pytest.importorskip, ["dask.array", "polars", "pyarrow"])
 
@@ -123,6 +123,18 @@ def test_dates_are_refused_by_name(library, times, others):
     table = library(pd.DataFrame(cloud(300, 3)[:, :others]).add_prefix("x").assign(day=times))
     with pytest.raises(ValueError, match="Column 'day' of X holds"):
         PCA(1).fit(table)
+
+
+def test_a_lazy_table_is_refused():
+    frames = pytest.importorskip("dask.dataframe")
+    for table in (pl.DataFrame(mixed()).lazy(), frames.from_pandas(pd.DataFrame(mixed()), 2)):
+        with pytest.raises(TypeError, match="X is a lazy"):
+            PCA(1).fit(table)
+
+
+def test_a_compressor_does_not_round_times_away():
+    with pytest.raises(ValueError, match="Subtract the first row"):
+        Compressor(2, metric="l2").fit(TIMES)
 
 
 def test_dates_among_objects_are_refused():

@@ -31,6 +31,11 @@ def as_matrix(X: Any) -> Array:
     """`X` as a two-dimensional real matrix of its own library, or else of NumPy."""
     if isinstance(X, str | os.PathLike):
         raise TypeError(f"X is the path {os.fspath(X)!r}. Pass arraypca.open_matrix(X).")
+    if hasattr(type(X), "columns") and hasattr(type(X), "explain"):  # a query, and not a table
+        raise TypeError(
+            f"X is a lazy {type(X).__name__}. Pass X.to_dask_array(lengths=True) for Dask, or "
+            "X.collect() for polars."
+        )
     if compat.is_torch_array(X):
         if str(X.layout) != "torch.strided":
             raise TypeError(

@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with instead_of_dying(signal.default_int_handler):  # so that temporary files are removed
             import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
-        print("arraypca:", " ".join(str(error).splitlines()) or repr(error), file=sys.stderr)
+        message = " ".join(str(error).splitlines()) or repr(error)
+        hint = " Here that is --key, with commas between names." * ("with key=" in message)
+        print(f"arraypca: {message}{hint}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("arraypca: interrupted", file=sys.stderr)
@@ -76,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument(*flags.split(), **_SHARED[flags])
         return added
 
-    demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.")
+    demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.", "--key")
     demo.add_argument("file", nargs="?", type=_path, metavar="FILE.npy", help="your own matrix")
     demo.add_argument("--components", type=int, metavar="K", help="default: a sixth, up to 256")
     command("info", "Show the libraries, the BLAS and the devices that are found.")

@@ -1,13 +1,14 @@
 """`arraypca apply`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from .._compression import codec
 from .._estimators.arguments import fitted_rows
 from .._estimators.compressor import Compressor
 from .._estimators.storage import load
-from .._files.matrix import open_matrix
+from .._files.matrix import FileMatrix, open_matrix
 from .._files.output import atomically
 from .common import check_array_output, check_outputs, origin, show, size
 
@@ -24,7 +25,8 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
-    fitted, rows = load(model).set_params(device=device), open_matrix(inputs, key=key)
+    fitted = load(model).set_params(device=device)
+    rows = _open(inputs, key, list(getattr(fitted, "feature_names_in_", [])))
     check_outputs([output], [model, *rows.paths], force)
     check_array_output(output)
     with atomically(output) as (draft,):
@@ -50,3 +52,11 @@ def run(
         f"Wrote      {len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
     )
     show(facts, [read, wrote], json)
+
+
+def _open(inputs: list[str], key: str | None, columns: list[str]) -> FileMatrix:
+    """The model's own columns settle which matrix is meant, in a file that has them."""
+    if key is None and columns:
+        with suppress(ValueError):
+            return open_matrix(inputs, key=columns)
+    return open_matrix(inputs, key=key)

@@ -31,7 +31,10 @@ def check_array_output(path: Path) -> None:
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
     """What was read and what was left out, as facts and as a line."""
-    return {"key": rows.key, "left_out": rows.left_out}, f"Read       {rows.origin}"
+    return {
+        "key": rows.key,
+        "left_out": rows.left_out,
+    }, f"Read       {'' if rows.key else 'the rows '}{rows.origin}"
 
 
 def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:

@@ -18,9 +18,9 @@ from .._reference import exact_variances, planted, worst_error
 _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 
-def run(file: Path | None, components: int | None) -> None:
+def run(file: Path | None, components: int | None, key: str | None) -> None:
     if file is not None:
-        rows = open_matrix(file)
+        rows = open_matrix(file, key=key)
         if rows.key:
             print(f"Read {rows.origin}")
         _compare(repr(file.name), _in_memory(rows), components)

@@ -91,6 +91,12 @@ class Compressor(OnDevice):
                 "it must be between 1e-30 and 1e37. Multiply X by a constant."
             )
 
+        if self.metric == "l2" and not rows.stored_eps and largest * rows.home.eps >= 2:
+            raise ValueError(
+                f"X holds integers of about {largest:.0e}, whose differences a code would round "
+                "away. Subtract the first row from the rows and from the queries."
+            )
+
         def compute() -> Codec:
             if self.n_bytes is not None:
                 return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
-from . import column_names
+from . import encoded
 from .readings import Entry
 from .shard import as_rows
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
-
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)|\.\.\.", re.IGNORECASE)
-_WRAPPING = re.compile(r"[\s,;|()\[\]{}]+|array|tensor|np\.float\d+|dtype=[\w.]+")
-_BASE64 = re.compile(r"(?![0-9a-fA-F]{1,128}$)[\w+/-]{32,}=*", re.ASCII)  # but not a hash in hex
-_FEWEST_IN_A_VECTOR = 4
-_LONGEST_DIGEST = 64  # bytes
 
 
 def numpy_type(kind: Any) -> np.dtype[Any] | None:
@@ -50,17 +44,13 @@ def entry(name: str, kind: Any, sample: Any) -> Entry:
         shape, problem = cell_shape(sample), None
         if _is_spark(kind) and 0 in sample.field("type").to_pylist():
             problem = "holds Spark's sparse vectors. Save them dense, with vector_to_array"
+        elif len(sample) and 0 in shape:
+            problem = "has an empty vector in its first row. Drop such rows"
         elif as_rows((2, *shape)) is None:
             problem = f"holds a tensor of shape {shape} in each row. Save one vector a row"
         return Entry(name, "vectors", math.prod(shape), dtype.kind != "f", problem)
-    cells = [] if kind.num_fields == 0 and not _is_text(kind) else sample.to_pylist()
-    if not cells and re.search("binary|float|double", str(kind)):  # its first cells are null
-        cells = [b"?"]
-    size, is_vector = (0, False) if column_names.is_digest(name) else _hidden_numbers(cells)
-    if not size:
-        return Entry(name, "label", problem=f"holds {kind} values, not real numbers")
-    problem = f"holds {kind} values. Save its numbers as floats, or as lists of floats"
-    return Entry(name, "vectors" if is_vector else "other", size, problem=problem)
+    may_hide_numbers = kind.num_fields or re.search("string|binary|json", str(kind))
+    return encoded.entry(name, str(kind), sample.to_pylist() if may_hide_numbers else [])
 
 
 def cell_shape(column: Any) -> tuple[int, ...]:
@@ -124,37 +114,3 @@ def _is_list(kind: Any) -> bool:
 
 def _is_spark(kind: Any) -> bool:
     return str(kind).startswith("struct") and [field.name for field in kind] == _SPARK_FIELDS
-
-
-def _is_text(kind: Any) -> bool:
-    """Whether cells are strings or bytes, however they are wrapped."""
-    return bool(re.search("string|binary|json", str(getattr(kind, "storage_type", kind))))
-
-
-def _hidden_numbers(cells: list[Any]) -> tuple[int, bool]:
-    """How many numbers a cell of an unreadable column may hold, and whether it is a vector."""
-    cells = [cell for cell in cells if cell not in ("", b"", None)]
-    if cells and all(isinstance(cell, str) and _BASE64.fullmatch(cell) for cell in cells):
-        if len({len(cell) for cell in cells}) > 1 or len(cells) == 1:
-            return 0, False
-        cells = [bytes(len(cell) * 3 // 4) for cell in cells]
-    if cells and all(isinstance(cell, bytes) and len(cell) == len(cells[0]) for cell in cells):
-        return max(len(cells[0]) // 4, 1), len(cells[0]) > _LONGEST_DIGEST and len(cells) > 1
-    counts = [_count(cell) for cell in cells]
-    if not counts or 2 * sum(map(bool, counts)) <= len(counts):  # prose may quote a number
-        return 0, False
-    return max(counts), len(set(counts)) == 1 and counts[0] >= _FEWEST_IN_A_VECTOR
-
-
-def _count(cell: Any) -> int:
-    """The numbers in a cell, at any depth. Bytes count as one, and so does a decimal in text."""
-    if isinstance(cell, dict):
-        return sum(map(_count, cell.values()))
-    if isinstance(cell, list | tuple):
-        return sum(map(_count, cell))
-    if not isinstance(cell, str):
-        return int(isinstance(cell, int | float | bytes))
-    words = [word for word in _WRAPPING.split(cell) if word]
-    if not all(map(_NUMBER.fullmatch, words)):
-        return 0
-    return len(words) if len(words) >= _FEWEST_IN_A_VECTOR or "." in cell else 0  # not a postcode

@@ -15,7 +15,7 @@ _ID = re.compile(
 )
 _POSITION = re.compile(rf"(?i:{_PREFIX}(ids|idx|index))|.*[a-z](Id|ID)s")  # or else a measure
 _DIGEST = re.compile(rf"(?i:{_PREFIX}(hash|md5|sha\d*|digest|checksum))")
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9}(?:\.[0-9]+)?)([^0-9]*)", re.DOTALL)
 
 _FEWEST_TO_TELL = 10  # rows, before counting up is more than chance
 _SHORTEST_RUN, _SHORTEST_RUN_WITH_GAPS = 4, 16
@@ -50,7 +50,7 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
         return None if counts and telling and values[0] in (0, 1) else False
     if name.lower() in ("index", "idx", "ids"):
         return distinct or None
-    if counts and (telling or 0 in values[:1]):  # row_index
+    if counts and (telling or bool((sample == np.arange(len(sample))).all())):  # row_index
         return True
     return None if distinct else False  # uv_index repeats its values
 
@@ -66,7 +66,7 @@ def runs(names: Sequence[str]) -> list[list[str]]:
 
 
 def in_range(key: str, names: Sequence[str]) -> list[str]:
-    """The names that a key such as "e0..e767" covers, in their own order. None for another key."""
+    """The names that a key such as "e0..e767" covers, in their own order, if it is one."""
     first, _, last = str(key).partition("..")
     for family in _families(names).values():
         if first in family and last in family:
@@ -83,9 +83,9 @@ def with_ranges(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(ranges.get(name, name) for name in names))
 
 
-def _families(names: Sequence[str]) -> dict[tuple[str, str] | None, dict[str, int]]:
+def _families(names: Sequence[str]) -> dict[tuple[str, str] | None, dict[str, float]]:
     """The number in each name that has one, grouped by the text around that number."""
-    families = defaultdict[tuple[str, str] | None, dict[str, int]](dict)
+    families = defaultdict[tuple[str, str] | None, dict[str, float]](dict)
     for name in names:
         around, number = _split(name)
         families[around][name] = number
@@ -93,6 +93,6 @@ def _families(names: Sequence[str]) -> dict[tuple[str, str] | None, dict[str, in
     return families
 
 
-def _split(name: str) -> tuple[tuple[str, str] | None, int]:
+def _split(name: str) -> tuple[tuple[str, str] | None, float]:
     found = _NUMBERED.fullmatch(name)
-    return ((found[1], found[3]), int(found[2])) if found else (None, 0)
+    return ((found[1], found[3]), float(found[2])) if found else (None, 0)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
+from . import encoded
 from .readings import Choice, Entry, Key, choose
 from .shard import Fetch, Shard, array_entry, array_problem, as_rows
 
@@ -71,38 +72,44 @@ class _Packing:
                 raise ValueError(f"the {name} of {dataset.name!r} is {values[0]!r}, not a number")
             return values
 
-        markers = [numbers("_FillValue"), numbers("missing_value")]
+        stored, markers = dataset.dtype.base, [numbers("_FillValue"), numbers("missing_value")]
         defined = dataset.id.get_create_plist().fill_value_defined()
-        # HDF5's own marks cells that were never written. Zero and any byte are also real values.
-        if defined == h5py.h5d.FILL_VALUE_USER_DEFINED and dataset.dtype.itemsize > 1:
-            markers.append(np.ravel(dataset.fillvalue) if np.any(dataset.fillvalue) else None)
-        stored = dataset.dtype.base
-        missing = [values.astype(stored) for values in markers if values is not None]
-        both = numbers("valid_range")
+        # HDF5's own marks cells that were never written. One such as 0 or -1 is also a real value.
+        if defined == h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1:
+            markers += [np.ravel(dataset.fillvalue)] * bool(np.all(np.abs(dataset.fillvalue) >= 99))
+        missing = np.concatenate([np.empty(0, stored), *(m for m in markers if m is not None)])
+        scale, offset, both = map(numbers, ("scale_factor", "add_offset", "valid_range"))
+        if any(values is not None and values.size != 1 for values in (scale, offset)):
+            raise ValueError(
+                f"the scale_factor or add_offset of {dataset.name!r} is not one number"
+            )
         return _Packing(
             stored.kind == "i" and "true" in str(dataset.attrs.get("_Unsigned")).lower(),
-            np.concatenate([np.empty(0, stored), *missing]),
+            missing.astype(stored) if stored.kind == "f" else missing,
             (numbers("valid_min"), numbers("valid_max")) if both is None else (both[0], both[-1]),
-            numbers("scale_factor"),
-            numbers("add_offset"),
+            scale,
+            offset,
         )
 
     def unpack(self, rows: HostArray, first_row: int) -> HostArray:
         """The values of these stored rows, or an error that locates a missing one."""
         absent = [rows == marker for marker in self.missing]
         rows, low, high = (self._as_meant(values) for values in (rows, *self.valid))
-        absent += [] if low is None else [rows < low]
-        absent += [] if high is None else [rows > high]
+        values = rows
+        if self.scale is not None or self.offset is not None:
+            values = rows.astype(np.float64) * (1 if self.scale is None else self.scale)
+            values += 0 if self.offset is None else self.offset
+        for limit, beyond in ((low, np.less), (high, np.greater)):
+            if limit is not None:  # a limit of the stored kind is in stored units
+                stored_units = (limit.dtype.kind == "f") == (rows.dtype.kind == "f")
+                absent.append(beyond(rows if stored_units else values, limit))
         for cells in filter(np.any, absent):
             row, column = np.argwhere(cells)[0]
             raise ValueError(
                 f"row {first_row + row} has {rows[row, column]} in column {column}, which the file "
                 "marks as missing, by a fill value or a valid range. Drop or fill in such rows"
             )
-        if self.scale is None and self.offset is None:
-            return rows
-        scaled = rows.astype(np.float64) * (1 if self.scale is None else self.scale)
-        return scaled if self.offset is None else scaled + self.offset
+        return values
 
     def _as_meant(self, values: Any) -> Any:
         if self.unsigned and values is not None and values.dtype.kind == "i":
@@ -136,6 +143,9 @@ def _entry(file: Any, name: str, h5py: Any) -> Entry:
         kind = "a sparse matrix. Load it with SciPy" if "indptr" in dataset else "a group"
         return Entry(name, "label", problem=f"is {kind}")
     shape, dtype = _shape(dataset), dataset.dtype.base
+    if h5py.check_string_dtype(dtype) and len(shape) == 1:
+        cells = [_as_text(cell) for cell in dataset[:16].tolist()]
+        return encoded.entry(name, "text", cells, rows=shape[0])
     if h5py.check_string_dtype(dtype) or "char" in str(dataset.attrs.get("MATLAB_class")):
         return Entry(name, "label", problem="holds text, not real numbers")
     if h5py.check_vlen_dtype(dtype):
@@ -144,6 +154,12 @@ def _entry(file: Any, name: str, h5py: Any) -> Entry:
     if dtype.kind == "V" and dtype.name != "bfloat16":  # a record or a blob may hold many numbers
         return Entry(name, "other", math.prod(shape) * dtype.itemsize // 4, problem=problem)
     return array_entry(name, shape, dtype.kind in "iu", problem)
+
+
+def _as_text(cell: bytes) -> str | bytes:
+    """HDF5 has one type for text and for bytes."""
+    text = cell.decode(errors="replace")
+    return cell if "\ufffd" in text else text
 
 
 def _shape(dataset: Any) -> tuple[int, ...]:

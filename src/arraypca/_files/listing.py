@@ -19,8 +19,8 @@ _WRAPPED = {".bz2", ".crdownload", ".gz", ".incomplete", ".part", ".tmp", ".xz",
 
 class Listing(NamedTuple):
     files: list[Path]
-    left_out: list[Path]
-    """What stands beside them in a folder, and is not data."""
+    left_out: list[str]
+    """What stands beside them and is not data, by its path from their common folder."""
 
 
 def expand(pattern: Path, formats: Mapping[str, type]) -> Listing:
@@ -63,7 +63,7 @@ def _folder(folder: Path, formats: Mapping[str, type]) -> Listing:
             f"The folder {str(folder)!r} mixes {suffixes} files, which may not be one matrix. "
             f"Pass a glob, such as {str(folder / f'*{min(files).suffix}')!r}."
         )
-    return Listing(list(files), others)
+    return Listing(list(files), [path.name for path in others])
 
 
 def _glob(pattern: Path, formats: Mapping[str, type]) -> Listing:
@@ -81,20 +81,29 @@ def _glob(pattern: Path, formats: Mapping[str, type]) -> Listing:
             )
     if not files:
         raise FileNotFoundError(f"No file matches {str(pattern)!r}. Check the path.")
-    return Listing(list(files), list(skipped))
+    root = os.path.commonpath([path.absolute().parent for path in files | skipped])
+    return Listing(list(files), [os.path.relpath(path, root) for path in skipped])
 
 
 def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
     """The files at or below `path` that could hold a matrix, readable or not."""
     if not path.is_dir() or path.suffix.lower() == ".zarr":
         suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()
-        if suffix in formats or suffix in _OTHER_ARRAYS:
+        if suffix in formats or suffix in _OTHER_ARRAYS or _is_parquet(path):
             yield path
     elif not _is_for_work(path.name):
         for parent, folders, names in os.walk(path):
             folders[:] = [name for name in folders if not _is_for_work(name)]
             for name in (name for name in names if name[0] != "."):
                 yield from _data_in(Path(parent, name), formats)
+
+
+def _is_parquet(path: Path) -> bool:
+    """Such files go by many names: `.parq`, `.parquet.gzip`, and Hive's `000001_0`."""
+    if path.name.endswith("_metadata") or not path.is_file():  # Dask's, which hold no rows
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _is_for_work(folder: str) -> bool:

@@ -1,6 +1,7 @@
 """`open_matrix`: the rows of one or more files, as one matrix."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise
@@ -65,7 +66,7 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
     if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
     shards = _shards([path.absolute() for part in found for path in part.files], key)
-    return FileMatrix(shards, [path.name for part in found for path in part.left_out])
+    return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
 class FileMatrix(Reader):
@@ -219,19 +220,21 @@ def _shards(paths: list[Path], key: Key) -> list[Shard]:
 def _match(shard: Shard, first: Shard) -> None:
     """Check that `shard` has the columns of `first`, and read named ones in the same order."""
     names = f"{str(shard.path)!r}", f"{str(first.path)!r}"
-    if isinstance(shard, Parquet) and isinstance(first, Parquet):
-        ours, theirs = shard.choice, first.choice
-        if ours.key != theirs.key and str in map(type, (ours.key, theirs.key)):
-            raise ValueError(
-                f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
-                f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
-            )
+    ours, theirs = shard.choice, first.choice
+    if ours and theirs and isinstance(ours.key, list) and isinstance(theirs.key, list):
         for one, other, files in ((ours, theirs, names), (theirs, ours, names[::-1])):
-            if missing := sorted(set(other.chosen) - set(one.chosen)):
+            if missing := sorted(set(other.key) - set(one.key)):
                 raise ValueError(
                     f"{files[0]} lacks the column {missing[0]!r}, which {files[1]} has."
                 )
         shard.choice = ours._replace(key=theirs.key)
+    elif ours and theirs and type(shard) is type(first):
+        stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}  # as in batch_0
+        if len(stems) > 1:
+            raise ValueError(
+                f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
+                f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
+            )
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
             f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "

@@ -38,6 +38,18 @@ def refuse_other_formats(path: PathLike) -> None:
                 )
 
 
+def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, int]) -> None:
+    """For rows whose files cannot be seen: refuse to replace what looks like some of them."""
+    target = Path(path).expanduser()
+    if target.is_file() and target.stat().st_size:
+        shape = np.load(target, mmap_mode="r").shape
+        if shape[1:] == (width,) and shape != result_shape:
+            raise ValueError(
+                f"The output {os.fspath(path)!r} has {width} columns, as X does, so it may be an "
+                "input. Name another file, or delete that one."
+            )
+
+
 def refuse_protected(target: Path) -> None:
     """A rename would replace these, though nothing could write to them."""
     if target.exists() and not target.is_file():

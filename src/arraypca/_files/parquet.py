@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,14 @@ class Parquet(Shard):
                 entries.update(_entries(file, {name: types[name] for name in names}))
                 return [Entry(name, "label") if name in index else entries[name] for name in names]
 
-            self.choice = choose(schema.names, describe, key, precedent)
+            try:
+                self.choice = choose(schema.names, describe, key, precedent)
+            except ValueError:
+                if count or precedent is None:
+                    raise
+                # A shard with no rows may have lost its types, and there is nothing to misread.
+                self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
+                return
         key = self.choice.key
         if isinstance(key, str):
             self.shape = count, entries[key].size * bool(count)
@@ -96,6 +104,10 @@ def _entries(file: Any, types: dict[str, Any]) -> dict[str, Entry]:
     ]
     others = [name for name, dtype in numeric.items() if dtype is None]
     samples = _first_rows(file, suspects, 256) | _first_rows(file, others, 16)  # cells may be large
+    for name in (name for name in others if samples[name].null_count == len(samples[name])):
+        batches = islice(file.iter_batches(1024, columns=[name], use_threads=False), 256)
+        filled = filter(len, (batch[name].drop_null()[:16] for batch in batches))
+        samples[name] = next(filled, samples[name])
     return {name: arrow.entry(name, kind, samples.get(name)) for name, kind in types.items()}
 
 

@@ -104,28 +104,34 @@ def _only_reading(entries: list[Entry]) -> list[Entry]:
 
 
 def _readings(entries: list[Entry]) -> list[list[Entry]]:
+    """Each reading, as its entries: one on its own, or the plain columns of a table."""
     matrices = [entry for entry in entries if entry.role == "vectors"]
     vectors = [e for e in matrices if not (e.integers and column_names.lists_ids(e.name))]
-    largest = max((entry.size for entry in vectors), default=0)
+    columns = [entry for entry in entries if entry.role == "column"]
+    runs = column_names.runs([column.name for column in columns])
+    largest = max([*(entry.size for entry in vectors), *map(len, runs)], default=0)
     others = [entry for entry in entries if entry.role == "other" and entry.size >= largest]
-    tables = _tables([entry for entry in entries if entry.role == "column"], vectors)
-    return [[entry] for entry in vectors + others] + tables or [[entry] for entry in matrices]
+    readings = [[entry] for entry in vectors + others] + _tables(columns, runs, vectors)
+    return readings or [[entry] for entry in matrices]  # lists of ids, if there is nothing else
 
 
-def _tables(columns: list[Entry], vectors: list[Entry]) -> list[list[Entry]]:
-    """The ways to take plain columns as the data. A few beside longer vectors only label them."""
+def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -> list[list[Entry]]:
+    """The ways to take plain columns as the data."""
     verdicts = {column.name: column_names.is_id(column.name, column.sample) for column in columns}
-    measured = {column.name: column for column in columns if not verdicts[column.name]}
-    runs = column_names.runs(list(measured))
-    floats = sum(not column.integers for column in measured.values())
-    rivals = all(
-        len(measured) >= max(entry.size, 2) or (entry.integers and floats > 1) for entry in vectors
-    )
-    if not (runs or rivals):
+    measured = [column for column in columns if not verdicts[column.name]]
+    if not runs and any(_only_label(measured, entry) for entry in vectors):
         return []
-    certain = [name for name in measured if verdicts[name] is not None]
-    options = dict.fromkeys(map(tuple, [*runs, certain, list(measured)]))
-    return [[measured[name] for name in names] for names in options if names]
+    certain = [column for column in measured if verdicts[column.name] is not None]
+    by_name = {column.name: column for column in columns}
+    options = [*([by_name[name] for name in run] for run in runs), certain, measured]
+    return [list(option) for option in dict.fromkeys(map(tuple, options)) if option]
+
+
+def _only_label(columns: list[Entry], vectors: Entry) -> bool:
+    """Whether plain columns are too few to be the data, beside these vectors."""
+    if vectors.integers and sum(not column.integers for column in columns) > 1:
+        return False  # lists of integers may be tags
+    return len(columns) < max(vectors.size, 2)
 
 
 def _ambiguous(readings: list[list[Entry]]) -> ValueError:

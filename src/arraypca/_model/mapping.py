@@ -13,7 +13,13 @@ from .._backend import jobs
 from .._backend.collectors import Rows, Target
 from .._backend.space import Array, Space, to_numpy
 from .._files.origins import possible_files
-from .._files.output import NpyRows, atomically, refuse_inputs, refuse_other_formats
+from .._files.output import (
+    NpyRows,
+    atomically,
+    refuse_inputs,
+    refuse_other_formats,
+    refuse_possible_input,
+)
 from .._sources.container import Container
 from .._sources.distributed import DaskContainer, check_chunk
 
@@ -40,6 +46,8 @@ class RowMap:
             return self._into(rows, home, Target(Space.of(out), out, self.dtype))
         refuse_inputs(out, possible_files(rows.X))
         refuse_other_formats(out)
+        if not (rows.is_local and rows.home.is_numpy):
+            refuse_possible_input(out, rows.shape[1], shape)
         with atomically(out) as (draft,), draft.open("wb") as file:
             self._into(rows, home, Target(home.host, NpyRows(file, shape, dtype), self.dtype))
         return np.load(Path(out).expanduser(), mmap_mode="r")

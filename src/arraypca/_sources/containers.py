@@ -15,9 +15,10 @@ def contain(X: Any, device: Any = None) -> Container:
     """`device` is where Dask's workers compute."""
     if isinstance(X, FileMatrix):
         return FileContainer(X)
-    names, X = column_names(X), as_matrix(X)
+    table, X = X, as_matrix(X)
     if is_dask(X):
         return DaskContainer(X, device)
     rows = SparseContainer(X) if is_sparse(X) else Container(X)
-    rows.names = names
+    names = column_names(table)
+    rows.names = names if names and len(names) == X.shape[1] else None
     return rows
