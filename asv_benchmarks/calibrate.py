@@ -11,10 +11,10 @@ from scipy.optimize import least_squares
 
 from arraypca._backend import rates
 from arraypca._backend.space import HOST_SINGLE
+from arraypca._data import Dataset
 from arraypca._promise import SINGLE
 from arraypca._solvers.plans import plans
 from arraypca._solvers.spectrum import Request
-from arraypca._sources.container import Container
 
 from .benchmarks.sweeps import CostLaw, Randomized
 
@@ -35,8 +35,8 @@ def timings(records):
 
 
 def predicted(n, p, k, solver):
-    source = SimpleNamespace(n=n, p=p, space=HOST_SINGLE, rows=Container)
-    return next(plan.seconds for plan in plans(source, Request(k, SINGLE)) if plan.solver == solver)
+    Z = SimpleNamespace(space=HOST_SINGLE, data=Dataset(np.broadcast_to(0, (n, p))))
+    return next(plan.seconds for plan in plans(Z, Request(k, SINGLE)) if plan.solver == solver)
 
 
 def main():

@@ -1,13 +1,14 @@
 """The array libraries and devices that the tests run on."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 
-from arraypca._backend import cuda
+from arraypca._backend import cuda, devices
 from arraypca._backend.space import Space
 
 HAS_GPU = cuda.has_gpu()  # before the stand-in can take CuPy's name
@@ -49,6 +50,17 @@ def _jax(platform, x64=False):
     return Backend(lambda X: jax.device_put(X, device), x64, lambda: jax.enable_x64(x64))
 
 
+def _portable(backend):
+    """The backend computing for itself, as it would on a GPU, and not as a view of NumPy."""
+
+    @contextmanager
+    def context():
+        with backend.context(), mock.patch.object(devices, "VIEW_AS_NUMPY", False):
+            yield
+
+    return replace(backend, context=context)
+
+
 def _cupy(real):
     if real != HAS_GPU:
         raise RuntimeError("CuPy finds no GPU" if real else "the real CuPy is in use")
@@ -65,9 +77,11 @@ BACKENDS = {
     "numpy": lambda: Backend(np.asarray),
     "strict": lambda: _strict("device1"),
     "strict-no-float64": lambda: _strict("no_float64"),
-    "torch": lambda: _torch("cpu"),
-    "jax": lambda: _jax("cpu"),
-    "jax-x64": lambda: _jax("cpu", x64=True),
+    "torch-view": lambda: _torch("cpu"),
+    "jax-view": lambda: _jax("cpu"),
+    "torch": lambda: _portable(_torch("cpu")),
+    "jax": lambda: _portable(_jax("cpu")),
+    "jax-x64": lambda: _portable(_jax("cpu", x64=True)),
     "stand-in": lambda: _cupy(real=False),
     "cupy": lambda: _cupy(real=True),
     "torch-cuda": lambda: _torch("cuda"),

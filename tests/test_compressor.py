@@ -9,7 +9,7 @@ from oracle import host
 from scipy.sparse import csr_array
 
 from arraypca import Compressor, open_matrix
-from arraypca._compression import bits, trellis
+from arraypca._codes import bits, trellis
 from arraypca._reference import planted
 
 METRICS = ["cosine", "ip", "l2"]

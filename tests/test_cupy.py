@@ -14,8 +14,9 @@ import stand_in
 from oracle import SOLVERS, assert_promise, cloud, host
 
 from arraypca import PCA
-from arraypca._backend import jobs, linalg, memory
+from arraypca._backend import linalg, memory
 from arraypca._cli import main
+from arraypca._execute import jobs
 from arraypca._reference import planted
 
 

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 from test_resources import peak_bytes
 
 from arraypca import PCA, IncrementalPCA, open_matrix
+from arraypca._execute import executor
 from arraypca._files import shard
-from arraypca._sources import files
 
 h5py = pytest.importorskip("h5py")
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
@@ -226,7 +226,7 @@ def test_progress_shows_only_on_a_terminal(tmp_path, monkeypatch, terminal):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(files, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(executor, "_QUIET_SECONDS", 0)
     np.save(tmp_path / "a.npy", X)
     PCA(1).fit(open_matrix(tmp_path))
     assert ("rows" in stream.getvalue()) == terminal
@@ -239,7 +239,7 @@ def test_out_as_a_file_takes_no_memory_for_the_scores(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), model.transform(rows))
 
 
-@pytest.mark.backends("numpy", "torch", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
 def test_out_as_an_array(backend):
     model, out = PCA(3).fit(X), backend(np.zeros((1500, 3), "f4"))
     assert model.transform(backend(X), out=out) is out
@@ -271,7 +271,7 @@ def test_other_ways_to_write_over_the_input(tmp_path, monkeypatch):
     np.testing.assert_array_equal(np.load(path), X)
 
 
-@pytest.mark.backends("numpy", "torch", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
 def test_out_may_not_be_the_input(backend):
     rows = backend(X.copy())
     with pytest.raises(ValueError, match="overlaps X"):

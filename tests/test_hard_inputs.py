@@ -5,6 +5,7 @@ import pytest
 from oracle import SOLVERS, assert_promise, cloud, exact, host, planted
 
 from arraypca import PCA, AccuracyWarning
+from arraypca._backend.space import Space
 
 every_solver = pytest.mark.parametrize("solver", SOLVERS)
 
@@ -184,7 +185,7 @@ def test_a_named_solver_that_falls_short_names_one_that_does_not(solver):
 
 def test_only_a_device_without_float64_warns_below_its_floor(backend):
     X = backend(cloud(spread=np.logspace(0, -4.5, 10)).astype(np.float32))
-    if backend.has_double:
+    if backend.has_double or Space.of(X).device.shares_host_memory:
         assert_promise(PCA().fit(X), X)
     else:
         with pytest.warns(AccuracyWarning, match="without float64"):

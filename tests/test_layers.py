@@ -1,6 +1,9 @@
 """The shape of the source."""
 
 import ast
+import graphlib
+import importlib.util
+import re
 from pathlib import Path
 
 import pytest
@@ -9,37 +12,67 @@ import arraypca
 
 ROOT = Path(arraypca.__file__).parent
 LAYERS = [
+    "_extras",
+    "_signals",
     "_promise",
+    "_reference",
     "_backend",
     "_files",
-    "_summaries",
-    "_sources",
+    "_stats",
+    "_kernels",
+    "_data",
+    "_execute",
     "_solvers",
     "_model",
-    "_compression",
+    "_codes",
     "_estimators",
+    "report",
+    "plot",
+    "_cli",
 ]
-FILES = [
-    (layer, path)
-    for layer in LAYERS
-    for path in [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/*.py")]
-]
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+    if path.parent != ROOT or not path.name.startswith("__")
+}
+LIBRARY_CHECK = re.compile(
+    r"is_numpy|is_(cupy|torch|jax)|issparse|\bCuPy\(|\b(Torch|Jax)\b|\bxp is\b"
+    r"|(is|is not|==|!=) HOST_DEVICE|isinstance\([^()]*ndarray|type\(\w+\) is np|__module__"
+)
 
 
-def imported(path):
-    """The layers and the outside packages that a file imports."""
+def imported(module):
+    """The modules that this one imports, anywhere in its code."""
+    path = MODULES[module]
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and node.level != 1:
-            yield node.module.partition(".")[0]
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = (f"{source}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else source for name in names)
 
 
-@pytest.mark.parametrize(("layer", "path"), FILES, ids=[f"{a}/{b.name}" for a, b in FILES])
-def test_imports_point_downward_and_only_the_backend_knows_libraries(layer, path):
-    forbidden = {*LAYERS[LAYERS.index(layer) + 1 :], "_cli", "_reference"}
-    if layer != "_backend":
-        forbidden |= {"array_api_compat", "cupy", "cupyx", "jax", "torch"}
-    if layer != "_estimators":
-        forbidden |= {"sklearn"}
-    assert not forbidden & set(imported(path))
+def layer(module):
+    return module.split(".")[1]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_imports_point_downward(module):
+    ours = [name for name in imported(module) if name in MODULES]
+    assert all(LAYERS.index(layer(name)) <= LAYERS.index(layer(module)) for name in ours)
+    if LAYERS.index(layer(module)) < LAYERS.index("_estimators"):
+        assert not any(name.startswith("sklearn") for name in imported(module))
+
+
+@pytest.mark.parametrize("module", [m for m in MODULES if layer(m) not in ("_backend", "_kernels")])
+def test_only_the_backend_and_the_kernels_ask_which_library_they_hold(module):
+    packages = {name.partition(".")[0] for name in imported(module)}
+    assert not packages & {"array_api_compat", "cupy", "cupyx", "jax", "torch"}
+    assert not LIBRARY_CHECK.search(MODULES[module].read_text())
+
+
+def test_there_is_no_cycle_of_imports():
+    order = graphlib.TopologicalSorter({module: set(imported(module)) for module in MODULES})
+    assert set(order.static_order()) >= set(MODULES)

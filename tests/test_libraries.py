@@ -8,8 +8,8 @@ from oracle import SOLVERS, assert_promise, cloud, host
 from arraypca import PCA
 from arraypca._backend.space import Space
 
-on_torch = pytest.mark.backends("torch", "torch-cuda")
-on_jax = pytest.mark.backends("jax", "jax-gpu")
+on_torch = pytest.mark.backends("torch", "torch-view", "torch-cuda")
+on_jax = pytest.mark.backends("jax", "jax-view", "jax-gpu")
 
 
 def data():
@@ -28,7 +28,7 @@ def test_16_bit_tensors(backend, dtype, device):
     assert_promise(model, X)
 
 
-@pytest.mark.backends("numpy", "jax", "jax-gpu", "cupy")
+@pytest.mark.backends("numpy", "jax", "jax-view", "jax-gpu", "cupy")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bit_arrays(backend, dtype):
     X = backend(data().astype(dtype))
@@ -57,10 +57,10 @@ def test_reduced_precision_in_torch_is_avoided_and_left_set(backend, setting):
     import torch
 
     X = backend(data())
-    assert not Space.of(X).fastest.double
+    assert not Space.of(X).ladder[0].double
     torch.set_float32_matmul_precision(setting)
     try:
-        assert Space.of(X).fastest.double
+        assert Space.of(X).ladder[0].double
         assert_promise(PCA(5).fit(X), X)
         assert torch.get_float32_matmul_precision() == setting
     finally:
@@ -79,7 +79,7 @@ def test_jax_settings_are_overridden_and_left_set(backend):
 
     X = backend(data())
     with jax.default_matmul_precision("bfloat16"), jax.numpy_rank_promotion("raise"):
-        with Space.of(X).library.active():
+        with Space.of(X).device.active():
             assert jax.config.jax_default_matmul_precision == "highest"
         assert_promise(PCA(5).fit(X), X)
         assert jax.config.jax_default_matmul_precision == "bfloat16"
@@ -94,7 +94,7 @@ def test_a_factorisation_that_gives_nan_is_an_error(backend, monkeypatch):
         PCA(3).fit(backend(cloud()))
 
 
-@pytest.mark.backends("numpy", "torch", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [(60, 20), (20, 60)])
 @pytest.mark.parametrize("center", [False, True])

@@ -1,13 +1,17 @@
 """Each native shortcut gives what its portable twin gives."""
 
+import itertools
+
 import numpy as np
 import pytest
 from oracle import cloud, host, planted
 
-from arraypca._backend import linalg
-from arraypca._backend.collectors import Total
-from arraypca._backend.elementwise import prepared_blocks
+from arraypca._backend import blas, linalg
+from arraypca._backend.accumulators import Total
 from arraypca._backend.space import HOST, Space
+from arraypca._data import dataset
+from arraypca._kernels.standardize import standardize
+from arraypca._stats.standardizer import Standardizer
 
 strict = pytest.importorskip("array_api_strict")
 
@@ -64,21 +68,45 @@ def test_graded_svd(shape):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_prepared_blocks(order):
-    windows = [(slice(0, 4096), slice(0, 10)), (slice(4096, 5000), slice(3, 7))]
-    steps = [(name, np.arange(1.0, 11)) for name in ("divide", "subtract", "multiply")]
+@pytest.mark.parametrize(("transposed", "height"), [(False, 4096), (True, 4)])
+def test_standardize(order, transposed, height):
+    standardizer = Standardizer(*np.arange(1.0, 41).reshape(4, 10))
 
     def blocks(X, space):
-        return [HOST.put(block).copy() for block in prepared_blocks(X, windows, steps, space)]
+        raw = (
+            dataset(X)
+            .weighted(np.arange(5000.0))
+            .blocks(0, X.shape[transposed], height, transposed)
+        )
+        return [HOST.put(standardize(block, standardizer, space)).copy() for block in raw]
 
     for native, portable in zip(*both(blocks, np.asarray(cloud(5000), order=order)), strict=True):
         np.testing.assert_array_equal(native, portable)
 
 
+LAYOUTS = [
+    np.asarray,
+    np.asfortranarray,
+    lambda X: np.pad(X, 3)[3:-3, 3:-3],
+    lambda X: X.repeat(2, 1)[::-1, ::2][::-1],
+    lambda X: np.broadcast_to(X[:1], X.shape),
+]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(70, 300, 50), (1, 900, 400), (400, 900, 1), (600, 1, 600)])
+def test_the_serial_product(dtype, shape):
+    rng = np.random.default_rng(0)
+    operands = rng.random(shape[:2]).astype(dtype), rng.random(shape[1:]).astype(dtype)
+    for first, second in itertools.product(LAYOUTS, repeat=2):
+        a, b = first(operands[0]), second(operands[1])
+        np.testing.assert_allclose(blas.matmul(a, b), a @ b, rtol=100 * np.finfo(dtype).eps)
+
+
 def test_a_total_without_float64_is_as_precise_as_one_with_it():
     terms = np.random.default_rng(0).random((2000, 3), dtype=np.float32)
     on_device = strict.asarray(terms, device=strict.Device("no_float64"))
-    total = Total(Space.of(on_device), 3)
+    total = Total(Space.of(on_device))
     for index in range(len(terms)):
         total.add(on_device[index, :])
     np.testing.assert_allclose(total.value(), terms.sum(axis=0, dtype=np.float64), rtol=1e-11)

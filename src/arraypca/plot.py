@@ -4,7 +4,6 @@ Each draws on `ax`, or on a new figure, and returns the Axes. Components count f
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from ._backend.inputs import on_host
 from ._backend.space import HostArray
 from ._estimators import arguments
 from ._estimators.base import BasePCA
+from ._execute.mapping import map_rows
 from ._extras import extra
-from ._model.projection import Projection
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
 
@@ -106,8 +105,8 @@ def scores(
     'PC1 (92.5%)'
     """
     chosen = _chosen(model, components, count=2)
-    rows, project = arguments.fitted_rows(model, X), partial(Projection.scores, chosen=chosen)
-    points = on_host(model._map(project, 2).apply(rows))
+    projection = model._projection().only(chosen)
+    points = on_host(map_rows(projection.scores, model._rows(X, projection), model.device))
     classes, names, values = _classes(labels, len(points))
     shown, ax = _sample(points, classes), _axes(ax)
     crowd = max(len(shown), 1)

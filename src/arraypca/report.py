@@ -3,14 +3,13 @@
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ._backend.inputs import on_host
-from ._backend.space import HOST
 from ._estimators import arguments
 from ._estimators.base import BasePCA
+from ._execute.mapping import map_rows
 from ._extras import extra
-from ._model.projection import Projection
+from ._model.model import Model
 
 __all__ = ["loadings", "reconstruction_error", "summary"]
 
@@ -32,11 +31,13 @@ def summary(model: BasePCA) -> Any:
     PC1        6.000000    0.9         0.9
     PC2        0.666667    0.1         1.0
     """
-    names = _components(model)
-    variances = HOST.put(model.explained_variance_)
-    shares = HOST.put(model.explained_variance_ratio_)
+    current = _current(model)
+    variances = on_host(model.explained_variance_).astype(float)
+    shares = on_host(getattr(model, "explained_variance_ratio_", ())).astype(float)
+    if shares.shape != variances.shape:  # components were dropped, or set by hand
+        shares = current.ratios
     columns = {"variance": variances, "share": shares, "cumulative": np.cumsum(shares)}
-    return _pandas().DataFrame(columns, index=names)
+    return _pandas().DataFrame(columns, index=_names(current))
 
 
 def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights") -> Any:
@@ -63,11 +64,12 @@ def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights
     x0         0.970
     x1         0.243
     """
-    names, values = _components(model), HOST.put(model.components_).T
+    current = _current(model)
+    names, values = _names(current), current.components.T.astype(float)
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
         if not model.center:
             raise ValueError("Correlations need center=True. Fit with it, or use kind='weights'.")
-        values = model._model.correlations(values.T).T
+        values = current.correlations.T
     features = getattr(model, "feature_names_in_", [f"x{i}" for i in range(len(values))])
     index = _pandas().Index(features, name="feature")
     return _pandas().DataFrame(values, index=index, columns=names, copy=True)
@@ -88,24 +90,29 @@ def reconstruction_error(model: BasePCA, X: Any) -> Any:
     >>> report.reconstruction_error(model, [[5, 0], [0, 2]]).tolist()
     [0.0, 4.0]
     """
-    _components(model)
-    rows = arguments.fitted_rows(model, X)
-    errors = on_host(model._map(Projection.squared_errors, 1).apply(rows))[:, 0]
+    projection = _checked(model)._projection()
+    errors = on_host(map_rows(projection.squared_errors, model._rows(X, projection), model.device))[
+        :, 0
+    ]
     index = X.index if isinstance(X, _pandas().DataFrame) else None
     return _pandas().Series(errors, index=index, name="squared_error")
 
 
-def _components(model: BasePCA) -> Any:
+def _checked(model: BasePCA) -> BasePCA:
     if not isinstance(model, BasePCA):
         raise TypeError(f"This takes arraypca's PCA or IncrementalPCA, not a {type(model)}.")
-    check_is_fitted(model)
-    count = model.components_.shape[0]
-    if count != model.explained_variance_.shape[0]:
-        raise ValueError(
-            f"components_ was cut to {count} rows, so its variances are unknown. Fit again with "
-            "that n_components."
-        )
-    return _pandas().Index([f"PC{i + 1}" for i in range(count)], name="component")
+    return model
+
+
+def _current(model: BasePCA) -> Model:
+    """What the attributes now say. There must be a variance for each component."""
+    current = _checked(model)._projection().model
+    model._check_variances()
+    return current
+
+
+def _names(model: Model) -> Any:
+    return _pandas().Index([f"PC{i + 1}" for i in range(len(model.variances))], name="component")
 
 
 def _pandas() -> Any:

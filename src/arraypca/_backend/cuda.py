@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import cycle, tee
-from typing import Any
+from itertools import cycle
+from typing import Any, TypeAlias
 
-import array_api_compat as compat
 import numpy as np
 
-from .elementwise import by_columns
-from .libraries import CuPy
-from .space import Array, HostArray, Reader, Space, Window, read
+from .devices import Array, Device, HostArray, device_of
+from .space import Space
+
+Window: TypeAlias = tuple[slice, slice]
+"""Some rows and some columns of a matrix."""
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:
@@ -26,7 +27,7 @@ def parse_device(device: Any) -> tuple[str, int | None]:
     return found[1] or found[2], None if found[3] is None else int(found[3])
 
 
-def gpu(index: int | None = None) -> CuPy:
+def gpu(index: int | None = None) -> Device:
     """That GPU, or the current one. The error says what is missing."""
     otherwise = "Or pass device=None, to compute where X lives."
     try:
@@ -50,9 +51,8 @@ def gpu(index: int | None = None) -> CuPy:
             f"device='cuda:{index}' needs a GPU with that index, but CuPy finds only {count}. "
             f"Name one from 'cuda:0' to 'cuda:{count - 1}'."
         )
-    device = cupy.cuda.Device(index)
-    with device:
-        return CuPy(compat.array_namespace(cupy.empty(0)), device)
+    with cupy.cuda.Device(index):
+        return device_of(cupy.empty(0))
 
 
 def has_gpu(index: int | None = None) -> bool:
@@ -63,34 +63,38 @@ def has_gpu(index: int | None = None) -> bool:
     return True
 
 
-class Uploaded(Reader):
-    """A host matrix whose windows arrive on the current GPU.
+class Uploader:
+    """Sends windows of a host matrix to the current GPU.
 
-    If `resident`, the GPU keeps what the first pass sends, so that later ones upload nothing.
+    If `keep` is set, the GPU keeps what the first pass sends, so that later ones upload nothing.
     """
 
-    def __init__(self, X: HostArray | Reader, resident: bool) -> None:
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], keep: bool) -> None:
         import cupy
 
-        self.X, self.shape = X, X.shape
-        self.dtype = X.dtype.newbyteorder("=") if X.dtype.kind in "biuf" else Space.of(X).dtype
-        self._copy = cupy.empty(X.shape, self.dtype) if resident else None
+        plain = (
+            dtype.newbyteorder("=") if dtype.kind in "biuf" else Space.of(np.empty(0, dtype)).dtype
+        )
+        self.shape, self.dtype = shape, plain
+        self._copy = cupy.empty(shape, self.dtype) if keep else None
         self._copied = 0
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._slots = cycle([_Slot(), _Slot()])
 
-    def read(self, windows: Iterable[Window]) -> Iterator[Array]:
-        if self._copy is not None and self._copied == self.shape[0]:
-            yield from read(self._copy, windows)
-            return
-        windows, wanted = tee(windows)
+    @property
+    def whole(self) -> Array | None:
+        """The matrix on the GPU, once all of it is there."""
+        return self._copy if self._copied == self.shape[0] else None
+
+    def send(self, parts: Iterable[tuple[Window, HostArray]]) -> Iterator[tuple[Window, Array]]:
+        """Each part on the GPU, valid until the next is asked for."""
         try:
-            for values, (rows, columns) in zip(read(self.X, wanted), windows, strict=True):
+            for (rows, columns), values in parts:
                 with self._sent(values, next(self._slots)) as block:
                     is_next = rows.start == self._copied and block.shape[1] == self.shape[1]
                     if self._copy is not None and is_next:
                         self._copy[rows, columns], self._copied = block, rows.stop
-                    yield block
+                    yield (rows, columns), block
         finally:
             self._stream.synchronize()
 
@@ -100,7 +104,10 @@ class Uploaded(Reader):
         import cupy
         import cupyx
 
-        compute, flipped = cupy.cuda.get_current_stream(), by_columns(values)
+        compute, flipped = (
+            cupy.cuda.get_current_stream(),
+            abs(values.strides[0]) < abs(values.strides[1]),
+        )
         lines = values.T if flipped else values
         if slot.sent is not None:
             slot.sent.synchronize()  # the copy before last, so the GPU still has work queued

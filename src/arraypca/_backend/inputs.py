@@ -9,7 +9,8 @@ import array_api_compat as compat
 import numpy as np
 
 from .integers import common_type, exactly
-from .space import Array, HostArray, to_numpy, type_name
+from .precision import type_name
+from .space import Array, HostArray, to_numpy
 from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
@@ -17,18 +18,36 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 
 
 def is_dask(X: Any) -> bool:
-    return compat.is_dask_array(X)
+    return not isinstance(X, np.ndarray) and compat.is_dask_array(X)
+
+
+def is_array(values: Any) -> bool:
+    """Whether this is an array of some library, and not a list or a table."""
+    if isinstance(values, np.ndarray):
+        return True
+    return not isinstance(values, type) and compat.is_array_api_obj(values)
 
 
 def on_host(values: Any) -> HostArray:
     """A NumPy array from an array of any library, lazy or not, or from a column of a table."""
+    if type(values) is np.ndarray:
+        return values
     if is_dask(values):
         values = values.compute()
     return to_numpy(values) if compat.is_array_api_obj(values) else np.asarray(values)
 
 
+def contents(values: Any) -> Any:
+    """Something that is equal to its earlier self only if `values` have not changed since."""
+    if type(values) is np.ndarray:
+        return values.tobytes()
+    return values if values is None or type(values) is float else on_host(values).tobytes()
+
+
 def as_matrix(X: Any) -> Array:
     """`X` as a two-dimensional real matrix of its own library, or else of NumPy."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in _NUMERIC_KINDS:
+        return X
     if isinstance(X, str | os.PathLike):
         raise TypeError(f"X is the path {os.fspath(X)!r}. Pass arraypca.open_matrix(X).")
     if hasattr(type(X), "columns") and hasattr(type(X), "explain"):  # a query, and not a table

@@ -1,11 +1,12 @@
 """Integers with more digits than a float holds, such as times in nanoseconds."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from .space import Array, HostArray, Space, Step, is_long, type_name
+from .precision import is_long, type_name
+from .space import Array, HostArray, Space
 
 _EXACT_IN_DOUBLE = 2**53
 _LOW_BITS = 2**11 - 1  # without these, an integer fits in the float of its own size
@@ -50,23 +51,15 @@ def exactly(cells: Any, dtype: Any = None) -> HostArray:
     return values
 
 
-def must_split(X: Any, steps: Sequence[Step], work: Space) -> bool:
-    """Whether rounding `X` to `work` before these steps would lose digits that they would keep.
-
-    That takes a shift beyond the integers that `work` holds. After a smaller shift, any value that
-    is rounded is still so far from the mean that its rounding does not matter.
-    """
-    if not (is_long(X) or (not work.double and "int32" in type_name(X))):
-        return False
-    operands = dict(reversed(steps))  # the first of each kind
-    shift = np.abs(operands.get("subtract", 0) * operands.get("divide", 1))
-    return bool(np.max(shift, initial=0) * work.eps > 0.5)
+def outgrows(values: Array, space: Space) -> bool:
+    """Whether the type of `values` holds integers that the floats of `space` would round."""
+    return is_long(values) or (not space.double and "int32" in type_name(values))
 
 
 def split(block: Array, work: Space) -> tuple[Array, Array]:
     """A high and a low part, each exact in `work`, whose sum is `block`."""
     if type_name(block) == "longdouble":
-        high = block.astype(work.host.dtype)
+        high = block.astype(work.host_dtype)
         return work.put(high), work.put(block - high)
     xp = Space.of(block).xp
     low = xp.bitwise_and(block, _LOW_BITS)

@@ -1,4 +1,4 @@
-"""Dense linear algebra on any array library, with a native shortcut for NumPy where it pays.
+"""Dense linear algebra on any array library, with a shortcut for NumPy where it pays.
 
 Vectors are rows throughout, in descending order of their eigenvalue or singular value.
 """
@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from . import native
-from .collectors import Total
+from . import blas, lapack
+from .accumulators import Total
 from .space import HOST, Array, HostArray, Space
-from .sparse import SparseBlock
-from .threads import threaded_blas
 
-_SMALLEST_WORTH_LAPACK_CALLS = 128
+_SMALLEST_WORTH_LAPACK_CALLS = 64
+_WIDEST_TINY_SCATTER = 16
 _RUN = 32
 
 LARGEST_ON_GPU = 16_384
@@ -25,17 +24,26 @@ def contiguous(matrix: Array) -> Array:
     return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
+def matmul(a: Array, b: Array, out: HostArray | None = None) -> Array:
+    """`a @ b` for two matrices, as a worker must multiply: without the BLAS's own threads."""
+    return blas.matmul(a, b, out) if isinstance(a, np.ndarray) else a @ b
+
+
+def matmul_between_passes(a: Array, b: Array) -> Array:
+    """`a @ b` while no workers run, and so on the BLAS's threads if it is large enough for them."""
+    large = 2 * a.shape[0] * a.shape[1] * b.shape[1] >= blas.WORTH_THREADS / 2
+    return a @ b if large else matmul(a, b)
+
+
 def column_sums(block: Array, space: Space) -> Array:
     """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
-    if isinstance(block, SparseBlock):
-        return block.column_sums()
     height, width = block.shape
     in_lanes = space.is_numpy and (height <= 512 or block.flags.f_contiguous)
     if space.double or in_lanes or height < 2 * _RUN:
-        return space.ones(height) @ block
+        return matmul(space.ones(1, height), block)[0, :]
     # A float32 sum of thousands of like terms can lose four digits, so take them in short runs.
     whole = height // _RUN * _RUN
-    runs = space.ones(_RUN) @ space.xp.reshape(block[:whole, :], (_RUN, -1))
+    runs = matmul(space.ones(1, _RUN), space.xp.reshape(block[:whole, :], (_RUN, -1)))
     runs = space.xp.reshape(runs, (-1, width))
     if whole < height:
         runs = space.xp.concat([runs, block[whole:, :]])
@@ -44,54 +52,38 @@ def column_sums(block: Array, space: Space) -> Array:
 
 def column_squares(block: Array, space: Space) -> Array:
     """The sum of squares of each column."""
-    if isinstance(block, SparseBlock):
-        return block.column_squares()
     if space.is_numpy:
         return np.einsum("ij,ij->j", block, block)
     return column_sums(block * block, space)
 
 
-def outside(block: Array, thin: Array) -> Array:
-    """Each row, less its part along the orthonormal columns of `thin`."""
-    return block - (block @ thin) @ thin.T
-
-
-def column_extremes(block: Array, space: Space) -> tuple[Array, Array]:
-    if isinstance(block, SparseBlock):
-        return block.column_extremes()
-    return space.xp.min(block, axis=0), space.xp.max(block, axis=0)
-
-
-def scatter(blocks: Iterable[Array], width: int, work: Space) -> Array:
-    """The sum of `block.T @ block`, multiplied in `work` and added up in float64."""
-    # NumPy's own product also calls `syrk`, but mirrors each result: too slow for wide blocks.
-    if work.is_numpy and width > 128:
-        return native.scatter(blocks, width, work)
-    total = Total(work, width, width)
+def scatter(blocks: Iterable[Array], width: int, space: Space) -> Array:
+    """The sum of `block.T @ block`, multiplied in `space` and added up in float64."""
+    if space.is_numpy and width > _WIDEST_TINY_SCATTER:  # OpenBLAS does not split a smaller one
+        return lapack.scatter(blocks, width, space)
+    total = Total(space)
     for block in blocks:
         total.add(block.T @ block)
     return total.value()
 
 
-def triangle(blocks: Iterable[Array], width: int, work: Space) -> Array:
+def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
     """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
-    if work.is_numpy:
-        return native.triangle(blocks, width)
-    R, probe = work.zeros(width, width), _probe(width, work)
-    squares = Total(work, width)
+    if space.is_numpy:
+        return lapack.triangle(blocks, width)
+    R, probe, squares = space.zeros(width, width), _probe(width, space), Total(space)
     for block in blocks:
         squares.add((block @ probe) @ block)
-        R = work.library.triangle(work.xp.concat([R, block]))
+        R = space.device.triangle(space.xp.concat([R, block]))
     _verify("QR factorisation", R, lambda probe: ((R @ probe) @ R, squares.value()))
-    return work.precise.put(R)
+    return space.float64.put(R)
 
 
 def orthonormal_rows(rows: Array) -> Array:
     """Gram-Schmidt's result up to signs, but orthonormal whatever the rank."""
     space = Space.of(rows)
     if space.is_numpy:
-        with threaded_blas(rows.shape[0] ** 2 * rows.shape[1]):
-            return native.orthonormal_rows(rows)
+        return lapack.orthonormal_rows(rows)
     Q, R = space.xp.linalg.qr(rows.T)
     _verify("QR factorisation", rows.T, lambda probe: (Q @ (R @ probe), rows.T @ probe))
     return Q.T
@@ -103,10 +95,9 @@ def leading_eigenpairs(
     """Every eigenvalue of a symmetric matrix, and the first `wanted(values)` eigenvectors."""
     space, size = Space.of(matrix), matrix.shape[0]
     if size > LARGEST_ON_GPU or (space.is_numpy and size >= _SMALLEST_WORTH_LAPACK_CALLS):
-        with threaded_blas(2 * size**3):
-            values, vectors = native.leading_eigenpairs(HOST.put(matrix), wanted)
+        values, vectors = lapack.leading_eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
-    ascending, vectors = space.library.eigh(matrix)
+    ascending, vectors = space.device.eigh(matrix)
     _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)
     values = HOST.put(ascending)[::-1]
     return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
@@ -119,15 +110,14 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
         matrix = HOST.put(matrix)
     wide = matrix.shape[0] < long
     tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
-    with threaded_blas(4 * short**2 * long):
-        left, singular, right = Space.of(matrix).library.svd(tall)
+    left, singular, right = Space.of(matrix).device.svd(tall)
     _verify_product("SVD", tall, left, singular, right)
     return HOST.put(singular), left.T if wide else right
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
     """As `right_svd`, but small columns keep their accuracy. The standard has no such routine."""
-    return native.jacobi_svd(HOST.put(matrix))
+    return lapack.jacobi_svd(HOST.put(matrix))
 
 
 def downdate(matrix: Array, offset: HostArray) -> Array:
@@ -137,12 +127,22 @@ def downdate(matrix: Array, offset: HostArray) -> Array:
     return matrix
 
 
-def scale(matrix: Array, weight: HostArray) -> Array:
-    """`matrix * outer(weight, weight)`. `matrix` is consumed."""
-    weight = Space.of(matrix).put(weight)
-    matrix *= weight[:, None]  # one at a time, since their product can overflow
-    matrix *= weight
+def scale(matrix: Array, gain: HostArray) -> Array:
+    """`matrix * outer(gain, gain)`, for a vector or for one number. `matrix` is consumed."""
+    if gain.ndim == 0:
+        matrix *= float(gain) ** 2
+        return matrix
+    gain = Space.of(matrix).put(gain)
+    matrix *= gain[:, None]  # one at a time, since their product can overflow
+    matrix *= gain
     return matrix
+
+
+def diagonal(matrix: Array) -> HostArray:
+    """A copy of the diagonal, on the host."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.diagonal().copy()
+    return HOST.put(Space.of(matrix).xp.linalg.diagonal(matrix)).copy()
 
 
 def _probe(length: int, space: Space) -> Array:
@@ -165,6 +165,6 @@ def _verify(name: str, matrix: Array, sides: Callable[[Array], tuple[Array, Arra
     if in_range and not np.abs(found - expected).max() <= 8 * space.eps**0.5 * size:
         raise np.linalg.LinAlgError(
             f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
-            f"{space.library.device}: its factors do not give the matrix back. Fit with "
+            f"{space.device.place}: its factors do not give the matrix back. Fit with "
             "device='cpu', or with another svd_solver."
         )

@@ -6,7 +6,7 @@ import re
 from importlib.metadata import distributions
 from pathlib import Path
 
-from . import cuda, threads
+from . import blas, cuda
 
 _PACKAGES = re.compile(
     r"arraypca|numpy|scipy|scikit-learn(-intelex)?|array-api-compat|threadpoolctl"
@@ -21,7 +21,7 @@ def describe() -> dict[str, str]:
     pools = (
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'generic')}, "
         f"{pool['num_threads']} threads)"
-        for pool in threads.blas().info()
+        for pool in blas.libraries().info()
     )
     return {
         "python": platform.python_version(),

@@ -16,7 +16,7 @@ def fits(n_bytes: float, space: Space = HOST) -> bool:
 
 
 def free_bytes(space: Space = HOST) -> float:
-    on_gpu = space.library.free_bytes() if space.is_gpu else None
+    on_gpu = space.device.free_bytes() if space.is_gpu else None
     return _free_on_host() if on_gpu is None else on_gpu
 
 

@@ -31,15 +31,15 @@ CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7
 
 
 def rates(work: Space) -> Rates:
-    gain = 8 / work.itemsize
+    gain = 8 / work.host_dtype.itemsize
     if not work.is_gpu:
         return replace(CPU, product=CPU.product * gain, reading=CPU.reading * gain)
-    double = 4e13 if work.library.capability() in _FAST_AT_DOUBLE else 4e13 / 64
+    double = 4e13 if work.device.capability() in _FAST_AT_DOUBLE else 4e13 / 64
     product = double if work.double else 4e13
     return Rates(product, 5e10 * gain, qr=double / 16, eigh=double / 100, entries=1e8, latency=2e-3)
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:
     """The time to find `count` eigenvectors of a symmetric matrix. It is always in float64."""
-    rate = rates(work.precise if size <= LARGEST_ON_GPU else HOST)
+    rate = rates(work.float64 if size <= LARGEST_ON_GPU else HOST)
     return size**2 * ((size + count) / rate.eigh + 1 / rate.entries)

@@ -4,8 +4,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .._compression import codec
-from .._estimators.arguments import fitted_rows
+from .._codes import codec
 from .._estimators.compressor import Compressor
 from .._estimators.storage import load
 from .._files.matrix import FileMatrix, open_matrix
@@ -38,7 +37,7 @@ def run(
     facts, read = origin(rows)
     facts |= {"rows": len(result), "output_bytes": output.stat().st_size}
     if isinstance(fitted, Compressor) and len(rows):
-        error = fitted._codec.error_of(codec.sample(fitted_rows(fitted, rows), 2000)[0])
+        error = fitted._codec.error_of(codec.sample(fitted._rows(rows), 2000)[0])
         usual = fitted.reconstruction_error_
         worse = error > max(_MUCH_WORSE * usual, _HARMLESS)
         facts |= {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}

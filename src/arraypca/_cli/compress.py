@@ -5,8 +5,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._compression.packed import fewest_bytes
-from .._compression.recall import NEIGHBOURS
+from .._codes.packed import fewest_bytes
+from .._codes.recall import NEIGHBOURS
 from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
 from .._estimators.storage import save

@@ -32,7 +32,7 @@ def run(file: Path | None, components: int | None, key: str | None) -> None:
 
 def _in_memory(rows: FileMatrix) -> HostArray:
     """scikit-learn needs it in memory, and so the times leave out the disk."""
-    if not memory.fits(3 * rows.shape[0] * rows.shape[1] * Space.of(rows).itemsize):
+    if not memory.fits(3 * rows.shape[0] * rows.shape[1] * Space.of(rows[:0]).host_dtype.itemsize):
         raise MemoryError(f"{rows} is too large to compare in memory. Pass a part of it.")
     return rows[:]
 

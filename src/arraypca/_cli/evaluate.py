@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from .._compression.packed import fewest_bytes
-from .._compression.recall import NEIGHBOURS
+from .._codes.packed import fewest_bytes
+from .._codes.recall import NEIGHBOURS
 from .._extras import extra
 from .._files.output import atomically
 from .common import check_outputs, origin, show

@@ -4,15 +4,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from .._backend import jobs
 from .._backend.space import HOST, Array
-from .._compression import codec
-from .._compression.recall import Exam
+from .._codes import codec
+from .._codes.recall import TrueNeighbours
+from .._data import Dataset, dataset
 from .._estimators.compressor import Compressor
+from .._execute.executor import Executor
+from .._execute.jobs import run_here
 from .._files.matrix import open_matrix
-from .._sources.containers import contain
 
 _QUERIES, _FEWEST_ROWS = 1000, 20
 
@@ -35,7 +34,7 @@ class Trial:
             )
         self._held = min(_QUERIES, n // 10) if queries is None else 0
         self._sample: Any = None
-        self._exam: Exam | None = None
+        self._truth: TrueNeighbours | None = None
 
     @property
     def n_queries(self) -> int:
@@ -44,7 +43,7 @@ class Trial:
     def fit(self, **size: Any) -> Compressor:
         if self._sample is None:
             wanted = codec.sample_size(self.rows.shape[1]) + self._held
-            self._sample = codec.sample(contain(self.rows), wanted)
+            self._sample = codec.sample(dataset(self.rows), wanted)
         compressor = Compressor(**size, metric=self._metric, device=self._device)
         return compressor.fit(self._sample[0][self._held :])
 
@@ -53,15 +52,17 @@ class Trial:
         if codes is None:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
-        self._exam = exam = self._exam or jobs.run(self._set_exam, HOST, flops=np.inf)
-        return exam.recall(compressor.search(exam.queries, codes, exam.asked_for)[1])
+        self._truth = truth = self._truth or run_here(
+            self._find_truth, dataset(self.rows), HOST, rereads=False
+        )
+        return truth.recall(compressor.search(truth.queries, codes, truth.asked_for)[1])
 
-    def _set_exam(self) -> Exam:
+    def _find_truth(self, executor: Executor, rows: Dataset) -> TrueNeighbours:
         if self._queries is None:
             queries, own_rows = (part[: self._held] for part in self._sample)
         else:
-            queries, own_rows = codec.sample(contain(self._queries), self.n_queries)[0], None
-        return Exam.of(contain(self.rows), self._metric, queries, own_rows)
+            queries, own_rows = codec.sample(dataset(self._queries), self.n_queries)[0], None
+        return TrueNeighbours.of(executor, rows, self._metric, queries, own_rows)
 
 
 def _open_queries(queries: str, key: str | None) -> Any:

@@ -7,12 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
+from .._backend.inputs import column_names, on_host
 from .._backend.space import HostArray
+from .._data import Dataset, dataset
 from .._files.matrix import FileMatrix
-from .._sources.container import Container
-from .._sources.containers import contain
+from .._stats.columns import degrees_of_freedom
+
+_MOST_WEIGHT = 2.0**53
 
 
 def _refuse(name: str, value: Any, requirement: str) -> ValueError:
@@ -20,11 +23,11 @@ def _refuse(name: str, value: Any, requirement: str) -> ValueError:
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, int | Integral) and not isinstance(value, bool)
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise _refuse(name, value, "True or False")
     return bool(value)
 
@@ -42,7 +45,7 @@ def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
 
 
 def tolerance(value: Any) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+    if not (isinstance(value, float | Real) and 0 <= float(value) < math.inf):
         raise _refuse("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
     return float(value)
 
@@ -55,27 +58,76 @@ def seed(random_state: Any) -> int:
     return count("random_state", random_state, otherwise=", a NumPy generator or None")
 
 
-def rank(n_components: Any, n: int, p: int) -> int | float | Literal["mle"]:
-    """`n_components` for a matrix of n rows and p columns."""
+def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
+    """`n_components` for a matrix of p columns, which has `most` components."""
     if n_components is None:
-        return min(n, p)
+        return most
     if isinstance(n_components, str) and n_components == "mle":
-        if n < p:
+        if most < p:
             raise ValueError(
-                f"n_components='mle' needs n_samples >= n_features, but X has {n} samples and {p} "
-                "features. Give a number of components, or a fraction of the variance."
+                f"n_components='mle' needs n_samples >= n_features, but X has {most} samples and "
+                f"{p} features. Give a number of components, or a fraction of the variance."
             )
         return "mle"
-    if is_integer(n_components) and 0 <= n_components <= min(n, p):
+    if is_integer(n_components) and 0 <= n_components <= most:
         return int(n_components)
     if isinstance(n_components, Real) and 0 < float(n_components) < 1:
         return float(n_components)
     raise _refuse(
         "n_components",
         n_components,
-        f"an integer between 0 and min(n_samples, n_features)={min(n, p)}, a fraction of the "
+        f"an integer between 0 and min(n_samples, n_features)={most}, a fraction of the "
         f"variance strictly between 0 and 1, 'mle', or None to keep all (n_features={p})",
     )
+
+
+def weights(sample_weight: Any, n: int) -> HostArray | None:
+    """A float64 copy of one frequency for each of n rows. A single number stands for all."""
+    if sample_weight is None:
+        return None
+    values = on_host(sample_weight)
+    if values.dtype.kind not in "biufO" and values.dtype.name != "bfloat16":
+        raise ValueError(f"sample_weight holds {values.dtype} values, but it needs real numbers.")
+    if values.shape not in ((n,), ()):
+        raise ValueError(
+            f"sample_weight has shape {values.shape}, but X has {n} rows. Pass one weight for "
+            f"each, of shape ({n},)."
+        )
+    values = np.full(n, values, np.float64)
+    if np.ma.is_masked(sample_weight):
+        values[np.ma.getmaskarray(sample_weight)] = np.nan
+    for row in np.flatnonzero(~((values >= 0) & (values < math.inf)))[:1]:
+        raise ValueError(
+            f"sample_weight is {values[row]} at row {row}, but weights must be finite and not "
+            "negative. Give a row that should not count a weight of zero."
+        )
+    if values.sum() > _MOST_WEIGHT:
+        raise ValueError(
+            f"sample_weight adds up to {values.sum():.3g}, but the most is {_MOST_WEIGHT:.0e}. "
+            "Divide it by its mean."
+        )
+    return values
+
+
+def too_little_weight(count: float) -> str | None:
+    """Why rows whose weights add up to `count` have no variance, if they have none."""
+    if degrees_of_freedom(count) > 1e-6:  # shares that add up to 1 can round to a little more
+        return None
+    total = f"{count:.6g}" if count else "zero"
+    return (
+        f"sample_weight adds up to {total}, but a variance needs a sum above 1, as a weight counts "
+        "how often its row occurs. Scale other weights to add up to the number of rows."
+    )
+
+
+def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
+    """The weighted dataset of `X`, which must have enough rows for a variance."""
+    data = dataset(X).counted()
+    fit_shape(*data.shape)
+    data = data.weighted(weights(sample_weight, data.shape[0]))
+    if reason := too_little_weight(data.count):
+        raise ValueError(reason)
+    return data
 
 
 def fit_shape(n: int, p: int) -> None:
@@ -93,26 +145,27 @@ def fit_shape(n: int, p: int) -> None:
 
 def feature_names(X: Any) -> dict[str, HostArray]:
     """The `feature_names_in_` that a fit on `X` would have, if any, without touching a model."""
-    if isinstance(X, np.ndarray):  # which has none, and is the most common input
-        return {}
     if isinstance(X, FileMatrix):
         return {"feature_names_in_": np.array(X.names, dtype=object)} if X.names else {}
+    if column_names(X) is None:
+        return {}
     probe = BaseEstimator()
     validate_data(probe, X, skip_check_array=True, ensure_2d=False)
     return vars(probe)
 
 
-def fitted_rows(model: Any, X: Any) -> Container:
-    """`X`, which must have the columns that `model` was fitted on."""
-    check_is_fitted(model)
-    if isinstance(X, FileMatrix) and hasattr(model, "feature_names_in_"):
-        X = X.with_columns(model.feature_names_in_)
-    rows = contain(X, model.device)
-    if not isinstance(X, FileMatrix):
-        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)  # the names
-    if rows.shape[1] != model.n_features_in_:
+def fitted_rows(model: Any, X: Any, width: int) -> Dataset:
+    """The dataset of `X`, which must have the `width` columns that `model` was fitted on."""
+    names = vars(model).get("feature_names_in_")
+    if isinstance(X, FileMatrix):
+        data = dataset(X if names is None else X.with_columns(names))
+    else:
+        data = dataset(X)
+        if names is not None or data.X is not X:  # scikit-learn's check of the names is slow
+            validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
+    if data.shape[1] != width:
         raise ValueError(
-            f"X has {rows.shape[1]} features, but {type(model).__name__} is expecting "
-            f"{model.n_features_in_} features as input. Pass the columns that it was fitted on."
+            f"X has {data.shape[1]} features, but {type(model).__name__} is expecting "
+            f"{width} features as input. Pass the columns that it was fitted on."
         )
-    return rows
+    return data

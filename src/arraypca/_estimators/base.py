@@ -1,33 +1,23 @@
 """What a fitted PCA does, however it was fitted."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import cuda, jobs
-from .._backend.inputs import is_dask
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
-from .._model import gaussian
-from .._model.mapping import RowMap
-from .._model.model import Model, with_signs
+from .._backend import cuda
+from .._backend.inputs import contents, is_array, is_dask, on_host
+from .._backend.space import HOST, Array, Memo, Space
+from .._data import Dataset, dataset
+from .._execute.mapping import map_rows
+from .._model.attributes import ARRAYS, Attributes, from_attributes
+from .._model.gaussian import Gaussian
+from .._model.model import Model
 from .._model.projection import Projection
-from .._sources.containers import contain
 from . import arguments
-
-ARRAYS = (
-    "components_",
-    "explained_variance_",
-    "explained_variance_ratio_",
-    "singular_values_",
-    "mean_",
-    "scale_",
-)
 
 
 class OnDevice(BaseEstimator):
@@ -42,7 +32,7 @@ class OnDevice(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | {name: to_numpy(state[name]) for name in ARRAYS if name in state}
+        return state | {name: on_host(state[name]) for name in ARRAYS if is_array(state.get(name))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -58,12 +48,16 @@ class OnDevice(BaseEstimator):
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Called last, so that a failed fit leaves the earlier one as it was."""
         earlier = [name for name in list(vars(self)) if name.endswith("_") and name[0] != "_"]
-        self.__dict__.update(attributes)  # first, so that another thread never finds no fit
+        self.__dict__.update(
+            attributes, _memo=Memo()
+        )  # first, so that another thread never finds no fit
         for name in set(earlier) - set(attributes):
             self.__dict__.pop(name, None)
 
 
 class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
+    """The methods of a fitted PCA. Each reads the model from the public attributes."""
+
     __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
 
     whiten: bool
@@ -79,7 +73,11 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     n_features_in_: int
     svd_solver_: str
     _model: Model
-    _fine: HostArray | None
+    """The fit's own, which refines the attributes for as long as they agree with it."""
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit(X, y, sample_weight).transform(X)`."""
+        return self.fit(X, y, sample_weight).transform(X)
 
     def transform(self, X: Any, out: Any = None) -> Array:
         """Project rows onto the components.
@@ -96,8 +94,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         array of shape (n_samples, n_components)
             The scores, in the library and on the device of `X`. For a Dask array they are lazy.
         """
-        rows = arguments.fitted_rows(self, X)
-        return self._map(Projection.scores, self._n_features_out).apply(rows, out)
+        projection = self._projection()
+        return map_rows(projection.scores, self._rows(X, projection), self.device, out)
 
     def inverse_transform(self, X: Any) -> Array:
         """Map scores back to rows in the input's units, undoing `whiten` and `standardize`.
@@ -110,14 +108,13 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         -------
         array of shape (n_samples, n_features)
         """
-        check_is_fitted(self)
-        X = contain(X)
-        if X.shape[1] != self._n_features_out:
+        projection, scores = self._projection(), dataset(X)
+        if scores.shape[1] != projection.components.shape[0]:
             raise ValueError(
-                f"X has {X.shape[1]} columns, but inverse_transform takes scores, with one for "
-                f"each of the {self._n_features_out} components. Pass the result of transform."
+                f"X has {scores.shape[1]} columns, but inverse_transform takes scores, with one "
+                f"for each of the {self._n_features_out} components. Pass the result of transform."
             )
-        return self._map(Projection.rows, self.n_features_in_).apply(X)
+        return map_rows(projection.restored, scores, self.device)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA, in the input's units.
@@ -130,8 +127,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         -------
         array of shape (n_samples,)
         """
-        rows = arguments.fitted_rows(self, X)
-        return self._map(gaussian.log_likelihoods, 1).apply(rows)[:, 0]
+        kernel = self._gaussian(invertible=True).log_densities()
+        return map_rows(kernel, self._rows(X, self._projection()), self.device)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`. `y` is ignored."""
@@ -145,11 +142,11 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def get_covariance(self) -> Array:
         """The model's covariance, of shape (n_features, n_features), in the input's units."""
-        return self._matrix(gaussian.covariance)
+        return self._gaussian(invertible=False).covariance(self._home)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`, finite also where that is singular."""
-        return self._matrix(gaussian.precision)
+        return self._gaussian(invertible=True).precision(self._home)
 
     def to_linear(self) -> tuple[Array, Array]:
         """The projection as `(weight, bias)`: `X @ weight.T + bias` is `transform(X)`.
@@ -162,58 +159,72 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         weight : array of shape (n_components, n_features)
         bias : array of shape (n_components,)
         """
-        check_is_fitted(self)
-        space = Space.of(self.components_)
         with np.errstate(all="ignore"):
             weight, bias = self._projection().linear()
-        return space.put(weight), space.put(bias)
+            return self._home.put(weight), self._home.put(bias)
 
     @property
     def _n_features_out(self) -> int:
-        return self.components_.shape[0]
+        return self._projection().components.shape[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _map(self, method: Callable[..., Array], width: int) -> RowMap:
-        projection = self._projection()
-        flops = self._n_features_out * self.n_features_in_
-        least = Space.of(self.mean_).host
-        return RowMap(partial(method, projection), width, least, flops, self.device)
+    @property
+    def _home(self) -> Space:
+        return Space.of(self._projection().components)
 
-    def _matrix(self, method: Callable[[Projection, Space], Array]) -> Array:
-        check_is_fitted(self)
-        space = Space.of(self.components_)
-        return jobs.run(lambda: method(self._projection(), space), space, flops=0)
+    def _attributes(self) -> dict[str, Any]:
+        """The fitted attributes, as they stand."""
+        return self.__dict__
+
+    def _rows(self, X: Any, projection: Projection) -> Dataset:
+        return arguments.fitted_rows(self, X, projection.components.shape[1])
 
     def _projection(self) -> Projection:
-        """Read from the public attributes, since people flip or drop components in place."""
-        frame = self._model.columns.frame
-        frame = replace(frame, shift=HOST.put(self.mean_) / frame.unit)
-        return Projection(self._model, frame, self.components_, self._fine, self.whiten)
+        """The model that the attributes describe. It is built again only if they have changed."""
+        found = self._attributes()
+        if "components_" not in found:
+            check_is_fitted(self, "components_")
+        given = Attributes(*map(found.get, Attributes._fields))
+        state = self.whiten, *map(contents, given[1:])
+        memo = vars(self).get("_memo")
+        if memo is None:
+            memo = self.__dict__.setdefault("_memo", Memo())
+        projection, built_from = memo.get("projection", (None, None))
+        if built_from != state or projection.components is not given.components_:
+            projection = self._new_projection(given, found.get("_model"))
+            memo["projection"] = projection, state
+        return projection
 
+    def _new_projection(self, given: Attributes, fitted: Model | None) -> Projection:
+        with np.errstate(all="ignore"):
+            model = from_attributes(given, fitted)
+        if self.whiten and np.isnan(model.variances).any():
+            self._check_variances()
+        components = given.components_ if is_array(given.components_) else model.components
+        return Projection(model, components, bool(self.whiten))
 
-def fitted_attributes(model: Model, components: HostArray, space: Space) -> dict[str, Any]:
-    """The attributes that present a model, with arrays in `space`."""
-    columns, count = model.columns, len(model.variances)
-    components = with_signs(components[:count], tie=1e-6 if space.double else 1e-4)
-    # In the order that a file keeps, since the BLAS rounds a product differently in the other.
-    components = np.ascontiguousarray(components)
-    rounded = space.host.put(components)
-    arrays = (
-        rounded,
-        model.reported(model.variances),
-        model.ratios,
-        model.deviations * np.sqrt(columns.count - 1),
-        columns.frame.shift * columns.frame.unit,
-        columns.scale,
-    )
-    return dict(zip(ARRAYS, map(space.put, arrays), strict=True)) | {
-        "noise_variance_": float(model.reported(model.noise)),
-        "n_components_": count,
-        "n_features_in_": components.shape[1],
-        "_model": model,
-        "_fine": None if space.double else HOST_SINGLE.put(components - rounded),
-    }
+    def _gaussian(self, invertible: bool) -> Gaussian:
+        model = self._projection().model
+        self._check_variances()
+        if np.isnan(model.noise):
+            raise NotFittedError("A likelihood or a covariance needs noise_variance_. Set it.")
+        return Gaussian.of(model, invertible)
+
+    def _check_variances(self) -> None:
+        """Refuse a model that does not have one variance for each component."""
+        found = self._attributes()
+        if found.get("explained_variance_") is None:
+            raise NotFittedError("This model has components_, but no explained_variance_. Set it.")
+        rows, count = (
+            on_host(found["components_"]).shape[0],
+            on_host(found["explained_variance_"]).size,
+        )
+        if rows != count:
+            raise ValueError(
+                f"components_ {'was cut to' if rows < count else 'has'} {rows} rows, but "
+                f"explained_variance_ has {count} entries. Keep the same components in both."
+            )

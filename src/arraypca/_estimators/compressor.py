@@ -1,21 +1,21 @@
 """The Compressor."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import jobs
-from .._backend.collectors import Target
 from .._backend.inputs import on_host
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, type_name
-from .._compression import codec, neighbours, packed, plain
-from .._compression.codec import Codec
-from .._compression.geometry import METRICS
-from .._model.mapping import RowMap
-from .._sources.container import Container
-from .._sources.containers import contain
-from .._sources.survey import finite_rows
+from .._backend.precision import type_name
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray
+from .._codes import codec, neighbours, packed, plain
+from .._codes.codec import Codec
+from .._codes.geometry import METRICS
+from .._data import Dataset, dataset
+from .._execute.finite import finite_rows
+from .._execute.jobs import run_here, workspace
+from .._execute.mapping import map_rows
 from . import arguments
 from .base import OnDevice
 
@@ -79,10 +79,12 @@ class Compressor(OnDevice):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
-        rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
+        rows, names = arguments.rows_to_fit(X), arguments.feature_names(X)
         n, p = rows.shape
-        arguments.fit_shape(n, p)
-        dtype, space = self._check_arguments(n, p), rows.workspace(rows.home, self.device)
+        dtype, space = (
+            self._check_arguments(n, p),
+            workspace(rows, rows.home.precision, self.device),
+        )
         sample, _ = codec.sample(rows, max(codec.sample_size(p), 2 * (self.n_components or 0)))
 
         if not 1e-30 < (largest := max(sample.max(), -sample.min()) or 1) < 1e37:
@@ -97,12 +99,12 @@ class Compressor(OnDevice):
                 "away. Subtract the first row from the rows and from the queries."
             )
 
-        def compute() -> Codec:
+        with np.errstate(all="ignore"):
             if self.n_bytes is not None:
-                return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
-            return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
-
-        fitted = jobs.run(compute, space, flops=sample.size * p)
+                fitted = Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
+            else:
+                width = int(self.n_components or 0)
+                fitted = Codec.fit_plain(sample, self.metric, width, dtype, space)
         self._replace_fit(names | {"_codec": fitted, "n_features_in_": p})
         return self
 
@@ -119,21 +121,15 @@ class Compressor(OnDevice):
 
         `out` is an array to write them to, or the path of a .npy file, as for `PCA.transform`.
         """
-        rows, code = arguments.fitted_rows(self, X), self._fitted.code
-        return self._map(self._fitted.encode, code.width, code.dtype).apply(rows, out)
+        return map_rows(self._fitted.encoder, self._rows(X), self.device, out)
 
     def encode_queries(self, Q: Any) -> Array:
         """Queries to compare with plain vectors. For packed codes, their float32 coordinates."""
-        rows, fitted = arguments.fitted_rows(self, Q), self._fitted
-        dtype = "float32" if isinstance(fitted.code, packed.Packed) else fitted.code.dtype
-        return self._map(fitted.encode_queries, fitted.query_width, dtype).apply(rows)
+        return map_rows(self._fitted.query_encoder, self._rows(Q), self.device)
 
     def decode(self, codes: Any) -> Array:
         """Float32 rows from their codes. For cosine, they stand for the normalised rows."""
-        rows = self._codes(codes)
-        return RowMap(
-            self._fitted.decode, self.n_features_in_, HOST_SINGLE, self._flops, "cpu", "float32"
-        ).apply(rows)
+        return map_rows(self._fitted.decoder, self._codes(codes), "cpu")
 
     def search(self, Q: Any, codes: Any, k: int, *, rerank: Any = None) -> tuple[Array, Array]:
         """Each query's best k rows, best first.
@@ -154,12 +150,12 @@ class Compressor(OnDevice):
             Cosines, inner products or squared distances.
         indices : integer array of shape (n_queries, k)
         """
-        asking, stored = arguments.fitted_rows(self, Q).counted(), self._codes(codes)
-        stored = stored if stored.is_local else contain(on_host(stored.X))
+        asking, stored = self._rows(Q).counted(), self._codes(codes)
+        stored = stored if stored.is_local else dataset(on_host(stored.X))
         n, metric = stored.shape[0], self._fitted.geometry.metric
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
-        originals = None if rerank is None else arguments.fitted_rows(self, rerank).counted()
+        originals = None if rerank is None else self._rows(rerank).counted()
         if originals is not None and originals.shape[0] != n:
             raise ValueError(
                 f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
@@ -167,19 +163,14 @@ class Compressor(OnDevice):
             )
         queries = finite_rows(asking, np.arange(asking.shape[0]))
         listed = int(k) if originals is None else min(max(20 * int(k), 200), n)
-        scores, rows = jobs.run(
-            lambda: self._fitted.search(queries, stored.on(HOST, resident=False), listed),
-            HOST,
-            flops=n * self.n_features_in_ * (len(queries) + 100),
-        )
+        search = partial(self._fitted.search, queries=queries, k=listed)
+        scores, rows = run_here(search, stored, HOST, rereads=False)
         if originals is not None:
             scores = neighbours.exact_scores(queries, originals, rows, metric)
             scores, rows = neighbours.best_first(scores, rows, k)
         with np.errstate(over="ignore"):  # the order was settled in range
             scores = HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
-        return Target(asking.home, dtype="float32").put(scores), Target(
-            asking.home, dtype="int64"
-        ).put(rows)
+        return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(rows)
 
     def to_linear(self) -> tuple[HostArray, HostArray]:
         """Float32 `(weight, bias)` of plain vectors, such that queries are `Q @ weight.T + bias`.
@@ -197,18 +188,15 @@ class Compressor(OnDevice):
 
     @property
     def _fitted(self) -> Codec:
-        check_is_fitted(self)
+        if "_codec" not in vars(self):
+            check_is_fitted(self, "_codec")
         return self._codec
 
-    @property
-    def _flops(self) -> int:
-        return self._fitted.geometry.components.size
+    def _rows(self, X: Any) -> Dataset:
+        return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
-    def _map(self, compute: Any, width: int, dtype: str) -> RowMap:
-        return RowMap(compute, width, HOST_SINGLE, self._flops, self.device, dtype)
-
-    def _codes(self, codes: Any) -> Container:
-        code, rows = self._fitted.code, contain(codes)
+    def _codes(self, codes: Any) -> Dataset:
+        code, rows = self._fitted.code, dataset(codes)
         found = type_name(rows.X)
         if rows.shape[1] != code.width or (found != code.dtype and "int8" in found + code.dtype):
             raise ValueError(

@@ -6,14 +6,16 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from .._backend import memory
 from .._backend.space import Space
-from .._sources.containers import contain
+from .._data import dataset
+from .._model.stream import Stream
+from .._solvers.spectrum import most_components
 from . import arguments
 from .base import BasePCA
-from .seen import Seen
 
 # A lock for each model that is being added to. A model cannot hold its own, and still be copied.
 _turns = WeakKeyDictionary[Any, threading.Lock]()
@@ -30,8 +32,9 @@ class _Decomposed:
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
             return self
-        check_is_fitted(model)
-        return model._seen.attributes[self._name]
+        if "_stream" not in vars(model):
+            raise NotFittedError(f"This IncrementalPCA has no {self._name} yet. Call 'fit' first.")
+        return model._attributes()[self._name]
 
 
 class IncrementalPCA(BasePCA):
@@ -54,7 +57,8 @@ class IncrementalPCA(BasePCA):
     ----------
     var_ : array of shape (n_features,)
         Each column's variance (ddof 0).
-    n_samples_seen_ : int
+    n_samples_seen_ : int or float
+        The number of rows, or the sum of their weights.
     batch_size_ : int
 
     Notes
@@ -72,8 +76,8 @@ class IncrementalPCA(BasePCA):
     (500, (2, 8))
     """
 
-    n_samples_seen_: int
-    _seen: Seen
+    n_samples_seen_: float
+    _stream: Stream
     components_: Any = _Decomposed()
     explained_variance_: Any = _Decomposed()
     explained_variance_ratio_: Any = _Decomposed()
@@ -84,8 +88,6 @@ class IncrementalPCA(BasePCA):
     noise_variance_: Any = _Decomposed()
     n_components_: Any = _Decomposed()
     svd_solver_: Any = _Decomposed()
-    _model: Any = _Decomposed()
-    _fine: Any = _Decomposed()
 
     def __init__(
         self,
@@ -106,37 +108,44 @@ class IncrementalPCA(BasePCA):
         self.device = device
         self.copy = copy
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Forget what was seen, and fit `X`, which is anything that `PCA.fit` takes."""
-        rows = contain(X, self.device).counted()
-        arguments.fit_shape(*rows.shape)
-        arguments.rank(self.n_components, *rows.shape)
-        seen = self._nothing_seen(rows.shape[1], rows.home).with_rows(rows, self.device)
-        batch_size = {"batch_size_": self.batch_size or 5 * rows.shape[1]}
-        self._adopt(seen, arguments.feature_names(X) | batch_size)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Forget what was seen, and fit `X` with its weights, as `PCA.fit` does."""
+        data = arguments.rows_to_fit(X, sample_weight)
+        p = data.shape[1]
+        arguments.rank(self.n_components, most_components(data.n_rows, data.count, p), p)
+        stream = self._empty_stream(p, data.home).with_batch(data, self.device)
+        self._adopt(stream, arguments.feature_names(X) | {"batch_size_": self.batch_size or 5 * p})
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, check_input: bool = True, sample_weight: Any = None
+    ) -> Self:
         """Add a batch of any number of rows. A bad one raises, and leaves the state as it was.
 
         Calls from several threads take turns. `y` and `check_input` are ignored: the checks cost
-        next to nothing.
+        next to nothing. The attributes are computed afresh from all the rows, so edits are lost.
         """
+        arguments.flag("check_input", check_input)
         with _turns.setdefault(self, threading.Lock()):
-            if hasattr(self, "_seen"):
-                rows, names = arguments.fitted_rows(self, X).counted(), self._kept()
-                seen = self._nothing_seen(rows.shape[1], rows.home) + self._seen
+            if hasattr(self, "_stream"):
+                data, names = arguments.fitted_rows(self, X, self._stream.width), self._kept()
+                stream = self._empty_stream(data.shape[1], data.home) + self._stream
             else:
-                rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
-                seen = self._nothing_seen(rows.shape[1], rows.home)
-            self._adopt(seen.with_rows(rows, self.device), names)
+                self._refuse_if_rebuilt()
+                data, names = dataset(X), arguments.feature_names(X)
+                stream = self._empty_stream(data.shape[1], data.home)
+            data = data.counted()
+            data = data.weighted(arguments.weights(sample_weight, data.shape[0]))
+            self._adopt(stream.with_batch(data, self.device), names)
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
         """A new model of the rows of both, with this one's parameters. Neither is changed."""
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"Only an IncrementalPCA can be merged, not a {type(other).__name__}.")
-        fitted = [model for model in (self, other) if hasattr(model, "_seen")]
+        fitted = [model for model in (self, other) if hasattr(model, "_stream")]
+        for model in (self, other):
+            model._refuse_if_rebuilt()
         check_is_fitted(fitted[0] if fitted else self)
         names = [list(getattr(model, "feature_names_in_", [])) for model in fitted]
         if fitted[0].n_features_in_ != fitted[-1].n_features_in_ or names[0] != names[-1]:
@@ -144,25 +153,42 @@ class IncrementalPCA(BasePCA):
                 f"The models have different columns ({self.n_features_in_} and "
                 f"{other.n_features_in_} of them, or other names). Merge only shards of one matrix."
             )
-        merged, seen = (
-            clone(self),
-            self._nothing_seen(fitted[0].n_features_in_, fitted[0]._seen.home),
-        )
-        merged._adopt(sum((model._seen for model in fitted), seen), fitted[0]._kept())
+        streams = [model._stream for model in fitted]
+        merged, empty = clone(self), self._empty_stream(streams[0].width, streams[0].home)
+        merged._adopt(sum(streams, empty), fitted[0]._kept())
         return merged
 
-    def _adopt(self, seen: Seen, attributes: dict[str, Any]) -> None:
-        counts = {
-            "n_samples_": seen.count,
-            "n_samples_seen_": seen.count,
-            "n_features_in_": seen.width,
-        }
-        self._replace_fit(attributes | counts | {"_seen": seen})
+    def _attributes(self) -> dict[str, Any]:
+        """Those of the stream's decomposition, under any that were assigned."""
+        if (stream := vars(self).get("_stream")) is None:
+            return self.__dict__
+        least, count = max(stream.rank or 0, 2), stream.count
+        if not isinstance(count, int) and (reason := arguments.too_little_weight(count)):
+            raise NotFittedError(f"So far, {reason}")
+        if "attributes" not in vars(stream) and (
+            count <= 1 or stream.most_components < (stream.rank or 0)
+        ):
+            raise NotFittedError(
+                f"This IncrementalPCA has seen {count:g} row(s), but n_components={stream.rank} "
+                f"needs at least {least}. Pass more to partial_fit."
+            )
+        return stream.attributes | vars(self)
+
+    def _adopt(self, stream: Stream, attributes: dict[str, Any]) -> None:
+        counts = dict.fromkeys(["n_samples_", "n_samples_seen_"], stream.count)
+        self._replace_fit(attributes | counts | {"n_features_in_": stream.width, "_stream": stream})
+
+    def _refuse_if_rebuilt(self) -> None:
+        if "components_" in vars(self) and "_stream" not in vars(self):
+            raise ValueError(
+                "This IncrementalPCA was built from attributes, which do not hold the rows that it "
+                "would carry on from. Call fit, or start a new one."
+            )
 
     def _kept(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k in ("feature_names_in_", "batch_size_")}
 
-    def _nothing_seen(self, p: int, home: Space) -> Seen:
+    def _empty_stream(self, p: int, home: Space) -> Stream:
         arguments.fit_shape(2, p)
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
@@ -171,11 +197,11 @@ class IncrementalPCA(BasePCA):
         rank = arguments.rank(self.n_components, p, p)
         if rank == "mle":
             raise ValueError("n_components='mle' is for PCA. Give a number, or a fraction.")
-        if not hasattr(self, "_seen") and not memory.fits(needed := 56 * p**2):
+        if not hasattr(self, "_stream") and not memory.fits(needed := 56 * p**2):
             raise MemoryError(
                 f"IncrementalPCA needs about {needed / 1e9:,.1f} GB for {p:,} features, but "
                 f"{memory.free_bytes() / 1e9:,.1f} GB is free. Save the batches, and fit "
                 "PCA(n_components) on open_matrix(those files)."
             )
         wanted = None if self.n_components is None else rank
-        return Seen(wanted, bool(self.center), bool(self.standardize), p, home)
+        return Stream(wanted, bool(self.center), bool(self.standardize), p, home)

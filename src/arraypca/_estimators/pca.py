@@ -3,18 +3,22 @@
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from .._backend import jobs
+from .._backend import memory
 from .._backend.space import Space
+from .._data import Dataset
+from .._execute.cluster import run
+from .._execute.executor import Executor
+from .._execute.jobs import workspace
+from .._model.attributes import to_attributes
 from .._model.evidence import most_likely_rank
 from .._model.model import Model
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
+from .._solvers.centred import CentredMatrix
 from .._solvers.choice import SOLVERS, solve
 from .._solvers.range_finder import range_finder
-from .._solvers.spectrum import Request, Spectrum
-from .._sources.containers import contain
-from .._sources.source import Source
+from .._solvers.spectrum import Request, Spectrum, most_components
 from . import arguments
-from .base import BasePCA, fitted_attributes
+from .base import BasePCA
 
 
 class PCA(BasePCA):
@@ -70,10 +74,16 @@ class PCA(BasePCA):
     svd_solver_ : str
         The solver that gave the answer.
     n_components_ : int
-    n_samples_ : int
+    n_samples_ : int or float
+        The number of rows, or the sum of their weights.
     n_features_in_ : int
     feature_names_in_ : array of str
         Only after a fit on a table whose columns have names.
+
+    Notes
+    -----
+    The attributes are the model. An edit to one, by assignment or in place, takes effect in every
+    method and is saved. Setting `components_` and `mean_` on a new PCA is enough to transform.
 
     Examples
     --------
@@ -85,7 +95,7 @@ class PCA(BasePCA):
     (1797, 29)
     """
 
-    n_samples_: int
+    n_samples_: float
 
     def __init__(
         self,
@@ -116,7 +126,7 @@ class PCA(BasePCA):
         self.copy = copy
         self.power_iteration_normalizer = power_iteration_normalizer
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of `X`. If that fails, an earlier fit stays as it was.
 
         Parameters
@@ -125,43 +135,51 @@ class PCA(BasePCA):
             Real numbers: an array of any array API library, a data frame, nested lists, a sparse
             matrix, a Dask array or the result of `open_matrix`.
         y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            How often each row occurs. Integers give the fit of the repeated rows, with
+            `sum(sample_weight) - 1` degrees of freedom. Scale any others to add up to n_samples.
 
         Returns
         -------
         self
         """
         self._check_arguments()
-        rows, names = contain(X, self.device).counted(), arguments.feature_names(X)
-        n, p = rows.shape
-        arguments.fit_shape(n, p)
-        rank = arguments.rank(self.n_components, n, p)
-        space = rows.workspace(rows.home, self.device)
+        data = arguments.rows_to_fit(X, sample_weight)
+        (n, p), home, names = data.shape, data.home, arguments.feature_names(X)
+        most = most_components(data.n_rows, data.count, p)
+        rank = arguments.rank(self.n_components, most, p)
+        if isinstance(rank, int) and rank > n and not memory.fits(needed := 48 * rank * p):
+            raise MemoryError(
+                f"These weights stand for {data.count:,.0f} rows, and {rank:,} components need "
+                f"about {needed / 1e9:,.1f} GB, which is not free. Ask for at most {n:,}."
+            )
+        space = workspace(data, home.precision, self.device)
         promise, seed = self._promise(space), arguments.seed(self.random_state)
-        request = Request(p if rank == "mle" else rank or 1, promise, bool(self.whiten), seed)
+        solved = min(n, p if rank == "mle" else rank or 1)  # heavy rows can leave more, but null
+        request = Request(solved, promise, bool(self.whiten), seed)
 
-        def compute() -> dict[str, Any]:
-            source = Source(rows, space, center=self.center, standardize=self.standardize)
-            solver, spectrum = self._solve(source, request)
-            count = len(spectrum.variances) if rank else 0
+        def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
+            Z = CentredMatrix(executor, data, space, self.center, self.standardize)
+            solver, spectrum = self._solve(Z, request)
+            count = rank if isinstance(rank, int) else len(spectrum.variances)
             if rank == "mle":
-                count = most_likely_rank(spectrum.variances, spectrum.signal(promise), n)
-            model = Model.of(spectrum, count, promise)
-            attributes = fitted_attributes(model, spectrum.components, rows.home)
-            return attributes | {"svd_solver_": solver}
+                count = most_likely_rank(spectrum.variances, spectrum.signal(promise), data.count)
+            model = Model.of(spectrum, count, promise, home)
+            return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
-        fitted = jobs.run(compute, space, flops=n * p * min(n, p) * rows.is_local)
-        self._replace_fit(fitted | names | {"n_samples_": n})
+        self._replace_fit(
+            run(compute, data, space, self.device) | names | {"n_samples_": data.count}
+        )
         return self
 
-    def _solve(self, source: Source, request: Request) -> tuple[str, Spectrum]:
+    def _solve(self, Z: CentredMatrix, request: Request) -> tuple[str, Spectrum]:
         if self.svd_solver == "randomized" and self.iterated_power != "auto":
-            sketch = range_finder(source, request, self.iterated_power, self.n_oversamples)
-            return "randomized", sketch
-        return solve(source, request, self.svd_solver)
+            return "randomized", range_finder(Z, request, self.iterated_power, self.n_oversamples)
+        return solve(Z, request, self.svd_solver)
 
     def _promise(self, space: Space) -> Promise:
         promise = DOUBLE if space.double else SINGLE if space.has_double else WITHOUT_DOUBLE
-        return replace(promise, tolerance=float(self.tol) or promise.tolerance)
+        return replace(promise, tolerance=float(self.tol)) if self.tol else promise
 
     def _check_arguments(self) -> None:
         for name in ("whiten", "standardize", "center", "copy"):

@@ -1,4 +1,4 @@
-"""`save` and `load`. `schema` has the names under which a model's parts are stored."""
+"""`save` and `load`. The modules named `schema` have the names under which each part is stored."""
 
 import os
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend.space import HOST, to_numpy
-from .._compression.codec import Codec
-from .._compression.packed import Packed
+from .._backend.inputs import is_array, on_host
+from .._backend.space import Memo
+from .._codes.schema import codec_entries, codec_from
 from .._files import archive
 from .._files.matrix import PathLike
-from . import schema
-from .base import ARRAYS
+from .._model.attributes import ARRAYS
+from .._model.schema import model_entries, model_from, stream_entries, stream_from
 from .compressor import Compressor
 from .incremental import IncrementalPCA
 from .pca import PCA
@@ -20,7 +20,6 @@ from .pca import PCA
 Fitted = PCA | IncrementalPCA | Compressor
 
 _KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
-_EDITABLE = ("components_", "mean_")
 
 
 def save(fitted: Fitted, path: PathLike) -> None:
@@ -40,11 +39,11 @@ def save(fitted: Fitted, path: PathLike) -> None:
         raise TypeError(f"save takes a {', '.join(_KINDS)} and then a path, not a {type(fitted)}.")
     check_is_fitted(fitted)
     state = {key: value for key, value in vars(fitted).items() if key[-1] == "_" != key[0]}
-    state |= {key: to_numpy(state[key]) for key in ARRAYS if key in state}
+    state |= {key: on_host(state[key]) for key in ARRAYS if state.get(key) is not None}
     if "feature_names_in_" in state:
         state["feature_names_in_"] = list(state["feature_names_in_"])
-    state |= _private_state(fitted)
-    arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
+    state |= _private_entries(fitted)
+    arrays = {key: on_host(value) for key, value in state.items() if is_array(value) and value.ndim}
     document = {
         "kind": name,
         "parameters": {key: _plain(getattr(fitted, key)) for key in _KINDS[name]().get_params()},
@@ -68,45 +67,37 @@ def load(path: PathLike) -> Fitted:
     )
     if "feature_names_in_" in state:
         model.feature_names_in_ = np.array(state["feature_names_in_"], dtype=object)
-    if isinstance(model, PCA):
-        columns = schema.COLUMNS.build(state, frame=schema.FRAME.build(state))
-        model._model, model._fine = schema.MODEL.build(state, columns=columns), state["fine"]
-    elif isinstance(model, IncrementalPCA):
-        stream = None if "stream" in state else schema.STREAM.build(state)
-        model._seen = schema.SEEN.build(state, home=HOST, stream=stream)
-        for key in (key for key in _EDITABLE if f"edited.{key}" in state):
-            model._seen.attributes[key] = state[f"edited.{key}"]
+    if isinstance(model, Compressor):
+        model._codec = codec_from(state)
+    elif "model.variances" in state:
+        model._model = model_from(state)
     else:
-        code = (schema.PACKED if "packed.bits" in state else schema.PLAIN).build(state)
-        model._codec = Codec(schema.GEOMETRY.build(state), code, state["error"])
+        model._stream = stream_from(state)
+        for key in (key for key in ARRAYS if f"edited.{key}" in state):
+            model._stream.attributes[key] = state[f"edited.{key}"]
+    model._memo = Memo()
     if document["output"]:
         model.set_output(transform=document["output"])
     model._drop_absent_gpu()
     return model
 
 
-def _private_state(fitted: Fitted) -> dict[str, Any]:
-    if isinstance(fitted, PCA):
-        model = fitted._model
-        columns = schema.COLUMNS.entries(model.columns) | schema.FRAME.entries(model.columns.frame)
-        return schema.MODEL.entries(model) | columns | {"fine": fitted._fine}
-    if isinstance(fitted, IncrementalPCA):
-        seen = fitted._seen.settled()
-        found = vars(fitted._seen).get("attributes", {})  # which may have been edited in place
-        edited = {f"edited.{key}": to_numpy(found[key]) for key in _EDITABLE if key in found}
-        stream = schema.STREAM.entries(seen.stream) if seen.stream else {"stream": None}
-        return schema.SEEN.entries(seen) | stream | edited
-    codec = fitted._codec
-    code = (schema.PACKED if isinstance(codec.code, Packed) else schema.PLAIN).entries(codec.code)
-    return schema.GEOMETRY.entries(codec.geometry) | code | {"error": codec.error}
+def _private_entries(fitted: Fitted) -> dict[str, Any]:
+    if isinstance(fitted, Compressor):
+        return codec_entries(fitted._codec)
+    if "_stream" not in vars(fitted):
+        model = fitted._projection().model
+        return model_entries(model) | {"components_": model.components}
+    found = vars(fitted._stream).get("attributes", {})  # which may have been edited in place
+    return stream_entries(fitted._stream) | {f"edited.{k}": found[k] for k in ARRAYS if k in found}
 
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
-    if isinstance(value, np.generic):
-        return value.item()
+    if is_array(value):  # of one number
+        return on_host(value).item()
     if isinstance(value, str | int | float | list | None):
         return value
     return getattr(value, "__name__", None) or str(value)  # a dtype, or a device

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.integers import common_type
-from .._backend.space import HostArray, Reader, Window
+from .._backend.space import HostArray
 from . import listing
 from .hdf5 import Hdf5
 from .parquet import Parquet
@@ -69,7 +69,7 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
-class FileMatrix(Reader):
+class FileMatrix:
     """The rows of some files, one after another. See `open_matrix`."""
 
     def __init__(self, shards: Sequence[Shard], other_files: Sequence[str] = ()) -> None:
@@ -135,7 +135,7 @@ class FileMatrix(Reader):
         wanted = np.arange(*rows.indices(len(self)))
         return self.take(wanted) if (rows.step or 1) > 0 else self.take(wanted[::-1])[::-1]
 
-    def read(self, windows: Iterable[Window]) -> Iterator[HostArray]:
+    def read(self, windows: Iterable[tuple[slice, slice]]) -> Iterator[HostArray]:
         """Windows that follow on from each other share one open file."""
         self._check_the_empty_shards()
         cursor = None

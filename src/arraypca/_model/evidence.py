@@ -6,7 +6,7 @@ from scipy.special import gammaln
 from .._backend.space import HostArray
 
 
-def most_likely_rank(variances: HostArray, signal: HostArray, n: int) -> int:
+def most_likely_rank(variances: HostArray, signal: HostArray, n: float) -> int:
     """The rank, from 1 to p - 1, with the greatest evidence given all p variances of n rows."""
     p = len(variances)
     if not signal.all() or p == 1:  # a model without noise has unbounded evidence

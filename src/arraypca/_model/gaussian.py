@@ -1,68 +1,83 @@
 """The model as a Gaussian distribution (Tipping and Bishop, 1999), in the input's units."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._backend import linalg
-from .._backend.collectors import Target
 from .._backend.space import Array, HostArray, Space
-from .._sources.blocks import Mapped
-from .._sources.container import Container
+from .._kernels import rows
+from .._kernels.kernel import BlockFunction, RowMap
+from .._stats.columns import ColumnStats
 from .model import Model
-from .projection import Projection, finite
+
+_DELICATE = 1e-4  # of the total variance: float32 would lose a smaller one's share of a distance
 
 
-def covariance(projection: Projection, space: Space) -> Array:
-    model = projection.model
-    return _matrix(projection, model.variances, model.noise, model.columns.units, space)
+@dataclass(frozen=True)
+class Gaussian:
+    """It has these `variances` along the orthonormal rows of `basis`, and `noise` across them."""
+
+    columns: ColumnStats
+    basis: HostArray
+    variances: HostArray
+    noise: float
+    double: bool
+
+    @staticmethod
+    def of(model: Model, invertible: bool) -> "Gaussian":
+        """If `invertible`, the model's floor stands in for any variance that is not resolved."""
+        basis, noise, signal = model.exact_components, model.noise, model.signal
+        variances = np.maximum(model.variances, noise)
+        if not _is_orthonormal(basis):  # as edited components may not be
+            _, singular, basis = np.linalg.svd(np.sqrt(variances - noise)[:, None] * basis, False)
+            variances, signal = singular**2 + noise, np.zeros(len(basis), bool)
+        if invertible:
+            floor = model.least_variance
+            variances = np.where(signal, variances, np.maximum(variances, floor))
+            if len(basis) == basis.shape[1]:
+                noise = math.inf  # there is no direction across them
+            elif not (noise > model.columns.rounding.mean() or noise > floor):
+                noise = floor
+        return Gaussian(
+            model.columns, basis, variances, noise, model.components.dtype == np.float64
+        )
+
+    def covariance(self, space: Space) -> Array:
+        return self._matrix(self.variances, self.noise, self.columns.units, space)
+
+    def precision(self, space: Space) -> Array:
+        return self._matrix(1 / self.variances, 1 / self.noise, 1 / self.columns.units, space)
+
+    def log_densities(self) -> RowMap:
+        """From rows to their log-likelihoods, as a column."""
+        delicate = self.variances.min(initial=self.noise) < _DELICATE * self.columns.total
+        needs: Any = "float64" if delicate else "precision"
+        return RowMap(self._bind, 1, cost=2 * len(self.basis), needs=needs, double=self.double)
+
+    def _bind(self, space: Space) -> BlockFunction:
+        (count, width), units = self.basis.shape, self.columns.units
+        log_volume = np.log(self.variances).sum() + 2 * np.log(units).sum()
+        log_volume += (width - count) * math.log(self.noise) if count < width else 0
+        constant = float(log_volume + width * math.log(2 * math.pi))
+        standardizer = self.columns.standardizer.shifted(0, space)
+        basis, deviations = space.put(self.basis), space.put(np.sqrt(self.variances))
+        return partial(
+            rows.log_densities, standardizer, basis, deviations, self.noise, constant, space
+        )
+
+    def _matrix(self, along: HostArray, across: float, units: HostArray, space: Space) -> Array:
+        """The matrix with eigenvalues `along` the basis and `across` it, scaled by `units`."""
+        work = space.float64
+        with space.device.active(), np.errstate(all="ignore"):
+            basis, sizes = work.put(self.basis), work.put(units)
+            matrix = (basis.T * work.put(along - across)) @ basis + across * work.eye(len(units))
+            return space.put((matrix + matrix.T) / 2 * sizes[:, None] * sizes)
 
 
-def precision(projection: Projection, space: Space) -> Array:
-    variances, noise = _invertible(projection.model)
-    return _matrix(projection, 1 / variances, 1 / noise, 1 / projection.model.columns.units, space)
-
-
-def log_likelihoods(projection: Projection, X: Container, space: Space, target: Target) -> Array:
-    """One for each row, as a column."""
-    variances, noise = _invertible(projection.model)
-    units = projection.model.columns.units
-    left_out = len(units) - len(variances)
-    log_volume = np.log(variances).sum() + 2 * np.log(units).sum()
-    constant = float(log_volume + len(units) * math.log(2 * math.pi))
-    constant += left_out * math.log(noise) if left_out else 0
-
-    def compute(work: Space) -> Mapped:
-        basis, deviations = projection.basis(work), work.put(np.sqrt(variances))
-
-        def block_likelihoods(block: Array) -> Array:
-            scores = block @ basis.T
-            distance = linalg.column_squares((scores / deviations).T, work)
-            if left_out:  # from the residual itself, as a difference of squares would cancel
-                distance += linalg.column_squares((block - scores @ basis).T, work) / noise
-            return -(distance[:, None] + constant) / 2
-
-        return X.blocks(projection.frame.rounded(work), work).map(block_likelihoods, 1, target)
-
-    delicate = min(noise, variances.min(initial=noise)) < 1e-4 * projection.model.columns.total
-    return finite(compute, X, space.precise if delicate else space.widest)
-
-
-def _invertible(model: Model) -> tuple[HostArray, float]:
-    """The variances and the noise, with the floor in the place of any that is not resolved."""
-    floor = model.least_variance
-    variances = np.where(model.signal, model.variances, np.maximum(model.variances, floor))
-    if len(variances) == len(model.columns.variances):
-        return variances, math.inf
-    real = model.noise > model.columns.rounding.mean() or model.noise > floor
-    return variances, model.noise if real else floor
-
-
-def _matrix(
-    projection: Projection, along: HostArray, across: float, units: HostArray, space: Space
-) -> Array:
-    """The matrix with eigenvalues `along` the components and `across` them, scaled by `units`."""
-    work = space.precise
-    basis, sizes = projection.basis(work), work.put(units)
-    matrix = (basis.T * work.put(along - across)) @ basis + across * work.eye(len(units))
-    return space.put((matrix + matrix.T) / 2 * sizes[:, None] * sizes)
+def _is_orthonormal(basis: HostArray) -> bool:
+    """Tried on one vector, which costs no more than one row's likelihood."""
+    probe = np.cos(np.arange(len(basis)))
+    return bool(np.abs(basis @ (probe @ basis) - probe).max(initial=0) < 1e-9)

@@ -1,106 +1,128 @@
-"""Rows to scores and back, block by block, in the library and on the device of the rows."""
+"""Rows to scores and back, as kernels for `map_rows`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from .._backend import linalg
-from .._backend.collectors import Target
-from .._backend.space import HOST, Array, HostArray, Space
-from .._sources.blocks import Mapped
-from .._sources.container import Container
-from .._sources.survey import finite_range
-from .._summaries.frame import Frame
+from .._backend.space import HOST, Array, HostArray, Memo, Space
+from .._kernels import rows
+from .._kernels.kernel import PRODUCTS, BlockFunction, RowMap
+from .._stats.standardizer import Standardizer, or_one, unless_all
+from .attributes import with_components
 from .model import Model
 
+_NEGLIGIBLE = 8  # eps of a column's deviation: about what the product rounds away in any case
 
-@dataclass(frozen=True)
+
 class Projection:
-    model: Model
-    frame: Frame
-    components: Array
-    fine: HostArray | None
-    """What rounding to float32 took off the components."""
-    whiten: bool
+    """A model, ready to be applied. It is kept between calls, so that a small one is quick.
 
-    def scores(
-        self, X: Container, space: Space, target: Target, chosen: list[int] | None = None
-    ) -> Array:
-        """On every component, or on the `chosen` ones."""
-        model, gain = self.model, self.gain()[chosen or slice(None)]
-        scaled = (gain != 1).any()
+    `components` is the public array itself, as comparing it with a copy would cost more than a
+    small product does. So an edit in place takes effect with no need to be noticed.
+    """
 
-        def project(work: Space) -> Mapped:
-            frame = self.frame.rounded(work)
-            blocks = X.blocks(frame.coarse, work, "products")
-            basis = blocks.work.put(self.basis(HOST)[chosen]) if chosen else self.basis(blocks.work)
-            basis, factors = basis.T, blocks.work.put(gain)
-            bias = blocks.work.put(frame.leftover) @ basis
+    def __init__(self, model: Model, components: Array, whiten: bool) -> None:
+        self._model, self.components, self.whiten = model, components, whiten
+        self.double = model.components.dtype == np.float64
+        self._standardizers = Memo[Space, Standardizer]()
+        self._gains = Memo[Space, Array]()
 
-            def block_scores(block: Array) -> Array:
-                scores = block @ basis
-                scores -= bias
-                if scaled:
-                    scores *= factors
-                return scores
+    @property
+    def model(self) -> Model:
+        """With the components as they are now."""
+        return with_components(self._model, self.components)
 
-            return blocks.map(block_scores, len(gain), target)
+    @cached_property
+    def scores(self) -> RowMap:
+        """From rows to their scores."""
+        count, delicate = (
+            len(self._model.variances),
+            self.whiten and not self._model.whitens_in_single,
+        )
+        bind = self._bind_exact_scores if delicate else self._bind_scores
+        return RowMap(bind, count, PRODUCTS, count, "float64" if delicate else "speed", self.double)
 
-        delicate = self.whiten and not model.whitens_in_single
-        return finite(project, X, space.precise if delicate else space.fastest)
+    @cached_property
+    def restored(self) -> RowMap:
+        """From scores to rows in the input's units."""
+        width = len(self._model.columns.scale)
+        return RowMap(self._bind_restored, width, cost=width, double=self.double)
 
-    def rows(self, scores: Container, space: Space, target: Target) -> Array:
-        model, frame, (count, width) = self.model, self.frame, self.components.shape
-        gain = np.sqrt(model.variances[:count]) if self.whiten else 1 / model.columns.magnitude
-        scaled = replace(Frame.identity(count), weight=np.ones(count) * gain)
+    @property
+    def squared_errors(self) -> RowMap:
+        """From rows to the squared errors of their reconstructions, in the input's units."""
+        cost = 2 * len(self._model.variances)
+        return RowMap(
+            self._bind_squared_errors, 1, cost=cost, needs="precision", double=self.double
+        )
 
-        def restore(work: Space) -> Mapped:
-            basis, units = self.basis(work), work.put(model.columns.units)
-            small, large = (work.put(part * frame.unit) for part in (frame.remainder, frame.shift))
-            blocks = scores.blocks(scaled, work)
-            return blocks.map(lambda block: (block @ basis) * units + small + large, width, target)
-
-        return finite(restore, scores, space.fastest)
-
-    def squared_errors(self, X: Container, space: Space, target: Target) -> Array:
-        """Of each row's reconstruction, in the input's units, as a column."""
-
-        def measure(work: Space) -> Mapped:
-            basis, units = self.basis(work), work.put(self.model.columns.units)
-
-            def block_errors(block: Array) -> Array:
-                residual = linalg.outside(block, basis.T) * units
-                return linalg.column_squares(residual.T, work)[:, None]
-
-            return X.blocks(self.frame.rounded(work), work).map(block_errors, 1, target)
-
-        return finite(measure, X, space.widest)
+    def only(self, chosen: list[int]) -> "Projection":
+        """The projection onto some of the components."""
+        model = self.model
+        model = replace(model, variances=model.variances[chosen], signal=model.signal[chosen])
+        model = with_components(model, model.components[chosen])
+        return Projection(model, model.components, self.whiten)
 
     def linear(self) -> tuple[HostArray, HostArray]:
         """The weight and the bias of `scores`."""
-        frame, basis = self.frame, self.basis(HOST) * self.gain()[:, None]
-        mean = (frame.shift + frame.remainder) * frame.weight
-        return basis * (frame.weight / frame.unit), -(basis @ mean)
+        columns, standardizer = self._model.columns, self._model.columns.standardizer
+        basis, gain = (
+            self.model.exact_components * or_one(self._gain).reshape(-1, 1),
+            or_one(standardizer.gain),
+        )
+        mean = np.zeros_like(columns.scale) + sum(
+            v for name, v in standardizer.steps if name == "subtract"
+        )
+        return basis * (gain / or_one(standardizer.unit)), -(basis @ (mean * gain))
 
-    def gain(self) -> HostArray:
+    def standardizer(self, space: Space) -> Standardizer:
+        """The model's, with a shift exact in `space`, and a remainder only if it matters."""
+        if space not in self._standardizers:
+            columns = self._model.columns
+            found = columns.standardizer.shifted(0, space)
+            if found.remainder is not None:
+                harmless = _NEGLIGIBLE * space.eps * np.sqrt(columns.variances)
+                if (np.abs(found.remainder * or_one(found.gain)) <= harmless).all():
+                    found = found.without_remainder
+            self._standardizers[space] = found
+        return self._standardizers[space]
+
+    @cached_property
+    def _gain(self) -> HostArray | None:
         """From scores in working units to those that are returned."""
-        model, count = self.model, self.components.shape[0]
+        model = self._model
         if not self.whiten:
-            return np.full(count, model.columns.magnitude)
-        return np.where(model.signal, 1 / np.sqrt(model.variances), 0)[:count]
+            return unless_all(1, np.full(len(model.variances), model.columns.magnitude))
+        return model.signal / np.sqrt(np.where(model.signal, model.variances, 1))
 
-    def basis(self, work: Space) -> Array:
-        basis = linalg.contiguous(work.put(self.components))
-        if work.double and self.fine is not None:
-            return basis + work.put(self.fine[: basis.shape[0]])
-        return basis
+    @cached_property
+    def _inverse(self) -> tuple[Standardizer, Standardizer]:
+        """The scaling from scores to working units, and what `rows.restore` must undo."""
+        model, columns = self._model, self._model.columns
+        deviations = np.sqrt(model.variances) if self.whiten else or_one(self._gain) ** -1
+        used = self.standardizer(HOST if self.double else Space.of(model.components))
+        shift, remainder = (
+            None if part is None else part * or_one(used.unit)
+            for part in (used.shift, used.remainder)
+        )
+        scaling = Standardizer(gain=unless_all(1, deviations * np.ones(len(model.variances))))
+        return scaling, Standardizer(None, shift, remainder, unless_all(1, columns.units))
 
+    def _bind_scores(self, space: Space, components: Array = None) -> BlockFunction:
+        if space not in self._gains:
+            self._gains[space] = None if self._gain is None else space.put(self._gain)
+        basis = linalg.contiguous(space.put(self.components if components is None else components))
+        return partial(rows.project, self.standardizer(space), basis, self._gains[space], space)
 
-def finite(compute: Callable[[Space], Mapped], X: Container, work: Space) -> Array:
-    """`compute(work)`, whose result shows a NaN in `X` for much less than a look at `X` costs."""
-    result = compute(work)
-    if result.finite or 0 in X.shape:
-        return result.values
-    finite_range(X, work)
-    return (result if work.double else compute(work.precise)).values  # a product overflowed
+    def _bind_exact_scores(self, space: Space) -> BlockFunction:
+        return self._bind_scores(space, self.model.exact_components)
+
+    def _bind_restored(self, space: Space) -> BlockFunction:
+        (scaling, inverse), basis = self._inverse, linalg.contiguous(space.put(self.components))
+        return partial(rows.restore, scaling, basis, inverse, space)
+
+    def _bind_squared_errors(self, space: Space) -> BlockFunction:
+        basis, units = map(space.put, (self.model.exact_components, self._model.columns.units))
+        return partial(rows.squared_errors, self.standardizer(space), basis, units, space)

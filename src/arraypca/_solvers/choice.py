@@ -8,7 +8,7 @@ from .._backend import memory
 from .._backend.rates import rates
 from .._backend.space import Space
 from .._promise import warn
-from .._sources.source import Source
+from .centred import CentredMatrix
 from .eigh import covariance_eigh, gram_eigh
 from .full import full
 from .krylov import krylov
@@ -22,16 +22,16 @@ _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
 def solve(
-    source: Source, request: Request, solver: str, quiet: bool = False
+    Z: CentredMatrix, request: Request, solver: str, quiet: bool = False
 ) -> tuple[str, Spectrum]:
     """The name of the solver that gave the answer, and the answer."""
-    possible = plans(source, request)
-    remaining = _suitable(possible, source, request, solver)
+    possible = plans(Z, request)
+    remaining = _suitable(possible, Z, request, solver)
     if not any(plan.fits for plan in remaining):
         raise _no_room(remaining, possible, solver)
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *remaining = remaining
-        spectrum = _run(plan, source, request, solver, remaining)
+        spectrum = _run(plan, Z, request, solver, remaining)
         if spectrum.satisfies(request):
             break
         if spectrum.stalled and plan.is_probe:
@@ -42,13 +42,14 @@ def solve(
             remaining = [other for other in remaining if other.grade > plan.grade]
     if quiet:  # only the components are wanted
         return plan.solver, spectrum
-    _warn_if_short(plan, spectrum, request, source.space)
+    _warn_if_short(plan, spectrum, request, Z.space)
     if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
-        spectrum = replace(spectrum, discarded=source.variance_outside(spectrum.components))
+        discarded = Z.variance_outside(spectrum.components, spectrum.columns, plan.work)
+        spectrum = replace(spectrum, discarded=discarded)
     return plan.solver, spectrum
 
 
-def _suitable(possible: list[Plan], source: Source, request: Request, solver: str) -> list[Plan]:
+def _suitable(possible: list[Plan], Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
     if solver != "auto":
         name = "randomized" if solver == "arpack" else solver
         possible = [plan for plan in possible if plan.solver == name and not plan.is_probe]
@@ -60,14 +61,14 @@ def _suitable(possible: list[Plan], source: Source, request: Request, solver: st
     precise = [plan for plan in possible if plan.grade > 0]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
-    if solver == "arpack" or delicate or saving < rates(source.space).latency:
+    if solver == "arpack" or delicate or saving < rates(Z.space).latency:
         return precise
     return possible
 
 
 def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryError:
     needed = min(plan.n_bytes for plan in suitable)
-    free = memory.free_bytes(suitable[0].work.precise)
+    free = memory.free_bytes(suitable[0].work.float64)
     others = [plan.solver for plan in possible if plan.fits]
     fix = f"Use svd_solver={others[0]!r}" if others else "Ask for fewer components"
     return MemoryError(
@@ -76,19 +77,21 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
     )
 
 
-def _run(plan: Plan, source: Source, request: Request, solver: str, others: list[Plan]) -> Spectrum:
+def _run(
+    plan: Plan, Z: CentredMatrix, request: Request, solver: str, others: list[Plan]
+) -> Spectrum:
     if plan.solver in _EXACT:
-        return _EXACT[plan.solver](source, request, plan.work)
+        return _EXACT[plan.solver](Z, request, plan.work)
     if plan.is_probe:
         seconds = next((o.seconds for o in others if o.fits and not o.is_probe), math.inf)
         patience = plan.passes * PROBE_SHARE * seconds / plan.seconds / 2
         return krylov(
-            source, replace(request, expected=PROBED_RANK), plan.work, patience, exhaustive=False
+            Z, replace(request, expected=PROBED_RANK), plan.work, patience, exhaustive=False
         )
     # A flat spectrum converges slowly. Give up if an exact solver would finish first.
     rivals = (other.seconds for other in others if other.solver in _EXACT and other.fits)
     patience = plan.passes * next(rivals, math.inf) / plan.seconds
-    return krylov(source, request, plan.work, patience, exhaustive=solver == "arpack")
+    return krylov(Z, request, plan.work, patience, exhaustive=solver == "arpack")
 
 
 def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:

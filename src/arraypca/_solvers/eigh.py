@@ -11,39 +11,41 @@ from functools import partial
 import numpy as np
 
 from .._backend import linalg
-from .._backend.space import DOUBLE_EPS, HOST, HostArray, Space
-from .._sources.source import OnePass, Scatter, Source
-from .._summaries.moments import Columns
-from .spectrum import Request, Spectrum, loads
+from .._backend.precision import DOUBLE_EPS
+from .._backend.space import HOST, HostArray, Space
+from .centred import CentredMatrix, OnePass, Scatter
+from .spectrum import Request, Spectrum, uncancelled
 
 
-def covariance_eigh(source: OnePass, request: Request, work: Space) -> Spectrum:
-    return _decompose(source.covariance(work), source.columns, request, work)
+def covariance_eigh(Z: OnePass, request: Request, work: Space) -> Spectrum:
+    """Decompose the p x p covariance, which suits tall data."""
+    return _decompose(Z.covariance(work), request, work)
 
 
-def gram_eigh(source: Source, request: Request, work: Space) -> Spectrum:
-    spectrum = _decompose(source.gram(work), source.columns, request, work)
-    return with_components(spectrum, source, work)
+def gram_eigh(Z: CentredMatrix, request: Request, work: Space) -> Spectrum:
+    """Decompose the n x n Gram matrix, which suits wide data."""
+    spectrum = _decompose(Z.gram(work), request, work)
+    return with_components(spectrum, Z, work)
 
 
-def with_components(spectrum: Spectrum, source: Source, work: Space) -> Spectrum:
+def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:
     """Turn eigenvectors of the Gram matrix into those of the covariance.
 
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
     """
-    components = linalg.orthonormal_rows(source.combine_rows(spectrum.components, work))
+    components = linalg.orthonormal_rows(
+        Z.combine_rows(spectrum.components, spectrum.columns, work)
+    )
     return replace(spectrum, components=HOST.put(components))
 
 
-def _decompose(scatter: Scatter, columns: Columns, request: Request, work: Space) -> Spectrum:
-    wanted = partial(request.count, columns=columns)
+def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
+    wanted = partial(request.count, columns=scatter.columns)
     values, vectors = linalg.leading_eigenpairs(scatter.matrix, wanted)
     vectors = HOST.put(vectors)
 
-    def with_drift(drift: float) -> Spectrum:
-        return _spectrum(replace(scatter, drift=drift), values, vectors, columns)
-
+    with_drift = partial(_spectrum, scatter, values, vectors)
     spectrum = with_drift(scatter.drift)
     if work.double or spectrum.keeps(request.promise):
         return spectrum
@@ -54,13 +56,12 @@ def _decompose(scatter: Scatter, columns: Columns, request: Request, work: Space
     return spectrum
 
 
-def _spectrum(
-    scatter: Scatter, values: HostArray, vectors: HostArray, columns: Columns
-) -> Spectrum:
-    count, diagonal, drift = len(vectors), scatter.diagonal, scatter.drift
+def _spectrum(scatter: Scatter, values: HostArray, vectors: HostArray, drift: float) -> Spectrum:
+    """The eigenpairs, with the errors that they have if the scatter's sums drifted so far."""
+    count, diagonal, columns = len(vectors), scatter.diagonal, scatter.columns
     variances, rest = values[:count], values[count:]
     factoring = 4 * DOUBLE_EPS * abs(values[0])
-    sizes = loads(vectors, diagonal) + (vectors @ scatter.offset) ** 2 + np.abs(variances)
+    sizes = uncancelled(vectors, diagonal) + (vectors @ scatter.offset) ** 2 + np.abs(variances)
     errors = drift * sizes + factoring
 
     outside = np.maximum(1 - linalg.column_squares(vectors, HOST), 0)

@@ -3,16 +3,18 @@
 import numpy as np
 
 from .._backend import linalg
-from .._backend.space import DOUBLE_EPS, HOST, Space
-from .._sources.source import OnePass
-from .spectrum import Request, Spectrum, loads
+from .._backend.precision import DOUBLE_EPS
+from .._backend.space import HOST, Space
+from .centred import OnePass
+from .spectrum import Request, Spectrum, uncancelled
 
 _BEYOND_PLAIN_SVD = 1e-18  # a variance this far below the first has lost half its digits
 _GRADED = 1e-8
 
 
-def full(source: OnePass, request: Request, work: Space) -> Spectrum:
-    factor, columns = source.factor(work), source.columns
+def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
+    """The most precise solver: a variance w has an error of about eps sqrt(w w_1), not eps w_1."""
+    columns, factor = Z.factor(work)
     singular, vectors = linalg.right_svd(factor)
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
@@ -25,7 +27,7 @@ def full(source: OnePass, request: Request, work: Space) -> Spectrum:
         singular, vectors = linalg.graded_svd(factor)
 
     components, leading = HOST.put(vectors[:count, :]), singular[:count]
-    slack = 4 * work.eps * np.sqrt(loads(components, columns.variances) + leading**2)
+    slack = 4 * work.eps * np.sqrt(uncancelled(components, columns.variances) + leading**2)
     if not by_jacobi:
         slack = np.maximum(slack, 4 * DOUBLE_EPS * singular[0])
     errors = slack * (2 * leading + slack)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._backend import memory
-from .._backend.space import DOUBLE_EPS, HOST, HostArray, Space
-from .._sources.source import Operator, Source
-from .._summaries.moments import Columns
+from .._backend.precision import DOUBLE_EPS
+from .._backend.space import HOST, HostArray, Space
+from .._stats.columns import ColumnStats
+from .centred import CentredMatrix, Operator
 from .eigh import with_components
 from .lanczos import Lanczos, Ritz
-from .spectrum import Request, Spectrum, kept, loads
+from .spectrum import Request, Spectrum, kept, uncancelled
 
 _MOST_PASSES = 1000
 _RESIDUAL_SHARE = 1 / 4  # of the tolerance; converged variances alone would leave the signs loose
@@ -38,23 +39,26 @@ def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int
     return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
 
 
-def on_gram_side(source: Source) -> bool:
-    return source.n < source.p and source.rows.has_columns
+def on_gram_side(Z: CentredMatrix) -> bool:
+    return Z.data.shape[0] < Z.data.shape[1] and Z.data.has_columns
 
 
 def krylov(
-    source: Source, request: Request, work: Space, patience: float, *, exhaustive: bool
+    Z: CentredMatrix, request: Request, work: Space, patience: float, *, exhaustive: bool
 ) -> Spectrum:
     """Iterate to the promise or, if `exhaustive`, to rounding.
 
     It stalls as soon as more than `patience` further passes seem to be needed.
     """
-    by_gram = on_gram_side(source)
-    operator = source.gram_operator(work) if by_gram else source.covariance_operator(work)
-    columns, aim = source.columns, 0 if exhaustive else _RESIDUAL_SHARE * request.promise.tolerance
-    search = _Search(operator, columns, request, aim, patience, staged=work is work.widest)
+    by_gram = on_gram_side(Z)
+    operator = Z.gram_operator(work) if by_gram else Z.covariance_operator(work)
+    columns, aim = (
+        operator.columns,
+        0 if exhaustive else _RESIDUAL_SHARE * request.promise.tolerance,
+    )
+    search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
 
-    width = block_width(request.likely_count(min(source.n, source.p)), work)
+    width = block_width(request.likely_count(min(Z.data.shape[0], Z.data.shape[1])), work)
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
         found = search.run(len(found.values))
@@ -65,7 +69,7 @@ def krylov(
         columns, found.values, found.vectors, found.errors, discarded, doubt
     )
     spectrum = replace(spectrum, stalled=search.stalled)
-    return with_components(spectrum, source, work) if by_gram else spectrum
+    return with_components(spectrum, Z, work) if by_gram else spectrum
 
 
 def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
@@ -101,7 +105,7 @@ class _Pairs:
 @dataclass
 class _Search:
     operator: Operator
-    columns: Columns
+    columns: ColumnStats
     request: Request
     aim: float
     patience: float
@@ -184,7 +188,7 @@ class _Search:
     def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
         values, spreads = ritz.values[:count], ritz.spreads[:count]
         vectors = HOST.put(basis.vectors(ritz, count))
-        cancelling = spreads + loads(vectors, self.operator.diagonal)
+        cancelling = spreads + uncancelled(vectors, self.operator.diagonal)
         products = self.operator.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
         factoring = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import linalg
-from .._backend.collectors import Stack
-from .._backend.space import DOUBLE_EPS, HOST, Array, HostArray
-from .._backend.threads import threaded_blas
-from .._sources.source import Operator
+from .._backend.accumulators import Stack
+from .._backend.linalg import matmul_between_passes as matmul
+from .._backend.precision import DOUBLE_EPS
+from .._backend.space import HOST, Array, HostArray
+from .centred import Operator
+from .spectrum import uncancelled
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,14 @@ class Lanczos:
 
     def extend(self) -> None:
         """Multiply the next block, and add it to the basis."""
-        width, old = self.block.shape[0], len(self)
+        old = len(self)
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
-        with threaded_blas(8 * width * old * self.dimension):
-            overlap = image @ self.rows.T
-            remainder = image - overlap @ self.rows
-            new = HOST.put(overlap)[:, self.n_locked :]
-            self.block = self._orthonormal(remainder, DOUBLE_EPS * (np.abs(new).max() or 1))
-        self.coupling = HOST.put(remainder @ self.block.T)
+        overlap = matmul(image, self.rows.T)
+        remainder = image - matmul(overlap, self.rows)
+        new = HOST.put(overlap)[:, self.n_locked :]
+        self.block = self._orthonormal(remainder, DOUBLE_EPS * (np.abs(new).max() or 1))
+        self.coupling = HOST.put(matmul(remainder, self.block.T))
         corner = (new[:, old:] + new[:, old:].T) / 2
         self.projection = np.block([[self.projection, new[:, :old].T], [new[:, :old], corner]])
         self.spreads = np.concatenate([self.spreads, np.abs(np.diagonal(corner))])
@@ -68,11 +69,11 @@ class Lanczos:
     def ritz(self) -> Ritz:
         values, coordinates = linalg.leading_eigenpairs(self.projection)
         last = coordinates[:, len(self) - len(self.coupling) :]
-        residuals = np.hypot.reduce(last @ self.coupling, axis=1, initial=0)
-        return Ritz(values, coordinates, residuals, np.square(coordinates) @ self.spreads)
+        residuals = np.hypot.reduce(matmul(last, self.coupling), axis=1, initial=0)
+        return Ritz(values, coordinates, residuals, uncancelled(coordinates, self.spreads))
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        return self.space.put(ritz.coordinates[:count]) @ self.rows[self.n_locked :, :]
+        return matmul(self.space.put(ritz.coordinates[:count]), self.rows[self.n_locked :, :])
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the basis to its best `count` vectors. The next block still extends them."""
@@ -89,8 +90,8 @@ class Lanczos:
         block = block[:width, :] + self.space.put(dither)
         for _ in range(3):
             block = linalg.orthonormal_rows(block)
-            overlap = block @ self.rows.T
+            overlap = matmul(block, self.rows.T)
             if np.abs(HOST.put(overlap)).max(initial=0) <= self.skew:
                 break
-            block = block - overlap @ self.rows
+            block = block - matmul(overlap, self.rows)
         return block

@@ -7,8 +7,8 @@ from functools import cached_property
 from .._backend import memory
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
-from .._sources.source import Source
 from . import krylov
+from .centred import CentredMatrix
 from .spectrum import Request
 
 PROBED_RANK = 16
@@ -30,35 +30,35 @@ class Plan:
 
     @cached_property
     def fits(self) -> bool:
-        return memory.fits(self.n_bytes, self.work.precise)
+        return memory.fits(self.n_bytes, self.work.float64)
 
     @property
     def grade(self) -> int:
         """If a plan is not precise enough, nor is another of the same or a lower grade."""
         if self.solver == "full":
             return 4 if self.work.double else 3
-        if self.work is not self.work.widest:
+        if self.work is not self.work.ladder[-1]:
             return 0
         return 2 if self.solver == "randomized" else 1
 
 
-def plans(source: Source, request: Request) -> list[Plan]:
+def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     """Every plan, cheapest first. Times are for the likely rank, and memory for the least."""
-    n, p, space = source.n, source.p, source.space.fastest
+    (n, p), space = Z.data.shape, Z.space.ladder[0]
     k, least = request.likely_count(min(n, p)), request.least_count
-    gathered = n <= p and source.rows.is_local
-    found = [_full(n, p, gathered, space.precise)]
+    gathered = n <= p and Z.data.is_local
+    found = [_full(n, p, gathered, space.float64)]
     if not space.has_double:  # so that the rows only go to the host as a last resort
         found = [_full(n, p, gathered, space), replace(found[0], seconds=math.inf)]
-    works = [space] if space.double or not space.has_double else [space.widest, space]
+    works = space.ladder[::-1]
     for work in works:
         found.append(_covariance(n, p, k, least, work))
-        if source.rows.has_columns:
+        if Z.data.has_columns:
             found.append(_gram(n, p, k, least, work))
-        found.append(_krylov(source, k, least, work))
+        found.append(_krylov(Z, k, least, work))
     if isinstance(request.rank, float):
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
-        probes = [_krylov(source, PROBED_RANK, least, work) for work in works]
+        probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
         found += [replace(p, is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
     return sorted(found, key=lambda plan: plan.seconds)
 
@@ -83,19 +83,19 @@ def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
     return Plan("full", work, seconds + 2 * rate.latency, 8 * (4 * short * p + 5 * short**2))
 
 
-def _krylov(source: Source, k: int, least: int, work: Space) -> Plan:
-    n, p, rate = source.n, source.p, rates(work)
-    dimension, width = n if krylov.on_gram_side(source) else p, krylov.block_width(k, work)
-    passes = round(krylov.likely_passes(k, width) * (1.4 if source.space.double else 1))
+def _krylov(Z: CentredMatrix, k: int, least: int, work: Space) -> Plan:
+    (n, p), rate = Z.data.shape, rates(work)
+    dimension, width = n if krylov.on_gram_side(Z) else p, krylov.block_width(k, work)
+    passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
     size = min(passes * width, dimension)
     cells, slowness = n * p, 1
-    if source.rows.density is not None:
-        cells, slowness = round(cells * source.rows.density), _SPARSE_SLOWNESS
+    if Z.data.density is not None:
+        cells, slowness = round(cells * Z.data.density), _SPARSE_SLOWNESS
     product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
     orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
     upkeep = orthogonalising + eigh_seconds(size, size, HOST) / 3 + 2 * rate.latency
     seconds = cells * slowness / rate.reading + passes * (product + upkeep)
-    if krylov.on_gram_side(source):
+    if krylov.on_gram_side(Z):
         seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
     n_bytes = krylov.bytes_needed(least, width, dimension, p)
     return Plan("randomized", work, seconds, n_bytes, passes)

@@ -4,31 +4,33 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import HOST, Space
-from .._sources.source import Source
+from .centred import CentredMatrix
 from .spectrum import Request, Spectrum
 
 _FIRST_GUESS = 16
 
 
-def range_finder(source: Source, request: Request, iterations: int, oversamples: int) -> Spectrum:
+def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversamples: int) -> Spectrum:
     """Sketch with k + `oversamples` columns. For a fraction, k doubles until it is enough."""
-    limit, work = min(source.n, source.p), source.space.fastest
+    limit, work = min(Z.data.shape[0], Z.data.shape[1]), Z.space.ladder[0]
     rank = request.rank if isinstance(request.rank, int) else _FIRST_GUESS
     while True:
         width = min(rank + oversamples, limit)
-        spectrum = _sketch(source, request, work, width, iterations)
-        if request.count(spectrum.variances, source.columns) > rank and width < limit:
+        spectrum = _sketch(Z, request, work, width, iterations)
+        if request.count(spectrum.variances, spectrum.columns) > rank and width < limit:
             rank *= 2
-        elif work is not work.widest and (spectrum.variances < 100 * spectrum.errors).any():
-            work = work.widest
+        elif work is not work.ladder[-1] and (spectrum.variances < 100 * spectrum.errors).any():
+            work = work.ladder[-1]
         else:
             return spectrum
 
 
-def _sketch(source: Source, request: Request, work: Space, width: int, iterations: int) -> Spectrum:
-    operator, columns = source.covariance_operator(work), source.columns
-    space = operator.space
-    image = space.put(np.random.default_rng(request.seed).standard_normal((width, source.p)))
+def _sketch(
+    Z: CentredMatrix, request: Request, work: Space, width: int, iterations: int
+) -> Spectrum:
+    operator = Z.covariance_operator(work)
+    columns, space = operator.columns, operator.space
+    image = space.put(np.random.default_rng(request.seed).standard_normal((width, Z.data.shape[1])))
     for _ in range(iterations + 1):
         basis = linalg.orthonormal_rows(image)
         image = operator.apply(basis)

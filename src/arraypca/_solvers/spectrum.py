@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._backend import linalg
 from .._backend.space import HostArray
 from .._promise import Promise
-from .._summaries.moments import Columns
+from .._stats.columns import ColumnStats
 
 _RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
 _LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide the rank
@@ -22,7 +23,7 @@ class Request:
     expected: int | None = None
     """The rank that a fraction is hoped to take. It sizes the blocks, and limits nothing."""
 
-    def count(self, variances: HostArray, columns: Columns) -> int:
+    def count(self, variances: HostArray, columns: ColumnStats) -> int:
         """How many to keep, given the leading variances. More than those, if they fall short."""
         if isinstance(self.rank, int):
             return self.rank
@@ -44,7 +45,7 @@ class Request:
 class Spectrum:
     """The leading variances in working units, with components as rows and estimated errors."""
 
-    columns: Columns
+    columns: ColumnStats
     variances: HostArray
     components: HostArray
     errors: HostArray
@@ -55,7 +56,7 @@ class Spectrum:
 
     @staticmethod
     def clipped(
-        columns: Columns,
+        columns: ColumnStats,
         variances: HostArray,
         components: HostArray,
         errors: HostArray,
@@ -91,7 +92,7 @@ class Spectrum:
         return (self.variances > self._rounding()) & self._resolved(promise)
 
     def _rounding(self) -> HostArray:
-        return loads(self.components, self.columns.rounding)
+        return uncancelled(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray:
         covered = self.variances > promise.floor * self.variances[0]
@@ -104,6 +105,14 @@ def kept(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray
     return too_small | (errors <= promise.tolerance * variances)
 
 
-def loads(vectors: HostArray, diagonal: HostArray) -> HostArray:
-    """`sum(v**2 * diagonal)` for each row v: the size of the terms that cancel in its variance."""
-    return np.square(vectors) @ diagonal
+def uncancelled(vectors: HostArray, diagonal: HostArray) -> HostArray:
+    """`sum(v**2 * diagonal)` for each row v: its variance, if no columns' covariances cancelled.
+
+    Rounding errors scale with this, and not with the variance that is left.
+    """
+    return linalg.matmul_between_passes(np.square(vectors), diagonal[:, None])[:, 0]
+
+
+def most_components(n_rows: int, count: float, width: int) -> int:
+    """As many as the rows would have if each were repeated as often as its weight says."""
+    return min(max(n_rows, int(count)), width)

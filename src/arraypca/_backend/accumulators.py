@@ -1,0 +1,48 @@
+"""Gather many results, whether or not a library has float64 or arrays that can be written to."""
+
+from .space import HOST, Array, Space
+
+
+class Total:
+    """A running sum of at least one term, as precise as float64. It stays on the device."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._high: Array = None
+        self._low: Array = 0.0
+
+    def add(self, term: Array) -> None:
+        """Add `term`, which the caller must not use again."""
+        if self._high is None:
+            self._high = self._space.float64.put(term) if self._space.has_double else term
+        elif self._space.has_double:
+            self._high += term
+        else:  # Knuth's two-sum, which recovers what this addition rounds away
+            high = self._high + term
+            taken = high - self._high
+            self._low = self._low + ((self._high - (high - taken)) + (term - taken))
+            self._high = high
+
+    def value(self) -> Array:
+        if self._space.has_double:
+            return self._high
+        return HOST.put(self._high) + (0 if isinstance(self._low, float) else HOST.put(self._low))
+
+
+class Stack:
+    """Rows that grow by a block at a time, in room that doubles where arrays can be written to."""
+
+    def __init__(self, rows: Array) -> None:
+        self.rows = self._room = rows
+        self._space = Space.of(rows)
+
+    def append(self, block: Array) -> None:
+        if not self._space.device.mutable:
+            self.rows = self._space.xp.concat([self.rows, block])
+            return
+        start, stop = self.rows.shape[0], self.rows.shape[0] + block.shape[0]
+        if stop > self._room.shape[0]:
+            self._room = self._space.empty(2 * stop, block.shape[1])
+            self._room[:start, :] = self.rows
+        self._room[start:stop, :] = block
+        self.rows = self._room[:stop, :]

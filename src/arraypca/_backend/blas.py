@@ -1,0 +1,165 @@
+"""A BLAS that stays in the calling thread, so that workers can split a matrix by rows.
+
+Splitting the rows beats a threaded BLAS, most of all on narrow data. But OpenBLAS has one thread
+limit for the whole process. Lowering it during a fit would slow the program's other threads, change
+the last bits of their results, and race with `threadpool_limits`. So the limit is never touched.
+Instead the OpenBLAS that is already loaded is loaded once more, privately, with one thread.
+
+Where that cannot be done (MKL, Accelerate, or not Linux), there is one worker, and the BLAS keeps
+its threads.
+"""
+
+import ctypes
+import os
+import shutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cython_blas, cython_lapack
+from threadpoolctl import ThreadpoolController
+
+from .devices import HostArray
+
+ALWAYS_SERIAL = 2**18
+"""OpenBLAS starts no threads for a product of fewer multiplications than this."""
+
+WORTH_THREADS = 5e8
+"""OpenBLAS's threads spin for some 100 ms after a call, in the workers' way. So a factorisation
+gets them only if it has more operations than this."""
+
+_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
+
+
+@cache
+def libraries() -> Any:
+    """The process's BLAS libraries, as threadpoolctl sees them."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+def worker_limit() -> int:
+    """How many workers may multiply at once: as many threads as the caller allows the BLAS."""
+    limit = min((library.num_threads for library in libraries().lib_controllers), default=1)
+    return limit if limit == 1 or _serial() else 1
+
+
+class _SerialOpenBlas:
+    """A second instance of the library at `path`, which nothing else in the process knows of."""
+
+    def __init__(self, path: str) -> None:
+        # The loader gives one instance for each file, so load a copy. Its descriptor stays open.
+        copy = os.memfd_create("arraypca-serial-blas")
+        with Path(path).open("rb") as source, open(copy, "wb", closefd=False) as target:
+            shutil.copyfileobj(source, target)
+        self._library = ctypes.CDLL(f"/proc/self/fd/{copy}", os.RTLD_LOCAL | os.RTLD_DEEPBIND)
+        spellings = ("scipy_{}64_", "scipy_{}", "{}64_", "{}")  # with 64-bit integers, and without
+        self._spelling = next(
+            name for name in spellings if hasattr(self._library, name.format("dsytrd_"))
+        )
+        self.integer = ctypes.c_int64 if self._spelling.endswith("64_") else ctypes.c_int
+        self.function("openblas_set_num_threads")(1)
+        getattr(self._library, "blas_thread_shutdown_", int)()  # the threads that it had started
+        self.products = {
+            np.dtype(real): (self._gemm(letter, real), self._gemv(letter, real))
+            for letter, real in (("s", ctypes.c_float), ("d", ctypes.c_double))
+        }
+
+    def function(self, name: str, *argument_types: Any) -> Any:
+        function: Any = self._library[self._spelling.format(name)]
+        function.restype, function.argtypes = None, argument_types or None
+        return function
+
+    def _gemm(self, letter: str, real: Any) -> Any:
+        flags, sizes, matrix = (
+            [ctypes.c_int] * 3,
+            [self.integer] * 3,
+            [ctypes.c_void_p, self.integer],
+        )
+        return self.function(
+            f"cblas_{letter}gemm", *flags, *sizes, real, *matrix * 2, real, *matrix
+        )
+
+    def _gemv(self, letter: str, real: Any) -> Any:
+        flags, sizes, matrix = (
+            [ctypes.c_int] * 2,
+            [self.integer] * 2,
+            [ctypes.c_void_p, self.integer],
+        )
+        return self.function(
+            f"cblas_{letter}gemv", *flags, *sizes, real, *matrix * 2, real, *matrix
+        )
+
+
+@cache
+def _serial() -> _SerialOpenBlas | None:
+    for library in sorted(libraries().lib_controllers, key=lambda library: library.filepath):
+        whole = library.prefix in ("libscipy_openblas", "libopenblas")  # and not a thin wrapper
+        if whole and library.threading_layer == "pthreads" and hasattr(os, "memfd_create"):
+            try:
+                return _SerialOpenBlas(library.filepath)
+            except (AttributeError, OSError, StopIteration):  # a sandbox, or a build without LAPACK
+                continue
+    return None
+
+
+def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
+    """`a @ b` in this thread alone, for float matrices of one type. `out` must be C-ordered."""
+    (m, k), n = a.shape, b.shape[1]
+    if m * k * n < ALWAYS_SERIAL or a.dtype != b.dtype or not (library := _serial()):
+        return np.matmul(a, b, out)
+    if b.shape[0] != k or (out is not None and (out.shape, out.dtype) != ((m, n), a.dtype)):
+        raise ValueError(f"Matrices of shapes {a.shape} and {b.shape} do not match their result.")
+    (gemm, gemv), out = library.products[a.dtype], np.empty((m, n), a.dtype) if out is None else out
+    if m == 1 or n == 1:
+        matrix, vector = (b.T, np.ascontiguousarray(a)) if m == 1 else (a, np.ascontiguousarray(b))
+        flag, stored, stride = _by_rows(matrix)
+        operands = stored.ctypes.data, stride, vector.ctypes.data, 1
+        gemv(_ROW_MAJOR, flag, *stored.shape, 1, *operands, 0, out.ctypes.data, 1)
+    else:
+        (flag_a, a, stride_a), (flag_b, b, stride_b) = _by_rows(a), _by_rows(b)
+        operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
+        gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, out.ctypes.data, n)
+    return out
+
+
+def _by_rows(matrix: HostArray) -> tuple[int, HostArray, int]:
+    """How the BLAS takes `matrix`: a flag, it or its transpose by rows, and their stride."""
+    for flag, form in ((_AS_IS, matrix), (_TRANSPOSED, matrix.T)):
+        between, within = form.strides
+        if within == form.itemsize and between >= form.shape[1] * within and form.flags.aligned:
+            return flag, form, between // within
+    return _AS_IS, np.array(matrix, order="C"), matrix.shape[1]
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@cache
+def routine(name: str, threaded: bool = False) -> Callable[..., None]:
+    """A Fortran routine of the BLAS or LAPACK, which runs in this thread unless `threaded`.
+
+    SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here arrays are
+    passed as bare addresses: the caller answers for their type, layout and size.
+    """
+    if not threaded and (library := _serial()):
+        function, integer = library.function(f"{name}_"), library.integer
+    else:
+        capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+        signature = _capsule_name(capsule)
+        function = ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, signature))
+        integer = ctypes.c_int if b" int *" in signature else ctypes.c_int64
+
+    def reference(value: bytes | int | HostArray) -> Any:
+        if isinstance(value, np.ndarray):
+            return ctypes.c_void_p(value.ctypes.data)
+        return value if isinstance(value, bytes) else ctypes.byref(integer(value))
+
+    lengths = [ctypes.c_size_t(1)] * 3  # Fortran takes those of its flags after the arguments
+    return lambda *arguments: function(*map(reference, arguments), *lengths)

@@ -1,0 +1,301 @@
+"""A device is an array library and a place in which that library keeps arrays.
+
+The classes here hold what the array API leaves to each library: transfers, global settings, memory
+and hardware.
+"""
+
+import operator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of any library, on any device."""
+
+HostArray: TypeAlias = NDArray[Any]
+"""A NumPy array: float64 unless said otherwise."""
+
+VIEW_AS_NUMPY = True
+"""Whether torch and JAX arrays on the CPU take NumPy's tuned path. Tests turn it off."""
+
+_NO_SETTINGS = nullcontext()
+
+
+class Device:
+    """Any library that follows the standard. `device_of` gives one object for each device."""
+
+    mutable = True
+    """Whether its arrays can be written to."""
+    gpu_index: int | None = None
+
+    def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
+        self.xp, self.place, self.has_double = xp, place, has_double
+        self.is_numpy = xp is np
+        self.needs_workers = self.is_numpy
+        """Whether a pass must be spread over the cores for it, in blocks that stay in cache."""
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether its arrays and NumPy's can be views of each other."""
+        return self.is_numpy
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Settings for this thread only, under which our arithmetic is what it says."""
+        return _NO_SETTINGS
+
+    def to_numpy(self, array: Array) -> HostArray:
+        return np.asarray(array) if self.is_numpy else np.from_dlpack(array, device="cpu")
+
+    def from_numpy(self, array: HostArray) -> Array:
+        """`array` on this device, with its type unchanged. It may be a view."""
+        if self.is_numpy:
+            return array
+        with self.active():
+            return self.xp.asarray(np.require(array, requirements=["C", "W"]), device=self.place)
+
+    def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
+        """An empty NumPy array that `from_numpy` need not copy, if memory is shared."""
+        return np.empty(shape, dtype)
+
+    def take(self, matrix: Array, rows: HostArray) -> Array:
+        """These rows of a dense matrix."""
+        if self.is_numpy or not len(rows):
+            return matrix[rows] if len(rows) else matrix[:0, :]
+        return self.xp.take(matrix, self.from_numpy(rows), axis=0)
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        """Whether two arrays may share memory."""
+        with self.active():
+            return bool(getattr(self.xp, "may_share_memory", operator.is_)(first, second))
+
+    def rounds_single(self) -> bool:
+        """Whether a process-wide setting makes float32 products drop bits, as TF32 does."""
+        return False
+
+    def capability(self) -> tuple[int, ...]:
+        """The compute capability of a GPU."""
+        return ()
+
+    def free_bytes(self) -> int | None:
+        """The memory left on a GPU, with what the library holds in its pool."""
+        return None
+
+    def triangle(self, matrix: Array) -> Array:
+        """The R of a QR factorisation."""
+        return self.xp.linalg.qr(matrix)[1]
+
+    def eigh(self, matrix: Array) -> Any:
+        return self.xp.linalg.eigh(matrix)
+
+    def svd(self, matrix: Array) -> Any:
+        return self.xp.linalg.svd(matrix, full_matrices=False)
+
+
+class CuPy(Device):
+    """One GPU, through CuPy."""
+
+    def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
+        super().__init__(xp, place, has_double)
+        self.gpu_index = place.id
+
+    def active(self) -> AbstractContextManager[Any]:
+        return type(self.place)(self.gpu_index)  # CuPy computes on the current device
+
+    def to_numpy(self, array: Array) -> HostArray:
+        return array.get()
+
+    def rounds_single(self) -> bool:
+        from cupy._core import _routines_linalg as products
+
+        exact = (
+            products.COMPUTE_TYPE_DEFAULT,
+            products.COMPUTE_TYPE_PEDANTIC,
+            products.COMPUTE_TYPE_FP32,
+        )
+        return products.get_compute_type(np.float32) not in exact  # CUPY_TF32, as first read
+
+    def capability(self) -> tuple[int, ...]:
+        return divmod(int(self.place.compute_capability), 10)
+
+    def free_bytes(self) -> int | None:
+        import cupy
+
+        pool = cupy.get_default_memory_pool()
+        free, limit = self.place.mem_info[0] + pool.free_bytes(), pool.get_limit()
+        return min(free, limit - pool.used_bytes()) if limit else free
+
+    def triangle(self, matrix: Array) -> Array:
+        import cupy
+
+        return cupy.linalg.qr(matrix, mode="r")
+
+    def eigh(self, matrix: Array) -> Any:
+        with self._loudly():
+            return super().eigh(matrix)
+
+    def svd(self, matrix: Array) -> Any:
+        with self._loudly():
+            return super().svd(matrix)
+
+    def _loudly(self) -> Any:
+        """CuPy ignores cuSOLVER's status unless asked, and asking waits for the GPU."""
+        import cupyx
+
+        return cupyx.errstate(linalg="raise")
+
+
+class Torch(Device):
+    """The CPU or one accelerator, through torch."""
+
+    def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
+        super().__init__(xp, place, has_double)
+        self.gpu_index = place.index if place.type == "cuda" else None
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return VIEW_AS_NUMPY and self.place.type == "cpu"
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        import torch
+
+        with torch.no_grad(), torch.autocast(self.place.type, enabled=False):
+            yield
+
+    def to_numpy(self, array: Array) -> HostArray:
+        if array.dtype == self.xp.bfloat16:  # which NumPy lacks, so share the bits
+            return array.detach().view(self.xp.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        return array.numpy(force=True)
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr() != 0
+
+    def rounds_single(self) -> bool:
+        import torch
+
+        backend = torch.backends.mkldnn if self.place.type == "cpu" else torch.backends.cuda
+        return backend.matmul.fp32_precision not in ("none", "ieee")
+
+    def capability(self) -> tuple[int, ...]:
+        import torch
+
+        return torch.cuda.get_device_capability(self.place)
+
+    def free_bytes(self) -> int | None:
+        from torch import cuda
+
+        pooled = cuda.memory_reserved(self.place) - cuda.memory_allocated(self.place)
+        return cuda.mem_get_info(self.place)[0] + pooled
+
+    def triangle(self, matrix: Array) -> Array:
+        return self.xp.linalg.qr(matrix, mode="r")[1]
+
+    def svd(self, matrix: Array) -> Any:
+        driver = "gesvd" if self.place.type == "cuda" else None  # the default is less accurate
+        return self.xp.linalg.svd(matrix, full_matrices=False, driver=driver)
+
+
+class Jax(Device):
+    """The CPU or one accelerator, through JAX."""
+
+    mutable = False
+
+    def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
+        super().__init__(xp, place, has_double)
+        self.gpu_index = place.local_hardware_id if place.platform == "gpu" else None
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return VIEW_AS_NUMPY and self.place.platform == "cpu"
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        import jax
+
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.default_device(self.place),
+        ):
+            yield
+
+    def to_numpy(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def from_numpy(self, array: HostArray) -> Array:
+        import jax
+
+        # JAX reads host memory later, or for good, so it gets only an array that nobody else holds.
+        owned = isinstance(array.base, _AlignedBytes)
+        return jax.device_put(array if owned else array.copy(), self.place)
+
+    def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
+        """JAX copies an array unless it starts on a multiple of 64 bytes."""
+        room = _AlignedBytes(shape[0] * shape[1] * np.dtype(dtype).itemsize + 64, np.uint8)
+        return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
+
+    def capability(self) -> tuple[int, ...]:
+        parts = self.place.compute_capability.split(".")
+        return tuple(int(part) for part in parts if part.isdigit())
+
+    def free_bytes(self) -> int | None:
+        stats = self.place.memory_stats()
+        return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
+
+    def triangle(self, matrix: Array) -> Array:
+        return self.xp.linalg.qr(matrix, mode="r")
+
+    def svd(self, matrix: Array) -> Any:
+        from jax.lax import linalg
+
+        # On a GPU the default for small matrices is less accurate.
+        algorithm = None if self.gpu_index is None else linalg.SvdAlgorithm.QR
+        return linalg.svd(matrix, full_matrices=False, algorithm=algorithm)
+
+
+class _AlignedBytes(np.ndarray):
+    """The memory of a `host_buffer` for JAX."""
+
+
+HOST_DEVICE = Device(np, "cpu")
+
+_known = dict[tuple[Any, ...], Device]()
+
+
+def device_of(array: Array) -> Device:
+    """Where `array` lives. Two arrays of one library in one place give the same object."""
+    if isinstance(array, np.ndarray | np.generic):
+        return HOST_DEVICE
+    xp, kind = compat.array_namespace(array), Device
+    if compat.is_jax_array(array):  # a sharded array is worked on where its first shard is
+        kind, place = Jax, min(array.devices(), key=lambda device: device.id)
+    elif compat.is_cupy_array(array):
+        return _known.setdefault((xp, array.device.id), CuPy(xp, array.device))
+    else:
+        kind, place = Torch if compat.is_torch_array(array) else Device, compat.device(array)
+    has_double = "float64" in xp.__array_namespace_info__().dtypes(device=place)  # JAX can switch
+    return _known.setdefault((xp, repr(place), has_double), kind(xp, place, has_double))
+
+
+def to_numpy(array: Array) -> HostArray:
+    """`array` on the host, with its type unchanged. It may be a view."""
+    return array if isinstance(array, np.ndarray) else device_of(array).to_numpy(array)
+
+
+def as_view(array: Array, device: Device) -> tuple[Array, Device]:
+    """`array` as NumPy's if that takes no copy, and else as it is, with its device."""
+    if device.shares_host_memory and not device.is_numpy:
+        return device.to_numpy(array), HOST_DEVICE
+    return array, device
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a GPU ran out. Each library, and each of CUDA's own, has its way to say so."""
+    words = ("OutOfMemoryError", "RESOURCE_EXHAUSTED", "ALLOC_FAILED", "cudaErrorMemoryAllocation")
+    return any(word in f"{type(error).__name__}: {error}" for word in words)

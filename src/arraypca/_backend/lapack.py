@@ -1,0 +1,147 @@
+"""BLAS and LAPACK shortcuts for NumPy arrays. `linalg` has the portable twin of each."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal, lapack
+
+from .blas import WORTH_THREADS, routine
+from .space import HostArray, Space
+
+# Adding a float32 scatter to the float64 total costs as much as multiplying some 200 rows.
+_ROWS_BETWEEN_FLUSHES = 16_384
+
+
+def scatter(blocks: Iterable[HostArray], width: int, space: Space) -> HostArray:
+    """The sum of `block.T @ block` in float64, by `syrk`."""
+    syrk = routine("dsyrk" if space.double else "ssyrk")
+    total, one, rows = np.zeros((width, width)), np.ones(1, space.dtype), 0
+    partial = np.zeros((width, width), space.dtype)
+    for block in blocks:
+        by_column = block.flags.f_contiguous
+        block = np.asarray(block, space.dtype, order="F" if by_column else "C")
+        height = len(block)
+        transpose, stride = (b"T", height) if by_column else (b"N", width)
+        # Fortran's lower triangle is the upper one of a C-ordered array.
+        syrk(b"L", transpose, width, height, one, block, stride, one, partial, width)
+        rows += height
+        if rows >= _ROWS_BETWEEN_FLUSHES:
+            total += partial
+            partial[...], rows = 0, 0
+    total += partial
+    return _mirror_upper(total)
+
+
+def _mirror_upper(matrix: HostArray) -> HostArray:
+    """Fill the zero lower triangle from the upper, in strips that stay in cache."""
+    for start in range(0, len(matrix), 64):
+        strip = slice(start, start + 64)
+        corner = matrix[strip, strip]
+        np.copyto(corner, corner.T, where=corner == 0)
+        matrix[strip, :start] = matrix[:start, strip].T
+    return matrix
+
+
+def triangle(blocks: Iterable[HostArray], width: int) -> HostArray:
+    """The R of the stacked blocks' QR factorisation, updated block by block by `tpqrt`."""
+    panel = min(width, 8 if width < 128 else 32)
+    R = np.zeros((width, width), order="F")
+    reflectors, scratch = np.empty(panel * width), np.empty(panel * width)
+    for block in blocks:
+        rows = np.array(block, np.float64, order="F")  # overwritten
+        height = len(rows)
+        _call(
+            "dtpqrt", 0, height, width, 0, panel, R, width, rows, height, reflectors, panel, scratch
+        )
+    return R
+
+
+def orthonormal_rows(rows: HostArray) -> HostArray:
+    """By `geqrt`, whose recursive panels suit a few long rows."""
+    (count, length), packed = rows.shape, np.array(rows, np.float64, order="C")
+    flops, panel, Q = count**2 * length, min(count, 64), np.eye(count, length)
+    reflectors, scratch = np.empty((2, panel * count))
+    factors = packed, length, reflectors, panel
+    _call("dgeqrt", flops, length, count, panel, *factors, scratch)
+    _call("dgemqrt", flops, b"L", b"N", length, count, count, panel, *factors, Q, length, scratch)
+    return Q
+
+
+def leading_eigenpairs(
+    matrix: HostArray, wanted: Callable[[HostArray], int]
+) -> tuple[HostArray, HostArray]:
+    """Reduce to tridiagonal form, find every eigenvalue, then only the wanted eigenvectors."""
+    size, packed = len(matrix), np.array(matrix, np.float64, order="C")
+    flops, scratch = 2 * size**3, np.empty(64 * (size + 65))
+    diagonal, beside, tau = np.empty(size), np.empty(size - 1), np.empty(size - 1)
+    _call("dsytrd", flops, b"L", size, packed, size, diagonal, beside, tau, scratch, 32 * size)
+    values = _checked(lapack.dsterf(diagonal, beside))[0][::-1]
+    count = wanted(values)
+    if count <= size // 8:
+        ascending = _inverse_iteration(diagonal, beside, count)
+    else:
+        ascending = _divide_and_conquer(diagonal, beside)[-count:]
+    vectors = np.array(ascending[::-1], order="C")
+    shape = size, len(vectors)
+    _call(
+        "dormtr",
+        flops,
+        b"L",
+        b"L",
+        b"N",
+        *shape,
+        packed,
+        size,
+        tau,
+        vectors,
+        size,
+        scratch,
+        scratch.size,
+    )
+    return values, vectors
+
+
+def _inverse_iteration(diagonal: HostArray, beside: HostArray, count: int) -> HostArray:
+    """The last `count` eigenvectors of a tridiagonal matrix, as rows in ascending order."""
+    last = len(diagonal) - count, len(diagonal) - 1
+    try:
+        return eigh_tridiagonal(diagonal, beside, select="i", select_range=last)[1].T
+    except np.linalg.LinAlgError:  # it can stall inside a tight cluster
+        return _divide_and_conquer(diagonal, beside)[-count:]
+
+
+def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:
+    """All eigenvectors of a tridiagonal matrix, as rows in ascending order, by `stedc`."""
+    size = len(diagonal)
+    vectors = np.empty((size, size))
+    scratch, indices = np.empty(1 + 4 * size + size**2), np.empty(3 + 5 * size, int)
+    workspace = scratch, scratch.size, indices, indices.size
+    _call(
+        "dstedc", 2 * size**3, b"I", size, diagonal.copy(), beside.copy(), vectors, size, *workspace
+    )
+    return vectors
+
+
+def jacobi_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
+    """Singular values and right vectors, each to its own scale whatever the columns' units."""
+    tall = matrix.shape[0] >= matrix.shape[1]
+    # joba=2 pivots rows and columns; jobr=0 and jobp=0 leave the smallest values untouched.
+    values, left, right, scaling, _ = _checked(
+        lapack.dgejsv(matrix if tall else matrix.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
+    )
+    return values * (scaling[0] / scaling[1]), (right if tall else left).T
+
+
+def _call(name: str, flops: float, *arguments: Any) -> None:
+    """Run a LAPACK routine, on the BLAS's threads if it has enough work for them."""
+    status = np.zeros(1, int)
+    routine(name, flops >= WORTH_THREADS)(*arguments, status)
+    _checked((status[0],))
+
+
+def _checked(results: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A LAPACK routine's results, less the status that ends them."""
+    if results[-1] != 0:
+        raise np.linalg.LinAlgError(f"A LAPACK factorisation failed with status {results[-1]}.")
+    return results[:-1]

@@ -1,0 +1,131 @@
+"""A geometry and a code, as kernels for whole datasets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._backend import memory
+from .._backend.space import HOST, HOST_SINGLE, HostArray, Space
+from .._data import Dataset
+from .._execute.executor import Executor
+from .._execute.finite import finite_range, finite_rows
+from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
+from .._kernels.standardize import standardize
+from .._stats.standardizer import Standardizer
+from . import neighbours, plain
+from .geometry import Geometry, OutOfRange, lengths_of, normalised
+from .packed import Packed
+from .plain import Plain
+
+_SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
+_MOST_FRESH = 4096
+
+
+def sample_size(n_features: int) -> int:
+    """8,192 to 65,536 rows, but fewer where they are so wide that those would fill the memory."""
+    return min(max(_SAMPLED_CELLS // n_features, 8192), 2**16, max(_MOST_CELLS // n_features, 64))
+
+
+def sample(rows: Dataset, count: int, seed: int = 0) -> tuple[HostArray, HostArray]:
+    """At most `count` rows in random order, and their indices."""
+    rng, n = np.random.default_rng(seed), rows.shape[0]
+    if not memory.fits(needed := 32 * min(count, n) * rows.shape[1]):
+        raise MemoryError(
+            f"A sample of {min(count, n):,} rows needs about {needed / 1e9:,.1f} GB, which is not "
+            "free. Ask for fewer components, or reduce the rows with PCA first."
+        )
+    chosen = np.sort(rng.choice(n, min(count, n), replace=False, shuffle=False))
+    order = rng.permutation(len(chosen))
+    return finite_rows(rows, chosen)[order], chosen[order]
+
+
+@dataclass(frozen=True)
+class Codec:
+    geometry: Geometry
+    code: Plain | Packed
+    error: float = 0.0
+    """What `error_of` gave for the fit's rows."""
+
+    @staticmethod
+    def fit_plain(rows: HostArray, metric: str, width: int, dtype: str, space: Space) -> "Codec":
+        count = plain.components_for(width, rows.shape[1], metric)
+        geometry = Geometry.fit(rows, metric, count, space)
+        codec = Codec(geometry, Plain.fit(geometry, rows[: 2 * _MOST_FRESH], width, dtype))
+        return replace(codec, error=codec.error_of(rows[:_MOST_FRESH]))
+
+    @staticmethod
+    def fit_packed(rows: HostArray, metric: str, n_bytes: int, space: Space) -> "Codec":
+        held = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 else 0
+        fresh, fitted = rows[: held or None], rows[held:]
+        geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
+        parts = [geometry.locate(part) for part in np.array_split(fitted, len(fitted) // 2048 + 1)]
+        coordinates, lengths = map(np.concatenate, zip(*parts, strict=True))
+        code = Packed.fit(metric, n_bytes, coordinates, geometry.locate(fresh)[0], lengths)
+        codec = Codec(geometry, code)
+        return replace(codec, error=codec.error_of(fresh[:512]))
+
+    def error_of(self, rows: HostArray) -> float:
+        """The mean of each row's squared reconstruction error, over its squared length."""
+        geometry = self.geometry
+        restored = geometry.restore(self.code.decode(self.code.encode(*geometry.locate(rows))))
+        if geometry.metric == "cosine":
+            return float(np.mean(lengths_of(normalised(HOST.put(rows)) - restored) ** 2))
+        lengths = lengths_of(rows - geometry.mean * geometry.unit)
+        return float(
+            np.mean((lengths_of(rows - restored) / np.where(lengths, lengths, np.inf)) ** 2)
+        )
+
+    @property
+    def encoder(self) -> RowMap:
+        """From rows to their codes."""
+        return self._row_map(self.code.encode, self.code.width, self.code.dtype)
+
+    @property
+    def query_encoder(self) -> RowMap:
+        """From queries to what is compared with plain vectors, or else to their coordinates."""
+        if isinstance(self.code, Plain):
+            return self._row_map(self._encode_queries, self.code.width, self.code.dtype)
+        return self._row_map(self._encode_queries, len(self.geometry.components), "float32")
+
+    @property
+    def decoder(self) -> RowMap:
+        """From codes to float32 rows. It runs on the host."""
+        width = len(self.geometry.mean)
+        return RowMap(lambda _: self._decode, width, CODING, cost=width, dtype="float32")
+
+    def search(
+        self, executor: Executor, codes: Dataset, queries: HostArray, k: int
+    ) -> tuple[HostArray, HostArray]:
+        """The metric between each query and its best k decoded rows, higher when better."""
+        geometry, l2 = self.geometry, self.geometry.metric == "l2"
+        try:
+            coordinates, lengths = geometry.locate(queries)
+            scan = neighbours.scan(Standardizer(), self.code.scorer(coordinates), len(queries), k)
+            scores, rows = neighbours.best(executor.fold(codes, scan, HOST_SINGLE), k)
+        except OutOfRange:
+            finite_range(executor, codes, HOST)
+            raise
+        if l2:
+            scores = np.minimum(2 * scores - lengths[:, None] ** 2, 0)
+        return HOST.put(scores) * (1 if geometry.metric == "cosine" else geometry.unit**2), rows
+
+    def _encode_queries(self, coordinates: HostArray, lengths: HostArray) -> HostArray:
+        return self.code.encode_queries(coordinates)
+
+    def _decode(self, block: Block, out: HostArray | None) -> HostArray:
+        codes = standardize(block, Standardizer(), HOST_SINGLE)
+        if not np.isfinite(codes).all():
+            raise OutOfRange
+        return HOST_SINGLE.put(self.geometry.restore(self.code.decode(codes)))
+
+    def _row_map(
+        self, finish: Callable[[HostArray, HostArray], HostArray], width: int, dtype: str
+    ) -> RowMap:
+        """The projection runs on the device, and `finish` on the host."""
+
+        def bind(space: Space) -> BlockFunction:
+            standardizer, locate = self.geometry.standardizer(space), self.geometry.locator(space)
+            return lambda block, _: finish(*locate(standardize(block, standardizer, space)))
+
+        return RowMap(bind, width, CODING, cost=len(self.geometry.components), dtype=dtype)

@@ -1,0 +1,140 @@
+"""The dataset of a dense array. The other datasets say only how they differ from it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from .._backend import cuda
+from .._backend.cuda import Window
+from .._backend.devices import as_view
+from .._backend.precision import stored_eps, type_name
+from .._backend.space import Array, HostArray, Space, to_numpy
+from .._kernels.kernel import Block
+
+SAMPLED_ROWS = 256
+
+
+class Dataset:
+    """A matrix that gives raw blocks, with their places and their rows' weights."""
+
+    has_columns = True
+    """Whether it offers blocks of columns, as the Gram matrix needs."""
+    is_local = True
+    """Whether its rows may be brought into this process."""
+    on_disk = False
+    density: float | None = None
+    """The share of the cells that a sparse matrix stores. None if its blocks are dense."""
+    names: Sequence[Any] | None = None
+    """Those of a table's columns."""
+    weights: HostArray | None = None
+    first_row = 0
+    """Where its rows start, if it is one chunk of a larger matrix."""
+    _uploader: cuda.Uploader | None = None
+
+    def __init__(self, X: Any, like: Array | None = None) -> None:
+        """`like` is an array of the type and on the device of `X`, if that is not an array."""
+        self.shape, self._like = tuple(X.shape), X if like is None else like
+        self.home = Space.of(self._like)
+        """The space in which results come back."""
+        self.X, self.device = as_view(X, self.home.device)
+        """`device` is where its blocks are: for torch or JAX on the CPU, that is NumPy."""
+
+    @property
+    def stored_eps(self) -> float:
+        """How much storing may have rounded the values, relative to their size."""
+        return stored_eps(self._like)
+
+    @property
+    def count(self) -> float:
+        """The sum of the rows' weights, which without weights is their number."""
+        if self.weights is None:
+            return self.shape[0]
+        total = float(self.weights.sum())
+        return int(total) if total.is_integer() else total
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows have any weight."""
+        return self.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def n_bytes(self) -> int:
+        """What its cells take as they are stored, if they are dense."""
+        return self.shape[0] * self.shape[1] * self._host_dtype.itemsize
+
+    def counted(self) -> "Dataset":
+        """With the number of rows known."""
+        return self
+
+    def weighted(self, weights: HostArray | None) -> Self:
+        """The same rows, with a weight for each."""
+        return self if weights is None else self._with(weights=weights)
+
+    def on_gpu(self, space: Space, keep: bool) -> Self:
+        """The same host rows, to be read from CuPy's `space`, and to stay there if `keep`."""
+        if (
+            type_name(self._like) == "longdouble"
+        ):  # which a GPU lacks, so the host splits each block
+            return self
+        return self._with(_uploader=cuda.Uploader(self.shape, self._host_dtype, keep))
+
+    def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
+        """The rows from `start` to `stop`, or those columns if `transposed`, `height` at a time."""
+        across, scratch = slice(0, self.shape[not transposed]), dict[str, Any]()
+        runs = (slice(first, min(first + height, stop)) for first in range(start, stop, height))
+        windows = ((across, run) if transposed else (run, across) for run in runs)
+        if self._uploader is None:
+            parts = self._read(windows)
+        elif (whole := self._uploader.whole) is None:
+            parts = self._uploader.send((at, to_numpy(part)) for at, part in self._read(windows))
+        else:
+            parts = ((window, whole[window]) for window in windows)
+        for (rows, columns), values in parts:
+            weights = None if self.weights is None else self.weights[rows]
+            if self.first_row:
+                rows = slice(rows.start + self.first_row, rows.stop + self.first_row)
+            yield Block(values, rows, columns, weights, transposed, scratch)
+
+    def take(self, rows: HostArray) -> HostArray:
+        """These rows, which ascend, as a dense NumPy array of the results' type."""
+        with self.device.active():
+            return self.home.host.put(self.take_as_stored(rows))
+
+    def take_as_stored(self, rows: HostArray) -> Array:
+        """These rows, which ascend, as a dense array of the stored type."""
+        return self.device.take(self.X, rows)
+
+    def sample(self) -> Array:
+        """A few rows as they are stored, whose centre is near that of all the weighted rows."""
+        if self.weights is None:
+            return self._spread_rows()
+        running = np.cumsum(self.weights)
+        quantiles = (np.arange(self._sample_size) + 0.5) * (running[-1] / self._sample_size)
+        return self.take_as_stored(np.searchsorted(running, quantiles))
+
+    def place(self, row: int) -> str:
+        """Where a row is, for a message."""
+        return f"row {row}"
+
+    @property
+    def _host_dtype(self) -> np.dtype[Any]:
+        return to_numpy(self._like[:0, ...]).dtype
+
+    @property
+    def _sample_size(self) -> int:
+        return min(SAMPLED_ROWS, self.shape[0] // 16 + 1)
+
+    def _spread_rows(self) -> Array:
+        return self.X[:: max(self.shape[0] // SAMPLED_ROWS, 16), :]
+
+    def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        """Each window, with its values. They need last only until the next is asked for."""
+        for window in windows:
+            yield window, self.X[window]
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed

@@ -1,0 +1,77 @@
+"""Fold over a Dask array. Each worker reduces a chunk as it would any matrix, and totals travel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._backend.precision import FLOAT64, Precision
+from .._backend.space import HOST, Space
+from .._data import Dataset
+from .._data.chunked import DaskDataset, opened
+from .._kernels.kernel import Appetite, Reduction, Totals
+from .executor import BLAS_RUN, Executor, Layout, drift
+from .jobs import run_here, workspace
+
+Result = TypeVar("Result")
+
+_MERGED_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class ClusterExecutor(Executor):
+    """Sends each kernel to Dask's workers, which compute where the option `device` says."""
+
+    device: Any = None
+
+    def layout(
+        self,
+        data: Dataset,
+        appetite: Appetite,
+        space: Space,
+        transposed: bool = False,
+        wide: int = 1,
+    ) -> Layout:
+        return Layout(space, BLAS_RUN, drift(BLAS_RUN, space))
+
+    def fold(
+        self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
+    ) -> Totals:
+        from dask import delayed
+
+        assert isinstance(data, DaskDataset)
+        shared = delayed([kernel], traverse=False)[0]  # sent once, not with each task
+        fold = delayed(partial(_fold, space.precision, self.device), name=f"fold-{shared.key}")
+        parts = [fold(shared, chunk) for chunk in data.chunks.values()]
+        while len(parts) > 1:
+            groups = range(0, len(parts), _MERGED_AT_ONCE)
+            parts = [delayed(_merge)(shared, parts[i : i + _MERGED_AT_ONCE]) for i in groups]
+        return parts[0].compute()
+
+
+def run(
+    task: Callable[[Executor, Dataset], Result], data: Dataset, space: Space, option: Any
+) -> Result:
+    """Run a task that may fold over `data` many times, with the executor that suits the data."""
+    if data.is_local:
+        return run_here(task, data, space, rereads=True)
+    with np.errstate(all="ignore"):
+        return task(ClusterExecutor(device=option), data)
+
+
+def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
+    data = opened(chunk)
+    long_runs = data.density is not None or workspace(data, precision, option).is_gpu
+    space = workspace(data, FLOAT64 if long_runs else precision, option)  # to keep to the drift
+
+    def task(executor: Executor, data: Dataset) -> Totals:
+        return tuple(map(HOST.put, executor.fold(data, kernel, space)))
+
+    return run_here(task, data, space, rereads=False)
+
+
+def _merge(kernel: Reduction, parts: Sequence[Totals]) -> Totals:
+    with np.errstate(all="ignore"):
+        return reduce(lambda first, second: kernel.merge(first, second, HOST), parts)

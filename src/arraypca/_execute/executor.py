@@ -1,0 +1,156 @@
+"""Fold and map over the blocks of a dataset in this process.
+
+Small data takes the same code as large: it is one block, on one worker, in the caller's thread.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+from tqdm import tqdm
+
+from .._backend import memory
+from .._backend.output import Output
+from .._backend.space import Space
+from .._data import Dataset
+from .._kernels.kernel import CODING, Appetite, Block, Reduction, RowMap, Totals
+from .._kernels.rows import checksum
+from .._kernels.standardize import TILE
+from . import threads
+
+Result = TypeVar("Result")
+
+BLAS_RUN = 512
+"""A BLAS on the host adds up at most this many terms in one run."""
+
+_CACHED_BYTES = 2**19  # about half of a core's L2 cache
+_LONGEST_SINGLE_RUN = 8192  # for other libraries, which may add up a whole block in one run
+_LONGEST_SPARSE_RUN = 1024  # a sparse product adds up each column of a block in one run
+_COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
+_QUIET_SECONDS = 1
+
+
+def drift(run: int, space: Space) -> float:
+    """The relative error of a sum that is taken in runs of this length, at worst.
+
+    Rounding errors usually cancel, to about one eps. With repeated values, zeros or heavy tails
+    they all lean one way: each addition then loses about a quarter of an eps of the sum so far.
+    """
+    return max(run / 4, 8) * space.eps
+
+
+class Layout(NamedTuple):
+    """How one pass is cut into blocks."""
+
+    space: Space
+    """Where it computes, which may be more precise than was asked for."""
+    height: int
+    """The rows in a block."""
+    drift: float
+    """The worst relative error of its sums."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Runs kernels over a dataset. With `transposed`, its columns take the place of its rows."""
+
+    block_bytes: int = 2**24
+    """The most that a standardized block may take."""
+
+    def layout(
+        self,
+        data: Dataset,
+        appetite: Appetite,
+        space: Space,
+        transposed: bool = False,
+        wide: int = 1,
+    ) -> Layout:
+        """The blocks for a kernel with this appetite, whose results are `wide` values a row."""
+        length, width = data.shape[::-1] if transposed else data.shape
+        if data.density is not None and appetite.keeps_sparse:
+            # Enough entries to outweigh the dense result that each block adds to a total.
+            entries = 2**24 if space.is_gpu else max(2**17, 8 * width)
+            height = int(min(entries / max(data.density * width, 1e-9), 2**16))
+            height = max(height, min(_LONGEST_SPARSE_RUN, 2**24 // max(width, 1)), 16)
+            space = space if height <= _LONGEST_SPARSE_RUN else space.ladder[-1]
+            return Layout(space, height, 2 * drift(min(height, length), space))
+        row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
+        height = run = max(self.block_bytes // row_bytes, 16)
+        if space.device.needs_workers:  # what stays in cache, but enough to keep the BLAS busy
+            cached = min(_CACHED_BYTES // row_bytes, 2 * _LONGEST_SINGLE_RUN) // TILE * TILE
+            height, run = min(height, max(cached, appetite.fewest_rows)), BLAS_RUN
+        elif not space.double or appetite is CODING:
+            height = run = min(height, _LONGEST_SINGLE_RUN)
+        return Layout(space, height, drift(min(run, length), space))
+
+    def fold(
+        self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
+    ) -> Totals:
+        """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
+        space, height, _ = self.layout(data, kernel.appetite, space, transposed)
+        workers = _count_workers(data, kernel.cost, space, transposed)
+        while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
+            workers -= 1
+        parts = _run(lambda blocks: kernel.reduce(blocks, space), data, height, workers, transposed)
+        return reduce(lambda first, second: kernel.merge(first, second, space), parts)
+
+    def map(
+        self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False
+    ) -> bool:
+        """Write the kernel's rows to `output`. Returns whether there are some, all finite."""
+        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.width)
+        function = kernel.bind(space)
+
+        def fill(blocks: Iterator[Block]) -> Any:
+            total = 0.0
+            for block in blocks:
+                rows = block.columns if transposed else block.rows
+                room = output.room(rows, space)
+                values = function(block, room)
+                if kernel.dtype is None:  # cheap while they are in cache
+                    total += checksum(values, space)
+                if values is not room:
+                    output.write(rows, values)
+            return total
+
+        workers = _count_workers(data, kernel.cost, space, transposed)
+        return (
+            math.isfinite(sum(_run(fill, data, height, workers, transposed))) and kernel.width > 0
+        )
+
+
+def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:
+    if not space.device.needs_workers:
+        return 1
+    flops = 2 * data.shape[0] * data.shape[1] * (cost + _COST_OF_READING)
+    return min(threads.useful_threads(flops), data.shape[transposed] // 16 + 1)
+
+
+def _run(
+    task: Callable[[Iterator[Block]], Result],
+    data: Dataset,
+    height: int,
+    workers: int,
+    transposed: bool,
+) -> list[Result]:
+    """`task` of a fixed run of blocks for each worker, so that sums always have one order."""
+    length = data.shape[transposed]
+    if workers == 1 and not data.on_disk:
+        return [task(data.blocks(0, length, height, transposed))]
+    bounds = pairwise(length * worker // workers for worker in range(workers + 1))
+    shares = [data.blocks(start, stop, height, transposed) for start, stop in bounds]
+    if not data.on_disk:
+        return threads.in_parallel(task, shares)
+    # The bar shows only if standard error is a terminal, and the pass turns out to be long.
+    style: Any = {"unit": " rows", "unit_scale": True, "leave": False, "disable": None}
+    with tqdm(total=length, delay=_QUIET_SECONDS, **style) as bar:
+        return threads.in_parallel(task, [_counted(share, bar) for share in shares])
+
+
+def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        bar.update(block.values.shape[0])

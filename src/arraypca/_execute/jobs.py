@@ -1,0 +1,62 @@
+"""Run one call on its device: with that device's settings, and within its memory."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._backend import cuda, memory
+from .._backend.devices import HOST_DEVICE, is_out_of_memory
+from .._backend.precision import Precision
+from .._backend.space import Space, space_on
+from .._data import Dataset
+from .executor import Executor
+
+Result = TypeVar("Result")
+
+# The largest blocks keep an H100 busy between launches, and three are under a tenth of 3 GB.
+_GPU_BLOCK_BYTES = (2**26, 2**23, 2**20, 2**17)
+_ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
+_LOCAL = Executor()
+
+
+def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
+    """Where to compute on `data`, given an estimator's `device` option."""
+    device = data.device
+    if option is not None:
+        kind, index = cuda.parse_device(option)
+        if kind == "cpu" or not data.is_local:  # Dask's workers follow the option themselves
+            device = HOST_DEVICE
+        elif device.gpu_index is None or index not in (None, device.gpu_index):
+            device = cuda.gpu(index)
+    return space_on(device, precision)
+
+
+def run_here(
+    task: Callable[[Executor, Dataset], Result], data: Dataset, space: Space, rereads: bool
+) -> Result:
+    """`task` on data in this process. If a GPU runs out of memory, it starts on smaller blocks.
+
+    If the task `rereads` host data through a GPU, the data stays there if it fits.
+    """
+    with space.device.active(), np.errstate(all="ignore"):  # results are checked instead
+        if not space.is_gpu:
+            return task(_LOCAL, data)
+        for size in _GPU_BLOCK_BYTES:
+            try:
+                keep = rereads and size == _GPU_BLOCK_BYTES[0]
+                return task(Executor(size), _uploaded(data, space, keep))
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                reason = str(error).partition("\n")[0]
+    raise MemoryError(
+        f"The GPU ran out of memory, even with blocks of {size // 1024} KiB ({reason}). Free some "
+        "of it, ask for fewer components, or keep X on the host and pass device='cuda' or None."
+    )
+
+
+def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
+    if data.device.gpu_index is not None or 0 in data.shape:
+        return data
+    return data.on_gpu(space, keep and memory.fits(_ROOM_TO_STAY * data.n_bytes, space))

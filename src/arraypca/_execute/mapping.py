@@ -1,0 +1,98 @@
+"""Apply a kernel to every row of any dataset: into a new array, the caller's array or a file."""
+
+import os
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._backend.devices import HOST_DEVICE, as_view, device_of
+from .._backend.origins import possible_files
+from .._backend.output import Output
+from .._backend.space import Array, Space, to_numpy
+from .._data import Dataset
+from .._data.chunked import DaskDataset, check_chunk
+from .._files import output as files
+from .._kernels.kernel import RowMap
+from .executor import Executor
+from .finite import finite_range
+from .jobs import run_here, workspace
+
+
+def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
+    """The kernel's rows, where the data lives or in `out`. For a Dask array they are lazy.
+
+    `device` is an estimator's option, which says where to compute.
+    """
+    home = data.home.ladder[-1] if kernel.double else data.home
+    dtype = np.dtype(kernel.dtype) if kernel.dtype else home.host_dtype
+    if out is None and isinstance(data, DaskDataset):
+        return _lazily(kernel, data, device, dtype)
+    data = data.counted()
+    shape = data.shape[0], kernel.width
+    if out is None:
+        return _fill(kernel, data, home, device, Output(home.device, shape, dtype))
+    if not isinstance(out, str | os.PathLike):
+        dtype = _check_array(out, shape, kernel.dtype, data)
+        return _fill(kernel, data, home, device, Output(device_of(out), shape, dtype, out))
+    files.refuse_inputs(out, possible_files(data.X))
+    files.refuse_other_formats(out)
+    if not data.is_local or data.home.device is not data.device:  # a task or a tensor hides a file
+        files.refuse_possible_input(out, data.shape[1], shape)
+    with files.atomically(out) as (draft,), draft.open("wb") as file:
+        rows = files.NpyRows(file, shape, dtype)
+        _fill(kernel, data, home, device, Output(HOST_DEVICE, shape, dtype, rows))
+    return np.load(Path(out).expanduser(), mmap_mode="r")
+
+
+def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Output) -> Array:
+    if isinstance(data, DaskDataset):
+        start = 0
+        for block in _lazily(kernel, data, device, kernel.dtype or home.host_dtype).blocks:
+            values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
+            check_chunk((len(values), data.shape[1]), (block.shape[0], data.shape[1]))
+            output.write(slice(start, start := start + len(values)), values)
+        return output.result()
+    space = workspace(data, home.precision, device)
+
+    def task(executor: Executor, data: Dataset) -> Array:
+        rungs = space.ladder
+        first = {"speed": rungs[0], "precision": rungs[-1]}.get(kernel.needs) or space.float64
+        try:
+            if executor.map(data, kernel, first, output) or 0 in data.shape:
+                return output.result()
+        except OverflowError:  # which a kernel raises if it cannot go on
+            pass
+        # The results show a NaN in the data for much less than a look at the data costs.
+        finite_range(executor, data, space.float64)
+        executor.map(data, kernel, space.float64, output)  # a product overflowed
+        return output.result()
+
+    return run_here(task, data, space, rereads=False)
+
+
+def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:
+    detached = deepcopy(kernel)  # from later edits to the model
+    return data.lazily(partial(map_rows, detached, device=device), kernel.width, dtype)
+
+
+def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Dataset) -> Any:
+    """The type of `out`, or an error if the results cannot go there."""
+    name = str(getattr(out, "dtype", type(out).__name__)).rpartition(".")[2]
+    found, wanted = tuple(getattr(out, "shape", ())), (codes,) if codes else ("float32", "float64")
+    if found != shape or name not in wanted or not (device := device_of(out)).mutable:
+        raise ValueError(
+            f"out has shape {found} and type {name}, but it must be a writable "
+            f"{' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
+        )
+    out, device = as_view(out, device)
+    if device.shares_host_memory:
+        if not out.flags.writeable:
+            raise ValueError("out is read-only. Pass an array that can be written to.")
+        for file in possible_files(out):
+            files.refuse_inputs(file, possible_files(data.X))
+    if type(data) is Dataset and device is data.device and device.overlap(data.X, out):
+        raise ValueError("out overlaps X, which is never written to. Pass another array.")
+    return np.dtype(name)

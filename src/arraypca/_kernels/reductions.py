@@ -1,0 +1,155 @@
+"""The kernels of a fit. Each reduces the standardized, weighted rows Z to a few arrays."""
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.accumulators import Total
+from .._backend.space import HOST, Array, Space
+from .._backend.sparse import is_sparse
+from .._stats.standardizer import Standardizer
+from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
+from .rows import outside
+from .sparse import SparseRows, multiply, standardize_lazily
+from .standardize import roots, standardize
+
+_AS_STORED = Standardizer()
+
+
+def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
+    """Each column's sum, and its sum of squares."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        totals = Total(space), Total(space)
+        for block in blocks:
+            Z = standardize_lazily(block, standardizer, space)
+            if isinstance(Z, SparseRows):
+                terms = Z.sums_and_squares()
+            else:
+                terms = _weighted_sums(Z, block, space), linalg.column_squares(Z, space)
+            for total, term in zip(totals, terms, strict=True):
+                total.add(term)
+        return tuple(total.value() for total in totals)
+
+    return Reduction(run, appetite=PRODUCTS if by_columns else THIN_PRODUCTS)
+
+
+def scatter(standardizer: Standardizer, width: int) -> Reduction:
+    """Each column's sum, and `Z.T @ Z`."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        sums = Total(space)
+
+        def summed() -> Iterator[Array]:
+            for block in blocks:
+                Z = standardize(block, standardizer, space)
+                sums.add(_weighted_sums(Z, block, space))
+                yield Z
+
+        products = linalg.scatter(summed(), width, space)
+        return sums.value(), products
+
+    return Reduction(run, cost=width // 2, state=2 * width**2)
+
+
+def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
+    """The triangular factor of Z with a column of ones in front, weighted as the rest are.
+
+    Its first row is proportional to (1, mean) and the rest is the factor of the centred rows, so
+    one pass centres them without a subtraction that could cancel.
+    """
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        parts = ([roots(block, space), standardize(block, standardizer, space)] for block in blocks)
+        return (linalg.triangle((space.xp.concat(p, axis=1) for p in parts), width + 1, space),)
+
+    def merge(first: Totals, second: Totals, space: Space) -> Totals:
+        return (linalg.triangle(first + second, width + 1, space.float64),)
+
+    return Reduction(run, merge, cost=4 * width, state=width**2)
+
+
+def normal_product(
+    standardizer: Standardizer, thin: Array, by_columns: bool, kept: dict[int, SparseRows] | None
+) -> Reduction:
+    """`Z.T @ Z @ thin`. Sparse blocks are costly to standardize, so they may be `kept`."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        total, operand = Total(space), linalg.contiguous(space.put(thin))
+        for block in blocks:
+            start = (block.columns if by_columns else block.rows).start
+            Z: Any = (kept or {}).get(start) or standardize_lazily(block, standardizer, space)
+            if isinstance(Z, SparseRows) and kept is not None:
+                kept[start] = Z
+            total.add(multiply(Z.T, multiply(Z, operand)))
+        return (total.value(),)
+
+    length, count = thin.shape
+    appetite = PRODUCTS if by_columns else THIN_PRODUCTS
+    return Reduction(run, appetite=appetite, cost=2 * count, state=2 * length * count)
+
+
+def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:
+    """Each column's sum of squares, once the orthonormal `components` are projected out."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        total, basis = Total(space), space.put(components)
+        for block in blocks:
+            residual = outside(standardize(block, standardizer, space), basis)
+            total.add(linalg.column_squares(residual, space))
+        return (total.value(),)
+
+    return Reduction(run, cost=2 * components.shape[0])
+
+
+def extremes(weighted: bool) -> Reduction:
+    """The least and the greatest stored value of each column. A NaN makes both NaN.
+
+    A row of no weight counts only where it is not finite.
+    """
+
+    def of_block(block: Block, space: Space) -> Totals:
+        xp = space.xp
+        if is_sparse(block.values) and not weighted:
+            found = block.values.min(axis=0), block.values.max(axis=0)
+            return tuple(space.put(row.toarray().reshape(-1)) for row in found)
+        low = high = standardize(block._replace(weights=None), _AS_STORED, space)
+        if block.weights is not None:
+            absent = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
+            idle = xp.where(xp.isfinite(low), absent, xp.zeros_like(absent))
+            low, high = low + idle, high - idle
+        return xp.min(low, axis=0), xp.max(high, axis=0)
+
+    def merge(first: Totals, second: Totals, space: Space) -> Totals:
+        return space.xp.minimum(first[0], second[0]), space.xp.maximum(first[1], second[1])
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        return reduce(lambda a, b: merge(a, b, space), (of_block(b, space) for b in blocks))
+
+    return Reduction(run, merge, DENSE if weighted else THIN_PRODUCTS)
+
+
+def first_not_finite(column: int) -> Reduction:
+    """The row and the value of the first NaN or infinity in `column`, in one array. Else empty."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        for block in blocks:
+            cells = block.values[:, column : column + 1]
+            values = HOST.put(cells.toarray() if is_sparse(cells) else cells)[:, 0]
+            for row in np.flatnonzero(~np.isfinite(values))[:1]:
+                return (np.array([block.rows.start + row, values[row]]),)
+        return (np.zeros(0),)
+
+    return Reduction(
+        run, lambda first, second, _: first if first[0].size else second, THIN_PRODUCTS
+    )
+
+
+def _weighted_sums(Z: Array, block: Block, space: Space) -> Array:
+    """The rows of Z carry the roots of their weights, and a sum needs the weights themselves."""
+    if block.weights is not None and not block.transposed:
+        Z = Z * roots(block, space)
+    return linalg.column_sums(Z, space)

@@ -1,0 +1,92 @@
+"""The kernels that give a row of results for each row of a block."""
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import Array, HostArray, Space
+from .._stats.standardizer import Standardizer
+from .kernel import Block
+from .sparse import multiply, standardize_lazily
+from .standardize import standardize
+
+
+def project(
+    standardizer: Standardizer,
+    basis: Array,
+    gain: Array | None,
+    space: Space,
+    block: Block,
+    out: HostArray | None,
+) -> Array:
+    """Each standardized row's products with the rows of `basis`, times `gain`."""
+    scores = multiply(standardize_lazily(block, standardizer, space), basis.T, out)
+    if gain is not None:
+        scores *= gain
+    return scores
+
+
+def restore(
+    scaling: Standardizer,
+    basis: Array,
+    inverse: Standardizer,
+    space: Space,
+    block: Block,
+    out: HostArray | None,
+) -> Array:
+    """Combine the rows of `basis` by each row of scaled scores, and then undo a standardizer.
+
+    `inverse` holds the units as its gain, and the mean in the input's units.
+    """
+    rows = linalg.matmul(standardize(block, scaling, space), basis, out)
+    for name, vector in reversed(inverse.operands(space)):
+        if name == "multiply":
+            rows *= vector
+        else:
+            rows += vector
+    return rows
+
+
+def squared_errors(
+    standardizer: Standardizer,
+    basis: Array,
+    units: Array,
+    space: Space,
+    block: Block,
+    out: HostArray | None,
+) -> Array:
+    """The squared length of what `basis` leaves of each row, in `units`, as a column."""
+    residual = outside(standardize(block, standardizer, space), basis) * units
+    return linalg.column_squares(residual.T, space)[:, None]
+
+
+def log_densities(
+    standardizer: Standardizer,
+    basis: Array,
+    deviations: Array,
+    noise: float,
+    constant: float,
+    space: Space,
+    block: Block,
+    out: HostArray | None,
+) -> Array:
+    """As a column, for a Gaussian with these `deviations` along `basis` and `noise` across it."""
+    Z = standardize(block, standardizer, space)
+    scores = linalg.matmul(Z, basis.T)
+    distance = linalg.column_squares((scores / deviations).T, space)
+    if (
+        basis.shape[0] < basis.shape[1]
+    ):  # from the residual, as a difference of squares would cancel
+        distance += linalg.column_squares((Z - linalg.matmul(scores, basis)).T, space) / noise
+    return -(distance[:, None] + constant) / 2
+
+
+def outside(rows: Array, basis: Array) -> Array:
+    """Each row, less its part along the orthonormal rows of `basis`."""
+    return rows - linalg.matmul(linalg.matmul(rows, basis.T), basis)
+
+
+def checksum(values: Array, space: Space) -> Array:
+    """A scalar on the device that is finite only if all of `values` are. Adding them keeps that."""
+    if space.is_numpy:
+        return 0.0 if np.count_nonzero(np.isfinite(values)) == values.size else np.nan
+    return space.xp.sum(values)

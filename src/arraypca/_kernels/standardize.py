@@ -1,0 +1,123 @@
+"""Cast, shift, scale and weigh a raw block, without touching the matrix that it comes from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backend import integers
+from .._backend.space import HOST, Array, HostArray, Space, to_numpy
+from .._backend.sparse import is_sparse
+from .._stats.standardizer import Standardizer, Step
+from .kernel import Block
+
+TILE = 64
+"""NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
+_WIDEST_WORTH_TILING = 128
+_FEWEST_WORTH_TILING = 8 * TILE
+
+
+def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array:
+    """The block as a dense matrix in `space`: for reading only, until the next block is asked for.
+
+    Each row is multiplied by the square root of its weight, so that its products count that often.
+    """
+    values, steps = block.values, standardizer.operands(space)
+    if is_sparse(values):
+        values = values.toarray()
+    if block.transposed:
+        steps = [(name, vector[block.columns]) for name, vector in steps]
+    if must_split(values, standardizer, space):
+        rows = _in_two_parts(values, steps, space)
+    elif space.is_numpy:
+        rows = _in_place(to_numpy(values), steps, space, block.scratch)
+    else:
+        rows = _portable(values, steps, space)
+    if block.weights is not None:
+        rows = rows * roots(block, space)
+    return rows.T if block.transposed else rows
+
+
+def roots(block: Block, space: Space) -> Array:
+    """The square root of each row's weight, as a column."""
+    if block.weights is None:
+        return space.ones(block.values.shape[0], 1)
+    return space.put(np.sqrt(block.weights)[:, None])
+
+
+def must_split(values: Array, standardizer: Standardizer, space: Space) -> bool:
+    """Whether rounding `values` before the shift would lose digits that the shift would keep.
+
+    That takes a shift beyond the integers that `space` holds. After a smaller one, any value that
+    is rounded is still so far from the mean that its rounding does not matter.
+    """
+    return integers.outgrows(values, space) and standardizer.largest_shift * space.eps > 0.5
+
+
+def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool) -> Standardizer:
+    """A standardizer about the centre of some rows: exact in `space`, and for a constant column.
+
+    If `robust` that is their median, as the few large entries of a sparse column would throw a mean
+    off.
+    """
+
+    def centre(rows: Array) -> HostArray:
+        if robust:
+            return np.median(HOST.put(rows), axis=0)
+        first = rows[0, :]
+        return HOST.put(first + space.xp.sum(rows - first, axis=0) / rows.shape[0])
+
+    rows = space.put(sample)
+    found = Standardizer(unit, centre(rows if unit is None else rows / space.put(unit)))
+    if not must_split(sample, found, space):
+        return found
+    return Standardizer(
+        unit, found.shift, centre(_in_two_parts(sample, found.operands(space), space))
+    )
+
+
+def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    # The first step widens float32 by itself, which saves a trip through memory.
+    if not (steps and space.holds(values) and values.dtype == space.xp.float32):
+        values = space.put(values)
+    for name, vector in steps:
+        values = getattr(space.xp, name)(values, vector)
+    return values
+
+
+def _in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    """Shift long integers before they are rounded: their low digits join after the subtraction."""
+    rows, low = integers.split(values, space)
+    for name, vector in steps:
+        rows = getattr(space.xp, name)(rows, vector)
+        if name == "divide":
+            low = low / vector
+        elif low is not None:
+            rows, low = rows + low, None
+    return rows
+
+
+def _in_place(
+    values: HostArray, steps: Sequence[Step], space: Space, scratch: dict[str, Any]
+) -> HostArray:
+    """Write every block of a run into one buffer, which stays in cache, in its own layout."""
+    (height, width), same_type = values.shape, values.dtype == space.host_dtype
+    if not steps and same_type and values.flags.forc and values.flags.aligned:
+        return values
+    rows = scratch.get("rows")
+    if rows is None or rows.shape != values.shape:
+        rows = scratch["rows"] = np.empty_like(values, space.host_dtype, subok=False)
+    target = rows
+    if not (steps and same_type):
+        rows[...] = values
+        values = rows
+    narrow = width <= _WIDEST_WORTH_TILING and height >= _FEWEST_WORTH_TILING
+    if narrow and height % TILE == 0 and values.flags.c_contiguous and rows.flags.c_contiguous:
+        if scratch.get("tiled from") is not steps:
+            scratch["tiled"] = [(name, np.tile(vector, TILE)) for name, vector in steps]
+            scratch["tiled from"] = steps
+        steps = scratch["tiled"]
+        values, target = values.reshape(-1, TILE * width), rows.reshape(-1, TILE * width)
+    for name, vector in steps:
+        values = getattr(np, name)(values, vector, target)
+    return rows

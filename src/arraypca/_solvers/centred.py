@@ -1,0 +1,223 @@
+"""The operations through which a solver sees the data.
+
+Z stands for the centred rows in working units, each times the root of its weight, over the root of
+the degrees of freedom. So `Z.T @ Z` is the covariance, and `Z @ Z.T` the Gram matrix. Z is never
+formed. Each operation takes `work`, the space for its products, and gives float64 results along
+with the statistics of the columns.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.output import Output
+from .._backend.space import HOST, Array, HostArray, Space
+from .._data import Dataset
+from .._execute.executor import Executor
+from .._kernels import reductions
+from .._kernels.kernel import DENSE, PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
+from .._kernels.rows import project
+from .._kernels.standardize import standardize
+from .._stats.columns import ColumnStats, describe
+from .._stats.standardizer import or_one, or_zero
+from .survey import Survey
+
+
+class Scatter(NamedTuple):
+    """The covariance or the Gram matrix, and the sizes that its rounding errors scale with."""
+
+    columns: ColumnStats
+    matrix: Array
+    diagonal: HostArray
+    """Its diagonal before the offset was corrected for."""
+    offset: HostArray
+    """How far the origin of the products was from the mean."""
+    drift: float
+    """The worst relative error that the sums could have."""
+    measure_drift: Callable[[], float]
+    """The worst relative error that the diagonal has, found by a more precise pass."""
+
+
+class Factor(NamedTuple):
+    """A matrix R such that `R.T @ R` is the covariance."""
+
+    columns: ColumnStats
+    matrix: Array
+
+
+class Operator(NamedTuple):
+    """The covariance or the Gram matrix as a function: `apply(rows)` is `rows @ matrix`."""
+
+    columns: ColumnStats
+    apply: Callable[[Array], Array]
+    diagonal: HostArray
+    drift: float
+    space: Space
+    """Where its arguments and results are."""
+
+
+class OnePass(Protocol):
+    """The operations that need to see each row only once, so that a stream has them too."""
+
+    def covariance(self, work: Space) -> Scatter: ...
+
+    def factor(self, work: Space) -> Factor: ...
+
+
+@dataclass(frozen=True)
+class CentredMatrix:
+    """Z, for rows that can be read again."""
+
+    executor: Executor
+    data: Dataset
+    space: Space
+    """The device that computes, and the precision of the results."""
+    center: bool
+    standardize: bool
+    _stats: dict[Space, ColumnStats] = field(default_factory=dict)
+
+    def column_stats(self, work: Space) -> ColumnStats:
+        """From a pass of their own, which is made only once."""
+        if work not in self._stats:
+            survey = Survey(self.executor, self.data, work)
+            sums, _ = survey.in_range(survey.sums, self.space, self.center, self.standardize)
+            self._stats[work] = describe(sums, self.space, self.data.stored_eps, self.standardize)
+        return self._stats[work]
+
+    def covariance(self, work: Space) -> Scatter:
+        """`Z.T @ Z`, p by p."""
+        survey = Survey(self.executor, self.data, work)
+        sums, matrix = survey.in_range(survey.scatter, self.space, self.center, self.standardize)
+        columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
+        gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
+        offset = sums.offset * math.sqrt(sums.count)
+        matrix = linalg.scale(linalg.downdate(matrix, offset), gain)
+
+        def measure_drift() -> float:
+            exact, _ = Survey(self.executor, self.data, work.ladder[-1]).sums(sums.standardizer)
+            return _worst_error(sums.shifted_squares, exact.shifted_squares)
+
+        diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
+        drift = self.executor.layout(self.data, DENSE, work).drift
+        return Scatter(columns, matrix, diagonal, offset * gain, drift, measure_drift)
+
+    def factor(self, work: Space) -> Factor:
+        """The triangle of a QR factorisation of Z, or Z itself if that is the smaller."""
+        n, p = self.data.shape
+        if n <= p and self.data.is_local:
+            columns = self.column_stats(work)
+
+            def bind(space: Space) -> BlockFunction:
+                return lambda block, _: standardize(block, columns.standardizer, space)
+
+            Z = self._map(RowMap(bind, p), work, transposed=False)
+            Z /= math.sqrt(columns.dof)
+            return Factor(columns, Z)
+        survey = Survey(self.executor, self.data, work)
+        sums, R = survey.in_range(survey.factor, self.space, self.center, self.standardize)
+        columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
+        gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
+        return Factor(columns, R * work.float64.put(np.full(p, gain)))
+
+    def gram(self, work: Space) -> Scatter:
+        """`Z @ Z.T`, n by n."""
+        columns, n = self.column_stats(work), self.data.shape[0]
+        kernel = reductions.scatter(columns.standardizer.without_remainder, n)
+        _, matrix = self.executor.fold(self.data, kernel, work, transposed=True)
+        matrix /= columns.dof
+        diagonal = linalg.diagonal(matrix)
+        matrix = self._less_the_mean(self._less_the_mean(matrix).T)
+
+        def measure_drift() -> float:
+            return _worst_error(diagonal, self._gram_diagonal(columns, work.ladder[-1]))
+
+        drift = self.executor.layout(self.data, DENSE, work, transposed=True).drift
+        return Scatter(columns, matrix, diagonal, np.zeros(n), drift, measure_drift)
+
+    def covariance_operator(self, work: Space) -> Operator:
+        """`Z.T @ Z`, which takes a pass over the data each time that it is applied."""
+        columns, space = self.column_stats(work), work.float64
+        standardizer, product = columns.standardizer, self._normal_product(columns, work, False)
+        leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
+        offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
+        correction = space.put(offset)[None, :]
+
+        def apply(rows: Array) -> Array:
+            return product(rows) - linalg.matmul(rows, correction.T) * correction
+
+        drift = self.executor.layout(self.data, THIN_PRODUCTS, work).drift
+        return Operator(columns, apply, columns.variances + offset**2, drift, space)
+
+    def gram_operator(self, work: Space) -> Operator:
+        """`Z @ Z.T`, likewise."""
+        columns = self.column_stats(work)
+        product = self._normal_product(columns, work, True)
+
+        def apply(rows: Array) -> Array:
+            return self._less_the_mean(product(self._less_the_mean(rows)))
+
+        drift = self.executor.layout(self.data, PRODUCTS, work, transposed=True).drift
+        return Operator(columns, apply, self._gram_diagonal(columns, work), drift, work.float64)
+
+    def combine_rows(self, coefficients: HostArray, columns: ColumnStats, work: Space) -> Array:
+        """`coefficients @ Z`, up to a factor."""
+        standardizer, basis = (
+            columns.standardizer.without_remainder,
+            self._less_the_mean(coefficients),
+        )
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(project, standardizer, space.put(basis), None, space)
+
+        kernel = RowMap(bind, len(coefficients), PRODUCTS, cost=len(coefficients))
+        return self._map(kernel, work, transposed=True).T
+
+    def variance_outside(self, components: HostArray, columns: ColumnStats, work: Space) -> float:
+        """What is left of the total variance when `components` are projected out of each row."""
+        if work is not (finest := self.space.ladder[-1]):
+            columns = self.column_stats(finest)
+        kernel = reductions.residual_squares(columns.standardizer, components)
+        (squares,) = self.executor.fold(self.data, kernel, finest)
+        return float(HOST.put(squares).sum()) / columns.dof
+
+    def _map(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
+        shape = self.data.shape[transposed], kernel.width
+        output = Output(work.float64.device, shape, HOST.host_dtype)
+        self.executor.map(self.data, kernel, work, output, transposed)
+        return output.result()
+
+    def _gram_diagonal(self, columns: ColumnStats, work: Space) -> HostArray:
+        kernel = reductions.squares(columns.standardizer.without_remainder, by_columns=True)
+        _, squares = self.executor.fold(self.data, kernel, work, transposed=True)
+        return np.maximum(HOST.put(squares), 0) / columns.dof
+
+    def _normal_product(
+        self, columns: ColumnStats, work: Space, transposed: bool
+    ) -> Callable[[Array], Array]:
+        standardizer = columns.standardizer.without_remainder
+        kept: Any = {} if self.data.is_local else None
+
+        def product(rows: Array) -> Array:
+            kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
+            return self.executor.fold(self.data, kernel, work, transposed)[0].T / columns.dof
+
+        return product
+
+    def _less_the_mean(self, rows: Array) -> Array:
+        """Coefficients for the n rows of Z, made blind to the offsets of its columns."""
+        if not self.center:
+            return rows
+        space = Space.of(rows)
+        if self.data.weights is None:
+            return rows - space.xp.mean(rows, axis=1, keepdims=True)
+        direction = space.put(np.sqrt(self.data.weights / self.data.count)[None, :])
+        return rows - linalg.matmul(rows, direction.T) * direction
+
+
+def _worst_error(found: HostArray, exact: HostArray) -> float:
+    return float(np.abs(found / exact - 1)[exact > 0].max(initial=0))

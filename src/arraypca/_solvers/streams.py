@@ -1,0 +1,78 @@
+"""Rows that are seen once: summing a batch up, and offering the summary to a solver.
+
+A stream cannot be read again if its answer turns out too coarse, so it takes the safe route at
+once: float64 products for narrower rows, and merged QR factors for float64 rows.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.precision import DOUBLE_EPS
+from .._backend.space import HOST, HostArray, Space
+from .._data import Dataset
+from .._execute.executor import Executor
+from .._execute.finite import finite_range
+from .._stats.columns import ColumnStats, describe
+from .._stats.standardizer import or_one, or_zero, unless_all
+from .._stats.summary import Summary, unit_for
+from .centred import Factor, Scatter
+from .survey import Survey, again_if_cancelled
+
+_SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
+
+
+def summarise(
+    executor: Executor, data: Dataset, space: Space, center: bool, is_factor: bool
+) -> Summary:
+    """The summary of one batch, on the host."""
+    low, high = finite_range(executor, data, space)
+    unit, survey = unit_for(low, high, HOST), Survey(executor, data, space.float64)
+    measure = survey.factor if is_factor else survey.scatter
+    start = survey.start(unless_all(1, unit), survey.work, center)
+    sums, matrix = again_if_cancelled(measure, measure(start), HOST)
+    if not is_factor:
+        matrix = linalg.downdate(matrix, sums.offset * math.sqrt(sums.count))
+    shift = np.full_like(unit, or_zero(sums.standardizer.shift))
+    mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
+    return Summary(sums.count, sums.n_rows, low, high, unit, *mean, HOST.put(matrix), is_factor)
+
+
+@dataclass(frozen=True)
+class CentredSummary:
+    """The operations of `CentredMatrix` that a summary can give."""
+
+    summary: Summary
+    columns: ColumnStats
+    column_variances: HostArray
+    """In the input's units, with no correction for the degrees of freedom."""
+
+    @staticmethod
+    def of(
+        summary: Summary, home: Space, stored_eps: float, center: bool, standardize: bool
+    ) -> "CentredSummary":
+        """For results in `home`."""
+        constant = (summary.low == summary.high) & center
+        summary = summary.in_units(np.where(constant, 1, unit_for(summary.low, summary.high, home)))
+        sums = summary.column_sums(center)
+        variances = sums.squares / sums.count * summary.unit * summary.unit
+        return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
+
+    def covariance(self, work: Space) -> Scatter:
+        matrix, variances = (
+            linalg.scale(self.summary.matrix.copy(), self._gain),
+            self.columns.variances,
+        )
+        offset = np.zeros_like(variances)
+        return Scatter(
+            self.columns, matrix, variances, offset, _SUMMARY_DRIFT, lambda: _SUMMARY_DRIFT
+        )
+
+    def factor(self, work: Space) -> Factor:
+        return Factor(self.columns, self.summary.matrix * self._gain)
+
+    @property
+    def _gain(self) -> HostArray:
+        return or_one(self.columns.standardizer.gain) / math.sqrt(self.columns.dof)

@@ -1,0 +1,100 @@
+"""The first pass over the data, from an origin and in units that keep its sums accurate.
+
+The pass is optimistic. Its own results show whether the data is finite and in range, so ordinary
+data is read once, and only hard or bad data is read again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import HOST, Array, HostArray, Space
+from .._data import Dataset
+from .._execute.executor import Executor
+from .._execute.finite import finite_range
+from .._kernels import reductions
+from .._kernels.standardize import near_mean
+from .._stats.columns import ColumnSums, power_of_two
+from .._stats.standardizer import Standardizer
+
+Measurement = tuple[ColumnSums, Array]
+"""The columns' sums, and the matrix that the same pass made, if it made one."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The passes that find the columns' sums, with products in the space `work`."""
+
+    executor: Executor
+    data: Dataset
+    work: Space
+
+    def sums(self, standardizer: Standardizer) -> Measurement:
+        sums, squares = self.executor.fold(self.data, reductions.squares(standardizer), self.work)
+        return self._column_sums(standardizer, sums, squares), None
+
+    def scatter(self, standardizer: Standardizer) -> Measurement:
+        """With the p x p sums of products about the standardizer's origin."""
+        kernel = reductions.scatter(standardizer, self.data.shape[1])
+        sums, products = self.executor.fold(self.data, kernel, self.work)
+        return self._column_sums(standardizer, sums, linalg.diagonal(products)), products
+
+    def factor(self, standardizer: Standardizer) -> Measurement:
+        """With a matrix R such that `R.T @ R` is the sums of products about the mean."""
+        kernel = reductions.bordered_triangle(standardizer, self.data.shape[1])
+        (R,) = self.executor.fold(self.data, kernel, self.work)
+        sums, shifted = R[0, 0] * R[0, 1:], R[:, 1:]
+        found = self._column_sums(
+            standardizer, sums, linalg.column_squares(shifted, self.work.float64)
+        )
+        return found, shifted if standardizer.shift is None else R[1:, 1:]
+
+    def in_range(
+        self,
+        measure: Callable[[Standardizer], Measurement],
+        space: Space,
+        center: bool,
+        standardize: bool,
+    ) -> Measurement:
+        """One of those passes, in units in which results in `space` neither overflow nor vanish."""
+        found = measure(self.start(None, space, center))
+        if not _in_range(found[0], slice(None), space, standardize):
+            low, high = finite_range(self.executor, self.data, space)
+            size = np.maximum(-low, high)
+            varying = high > low if center else size > 0
+            if not _in_range(found[0], varying, space, standardize):
+                unit = np.where(varying, power_of_two(size, space), 1.0)
+                found = measure(self.start(unit, space, center))
+        return again_if_cancelled(measure, found, space)
+
+    def start(self, unit: HostArray | None, space: Space, center: bool) -> Standardizer:
+        """A standardizer to begin with, whose origin is the centre of a few rows."""
+        if not center:
+            return Standardizer(unit)
+        return near_mean(self.data.sample(), unit, space, robust=self.data.density is not None)
+
+    def _column_sums(self, standardizer: Standardizer, sums: Array, squares: Array) -> ColumnSums:
+        data, count = self.data, self.data.count
+        offset = np.zeros(data.shape[1]) if standardizer.shift is None else HOST.put(sums) / count
+        return ColumnSums(standardizer, count, data.n_rows, offset, HOST.put(squares))
+
+
+def again_if_cancelled(
+    measure: Callable[[Standardizer], Measurement], found: Measurement, space: Space
+) -> Measurement:
+    """`found`, unless its origin was too far from the mean, which it has now shown."""
+    return measure(found[0].nearer(space)) if found[0].cancelled else found
+
+
+def _in_range(
+    sums: ColumnSums, varying: HostArray | slice, space: Space, standardize: bool
+) -> bool:
+    """Whether the variances that matter leave room for long sums above and small ones below."""
+    limit, squares = 2.0 ** (400 if space.double else 80), sums.shifted_squares
+    if not (largest := squares.max()) < limit * sums.count:  # or is NaN
+        return False
+    if not isinstance(varying, slice) and not varying.any():
+        return True
+    return bool((squares[varying].min() if standardize else largest) > sums.count / limit)

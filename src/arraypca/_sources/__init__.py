@@ -1,1 +1,0 @@
-"""A container of rows, seen as centred and scaled operations."""

@@ -1,1 +1,0 @@
-"""What blocks of rows reduce to, and how those reductions merge."""

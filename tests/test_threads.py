@@ -1,0 +1,145 @@
+"""The caller's thread limit is obeyed and never changed, and no call depends on another."""
+
+import itertools
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from oracle import assert_promise
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from arraypca import PCA, Compressor
+from arraypca._backend import blas, linalg
+from arraypca._execute import threads
+from arraypca._reference import planted
+
+pytestmark = pytest.mark.usefixtures("two_threads")
+
+X, WIDE = planted(30_000, 64), planted(3000, 700)
+
+
+def limits():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+@contextmanager
+def a_fit_in_mid_pass():
+    """Another thread's fit, whose workers stand still until the block ends."""
+    arrived, released, scatter = threading.Event(), threading.Event(), linalg.scatter
+
+    def paused(*args):
+        if not released.is_set() and args[1] == 63:
+            arrived.set()
+            assert released.wait(60)
+        return scatter(*args)
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(linalg, "scatter", paused)
+        fit = pool.submit(PCA(4).fit, X[:, :63])
+        try:
+            assert arrived.wait(60)
+            yield
+        finally:
+            released.set()
+        assert_promise(fit.result(), X[:, :63])
+
+
+def test_no_call_waits_for_another_or_changes_its_bits():
+    model, compressor = PCA(128).fit(WIDE), Compressor(n_bytes=16).fit(X[:2000])
+    codes = compressor.encode(X[:5000])
+
+    def results():
+        scores = [model.transform(WIDE[:n]) for n in (1, 16, 3000)]
+        return [*scores, PCA(9).fit(WIDE).components_, compressor.search(X[:9], codes, 3)[0]]
+
+    alone = results()
+    with a_fit_in_mid_pass():
+        for found, expected in zip(results(), alone, strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_concurrent_fits_give_the_same_bits_and_leave_the_limit():
+    before, alone = limits(), PCA(4).fit(X).components_
+    # A BLAS built on OpenMP, such as faiss's, has a limit for each thread.
+    with ThreadPoolExecutor(4, initializer=threadpool_limits, initargs=(2, "openmp")) as pool:
+        together = list(pool.map(lambda _: PCA(4).fit(X).components_, range(12)))
+    assert all(np.array_equal(alone, other) for other in together)
+    assert limits() == before
+
+
+def test_the_limit_is_the_callers_during_a_fit_and_after_an_overlapping_change():
+    before = limits()
+    with a_fit_in_mid_pass():
+        assert limits() == before
+        change = threadpool_limits(1)
+    assert set(limits()) == {1}
+    change.restore_original_limits()
+    assert limits() == before
+
+
+def fit_in_a_child(before):
+    assert limits() == before
+    assert_promise(PCA(4).fit(X), X)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_in_mid_fit_can_fit():
+    child = multiprocessing.get_context("fork").Process(target=fit_in_a_child, args=(limits(),))
+    with a_fit_in_mid_pass():
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
+    if blas.worker_limit() < limit:
+        pytest.skip("this BLAS keeps its own threads")
+    workers, scatter = set(), linalg.scatter
+    together = threading.Barrier(limit, timeout=60)
+
+    def spy(*args):
+        workers.add(threading.get_ident())
+        together.wait()
+        return scatter(*args)
+
+    monkeypatch.setattr(linalg, "scatter", spy)
+    with threadpool_limits(limit):
+        PCA(4).fit(X)
+    assert len(workers) == limit
+
+
+def test_a_small_call_starts_no_thread(monkeypatch):
+    model = PCA(128).fit(WIDE)
+    monkeypatch.setattr(threading, "Thread", None)
+    assert model.inverse_transform(model.transform(WIDE[:32])).shape == (32, 700)
+    assert_promise(PCA(3).fit(X[:1000]), X[:1000])
+
+
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+def test_without_a_serial_blas_there_is_one_worker(monkeypatch, solver):
+    monkeypatch.setattr(blas, "_serial", lambda: None)
+    monkeypatch.setattr(blas, "routine", blas.routine.__wrapped__)
+    monkeypatch.setattr("arraypca._backend.lapack.routine", blas.routine)
+    assert threads.useful_threads(1e12) == 1
+    assert_promise(PCA(4, svd_solver=solver).fit(X), X)
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_or_an_interrupt_in_one_worker_stops_the_others(error, failing):
+    def task(items):
+        for item in items:
+            if item == 0:
+                raise error
+
+    shares = [itertools.count(1), itertools.count(1)]
+    shares[failing] = iter([0])
+    with pytest.raises(error):
+        threads.in_parallel(task, shares)
+    assert not any(thread.name == "arraypca" for thread in threading.enumerate())

@@ -1,0 +1,156 @@
+"""Weights are frequencies: integer ones give the fit of the repeated rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from oracle import SOLVERS, assert_promise, cloud, host
+from scipy import sparse
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from test_properties import problem
+from test_sparse import matrix
+
+from arraypca import PCA, IncrementalPCA, load, open_matrix, save
+
+
+def counts(n, seed=0):
+    return np.random.default_rng(seed).integers(0, 4, n)
+
+
+def assert_as_repeated(model, X, weights, backend=np.asarray):
+    assert model.n_samples_ == weights.sum()
+    assert_promise(model, backend(np.repeat(X, weights, axis=0)))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(300, 20), (30, 90)])
+def test_every_solver_and_backend(backend, solver, shape):
+    X, weights = (cloud(*shape, np.geomspace(1, 0.05, 20)) + 300).astype("f4"), counts(shape[0])
+    model = PCA(4, svd_solver=solver, standardize=True).fit(backend(X), None, backend(weights))
+    assert_as_repeated(model, X, weights, backend)
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("seed", range(500, 560))
+def test_random_problems(kind, seed):
+    X, options = problem(seed)
+    weights = counts(len(X), seed) + (len(X) < 400)
+    assert_as_repeated(kind(**options).fit(X, sample_weight=weights), X, weights)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(600, 80), (80, 600)])
+@pytest.mark.parametrize("device", [None, "cuda"])
+@pytest.mark.usefixtures("gpu")
+def test_sparse_rows(solver, shape, device):
+    X, weights = matrix(*shape), counts(shape[0])
+    model = PCA(4, svd_solver=solver, standardize=True, device=device)
+    assert_as_repeated(model.fit(sparse.csr_array(X), sample_weight=weights), X, weights)
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+def test_files_dask_and_threads(tmp_path, solver):
+    da = pytest.importorskip("dask.array")
+    X, weights = cloud(60_000, 40) + 1e6, counts(60_000)
+    weights[20_000:45_000] = 0
+    for index, part in enumerate(np.array_split(X, 7)):
+        np.save(tmp_path / f"{index}.npy", part)
+    for rows in (
+        X,
+        open_matrix(tmp_path),
+        da.from_array(X, ((9000, 0, 16_000, 15_000, 20_000), 25)),
+    ):
+        assert_as_repeated(PCA(3, svd_solver=solver).fit(rows, None, weights), X, weights)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])
+def test_a_row_of_no_weight_has_no_effect_however_large(solver, wrap):
+    X, weights = (cloud(200) + 1e3).astype("f4"), counts(200)
+    X[:, 3] = 0.1
+    X[weights == 0] = 1e30
+    model = PCA(3, svd_solver=solver, standardize=True).fit(wrap(X), sample_weight=weights)
+    assert model.scale_[3] == 1
+    assert_as_repeated(model, X, weights)
+
+
+@pytest.mark.parametrize("size", [0.01, 1, 1e9])
+def test_fractional_weights_are_numpys(size):
+    X, weights = cloud(), np.random.default_rng(0).lognormal(0, 2, 500) * size
+    model, mean = PCA().fit(X, sample_weight=weights), np.average(X, axis=0, weights=weights)
+    assert_allclose(model.mean_, mean)
+    assert_allclose(
+        model.get_covariance(), (X - mean).T * weights @ (X - mean) / (weights.sum() - 1)
+    )
+
+
+@pytest.mark.parametrize("n_components", [None, 0.9, "mle", 12])
+def test_the_rank_and_even_the_null_components_are_those_of_the_repeated_rows(n_components):
+    X, weights = cloud(10, 14), counts(10) + 2
+    weighted, repeated = PCA(n_components), PCA(n_components).fit(np.repeat(X, weights, axis=0))
+    assert_allclose(weighted.fit_transform(X, None, weights), repeated.transform(X), atol=1e-9)
+    assert_allclose(weighted.components_, repeated.components_, atol=1e-9)
+
+
+@pytest.mark.parametrize("height", [7, 400])
+def test_batches_merges_and_files(tmp_path, height):
+    X, weights = (cloud(1200) + 1e4).astype("f4"), counts(1200)
+    weights[:height], weights[800:] = 0, 1
+    model = IncrementalPCA(3)
+    for start in range(0, 800, height):
+        rows = slice(start, min(start + height, 800))
+        model.partial_fit(X[rows], sample_weight=weights[rows])
+    save(model, tmp_path / "model")
+    assert_as_repeated(load(tmp_path / "model").merge(IncrementalPCA().fit(X[800:])), X, weights)
+
+
+def test_light_batches_add_up():
+    X, model = cloud(300), IncrementalPCA(3)
+    with pytest.raises(ValueError, match=r"adds up to 0\.3, but a variance needs a sum above 1"):
+        model.partial_fit(X[:30], sample_weight=0.01).transform(X)
+    model.partial_fit(X[30:], sample_weight=0.01)
+    assert_allclose(model.explained_variance_, PCA(3).fit(X, None, 0.01).explained_variance_)
+
+
+def test_through_a_pipeline():
+    X, weights = cloud(), pd.Series(counts(500))
+    pipeline = make_pipeline(PCA(3), LinearRegression())
+    assert_as_repeated(pipeline.fit(X, X[:, 0], pca__sample_weight=weights)[0], X, weights)
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = (step.set_fit_request(sample_weight=True) for step in (PCA(3), LinearRegression()))
+        pipeline = make_pipeline(*steps).fit(X, X[:, 0], sample_weight=weights)
+    assert_as_repeated(pipeline[0], X, weights)
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, 1, -1, 1], r"-1\.0 at row 2"),
+        ([1, np.nan, 1, 1], "nan at row 1"),
+        ([np.inf, 1, 1, 1], "inf at row 0"),
+        (np.ma.masked_equal([1, 2, 1, 1], 2), "nan at row 1"),
+        ([1, 1, 1], r"shape \(3,\), but X has 4 rows"),
+        (np.ones((4, 1)), r"shape \(4, 1\)"),
+        (list("1234"), "real numbers"),
+        ([0, 0, 0, 0], "adds up to zero"),
+        ([0.1, 0.2, 0.3, 0.4], "adds up to 1, but a variance needs a sum above 1"),
+        ([1e30] * 4, "the most is"),
+    ],
+)
+def test_bad_weights(kind, weights, message):
+    model = kind(1).fit(X := cloud(4, 2))
+    before = host(model.components_)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, sample_weight=weights)
+    assert_allclose(model.components_, before)
+
+
+def test_a_nan_is_an_error_even_with_no_weight():
+    X = cloud()
+    X[7, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 7, column 2"):
+        PCA(2).fit(X, sample_weight=np.arange(500) != 7)
