@@ -1,7 +1,6 @@
 """Fit the CPU rates in `arraypca/_backend/rates.py` to the sweeps of a results file."""
 
 import argparse
-import dataclasses
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,11 +47,9 @@ def main():
         rates.CPU = rates.Rates(*(float(rate) for rate in np.exp(logs)))
         return np.log([predicted(*case) / seconds for *case, seconds in measured])
 
-    best = least_squares(
-        misfit, np.log(dataclasses.astuple(rates.CPU)), loss="soft_l1", f_scale=0.2
-    )
+    best = least_squares(misfit, np.log(rates.CPU), loss="soft_l1", f_scale=0.2)
     factors = np.exp(np.percentile(np.abs(misfit(best.x)), [50, 90]))
-    print(*(f"{name}={rate:.2g}" for name, rate in vars(rates.CPU).items()), sep=", ")
+    print(*(f"{name}={rate:.2g}" for name, rate in rates.CPU._asdict().items()), sep=", ")
     print("Half of the times are within {:.2f}x, and nine in ten within {:.2f}x.".format(*factors))
 
 

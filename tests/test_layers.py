@@ -12,6 +12,7 @@ import arraypca
 
 ROOT = Path(arraypca.__file__).parent
 LAYERS = [
+    "_cached",
     "_extras",
     "_signals",
     "_promise",

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal, lapack
+from scipy.linalg import lapack
 
 from .blas import WORTH_THREADS, routine
+from .precision import DOUBLE_EPS
 from .space import HostArray, Space
 
 # Adding a float32 scatter to the float64 total costs as much as multiplying some 200 rows.
@@ -78,9 +79,10 @@ def leading_eigenpairs(
     _call("dsytrd", flops, b"L", size, packed, size, diagonal, beside, tau, scratch, 32 * size)
     values = _checked(lapack.dsterf(diagonal, beside))[0][::-1]
     count = wanted(values)
-    if count <= size // 8:
-        ascending = _inverse_iteration(diagonal, beside, count)
-    else:
+    ascending = (
+        _inverse_iteration(diagonal, beside, values[:count][::-1]) if count <= size // 8 else None
+    )
+    if ascending is None:
         ascending = _divide_and_conquer(diagonal, beside)[-count:]
     vectors = np.array(ascending[::-1], order="C")
     shape = size, len(vectors)
@@ -102,13 +104,22 @@ def leading_eigenpairs(
     return values, vectors
 
 
-def _inverse_iteration(diagonal: HostArray, beside: HostArray, count: int) -> HostArray:
-    """The last `count` eigenvectors of a tridiagonal matrix, as rows in ascending order."""
-    last = len(diagonal) - count, len(diagonal) - 1
-    try:
-        return eigh_tridiagonal(diagonal, beside, select="i", select_range=last)[1].T
-    except np.linalg.LinAlgError:  # it can stall inside a tight cluster
-        return _divide_and_conquer(diagonal, beside)[-count:]
+def _inverse_iteration(
+    diagonal: HostArray, beside: HostArray, values: HostArray
+) -> HostArray | None:
+    """As rows, the eigenvectors of a tridiagonal matrix for these ascending eigenvalues.
+
+    None if they are not accurate, as inside a tight cluster or for a matrix that is all but zero.
+    """
+    size = len(diagonal)
+    one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
+    vectors, status = lapack.dstein(diagonal, beside, values, *one_block)
+    vectors = vectors.T
+    residuals = vectors * (diagonal - values[:, None])
+    residuals[:, 1:] += vectors[:, :-1] * beside
+    residuals[:, :-1] += vectors[:, 1:] * beside
+    sound = status == 0 and np.abs(residuals).max() < 64 * DOUBLE_EPS * values[-1]
+    return vectors if sound else None
 
 
 def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:

@@ -11,8 +11,8 @@ from . import blas, lapack
 from .accumulators import Total
 from .space import HOST, Array, HostArray, Space
 
-_SMALLEST_WORTH_LAPACK_CALLS = 64
-_WIDEST_TINY_SCATTER = 16
+_SMALLEST_WORTH_LAPACK_CALLS = 96
+_WIDEST_QUICK_TO_MIRROR = 128
 _RUN = 32
 
 LARGEST_ON_GPU = 16_384
@@ -24,15 +24,17 @@ def contiguous(matrix: Array) -> Array:
     return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
-def matmul(a: Array, b: Array, out: HostArray | None = None) -> Array:
-    """`a @ b` for two matrices, as a worker must multiply: without the BLAS's own threads."""
-    return blas.matmul(a, b, out) if isinstance(a, np.ndarray) else a @ b
+def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False) -> Array:
+    """`a @ b` for two matrices. It may use the BLAS's threads if `alone`: the only worker."""
+    if not isinstance(a, np.ndarray):
+        return a @ b
+    return np.matmul(a, b, out) if alone else blas.matmul(a, b, out)
 
 
 def matmul_between_passes(a: Array, b: Array) -> Array:
     """`a @ b` while no workers run, and so on the BLAS's threads if it is large enough for them."""
     large = 2 * a.shape[0] * a.shape[1] * b.shape[1] >= blas.WORTH_THREADS / 2
-    return a @ b if large else matmul(a, b)
+    return matmul(a, b, alone=large)
 
 
 def column_sums(block: Array, space: Space) -> Array:
@@ -57,9 +59,10 @@ def column_squares(block: Array, space: Space) -> Array:
     return column_sums(block * block, space)
 
 
-def scatter(blocks: Iterable[Array], width: int, space: Space) -> Array:
+def scatter(blocks: Iterable[Array], width: int, space: Space, alone: bool = False) -> Array:
     """The sum of `block.T @ block`, multiplied in `space` and added up in float64."""
-    if space.is_numpy and width > _WIDEST_TINY_SCATTER:  # OpenBLAS does not split a smaller one
+    # NumPy's own product also calls `syrk`, but on the BLAS's threads, and it mirrors each result.
+    if space.is_numpy and not (alone and width <= _WIDEST_QUICK_TO_MIRROR):
         return lapack.scatter(blocks, width, space)
     total = Total(space)
     for block in blocks:
@@ -100,7 +103,8 @@ def leading_eigenpairs(
     ascending, vectors = space.device.eigh(matrix)
     _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)
     values = HOST.put(ascending)[::-1]
-    return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
+    descending = vectors.T[::-1] if space.is_numpy else space.xp.flip(vectors.T, axis=0)
+    return values, descending[: wanted(values), :]
 
 
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:

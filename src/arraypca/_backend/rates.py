@@ -1,6 +1,6 @@
 """How fast a device is at each kind of work. Only the ratios matter: they rank the solvers."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .linalg import LARGEST_ON_GPU
 from .space import HOST, Space
@@ -10,8 +10,9 @@ from .space import HOST, Space
 _FAST_AT_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
-@dataclass(frozen=True)
-class Rates:
+class Rates(NamedTuple):
+    """The speeds of one device, in one precision."""
+
     product: float
     """Operations a second in a large matrix product."""
     reading: float
@@ -33,7 +34,7 @@ CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7
 def rates(work: Space) -> Rates:
     gain = 8 / work.host_dtype.itemsize
     if not work.is_gpu:
-        return replace(CPU, product=CPU.product * gain, reading=CPU.reading * gain)
+        return CPU if work.double else Rates(CPU.product * gain, CPU.reading * gain, *CPU[2:])
     double = 4e13 if work.device.capability() in _FAST_AT_DOUBLE else 4e13 / 64
     product = double if work.double else 4e13
     return Rates(product, 5e10 * gain, qr=double / 16, eigh=double / 100, entries=1e8, latency=2e-3)

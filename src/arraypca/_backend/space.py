@@ -60,7 +60,9 @@ class Space:
     def put(self, array: Array) -> Array:
         """`array` in this space, copied only if it has to be."""
         if self.is_numpy:
-            return np.asarray(to_numpy(array), self.host_dtype)
+            return np.asarray(
+                array if type(array) is np.ndarray else to_numpy(array), self.host_dtype
+            )
         if self.holds(array):
             return self.xp.astype(array, self.dtype, copy=False)
         return self.device.from_numpy(self.host.put(array))

@@ -12,7 +12,7 @@ from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
 from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
 from .._kernels.standardize import standardize
-from .._stats.standardizer import Standardizer
+from .._stats.standardizer import AS_STORED
 from . import neighbours, plain
 from .geometry import Geometry, OutOfRange, lengths_of, normalised
 from .packed import Packed
@@ -101,7 +101,7 @@ class Codec:
         geometry, l2 = self.geometry, self.geometry.metric == "l2"
         try:
             coordinates, lengths = geometry.locate(queries)
-            scan = neighbours.scan(Standardizer(), self.code.scorer(coordinates), len(queries), k)
+            scan = neighbours.scan(AS_STORED, self.code.scorer(coordinates), len(queries), k)
             scores, rows = neighbours.best(executor.fold(codes, scan, HOST_SINGLE), k)
         except OutOfRange:
             finite_range(executor, codes, HOST)
@@ -114,7 +114,7 @@ class Codec:
         return self.code.encode_queries(coordinates)
 
     def _decode(self, block: Block, out: HostArray | None) -> HostArray:
-        codes = standardize(block, Standardizer(), HOST_SINGLE)
+        codes = standardize(block, AS_STORED, HOST_SINGLE)
         if not np.isfinite(codes).all():
             raise OutOfRange
         return HOST_SINGLE.put(self.geometry.restore(self.code.decode(codes)))

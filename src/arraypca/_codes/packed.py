@@ -6,7 +6,6 @@ is a unit vector: the nearest of 256 centroids, plus a residual that the trellis
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy.sparse import csr_array
 
 from .._backend.linalg import matmul
 from .._backend.space import HostArray
+from .._cached import cached_property
 from . import bits, trellis
 from .geometry import divided, lengths_of, normalised
 from .neighbours import Scorer

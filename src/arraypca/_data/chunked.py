@@ -1,7 +1,6 @@
 """The dataset of a Dask array. Its rows stay with the workers, as a dataset for each chunk."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from .._backend import sparse
 from .._backend.inputs import as_matrix
 from .._backend.space import Array, HostArray, Space, to_numpy
+from .._cached import cached_property
 from .dataset import Dataset
 from .sparse import in_memory
 

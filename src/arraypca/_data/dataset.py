@@ -83,6 +83,7 @@ class Dataset:
     def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
         """The rows from `start` to `stop`, or those columns if `transposed`, `height` at a time."""
         across, scratch = slice(0, self.shape[not transposed]), dict[str, Any]()
+        alone = stop - start == self.shape[transposed]
         runs = (slice(first, min(first + height, stop)) for first in range(start, stop, height))
         windows = ((across, run) if transposed else (run, across) for run in runs)
         if self._uploader is None:
@@ -95,7 +96,7 @@ class Dataset:
             weights = None if self.weights is None else self.weights[rows]
             if self.first_row:
                 rows = slice(rows.start + self.first_row, rows.stop + self.first_row)
-            yield Block(values, rows, columns, weights, transposed, scratch)
+            yield Block(values, rows, columns, weights, transposed, alone, scratch)
 
     def take(self, rows: HostArray) -> HostArray:
         """These rows, which ascend, as a dense NumPy array of the results' type."""

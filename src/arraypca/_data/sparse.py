@@ -1,7 +1,6 @@
 """The dataset of a sparse matrix. Its blocks are sparse too, and a kernel decides what to do."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from .._backend import integers, sparse
 from .._backend.cuda import Window
 from .._backend.space import Array, HostArray, Space
+from .._cached import cached_property
 from .dataset import Dataset
 
 

@@ -111,7 +111,9 @@ class Executor:
                 room = output.room(rows, space)
                 values = function(block, room)
                 if kernel.dtype is None:  # cheap while they are in cache
-                    total += checksum(values, space)
+                    total += checksum(
+                        values[:, kernel.checked] if kernel.checked else values, space
+                    )
                 if values is not room:
                     output.write(rows, values)
             return total

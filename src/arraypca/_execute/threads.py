@@ -11,7 +11,7 @@ from .._backend import blas
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FLOPS_WORTH_A_THREAD = 5e7  # about half a millisecond, where starting one takes a tenth of that
+_FLOPS_WORTH_A_THREAD = 1.5e8  # about a millisecond. For less, the BLAS's waiting threads do better
 
 
 def useful_threads(flops: float) -> int:

@@ -20,6 +20,8 @@ class Block(NamedTuple):
     """One for each of its rows, if the rows have weights."""
     transposed: bool
     """Whether the pass goes along the columns. A kernel then works on the transpose."""
+    alone: bool
+    """Whether its pass has only this worker, whose products may then use the BLAS's threads."""
     scratch: dict[str, Any]
     """Buffers that a kernel may keep from one block of a worker's run to the next."""
 
@@ -34,6 +36,7 @@ class Appetite(NamedTuple):
 DENSE = Appetite(448, keeps_sparse=False)  # a BLAS multiplies at most about this many rows at once
 PRODUCTS = Appetite(448, keeps_sparse=True)
 THIN_PRODUCTS = Appetite(128, keeps_sparse=True)  # these wait on memory, so must stay in cache
+UNCOPIED = Appetite(2048, keeps_sparse=True)  # with no copy to keep in cache, taller is better
 CODING = Appetite(2048, keeps_sparse=False)  # which makes a NumPy call for each column
 
 
@@ -74,5 +77,7 @@ class RowMap:
     """The first or the last space of the device's ladder, or float64 even if on the host."""
     double: bool = False
     """Whether results are float64 even for float32 rows."""
+    checked: slice | None = None
+    """The columns of the results that show a NaN or an overflow, if not all are needed for that."""
     dtype: str | None = None
     """The type of the results, if they are codes. Blocks of them are then NumPy arrays."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,11 @@ from .._backend import linalg
 from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import is_sparse
-from .._stats.standardizer import Standardizer
+from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
 from .rows import outside
 from .sparse import SparseRows, multiply, standardize_lazily
 from .standardize import roots, standardize
-
-_AS_STORED = Standardizer()
 
 
 def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
@@ -41,15 +40,15 @@ def scatter(standardizer: Standardizer, width: int) -> Reduction:
     """Each column's sum, and `Z.T @ Z`."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        sums = Total(space)
+        sums, first = Total(space), next(blocks := iter(blocks))
 
         def summed() -> Iterator[Array]:
-            for block in blocks:
+            for block in chain([first], blocks):
                 Z = standardize(block, standardizer, space)
                 sums.add(_weighted_sums(Z, block, space))
                 yield Z
 
-        products = linalg.scatter(summed(), width, space)
+        products = linalg.scatter(summed(), width, space, first.alone)
         return sums.value(), products
 
     return Reduction(run, cost=width // 2, state=2 * width**2)
@@ -116,7 +115,7 @@ def extremes(weighted: bool) -> Reduction:
         if is_sparse(block.values) and not weighted:
             found = block.values.min(axis=0), block.values.max(axis=0)
             return tuple(space.put(row.toarray().reshape(-1)) for row in found)
-        low = high = standardize(block._replace(weights=None), _AS_STORED, space)
+        low = high = standardize(block._replace(weights=None), AS_STORED, space)
         if block.weights is not None:
             absent = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
             idle = xp.where(xp.isfinite(low), absent, xp.zeros_like(absent))

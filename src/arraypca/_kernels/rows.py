@@ -4,22 +4,35 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import Array, HostArray, Space
-from .._stats.standardizer import Standardizer
+from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import Block
 from .sparse import multiply, standardize_lazily
 from .standardize import standardize
+
+_FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
 
 
 def project(
     standardizer: Standardizer,
     basis: Array,
     gain: Array | None,
+    shift_afterwards: bool,
     space: Space,
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """Each standardized row's products with the rows of `basis`, times `gain`."""
-    scores = multiply(standardize_lazily(block, standardizer, space), basis.T, out)
+    """Each standardized row's products with the rows of `basis`, times `gain`.
+
+    With `shift_afterwards`, the standardizer is only a small shift, which the scores can take.
+    """
+    afterwards = shift_afterwards and block.values.shape[0] > _FEWEST_WORTH_A_BIAS
+    Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
+    scores = multiply(Z, basis.T, out, block.alone)
+    if afterwards:
+        if "bias" not in block.scratch:
+            shift = standardizer.operands(space)[0][1]
+            block.scratch["bias"] = linalg.matmul(shift[None, :], basis.T, None, block.alone)
+        scores -= block.scratch["bias"]
     if gain is not None:
         scores *= gain
     return scores
@@ -37,7 +50,7 @@ def restore(
 
     `inverse` holds the units as its gain, and the mean in the input's units.
     """
-    rows = linalg.matmul(standardize(block, scaling, space), basis, out)
+    rows = linalg.matmul(standardize(block, scaling, space), basis, out, block.alone)
     for name, vector in reversed(inverse.operands(space)):
         if name == "multiply":
             rows *= vector

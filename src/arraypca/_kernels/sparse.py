@@ -102,9 +102,9 @@ def standardize_lazily(block: Block, standardizer: Standardizer, space: Space) -
     return standardize(block, standardizer, space)
 
 
-def multiply(rows: Any, thin: Array, out: Array | None = None) -> Array:
+def multiply(rows: Any, thin: Array, out: Array | None = None, alone: bool = False) -> Array:
     """`rows @ thin`, for a result of `standardize_lazily`. It may be written to `out`."""
-    return rows @ thin if isinstance(rows, SparseRows) else linalg.matmul(rows, thin, out)
+    return rows @ thin if isinstance(rows, SparseRows) else linalg.matmul(rows, thin, out, alone)
 
 
 def _by_entry(X: Any, column: Array, space: Space) -> Array:

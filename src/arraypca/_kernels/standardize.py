@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import integers
+from .._backend import integers, linalg
 from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._backend.sparse import is_sparse
 from .._stats.standardizer import Standardizer, Step
@@ -65,7 +65,7 @@ def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool)
         if robust:
             return np.median(HOST.put(rows), axis=0)
         first = rows[0, :]
-        return HOST.put(first + space.xp.sum(rows - first, axis=0) / rows.shape[0])
+        return HOST.put(first + linalg.column_sums(rows - first, space) / rows.shape[0])
 
     rows = space.put(sample)
     found = Standardizer(unit, centre(rows if unit is None else rows / space.put(unit)))
@@ -74,6 +74,13 @@ def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool)
     return Standardizer(
         unit, found.shift, centre(_in_two_parts(sample, found.operands(space), space))
     )
+
+
+def is_near_zero(sample: Array, space: Space) -> bool:
+    """Whether each column's mean is within a few deviations of zero, going by some rows."""
+    rows = space.put(sample)
+    sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
+    return bool(HOST.put(space.xp.min(15 / 16 * rows.shape[0] * squares - sums * sums)) >= 0)
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:

@@ -1,12 +1,12 @@
 """A fitted model, on the host."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from .._backend import linalg
 from .._backend.space import HOST, HOST_SINGLE, HostArray, Space
+from .._cached import cached_property
 from .._promise import Promise
 from .._solvers.spectrum import Spectrum, uncancelled
 from .._stats.columns import ColumnStats

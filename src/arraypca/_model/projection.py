@@ -1,18 +1,20 @@
 """Rows to scores and back, as kernels for `map_rows`."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from .._backend import linalg
 from .._backend.space import HOST, Array, HostArray, Memo, Space
+from .._cached import cached_property
 from .._kernels import rows
-from .._kernels.kernel import PRODUCTS, BlockFunction, RowMap
+from .._kernels.kernel import PRODUCTS, UNCOPIED, BlockFunction, RowMap
 from .._stats.standardizer import Standardizer, or_one, unless_all
 from .attributes import with_components
 from .model import Model
 
+_LARGEST_MEAN_LEFT_IN = 8  # deviations of its column
 _NEGLIGIBLE = 8  # eps of a column's deviation: about what the product rounds away in any case
 
 
@@ -42,13 +44,22 @@ class Projection:
             self.whiten and not self._model.whitens_in_single,
         )
         bind = self._bind_exact_scores if delicate else self._bind_scores
-        return RowMap(bind, count, PRODUCTS, count, "float64" if delicate else "speed", self.double)
+        return RowMap(
+            bind,
+            count,
+            UNCOPIED if self._shifts_afterwards else PRODUCTS,
+            count,
+            "float64" if delicate else "speed",
+            self.double,
+        )
 
     @cached_property
     def restored(self) -> RowMap:
         """From scores to rows in the input's units."""
         width = len(self._model.columns.scale)
-        return RowMap(self._bind_restored, width, cost=width, double=self.double)
+        return RowMap(
+            self._bind_restored, width, cost=width, double=self.double, checked=slice(0, 1)
+        )
 
     @property
     def squared_errors(self) -> RowMap:
@@ -90,6 +101,20 @@ class Projection:
         return self._standardizers[space]
 
     @cached_property
+    def _shifts_afterwards(self) -> bool:
+        """Whether the mean may be taken off the scores, which saves a copy of each block.
+
+        That magnifies each term's rounding by its column's mean over its deviation. A few bits are
+        far inside the promise, unless whitening magnifies them again.
+        """
+        columns = self._model.columns
+        found = columns.standardizer
+        if self.whiten or found.shift is None or found.unit is not None or found.gain is not None:
+            return False
+        near = np.abs(found.shift) <= _LARGEST_MEAN_LEFT_IN * np.sqrt(columns.variances)
+        return bool(near.all() and found.shift.any())
+
+    @cached_property
     def _gain(self) -> HostArray | None:
         """From scores in working units to those that are returned."""
         model = self._model
@@ -114,7 +139,8 @@ class Projection:
         if space not in self._gains:
             self._gains[space] = None if self._gain is None else space.put(self._gain)
         basis = linalg.contiguous(space.put(self.components if components is None else components))
-        return partial(rows.project, self.standardizer(space), basis, self._gains[space], space)
+        operands = self.standardizer(space), basis, self._gains[space]
+        return partial(rows.project, *operands, self._shifts_afterwards, space)
 
     def _bind_exact_scores(self, space: Space) -> BlockFunction:
         return self._bind_scores(space, self.model.exact_components)

@@ -1,13 +1,13 @@
 """All that an IncrementalPCA has seen, and its decomposition."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._backend.precision import DOUBLE_EPS, FLOAT32, FLOAT64
 from .._backend.space import HOST, HostArray, Space, space_on, to_numpy
+from .._cached import cached_property
 from .._data import Dataset
 from .._execute.cluster import run
 from .._execute.executor import Executor

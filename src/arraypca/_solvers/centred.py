@@ -172,7 +172,7 @@ class CentredMatrix:
         )
 
         def bind(space: Space) -> BlockFunction:
-            return partial(project, standardizer, space.put(basis), None, space)
+            return partial(project, standardizer, space.put(basis), None, False, space)
 
         kernel = RowMap(bind, len(coefficients), PRODUCTS, cost=len(coefficients))
         return self._map(kernel, work, transposed=True).T

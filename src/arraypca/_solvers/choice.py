@@ -32,7 +32,7 @@ def solve(
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *remaining = remaining
         spectrum = _run(plan, Z, request, solver, remaining)
-        if spectrum.satisfies(request):
+        if satisfied := spectrum.satisfies(request):
             break
         if spectrum.stalled and plan.is_probe:
             remaining = [other for other in remaining if not other.is_probe]
@@ -42,7 +42,8 @@ def solve(
             remaining = [other for other in remaining if other.grade > plan.grade]
     if quiet:  # only the components are wanted
         return plan.solver, spectrum
-    _warn_if_short(plan, spectrum, request, Z.space)
+    if not (satisfied and Z.space.has_double):
+        _warn_if_short(plan, spectrum, request, Z.space)
     if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
         discarded = Z.variance_outside(spectrum.components, spectrum.columns, plan.work)
         spectrum = replace(spectrum, discarded=discarded)
@@ -61,7 +62,7 @@ def _suitable(possible: list[Plan], Z: CentredMatrix, request: Request, solver: 
     precise = [plan for plan in possible if plan.grade > 0]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
-    if solver == "arpack" or delicate or saving < rates(Z.space).latency:
+    if solver == "arpack" or delicate or saving < rates(Z.space).latency / 4:
         return precise
     return possible
 

@@ -65,7 +65,8 @@ def _spectrum(scatter: Scatter, values: HostArray, vectors: HostArray, drift: fl
     errors = drift * sizes + factoring
 
     outside = np.maximum(1 - linalg.column_squares(vectors, HOST), 0)
-    if rest.size:  # rounding may have pushed a larger variance out of the leading ones
+    # Rounding may have pushed a larger variance out of the leading ones, if one is close behind.
+    if rest.size and rest[0] + drift * (outside @ diagonal) > variances[-1] + errors[-1]:
         rival = rest[0] + drift * _largest_load(outside, diagonal)
         errors[-1] = max(errors[-1], rival - variances[-1])
     discarded = float(rest.sum())

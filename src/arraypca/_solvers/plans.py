@@ -1,8 +1,7 @@
 """Each way to solve a problem, with the time and the memory that it should take."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple
 
 from .._backend import memory
 from .._backend.rates import eigh_seconds, rates
@@ -18,8 +17,9 @@ PROBE_SHARE = 1 / 6
 _SPARSE_SLOWNESS = 10  # of a sparse product beside a dense one, for each stored entry
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
+    """A solver, and the space `work` in which it would multiply."""
+
     solver: str
     work: Space
     seconds: float
@@ -28,7 +28,7 @@ class Plan:
     is_probe: bool = False
     """Whether it is a short try at a fraction, in the hope that few components reach it."""
 
-    @cached_property
+    @property
     def fits(self) -> bool:
         return memory.fits(self.n_bytes, self.work.float64)
 
@@ -49,7 +49,7 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     gathered = n <= p and Z.data.is_local
     found = [_full(n, p, gathered, space.float64)]
     if not space.has_double:  # so that the rows only go to the host as a last resort
-        found = [_full(n, p, gathered, space), replace(found[0], seconds=math.inf)]
+        found = [_full(n, p, gathered, space), found[0]._replace(seconds=math.inf)]
     works = space.ladder[::-1]
     for work in works:
         found.append(_covariance(n, p, k, least, work))
@@ -59,7 +59,7 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     if isinstance(request.rank, float):
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
         probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
-        found += [replace(p, is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
+        found += [p._replace(is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
     return sorted(found, key=lambda plan: plan.seconds)
 
 

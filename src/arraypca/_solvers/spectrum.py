@@ -64,19 +64,21 @@ class Spectrum:
         discarded_error: float = 0.0,
     ) -> "Spectrum":
         """Remove what can only be rounding: negative variances, and any beyond the data's rank."""
-        possible = np.arange(len(variances)) < columns.max_rank
-        any_left = len(variances) < columns.max_rank
+        variances, any_left = np.maximum(variances, 0), len(variances) < columns.max_rank
+        if len(variances) > columns.max_rank:
+            possible = np.arange(len(variances)) < columns.max_rank
+            variances, errors = variances * possible, errors * possible
         return Spectrum(
             columns,
-            np.maximum(variances, 0) * possible,
+            variances,
             components,
-            errors * possible,
+            errors,
             max(discarded, 0.0) * any_left,
             discarded_error * any_left,
         )
 
     def keeps(self, promise: Promise) -> bool:
-        return bool(kept(self.variances, self.errors, promise).all())
+        return np.count_nonzero(kept(self.variances, self.errors, promise)) == len(self.variances)
 
     def satisfies(self, request: Request) -> bool:
         """Whether a more precise solver has nothing to add."""

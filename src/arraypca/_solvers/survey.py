@@ -15,9 +15,11 @@ from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range
 from .._kernels import reductions
-from .._kernels.standardize import near_mean
+from .._kernels.standardize import is_near_zero, near_mean
 from .._stats.columns import ColumnSums, power_of_two
 from .._stats.standardizer import Standardizer
+
+_WORTH_NOT_COPYING = 20_000  # cells
 
 Measurement = tuple[ColumnSums, Array]
 """The columns' sums, and the matrix that the same pass made, if it made one."""
@@ -59,7 +61,7 @@ class Survey:
         standardize: bool,
     ) -> Measurement:
         """One of those passes, in units in which results in `space` neither overflow nor vanish."""
-        found = measure(self.start(None, space, center))
+        found = measure(self.start(None, space, center, lenient=measure == self.scatter))
         if not _in_range(found[0], slice(None), space, standardize):
             low, high = finite_range(self.executor, self.data, space)
             size = np.maximum(-low, high)
@@ -69,11 +71,22 @@ class Survey:
                 found = measure(self.start(unit, space, center))
         return again_if_cancelled(measure, found, space)
 
-    def start(self, unit: HostArray | None, space: Space, center: bool) -> Standardizer:
+    def start(
+        self, unit: HostArray | None, space: Space, center: bool, lenient: bool = False
+    ) -> Standardizer:
         """A standardizer to begin with, whose origin is the centre of a few rows."""
         if not center:
             return Standardizer(unit)
-        return near_mean(self.data.sample(), unit, space, robust=self.data.density is not None)
+        sample, (n, p) = self.data.sample(), self.data.shape
+        # float64 can spare the four bits that a small mean costs, and then blocks need no copy.
+        if (
+            lenient
+            and self.work.double
+            and n * p >= _WORTH_NOT_COPYING
+            and is_near_zero(sample, space)
+        ):
+            return Standardizer(unit, np.zeros(p))
+        return near_mean(sample, unit, space, robust=self.data.density is not None)
 
     def _column_sums(self, standardizer: Standardizer, sums: Array, squares: Array) -> ColumnSums:
         data, count = self.data, self.data.count

@@ -1,12 +1,12 @@
 """Each column's mean and spread, the degrees of freedom, and the units that solvers work in."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HostArray, Space
+from .._cached import cached_property
 from .standardizer import Standardizer, or_one, or_zero
 
 _FINEST_16_BIT_EPS = 2.0**-10

@@ -1,12 +1,12 @@
 """The change of origin and units through which a matrix is read."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from .._backend.space import Array, HostArray, Memo, Space
+from .._cached import cached_property
 
 Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], Array]
 """An operation on a matrix, and its right operand for each column."""
@@ -32,7 +32,7 @@ class Standardizer:
         """The operations that change anything, with their operands on the host."""
         steps: list[Step] = [
             ("divide", self.unit),
-            ("subtract", self.shift),
+            ("subtract", None if self.shift is None else unless_all(0, self.shift)),
             ("subtract", self.remainder),
             ("multiply", self.gain),
         ]
@@ -77,5 +77,7 @@ def unless_all(neutral: float, part: HostArray) -> HostArray | None:
     """`part`, or None if it would change nothing."""
     return part if np.count_nonzero(part != neutral) else None
 
+
+AS_STORED = Standardizer()
 
 _ZERO, _ONE = np.zeros(()), np.ones(())
