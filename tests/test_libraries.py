@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracle import SOLVERS, assert_promise, cloud, host
+from test_resources import peak_bytes
 
 from arraypca import PCA
 from arraypca._backend.space import Space
@@ -105,3 +106,12 @@ def test_the_input_is_never_written_to(backend, solver, shape, center):
     model.score(X)
     model.inverse_transform(model.transform(X))
     np.testing.assert_array_equal(host(X), values)
+
+
+@pytest.mark.backends("torch-view", "jax-view")
+def test_an_array_on_the_cpu_takes_numpys_path_without_a_copy(backend):
+    X = backend(values := data())
+    assert peak_bytes(lambda: PCA(5).fit_transform(X)) < values.nbytes / 3
+    scores = PCA(5).fit_transform(X)
+    assert backend.holds(scores)
+    np.testing.assert_array_equal(host(scores), PCA(5).fit_transform(values))

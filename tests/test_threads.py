@@ -28,7 +28,7 @@ def limits():
 @contextmanager
 def a_fit_in_mid_pass():
     """Another thread's fit, whose workers stand still until the block ends."""
-    arrived, released, scatter = threading.Event(), threading.Event(), linalg.scatter
+    arrived, released, scatter = threading.Event(), threading.Event(), linalg.scatter_total
 
     def paused(*args):
         if not released.is_set() and args[1] == 63:
@@ -37,7 +37,7 @@ def a_fit_in_mid_pass():
         return scatter(*args)
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
-        patch.setattr(linalg, "scatter", paused)
+        patch.setattr(linalg, "scatter_total", paused)
         fit = pool.submit(PCA(4).fit, X[:, :63])
         try:
             assert arrived.wait(60)
@@ -100,7 +100,7 @@ def test_a_child_forked_in_mid_fit_can_fit():
 def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
     if blas.worker_limit() < limit:
         pytest.skip("this BLAS keeps its own threads")
-    workers, scatter = set(), linalg.scatter
+    workers, scatter = set(), linalg.scatter_total
     together = threading.Barrier(limit, timeout=60)
 
     def spy(*args):
@@ -108,7 +108,7 @@ def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
         together.wait()
         return scatter(*args)
 
-    monkeypatch.setattr(linalg, "scatter", spy)
+    monkeypatch.setattr(linalg, "scatter_total", spy)
     with threadpool_limits(limit):
         PCA(4).fit(X)
     assert len(workers) == limit

@@ -29,7 +29,10 @@ def uneven(X):
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_scatter(dtype, order):
     def scatter(X, space):
-        return linalg.scatter(uneven(X), 150, space)
+        total = linalg.scatter_total(space, 150, alone=False)
+        for block in uneven(X):
+            total.add(block)
+        return total.value()
 
     native, portable = both(scatter, cloud(500, 150).astype(dtype, order=order))
     np.testing.assert_allclose(native, host(portable), atol=2e4 * np.finfo(dtype).eps)
@@ -58,6 +61,15 @@ def test_leading_eigenpairs(count):
     native, portable = both(lambda C, _: linalg.leading_eigenpairs(C, lambda _: count), X.T @ X)
     np.testing.assert_allclose(native[0], portable[0])
     np.testing.assert_allclose(np.abs(native[1] @ host(portable[1]).T), np.eye(count), atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(30, 12), (12, 30), (300, 40), (40, 300), (50, 50)])
+def test_right_svd(shape):
+    native, portable = both(lambda X, _: linalg.right_svd(X), cloud(*shape))
+    np.testing.assert_allclose(native[0], portable[0])
+    np.testing.assert_allclose(
+        np.abs(native[1] @ host(portable[1]).T), np.eye(min(shape)), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("shape", [(30, 12), (12, 30)])
@@ -110,3 +122,21 @@ def test_a_total_without_float64_is_as_precise_as_one_with_it():
     for index in range(len(terms)):
         total.add(on_device[index, :])
     np.testing.assert_allclose(total.value(), terms.sum(axis=0, dtype=np.float64), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.zeros(200),
+        np.ones(200),
+        np.repeat([3.0, 2, 0, 0], 50),
+        np.repeat(0.5 ** np.arange(50), 4),
+    ],
+)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_few_eigenvectors_of_repeated_eigenvalues(values, mixed):
+    axes = np.linalg.qr(cloud(200, 200))[0] if mixed else np.eye(200)
+    matrix = axes * values @ axes.T
+    found, vectors = linalg.leading_eigenpairs(matrix, lambda _: 22)
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(22), atol=1e-12)
+    np.testing.assert_allclose(vectors @ matrix, found[:22, None] * vectors, atol=1e-12)

@@ -13,7 +13,7 @@ import ctypes
 import os
 import shutil
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -156,10 +156,14 @@ def routine(name: str, threaded: bool = False) -> Callable[..., None]:
         function = ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, signature))
         integer = ctypes.c_int if b" int *" in signature else ctypes.c_int64
 
-    def reference(value: bytes | int | HostArray) -> Any:
-        if isinstance(value, np.ndarray):
-            return ctypes.c_void_p(value.ctypes.data)
+    @lru_cache(256)
+    def constant(value: bytes | int) -> Any:
         return value if isinstance(value, bytes) else ctypes.byref(integer(value))
+
+    def reference(value: Any) -> Any:
+        return (
+            ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else constant(value)
+        )
 
     lengths = [ctypes.c_size_t(1)] * 3  # Fortran takes those of its flags after the arguments
     return lambda *arguments: function(*map(reference, arguments), *lengths)

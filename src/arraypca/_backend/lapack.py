@@ -12,26 +12,45 @@ from .space import HostArray, Space
 
 # Adding a float32 scatter to the float64 total costs as much as multiplying some 200 rows.
 _ROWS_BETWEEN_FLUSHES = 16_384
+_SMALLEST_WORTH_STEPS = 96  # below this, one call for every eigenvector is quicker
 
 
-def scatter(blocks: Iterable[HostArray], width: int, space: Space) -> HostArray:
-    """The sum of `block.T @ block` in float64, by `syrk`."""
-    syrk = routine("dsyrk" if space.double else "ssyrk")
-    total, one, rows = np.zeros((width, width)), np.ones(1, space.dtype), 0
-    partial = np.zeros((width, width), space.dtype)
-    for block in blocks:
-        by_column = block.flags.f_contiguous
-        block = np.asarray(block, space.dtype, order="F" if by_column else "C")
-        height = len(block)
+class SyrkTotal:
+    """The sum of `block.T @ block` in float64, by `syrk`, which computes only one triangle."""
+
+    def __init__(self, space: Space, width: int) -> None:
+        self._syrk, self._one = routine("dsyrk" if space.double else "ssyrk"), space.ones(1)
+        self._total, self._partial, self._rows = (
+            np.zeros((width, width)),
+            space.zeros(width, width),
+            0,
+        )
+
+    def add(self, block: HostArray) -> None:
+        by_column, (height, width) = block.flags.f_contiguous, block.shape
+        block = np.asarray(block, self._one.dtype, order="F" if by_column else "C")
         transpose, stride = (b"T", height) if by_column else (b"N", width)
         # Fortran's lower triangle is the upper one of a C-ordered array.
-        syrk(b"L", transpose, width, height, one, block, stride, one, partial, width)
-        rows += height
-        if rows >= _ROWS_BETWEEN_FLUSHES:
-            total += partial
-            partial[...], rows = 0, 0
-    total += partial
-    return _mirror_upper(total)
+        self._syrk(
+            b"L",
+            transpose,
+            width,
+            height,
+            self._one,
+            block,
+            stride,
+            self._one,
+            self._partial,
+            width,
+        )
+        self._rows += height
+        if self._rows >= _ROWS_BETWEEN_FLUSHES:
+            self._total += self._partial
+            self._partial[...], self._rows = 0, 0
+
+    def value(self) -> HostArray:
+        self._total += self._partial
+        return _mirror_upper(self._total)
 
 
 def _mirror_upper(matrix: HostArray) -> HostArray:
@@ -74,6 +93,10 @@ def leading_eigenpairs(
 ) -> tuple[HostArray, HostArray]:
     """Reduce to tridiagonal form, find every eigenvalue, then only the wanted eigenvectors."""
     size, packed = len(matrix), np.array(matrix, np.float64, order="C")
+    if size < _SMALLEST_WORTH_STEPS:
+        values = np.empty(size)
+        _call("dsyevd", 0, b"V", b"L", size, packed, size, values, *_workspace(size))
+        return values[::-1], packed[::-1][: wanted(values[::-1])]
     flops, scratch = 2 * size**3, np.empty(64 * (size + 65))
     diagonal, beside, tau = np.empty(size), np.empty(size - 1), np.empty(size - 1)
     _call("dsytrd", flops, b"L", size, packed, size, diagonal, beside, tau, scratch, 32 * size)
@@ -126,12 +149,42 @@ def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:
     """All eigenvectors of a tridiagonal matrix, as rows in ascending order, by `stedc`."""
     size = len(diagonal)
     vectors = np.empty((size, size))
-    scratch, indices = np.empty(1 + 4 * size + size**2), np.empty(3 + 5 * size, int)
-    workspace = scratch, scratch.size, indices, indices.size
+    workspace = _workspace(size, copies=1)
     _call(
         "dstedc", 2 * size**3, b"I", size, diagonal.copy(), beside.copy(), vectors, size, *workspace
     )
     return vectors
+
+
+def _workspace(size: int, copies: int = 2) -> tuple[Any, ...]:
+    """For divide and conquer, with room for that many copies of the matrix."""
+    scratch, indices = np.empty(1 + 6 * size + copies * size**2), np.empty(3 + 5 * size, int)
+    return scratch, scratch.size, indices, indices.size
+
+
+def right_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
+    """Singular values and right vectors, by `gesdd` of whichever of the matrix's forms is tall."""
+    (short, long), wide = sorted(matrix.shape), matrix.shape[0] < matrix.shape[1]
+    packed = np.array(matrix if wide else matrix.T, np.float64, order="C")  # to Fortran, it is tall
+    values, square = np.empty(short), np.empty((short, short))
+    scratch, indices = np.empty(short * (5 * short + 135) + 64 * long), np.empty(8 * short, int)
+    # The long vectors overwrite the matrix, and the short ones fill `square`.
+    vectors = packed, long, square, short
+    _call(
+        "dgesdd",
+        4 * short**2 * long,
+        b"O",
+        long,
+        short,
+        packed,
+        long,
+        values,
+        *vectors,
+        scratch,
+        scratch.size,
+        indices,
+    )
+    return values, packed if wide else square.T
 
 
 def jacobi_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:

@@ -11,7 +11,7 @@ from . import blas, lapack
 from .accumulators import Total
 from .space import HOST, Array, HostArray, Space
 
-_SMALLEST_WORTH_LAPACK_CALLS = 96
+_SMALLEST_WORTH_LAPACK_CALLS = 12  # NumPy's own would wake the BLAS's threads for a larger matrix
 _WIDEST_QUICK_TO_MIRROR = 128
 _RUN = 32
 
@@ -59,15 +59,19 @@ def column_squares(block: Array, space: Space) -> Array:
     return column_sums(block * block, space)
 
 
-def scatter(blocks: Iterable[Array], width: int, space: Space, alone: bool = False) -> Array:
-    """The sum of `block.T @ block`, multiplied in `space` and added up in float64."""
+class ScatterTotal(Total):
+    """The sum of `block.T @ block` over the blocks that are added."""
+
+    def add(self, term: Array) -> None:
+        super().add(term.T @ term)
+
+
+def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal | lapack.SyrkTotal:
+    """An empty sum of `block.T @ block`, multiplied in `space` and added up in float64."""
     # NumPy's own product also calls `syrk`, but on the BLAS's threads, and it mirrors each result.
     if space.is_numpy and not (alone and width <= _WIDEST_QUICK_TO_MIRROR):
-        return lapack.scatter(blocks, width, space)
-    total = Total(space)
-    for block in blocks:
-        total.add(block.T @ block)
-    return total.value()
+        return lapack.SyrkTotal(space, width)
+    return ScatterTotal(space)
 
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
@@ -112,6 +116,12 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     short, long = sorted(matrix.shape)
     if short > LARGEST_ON_GPU or short * long >= 2**31:  # cuSOLVER counts in 32 bits
         matrix = HOST.put(matrix)
+    if (
+        isinstance(matrix, np.ndarray)
+        and short >= _SMALLEST_WORTH_LAPACK_CALLS
+        and 5 * short * long < 2**31
+    ):
+        return lapack.right_svd(matrix)
     wide = matrix.shape[0] < long
     tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
     left, singular, right = Space.of(matrix).device.svd(tall)

@@ -9,8 +9,8 @@ from .._codes import codec
 from .._codes.recall import TrueNeighbours
 from .._data import Dataset, dataset
 from .._estimators.compressor import Compressor
-from .._execute.executor import Executor
-from .._execute.jobs import run_here
+from .._execute.executor import LOCAL, Executor
+from .._execute.jobs import run
 from .._files.matrix import open_matrix
 
 _QUERIES, _FEWEST_ROWS = 1000, 20
@@ -52,9 +52,7 @@ class Trial:
         if codes is None:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
-        self._truth = truth = self._truth or run_here(
-            self._find_truth, dataset(self.rows), HOST, rereads=False
-        )
+        self._truth = truth = self._truth or run(self._find_truth, LOCAL, dataset(self.rows), HOST)
         return truth.recall(compressor.search(truth.queries, codes, truth.asked_for)[1])
 
     def _find_truth(self, executor: Executor, rows: Dataset) -> TrueNeighbours:

@@ -9,8 +9,8 @@ from .._backend import linalg
 from .._backend.precision import FLOAT32
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, space_on
 from .._data import Dataset
-from .._execute.executor import Executor
-from .._execute.jobs import run_here
+from .._execute.executor import LOCAL, Executor
+from .._execute.jobs import run
 from .._promise import Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import solve
@@ -55,7 +55,7 @@ class Geometry:
             _, spectrum = solve(Z, Request(count, _ENOUGH), "auto", quiet=True)
             return np.ascontiguousarray(spectrum.components, np.float32)  # as it will be loaded
 
-        components = run_here(directions, Dataset(HOST_SINGLE.put(rows)), single, rereads=True)
+        components = run(directions, LOCAL, Dataset(HOST_SINGLE.put(rows)), single, rereads=True)
         return Geometry(metric, unit, mean / unit, components)
 
     def standardizer(self, work: Space) -> Standardizer:

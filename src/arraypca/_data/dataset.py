@@ -84,8 +84,11 @@ class Dataset:
         """The rows from `start` to `stop`, or those columns if `transposed`, `height` at a time."""
         across, scratch = slice(0, self.shape[not transposed]), dict[str, Any]()
         alone = stop - start == self.shape[transposed]
-        runs = (slice(first, min(first + height, stop)) for first in range(start, stop, height))
-        windows = ((across, run) if transposed else (run, across) for run in runs)
+        order = -1 if transposed else 1
+        windows: Any = (
+            (slice(first, min(first + height, stop)), across)[::order]
+            for first in range(start, stop, height)
+        )
         if self._uploader is None:
             parts = self._read(windows)
         elif (whole := self._uploader.whole) is None:

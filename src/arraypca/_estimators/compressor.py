@@ -13,8 +13,9 @@ from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
 from .._codes.geometry import METRICS
 from .._data import Dataset, dataset
+from .._execute.executor import LOCAL
 from .._execute.finite import finite_rows
-from .._execute.jobs import run_here, workspace
+from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
 from . import arguments
 from .base import OnDevice
@@ -164,7 +165,7 @@ class Compressor(OnDevice):
         queries = finite_rows(asking, np.arange(asking.shape[0]))
         listed = int(k) if originals is None else min(max(20 * int(k), 200), n)
         search = partial(self._fitted.search, queries=queries, k=listed)
-        scores, rows = run_here(search, stored, HOST, rereads=False)
+        scores, rows = run(search, LOCAL, stored, HOST)
         if originals is not None:
             scores = neighbours.exact_scores(queries, originals, rows, metric)
             scores, rows = neighbours.best_first(scores, rows, k)

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 from .._backend import memory
 from .._backend.space import Space
 from .._data import Dataset
-from .._execute.cluster import run
+from .._execute.cluster import executor_for
 from .._execute.executor import Executor
-from .._execute.jobs import workspace
+from .._execute.jobs import run, workspace
 from .._model.attributes import to_attributes
 from .._model.evidence import most_likely_rank
 from .._model.model import Model
@@ -16,7 +16,7 @@ from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import SOLVERS, solve
 from .._solvers.range_finder import range_finder
-from .._solvers.spectrum import Request, Spectrum, most_components
+from .._solvers.spectrum import Request, most_components
 from . import arguments
 from .base import BasePCA
 
@@ -160,22 +160,20 @@ class PCA(BasePCA):
 
         def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
             Z = CentredMatrix(executor, data, space, self.center, self.standardize)
-            solver, spectrum = self._solve(Z, request)
+            if self.svd_solver == "randomized" and self.iterated_power != "auto":
+                sketch = self.iterated_power, self.n_oversamples
+                solver, spectrum = "randomized", range_finder(Z, request, *sketch)
+            else:
+                solver, spectrum = solve(Z, request, self.svd_solver)
             count = rank if isinstance(rank, int) else len(spectrum.variances)
             if rank == "mle":
                 count = most_likely_rank(spectrum.variances, spectrum.signal(promise), data.count)
             model = Model.of(spectrum, count, promise, home)
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
-        self._replace_fit(
-            run(compute, data, space, self.device) | names | {"n_samples_": data.count}
-        )
+        fitted = run(compute, executor_for(data, self.device), data, space, rereads=True)
+        self._replace_fit(fitted | names | {"n_samples_": data.count})
         return self
-
-    def _solve(self, Z: CentredMatrix, request: Request) -> tuple[str, Spectrum]:
-        if self.svd_solver == "randomized" and self.iterated_power != "auto":
-            return "randomized", range_finder(Z, request, self.iterated_power, self.n_oversamples)
-        return solve(Z, request, self.svd_solver)
 
     def _promise(self, space: Space) -> Promise:
         promise = DOUBLE if space.double else SINGLE if space.has_double else WITHOUT_DOUBLE

@@ -1,9 +1,9 @@
 """Fold over a Dask array. Each worker reduces a chunk as it would any matrix, and totals travel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from .._backend.space import HOST, Space
 from .._data import Dataset
 from .._data.chunked import DaskDataset, opened
 from .._kernels.kernel import Appetite, Reduction, Totals
-from .executor import BLAS_RUN, Executor, Layout, drift
-from .jobs import run_here, workspace
-
-Result = TypeVar("Result")
+from .executor import BLAS_RUN, LOCAL, Executor, Layout, drift
+from .jobs import run, workspace
 
 _MERGED_AT_ONCE = 8
 
@@ -51,14 +49,9 @@ class ClusterExecutor(Executor):
         return parts[0].compute()
 
 
-def run(
-    task: Callable[[Executor, Dataset], Result], data: Dataset, space: Space, option: Any
-) -> Result:
-    """Run a task that may fold over `data` many times, with the executor that suits the data."""
-    if data.is_local:
-        return run_here(task, data, space, rereads=True)
-    with np.errstate(all="ignore"):
-        return task(ClusterExecutor(device=option), data)
+def executor_for(data: Dataset, option: Any) -> Executor:
+    """The executor that can reach the rows of `data`, given an estimator's `device` option."""
+    return LOCAL if data.is_local else ClusterExecutor(device=option)
 
 
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
@@ -69,7 +62,7 @@ def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[
     def task(executor: Executor, data: Dataset) -> Totals:
         return tuple(map(HOST.put, executor.fold(data, kernel, space)))
 
-    return run_here(task, data, space, rereads=False)
+    return run(task, LOCAL, data, space)
 
 
 def _merge(kernel: Reduction, parts: Sequence[Totals]) -> Totals:

@@ -94,7 +94,7 @@ class Executor:
         workers = _count_workers(data, kernel.cost, space, transposed)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
-        parts = _run(lambda blocks: kernel.reduce(blocks, space), data, height, workers, transposed)
+        parts = _run(kernel.reduce, data, space, height, workers, transposed)
         return reduce(lambda first, second: kernel.merge(first, second, space), parts)
 
     def map(
@@ -104,7 +104,7 @@ class Executor:
         space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.width)
         function = kernel.bind(space)
 
-        def fill(blocks: Iterator[Block]) -> Any:
+        def fill(blocks: Iterator[Block], space: Space) -> Any:
             total = 0.0
             for block in blocks:
                 rows = block.columns if transposed else block.rows
@@ -120,8 +120,12 @@ class Executor:
 
         workers = _count_workers(data, kernel.cost, space, transposed)
         return (
-            math.isfinite(sum(_run(fill, data, height, workers, transposed))) and kernel.width > 0
+            math.isfinite(sum(_run(fill, data, space, height, workers, transposed)))
+            and kernel.width > 0
         )
+
+
+LOCAL = Executor()
 
 
 def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:
@@ -132,8 +136,9 @@ def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> 
 
 
 def _run(
-    task: Callable[[Iterator[Block]], Result],
+    task: Callable[[Iterator[Block], Space], Result],
     data: Dataset,
+    space: Space,
     height: int,
     workers: int,
     transposed: bool,
@@ -141,15 +146,15 @@ def _run(
     """`task` of a fixed run of blocks for each worker, so that sums always have one order."""
     length = data.shape[transposed]
     if workers == 1 and not data.on_disk:
-        return [task(data.blocks(0, length, height, transposed))]
+        return [task(data.blocks(0, length, height, transposed), space)]
     bounds = pairwise(length * worker // workers for worker in range(workers + 1))
     shares = [data.blocks(start, stop, height, transposed) for start, stop in bounds]
     if not data.on_disk:
-        return threads.in_parallel(task, shares)
+        return threads.in_parallel(task, shares, space)
     # The bar shows only if standard error is a terminal, and the pass turns out to be long.
     style: Any = {"unit": " rows", "unit_scale": True, "leave": False, "disable": None}
     with tqdm(total=length, delay=_QUIET_SECONDS, **style) as bar:
-        return threads.in_parallel(task, [_counted(share, bar) for share in shares])
+        return threads.in_parallel(task, [_counted(share, bar) for share in shares], space)
 
 
 def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:

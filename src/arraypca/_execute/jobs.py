@@ -17,7 +17,6 @@ Result = TypeVar("Result")
 # The largest blocks keep an H100 busy between launches, and three are under a tenth of 3 GB.
 _GPU_BLOCK_BYTES = (2**26, 2**23, 2**20, 2**17)
 _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
-_LOCAL = Executor()
 
 
 def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
@@ -32,16 +31,20 @@ def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
     return space_on(device, precision)
 
 
-def run_here(
-    task: Callable[[Executor, Dataset], Result], data: Dataset, space: Space, rereads: bool
+def run(
+    task: Callable[[Executor, Dataset], Result],
+    executor: Executor,
+    data: Dataset,
+    space: Space,
+    rereads: bool = False,
 ) -> Result:
-    """`task` on data in this process. If a GPU runs out of memory, it starts on smaller blocks.
+    """`task(executor, data)`. If a GPU runs out of memory, it starts again with smaller blocks.
 
     If the task `rereads` host data through a GPU, the data stays there if it fits.
     """
     with space.device.active(), np.errstate(all="ignore"):  # results are checked instead
         if not space.is_gpu:
-            return task(_LOCAL, data)
+            return task(executor, data)
         for size in _GPU_BLOCK_BYTES:
             try:
                 keep = rereads and size == _GPU_BLOCK_BYTES[0]

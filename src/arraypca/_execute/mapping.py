@@ -16,9 +16,9 @@ from .._data import Dataset
 from .._data.chunked import DaskDataset, check_chunk
 from .._files import output as files
 from .._kernels.kernel import RowMap
-from .executor import Executor
+from .executor import LOCAL, Executor
 from .finite import finite_range
-from .jobs import run_here, workspace
+from .jobs import run, workspace
 
 
 def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
@@ -70,7 +70,7 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
         executor.map(data, kernel, space.float64, output)  # a product overflowed
         return output.result()
 
-    return run_here(task, data, space, rereads=False)
+    return run(task, LOCAL, data, space)
 
 
 def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:

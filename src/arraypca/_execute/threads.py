@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from .._backend import blas
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FLOPS_WORTH_A_THREAD = 1.5e8  # about a millisecond. For less, the BLAS's waiting threads do better
@@ -21,9 +20,9 @@ def useful_threads(flops: float) -> int:
 
 
 def in_parallel(
-    task: Callable[[Iterator[Item]], Result], shares: Sequence[Iterator[Item]]
+    task: Callable[..., Result], shares: Sequence[Iterator[Any]], *arguments: Any
 ) -> list[Result]:
-    """Run `task` on each share: the first here, and the others in threads of their own.
+    """Run `task(share, *arguments)` for each share: the first here, and the others in new threads.
 
     An error or Ctrl-C stops each of them after the item that it is on.
     """
@@ -32,7 +31,7 @@ def in_parallel(
 
     def work(index: int) -> None:
         try:
-            results[index] = task(takewhile(lambda _: not errors, shares[index]))
+            results[index] = task(takewhile(lambda _: not errors, shares[index]), *arguments)
         except BaseException as error:
             errors.append(error)
 

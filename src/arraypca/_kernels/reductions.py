@@ -1,8 +1,7 @@
 """The kernels of a fit. Each reduces the standardized, weighted rows Z to a few arrays."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,16 +39,13 @@ def scatter(standardizer: Standardizer, width: int) -> Reduction:
     """Each column's sum, and `Z.T @ Z`."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        sums, first = Total(space), next(blocks := iter(blocks))
-
-        def summed() -> Iterator[Array]:
-            for block in chain([first], blocks):
-                Z = standardize(block, standardizer, space)
-                sums.add(_weighted_sums(Z, block, space))
-                yield Z
-
-        products = linalg.scatter(summed(), width, space, first.alone)
-        return sums.value(), products
+        sums, products = Total(space), None
+        for block in blocks:
+            Z = standardize(block, standardizer, space)
+            products = products or linalg.scatter_total(space, width, block.alone)
+            sums.add(_weighted_sums(Z, block, space))
+            products.add(Z)
+        return sums.value(), products and products.value()
 
     return Reduction(run, cost=width // 2, state=2 * width**2)
 

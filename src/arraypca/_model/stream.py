@@ -9,10 +9,10 @@ from .._backend.precision import DOUBLE_EPS, FLOAT32, FLOAT64
 from .._backend.space import HOST, HostArray, Space, space_on, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
-from .._execute.cluster import run
+from .._execute.cluster import executor_for
 from .._execute.executor import Executor
 from .._execute.finite import finite_rows
-from .._execute.jobs import workspace
+from .._execute.jobs import run, workspace
 from .._promise import DOUBLE, SINGLE
 from .._solvers.eigh import covariance_eigh
 from .._solvers.full import full
@@ -124,7 +124,7 @@ class Stream:
         def task(executor: Executor, data: Dataset) -> Summary:
             return summarise(executor, data, space, self.center, self.stored_eps <= DOUBLE_EPS)
 
-        return run(task, data, space, device)
+        return run(task, executor_for(data, device), data, space, rereads=True)
 
 
 @dataclass(frozen=True)

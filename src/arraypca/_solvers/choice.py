@@ -31,7 +31,10 @@ def solve(
         raise _no_room(remaining, possible, solver)
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *remaining = remaining
-        spectrum = _run(plan, Z, request, solver, remaining)
+        if plan.solver in _EXACT:
+            spectrum = _EXACT[plan.solver](Z, request, plan.work)
+        else:
+            spectrum = _iterate(plan, Z, request, solver, remaining)
         if satisfied := spectrum.satisfies(request):
             break
         if spectrum.stalled and plan.is_probe:
@@ -78,11 +81,10 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
     )
 
 
-def _run(
+def _iterate(
     plan: Plan, Z: CentredMatrix, request: Request, solver: str, others: list[Plan]
 ) -> Spectrum:
-    if plan.solver in _EXACT:
-        return _EXACT[plan.solver](Z, request, plan.work)
+    """Run the randomized solver, for as long as none of the `others` would be quicker."""
     if plan.is_probe:
         seconds = next((o.seconds for o in others if o.fits and not o.is_probe), math.inf)
         patience = plan.passes * PROBE_SHARE * seconds / plan.seconds / 2
