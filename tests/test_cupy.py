@@ -196,7 +196,7 @@ def test_auto_knows_the_card_and_its_settings(gpu, fake, capability, tf32, produ
     fake.capability, fake.tf32 = capability, tf32
     X = gpu.asarray(planted(20_000, 400))
     model = PCA(100).fit(X)
-    assert fake.log[1] == f"product {product}"
+    assert fake.log[3] == f"product {product}"
     assert_promise(model, X)
     assert host(model.transform(X)).shape == (20_000, 100)
 

@@ -110,7 +110,7 @@ def test_the_callers_limit_is_the_number_of_workers(monkeypatch, limit):
 
     monkeypatch.setattr(linalg, "scatter_total", spy)
     with threadpool_limits(limit):
-        PCA(4).fit(X)
+        PCA(4, svd_solver="covariance_eigh").fit(WIDE)
     assert len(workers) == limit
 
 
