@@ -15,9 +15,9 @@ def install(session, *groups):
     )
 
 
-def pytest(session, *arguments):
+def pytest(session, *arguments, **env):
     """Two processes of one BLAS thread each. Tests of the threads ask for more themselves."""
-    session.run("pytest", "-q", "-n", "2", *arguments, env={"OMP_NUM_THREADS": "1"})
+    session.run("pytest", "-q", "-n", "2", *arguments, env={"OMP_NUM_THREADS": "1"} | env)
 
 
 def asv(session, *arguments):
@@ -28,13 +28,15 @@ def asv(session, *arguments):
 @nox.session
 def check(session):
     """Everything that CI runs, in one environment."""
-    install(session, "lint", "test", "other-libraries", "docs", "benchmarks")
+    install(session, "lint", "test", "other-libraries", "gpu-emulator", "docs", "benchmarks")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
     asv(session, "check", "--environment", "existing")
     session.run("sphinx-build", "-qW", "docs", "docs/_build")
     pytest(session, *session.posargs)
+    for capability in ("89", "75"):  # an RTX 4090 and a T4, after the H100 of the run above
+        pytest(session, "tests", "--backend", "cupy", CUPY_ON_CPU_CAPABILITY=capability)
 
 
 @nox.session
@@ -72,7 +74,7 @@ def docs(session):
 @nox.session
 def compare(session):
     """Fail if the second of two commits is slower, larger or less accurate than the first."""
-    session.install("-e", ".")
+    install(session, "gpu-emulator")
     session.run("python", "-m", "asv_benchmarks.compare", *session.posargs)
 
 

@@ -1,15 +1,17 @@
-"""Fit the CPU rates in `arraypca/_backend/rates.py` to the sweeps of a results file."""
+"""Fit the rates of `arraypca/_backend/rates.py` to the sweeps of a results file."""
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from arraypca._backend import rates
-from arraypca._backend.space import HOST_SINGLE
+from arraypca._backend import cuda, rates
+from arraypca._backend.precision import FLOAT32
+from arraypca._backend.space import HOST_SINGLE, space_on
 from arraypca._data import Dataset
 from arraypca._promise import SINGLE
 from arraypca._solvers.plans import plans
@@ -18,7 +20,7 @@ from arraypca._solvers.spectrum import Request
 from .benchmarks.sweeps import CostLaw, Randomized
 
 
-def timings(records):
+def timings(records, backend):
     """(n, p, k, solver, seconds) for each named solver on a spectrum that falls as 1/j."""
     for record in records:
         params = record["params"]
@@ -29,28 +31,54 @@ def timings(records):
             n = 2 * p
         else:
             continue
-        if params["solver"] != "auto":
+        if params["solver"] != "auto" and params["backend"] == backend and "seconds" in record:
             yield n, p, k, params["solver"], record["seconds"]
 
 
-def predicted(n, p, k, solver):
-    Z = SimpleNamespace(space=HOST_SINGLE, data=Dataset(np.broadcast_to(0, (n, p))))
+def predicted(n, p, k, solver, space):
+    Z = SimpleNamespace(space=space, data=Dataset(np.broadcast_to(0, (n, p))))
     return next(plan.seconds for plan in plans(Z, Request(k, SINGLE)) if plan.solver == solver)
+
+
+def refit(measured, space, use):
+    """The rates that explain the times best, and the factors by which they miss each.
+
+    `use(rates)` must make the cost model take those rates for `space`.
+    """
+
+    def misfit(logs):
+        use(rates.Rates(*(float(rate) for rate in np.exp(logs))))
+        found = np.log([predicted(*case, space) / seconds for *case, seconds in measured])
+        return np.append(found, (logs - start) / 100)  # a rate that no time depends on stays put
+
+    start = np.log(rates.rates(space.float64))
+    best = least_squares(misfit, start, loss="soft_l1", f_scale=0.2)
+    return rates.Rates(*np.exp(best.x).tolist()), np.exp(np.abs(misfit(best.x)[: len(measured)]))
+
+
+def refit_gpu(records, path=rates.MEASURED_GPUS):
+    """Fit the current card's rates to its times, and add them to the file that `auto` reads."""
+    measured = list(timings(records, "cupy"))
+    if len(measured) < 4 * len(rates.Rates._fields):
+        return None
+    space = space_on(cuda.gpu(), FLOAT32)
+    card = ".".join(map(str, space.device.capability()))
+    found, _ = refit(measured, space, lambda new: rates.measured_gpus().update({card: new}))
+    cards = json.loads(path.read_text()) | {card: found._asdict()}
+    path.write_text(json.dumps(cards, indent=2) + "\n")
+    return found._asdict()
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m asv_benchmarks.calibrate", description=__doc__)
     parser.add_argument("results", type=Path)
-    measured = list(timings(json.loads(parser.parse_args().results.read_text())["records"]))
-
-    def misfit(logs):
-        rates.CPU = rates.Rates(*(float(rate) for rate in np.exp(logs)))
-        return np.log([predicted(*case) / seconds for *case, seconds in measured])
-
-    best = least_squares(misfit, np.log(rates.CPU), loss="soft_l1", f_scale=0.2)
-    factors = np.exp(np.percentile(np.abs(misfit(best.x)), [50, 90]))
-    print(*(f"{name}={rate:.2g}" for name, rate in rates.CPU._asdict().items()), sep=", ")
-    print("Half of the times are within {:.2f}x, and nine in ten within {:.2f}x.".format(*factors))
+    measured = list(
+        timings(json.loads(parser.parse_args().results.read_text())["records"], "numpy")
+    )
+    found, factors = refit(measured, HOST_SINGLE, partial(setattr, rates, "CPU"))
+    print(*(f"{name}={rate:.2g}" for name, rate in found._asdict().items()), sep=", ")
+    half, most = np.percentile(factors, [50, 90])
+    print(f"Half of the times are within {half:.2f}x, and nine in ten within {most:.2f}x.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compare two commits on the `Regressions` benchmarks. A loss, or comparing nothing, exits with 1.
+"""Compare two commits on `Regressions` and `GpuCounts`. A loss, or comparing nothing, exits with 1.
 
 A shared machine's speed drifts by half within seconds, which `asv continuous` would take for a
 change. Here the two commits stay loaded and take turns call by call, and the median ratio counts.
@@ -12,10 +12,12 @@ import zipfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from .benchmarks import counts
 from .worker import Failure, Worker, cases, classes
 
 ROOT = Path(__file__).parents[1]
 LIMITS = {"time": 1.22, "host_memory": 1.25, "error": 1.5}  # 1.22 is midway to a 1.5x slowdown
+LIMITS |= dict.fromkeys(counts.MEASURES, 1.15)
 _PAIRS, _MORE_PAIRS = 11, 30
 
 
@@ -35,24 +37,37 @@ def time_ratios(old, new, count):
         yield seconds[new] / seconds[old]
 
 
-def ratios(old, new):
-    times = list(time_ratios(old, new, _PAIRS))
-    if statistics.median(times) > LIMITS["time"] ** 0.5:  # look harder before deciding
-        times += time_ratios(old, new, _MORE_PAIRS)
-    before, after = (worker("tracked", "host_memory", "error") for worker in (old, new))
-    return {"time": statistics.median(times)} | {
-        name: after.get(name, float("inf")) / before[name] for name in before
-    }
+def ratios(old, new, benchmark):
+    found, tracked = {}, counts.MEASURES
+    if benchmark == "Regressions":
+        times = list(time_ratios(old, new, _PAIRS))
+        if statistics.median(times) > LIMITS["time"] ** 0.5:  # look harder before deciding
+            times += time_ratios(old, new, _MORE_PAIRS)
+        found, tracked = {"time": statistics.median(times)}, ("host_memory", "error")
+    before, after = (worker("tracked", *tracked) for worker in (old, new))
+    return found | {name: after.get(name, float("inf")) / (before[name] or 1) for name in before}
+
+
+def every_case():
+    """The benchmark and the case of each name that `--only` takes."""
+    known = classes()
+    timed = {case["case"]: ("Regressions", case) for case in cases(known["Regressions"])}
+    counted = {f"gpu-{case['case']}": ("GpuCounts", case) for case in cases(known["GpuCounts"])}
+    del counted["gpu-million"]  # "gpu-tall" takes the same path in a third of the time
+    return timed | counted
 
 
 def compare(old, new, names):
     """Run these cases in both workers. Returns the losses, and the cases that were not compared."""
     losses, skipped = [], []
-    for name in names:
-        title, case = f"Regressions({name})", ("setup", "Regressions", {"case": name})
+    for benchmark, params in map(every_case().get, names):
+        title, case = f"{benchmark}({params['case']})", ("setup", benchmark, params)
         try:
             new(*case)
-        except (Failure, NotImplementedError) as failure:
+        except NotImplementedError as reason:
+            skipped.append(f"{title}, which cannot run here: {reason}")
+            continue
+        except Failure as failure:
             losses.append(f"{title} fails: {failure}")
             continue
         try:
@@ -62,7 +77,7 @@ def compare(old, new, names):
             skipped.append(f"{title}, which the older commit cannot run: {reason}")
             continue
         try:
-            found = ratios(old, new)
+            found = ratios(old, new, benchmark)
         except Failure as failure:
             losses.append(f"{title} fails: {failure}")
             continue
@@ -75,7 +90,7 @@ def compare(old, new, names):
 
 
 def main():
-    names = [case["case"] for case in cases(classes()["Regressions"])]
+    names = list(every_case())
     parser = argparse.ArgumentParser(prog="nox -s compare --", description=__doc__)
     parser.add_argument("old", nargs="?", default="HEAD~")
     parser.add_argument("new", nargs="?", default="HEAD")

@@ -1,43 +1,72 @@
-"""Run the GPU tests and benchmarks from a checkout, within 8 minutes, into one results file."""
+"""Run the GPU tests and benchmarks from a checkout, within 9 minutes, into one results file."""
 
 import argparse
 import os
 import subprocess
 import sys
+import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-_SECONDS, _SECONDS_FOR_TESTS = 450, 150
+_SECONDS, _SECONDS_FOR_CUPY, _SECONDS_FOR_OTHERS = 530, 130, 40
 
 
-def run_tests(backends, extra):
-    """Each backend in its own process, side by side, so that a crash in one spares the rest."""
+def check_packages(rehearse):
+    """A borrowed machine may be offline, so say at once all that has to be brought."""
+    wheels = {
+        "array_api_compat": "array-api-compat",
+        "sklearn": "scikit-learn",
+        "cupy": "cupy-cuda13x",
+    }
+    needed = ["array_api_compat", "ml_dtypes", "numpy", "safetensors", "scipy", "sklearn"]
+    needed += [
+        "threadpoolctl",
+        "tqdm",
+        "pytest",
+        "pandas",
+        "matplotlib",
+        *["cupy"] * (not rehearse),
+    ]
+    if missing := [wheels.get(name, name) for name in needed if not find_spec(name)]:
+        raise SystemExit(
+            f"These packages are missing: {' '.join(missing)}. On a machine with a network, run "
+            f"`pip download --no-deps -d wheels {' '.join(missing)}`. Bring that folder, and "
+            "install its wheels. One that is pure Python also works on PYTHONPATH, as it is."
+        )
+
+
+def run_tests(backend, seconds, *extra):
+    """One backend's tests in a process of their own, with each failure shown as it happens."""
     pytest = [sys.executable, "-m", "pytest", "tests", "-q", "--tb=line", "-p", "no:cacheprovider"]
     # A borrowed machine has whatever versions it has, and they must not stop the run.
     pytest += ["-W", "default::DeprecationWarning", "--continue-on-collection-errors"]
-    runs = {
-        backend: subprocess.Popen(
-            [*pytest, "--backend", backend, *extra],
-            cwd=ROOT,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for backend in backends
+    env = {"OMP_NUM_THREADS": "1", "ARRAYPCA_FAILURES_AT_ONCE": "1", "PYTHONUNBUFFERED": "1"}
+    command, lines = [*pytest, "--backend", backend, *extra], []
+    with subprocess.Popen(
+        command,
+        cwd=ROOT,
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as run:
+        timer = threading.Timer(seconds, run.kill)
+        timer.start()
+        for line in run.stdout:
+            lines.append(line.rstrip())
+            print(f"{backend}: {lines[-1]}", flush=True)
+        timer.cancel()
+    failures = [line for line in lines if line.startswith(("FAILED", "ERROR"))]
+    finished = run.returncode >= 0
+    passed = run.returncode == 0 if finished else not failures
+    return {
+        "passed": passed,
+        "finished": finished,
+        "failures": failures[:100],
+        "output": lines[-10:],
     }
-    deadline, results = time.monotonic() + _SECONDS_FOR_TESTS, {}
-    for backend, run in runs.items():
-        try:
-            output = run.communicate(timeout=max(deadline - time.monotonic(), 1))[0]
-        except subprocess.TimeoutExpired:
-            run.kill()
-            output = run.communicate()[0] + "\nout of time"
-        results[backend] = {"passed": run.returncode == 0, "output": output.splitlines()[-60:]}
-        print(backend, *results[backend]["output"], sep="\n", flush=True)
-    return results
 
 
 def jobs(backends):
@@ -45,17 +74,19 @@ def jobs(backends):
     from .worker import cases, classes
 
     known = classes()
-    every = [
-        (name, case)
-        for name in ("Workloads", "Randomized", "CostLaw")
-        for case in cases(known[name])
-    ]
+    names = ("Workloads", "Coding", "Randomized", "CostLaw")
+    every = [(name, case) for name in names for case in cases(known[name])]
 
     def urgency(job):
         name, case = job
-        if name == "Workloads":
-            return 0 if case["peer"] in ("arraypca", "bare-product", "bare-upload") else 1
-        return 2 + backends.index(case["backend"]) + 3 * (case["solver"] == "full")
+        if case["backend"] == "numpy":  # whose data is slow to make
+            return 3 if name == "Workloads" else 6
+        if name in ("Workloads", "Coding"):
+            return int(
+                case.get("peer", "arraypca")
+                not in ("arraypca", "sklearn", "bare-product", "bare-upload")
+            )
+        return 2 if case["backend"] == "cupy" and case["solver"] != "auto" else 4
 
     def wanted(job):
         case = job[1]
@@ -80,25 +111,38 @@ def main():
         SCIPY_ARRAY_API="1",
         **({"ARRAYPCA_BENCH_TINY": "1"} if options.rehearse else {}),
     )
+    check_packages(options.rehearse)
     from arraypca._backend import cuda
 
+    from .calibrate import refit_gpu
     from .measure import measure, write
 
     if options.rehearse:
-        tests, backends = run_tests(["numpy"], ["-k", "every_shape"]), ["numpy"]
+        tests, backends = (
+            {"numpy": run_tests("numpy", _SECONDS_FOR_CUPY, "-k", "every_shape")},
+            ["numpy"],
+        )
     else:
         try:
             cuda.gpu()
         except (ImportError, RuntimeError) as error:
             parser.exit(1, f"There is no GPU to run on: {error}\n")
-        others = [
-            f"{name}-{kind}"
-            for name, kind in (("torch", "cuda"), ("jax", "gpu"))
-            if find_spec(name)
-        ]
-        tests, backends = run_tests(["cupy", *others], []), ["cupy", "numpy", "cupy+upload"]
-    records = measure(jobs(backends), deadline=deadline)
-    write(options.output, records, rehearsal=options.rehearse, tests=tests)
+        tests, backends = (
+            {"cupy": run_tests("cupy", _SECONDS_FOR_CUPY)},
+            ["cupy", "numpy", "cupy+upload"],
+        )
+    write(options.output, [], rehearsal=options.rehearse, tests=tests)  # in case all else is lost
+    records = measure(jobs(backends), deadline=deadline - 2 * _SECONDS_FOR_OTHERS)
+    more = {
+        "rehearsal": options.rehearse,
+        "tests": tests,
+        "rates": None if options.rehearse else refit_gpu(records),
+    }
+    write(options.output, records, **more)
+    for library, backend in (("torch", "torch-cuda"), ("jax", "jax-gpu")):
+        if find_spec(library) and not options.rehearse:
+            tests[backend] = run_tests(backend, _SECONDS_FOR_OTHERS)
+            write(options.output, records, **more)
     broken = [record for record in records if record.get("failed", "out of time") != "out of time"]
     return bool(broken) or not all(test["passed"] for test in tests.values())
 

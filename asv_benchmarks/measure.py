@@ -9,9 +9,11 @@ from pathlib import Path
 
 from arraypca._backend.machine import describe
 
-from .benchmarks import embeddings
+from .benchmarks import counts, embeddings
 from .benchmarks.data import TINY
 from .worker import Failure, Worker, cases, classes
+
+_SLOWEST_STEP = 45  # seconds, when there is a deadline
 
 
 def measure(jobs, *, rounds=1, deadline=None):
@@ -23,9 +25,10 @@ def measure(jobs, *, rounds=1, deadline=None):
     try:
         for turn in range(rounds):
             for index, (name, params) in enumerate(jobs):
-                if turn and name == "Compression":  # its fits take minutes
+                if turn and name in ("Compression", "GpuCounts"):  # slow, and the same each time
                     continue
                 key = params.get(getattr(known[name], "process_by", None), "arraypca")
+                key = getattr(known[name], "process", key)
                 record = {"benchmark": name, "params": params}
                 try:
                     found = _measure(workers, key, name, params, deadline, thorough=turn == 0)
@@ -47,7 +50,8 @@ def measure(jobs, *, rounds=1, deadline=None):
 
 def _measure(workers, key, name, params, deadline, thorough):
     def ask(*message):
-        left = None if deadline is None else deadline - time.monotonic()
+        # One slow library must not take the time of all the cases after it.
+        left = None if deadline is None else min(deadline - time.monotonic(), _SLOWEST_STEP)
         if left is not None and left <= 0:
             raise Failure("out of time")
         if key not in workers:
@@ -55,6 +59,8 @@ def _measure(workers, key, name, params, deadline, thorough):
         return workers[key](*message, timeout=left)
 
     ask("setup", name, params)
+    if name == "GpuCounts":
+        return ask("tracked", *counts.MEASURES)
     if name == "Compression":
         steps = ["fit", "encode", "search_batch", "search_one"] * (key in ("arraypca", "pq"))
         return ask("tracked", "missed", *steps)

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from unittest import mock
 
+import cupy_on_cpu
 import numpy as np
 
 from arraypca._backend import cuda, devices
 from arraypca._backend.space import Space
 
-HAS_GPU = cuda.has_gpu()  # before the stand-in can take CuPy's name
+HAS_GPU = cupy_on_cpu.real_gpus() > 0
+NO_EMULATOR = "there is a real GPU" if HAS_GPU else cupy_on_cpu.unavailable()
+if not NO_EMULATOR and not cupy_on_cpu.installed():
+    cupy_on_cpu.install(devices=2)
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,10 @@ def _portable(backend):
     return replace(backend, context=context)
 
 
-def _cupy(real):
-    if real != HAS_GPU:
-        raise RuntimeError("CuPy finds no GPU" if real else "the real CuPy is in use")
+def _cupy():
+    """On a GPU if there is one, and otherwise on the emulator."""
+    if NO_EMULATOR and not cuda.has_gpu():
+        raise RuntimeError(f"CuPy finds no GPU, and {NO_EMULATOR}")
     cupy = import_module("cupy")
 
     def asarray(X):
@@ -82,8 +87,7 @@ BACKENDS = {
     "torch": lambda: _portable(_torch("cpu")),
     "jax": lambda: _portable(_jax("cpu")),
     "jax-x64": lambda: _portable(_jax("cpu", x64=True)),
-    "stand-in": lambda: _cupy(real=False),
-    "cupy": lambda: _cupy(real=True),
+    "cupy": _cupy,
     "torch-cuda": lambda: _torch("cuda"),
     "jax-gpu": lambda: _jax("gpu"),
 }

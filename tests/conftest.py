@@ -1,13 +1,13 @@
 import os
 
+import cupy_on_cpu
 import pytest
-import stand_in
-from backends import BACKENDS, HAS_GPU, missing
+from backends import BACKENDS, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
-if not HAS_GPU:
-    stand_in.install()
+
+collect_ignore = ["cupy_on_cpu"]  # whose modules can be imported only in order
 
 
 def pytest_addoption(parser):
@@ -15,13 +15,15 @@ def pytest_addoption(parser):
         "--backend",
         action="append",
         choices=list(BACKENDS),
-        help="run only the tests of this backend, and fail if it is missing (repeatable)",
+        help="run only the tests of this backend, which must be there, but for CuPy",
     )
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        names = metafunc.config.getoption("backend", None) or filter(_present, BACKENDS)
+        # CuPy is always listed, so that its tests say why they skip.
+        present = (name for name in BACKENDS if name == "cupy" or _present(name))
+        names = metafunc.config.getoption("backend", None) or present
         only = metafunc.definition.get_closest_marker("backends")
         names = [name for name in names if not only or name in only.args]
         metafunc.parametrize("backend", names, indirect=True)
@@ -29,12 +31,19 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     if names := config.getoption("backend", None):
-        wanted = {"backend", "gpu"} if {"cupy", "stand-in"} & set(names) else {"backend"}
+        wanted = {"backend", "gpu"} if "cupy" in names else {"backend"}
         items[:] = [item for item in items if wanted & set(getattr(item, "fixturenames", ()))]
 
 
 def pytest_report_header():
-    return f"backends: {', '.join(filter(_present, BACKENDS))}"
+    emulated = f"CuPy is emulated, and this is not a GPU run: {cupy_on_cpu.settings}"
+    return [f"backends: {', '.join(filter(_present, BACKENDS))}", *[emulated] * (not NO_EMULATOR)]
+
+
+def pytest_runtest_logreport(report):
+    """A run that is stopped for time would lose the failures that pytest lists at its end."""
+    if report.failed and os.environ.get("ARRAYPCA_FAILURES_AT_ONCE"):
+        print(f"\nFAILED {report.nodeid}: {report.longreprtext[-300:]}", flush=True)
 
 
 def _present(name):
@@ -44,8 +53,9 @@ def _present(name):
 @pytest.fixture
 def backend(request):
     """Each array library and device in turn. Call it on a NumPy array to move that there."""
+    if request.param == "cupy":
+        request.getfixturevalue("gpu")
     chosen = BACKENDS[request.param]()
-    stand_in.reset()
     with chosen.context():
         yield chosen
 
@@ -59,15 +69,15 @@ def two_threads():
 
 @pytest.fixture
 def gpu():
-    """CuPy where there is a GPU, and its stand-in elsewhere."""
-    stand_in.reset()
+    """CuPy: on a GPU where there is one, and on the emulator elsewhere."""
+    if reason := missing("cupy"):
+        pytest.skip(reason)
     return __import__("cupy")
 
 
 @pytest.fixture
-def fake():
-    """The stand-in's switches and counters."""
-    if HAS_GPU:
-        pytest.skip("the real CuPy is in use")
-    yield stand_in.reset()
-    stand_in.reset()
+def emulator(gpu):
+    """The emulator's settings and meter."""
+    if NO_EMULATOR:
+        pytest.skip(NO_EMULATOR)
+    return cupy_on_cpu

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from backends import HAS_GPU
+from backends import HAS_GPU, NO_EMULATOR
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,7 +30,7 @@ def python(*arguments, check=True, tiny=True):
 def test_every_benchmark_runs_and_is_drawn(tmp_path):
     python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
     records = json.loads((tmp_path / "cpu.json").read_text())["records"]
-    assert len({record["benchmark"] for record in records}) == 8
+    assert len({record["benchmark"] for record in records}) == (8 if NO_EMULATOR else 9)
     ours = [record for record in records if "ran" in record]
     assert all(record["error"] <= record["promise"] for record in ours)
     python("-m", "asv_benchmarks.figures", "--results", tmp_path, "--to", tmp_path)
@@ -66,11 +66,11 @@ def test_the_gpu_command_fails_without_a_gpu(tmp_path):
     assert not (tmp_path / "gpu.json").exists()
 
 
-def test_the_gpu_cases_and_their_plot_run_on_the_stand_in(tmp_path):
+def test_the_gpu_cases_and_their_plot_run_on_the_emulator(emulator, tmp_path):
     script = """
-import pathlib, sys, stand_in
-stand_in.install()
-from asv_benchmarks import figures, gpu, worker
+import json, pathlib, sys, cupy_on_cpu
+cupy_on_cpu.install()
+from asv_benchmarks import calibrate, figures, gpu, worker
 case, records = worker.Case(), []
 for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
     if params.get("peer", "arraypca").startswith(("arraypca", "bare")):
@@ -83,6 +83,8 @@ for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
         assert found.get("error", 0) <= found["promise"]
         records.append({"benchmark": name, "params": params} | found)
 figures.draw_gpu(figures.frames(records), pathlib.Path(sys.argv[1]))
+(path := pathlib.Path(sys.argv[1], "rates.json")).write_text("{}")
+assert calibrate.refit_gpu(records, path) in json.loads(path.read_text()).values()
 """
     python("-c", script, tmp_path)
     assert (tmp_path / "gpu.png").exists()
@@ -112,3 +114,9 @@ def test_a_missing_data_set_or_no_case_at_all_is_an_error(tmp_path, monkeypatch)
 def test_the_cases_use_only_public_names():
     for path in (ROOT / "asv_benchmarks" / "benchmarks").glob("*.py"):
         assert not re.search(r"arraypca(\.| import )_", path.read_text()), path
+
+
+def test_the_gpu_command_says_which_wheel_to_bring(tmp_path):
+    script = "import sys, asv_benchmarks.gpu as g; sys.modules['array_api_compat'] = None; g.main()"
+    done = python("-c", script, tmp_path / "gpu.json", "--rehearse", check=False)
+    assert "pip download --no-deps -d wheels array-api-compat`" in done.stderr

@@ -9,7 +9,9 @@ from oracle import host
 from scipy.sparse import csr_array
 
 from arraypca import Compressor, open_matrix
-from arraypca._codes import bits, trellis
+from arraypca._backend.space import HOST_SINGLE, Space, to_numpy
+from arraypca._kernels import bits, trellis
+from arraypca._kernels.best import SortedBest, ThresholdBest
 from arraypca._reference import planted
 
 METRICS = ["cosine", "ip", "l2"]
@@ -177,25 +179,31 @@ def test_bad_input(recipe):
         compressor.search(Q, codes, 1, rerank=Q)
 
 
-def test_fields_survive_packing():
+def test_fields_survive_packing(backend):
     rng = np.random.default_rng(0)
     widths = rng.integers(1, 9, 50)
     fields = rng.integers(0, 2 ** widths[:, None], (50, 7))
-    packed = bits.pack(fields, widths)
-    np.testing.assert_array_equal(bits.unpack(packed, widths), fields)
+    there = backend(fields.astype("i2"))
+    with (space := Space.of(there)).device.active():
+        coder = bits.Fields(widths, space)
+        packed, unpacked = to_numpy(coder.pack(there)), to_numpy(coder.unpack(coder.pack(there)))
+    np.testing.assert_array_equal(unpacked, fields)
     written = "".join(
         f"{value:0{width}b}" for value, width in zip(fields[:, 0], widths, strict=True)
     )
     assert "".join(f"{byte:08b}" for byte in packed[0]).startswith(written)
 
 
-def test_the_trellis_finds_the_best_of_all_paths():
+def test_the_trellis_finds_the_best_of_all_paths(backend):
     widths, weights = np.array([3, 2, 2, 1, 1, 1]), np.geomspace(1, 0.1, 6, dtype="f4")
-    coder = trellis.Trellis(trellis.gaussian_levels(), widths, weights)
-    every = coder.decode(np.array(list(itertools.product(*map(range, 2**widths))), "u2").T)
+    coder = trellis.Trellis(trellis.gaussian_levels(), widths, weights, HOST_SINGLE)
+    every = coder.decode(np.array(list(itertools.product(*map(range, 2**widths))), "i2").T)
     values = np.random.default_rng(0).standard_normal((6, 200))
     least = (weights @ (every[:, None] - values[..., None]).transpose(1, 0, 2) ** 2).min(axis=1)
-    found = weights @ (coder.decode(coder.encode(values).astype("u2")) - values) ** 2
+    there = backend(values.astype("f4"))
+    with (space := Space.of(there)).device.active():
+        coder = trellis.Trellis(trellis.gaussian_levels(), widths, weights, space)
+        found = weights @ (host(coder.decode(coder.encode(there))) - values) ** 2
     np.testing.assert_allclose(found, least, atol=2e-3)
 
 
@@ -244,3 +252,37 @@ def test_float16_vectors_keep_the_recall_of_a_plain_cast(metric):
     )
     cast = recall(best(queries, rows.astype("f2"), metric.replace("cosine", "ip")), true)
     assert recall(compressor.search(queries, compressor.encode(rows), 10)[1], true) > cast - 0.02
+
+
+@pytest.mark.parametrize("k", [1, 7, 600])
+def test_the_best_rows_by_sorting_are_those_by_thresholds(backend, k):
+    scores = np.random.default_rng(0).integers(0, 300, (3001, 5)).astype("f4")  # with many ties
+    with (space := Space.of(backend(scores))).device.active():
+        portable, native = SortedBest(space, 5, k), ThresholdBest(HOST_SINGLE, 5, k)
+        for start, stop in [(0, 3), (3, 2051), (2051, 3001)]:
+            portable.offer(backend(scores[start:stop]), start)
+            native.offer(scores[start:stop], start)
+    for found, expected in zip(portable.result(), native.result(), strict=True):
+        np.testing.assert_array_equal(to_numpy(found), expected)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    "recipe", [{"n_bytes": 12}, {"n_bytes": 6}, {"n_components": 9, "dtype": "int8"}]
+)
+@pytest.mark.backends("strict", "torch", "torch-view", "cupy", "torch-cuda", "jax-gpu")
+def test_every_backend_gives_numpys_codes_and_scores(backend, metric, recipe):
+    rows = np.vstack([X[:499, :20], np.zeros((1, 20), "f4")])
+    compressor = Compressor(**recipe, metric=metric).fit(FITTED[:, :20])
+    codes = compressor.encode(rows)
+    assert (host(compressor.encode(backend(rows))) == codes).mean() > 0.99
+    np.testing.assert_allclose(
+        host(compressor.decode(backend(codes))), compressor.decode(codes), atol=1e-5
+    )
+    found, expected = (
+        compressor.search(f(rows[:9]), f(codes), 4)[0] for f in (backend, np.asarray)
+    )
+    np.testing.assert_allclose(host(found), expected, atol=1e-4)
+    rows[77, 4] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 77, column 4"):
+        compressor.encode(backend(rows))

@@ -1,19 +1,16 @@
-"""The CuPy-only code. Tests with `gpu` run on a GPU where there is one; those with `fake` need the
-stand-in's switches and counters."""
+"""The CuPy-only code. Tests with `gpu` run on a GPU where there is one, and on the emulator
+elsewhere. Those with `emulator` need its settings and its counts."""
 
-import json
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-import stand_in
 from oracle import SOLVERS, assert_promise, cloud, host
 
-from arraypca import PCA
+from arraypca import PCA, Compressor
 from arraypca._backend import linalg, memory
 from arraypca._cli import main
 from arraypca._execute import jobs
@@ -81,9 +78,11 @@ def test_without_cupy(monkeypatch):
         PCA(device="cuda").fit(cloud())
 
 
-def test_without_a_gpu(fake):
-    fake.devices = 0
-    with pytest.raises(RuntimeError, match=r"needs a GPU.*cudaErrorNoDevice"):
+def test_without_a_gpu(emulator):
+    with (
+        emulator.configure(devices=0),
+        pytest.raises(RuntimeError, match=r"a GPU.*cudaErrorNoDevice"),
+    ):
         PCA(device="cuda").fit(cloud())
 
 
@@ -100,105 +99,150 @@ def test_a_pickle_from_a_gpu_works_in_a_process_without_one(gpu, tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
 
 
-def test_an_unfitted_pickle_keeps_its_device(fake):
-    fake.devices = 0
-    assert pickle.loads(pickle.dumps(PCA(device="cuda"))).device == "cuda"
+def test_an_unfitted_pickle_keeps_its_device(emulator):
+    with emulator.configure(devices=0):
+        assert pickle.loads(pickle.dumps(PCA(device="cuda"))).device == "cuda"
 
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
 @pytest.mark.parametrize("device", [None, "cuda"])
-def test_traffic_to_the_host_does_not_grow_with_the_rows(gpu, fake, solver, device):
+def test_traffic_to_the_host_does_not_grow_with_the_rows(gpu, emulator, solver, device):
     def traffic(n):
-        X = planted(n, 32)
+        X = planted(n, 32, np.float64)
         X = X if device else gpu.asarray(X)
-        fake.downloaded = fake.synchronisations = 0
-        model = PCA(4, svd_solver=solver, device=device).fit(X)
-        if not device:
-            model.transform(X)
-        return fake.downloaded, fake.synchronisations
+        with emulator.meter(traffic=False) as used:
+            model = PCA(4, svd_solver=solver, device=device).fit(X)
+            if not device:
+                model.transform(X)
+        return used.downloaded, used.stalls
 
-    # Rounding decides whether a Krylov block is orthogonalised once more.
-    assert traffic(40_000) == pytest.approx(traffic(2_000), rel=0.2 * (solver == "randomized"))
+    assert traffic(40_000) == traffic(2_000)
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_data_that_fits_is_uploaded_once_while_the_products_run(fake):
+def test_data_that_fits_is_uploaded_once(emulator):
     X = planted(40_000, 100)
-    PCA(4, svd_solver="randomized", device="cuda").fit(X)
-    assert X.nbytes <= fake.uploaded < 1.05 * X.nbytes
-    last_upload = len(fake.log) - fake.log[::-1].index("upload")
-    assert fake.log[:last_upload].count("product float64") > 100
+    with emulator.meter(traffic=False) as used:
+        PCA(4, svd_solver="randomized", device="cuda").fit(X)
+    assert X.nbytes <= used.uploaded < 1.05 * X.nbytes
 
 
-def test_data_larger_than_the_gpu(fake):
-    X = planted(200_000, 32)
-    fake.memory = X.nbytes // 4
-    assert_promise(PCA(4, device="cuda").fit(X), X)
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("method", ["transform", "encode"])
+def test_a_streamed_map_never_leaves_the_gpu_idle(emulator, method):
+    X = planted(20_000, 32)
+    model = (PCA(4) if method == "transform" else Compressor(n_bytes=12)).fit(X)
+    expected = getattr(model, method)(X)
+    with emulator.meter(traffic=False) as used:
+        found = getattr(model.set_params(device="cuda"), method)(X)
+    assert used.stalls == 1  # for the check of all 40 blocks
+    assert used.downloaded < 1.01 * found.nbytes
+    assert np.isclose(found, expected, atol=1e-5).mean() > 0.99
 
 
-def test_blocks_shrink_when_memory_runs_out(gpu, fake):
-    X = gpu.asarray(planted(200_000, 32))
-    fake.memory = X.nbytes + 2**23
-    assert_promise(PCA(4).fit(X), X)
-
-
-def test_memory_that_is_taken_after_it_was_counted(fake):
-    X = planted(200_000, 32)
-    fake.memory, fake.claimed_memory = X.nbytes // 2, 2**34
-    assert_promise(PCA(4, device="cuda").fit(X), X)
-
-
-def test_no_memory_at_all_is_a_clear_error(gpu, fake):
+@pytest.mark.parametrize("recipe", [{"n_bytes": 12}, {"n_components": 12, "dtype": "int8"}])
+def test_compression_downloads_neither_rows_nor_codes(gpu, emulator, recipe):
     X = gpu.asarray(planted(20_000, 32))
-    fake.memory, fake.claimed_memory = X.nbytes + 2**16, 2**34
-    with pytest.raises(MemoryError, match="GPU ran out of memory, even with blocks of"):
+    compressor = Compressor(**recipe).fit(X)
+    with emulator.meter(traffic=False) as used:
+        codes = compressor.encode(X)
+        compressor.decode(codes)
+        found = compressor.search(X[:3], codes, 5, rerank=X)[1]
+    assert used.downloaded < codes.nbytes / 10
+    assert host(found)[:, 0].tolist() == [0, 1, 2]
+
+
+def test_data_larger_than_the_gpu(emulator):
+    X = planted(200_000, 32)
+    with emulator.configure(memory=X.nbytes // 4):
+        assert_promise(PCA(4, device="cuda").fit(X), X)
+
+
+def test_blocks_shrink_when_memory_runs_out(gpu, emulator):
+    with emulator.configure(memory=200_000 * 32 * 4 + 2**23):
+        X = gpu.asarray(planted(200_000, 32))
+        model = PCA(4).fit(X)
+    assert_promise(model, X)
+
+
+def test_memory_that_is_taken_after_it_was_counted(emulator):
+    X = planted(200_000, 32)
+    with emulator.configure(memory=X.nbytes // 2, claimed_memory=2**34):
+        assert_promise(PCA(4, device="cuda").fit(X), X)
+
+
+def test_no_memory_at_all_is_a_clear_error(gpu, emulator):
+    X = gpu.asarray(planted(20_000, 32))
+    with (
+        emulator.configure(memory=2**12, claimed_memory=2**34),
+        gpu.cuda.using_allocator(gpu.cuda.MemoryPool().malloc),  # with nothing left in it
+        pytest.raises(MemoryError, match="GPU ran out of memory, even with blocks of"),
+    ):
         PCA(4).fit(X)
 
 
-def test_a_named_solver_is_held_to_the_gpus_memory(gpu, fake):
+def test_a_named_solver_is_held_to_the_gpus_memory(gpu, emulator):
     X = gpu.asarray(planted(20, 3000))
-    fake.memory = 2**25
     assert memory.fits(2**26)
-    with pytest.raises(MemoryError, match="Use svd_solver='gram_eigh'"):
+    with (
+        emulator.configure(memory=2**25),
+        pytest.raises(MemoryError, match="svd_solver='gram_eigh'"),
+    ):
         PCA(4, svd_solver="covariance_eigh").fit(X)
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_working_memory_is_a_few_blocks(gpu, fake):
+def test_working_memory_is_a_few_blocks(gpu, emulator):
     X = gpu.asarray(planted(40_000, 32))
-    PCA(4).fit(X)
-    assert fake.peak - X.nbytes < 4 * 2**16
+    before = gpu.get_default_memory_pool().used_bytes()
+    with emulator.meter(traffic=False) as used:
+        PCA(4).fit(X)
+    assert used.peak - before < 4 * 2**16
 
 
 @pytest.mark.parametrize("flagged", [True, False])
 @pytest.mark.parametrize(
-    ("routine", "solver"), [("eigh", "auto"), ("svd", "full"), ("qr", "full"), ("qr", "randomized")]
+    ("routine", "solver"),
+    [
+        ("syevd", "auto"),
+        ("gesvd", "full"),
+        ("geqrf", "full"),
+        ("geqrf", "randomized"),
+        ("orgqr", "randomized"),
+    ],
 )
-def test_a_failed_factorisation_is_never_a_result(gpu, fake, routine, solver, flagged):
-    fake.failing, fake.flags_failure = routine, flagged
-    with pytest.raises(np.linalg.LinAlgError):
-        PCA(3, svd_solver=solver).fit(gpu.asarray(cloud()))
+def test_a_failed_factorisation_is_never_a_result(gpu, emulator, routine, solver, flagged):
+    with (
+        emulator.configure(failing=routine, flags_failure=flagged),
+        pytest.raises(np.linalg.LinAlgError),
+    ):
+        PCA(3, svd_solver=solver).fit(gpu.asarray(cloud(500, 50)))
 
 
-@pytest.mark.parametrize(("routine", "solver"), [("eigh", "covariance_eigh"), ("svd", "full")])
-def test_sizes_that_cusolver_gets_wrong_go_to_the_host(gpu, fake, monkeypatch, routine, solver):
+@pytest.mark.parametrize(("routine", "solver"), [("syevd", "covariance_eigh"), ("gesvd", "full")])
+def test_sizes_that_cusolver_gets_wrong_go_to_the_host(gpu, emulator, monkeypatch, routine, solver):
     monkeypatch.setattr(linalg, "LARGEST_ON_GPU", 8)
-    fake.failing, X = routine, gpu.asarray(cloud())
-    assert_promise(PCA(3, svd_solver=solver).fit(X), X)
+    with emulator.configure(failing=routine):
+        assert_promise(PCA(3, svd_solver=solver).fit(X := gpu.asarray(cloud())), X)
 
 
-@pytest.mark.parametrize(
-    ("capability", "tf32", "product"),
-    [("90", False, "float64"), ("89", False, "float32"), ("89", True, "float64")],
-)
-def test_auto_knows_the_card_and_its_settings(gpu, fake, capability, tf32, product):
-    fake.capability, fake.tf32 = capability, tf32
-    X = gpu.asarray(planted(20_000, 400))
-    model = PCA(100).fit(X)
-    assert fake.log[3] == f"product {product}"
-    assert_promise(model, X)
-    assert host(model.transform(X)).shape == (20_000, 100)
+@pytest.mark.parametrize("tf32", [False, True])
+def test_auto_knows_the_card_and_ignores_its_settings(gpu, emulator, tf32):
+    if tf32 and emulator.settings.capability < 80:
+        pytest.skip("this card has no TF32")
+    products, X = gpu._core._routines_linalg, gpu.asarray(planted(20_000, 400))
+    usual = products.get_compute_type(np.float32)
+    products.set_compute_type(np.float32, products.COMPUTE_TYPE_TF32 if tf32 else usual)
+    try:
+        with emulator.meter(traffic=False) as used:
+            model = PCA(100).fit(X)
+            model.score(X)
+        assert_promise(model, X)
+    finally:
+        products.set_compute_type(np.float32, usual)
+    in_double = used.flops["float64"] > 20_000 * 400**2 / 10
+    assert (in_double, used.flops["tf32"]) == (emulator.settings.capability == 90, 0)
 
 
 def test_the_commands_show_the_gpu(gpu, tmp_path, capsys):
@@ -207,16 +251,3 @@ def test_the_commands_show_the_gpu(gpu, tmp_path, capsys):
     shown = capsys.readouterr().out
     assert "arraypca, GPU" in shown
     assert "compute capability" in shown
-
-
-def test_every_call_to_the_stand_in_exists_in_the_real_cupy(gpu, fake):
-    """It checks the calls of all the tests before it, and makes the chief ones itself."""
-    for solver in SOLVERS:
-        PCA(3, svd_solver=solver, device="cuda").fit(cloud()).score(gpu.asarray(cloud()))
-    script = Path(__file__).with_name("real_cupy.py")
-    calls = json.dumps(list(stand_in.calls))
-    done = subprocess.run([sys.executable, script], input=calls, text=True, capture_output=True)
-    if "No module named 'cupy'" in done.stderr:
-        pytest.skip("CuPy is not installed")
-    assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert len(stand_in.calls) > 30

@@ -90,7 +90,7 @@ def test_an_edit_to_the_scale(how, standardize):
     assert_allclose(model.get_covariance(), 4 * before[3])
 
 
-@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "cupy")
 def test_edits_in_place_on_any_library(backend):
     model = PCA(3, whiten=True).fit(rows := backend(X))
     before = host(model.transform(rows))
@@ -189,3 +189,48 @@ def test_a_new_fit_forgets_the_edits():
         before = model.transform(X)
         keep(model, [1])
         assert_array_equal(model.fit(X).transform(X), before)
+
+
+def rebuilt(source, model):
+    for name in NAMES:
+        setattr(model, name, getattr(source, name))
+    return model
+
+
+def test_a_rebuilt_float32_model_keeps_its_small_variances():
+    rows = (cloud(300, 3) * [1e4, 1, 1e-3]).astype("f4")
+    fitted = PCA(whiten=True).fit(rows)
+    for model in (PCA(whiten=True), PCA(whiten=True).fit(rows * np.float32(1e9))):
+        assert_allclose(rebuilt(fitted, model).transform(rows), fitted.transform(rows), atol=1e-3)
+        assert model.score(rows) == pytest.approx(fitted.score(rows), rel=1e-4)
+        with pytest.raises(ValueError, match="built from attributes"):
+            report.loadings(model, "correlations")
+
+
+def test_tables_follow_a_new_scale_and_a_new_order():
+    model = PCA(3).fit(X)
+    table, correlations = report.summary(model), report.loadings(model, "correlations").to_numpy()
+    keep(model, [2, 1, 0])
+    model.scale_ *= 10
+    model.explained_variance_ /= 100
+    assert_allclose(report.summary(model)["share"], table["share"][::-1])
+    assert_allclose(report.loadings(model, "correlations"), correlations[:, ::-1])
+
+
+def test_saving_hides_no_disagreement_and_makes_none(tmp_path):
+    model = PCA(4).fit(X)
+    model.components_ = model.components_[1:]
+    save(model, tmp_path / "model")
+    with pytest.raises(ValueError, match="3 rows, but explained_variance_ has 4"):
+        load(tmp_path / "model").set_params(whiten=True).transform(X)
+    model.components_, model.mean_ = model.components_[:, :5], model.mean_[:5]
+    save(model, tmp_path / "model")
+    assert_allclose(load(tmp_path / "model").transform(X[:, :5]), model.transform(X[:, :5]))
+
+
+def test_a_nan_put_into_the_components():
+    model = PCA(2).fit(X)
+    model.transform(X)
+    model.components_[0, 0] = np.nan
+    with pytest.raises(ValueError, match="components_ holds a NaN"):
+        model.transform(X)

@@ -239,7 +239,7 @@ def test_out_as_a_file_takes_no_memory_for_the_scores(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), model.transform(rows))
 
 
-@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "cupy")
 def test_out_as_an_array(backend):
     model, out = PCA(3).fit(X), backend(np.zeros((1500, 3), "f4"))
     assert model.transform(backend(X), out=out) is out
@@ -271,7 +271,7 @@ def test_other_ways_to_write_over_the_input(tmp_path, monkeypatch):
     np.testing.assert_array_equal(np.load(path), X)
 
 
-@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "cupy")
 def test_out_may_not_be_the_input(backend):
     rows = backend(X.copy())
     with pytest.raises(ValueError, match="overlaps X"):

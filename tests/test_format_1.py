@@ -85,7 +85,7 @@ def test_saving_again_keeps_every_entry_under_its_name(tmp_path, name):
     before, after = entries(FOLDER / f"{name}.safetensors"), entries(tmp_path / "again")
     assert before.keys() <= after.keys()
     for key, value in before.items():
-        if name == "pca-cut" and key in ("fine", "model.variances", "model.signal"):
+        if name == "pca-cut" and key == "fine":
             value = value[:2]  # those of the components that were kept
         if key != "model.discarded":  # which is stored again from the noise
             assert_array_equal(after[key], value, err_msg=key, strict=True)

@@ -95,7 +95,7 @@ def test_a_factorisation_that_gives_nan_is_an_error(backend, monkeypatch):
         PCA(3).fit(backend(cloud()))
 
 
-@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "stand-in", "cupy")
+@pytest.mark.backends("numpy", "torch", "torch-view", "torch-cuda", "cupy")
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [(60, 20), (20, 60)])
 @pytest.mark.parametrize("center", [False, True])
@@ -115,3 +115,19 @@ def test_an_array_on_the_cpu_takes_numpys_path_without_a_copy(backend):
     scores = PCA(5).fit_transform(X)
     assert backend.holds(scores)
     np.testing.assert_array_equal(host(scores), PCA(5).fit_transform(values))
+
+
+@pytest.mark.backends("torch-view")
+def test_a_view_leaves_torchs_own_rules_in_force(backend):
+    import torch
+
+    X, out = backend(cloud().astype("f4")).clone(), torch.zeros(500, 3)
+    model, version = PCA(3).fit(X), out._version
+    assert model.transform(X, out=out)._version > version  # so that autograd notices
+    with pytest.raises(RuntimeError, match="more than one element"):
+        model.transform(X, out=torch.zeros(1, 3).expand(500, 3))
+    coarse = X.to(torch.float8_e4m3fn)
+    np.testing.assert_allclose(
+        PCA(3).fit(coarse).components_, PCA(3).fit(coarse.double()).components_, atol=1e-9
+    )
+    assert X.resize_(1000, 10).shape == (1000, 10)

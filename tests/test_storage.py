@@ -37,7 +37,7 @@ def test_saved_on_any_backend_and_opened_on_the_host(backend, tmp_path, name):
 def arrays_in(item):
     if isinstance(item, np.ndarray):
         return [item]
-    fields = item.values() if isinstance(item, dict) else getattr(item, "__dict__", {}).values()
+    fields = [value for name, value in getattr(item, "__dict__", {}).items() if name[0] != "_"]
     return [array for field in fields for array in arrays_in(field)]
 
 
@@ -67,11 +67,11 @@ def test_names_and_output_settings(tmp_path):
     assert isinstance(loaded.transform(table), pd.DataFrame)
 
 
-def test_an_absent_gpu_is_dropped(fake, tmp_path):
-    save(Compressor(3, device="cuda:1").fit(X), tmp_path / "model")
-    assert load(tmp_path / "model").device == "cuda:1"
-    fake.devices = 1
-    assert load(tmp_path / "model").device is None
+def test_an_absent_gpu_is_dropped(emulator, tmp_path):
+    save(Compressor(3, device="cuda").fit(X), tmp_path / "model")
+    assert load(tmp_path / "model").device == "cuda"
+    with emulator.configure(devices=0):
+        assert load(tmp_path / "model").device is None
 
 
 def test_any_flipped_bit_or_cut_is_noticed(tmp_path):

@@ -154,3 +154,10 @@ def test_a_nan_is_an_error_even_with_no_weight():
     X[7, 2] = np.nan
     with pytest.raises(ValueError, match="NaN at row 7, column 2"):
         PCA(2).fit(X, sample_weight=np.arange(500) != 7)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_row_of_no_weight_may_overflow(solver):
+    X, weights = cloud(100) / 100, np.arange(100) > 0
+    X[0] = np.finfo(float).max
+    assert_promise(PCA(3, svd_solver=solver, standardize=True).fit(X, None, weights), X[1:])

@@ -86,13 +86,10 @@ class _Benchmark:
         """The rows of `data` on `backend`."""
         self.on_gpu = backend != "numpy"
         require(not self.on_gpu or has_gpu(), "no GPU")
-        self.data, X = data, data.rows()
+        self.data = data.on_gpu() if self.on_gpu else data
+        X = self.data.rows()
         self.promise = 1e-8 if X.dtype == np.float64 else 1e-4
-        if backend == "cupy":
-            import cupy
-
-            return cupy.asarray(X)
-        return X
+        return X.get() if backend == "cupy+upload" else X
 
     def fit(self, data, backend, k, **options):
         """Make the call a fit of ours, warmed up."""

@@ -2,15 +2,18 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy.fft import dct
 from sklearn.datasets import load_digits
 
 from . import reference
 
 TINY = os.environ.get("ARRAYPCA_BENCH_TINY") == "1"
 CACHE = Path(__file__).parents[1] / ".cache"
+_MIXED_AT_ONCE = 2048
 
 
 def shrunk(size):
@@ -41,6 +44,9 @@ class Planted:
     def name(self):
         return f"{shrunk(self.n)}x{shrunk(self.p)}-{self.dtype}-{self.decay:g}"
 
+    def on_gpu(self):
+        return PlantedOnGpu(self)
+
     def path(self):
         shape = shrunk(self.n), shrunk(self.p)
         return cached(self.name, lambda: reference.planted(*shape, self.dtype, decay=self.decay))
@@ -52,9 +58,66 @@ class Planted:
         return np.load(cached(f"{self.name}-exact", lambda: reference.exact_variances(self.rows())))
 
 
-class Digits:
+@dataclass(frozen=True)
+class PlantedOnGpu:
+    """Rows like those of `Planted`, made on the card. On the host that would take minutes."""
+
+    like: Planted
+
     def rows(self):
-        return load_digits().data
+        import cupy
+
+        n, p, dtype = shrunk(self.like.n), shrunk(self.like.p), self.like.dtype
+        spread = np.arange(1, p + 1) ** (-self.like.decay / 2)
+        offset = np.random.default_rng(0).standard_normal(p) * np.sqrt(np.mean(spread**2))
+        X = cupy.empty((n, p), dtype)
+        _draw_kernel()(X)
+        X *= cupy.asarray(spread, dtype)
+        for start in range(0, p, _MIXED_AT_ONCE):  # every stride-th column, strong with weak
+            columns = X[:, start // _MIXED_AT_ONCE :: -(-p // _MIXED_AT_ONCE)]
+            columns[...] = columns @ cupy.asarray(
+                dct(np.eye(columns.shape[1]), norm="ortho"), dtype
+            )
+        X += cupy.asarray(offset, dtype)
+        return X
+
+    @cache  # noqa: B019  (there are only a few of these)
+    def variances(self):
+        import cupy
+
+        X = self.rows().astype("f8")
+        X -= X.mean(axis=0)
+        scatter = X.T @ X if len(X) > X.shape[1] else X @ X.T
+        return cupy.linalg.eigvalsh(scatter).get()[::-1] / (len(X) - 1)
+
+
+@cache
+def _draw_kernel():
+    """Standard normal values from a hash of each index (SplitMix64), by Box and Muller's method."""
+    import cupy
+
+    source = """
+    unsigned long long z = (i + 1ULL) * 0x9E3779B97F4A7C15ULL;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
+    z ^= z >> 31;
+    const double first = ((z >> 32) + 1.0) / 4294967296.0, second = (unsigned)z / 4294967296.0;
+    x = sqrt(-2 * log(first)) * cos(6.283185307179586 * second);
+    """
+    return cupy.ElementwiseKernel("", "T x", source, "arraypca_draw")
+
+
+class Digits:
+    def __init__(self, put=np.asarray):
+        self._put = put
+
+    def on_gpu(self):
+        import cupy
+
+        return Digits(cupy.asarray)
+
+    def rows(self):
+        return self._put(load_digits().data)
 
     def variances(self):
-        return reference.exact_variances(self.rows())
+        return reference.exact_variances(load_digits().data)

@@ -1,6 +1,8 @@
 """The headline workloads, beside the peers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import arraypca
 
 from . import peers
 from .common import BACKENDS, _Benchmark, require
@@ -45,7 +47,25 @@ class Workloads(_Benchmark):
         else:
             fit = peers.prepare(peer, backend, workload)
             X = self.use(job.data, backend)
-            self.call = fit(X, self.count(job.k, X), job)
+            self.call = fit(X, self.count(job.k, X), replace(job, data=self.data))
             self.warm_up()
         if workload == "transform":
             self.transform(X)
+
+
+class Coding(_Benchmark):
+    """Packed codes of 192 bytes for a million rows of 768, and 1,000 queries on them."""
+
+    param_names = ("step", "backend")
+    params = (["encode", "search"], BACKENDS[1:])
+
+    def setup(self, step, backend):
+        X = self.use(Planted(1_000_000, 768), backend)
+        device = "cuda" if backend == "cupy+upload" else None
+        compressor = arraypca.Compressor(n_bytes=192, device=device).fit(X)
+        self.call = lambda: compressor.encode(X)
+        self.warm_up()
+        if step == "search":
+            codes = self.first
+            self.call = lambda: compressor.search(X[:1000], codes, 10)
+            self.warm_up()

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._backend.inputs import on_host
+from ._backend.space import HostArray
 from ._estimators import arguments
 from ._estimators.base import BasePCA
 from ._execute.mapping import map_rows
@@ -33,9 +34,7 @@ def summary(model: BasePCA) -> Any:
     """
     current = _current(model)
     variances = on_host(model.explained_variance_).astype(float)
-    shares = on_host(getattr(model, "explained_variance_ratio_", ())).astype(float)
-    if shares.shape != variances.shape:  # components were dropped, or set by hand
-        shares = current.ratios
+    shares = _shares(model, current)
     columns = {"variance": variances, "share": shares, "cumulative": np.cumsum(shares)}
     return _pandas().DataFrame(columns, index=_names(current))
 
@@ -64,13 +63,23 @@ def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights
     x0         0.970
     x1         0.243
     """
-    current = _current(model)
+    current = _checked(model)._projection().current()
     names, values = _names(current), current.components.T.astype(float)
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
         if not model.center:
             raise ValueError("Correlations need center=True. Fit with it, or use kind='weights'.")
+        if not _current(model).columns.count:
+            raise ValueError(
+                "Correlations need the columns' variances, which a model that was built from "
+                "attributes lacks. Use kind='weights'."
+            )
         values = current.correlations.T
     features = getattr(model, "feature_names_in_", [f"x{i}" for i in range(len(values))])
+    if len(features) != len(values):
+        raise ValueError(
+            f"feature_names_in_ has {len(features)} names, but components_ has {len(values)} "
+            "columns. Keep the same features in both."
+        )
     index = _pandas().Index(features, name="feature")
     return _pandas().DataFrame(values, index=index, columns=names, copy=True)
 
@@ -106,9 +115,22 @@ def _checked(model: BasePCA) -> BasePCA:
 
 def _current(model: BasePCA) -> Model:
     """What the attributes now say. There must be a variance for each component."""
-    current = _checked(model)._projection().model
+    current = _checked(model)._projection().current()
     model._check_variances()
     return current
+
+
+def _shares(model: BasePCA, current: Model) -> HostArray:
+    """`explained_variance_ratio_`, unless that is missing or was left behind by other edits."""
+    given = on_host(getattr(model, "explained_variance_ratio_", ()))
+    fitted = model._attributes().get("_model")
+    untouched = fitted and np.array_equal(given, fitted.ratios.astype(given.dtype))
+    left_behind = fitted and untouched and not np.array_equal(current.variances, fitted.variances)
+    if given.shape == current.variances.shape and not left_behind:
+        return given.astype(float)
+    if not current.columns.count and np.isnan(current.noise):
+        raise ValueError("Shares need explained_variance_ratio_ or noise_variance_. Set one.")
+    return current.ratios
 
 
 def _names(model: Model) -> Any:

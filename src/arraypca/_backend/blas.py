@@ -12,6 +12,7 @@ its threads.
 import ctypes
 import os
 import shutil
+import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -92,8 +93,19 @@ class _SerialOpenBlas:
         )
 
 
+_loading = {"lock": threading.RLock()}
+if hasattr(os, "register_at_fork"):  # a child lacks the thread that would release it
+    os.register_at_fork(after_in_child=lambda: _loading.update(lock=threading.RLock()))
+
+
 @cache
 def _serial() -> _SerialOpenBlas | None:
+    with _loading["lock"]:  # only until it is loaded, or each of several first calls would load one
+        return _load()
+
+
+@cache
+def _load() -> _SerialOpenBlas | None:
     for library in sorted(libraries().lib_controllers, key=lambda library: library.filepath):
         whole = library.prefix in ("libscipy_openblas", "libopenblas")  # and not a thin wrapper
         if whole and library.threading_layer == "pthreads" and hasattr(os, "memfd_create"):

@@ -1,7 +1,10 @@
-"""Stream a host array through a GPU with CuPy, uploading each block while the last is in use."""
+"""Stream a host array through a GPU with CuPy, moving blocks both ways while others are in use."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
@@ -11,6 +14,8 @@ import numpy as np
 
 from .devices import Array, Device, HostArray, device_of
 from .space import Space
+
+_BYTES_WORTH_A_THREAD = 2**23
 
 Window: TypeAlias = tuple[slice, slice]
 """Some rows and some columns of a matrix."""
@@ -118,7 +123,7 @@ class Uploader:
         staged, target = (
             part[: lines.size].reshape(lines.shape) for part in (slot.pinned, slot.target)
         )
-        np.copyto(staged, lines)
+        _copy(staged, lines)
         self._stream.wait_event(slot.used)
         target.set(staged, stream=self._stream)
         slot.sent = self._stream.record()
@@ -127,6 +132,47 @@ class Uploader:
             yield target.T if flipped else target
         finally:
             slot.used = compute.record()
+
+
+class Downloader:
+    """Brings blocks from the current GPU to the host, while it works on the next ones."""
+
+    def __init__(self, deliver: Callable[[slice, HostArray], None]) -> None:
+        import cupy
+
+        self._deliver, self._stream = deliver, cupy.cuda.Stream(non_blocking=True)
+        self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
+
+    def send(self, rows: slice, values: Array) -> None:
+        """Start on `values`, which are the result's `rows`, and which must not be written to."""
+        import cupy
+        import cupyx
+
+        values = cupy.ascontiguousarray(values)
+        pinned = cupyx.empty_pinned(values.shape, values.dtype)
+        self._stream.wait_event(cupy.cuda.get_current_stream().record())
+        values.get(self._stream, out=pinned, blocking=False)
+        # Holding `values` keeps the pool from lending its memory before the copy is done.
+        self._under_way.append((rows, pinned, values, self._stream.record()))
+        self.finish(leaving=1)
+
+    def finish(self, leaving: int = 0) -> None:
+        """Deliver all but the last so many blocks."""
+        while len(self._under_way) > leaving:
+            rows, pinned, _, done = self._under_way[0]
+            done.synchronize()
+            self._under_way.popleft()
+            self._deliver(rows, pinned)
+
+
+def _copy(target: HostArray, source: HostArray) -> None:
+    """On several threads, as one copies more slowly than a PCIe link."""
+    count = min(target.nbytes // _BYTES_WORTH_A_THREAD, os.cpu_count() or 1, 8)
+    if count < 2:
+        np.copyto(target, source)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(np.copyto, np.array_split(target, count), np.array_split(source, count)))
 
 
 @dataclass

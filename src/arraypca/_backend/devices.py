@@ -4,6 +4,7 @@ The classes here hold what the array API leaves to each library: transfers, glob
 and hardware.
 """
 
+import math
 import operator
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,6 +14,8 @@ import array_api_compat as compat
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from . import cublas
 
 Array: TypeAlias = Any
 """An array of any library, on any device."""
@@ -24,6 +27,10 @@ VIEW_AS_NUMPY = True
 """Whether torch and JAX arrays on the CPU take NumPy's tuned path. Tests turn it off."""
 
 _NO_SETTINGS = nullcontext()
+
+# With these compute capabilities (P100, V100, A100, H100, B200) float64 is at least half as fast as
+# float32. On the rest it can be 1/64.
+_FAST_AT_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 class Device:
@@ -77,6 +84,34 @@ class Device:
         """Whether a process-wide setting makes float32 products drop bits, as TF32 does."""
         return False
 
+    def slow_at_double(self) -> bool:
+        return self.gpu_index is not None and self.capability() not in _FAST_AT_DOUBLE
+
+    def has_tensor_cores(self) -> bool:
+        """Whether `multiply_runs` is many times as fast on float16 as on float32."""
+        return False
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """`a @ b` for two matrices. The result may be written to `out`."""
+        return a @ b
+
+    def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
+        """`a.T @ b` for each of so many equal runs of their rows, in float32 even from float16."""
+        a, b = (self.xp.reshape(matrix, (runs, -1, matrix.shape[1])) for matrix in (a, b))
+        return self._multiply_stacks(self.xp.matrix_transpose(a), b)
+
+    def lookup(self, table: Array, indices: Array) -> Array:
+        """`table[indices]`, for indices of any shape and integer type."""
+        if self.is_numpy:
+            return table.take(indices, axis=0)
+        flat = self.xp.astype(self.xp.reshape(indices, (-1,)), self.xp.int32, copy=False)
+        found = self.xp.take(table, flat, axis=0)
+        return self.xp.reshape(found, (*indices.shape, *table.shape[1:]))
+
+    def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        a, b = (self.xp.astype(stack, self.xp.float32, copy=False) for stack in (a, b))
+        return a @ b
+
     def capability(self) -> tuple[int, ...]:
         """The compute capability of a GPU."""
         return ()
@@ -109,15 +144,20 @@ class CuPy(Device):
     def to_numpy(self, array: Array) -> HostArray:
         return array.get()
 
-    def rounds_single(self) -> bool:
-        from cupy._core import _routines_linalg as products
+    def has_tensor_cores(self) -> bool:
+        return self.capability() >= (7, 0)
 
-        exact = (
-            products.COMPUTE_TYPE_DEFAULT,
-            products.COMPUTE_TYPE_PEDANTIC,
-            products.COMPUTE_TYPE_FP32,
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """In float32, `@` would follow CUPY_TF32."""
+        if a.dtype != np.float32 or b.dtype != np.float32 or not (a.size and b.size):
+            return self.xp.matmul(a, b, out=out)
+        out = self.xp.empty((a.shape[0], b.shape[1]), dtype="f4") if out is None else out
+        return cublas.multiply_runs(a.T, b, 1, out)
+
+    def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
+        return cublas.multiply_runs(
+            a, b, runs, self.xp.empty((runs, a.shape[1], b.shape[1]), dtype="f4")
         )
-        return products.get_compute_type(np.float32) not in exact  # CUPY_TF32, as first read
 
     def capability(self) -> tuple[int, ...]:
         return divmod(int(self.place.compute_capability), 10)
@@ -168,12 +208,30 @@ class Torch(Device):
             yield
 
     def to_numpy(self, array: Array) -> HostArray:
-        if array.dtype == self.xp.bfloat16:  # which NumPy lacks, so share the bits
-            return array.detach().view(self.xp.int16).numpy(force=True).view(ml_dtypes.bfloat16)
-        return array.numpy(force=True)
+        """By DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized."""
+        array = array.detach().cpu().resolve_neg()
+        if lacking := getattr(ml_dtypes, str(array.dtype).removeprefix("torch."), None):
+            bits = (
+                self.xp.int16 if array.itemsize == 2 else self.xp.int8
+            )  # bfloat16 and 8-bit floats
+            return np.from_dlpack(array.view(bits)).view(lacking)
+        return np.from_dlpack(array)
 
     def overlap(self, first: Array, second: Array) -> bool:
         return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr() != 0
+
+    def has_tensor_cores(self) -> bool:
+        import torch
+
+        sums_in_half = torch.backends.cuda.matmul.allow_fp16_accumulation
+        return self.gpu_index is not None and self.capability() >= (8, 0) and not sums_in_half
+
+    def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        import torch
+
+        if a.dtype == torch.float16 and self.place.type != "cpu":
+            return torch.bmm(a, b, out_dtype=torch.float32)
+        return super()._multiply_stacks(a, b)
 
     def rounds_single(self) -> bool:
         import torch
@@ -240,6 +298,16 @@ class Jax(Device):
         room = _AlignedBytes(shape[0] * shape[1] * np.dtype(dtype).itemsize + 64, np.uint8)
         return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
 
+    def has_tensor_cores(self) -> bool:
+        return self.gpu_index is not None and self.capability() >= (7, 0)
+
+    def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        from jax import lax
+
+        half = a.dtype == np.float16  # for which the "highest" of `active` has nothing to add
+        precision = lax.Precision.DEFAULT if half else lax.Precision.HIGHEST
+        return self.xp.matmul(a, b, precision=precision, preferred_element_type=np.float32)
+
     def capability(self) -> tuple[int, ...]:
         parts = self.place.compute_capability.split(".")
         return tuple(int(part) for part in parts if part.isdigit())
@@ -288,6 +356,20 @@ def to_numpy(array: Array) -> HostArray:
     return array if isinstance(array, np.ndarray) else device_of(array).to_numpy(array)
 
 
+def to_numpy_together(*arrays: Array) -> list[HostArray]:
+    """Several arrays on the host. Those of one type on one GPU take only one wait between them."""
+    if type(arrays[0]) is np.ndarray:
+        return list(map(to_numpy, arrays))
+    device = device_of(arrays[0])
+    alike = (device_of(array) is device and array.dtype == arrays[0].dtype for array in arrays)
+    if device.gpu_index is None or not all(alike):
+        return list(map(to_numpy, arrays))
+    with device.active():
+        flat = device.to_numpy(device.xp.concat([device.xp.reshape(a, (-1,)) for a in arrays]))
+    parts = np.split(flat, np.cumsum([math.prod(array.shape) for array in arrays[:-1]], dtype=int))
+    return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
 def as_view(array: Array, device: Device) -> tuple[Array, Device]:
     """`array` as NumPy's if that takes no copy, and else as it is, with its device."""
     if device.shares_host_memory and not device.is_numpy:
@@ -297,5 +379,11 @@ def as_view(array: Array, device: Device) -> tuple[Array, Device]:
 
 def is_out_of_memory(error: Exception) -> bool:
     """Whether a GPU ran out. Each library, and each of CUDA's own, has its way to say so."""
-    words = ("OutOfMemoryError", "RESOURCE_EXHAUSTED", "ALLOC_FAILED", "cudaErrorMemoryAllocation")
+    words = (
+        "OutOfMemoryError",
+        "RESOURCE_EXHAUSTED",
+        "ALLOC_FAILED",
+        "cudaErrorMemoryAllocation",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+    )
     return any(word in f"{type(error).__name__}: {error}" for word in words)

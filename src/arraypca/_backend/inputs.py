@@ -8,6 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from .devices import to_numpy_together
 from .integers import common_type, exactly
 from .precision import type_name
 from .space import Array, HostArray, to_numpy
@@ -30,18 +31,18 @@ def is_array(values: Any) -> bool:
 
 def on_host(values: Any) -> HostArray:
     """A NumPy array from an array of any library, lazy or not, or from a column of a table."""
-    if type(values) is np.ndarray:
-        return values
+    if type(values) in (np.ndarray, float):
+        return np.asarray(values)
     if is_dask(values):
         values = values.compute()
     return to_numpy(values) if compat.is_array_api_obj(values) else np.asarray(values)
 
 
-def contents(values: Any) -> Any:
+def contents(*values: Any) -> list[Any]:
     """Something that is equal to its earlier self only if `values` have not changed since."""
-    if type(values) is np.ndarray:
-        return values.tobytes()
-    return values if values is None or type(values) is float else on_host(values).tobytes()
+    if values and type(values[0]) is not np.ndarray and all(map(is_array, values)):
+        values = tuple(to_numpy_together(*values))
+    return [(value if type(value) is np.ndarray else on_host(value)).tobytes() for value in values]
 
 
 def as_matrix(X: Any) -> Array:

@@ -4,16 +4,22 @@ Vectors are rows throughout, in descending order of their eigenvalue or singular
 """
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 import numpy as np
 
 from . import blas, lapack
 from .accumulators import Total
+from .devices import device_of, to_numpy_together
 from .space import HOST, Array, HostArray, Space
 
 _SMALLEST_WORTH_LAPACK_CALLS = 12  # NumPy's own would wake the BLAS's threads for a larger matrix
 _WIDEST_QUICK_TO_MIRROR = 128
-_RUN = 32
+_SHORT_RUN = 32
+
+RUN = 1024
+"""Off the host, a float32 product sums at most this many terms. A library may add them in turn,
+and tensor cores truncate as they do so: by about 5e-6 of this many squares, in a published model."""
 
 LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
@@ -27,7 +33,7 @@ def contiguous(matrix: Array) -> Array:
 def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False) -> Array:
     """`a @ b` for two matrices. It may use the BLAS's threads if `alone`: the only worker."""
     if not isinstance(a, np.ndarray):
-        return a @ b
+        return device_of(a).matmul(a, b, out)
     return np.matmul(a, b, out) if alone else blas.matmul(a, b, out)
 
 
@@ -37,15 +43,23 @@ def matmul_between_passes(a: Array, b: Array) -> Array:
     return matmul(a, b, alone=large)
 
 
+def clip(array: Array, low: float, high: float) -> Array:
+    """As the standard's `clip`, which on CuPy would wait for the GPU."""
+    if isinstance(array, np.ndarray):
+        return np.clip(array, low, high)
+    xp = device_of(array).xp
+    return xp.where(array < low, low, xp.where(array > high, high, array))
+
+
 def column_sums(block: Array, space: Space) -> Array:
     """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
     height, width = block.shape
     in_lanes = space.is_numpy and (height <= 512 or block.flags.f_contiguous)
-    if space.double or in_lanes or height < 2 * _RUN:
+    if space.double or in_lanes or height < 2 * _SHORT_RUN:
         return matmul(space.ones(1, height), block)[0, :]
     # A float32 sum of thousands of like terms can lose four digits, so take them in short runs.
-    whole = height // _RUN * _RUN
-    runs = matmul(space.ones(1, _RUN), space.xp.reshape(block[:whole, :], (_RUN, -1)))
+    whole = height // _SHORT_RUN * _SHORT_RUN
+    runs = matmul(space.ones(1, _SHORT_RUN), space.xp.reshape(block[:whole, :], (_SHORT_RUN, -1)))
     runs = space.xp.reshape(runs, (-1, width))
     if whole < height:
         runs = space.xp.concat([runs, block[whole:, :]])
@@ -54,24 +68,48 @@ def column_sums(block: Array, space: Space) -> Array:
 
 def column_squares(block: Array, space: Space) -> Array:
     """The sum of squares of each column."""
+    return column_dots(block, block, space)
+
+
+def column_dots(a: Array, b: Array, space: Space) -> Array:
+    """The product of each column of `a` with that of `b`."""
+    return np.einsum("ij,ij->j", a, b) if space.is_numpy else column_sums(a * b, space)
+
+
+def row_squares(block: Array, space: Space) -> Array:
+    """The sum of squares of each row."""
     if space.is_numpy:
-        return np.einsum("ij,ij->j", block, block)
-    return column_sums(block * block, space)
+        return np.einsum("ij,ij->i", block, block)
+    return space.xp.sum(block * block, axis=1)
 
 
-class ScatterTotal(Total):
-    """The sum of `block.T @ block` over the blocks that are added."""
+class ProductTotal(Total):
+    """The sum of `a.T @ b` over the blocks that are added, or of `a.T @ a`."""
 
-    def add(self, term: Array) -> None:
-        super().add(term.T @ term)
+    add_product = Total.add
+
+    def add(self, term: Array, other: Array | None = None, alone: bool = True) -> None:
+        space, a, b = self._space, term, term if other is None else other
+        if space.double or space.is_numpy:  # whose BLAS takes its sums in runs by itself
+            super().add(matmul(a.T, b, None, alone))
+            return
+        # The runs' products take no more memory than the block.
+        height = a.shape[0]
+        step = max(min(height // b.shape[1], height // RUN), 1) * RUN
+        whole = height // RUN * RUN
+        for start, stop in pairwise([*range(0, whole, step), whole, height]):
+            if stop > start:
+                runs = max((stop - start) // RUN, 1)
+                parts = space.device.multiply_runs(a[start:stop, :], b[start:stop, :], runs)
+                super().add(space.xp.sum(parts, axis=0, dtype=space.ladder[-1].dtype))
 
 
-def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal | lapack.SyrkTotal:
+def scatter_total(space: Space, width: int, alone: bool) -> ProductTotal | lapack.SyrkTotal:
     """An empty sum of `block.T @ block`, multiplied in `space` and added up in float64."""
     # NumPy's own product also calls `syrk`, but on the BLAS's threads, and it mirrors each result.
     if space.is_numpy and not (alone and width <= _WIDEST_QUICK_TO_MIRROR):
         return lapack.SyrkTotal(space, width)
-    return ScatterTotal(space)
+    return ProductTotal(space)
 
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
@@ -86,13 +124,17 @@ def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
     return space.float64.put(R)
 
 
-def orthonormal_rows(rows: Array) -> Array:
-    """Gram-Schmidt's result up to signs, but orthonormal whatever the rank."""
+def orthonormal_rows(rows: Array, checked: bool = True) -> Array:
+    """Gram-Schmidt's result up to signs, but orthonormal whatever the rank.
+
+    A caller that checks the result itself can save a GPU the wait for that.
+    """
     space = Space.of(rows)
     if space.is_numpy:
         return lapack.orthonormal_rows(rows)
     Q, R = space.xp.linalg.qr(rows.T)
-    _verify("QR factorisation", rows.T, lambda probe: (Q @ (R @ probe), rows.T @ probe))
+    if checked:
+        _verify("QR factorisation", rows.T, lambda probe: (Q @ (R @ probe), rows.T @ probe))
     return Q.T
 
 
@@ -105,8 +147,7 @@ def leading_eigenpairs(
         values, vectors = lapack.leading_eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
     ascending, vectors = space.device.eigh(matrix)
-    _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)
-    values = HOST.put(ascending)[::-1]
+    values = _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)[::-1]
     descending = vectors.T[::-1] if space.is_numpy else space.xp.flip(vectors.T, axis=0)
     return values, descending[: wanted(values), :]
 
@@ -125,8 +166,7 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     wide = matrix.shape[0] < long
     tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
     left, singular, right = Space.of(matrix).device.svd(tall)
-    _verify_product("SVD", tall, left, singular, right)
-    return HOST.put(singular), left.T if wide else right
+    return _verify_product("SVD", tall, left, singular, right), left.T if wide else right
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
@@ -152,33 +192,46 @@ def scale(matrix: Array, gain: HostArray) -> Array:
     return matrix
 
 
-def diagonal(matrix: Array) -> HostArray:
-    """A copy of the diagonal, on the host."""
+def diagonal(matrix: Array) -> Array:
+    """A copy of the diagonal."""
     if isinstance(matrix, np.ndarray):
         return matrix.diagonal().copy()
-    return HOST.put(Space.of(matrix).xp.linalg.diagonal(matrix)).copy()
+    return 1 * Space.of(matrix).xp.linalg.diagonal(matrix)
 
 
 def _probe(length: int, space: Space) -> Array:
     return space.put(np.random.default_rng(0).standard_normal(length))
 
 
-def _verify_product(name: str, matrix: Array, left: Array, middle: Array, right: Array) -> None:
-    _verify(name, matrix, lambda probe: (left @ (middle * (right @ probe)), matrix @ probe))
+def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
+    return np.linalg.LinAlgError(
+        f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
+        f"{device_of(matrix).place}: its factors do not give the matrix back. Fit with "
+        "device='cpu', or with another svd_solver."
+    )
 
 
-def _verify(name: str, matrix: Array, sides: Callable[[Array], tuple[Array, Array]]) -> None:
-    """Try an identity on one vector. NumPy raises when it fails, but others return rubbish."""
+def _verify_product(
+    name: str, matrix: Array, left: Array, middle: Array, right: Array
+) -> HostArray:
+    """Check that the factors give the matrix, and return `middle` on the host."""
+    if isinstance(middle, np.ndarray):
+        return middle
+    return _verify(name, matrix, lambda x: (left @ (middle * (right @ x)), matrix @ x, middle))[2]
+
+
+def _verify(
+    name: str, matrix: Array, sides: Callable[[Array], tuple[Array, ...]]
+) -> list[HostArray]:
+    """Try an identity on one vector. NumPy raises when it fails, but others return rubbish.
+
+    `sides` gives its two sides, and whatever else is wanted on the host in the same wait.
+    """
     space = Space.of(matrix)
-    if space.is_numpy:
-        return
-    found, expected = map(HOST.put, sides(_probe(matrix.shape[1], space)))
+    found, expected, *_ = arrays = to_numpy_together(*sides(_probe(matrix.shape[1], space)))
     size = np.abs(expected).max()
     # Data that is not finite, or is out of range, is for the caller to deal with.
     in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps
     if in_range and not np.abs(found - expected).max() <= 8 * space.eps**0.5 * size:
-        raise np.linalg.LinAlgError(
-            f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
-            f"{space.device.place}: its factors do not give the matrix back. Fit with "
-            "device='cpu', or with another svd_solver."
-        )
+        raise failure(name, matrix)
+    return list(map(HOST.put, arrays))

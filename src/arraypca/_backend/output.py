@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .devices import HOST_DEVICE, Device, device_of
-from .space import Array, HostArray, Space, to_numpy
+from .cuda import Downloader
+from .devices import HOST_DEVICE, CuPy, Device, device_of
+from .space import Array, Space, to_numpy
 
 
 class Output:
@@ -16,27 +17,34 @@ class Output:
     ) -> None:
         self._device, self._dtype, self._into = device, dtype, into
         self._on_host = device.shares_host_memory
+        self._downloader: Downloader | None = None
         self._parts = dict[int, Array]()  # for a library whose arrays cannot be written to
-        if into is not None:
-            self._rows = to_numpy(into) if self._on_host and device is not HOST_DEVICE else into
+        if into is not None:  # which is written by its own library, with all of that one's checks
+            self._rows, self._on_host = into, device is HOST_DEVICE
         elif self._on_host:
             self._rows = device.host_buffer(shape, dtype)
         else:
             with device.active():
                 shape, kind = (shape[0] * device.mutable, shape[1]), getattr(device.xp, dtype.name)
                 self._rows = device.xp.empty(shape, dtype=kind, device=device.place)
+        flags = getattr(self._rows, "flags", None)  # which NumPy and CuPy have
+        self._writable = (
+            flags is not None and flags.c_contiguous and getattr(flags, "aligned", True)
+        )
 
-    def room(self, rows: slice, space: Space) -> HostArray | None:
+    def room(self, rows: slice, space: Space) -> Array | None:
         """These rows, if a kernel in `space` can write straight to them."""
-        if space.device is not HOST_DEVICE or not self._on_host or space.host_dtype != self._dtype:
+        direct = space.is_numpy if self._on_host else space.device is self._device
+        if not (direct and self._writable and space.host_dtype == self._dtype):
             return None
-        if self._into is None:
-            return self._rows[rows]
-        plain = isinstance(self._rows, np.ndarray) and self._rows.flags.carray
-        return self._rows[rows] if plain else None
+        return self._rows[rows]
 
     def write(self, rows: slice, values: Array) -> None:
         device = self._device
+        if self._on_host and isinstance(device_of(values), CuPy):
+            self._downloader = self._downloader or Downloader(self.write)
+            self._downloader.send(rows, values)
+            return
         if self._on_host:
             self._rows[rows, :] = to_numpy(values)
             return
@@ -50,6 +58,8 @@ class Output:
                 self._parts[rows.start] = values
 
     def result(self) -> Array:
+        if self._downloader:
+            self._downloader.finish()
         if self._into is not None:
             return self._into
         if self._parts:

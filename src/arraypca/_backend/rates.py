@@ -1,13 +1,13 @@
 """How fast a device is at each kind of work. Only the ratios matter: they rank the solvers."""
 
+import json
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from .linalg import LARGEST_ON_GPU
+from .precision import TENSOR_CORES
 from .space import HOST, Space
-
-# The GPU rates come from data sheets, not measurement. With these compute capabilities (P100, V100,
-# A100, H100, B200) float64 is at least half as fast as float32. On the rest it can be 1/64.
-_FAST_AT_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 class Rates(NamedTuple):
@@ -31,13 +31,32 @@ CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7
 """In float64 on two cores, as `python -m asv_benchmarks.calibrate` fits them to the sweeps."""
 
 
+GPU = Rates(product=4e13, reading=1e11, qr=2.5e12, eigh=4e11, entries=1e8, latency=2e-3)
+"""In float64, on a card that is fast at it. They are from an H100's data sheet."""
+
+MEASURED_GPUS = Path(__file__).with_name("gpu_rates.json")
+"""Rates by compute capability, in the place of those. `python -m asv_benchmarks.gpu` adds to it."""
+
+_TENSOR_CORE_GAIN = 8  # over float32: about 12 on an H100, and 4 on consumer cards
+
+
 def rates(work: Space) -> Rates:
-    gain = 8 / work.host_dtype.itemsize
     if not work.is_gpu:
-        return CPU if work.double else Rates(CPU.product * gain, CPU.reading * gain, *CPU[2:])
-    double = 4e13 if work.device.capability() in _FAST_AT_DOUBLE else 4e13 / 64
-    product = double if work.double else 4e13
-    return Rates(product, 5e10 * gain, qr=double / 16, eigh=double / 100, entries=1e8, latency=2e-3)
+        return CPU if work.double else Rates(2 * CPU.product, 2 * CPU.reading, *CPU[2:])
+    slowness = 64 if work.device.slow_at_double() else 1
+    sheet = GPU._replace(
+        product=GPU.product / slowness, qr=GPU.qr / slowness, eigh=GPU.eigh / slowness
+    )
+    found = measured_gpus().get(".".join(map(str, work.device.capability())), sheet)
+    if work.double:
+        return found
+    gain = _TENSOR_CORE_GAIN if work.precision == TENSOR_CORES else 1
+    return found._replace(product=found.product * slowness * gain, reading=2 * found.reading)
+
+
+@cache
+def measured_gpus() -> dict[str, Rates]:
+    return {card: Rates(**found) for card, found in json.loads(MEASURED_GPUS.read_text()).items()}
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:

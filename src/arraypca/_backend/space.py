@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .devices import HOST_DEVICE, Array, Device, HostArray, device_of, to_numpy
-from .precision import FLOAT32, FLOAT64, Precision, is_narrow
+from .precision import FLOAT32, FLOAT64, TENSOR_CORES, Precision, is_narrow
 
 __all__ = ["HOST", "HOST_SINGLE", "Array", "HostArray", "Memo", "Space", "space_on", "to_numpy"]
 
@@ -41,11 +41,21 @@ class Space:
         return (finest,) if self.device.rounds_single() else (self, finest)
 
     @property
+    def tensor_cores(self) -> "Space | None":
+        """A rung below the ladder, which only a covariance can use, if the device has it."""
+        usable = not self.double and self.device.has_tensor_cores()
+        return space_on(self.device, TENSOR_CORES) if usable else None
+
+    @property
     def float64(self) -> "Space":
         """Where sums are kept and small matrices are factored: here if possible, or on the host."""
         if self.double:
             return self
         return space_on(self.device, FLOAT64) if self.has_double else HOST
+
+    @property
+    def float32(self) -> "Space":
+        return space_on(self.device, FLOAT32)
 
     @property
     def host(self) -> "Space":
@@ -66,6 +76,10 @@ class Space:
         if self.holds(array):
             return self.xp.astype(array, self.dtype, copy=False)
         return self.device.from_numpy(self.host.put(array))
+
+    def cast(self, array: Array, name: str) -> Array:
+        """An array of this device as the type of that name, copied only if it has to be."""
+        return self.xp.astype(array, getattr(self.xp, name), copy=False)
 
     def empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, dtype=self.dtype, device=self.device.place)

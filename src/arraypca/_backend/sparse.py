@@ -52,7 +52,9 @@ def with_values(X: Any, values: Array) -> Any:
 def row_range(X: Any, rows: slice) -> Any:
     """`X[rows]` of a canonical matrix, which on the host shares its arrays."""
     if not issparse(X):
-        return X[rows]
+        part = X[rows]
+        part.has_canonical_format = True  # or CuPy would sort it again
+        return part
     pointers = X.indptr[rows.start : rows.stop + 1]
     entries = slice(pointers[0], pointers[-1])
     return _assembled(X, X.data[entries], X.indices[entries], pointers - pointers[0])

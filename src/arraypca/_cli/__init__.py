@@ -62,7 +62,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--dtype": {"choices": ["float32", "float16", "int8"], "help": "the type of plain vectors"},
     "--queries": {"metavar": "FILE", "help": "measure recall with these, not with sampled rows"},
     "--key": {"type": _key, "help": "the tensor, dataset or column, or columns as a,b,e0..e767"},
-    "--device": {"help": "cuda or cuda:1, to project the rows on that GPU"},
+    "--device": {"help": "cuda or cuda:1, to work on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
 }

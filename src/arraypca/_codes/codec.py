@@ -1,16 +1,18 @@
 """A geometry and a code, as kernels for whole datasets."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._backend import memory
-from .._backend.space import HOST, HOST_SINGLE, HostArray, Space
+from .._backend import linalg, memory
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
 from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
+from .._kernels.rows import checksum
 from .._kernels.standardize import standardize
 from .._stats.standardizer import AS_STORED
 from . import neighbours, plain
@@ -68,7 +70,8 @@ class Codec:
     def error_of(self, rows: HostArray) -> float:
         """The mean of each row's squared reconstruction error, over its squared length."""
         geometry = self.geometry
-        restored = geometry.restore(self.code.decode(self.code.encode(*geometry.locate(rows))))
+        codes = self.code.encode(*geometry.locate(rows))
+        restored = geometry.restorer(HOST)(HOST.put(self.code.decode(HOST_SINGLE.put(codes))))
         if geometry.metric == "cosine":
             return float(np.mean(lengths_of(normalised(HOST.put(rows)) - restored) ** 2))
         lengths = lengths_of(rows - geometry.mean * geometry.unit)
@@ -90,42 +93,55 @@ class Codec:
 
     @property
     def decoder(self) -> RowMap:
-        """From codes to float32 rows. It runs on the host."""
+        """From codes to float32 rows."""
+
+        def bind(space: Space) -> BlockFunction:
+            restore = self.geometry.restorer(single := space.float32)
+
+            def decode(block: Block, out: Array | None) -> Array:
+                codes = standardize(block, AS_STORED, single)
+                block.scratch["check"] = checksum(codes, single)
+                return restore(self.code.decode(codes))
+
+            return decode
+
         width = len(self.geometry.mean)
-        return RowMap(lambda _: self._decode, width, CODING, cost=width, dtype="float32")
+        return RowMap(bind, width, CODING, cost=width, dtype="float32")
 
     def search(
-        self, executor: Executor, codes: Dataset, queries: HostArray, k: int
+        self, executor: Executor, codes: Dataset, space: Space, queries: Array, k: int
     ) -> tuple[HostArray, HostArray]:
         """The metric between each query and its best k decoded rows, higher when better."""
         geometry, l2 = self.geometry, self.geometry.metric == "l2"
+        coordinates, lengths = geometry.locate(queries, space)
         try:
-            coordinates, lengths = geometry.locate(queries)
-            scan = neighbours.scan(AS_STORED, self.code.scorer(coordinates), len(queries), k)
-            scores, rows = neighbours.best(executor.fold(codes, scan, HOST_SINGLE), k)
+            score = self.code.scorer(coordinates)
+            found = neighbours.scan(executor, codes, AS_STORED, space, score, coordinates.shape, k)
         except OutOfRange:
-            finite_range(executor, codes, HOST)
+            finite_range(executor, codes, space.float64)
             raise
+        scores, rows = found
         if l2:
-            scores = np.minimum(2 * scores - lengths[:, None] ** 2, 0)
-        return HOST.put(scores) * (1 if geometry.metric == "cosine" else geometry.unit**2), rows
+            scores = linalg.clip(2 * scores - lengths[:, None] ** 2, -math.inf, 0.0)
+        size = 1 if geometry.metric == "cosine" else geometry.unit**2
+        return HOST.put(scores) * size, to_numpy(rows).astype(np.int64)
 
-    def _encode_queries(self, coordinates: HostArray, lengths: HostArray) -> HostArray:
+    def _encode_queries(self, coordinates: Array, lengths: Array) -> Array:
         return self.code.encode_queries(coordinates)
 
-    def _decode(self, block: Block, out: HostArray | None) -> HostArray:
-        codes = standardize(block, AS_STORED, HOST_SINGLE)
-        if not np.isfinite(codes).all():
-            raise OutOfRange
-        return HOST_SINGLE.put(self.geometry.restore(self.code.decode(codes)))
-
-    def _row_map(
-        self, finish: Callable[[HostArray, HostArray], HostArray], width: int, dtype: str
-    ) -> RowMap:
-        """The projection runs on the device, and `finish` on the host."""
+    def _row_map(self, finish: Callable[[Array, Array], Array], width: int, dtype: str) -> RowMap:
+        """The kernel that locates each row, and gives `finish` its coordinates and its length."""
 
         def bind(space: Space) -> BlockFunction:
             standardizer, locate = self.geometry.standardizer(space), self.geometry.locator(space)
-            return lambda block, _: finish(*locate(standardize(block, standardizer, space)))
 
-        return RowMap(bind, width, CODING, cost=len(self.geometry.components), dtype=dtype)
+            def encode(block: Block, out: Array | None) -> Array:
+                coordinates, lengths, block.scratch["check"] = locate(
+                    standardize(block, standardizer, space)
+                )
+                return finish(coordinates, lengths)
+
+            return encode
+
+        cost = len(self.geometry.components)
+        return RowMap(bind, width, CODING, cost, overflow=OutOfRange, dtype=dtype)

@@ -1,16 +1,18 @@
 """The principal coordinates in which a metric's neighbours are kept best."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import linalg
-from .._backend.precision import FLOAT32
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, space_on
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
+from .._kernels.rows import checksum
 from .._promise import Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import solve
@@ -22,6 +24,16 @@ METRICS = ("cosine", "ip", "l2")
 
 _LARGE = 16
 _ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
+
+
+class Located(NamedTuple):
+    """Where some rows are in a geometry, in float32."""
+
+    coordinates: Array
+    lengths: Array
+    """Of the whole rows, with whatever the components leave out."""
+    check: Array
+    """A scalar that is not finite if some row was not, or was too long."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Geometry:
             rows /= np.maximum(lengths_of(rows), 1)[:, None]
         else:  # a few huge rows must not take over the components, so they count as merely large
             rows /= np.maximum(peaks / _LARGE, unit)[:, None]
-        single = space_on(space.device, FLOAT32)
+        single = space.float32
 
         def directions(executor: Executor, data: Dataset) -> HostArray:
             Z = CentredMatrix(executor, data, single, center=False, standardize=False)
@@ -62,30 +74,43 @@ class Geometry:
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
 
-    def locator(self, work: Space) -> Callable[[Array], tuple[HostArray, HostArray]]:
-        """From a standardized block to its coordinates and its rows' full lengths."""
-        basis = work.put(self.components).T
+    def locator(self, work: Space) -> Callable[[Array], Located]:
+        """The function that locates the rows of a standardized block."""
+        basis, xp = work.put(self.components).T, work.xp
 
-        def locate(block: Array) -> tuple[HostArray, HostArray]:
-            lengths = np.sqrt(work.host.put(linalg.column_squares(block.T, work)))
-            if not np.isfinite(lengths).all():
-                raise OutOfRange
-            coordinates = work.host.put(linalg.matmul(block, basis))
+        def locate(block: Array) -> Located:
+            lengths, coordinates = lengths_of(block), linalg.matmul(block, basis)
+            sound = lengths < (math.inf if self.metric == "cosine" else 2.0**60)
+            # Zeros stand in for a bad row until the check is read, as they are safe to index with.
+            coordinates, lengths = (
+                xp.where(sound[:, None], coordinates, 0.0),
+                xp.where(sound, lengths, math.nan),
+            )
+            check, lengths = checksum(lengths, work), xp.where(sound, lengths, 0.0)
             if self.metric == "cosine":
-                coordinates, lengths = divided(coordinates, lengths), np.sign(lengths)
-            if lengths.max(initial=0) > 2.0**60:
-                raise OutOfRange
-            return HOST_SINGLE.put(coordinates), HOST_SINGLE.put(lengths)
+                coordinates, lengths = divided(coordinates, lengths), work.put(lengths > 0)
+            return Located(work.float32.put(coordinates), work.float32.put(lengths), check)
 
         return locate
 
-    def locate(self, rows: HostArray) -> tuple[HostArray, HostArray]:
-        return self.locator(HOST)(HOST.put(rows) / self.unit - self.mean)
+    def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
+        """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
+        work = space.ladder[-1]
+        rows = work.put(rows) / self.unit - work.put(self.mean)
+        coordinates, lengths, check = self.locator(work)(rows)
+        if not math.isfinite(check):
+            raise OutOfRange
+        return coordinates, lengths
 
-    def restore(self, coordinates: HostArray) -> HostArray:
-        """Rows, which for cosine stand for the normalised ones."""
-        rows = linalg.matmul(coordinates[:, : len(self.components)], self.components)
-        return rows if self.metric == "cosine" else (rows + self.mean) * self.unit
+    def restorer(self, space: Space) -> Callable[[Array], Array]:
+        """The function from coordinates to rows, which for cosine stand for the normalised ones."""
+        basis, mean = space.put(self.components), space.put(self.mean * self.unit)
+
+        def restore(coordinates: Array) -> Array:
+            rows = linalg.matmul(coordinates[:, : basis.shape[0]], basis)
+            return rows if self.metric == "cosine" else rows * self.unit + mean
+
+        return restore
 
 
 def _robust_mean(rows: HostArray) -> HostArray:
@@ -96,7 +121,7 @@ def _robust_mean(rows: HostArray) -> HostArray:
     return some[near].mean(axis=0)
 
 
-class OutOfRange(OverflowError, ValueError):
+class OutOfRange(ValueError):
     """A row is not finite, or is too long. Whoever can look at the data tells which."""
 
     def __init__(self, *_: object) -> None:
@@ -106,14 +131,15 @@ class OutOfRange(OverflowError, ValueError):
         )
 
 
-def lengths_of(rows: HostArray) -> HostArray:
-    return np.sqrt(linalg.column_squares(rows.T, HOST))
+def lengths_of(rows: Array) -> Array:
+    space = Space.of(rows)
+    return space.xp.sqrt(linalg.row_squares(rows, space))
 
 
-def divided(rows: HostArray, lengths: HostArray) -> HostArray:
+def divided(rows: Array, lengths: Array) -> Array:
     """Each row over its length. Zero rows stay zero."""
-    return rows / np.where(lengths > 0, lengths, 1)[:, None]
+    return rows / Space.of(rows).xp.where(lengths > 0, lengths, 1.0)[:, None]
 
 
-def normalised(rows: HostArray) -> HostArray:
+def normalised(rows: Array) -> Array:
     return divided(rows, lengths_of(rows))

@@ -46,9 +46,10 @@ class TrueNeighbours:
         standardizer = Standardizer(np.full(p, size), origin / size)
         asked = prepare((queries - origin) / size)
         try:  # a short list in float32, to be put in order in float64
-            score, listed = neighbours.scorer(asked, prepare, metric), min(3 * k, n)
-            scan = neighbours.scan(standardizer, score, len(asked), listed)
-            _, found = neighbours.best(executor.fold(rows, scan, HOST), listed)
+            score = neighbours.scorer(asked, prepare, metric)
+            _, found = neighbours.scan(
+                executor, rows, standardizer, HOST, score, asked.shape, min(3 * k, n)
+            )
         except OutOfRange:
             finite_range(executor, rows, HOST)
             raise ValueError("The rows differ too much in length to be compared.") from None

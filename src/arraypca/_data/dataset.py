@@ -10,7 +10,7 @@ from .._backend import cuda
 from .._backend.cuda import Window
 from .._backend.devices import as_view
 from .._backend.precision import stored_eps, type_name
-from .._backend.space import Array, HostArray, Space, to_numpy
+from .._backend.space import Array, HostArray, Space, space_on, to_numpy
 from .._kernels.kernel import Block
 
 SAMPLED_ROWS = 256
@@ -42,12 +42,17 @@ class Dataset:
         """`device` is where its blocks are: for torch or JAX on the CPU, that is NumPy."""
 
     @property
+    def space(self) -> Space:
+        """The precision of its results, on the device where its blocks are."""
+        return space_on(self.device, self.home.precision)
+
+    @property
     def stored_eps(self) -> float:
         """How much storing may have rounded the values, relative to their size."""
         return stored_eps(self._like)
 
     @property
-    def count(self) -> float:
+    def total_weight(self) -> float:
         """The sum of the rows' weights, which without weights is their number."""
         if self.weights is None:
             return self.shape[0]
@@ -63,6 +68,13 @@ class Dataset:
     def n_bytes(self) -> int:
         """What its cells take as they are stored, if they are dense."""
         return self.shape[0] * self.shape[1] * self._host_dtype.itemsize
+
+    @property
+    def stays_on_gpu(self) -> bool:
+        """Whether its blocks are on a GPU for good, and not only until the next is sent."""
+        if self._uploader is not None:
+            return self._uploader.whole is not None
+        return self.device.gpu_index is not None
 
     def counted(self) -> "Dataset":
         """With the number of rows known."""

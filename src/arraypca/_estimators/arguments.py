@@ -125,7 +125,7 @@ def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
     data = dataset(X).counted()
     fit_shape(*data.shape)
     data = data.weighted(weights(sample_weight, data.shape[0]))
-    if reason := too_little_weight(data.count):
+    if reason := too_little_weight(data.total_weight):
         raise ValueError(reason)
     return data
 

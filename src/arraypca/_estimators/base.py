@@ -13,7 +13,7 @@ from .._backend.inputs import contents, is_array, is_dask, on_host
 from .._backend.space import HOST, Array, Memo, Space
 from .._data import Dataset, dataset
 from .._execute.mapping import map_rows
-from .._model.attributes import ARRAYS, Attributes, from_attributes
+from .._model.attributes import ARRAYS, Attributes, from_attributes, to_attributes
 from .._model.gaussian import Gaussian
 from .._model.model import Model
 from .._model.projection import Projection
@@ -47,7 +47,9 @@ class OnDevice(BaseEstimator):
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Called last, so that a failed fit leaves the earlier one as it was."""
-        earlier = [name for name in list(vars(self)) if name.endswith("_") and name[0] != "_"]
+        earlier = [
+            name for name in list(vars(self)) if name[-1] == "_" != name[0] or name == "_model"
+        ]
         self.__dict__.update(
             attributes, _memo=Memo()
         )  # first, so that another thread never finds no fit
@@ -189,7 +191,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         if "components_" not in found:
             check_is_fitted(self, "components_")
         given = Attributes(*map(found.get, Attributes._fields))
-        state = self.whiten, *map(contents, given[1:])
+        state = self._state(given)
         memo = vars(self).get("_memo")
         if memo is None:
             memo = self.__dict__.setdefault("_memo", Memo())
@@ -198,6 +200,24 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             projection = self._new_projection(given, found.get("_model"))
             memo["projection"] = projection, state
         return projection
+
+    def _state(self, given: Attributes) -> tuple[Any, ...]:
+        """What a projection depends on, apart from the components, which it reads for itself."""
+        vectors = [vector for vector in given[1:-1] if vector is not None]
+        noise = given.noise_variance_
+        return (
+            self.whiten,
+            noise if type(noise) is float or noise is None else on_host(noise).item(),
+            contents(*vectors),
+        )
+
+    def _prepare(self, model: Model) -> None:
+        """After a fit on a GPU, spare the first call the download of the attributes' values."""
+        given = Attributes(
+            *map(to_attributes(model, Space.of(model.components)).get, Attributes._fields)
+        )
+        projection = Projection(model, self.components_, bool(self.whiten))
+        self._memo["projection"] = projection, self._state(given)
 
     def _new_projection(self, given: Attributes, fitted: Model | None) -> Projection:
         with np.errstate(all="ignore"):
@@ -208,7 +228,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return Projection(model, components, bool(self.whiten))
 
     def _gaussian(self, invertible: bool) -> Gaussian:
-        model = self._projection().model
+        model = self._projection().current()
         self._check_variances()
         if np.isnan(model.noise):
             raise NotFittedError("A likelihood or a covariance needs noise_variance_. Set it.")

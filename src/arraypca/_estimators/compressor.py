@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._backend.inputs import on_host
-from .._backend.precision import type_name
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray
+from .._backend.precision import FLOAT32, type_name
+from .._backend.space import HOST_SINGLE, Array, HostArray
 from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
-from .._codes.geometry import METRICS
+from .._codes.geometry import METRICS, OutOfRange
 from .._data import Dataset, dataset
 from .._execute.executor import LOCAL
 from .._execute.finite import finite_rows
@@ -36,7 +36,7 @@ class Compressor(OnDevice):
     dtype : {"float32", "float16", "int8"}, default="float32"
         The type of plain vectors.
     device : str or None, default=None
-        Where rows are projected, as for `PCA`. Packing and searching run on the host.
+        Where to encode, decode and search, as for `PCA`.
 
     Attributes
     ----------
@@ -130,7 +130,7 @@ class Compressor(OnDevice):
 
     def decode(self, codes: Any) -> Array:
         """Float32 rows from their codes. For cosine, they stand for the normalised rows."""
-        return map_rows(self._fitted.decoder, self._codes(codes), "cpu")
+        return map_rows(self._fitted.decoder, self._codes(codes), self.device)
 
     def search(self, Q: Any, codes: Any, k: int, *, rerank: Any = None) -> tuple[Array, Array]:
         """Each query's best k rows, best first.
@@ -162,13 +162,22 @@ class Compressor(OnDevice):
                 f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
                 "that were encoded, in the same order."
             )
-        queries = finite_rows(asking, np.arange(asking.shape[0]))
         listed = int(k) if originals is None else min(max(20 * int(k), 200), n)
-        search = partial(self._fitted.search, queries=queries, k=listed)
-        scores, rows = run(search, LOCAL, stored, HOST)
-        if originals is not None:
-            scores = neighbours.exact_scores(queries, originals, rows, metric)
-            scores, rows = neighbours.best_first(scores, rows, k)
+        scores, rows = np.zeros((0, k)), np.zeros((0, k), np.int64)
+        if asking.shape[0]:
+            with asking.device.active():
+                queries = asking.take_as_stored(np.arange(asking.shape[0]))
+            space = workspace(stored, FLOAT32, self.device)
+            search = partial(self._fitted.search, space=space, queries=queries, k=listed)
+            try:
+                scores, rows = run(search, LOCAL, stored, space)
+            except OutOfRange:
+                finite_rows(asking, np.arange(asking.shape[0]))
+                raise
+            if originals is not None:
+                with np.errstate(all="ignore"):
+                    scores = neighbours.exact_scores(queries, originals, rows, metric)
+                scores, rows = neighbours.best_first(scores, rows, k)
         with np.errstate(over="ignore"):  # the order was settled in range
             scores = HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
         return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(rows)

@@ -112,7 +112,7 @@ class IncrementalPCA(BasePCA):
         """Forget what was seen, and fit `X` with its weights, as `PCA.fit` does."""
         data = arguments.rows_to_fit(X, sample_weight)
         p = data.shape[1]
-        arguments.rank(self.n_components, most_components(data.n_rows, data.count, p), p)
+        arguments.rank(self.n_components, most_components(data.n_rows, data.total_weight, p), p)
         stream = self._empty_stream(p, data.home).with_batch(data, self.device)
         self._adopt(stream, arguments.feature_names(X) | {"batch_size_": self.batch_size or 5 * p})
         return self

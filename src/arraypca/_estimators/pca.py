@@ -146,11 +146,11 @@ class PCA(BasePCA):
         self._check_arguments()
         data = arguments.rows_to_fit(X, sample_weight)
         (n, p), home, names = data.shape, data.home, arguments.feature_names(X)
-        most = most_components(data.n_rows, data.count, p)
+        most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
         if isinstance(rank, int) and rank > n and not memory.fits(needed := 48 * rank * p):
             raise MemoryError(
-                f"These weights stand for {data.count:,.0f} rows, and {rank:,} components need "
+                f"The weights add up to {data.total_weight:,.0f}, and {rank:,} components need "
                 f"about {needed / 1e9:,.1f} GB, which is not free. Ask for at most {n:,}."
             )
         space = workspace(data, home.precision, self.device)
@@ -165,14 +165,18 @@ class PCA(BasePCA):
                 solver, spectrum = "randomized", range_finder(Z, request, *sketch)
             else:
                 solver, spectrum = solve(Z, request, self.svd_solver)
-            count = rank if isinstance(rank, int) else len(spectrum.variances)
+            n_kept = rank if isinstance(rank, int) else len(spectrum.variances)
             if rank == "mle":
-                count = most_likely_rank(spectrum.variances, spectrum.signal(promise), data.count)
-            model = Model.of(spectrum, count, promise, home)
+                n_kept = most_likely_rank(
+                    spectrum.variances, spectrum.signal(promise), data.total_weight
+                )
+            model = Model.of(spectrum, n_kept, promise, home)
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
         fitted = run(compute, executor_for(data, self.device), data, space, rereads=True)
-        self._replace_fit(fitted | names | {"n_samples_": data.count})
+        self._replace_fit(fitted | names | {"n_samples_": data.total_weight})
+        if home.is_gpu:
+            self._prepare(fitted["_model"])
         return self
 
     def _promise(self, space: Space) -> Promise:

@@ -1,6 +1,7 @@
 """`save` and `load`. The modules named `schema` have the names under which each part is stored."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def load(path: PathLike) -> Fitted:
         model._model = model_from(state)
     else:
         model._stream = stream_from(state)
-        for key in (key for key in ARRAYS if f"edited.{key}" in state):
+        for key in (key for key in (*ARRAYS, "var_") if f"edited.{key}" in state):
             model._stream.attributes[key] = state[f"edited.{key}"]
     model._memo = Memo()
     if document["output"]:
@@ -86,10 +87,18 @@ def _private_entries(fitted: Fitted) -> dict[str, Any]:
     if isinstance(fitted, Compressor):
         return codec_entries(fitted._codec)
     if "_stream" not in vars(fitted):
-        model = fitted._projection().model
-        return model_entries(model) | {"components_": model.components}
+        model, entries = fitted._projection().current(), dict[str, Any]()
+        if on_host(getattr(fitted, "scale_", ())).size not in (0, model.components.shape[1]):
+            entries["scale_"] = model.columns.scale  # ones, of the columns that were kept
+        given = on_host(getattr(fitted, "explained_variance_", ())).size
+        if given > len(model.variances) and np.isfinite(model.variances).all():
+            # Only the last components were dropped, which a file shows by keeping every variance.
+            model = replace(model, variances=fitted._model.variances, signal=fitted._model.signal)
+        return model_entries(model) | entries | {"components_": model.components}
     found = vars(fitted._stream).get("attributes", {})  # which may have been edited in place
-    return stream_entries(fitted._stream) | {f"edited.{k}": found[k] for k in ARRAYS if k in found}
+    return stream_entries(fitted._stream) | {
+        f"edited.{k}": found[k] for k in (*ARRAYS, "var_") if k in found
+    }
 
 
 def _plain(value: Any) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.linalg import RUN
 from .._backend.precision import FLOAT64, Precision
 from .._backend.space import HOST, Space
 from .._data import Dataset
 from .._data.chunked import DaskDataset, opened
 from .._kernels.kernel import Appetite, Reduction, Totals
-from .executor import BLAS_RUN, LOCAL, Executor, Layout, drift
+from .executor import LOCAL, Executor, Layout, drift
 from .jobs import run, workspace
 
 _MERGED_AT_ONCE = 8
@@ -32,7 +33,7 @@ class ClusterExecutor(Executor):
         transposed: bool = False,
         wide: int = 1,
     ) -> Layout:
-        return Layout(space, BLAS_RUN, drift(BLAS_RUN, space))
+        return Layout(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
@@ -56,8 +57,8 @@ def executor_for(data: Dataset, option: Any) -> Executor:
 
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
     data = opened(chunk)
-    long_runs = data.density is not None or workspace(data, precision, option).is_gpu
-    space = workspace(data, FLOAT64 if long_runs else precision, option)  # to keep to the drift
+    long_runs = data.density is not None
+    space = workspace(data, FLOAT64 if long_runs else precision, option)  # see `layout`
 
     def task(executor: Executor, data: Dataset) -> Totals:
         return tuple(map(HOST.put, executor.fold(data, kernel, space)))

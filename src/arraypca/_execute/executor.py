@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 from tqdm import tqdm
 
 from .._backend import memory
+from .._backend.linalg import RUN
 from .._backend.output import Output
 from .._backend.space import Space
 from .._data import Dataset
-from .._kernels.kernel import CODING, Appetite, Block, Reduction, RowMap, Totals
+from .._kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
 from .._kernels.rows import checksum
 from .._kernels.standardize import TILE
 from . import threads
@@ -27,7 +28,7 @@ BLAS_RUN = 512
 """A BLAS on the host adds up at most this many terms in one run."""
 
 _CACHED_BYTES = 2**19  # about half of a core's L2 cache
-_LONGEST_SINGLE_RUN = 8192  # for other libraries, which may add up a whole block in one run
+_TALLEST_ON_A_CPU = 2**14
 _LONGEST_SPARSE_RUN = 1024  # a sparse product adds up each column of a block in one run
 _COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
 _QUIET_SECONDS = 1
@@ -59,6 +60,21 @@ class Executor:
 
     block_bytes: int = 2**24
     """The most that a standardized block may take."""
+    roomy: bool = True
+    """False once the device has run out of memory."""
+
+    def may_keep(self, data: Dataset, space: Space) -> bool:
+        """Whether to keep standardized blocks from one pass to the next.
+
+        Sparse ones are costly to make. On a GPU, making one takes as long as using it. On the host,
+        it is made in cache, which a kept one would have left.
+        """
+        if data.density is not None:
+            return data.is_local
+        n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
+        return (
+            space.is_gpu and self.roomy and data.stays_on_gpu and memory.fits(1.5 * n_bytes, space)
+        )
 
     def layout(
         self,
@@ -80,17 +96,19 @@ class Executor:
         row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
         height = run = max(self.block_bytes // row_bytes, 16)
         if space.device.needs_workers:  # what stays in cache, but enough to keep the BLAS busy
-            cached = min(_CACHED_BYTES // row_bytes, 2 * _LONGEST_SINGLE_RUN) // TILE * TILE
+            cached = _CACHED_BYTES // row_bytes // TILE * TILE
             height, run = min(height, max(cached, appetite.fewest_rows)), BLAS_RUN
-        elif not space.double or appetite is CODING:
-            height = run = min(height, _LONGEST_SINGLE_RUN)
+        elif not space.double:
+            height, run = height // RUN * RUN or height, RUN
+        if not space.is_gpu:
+            height = min(height, _TALLEST_ON_A_CPU)
         return Layout(space, height, drift(min(run, length), space))
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
         """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
-        space, height, _ = self.layout(data, kernel.appetite, space, transposed)
+        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
@@ -114,6 +132,8 @@ class Executor:
                     total += checksum(
                         values[:, kernel.checked] if kernel.checked else values, space
                     )
+                else:
+                    total += block.scratch.pop("check")
                 if values is not room:
                     output.write(rows, values)
             return total

@@ -14,8 +14,8 @@ from .executor import Executor
 
 Result = TypeVar("Result")
 
-# The largest blocks keep an H100 busy between launches, and three are under a tenth of 3 GB.
-_GPU_BLOCK_BYTES = (2**26, 2**23, 2**20, 2**17)
+# The largest blocks keep an H100 busy between launches, and two are under a tenth of 3 GB.
+_GPU_BLOCK_BYTES = (2**27, 2**23, 2**20, 2**17)
 _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
 
 
@@ -48,7 +48,9 @@ def run(
         for size in _GPU_BLOCK_BYTES:
             try:
                 keep = rereads and size == _GPU_BLOCK_BYTES[0]
-                return task(Executor(size), _uploaded(data, space, keep))
+                return task(
+                    Executor(size, roomy=size == _GPU_BLOCK_BYTES[0]), _uploaded(data, space, keep)
+                )
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise

@@ -59,15 +59,15 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
 
     def task(executor: Executor, data: Dataset) -> Array:
         rungs = space.ladder
-        first = {"speed": rungs[0], "precision": rungs[-1]}.get(kernel.needs) or space.float64
-        try:
-            if executor.map(data, kernel, first, output) or 0 in data.shape:
-                return output.result()
-        except OverflowError:  # which a kernel raises if it cannot go on
-            pass
+        cheap = rungs[0] if space.device.slow_at_double() else rungs[-1]
+        first = {"speed": rungs[0], "precision": cheap}.get(kernel.needs) or space.float64
+        if executor.map(data, kernel, first, output) or 0 in data.shape:
+            return output.result()
         # The results show a NaN in the data for much less than a look at the data costs.
         finite_range(executor, data, space.float64)
-        executor.map(data, kernel, space.float64, output)  # a product overflowed
+        kernel.explain()  # a NaN may be the model's. If not, a product overflowed
+        if not executor.map(data, kernel, space.float64, output) and kernel.overflow:
+            raise kernel.overflow
         return output.result()
 
     return run(task, LOCAL, data, space)
@@ -89,8 +89,6 @@ def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Data
         )
     out, device = as_view(out, device)
     if device.shares_host_memory:
-        if not out.flags.writeable:
-            raise ValueError("out is read-only. Pass an array that can be written to.")
         for file in possible_files(out):
             files.refuse_inputs(file, possible_files(data.X))
     if type(data) is Dataset and device is data.device and device.overlap(data.X, out):

@@ -41,7 +41,7 @@ CODING = Appetite(2048, keeps_sparse=False)  # which makes a NumPy call for each
 
 
 def add(first: Totals, second: Totals, space: Space) -> Totals:
-    return tuple(a + b for a, b in zip(first, second, strict=True))
+    return tuple(a + b for a, b in zip(first, second, strict=False))  # see `scatter`
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class Reduction:
     """Multiplications for each cell."""
     state: int = 0
     """Numbers that each worker holds."""
+    wide: int = 1
+    """Numbers that it works out for each row, if they are more than the row has."""
 
 
 BlockFunction: TypeAlias = Callable[[Block, HostArray | None], Array]
@@ -74,10 +76,15 @@ class RowMap:
     cost: int = 1
     """Multiplications for each cell."""
     needs: Literal["speed", "precision", "float64"] = "speed"
-    """The first or the last space of the device's ladder, or float64 even if on the host."""
+    """The first space of the ladder, the last that is not slow, or float64 even if on the host."""
     double: bool = False
     """Whether results are float64 even for float32 rows."""
     checked: slice | None = None
     """The columns of the results that show a NaN or an overflow, if not all are needed for that."""
+    explain: Callable[[], object] = tuple
+    """Called if finite rows give results that are not. It raises if its operands are at fault."""
+    overflow: type[Exception] | None = None
+    """The error for finite rows whose results are not finite, if those are of no use."""
     dtype: str | None = None
-    """The type of the results, if they are codes. Blocks of them are then NumPy arrays."""
+    """The type of the results, if they are codes. Such a kernel leaves a checksum of what it
+    read in `scratch["check"]`, as codes cannot show a NaN."""

@@ -13,39 +13,36 @@ from .._backend.sparse import is_sparse
 from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
 from .rows import outside
-from .sparse import SparseRows, multiply, standardize_lazily
+from .sparse import SparseRows, standardize_lazily
 from .standardize import roots, standardize
+from .summing import Summing
 
 
 def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
     """Each column's sum, and its sum of squares."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        totals = Total(space), Total(space)
+        summing = Summing(standardizer, space)
         for block in blocks:
-            Z = standardize_lazily(block, standardizer, space)
-            if isinstance(Z, SparseRows):
-                terms = Z.sums_and_squares()
-            else:
-                terms = _weighted_sums(Z, block, space), linalg.column_squares(Z, space)
-            for total, term in zip(totals, terms, strict=True):
-                total.add(term)
-        return tuple(total.value() for total in totals)
+            summing.add(block)
+        return summing.value()
 
     return Reduction(run, appetite=PRODUCTS if by_columns else THIN_PRODUCTS)
 
 
 def scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """Each column's sum, and `Z.T @ Z`."""
+    """`Z.T @ Z` and each column's sum. On a GPU, also its exact sum of squares to check them by."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        sums, products = Total(space), None
+        summing, products = Summing(standardizer, space), None
         for block in blocks:
-            Z = standardize(block, standardizer, space)
             products = products or linalg.scatter_total(space, width, block.alone)
-            sums.add(_weighted_sums(Z, block, space))
-            products.add(Z)
-        return sums.value(), products and products.value()
+            products.add(summing.add_and_standardize(block))
+        matrix = products and products.value()
+        if summing.scale is not None:
+            inverse = 1 / space.float64.put(summing.scale)
+            matrix = matrix * inverse[:, None] * inverse
+        return matrix, *summing.value()
 
     return Reduction(run, cost=width // 2, state=2 * width**2)
 
@@ -68,18 +65,22 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 
 
 def normal_product(
-    standardizer: Standardizer, thin: Array, by_columns: bool, kept: dict[int, SparseRows] | None
+    standardizer: Standardizer, thin: Array, by_columns: bool, kept: dict[int, Any] | None
 ) -> Reduction:
-    """`Z.T @ Z @ thin`. Sparse blocks are costly to standardize, so they may be `kept`."""
+    """`Z.T @ Z @ thin`. If `kept` is given, standardized blocks stay there between passes."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        total, operand = Total(space), linalg.contiguous(space.put(thin))
+        total, operand = linalg.ProductTotal(space), linalg.contiguous(space.put(thin))
         for block in blocks:
             start = (block.columns if by_columns else block.rows).start
-            Z: Any = (kept or {}).get(start) or standardize_lazily(block, standardizer, space)
-            if isinstance(Z, SparseRows) and kept is not None:
+            if kept is None or (Z := kept.get(start)) is None:
+                Z = standardize_lazily(block, standardizer, space)
+            if kept is not None:
                 kept[start] = Z
-            total.add(multiply(Z.T, multiply(Z, operand)))
+            if isinstance(Z, SparseRows):
+                total.add_product(Z.T @ (Z @ operand))
+            else:
+                total.add(Z, linalg.matmul(Z, operand), alone=False)
         return (total.value(),)
 
     length, count = thin.shape
@@ -111,12 +112,15 @@ def extremes(weighted: bool) -> Reduction:
         if is_sparse(block.values) and not weighted:
             found = block.values.min(axis=0), block.values.max(axis=0)
             return tuple(space.put(row.toarray().reshape(-1)) for row in found)
-        low = high = standardize(block._replace(weights=None), AS_STORED, space)
+        low = high = rows = standardize(block._replace(weights=None), AS_STORED, space)
         if block.weights is not None:
             absent = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
             idle = xp.where(xp.isfinite(low), absent, xp.zeros_like(absent))
             low, high = low + idle, high - idle
-        return xp.min(low, axis=0), xp.max(high, axis=0)
+        low, high = xp.min(low, axis=0), xp.max(high, axis=0)
+        if space.is_numpy:
+            return low, high
+        return low + xp.sum(0 * rows, axis=0), high  # as JAX's minimum can pass over a NaN
 
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
         return space.xp.minimum(first[0], second[0]), space.xp.maximum(first[1], second[1])
@@ -141,10 +145,3 @@ def first_not_finite(column: int) -> Reduction:
     return Reduction(
         run, lambda first, second, _: first if first[0].size else second, THIN_PRODUCTS
     )
-
-
-def _weighted_sums(Z: Array, block: Block, space: Space) -> Array:
-    """The rows of Z carry the roots of their weights, and a sum needs the weights themselves."""
-    if block.weights is not None and not block.transposed:
-        Z = Z * roots(block, space)
-    return linalg.column_sums(Z, space)

@@ -69,7 +69,7 @@ def squared_errors(
 ) -> Array:
     """The squared length of what `basis` leaves of each row, in `units`, as a column."""
     residual = outside(standardize(block, standardizer, space), basis) * units
-    return linalg.column_squares(residual.T, space)[:, None]
+    return linalg.row_squares(residual, space)[:, None]
 
 
 def log_densities(
@@ -85,11 +85,11 @@ def log_densities(
     """As a column, for a Gaussian with these `deviations` along `basis` and `noise` across it."""
     Z = standardize(block, standardizer, space)
     scores = linalg.matmul(Z, basis.T)
-    distance = linalg.column_squares((scores / deviations).T, space)
+    distance = linalg.row_squares(scores / deviations, space)
     if (
         basis.shape[0] < basis.shape[1]
     ):  # from the residual, as a difference of squares would cancel
-        distance += linalg.column_squares((Z - linalg.matmul(scores, basis)).T, space) / noise
+        distance += linalg.row_squares(Z - linalg.matmul(scores, basis), space) / noise
     return -(distance[:, None] + constant) / 2
 
 

@@ -117,7 +117,7 @@ def _stored_share(X: Any, row_roots: Array | None, space: Space) -> Array:
     if row_roots is None:
         return _column_totals(X, None, space) / X.shape[0]
     weights = row_roots * row_roots
-    total = space.xp.maximum(space.xp.sum(weights), float(space.finfo.tiny))
+    total = space.xp.sum(weights) + float(space.finfo.tiny)
     return _column_totals(X, _by_entry(X, weights, space), space) / total
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._backend import integers, linalg
+from .._backend.devices import CuPy, to_numpy_together
 from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._backend.sparse import is_sparse
 from .._stats.standardizer import Standardizer, Step
+from . import fused
 from .kernel import Block
 
 TILE = 64
@@ -31,11 +33,20 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
         rows = _in_two_parts(values, steps, space)
     elif space.is_numpy:
         rows = _in_place(to_numpy(values), steps, space, block.scratch)
+    elif steps and is_fusable(values, space):
+        rows = fused.standardize(values, steps, space)
     else:
         rows = _portable(values, steps, space)
     if block.weights is not None:
-        rows = rows * roots(block, space)
+        rows = rows * (factors := roots(block, space))
+        if not block.weights.all():  # a row of no weight may have overflowed, but a NaN must show
+            rows = space.xp.where((factors == 0) & space.xp.isfinite(space.put(values)), 0.0, rows)
     return rows.T if block.transposed else rows
+
+
+def is_fusable(values: Array, space: Space) -> bool:
+    """Whether these values are CuPy's, dense and in `space`, so that `fused` can take them."""
+    return isinstance(space.device, CuPy) and not is_sparse(values) and space.holds(values)
 
 
 def roots(block: Block, space: Space) -> Array:
@@ -76,11 +87,28 @@ def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool)
     )
 
 
+def round_near_mean(sample: Array, space: Space) -> Standardizer:
+    """As `near_mean`, but with a shift of only a few digits, for blocks that become float16.
+
+    Such a shift leaves 16-bit values and small integers exact. With any other, all the values of
+    one size would be rounded the same way, and their errors would add up.
+    """
+    xp, rows = space.xp, space.put(sample)
+    apart = rows - rows[0, :]
+    parts = rows[0, :], linalg.column_sums(apart, space), xp.max(xp.abs(apart), axis=0)
+    first, sums, reach = map(HOST.put, to_numpy_together(*parts))
+    centre, step = first + sums / rows.shape[0], np.ldexp(1 / 64, np.frexp(reach)[1])
+    shift = np.where(reach > 0, np.rint(centre / step) * step, first)
+    return Standardizer(shift=HOST.put(space.host.put(shift)))
+
+
 def is_near_zero(sample: Array, space: Space) -> bool:
-    """Whether each column's mean is within a few deviations of zero, going by some rows."""
+    """Whether a host sample's means are within a few deviations of zero. A GPU gains nothing."""
+    if not space.is_numpy:
+        return False
     rows = space.put(sample)
     sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
-    return bool(HOST.put(space.xp.min(15 / 16 * rows.shape[0] * squares - sums * sums)) >= 0)
+    return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:

@@ -58,7 +58,7 @@ def to_attributes(model: Model, home: Space) -> dict[str, Any]:
 
 def from_attributes(given: Attributes, fitted: Model | None) -> Model:
     """The model that the attributes describe. Its variances are NaN if they do not say."""
-    components = _read("components_", given.components_, ndim=2)
+    components = _read_components(given.components_)
     width = components.shape[1]
     if fitted is not None and len(fitted.columns.scale) != width:
         if given.scale_ is not None and np.array_equal(
@@ -66,8 +66,11 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         ):
             given = given._replace(scale_=None)  # whoever picks columns need not know of it
         fitted = None
+    sources, signs = _match(components, (fitted or _blank(components)).components)
+    if fitted and not signs.all() and given.mean_ is not None:
+        mean = _per_column("mean_", given.mean_, width)
+        fitted = fitted if _unchanged(mean, fitted.columns.mean).all() else None  # another model's
     known = fitted or _blank(components)
-    sources, signs = _match(components, known.components)
     variances, signal = _variances(given.explained_variance_, known, sources)
     noise = _noise(given.noise_variance_, known)
     model = Model(
@@ -79,12 +82,12 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         noise,
         known.least_variance,
     )
-    return model if fitted else _with_implied_columns(model)
+    return model if fitted and fitted.columns.count else _with_implied_columns(model)
 
 
 def with_components(model: Model, components: Any) -> Model:
     """`model` with these components, which may have been edited in place since it was made."""
-    components = _read("components_", components, ndim=2)
+    components = _read_components(components)
     rounded_off = _rounded_off(model, *_match(components, model.components))
     return replace(model, components=components, rounded_off=rounded_off)
 
@@ -97,6 +100,13 @@ def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
     if values.ndim != ndim and not (ndim == 1 and values.shape[:1] == (1,) and values.ndim == 2):
         raise ValueError(f"{name} has shape {values.shape}, but it must have {ndim} dimension(s).")
     return np.array(values if ndim == 2 else values.ravel(), Space.of(values).dtype, order="C")
+
+
+def _read_components(value: Any) -> HostArray:
+    components = _read("components_", value, ndim=2)
+    if not np.isfinite(components).all():
+        raise ValueError("components_ holds a NaN or an infinity. Correct it.")
+    return components
 
 
 def _per_column(name: str, value: Any, width: int) -> HostArray:
@@ -138,15 +148,13 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
     """The variance of each component in working units, and whether it is signal."""
     count, places = len(sources), np.arange(len(sources))
     given = np.zeros(0) if attribute is None else _read("explained_variance_", attribute)
-    if len(given) > count and np.array_equal(sources, places):
+    if len(given) == len(fitted.variances) > count and np.array_equal(sources, places):
         given = given[:count]  # only the last components were dropped
     if len(given) != count:
         return np.full(count, np.nan), np.zeros(count, bool)
     magnitude = fitted.columns.magnitude
     variances = HOST.put(given) / magnitude / magnitude
-    signal = variances > np.finfo(given.dtype).eps ** 2 * variances[np.isfinite(variances)].max(
-        initial=0
-    )
+    signal = variances > 0  # one that was set is meant
     for origins in (places, sources):  # a component's own source has the last word
         (some,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
         some = some[_unchanged(given[some], fitted.reported(fitted.variances[origins[some]]))]
@@ -162,7 +170,7 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
 def _noise(attribute: Any, fitted: Model) -> float:
     if attribute is None:
         return math.nan
-    noise, magnitude = float(attribute), fitted.columns.magnitude
+    noise, magnitude = on_host(attribute).item(), fitted.columns.magnitude
     if noise == fitted.reported(fitted.noise):
         return fitted.noise
     if not 0 <= noise < math.inf:
@@ -190,16 +198,21 @@ def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
         raise ValueError("scale_ holds a value that is not positive and finite. Correct it.")
     scale = np.where(same, fitted.scale, scale)
     gain = np.where(same, or_one(standardizer.gain), or_one(unit) / scale / fitted.magnitude)
+    standardizer, change = (
+        replace(standardizer, gain=unless_all(1, gain)),
+        (fitted.scale / scale) ** 2,
+    )
+    variances, rounding = fitted.variances * change, fitted.rounding * change
     return replace(
-        fitted, standardizer=replace(standardizer, gain=unless_all(1, gain)), scale=scale
+        fitted, standardizer=standardizer, scale=scale, variances=variances, rounding=rounding
     )
 
 
 def _blank(components: HostArray) -> Model:
-    """What is known of a model that was never fitted here: nothing."""
+    """What is known of a model that was never fitted here: nothing, from no rows."""
     width, nothing = components.shape[1], np.zeros(0)
     columns = ColumnStats(
-        2, Standardizer(), np.ones(width), 1.0, np.zeros(width), np.zeros(width), width
+        0, Standardizer(), np.ones(width), 1.0, np.zeros(width), np.zeros(width), width
     )
     return Model(columns, components[:0], None, nothing, nothing > 0, 0.0, 0.0)
 

@@ -31,9 +31,10 @@ class Gaussian:
         """If `invertible`, the model's floor stands in for any variance that is not resolved."""
         basis, noise, signal = model.exact_components, model.noise, model.signal
         variances = np.maximum(model.variances, noise)
-        if not _is_orthonormal(basis):  # as edited components may not be
+        exact = model.components.dtype == np.float64 or model.rounded_off is not None
+        if not _is_orthonormal(basis, 1e-9 if exact else 1e-5):  # as edited ones may not be
             _, singular, basis = np.linalg.svd(np.sqrt(variances - noise)[:, None] * basis, False)
-            variances, signal = singular**2 + noise, np.zeros(len(basis), bool)
+            variances, signal = singular**2 + noise, (singular > 0) & signal.all()
         if invertible:
             floor = model.least_variance
             variances = np.where(signal, variances, np.maximum(variances, floor))
@@ -77,7 +78,7 @@ class Gaussian:
             return space.put((matrix + matrix.T) / 2 * sizes[:, None] * sizes)
 
 
-def _is_orthonormal(basis: HostArray) -> bool:
+def _is_orthonormal(basis: HostArray, tolerance: float) -> bool:
     """Tried on one vector, which costs no more than one row's likelihood."""
     probe = np.cos(np.arange(len(basis)))
-    return bool(np.abs(basis @ (probe @ basis) - probe).max(initial=0) < 1e-9)
+    return bool(np.abs(basis @ (probe @ basis) - probe).max(initial=0) < tolerance)

@@ -63,8 +63,8 @@ class Model:
     def whitens_in_single(self) -> bool:
         """Whether float32 products are precise enough for whitened scores."""
         cancelling = uncancelled(HOST.put(self.components), self.columns.variances)
-        delicate = cancelling > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances
-        return not (delicate & self.signal).any()
+        delicate = cancelling > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(cancelling)]
+        return not (delicate & self.signal[: len(cancelling)]).any()
 
     @property
     def ratios(self) -> HostArray:

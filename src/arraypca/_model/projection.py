@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +32,8 @@ class Projection:
         self._standardizers = Memo[Space, Standardizer]()
         self._gains = Memo[Space, Array]()
 
-    @property
-    def model(self) -> Model:
-        """With the components as they are now."""
+    def current(self) -> Model:
+        """The model, with the components as they are now."""
         return with_components(self._model, self.components)
 
     @cached_property
@@ -44,14 +44,9 @@ class Projection:
             self.whiten and not self._model.whitens_in_single,
         )
         bind = self._bind_exact_scores if delicate else self._bind_scores
-        return RowMap(
-            bind,
-            count,
-            UNCOPIED if self._shifts_afterwards else PRODUCTS,
-            count,
-            "float64" if delicate else "speed",
-            self.double,
-        )
+        appetite = UNCOPIED if self._shifts_afterwards else PRODUCTS
+        needs: Any = "float64" if delicate else "speed"
+        return RowMap(bind, count, appetite, count, needs, self.double, explain=self.current)
 
     @cached_property
     def restored(self) -> RowMap:
@@ -71,7 +66,7 @@ class Projection:
 
     def only(self, chosen: list[int]) -> "Projection":
         """The projection onto some of the components."""
-        model = self.model
+        model = self.current()
         model = replace(model, variances=model.variances[chosen], signal=model.signal[chosen])
         model = with_components(model, model.components[chosen])
         return Projection(model, model.components, self.whiten)
@@ -80,7 +75,7 @@ class Projection:
         """The weight and the bias of `scores`."""
         columns, standardizer = self._model.columns, self._model.columns.standardizer
         basis, gain = (
-            self.model.exact_components * or_one(self._gain).reshape(-1, 1),
+            self.current().exact_components * or_one(self._gain).reshape(-1, 1),
             or_one(standardizer.gain),
         )
         mean = np.zeros_like(columns.scale) + sum(
@@ -143,12 +138,13 @@ class Projection:
         return partial(rows.project, *operands, self._shifts_afterwards, space)
 
     def _bind_exact_scores(self, space: Space) -> BlockFunction:
-        return self._bind_scores(space, self.model.exact_components)
+        return self._bind_scores(space, self.current().exact_components)
 
     def _bind_restored(self, space: Space) -> BlockFunction:
         (scaling, inverse), basis = self._inverse, linalg.contiguous(space.put(self.components))
         return partial(rows.restore, scaling, basis, inverse, space)
 
     def _bind_squared_errors(self, space: Space) -> BlockFunction:
-        basis, units = map(space.put, (self.model.exact_components, self._model.columns.units))
+        kept = self.current().exact_components[self._model.signal if self.whiten else slice(None)]
+        basis, units = map(space.put, (kept, self._model.columns.units))
         return partial(rows.squared_errors, self.standardizer(space), basis, units, space)

@@ -18,7 +18,7 @@ from .stream import Stream
 def model_entries(model: Model) -> dict[str, Any]:
     """All of a model but its components, which are stored as the attribute."""
     columns, standardizer = model.columns, model.columns.standardizer
-    (count, width), noise = model.components.shape, np.nan_to_num(model.noise)
+    count, width, noise = len(model.variances), len(columns.scale), np.nan_to_num(model.noise)
     return {
         "model.columns.frame.unit": np.full(width, or_one(standardizer.unit)),
         "model.columns.frame.shift": np.full(width, or_zero(standardizer.shift)),
@@ -30,7 +30,7 @@ def model_entries(model: Model) -> dict[str, Any]:
         "model.columns.variances": columns.variances,
         "model.columns.rounding": columns.rounding,
         "model.columns.max_rank": columns.max_rank,
-        "model.variances": np.nan_to_num(model.variances),
+        "model.variances": model.variances,
         "model.signal": model.signal,
         "model.discarded": noise * (width - count),
         "model.noise": noise,

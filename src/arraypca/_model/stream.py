@@ -140,7 +140,7 @@ class _Batch:
 
     @cached_property
     def count(self) -> float:
-        return Dataset(self.values).weighted(self.weights).count
+        return Dataset(self.values).weighted(self.weights).total_weight
 
     @cached_property
     def n_rows(self) -> int:

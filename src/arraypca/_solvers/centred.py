@@ -27,6 +27,8 @@ from .._stats.columns import ColumnStats, describe
 from .._stats.standardizer import or_one, or_zero
 from .survey import Survey
 
+_HOPELESS = 1e-3  # tensor cores that are this far off are not worth a decomposition
+
 
 class Scatter(NamedTuple):
     """The covariance or the Gram matrix, and the sizes that its rounding errors scale with."""
@@ -40,7 +42,7 @@ class Scatter(NamedTuple):
     drift: float
     """The worst relative error that the sums could have."""
     measure_drift: Callable[[], float]
-    """The worst relative error that the diagonal has, found by a more precise pass."""
+    """The worst relative error that the diagonal has. It may take a more precise pass."""
 
 
 class Factor(NamedTuple):
@@ -85,25 +87,42 @@ class CentredMatrix:
         """From a pass of their own, which is made only once."""
         if work not in self._stats:
             survey = Survey(self.executor, self.data, work)
-            sums, _ = survey.in_range(survey.sums, self.space, self.center, self.standardize)
+            sums = survey.measure_safely(
+                survey.sums, self.space, self.center, self.standardize
+            ).sums
             self._stats[work] = describe(sums, self.space, self.data.stored_eps, self.standardize)
         return self._stats[work]
 
     def covariance(self, work: Space) -> Scatter:
         """`Z.T @ Z`, p by p."""
         survey = Survey(self.executor, self.data, work)
-        sums, matrix = survey.in_range(survey.scatter, self.space, self.center, self.standardize)
+        sums, matrix, rounded = survey.measure_safely(
+            survey.scatter, self.space, self.center, self.standardize
+        )
+        drift = self.executor.layout(self.data, DENSE, work).drift
+        measured = (
+            None if rounded is None or work.double else _worst_error(rounded, sums.shifted_squares)
+        )
+        if work is self.space.tensor_cores:
+            if rounded is None or not (
+                measured is not None and measured < _HOPELESS
+            ):  # or they overflowed
+                return self.covariance(self.space.ladder[0])
+            # Most of the error is a factor on each column, which the exact squares give away.
+            correction = np.sqrt(np.where(rounded > 0, sums.shifted_squares / rounded, 1))
+            matrix, drift = linalg.scale(matrix, correction), drift_seen(measured, work)
         columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
         offset = sums.offset * math.sqrt(sums.count)
         matrix = linalg.scale(linalg.downdate(matrix, offset), gain)
 
         def measure_drift() -> float:
-            exact, _ = Survey(self.executor, self.data, work.ladder[-1]).sums(sums.standardizer)
+            if measured is not None:
+                return measured
+            exact = Survey(self.executor, self.data, work.ladder[-1]).sums(sums.standardizer).sums
             return _worst_error(sums.shifted_squares, exact.shifted_squares)
 
         diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
-        drift = self.executor.layout(self.data, DENSE, work).drift
         return Scatter(columns, matrix, diagonal, offset * gain, drift, measure_drift)
 
     def factor(self, work: Space) -> Factor:
@@ -119,7 +138,7 @@ class CentredMatrix:
             Z /= math.sqrt(columns.dof)
             return Factor(columns, Z)
         survey = Survey(self.executor, self.data, work)
-        sums, R = survey.in_range(survey.factor, self.space, self.center, self.standardize)
+        sums, R, _ = survey.measure_safely(survey.factor, self.space, self.center, self.standardize)
         columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
         return Factor(columns, R * work.float64.put(np.full(p, gain)))
@@ -128,9 +147,9 @@ class CentredMatrix:
         """`Z @ Z.T`, n by n."""
         columns, n = self.column_stats(work), self.data.shape[0]
         kernel = reductions.scatter(columns.standardizer.without_remainder, n)
-        _, matrix = self.executor.fold(self.data, kernel, work, transposed=True)
+        matrix = self.executor.fold(self.data, kernel, work, transposed=True)[0]
         matrix /= columns.dof
-        diagonal = linalg.diagonal(matrix)
+        diagonal = HOST.put(linalg.diagonal(matrix))
         matrix = self._less_the_mean(self._less_the_mean(matrix).T)
 
         def measure_drift() -> float:
@@ -200,7 +219,7 @@ class CentredMatrix:
         self, columns: ColumnStats, work: Space, transposed: bool
     ) -> Callable[[Array], Array]:
         standardizer = columns.standardizer.without_remainder
-        kept: Any = {} if self.data.is_local else None
+        kept: Any = {} if self.executor.may_keep(self.data, work) else None
 
         def product(rows: Array) -> Array:
             kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
@@ -215,8 +234,18 @@ class CentredMatrix:
         space = Space.of(rows)
         if self.data.weights is None:
             return rows - space.xp.mean(rows, axis=1, keepdims=True)
-        direction = space.put(np.sqrt(self.data.weights / self.data.count)[None, :])
+        direction = space.put(np.sqrt(self.data.weights / self.data.total_weight)[None, :])
         return rows - linalg.matmul(rows, direction.T) * direction
+
+
+def drift_seen(measured: float, work: Space) -> float:
+    """The drift to allow for a scatter whose diagonal was off by `measured` at most.
+
+    The diagonal is a sample of the entries, and its sums have one sign, which makes them drift the
+    most. Four times its worst error covers the rest. The first term is for the rounding of the
+    standardized values, and of the exact squares where those are only float32.
+    """
+    return (8 if work.has_double else 24) * work.eps + 4 * measured
 
 
 def _worst_error(found: HostArray, exact: HostArray) -> float:

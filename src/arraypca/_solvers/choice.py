@@ -18,6 +18,7 @@ from .spectrum import Request, Spectrum, kept
 _EXACT = {"full": full, "covariance_eigh": covariance_eigh, "gram_eigh": gram_eigh}
 SOLVERS = ("auto", *_EXACT, "randomized", "arpack")
 
+_TRIFLING_SHARE = 1 / 4  # of a step's latency: saving less is not worth risking a second try
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
@@ -65,7 +66,10 @@ def _suitable(possible: list[Plan], Z: CentredMatrix, request: Request, solver: 
     precise = [plan for plan in possible if plan.grade > 0]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
-    if solver == "arpack" or delicate or saving < rates(Z.space).latency / 4:
+    trifling = (
+        saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.space.device.slow_at_double()
+    )
+    if solver == "arpack" or delicate or trifling:
         return precise
     return possible
 

@@ -13,7 +13,7 @@ import numpy as np
 from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
-from .centred import CentredMatrix, OnePass, Scatter
+from .centred import CentredMatrix, OnePass, Scatter, drift_seen
 from .spectrum import Request, Spectrum, uncancelled
 
 
@@ -50,9 +50,8 @@ def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
     if work.double or spectrum.keeps(request.promise):
         return spectrum
     # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
-    least = (8 if work.has_double else 24) * work.eps
-    if with_drift(least).keeps(request.promise):
-        return with_drift(least + 4 * scatter.measure_drift())
+    if with_drift(drift_seen(0, work)).keeps(request.promise):
+        return with_drift(drift_seen(scatter.measure_drift(), work))
     return spectrum
 
 

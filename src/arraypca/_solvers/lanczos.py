@@ -10,11 +10,13 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.accumulators import Stack
+from .._backend.devices import to_numpy_together
 from .._backend.linalg import matmul_between_passes as matmul
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, Array, HostArray
+from .._backend.space import Array, HostArray
 from .centred import Operator
-from .spectrum import uncancelled
+
+_BROKEN = 1e-6  # rounding leaves about 1e-15
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,17 @@ class Ritz:
     """The best eigenpairs within a basis. Row j of `coordinates` belongs to `values[j]`."""
 
     values: HostArray
-    coordinates: HostArray
+    coordinates: Array
     residuals: HostArray
     spreads: HostArray
     """The size of the products that each value is a combination of, and so of their rounding."""
 
 
 class Lanczos:
-    """A basis orthogonal to the rows of `locked`, and the operator's projection onto it."""
+    """A basis orthogonal to the rows of `locked`, and the operator's projection onto it.
+
+    All of it stays on the operator's device. On a GPU, only `ritz` waits for anything.
+    """
 
     def __init__(
         self, operator: Operator, locked: HostArray, width: int, rng: np.random.Generator
@@ -37,12 +42,15 @@ class Lanczos:
         self.operator, self.rng, self.space = operator, rng, operator.space
         self.stack = Stack(self.space.put(locked))  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
-        self.projection, self.spreads = np.zeros((0, 0)), np.zeros(0)
-        self.skew = min(operator.drift / 64, 1e-12)  # as far from orthogonal as does no harm
-        self.block = self._orthonormal(self.space.zeros(width, self.dimension), noise=1.0)
+        self.projection, self.spreads = self.space.zeros(0, 0), self.space.zeros(0)
+        self.skew = min(operator.drift / 64, 1e-12)
+        """How far from orthogonal the basis is: as far as does no harm, or as was seen."""
+        self._overlaps, self._defects = [self.space.zeros()], [self.space.zeros()]
+        self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
+        self.block = self._orthonormal(self._noise)
 
     def __len__(self) -> int:
-        return len(self.projection)
+        return self.projection.shape[0]
 
     @property
     def rows(self) -> Array:
@@ -54,44 +62,66 @@ class Lanczos:
 
     def extend(self) -> None:
         """Multiply the next block, and add it to the basis."""
-        old = len(self)
+        xp, old = self.space.xp, len(self)
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
         overlap = matmul(image, self.rows.T)
-        remainder = image - matmul(overlap, self.rows)
-        new = HOST.put(overlap)[:, self.n_locked :]
-        self.block = self._orthonormal(remainder, DOUBLE_EPS * (np.abs(new).max() or 1))
-        self.coupling = HOST.put(matmul(remainder, self.block.T))
+        remainder, new = image - matmul(overlap, self.rows), overlap[:, self.n_locked :]
+
+        # The noise supplies new directions where the data has no more.
+        size = xp.max(xp.abs(new))
+        size = xp.where(size > 0, size, xp.ones_like(size))
+        mixing = self.space.put(self.rng.uniform(-DOUBLE_EPS, DOUBLE_EPS, self.dimension))
+        self.block = self._orthonormal(
+            remainder + self._noise[: image.shape[0], :] * (size * mixing)
+        )
+        self.coupling = matmul(remainder, self.block.T)
+        if self.space.is_gpu:  # whose QR can fail in silence
+            lost = remainder - matmul(self.coupling, self.block)
+            self._defects.append(xp.max(xp.abs(lost)) / xp.maximum(size, xp.max(xp.abs(image))))
+
         corner = (new[:, old:] + new[:, old:].T) / 2
-        self.projection = np.block([[self.projection, new[:, :old].T], [new[:, :old], corner]])
-        self.spreads = np.concatenate([self.spreads, np.abs(np.diagonal(corner))])
+        above = xp.concat([self.projection, new[:, :old].T], axis=1)
+        self.projection = xp.concat([above, xp.concat([new[:, :old], corner], axis=1)])
+        self.spreads = xp.concat([self.spreads, xp.abs(linalg.diagonal(corner))])
 
     def ritz(self) -> Ritz:
+        xp = self.space.xp
         values, coordinates = linalg.leading_eigenpairs(self.projection)
-        last = coordinates[:, len(self) - len(self.coupling) :]
-        residuals = np.hypot.reduce(matmul(last, self.coupling), axis=1, initial=0)
-        return Ritz(values, coordinates, residuals, uncancelled(coordinates, self.spreads))
+        last = matmul(coordinates[:, len(self) - self.coupling.shape[0] :], self.coupling)
+        spreads = matmul(coordinates * coordinates, self.spreads[:, None])[:, 0]
+        seen = (xp.max(xp.stack(found)) for found in (self._overlaps, self._defects))
+        last, spreads, overlap, defect = to_numpy_together(last, spreads, *seen)
+        if not max(overlap, defect) < _BROKEN or np.isnan(defect):
+            raise linalg.failure("QR factorisation", self.block.T)
+        self.skew = max(self.skew, float(overlap))
+        return Ritz(values, coordinates, np.hypot.reduce(last, axis=1, initial=0), spreads)
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        return matmul(self.space.put(ritz.coordinates[:count]), self.rows[self.n_locked :, :])
+        return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the basis to its best `count` vectors. The next block still extends them."""
         kept = [self.rows[: self.n_locked, :], self.vectors(ritz, count)]
         self.stack = Stack(self.space.xp.concat(kept))
-        self.projection, self.spreads = np.diag(ritz.values[:count]), ritz.spreads[:count]
+        self.projection = self.space.put(np.diag(ritz.values[:count]))
+        self.spreads = self.space.put(ritz.spreads[:count])
 
-    def _orthonormal(self, block: Array, noise: float) -> Array:
-        """New directions from `block`. The noise supplies some where the data has no more."""
-        width = min(block.shape[0], self.dimension - self.rows.shape[0])
+    def _orthonormal(self, block: Array) -> Array:
+        """New directions from `block`, as many as there is room for."""
+        width, xp = min(block.shape[0], self.dimension - self.rows.shape[0]), self.space.xp
         if width == 0:
             return self.space.zeros(0, self.dimension)
-        dither = self.rng.uniform(-noise, noise, (width, self.dimension))
-        block = block[:width, :] + self.space.put(dither)
-        for _ in range(3):
-            block = linalg.orthonormal_rows(block)
+        block, on_gpu = block[:width, :], self.space.is_gpu
+        for rounds_left in (1, 0) if on_gpu else (2, 1, 0):
+            block = linalg.orthonormal_rows(block, checked=not on_gpu)
+            if not self.rows.shape[0]:
+                break
             overlap = matmul(block, self.rows.T)
-            if np.abs(HOST.put(overlap)).max(initial=0) <= self.skew:
+            worst = xp.max(xp.abs(overlap))
+            # Asking a GPU whether that is small enough would take longer than another round.
+            if not rounds_left or (not on_gpu and float(worst) <= self.skew):
+                self._overlaps.append(worst)
                 break
             block = block - matmul(overlap, self.rows)
         return block

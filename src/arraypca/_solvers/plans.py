@@ -14,6 +14,9 @@ PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
 """A probe that fails wastes at most about this share of the time that the next plan takes."""
 
+# Rounding to float16 moves a sum of n squares by about 4e-4 / sqrt(n), and the check on the tensor
+# cores needs many columns to go by.
+_FEWEST_ROWS_FOR_CORES, _FEWEST_COLUMNS_FOR_CORES = 30_000, 64
 _SPARSE_SLOWNESS = 10  # of a sparse product beside a dense one, for each stored entry
 
 
@@ -37,6 +40,8 @@ class Plan(NamedTuple):
         """If a plan is not precise enough, nor is another of the same or a lower grade."""
         if self.solver == "full":
             return 4 if self.work.double else 3
+        if self.work is self.work.tensor_cores:
+            return -1
         if self.work is not self.work.ladder[-1]:
             return 0
         return 2 if self.solver == "randomized" else 1
@@ -52,10 +57,18 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
         found = [_full(n, p, gathered, space), found[0]._replace(seconds=math.inf)]
     works = space.ladder[::-1]
     for work in works:
+        found.append(_krylov(Z, k, least, work))
+        if work is not works[0] and work.is_gpu and not work.device.slow_at_double():
+            continue  # a scatter takes about as long in float64, and is then sure to do
         found.append(_covariance(n, p, k, least, work))
         if Z.data.has_columns:
             found.append(_gram(n, p, k, least, work))
-        found.append(_krylov(Z, k, least, work))
+    if (
+        (cores := Z.space.tensor_cores)
+        and n >= _FEWEST_ROWS_FOR_CORES
+        and p >= _FEWEST_COLUMNS_FOR_CORES
+    ):
+        found.append(_covariance(n, p, k, least, cores))
     if isinstance(request.rank, float):
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
         probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
@@ -66,14 +79,14 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
 def _covariance(n: int, p: int, k: int, least: int, work: Space) -> Plan:
     rate = rates(work)
     seconds = n * p / rate.reading + n * p**2 / rate.product + eigh_seconds(p, k, work)
-    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, least) + 24 * least * p)
+    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, least, work) + 24 * least * p)
 
 
 def _gram(n: int, p: int, k: int, least: int, work: Space) -> Plan:
     rate = rates(work)
     scatter = 2 * n * p / rate.reading + n**2 * p / rate.product + eigh_seconds(n, k, work)
     seconds = scatter + _combining_seconds(n * p, p, k, work)
-    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, least) + 40 * least * p)
+    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, least, work) + 40 * least * p)
 
 
 def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
@@ -108,5 +121,7 @@ def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
     return product + 4 * (k + 64) * k * p / rate.qr + rate.latency
 
 
-def _eigh_bytes(size: int, k: int) -> float:
+def _eigh_bytes(size: int, k: int, work: Space) -> float:
+    if work.is_gpu:  # cuSOLVER finds every eigenvector, with a workspace of up to four matrices
+        return 8 * size**2 * 7
     return 8 * size**2 * (3 if k <= size // 8 else 5)

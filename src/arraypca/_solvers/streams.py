@@ -32,7 +32,7 @@ def summarise(
     unit, survey = unit_for(low, high, HOST), Survey(executor, data, space.float64)
     measure = survey.factor if is_factor else survey.scatter
     start = survey.start(unless_all(1, unit), survey.work, center)
-    sums, matrix = again_if_cancelled(measure, measure(start), HOST)
+    sums, matrix, _ = again_if_cancelled(measure, measure(start), HOST)
     if not is_factor:
         matrix = linalg.downdate(matrix, sums.offset * math.sqrt(sums.count))
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))

@@ -6,23 +6,31 @@ data is read once, and only hard or bad data is read again.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import linalg
+from .._backend.devices import to_numpy_together
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range
 from .._kernels import reductions
-from .._kernels.standardize import is_near_zero, near_mean
+from .._kernels.standardize import is_near_zero, near_mean, round_near_mean
 from .._stats.columns import ColumnSums, power_of_two
 from .._stats.standardizer import Standardizer
 
 _WORTH_NOT_COPYING = 20_000  # cells
 
-Measurement = tuple[ColumnSums, Array]
-"""The columns' sums, and the matrix that the same pass made, if it made one."""
+
+class Measurement(NamedTuple):
+    """The columns' sums, and the matrix that the same pass made, if it made one."""
+
+    sums: ColumnSums
+    matrix: Array = None
+    diagonal: HostArray | None = None
+    """That of a scatter, if the sums of squares were taken apart from it and so can check it."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +42,16 @@ class Survey:
     work: Space
 
     def sums(self, standardizer: Standardizer) -> Measurement:
-        sums, squares = self.executor.fold(self.data, reductions.squares(standardizer), self.work)
-        return self._column_sums(standardizer, sums, squares), None
+        totals = self.executor.fold(self.data, reductions.squares(standardizer), self.work)
+        return Measurement(self._column_sums(standardizer, *to_numpy_together(*totals)))
 
     def scatter(self, standardizer: Standardizer) -> Measurement:
         """With the p x p sums of products about the standardizer's origin."""
         kernel = reductions.scatter(standardizer, self.data.shape[1])
-        sums, products = self.executor.fold(self.data, kernel, self.work)
-        return self._column_sums(standardizer, sums, linalg.diagonal(products)), products
+        products, *totals = self.executor.fold(self.data, kernel, self.work)
+        diagonal, sums, *exact = to_numpy_together(linalg.diagonal(products), *totals)
+        found = self._column_sums(standardizer, sums, exact[0] if exact else diagonal)
+        return Measurement(found, products, diagonal if exact else None)
 
     def factor(self, standardizer: Standardizer) -> Measurement:
         """With a matrix R such that `R.T @ R` is the sums of products about the mean."""
@@ -51,9 +61,9 @@ class Survey:
         found = self._column_sums(
             standardizer, sums, linalg.column_squares(shifted, self.work.float64)
         )
-        return found, shifted if standardizer.shift is None else R[1:, 1:]
+        return Measurement(found, shifted if standardizer.shift is None else R[1:, 1:])
 
-    def in_range(
+    def measure_safely(
         self,
         measure: Callable[[Standardizer], Measurement],
         space: Space,
@@ -61,26 +71,28 @@ class Survey:
         standardize: bool,
     ) -> Measurement:
         """One of those passes, in units in which results in `space` neither overflow nor vanish."""
-        found = measure(self.start(None, space, center, lenient=measure == self.scatter))
-        if not _in_range(found[0], slice(None), space, standardize):
+        found = measure(self.start(None, space, center, may_skip_shift=measure == self.scatter))
+        if not _in_range(found.sums, slice(None), space, standardize):
             low, high = finite_range(self.executor, self.data, space)
             size = np.maximum(-low, high)
             varying = high > low if center else size > 0
-            if not _in_range(found[0], varying, space, standardize):
+            if not _in_range(found.sums, varying, space, standardize):
                 unit = np.where(varying, power_of_two(size, space), 1.0)
                 found = measure(self.start(unit, space, center))
         return again_if_cancelled(measure, found, space)
 
     def start(
-        self, unit: HostArray | None, space: Space, center: bool, lenient: bool = False
+        self, unit: HostArray | None, space: Space, center: bool, may_skip_shift: bool = False
     ) -> Standardizer:
         """A standardizer to begin with, whose origin is the centre of a few rows."""
         if not center:
             return Standardizer(unit)
         sample, (n, p) = self.data.sample(), self.data.shape
+        if self.work is space.tensor_cores and unit is None and self.data.stored_eps:
+            return round_near_mean(sample, space)
         # float64 can spare the four bits that a small mean costs, and then blocks need no copy.
         if (
-            lenient
+            may_skip_shift
             and self.work.double
             and n * p >= _WORTH_NOT_COPYING
             and is_near_zero(sample, space)
@@ -89,7 +101,7 @@ class Survey:
         return near_mean(sample, unit, space, robust=self.data.density is not None)
 
     def _column_sums(self, standardizer: Standardizer, sums: Array, squares: Array) -> ColumnSums:
-        data, count = self.data, self.data.count
+        data, count = self.data, self.data.total_weight
         offset = np.zeros(data.shape[1]) if standardizer.shift is None else HOST.put(sums) / count
         return ColumnSums(standardizer, count, data.n_rows, offset, HOST.put(squares))
 
@@ -98,7 +110,7 @@ def again_if_cancelled(
     measure: Callable[[Standardizer], Measurement], found: Measurement, space: Space
 ) -> Measurement:
     """`found`, unless its origin was too far from the mean, which it has now shown."""
-    return measure(found[0].nearer(space)) if found[0].cancelled else found
+    return measure(found.sums.nearer(space)) if found.sums.cancelled else found
 
 
 def _in_range(

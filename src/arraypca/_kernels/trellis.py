@@ -1,0 +1,177 @@
+"""Trellis-coded quantisation of unit Gaussians (Marcellin and Fischer, 1990), with eight states.
+
+A coordinate of b bits has 2^(b+1) levels, dealt in turn into four subsets. It stores a branch bit u
+and an index j of b - 1 bits, and stands for level 4j + 2(u[t] ^ u[t-1] ^ u[t-3]) + u[t-2]. Choosing
+all the branches of a row together gains most of a bit's worth of levels.
+
+Arrays here hold a coordinate in each row, and a sample in each column.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from .._backend import linalg
+from .._backend.devices import CuPy
+from .._backend.space import Array, HostArray, Space
+
+MOST_BITS = 8
+
+_DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
+_CELLS, _REACH = 8192, 6.0  # of the table in which distances are looked up
+
+# Bit i of a state is u[t-i]. This is the subset that leads to it, if u[t-3] is 0.
+_STATES = np.arange(8)
+_SUBSET = 2 * ((_STATES ^ _STATES >> 1) & 1) + (_STATES >> 2)
+
+# `path` holds each step's choices, a bit for each state, until the walk back replaces them.
+_VITERBI = """
+float cost[8] = {0, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f};
+for (ptrdiff_t t = 0; t < count; t++) {
+    float error[4], next[8], least = 1e30f;
+    int choices = 0;
+    const ptrdiff_t cell = cells[t * samples + i];
+    #pragma unroll
+    for (int subset = 0; subset < 4; subset++)
+        error[subset] = errors[4 * cell + subset] * weights[t];
+    #pragma unroll
+    for (int state = 0; state < 8; state++) {
+        const int subset = 2 * ((state ^ state >> 1) & 1) + (state >> 2);
+        const float by_zero = error[subset] + cost[state >> 1];
+        const float by_one = error[subset ^ 2] + cost[4 + (state >> 1)];
+        choices |= (by_one < by_zero) << state;
+        next[state] = fminf(by_zero, by_one);
+        least = fminf(least, next[state]);
+    }
+    #pragma unroll
+    for (int state = 0; state < 8; state++) cost[state] = next[state] - (t % 16 == 15 ? least : 0);
+    path[t * samples + i] = choices;
+}
+int state = 0;
+float least = cost[0];
+#pragma unroll
+for (int other = 1; other < 8; other++)
+    if (cost[other] < least) least = cost[other], state = other;
+for (ptrdiff_t t = count - 1; t >= 0; t--) {
+    state += 8 * (path[t * samples + i] >> state & 1);
+    path[t * samples + i] = state;
+    state >>= 1;
+}
+"""
+
+
+def allot(importance: HostArray, bits: int) -> HostArray:
+    """Give each next bit to the coordinate whose weighted distortion it cuts most."""
+    gains = importance[:, None] * -np.diff(_DISTORTION)
+    chosen = np.argsort(-gains, axis=None, kind="stable")[:bits]
+    return np.bincount(chosen // MOST_BITS, minlength=len(importance))
+
+
+@cache
+def gaussian_levels() -> HostArray:
+    """Those for b bits are at [2^(b+1), 2^(b+2)), in ascending order."""
+    positive = [[0.355, 1.197], [0.196, 0.603, 1.074, 1.870]]
+    few = [np.concatenate([-np.flip(levels), levels]) for levels in positive]
+    many = [0.9 * _lloyd_max(2 ** (bits + 1)) for bits in range(3, MOST_BITS + 1)]
+    return np.concatenate([np.zeros(4), *few, *many]).astype(np.float32)
+
+
+def _lloyd_max(count: int) -> HostArray:
+    levels = np.sqrt(3) * ndtri((np.arange(count) + 0.5) / count)
+    for _ in range(200):
+        edges = np.concatenate([[-np.inf], (levels[1:] + levels[:-1]) / 2, [np.inf]])
+        levels = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) / np.diff(ndtr(edges))
+    return levels
+
+
+class Trellis:
+    """The code for coordinates of so many `bits`, on the device of `space`. Fields are int16."""
+
+    def __init__(
+        self, levels: HostArray, bits: HostArray, importance: HostArray, space: Space
+    ) -> None:
+        self._space, put = space, space.device.from_numpy
+        sizes, table_of = np.unique(bits, return_inverse=True)
+        tables = [_tables(levels[2 ** (b + 1) : 2 ** (b + 2)]) for b in sizes.tolist() or [1]]
+        self._errors, self._indices = (
+            put(np.concatenate(part)) for part in zip(*tables, strict=True)
+        )
+        self._first_cells = put((table_of * _CELLS).astype(np.int32)[:, None])
+        self._first_levels = put((2 << bits).astype(np.int16)[:, None])
+        self._levels, self._importance = put(levels), importance.astype(np.float32)
+        self._subsets = put(np.stack([_SUBSET, _SUBSET[_STATES ^ 1]]).astype(np.int32))
+
+    def encode(self, values: Array) -> Array:
+        """The fields `2j + u` of least weighted error, by Viterbi's algorithm from state 0."""
+        space = self._space
+        cells = linalg.clip(values * (_CELLS / 2 / _REACH) + _CELLS / 2, 0, _CELLS - 1)
+        cells = linalg.contiguous(space.cast(cells, "int32") + self._first_cells)
+        if not cells.shape[0]:
+            return space.cast(cells, "int16")
+        path = self._path_on_cupy(cells) if isinstance(space.device, CuPy) else self._path(cells)
+        subsets = ((path ^ path >> 1 ^ path >> 3) & 1) * 2 + (path >> 2 & 1)
+        return space.device.lookup(self._indices, 4 * cells + subsets) | space.cast(
+            path & 1, "int16"
+        )
+
+    def decode(self, fields: Array) -> Array:
+        xp, count = self._space.xp, fields.shape[0]
+        start = xp.zeros((3, fields.shape[1]), dtype=fields.dtype, device=self._space.device.place)
+        u = xp.concat([start, fields & 1])
+        index = (fields ^ u[2 : count + 2, :] ^ u[:count, :]) << 1 | u[1 : count + 1, :]
+        return self._space.device.lookup(self._levels, index + self._first_levels)
+
+    def _path(self, cells: Array) -> Array:
+        """For each coordinate t, u[t] to u[t-3] from the lowest bit up, as int8."""
+        space, xp, lookup, samples = (
+            self._space,
+            self._space.xp,
+            self._space.device.lookup,
+            cells.shape[1],
+        )
+        # A state's cost is at [u[t-3], the two later bits], and so comes before each of two states.
+        cost = space.put(np.repeat([0] + [np.inf] * 7, samples).reshape(2, 4, 1, samples))
+        oldest = []
+        for t, weight in enumerate(self._importance.tolist()):
+            errors = lookup(self._errors, cells[t, :]).T * weight
+            ways = xp.reshape(lookup(errors, self._subsets), (2, 4, 2, samples))
+            ways += cost
+            oldest.append(ways[1, ...] < ways[0, ...])
+            cost = xp.reshape(xp.minimum(ways[0, ...], ways[1, ...]), (2, 4, 1, samples))
+            if t % 16 == 15:  # or the finest coordinates' errors would be lost in the total
+                cost = cost - xp.min(cost, axis=(0, 1))
+
+        state, path = xp.argmin(xp.reshape(cost, (8, samples)), axis=0), []
+        sample = xp.arange(samples, dtype=state.dtype, device=space.device.place)
+        for choices in reversed(oldest):
+            chosen = lookup(xp.reshape(choices, (-1,)), state * samples + sample)
+            path.append(space.cast(state, "int8") + 8 * space.cast(chosen, "int8"))
+            state = xp.astype(path[-1] >> 1, state.dtype)
+        return xp.stack(path[::-1])
+
+    def _path_on_cupy(self, cells: Array) -> Array:
+        """A thread follows each sample, where `_path` would take a dozen launches a step."""
+        xp = self._space.xp
+        operands = xp.ascontiguousarray(cells), self._errors, self._space.put(self._importance)
+        path = xp.empty(cells.shape, dtype=xp.int8)
+        _viterbi_kernel()(*operands, *cells.shape, path, size=cells.shape[1])
+        return path
+
+
+@cache
+def _viterbi_kernel() -> Any:
+    import cupy
+
+    inputs = "raw int32 cells, raw float32 errors, raw float32 weights, int64 count, int64 samples"
+    return cupy.ElementwiseKernel(inputs, "raw int8 path", _VITERBI, "arraypca_viterbi")
+
+
+def _tables(levels: HostArray) -> tuple[HostArray, HostArray]:
+    """For each cell and subset: the squared distance to the nearest level, and twice its index."""
+    centres = (np.arange(_CELLS) + 0.5) * (2 * _REACH / _CELLS) - _REACH
+    subsets = levels.reshape(-1, 4).T
+    nearest = np.array([np.searchsorted((row[1:] + row[:-1]) / 2, centres) for row in subsets])
+    errors = (np.take_along_axis(subsets, nearest, axis=1) - centres) ** 2
+    return errors.T.astype(np.float32, order="C"), (2 * nearest.T).astype(np.int16).ravel()
