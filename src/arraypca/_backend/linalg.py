@@ -18,8 +18,8 @@ _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
 
 RUN = 1024
-"""Off the host, a float32 product sums at most this many terms. A library may add them in turn,
-and tensor cores truncate as they do so: by about 5e-6 of this many squares, in a published model."""
+"""Off the host, a float32 product sums at most this many terms. A library adds them in turn,
+and tensor cores truncate as they do so: by about 5e-6 for this many, in a published model."""
 
 LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
