@@ -11,7 +11,7 @@ from arraypca._backend.precision import TENSOR_CORES
 from arraypca._backend.space import Space, space_on
 from arraypca._data import dataset
 from arraypca._execute.executor import Executor
-from arraypca._kernels import reductions
+from arraypca._kernels import reductions, summing
 from arraypca._reference import planted
 from arraypca._solvers import choice
 from arraypca._stats.standardizer import Standardizer
@@ -107,3 +107,12 @@ def test_torch_takes_the_call_that_is_made_on_a_gpu():
     device = devices.Torch(Space.of(torch.ones(1)).xp, half.device)
     found = device.multiply_runs(half, half, 2)
     assert (found.shape, found.dtype) == ((2, 64, 64), torch.float32)
+
+
+@pytest.mark.parametrize("fusable", [True, False])
+def test_rounding_that_cancels_on_the_diagonal_alone(gpu, monkeypatch, fusable):
+    monkeypatch.setattr(summing, "is_fusable", lambda *_: fusable)
+    levels = np.float32([-1.58, -0.51, 0.51, 1.58])
+    kinds = levels[np.array([[0, 1, 2, 3]] * 32 + [[1, 0, 3, 2]] * 32).T]
+    rows = gpu.asarray(kinds[np.random.default_rng(0).permutation(np.arange(32_768) % 4)])
+    assert_promise(PCA(1, svd_solver="covariance_eigh").fit(rows), rows)

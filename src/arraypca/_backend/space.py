@@ -43,7 +43,8 @@ class Space:
     @property
     def tensor_cores(self) -> "Space | None":
         """A rung below the ladder, which only a covariance can use, if the device has it."""
-        usable = not self.double and self.device.has_tensor_cores()
+        # The check on them rests on float32 sums, which must not be rounded too.
+        usable = not self.double and self.device.has_tensor_cores() and self.ladder[0] is self
         return space_on(self.device, TENSOR_CORES) if usable else None
 
     @property

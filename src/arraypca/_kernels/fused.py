@@ -32,6 +32,16 @@ totals[lane * width + column] += sum;
 totals[(totals.size() / 2) + lane * width + column] += squares;
 """
 
+# Rounding up or down at random, by a hash of the cell, keeps repeated values from all leaning one
+# way. A value that float16 holds is left as it is.
+_STORE_AS_HALF = """
+unsigned noise = (unsigned)(row * width + column) * 0x9E3779B1u;
+noise = (noise ^ noise >> 16) * 0x85EBCA6Bu;
+noise = (noise ^ noise >> 13) * 0xC2B2AE35u;
+rows[cell] = (Y)__uint_as_float(__float_as_uint(z * factor) + (noise >> 19) & ~0x1FFFu);
+"""
+_STORES = {None: "", "float16": _STORE_AS_HALF}
+
 
 def standardize(values: Array, steps: Sequence[Step], space: Space) -> Array:
     """`values` after `steps`, in `space`. There must be at least one step."""
@@ -66,7 +76,7 @@ class Sums:
         xp, (_, lanes, width), by_columns = self._space.xp, self._totals.shape, _by_columns(values)
         shape = values.shape if dtype else (0, 0)
         rows = xp.empty(shape, dtype=dtype or scale.dtype, order="F" if by_columns else "C")
-        kernel = _summing(tuple(name for name, _ in steps), roots is not None, dtype is not None)
+        kernel = _summing(tuple(name for name, _ in steps), roots is not None, dtype)
         operands = [vector for _, vector in steps] + [scale if roots is None else roots, scale]
         kernel(values, *operands, lanes, by_columns, rows, self._totals, size=lanes * width)
         return rows
@@ -99,7 +109,7 @@ def _elementwise(names: tuple[str, ...]) -> Any:
 
 
 @cache
-def _summing(names: tuple[str, ...], weighted: bool, stores: bool) -> Any:
+def _summing(names: tuple[str, ...], weighted: bool, dtype: str | None) -> Any:
     import cupy
 
     steps = range(len(names))
@@ -107,7 +117,7 @@ def _summing(names: tuple[str, ...], weighted: bool, stores: bool) -> Any:
         operands="".join(f"const T operand{index} = vector{index}[column];" for index in steps),
         root="roots[row]" if weighted else "1",
         formula=_formula("values[cell]", names),
-        store="rows[cell] = (Y)(z * factor);" if stores else "",
+        store=_STORES.get(dtype, "rows[cell] = (Y)(z * factor);"),
     )
     vectors = "".join(f"raw T vector{index}, " for index in steps)
     inputs = f"raw X values, {vectors}raw T roots, raw T scale, int64 lanes, bool by_columns"

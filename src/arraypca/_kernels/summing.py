@@ -1,5 +1,7 @@
 """Standardize a run of blocks, and sum their columns on the way."""
 
+import numpy as np
+
 from .._backend import linalg
 from .._backend.accumulators import Total
 from .._backend.precision import TENSOR_CORES
@@ -53,7 +55,7 @@ class Summing:
             self._add(sums, None)
             return Z
         self._add(sums, linalg.column_squares(Z, space))
-        return space.cast(Z * self.scale, space.precision.multiplied)
+        return space.cast(Z * self._dithered_scale(block), space.precision.multiplied)
 
     def value(self) -> tuple[Array, ...]:
         """The sums, and then the sums of squares if they were taken."""
@@ -90,6 +92,15 @@ class Summing:
         if block.weights is not None and not block.transposed:
             Z = Z * roots(block, self._space)
         return linalg.column_sums(Z, self._space)
+
+    def _dithered_scale(self, block: Block) -> Array:
+        """For each cell, with about a rounding's noise, lest repeated values all lean one way."""
+        (height, width), space = block.values.shape, self._space
+        if "dithered" not in block.scratch:  # no later block is taller than the first
+            noise = np.random.default_rng(0).triangular(-1, 0, 1, (linalg.RUN, width))
+            run = space.put(1 + noise * np.finfo(np.float16).eps.item()) * self.scale
+            block.scratch["dithered"] = space.xp.tile(run, (height // linalg.RUN + 1, 1))
+        return block.scratch["dithered"][:height, :]
 
     def _scale_for(self, block: Block) -> Array:
         """Going by a few rows. If they mislead, the products show it, as they are checked."""
