@@ -1,9 +1,11 @@
 """The CuPy-only code. Tests with `gpu` run on a GPU where there is one, and on the emulator
 elsewhere. Those with `emulator` need its settings and its counts."""
 
+import gc
 import pickle
 import subprocess
 import sys
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -251,3 +253,14 @@ def test_the_commands_show_the_gpu(gpu, tmp_path, capsys):
     shown = capsys.readouterr().out
     assert "arraypca, GPU" in shown
     assert "compute capability" in shown
+
+
+def test_a_streamed_result_is_freed_without_the_garbage_collector(gpu):
+    rows = np.random.default_rng(0).random((500, 8))
+    model = PCA(2, device="cuda").fit(rows)
+    gc.disable()
+    try:
+        scores = weakref.ref(model.transform(rows))
+        assert scores() is None
+    finally:
+        gc.enable()

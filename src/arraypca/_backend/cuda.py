@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -137,11 +137,17 @@ class Uploader:
 class Downloader:
     """Brings blocks from the current GPU to the host, while it works on the next ones."""
 
-    def __init__(self, deliver: Callable[[slice, HostArray], None]) -> None:
+    def __init__(self, target: Any) -> None:
+        """`target` is a matrix on the host, to whose rows the blocks are assigned."""
         import cupy
 
-        self._deliver, self._stream = deliver, cupy.cuda.Stream(non_blocking=True)
+        self._target, self._stream = target, cupy.cuda.Stream(non_blocking=True)
         self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
+
+    def __del__(self) -> None:
+        """After an error, the pools must not lend out buffers that are still being copied."""
+        if self._under_way:
+            self._stream.synchronize()
 
     def send(self, rows: slice, values: Array) -> None:
         """Start on `values`, which are the result's `rows`, and which must not be written to."""
@@ -162,7 +168,7 @@ class Downloader:
             rows, pinned, _, done = self._under_way[0]
             done.synchronize()
             self._under_way.popleft()
-            self._deliver(rows, pinned)
+            self._target[rows, :] = pinned
 
 
 def _copy(target: HostArray, source: HostArray) -> None:

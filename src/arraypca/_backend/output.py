@@ -42,7 +42,7 @@ class Output:
     def write(self, rows: slice, values: Array) -> None:
         device = self._device
         if self._on_host and isinstance(device_of(values), CuPy):
-            self._downloader = self._downloader or Downloader(self.write)
+            self._downloader = self._downloader or Downloader(self._rows)
             self._downloader.send(rows, values)
             return
         if self._on_host:
