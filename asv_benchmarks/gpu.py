@@ -59,8 +59,9 @@ def run_tests(backend, seconds, *extra):
             print(f"{backend}: {lines[-1]}", flush=True)
         timer.cancel()
     failures = [line for line in lines if line.startswith(("FAILED", "ERROR"))]
+    started = any(line.startswith(".") for line in lines)  # which is a test that passed
     finished = run.returncode >= 0
-    passed = run.returncode == 0 if finished else not failures
+    passed = run.returncode == 0 if finished else started and not failures
     return {
         "passed": passed,
         "finished": finished,
@@ -82,10 +83,7 @@ def jobs(backends):
         if case["backend"] == "numpy":  # whose data is slow to make
             return 3 if name == "Workloads" else 6
         if name in ("Workloads", "Coding"):
-            return int(
-                case.get("peer", "arraypca")
-                not in ("arraypca", "sklearn", "bare-product", "bare-upload")
-            )
+            return int(not case.get("peer", "arraypca").startswith(("arraypca", "sklearn", "bare")))
         return 2 if case["backend"] == "cupy" and case["solver"] != "auto" else 4
 
     def wanted(job):
@@ -94,6 +92,13 @@ def jobs(backends):
         return case["backend"] in backends and compared
 
     return sorted(filter(wanted, every), key=urgency)
+
+
+def is_broken(record):
+    """A case may be cut off by the deadline, and a peer or the CPU may be slow."""
+    params, reason = record["params"], record.get("failed")
+    ours = params.get("peer", "arraypca") == "arraypca" and params["backend"] != "numpy"
+    return ours if reason == "a step took too long" else reason not in (None, "out of time")
 
 
 def main():
@@ -131,20 +136,21 @@ def main():
             {"cupy": run_tests("cupy", _SECONDS_FOR_CUPY)},
             ["cupy", "numpy", "cupy+upload"],
         )
-    write(options.output, [], rehearsal=options.rehearse, tests=tests)  # in case all else is lost
-    records = measure(jobs(backends), deadline=deadline - 2 * _SECONDS_FOR_OTHERS)
-    more = {
-        "rehearsal": options.rehearse,
-        "tests": tests,
-        "rates": None if options.rehearse else refit_gpu(records),
-    }
-    write(options.output, records, **more)
+    more = {"rehearsal": options.rehearse, "tests": tests}
+
+    def save(records):  # after each step, in case the next is the last
+        write(options.output, records, **more)
+
+    save([])
+    records = measure(jobs(backends), deadline=deadline - 2 * _SECONDS_FOR_OTHERS, save=save)
     for library, backend in (("torch", "torch-cuda"), ("jax", "jax-gpu")):
         if find_spec(library) and not options.rehearse:
             tests[backend] = run_tests(backend, _SECONDS_FOR_OTHERS)
-            write(options.output, records, **more)
-    broken = [record for record in records if record.get("failed", "out of time") != "out of time"]
-    return bool(broken) or not all(test["passed"] for test in tests.values())
+            save(records)
+    if not options.rehearse:
+        more["rates"] = refit_gpu(records)
+        save(records)
+    return any(map(is_broken, records)) or not all(test["passed"] for test in tests.values())
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ from .worker import Failure, Worker, cases, classes
 _SLOWEST_STEP = 45  # seconds, when there is a deadline
 
 
-def measure(jobs, *, rounds=1, deadline=None):
+def measure(jobs, *, rounds=1, deadline=None, save=None):
     """A record for each (class name, parameters) that is not skipped, failures included.
 
     A machine's speed drifts, so each round goes through all of the jobs, and the best time counts.
+    `save` is given the records so far after each job.
     """
     known, records, workers = classes(), {}, {}
     try:
@@ -42,6 +43,8 @@ def measure(jobs, *, rounds=1, deadline=None):
                 if "seconds" in found and "seconds" in record:
                     record["seconds"] = min(record["seconds"], found["seconds"])
                 print(name, *params.values(), found, flush=True)
+                if save:
+                    save(list(records.values()))
     finally:
         for worker in workers.values():
             worker.close()
@@ -56,7 +59,12 @@ def _measure(workers, key, name, params, deadline, thorough):
             raise Failure("out of time")
         if key not in workers:
             workers[key] = Worker()
-        return workers[key](*message, timeout=left)
+        try:
+            return workers[key](*message, timeout=left)
+        except Failure:
+            if deadline is not None and time.monotonic() >= deadline:
+                raise Failure("out of time") from None
+            raise
 
     ask("setup", name, params)
     if name == "GpuCounts":

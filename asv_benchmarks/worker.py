@@ -1,5 +1,6 @@
 """Run benchmark cases in another process, so that a crash or a thread pool stays in there."""
 
+import gc
 import inspect
 import itertools
 import math
@@ -43,6 +44,9 @@ class Case:
         if hasattr(self.benchmark, "teardown"):
             self.benchmark.teardown(*self.params)
         self.benchmark = None
+        gc.collect()
+        if cupy := sys.modules.get("cupy"):  # the other workers share the card
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def seconds(self, enough, least=1):
         """The best of at least `least` calls, and of as many as start within `enough` seconds."""
@@ -88,7 +92,7 @@ class Worker:
         try:
             self._pipe.send((method, arguments))
             if not self._pipe.poll(timeout):
-                raise Failure("out of time")
+                raise Failure("a step took too long")
             error, result = self._pipe.recv()
         except (EOFError, OSError):
             raise Failure("its process died") from None

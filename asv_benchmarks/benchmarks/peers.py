@@ -69,9 +69,15 @@ def cuml(X, k, job):
 
 
 def bare_product(X, k, job):
-    """`X.T @ X`, and on a GPU also `eigh`."""
-    if isinstance(X, np.ndarray):
-        return lambda: X.T @ X
+    return lambda: X.T @ X
+
+
+def bare_transform(X, k, job):
+    components = X[:k].copy()
+    return lambda: X @ components.T
+
+
+def bare_eigh(X, k, job):
     import cupy
 
     return lambda: cupy.linalg.eigh(X.T @ X)
@@ -107,6 +113,8 @@ FITS = {  # the fit, the module that it needs, its backends, and the workloads t
     "torch-accurate": (torch_accurate, "torch", ["numpy", "cupy"], _COUNTED),
     "cuml": (cuml, "cuml", ["cupy"], _TALL | {"square", "full", "transform"}),
     "bare-product": (bare_product, "numpy", ["numpy", "cupy"], _TALL),
+    "bare-transform": (bare_transform, "numpy", ["cupy"], {"transform"}),
+    "bare-eigh": (bare_eigh, "numpy", ["cupy"], _TALL),
     "bare-upload": (bare_upload, "numpy", ["cupy+upload"], _TALL),
 }
 

@@ -49,7 +49,7 @@ class Workloads(_Benchmark):
             X = self.use(job.data, backend)
             self.call = fit(X, self.count(job.k, X), replace(job, data=self.data))
             self.warm_up()
-        if workload == "transform":
+        if workload == "transform" and peer != "bare-transform":
             self.transform(X)
 
 
