@@ -15,6 +15,7 @@ from .lanczos import Lanczos, Ritz
 from .spectrum import Request, Spectrum, kept, uncancelled
 
 _MOST_PASSES = 1000
+_GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
 _RESIDUAL_SHARE = 1 / 4  # of the tolerance; converged variances alone would leave the signs loose
 
 
@@ -70,6 +71,13 @@ def krylov(
     )
     spectrum = replace(spectrum, stalled=search.stalled)
     return with_components(spectrum, Z, work) if by_gram else spectrum
+
+
+def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
+    """To shrink a residual by `excess`, given the first value that the block does not reach."""
+    if beyond <= 0:
+        return 1
+    return max(min(np.log(excess) / np.arccosh(2 * max(wanted / beyond, 1) - 1), _MOST_PASSES), 1)
 
 
 def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
@@ -145,7 +153,8 @@ class _Search:
                 self._check_room(rank, ritz, basis, width)
             if basis.exhausted or to_go == 0:
                 return self._pairs(basis, ritz, count, locked)
-            if to_go > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
+            foreseen = max(to_go, self._passes_foreseen(basis, ritz, count, width, values[0]))
+            if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
                 pairs = self._pairs(basis, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
@@ -174,16 +183,30 @@ class _Search:
         """Zero on convergence, and otherwise a hopeful estimate."""
         if count > len(ritz.values):
             return 1
+        excess = self._excess(ritz, count, first)
+        if excess <= 1:
+            return 0
+        if count + width > len(ritz.values):
+            return 1
+        smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
+        return _chebyshev_passes(excess, smallest, ritz.values[count + width - 1])
+
+    def _passes_foreseen(
+        self, basis: Lanczos, ritz: Ritz, count: int, width: int, first: float
+    ) -> float:
+        """A sober estimate, which sees a flat bulk long before the Ritz values have found it."""
+        if ritz.places is None or count > len(basis) or len(basis) < 3 * width:
+            return 0
+        smallest, beyond = np.interp([count, count + width], ritz.places, ritz.values)
+        wanted = max(float(smallest), self.request.promise.floor * first)
+        return _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _GLOOM
+
+    def _excess(self, ritz: Ritz, count: int, first: float) -> float:
+        """The worst residual, over that at which to stop."""
         smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
         target = max(self.aim * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
         worst = ritz.residuals[:count].max()
-        if worst <= target:
-            return 0
-        if count + width > len(ritz.values) or ritz.values[count + width - 1] <= 0:
-            return 1
-        # Chebyshev's rate, from the gap to the first value that the block does not reach.
-        gap = smallest / ritz.values[count + width - 1] - 1
-        return max(min(np.log(worst / target) / np.arccosh(1 + 2 * gap), _MOST_PASSES), 1)
+        return worst / target if worst else 0
 
     def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
         values, spreads = ritz.values[:count], ritz.spreads[:count]

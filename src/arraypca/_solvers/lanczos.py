@@ -28,6 +28,8 @@ class Ritz:
     residuals: HostArray
     spreads: HostArray
     """The size of the products that each value is a combination of, and so of their rounding."""
+    places: HostArray | None
+    """About how many eigenvalues are above each value. Known only until a restart."""
 
 
 class Lanczos:
@@ -48,6 +50,7 @@ class Lanczos:
         self._overlaps, self._defects = [self.space.zeros()], [self.space.zeros()]
         self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
         self.block = self._orthonormal(self._noise)
+        self._random_rows = self.block.shape[0]
 
     def __len__(self) -> int:
         return self.projection.shape[0]
@@ -91,11 +94,16 @@ class Lanczos:
         last = matmul(coordinates[:, len(self) - self.coupling.shape[0] :], self.coupling)
         spreads = matmul(coordinates * coordinates, self.spreads[:, None])[:, 0]
         seen = (xp.max(xp.stack(found)) for found in (self._overlaps, self._defects))
-        last, spreads, overlap, defect = to_numpy_together(last, spreads, *seen)
+        start = coordinates[:, : self._random_rows or 1]
+        last, spreads, start, overlap, defect = to_numpy_together(last, spreads, start, *seen)
         if not max(overlap, defect) < _BROKEN or np.isnan(defect):
             raise linalg.failure("QR factorisation", self.block.T)
         self.skew = max(self.skew, float(overlap))
-        return Ritz(values, coordinates, np.hypot.reduce(last, axis=1, initial=0), spreads)
+        # A random start lies evenly on all eigenvectors, so its share on a Ritz vector counts
+        # those that the vector stands for (Lin, Saad and Yang, 2016).
+        counts = np.square(start).mean(axis=1) * (self.dimension - self.n_locked)
+        places = np.cumsum(counts) - counts / 2 if self._random_rows else None
+        return Ritz(values, coordinates, np.hypot.reduce(last, axis=1, initial=0), spreads, places)
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
         return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])
@@ -103,7 +111,7 @@ class Lanczos:
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the basis to its best `count` vectors. The next block still extends them."""
         kept = [self.rows[: self.n_locked, :], self.vectors(ritz, count)]
-        self.stack = Stack(self.space.xp.concat(kept))
+        self.stack, self._random_rows = Stack(self.space.xp.concat(kept)), 0
         self.projection = self.space.put(np.diag(ritz.values[:count]))
         self.spreads = self.space.put(ritz.spreads[:count])
 
