@@ -11,7 +11,7 @@ RESULTS = "asv_benchmarks/results"
 
 def install(session, *groups):
     session.install(
-        "-e", ".[dask,hdf5,parquet,plot]", *nox.project.dependency_groups(PROJECT, *groups)
+        "-e", ".[dask,fast,hdf5,parquet,plot]", *nox.project.dependency_groups(PROJECT, *groups)
     )
 
 
@@ -51,7 +51,8 @@ def oldest(session):
     """The tests, with the oldest version of each dependency that pyproject.toml allows."""
     project = PROJECT["project"]
     extras = [
-        project["optional-dependencies"][name] for name in ("dask", "hdf5", "parquet", "plot")
+        project["optional-dependencies"][name]
+        for name in ("dask", "fast", "hdf5", "parquet", "plot")
     ]
     pins = [
         wanted.replace(">=", "==")

@@ -26,6 +26,8 @@ class Dataset:
     on_disk = False
     density: float | None = None
     """The share of the cells that a sparse matrix stores. None if its blocks are dense."""
+    compiled = False
+    """Whether its sparse blocks are to be multiplied by compiled loops."""
     names: Sequence[Any] | None = None
     """Those of a table's columns."""
     weights: HostArray | None = None
@@ -80,6 +82,10 @@ class Dataset:
         """With the number of rows known."""
         return self
 
+    def for_many_passes(self) -> Self:
+        """The same rows, ready to be multiplied again and again."""
+        return self
+
     def weighted(self, weights: HostArray | None) -> Self:
         """The same rows, with a weight for each."""
         return self if weights is None else self._with(weights=weights)
@@ -111,7 +117,7 @@ class Dataset:
             weights = None if self.weights is None else self.weights[rows]
             if self.first_row:
                 rows = slice(rows.start + self.first_row, rows.stop + self.first_row)
-            yield Block(values, rows, columns, weights, transposed, alone, scratch)
+            yield Block(values, rows, columns, weights, transposed, alone, scratch, self.compiled)
 
     def take(self, rows: HostArray) -> HostArray:
         """These rows, which ascend, as a dense NumPy array of the results' type."""

@@ -5,11 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backend import integers, sparse
+from .._backend import extras, integers, sparse
 from .._backend.cuda import Window
 from .._backend.space import Array, HostArray, Space
 from .._cached import cached_property
 from .dataset import Dataset
+
+# Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
+_ENTRIES_WORTH_COMPILING = 2_000_000
 
 
 class SparseDataset(Dataset):
@@ -31,6 +34,12 @@ class SparseDataset(Dataset):
         if self.density is None:
             return self
         return self._with(_by_rows=sparse.moved(self.X, space), _column_parts={})
+
+    def for_many_passes(self) -> Self:
+        X = self._by_rows
+        usable = isinstance(X.data, np.ndarray) and self.density and X.dtype != np.longdouble
+        large = usable and X.nnz >= _ENTRIES_WORTH_COMPILING
+        return self._with(compiled=True) if large and extras.has_numba() else self
 
     def take_as_stored(self, rows: HostArray) -> Array:
         return self.X[self.device.from_numpy(rows)].toarray()

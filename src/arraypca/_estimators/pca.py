@@ -159,7 +159,9 @@ class PCA(BasePCA):
         request = Request(solved, promise, bool(self.whiten), seed)
 
         def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
-            Z = CentredMatrix(executor, data, space, self.center, self.standardize)
+            Z = CentredMatrix(
+                executor, data.for_many_passes(), space, self.center, self.standardize
+            )
             if self.svd_solver == "randomized" and self.iterated_power != "auto":
                 sketch = self.iterated_power, self.n_oversamples
                 solver, spectrum = "randomized", range_finder(Z, request, *sketch)

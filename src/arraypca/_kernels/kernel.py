@@ -24,6 +24,8 @@ class Block(NamedTuple):
     """Whether its pass has only this worker, whose products may then use the BLAS's threads."""
     scratch: dict[str, Any]
     """Buffers that a kernel may keep from one block of a worker's run to the next."""
+    compiled: bool = False
+    """Whether it is of a sparse matrix, and of work long enough to repay loading numba."""
 
 
 class Appetite(NamedTuple):

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import linalg, lines
 from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import is_sparse
 from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
 from .rows import outside
-from .sparse import SparseRows, standardize_lazily
+from .sparse import Kept, SparseRows, standardize_lazily
 from .standardize import roots, standardize
 from .summing import Summing
 
@@ -65,20 +64,16 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 
 
 def normal_product(
-    standardizer: Standardizer, thin: Array, by_columns: bool, kept: dict[int, Any] | None
+    standardizer: Standardizer, thin: Array, by_columns: bool, kept: Kept | None
 ) -> Reduction:
-    """`Z.T @ Z @ thin`. If `kept` is given, standardized blocks stay there between passes."""
+    """`Z.T @ Z @ thin`."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        total, operand = linalg.ProductTotal(space), linalg.contiguous(space.put(thin))
+        total, operand = linalg.ProductTotal(space), lines.aligned(space.put(thin))
         for block in blocks:
-            start = (block.columns if by_columns else block.rows).start
-            if kept is None or (Z := kept.get(start)) is None:
-                Z = standardize_lazily(block, standardizer, space)
-            if kept is not None:
-                kept[start] = Z
+            Z = standardize_lazily(block, standardizer, space, kept)
             if isinstance(Z, SparseRows):
-                total.add_product(Z.T @ (Z @ operand))
+                total.add_product(Z.transposed_times(Z.times(operand)))
             else:
                 total.add(Z, linalg.matmul(Z, operand), alone=False)
         return (total.value(),)
@@ -86,6 +81,22 @@ def normal_product(
     length, count = thin.shape
     appetite = PRODUCTS if by_columns else THIN_PRODUCTS
     return Reduction(run, appetite=appetite, cost=2 * count, state=2 * length * count)
+
+
+def transposed_product(
+    standardizer: Standardizer, thin: Array, width: int, kept: Kept | None
+) -> Reduction:
+    """`Z.T @ thin`, for a sparse Z with `width` columns."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        total = Total(space)
+        for block in blocks:
+            Z = standardize_lazily(block, standardizer, space, kept)
+            total.add(Z.transposed_times(space.put(thin[block.rows, :])))
+        return (total.value(),)
+
+    count = thin.shape[1]
+    return Reduction(run, appetite=PRODUCTS, cost=count, state=2 * width * count)
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:

@@ -6,7 +6,7 @@ from .._backend import linalg
 from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import Block
-from .sparse import multiply, standardize_lazily
+from .sparse import SparseRows, multiply, standardize_lazily
 from .standardize import standardize
 
 _FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
@@ -27,7 +27,9 @@ def project(
     """
     afterwards = shift_afterwards and block.values.shape[0] > _FEWEST_WORTH_A_BIAS
     Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
-    scores = multiply(Z, basis.T, out, block.alone)
+    if isinstance(Z, SparseRows) and "by feature" not in block.scratch:  # or SciPy would each time
+        block.scratch["by feature"] = linalg.contiguous(basis.T)
+    scores = multiply(Z, block.scratch.get("by feature", basis.T), out, block.alone)
     if afterwards:
         if "bias" not in block.scratch:
             shift = standardizer.operands(space)[0][1]

@@ -1,127 +1,185 @@
-"""A standardized block that stays sparse: its shift is applied after each product."""
+"""A standardized block that stays sparse: its shift and gain are applied around each product."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from .._backend import linalg
 from .._backend.space import HOST, Array, Space
-from .._backend.sparse import is_sparse, moved, with_values
-from .._stats.standardizer import Standardizer
+from .._backend.sparse import is_sparse, with_values
+from .._stats.standardizer import Standardizer, or_zero, unless_all
 from .kernel import Block
 from .standardize import roots, standardize
 
 
 @dataclass(frozen=True)
 class SparseRows:
-    """The matrix `stored - roots * offset`, or its transpose. It is never formed."""
+    """The matrix `roots * (stored - shift) * gain`, which is never formed. None changes nothing.
+
+    Subtracting after a product would cancel for a column such as a year. Only a column that is
+    mostly stored can have a mean far above its spread, so those few are held dense.
+    """
 
     stored: Any
-    offset: Array
+    shift: Array | None
+    gain: Array | None
+    """It is zero for the `filled` columns."""
     roots: Array | None
-    """The square roots of the rows' weights, as a column. None stands for ones."""
+    """The square roots of the rows' weights, as a column."""
     space: Space
-    transposed: bool
+    compiled: bool
+    filled: Array | None = None
+    dense: Array = None
+    """The `filled` columns, standardized."""
 
     @staticmethod
     def of(block: Block, standardizer: Standardizer, space: Space) -> "SparseRows":
-        """What `standardize` would give for a sparse block.
-
-        Subtracting after the product would cancel for a column such as a year. Only a column that
-        is mostly stored can have a mean far above its spread, so those are shifted entry by entry.
-        """
-        part, (height, width) = block.values, block.values.shape
-        part, offset = with_values(part, space.put(part.data)), np.zeros(width)
+        """What `standardize` would give for a sparse block, whose arrays it shares if it can."""
+        stored, unit, gain = block.values, standardizer.unit, standardizer.gain
+        if unit is not None:  # the products of such values would be out of range
+            stored = with_values(stored, space.put(stored.data) / space.put(unit)[stored.indices])
+        elif not block.compiled:
+            stored = with_values(stored, space.put(stored.data))
+        shift = unless_all(0, or_zero(standardizer.shift) + or_zero(standardizer.remainder))
         row_roots = None if block.weights is None else roots(block, space)
-        filled = np.zeros(0, int)
-        if standardizer.shift is not None:
-            (filled,) = np.nonzero(HOST.put(_stored_share(part, row_roots, space)) > 1 / 2)
-        for name, vector in standardizer.steps:
-            vector = vector[block.columns]
-            if name != "subtract":
-                operands = part.data, space.put(vector)[part.indices]
-                part = with_values(part, getattr(space.xp, name)(*operands))
-                offset = getattr(np, name)(offset, vector)
-                continue
-            offset = offset + vector
-            if filled.size:
-                pattern = np.tile(filled, height), np.arange(height + 1) * filled.size
-                shifts = csr_array((np.tile(vector[filled], height), *pattern), shape=part.shape)
-                part, offset[filled] = part - moved(shifts, space), 0
-        if row_roots is not None:
-            part = with_values(part, part.data * _by_entry(part, row_roots, space))
-        return SparseRows(part, space.put(offset), row_roots, space, block.transposed)
+        rows = SparseRows(
+            stored, _put(shift, space), _put(gain, space), row_roots, space, block.compiled
+        )
+        if shift is None:
+            return rows
+        is_filled = (HOST.put(rows._stored_share()) > 1 / 2) & (shift != 0)
+        if not is_filled.any():
+            return rows
+        columns = np.flatnonzero(is_filled)
+        filled = space.device.from_numpy(columns)
+        part = block._replace(values=block.values[:, filled], scratch={})
+        return replace(
+            rows,
+            shift=space.put(shift * ~is_filled),
+            gain=space.put(~is_filled if gain is None else gain * ~is_filled),
+            filled=filled,
+            dense=standardize(part, standardizer.of_columns(columns), space),
+        )
 
-    @property
-    def T(self) -> "SparseRows":
-        return replace(self, transposed=not self.transposed)
+    def times(self, thin: Array) -> Array:
+        """`Z @ thin`."""
+        scaled = thin if self.gain is None else thin * self.gain[:, None]
+        product = self._stored_times(scaled, transposed=False)
+        if self.shift is not None:
+            product -= linalg.matmul(self.shift[None, :], scaled)
+        if self.roots is not None:
+            product *= self.roots
+        if self.filled is not None:
+            product += linalg.matmul(self.dense, thin[self.filled])
+        return product
 
-    def __matmul__(self, dense: Array) -> Array:
-        if self.transposed:
-            weighted = dense if self.roots is None else dense * self.roots
-            product = self.stored.T @ dense
-            product -= self.offset[:, None] * linalg.column_sums(weighted, self.space)
-            return product
-        shift, product = linalg.matmul(self.offset[None, :], dense), self.stored @ dense
-        product -= shift if self.roots is None else self.roots * shift
+    def transposed_times(self, thin: Array) -> Array:
+        """`Z.T @ thin`."""
+        weighted = thin if self.roots is None else thin * self.roots
+        product = self._stored_times(weighted, transposed=True)
+        if self.shift is not None:
+            product -= self.shift[:, None] * linalg.column_sums(weighted, self.space)
+        if self.gain is not None:
+            product *= self.gain[:, None]
+        if self.filled is not None:
+            product[self.filled] = linalg.matmul(self.dense.T, thin)
         return product
 
     def sums_and_squares(self) -> tuple[Array, Array]:
-        """Each column's weighted sum and sum of squares. Of a transpose, only the squares count."""
-        stored, offset, space = self.stored, self.offset, self.space
-        entry_roots = None if self.roots is None else _by_entry(stored, self.roots, space)
-        shifts = (
-            offset[stored.indices] if self.roots is None else offset[stored.indices] * entry_roots
-        )
-        weights = (
-            space.ones(stored.shape[0])
-            if self.roots is None
-            else self.roots[:, 0] * self.roots[:, 0]
-        )
-        if self.transposed:
-            changes = with_values(stored, stored.data * (stored.data - 2 * shifts))
-            squares = changes @ space.ones(stored.shape[1]) + weights * space.xp.sum(
-                offset * offset
-            )
-            return 0 * squares, squares
-        values, count = stored.data - shifts, space.xp.sum(weights)
-        absent = count * (1 - _stored_share(stored, self.roots, space))
-        weighted = values if entry_roots is None else values * entry_roots
-        return (
-            _column_totals(stored, weighted, space) - absent * offset,
-            _column_totals(stored, values * values, space) + absent * offset * offset,
-        )
+        """Each column's weighted sum, and its sum of squares."""
+        space, (height, width) = self.space, self.stored.shape
+        shift = space.zeros(width) if self.shift is None else self.shift
+        row_roots = space.ones(height, 1) if self.roots is None else self.roots
+        present, sums, squares = self._stored_moments(shift)
+        absent = space.xp.sum(row_roots * row_roots) - present
+        sums, squares = sums - absent * shift, squares + absent * shift * shift
+        if self.gain is not None:
+            sums, squares = sums * self.gain, squares * self.gain * self.gain
+        if self.filled is not None:
+            sums[self.filled] = linalg.column_sums(self.dense * row_roots, space)
+            squares[self.filled] = linalg.column_squares(self.dense, space)
+        return sums, squares
+
+    def row_squares(self) -> Array:
+        """Each row's sum of squares."""
+        space, stored = self.space, self.stored
+        values, shift = space.put(stored.data), self.shift
+        if self.gain is not None:
+            values = values * self.gain[stored.indices]
+            shift = None if shift is None else shift * self.gain
+        changes = values * (values if shift is None else values - 2 * shift[stored.indices])
+        squares = with_values(stored, changes) @ space.ones(stored.shape[1])
+        if shift is not None:
+            squares += space.xp.sum(shift * shift)
+        if self.roots is not None:
+            squares *= self.roots[:, 0] * self.roots[:, 0]
+        return squares if self.filled is None else squares + linalg.row_squares(self.dense, space)
+
+    def _stored_times(self, thin: Array, transposed: bool) -> Array:
+        if self.compiled:
+            from . import loops
+
+            return loops.sparse_product(self.stored, thin, transposed)
+        return (self.stored.T if transposed else self.stored) @ thin
+
+    def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
+        """For each column, the weight, the sum and the squares of its shifted entries."""
+        if self.compiled and self.roots is None:
+            from . import loops
+
+            return tuple(loops.stored_moments(self.stored, shift))
+        values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
+        weighted = values if weights is None else values * weights
+        return tuple(map(self._column_totals, (weights, weighted, weighted * values)))
+
+    def _stored_share(self) -> Array:
+        """For each column, the share of the rows' weight that is on its stored entries."""
+        space, (height, width) = self.space, self.stored.shape
+        if self.roots is not None:
+            total = space.xp.sum(self.roots * self.roots) + float(space.finfo.tiny)
+            return self._column_totals(self._entry_weights()) / total
+        if self.compiled:
+            return self._stored_moments(space.zeros(width))[0] / height
+        return self._column_totals(None) / height
+
+    def _entry_weights(self) -> Array | None:
+        """For each stored entry, the weight of its row."""
+        if self.roots is None:
+            return None
+        xp, stored = self.space.xp, self.stored
+        rows = xp.searchsorted(stored.indptr, xp.arange(stored.nnz), side="right") - 1
+        return (self.roots * self.roots)[:, 0][rows]
+
+    def _column_totals(self, values: Array | None) -> Array:
+        space, stored = self.space, self.stored
+        if stored.nnz == 0:
+            return space.zeros(stored.shape[1])
+        return space.put(space.xp.bincount(stored.indices, values, minlength=stored.shape[1]))
 
 
-def standardize_lazily(block: Block, standardizer: Standardizer, space: Space) -> Any:
+Kept: TypeAlias = dict[tuple[int, ...], Any]
+"""Standardized blocks by their places, which stay from one pass to the next."""
+
+
+def standardize_lazily(
+    block: Block, standardizer: Standardizer, space: Space, kept: Kept | None = None
+) -> Any:
     """As `standardize`, but a sparse block stays sparse, and so is good only for `multiply`."""
-    if is_sparse(block.values):
-        return SparseRows.of(block, standardizer, space)
-    return standardize(block, standardizer, space)
+    make = SparseRows.of if is_sparse(block.values) else standardize
+    if kept is None:
+        return make(block, standardizer, space)
+    if (place := (block.rows.start, block.rows.stop, block.columns.start)) not in kept:
+        kept[place] = make(block, standardizer, space)
+    return kept[place]
 
 
 def multiply(rows: Any, thin: Array, out: Array | None = None, alone: bool = False) -> Array:
     """`rows @ thin`, for a result of `standardize_lazily`. It may be written to `out`."""
-    return rows @ thin if isinstance(rows, SparseRows) else linalg.matmul(rows, thin, out, alone)
+    if isinstance(rows, SparseRows):
+        return rows.times(thin)
+    return linalg.matmul(rows, thin, out, alone)
 
 
-def _by_entry(X: Any, column: Array, space: Space) -> Array:
-    """For each stored entry, the value of `column` in its row."""
-    return column[:, 0][space.xp.searchsorted(X.indptr, space.xp.arange(X.nnz), side="right") - 1]
-
-
-def _stored_share(X: Any, row_roots: Array | None, space: Space) -> Array:
-    """For each column, the share of the rows' weight that is on its stored entries."""
-    if row_roots is None:
-        return _column_totals(X, None, space) / X.shape[0]
-    weights = row_roots * row_roots
-    total = space.xp.sum(weights) + float(space.finfo.tiny)
-    return _column_totals(X, _by_entry(X, weights, space), space) / total
-
-
-def _column_totals(X: Any, values: Array | None, space: Space) -> Array:
-    if X.nnz == 0:
-        return space.zeros(X.shape[1])
-    return space.put(space.xp.bincount(X.indices, weights=values, minlength=X.shape[1]))
+def _put(vector: Array | None, space: Space) -> Array | None:
+    return None if vector is None else space.put(vector)

@@ -26,7 +26,7 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
     """
     values, steps = block.values, standardizer.operands(space)
     if is_sparse(values):
-        values = values.toarray()
+        values = _densified(values, block.scratch)
     if block.transposed:
         steps = [(name, vector[block.columns]) for name, vector in steps]
     if must_split(values, standardizer, space):
@@ -109,6 +109,15 @@ def is_near_zero(sample: Array, space: Space) -> bool:
     rows = space.put(sample)
     sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
     return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
+
+
+def _densified(values: Any, scratch: dict[str, Any]) -> Array:
+    """On the host, into a buffer that stays in cache."""
+    if not isinstance(values.data, np.ndarray):
+        return values.toarray()
+    if "dense" not in scratch or scratch["dense"].shape != values.shape:
+        scratch["dense"] = np.empty(values.shape, values.dtype)
+    return values.toarray(out=scratch["dense"])
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from .._execute.executor import Executor
 from .._kernels import reductions
 from .._kernels.kernel import DENSE, PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
 from .._kernels.rows import project
+from .._kernels.sparse import Kept, SparseRows, standardize_lazily
 from .._kernels.standardize import standardize
 from .._stats.columns import ColumnStats, describe
-from .._stats.standardizer import or_one, or_zero
+from .._stats.standardizer import Standardizer, or_one, or_zero
 from .survey import Survey
 
 _HOPELESS = 1e-3  # tensor cores that are this far off are not worth a decomposition
@@ -153,7 +154,9 @@ class CentredMatrix:
         matrix = self._less_the_mean(self._less_the_mean(matrix).T)
 
         def measure_drift() -> float:
-            return _worst_error(diagonal, self._gram_diagonal(columns, work.ladder[-1]))
+            return _worst_error(
+                diagonal, self._gram_diagonal(columns, columns.standardizer, work.ladder[-1])
+            )
 
         drift = self.executor.layout(self.data, DENSE, work, transposed=True).drift
         return Scatter(columns, matrix, diagonal, np.zeros(n), drift, measure_drift)
@@ -161,7 +164,8 @@ class CentredMatrix:
     def covariance_operator(self, work: Space) -> Operator:
         """`Z.T @ Z`, which takes a pass over the data each time that it is applied."""
         columns, space = self.column_stats(work), work.float64
-        standardizer, product = columns.standardizer, self._normal_product(columns, work, False)
+        standardizer = self._for_products(columns)
+        product = self._normal_product(columns, work, False)
         leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
         offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
         correction = space.put(offset)[None, :]
@@ -175,20 +179,26 @@ class CentredMatrix:
     def gram_operator(self, work: Space) -> Operator:
         """`Z @ Z.T`, likewise."""
         columns = self.column_stats(work)
-        product = self._normal_product(columns, work, True)
+        sparse = self.data.density is not None
+        if sparse:
+            product = self._sparse_gram_product(columns, work)
+        else:
+            product = self._normal_product(columns, work, True)
 
         def apply(rows: Array) -> Array:
             return self._less_the_mean(product(self._less_the_mean(rows)))
 
-        drift = self.executor.layout(self.data, PRODUCTS, work, transposed=True).drift
-        return Operator(columns, apply, self._gram_diagonal(columns, work), drift, work.float64)
+        drift = self.executor.layout(self.data, PRODUCTS, work, transposed=not sparse).drift
+        diagonal = self._gram_diagonal(columns, self._for_products(columns), work)
+        return Operator(columns, apply, diagonal, drift, work.float64)
 
     def combine_rows(self, coefficients: HostArray, columns: ColumnStats, work: Space) -> Array:
         """`coefficients @ Z`, up to a factor."""
-        standardizer, basis = (
-            columns.standardizer.without_remainder,
-            self._less_the_mean(coefficients),
-        )
+        standardizer = self._for_products(columns).without_remainder
+        basis = self._less_the_mean(coefficients)
+        if self.data.density is not None:
+            fold = reductions.transposed_product(standardizer, basis.T, self.data.shape[1], None)
+            return self.executor.fold(self.data, fold, work)[0].T
 
         def bind(space: Space) -> BlockFunction:
             return partial(project, standardizer, space.put(basis), None, False, space)
@@ -210,20 +220,50 @@ class CentredMatrix:
         self.executor.map(self.data, kernel, work, output, transposed)
         return output.result()
 
-    def _gram_diagonal(self, columns: ColumnStats, work: Space) -> HostArray:
-        kernel = reductions.squares(columns.standardizer.without_remainder, by_columns=True)
-        _, squares = self.executor.fold(self.data, kernel, work, transposed=True)
+    def _for_products(self, columns: ColumnStats) -> Standardizer:
+        return columns.standardizer if self.data.density is None else columns.sparing
+
+    def _gram_diagonal(
+        self, columns: ColumnStats, standardizer: Standardizer, work: Space
+    ) -> HostArray:
+        standardizer = standardizer.without_remainder
+
+        def bind(space: Space) -> BlockFunction:
+            return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]
+
+        if self.data.density is None:
+            kernel = reductions.squares(standardizer, by_columns=True)
+            _, squares = self.executor.fold(self.data, kernel, work, transposed=True)
+        else:
+            squares = self._map(RowMap(bind, 1, PRODUCTS), work, transposed=False)[:, 0]
         return np.maximum(HOST.put(squares), 0) / columns.dof
 
     def _normal_product(
         self, columns: ColumnStats, work: Space, transposed: bool
     ) -> Callable[[Array], Array]:
-        standardizer = columns.standardizer.without_remainder
-        kept: Any = {} if self.executor.may_keep(self.data, work) else None
+        standardizer = self._for_products(columns).without_remainder
+        kept: Kept | None = {} if self.executor.may_keep(self.data, work) else None
 
         def product(rows: Array) -> Array:
             kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
             return self.executor.fold(self.data, kernel, work, transposed)[0].T / columns.dof
+
+        return product
+
+    def _sparse_gram_product(self, columns: ColumnStats, work: Space) -> Callable[[Array], Array]:
+        """In two passes along the rows, as blocks of columns would take a copy of the matrix."""
+        standardizer, kept = columns.sparing.without_remainder, Kept()
+
+        def product(rows: Array) -> Array:
+            kernel = reductions.transposed_product(standardizer, rows.T, self.data.shape[1], kept)
+            (combined,) = self.executor.fold(self.data, kernel, work)
+
+            def bind(space: Space) -> BlockFunction:
+                thin = space.put(combined)
+                return lambda at, _: standardize_lazily(at, standardizer, space, kept).times(thin)
+
+            scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])
+            return self._map(scores, work, transposed=False).T / columns.dof
 
         return product
 

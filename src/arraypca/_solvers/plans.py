@@ -17,7 +17,10 @@ PROBE_SHARE = 1 / 6
 # Rounding to float16 moves a sum of n squares by about 4e-4 / sqrt(n), and the check on the tensor
 # cores needs many columns to go by.
 _FEWEST_ROWS_FOR_CORES, _FEWEST_COLUMNS_FOR_CORES = 30_000, 64
-_SPARSE_SLOWNESS = 10  # of a sparse product beside a dense one, for each stored entry
+# Of a sparse product beside a dense one, for each stored entry.
+_SPARSE_SLOWNESS, _COMPILED_SLOWNESS = 10, 3
+_MARGIN = 1.25
+"""An iteration must promise this gain over an exact solver, as on a flat spectrum it gives up."""
 
 
 class Plan(NamedTuple):
@@ -73,7 +76,7 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
         probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
         found += [p._replace(is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
-    return sorted(found, key=lambda plan: plan.seconds)
+    return sorted(found, key=lambda plan: plan.seconds * (_MARGIN if plan.passes > 1 else 1))
 
 
 def _covariance(n: int, p: int, k: int, least: int, work: Space) -> Plan:
@@ -104,6 +107,7 @@ def _krylov(Z: CentredMatrix, k: int, least: int, work: Space) -> Plan:
     cells, slowness = n * p, 1
     if Z.data.density is not None:
         cells, slowness = round(cells * Z.data.density), _SPARSE_SLOWNESS
+        slowness = _COMPILED_SLOWNESS if Z.data.compiled else slowness
     product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
     orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
     upkeep = orthogonalising + eigh_seconds(size, size, HOST) / 3 + 2 * rate.latency

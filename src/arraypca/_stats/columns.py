@@ -79,6 +79,18 @@ class ColumnStats:
         """The size of each column's working unit, in the input's."""
         return self.scale * self.magnitude
 
+    @cached_property
+    def sparing(self) -> Standardizer:
+        """`standardizer`, with each mean that is within a deviation of zero left as a remainder.
+
+        Products that leave out the remainder then need no shift for most sparse matrices.
+        """
+        found = self.standardizer
+        if found.shift is None:
+            return found
+        small = found.shift * (np.abs(found.shift * or_one(found.gain)) <= np.sqrt(self.variances))
+        return replace(found, shift=found.shift - small, remainder=or_zero(found.remainder) + small)
+
     @property
     def mean(self) -> HostArray:
         """In the input's units, and exact in the type of the results."""

@@ -57,6 +57,10 @@ class Standardizer:
         shift = space.host.put(self.shift + rest).astype(np.float64, copy=False)
         return Standardizer(self.unit, shift, (self.shift - shift) + rest, self.gain)
 
+    def of_columns(self, columns: HostArray) -> "Standardizer":
+        parts = self.unit, self.shift, self.remainder, self.gain
+        return Standardizer(*(None if part is None else part[columns] for part in parts))
+
     @property
     def without_remainder(self) -> "Standardizer":
         """For a product, which is cheaper to correct afterwards than each block is."""
