@@ -144,9 +144,10 @@ def test_a_reused_buffer_is_not_kept():
     assert_promise(model, X)
 
 
-def test_a_state_that_cannot_fit_in_memory():
+@pytest.mark.parametrize("height", [10**5, 10**6])
+def test_a_state_that_cannot_fit_in_memory(height):
     with pytest.raises(MemoryError, match="open_matrix"):
-        IncrementalPCA(2).partial_fit(np.zeros((2, 10**6)))
+        IncrementalPCA(2).partial_fit(np.broadcast_to(0.0, (height, 10**6)))
 
 
 @pytest.mark.parametrize("height", [7, 300])

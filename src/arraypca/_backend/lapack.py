@@ -50,10 +50,10 @@ class SyrkTotal:
 
     def value(self) -> HostArray:
         self._total += self._partial
-        return _mirror_upper(self._total)
+        return mirror_upper(self._total)
 
 
-def _mirror_upper(matrix: HostArray) -> HostArray:
+def mirror_upper(matrix: HostArray) -> HostArray:
     """Fill the zero lower triangle from the upper, in strips that stay in cache."""
     for start in range(0, len(matrix), 64):
         strip = slice(start, start + 64)
@@ -160,6 +160,13 @@ def _workspace(size: int, copies: int = 2) -> tuple[Any, ...]:
     """For divide and conquer, with room for that many copies of the matrix."""
     scratch, indices = np.empty(1 + 6 * size + copies * size**2), np.empty(3 + 5 * size, int)
     return scratch, scratch.size, indices, indices.size
+
+
+def is_positive_definite(matrix: HostArray) -> bool:
+    """Whether a symmetric matrix has a Cholesky factor. `matrix` is consumed."""
+    size, status = len(matrix), np.zeros(1, int)
+    routine("dpotrf", size**3 / 3 >= WORTH_THREADS)(b"L", size, matrix, size, status)
+    return bool(status[0] == 0)
 
 
 def right_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:

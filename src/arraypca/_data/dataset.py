@@ -33,6 +33,7 @@ class Dataset:
     weights: HostArray | None = None
     first_row = 0
     """Where its rows start, if it is one chunk of a larger matrix."""
+    _stored_eps: float | None = None
     _uploader: cuda.Uploader | None = None
 
     def __init__(self, X: Any, like: Array | None = None) -> None:
@@ -51,7 +52,12 @@ class Dataset:
     @property
     def stored_eps(self) -> float:
         """How much storing may have rounded the values, relative to their size."""
-        return stored_eps(self._like)
+        return stored_eps(self._like) if self._stored_eps is None else self._stored_eps
+
+    @property
+    def type_name(self) -> str:
+        """That of its values, as they are stored."""
+        return type_name(self._like)
 
     @property
     def total_weight(self) -> float:
@@ -82,6 +88,10 @@ class Dataset:
         """With the number of rows known."""
         return self
 
+    def stored_as(self, eps: float) -> Self:
+        """The same rows, which are a copy of values that were stored with that rounding."""
+        return self._with(_stored_eps=eps)
+
     def for_many_passes(self) -> Self:
         """The same rows, ready to be multiplied again and again."""
         return self
@@ -92,9 +102,7 @@ class Dataset:
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """The same host rows, to be read from CuPy's `space`, and to stay there if `keep`."""
-        if (
-            type_name(self._like) == "longdouble"
-        ):  # which a GPU lacks, so the host splits each block
+        if self.type_name == "longdouble":  # which a GPU lacks, so the host splits each block
             return self
         return self._with(_uploader=cuda.Uploader(self.shape, self._host_dtype, keep))
 

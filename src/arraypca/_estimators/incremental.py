@@ -9,7 +9,6 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend import memory
 from .._backend.space import Space
 from .._data import dataset
 from .._model.stream import Stream
@@ -40,8 +39,9 @@ class _Decomposed:
 class IncrementalPCA(BasePCA):
     """PCA of rows that arrive in batches, with the answer of one exact fit.
 
-    The state is a float64 matrix of n_features x n_features. It is decomposed when a result is
-    first asked for, so batches may be of any size and in any order.
+    The state is the rows themselves until they are as many as the features, and then a float64
+    matrix of n_features x n_features. It is decomposed when a result is first asked for, so batches
+    may be of any size and in any order.
 
     Parameters
     ----------
@@ -197,11 +197,5 @@ class IncrementalPCA(BasePCA):
         rank = arguments.rank(self.n_components, p, p)
         if rank == "mle":
             raise ValueError("n_components='mle' is for PCA. Give a number, or a fraction.")
-        if not hasattr(self, "_stream") and not memory.fits(needed := 56 * p**2):
-            raise MemoryError(
-                f"IncrementalPCA needs about {needed / 1e9:,.1f} GB for {p:,} features, but "
-                f"{memory.free_bytes() / 1e9:,.1f} GB is free. Save the batches, and fit "
-                "PCA(n_components) on open_matrix(those files)."
-            )
         wanted = None if self.n_components is None else rank
         return Stream(wanted, bool(self.center), bool(self.standardize), p, home)

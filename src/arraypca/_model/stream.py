@@ -1,25 +1,30 @@
 """All that an IncrementalPCA has seen, and its decomposition."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backend import memory
 from .._backend.precision import DOUBLE_EPS, FLOAT32, FLOAT64
 from .._backend.space import HOST, HostArray, Space, space_on, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
 from .._execute.cluster import executor_for
-from .._execute.executor import Executor
+from .._execute.executor import LOCAL, Executor
 from .._execute.finite import finite_rows
 from .._execute.jobs import run, workspace
 from .._promise import DOUBLE, SINGLE
+from .._solvers import warm
+from .._solvers.centred import CentredMatrix
+from .._solvers.choice import solve
 from .._solvers.eigh import covariance_eigh
 from .._solvers.full import full
-from .._solvers.spectrum import Request, most_components
+from .._solvers.spectrum import Request, Spectrum, most_components
 from .._solvers.streams import CentredSummary, summarise
 from .._stats.summary import Summary
 from .attributes import ARRAYS, to_attributes
+from .batches import Batch, Batches, compacted, joined
 from .model import Model
 
 _FEWEST_WORTH_A_MERGE = 256  # a merge costs as much as this many rows, and rounds the whole state
@@ -36,12 +41,14 @@ class Stream:
     home: Space
     """The device of the results."""
     summary: Summary | None = None
-    waiting: tuple["_Batch", ...] = ()
-    """Copies of small batches that are not in the summary yet."""
+    waiting: Batches = ()
+    """Rows that are not in the summary yet: a few, or fewer than there are columns."""
     stored_eps: float = 0.0
     """The relative rounding of the coarsest type among the batches."""
     double: bool = False
     """Whether any batch was of a type with float64 results."""
+    start: HostArray | None = None
+    """Rows near the leading components, from the last time that a result was read."""
 
     @property
     def count(self) -> float:
@@ -61,11 +68,13 @@ class Stream:
         batch = replace(
             self, summary=None, waiting=(), stored_eps=data.stored_eps, double=data.home.double
         )
-        if n < _FEWEST_WORTH_A_MERGE and data.is_local and not data.home.is_gpu:
+        few = n < _FEWEST_WORTH_A_MERGE and not data.home.is_gpu
+        if data.is_local and (few or self._is_wide(n)):
+            self._check_room(3 * (self._n_waiting + n))
             values = finite_rows(data, np.arange(n))
             if data.stored_eps or np.abs(values).max() * data.home.eps < 1:  # none was rounded
-                return self + replace(batch, waiting=(_Batch(values, data.weights),))
-        return self + replace(batch, summary=batch._summarise(data, device))
+                return self + replace(batch, waiting=(Batch(values, data.weights),))
+        return self + replace(batch, summary=self._summarise(data, device, batch._keeps_factor))
 
     def __add__(self, other: "Stream") -> "Stream":
         """The rows of both, with the options of this one."""
@@ -77,37 +86,99 @@ class Stream:
         both = replace(
             self,
             summary=_merged(self.summary, other.summary),
-            waiting=self.waiting + other.waiting,
+            waiting=compacted(self.waiting + other.waiting),
             stored_eps=max(self.stored_eps, other.stored_eps),
             double=self.double or other.double,
+            start=other._next_start if self._next_start is None else self._next_start,
         )
-        enough = sum(len(batch.values) for batch in both.waiting) >= _FEWEST_WORTH_A_MERGE
-        return both.settled() if enough else both
+        return (
+            both if both._n_waiting < _FEWEST_WORTH_A_MERGE or both._is_wide() else both.settled()
+        )
 
     def settled(self) -> "Stream":
         """With no rows waiting."""
-        if not self.waiting:
-            return self
-        data = Dataset(np.concatenate([batch.values for batch in self.waiting]))
-        if any(batch.weights is not None for batch in self.waiting):
-            data = data.weighted(np.concatenate([batch.all_weights for batch in self.waiting]))
-        summary = _merged(self.summary, self._summarise(data, None))
-        return replace(self, summary=summary, waiting=())
+        return replace(self, summary=self._all_rows(self._keeps_factor), waiting=())
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
         """The fitted attributes. There must be enough rows for them."""
-        summary = self.settled().summary
-        assert summary is not None
         rank = self.most_components if self.rank is None else self.rank
         home = space_on(self.home.device, FLOAT64 if self.double else FLOAT32)
-        solver, promise = (full, DOUBLE) if summary.is_factor else (covariance_eigh, SINGLE)
+        request = Request(rank or 1, DOUBLE if self._keeps_factor else SINGLE)
         with np.errstate(all="ignore"):
-            Z = CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
-            spectrum = solver(Z, Request(rank or 1, promise), HOST)
-            model = Model.of(spectrum, len(spectrum.variances) if rank else 0, promise, home)
-            more = {"svd_solver_": solver.__name__, "var_": home.put(Z.column_variances)}
-            return to_attributes(model, home) | more | {"_model": model}
+            found = self._from_rows(request, home) or self._from_start(request, home)
+            found = found or self._from_summary(request, home)
+            count = len(found.spectrum.variances) if rank else 0
+            model = Model.of(found.spectrum, count, request.promise, home)
+            more = {"svd_solver_": found.solver, "var_": home.put(found.column_variances)}
+            basis = found.basis if warm.is_worth_it(request, self.width) else None
+            return to_attributes(model, home) | more | {"_model": model, "_basis": basis}
+
+    def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
+        """As `PCA` fits them, while they are fewer than the columns."""
+        if not self._is_wide() or self.most_components > self._n_waiting:
+            return None
+        data = joined(self.waiting).data.stored_as(self.stored_eps)
+        Z = CentredMatrix(LOCAL, data, home.host, self.center, self.standardize)
+        solver, spectrum = solve(Z, replace(request, whiten=True), "auto")
+        columns = spectrum.columns
+        variances = (
+            columns.variances * (columns.dof / columns.count) * columns.units * columns.units
+        )
+        return _Decomposition(solver, spectrum, variances, spectrum.components)
+
+    def _from_start(self, request: Request, home: Space) -> "_Decomposition | None":
+        """From the last components, if there are any, and if that is quicker and as sure."""
+        if self.start is None or not warm.is_worth_it(request, self.width):
+            return None
+        Z = self._centred(home, as_factor=False)
+        if found := warm.refine(Z.covariance(HOST), self.start, request):
+            return _Decomposition("covariance_eigh", found[0], Z.column_variances, found[1])
+        return None
+
+    def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
+        Z, solver = (
+            self._centred(home, self._keeps_factor),
+            full if self._keeps_factor else covariance_eigh,
+        )
+        spectrum = solver(Z, request, HOST)
+        return _Decomposition(solver.__name__, spectrum, Z.column_variances, spectrum.components)
+
+    def _centred(self, home: Space, as_factor: bool) -> CentredSummary:
+        summary = self._all_rows(as_factor)
+        assert summary is not None
+        return CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
+
+    def _all_rows(self, as_factor: bool) -> Summary | None:
+        if not self.waiting:
+            return self.summary
+        return _merged(self.summary, self._summarise(joined(self.waiting).data, None, as_factor))
+
+    @property
+    def _keeps_factor(self) -> bool:
+        return self.stored_eps <= DOUBLE_EPS
+
+    @property
+    def _n_waiting(self) -> int:
+        return sum(len(batch.values) for batch in self.waiting)
+
+    @property
+    def _next_start(self) -> HostArray | None:
+        return vars(self)["attributes"].get("_basis") if "attributes" in vars(self) else self.start
+
+    def _is_wide(self, more: int = 0) -> bool:
+        """Whether its rows, with so many more, take less room than their summary would."""
+        few = self.summary is None and self._n_waiting + more < self.width
+        return few and self.width > _FEWEST_WORTH_A_MERGE
+
+    def _check_room(self, n_rows: int) -> None:
+        """For work arrays with so many float64 rows in all."""
+        if not memory.fits(needed := 8 * n_rows * self.width):
+            raise MemoryError(
+                f"IncrementalPCA needs about {needed / 1e9:,.1f} GB for {self.width:,} features, "
+                f"but {memory.free_bytes() / 1e9:,.1f} GB is free. Save the batches, and fit "
+                "PCA(n_components) on open_matrix(those files)."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"home": None}
@@ -118,33 +189,23 @@ class Stream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, home=HOST)
 
-    def _summarise(self, data: Dataset, device: Any) -> Summary:
+    def _summarise(self, data: Dataset, device: Any, as_factor: bool) -> Summary:
+        if self.summary is None:
+            self._check_room(7 * self.width)
         space = workspace(data, data.home.precision, device)
 
         def task(executor: Executor, data: Dataset) -> Summary:
-            return summarise(executor, data, space, self.center, self.stored_eps <= DOUBLE_EPS)
+            return summarise(executor, data, space, self.center, as_factor)
 
         return run(task, executor_for(data, device), data, space, rereads=True)
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """A few rows on the host."""
-
-    values: HostArray
-    weights: HostArray | None
-
-    @property
-    def all_weights(self) -> HostArray:
-        return np.ones(len(self.values)) if self.weights is None else self.weights
-
-    @cached_property
-    def count(self) -> float:
-        return Dataset(self.values).weighted(self.weights).total_weight
-
-    @cached_property
-    def n_rows(self) -> int:
-        return int(np.count_nonzero(self.all_weights))
+class _Decomposition(NamedTuple):
+    solver: str
+    spectrum: Spectrum
+    column_variances: HostArray
+    basis: HostArray
+    """What the next one can start from."""
 
 
 def _merged(first: Summary | None, second: Summary | None) -> Summary | None:

@@ -32,7 +32,7 @@ def summarise(
     unit, survey = unit_for(low, high, HOST), Survey(executor, data, space.float64)
     measure = survey.factor if is_factor else survey.scatter
     start = survey.start(unless_all(1, unit), survey.work, center)
-    sums, matrix, _ = again_if_cancelled(measure, measure(start), HOST)
+    sums, matrix, *_ = again_if_cancelled(measure, measure(start), HOST)
     if not is_factor:
         matrix = linalg.downdate(matrix, sums.offset * math.sqrt(sums.count))
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
@@ -60,9 +60,9 @@ class CentredSummary:
         variances = sums.squares / sums.count * summary.unit * summary.unit
         return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
 
-    def covariance(self, work: Space) -> Scatter:
+    def covariance(self, work: Space, checked: bool = False) -> Scatter:
         matrix, variances = (
-            linalg.scale(self.summary.matrix.copy(), self._gain),
+            linalg.scale(self.summary.scatter.copy(), self._gain),
             self.columns.variances,
         )
         offset = np.zeros_like(variances)

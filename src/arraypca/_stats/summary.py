@@ -39,7 +39,7 @@ class Summary:
         if is_factor:
             matrix = linalg.triangle([first.matrix, second.matrix, between[None]], len(unit), HOST)
         else:
-            matrix = first._scatter() + second._scatter()
+            matrix = first.scatter + second.scatter
             matrix += np.outer(between, between)
 
         # Move from the larger part's mean, and keep what the new shift cannot hold.
@@ -68,7 +68,9 @@ class Summary:
         squares = linalg.column_squares(matrix, HOST) if self.is_factor else np.diagonal(matrix)
         return ColumnSums(standardizer, self.count, self.n_rows, np.zeros_like(squares), squares)
 
-    def _scatter(self) -> HostArray:
+    @property
+    def scatter(self) -> HostArray:
+        """The sums of products."""
         return self.matrix.T @ self.matrix if self.is_factor else self.matrix
 
 
