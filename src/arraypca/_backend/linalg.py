@@ -71,6 +71,16 @@ def column_squares(block: Array, space: Space) -> Array:
     return column_dots(block, block, space)
 
 
+def close_column_squares(block: Array, space: Space) -> Array:
+    """As `column_squares`, and within a few eps whatever the values: it adds them in short runs."""
+    whole = block.shape[0] // _SHORT_RUN * _SHORT_RUN
+    if not (space.is_numpy and whole):
+        return column_squares(block, space)
+    runs = block[:whole].reshape(-1, _SHORT_RUN, block.shape[1])
+    squares = np.einsum("rij,rij->rj", runs, runs).sum(axis=0, dtype=np.float64)
+    return squares + column_squares(block[whole:], space)
+
+
 def column_dots(a: Array, b: Array, space: Space) -> Array:
     """The product of each column of `a` with that of `b`."""
     return np.einsum("ij,ij->j", a, b) if space.is_numpy else column_sums(a * b, space)

@@ -14,7 +14,7 @@ def aligned(matrix: Array) -> Array:
     """On the host, row by row from the start of a cache line. It is copied only if need be."""
     if not isinstance(matrix, np.ndarray) or _is_aligned(matrix):
         return matrix
-    copy = aligned_zeros(matrix.shape[0], matrix.shape[1], matrix.dtype)
+    copy = _aligned_empty(matrix.shape[0], matrix.shape[1], matrix.dtype)
     copy[...] = matrix
     return copy
 
@@ -34,6 +34,12 @@ def _is_aligned(matrix: HostArray) -> bool:
 
 
 def aligned_zeros(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:
-    room = np.zeros(height * width + CACHE_LINE, dtype)
+    zeros = _aligned_empty(height, width, dtype)
+    zeros.fill(0)  # in order, which is quicker than a page fault at each first touch
+    return zeros
+
+
+def _aligned_empty(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:
+    room = np.empty(height * width + CACHE_LINE, dtype)
     start = -room.ctypes.data % CACHE_LINE // dtype.itemsize
     return room[start : start + height * width].reshape(height, width)

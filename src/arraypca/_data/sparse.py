@@ -36,10 +36,8 @@ class SparseDataset(Dataset):
         return self._with(_by_rows=sparse.moved(self.X, space), _column_parts={})
 
     def for_many_passes(self) -> Self:
-        X = self._by_rows
-        usable = isinstance(X.data, np.ndarray) and self.density and X.dtype != np.longdouble
-        large = usable and X.nnz >= _ENTRIES_WORTH_COMPILING
-        return self._with(compiled=True) if large and extras.has_numba() else self
+        large = self.density is not None and self.X.nnz >= _ENTRIES_WORTH_COMPILING
+        return self._with(compiled=large and extras.can_compile(self._by_rows.data))
 
     def take_as_stored(self, rows: HostArray) -> Array:
         return self.X[self.device.from_numpy(rows)].toarray()

@@ -29,14 +29,14 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
     return Reduction(run, appetite=PRODUCTS if by_columns else THIN_PRODUCTS)
 
 
-def scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """`Z.T @ Z` and each column's sum. On a GPU, also its exact sum of squares to check them by."""
+def scatter(standardizer: Standardizer, width: int, checked: bool = False) -> Reduction:
+    """`Z.T @ Z` and each column's sum. If `checked` or on a GPU, also its own sum of squares."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         summing, products = Summing(standardizer, space), None
         for block in blocks:
             products = products or linalg.scatter_total(space, width, block.alone)
-            products.add(summing.add_and_standardize(block))
+            products.add(summing.add_and_standardize(block, checked))
         matrix = products and products.value()
         if summing.scale is not None:
             inverse = 1 / space.float64.put(summing.scale)

@@ -39,10 +39,10 @@ class Summing:
             sums, squares = self._weighted_sums(Z, block), linalg.column_squares(Z, self._space)
         self._add(sums, squares)
 
-    def add_and_standardize(self, block: Block) -> Array:
+    def add_and_standardize(self, block: Block, checked: bool = False) -> Array:
         """Add a block, and return it dense, in the type in which the space multiplies it.
 
-        Its squares are taken only if that costs nothing, or if the type is too coarse to trust.
+        Its squares are taken if `checked`, if that costs nothing, or if the type is float16.
         """
         space = self._space
         if space.precision == TENSOR_CORES and self.scale is None:
@@ -52,7 +52,7 @@ class Summing:
         Z = standardize(block, self._standardizer, space)
         sums = self._weighted_sums(Z, block)
         if self.scale is None:
-            self._add(sums, None)
+            self._add(sums, linalg.close_column_squares(Z, space) if checked else None)
             return Z
         self._add(sums, linalg.column_squares(Z, space))
         return space.cast(Z * self._dithered_scale(block), space.precision.multiplied)

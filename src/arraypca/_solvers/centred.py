@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import linalg, lines
 from .._backend.output import Output
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
@@ -44,6 +44,8 @@ class Scatter(NamedTuple):
     """The worst relative error that the sums could have."""
     measure_drift: Callable[[], float]
     """The worst relative error that the diagonal has. It may take a more precise pass."""
+    noise: HostArray | None = None
+    """If its values were rounded to int8, the most variance that this added to each column."""
 
 
 class Factor(NamedTuple):
@@ -67,7 +69,7 @@ class Operator(NamedTuple):
 class OnePass(Protocol):
     """The operations that need to see each row only once, so that a stream has them too."""
 
-    def covariance(self, work: Space) -> Scatter: ...
+    def covariance(self, work: Space, checked: bool = False) -> Scatter: ...
 
     def factor(self, work: Space) -> Factor: ...
 
@@ -94,13 +96,21 @@ class CentredMatrix:
             self._stats[work] = describe(sums, self.space, self.data.stored_eps, self.standardize)
         return self._stats[work]
 
-    def covariance(self, work: Space) -> Scatter:
-        """`Z.T @ Z`, p by p."""
-        survey = Survey(self.executor, self.data, work)
-        sums, matrix, rounded = survey.measure_safely(
-            survey.scatter, self.space, self.center, self.standardize
+    def covariance(self, work: Space, checked: bool = False, in_int8: bool = False) -> Scatter:
+        """`Z.T @ Z`, p by p. With `in_int8`, the values are rounded to that first.
+
+        If `checked`, its drift is measured on the way, which costs far less than a pass of its own.
+        """
+        survey = Survey(self.executor, self.data, work, checked)
+        sums, matrix, rounded, noise = survey.measure_safely(
+            survey.rounded_scatter if in_int8 else survey.scatter,
+            self.space,
+            self.center,
+            self.standardize,
         )
         drift = self.executor.layout(self.data, DENSE, work).drift
+        if noise is not None:  # only the short runs of its sums and squares are not exact
+            drift = 16 * work.eps
         measured = (
             None if rounded is None or work.double else _worst_error(rounded, sums.shifted_squares)
         )
@@ -118,13 +128,14 @@ class CentredMatrix:
         matrix = linalg.scale(linalg.downdate(matrix, offset), gain)
 
         def measure_drift() -> float:
-            if measured is not None:
-                return measured
+            if measured is not None:  # on the host, against short runs in float32
+                return measured + (0 if work.is_gpu else 4 * work.eps)
             exact = Survey(self.executor, self.data, work.ladder[-1]).sums(sums.standardizer).sums
             return _worst_error(sums.shifted_squares, exact.shifted_squares)
 
         diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
-        return Scatter(columns, matrix, diagonal, offset * gain, drift, measure_drift)
+        noise = None if noise is None else noise * sums.count * gain * gain
+        return Scatter(columns, matrix, diagonal, offset * gain, drift, measure_drift, noise)
 
     def factor(self, work: Space) -> Factor:
         """The triangle of a QR factorisation of Z, or Z itself if that is the smaller."""
@@ -139,7 +150,9 @@ class CentredMatrix:
             Z /= math.sqrt(columns.dof)
             return Factor(columns, Z)
         survey = Survey(self.executor, self.data, work)
-        sums, R, _ = survey.measure_safely(survey.factor, self.space, self.center, self.standardize)
+        sums, R, *_ = survey.measure_safely(
+            survey.factor, self.space, self.center, self.standardize
+        )
         columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
         return Factor(columns, R * work.float64.put(np.full(p, gain)))
@@ -259,7 +272,7 @@ class CentredMatrix:
             (combined,) = self.executor.fold(self.data, kernel, work)
 
             def bind(space: Space) -> BlockFunction:
-                thin = space.put(combined)
+                thin = lines.aligned(space.put(combined))
                 return lambda at, _: standardize_lazily(at, standardizer, space, kept).times(thin)
 
             scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])

@@ -9,7 +9,7 @@ from .._backend.rates import rates
 from .._backend.space import Space
 from .._promise import warn
 from .centred import CentredMatrix
-from .eigh import covariance_eigh, gram_eigh
+from .eigh import covariance_eigh, gram_eigh, rounded_covariance_eigh
 from .full import full
 from .krylov import krylov
 from .plans import PROBE_SHARE, PROBED_RANK, Plan, plans
@@ -32,7 +32,13 @@ def solve(
         raise _no_room(remaining, possible, solver)
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *remaining = remaining
-        if plan.solver in _EXACT:
+        if plan.in_int8:
+            spectrum = rounded_covariance_eigh(Z, request, plan.work)
+        elif plan.solver == "covariance_eigh":
+            # Most of the components include small ones, for which the worst drift is too gloomy.
+            most = 3 * request.likely_count(p := Z.data.shape[1]) > p
+            spectrum = covariance_eigh(Z, request, plan.work, most and not plan.work.double)
+        elif plan.solver in _EXACT:
             spectrum = _EXACT[plan.solver](Z, request, plan.work)
         else:
             spectrum = _iterate(plan, Z, request, solver, remaining)

@@ -5,6 +5,7 @@ along v is off by about `drift * sum(v_i^2 C_ii)`. The textbook `eps * C_max` is
 the columns have different units.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,13 +14,19 @@ import numpy as np
 from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
+from .._kernels.int8 import DITHERS
 from .centred import CentredMatrix, OnePass, Scatter, drift_seen
 from .spectrum import Request, Spectrum, uncancelled
 
 
-def covariance_eigh(Z: OnePass, request: Request, work: Space) -> Spectrum:
+def covariance_eigh(Z: OnePass, request: Request, work: Space, checked: bool = False) -> Spectrum:
     """Decompose the p x p covariance, which suits tall data."""
-    return _decompose(Z.covariance(work), request, work)
+    return _decompose(Z.covariance(work, checked), request, work)
+
+
+def rounded_covariance_eigh(Z: CentredMatrix, request: Request, work: Space) -> Spectrum:
+    """As `covariance_eigh`, from values rounded to int8. Only a loose `tol` can allow that."""
+    return _decompose(Z.covariance(work, in_int8=True), request, work)
 
 
 def gram_eigh(Z: CentredMatrix, request: Request, work: Space) -> Spectrum:
@@ -45,7 +52,7 @@ def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
     values, vectors = linalg.leading_eigenpairs(scatter.matrix, wanted)
     vectors = HOST.put(vectors)
 
-    with_drift = partial(_spectrum, scatter, values, vectors)
+    with_drift = _spectra(scatter, values, vectors)
     spectrum = with_drift(scatter.drift)
     if work.double or spectrum.keeps(request.promise):
         return spectrum
@@ -55,22 +62,51 @@ def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
     return spectrum
 
 
-def _spectrum(scatter: Scatter, values: HostArray, vectors: HostArray, drift: float) -> Spectrum:
-    """The eigenpairs, with the errors that they have if the scatter's sums drifted so far."""
+def _spectra(
+    scatter: Scatter, values: HostArray, vectors: HostArray
+) -> Callable[[float], Spectrum]:
+    """From how far the scatter's sums drifted, to the eigenpairs with the errors that follow."""
     count, diagonal, columns = len(vectors), scatter.diagonal, scatter.columns
     variances, rest = values[:count], values[count:]
     factoring = 4 * DOUBLE_EPS * abs(values[0])
-    sizes = uncancelled(vectors, diagonal) + (vectors @ scatter.offset) ** 2 + np.abs(variances)
-    errors = drift * sizes + factoring
-
+    offsets = linalg.matmul(vectors, scatter.offset[:, None])[:, 0]
+    sizes = uncancelled(vectors, diagonal) + offsets**2 + np.abs(variances)
+    noise = (
+        0 if scatter.noise is None else _rounding_errors(scatter, scatter.noise, values, vectors)
+    )
     outside = np.maximum(1 - linalg.column_squares(vectors, HOST), 0)
-    # Rounding may have pushed a larger variance out of the leading ones, if one is close behind.
-    if rest.size and rest[0] + drift * (outside @ diagonal) > variances[-1] + errors[-1]:
-        rival = rest[0] + drift * _largest_load(outside, diagonal)
-        errors[-1] = max(errors[-1], rival - variances[-1])
-    discarded = float(rest.sum())
-    discarded_error = drift * (outside @ diagonal + abs(discarded)) + factoring * rest.size**0.5
-    return Spectrum.clipped(columns, variances, vectors, errors, discarded, discarded_error)
+    load, discarded = outside @ diagonal, float(rest.sum())
+
+    def with_drift(drift: float) -> Spectrum:
+        errors = drift * sizes + factoring + noise
+        # Rounding may have pushed a larger variance out of the leading ones.
+        if rest.size and rest[0] + drift * load > variances[-1] + errors[-1]:
+            rival = rest[0] + drift * _largest_load(outside, diagonal)
+            errors[-1] = max(errors[-1], rival - variances[-1])
+        discarded_error = drift * (load + abs(discarded)) + factoring * rest.size**0.5
+        return Spectrum.clipped(columns, variances, vectors, errors, discarded, discarded_error)
+
+    return with_drift
+
+
+def _rounding_errors(
+    scatter: Scatter, noise: HostArray, values: HostArray, vectors: HostArray
+) -> HostArray:
+    """How far rounding each value at random, with this variance in each column, moves a variance.
+
+    In the eigenvectors' basis each entry's error is a sum of independent, bounded terms. By
+    Hoeffding's inequality, the chance that one exceeds six of the deviations below is 3e-8. Those
+    off the diagonal push neighbouring eigenvalues apart, the more the closer they are.
+    """
+    n, count = scatter.columns.count, len(vectors)
+    own, worst = uncancelled(vectors, noise)[:, None], noise.max()
+    loads = np.abs(values) + scatter.offset @ scatter.offset
+    entries = 2 * (own * loads + worst * loads[:count, None]) / n + own * worst / min(n, DITHERS)
+    gaps, direct = np.abs(values[:count, None] - values), 6 * np.sqrt(np.diagonal(entries))
+    pushed = np.sqrt(entries.sum(axis=1))
+    for _ in range(8):  # toward the e that is the sum of entries / (gaps + e)
+        pushed = np.sqrt(pushed * (entries / (gaps + pushed[:, None])).sum(axis=1))
+    return direct + 2 * pushed
 
 
 def _largest_load(room: HostArray, diagonal: HostArray) -> float:

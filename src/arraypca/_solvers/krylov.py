@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._backend import memory
+from .._backend.lines import CACHE_LINE
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
+from .._kernels.kernel import THIN_PRODUCTS
 from .._stats.columns import ColumnStats
 from .centred import CentredMatrix, Operator
 from .eigh import with_components
@@ -19,8 +21,11 @@ _GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
 _RESIDUAL_SHARE = 1 / 4  # of the tolerance; converged variances alone would leave the signs loose
 
 
-def block_width(count: int, work: Space) -> int:
+def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
+    if Z.data.compiled:  # whose passes cost the same for each cache line of a block's columns
+        space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
+        return CACHE_LINE // space.host_dtype.itemsize * math.ceil(count / 64)
     width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
     return 2 * width if work.is_gpu else width  # where launches cost more than products
 
@@ -59,7 +64,7 @@ def krylov(
     )
     search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
 
-    width = block_width(request.likely_count(min(Z.data.shape[0], Z.data.shape[1])), work)
+    width = block_width(Z, request.likely_count(min(Z.data.shape[0], Z.data.shape[1])), work)
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
         found = search.run(len(found.values))

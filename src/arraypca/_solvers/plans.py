@@ -3,12 +3,14 @@
 import math
 from typing import NamedTuple
 
-from .._backend import memory
+from .._backend import extras, memory
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
+from .._promise import SINGLE
 from . import krylov
 from .centred import CentredMatrix
 from .spectrum import Request
+from .survey import exact_int8_type, suits_int8
 
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
@@ -19,6 +21,9 @@ PROBE_SHARE = 1 / 6
 _FEWEST_ROWS_FOR_CORES, _FEWEST_COLUMNS_FOR_CORES = 30_000, 64
 # Of a sparse product beside a dense one, for each stored entry.
 _SPARSE_SLOWNESS, _COMPILED_SLOWNESS = 10, 3
+_EXACT_INT8_GAIN, _ROUNDED_INT8_GAIN = 4, 2.5  # over float64 products, and over float32 ones
+_INT8_ERROR_OF_ONE_ROW = 0.5  # its bound on Gaussian rows, which falls as the root of their number
+_NARROWEST_TO_ROUND, _WORTH_ROUNDING = 256, 2e11  # columns, and multiplications that repay numba
 _MARGIN = 1.25
 """An iteration must promise this gain over an exact solver, as on a flat spectrum it gives up."""
 
@@ -33,6 +38,8 @@ class Plan(NamedTuple):
     passes: int = 1
     is_probe: bool = False
     """Whether it is a short try at a fraction, in the hope that few components reach it."""
+    in_int8: bool = False
+    """Whether it rounds the values to int8 first."""
 
     @property
     def fits(self) -> bool:
@@ -43,7 +50,7 @@ class Plan(NamedTuple):
         """If a plan is not precise enough, nor is another of the same or a lower grade."""
         if self.solver == "full":
             return 4 if self.work.double else 3
-        if self.work is self.work.tensor_cores:
+        if self.in_int8 or self.work is self.work.tensor_cores:
             return -1
         if self.work is not self.work.ladder[-1]:
             return 0
@@ -63,7 +70,8 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
         found.append(_krylov(Z, k, least, work))
         if work is not works[0] and work.is_gpu and not work.device.slow_at_double():
             continue  # a scatter takes about as long in float64, and is then sure to do
-        found.append(_covariance(n, p, k, least, work))
+        gain = _EXACT_INT8_GAIN if exact_int8_type(Z.data, work) else 1
+        found.append(_covariance(n, p, k, least, work, gain))
         if Z.data.has_columns:
             found.append(_gram(n, p, k, least, work))
     if (
@@ -72,6 +80,8 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
         and p >= _FEWEST_COLUMNS_FOR_CORES
     ):
         found.append(_covariance(n, p, k, least, cores))
+    if _may_round_to_int8(Z, request):
+        found.append(_covariance(n, p, k, least, space, _ROUNDED_INT8_GAIN)._replace(in_int8=True))
     if isinstance(request.rank, float):
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
         probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
@@ -79,9 +89,23 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     return sorted(found, key=lambda plan: plan.seconds * (_MARGIN if plan.passes > 1 else 1))
 
 
-def _covariance(n: int, p: int, k: int, least: int, work: Space) -> Plan:
+def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:
+    """Only for float rows, under a `tol` of the caller's that so many are likely to keep."""
+    (n, p), tolerance = Z.data.shape, request.promise.tolerance
+    loose = tolerance > SINGLE.tolerance and tolerance * n**0.5 >= _INT8_ERROR_OF_ONE_ROW
+    large = p >= _NARROWEST_TO_ROUND and n * p * p >= _WORTH_ROUNDING
+    return (
+        loose
+        and large
+        and Z.data.stored_eps > 0
+        and suits_int8(Z.data, Z.space)
+        and extras.has_numba()
+    )
+
+
+def _covariance(n: int, p: int, k: int, least: int, work: Space, gain: float = 1) -> Plan:
     rate = rates(work)
-    seconds = n * p / rate.reading + n * p**2 / rate.product + eigh_seconds(p, k, work)
+    seconds = n * p / rate.reading + n * p**2 / rate.product / gain + eigh_seconds(p, k, work)
     return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, least, work) + 24 * least * p)
 
 
@@ -101,7 +125,7 @@ def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
 
 def _krylov(Z: CentredMatrix, k: int, least: int, work: Space) -> Plan:
     (n, p), rate = Z.data.shape, rates(work)
-    dimension, width = n if krylov.on_gram_side(Z) else p, krylov.block_width(k, work)
+    dimension, width = n if krylov.on_gram_side(Z) else p, krylov.block_width(Z, k, work)
     passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
     size = min(passes * width, dimension)
     cells, slowness = n * p, 1

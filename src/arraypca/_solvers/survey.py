@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import extras, linalg
 from .._backend.devices import to_numpy_together
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range
-from .._kernels import reductions
+from .._kernels import int8, reductions
 from .._kernels.standardize import is_near_zero, near_mean, round_near_mean
 from .._stats.columns import ColumnSums, power_of_two
 from .._stats.standardizer import Standardizer
 
 _WORTH_NOT_COPYING = 20_000  # cells
+_NARROWEST_FOR_INT8, _WORTH_INT8 = 64, 2e8  # columns, and multiplications
 
 
 class Measurement(NamedTuple):
@@ -31,6 +32,8 @@ class Measurement(NamedTuple):
     matrix: Array = None
     diagonal: HostArray | None = None
     """That of a scatter, if the sums of squares were taken apart from it and so can check it."""
+    noise: HostArray | None = None
+    """If its values were rounded to int8, the most variance that this added to each column."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Survey:
     executor: Executor
     data: Dataset
     work: Space
+    checked: bool = False
+    """Whether a scatter also takes the sums of squares apart from its products."""
 
     def sums(self, standardizer: Standardizer) -> Measurement:
         totals = self.executor.fold(self.data, reductions.squares(standardizer), self.work)
@@ -47,11 +52,22 @@ class Survey:
 
     def scatter(self, standardizer: Standardizer) -> Measurement:
         """With the p x p sums of products about the standardizer's origin."""
-        kernel = reductions.scatter(standardizer, self.data.shape[1])
+        kernel = reductions.scatter(standardizer, width := self.data.shape[1], self.checked)
+        if standardizer.unit is None and (kind := exact_int8_type(self.data, self.work)):
+            kernel = int8.exact_scatter(standardizer, width, unsigned=kind == "uint8")
         products, *totals = self.executor.fold(self.data, kernel, self.work)
         diagonal, sums, *exact = to_numpy_together(linalg.diagonal(products), *totals)
         found = self._column_sums(standardizer, sums, exact[0] if exact else diagonal)
         return Measurement(found, products, diagonal if exact else None)
+
+    def rounded_scatter(self, standardizer: Standardizer) -> Measurement:
+        """As `scatter`, from values that are rounded to int8."""
+        if standardizer.unit is not None or standardizer.remainder is not None:
+            return self.scatter(standardizer)
+        kernel = int8.rounded_scatter(standardizer, self.data.shape[1])
+        products, sums, noise = self.executor.fold(self.data, kernel, self.work)
+        found = self._column_sums(standardizer, sums, linalg.diagonal(products))
+        return Measurement(found, products, noise=noise)
 
     def factor(self, standardizer: Standardizer) -> Measurement:
         """With a matrix R such that `R.T @ R` is the sums of products about the mean."""
@@ -104,6 +120,24 @@ class Survey:
         data, count = self.data, self.data.total_weight
         offset = np.zeros(data.shape[1]) if standardizer.shift is None else HOST.put(sums) / count
         return ColumnSums(standardizer, count, data.n_rows, offset, HOST.put(squares))
+
+
+def suits_int8(data: Dataset, work: Space) -> bool:
+    """Whether the covariance of these rows would be quicker from int8 products."""
+    n, p = data.shape
+    plain = data.is_local and data.density is None and data.weights is None
+    return (
+        plain
+        and p >= _NARROWEST_FOR_INT8
+        and n * p * p >= _WORTH_INT8
+        and extras.has_quick_int8(work)
+    )
+
+
+def exact_int8_type(data: Dataset, work: Space) -> str | None:
+    """The type of these rows, if it is of 8 bits and they suit int8 products."""
+    name = data.type_name
+    return name if name in ("int8", "uint8", "bool") and suits_int8(data, work) else None
 
 
 def again_if_cancelled(

@@ -1,0 +1,92 @@
+"""Scatters by NumKong's int8 products, which are exact, and several times as fast as `ssyrk`.
+
+Each gives what `reductions.scatter` does, for host rows without weights or units.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._backend import lapack
+from .._backend.space import HostArray, Space, to_numpy
+from .._stats.standardizer import Standardizer, or_zero
+from .kernel import Appetite, Block, Reduction, Totals, add
+
+_APPETITE = Appetite(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
+_STRIP = 128  # rows, which NumPy transposes within the cache
+
+DITHERS = 2**16
+"""How many different offsets a value can be given before it is rounded down."""
+
+
+class _Products:
+    """The upper triangle of `columns @ columns.T`, in one int32 buffer."""
+
+    def __init__(self, width: int) -> None:
+        import numkong
+
+        self._multiply: Any = numkong.dots_symmetric
+        self._out = numkong.zeros((width, width), dtype="int32")
+
+    def of(self, columns: HostArray) -> HostArray:
+        self._multiply(columns, out=self._out)
+        return np.asarray(self._out)
+
+
+def exact_scatter(standardizer: Standardizer, width: int, unsigned: bool) -> Reduction:
+    """For 8-bit rows. Their sums are integers, which float64 holds exactly."""
+    origin = 128 * unsigned
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        products, total = _Products(width + 1), np.zeros((width + 1, width + 1))
+        for block in blocks:
+            values = to_numpy(block.values).view(np.uint8)
+            columns = np.empty((width + 1, len(values)), np.uint8)
+            columns[width] = 1  # whose products are the sums and the count
+            for start in range(0, len(values), _STRIP):
+                strip = slice(start, start + _STRIP)
+                columns[:width, strip] = (values[strip] ^ np.uint8(origin)).T  # less the origin
+            total += products.of(columns.view(np.int8))
+        total = lapack.mirror_upper(total)
+        matrix, sums, count = total[:width, :width], total[width, :width], total[width, width]
+        # The whole part of the shift is taken off exactly, so that the rest cannot cancel.
+        shift = or_zero(standardizer.shift) + or_zero(standardizer.remainder) + np.zeros(width)
+        for step in (np.rint(shift) - origin, shift - np.rint(shift)):
+            shifted = sums - count * step
+            matrix, sums = matrix - np.outer(step, sums) - np.outer(shifted, step), shifted
+        return matrix, sums
+
+    return Reduction(run, appetite=_APPETITE, cost=width // 8, state=3 * width**2)
+
+
+def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
+    """For float rows, each block's columns rounded up or down at random to 255 levels.
+
+    The sums and the diagonal are of the values themselves. A third result is the most variance
+    that the rounding can have added to each column.
+    """
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        from . import loops
+
+        shift, products = space.put(or_zero(standardizer.shift) + np.zeros(width)), _Products(width)
+        total, moments, coarsest = np.zeros((width, width)), np.zeros((2, width)), np.zeros(width)
+        evenly = (np.random.default_rng(0).permutation(DITHERS) + 0.5) / DITHERS
+        dither = space.put(np.resize(evenly, DITHERS + width))
+        for block in blocks:
+            rows = np.ascontiguousarray(space.put(block.values))
+            if missing := -len(rows) % loops.ROWS_AT_ONCE:
+                rows = np.concatenate([rows, np.tile(shift, (missing, 1))])
+            starts = np.random.default_rng(block.rows.start).integers(DITHERS, size=len(rows))
+            steps = loops.steps_for_int8(rows, shift, moments)
+            columns = loops.round_to_int8(rows, shift, space.put(1 / steps), dither, starts)
+            loops.add_scaled_upper(products.of(columns), steps, total)
+            coarsest = np.maximum(coarsest, steps)
+        np.fill_diagonal(total, moments[1])
+        return lapack.mirror_upper(total), moments[0], coarsest**2 / 4
+
+    def merge(first: Totals, second: Totals, space: Space) -> Totals:
+        return *add(first[:2], second[:2], space), np.maximum(first[2], second[2])
+
+    return Reduction(run, merge, _APPETITE, cost=width // 4, state=2 * width**2)

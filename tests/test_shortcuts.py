@@ -1,0 +1,139 @@
+"""The `fast` extra's loops and int8 products give what the portable code does."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from oracle import assert_promise
+from scipy import sparse
+
+from arraypca import PCA, IncrementalPCA
+from arraypca._backend import extras
+from arraypca._backend.space import HOST
+from arraypca._data import dataset
+from arraypca._data import sparse as sparse_data
+from arraypca._execute.executor import LOCAL
+from arraypca._kernels import int8, reductions
+from arraypca._reference import exact_variances, planted, worst_error
+from arraypca._solvers import choice, plans, survey
+from arraypca._stats.standardizer import Standardizer
+
+loops = pytest.importorskip("arraypca._kernels.loops")
+pytest.importorskip("numkong")
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_size_and_the_processor(monkeypatch):
+    monkeypatch.setattr(sparse_data, "_ENTRIES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(extras, "_has_vnni", lambda: True)
+    monkeypatch.setattr(survey, "_WORTH_INT8", 0)
+    monkeypatch.setattr(plans, "_WORTH_ROUNDING", 0)
+    monkeypatch.setattr(plans, "_NARROWEST_TO_ROUND", 0)
+    monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
+
+
+def counts(n, p, dtype="f4", index="i4"):
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.poisson(rng.lognormal(-2.5, 1, (8, p))[np.arange(n) % 8]), dtype=dtype)
+    X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
+    return X
+
+
+@pytest.mark.parametrize("width", [1, 16, 21])
+@pytest.mark.parametrize(
+    ("stored", "index", "dtype"), [("f4", "i4", "f4"), ("f4", "i8", "f8"), ("?", "i4", "f8")]
+)
+def test_products_are_scipys(stored, index, dtype, width):
+    X = counts(70, 50, stored, index)
+    for transposed, matrix in enumerate([X, X.T]):
+        thin = np.random.default_rng(0).random((matrix.shape[1], width), dtype)
+        found = loops.sparse_product(X, thin, transposed)
+        assert found.dtype == dtype
+        np.testing.assert_allclose(found, matrix @ thin, rtol=16 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("shape", [(3000, 300), (300, 3000)])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sparse_fit_is_the_same_without_numba(monkeypatch, shape, options, weighted):
+    X = counts(*shape, "f8").tolil()
+    X[:, 3] = 2000 + np.arange(shape[0])[:, None] % 7
+    weights = np.arange(shape[0]) % 3 if weighted else None
+    model = PCA(5, svd_solver="randomized", **options)
+    found = model.fit(X, sample_weight=weights).explained_variance_
+    monkeypatch.setattr(extras, "has_numba", lambda: False)
+    np.testing.assert_allclose(found, model.fit(X, sample_weight=weights).explained_variance_, 1e-9)
+    exact = model.set_params(svd_solver="full").fit(X.toarray(), sample_weight=weights)
+    np.testing.assert_allclose(found, exact.explained_variance_, 1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "?"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_8_bit_products_are_exact(dtype, order):
+    X = np.random.default_rng(0).integers(-128, 128, (4500, 70)).astype(dtype, order=order)
+    data, origin = dataset(X), Standardizer(shift=np.arange(70) / 4)
+    found = LOCAL.fold(data, int8.exact_scatter(origin, 70, dtype == "u1"), HOST)
+    for ours, portable in zip(
+        found, LOCAL.fold(data, reductions.scatter(origin, 70), HOST), strict=True
+    ):
+        np.testing.assert_array_equal(ours, portable)
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+def test_8_bit_columns_that_hardly_vary(kind):
+    X = np.full((20_000, 64), 255, "u1")
+    X[:, :8] = np.random.default_rng(0).integers(256, size=(20_000, 8))
+    X[np.arange(8, 40) * 7, np.arange(8, 40)] = 254
+    assert_promise(kind(30).fit(X), X)
+
+
+@pytest.fixture
+def rounded(monkeypatch):
+    """The spectra that int8 rounding gives."""
+    found, solver = [], choice.rounded_covariance_eigh
+
+    def spy(*arguments):
+        found.append(solver(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(choice, "rounded_covariance_eigh", spy)
+    return found
+
+
+@pytest.mark.parametrize("kind", ["plain", "repeated", "counts", "tails", "outlier", "flat"])
+def test_rounding_to_int8_stays_inside_its_bound(rounded, kind):
+    rng, X = np.random.default_rng(0), planted(50_001, 96)
+    if kind == "repeated":
+        X = np.tile(X[:20], (2500, 1))
+    if kind == "counts":
+        X = rng.poisson(np.exp(2 * X)).astype("f4")
+    if kind == "tails":
+        X *= np.abs(rng.standard_t(1.5, (len(X), 1))).astype("f4")
+    if kind == "flat":
+        X = np.linalg.qr(X - X.mean(axis=0))[0]
+    X[5] += 1e4 * (kind == "outlier")
+    model = PCA(12, tol=1e-2, svd_solver="covariance_eigh").fit(X)
+    (spectrum,), exact = rounded, exact_variances(X)
+    assert (np.abs(spectrum.variances - exact[:12]) <= spectrum.errors).all()
+    assert worst_error(model.explained_variance_, exact) <= 1e-2
+    assert kind != "plain" or np.allclose(model.explained_variance_, spectrum.variances, 1e-7)
+
+
+def test_floats_are_rounded_only_under_a_tol_and_a_nan_still_shows(rounded):
+    PCA(4).fit(X := planted(50_000, 96))
+    assert not rounded
+    X[77, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 77, column 3"):
+        PCA(4, tol=1e-2, svd_solver="covariance_eigh").fit(X)
+
+
+def test_dense_and_small_sparse_calls_import_no_compiler():
+    script = """
+import sys, numpy as np, scipy.sparse, arraypca
+X = np.random.default_rng(0).integers(256, size=(20_000, 128), dtype="u1")
+for rows in (X, X.astype("f4"), scipy.sparse.csr_array(X[:2000])):
+    arraypca.PCA(4).fit_transform(rows)
+assert "numba" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
