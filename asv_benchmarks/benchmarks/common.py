@@ -88,7 +88,7 @@ class _Benchmark:
         require(not self.on_gpu or has_gpu(), "no GPU")
         self.data = data.on_gpu() if self.on_gpu else data
         X = self.data.rows()
-        self.promise = 1e-8 if X.dtype == np.float64 else 1e-4
+        self.promise = 1e-4 if X.dtype in (np.float16, np.float32) else 1e-8
         return X.get() if backend == "cupy+upload" else X
 
     def fit(self, data, backend, k, **options):
@@ -101,10 +101,19 @@ class _Benchmark:
     def transform(self, X):
         """Make the call a transform by the model of the last warm-up."""
         model = self.first
-        rows, components = host(X[:1000]), host(model.components_)
-        exact = (rows - host(model.mean_)) @ components.T
+        rows = X[:1000].toarray() if hasattr(X, "toarray") else X[:1000]
+        exact = (host(rows) - host(model.mean_)) @ host(model.components_).T
+        deviation = host(model.explained_variance_)[0] ** 0.5
         self.call = lambda: model.transform(X)
-        self.error = lambda found: np.abs(host(found[:1000]) - exact).max() / exact[:, 0].std()
+        self.error = lambda found: np.abs(host(found[:1000]) - exact).max() / deviation
+        self.warm_up()
+
+    def inverse_transform(self, scores):
+        """Likewise, for its inverse."""
+        model = self.first
+        exact = host(scores[:1000]) @ host(model.components_) + host(model.mean_)
+        self.call = lambda: model.inverse_transform(scores)
+        self.error = lambda found: np.abs(host(found[:1000]) - exact).max() / np.abs(exact).max()
         self.warm_up()
 
     def warm_up(self):

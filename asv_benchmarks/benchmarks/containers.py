@@ -3,37 +3,13 @@
 from importlib.util import find_spec
 
 import numpy as np
-from scipy import sparse
 from sklearn import decomposition
 
 import arraypca
 
 from .common import _Benchmark, require
-from .data import Planted, cached, shrunk
-from .reference import exact_variances
-
-
-class Clusters:
-    """100,000 x 2,000, 8% of it stored. Each of 60 clusters favours columns of its own."""
-
-    n, p = shrunk(100_000), shrunk(2_000)
-
-    def rows(self):
-        rng = np.random.default_rng(0)
-        chances = rng.lognormal(0, 1, (60, self.p))
-        chances *= 0.08 / chances.mean()
-        parts = []
-        for clusters in np.array_split(rng.integers(60, size=self.n), 50):
-            part = sparse.csr_array(
-                rng.random((len(clusters), self.p)) < chances[clusters], dtype="f4"
-            )
-            part.data = rng.exponential(size=part.nnz).astype("f4")
-            parts.append(part)
-        return sparse.vstack(parts, format="csr")
-
-    def variances(self):
-        name = f"clusters-{self.n}x{self.p}-exact"
-        return np.load(cached(name, lambda: exact_variances(self.rows().toarray())))
+from .data import Planted
+from .shapes import Clusters
 
 
 class Containers(_Benchmark):
@@ -47,7 +23,7 @@ class Containers(_Benchmark):
         rival = {"sparse": "sklearn", "stream": "sklearn", "dask": "dask-ml"}.get(container)
         require(peer in ("arraypca", rival), "not a job for this peer")
         module = arraypca if peer == "arraypca" else decomposition
-        data = {"sparse": Clusters(), "stream": Planted(50_000, 768)}.get(
+        data = {"sparse": Clusters(100_000, 2_000), "stream": Planted(50_000, 768)}.get(
             container, Planted(250_000, 768)
         )
         X = self.use(data)

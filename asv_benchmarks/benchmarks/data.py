@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from scipy.fft import dct
 from sklearn.datasets import load_digits
 
@@ -20,15 +21,19 @@ def shrunk(size):
     return min(size, 64 + int(size**0.5)) if TINY else size
 
 
-def cached(name, make):
-    """The path of the array `make()`. Delete the folder to make them afresh."""
-    path = CACHE / f"{name}.npy"
+def cached(name, make, suffix=".npy"):
+    """The path of the dense or sparse `make()`. Delete the folder to make them afresh."""
+    path = CACHE / f"{name}{suffix}"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.npy")
-        np.save(partial, make())
+        partial = path.with_suffix(f".{os.getpid()}{suffix}")
+        (np.save if suffix == ".npy" else _save_sparse)(partial, make())
         partial.replace(path)
     return path
+
+
+def _save_sparse(path, matrix):
+    sparse.save_npz(path, matrix, compressed=False)
 
 
 @dataclass(frozen=True)
