@@ -137,3 +137,18 @@ for rows in (X, X.astype("f4"), scipy.sparse.csr_array(X[:2000])):
 assert "numba" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_true_of_any_byte_is_one():
+    """Pillow's one-bit images hold it as 255."""
+    mask = planted(3000, 64) > 0
+    stored = np.concatenate([mask[:1500] * np.uint8(255), mask[1500:].view("u1")]).view(bool)
+    assert_promise(PCA(4).fit(stored), mask)
+
+
+def test_rounding_does_not_pass_for_the_noise_of_low_rank_rows(rounded):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(20_001, 5)) @ rng.normal(size=(5, 64)) + rng.normal(0, 1e-3, (20_001, 64))
+    model = PCA(5, tol=1e-2, svd_solver="covariance_eigh").fit(X)
+    assert rounded
+    assert model.noise_variance_ == pytest.approx(exact_variances(X)[5:].mean(), rel=1e-2)

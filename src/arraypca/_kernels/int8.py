@@ -41,12 +41,13 @@ def exact_scatter(standardizer: Standardizer, width: int, unsigned: bool) -> Red
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         products, total = _Products(width + 1), np.zeros((width + 1, width + 1))
         for block in blocks:
-            values = to_numpy(block.values).view(np.uint8)
+            values = to_numpy(block.values)
             columns = np.empty((width + 1, len(values)), np.uint8)
             columns[width] = 1  # whose products are the sums and the count
             for start in range(0, len(values), _STRIP):
                 strip = slice(start, start + _STRIP)
-                columns[:width, strip] = (values[strip] ^ np.uint8(origin)).T  # less the origin
+                # A cast, not a view: a True may be any byte. The flipped bit takes off the origin.
+                columns[:width, strip] = (values[strip].astype(np.uint8) ^ np.uint8(origin)).T
             total += products.of(columns.view(np.int8))
         total = lapack.mirror_upper(total)
         matrix, sums, count = total[:width, :width], total[width, :width], total[width, width]

@@ -42,7 +42,10 @@ def solve(
             spectrum = _EXACT[plan.solver](Z, request, plan.work)
         else:
             spectrum = _iterate(plan, Z, request, solver, remaining)
-        if satisfied := spectrum.satisfies(request):
+        # No later pass could mend the discarded variance of components from rounded values.
+        if satisfied := spectrum.satisfies(request) and (
+            spectrum.knows_discarded(request.promise) or not plan.in_int8
+        ):
             break
         if spectrum.stalled and plan.is_probe:
             remaining = [other for other in remaining if not other.is_probe]
@@ -54,7 +57,7 @@ def solve(
         return plan.solver, spectrum
     if not (satisfied and Z.space.has_double):
         _warn_if_short(plan, spectrum, request, Z.space)
-    if spectrum.discarded_error > 10 * request.promise.tolerance * spectrum.discarded:
+    if not spectrum.knows_discarded(request.promise):
         discarded = Z.variance_outside(spectrum.components, spectrum.columns, plan.work)
         spectrum = replace(spectrum, discarded=discarded)
     return plan.solver, spectrum

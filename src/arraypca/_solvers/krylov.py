@@ -25,7 +25,7 @@ def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
     if Z.data.compiled:  # whose passes cost the same for each cache line of a block's columns
         space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
-        return CACHE_LINE // space.host_dtype.itemsize * math.ceil(count / 64)
+        return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)
     width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
     return 2 * width if work.is_gpu else width  # where launches cost more than products
 

@@ -80,6 +80,10 @@ class Spectrum:
     def keeps(self, promise: Promise) -> bool:
         return np.count_nonzero(kept(self.variances, self.errors, promise)) == len(self.variances)
 
+    def knows_discarded(self, promise: Promise) -> bool:
+        """Whether the variance that is left out is accurate enough for `noise_variance_`."""
+        return not self.discarded_error > 10 * promise.tolerance * self.discarded
+
     def satisfies(self, request: Request) -> bool:
         """Whether a more precise solver has nothing to add."""
         if not self.keeps(request.promise):
