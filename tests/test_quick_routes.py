@@ -115,3 +115,18 @@ def test_a_wide_stream_is_stored_and_grows_tall(tmp_path, options):
         for rows in np.array_split(np.arange(100, 500), 4):
             copy.partial_fit(X[rows], sample_weight=weights[rows]).transform(X)
         np.testing.assert_allclose(copy.explained_variance_, exact, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_saved_wide_stream_is_small_and_holds_no_row(tmp_path, dtype):
+    X = planted(30, 100_000, dtype)
+    arraypca.save(IncrementalPCA(3).fit(X[:20]), path := tmp_path / "model")
+    assert path.stat().st_size < 32 * 8 * 100_000
+    assert X[7].tobytes()[:64] not in path.read_bytes()
+    assert_promise(arraypca.load(path).partial_fit(X[20:]), X)
+
+
+def test_heavy_weights_give_a_wide_stream_more_components_than_rows():
+    X = planted(4, 300, "f8")
+    model = IncrementalPCA(6).fit(X, sample_weight=np.full(4, 3))
+    assert_promise(model, X.repeat(3, axis=0))

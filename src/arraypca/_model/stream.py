@@ -21,7 +21,7 @@ from .._solvers.choice import solve
 from .._solvers.eigh import covariance_eigh
 from .._solvers.full import full
 from .._solvers.spectrum import Request, Spectrum, most_components
-from .._solvers.streams import CentredSummary, summarise
+from .._solvers.streams import CentredSummary, Form, summarise
 from .._stats.summary import Summary
 from .attributes import ARRAYS, to_attributes
 from .batches import Batch, Batches, compacted, joined
@@ -116,7 +116,7 @@ class Stream:
 
     def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
         """As `PCA` fits them, while they are fewer than the columns."""
-        if not self._is_wide() or self.most_components > self._n_waiting:
+        if not self._is_wide() or request.least_count > self._n_waiting:
             return None
         data = joined(self.waiting).data.stored_as(self.stored_eps)
         Z = CentredMatrix(LOCAL, data, home.host, self.center, self.standardize)
@@ -129,24 +129,28 @@ class Stream:
 
     def _from_start(self, request: Request, home: Space) -> "_Decomposition | None":
         """From the last components, if there are any, and if that is quicker and as sure."""
-        if self.start is None or not warm.is_worth_it(request, self.width):
+        if (
+            self.start is None
+            or self._stays_short(self._n_waiting)
+            or not warm.is_worth_it(request, self.width)
+        ):
             return None
-        Z = self._centred(home, as_factor=False)
+        Z = self._centred(home, request, as_factor=False)
         if found := warm.refine(Z.covariance(HOST), self.start, request):
             return _Decomposition("covariance_eigh", found[0], Z.column_variances, found[1])
         return None
 
     def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
-        Z, solver = (
-            self._centred(home, self._keeps_factor),
-            full if self._keeps_factor else covariance_eigh,
-        )
+        Z = self._centred(home, request, self._keeps_factor)
+        solver = full if Z.summary.is_factor else covariance_eigh
         spectrum = solver(Z, request, HOST)
         return _Decomposition(solver.__name__, spectrum, Z.column_variances, spectrum.components)
 
-    def _centred(self, home: Space, as_factor: bool) -> CentredSummary:
+    def _centred(self, home: Space, request: Request, as_factor: bool) -> CentredSummary:
         summary = self._all_rows(as_factor)
         assert summary is not None
+        if (missing := request.least_count - len(summary.matrix)) > 0:  # only for heavy weights
+            summary = replace(summary, matrix=np.pad(summary.matrix, [(0, missing), (0, 0)]))
         return CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
 
     def _all_rows(self, as_factor: bool) -> Summary | None:
@@ -168,8 +172,12 @@ class Stream:
 
     def _is_wide(self, more: int = 0) -> bool:
         """Whether its rows, with so many more, take less room than their summary would."""
-        few = self.summary is None and self._n_waiting + more < self.width
-        return few and self.width > _FEWEST_WORTH_A_MERGE
+        return self.summary is None and self._stays_short(self._n_waiting + more)
+
+    def _stays_short(self, more: int) -> bool:
+        """Whether its summary, with so many more rows, can be a factor that is not yet square."""
+        height = 0 if self.summary is None else len(self.summary.matrix) + 1
+        return height + more < self.width and self.width > _FEWEST_WORTH_A_MERGE
 
     def _check_room(self, n_rows: int) -> None:
         """For work arrays with so many float64 rows in all."""
@@ -190,12 +198,15 @@ class Stream:
         self.__dict__.update(state, home=HOST)
 
     def _summarise(self, data: Dataset, device: Any, as_factor: bool) -> Summary:
-        if self.summary is None:
+        form: Form = "factor" if as_factor else "scatter"
+        if data.is_local and self._stays_short(data.shape[0]):
+            form = "short"
+        elif self.summary is None or len(self.summary.matrix) < self.width:
             self._check_room(7 * self.width)
         space = workspace(data, data.home.precision, device)
 
         def task(executor: Executor, data: Dataset) -> Summary:
-            return summarise(executor, data, space, self.center, as_factor)
+            return summarise(executor, data, space, self.center, form)
 
         return run(task, executor_for(data, device), data, space, rereads=True)
 

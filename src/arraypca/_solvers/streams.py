@@ -6,6 +6,7 @@ once: float64 products for narrower rows, and merged QR factors for float64 rows
 
 import math
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .._backend.space import HOST, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range
+from .._kernels.standardize import standardize
 from .._stats.columns import ColumnStats, describe
 from .._stats.standardizer import or_one, or_zero, unless_all
 from .._stats.summary import Summary, unit_for
@@ -23,21 +25,28 @@ from .survey import Survey, again_if_cancelled
 
 _SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
 
+Form: TypeAlias = Literal["scatter", "factor", "short"]
+"""What a summary holds: sums of products, a square factor of those, or one with few rows."""
 
-def summarise(
-    executor: Executor, data: Dataset, space: Space, center: bool, is_factor: bool
-) -> Summary:
+
+def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
     """The summary of one batch, on the host."""
     low, high = finite_range(executor, data, space)
     unit, survey = unit_for(low, high, HOST), Survey(executor, data, space.float64)
-    measure = survey.factor if is_factor else survey.scatter
+    measure = {"scatter": survey.scatter, "factor": survey.factor, "short": survey.sums}[form]
     start = survey.start(unless_all(1, unit), survey.work, center)
     sums, matrix, *_ = again_if_cancelled(measure, measure(start), HOST)
-    if not is_factor:
+    if form == "scatter":
         matrix = linalg.downdate(matrix, sums.offset * math.sqrt(sums.count))
+    if form == "short":
+        (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
+        centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), survey.work)
+        matrix = np.linalg.qr(HOST.put(centred), mode="r")
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
-    return Summary(sums.count, sums.n_rows, low, high, unit, *mean, HOST.put(matrix), is_factor)
+    return Summary(
+        sums.count, sums.n_rows, low, high, unit, *mean, HOST.put(matrix), form != "scatter"
+    )
 
 
 @dataclass(frozen=True)

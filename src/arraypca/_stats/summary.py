@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,11 @@ class Summary:
 
         apart = (second.shift - first.shift) + (second.remainder - first.remainder)
         between = apart * math.sqrt(first.count * second.count / count)
-        if is_factor:
-            matrix = linalg.triangle([first.matrix, second.matrix, between[None]], len(unit), HOST)
+        parts = [first.matrix, second.matrix, between[None]]
+        if is_factor and sum(map(len, parts)) < len(unit):
+            matrix: Any = np.linalg.qr(np.concatenate(parts), mode="r")
+        elif is_factor:
+            matrix = linalg.triangle(parts, len(unit), HOST)
         else:
             matrix = first.scatter + second.scatter
             matrix += np.outer(between, between)
