@@ -6,7 +6,6 @@ nox.needs_version = ">=2025.2.9"
 nox.options.sessions = ["check"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-RESULTS = "asv_benchmarks/results"
 
 
 def install(session, *groups):
@@ -75,15 +74,15 @@ def docs(session):
 @nox.session
 def compare(session):
     """Fail if the second of two commits is slower, larger or less accurate than the first."""
-    install(session, "gpu-emulator")
+    install(session, "gpu-emulator", "other-libraries")
     session.run("python", "-m", "asv_benchmarks.compare", *session.posargs)
 
 
 @nox.session
 def measure(session):
-    """Run the CPU benchmarks beside the peers, into the committed results file."""
-    install(session, "peers")
-    session.run("python", "-m", "asv_benchmarks.measure", f"{RESULTS}/cpu.json", *session.posargs)
+    """Run the CPU benchmarks beside the peers, into this machine's results file."""
+    install(session, "peers", "other-libraries", "gpu-emulator")
+    session.run("python", "-m", "asv_benchmarks.measure", *session.posargs)
 
 
 @nox.session

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .benchmarks.calls import CALLS
 from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
+from .pages import beside_peers, fill, seconds, table, timed
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {
@@ -30,29 +32,21 @@ PEERS = {
     "torch-accurate": ("C4", "X"),
 }
 
+HEADLINES = {
+    ("Workloads", "workload", "embed"): "100,000 x 1,536, k=256",
+    ("Workloads", "workload", "square"): "12,000 x 8,000, k=50",
+    ("Workloads", "workload", "tall"): "250,000 x 768, k=128",
+    ("Calls", "call", "8-bit"): "60,000 x 768 uint8, k=50",
+    ("Calls", "call", "all the genes"): "Sparse 50,000 x 20,000, k=50",
+    ("Containers", "container", "stream"): "A stream of 50,000 x 768, k=128",
+    ("Workloads", "workload", "small"): "The digits, 1,797 x 64, k=10",
+}
+
 
 def frames(records):
     """A DataFrame for each benchmark class."""
     rows = pd.DataFrame(record["params"] | record for record in records if "failed" not in record)
     return dict(iter(rows.groupby("benchmark")))
-
-
-def table(path, rows):
-    """`rows` is a list of dicts of text."""
-    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    path.write_text("".join(f"| {' | '.join(line)} |\n" for line in lines))
-
-
-def seconds(value):
-    return f"{value * 1e3:.3g} ms" if value < 0.1 else f"{value:.3g} s"
-
-
-def timed(row):
-    """The time with its error beside it, in italics if that breaks our promise."""
-    if np.isnan(row.error):
-        return seconds(row.seconds)
-    text = f"{seconds(row.seconds)}, {row.error:.1e}".replace("-", "\N{MINUS SIGN}")  # on one line
-    return text if row.error <= row.promise else f"*{text}*"
 
 
 def panels(rows, columns, size, **options):
@@ -72,30 +66,23 @@ def finish(figure, path, columns):
     figure.savefig(path, dpi=100)
 
 
+def compared(results, by):
+    """A table with a row for each value of the parameter `by`."""
+    rows = []
+    for name, peers in results.groupby(by, sort=False):
+        memory = peers[peers.peer == "arraypca"].host_memory.iloc[0]
+        rows.append(
+            {by.capitalize(): name} | beside_peers(peers) | {"Memory": f"{memory / 1e6:.0f} MB"}
+        )
+    return table(rows)
+
+
 def draw_workloads(results, to):
-    summary, everyone, gains = [], [], []
+    everyone = []
     figure, axes = panels(3, 3, (9, 7.5))
     for ax, (name, rows) in zip(axes, results.groupby("workload", sort=False), strict=False):
         by_peer = rows.set_index("peer")
-        ours, default = by_peer.loc["arraypca"], by_peer.loc["sklearn"]
-        accurate = by_peer[by_peer.error <= by_peer.promise].drop("arraypca").seconds
-        gains.append(default.seconds / ours.seconds)
-        rival = (
-            f"{accurate.idxmin()}: {accurate.min() / ours.seconds:.2f}x"
-            if len(accurate)
-            else "none"
-        )
-        summary.append(
-            {
-                "Workload": name,
-                "arraypca": timed(ours),
-                "scikit-learn": timed(default),
-                "Speed-up": f"{gains[-1]:.2f}x",
-                "Target": f"{WORKLOADS[name].target:g}x",
-                "Over the best accurate peer": rival,
-                "Memory": f"{ours.host_memory / 1e6:.0f} MB",
-            }
-        )
+        ours = by_peer.loc["arraypca"]
         others = [*list(PEERS)[2:], "bare-product"]
         everyone.append(
             {"Workload": name}
@@ -115,17 +102,11 @@ def draw_workloads(results, to):
         ax.set(title=name, yscale="log", xlim=(0, 1.12 * by_peer.seconds.max()))
         ax.margins(y=0.12)
         ax.locator_params(axis="x", nbins=4)
-    mean = {
-        "Workload": "geometric mean",
-        "Speed-up": f"{np.exp(np.mean(np.log(gains))):.2f}x",
-        "Target": "5x",
-    }
-    table(to / "workloads.md", [*summary, dict.fromkeys(summary[0], "") | mean])
-    table(to / "peers.md", everyone)
     for ax in axes[6:]:
         ax.set_xlabel("Seconds")
     figure.supylabel("Worst relative error", fontsize="medium")
     finish(figure, to / "peers.png", 5)
+    return {"workloads": compared(results, "workload"), "peers": table(everyone)}
 
 
 def exponent(rows):
@@ -159,8 +140,8 @@ def draw_cost_law(results, to):
         ax.axvline(FIXED, color="0.6", linewidth=1)
         ax.set(xlabel=f"{swept}, with {'p' if swept == 'n' else 'n'} = {FIXED:,}")
     axes[0].set_ylabel("Seconds")
-    table(to / "cost_law.md", sorted(slopes, key=lambda row: row["Solver"]))
     finish(figure, to / "cost_law.png", 5)
+    return {"cost_law": table(sorted(slopes, key=lambda row: row["Solver"]))}
 
 
 def draw_randomized(results, to):
@@ -181,7 +162,6 @@ def draw_randomized(results, to):
         }
         for change, gain in gains.iterrows()
     ]
-    table(to / "randomized.md", rows)
     figure, axes = panels(1, 3, (9, 3.5), sharey=True)
     titles = {
         "k": "Components k",
@@ -199,6 +179,7 @@ def draw_randomized(results, to):
         ax.set_xticks([], minor=True)
     axes[0].set_ylabel("Speed-up of randomized")
     finish(figure, to / "randomized.png", 3)
+    return {"randomized": table(rows)}
 
 
 def draw_choice(results, to):
@@ -215,26 +196,15 @@ def draw_choice(results, to):
                 "auto over it": f"{auto.seconds / best.seconds:.2f}x",
             }
         )
-    table(to / "choice.md", rows)
+    return {"choice": table(rows)}
 
 
-def draw_containers(results, to):
-    rows = []
-    for container, peers in results.groupby("container", sort=False):
-        ours, *rivals = peers.itertuples()
-        row = {
-            "Input": container,
-            "arraypca": timed(ours),
-            "Memory": f"{ours.host_memory / 1e6:.0f} MB",
-        }
-        rival = {"Peer": "", "Speed-up": ""}
-        for peer in rivals:
-            rival = {
-                "Peer": f"{peer.peer}: {timed(peer)}",
-                "Speed-up": f"{peer.seconds / ours.seconds:.2f}x",
-            }
-        rows.append(row | rival)
-    table(to / "containers.md", rows)
+def draw_start_up(results, to):
+    rows = [
+        {"Rows": name} | {row.peer: seconds(row.seconds) for row in peers.itertuples()}
+        for name, peers in results.groupby("rows")
+    ]
+    return {"start_up": table(rows)}
 
 
 def draw_rows(results, to):
@@ -246,7 +216,7 @@ def draw_rows(results, to):
         }
         for row in results.itertuples()
     ]
-    table(to / "rows.md", rows)
+    return {"rows": table(rows)}
 
 
 def draw_compression(results, to):
@@ -270,8 +240,7 @@ def draw_compression(results, to):
                     for title, step in steps.items()
                 }
             )
-    table(to / "recall.md", recalls)
-    table(to / "coding.md", speeds)
+    return {"recall": table(recalls), "coding": table(speeds)}
 
 
 def draw_gpu(results, to):
@@ -304,41 +273,57 @@ def draw_gpu(results, to):
         | {"GPU memory": "" if np.isnan(row.gpu_memory) else f"{row.gpu_memory / 1e6:.0f} MB"}
         for row in workloads.sort_values(["workload", "backend"]).itertuples()
     ]
-    table(to / "gpu.md", rows)
+    (to / "gpu.md").write_text(table(rows), "utf-8")
 
 
 DRAWINGS = {
     "Workloads": draw_workloads,
+    "Calls": lambda results, _: {"calls": compared(results, "call")},
+    "StartUp": draw_start_up,
     "CostLaw": draw_cost_law,
     "Randomized": draw_randomized,
     "Choice": draw_choice,
-    "Containers": draw_containers,
+    "Containers": lambda results, _: {"containers": compared(results, "container")},
     "Rows": draw_rows,
     "Compression": draw_compression,
 }
 
 
+def headlines(results):
+    rows = [
+        {"Fit": title} | beside_peers(results[name][results[name][by] == case])
+        for (name, by, case), title in HEADLINES.items()
+    ]
+    return table(rows)
+
+
+def missed_targets(results):
+    for name, by, jobs in (("Workloads", "workload", WORKLOADS), ("Calls", "call", CALLS)):
+        times = results[name].pivot(index=by, columns="peer", values="seconds")
+        for case, gain in (times.sklearn / times.arraypca).items():
+            if gain < jobs[case].target:
+                yield f"{case} is {gain:.2f}x scikit-learn, and its target is {jobs[case].target}x."
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m asv_benchmarks.figures", description=__doc__)
     parser.add_argument("--results", type=Path, default=ROOT / "asv_benchmarks/results")
-    parser.add_argument("--to", type=Path, default=ROOT / "docs/figures")
+    parser.add_argument("--root", type=Path, default=ROOT, help="the folder of README.md and docs")
     options = parser.parse_args()
-    options.to.mkdir(exist_ok=True)
+    (to := options.root / "docs/figures").mkdir(parents=True, exist_ok=True)
     cpu = json.loads((options.results / "cpu.json").read_text())
-    for name, results in frames(cpu["records"]).items():
-        if name in DRAWINGS:
-            DRAWINGS[name](results, options.to)
-    shown = [
-        f"{name} {value}"
-        for name, value in cpu["machine"].items()
-        if name not in ("cpu", "gpu", "blas", "arraypca")
-    ]
-    machine = f"{cpu['machine']['cpu']}; {cpu['machine']['blas']}; {', '.join(shown)}.\n"
-    (options.to / "machine.md").write_text(machine)
-    if (path := options.results / "gpu.json").exists() and not (
-        gpu := json.loads(path.read_text())
-    )["rehearsal"]:
-        draw_gpu(frames(gpu["records"]), options.to)
+    results, machine = frames(cpu["records"]), cpu["machine"]
+    hidden = ("cpu", "gpu", "blas", "arraypca")
+    versions = ", ".join(f"{name} {value}" for name, value in machine.items() if name not in hidden)
+    texts = {"machine": f"{machine['cpu']}; {machine['blas']}; {versions}.\n"}
+    for name, draw in DRAWINGS.items():
+        texts |= draw(results[name], to) if name in results else {}
+    fill(options.root, texts | {"headlines": headlines(results)})
+    print(*missed_targets(results), sep="\n")
+    if (path := options.results / "gpu.json").exists():
+        gpu = json.loads(path.read_text())
+        if not gpu["rehearsal"]:
+            draw_gpu(frames(gpu["records"]), to)
 
 
 if __name__ == "__main__":

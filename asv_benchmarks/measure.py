@@ -13,6 +13,7 @@ from .benchmarks import counts, embeddings
 from .benchmarks.data import TINY
 from .worker import Failure, Worker, cases, classes
 
+RESULTS = Path(__file__).with_name("results")
 _SLOWEST_STEP = 45  # seconds, when there is a deadline
 
 
@@ -72,10 +73,10 @@ def _measure(workers, key, name, params, deadline, thorough):
     if name == "Compression":
         steps = ["fit", "encode", "search_batch", "search_one"] * (key in ("arraypca", "pq"))
         return ask("tracked", "missed", *steps)
-    found = {"seconds": ask("seconds", 0 if TINY else 0.3 if deadline else 1.0)}
+    found = {"seconds": ask("seconds", 0 if TINY else 0.1 if name == "Interfaces" else 0.5)}
     if thorough:
         found |= ask("outcome")
-        if key == "arraypca" and name in ("Workloads", "Rows", "Containers"):
+        if key == "arraypca" and name in ("Workloads", "Calls", "Rows", "Containers"):
             found |= ask("tracked", "host_memory", "gpu_memory")
     ask("teardown")
     return found
@@ -89,10 +90,20 @@ def write(path, records, **more):
     )
 
 
+def own_file(folder=RESULTS):
+    """`cpu.json` on the processor of the manual's figures, and one named after any other."""
+    processor, manual = describe()["cpu"], folder / "cpu.json"
+    if manual.exists() and json.loads(manual.read_text())["machine"]["cpu"] == processor:
+        return manual
+    return folder / f"cpu-{re.sub(r'[^a-z0-9]+', '-', processor.lower())}.json"
+
+
 def main():
     known = classes()
     parser = argparse.ArgumentParser(prog="python -m asv_benchmarks.measure", description=__doc__)
-    parser.add_argument("output", type=Path, help="its records of other cases are kept")
+    parser.add_argument(
+        "output", type=Path, nargs="?", default=own_file(), help="its other records are kept"
+    )
     parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
     parser.add_argument("--match", default="", help="a regular expression for the parameters")
     parser.add_argument("--rounds", type=int, default=2)

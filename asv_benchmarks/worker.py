@@ -7,11 +7,11 @@ import math
 import multiprocessing
 import pkgutil
 import sys
-import time
 import traceback
 from importlib import import_module
 
 from . import benchmarks
+from .benchmarks.reference import best_time
 
 
 def classes():
@@ -43,19 +43,14 @@ class Case:
     def teardown(self):
         if hasattr(self.benchmark, "teardown"):
             self.benchmark.teardown(*self.params)
-        self.benchmark = None
-        gc.collect()
-        if cupy := sys.modules.get("cupy"):  # the other workers share the card
-            cupy.get_default_memory_pool().free_all_blocks()
+        on_gpu, self.benchmark = getattr(self.benchmark, "on_gpu", False), None
+        if on_gpu:  # the other workers share the card
+            gc.collect()
+            sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
 
     def seconds(self, enough, least=1):
         """The best of at least `least` calls, and of as many as start within `enough` seconds."""
-        times = []
-        while len(times) < least or sum(times) < enough:
-            start = time.perf_counter()
-            self.benchmark.time_call(*self.params)
-            times.append(time.perf_counter() - start)
-        return min(times)
+        return best_time(self.benchmark.run, enough, least)[1]
 
     def outcome(self):
         """The error of the warm-up's result, without the floor that asv needs, and its solver."""

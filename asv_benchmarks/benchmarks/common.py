@@ -116,6 +116,22 @@ class _Benchmark:
         self.error = lambda found: np.abs(host(found[:1000]) - exact).max() / np.abs(exact).max()
         self.warm_up()
 
+    def stream(self, make, X, height, read_each=False):
+        """Make the call feed X to a new model `make()`, which is used at the end or all along."""
+        batches = np.array_split(X, 2 if TINY else len(X) // height)
+
+        def call():
+            model = make()
+            for batch in batches:
+                model.partial_fit(batch)
+                if read_each:
+                    model.transform(batch)
+            assert model.components_.size  # ours decomposes only now
+            return model
+
+        self.call = call
+        self.warm_up()
+
     def warm_up(self):
         self.first = self.run()
 

@@ -1,6 +1,5 @@
 """Recall@10 on real embeddings at equal bytes, beside faiss. The fit never sees an encoded row."""
 
-import time
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,6 +9,7 @@ import arraypca
 from . import embeddings
 from .common import require, unit
 from .data import TINY
+from .reference import best_time
 
 
 def normalised(rows):
@@ -130,10 +130,4 @@ class Compression:
 
 
 def _seconds(function, argument):
-    """The best of as many calls as start within a second, up to five."""
-    times = []
-    while len(times) < (1 if TINY else 5) and sum(times) < 1:
-        start = time.perf_counter()
-        function(argument)
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_time(lambda: function(argument), 0 if TINY else 1)[1]

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 
-import numpy as np
 from sklearn import decomposition
 
 import arraypca
@@ -39,14 +38,6 @@ class Containers(_Benchmark):
                 from dask_ml import decomposition as module
         self.call = lambda: module.PCA(k, random_state=0).fit(X)
         if container == "stream":
-            self.call = lambda: _streamed(
-                module.IncrementalPCA(k), np.array_split(X, max(len(X) // 5000, 2))
-            )
-        self.warm_up()
-
-
-def _streamed(model, batches):
-    for batch in batches:
-        model.partial_fit(batch)
-    assert model.components_.size  # ours decomposes only now
-    return model
+            self.stream(lambda: module.IncrementalPCA(k), X, 5_000)
+        else:
+            self.warm_up()

@@ -20,6 +20,13 @@ CASES = {
     "encode": (Planted(40_000, 192), 48, {}),
     "search": (Planted(40_000, 192), 48, {}),
 }
+SHORT = {  # the same paths, quickly enough for `compare`
+    "short-tall": (Planted(100_000, 640), 32, {}),
+    "short-transform": (Planted(1_200_000, 32), 8, {}),
+    "short-randomized": (Planted(2_400, 1_600), 50, {"svd_solver": "randomized"}),
+    "short-encode": (Planted(4_000, 192), 48, {}),
+    "short-search": (Planted(4_000, 192), 48, {}),
+}
 MEASURES = ("launches", "waits", "moved", "downloaded")
 
 
@@ -38,12 +45,14 @@ class GpuCounts:
     """The first call of its kind, after the fit that it needs."""
 
     param_names = ("case",)
-    params = (list(CASES),)
+    params = ([*CASES, *SHORT],)
     process = "emulator"
     timeout = 900
 
     def setup(self, case):
-        meter, (data, k, options) = emulator().meter, CASES[case]
+        meter, (data, k, options) = emulator().meter, (CASES | SHORT)[case]
+        require(not TINY or case in CASES, "at a tiny size, it is the long case again")
+        case = case.removeprefix("short-")
         import cupy
 
         X = cupy.asarray(rows := data.rows())

@@ -1,4 +1,4 @@
-"""The yardsticks: planted data, exact variances and the error against them.
+"""The yardsticks: planted data, exact variances, the error against them, and the timer.
 
 They come from this checkout's source file, and not from the arraypca that is being measured. That
 may be any commit, so the benchmarks use only its public names, and all are held to one standard.
@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 _SOURCE = runpy.run_path(str(Path(__file__).parents[2] / "src" / "arraypca" / "_reference.py"))
-planted, exact_variances, worst_error = map(
-    _SOURCE.__getitem__, ["planted", "exact_variances", "worst_error"]
+best_time, planted, exact_variances, worst_error = map(
+    _SOURCE.__getitem__, ["best_time", "planted", "exact_variances", "worst_error"]
 )
 
 

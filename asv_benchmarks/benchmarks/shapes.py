@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from . import embeddings
 from .data import Planted, cached, shrunk
 from .reference import exact_variances
 
@@ -49,10 +50,25 @@ class LowRank(_Made):
         return signal + np.float32(0.3) * rng.standard_normal((n, p), "f4")
 
 
-class _Sparse(_Made):
+@dataclass(frozen=True)
+class Embedded:
+    """One of the real tables of `embeddings`."""
+
+    name: str
+
     def rows(self):
-        path = cached(self.name, lambda: self.make(np.random.default_rng(0)), ".npz")
-        return sparse.load_npz(path)
+        return embeddings.load(self.name).encoded
+
+    def variances(self):
+        return exact_variances(self.rows())
+
+
+class _Sparse(_Made):
+    def path(self):
+        return cached(self.name, lambda: self.make(np.random.default_rng(0)), ".npz")
+
+    def rows(self):
+        return sparse.load_npz(self.path())
 
     def variances(self):
         """The leading ones, by ARPACK in float64."""

@@ -2,6 +2,7 @@
 
 from .common import BACKENDS, SOLVERS, _Benchmark, require
 from .data import Planted
+from .shapes import Cells, Clusters, Embedded
 
 FIXED = 1024
 
@@ -58,30 +59,38 @@ class Rows(_Benchmark):
         self.fit(Planted(n, 256), "numpy", 32)
 
 
+_REALISTIC = {
+    "cells k=50": Cells(50_000, 2_000, 0.1, dense=True),
+    "cells k=50 CSR": Cells(50_000, 2_000, 0.1),
+    "cells k=10 CSR": Cells(50_000, 2_000, 0.1),
+    "fewer cells k=50": Cells(8_000, 4_000, 0.1, dense=True),
+    "clusters k=50 CSR": Clusters(100_000, 2_000),
+    **{f"{name} k={k}": Embedded(name) for name in ("minilm", "gpt2") for k in (3, 50)},
+}
+_PLANTED = {
+    f"{n}x{p} k={k} {dtype}": Planted(n, p, dtype)
+    for n, p, dtype in [
+        (700, 300, "float64"),
+        (40_000, 400, "float32"),
+        (15_000, 1_300, "float64"),
+        (30_000, 2_500, "float32"),
+        (3_000, 3_300, "float32"),
+        (1_500, 20_000, "float32"),
+        (600, 9_000, "float64"),
+    ]
+    for k in (3, 30, 150)
+}
+
+
 class Choice(_Benchmark):
-    """`auto` beside each solver, on shapes that its cost model was not fitted to."""
+    """`auto` beside each solver, on shapes and spectra that its cost model was not fitted to."""
 
     param_names = ("problem", "solver")
-    params = (
-        [
-            f"{n}x{p} k={k} {dtype}"
-            for n, p, dtype in [
-                (700, 300, "float64"),
-                (40_000, 400, "float32"),
-                (15_000, 1_300, "float64"),
-                (30_000, 2_500, "float32"),
-                (3_000, 3_300, "float32"),
-                (1_500, 20_000, "float32"),
-                (600, 9_000, "float64"),
-            ]
-            for k in (3, 30, 150)
-        ],
-        SOLVERS[1:],  # `full` does all that an eigh solver does, and more
-    )
+    params = ([*_PLANTED, *_REALISTIC], SOLVERS[1:])  # `full` does all that eigh does, and more
 
     def setup(self, problem, solver):
-        shape, k, dtype = problem.split()
-        n, p = map(int, shape.split("x"))
+        data = (_PLANTED | _REALISTIC)[problem]
+        n, p = (data.n, data.p) if hasattr(data, "n") else data.rows().shape
         squared = {"covariance_eigh": p, "gram_eigh": n}.get(solver, 0)
         require(squared <= 1.5 * min(n, p), "the other eigh solver has less to do")
-        self.fit(Planted(n, p, dtype), "numpy", int(k[2:]), svd_solver=solver)
+        self.fit(data, "numpy", int(problem.partition("k=")[2].split()[0]), svd_solver=solver)

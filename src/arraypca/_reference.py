@@ -1,9 +1,10 @@
-"""Data with a known spectrum, and exact variances to compare with: for the demo and benchmarks.
+"""Data with a known spectrum, exact variances and a timer: for the demo and the benchmarks.
 
 None of this shares code with the solvers that it checks.
 """
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ def worst_error(variances: Any, exact: NDArray[np.float64], floor: float = 1e-10
     exact = exact[: len(variances)]
     covered = exact > floor * exact[0]
     return float(np.abs(np.asarray(variances)[covered] / exact[covered] - 1).max(initial=0))
+
+
+def best_time(call: Callable[[], Any], enough: float = 1.0, least: int = 1) -> tuple[Any, float]:
+    """The result, and the best time of `least` calls or of all that start in `enough` seconds."""
+    best, spent, count = np.inf, 0.0, 0
+    while count < least or spent < enough:
+        result = None  # or the last one would be freed within the time
+        start = time.perf_counter()
+        result = call()
+        seconds = time.perf_counter() - start
+        best, spent, count = min(best, seconds), spent + seconds, count + 1
+    return result, best
 
 
 def _blocks(X: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -10,7 +10,7 @@ from . import blas, cuda
 
 _PACKAGES = re.compile(
     r"arraypca|numpy|scipy|scikit-learn(-intelex)?|array-api-compat|threadpoolctl"
-    r"|cupy.*|torch|jax|faiss.*|cuml.*|dask"
+    r"|cupy.*|torch|jax|faiss.*|cuml.*|dask|numba|numkong"
 )
 
 

@@ -1,8 +1,6 @@
 """`arraypca demo`: time and error, beside scikit-learn's."""
 
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from .._backend import cuda, memory
 from .._backend.space import HOST, HostArray, Space
 from .._estimators.pca import PCA
 from .._files.matrix import FileMatrix, open_matrix
-from .._reference import exact_variances, planted, worst_error
+from .._reference import best_time, exact_variances, planted, worst_error
 
 _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
@@ -41,7 +39,7 @@ def _compare(title: str, X: HostArray, components: int | None) -> None:
     k = max(min(min(X.shape) // 6, 256), 1) if components is None else components
     if k < 1:
         raise ValueError(f"--components must be at least 1, not {k}.")
-    ours, seconds = _timed(lambda: PCA(k).fit(X))
+    ours, seconds = best_time(lambda: PCA(k).fit(X))
     print(f"{title}: {X.shape[0]:,} x {X.shape[1]:,} {X.dtype.name}, {k} components")
     print(_ROW.format("", "solver", "time", "worst variance error"))
     exact = exact_variances(X)
@@ -54,21 +52,11 @@ def _compare(title: str, X: HostArray, components: int | None) -> None:
     report("arraypca", ours, seconds)
     if cuda.has_gpu():  # results reach the host inside the time, so the GPU has finished
         PCA(k, device="cuda").fit(X)  # compiles its kernels
-        report("arraypca, GPU with upload", *_timed(lambda: PCA(k, device="cuda").fit(X)))
+        report("arraypca, GPU with upload", *best_time(lambda: PCA(k, device="cuda").fit(X)))
     try:
         with warnings.catch_warnings(action="ignore"):
-            theirs = _timed(lambda: decomposition.PCA(k, random_state=0).fit(X))
+            theirs = best_time(lambda: decomposition.PCA(k, random_state=0).fit(X))
     except (MemoryError, ValueError) as error:
         print(f"  scikit-learn failed: {error}")
     else:
         report("scikit-learn", *theirs)
-
-
-def _timed(fit: Callable[[], Any]) -> tuple[Any, float]:
-    """The model, and the best time of up to ten fits, or of as many as start within a second."""
-    times: list[float] = []
-    while len(times) < 10 and sum(times) < 1:
-        start = time.perf_counter()
-        model = fit()
-        times.append(time.perf_counter() - start)
-    return model, min(times)
