@@ -13,9 +13,10 @@ from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import HOST
 from arraypca._data import dataset
 from arraypca._execute.executor import LOCAL
+from arraypca._kernels import reductions
 from arraypca._model import stream
 from arraypca._promise import SINGLE
-from arraypca._reference import planted
+from arraypca._reference import exact_variances, planted
 from arraypca._solvers.centred import CentredMatrix
 from arraypca._solvers.krylov import krylov
 from arraypca._solvers.lanczos import Lanczos
@@ -130,3 +131,13 @@ def test_heavy_weights_give_a_wide_stream_more_components_than_rows():
     X = planted(4, 300, "f8")
     model = IncrementalPCA(6).fit(X, sample_weight=np.full(4, 3))
     assert_promise(model, X.repeat(3, axis=0))
+
+
+def test_the_noise_of_a_sparse_fit_takes_no_dense_pass(monkeypatch):
+    rng = np.random.default_rng(0)
+    words = sparse.random_array((3000, 2000), density=0.001, rng=rng)
+    X = sparse.hstack([words, 10 * rng.standard_normal((3000, 5))], "csr", "f4")
+    dense_passes = calls_of(monkeypatch, reductions, "residual_squares")
+    found = PCA(5, svd_solver="randomized").fit(X).noise_variance_
+    assert not dense_passes
+    assert found == pytest.approx(exact_variances(X.toarray())[5:].mean(), rel=1e-4)

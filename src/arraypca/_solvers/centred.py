@@ -223,6 +223,19 @@ class CentredMatrix:
         """What is left of the total variance when `components` are projected out of each row."""
         if work is not (finest := self.space.ladder[-1]):
             columns = self.column_stats(finest)
+        if self.data.density is not None and self.data.is_local:
+            # Residuals are dense, so take a difference instead, unless that cancels.
+            def bind(space: Space) -> BlockFunction:
+                return partial(
+                    project, columns.standardizer, space.put(components), None, False, space
+                )
+
+            scores = self._map(
+                RowMap(bind, len(components), PRODUCTS, len(components)), finest, False
+            )
+            inside = HOST.put(linalg.column_squares(scores, finest.float64)).sum() / columns.dof
+            if columns.total - inside > 1e11 * finest.eps * columns.total:
+                return float(columns.total - inside)
         kernel = reductions.residual_squares(columns.standardizer, components)
         (squares,) = self.executor.fold(self.data, kernel, finest)
         return float(HOST.put(squares).sum()) / columns.dof
