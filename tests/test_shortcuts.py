@@ -134,7 +134,7 @@ import sys, numpy as np, scipy.sparse, arraypca
 X = np.random.default_rng(0).integers(256, size=(20_000, 128), dtype="u1")
 for rows in (X, X.astype("f4"), scipy.sparse.csr_array(X[:2000])):
     arraypca.PCA(4).fit_transform(rows)
-assert "numba" not in sys.modules
+assert not {"numba", "ml_dtypes"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

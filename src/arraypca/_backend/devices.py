@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -210,11 +209,11 @@ class Torch(Device):
     def to_numpy(self, array: Array) -> HostArray:
         """By DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized."""
         array = array.detach().cpu().resolve_neg()
-        if lacking := getattr(ml_dtypes, str(array.dtype).removeprefix("torch."), None):
-            bits = (
-                self.xp.int16 if array.itemsize == 2 else self.xp.int8
-            )  # bfloat16 and 8-bit floats
-            return np.from_dlpack(array.view(bits)).view(lacking)
+        if (name := str(array.dtype).removeprefix("torch.")).startswith(("bfloat", "float8")):
+            import ml_dtypes  # which is slow to import
+
+            bits = self.xp.int16 if array.itemsize == 2 else self.xp.int8
+            return np.from_dlpack(array.view(bits)).view(getattr(ml_dtypes, name))
         return np.from_dlpack(array)
 
     def overlap(self, first: Array, second: Array) -> bool:

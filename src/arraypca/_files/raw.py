@@ -8,7 +8,6 @@ from functools import partial
 from io import BufferedReader
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from safetensors import safe_open
 
@@ -18,7 +17,7 @@ from .shard import Fetch, Shard, array_entry, array_problem, as_rows, shape_prob
 
 _TENSOR_TYPES: dict[str, Any] = {
     "BOOL": "?",
-    "BF16": ml_dtypes.bfloat16,
+    "BF16": "bfloat16",
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
 }
@@ -90,6 +89,8 @@ class Safetensors(Raw):
         self.choice = choose(sorted(tensors), describe, key, precedent)
         (name,) = self.choice.chosen
         self.shape = as_rows(tensors[name][0]) or (0, 0)
+        if tensors[name][1] == "BF16":
+            import ml_dtypes  # noqa: F401  (it teaches NumPy that name, and is slow to import)
         self.dtype = np.dtype(_TENSOR_TYPES[tensors[name][1]])
         # The library has checked that the tensors fill the end of the file, with no gaps.
         rest = list(tensors.values())[list(tensors).index(name) :]
