@@ -5,7 +5,7 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.napoleon",
 ]
-exclude_patterns = ["_build", "figures/*.md"]  # those are included by the pages
+exclude_patterns = ["_build", "figures/*.md"]
 html_theme = "furo"
 html_title = "arraypca"
 html_show_copyright = False

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,12 +31,33 @@ def python(*arguments, check=True, tiny=True):
 def test_every_benchmark_runs_and_is_drawn(tmp_path):
     python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
     records = json.loads((tmp_path / "cpu.json").read_text())["records"]
-    assert len({record["benchmark"] for record in records}) == (8 if NO_EMULATOR else 9)
+    assert len({record["benchmark"] for record in records}) == (11 if NO_EMULATOR else 12)
     ours = [record for record in records if "ran" in record]
     assert all(record["error"] <= record["promise"] for record in ours)
-    python("-m", "asv_benchmarks.figures", "--results", tmp_path, "--to", tmp_path)
-    assert (tmp_path / "cost_law.png").exists()
-    assert not (tmp_path / "gpu.png").exists()
+    (readme := tmp_path / "README.md").write_text(
+        "<!-- generated: headlines -->\nold\n<!-- end -->"
+    )
+    python("-m", "asv_benchmarks.figures", "--results", tmp_path, "--root", tmp_path)
+    assert "| The digits" in readme.read_text("utf-8")
+    assert "old" not in readme.read_text("utf-8")
+    assert (tmp_path / "docs/figures/cost_law.png").exists()
+    assert not (tmp_path / "docs/figures/gpu.png").exists()
+
+
+def test_the_pages_show_the_committed_results(tmp_path):
+    pages = [Path("README.md"), Path("docs/benchmarks.md"), Path("docs/compression.md")]
+    (tmp_path / "docs").mkdir()
+    for page in pages:
+        shutil.copy(ROOT / page, tmp_path / page)
+    python("-m", "asv_benchmarks.figures", "--root", tmp_path)
+    for page in pages:
+        assert (tmp_path / page).read_text("utf-8") == (ROOT / page).read_text("utf-8")
+
+
+def test_another_machine_has_a_file_of_its_own(tmp_path):
+    (tmp_path / "cpu.json").write_text(json.dumps({"machine": {"cpu": "another"}}))
+    script = "import sys, asv_benchmarks.measure as m; print(m.own_file(m.Path(sys.argv[1])).name)"
+    assert re.fullmatch(r"cpu-[a-z0-9-]+\.json\n", python("-c", script, tmp_path).stdout)
 
 
 def test_results_of_another_machine_are_neither_mixed_nor_lost(tmp_path):
