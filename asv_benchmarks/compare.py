@@ -10,15 +10,15 @@ import statistics
 import subprocess
 import tempfile
 import zipfile
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
-from .benchmarks import counts
 from .worker import Failure, Worker, cases, classes
 
 ROOT = Path(__file__).parents[1]
 LIMITS = {"time": 1.22, "host_memory": 1.25, "error": 1.5}  # 1.22 is midway to a 1.5x slowdown
-LIMITS |= dict.fromkeys(counts.MEASURES, 1.15)
+_COUNTS = ("launches", "waits", "moved", "downloaded")
+LIMITS |= dict.fromkeys(_COUNTS, 1.15)
 _PAIRS, _MORE_PAIRS = 11, 30
 _TIMING = {"Regressions": (0.1, 2), "Interfaces": (0.01, 1), "StartUp": (0, 1)}
 """For each turn of a commit, the seconds to spend and the fewest calls."""
@@ -41,7 +41,7 @@ def time_ratios(old, new, benchmark, count):
 
 
 def ratios(old, new, benchmark):
-    found, tracked = {}, counts.MEASURES
+    found, tracked = {}, _COUNTS
     if benchmark in _TIMING:
         times = list(time_ratios(old, new, benchmark, _PAIRS))
         if statistics.median(times) > LIMITS["time"] ** 0.5:  # look harder before deciding
@@ -60,14 +60,19 @@ def every_case():
         for case in cases(known[name])
     }
     start = {"start-up": ("StartUp", {"rows": "dense", "peer": "arraypca"})}
-    counted = {name.replace("short", "gpu"): ("GpuCounts", {"case": name}) for name in counts.SHORT}
+    counted = {
+        case["case"].replace("short", "gpu"): ("GpuCounts", case)
+        for case in cases(known["GpuCounts"])
+        if case["case"].startswith("short")
+    }
     return timed | start | counted
 
 
 def compare(old, new, names):
-    """Run these cases in both workers. Returns the losses, and the cases that were not compared."""
-    losses, skipped = [], []
-    for benchmark, params in map(every_case().get, names):
+    """Run these cases in both workers. Returns their losses, and those that were not compared."""
+    losses, skipped, known = {}, [], every_case()
+    for name in names:
+        benchmark, params = known[name]
         title, case = f"{benchmark}({next(iter(params.values()))})", ("setup", benchmark, params)
         try:
             new(*case)
@@ -75,7 +80,7 @@ def compare(old, new, names):
             skipped.append(f"{title}, which cannot run here: {reason}")
             continue
         except Failure as failure:
-            losses.append(f"{title} fails: {failure}")
+            losses[name] = [f"{title} fails: {failure}"]
             continue
         try:
             old(*case)
@@ -86,14 +91,19 @@ def compare(old, new, names):
         try:
             found = ratios(old, new, benchmark)
         except Failure as failure:
-            losses.append(f"{title} fails: {failure}")
+            losses[name] = [f"{title} fails: {failure}"]
             continue
         print(
             f"{title:<48}", *(f"{what} {ratio:.2f}x " for what, ratio in found.items()), flush=True
         )
-        worse = [what for what in found if not found[what] <= LIMITS[what]]
-        losses += [f"{title}: {what} is {found[what]:.2f}x" for what in worse]
+        if worse := [what for what in found if not found[what] <= LIMITS[what]]:
+            losses[name] = [f"{title}: {what} is {found[what]:.2f}x" for what in worse]
     return losses, skipped
+
+
+def in_fresh_workers(sources, names):
+    with closing(Worker(sources[0])) as old, closing(Worker(sources[1])) as new:
+        return compare(old, new, names)
 
 
 def main():
@@ -106,16 +116,19 @@ def main():
     if unknown := [pattern for pattern in options.only if not fnmatch.filter(names, pattern)]:
         parser.error(f"No case matches {unknown[0]!r}. They are: {', '.join(names)}")
     names = [name for name in names if any(fnmatch.fnmatch(name, glob) for glob in options.only)]
-    with ExitStack() as stack:
-        workers = []
-        for commit in (options.old, options.new):
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            workers.append(stack.enter_context(closing(Worker(export(commit, folder)))))
-        losses, skipped = compare(*workers, names)
+    counted = fnmatch.filter(names, "gpu-*")  # whose emulator must come before CuPy's import
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        sources = export(options.old, Path(old)), export(options.new, Path(new))
+        losses, skipped = in_fresh_workers(sources, [name for name in names if name not in counted])
+        # One process can be slow at a case throughout, by the luck of its memory's layout.
+        losses = in_fresh_workers(sources, list(losses))[0] if losses else {}
+        if counted:
+            more, not_counted = in_fresh_workers(sources, counted)
+            losses, skipped = losses | more, skipped + not_counted
     compared = len(names) - len(skipped)
     print(
         *(f"NOT COMPARED {line}\n" for line in skipped),
-        *(f"WORSE {line}\n" for line in losses),
+        *(f"WORSE {line}\n" for lines in losses.values() for line in lines),
         sep="",
         end="",
     )

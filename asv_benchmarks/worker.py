@@ -103,6 +103,8 @@ class Worker:
 
 def _serve(pipe, source):
     if source:
+        # A worker imports its parent's main module first, which must not bring the installed one.
+        assert "arraypca" not in sys.modules
         sys.path.insert(0, str(source))
     case = Case()
     while True:

@@ -23,6 +23,14 @@ class PCA:
         self.explained_variance_ = np.linalg.eigvalsh(np.cov(X.T))[::-1][: self.k]
         return self
 """
+# As with the real command, each worker imports this module and so all that `compare` does.
+QUICK_GATE = """
+from asv_benchmarks import compare
+
+if __name__ == "__main__":
+    compare._PAIRS, compare._MORE_PAIRS, compare.LIMITS["time"] = 1, 1, 3
+    raise SystemExit(compare.main())
+"""
 FAULTS = {
     "sound": "pass",
     "inexact": "X = X * 1.01",
@@ -47,15 +55,14 @@ def gate(tmp_path_factory):
         author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         subprocess.run(["git", *author, *arguments], cwd=folder, check=True, capture_output=True)
 
+    (folder / "quick_gate.py").write_text(QUICK_GATE)
     git("init")
     for name, fault in FAULTS.items():
         (package / "__init__.py").write_text(PACKAGE.format(fault=fault))
         git("add", "src"), git("commit", "--no-gpg-sign", "-m", name), git("tag", name)
 
     def run(old, new, *cases):
-        script = "from asv_benchmarks import compare as c; c._PAIRS = c._MORE_PAIRS = 1; {}"
-        script = script.format("c.LIMITS['time'] = 3; raise SystemExit(c.main())")
-        command = [sys.executable, "-c", script, old, new, "--only", "small", *cases]
+        command = [sys.executable, "-m", "quick_gate", old, new, "--only", "small", *cases]
         env = os.environ | {"ARRAYPCA_BENCH_TINY": "1"}
         done = subprocess.run(command, cwd=folder, env=env, text=True, capture_output=True)
         return done.returncode, done.stdout
