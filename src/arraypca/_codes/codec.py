@@ -106,7 +106,8 @@ class Codec:
             return decode
 
         width = len(self.geometry.mean)
-        return RowMap(bind, width, CODING, cost=width, dtype="float32")
+        cost = 8 * width  # a byte can stand for as many as eight coordinates
+        return RowMap(bind, width, CODING, cost=cost, dtype="float32")
 
     def search(
         self, executor: Executor, codes: Dataset, space: Space, queries: Array, k: int
