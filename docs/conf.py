@@ -13,7 +13,7 @@ autodoc_typehints = "none"
 napoleon_use_ivar = True
 strip_signature_backslash = True  # keeps the underscore of `components_`
 default_role = "literal"
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 plot_formats = [("png", 90)]
 plot_include_source = True
 plot_html_show_formats = plot_html_show_source_link = False
