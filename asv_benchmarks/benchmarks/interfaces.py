@@ -1,6 +1,7 @@
 """Every public call, on small and large input, and through each container that it takes."""
 
 import contextlib
+import inspect
 import io
 import os
 import subprocess
@@ -154,7 +155,7 @@ class StartUp(_Benchmark):
         script = f"import sys, {module}, {library}; "
         script += f"{module}.PCA(20).fit({library}.{load}(sys.argv[1]))"
         # The package that is being measured need not be the one that is installed.
-        paths = [str(Path(arraypca.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+        paths = [str(Path(inspect.getfile(arraypca)).parents[1]), os.environ.get("PYTHONPATH", "")]
         env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, "-c", script, data.path()]
         self.call = lambda: subprocess.run(command, env=env, check=True)
