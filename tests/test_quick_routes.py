@@ -1,12 +1,12 @@
 """The routes for flat spectra, sparse matrices and streams save work, and are still exact."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 from oracle import assert_promise
 from scipy import sparse
+from test_resources import peak_bytes
 
 import arraypca
 from arraypca import PCA, IncrementalPCA
@@ -33,15 +33,6 @@ def calls_of(monkeypatch, owner, name):
     counted.__name__ = name
     monkeypatch.setattr(owner, name, counted)
     return made
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("flat", [True, False])
