@@ -212,12 +212,7 @@ class CentredMatrix:
         if self.data.density is not None:
             fold = reductions.transposed_product(standardizer, basis.T, self.data.shape[1], None)
             return self.executor.fold(self.data, fold, work)[0].T
-
-        def bind(space: Space) -> BlockFunction:
-            return partial(project, standardizer, space.put(basis), None, False, space)
-
-        kernel = RowMap(bind, len(coefficients), PRODUCTS, cost=len(coefficients))
-        return self._map(kernel, work, transposed=True).T
+        return self._project(standardizer, basis, work, transposed=True).T
 
     def variance_outside(self, components: HostArray, columns: ColumnStats, work: Space) -> float:
         """What is left of the total variance when `components` are projected out of each row."""
@@ -225,20 +220,23 @@ class CentredMatrix:
             columns = self.column_stats(finest)
         if self.data.density is not None and self.data.is_local:
             # Residuals are dense, so take a difference instead, unless that cancels.
-            def bind(space: Space) -> BlockFunction:
-                return partial(
-                    project, columns.standardizer, space.put(components), None, False, space
-                )
-
-            scores = self._map(
-                RowMap(bind, len(components), PRODUCTS, len(components)), finest, False
-            )
+            scores = self._project(columns.standardizer, components, finest, transposed=False)
             inside = HOST.put(linalg.column_squares(scores, finest.float64)).sum() / columns.dof
             if columns.total - inside > 1e11 * finest.eps * columns.total:
                 return float(columns.total - inside)
         kernel = reductions.residual_squares(columns.standardizer, components)
         (squares,) = self.executor.fold(self.data, kernel, finest)
         return float(HOST.put(squares).sum()) / columns.dof
+
+    def _project(
+        self, standardizer: Standardizer, basis: HostArray, work: Space, transposed: bool
+    ) -> Array:
+        """The products of each standardized row, or column, with the rows of `basis`."""
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(project, standardizer, space.put(basis), None, False, space)
+
+        return self._map(RowMap(bind, len(basis), PRODUCTS, cost=len(basis)), work, transposed)
 
     def _map(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
         shape = self.data.shape[transposed], kernel.width
