@@ -1,6 +1,5 @@
 """Loops that a BLAS cannot express, compiled by numba. Import this only for work that repays it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -10,17 +9,11 @@ from numba.extending import intrinsic
 
 from .._backend.lines import CACHE_LINE, aligned_zeros, in_whole_lines
 from .._backend.space import HostArray
+from .compiler import compiled
 
 _WORDS = CACHE_LINE // 4
 ROWS_AT_ONCE = 4 * _WORDS
 """The rows of a block that is rounded to int8 must be a multiple of this many."""
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # there is no folder that it may write its cache to
-        return numba.njit(function, nogil=True)
 
 
 def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
@@ -72,7 +65,7 @@ def _add_lines(_: Any, target: Any, at: Any, source: Any, starts: Any, factors: 
     return numba.void(target, at, source, starts, factors), generate
 
 
-@_compiled
+@compiled
 def _gather_rows(
     pointers: Any, columns: Any, values: Any, dense: Any, product: Any, width: int
 ) -> None:
@@ -96,7 +89,7 @@ def _gather_rows(
                 _add_lines(product, at, dense, (j[e] * width + lane,), (x[e],))
 
 
-@_compiled
+@compiled
 def _scatter_rows(
     pointers: Any, columns: Any, values: Any, dense: Any, product: Any, width: int
 ) -> None:
@@ -109,7 +102,7 @@ def _scatter_rows(
                 _add_lines(product, j[e] * width + lane, dense, (row * width + lane,), (x[e],))
 
 
-@_compiled
+@compiled
 def _add_moments(columns: Any, values: Any, shift: Any, moments: Any) -> None:
     for entry in range(len(values)):
         column = np.uint64(columns[entry])  # unsigned, so that numba skips a check for negatives
@@ -119,7 +112,7 @@ def _add_moments(columns: Any, values: Any, shift: Any, moments: Any) -> None:
         moments[column, 2] += value * value
 
 
-@_compiled
+@compiled
 def steps_for_int8(rows: Any, shift: Any, moments: Any) -> Any:
     """The distance between 255 levels that span each shifted column. It adds to their `moments`."""
     peaks, sums, squares = np.zeros_like(shift), np.zeros_like(shift), np.zeros_like(shift)
@@ -138,7 +131,7 @@ def steps_for_int8(rows: Any, shift: Any, moments: Any) -> Any:
     return np.maximum(peaks.astype(np.float64), 1e-30) / 126.5
 
 
-@_compiled
+@compiled
 def round_to_int8(rows: Any, shift: Any, gain: Any, dither: Any, starts: Any) -> Any:
     """The transpose of `floor((rows - shift) * gain + noise)`. A row's noise is from its start."""
     height, width = rows.shape
@@ -159,7 +152,7 @@ def round_to_int8(rows: Any, shift: Any, gain: Any, dither: Any, starts: Any) ->
     return words.view(np.int8)
 
 
-@_compiled
+@compiled
 def add_scaled_upper(products: Any, steps: Any, total: Any) -> None:
     """Add `products * outer(steps, steps)` to the upper triangle of `total`."""
     for i in range(len(steps)):

@@ -1,0 +1,269 @@
+"""Short vectors for compiled loops, which stay in registers and take Python's operators.
+
+They are LLVM's own vector types, which suit any processor. Their integers are unsigned. A position
+in an array counts its elements in the order of memory, and is not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_INSTRUCTIONS: dict[Any, tuple[str, str | None]] = {  # for integers, and for floats
+    operator.add: ("add", "fadd"),
+    operator.sub: ("sub", "fsub"),
+    operator.mul: ("mul", "fmul"),
+    operator.and_: ("and_", None),
+    operator.or_: ("or_", None),
+    operator.xor: ("xor", None),
+    operator.lshift: ("shl", None),
+    operator.rshift: ("lshr", None),
+}
+_BYTE_SHUFFLES = {
+    "+avx512bw": (64, "llvm.x86.avx512.pshuf.b.512"),
+    "+avx2": (32, "llvm.x86.avx2.pshuf.b"),
+}
+
+
+class Vector(types.Type):
+    """The numba type of so many lanes of `dtype`."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _InRegisters(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+def _primitive(function: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(function)
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(first, second, order)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(kind), ir.Undefined)
+    value = context.cast(builder, value, given, kind.dtype)
+    one = builder.insert_element(blank, value, ir.IntType(32)(0))
+    return _shuffled(builder, one, blank, [0] * kind.lanes)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
+    """That of a vector in the array that is the first argument, at the second."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    at = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [at]), context.get_value_type(kind).as_pointer())
+
+
+def _define(operation: Any) -> None:
+    """Give the operator to a vector, with another or a number on its right."""
+
+    def typer(left: Any, right: Any) -> Any:
+        fits = right == left or isinstance(right, types.Number)
+        return left if isinstance(left, Vector) and fits else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, (for_integers, for_floats) = signature.args[0], _INSTRUCTIONS[operation]
+        right = _broadcast(context, builder, values[1], signature.args[1], kind)
+        if for_floats and isinstance(kind.dtype, types.Float):
+            return getattr(builder, for_floats)(values[0], right, flags=["contract"])
+        return getattr(builder, for_integers)(values[0], right)
+
+    type_callable(operation)(lambda _: typer)
+    lower_builtin(operation, Vector, types.Any)(generate)
+
+
+for _operation in _INSTRUCTIONS:
+    _define(_operation)
+
+
+@_primitive
+def full(_: Any, lanes: Any, value: Any) -> Any:
+    """A vector with `value`, and its type, in every lane."""
+    kind = Vector(types.unliteral(value), lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[1], value, kind)
+
+    return kind(lanes, value), generate
+
+
+@_primitive
+def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """The vector that starts at this position."""
+    kind = Vector(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, kind), align=1)
+
+    return kind(array, at, lanes), generate
+
+
+@_primitive
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector of the array's type, from this position on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
+
+    return (types.void(array, at, vector), generate) if array.dtype == vector.dtype else None
+
+
+@_primitive
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring this position into the cache. It may be beyond the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, Vector(types.uint8, 1))
+        arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # to read, often, as data
+        shape = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(get_or_insert_function(builder.module, shape, "llvm.prefetch.p0"), arguments)
+
+    return types.void(array, at), generate
+
+
+@_primitive
+def cast(_: Any, vector: Any, dtype: Any) -> Any:
+    """Each lane as another type. A float is rounded toward zero."""
+    old, kind = vector.dtype, Vector(dtype.instance_type, vector.lanes)
+    if isinstance(old, types.Float) or isinstance(kind.dtype, types.Float):
+        instruction = "fptosi" if isinstance(old, types.Float) else "uitofp"
+    else:
+        instruction = "zext" if kind.dtype.bitwidth > old.bitwidth else "trunc"
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, instruction)(values[0], context.get_value_type(kind))
+
+    return kind(vector, dtype), generate
+
+
+@_primitive
+def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """In each lane, `then if left < right else otherwise`. `right` may be a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        limit = _broadcast(context, builder, values[1], right, left)
+        floats = isinstance(left.dtype, types.Float)
+        less = (builder.fcmp_ordered if floats else builder.icmp_unsigned)("<", values[0], limit)
+        return builder.select(less, values[2], values[3])
+
+    return then(left, right, then, otherwise), generate
+
+
+@_primitive
+def lanes_at_least(_: Any, vector: Any, limit: Any) -> Any:
+    """A bit for each of 64 lanes of floats, which is set unless the lane is below `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        limits = _broadcast(context, builder, values[1], limit, vector)
+        return builder.bitcast(builder.fcmp_unordered(">=", values[0], limits), ir.IntType(64))
+
+    return types.uint64(vector, limit), generate
+
+
+@_primitive
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set in a uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(bits), generate
+
+
+@_primitive
+def take(_: Any, table: Any, positions: Any, run: Any) -> Any:
+    """`run` vectors: the elements of `table` at these positions, then those after them, and so on.
+
+    Each lane's run is fetched in one load, which on most processors beats their own gather.
+    """
+    kind, length = Vector(table.dtype, positions.lanes), run.literal_value
+    piece = Vector(table.dtype, length)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = (ir.IntType(32)(lane) for lane in range(kind.lanes))
+        one = types.void(table, positions.dtype)
+        places = ((values[0], builder.extract_element(values[1], lane)) for lane in lanes)
+        runs = [builder.load(_address(context, builder, one, at, piece), align=1) for at in places]
+        whole = _joined(builder, runs)
+        steps = (range(first, kind.lanes * length, length) for first in range(length))
+        parts = [_shuffled(builder, whole, whole, step) for step in steps]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(kind, length)(table, positions, run), generate
+
+
+def _joined(builder: Any, vectors: list[Any]) -> Any:
+    """One vector from a power of two of them."""
+    while len(vectors) > 1:
+        both = range(2 * vectors[0].type.count)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_shuffled(builder, first, second, both) for first, second in pairs]
+    return vectors[0]
+
+
+@_primitive
+def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
+    """For each byte below 16, that entry of the table of 16 bytes at this position."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, Vector(types.uint8, 16))
+        table, features = builder.load(address, align=1), context.codegen().magic_tuple()[2]
+        known = (found for name, found in _BYTE_SHUFFLES.items() if name in features.split(","))
+        lanes, instruction = next(known, (16, None))
+        starts = range(0, nibbles.lanes, lanes)
+        parts = (_shuffled(builder, values[2], values[2], range(i, i + lanes)) for i in starts)
+        return _joined(builder, [_entries(builder, table, part, instruction) for part in parts])
+
+    return nibbles(tables, at, nibbles), generate
+
+
+def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) -> Any:
+    """By that instruction. Without one, by a form in which LLVM can find the processor's own."""
+    if instruction:
+        shape = ir.FunctionType(nibbles.type, [nibbles.type] * 2)
+        tables = _shuffled(builder, table, table, list(range(16)) * (nibbles.type.count // 16))
+        return builder.call(
+            get_or_insert_function(builder.module, shape, instruction), [tables, nibbles]
+        )
+    found = ir.Constant(nibbles.type, ir.Undefined)
+    for lane in map(ir.IntType(32), range(16)):
+        entry = builder.extract_element(table, builder.extract_element(nibbles, lane))
+        found = builder.insert_element(found, entry, lane)
+    return found
+
+
+@_primitive
+def as_pairs(_: Any, vector: Any) -> Any:
+    """Bytes as half as many uint16, with each even lane in the low byte."""
+    kind = Vector(types.uint16, vector.lanes // 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(kind))
+
+    return kind(vector), generate
+
+
+@_primitive
+def interleaved(_: Any, even: Any, odd: Any) -> Any:
+    """A vector of twice the length, with these even and odd lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        order = [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
+        return _shuffled(builder, values[0], values[1], order)
+
+    return Vector(even.dtype, 2 * even.lanes)(even, odd), generate
