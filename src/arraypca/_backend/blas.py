@@ -40,9 +40,14 @@ def libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def thread_limit() -> int:
+    """As many threads as the caller allows the BLAS."""
+    return min((library.num_threads for library in libraries().lib_controllers), default=1)
+
+
 def worker_limit() -> int:
-    """How many workers may multiply at once: as many threads as the caller allows the BLAS."""
-    limit = min((library.num_threads for library in libraries().lib_controllers), default=1)
+    """How many workers may multiply at once."""
+    limit = thread_limit()
     return limit if limit == 1 or _serial() else 1
 
 

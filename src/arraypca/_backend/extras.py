@@ -20,6 +20,11 @@ def can_compile(values: Array) -> bool:
     return isinstance(values, np.ndarray) and values.dtype != np.longdouble and has_numba()
 
 
+def can_compile_for(space: Space) -> bool:
+    """Whether compiled loops can take the arrays of this space."""
+    return space.is_numpy and has_numba()
+
+
 def has_quick_int8(space: Space) -> bool:
     """Whether NumKong is there, on a processor whose int8 products are known to beat `ssyrk`."""
     return space.is_numpy and _has_vnni()

@@ -13,10 +13,12 @@ Result = TypeVar("Result")
 _FLOPS_WORTH_A_THREAD = 1.5e8  # about a millisecond. For less, the BLAS's waiting threads do better
 
 
-def useful_threads(flops: float) -> int:
+def useful_threads(flops: float, multiplies: bool = True) -> int:
     """How many threads a pass of this size can keep busy, within the caller's BLAS limit."""
     wanted = int(flops / _FLOPS_WORTH_A_THREAD)
-    return 1 if wanted < 2 else min(wanted, blas.worker_limit())
+    if wanted < 2:
+        return 1
+    return min(wanted, blas.worker_limit() if multiplies else blas.thread_limit())
 
 
 def in_parallel(

@@ -59,7 +59,7 @@ class ThresholdBest:
 
     def __init__(self, space: Space, n_queries: int, k: int) -> None:
         self._space, self._k = space, k
-        self._thresholds = np.full(n_queries, -np.inf, np.float32)
+        self._thresholds = np.full(n_queries, -np.inf, space.host_dtype)
         self._found: list[tuple[HostArray, ...]] = []  # queries, rows and scores
         self._held = 0
 

@@ -100,6 +100,14 @@ def outside(rows: Array, basis: Array) -> Array:
     return rows - linalg.matmul(linalg.matmul(rows, basis.T), basis)
 
 
+def zeroed_unless(kept: Array, rows: Array, space: Space) -> Array:
+    """`rows`, which may be written to, with zeros in those that are not `kept`."""
+    if not space.is_numpy:
+        return space.xp.where(kept[:, None], rows, 0.0)
+    rows[~kept] = 0
+    return rows
+
+
 def checksum(values: Array, space: Space) -> Array:
     """A scalar on the device that is finite only if all of `values` are. Adding them keeps that."""
     if space.is_numpy:

@@ -8,7 +8,7 @@ Arrays here hold a coordinate in each row, and a sample in each column.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -19,8 +19,14 @@ from .._backend.space import Array, HostArray, Space
 
 MOST_BITS = 8
 
-_DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
-_CELLS, _REACH = 8192, 6.0  # of the table in which distances are looked up
+GAIN_OF_ONE, GAINS_AN_OCTAVE, LARGEST_GAIN = 48, 8, 63
+"""A row's values are divided by a gain, which is stored as one of these steps."""
+
+GAIN_FIELD = 3
+"""The gain's place among the fields of a code's header."""
+
+DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
+CELLS, REACH = 8192, 6.0  # of the table in which distances are looked up
 
 # Bit i of a state is u[t-i]. This is the subset that leads to it, if u[t-3] is 0.
 _STATES = np.arange(8)
@@ -64,7 +70,7 @@ for (ptrdiff_t t = count - 1; t >= 0; t--) {
 
 def allot(importance: HostArray, bits: int) -> HostArray:
     """Give each next bit to the coordinate whose weighted distortion it cuts most."""
-    gains = importance[:, None] * -np.diff(_DISTORTION)
+    gains = importance[:, None] * -np.diff(DISTORTION)
     chosen = np.argsort(-gains, axis=None, kind="stable")[:bits]
     return np.bincount(chosen // MOST_BITS, minlength=len(importance))
 
@@ -86,6 +92,25 @@ def _lloyd_max(count: int) -> HostArray:
     return levels
 
 
+def gain_of(steps: Array) -> Array:
+    return 2.0 ** ((steps - GAIN_OF_ONE) / GAINS_AN_OCTAVE)
+
+
+class Tables(NamedTuple):
+    """What the compiled encoder needs. The last five are a `Trellis`'s."""
+
+    coded: HostArray
+    """The column of the coordinates that each field is of."""
+    centroids: HostArray
+    spread: HostArray
+    widths: HostArray
+    errors: HostArray
+    indices: HostArray
+    first_cells: HostArray
+    importance: HostArray
+    outlying: HostArray
+
+
 class Trellis:
     """The code for coordinates of so many `bits`, on the device of `space`. Fields are int16."""
 
@@ -98,15 +123,36 @@ class Trellis:
         self._errors, self._indices = (
             put(np.concatenate(part)) for part in zip(*tables, strict=True)
         )
-        self._first_cells = put((table_of * _CELLS).astype(np.int32)[:, None])
+        self._first_cells = put((table_of * CELLS).astype(np.int32)[:, None])
         self._first_levels = put((2 << bits).astype(np.int16)[:, None])
         self._levels, self._importance = put(levels), importance.astype(np.float32)
         self._subsets = put(np.stack([_SUBSET, _SUBSET[_STATES ^ 1]]).astype(np.int32))
+        # With one value x beyond its top level, the error is least at a gain of x times this.
+        tops, usual = levels[(4 << bits) - 1], importance @ DISTORTION[bits]
+        outlying = importance * tops / (usual + importance * tops**2)
+        self._outlying = space.put(outlying[:, None])
+
+    def gains(self, values: Array) -> Array:
+        """The step of each sample's gain: its root mean square, or more if that would clip it."""
+        space, xp = self._space, self._space.xp
+        size = xp.sqrt(linalg.column_squares(values, space) / max(values.shape[0], 1))
+        if values.shape[0]:
+            size = xp.maximum(size, xp.max(xp.abs(values) * self._outlying, axis=0))
+        steps = xp.round(GAINS_AN_OCTAVE * xp.log2(size + 1e-9) + GAIN_OF_ONE)
+        return linalg.clip(steps, 0.0, float(LARGEST_GAIN))
+
+    def tables(
+        self, coded: HostArray, centroids: HostArray, spread: HostArray, widths: HostArray
+    ) -> Tables:
+        """For a trellis on the host."""
+        given = coded.astype(np.uint32), np.ascontiguousarray(centroids), spread, widths
+        own = self._errors, self._indices, self._first_cells.ravel(), self._importance
+        return Tables(*given, *own, self._outlying.ravel())
 
     def encode(self, values: Array) -> Array:
         """The fields `2j + u` of least weighted error, by Viterbi's algorithm from state 0."""
         space = self._space
-        cells = linalg.clip(values * (_CELLS / 2 / _REACH) + _CELLS / 2, 0, _CELLS - 1)
+        cells = linalg.clip(values * (CELLS / 2 / REACH) + CELLS / 2, 0, CELLS - 1)
         cells = linalg.contiguous(space.cast(cells, "int32") + self._first_cells)
         if not cells.shape[0]:
             return space.cast(cells, "int16")
@@ -170,7 +216,7 @@ def _viterbi_kernel() -> Any:
 
 def _tables(levels: HostArray) -> tuple[HostArray, HostArray]:
     """For each cell and subset: the squared distance to the nearest level, and twice its index."""
-    centres = (np.arange(_CELLS) + 0.5) * (2 * _REACH / _CELLS) - _REACH
+    centres = (np.arange(CELLS) + 0.5) * (2 * REACH / CELLS) - REACH
     subsets = levels.reshape(-1, 4).T
     nearest = np.array([np.searchsorted((row[1:] + row[:-1]) / 2, centres) for row in subsets])
     errors = (np.take_along_axis(subsets, nearest, axis=1) - centres) ** 2
