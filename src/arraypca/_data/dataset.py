@@ -50,6 +50,11 @@ class Dataset:
         return space_on(self.device, self.home.precision)
 
     @property
+    def ids(self) -> HostArray | None:
+        """Those of its rows, if they are a file's and it has an id column."""
+        return None
+
+    @property
     def stored_eps(self) -> float:
         """How much storing may have rounded the values, relative to their size."""
         return stored_eps(self._like) if self._stored_eps is None else self._stored_eps

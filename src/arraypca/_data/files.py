@@ -24,6 +24,10 @@ class FileDataset(Dataset):
         self.names = X.names
 
     @property
+    def ids(self) -> HostArray | None:
+        return self.X.ids
+
+    @property
     def stored_eps(self) -> float:
         return max(map(stored_eps, self.X.shards))
 

@@ -87,6 +87,19 @@ def numbers(column: Any, name: str, first_row: int, per_row: int = 1) -> HostArr
     return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
 
 
+def cells(column: Any) -> HostArray:
+    """A column of any type, with Python's objects for all but whole columns of numbers."""
+    if hasattr(column, "dictionary_decode"):
+        column = column.dictionary_decode()
+    if (
+        numpy_type(column.type) is not None
+        and not column.null_count
+        and "decimal" not in str(column.type)
+    ):
+        return column.to_numpy(zero_copy_only=False)
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
 def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
     """A column of vectors as plain lists, without Spark's struct or an extension type."""
     column = getattr(column, "storage", column)

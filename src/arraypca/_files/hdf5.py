@@ -14,7 +14,7 @@ import numpy as np
 
 from .._backend.space import HostArray
 from . import encoded
-from .readings import Choice, Entry, Key, choose
+from .readings import Choice, Entry, Key
 from .shard import Fetch, Shard, array_entry, array_problem, as_rows
 
 
@@ -26,7 +26,7 @@ class Hdf5(Shard):
             if isinstance(key, str):
                 key = key.lstrip("/")
                 names += [key] * (key not in names and file.get(key, getlink=True) is not None)
-            self.choice = choose(
+            self.choice = self._choose(
                 names, lambda some: [_entry(file, name, h5py) for name in some], key, precedent
             )
             dataset = file[self.choice.key]
@@ -42,6 +42,14 @@ class Hdf5(Shard):
         assert self.choice is not None
         with self._library("h5py", "hdf5").File(self.path, "r") as file:
             yield partial(self._fetch, file[self.choice.key])
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        h5py = self._library("h5py", "hdf5")
+        with h5py.File(self.path, "r") as file:
+            dataset = file[self.id_column]
+            yield (dataset.asstr("utf-8") if h5py.check_string_dtype(dataset.dtype) else dataset)[
+                ...
+            ]
 
     def _fetch(self, dataset: Any, start: int, stop: int) -> tuple[int, HostArray]:
         axis = dataset.ndim - 1 - self._axis if self._reversed else self._axis

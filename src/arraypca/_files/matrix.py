@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from .._backend.integers import common_type
-from .._backend.space import HostArray
+from .._backend.space import HostArray, Memo
+from .._cached import cached_property
 from . import listing
 from .hdf5 import Hdf5
 from .parquet import Parquet
@@ -32,7 +33,9 @@ _FORMATS: dict[str, type[Shard]] = {
 PathLike = str | os.PathLike[str]
 
 
-def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None) -> "FileMatrix":
+def open_matrix(
+    paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None, id_column: str | None = None
+) -> "FileMatrix":
     """Rows on disk, to pass wherever X is taken. This reads headers, and a table's first rows.
 
     Parameters
@@ -44,12 +47,14 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
         The tensor, dataset or column of vectors, or for Parquet a list of plain columns, in which
         "e0..e767" stands for a run of them. None takes the matrix if the file has only one
         reasonable reading. Otherwise the error gives the key of each.
+    id_column : str, optional
+        The column, dataset or tensor that holds an id for each row. It is never part of the matrix.
 
     Returns
     -------
     FileMatrix
-        With `shape`, `dtype`, `paths`, `key`, `names` and `left_out`. A slice of its rows is a
-        NumPy array.
+        With `shape`, `dtype`, `paths`, `key`, `names`, `left_out` and `ids`. A slice of its rows
+        is a NumPy array.
 
     Examples
     --------
@@ -65,7 +70,7 @@ def open_matrix(paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None
     found = [listing.expand(Path(pattern).expanduser(), _FORMATS) for pattern in given]
     if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
-    shards = _shards([path.absolute() for part in found for path in part.files], key)
+    shards = _shards([path.absolute() for part in found for path in part.files], key, id_column)
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
@@ -84,6 +89,32 @@ class FileMatrix:
             {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
         )
         self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
+        self.id_column = shards[0].id_column
+        self.memo = Memo[Any, Any]()
+        """For what others work out from its ids."""
+
+    @cached_property
+    def ids(self) -> HostArray | None:
+        """Those of `id_column`, in the order of the rows: integers, or Python's strings."""
+        return None if self.id_column is None else np.concatenate(list(self.id_pieces()))
+
+    def id_pieces(self) -> Iterator[HostArray]:
+        """`ids`, some at a time."""
+        first = None
+        for shard in self.shards if self.id_column is not None else ():
+            for piece in shard.id_pieces():
+                first = first or (piece.dtype, shard.path)
+                if piece.dtype != first[0]:
+                    kinds = (
+                        "text" if kind.kind == "O" else kind for kind in (piece.dtype, first[0])
+                    )
+                    raise ValueError(
+                        f"The ids of {str(shard.path)!r} are {next(kinds)}, but those of "
+                        f"{str(first[1])!r} are {next(kinds)}. Save them as one type."
+                    )
+                yield piece
+        if first is None and self.id_column is not None:
+            yield np.empty(0, np.int64)
 
     @property
     def key(self) -> str | list[str] | None:
@@ -109,7 +140,8 @@ class FileMatrix:
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
         keys = f"{listed(list(dict.fromkeys(chosen)), 8)} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
-        return f"{keys}in {len(self.paths):,} file(s){left_out}"
+        ids = "" if self.id_column is None else f", with ids in {self.id_column!r}"
+        return f"{keys}in {len(self.paths):,} file(s){ids}{left_out}"
 
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
         """The plain columns of these names, in this order."""
@@ -117,7 +149,7 @@ class FileMatrix:
             return self
         for shard in self.shards + self._empty:
             shard.check_unchanged()
-        shards = [Parquet(shard.path, list(names)) for shard in self.shards]
+        shards = [Parquet(shard.path, list(names), None, shard.id_column) for shard in self.shards]
         return FileMatrix(shards + self._empty, self._other_files)
 
     def __len__(self) -> int:
@@ -201,7 +233,7 @@ def _first_row(shard: Shard) -> HostArray:
         return cursor.read(0, 1)
 
 
-def _shards(paths: list[Path], key: Key) -> list[Shard]:
+def _shards(paths: list[Path], key: Key, id_column: str | None) -> list[Shard]:
     """The first file of a fair size settles what is read from the others that are like it."""
     for path in paths:
         if path.suffix.lower() not in _FORMATS:
@@ -210,9 +242,11 @@ def _shards(paths: list[Path], key: Key) -> list[Shard]:
             )
     sizes = np.array([path.stat().st_size for path in paths])
     leader = paths[int(np.argmax(2 * sizes >= sizes.max()))]
-    first = _FORMATS[leader.suffix.lower()](leader, key)
+    first = _FORMATS[leader.suffix.lower()](leader, key, None, id_column)
     return [
-        first if path is leader else _FORMATS[path.suffix.lower()](path, key, first.choice)
+        first
+        if path is leader
+        else _FORMATS[path.suffix.lower()](path, key, first.choice, id_column)
         for path in paths
     ]
 

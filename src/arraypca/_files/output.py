@@ -94,6 +94,17 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
 
 
 @contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """The name of a file that is removed afterwards, on a disk that is meant for such results."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with _removed_if_killed([scratch]):
+            yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
 def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
     """A closed terminal ends Python without running `finally`, so tidy up in a handler first."""
 

@@ -11,8 +11,11 @@ import numpy as np
 from .._backend.integers import common_type
 from .._backend.space import HostArray
 from . import arrow, column_names
-from .readings import Choice, Entry, Key, choose
+from .readings import Choice, Entry, Key
 from .shard import Fetch, Shard
+
+MODEL_HASH = b"arraypca.model"
+"""The entry of a schema's metadata that says whose codes the file holds."""
 
 
 class Parquet(Shard):
@@ -22,6 +25,7 @@ class Parquet(Shard):
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         with self._file() as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
+            self.model_hash = (schema.metadata or {}).get(MODEL_HASH, b"").decode() or None
             types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
             index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
 
@@ -30,7 +34,7 @@ class Parquet(Shard):
                 return [Entry(name, "label") if name in index else entries[name] for name in names]
 
             try:
-                self.choice = choose(schema.names, describe, key, precedent)
+                self.choice = self._choose(schema.names, describe, key, precedent)
             except ValueError:
                 if count or precedent is None:
                     raise
@@ -57,6 +61,11 @@ class Parquet(Shard):
             yield partial(
                 self._fetch, _Batches(file, starts, self.choice.chosen, self.piece_height)
             )
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        with self._file() as file:
+            for batch in file.iter_batches(columns=[self.id_column], use_threads=False):
+                yield arrow.cells(batch[self.id_column])
 
     def _fetch(self, batches: "_Batches", start: int, stop: int) -> tuple[int, HostArray]:
         first, batch = batches.holding(start)

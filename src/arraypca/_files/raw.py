@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import safe_open
 
 from .._backend.space import HostArray
-from .readings import Choice, Entry, Key, choose
+from .readings import Choice, Entry, Key
 from .shard import Fetch, Shard, array_entry, array_problem, as_rows, shape_problem
 
 _TENSOR_TYPES: dict[str, Any] = {
@@ -86,7 +86,7 @@ class Safetensors(Raw):
         def describe(names: list[str]) -> list[Entry]:
             return [_tensor_entry(name, *tensors[name]) for name in names]
 
-        self.choice = choose(sorted(tensors), describe, key, precedent)
+        self.choice = self._choose(sorted(tensors), describe, key, precedent)
         (name,) = self.choice.chosen
         self.shape = as_rows(tensors[name][0]) or (0, 0)
         if tensors[name][1] == "BF16":
@@ -96,6 +96,10 @@ class Safetensors(Raw):
         rest = list(tensors.values())[list(tensors).index(name) :]
         bits = sum(math.prod(shape) * _bits(kind) for shape, kind in rest)
         self._offset = self.path.stat().st_size - bits // 8
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        with safe_open(self.path, "np") as file:
+            yield file.get_tensor(self.id_column)
 
 
 class Fvecs(Raw):

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._backend.space import HostArray
 from .._extras import extra
-from .readings import Choice, Entry, Key
+from .readings import Choice, Entry, Key, choose, listed
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
 """Given `start` and `stop`, some rows that include row `start`, after the index of their first."""
@@ -33,14 +33,20 @@ class Shard(ABC):
     dtype: np.dtype[Any]
     choice: Choice | None = None
     """What is read, in a format that can hold several things."""
+    model_hash: str | None = None
+    """That of the model whose codes it holds, if it says."""
     slow_to_seek: ClassVar[bool] = False
 
-    def __init__(self, path: Path, key: Key, precedent: Choice | None = None) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, key: Key, precedent: Choice | None = None, id_column: str | None = None
+    ) -> None:
+        self.path, self.id_column = path, id_column
         self._stamp = self._current_stamp()
         with self.naming_the_file():
             refuse_lfs_pointer(path)
             self._read_header(key, precedent)
+            if id_column is not None and self.choice is None:
+                raise ValueError(f"it holds only a matrix, and so has no {id_column!r} for ids")
 
     @abstractmethod
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
@@ -49,6 +55,36 @@ class Shard(ABC):
     @abstractmethod
     def _opened(self) -> AbstractContextManager[Fetch]:
         """Open the file, for as long as its rows are being fetched."""
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        """The values of `id_column` in turn. Every format that sets `choice` has this."""
+        raise NotImplementedError
+
+    def id_pieces(self) -> Iterator[HostArray]:
+        """Its ids, some at a time: as integers, or as Python's strings."""
+        count = 0
+        with self.naming_the_file():
+            for piece in self._id_pieces():
+                yield as_ids(piece, str(self.id_column), count)
+                count += len(piece)
+            if count != self.shape[0]:
+                raise ValueError(
+                    f"it has {count:,} ids in {self.id_column!r} for {self.shape[0]:,} rows"
+                )
+
+    def _choose(
+        self,
+        names: list[str],
+        describe: Callable[[list[str]], list[Entry]],
+        key: Key,
+        precedent: Choice | None,
+    ) -> Choice:
+        """`readings.choose`, among all but the ids."""
+        if self.id_column is not None and self.id_column not in names:
+            raise ValueError(f"it has no {self.id_column!r} for ids. Its keys are {listed(names)}")
+        if self.id_column is not None and self.id_column in np.ravel(key or []):
+            raise ValueError(f"{self.id_column!r} cannot be both the ids and a part of the key")
+        return choose([name for name in names if name != self.id_column], describe, key, precedent)
 
     @property
     def row_bytes(self) -> int:
@@ -127,6 +163,31 @@ class Cursor:
         if not 0 <= start - self._first < len(self._piece):
             self._first, self._piece = self._fetch(start, stop)
         return self._piece[start - self._first : stop - self._first]
+
+
+def as_ids(values: HostArray, name: str, first_row: int) -> HostArray:
+    """Integers if they are whole numbers, and otherwise text. An error locates a missing one."""
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.dtype.kind in "iu" and values.ndim == 1:
+        return values.astype(np.uint64 if values.dtype == np.uint64 else np.int64)
+    cells = values.tolist()
+    if set(map(type, cells)) <= {str}:
+        return np.array(cells, object)
+    for row, cell in enumerate(cells, first_row):
+        if cell is None or cell != cell:
+            raise ValueError(f"row {row} has no id in {name!r}. Give it one, or drop it")
+        if isinstance(cell, list | dict) or (
+            isinstance(cell, float) and not (cell.is_integer() and abs(cell) <= 2**53)
+        ):
+            raise ValueError(
+                f"row {row} has {cell!r:.40} in {name!r}, but an id must be an integer or text"
+            )
+    if values.dtype.kind == "f":
+        return values.astype(np.int64)
+    return np.array(
+        [cell.hex() if isinstance(cell, bytes) else str(cell) for cell in cells], object
+    )
 
 
 def refuse_lfs_pointer(path: Path) -> None:
