@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from test_compressor import ROWS, scores_of
 
-from arraypca import PCA, Compressor, load, save
+from arraypca import PCA, Compressor, load, open_matrix, save
 from arraypca._cli import main
 from arraypca._files.output import NpyRows
 
@@ -182,3 +182,84 @@ def test_the_commands_name_what_they_read_and_left_out(run, refused, capsys):
     assert "'v' in 1 file(s), leaving out 'id', 'text', 'label'" in capsys.readouterr().out
     pd.DataFrame(labels | {"v": [row.tobytes() for row in ROWS[:3000]]}).to_parquet("a.parquet")
     assert "'v' holds binary values" in refused(line)
+
+
+@pytest.fixture
+def shards():
+    """Twelve files, whose natural order is not that of their names as text."""
+    table = pd.DataFrame({"doc": [f"00{row}" for row in range(3000)], "v": list(ROWS[:3000])})
+    Path("shards").mkdir()
+    for part in range(12):
+        table[250 * part : 250 * (part + 1)].to_parquet(f"shards/part-{part}.parquet", index=False)
+    return table
+
+
+def test_ids_travel_with_the_codes(run, shards):
+    run("compress shards --bytes 24 --id-column doc -o codes.parquet --model m")
+    run("apply m shards --id-column doc -o again.parquet")
+    written, model = pd.read_parquet("codes.parquet"), load("m")
+    assert list(written.columns) == ["doc", "code"]
+    assert list(written.doc) == list(shards.doc)
+    np.testing.assert_array_equal(np.stack(written.code), model.encode(ROWS[:3000]))
+    assert Path("again.parquet").read_bytes() == Path("codes.parquet").read_bytes()
+    assert sorted(path.name for path in Path().iterdir() if path.name[0] == ".") == []
+
+    codes = open_matrix("codes.parquet", id_column="doc")
+    assert codes.ids[model.search(ROWS[2999], codes, 1)[1]].tolist() == [["002999"]]
+    other = Compressor(n_bytes=24).fit(ROWS[3000:])
+    for call in (lambda: other.search(ROWS[:1], codes, 1), lambda: other.decode(codes)):
+        with pytest.raises(ValueError, match="codes of another model"):
+            call()
+
+
+def test_index_and_search(run, shards, capsys):
+    facts = run("index shards --recall 0.8 --id-column doc -o index.safetensors")
+    assert 0.8 <= facts["recall"] < 0.85
+    assert run("inspect index.safetensors")["rows"] == 3000
+    shards[5:8].assign(doc=["a", "\x1b[2J", "c"]).to_parquet("queries.parquet")
+    found = run("search index.safetensors queries.parquet -k 3 --id-column doc --rerank shards")
+    assert [ids[0] for ids in found["ids"]] == ["005", "006", "007"]
+    assert found["queries"] == ["a", "\x1b[2J", "c"]
+    assert [scores[0] for scores in found["scores"]] == pytest.approx([1] * 3)
+    assert main(["search", "index.safetensors", "queries.parquet", "--id-column", "doc"]) == 0
+    assert "\x1b" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ([5, *list(range(2999))], "repeat 5"),
+        ([*range(2999), None], "row 2999 has no id in 'id'"),
+        (np.arange(3000) / 2, "row 1 has 0.5"),
+    ],
+)
+def test_bad_ids_are_refused(refused, ids, message):
+    pd.DataFrame({"id": ids, "v": list(ROWS[:3000])}).to_parquet("a.parquet")
+    assert message in refused("index a.parquet --bytes 8 --id-column id -o i")
+    assert "has no 'key' for ids" in refused("index a.parquet --bytes 8 --id-column key -o i")
+    assert "cannot hold the ids" in refused(
+        "compress a.parquet --bytes 8 --id-column id -o c.npy --model m"
+    )
+
+
+def test_evaluate_takes_sizes_and_k(run):
+    facts = run("evaluate rows.npy --bytes 12,24 48 -k 5")
+    table = pd.DataFrame(facts["results"]).set_index(["code", "bytes"])
+    assert (facts["k"], list(table.loc["packed"].index)) == (5, [12, 24, 48])
+    assert (table.reranked >= table.recall).all()
+    assert (table.loc["packed"].query_seconds > 0).all()
+    assert table.recall["scalar int8", 96] > 0.95 > table.recall["packed", 12]
+    assert (
+        table.recall["packed", 12] > table.recall["sign bits", 12] > table.recall["truncation", 12]
+    )
+
+
+def test_reranked_recall_and_the_baselines_are_the_true_ones(run):
+    np.save("queries.npy", queries := ROWS[3000:3200])
+    table = run("evaluate rows.npy --bytes 40 --queries queries.npy")["results"]
+    row = next(row for row in table if row["code"] == "truncation")
+    true = np.argsort(-scores_of(queries, ROWS[:3000], "cosine"))[:, :10]
+    found = np.argsort(-scores_of(queries[:, :10], ROWS[:3000, :10], "cosine"))
+    for measure, listed in (("recall", 10), ("reranked", 200)):
+        share = (true[:, :, None] == found[:, None, :listed]).any(axis=2).mean()
+        assert row[measure] == pytest.approx(share, abs=1e-3)

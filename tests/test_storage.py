@@ -86,19 +86,17 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path):
             load(path)
 
 
-def test_foreign_and_newer_files(tmp_path, monkeypatch):
+def test_foreign_and_newer_files(tmp_path):
     save_file({"weight": X}, tmp_path / "foreign")
     with pytest.raises(ValueError, match="not a model saved by arraypca"):
         load(tmp_path / "foreign")
-    with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 99)
-        save(PCA().fit(X), tmp_path / "newer")
+    archive.write(tmp_path / "newer", 99, {"kind": "PCA"}, {})
     with pytest.raises(ValueError, match=r"version '99'.*upgrade"):
         load(tmp_path / "newer")
 
 
 def test_a_model_of_unknown_kind(tmp_path):
-    archive.write(tmp_path / "model", {"kind": "Forest"}, {})
+    archive.write(tmp_path / "model", 1, {"kind": "Forest"}, {})
     with pytest.raises(ValueError, match=r"model' holds a model of unknown kind 'Forest'.*upgrade"):
         load(tmp_path / "model")
 

@@ -8,17 +8,28 @@ from ._promise import AccuracyWarning
 if TYPE_CHECKING:
     from ._estimators.compressor import Compressor
     from ._estimators.incremental import IncrementalPCA
+    from ._estimators.index import Index
     from ._estimators.pca import PCA
     from ._estimators.storage import load, save
     from ._files.matrix import open_matrix
 
-__all__ = ["PCA", "AccuracyWarning", "Compressor", "IncrementalPCA", "load", "open_matrix", "save"]
+__all__ = [
+    "PCA",
+    "AccuracyWarning",
+    "Compressor",
+    "IncrementalPCA",
+    "Index",
+    "load",
+    "open_matrix",
+    "save",
+]
 
 # scikit-learn takes over a second to import, which `--help` and Dask's workers should not pay.
 _MODULES = {
     "PCA": "._estimators.pca",
     "IncrementalPCA": "._estimators.incremental",
     "Compressor": "._estimators.compressor",
+    "Index": "._estimators.index",
     "save": "._estimators.storage",
     "load": "._estimators.storage",
     "open_matrix": "._files.matrix",

@@ -68,6 +68,12 @@ def has_gpu(index: int | None = None) -> bool:
     return True
 
 
+def unless_absent(device: Any) -> Any:
+    """A stored `device` option, or None if it names a GPU that this machine lacks."""
+    kind, index = (None, None) if device is None else parse_device(device)
+    return None if kind == "cuda" and not has_gpu(index) else device
+
+
 class Uploader:
     """Sends windows of a host matrix to the current GPU.
 

@@ -83,6 +83,17 @@ def as_matrix(X: Any) -> Array:
     return X
 
 
+def as_rows(X: Any) -> Any:
+    """A single vector as a matrix of one row, and anything else as it is."""
+    if isinstance(X, list | tuple):
+        return [X] if X and np.isscalar(X[0]) else X
+    if len(getattr(X, "shape", ())) != 1:
+        return X
+    if is_array(X) and X.dtype != object:
+        return X[None, :]
+    return as_rows(list(X))
+
+
 def column_names(X: Any) -> list[Any] | None:
     """Those of a table of pandas, polars, Arrow or the like."""
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):

@@ -36,10 +36,14 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def _npy(text: str) -> Path:
-    if Path(text).suffix.lower() not in (".npy", ""):
-        raise argparse.ArgumentTypeError(f"{text!r} will hold a NumPy array: end it in .npy")
+def _result(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ""):
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .npy or .parquet")
     return _path(text)
+
+
+def _sizes(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
 
 
 def _key(text: str) -> str | list[str]:
@@ -53,7 +57,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "IN",
         "help": "files, folders or globs of .npy, .safetensors, Parquet, HDF5 or .fvecs",
     },
-    "-o --output": {"type": _npy, "required": True, "metavar": "OUT.npy", "help": "the codes"},
+    "-o --output": {
+        "type": _result,
+        "required": True,
+        "metavar": "OUT",
+        "help": "the result, as .npy, or as .parquet with the ids",
+    },
+    "--id-column": {"metavar": "NAME", "help": "the column or dataset that holds each row's id"},
+    "-k": {"type": int, "default": 10, "help": "how many neighbours (default: 10)"},
     "--metric": {
         "choices": ["cosine", "ip", "l2"],
         "default": "cosine",
@@ -86,7 +97,12 @@ def _parser() -> argparse.ArgumentParser:
     files = "--key", "--device", "--force", "--json"
     measuring = "--metric", "--dtype", "--queries", *files
     compress = command(
-        "compress", "Compress rows, and measure the recall.", "inputs", "-o --output", *measuring
+        "compress",
+        "Compress rows, and measure the recall.",
+        "inputs",
+        "-o --output",
+        "--id-column",
+        *measuring,
     )
     compress.add_argument(
         "--model", type=_path, required=True, metavar="M.safetensors", help="the model to write"
@@ -96,8 +112,63 @@ def _parser() -> argparse.ArgumentParser:
     size("--components", type=int, metavar="K", help="plain vectors of K columns")
     size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
 
-    command("apply", "Encode more rows with a model.", "model", "inputs", "-o --output", *files)
-    evaluate = command("evaluate", "Tabulate recall against bytes.", "inputs", *measuring)
-    evaluate.add_argument("--plot", type=_path, metavar="FILE.png", help="draw the table too")
-    command("inspect", "Describe a saved model.", "model", "--json")
+    command(
+        "apply",
+        "Encode more rows with a model.",
+        "model",
+        "inputs",
+        "-o --output",
+        "--id-column",
+        *files,
+    )
+    evaluate = command(
+        "evaluate", "Tabulate recall against bytes.", "inputs", "-k", *measuring
+    ).add_argument
+    evaluate(
+        "--bytes",
+        type=_sizes,
+        nargs="+",
+        action="extend",
+        metavar="N",
+        dest="sizes",
+        help="the sizes to try",
+    )
+    evaluate("--plot", type=_path, metavar="FILE.png", help="draw the table too")
+
+    index = command(
+        "index",
+        "Build an index of rows and their ids.",
+        "inputs",
+        "--id-column",
+        "--metric",
+        "--queries",
+        *files,
+    )
+    index.add_argument(
+        "-o",
+        "--output",
+        type=_path,
+        required=True,
+        metavar="INDEX.safetensors",
+        help="the index to write",
+    )
+    size = index.add_mutually_exclusive_group(required=True).add_argument
+    size("--bytes", type=int, metavar="N", dest="n_bytes", help="codes of N bytes a row")
+    size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
+
+    search = command(
+        "search", "Find each query's neighbours in an index.", "-k", "--key", "--device", "--json"
+    ).add_argument
+    search("index", type=_path, metavar="INDEX.safetensors", help="from `arraypca index`")
+    search("queries", metavar="QUERIES", help="a file of rows like those of the index")
+    search("--id-column", metavar="NAME", help="the column that holds each query's own id")
+    search(
+        "--probe",
+        type=float,
+        default=1.0,
+        metavar="SHARE",
+        help="of the lists to scan (default: 1)",
+    )
+    search("--rerank", nargs="+", metavar="IN", help="the original rows, for exact scores")
+    command("inspect", "Describe a saved model or index.", "model", "--json")
     return parser

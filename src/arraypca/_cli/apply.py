@@ -1,15 +1,16 @@
 """`arraypca apply`."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from .._codes import codec
 from .._estimators.compressor import Compressor
+from .._estimators.index import Index
 from .._estimators.storage import load
-from .._files.matrix import FileMatrix, open_matrix
+from .._files.matrix import open_matrix
 from .._files.output import atomically
-from .common import check_array_output, check_outputs, origin, show, size
+from .common import check_outputs, open_like, origin, show, size
+from .results import check_result, result_file
 
 _MUCH_WORSE, _HARMLESS = 1.5, 1e-4
 
@@ -19,20 +20,24 @@ def run(
     model: Path,
     inputs: list[str],
     key: str | None,
+    id_column: str | None,
     device: str | None,
     output: Path,
     force: bool,
     json: bool,
 ) -> None:
-    fitted = load(model).set_params(device=device)
-    rows = _open(inputs, key, list(getattr(fitted, "feature_names_in_", [])))
+    fitted = load(model)
+    fitted = (fitted.compressor if isinstance(fitted, Index) else fitted).set_params(device=device)
+    names = list(getattr(fitted, "feature_names_in_", []))
+    rows = (
+        open_matrix(inputs, key=key, id_column=id_column)
+        if key
+        else open_like(inputs, None, names, id_column)
+    )
     check_outputs([output], [model, *rows.paths], force)
-    check_array_output(output)
-    with atomically(output) as (draft,):
-        if isinstance(fitted, Compressor):
-            result = fitted.encode(rows, out=draft)
-        else:
-            result = fitted.set_output(transform="default").transform(rows, out=draft)
+    check_result(output, rows)
+    with atomically(output) as (draft,), result_file(output, draft, rows, fitted) as array:
+        result = fitted.set_output(transform="default").transform(rows, out=array)
 
     facts, read = origin(rows)
     facts |= {"rows": len(result), "output_bytes": output.stat().st_size}
@@ -51,11 +56,3 @@ def run(
         f"Wrote      {len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
     )
     show(facts, [read, wrote], json)
-
-
-def _open(inputs: list[str], key: str | None, columns: list[str]) -> FileMatrix:
-    """The model's own columns settle which matrix is meant, in a file that has them."""
-    if key is None and columns:
-        with suppress(ValueError):
-            return open_matrix(inputs, key=columns)
-    return open_matrix(inputs, key=key)

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._files.matrix import FileMatrix
-from .._files.output import refuse_inputs, refuse_other_formats, refuse_protected
+from .._files.matrix import FileMatrix, open_matrix
+from .._files.output import refuse_inputs, refuse_protected
 
 
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
@@ -23,22 +24,32 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
         refuse_protected(path)
 
 
-def check_array_output(path: Path) -> None:
-    """`--force` replaces a file that is named .npy or is one, and no other."""
-    if path.resolve().suffix.lower() != ".npy":
-        refuse_other_formats(path)
+def open_like(
+    paths: str | list[str], key: str | None, names: list[str] | None, id_column: str | None = None
+) -> FileMatrix:
+    """Rows to go with others, whose `key` and columns' `names` are tried before the usual rule."""
+    for guess in filter(None, (names, key)):
+        with suppress(ValueError):
+            return open_matrix(paths, key=guess, id_column=id_column)
+    return open_matrix(paths, id_column=id_column)
 
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
     """What was read and what was left out, as facts and as a line."""
     return {
         "key": rows.key,
+        "id_column": rows.id_column,
         "left_out": rows.left_out,
     }, f"Read       {'' if rows.key else 'the rows '}{rows.origin}"
 
 
 def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
     print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+
+
+def printable(value: Any) -> str:
+    """As it is, or quoted if a terminal would obey or hide some of it."""
+    return text if (text := str(value)).isprintable() and text == text.strip() != "" else repr(text)
 
 
 def size(n_bytes: int) -> str:

@@ -1,29 +1,48 @@
 """Fit on a sample of the rows, and measure recall with queries that were left out of it."""
 
+from copy import copy
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._backend.space import HOST, Array
-from .._codes import codec
-from .._codes.recall import TrueNeighbours
-from .._data import Dataset, dataset
+from tqdm import tqdm
+
+from .._backend.space import HOST, Array, HostArray
+from .._cached import cached_property
+from .._codes import codec, recall
+from .._codes.baselines import Baseline
+from .._codes.layered import MOST_LAYERS
+from .._codes.packed import fewest_bytes
+from .._codes.recall import NEIGHBOURS, TrueNeighbours
+from .._data import dataset
+from .._estimators.arguments import feature_names
 from .._estimators.compressor import Compressor
-from .._execute.executor import LOCAL, Executor
+from .._estimators.index import Index
+from .._execute.executor import LOCAL
 from .._execute.jobs import run
 from .._files.matrix import open_matrix
+from .common import open_like, origin, size
 
 _QUERIES, _FEWEST_ROWS = 1000, 20
 
 
 class Trial:
+    """Some files' rows, with queries for them. Nothing long is done until it is needed."""
+
     def __init__(
-        self, inputs: list[str], key: str | None, queries: str | None, metric: str, device: Any
+        self,
+        inputs: list[str],
+        key: str | None,
+        queries: str | None,
+        metric: str,
+        device: Any,
+        id_column: str | None = None,
+        k: int = NEIGHBOURS,
     ) -> None:
-        self.rows, self._metric, self._device = open_matrix(inputs, key=key), metric, device
-        self._queries = None if queries is None else _open_queries(queries, key)
-        if self._queries is not None and self.rows.names:
-            self._queries = self._queries.with_columns(self.rows.names)
+        self.rows = open_matrix(inputs, key=key, id_column=id_column)
+        self.metric, self._device, self._k = metric, device, k
+        self._queries = None if queries is None else open_like(queries, key, self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
         n, p = self.rows.shape
         if n < _FEWEST_ROWS:
@@ -33,39 +52,118 @@ class Trial:
                 f"{queries!r} has shape {self._queries.shape}, but needs some rows of {p} columns."
             )
         self._held = min(_QUERIES, n // 10) if queries is None else 0
-        self._sample: Any = None
-        self._truth: TrueNeighbours | None = None
 
     @property
     def n_queries(self) -> int:
         return self._held or min(len(self._queries or ()), 10 * _QUERIES)
 
-    def fit(self, **size: Any) -> Compressor:
-        if self._sample is None:
-            wanted = codec.sample_size(self.rows.shape[1]) + self._held
-            self._sample = codec.sample(dataset(self.rows), wanted)
-        compressor = Compressor(**size, metric=self._metric, device=self._device)
-        return compressor.fit(self._sample[0][self._held :])
+    @property
+    def fitted_rows(self) -> HostArray:
+        return self._sample[0][self._held :]
 
-    def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
-        """Against all the rows, since it falls as a database grows."""
-        if codes is None:
-            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
-        self._truth = truth = self._truth or run(self._find_truth, LOCAL, dataset(self.rows), HOST)
-        return truth.recall(compressor.search(truth.queries, codes, truth.asked_for)[1])
-
-    def _find_truth(self, executor: Executor, rows: Dataset) -> TrueNeighbours:
+    @cached_property
+    def truth(self) -> TrueNeighbours:
+        """Among all the rows, since recall falls as a database grows."""
         if self._queries is None:
             queries, own_rows = (part[: self._held] for part in self._sample)
         else:
             queries, own_rows = codec.sample(dataset(self._queries), self.n_queries)[0], None
-        return TrueNeighbours.of(executor, rows, self._metric, queries, own_rows)
+        find = partial(
+            TrueNeighbours.of, metric=self.metric, queries=queries, own_rows=own_rows, k=self._k
+        )
+        return run(find, LOCAL, dataset(self.rows), HOST)
 
+    def fit(self, **size: Any) -> Compressor:
+        compressor = Compressor(**size, metric=self.metric, device=self._device).fit(
+            self.fitted_rows
+        )
+        compressor.__dict__.update(feature_names(self.rows))  # which its sample did not have
+        return compressor
 
-def _open_queries(queries: str, key: str | None) -> Any:
-    """The rows' key, if their file has it."""
-    try:
-        return open_matrix(queries, key=key)
-    except ValueError:
-        return open_matrix(queries)
+    def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
+        if codes is None:
+            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
+        return self.truth.recalls(self.search(compressor, codes, self.truth.queries, False))[0]
+
+    def search(
+        self, compressor: Compressor, codes: Array, queries: HostArray, reranked: bool
+    ) -> HostArray:
+        """The rows that the codes give, for queries that have no names for their columns."""
+        unnamed = copy(compressor)
+        unnamed.__dict__.pop("feature_names_in_", None)
+        return unnamed.search(queries, codes, self.truth.asked_for(reranked))[1]
+
+    def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
+        """The rows that an index of all of them gives."""
+        count = self.truth.asked_for(reranked)
+        return index._found(index._store, dataset(queries), count, None, None, 1.0).serials
+
+    def short_list(self, baseline: Baseline) -> HostArray:
+        """The rows that another method would give to be reranked."""
+        asked: dict[str, Any] = {
+            "metric": self.metric,
+            "queries": self.truth.queries,
+            "k": self.truth.asked_for(True),
+        }
+        return run(partial(recall.nearest, **asked, way=baseline), LOCAL, dataset(self.rows), HOST)
+
+    def smallest(self, goal: float, dtype: str | None = None) -> Compressor:
+        """With that recall, by bisection: over bytes, or over components if a `dtype` is given."""
+        if not 0 < goal <= 1:
+            raise ValueError(f"--recall must be above 0 and at most 1, not {goal}.")
+        (n, p), fewest = self.rows.shape, fewest_bytes(self.metric)
+        low, high = (1, min(p, n - n // 10)) if dtype else (fewest, fewest + p)
+
+        def tried(amount: int) -> tuple[Compressor, float]:
+            bar.update()
+            fitted = (
+                self.fit(n_components=amount, dtype=dtype) if dtype else self.fit(n_bytes=amount)
+            )
+            return fitted, self.recall(fitted)
+
+        with tqdm(total=high.bit_length() + 1, unit=" sizes", leave=False, disable=None) as bar:
+            best, most = tried(high)
+            if most < goal and not dtype:
+                low, high = high, MOST_LAYERS * (high + fewest)
+                best, most = tried(high)
+            if most < goal:
+                raise ValueError(
+                    f"No size reaches a recall of {goal}: the largest, {best.code_size_} bytes a "
+                    f"row, gives {most:.4f}. Ask for less, or keep the rows and search with rerank."
+                )
+            while low < high:
+                candidate, measured = tried(middle := (low + high) // 2)
+                if measured >= goal:
+                    best, high = candidate, middle
+                else:
+                    low = middle + 1
+        return best
+
+    def described(
+        self, compressor: Compressor, measured: float
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The sizes and the recall of a compression, as facts and as lines."""
+        (n, p), each = self.rows.shape, compressor.code_size_
+        before, (facts, read) = p * self.rows.dtype.itemsize, origin(self.rows)
+        facts |= {
+            "rows": n,
+            "columns": p,
+            "metric": self.metric,
+            "input_bytes": n * before,
+            "bytes_per_row": each,
+            "ratio": before / each,
+            "recall": measured,
+            "queries": self.n_queries,
+        }
+        return facts, [
+            read,
+            f"Rows       {n:,} x {p:,} {self.rows.dtype.name}, {size(n * before)}",
+            f"Codes      {each:,} bytes a row, {size(n * each)}: {before / each:.1f}x smaller",
+            f"Recall@{NEIGHBOURS}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
+            "out of the fit, against all rows)",
+        ]
+
+    @cached_property
+    def _sample(self) -> tuple[HostArray, HostArray]:
+        return codec.sample(dataset(self.rows), codec.sample_size(self.rows.shape[1]) + self._held)

@@ -1,12 +1,12 @@
 """A geometry and a code, as kernels for whole datasets."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from .._backend import linalg, memory
+from .._backend import memory
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import Executor
@@ -15,8 +15,9 @@ from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
 from .._kernels.rows import checksum
 from .._kernels.standardize import standardize
 from .._stats.standardizer import AS_STORED
-from . import neighbours, plain
+from . import layered, neighbours, plain
 from .geometry import Geometry, OutOfRange, lengths_of, normalised
+from .layered import Layered
 from .packed import Packed
 from .plain import Plain
 
@@ -45,7 +46,7 @@ def sample(rows: Dataset, count: int, seed: int = 0) -> tuple[HostArray, HostArr
 @dataclass(frozen=True)
 class Codec:
     geometry: Geometry
-    code: Plain | Packed
+    code: Plain | Packed | Layered
     error: float = 0.0
     """What `error_of` gave for the fit's rows."""
 
@@ -63,7 +64,7 @@ class Codec:
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
         parts = [geometry.locate(part) for part in np.array_split(fitted, len(fitted) // 2048 + 1)]
         coordinates, lengths = map(np.concatenate, zip(*parts, strict=True))
-        code = Packed.fit(metric, n_bytes, coordinates, geometry.locate(fresh)[0], lengths)
+        code = layered.fit(metric, n_bytes, (coordinates, lengths), geometry.locate(fresh))
         codec = Codec(geometry, code)
         return replace(codec, error=codec.error_of(fresh[:512]))
 
@@ -79,10 +80,11 @@ class Codec:
             np.mean((lengths_of(rows - restored) / np.where(lengths, lengths, np.inf)) ** 2)
         )
 
-    @property
-    def encoder(self) -> RowMap:
-        """From rows to their codes."""
-        return self._row_map(self.code.encode, self.code.width, self.code.dtype)
+    def encoder(self, compiled: bool) -> RowMap:
+        """From rows to their codes. With `compiled`, the work repays loading numba."""
+        code = self.code
+        encode = code.encode if isinstance(code, Plain) else partial(code.encode, compiled=compiled)
+        return self._row_map(encode, code.width, code.dtype)
 
     @property
     def query_encoder(self) -> RowMap:
@@ -113,19 +115,28 @@ class Codec:
         self, executor: Executor, codes: Dataset, space: Space, queries: Array, k: int
     ) -> tuple[HostArray, HostArray]:
         """The metric between each query and its best k decoded rows, higher when better."""
-        geometry, l2 = self.geometry, self.geometry.metric == "l2"
-        coordinates, lengths = geometry.locate(queries, space)
+        coordinates, lengths = self.geometry.locate(queries, space)
+        if isinstance(self.code, Layered):  # whose rows may differ by less than float32 can score
+            space = space.ladder[-1]
+            coordinates = space.put(coordinates)
         try:
             score = self.code.scorer(coordinates)
             found = neighbours.scan(executor, codes, AS_STORED, space, score, coordinates.shape, k)
         except OutOfRange:
             finite_range(executor, codes, space.float64)
             raise
-        scores, rows = found
-        if l2:
-            scores = linalg.clip(2 * scores - lengths[:, None] ** 2, -math.inf, 0.0)
-        size = 1 if geometry.metric == "cosine" else geometry.unit**2
-        return HOST.put(scores) * size, to_numpy(rows).astype(np.int64)
+        scores, rows = HOST.put(found[0]), to_numpy(found[1]).astype(np.int64)
+        return self.in_metric(scores, coordinates, lengths), rows
+
+    def in_metric(self, scores: HostArray, coordinates: Array, lengths: Array) -> HostArray:
+        """A scan's scores in the input's units, for the queries that are located there."""
+        if self.geometry.metric == "l2":
+            # float32 rounds a length by more than the distance between close rows.
+            kept: HostArray = lengths_of(HOST.put(coordinates))
+            whole: HostArray = HOST.put(lengths)
+            squares = np.where(whole - kept > 1e-5 * whole, whole, kept) ** 2
+            scores = np.minimum(2 * scores - squares[:, None], 0)
+        return scores if self.geometry.metric == "cosine" else scores * self.geometry.unit**2
 
     def _encode_queries(self, coordinates: Array, lengths: Array) -> Array:
         return self.code.encode_queries(coordinates)

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import linalg
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space
 from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
-from .._kernels.rows import checksum
+from .._kernels.rows import checksum, zeroed_unless
 from .._promise import Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import solve
@@ -48,6 +48,7 @@ class Geometry:
     """A power of two near a row's length, which keeps float32 in range."""
     mean: HostArray
     components: HostArray
+    _bases: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
     def fit(sample: HostArray, metric: str, count: int, space: Space) -> "Geometry":
@@ -76,19 +77,20 @@ class Geometry:
 
     def locator(self, work: Space) -> Callable[[Array], Located]:
         """The function that locates the rows of a standardized block."""
-        basis, xp = work.put(self.components).T, work.xp
+        if work not in self._bases:
+            self._bases[work] = work.put(self.components).T
+        basis, xp = self._bases[work], work.xp
 
         def locate(block: Array) -> Located:
             lengths, coordinates = lengths_of(block), linalg.matmul(block, basis)
             sound = lengths < (math.inf if self.metric == "cosine" else 2.0**60)
             # Zeros stand in for a bad row until the check is read, as they are safe to index with.
-            coordinates, lengths = (
-                xp.where(sound[:, None], coordinates, 0.0),
-                xp.where(sound, lengths, math.nan),
-            )
-            check, lengths = checksum(lengths, work), xp.where(sound, lengths, 0.0)
+            coordinates = zeroed_unless(sound, coordinates, work)
+            check = checksum(xp.where(sound, lengths, math.nan), work)
+            lengths = xp.where(sound, lengths, 0.0)
             if self.metric == "cosine":
-                coordinates, lengths = divided(coordinates, lengths), work.put(lengths > 0)
+                coordinates /= xp.where(lengths > 0, lengths, 1.0)[:, None]
+                lengths = work.put(lengths > 0)
             return Located(work.float32.put(coordinates), work.float32.put(lengths), check)
 
         return locate
@@ -96,7 +98,16 @@ class Geometry:
     def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
         """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
         work = space.ladder[-1]
-        rows = work.put(rows) / self.unit - work.put(self.mean)
+        return self._located(work.put(rows) / self.unit - work.put(self.mean), work)
+
+    def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
+        """As `locate`, but with the product in float32, which is twice as fast."""
+        rows = HOST.put(queries) / self.unit - self.mean
+        if self.metric == "cosine":
+            rows = normalised(rows)
+        return self._located(HOST_SINGLE.put(rows), HOST_SINGLE)
+
+    def _located(self, rows: Array, work: Space) -> tuple[Array, Array]:
         coordinates, lengths, check = self.locator(work)(rows)
         if not math.isfinite(check):
             raise OutOfRange

@@ -1,11 +1,12 @@
 """The best k rows for each query, by a scan in blocks. Scores here are higher when better."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from .._backend.linalg import matmul
-from .._backend.space import HOST, Array, HostArray, Space
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_rows
@@ -17,10 +18,33 @@ from .._stats.standardizer import Standardizer
 from .geometry import OutOfRange, lengths_of, normalised
 
 Scorer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
-"""Takes a block. Gives a function from a slice of the queries to float32 scores of rows by queries,
+"""Takes a block. Gives a function from a slice of the queries to the scores of rows by queries,
 and the rows' lengths."""
 
 _CELLS_AT_ONCE = 2**21
+
+
+def short_list(k: int) -> int:
+    """How many rows to score exactly, for the best k."""
+    return max(20 * k, 200)
+
+
+@contextmanager
+def queries_of(asking: Dataset) -> Iterator[Array]:
+    """Its rows, for a search that is in range unless one is not finite: the error says which."""
+    every = np.arange(asking.shape[0])
+    try:
+        with asking.device.active(), np.errstate(all="ignore"):
+            yield asking.take_as_stored(every)
+    except OutOfRange:
+        finite_rows(asking, every)
+        raise
+
+
+def as_reported(scores: HostArray, metric: str) -> HostArray:
+    """In float32, and for L2 as squared distances."""
+    with np.errstate(over="ignore"):  # the order was settled in range
+        return HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
 
 
 def scorer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> Scorer:

@@ -7,14 +7,15 @@ is a unit vector: the nearest of 256 centroids, plus a residual that the trellis
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._backend import linalg
-from .._backend.space import Array, HostArray, Memo, Space
-from .._kernels import bits, trellis
+from .._backend import extras, linalg
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
+from .._cached import cached_property
+from .._kernels import bits, scan_tables, stages, tiles, trellis
 from .geometry import divided, lengths_of, normalised
 from .neighbours import Scorer
 
@@ -23,6 +24,7 @@ _LENGTH_FIELDS = [8, 4]
 _ZERO_ROW = 1023  # in place of an angle
 _ANGLE_STEP = math.pi / (_ZERO_ROW - 1)
 _LONGEST_LOG = 42.0  # lengths are coded up to e^42 times the usual one, and down to 1 / e^42
+_HEADROOM = 4  # spreads are stored this much larger, so that a gain can be 15 times the usual one
 
 
 def fewest_bytes(metric: str) -> int:
@@ -51,14 +53,23 @@ class Packed:
 
     @staticmethod
     def fit(
-        metric: str, n_bytes: int, fitted: HostArray, fresh: HostArray, lengths: HostArray
+        metric: str,
+        n_bytes: int,
+        centroids: HostArray,
+        fresh: HostArray,
+        lengths: HostArray,
+        evenly: bool = False,
     ) -> "Packed":
-        """`fresh` coordinates took no part in any fit, so their spreads are those of later rows."""
-        centroids = _k_means(normalised(fitted[:, 1:]))
+        """`fresh` coordinates took no part in any fit, so their spreads are those of later rows.
+
+        If `evenly`, no coordinate is taken to be quiet, so that an outlier is in reach in any.
+        """
         rest = normalised(fresh[:, 1:])
         residuals = rest - centroids[_nearest(rest, centroids)]
-        spread = np.maximum(np.sqrt(np.mean(residuals**2, axis=0)), 1e-4)
-        importance = spread**2 * np.sqrt(np.mean(rest**2, axis=0) + 1e-8)
+        squares = np.mean(residuals**2, axis=0)
+        floor = evenly * squares.sum() / (4 * len(squares) + 1)
+        spread = np.sqrt(np.maximum(squares, max(floor, 1e-8)))
+        importance = spread**2 * np.sqrt(np.mean(rest**2, axis=0) + 1e-8 + floor)
         allotted = trellis.allot(importance, 8 * n_bytes - sum(_header(metric)))
         coded = np.argsort(-importance, kind="stable")[: np.count_nonzero(allotted)]
 
@@ -69,23 +80,33 @@ class Packed:
             centroids,
             coded,
             allotted[coded],
-            spread[coded],
+            spread[coded] * _HEADROOM,
             importance[coded] / importance.max(initial=1e-30),
             trellis.gaussian_levels(),
             usual,
             max(float(np.abs(logs - usual).mean()), 1e-3),
         )
 
-    @property
+    @cached_property
     def width(self) -> int:
         return bits.size(self.field_widths)
+
+    @property
+    def header_bits(self) -> int:
+        return sum(_header(self.metric))
 
     @property
     def field_widths(self) -> HostArray:
         return np.concatenate([_header(self.metric), self.bits])
 
-    def encode(self, coordinates: Array, lengths: Array) -> Array:
-        return self._coder(coordinates).encode(coordinates, lengths)
+    @property
+    def layers(self) -> tuple["Packed", ...]:
+        """Itself alone. See `Layered`."""
+        return (self,)
+
+    def encode(self, coordinates: Array, lengths: Array, compiled: bool = False) -> Array:
+        """With `compiled`, the work is taken to repay loading numba."""
+        return self._coder(coordinates).encode(coordinates, lengths, compiled)
 
     def encode_queries(self, coordinates: Array) -> Array:
         return coordinates
@@ -97,10 +118,30 @@ class Packed:
     def scorer(self, queries: Array) -> Scorer:
         return self._coder(queries).scorer(queries)
 
+    def direction_squares(self, codes: HostArray) -> HostArray:
+        """The squared length of each row's centroid plus its residual."""
+        return self._coder(HOST_SINGLE.empty(0)).parts(codes).squares
+
+    def for_scan(self, centroids: HostArray) -> scan_tables.Code:
+        """The tables of the compiled scan, given the centroids in its order of coordinates."""
+        return self._coder(HOST_SINGLE.empty(0)).for_scan(centroids)
+
     def _coder(self, like: Array) -> "_Coder":
         if (space := Space.of(like).float32) not in self._coders:
             self._coders[space] = _Coder(self, space)
         return self._coders[space]
+
+
+class _Parts(NamedTuple):
+    """A row is its `first` coordinate, then `factor * (centroid + residuals)`."""
+
+    nearest: Array
+    residuals: Array
+    first: Array
+    factor: Array
+    lengths: Array
+    squares: Array
+    """Of the centroid plus the residuals."""
 
 
 class _Coder:
@@ -119,29 +160,36 @@ class _Coder:
         self._trellis = trellis.Trellis(code.levels, code.bits, code.importance, space)
         self._length_step = math.asinh(_LONGEST_LOG / code.log_length_spread) / 2048
 
-    def encode(self, coordinates: Array, lengths: Array) -> Array:
-        space, xp = self._space, self._space.xp
-        sines = lengths_of(coordinates[:, 1:])
+    def encode(self, coordinates: Array, lengths: Array, compiled: bool) -> Array:
+        space, xp, rest = self._space, self._space.xp, coordinates[:, 1:]
+        sines = lengths_of(rest)
         angles = xp.round(xp.atan2(sines, coordinates[:, 0]) / _ANGLE_STEP)
         angles = space.cast(xp.where(lengths == 0, float(_ZERO_ROW), angles), "int16")
-        rest = divided(coordinates[:, 1:], sines)
-        nearest = _nearest(rest, self._centroids)
-        coded = space.device.lookup(rest.T, self._coded)
-        residuals = (coded - self._centroids_of(nearest)) / self._spread
-        size = lengths_of(residuals.T) / math.sqrt(max(residuals.shape[0], 1))
-        gains = linalg.clip(xp.round(8 * xp.log2(size + 1e-9) + 48), 0.0, 63.0)
-        header = [nearest, angles >> 2, angles & 3, gains]
+        products = divided(linalg.matmul(rest, self._centroids.T), sines)
+        products -= self._centroid_squares / 2
+        nearest = xp.argmax(products, axis=1)
+        header = [nearest, angles >> 2, angles & 3, 0 * angles]  # the gain comes with the residual
         if self._code.metric != "cosine":
             steps = self._encode_lengths(lengths)
             header += [steps >> 4, steps & 15]
-        header_fields = xp.stack([space.cast(part, "int16") for part in header])
-        return self._fields.pack(
-            xp.concat([header_fields, self._trellis.encode(residuals / _gain(gains))])
-        )
+        header = [space.cast(part, "int16") for part in header]
+        if compiled and extras.can_compile_for(space):
+            from .._kernels import trellis_loop
+
+            codes = np.empty((len(sines), self._code.width), np.uint8)
+            rows = linalg.contiguous(coordinates)
+            trellis_loop.encode(self._for_loop, rows, sines, np.stack(header), codes)
+            return codes
+        coded = space.device.lookup(divided(rest, sines).T, self._coded)
+        residuals = (coded - self._centroids_of(nearest)) / self._spread
+        gains = self._trellis.gains(residuals)
+        header[trellis.GAIN_FIELD] = space.cast(gains, "int16")
+        fields = self._trellis.encode(residuals / trellis.gain_of(gains))
+        return self._fields.pack(xp.concat([xp.stack(header), fields]))
 
     def decode(self, codes: Array) -> Array:
         space, lookup = self._space, self._space.device.lookup
-        nearest, residuals, first, factor, _ = self._parts(codes)
+        nearest, residuals, first, factor, *_ = self.parts(codes)
         padded = space.xp.concat([residuals, space.zeros(1, codes.shape[0])])
         rest = lookup(self._centroids, nearest) + lookup(padded, self._places).T
         return space.xp.concat([first[:, None], rest * factor[:, None]], axis=1)
@@ -154,7 +202,7 @@ class _Coder:
         short = xp.concat([lookup(queries.T, self._coded + 1), queries[:, :1].T, half])
 
         def prepare(codes: Array) -> tuple[Callable[[slice], Array], Array]:
-            nearest, residuals, first, factor, lengths = self._parts(codes)
+            nearest, residuals, first, factor, lengths, _ = self.parts(codes)
             rows = xp.concat([residuals * factor, first[None, :], lengths[None, :] ** 2]).T
 
             def score(some: slice) -> Array:
@@ -167,15 +215,39 @@ class _Coder:
 
         return prepare
 
-    def _parts(self, codes: Array) -> tuple[Array, ...]:
-        """A row is its first coordinate, then `factor * (centroid + residuals)`, of some length."""
+    def for_scan(self, centroids: HostArray) -> scan_tables.Code:
+        code, radians = self._code, np.arange(_ZERO_ROW + 1, dtype=np.float32) * _ANGLE_STEP
+        directions = np.stack([np.cos(radians), np.sin(radians)], axis=1)
+        directions[_ZERO_ROW] = 0
+        with np.errstate(over="ignore"):  # no row has the longest
+            lengths = self._decode_lengths(np.arange(0 if code.metric == "cosine" else 4096))
+        trellised = code.levels, code.bits, code.spread.astype(np.float32)
+        return scan_tables.Code(
+            code.width,
+            0.5 * (code.metric == "l2"),
+            _ANGLE_STEP,
+            directions,
+            trellis.gain_of(np.arange(trellis.LARGEST_GAIN + 1, dtype=np.float32)),
+            lengths,
+            centroids,
+            np.pad(trellised[2], (0, centroids.shape[1] - len(code.coded))),
+            code.levels,
+            code.bits.astype(np.uint8),
+            tiles.plane_sizes(code.bits),
+            (
+                stages.coarse(*trellised, code.centroids.shape[1]),
+                stages.fine(*trellised),
+            ),
+        )
+
+    def parts(self, codes: Array) -> _Parts:
         space, xp, count = self._space, self._space.xp, len(_header(self._code.metric))
         fields = self._fields.unpack(codes)
         header = [fields[index, :] for index in range(count)]
         nearest = linalg.clip(header[0], 0, self._centroids.shape[0] - 1)
         angles = space.put(header[1] << 2 | header[2])
         levels = self._trellis.decode(fields[count:, :]) if fields.shape[0] > count else 0.0
-        residuals = levels * _gain(space.put(header[3])) * self._spread
+        residuals = levels * trellis.gain_of(space.put(header[3])) * self._spread
         crossed = 2 * self._centroids_of(nearest) + residuals
         squares = space.device.lookup(self._centroid_squares, nearest) + linalg.column_dots(
             crossed, residuals, space
@@ -186,7 +258,13 @@ class _Coder:
             lengths = lengths * self._decode_lengths(header[4] << 4 | header[5])
         radians = angles * _ANGLE_STEP
         factor = lengths * xp.sin(radians) / xp.sqrt(linalg.clip(squares, 1e-12, math.inf))
-        return nearest, residuals, lengths * xp.cos(radians), factor, lengths
+        return _Parts(nearest, residuals, lengths * xp.cos(radians), factor, lengths, squares)
+
+    @cached_property
+    def _for_loop(self) -> trellis.Tables:
+        code, spread = self._code, self._spread.ravel()
+        centroids = self._coded_centroids.T
+        return self._trellis.tables(code.coded + 1, centroids, spread, code.field_widths)
 
     def _centroids_of(self, nearest: Array) -> Array:
         """The coded coordinates of these centroids, a column for each."""
@@ -207,22 +285,21 @@ class _Coder:
         return xp.exp(code.log_length + xp.sinh(companded) * code.log_length_spread)
 
 
-def _gain(steps: Array) -> Array:
-    return 2.0 ** ((steps - 48) / 8)
-
-
 def _nearest(rows: Array, centroids: Array) -> Array:
     closeness = linalg.matmul(rows, centroids.T) - lengths_of(centroids) ** 2 / 2
     return Space.of(rows).xp.argmax(closeness, axis=1)
 
 
-def _k_means(rows: HostArray) -> HostArray:
-    """Six of Lloyd's iterations from random rows. More gain nothing."""
+def centroids_of(coordinates: HostArray) -> HostArray:
+    """Those of the rests, by six of Lloyd's iterations from random rows. More gain nothing."""
+    rows = normalised(coordinates[:, 1:])
     n, count = len(rows), min(max(len(rows) // 16, 1), 256)
     centroids = rows[np.random.default_rng(0).choice(n, count, replace=False)]
     for _ in range(6):
         nearest = _nearest(rows, centroids)
         members = csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n))
-        # Counting one row of zeros too pulls a small cluster in, so that it overfits less.
-        centroids = (members @ rows) / (members.sum(axis=1)[:, None] + 1)
+        sums, sizes = members @ rows, np.maximum(members.sum(axis=1), 1)
+        # A small cluster overfits less if it is pulled in, by as much as rows stray from theirs.
+        scatter = max(1 - float(np.sum(lengths_of(sums) ** 2 / sizes)) / n, 0)
+        centroids = sums / (sizes + scatter)[:, None]
     return centroids

@@ -1,14 +1,24 @@
-"""The names under which format 1 stores a codec.
+"""The names under which a codec and an index are stored.
 
 Each name in quotes is in users' files, and never changes. `docs/formats.md` says what they mean.
 """
 
+import json
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from .._backend.inputs import is_array
+from .._files import archive
+from . import ids
 from .codec import Codec
 from .geometry import Geometry
+from .layered import Layered
 from .packed import Packed
 from .plain import Plain
+from .segment import Segment
+from .store import Store
 
 _FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each stored name holds
     Geometry: {
@@ -39,17 +49,78 @@ _FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each store
 
 
 def codec_entries(codec: Codec) -> dict[str, Any]:
-    parts = codec.geometry, codec.code
+    first, *later = (codec.code,) if isinstance(codec.code, Plain) else codec.code.layers
+    parts = [("", codec.geometry), ("", first)]
+    parts += [(f"layer{number}.", layer) for number, layer in enumerate(later, start=2)]
     found = {
-        name: getattr(part, field) for part in parts for name, field in _FIELDS[type(part)].items()
+        prefix + name: getattr(part, field)
+        for prefix, part in parts
+        for name, field in _FIELDS[type(part)].items()
     }
     return found | {"error": codec.error}
 
 
 def codec_from(entries: dict[str, Any]) -> Codec:
-    def build(kind: type) -> Any:
-        return kind(**{field: entries[name] for name, field in _FIELDS[kind].items()})
+    def build(kind: type, prefix: str = "") -> Any:
+        return kind(**{field: entries[prefix + name] for name, field in _FIELDS[kind].items()})
 
-    return Codec(
-        build(Geometry), build(Packed if "packed.bits" in entries else Plain), entries["error"]
+    code = build(Packed if "packed.bits" in entries else Plain)
+    prefixes = sorted(
+        name[: -len("packed.bits")] for name in entries if name.endswith(".packed.bits")
     )
+    if prefixes:
+        code = Layered((code, *(build(Packed, prefix) for prefix in prefixes)))
+    return Codec(build(Geometry), code, entries["error"])
+
+
+def version_for(entries: dict[str, Any]) -> int:
+    """The oldest format that has all of these names."""
+    return 2 if any(name.startswith(("layer2.", "index.")) for name in entries) else 1
+
+
+def hash_of(codec: Codec) -> str:
+    """What tells this model from any other, in any process and after `save` and `load`."""
+    entries = codec_entries(codec)
+    arrays = {name: entry for name, entry in entries.items() if is_array(entry) and entry.ndim}
+    values = {name: entry for name, entry in entries.items() if name not in arrays}
+    return archive.checksum(json.dumps(values, sort_keys=True), arrays)
+
+
+def store_entries(store: Store) -> dict[str, Any]:
+    entries: dict[str, Any] = {"index.added": store.n_added, "index.id_type": store.id_type}
+    if (whole := store.whole()) is None:
+        return entries
+    entries |= {
+        archive.MAPPED: whole.tiles.view(np.uint64),
+        "index.scales": whole.scales,
+        "index.starts": whole.starts,
+        "index.serials": whole.serials,
+    }
+    if whole.ids is not None and store.id_type == "text":
+        return entries | {
+            "index.text": np.frombuffer("\0".join(whole.ids.tolist()).encode(), np.uint8)
+        }
+    return entries if whole.ids is None else entries | {"index.ids": whole.ids}
+
+
+def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -> Store:
+    segments, given = list[Segment](), entries.get("index.ids")
+    if "index.text" in entries:
+        given = np.array(entries["index.text"].tobytes().decode().split("\0"), ids.TEXT)
+    if archive.MAPPED in entries:
+        tiles = entries[archive.MAPPED].view(np.uint8)
+        scales, starts, serials = (
+            entries[f"index.{name}"] for name in ("scales", "starts", "serials")
+        )
+        segments.append(
+            Segment(
+                tiles,
+                scales,
+                starts,
+                serials,
+                given,
+                np.zeros(len(tiles), np.uint64),
+                check_unchanged,
+            )
+        )
+    return Store(tuple(segments), entries["index.added"], entries["index.id_type"])

@@ -6,8 +6,6 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from .._backend.inputs import column_names, on_host
 from .._backend.space import HostArray
@@ -149,23 +147,35 @@ def feature_names(X: Any) -> dict[str, HostArray]:
         return {"feature_names_in_": np.array(X.names, dtype=object)} if X.names else {}
     if column_names(X) is None:
         return {}
-    probe = BaseEstimator()
-    validate_data(probe, X, skip_check_array=True, ensure_2d=False)
+    from sklearn.base import BaseEstimator
+
+    _note_names(probe := BaseEstimator(), X, reset=True)
     return vars(probe)
 
 
-def fitted_rows(model: Any, X: Any, width: int) -> Dataset:
-    """The dataset of `X`, which must have the `width` columns that `model` was fitted on."""
+def fitted_rows(model: Any, X: Any, n_features: int) -> Dataset:
+    """The dataset of `X`, which must have the columns that `model` was fitted on."""
     names = vars(model).get("feature_names_in_")
     if isinstance(X, FileMatrix):
         data = dataset(X if names is None else X.with_columns(names))
     else:
         data = dataset(X)
         if names is not None or data.X is not X:  # scikit-learn's check of the names is slow
-            validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
-    if data.shape[1] != width:
-        raise ValueError(
-            f"X has {data.shape[1]} features, but {type(model).__name__} is expecting "
-            f"{width} features as input. Pass the columns that it was fitted on."
-        )
+            _note_names(model, X, reset=False)
+    width(data, n_features, type(model).__name__)
     return data
+
+
+def width(data: Dataset, n_features: int, model: str) -> None:
+    if data.shape[1] != n_features:
+        raise ValueError(
+            f"X has {data.shape[1]} features, but {model} is expecting {n_features} features as "
+            "input. Pass the columns that it was fitted on."
+        )
+
+
+def _note_names(model: Any, X: Any, reset: bool) -> None:
+    """Set or check a model's `feature_names_in_`. An Index gets by without this slow import."""
+    from sklearn.utils.validation import validate_data
+
+    validate_data(model, X, reset=reset, skip_check_array=True, ensure_2d=False)

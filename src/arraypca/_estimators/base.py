@@ -40,10 +40,8 @@ class OnDevice(BaseEstimator):
 
     def _drop_absent_gpu(self) -> None:
         # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
-        if "n_features_in_" in vars(self) and self.device is not None:
-            kind, index = cuda.parse_device(self.device)
-            if kind == "cuda" and not cuda.has_gpu(index):
-                self.device = None
+        if "n_features_in_" in vars(self):
+            self.device = cuda.unless_absent(self.device)
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Called last, so that a failed fit leaves the earlier one as it was."""

@@ -4,24 +4,31 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend.inputs import on_host
+from .._backend.inputs import as_rows, on_host
 from .._backend.precision import FLOAT32, type_name
-from .._backend.space import HOST_SINGLE, Array, HostArray
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, to_numpy
 from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
-from .._codes.geometry import METRICS, OutOfRange
+from .._codes.geometry import METRICS
+from .._codes.scanner import Scanner
+from .._codes.schema import hash_of
+from .._codes.store import MOST_ROWS
 from .._data import Dataset, dataset
 from .._execute.executor import LOCAL
-from .._execute.finite import finite_rows
 from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
+from .._files.matrix import FileMatrix
 from . import arguments
 from .base import OnDevice
 
+_CELLS_WORTH_COMPILING = 2**22  # loading numba takes as long as the portable form on a few such
 
-class Compressor(OnDevice):
+
+class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     """Compress embeddings so that a search still finds the same neighbours.
 
     Parameters
@@ -60,8 +67,11 @@ class Compressor(OnDevice):
     array([0, 1, 2])
     """
 
+    __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
+
     n_features_in_: int
     _codec: Codec
+    _memo: Memo[str, Any]
 
     def __init__(
         self,
@@ -122,7 +132,13 @@ class Compressor(OnDevice):
 
         `out` is an array to write them to, or the path of a .npy file, as for `PCA.transform`.
         """
-        return map_rows(self._fitted.encoder, self._rows(X), self.device, out)
+        rows = self._rows(X)
+        encoder = self._fitted.encoder(rows.shape[0] * rows.shape[1] >= _CELLS_WORTH_COMPILING)
+        return map_rows(encoder, rows, self.device, out)
+
+    def transform(self, X: Any, out: Any = None) -> Array:
+        """`encode`, under the name that a `Pipeline` calls."""
+        return self.encode(X, out)
 
     def encode_queries(self, Q: Any) -> Array:
         """Queries to compare with plain vectors. For packed codes, their float32 coordinates."""
@@ -140,7 +156,8 @@ class Compressor(OnDevice):
         Q : array of shape (n_queries, n_features)
             The queries as they are, not encoded.
         codes : array of shape (n_rows, width)
-            From `encode`. A memory map is scanned in blocks.
+            From `encode`. A memory map or `open_matrix` is scanned in blocks. Parquet files that
+            the commands wrote with another model are refused.
         k : int
         rerank : array of shape (n_rows, n_features), optional
             The original rows, on disk or not. A short list of them is scored exactly.
@@ -151,7 +168,7 @@ class Compressor(OnDevice):
             Cosines, inner products or squared distances.
         indices : integer array of shape (n_queries, k)
         """
-        asking, stored = self._rows(Q).counted(), self._codes(codes)
+        asking, stored = self._rows(as_rows(Q)).counted(), self._codes(codes)
         stored = stored if stored.is_local else dataset(on_host(stored.X))
         n, metric = stored.shape[0], self._fitted.geometry.metric
         if arguments.count("k", k, least=1) > n:
@@ -162,24 +179,15 @@ class Compressor(OnDevice):
                 f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
                 "that were encoded, in the same order."
             )
-        listed = int(k) if originals is None else min(max(20 * int(k), 200), n)
+        listed = int(k) if originals is None else min(neighbours.short_list(int(k)), n)
         scores, rows = np.zeros((0, k)), np.zeros((0, k), np.int64)
         if asking.shape[0]:
-            with asking.device.active():
-                queries = asking.take_as_stored(np.arange(asking.shape[0]))
-            space = workspace(stored, FLOAT32, self.device)
-            search = partial(self._fitted.search, space=space, queries=queries, k=listed)
-            try:
-                scores, rows = run(search, LOCAL, stored, space)
-            except OutOfRange:
-                finite_rows(asking, np.arange(asking.shape[0]))
-                raise
-            if originals is not None:
-                with np.errstate(all="ignore"):
+            with neighbours.queries_of(asking) as queries:
+                scores, rows = self._scan(queries, stored, listed)
+                if originals is not None:
                     scores = neighbours.exact_scores(queries, originals, rows, metric)
-                scores, rows = neighbours.best_first(scores, rows, k)
-        with np.errstate(over="ignore"):  # the order was settled in range
-            scores = HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
+                    scores, rows = neighbours.best_first(scores, rows, k)
+        scores = neighbours.as_reported(scores, metric)
         return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(rows)
 
     def to_linear(self) -> tuple[HostArray, HostArray]:
@@ -189,7 +197,7 @@ class Compressor(OnDevice):
         `encode` too, except that for L2 `encode` adds the length of what was left out.
         """
         fitted = self._fitted
-        if isinstance(fitted.code, packed.Packed):
+        if not isinstance(fitted.code, plain.Plain):
             raise ValueError(
                 "Packed codes are not linear. Fit with n_components instead of n_bytes."
             )
@@ -197,16 +205,56 @@ class Compressor(OnDevice):
         return np.ascontiguousarray(weight, np.float32), HOST_SINGLE.put(bias)
 
     @property
+    def _n_features_out(self) -> int:
+        return self._fitted.code.width
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    @classmethod
+    def _of(cls, fitted: Codec, device: Any, names: list[str] | None) -> Self:
+        """The Compressor of an index's model."""
+        compressor = cls(n_bytes=fitted.code.width, metric=fitted.geometry.metric, device=device)
+        named = {"feature_names_in_": np.array(names, object)} if names else {}
+        compressor._replace_fit(
+            named | {"_codec": fitted, "n_features_in_": len(fitted.geometry.mean)}
+        )
+        return compressor
+
+    def _scan(self, queries: Array, codes: Dataset, k: int) -> tuple[HostArray, HostArray]:
+        fitted, space = self._fitted, workspace(codes, FLOAT32, self.device)
+        n, cells = codes.shape[0], codes.shape[0] * len(fitted.geometry.components)
+        if isinstance(fitted.code, packed.Packed) and cells >= _CELLS_WORTH_COMPILING:
+            scanner = self._memo.setdefault("scanner", Scanner(fitted))
+            if scanner.is_compiled_in(space) and n <= MOST_ROWS and codes.density is None:
+                found = scanner.search_codes(to_numpy(queries), codes, k)
+                return found.scores, found.serials
+        return run(partial(fitted.search, space=space, queries=queries, k=k), LOCAL, codes, space)
+
+    @property
     def _fitted(self) -> Codec:
         if "_codec" not in vars(self):
             check_is_fitted(self, "_codec")
         return self._codec
+
+    @property
+    def _hash(self) -> str:
+        return self._memo.get("hash") or self._memo.setdefault("hash", hash_of(self._fitted))
 
     def _rows(self, X: Any) -> Dataset:
         return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
     def _codes(self, codes: Any) -> Dataset:
         code, rows = self._fitted.code, dataset(codes)
+        for shard in codes.shards if isinstance(codes, FileMatrix) else ():
+            if shard.model_hash and shard.model_hash != self._hash:
+                raise ValueError(
+                    f"{str(shard.path)!r} holds the codes of another model, which would give wrong "
+                    f"results with this one: its hash starts with {shard.model_hash[:12]!r}, and "
+                    f"this one's with {self._hash[:12]!r}. Load the model that encoded them."
+                )
         found = type_name(rows.X)
         if rows.shape[1] != code.width or (found != code.dtype and "int8" in found + code.dtype):
             raise ValueError(

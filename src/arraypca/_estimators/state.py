@@ -1,17 +1,14 @@
-"""`save` and `load`. The modules named `schema` have the names under which each part is stored."""
+"""What a saved file holds of a PCA, an IncrementalPCA or a Compressor."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._backend.inputs import is_array, on_host
+from .._backend.inputs import on_host
 from .._backend.space import Memo
 from .._codes.schema import codec_entries, codec_from
-from .._files import archive
-from .._files.matrix import PathLike
 from .._model.attributes import ARRAYS
 from .._model.schema import model_entries, model_from, stream_entries, stream_from
 from .compressor import Compressor
@@ -20,49 +17,32 @@ from .pca import PCA
 
 Fitted = PCA | IncrementalPCA | Compressor
 
-_KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
+KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
 
 
-def save(fitted: Fitted, path: PathLike) -> None:
-    """Write a fitted model to a safetensors file, which every later release opens.
-
-    The file appears whole or not at all, and holds no pickle.
-
-    Examples
-    --------
-    >>> from arraypca import PCA, load, save
-    >>> save(PCA(1).fit([[0, 0], [1, 2], [2, 4]]), "model.safetensors")
-    >>> load("model.safetensors").explained_variance_.round(6)
-    array([5.])
-    """
-    name = next((name for name, kind in _KINDS.items() if isinstance(fitted, kind)), None)
+def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The file's document but for its values, and the entries that are its values and tensors."""
+    name = next((name for name, kind in KINDS.items() if isinstance(fitted, kind)), None)
     if name is None:
-        raise TypeError(f"save takes a {', '.join(_KINDS)} and then a path, not a {type(fitted)}.")
+        raise TypeError(
+            f"save takes an Index, {', '.join(KINDS)} and then a path, not a {type(fitted)}."
+        )
     check_is_fitted(fitted)
     state = {key: value for key, value in vars(fitted).items() if key[-1] == "_" != key[0]}
     state |= {key: on_host(state[key]) for key in ARRAYS if state.get(key) is not None}
     if "feature_names_in_" in state:
         state["feature_names_in_"] = list(state["feature_names_in_"])
-    state |= _private_entries(fitted)
-    arrays = {key: on_host(value) for key, value in state.items() if is_array(value) and value.ndim}
     document = {
         "kind": name,
-        "parameters": {key: _plain(getattr(fitted, key)) for key in _KINDS[name]().get_params()},
+        "parameters": {key: getattr(fitted, key) for key in KINDS[name]().get_params()},
         "output": getattr(fitted, "_sklearn_output_config", {}).get("transform"),
-        "values": {key: _plain(value) for key, value in state.items() if key not in arrays},
     }
-    archive.write(path, document, arrays)
+    return document, state | _private_entries(fitted)
 
 
-def load(path: PathLike) -> Fitted:
-    """The model that `save` wrote, with NumPy arrays. An `IncrementalPCA` can carry on."""
-    document, arrays = archive.read(path)
-    if document["kind"] not in _KINDS:
-        raise ValueError(
-            f"{os.fspath(path)!r} holds a model of unknown kind {document['kind']!r}, but this "
-            f"arraypca reads {', '.join(_KINDS)}. If a newer release saved it, upgrade."
-        )
-    model, state = _KINDS[document["kind"]](**document["parameters"]), document["values"] | arrays
+def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Fitted:
+    """The inverse of `described`."""
+    model = KINDS[document["kind"]](**document["parameters"])
     model.__dict__.update(
         {key: value for key, value in state.items() if key[-1] == "_" and "." not in key}
     )
@@ -99,14 +79,3 @@ def _private_entries(fitted: Fitted) -> dict[str, Any]:
     return stream_entries(fitted._stream) | {
         f"edited.{k}": found[k] for k in (*ARRAYS, "var_") if k in found
     }
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return None
-    if is_array(value):  # of one number
-        return on_host(value).item()
-    if isinstance(value, str | int | float | list | None):
-        return value
-    return getattr(value, "__name__", None) or str(value)  # a dtype, or a device

@@ -2,65 +2,131 @@
 
 import hashlib
 import json
+import mmap
 import os
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from .._backend.lines import CACHE_LINE
 from .._backend.space import HostArray
 from .matrix import PathLike
 from .output import atomically
-from .shard import refuse_lfs_pointer
+from .shard import PIECE_BYTES, refuse_lfs_pointer
 
-VERSION = 1
+VERSION = 2
+"""The newest format. A file has the oldest version that can hold it."""
+
+MAPPED = "index.codes"
+"""The one tensor that stays on disk. It is of uint64, which puts it first in the file."""
 
 
-def write(path: PathLike, document: dict[str, Any], arrays: dict[str, HostArray]) -> None:
+class Contents(NamedTuple):
+    version: int
+    document: dict[str, Any]
+    arrays: dict[str, HostArray]
+    check_unchanged: Any
+    """Call it before each use of the mapped tensor."""
+
+
+def write(
+    path: PathLike, version: int, document: dict[str, Any], arrays: dict[str, HostArray]
+) -> None:
     # safetensors scrambles an array of any other layout.
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     text = json.dumps(document)
-    metadata = {"arraypca": str(VERSION), "document": text, "sha256": _checksum(text, arrays)}
-    with atomically(path) as (draft,):
-        draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+    metadata = {"arraypca": str(version), "document": text, "sha256": checksum(text, arrays)}
+    stored = memoryview(safetensors.numpy.save(arrays, metadata))
+    # The format lets spaces pad the header. These make a scan's loads start on cache lines.
+    start = 8 + int.from_bytes(stored[:8], "little")
+    header = bytes(stored[8:start]) + b" " * (-start % CACHE_LINE)
+    with atomically(path) as (draft,), draft.open("wb") as file:
+        file.writelines([len(header).to_bytes(8, "little"), header, stored[start:]])
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], dict[str, HostArray]]:
+def read(path: PathLike) -> Contents:
     name, path = repr(os.fspath(path)), Path(path).expanduser()
     try:
         refuse_lfs_pointer(path)  # which also gives the usual error if the file cannot be read
     except ValueError as error:
         raise ValueError(f"Cannot read {name}: {error}.") from None
+    while True:
+        with path.open("rb") as file:
+            try:
+                return _read(path, file, name)
+            except ValueError:  # unless `save` replaced it between two of the reads
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    raise
+
+
+def _read(path: Path, file: BinaryIO, name: str) -> Contents:
     try:
-        with safe_open(path, "np") as file:
-            metadata = file.metadata() or {}
-            _check_version(metadata.get("arraypca"), name)
-            arrays = {key: file.get_tensor(key) for key in file.offset_keys()}
+        with safe_open(path, "np") as tensors:
+            metadata, keys = tensors.metadata() or {}, tensors.offset_keys()
+            version = _version(metadata.get("arraypca"), name)
+            arrays = {key: tensors.get_tensor(key) for key in keys if key != MAPPED}
+            shape = tensors.get_slice(MAPPED).get_shape() if MAPPED in keys else None
+        mapped = shape and _Mapped(file, shape, name)
     except (SafetensorError, TypeError) as error:
         raise ValueError(
             f"{name} is damaged, or is not a model saved by arraypca: {error}"
         ) from None
-    text = metadata.get("document", "")
-    if metadata.get("sha256") != _checksum(text, arrays):
+    text, arrays = metadata.get("document", ""), arrays | ({MAPPED: mapped.array} if mapped else {})
+    if metadata.get("sha256") != checksum(text, arrays, mapped.pieces(file) if mapped else None):
         raise ValueError(f"{name} is damaged: its checksum does not match. Restore it from a copy.")
-    return json.loads(text), arrays
+    return Contents(version, json.loads(text), arrays, mapped.check_unchanged if mapped else tuple)
 
 
-def _check_version(version: str | None, name: str) -> None:
+class _Mapped:
+    """The first tensor of a file, as a memory map."""
+
+    def __init__(self, file: BinaryIO, shape: list[int], name: str) -> None:
+        self._name, self._descriptor = name, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self._stamp, self._start = self._current_stamp(), 8 + int.from_bytes(file.read(8), "little")
+        # Nothing writes to it, but for a read-only array numba would compile the scan again.
+        whole = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
+        self.array = np.ndarray(shape, np.uint64, whole, self._start)
+
+    def pieces(self, file: BinaryIO) -> Iterator[bytes]:
+        """Its bytes, which would stay in this process's memory if they came through the map."""
+        file.seek(self._start)
+        for done in range(0, self.array.nbytes, PIECE_BYTES):
+            yield file.read(min(PIECE_BYTES, self.array.nbytes - done))
+
+    def check_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            raise ValueError(
+                f"{self._name} was written to after it was loaded, and the index reads its codes "
+                "from there. Load it again. To replace it in use, `save` to it or rename a file."
+            )
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+def _version(version: str | None, name: str) -> int:
     if version is None:
         raise ValueError(f"{name} is a safetensors file, but not a model saved by arraypca.")
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise ValueError(
             f"{name} has format version {version!r}, but this arraypca reads up to {VERSION}. It "
             "was saved by a newer release: upgrade arraypca."
         )
+    return int(version)
 
 
-def _checksum(text: str, arrays: dict[str, HostArray]) -> str:
+def checksum(text: str, arrays: dict[str, HostArray], mapped: Iterable[bytes] | None = None) -> str:
+    """The SHA-256 of a document and its arrays, given the bytes of the one that is `mapped`."""
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        digest.update(array.tobytes())
+        for piece in mapped if mapped and name == MAPPED else [array.ravel().view(np.uint8).data]:
+            digest.update(piece)
     return digest.hexdigest()

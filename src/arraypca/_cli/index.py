@@ -1,0 +1,37 @@
+"""`arraypca index`."""
+
+from pathlib import Path
+from typing import Any
+
+from .._codes.store import Store
+from .._estimators.index import Index
+from .._estimators.storage import save
+from .common import check_outputs, show, size
+from .trial import Trial
+
+
+def run(
+    *,
+    n_bytes: int | None,
+    recall: float | None,
+    output: Path,
+    force: bool,
+    json: bool,
+    **reading: Any,
+) -> None:
+    trial = Trial(**reading)
+    check_outputs([output], trial.paths, force)
+    Store().new_ids(trial.rows.ids, len(trial.rows))  # so that a repeated id is found now
+    compressor = trial.fit(n_bytes=n_bytes) if recall is None else trial.smallest(recall)
+    index = Index(compressor)
+    index.add(trial.rows)
+    measured = trial.truth.recalls(trial.search_index(index, trial.truth.queries, False))[0]
+    save(index, output)
+
+    facts, lines = trial.described(compressor, measured)
+    facts["output_bytes"] = output.stat().st_size
+    show(
+        facts,
+        [*lines, f"Index      {size(output.stat().st_size)}, with the model and the ids"],
+        json,
+    )

@@ -1,0 +1,73 @@
+"""`arraypca search`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._estimators.index import Index
+from .._estimators.storage import load
+from .._files.matrix import FileMatrix
+from .common import open_like, origin, printable, show
+
+_SCORES = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}
+
+
+def run(
+    *,
+    index: Path,
+    queries: str,
+    k: int,
+    probe: float,
+    rerank: list[str] | None,
+    key: str | None,
+    id_column: str | None,
+    device: str | None,
+    json: bool,
+) -> None:
+    loaded = load(index)
+    if not isinstance(loaded, Index):
+        raise ValueError(
+            f"{str(index)!r} holds a {type(loaded).__name__}, and no rows to search. Make an index "
+            "with `arraypca index`."
+        )
+    loaded.device = device
+    asked: Any = _one_query(queries)
+    asked = open_like(queries, key, loaded._names, id_column) if asked is None else asked
+    exact = rerank and open_like(rerank, key, loaded._names, loaded.id_column)
+    scores, ids = loaded.search(asked, k, probe=probe, rerank=exact)
+
+    facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
+    labels = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
+    facts |= {"metric": loaded.metric, "id_column": loaded.id_column, "queries": labels}
+    facts |= {"ids": ids.tolist(), "scores": scores.tolist()}
+    show(facts, () if json else _table(facts, asked), json)
+
+
+def _one_query(path: str) -> Any:
+    """The vector in a .npy file, if it holds just one."""
+    file = Path(path).expanduser()
+    if file.suffix.lower() == ".npy" and file.is_file():
+        with suppress(ValueError, EOFError):  # open_matrix will say what is wrong
+            array = np.load(file, mmap_mode="r")
+            return np.array(array) if array.ndim == 1 else None
+    return None
+
+
+def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
+    if isinstance(asked, FileMatrix):
+        yield origin(asked)[1]
+    rows = [("query", "rank", _SCORES[facts["metric"]], printable(facts["id_column"] or "id"))]
+    for query, ids, scores in zip(facts["queries"], facts["ids"], facts["scores"], strict=True):
+        hits = enumerate(zip(ids, scores, strict=True), start=1)
+        rows += [
+            (printable(query), str(rank), f"{score:.6g}", printable(id_))
+            for rank, (id_, score) in hits
+        ]
+    first, second, third = (min(max(len(row[column]) for row in rows), 40) for column in range(3))
+    yield from (
+        f"{query:<{first}}  {rank:>{second}}  {score:>{third}}  {id_}"
+        for query, rank, score, id_ in rows
+    )

@@ -1,0 +1,57 @@
+"""Match the rows that an index found with their originals, so as to score those exactly."""
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._data import Dataset
+from .._execute.finite import finite_rows
+from . import ids as identifiers
+from .scanner import Found, Scanner
+from .store import Store
+
+_CHECKED = 8  # rows of each search
+
+
+def rows_for(found: Found, originals: Dataset, store: Store, scanner: Scanner) -> HostArray:
+    """Where each row that was found is among `originals`."""
+    count = originals.shape[0]
+    if originals.ids is not None:
+        rows = _by_id(store.ids_at(found.places), originals, store.id_type)
+    elif count >= store.n_added:  # more rows may be on their way into the index
+        rows = found.serials
+    elif count == store.n_rows:
+        rows = store.serials.searchsorted(found.serials.astype(np.uint32))
+    else:
+        kept = f", or the {store.n_rows:,} that are left" * (store.n_rows < store.n_added)
+        raise ValueError(
+            f"rerank has {count:,} rows. Pass the {store.n_added:,} that were added{kept}, in the "
+            "order in which they were added, or open_matrix with an id_column."
+        )
+    _check(rows[0], found.places[0], originals, store, scanner)
+    return rows
+
+
+def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
+    memo = originals.X.memo
+    if kind not in memo:
+        theirs = identifiers.as_ids(originals.ids, kind, "rerank's id column")
+        identifiers.refuse_repeats(theirs)
+        memo[kind] = theirs, identifiers.order_of(theirs)
+    wanted = identifiers.as_ids(ids.ravel(), kind)
+    rows = identifiers.find(wanted, *memo[kind]) if len(memo[kind][0]) else np.full(ids.size, -1)
+    if len(missing := np.unique(wanted[rows < 0])):
+        raise ValueError(f"rerank has no row with the id {identifiers.shown(missing)}.")
+    return rows.reshape(ids.shape)
+
+
+def _check(
+    rows: HostArray, places: HostArray, originals: Dataset, store: Store, scanner: Scanner
+) -> None:
+    """Other rows would give wrong neighbours in silence, but few would have the same centroids."""
+    some = np.argsort(rows)[:: -(-len(rows) // _CHECKED)]
+    coordinates = scanner.codec.geometry.locate_queries(finite_rows(originals, rows[some]))[0]
+    if np.mean(scanner.are_nearest(coordinates, store.centroids_at(places[some]))) < 0.5:
+        raise ValueError(
+            "rerank's rows are not those that were added. Pass them in the order in which they "
+            "were added, whatever their ids, or pass open_matrix with an id_column."
+        )

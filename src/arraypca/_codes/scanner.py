@@ -1,0 +1,259 @@
+"""Search segments of packed codes: by the compiled scan where it can run, and else by decoding."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import extras, linalg
+from .._backend.space import HOST_SINGLE, Array, HostArray, Space, to_numpy
+from .._cached import cached_property
+from .._data import Dataset
+from .._execute import threads
+from .._execute.executor import LOCAL
+from .._execute.jobs import run
+from .._kernels import scan_tables, tiles
+from .._kernels.scan_tables import (
+    FIRST,
+    LATER,
+    MOST_SCALE,
+    NOBODY,
+    SCALE_UNIT,
+    WIDTH_STEP,
+    Asked,
+    Best,
+    Rows,
+)
+from . import ids as identifiers
+from . import neighbours
+from .codec import Codec
+from .geometry import divided, lengths_of, normalised
+from .packed import Packed
+from .plain import Plain
+from .segment import SLOTS_AT_ONCE, Segment, blank
+
+_QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
+_FIRST_LISTS = 4
+_ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
+# Multiplications that take as long as a byte of a code takes, for `useful_threads`.
+_COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 2, 12, 400
+
+
+class Part(NamedTuple):
+    """The rows of a segment that one search may choose from."""
+
+    segment: Segment
+    excluded: HostArray
+    """A bit for each slot."""
+    offset: int = 0
+    """What tells its slots from those of the search's other parts."""
+
+
+class Found(NamedTuple):
+    """Each query's best rows, best first."""
+
+    scores: HostArray
+    """In the metric, but higher when better."""
+    ranks: HostArray
+    """Each row's serial times 2^32, plus its slot with its part's offset."""
+
+    @property
+    def serials(self) -> HostArray:
+        return self.ranks >> 32
+
+    @property
+    def places(self) -> HostArray:
+        return self.ranks & (2**32 - 1)
+
+
+class Scanner:
+    """Makes and searches the segments of one codec, whose codes are packed."""
+
+    def __init__(self, codec: Codec) -> None:
+        assert not isinstance(codec.code, Plain)
+        self.codec, self._head = codec, codec.code.layers[0]
+        self.n_lists, self.width = len(self._head.centroids), codec.code.width
+
+    def __reduce__(self) -> tuple[type, tuple[Codec]]:
+        return Scanner, (self.codec,)
+
+    def is_compiled_in(self, space: Space) -> bool:
+        return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
+
+    def segment(self, codes: HostArray, first_serial: int) -> tuple[Segment, HostArray]:
+        """The segment of these codes, with no ids, and the row that each of its slots holds."""
+        centroids = np.minimum(codes[:, 0], self.n_lists - 1)
+        segment, order = blank(centroids, self.n_lists, self.width)
+        segment.serials[:] = first_serial + order
+
+        def fill(starts: Iterator[int]) -> None:
+            for start in starts:
+                rows = codes.take(order[start : start + SLOTS_AT_ONCE], axis=0)
+                tiles.fill(segment.tiles, start, self._arrangement.for_tiles(rows))
+                self._fill_scales(segment, start, rows)
+
+        starts = range(0, len(codes), SLOTS_AT_ONCE)
+        workers = threads.useful_threads(codes.size * _COST_OF_ARRANGING, multiplies=False)
+        threads.in_parallel(fill, [iter(starts[index::workers]) for index in range(workers)])
+        return segment, order
+
+    def codes_at(self, segment: Segment, slots: HostArray) -> HostArray:
+        """The codes in these slots, as `encode` gave them."""
+        codes = np.empty((len(slots), self.width), np.uint8)
+        for start in range(0, len(slots), SLOTS_AT_ONCE):
+            rows = tiles.rows_of(segment.tiles, slots[start : start + SLOTS_AT_ONCE])
+            codes[start : start + len(rows)] = self._arrangement.as_codes(rows)
+        return codes
+
+    def are_nearest(self, coordinates: HostArray, centroids: HostArray) -> HostArray:
+        """Whether each of these rows has that centroid, or one that is all but as near."""
+        every = self._head.centroids
+        closeness = (
+            linalg.matmul(normalised(coordinates[:, 1:]), every.T) - lengths_of(every) ** 2 / 2
+        )
+        return closeness[np.arange(len(centroids)), centroids] >= closeness.max(axis=1) - 1e-3
+
+    def search(
+        self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
+    ) -> Found:
+        """The best k of these rows, of which there must be so many, for some queries."""
+        if self.is_compiled_in(space):
+            found = self._scan(to_numpy(queries), parts, k, probe)
+        else:
+            found = self._decode_and_score(queries, parts, k, probe, space)
+        if len(short := np.flatnonzero(found.ranks[:, -1] == NOBODY)):  # its lists held too few
+            again = self.search(to_numpy(queries)[short], parts, k, min(4 * probe, 1), space)
+            found.scores[short], found.ranks[short] = again
+        return found
+
+    def search_codes(self, queries: HostArray, codes: Dataset, k: int) -> Found:
+        """As the compiled `search`, for codes in no index. Their serials are their rows."""
+        blocks = codes.blocks(0, codes.shape[0], _ROWS_AT_ONCE, transposed=False)
+        made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
+        return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
+
+    def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
+        located = self.codec.geometry.locate_queries(queries)
+        asked, bests = self._asked(located[0], probe), list[Best]()
+        for segment, excluded, offset in parts:
+            rows = Rows(
+                segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
+            )
+            cost = len(queries) * _COST_OF_SCANNING + _COST_OF_READING
+            workers = threads.useful_threads(segment.tiles.size * probe * cost, multiplies=False)
+            # Workers share out the queries if each can have a few, and else the rows.
+            sharing = 1 if len(queries) >= 4 * workers else workers
+            while len(bests) < sharing:
+                shape = len(queries), k
+                bests.append(Best(np.full(shape, -np.inf), np.full(shape, NOBODY)))
+            work = partial(self._scan_share, rows=rows, asked=asked, bests=bests[:sharing])
+            threads.in_parallel(work, _shares(len(queries), workers, sharing))
+        scores, ranks = (np.concatenate(both, axis=1) for both in zip(*bests, strict=True))
+        scores, ranks = neighbours.best_first(scores, ranks, k)
+        return Found(self.codec.in_metric(scores, *located), ranks)
+
+    def _scan_share(
+        self, share: Iterator[tuple[slice, int]], rows: Rows, asked: Asked, bests: list[Best]
+    ) -> None:
+        from .._kernels.scan import scan
+
+        for some, worker in share:
+            group = Asked(*(values[some] for values in asked))
+            best = Best(bests[worker].scores[some], bests[worker].ranks[some])
+            scan(self._tables, rows, group, best, worker, len(bests))
+
+    def _asked(self, coordinates: HostArray, probe: float) -> Asked:
+        rest = coordinates.take(self._order, axis=1)
+        products, lengths = linalg.matmul(rest, self._centroids.T), lengths_of(coordinates)
+        count, ranked = math.ceil(probe * self.n_lists), np.sort(products, axis=1)
+        order = (products >= ranked[:, -count, None]) * np.uint8(LATER)
+        order[products >= ranked[:, -min(count, _FIRST_LISTS), None]] = FIRST
+        sines = lengths_of(coordinates[:, 1:])
+        residuals = divided(rest, sines) - self._centroids[products.argmax(axis=1)]
+        products += sines[:, None] * (3 / SCALE_UNIT)
+        return Asked(coordinates[:, 0].copy(), rest, residuals, products, 2e-6 * lengths, order)
+
+    def _decode_and_score(
+        self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
+    ) -> Found:
+        """The portable form. Each query scans every list that any of them probes."""
+        probed: Any = np.ones(self.n_lists, bool)
+        if probe < 1:
+            coordinates = self.codec.geometry.locate_queries(to_numpy(queries))[0]
+            probed = self._asked(coordinates, probe).order.any(axis=0)
+        shape = queries.shape[0], k
+        scores, ranks = np.full(shape, -np.inf), np.full(shape, NOBODY)
+        for segment, excluded, offset in parts:
+            wanted = np.repeat(probed, np.diff(segment.starts))
+            wanted &= ~tiles.as_flags(excluded, len(wanted))
+            for slots, codes in self._codes_of(segment, wanted, space):
+                search = partial(
+                    self.codec.search, space=space, queries=queries, k=min(k, len(slots))
+                )
+                more, rows = run(search, LOCAL, Dataset(codes), space)
+                theirs = segment.serials[slots[rows]].astype(np.int64) << 32 | offset + slots[rows]
+                scores, ranks = neighbours.best_first(np.c_[scores, more], np.c_[ranks, theirs], k)
+        return Found(scores, ranks)
+
+    def _codes_of(
+        self, segment: Segment, wanted: HostArray, space: Space
+    ) -> Iterator[tuple[HostArray, Array]]:
+        """The wanted slots and their codes, oldest first. A GPU keeps its copy of the codes."""
+        if "oldest first" not in segment.memo:
+            segment.memo["oldest first"] = identifiers.order_of(segment.serials)
+        slots, device = segment.memo["oldest first"], space.device
+        chosen = np.flatnonzero(wanted[slots])
+        if not space.is_gpu:
+            for start in range(0, len(chosen), _ROWS_AT_ONCE):
+                some = slots[chosen[start : start + _ROWS_AT_ONCE]].astype(np.int64)
+                yield some, self.codes_at(segment, some)
+        elif len(chosen):
+            if device not in segment.memo:
+                segment.memo[device] = device.from_numpy(self.codes_at(segment, slots))
+            with device.active():
+                codes = segment.memo[device]
+                codes = codes if len(chosen) == len(slots) else device.take(codes, chosen)
+            yield slots[chosen].astype(np.int64), codes
+
+    def _fill_scales(self, segment: Segment, start: int, codes: HostArray) -> None:
+        stop = start + len(codes)
+        if self.is_compiled_in(HOST_SINGLE):
+            from .._kernels.unpack import direction_scales
+
+            direction_scales(self._tables, segment.tiles, start, stop, segment.scales)
+        elif isinstance(self.codec.code, Packed):  # for a process that has numba, and loads them
+            squares = np.maximum(self._head.direction_squares(codes), 1e-12)
+            segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
+
+    @cached_property
+    def _order(self) -> HostArray:
+        """The coordinates that have bits in the order of their fields, the rest, then padding."""
+        every, coded = np.arange(self._head.centroids.shape[1]), self._head.coded
+        return np.pad(np.r_[coded, np.delete(every, coded)] + 1, (0, -len(every) % WIDTH_STEP))
+
+    @cached_property
+    def _centroids(self) -> HostArray:
+        whole = np.pad(self._head.centroids, ((0, 0), (1, 0)))
+        return np.ascontiguousarray(whole[:, self._order], np.float32)
+
+    @cached_property
+    def _tables(self) -> scan_tables.Code:
+        return self._head.for_scan(self._centroids)
+
+    @cached_property
+    def _arrangement(self) -> tiles.Arrangement:
+        return tiles.Arrangement(self._head.header_bits, self._head.bits, self.width)
+
+
+def _shares(n_queries: int, workers: int, sharing: int) -> list[Iterator[tuple[slice, int]]]:
+    """For each worker, its groups of queries, each with the share of the rows that it scans."""
+    owners = workers // sharing
+    rounds = -(-n_queries // (owners * _QUERIES_AT_ONCE))
+    size = -(-n_queries // (owners * rounds * 4)) * 4  # the scan takes queries in fours
+    groups = [slice(start, start + size) for start in range(0, n_queries, size)]
+    return [
+        iter([(group, worker % sharing) for group in groups[worker // sharing :: owners]])
+        for worker in range(workers)
+    ]
