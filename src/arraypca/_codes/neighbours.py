@@ -120,5 +120,5 @@ def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) 
 
 
 def best_first(scores: HostArray, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
-    order = np.lexsort((rows, -scores))[:, :k]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)
+    order = np.arange(len(scores))[:, None], np.lexsort((rows, -scores))[:, :k]
+    return scores[order], rows[order]

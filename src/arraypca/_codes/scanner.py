@@ -151,6 +151,7 @@ class Scanner:
             work = partial(self._scan_share, rows=rows, asked=asked, bests=bests[:sharing])
             threads.in_parallel(work, _shares(len(queries), workers, sharing))
         scores, ranks = (np.concatenate(both, axis=1) for both in zip(*bests, strict=True))
+        scores[ranks == NOBODY] = -np.inf
         scores, ranks = neighbours.best_first(scores, ranks, k)
         return Found(self.codec.in_metric(scores, *located), ranks)
 

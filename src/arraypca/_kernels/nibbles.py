@@ -14,7 +14,7 @@ from .tiles import LANES
 from .vectors import as_pairs, cast, full, interleaved, load, look_up, prefetch, store
 
 _LARGEST_ENTRY = 63  # of a table, so that four add up within a byte
-_HEAVY = 0.03  # of a query's squared weights, in one field
+_HEAVY = 0.04  # of a query's squared weights, in one field
 _PAIRS = LANES // 2
 _SIGNS = np.float32(2) * (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.float32) - 1
 
@@ -101,8 +101,10 @@ def _reach(weights: Any, nibble: int) -> Any:
 
 
 @inlined
-def sum_tables(runs: Any, tiles: Any, tile: int, tally: Any, queries: Any, count: int) -> Any:
-    """Each row's sum, for the first `count` of four queries."""
+def sum_tables(
+    runs: Any, tiles: Any, tile: int, ahead: int, tally: Any, queries: Any, count: int
+) -> Any:
+    """Each row's sum, for the first `count` of four queries. It fetches so many lines `ahead`."""
     (tables, steps, offsets), (a, b, c, d) = tally, queries
     size, at, stride = tables.shape[1], 0, tiles.shape[1] * LANES
     sum_a, sum_b = full(LANES, offsets[a]), full(LANES, offsets[b])
@@ -113,8 +115,8 @@ def sum_tables(runs: Any, tiles: Any, tile: int, tally: Any, queries: Any, count
         place, are_branches = tile * stride + runs[run, 0] * LANES, runs[run, 2]
         for _ in range((runs[run, 1] - runs[run, 0]) >> 1):
             one, two = load(tiles, place, LANES), load(tiles, place + LANES, LANES)
-            prefetch(tiles, place + 2 * stride)
-            prefetch(tiles, place + 2 * stride + LANES)
+            prefetch(tiles, place + ahead * LANES)
+            prefetch(tiles, place + (ahead + 1) * LANES)
             if are_branches:
                 one, two, earlier = _parities(one, earlier), _parities(two, one), two
             nibbles = one & 15, one >> 4, two & 15, two >> 4

@@ -12,13 +12,13 @@ import numpy as np
 
 from . import heaps, nibbles, unpack
 from .compiler import compiled, inlined, part
-from .scan_tables import FIRST, LATER, MOST_SCALE, SCALE_UNIT
+from .scan_tables import FIRST, LATER, MOST_SCALE, NOBODY, SCALE_UNIT
 from .tiles import LANES
 from .trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
 from .vectors import cast, full, lanes_at_least, load, lowest_bit, prefetch, store, take, where_less
 
 _MOST_WAITING = 128  # rows that a query holds before it scores some exactly
-_TILES_IN_A_TURN = 16  # of one worker, when several share the rows
+_TILES_IN_A_TURN = 32  # of one worker, when several share the rows
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1))
 _SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
@@ -55,15 +55,17 @@ def scan(code: Any, rows: Any, asked: Any, best: Any, worker: int, workers: int)
         np.empty(LANES, np.float32),
         unpack.workspace(code),
     )
-    for when in (FIRST, LATER):
-        _scan_lists(code, rows, asked, best, work, when, worker, workers)
+    # Every worker scans all of the likeliest lists, as its threshold would otherwise be too low.
+    _scan_lists(code, rows, asked, best, work, FIRST, (0, 1, worker > 0))
+    _scan_lists(code, rows, asked, best, work, LATER, (worker, workers, False))
 
 
 @part
 def _scan_lists(
-    code: Any, rows: Any, asked: Any, best: Any, work: Any, when: int, worker: int, workers: int
+    code: Any, rows: Any, asked: Any, best: Any, work: Any, when: int, share: Any
 ) -> None:
-    turn, n_queries = 0, len(work.n_waiting)
+    """The lists that are due `when`. If another worker has the same rows, they are `borrowed`."""
+    (worker, workers, borrowed), turn, n_queries = share, 0, len(work.n_waiting)
     for centroid in range(len(rows.starts) - 1):
         count, start, stop = 0, rows.starts[centroid], rows.starts[centroid + 1]
         for query in range(n_queries if stop > start else 0):
@@ -71,38 +73,27 @@ def _scan_lists(
             count += asked.order[query, centroid] == when
         for tile in range(start // LANES, (stop + LANES - 1) // LANES if count else 0):
             turn += 1
-            eligible = (
-                _lanes_between(start - tile * LANES, stop - tile * LANES) & ~rows.excluded[tile]
-            )
+            eligible = _lanes_between(start - tile * LANES, stop - tile * LANES)
+            eligible &= ~rows.excluded[tile]
             if not eligible or turn // _TILES_IN_A_TURN % workers != worker:
                 continue
-            terms, place = _row_terms(code, rows, tile), (centroid, tile, eligible)
-            left = count
+            terms, place, left = _row_terms(code, rows, tile), (centroid, tile, eligible), count
             for stage in range(2):
-                left = _sift(
-                    code.stages[stage].runs,
-                    rows.tiles,
-                    asked,
-                    best.scores,
-                    work,
-                    terms,
-                    place,
-                    stage,
-                    left,
-                )
+                left = _sift(code, rows, asked, best, work, terms, place, stage, left)
             for index in range(left):
-                if work.n_waiting[work.probing[1, index]] >= _MOST_WAITING:
-                    _settle(code, rows, asked, best, work, np.int64(work.probing[1, index]))
+                query = np.int64(work.probing[1, index])
+                if work.n_waiting[query] >= _MOST_WAITING:
+                    _settle(code, rows, asked, best, work, query, borrowed)
     for query in range(n_queries):
-        _settle(code, rows, asked, best, work, query)
+        _settle(code, rows, asked, best, work, query, borrowed)
 
 
 @inlined
 def _sift(
-    runs: Any,
-    tiles: Any,
+    code: Any,
+    rows: Any,
     asked: Any,
-    scores: Any,
+    best: Any,
     work: Any,
     terms: Any,
     place: Any,
@@ -112,16 +103,18 @@ def _sift(
     """Keep those of so many queries that a bound reaches. At the fine stage, its row waits."""
     (lengths, first, factors, gains, base), (centroid, tile, eligible) = terms, place
     probing, tally, kept = work.probing[stage], work.tallies[stage], 0
+    # The coarse stage will go on to the next tiles, but the fine one seldom will.
+    runs, ahead = code.stages[stage].runs, 32 if stage else 2 * rows.tiles.shape[1]
     for group in range(0, count, 4):
         four = probing[group], probing[group + 1], probing[group + 2], probing[group + 3]
-        sums = nibbles.sum_tables(runs, tiles, tile, tally, four, count - group)
+        sums = nibbles.sum_tables(runs, rows.tiles, tile, ahead, tally, four, count - group)
         for index in range(4):
             if group + index == count:
                 break
             query = four[index]
             bounds = base + lengths * asked.rounding[query] + first * asked.first[query]
             bounds = bounds + (sums[index] * gains + asked.centroids[query, centroid]) * factors
-            passing = lanes_at_least(bounds, scores[query, 0]) & eligible
+            passing = lanes_at_least(bounds, best.scores[query, 0]) & eligible
             if passing:
                 work.probing[1, kept], kept = query, kept + 1
             if passing and stage:
@@ -189,7 +182,9 @@ def _series(x: Any, coefficients: Any) -> Any:
 
 
 @part
-def _settle(code: Any, rows: Any, asked: Any, best: Any, work: Any, query: int) -> None:
+def _settle(
+    code: Any, rows: Any, asked: Any, best: Any, work: Any, query: int, borrowed: bool
+) -> None:
     """Score a query's waiting rows, from the highest bound down, while one could be of the best."""
     bounds, slots, count = work.bounds[query], work.slots[query], work.n_waiting[query]
     scores, ranks, work.n_waiting[query] = best.scores[query], best.ranks[query], 0
@@ -200,6 +195,6 @@ def _settle(code: Any, rows: Any, asked: Any, best: Any, work: Any, query: int) 
         heaps.sink(bounds, slots, count, 0, bounds[count], slots[count])
         tile, first, rest = rows.tiles[slot // LANES], asked.first[query], asked.rest[query]
         score = unpack.score(code, tile, slot % LANES, work.room, first, rest)
-        rank = np.int64(rows.serials[slot]) << 32 | rows.offset + slot
+        rank = NOBODY if borrowed else np.int64(rows.serials[slot]) << 32 | rows.offset + slot
         if heaps.is_worse(scores[0], ranks[0], score, rank):
             heaps.sink(scores, ranks, len(scores), 0, score, rank)

@@ -18,7 +18,7 @@ WIDTH_STEP = 32
 """Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this."""
 
 NOBODY = np.iinfo(np.int64).max
-"""The rank of a place among the best that no row has taken."""
+"""The rank of a place among the best that no row has taken, or that only holds up a threshold."""
 
 NEVER, FIRST, LATER = range(3)
 """When a query scans a list. Its likeliest come first, so that few later rows are worth scoring."""
