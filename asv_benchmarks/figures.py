@@ -12,6 +12,7 @@ from .benchmarks.calls import CALLS
 from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
 from .pages import beside_peers, fill, seconds, table, timed
+from .search_figures import draw_search
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {
@@ -227,12 +228,7 @@ def draw_compression(results, to):
         recalls.append(names | dict.fromkeys(results.peer.unique(), "") | found)
         if case.startswith("cosine"):
             both = peers[peers.index.isin(["arraypca", "pq"])]
-            steps = {
-                "Fit": "fit",
-                "Encode": "encode",
-                "1,000 queries": "search_batch",
-                "One query": "search_one",
-            }
+            steps = {"Fit": "fit", "Encode": "encode"}
             speeds.append(
                 names
                 | {
@@ -286,6 +282,7 @@ DRAWINGS = {
     "Containers": lambda results, _: {"containers": compared(results, "container")},
     "Rows": draw_rows,
     "Compression": draw_compression,
+    "Search": draw_search,
 }
 
 

@@ -14,6 +14,7 @@ from .benchmarks.data import TINY
 from .worker import Failure, Worker, cases, classes
 
 RESULTS = Path(__file__).with_name("results")
+_SEARCHES = ("search_1", "search_8", "search_300")
 _SLOWEST_STEP = 45  # seconds, when there is a deadline
 
 
@@ -41,8 +42,8 @@ def measure(jobs, *, rounds=1, deadline=None, save=None):
                     if key in workers:
                         workers.pop(key).close()
                 record = records.setdefault(index, record | found)
-                if "seconds" in found and "seconds" in record:
-                    record["seconds"] = min(record["seconds"], found["seconds"])
+                for time_taken in {"seconds", *_SEARCHES} & set(found) & set(record):
+                    record[time_taken] = min(record[time_taken], found[time_taken])
                 print(name, *params.values(), found, flush=True)
                 if save:
                     save(list(records.values()))
@@ -70,8 +71,10 @@ def _measure(workers, key, name, params, deadline, thorough):
     ask("setup", name, params)
     if name == "GpuCounts":
         return ask("tracked", *counts.MEASURES)
+    if name == "Search":
+        return ask("tracked", "missed", *_SEARCHES)
     if name == "Compression":
-        steps = ["fit", "encode", "search_batch", "search_one"] * (key in ("arraypca", "pq"))
+        steps = ["fit", "encode"] * (key in ("arraypca", "pq"))
         return ask("tracked", "missed", *steps)
     found = {"seconds": ask("seconds", 0 if TINY else 0.1 if name == "Interfaces" else 0.5)}
     if thorough:
@@ -116,7 +119,8 @@ def main():
         and case.get("backend", "numpy") == "numpy"
         and re.search(options.match, " ".join(map(str, case.values())))
     ]
-    if absent := embeddings.missing({case["data"] for name, case in jobs if name == "Compression"}):
+    real = {case["data"].split()[0] for name, case in jobs if name in ("Compression", "Search")}
+    if absent := embeddings.missing(real):
         parser.exit(
             1, f"These data sets are missing: {', '.join(sorted(absent))}. {embeddings.HINT}\n"
         )

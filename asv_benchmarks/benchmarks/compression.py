@@ -110,14 +110,6 @@ class Compression:
     def track_encode(self, *params):
         return self.per_million(self.encode_seconds)
 
-    @unit("seconds per million rows")
-    def track_search_batch(self, *params):
-        return self.per_million(_seconds(self.coder.search, self.split.queries))
-
-    @unit("seconds per million rows")
-    def track_search_one(self, *params):
-        return self.per_million(_seconds(self.coder.search, self.split.queries[:1]))
-
     def per_million(self, seconds):
         return seconds * 1e6 / len(self.split.encoded)
 

@@ -18,6 +18,10 @@ SENTENCE_MODELS = {
     "e5": ("intfloat/e5-small-v2", "query: "),
 }
 NAMES = [*SENTENCE_MODELS, "gpt2"]
+TABLES = {  # of token embeddings: 250,002 x 768 and 250,037 x 384
+    "xlmr": "FacebookAI/xlm-roberta-base",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 HINT = "Run `python -m asv_benchmarks.benchmarks.embeddings` first."
 _QUERIES, _FITTED, _MOST_ENCODED = 1_000, 10_000, 50_000
 
@@ -35,11 +39,17 @@ def missing(names):
     return [] if TINY else [name for name in names if not (FOLDER / f"{name}.npy").exists()]
 
 
-def load(name):
+def rows(name):
     if TINY:
-        return Split(*np.split(Planted(10**6, 48).rows(), [20, 500]))
+        return Planted(10**6, 48).rows()
     require(not missing([name]), HINT)
-    return Split(*np.split(np.load(FOLDER / f"{name}.npy"), [_QUERIES, _QUERIES + _FITTED]))
+    return np.load(FOLDER / f"{name}.npy", mmap_mode="r")
+
+
+def load(name):
+    return Split(
+        *np.split(np.array(rows(name)), [20, 500] if TINY else [_QUERIES, _QUERIES + _FITTED])
+    )
 
 
 def _glosses():
@@ -51,12 +61,18 @@ def _glosses():
 
 
 def _embed(name):
-    if name == "gpt2":
+    if name not in SENTENCE_MODELS:
         from huggingface_hub import hf_hub_download
         from safetensors import safe_open
 
-        with safe_open(hf_hub_download("openai-community/gpt2", "model.safetensors"), "np") as file:
-            return np.random.default_rng(0).permutation(file.get_tensor("wte.weight"))
+        path = hf_hub_download(TABLES.get(name, "openai-community/gpt2"), "model.safetensors")
+        with safe_open(path, "np") as file:
+            (key,) = (
+                key
+                for key in file.offset_keys()
+                if key.endswith(("wte.weight", "word_embeddings.weight"))
+            )
+            return np.random.default_rng(0).permutation(file.get_tensor(key))
     from sentence_transformers import SentenceTransformer
 
     model, prompt = SENTENCE_MODELS[name]
@@ -65,6 +81,6 @@ def _embed(name):
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    for name in reversed(NAMES):
+    for name in [*TABLES, *reversed(NAMES)]:
         if not (FOLDER / f"{name}.npy").exists():
             np.save(FOLDER / f"{name}.npy", _embed(name))

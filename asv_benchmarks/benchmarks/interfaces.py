@@ -44,10 +44,17 @@ ON_ROWS = {  # each takes the benchmark, whose models are fitted and whose rows 
     "encode": lambda b: b.compressor.encode(b.X),
     "decode": lambda b: b.compressor.decode(b.X),
     "search": lambda b: b.compressor.search(b.rows[:20], b.X, 10),
+    "Index.add": lambda b: arraypca.Index(b.compressor).add(b.X),
 }
 OTHERS = {  # which take no rows, or take them as one of those does
     "score": lambda b: b.pca.score(b.X),
     "encode_queries": lambda b: b.compressor.encode_queries(b.X),
+    "Index.search 1": lambda b: b.index.search(b.rows[0], 10),
+    "Index.search 64": lambda b: b.index.search(b.rows[:64], 10),
+    "Index.search filtered": lambda b: b.index.search(b.rows[0], 10, allowed=range(1, 50)),
+    "Index.search reranked": lambda b: b.index.search(b.rows[0], 10, rerank=b.rows),
+    "Index.remove and add": lambda b: (b.index.remove(0), b.index.add(b.rows[0], 0)),
+    "Index load": lambda b: arraypca.load(b.folder / "index"),
     "get_covariance": lambda b: b.pca.get_covariance(),
     "get_precision": lambda b: b.pca.get_precision(),
     "to_linear": lambda b: b.pca.to_linear(),
@@ -66,6 +73,7 @@ OTHERS = {  # which take no rows, or take them as one of those does
         "compress rows.npy --bytes 16 --model new -o o.npy"
     ),
     "arraypca apply": lambda b: b.run_command("apply compressor rows.npy -o o.npy"),
+    "arraypca index": lambda b: b.run_command("index rows.npy --bytes 16 -o new"),
     "arraypca evaluate": lambda b: b.run_command("evaluate rows.npy"),
 }
 
@@ -106,6 +114,10 @@ class Interfaces(_Benchmark):
         self.stream = arraypca.IncrementalPCA(_COMPONENTS).fit(self.rows)
         self.compressor = arraypca.Compressor(n_bytes=16).fit(self.rows)
         arraypca.save(self.compressor, self.folder / "compressor")
+        if call.startswith("Index"):
+            self.index = arraypca.Index(self.compressor)
+            self.index.add(self.rows)
+            arraypca.save(self.index, self.folder / "index")
 
         makers = dict.fromkeys(["decode", "search"], self.compressor.encode)
         given = (makers | {"inverse_transform": self.pca.transform}).get(call, np.asarray)(
