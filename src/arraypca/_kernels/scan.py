@@ -81,9 +81,9 @@ def _scan_lists(
             for stage in range(2):
                 left = _sift(code, rows, asked, best, work, terms, place, stage, left)
             for index in range(left):
-                query = np.int64(work.probing[1, index])
-                if work.n_waiting[query] >= _MOST_WAITING:
-                    _settle(code, rows, asked, best, work, query, borrowed)
+                asking = np.int64(work.probing[1, index])
+                if work.n_waiting[asking] >= _MOST_WAITING:
+                    _settle(code, rows, asked, best, work, asking, borrowed)
     for query in range(n_queries):
         _settle(code, rows, asked, best, work, query, borrowed)
 
