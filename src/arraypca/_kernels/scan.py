@@ -19,6 +19,7 @@ from .vectors import cast, full, lanes_at_least, load, lowest_bit, prefetch, sto
 
 _MOST_WAITING = 128  # rows that a query holds before it scores some exactly
 _TILES_IN_A_TURN = 32  # of one worker, when several share the rows
+_TILES_AHEAD = 4  # of the scan, that memory is asked for
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1))
 _SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
@@ -104,7 +105,7 @@ def _sift(
     (lengths, first, factors, gains, base), (centroid, tile, eligible) = terms, place
     probing, tally, kept = work.probing[stage], work.tallies[stage], 0
     # The coarse stage will go on to the next tiles, but the fine one seldom will.
-    runs, ahead = code.stages[stage].runs, 32 if stage else 2 * rows.tiles.shape[1]
+    runs, ahead = code.stages[stage].runs, 32 if stage else _TILES_AHEAD * rows.tiles.shape[1]
     for group in range(0, count, 4):
         four = probing[group], probing[group + 1], probing[group + 2], probing[group + 3]
         sums = nibbles.sum_tables(runs, rows.tiles, tile, ahead, tally, four, count - group)
@@ -144,7 +145,7 @@ def _row_terms(code: Any, rows: Any, tile: int) -> Any:
     tiles, stride = rows.tiles, rows.tiles.shape[1] * LANES
     end, nothing = tile * stride + code.width * LANES, full(LANES, np.float32(0))
     for byte in range(2, 6 if len(code.lengths) else 4):
-        prefetch(tiles, end + 2 * stride - byte * LANES)
+        prefetch(tiles, end + _TILES_AHEAD * stride - byte * LANES)
     high, low = load(tiles, end - 2 * LANES, LANES), load(tiles, end - 3 * LANES, LANES)
     steps = cast(cast(high, np.uint16) << 2 | cast(low >> 6, np.uint16), np.float32)
     tilts = steps * -code.angle_step + np.pi / 2  # from the equator

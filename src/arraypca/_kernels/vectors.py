@@ -125,11 +125,14 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @_primitive
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start to bring this position into the cache. It may be beyond the array."""
+    """Start to bring this position into the second cache. It may be beyond the array.
+
+    The first can wait for only a few lines at once, which halves the speed of a scan from memory.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, Vector(types.uint8, 1))
-        arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # to read, often, as data
+        arguments = [address, *map(ir.IntType(32), (0, 2, 1))]  # to read, in L2, as data
         shape = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         builder.call(get_or_insert_function(builder.module, shape, "llvm.prefetch.p0"), arguments)
 
