@@ -38,7 +38,7 @@ _QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
 _FIRST_LISTS = 4
 _ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
 # Multiplications that take as long as a byte of a code takes, for `useful_threads`.
-_COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 2, 12, 400
+_COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 4, 6, 400
 
 
 class Part(NamedTuple):
@@ -142,7 +142,8 @@ class Scanner:
                 segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
             )
             cost = len(queries) * _COST_OF_SCANNING + _COST_OF_READING
-            workers = threads.useful_threads(segment.tiles.size * probe * cost, multiplies=False)
+            read = len(segment.serials) * min(self.width, len(self._order) / 8)  # the coarse bytes
+            workers = threads.useful_threads(read * probe * cost, multiplies=False)
             # Workers share out the queries if each can have a few, and else the rows.
             sharing = 1 if len(queries) >= 4 * workers else workers
             while len(bests) < sharing:
