@@ -6,11 +6,12 @@ nox.needs_version = ">=2025.2.9"
 nox.options.sessions = ["check"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+EXTRAS = ("anndata", "dask", "fast", "hdf5", "parquet", "plot", "tables", "zarr")
 
 
 def install(session, *groups):
     session.install(
-        "-e", ".[dask,fast,hdf5,parquet,plot]", *nox.project.dependency_groups(PROJECT, *groups)
+        "-e", f".[{','.join(EXTRAS)}]", *nox.project.dependency_groups(PROJECT, *groups)
     )
 
 
@@ -49,10 +50,7 @@ def tests(session):
 def oldest(session):
     """The tests, with the oldest version of each dependency that pyproject.toml allows."""
     project = PROJECT["project"]
-    extras = [
-        project["optional-dependencies"][name]
-        for name in ("dask", "fast", "hdf5", "parquet", "plot")
-    ]
+    extras = [project["optional-dependencies"][name] for name in EXTRAS]
     pins = [
         wanted.replace(">=", "==")
         for group in (project["dependencies"], *extras)

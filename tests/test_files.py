@@ -164,7 +164,7 @@ def ragged_fvecs(path):
         ("a.npy", lambda path: np.save(path, np.array([[{}]])), "Python objects"),
         ("a.npy", lambda path: np.save(path, X[0]), r"shape \(10,\)"),
         ("a.npy", lambda path: np.save(path, X * 1j), "complex"),
-        ("a.csv", lambda path: path.write_text("1,2"), "known format"),
+        ("a.doc", lambda path: path.write_text("1,2"), "known format"),
         ("a.fvecs", ragged_fvecs, "row 2 has 1 values"),
         ("a.parquet", lambda path: parquet(path, v=[[1.0, 2]] * 300 + [[1.0]]), "row 300 has 1 "),
         (

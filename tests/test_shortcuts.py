@@ -25,7 +25,7 @@ pytest.importorskip("numkong")
 
 @pytest.fixture(autouse=True)
 def whatever_the_size_and_the_processor(monkeypatch):
-    monkeypatch.setattr(sparse_data, "_ENTRIES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
     monkeypatch.setattr(extras, "_has_vnni", lambda: True)
     monkeypatch.setattr(survey, "_WORTH_INT8", 0)
     monkeypatch.setattr(plans, "_WORTH_ROUNDING", 0)

@@ -125,11 +125,9 @@ def test_dates_are_refused_by_name(library, times, others):
         PCA(1).fit(table)
 
 
-def test_a_lazy_table_is_refused():
-    frames = pytest.importorskip("dask.dataframe")
-    for table in (pl.DataFrame(mixed()).lazy(), frames.from_pandas(pd.DataFrame(mixed()), 2)):
-        with pytest.raises(TypeError, match="X is a lazy"):
-            PCA(1).fit(table)
+def test_a_query_is_refused():
+    with pytest.raises(TypeError, match="X is a lazy"):
+        PCA(1).fit(pl.DataFrame(mixed()).lazy())
 
 
 def test_a_compressor_does_not_round_times_away():

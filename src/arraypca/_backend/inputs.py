@@ -11,7 +11,7 @@ import numpy as np
 from .devices import to_numpy_together
 from .integers import common_type, exactly
 from .precision import type_name
-from .space import Array, HostArray, to_numpy
+from .space import Array, HostArray, Space, to_numpy
 from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
@@ -45,17 +45,27 @@ def contents(*values: Any) -> list[Any]:
     return [(value if type(value) is np.ndarray else on_host(value)).tobytes() for value in values]
 
 
+def is_plain(X: Any) -> bool:
+    """Whether this is a NumPy matrix of real numbers, which needs no more looking at."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in _NUMERIC_KINDS
+
+
+def library_of(X: Any) -> str:
+    """The name of the package that defines its type."""
+    return type(X).__module__.partition(".")[0]
+
+
+def masked_as_nan(X: Any) -> Any:
+    """A masked array with NaN in the cells that it hides, and anything else as it is."""
+    return X.astype(Space.of(X).dtype).filled(np.nan) if np.ma.is_masked(X) else X
+
+
 def as_matrix(X: Any) -> Array:
     """`X` as a two-dimensional real matrix of its own library, or else of NumPy."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in _NUMERIC_KINDS:
+    if is_plain(X):
         return X
     if isinstance(X, str | os.PathLike):
         raise TypeError(f"X is the path {os.fspath(X)!r}. Pass arraypca.open_matrix(X).")
-    if hasattr(type(X), "columns") and hasattr(type(X), "explain"):  # a query, and not a table
-        raise TypeError(
-            f"X is a lazy {type(X).__name__}. Pass X.to_dask_array(lengths=True) for Dask, or "
-            "X.collect() for polars."
-        )
     if compat.is_torch_array(X):
         if str(X.layout) != "torch.strided":
             raise TypeError(
@@ -91,7 +101,7 @@ def as_rows(X: Any) -> Any:
         return X
     if is_array(X) and X.dtype != object:
         return X[None, :]
-    return as_rows(list(X))
+    return as_rows(list(X)) if len(X) and np.isscalar(next(iter(X))) else X
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -137,7 +147,7 @@ def _unmasked(X: Any) -> HostArray:
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         raise ValueError(
             f"X is a masked array whose mask hides {np.ma.count_masked(X)} cell(s), but PCA needs "
-            "every cell. Drop those rows with np.ma.compress_rows(X), or impute the cells."
+            "every cell. Drop those rows with np.ma.compress_rows(X), or fit with missing='impute'."
         )
     try:
         return exactly(X) if isinstance(X, list | tuple) else np.asarray(X)

@@ -64,6 +64,12 @@ def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any
     shape = len(pointers) - 1, like.shape[1]
     if not issparse(like):
         return type(like)((values, indices, pointers), shape=shape)
+    return by_rows(values, indices, pointers, shape[1])
+
+
+def by_rows(values: Array, indices: Array, pointers: Array, width: int) -> Any:
+    """SciPy's matrix of these arrays, which must be canonical."""
+    shape = len(pointers) - 1, width
     matrix = csr_array(shape, dtype=values.dtype)  # its constructor would copy parts of arrays
     matrix.data, matrix.indices, matrix.indptr = values, indices, pointers
     matrix.has_canonical_format = True

@@ -77,7 +77,9 @@ class Trial:
         compressor = Compressor(**size, metric=self.metric, device=self._device).fit(
             self.fitted_rows
         )
-        compressor.__dict__.update(feature_names(self.rows))  # which its sample did not have
+        compressor.__dict__.update(
+            feature_names(self.rows, dataset(self.rows))
+        )  # which its sample did not have
         return compressor
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:

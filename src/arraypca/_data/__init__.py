@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from .._backend.inputs import as_matrix, column_names, is_dask
+from .._backend.inputs import as_matrix, is_dask, is_plain
 from .._files.matrix import FileMatrix
 from .chunked import DaskDataset
+from .containers import unwrapped
 from .dataset import Dataset
 from .files import FileDataset
 from .sparse import in_memory
@@ -14,10 +15,12 @@ __all__ = ["Dataset", "dataset"]
 
 def dataset(X: Any) -> Dataset:
     """The dataset for `X`, or an error that says why it is not a matrix of real numbers."""
-    if isinstance(X, FileMatrix):
-        return FileDataset(X)
-    matrix = as_matrix(X)
-    data = DaskDataset(matrix) if is_dask(matrix) else in_memory(matrix)
-    if matrix is not X and len(names := column_names(X) or ()) == matrix.shape[1]:
+    inner, names = (X, None) if is_plain(X) or isinstance(X, FileMatrix) else unwrapped(X)
+    if isinstance(inner, FileMatrix):
+        data: Dataset = FileDataset(inner)
+    else:
+        matrix = as_matrix(inner)
+        data = DaskDataset(matrix) if is_dask(matrix) else in_memory(matrix)
+    if names is not None and len(names) == data.shape[1]:
         data.names = names
     return data

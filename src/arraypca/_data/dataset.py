@@ -153,6 +153,13 @@ class Dataset:
         """Where a row is, for a message."""
         return f"row {row}"
 
+    def cell(self, row: int, column: int) -> str:
+        return f"{self.place(row)}, {self.column(column)}"
+
+    def column(self, index: int) -> str:
+        """Which a column is, for a message."""
+        return f"column {index}" + ("" if self.names is None else f" ({self.names[index]!r})")
+
     @property
     def _host_dtype(self) -> np.dtype[Any]:
         return to_numpy(self._like[:0, ...]).dtype

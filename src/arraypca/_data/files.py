@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import tee
+from typing import Self
 
 import numpy as np
 
+from .._backend import extras
 from .._backend.cuda import Window
 from .._backend.precision import stored_eps
-from .._backend.space import Array, HostArray
+from .._backend.space import Array, HostArray, Space
 from .._files.matrix import FileMatrix
+from .._files.shard import as_dense
 from .dataset import SAMPLED_ROWS, Dataset
+from .sparse import ENTRIES_WORTH_COMPILING, SAMPLED_SPARSE_ROWS
 
 
 class FileDataset(Dataset):
@@ -22,6 +26,16 @@ class FileDataset(Dataset):
     def __init__(self, X: FileMatrix) -> None:
         super().__init__(X, like=np.empty(0, X.dtype))
         self.names = X.names
+        if X.n_stored is not None:
+            self.density = X.n_stored / max(X.shape[0] * X.shape[1], 1)
+
+    def for_many_passes(self) -> Self:
+        large = self.density is not None and (self.X.n_stored or 0) >= ENTRIES_WORTH_COMPILING
+        return self._with(compiled=large and extras.can_compile(self._like))
+
+    def on_gpu(self, space: Space, keep: bool) -> Self:
+        """Sparse blocks are made dense on their way."""
+        return Dataset.on_gpu(self._with(density=None), space, keep)
 
     @property
     def ids(self) -> HostArray | None:
@@ -40,10 +54,11 @@ class FileDataset(Dataset):
     def _spread_rows(self) -> HostArray:
         """From the top of a few shards, since some formats are slow to seek in."""
         starts = self.X.starts[: -1 : max(len(self.X.shards) // 8, 1)]
-        rows = np.unique(starts[:, None] + np.arange(SAMPLED_ROWS // len(starts)))
+        count = SAMPLED_ROWS if self.density is None else SAMPLED_SPARSE_ROWS
+        rows = np.unique(starts[:, None] + np.arange(count // len(starts) or 1))
         return self.X.take(rows[rows < self.shape[0]])
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
         windows, wanted = tee(windows)
         for values, window in zip(self.X.read(wanted), windows, strict=True):
-            yield window, values
+            yield window, as_dense(values) if self.density is None else values

@@ -12,13 +12,14 @@ from .._cached import cached_property
 from .dataset import Dataset
 
 # Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
-_ENTRIES_WORTH_COMPILING = 2_000_000
+ENTRIES_WORTH_COMPILING = 2_000_000
+SAMPLED_SPARSE_ROWS = 15
 
 
 class SparseDataset(Dataset):
     """A sparse matrix of SciPy or CuPy, by rows."""
 
-    _sample_size = 15
+    _sample_size = SAMPLED_SPARSE_ROWS
 
     def __init__(self, X: Any) -> None:
         X = sparse.canonical(X)
@@ -36,7 +37,7 @@ class SparseDataset(Dataset):
         return self._with(_by_rows=sparse.moved(self.X, space), _column_parts={})
 
     def for_many_passes(self) -> Self:
-        large = self.density is not None and self.X.nnz >= _ENTRIES_WORTH_COMPILING
+        large = self.density is not None and self.X.nnz >= ENTRIES_WORTH_COMPILING
         return self._with(compiled=large and extras.can_compile(self._by_rows.data))
 
     def take_as_stored(self, rows: HostArray) -> Array:

@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._backend.inputs import column_names, on_host
+from .._backend.inputs import masked_as_nan, on_host
 from .._backend.space import HostArray
+from .._backend.sparse import is_sparse
 from .._data import Dataset, dataset
+from .._data.containers import Named, is_anndata
 from .._files.matrix import FileMatrix
 from .._stats.columns import degrees_of_freedom
 
@@ -118,6 +120,27 @@ def too_little_weight(count: float) -> str | None:
     )
 
 
+def with_holes(X: Any) -> Any:
+    """`X`, with NaN for each cell that its container marks as missing in another way."""
+    return X.with_holes() if isinstance(X, FileMatrix) else masked_as_nan(X)
+
+
+def rows_to_impute(data: Dataset) -> None:
+    """Refuse a container that is too large to have every cell filled in."""
+    if data.on_disk:
+        kind, cure = "on disk", "Load it first, as with pandas or X[:]"
+    elif not data.is_local:
+        kind, cure = "a Dask array", "Pass X.compute()"
+    elif is_sparse(data.X):
+        kind, cure = "a sparse matrix, whose absent cells are zeros", "Pass X.toarray()"
+    else:
+        return
+    raise ValueError(
+        f"missing='impute' needs a dense table in memory, but X is {kind}. {cure}, or leave the "
+        "option out if no cell is missing."
+    )
+
+
 def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
     """The weighted dataset of `X`, which must have enough rows for a variance."""
     data = dataset(X).counted()
@@ -141,12 +164,12 @@ def fit_shape(n: int, p: int) -> None:
         )
 
 
-def feature_names(X: Any) -> dict[str, HostArray]:
-    """The `feature_names_in_` that a fit on `X` would have, if any, without touching a model."""
-    if isinstance(X, FileMatrix):
-        return {"feature_names_in_": np.array(X.names, dtype=object)} if X.names else {}
-    if column_names(X) is None:
+def feature_names(X: Any, data: Dataset) -> dict[str, HostArray]:
+    """The `feature_names_in_` that a fit on `X`, whose dataset this is, would have, if any."""
+    if data.names is None:
         return {}
+    if isinstance(X, FileMatrix | Named) or is_anndata(X):
+        return {"feature_names_in_": np.array(data.names, dtype=object)}
     from sklearn.base import BaseEstimator
 
     _note_names(probe := BaseEstimator(), X, reset=True)
@@ -158,10 +181,16 @@ def fitted_rows(model: Any, X: Any, n_features: int) -> Dataset:
     names = vars(model).get("feature_names_in_")
     if isinstance(X, FileMatrix):
         data = dataset(X if names is None else X.with_columns(names))
-    else:
-        data = dataset(X)
-        if names is not None or data.X is not X:  # scikit-learn's check of the names is slow
-            _note_names(model, X, reset=False)
+    elif (data := dataset(X)).names is None:
+        if names is not None:  # scikit-learn's check is slow, but has a warning for this
+            _note_names(model, None, reset=False)
+    elif not is_anndata(X):
+        _note_names(model, X, reset=False)
+    elif names is not None and list(names) != data.names:
+        raise ValueError(
+            "The var_names of X are not those of the fit, in their order. Pass "
+            "X[:, model.feature_names_in_]."
+        )
     width(data, n_features, type(model).__name__)
     return data
 
@@ -178,4 +207,5 @@ def _note_names(model: Any, X: Any, reset: bool) -> None:
     """Set or check a model's `feature_names_in_`. An Index gets by without this slow import."""
     from sklearn.utils.validation import validate_data
 
-    validate_data(model, X, reset=reset, skip_check_array=True, ensure_2d=False)
+    table = getattr(X, "_meta", X)  # of a Dask table, which has its columns and no rows
+    validate_data(model, table, reset=reset, skip_check_array=True, ensure_2d=False)

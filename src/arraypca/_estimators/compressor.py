@@ -90,7 +90,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
-        rows, names = arguments.rows_to_fit(X), arguments.feature_names(X)
+        names = arguments.feature_names(X, rows := arguments.rows_to_fit(X))
         n, p = rows.shape
         dtype, space = (
             self._check_arguments(n, p),

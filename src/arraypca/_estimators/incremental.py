@@ -114,7 +114,9 @@ class IncrementalPCA(BasePCA):
         p = data.shape[1]
         arguments.rank(self.n_components, most_components(data.n_rows, data.total_weight, p), p)
         stream = self._empty_stream(p, data.home).with_batch(data, self.device)
-        self._adopt(stream, arguments.feature_names(X) | {"batch_size_": self.batch_size or 5 * p})
+        self._adopt(
+            stream, arguments.feature_names(X, data) | {"batch_size_": self.batch_size or 5 * p}
+        )
         return self
 
     def partial_fit(
@@ -132,7 +134,7 @@ class IncrementalPCA(BasePCA):
                 stream = self._empty_stream(data.shape[1], data.home) + self._stream
             else:
                 self._refuse_if_rebuilt()
-                data, names = dataset(X), arguments.feature_names(X)
+                names = arguments.feature_names(X, data := dataset(X))
                 stream = self._empty_stream(data.shape[1], data.home)
             data = data.counted()
             data = data.weighted(arguments.weights(sample_weight, data.shape[0]))

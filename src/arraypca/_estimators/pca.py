@@ -145,7 +145,7 @@ class PCA(BasePCA):
         """
         self._check_arguments()
         data = arguments.rows_to_fit(X, sample_weight)
-        (n, p), home, names = data.shape, data.home, arguments.feature_names(X)
+        (n, p), home, names = data.shape, data.home, arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
         if isinstance(rank, int) and rank > n and not memory.fits(needed := 48 * rank * p):

@@ -70,7 +70,7 @@ class Executor:
         it is made in cache, which a kept one would have left.
         """
         if data.density is not None:
-            return data.is_local
+            return data.is_local and not data.on_disk
         n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
         return (
             space.is_gpu and self.roomy and data.stays_on_gpu and memory.fits(1.5 * n_bytes, space)

@@ -15,7 +15,7 @@ def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostA
     for column in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))[:1].tolist():
         (found,) = executor.fold(data, reductions.first_not_finite(column), space)
         row, value = found if found.size else (0, np.inf)  # finite as stored, but not in `space`
-        raise _not_finite(data, int(row), column, value)
+        raise not_finite(data.cell(int(row), column), value)
     return low, high
 
 
@@ -24,14 +24,12 @@ def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
     values = data.take(rows)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
-        raise _not_finite(data, rows[row], int(column), values[row, column])
+        raise not_finite(data.cell(rows[row], int(column)), values[row, column])
     return values
 
 
-def _not_finite(data: Dataset, row: int, column: int, value: float) -> ValueError:
-    name = "" if data.names is None else f" ({data.names[column]!r})"
-    return ValueError(
-        f"X contains {'NaN' if np.isnan(value) else 'infinity'} at {data.place(row)}, column "
-        f"{column}{name}, but PCA needs finite values. Drop such rows, or fill them in with "
-        "sklearn.impute.SimpleImputer."
-    )
+def not_finite(place: str, value: float) -> ValueError:
+    what, cure = "infinity", "Correct it, or drop that row."
+    if np.isnan(value):
+        what, cure = "NaN", "Drop such rows, or fit a table in memory with PCA(missing='impute')."
+    return ValueError(f"X contains {what} at {place}, but PCA needs finite values. {cure}")

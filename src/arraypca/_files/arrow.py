@@ -60,7 +60,7 @@ def cell_shape(column: Any) -> tuple[int, ...]:
     return _nesting(_lists(column[:1], "", 0, strict=False))
 
 
-def vectors(column: Any, name: str, first_row: int, width: int) -> HostArray:
+def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = False) -> HostArray:
     """A column of vectors as a matrix. An error locates a null, or a row of another length."""
     values, per_row = _lists(column, name, first_row), 1
     while _is_list(values.type):
@@ -73,16 +73,20 @@ def vectors(column: Any, name: str, first_row: int, width: int) -> HostArray:
                 f"the first has {usual}"
             )
         values, per_row = values.flatten(), per_row * usual
-    return numbers(values, name, first_row, width).reshape(len(column), width)
+    return numbers(values, name, first_row, width, holes).reshape(len(column), width)
 
 
-def numbers(column: Any, name: str, first_row: int, per_row: int = 1) -> HostArray:
-    """Plain numbers as a NumPy array. An error locates a null."""
+def numbers(
+    column: Any, name: str, first_row: int, per_row: int = 1, holes: bool = False
+) -> HostArray:
+    """Plain numbers as a NumPy array. A null is NaN if there may be `holes`, and else an error."""
+    if column.null_count and holes:
+        return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
     if column.null_count:
         place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
         raise ValueError(
-            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or fill "
-            "them in"
+            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or fit "
+            "the table in memory with PCA(missing='impute')"
         )
     return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
 

@@ -1,128 +1,48 @@
-"""An HDF5 dataset, with what its attributes say of its values.
-
-Those are netCDF's packing and missing values (the CF conventions), and MATLAB's order of axes.
-"""
+"""A dataset of an HDF5 file. MATLAB's files and AnnData's are among those."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from .._backend.space import HostArray
 from . import encoded
-from .readings import Choice, Entry, Key
-from .shard import Fetch, Shard, array_entry, array_problem, as_rows
+from .packing import Packing
+from .readings import Entry, Key
+from .shard import array_entry, array_problem
+from .tree import Tree, shape_of
 
 
-class Hdf5(Shard):
-    def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        h5py = self._library("h5py", "hdf5")
-        with h5py.File(self.path, "r") as file:
-            names = _names(file, h5py)
-            if isinstance(key, str):
-                key = key.lstrip("/")
-                names += [key] * (key not in names and file.get(key, getlink=True) is not None)
-            self.choice = self._choose(
-                names, lambda some: [_entry(file, name, h5py) for name in some], key, precedent
-            )
-            dataset = file[self.choice.key]
-            self._reversed = "MATLAB_class" in dataset.attrs
-            shape = _shape(dataset)
-            self.shape = as_rows(shape) or (0, 0)
-            self._axis = shape.index(self.shape[0])
-            self._packing = _Packing.of(dataset, h5py)
-            self.dtype = self._packing.unpack(np.empty((0, 0), dataset.dtype.base), 0).dtype
+class Hdf5(Tree):
+    @property
+    def _h5py(self) -> Any:
+        return self._library("h5py", "hdf5")
 
-    @contextmanager
-    def _opened(self) -> Iterator[Fetch]:
-        assert self.choice is not None
-        with self._library("h5py", "hdf5").File(self.path, "r") as file:
-            yield partial(self._fetch, file[self.choice.key])
+    def _root(self) -> AbstractContextManager[Any]:
+        return self._h5py.File(self.path, "r")
 
-    def _id_pieces(self) -> Iterator[HostArray]:
-        h5py = self._library("h5py", "hdf5")
-        with h5py.File(self.path, "r") as file:
-            dataset = file[self.id_column]
-            yield (dataset.asstr("utf-8") if h5py.check_string_dtype(dataset.dtype) else dataset)[
-                ...
-            ]
+    def _paths(self, root: Any, key: Key) -> list[str]:
+        names = _names(root, self._h5py)
+        is_other = (
+            isinstance(key, str) and key not in names and root.get(key, getlink=True) is not None
+        )
+        return names + [str(key)] * is_other
 
-    def _fetch(self, dataset: Any, start: int, stop: int) -> tuple[int, HostArray]:
-        axis = dataset.ndim - 1 - self._axis if self._reversed else self._axis
-        # Whole chunks, so that each is decoded only once, unless they are too tall to hold.
-        chunk = min(dataset.chunks[axis], 32 * self.piece_height) if dataset.chunks else 1
-        start, stop = start // chunk * chunk, math.ceil(stop / chunk) * chunk
-        stored = dataset[(slice(None),) * axis + (slice(start, stop),)]
-        rows = (stored.T if self._reversed else stored).reshape(-1, self.shape[1])
-        return start, self._packing.unpack(rows, start)
+    def _entry(self, root: Any, name: str) -> Entry:
+        return _entry(root, name, self._h5py)
 
-
-@dataclass(frozen=True)
-class _Packing:
-    """How stored numbers stand for values."""
-
-    unsigned: bool
-    missing: HostArray
-    valid: tuple[Any, Any]
-    scale: HostArray | None
-    offset: HostArray | None
-
-    @staticmethod
-    def of(dataset: Any, h5py: Any) -> "_Packing":
-        def numbers(name: str) -> HostArray | None:
-            if name not in dataset.attrs:
-                return None
-            if (values := np.ravel(dataset.attrs[name])).dtype.kind not in "iuf":
-                raise ValueError(f"the {name} of {dataset.name!r} is {values[0]!r}, not a number")
-            return values
-
-        stored, markers = dataset.dtype.base, [numbers("_FillValue"), numbers("missing_value")]
-        defined = dataset.id.get_create_plist().fill_value_defined()
+    def _packing_of(self, array: Any) -> Packing:
         # HDF5's own marks cells that were never written. One such as 0 or -1 is also a real value.
-        if defined == h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1:
-            markers += [np.ravel(dataset.fillvalue)] * bool(np.all(np.abs(dataset.fillvalue) >= 99))
-        missing = np.concatenate([np.empty(0, stored), *(m for m in markers if m is not None)])
-        scale, offset, both = map(numbers, ("scale_factor", "add_offset", "valid_range"))
-        if any(values is not None and values.size != 1 for values in (scale, offset)):
-            raise ValueError(
-                f"the scale_factor or add_offset of {dataset.name!r} is not one number"
-            )
-        return _Packing(
-            stored.kind == "i" and "true" in str(dataset.attrs.get("_Unsigned")).lower(),
-            missing.astype(stored) if stored.kind == "f" else missing,
-            (numbers("valid_min"), numbers("valid_max")) if both is None else (both[0], both[-1]),
-            scale,
-            offset,
+        stored, defined = array.dtype.base, array.id.get_create_plist().fill_value_defined()
+        marks = defined == self._h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1
+        marks = marks and np.all(np.abs(array.fillvalue) >= 99)
+        return Packing.of(
+            array.attrs, stored, array.name, np.ravel(array.fillvalue) if marks else None
         )
 
-    def unpack(self, rows: HostArray, first_row: int) -> HostArray:
-        """The values of these stored rows, or an error that locates a missing one."""
-        absent = [rows == marker for marker in self.missing]
-        rows, low, high = (self._as_meant(values) for values in (rows, *self.valid))
-        values = rows
-        if self.scale is not None or self.offset is not None:
-            values = rows.astype(np.float64) * (1 if self.scale is None else self.scale)
-            values += 0 if self.offset is None else self.offset
-        for limit, beyond in ((low, np.less), (high, np.greater)):
-            if limit is not None:  # a limit of the stored kind is in stored units
-                stored_units = (limit.dtype.kind == "f") == (rows.dtype.kind == "f")
-                absent.append(beyond(rows if stored_units else values, limit))
-        for cells in filter(np.any, absent):
-            row, column = np.argwhere(cells)[0]
-            raise ValueError(
-                f"row {first_row + row} has {rows[row, column]} in column {column}, which the file "
-                "marks as missing, by a fill value or a valid range. Drop or fill in such rows"
-            )
-        return values
-
-    def _as_meant(self, values: Any) -> Any:
-        if self.unsigned and values is not None and values.dtype.kind == "i":
-            return values.astype(f"u{values.itemsize}")
-        return values
+    def _cells(self, array: Any) -> HostArray:
+        return (array.asstr("utf-8") if self._h5py.check_string_dtype(array.dtype) else array)[...]
 
 
 def _names(file: Any, h5py: Any) -> list[str]:
@@ -150,7 +70,7 @@ def _entry(file: Any, name: str, h5py: Any) -> Entry:
     if isinstance(dataset, h5py.Group):
         kind = "a sparse matrix. Load it with SciPy" if "indptr" in dataset else "a group"
         return Entry(name, "label", problem=f"is {kind}")
-    shape, dtype = _shape(dataset), dataset.dtype.base
+    shape, dtype = shape_of(dataset), dataset.dtype.base
     if h5py.check_string_dtype(dtype) and len(shape) == 1:
         cells = [_as_text(cell) for cell in dataset[:16].tolist()]
         return encoded.entry(name, "text", cells, rows=shape[0])
@@ -168,11 +88,6 @@ def _as_text(cell: bytes) -> str | bytes:
     """HDF5 has one type for text and for bytes."""
     text = cell.decode(errors="replace")
     return cell if "\ufffd" in text else text
-
-
-def _shape(dataset: Any) -> tuple[int, ...]:
-    shape = (dataset.shape or ()) + dataset.dtype.shape
-    return shape[::-1] if "MATLAB_class" in dataset.attrs else shape
 
 
 def _storage_problem(dataset: Any, h5py: Any) -> str | None:

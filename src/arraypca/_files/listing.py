@@ -4,16 +4,16 @@ As within a file, nothing that could be part of the data is left out in silence.
 """
 
 import glob
+import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_OTHER_ARRAYS = {
-    *(".arrow", ".bin", ".bvecs", ".fbin", ".feather", ".h5ad", ".joblib", ".mat", ".nc", ".npz"),
-    *(".pickle", ".pkl", ".pt", ".pth", ".zarr"),
-}
+from .formats import BINARY, TEXT, is_zarr, known, reader_of, suffix_of
+
+_OTHER_ARRAYS = {".bin", ".joblib", ".mat", ".nc", ".pickle", ".pkl", ".pt", ".pth"}
 _WRAPPED = {".bz2", ".crdownload", ".gz", ".incomplete", ".part", ".tmp", ".xz", ".zip", ".zst"}
 
 
@@ -23,56 +23,99 @@ class Listing(NamedTuple):
     """What stands beside them and is not data, by its path from their common folder."""
 
 
-def expand(pattern: Path, formats: Mapping[str, type]) -> Listing:
-    """The files of `pattern`, in natural order. `formats` has the reader for each suffix."""
-    if pattern.is_file():
+def expand(pattern: Path) -> Listing:
+    """The files of `pattern`, in natural order. A zarr store counts as a file."""
+    if pattern.is_file() or is_zarr(pattern):
         return Listing([pattern], [])
-    found = _folder(pattern, formats) if pattern.is_dir() else _glob(pattern, formats)
+    if saved := _saved_by_hugging_face(pattern):
+        return saved
+    found = _folder(pattern) if pattern.is_dir() else _glob(pattern)
     return Listing(sorted(found.files, key=_natural), sorted(found.left_out))
 
 
-def known(suffixes: Collection[str]) -> str:
-    return f"a known format ({', '.join(suffixes)})"
+def _saved_by_hugging_face(folder: Path) -> Listing | None:
+    """Such a folder lists its own files, and may hold caches of others."""
+    if (splits := folder / "dataset_dict.json").is_file():
+        names = json.loads(splits.read_bytes())["splits"]
+        if len(names) != 1:
+            raise ValueError(
+                f"The folder {str(folder)!r} holds the splits {', '.join(map(repr, names))}. Pass "
+                f"one, such as {str(folder / next(iter(names), 'train'))!r}, or a list of them."
+            )
+        return _saved_by_hugging_face(folder / names[0])
+    if not all((folder / name).is_file() for name in ("state.json", "dataset_info.json")):
+        return None
+    listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
+    files = [folder / file["filename"] for file in listed]
+    return Listing(files, sorted(path.name for path in folder.glob("*.arrow") if path not in files))
 
 
-def _folder(folder: Path, formats: Mapping[str, type]) -> Listing:
+def _folder(folder: Path) -> Listing:
     _refuse_a_table_with_history(folder)
-    visible = [path for path in folder.iterdir() if path.name[0] != "."]
-    files = {path for path in visible if path.suffix.lower() in formats and not path.is_dir()}
+    visible = sorted(_with_partitions(folder))
+    has_binary = any(next(_data_in(path, BINARY), None) for path in visible)
+    formats = BINARY if has_binary else TEXT
+    files = {
+        path
+        for path in visible
+        if suffix_of(path) in formats and (is_zarr(path) or not path.is_dir())
+    }
     others = [path for path in visible if path not in files]
-    for path in sorted(others):
+    is_mixed = len({len(path.parts) for path in files}) > 1  # a copy may stand beside partitions
+    for path in sorted(files, key=lambda path: -len(path.parts))[:is_mixed]:
+        raise _in_a_subfolder(folder, path)
+    for path in others:
         if not (data := next(_data_in(path, formats), None)):
             continue
         if data != path:
-            raise ValueError(
-                f"The folder {str(folder)!r} has data in a subfolder, {path.name!r}. Pass a glob: "
-                f"{str(folder / '**' / f'*{data.suffix}')!r} reads the subfolders too, and "
-                f"{str(folder / f'*{data.suffix}')!r} leaves them out."
-            )
+            raise _in_a_subfolder(folder, data)
         if files:
             raise ValueError(
                 f"The folder {str(folder)!r} also holds {path.name!r}, which could be data but is "
-                f"not of {known(formats)}. Convert it, or pass a glob that leaves it out, such as "
+                f"not of {known()}. Convert it, or pass a glob that leaves it out, such as "
                 f"{str(folder / f'*{min(files).suffix}')!r}."
             )
+        reader_of(path)  # which says how to convert it
     if not files:
-        raise FileNotFoundError(f"The folder {str(folder)!r} has no file of {known(formats)}.")
-    if len({formats[path.suffix.lower()] for path in files}) > 1:
+        raise FileNotFoundError(f"The folder {str(folder)!r} has no file of {known()}.")
+    if len(set(map(reader_of, files))) > 1:
         suffixes = " and ".join(sorted({path.suffix for path in files}))
         raise ValueError(
             f"The folder {str(folder)!r} mixes {suffixes} files, which may not be one matrix. "
             f"Pass a glob, such as {str(folder / f'*{min(files).suffix}')!r}."
         )
-    return Listing(list(files), [path.name for path in others])
+    partitions = {
+        part.partition("=")[0] for path in files for part in path.parent.relative_to(folder).parts
+    }
+    return Listing(list(files), [*partitions, *(str(path.relative_to(folder)) for path in others)])
 
 
-def _glob(pattern: Path, formats: Mapping[str, type]) -> Listing:
+def _with_partitions(folder: Path) -> Iterator[Path]:
+    """What a folder shows, with the contents of each subfolder such as `day=1` in its place."""
+    for path in (path for path in folder.iterdir() if path.name[0] != "."):
+        if "=" in path.name and path.is_dir() and not is_zarr(path):
+            yield from _with_partitions(path)
+        else:
+            yield path
+
+
+def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
+    subfolder = data.relative_to(folder).parts[0]
+    return ValueError(
+        f"The folder {str(folder)!r} has data in a subfolder, {subfolder!r}. "
+        f"Pass a glob: {str(folder / '**' / f'*{data.suffix}')!r} reads the subfolders too, and "
+        f"{str(folder / f'*{data.suffix}')!r} leaves them out."
+    )
+
+
+def _glob(pattern: Path) -> Listing:
     matches = {Path(name) for name in glob.glob(str(pattern), recursive=True)}  # noqa: PTH207
     skipped = {path for path in matches if _in_a_work_folder(path, pattern)}
-    folders = {path for path in matches - skipped if path.is_dir()}
+    folders = {path for path in matches - skipped if path.is_dir() and not is_zarr(path)}
     files = matches - skipped - folders
     for parent in {path.parent for path in files}:
         _refuse_a_table_with_history(parent)
+    formats = {*BINARY, *(TEXT.keys() & map(suffix_of, files))}
     for folder in sorted(folders):
         if missed := next((path for path in _data_in(folder, formats) if path not in files), None):
             raise ValueError(
@@ -87,9 +130,9 @@ def _glob(pattern: Path, formats: Mapping[str, type]) -> Listing:
 
 def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
     """The files at or below `path` that could hold a matrix, readable or not."""
-    if not path.is_dir() or path.suffix.lower() == ".zarr":
+    if not path.is_dir() or is_zarr(path):
         suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()
-        if suffix in formats or suffix in _OTHER_ARRAYS or _is_parquet(path):
+        if suffix in formats or is_zarr(path) or suffix in _OTHER_ARRAYS or _is_parquet(path):
             yield path
     elif not _is_for_work(path.name):
         for parent, folders, names in os.walk(path):

@@ -4,31 +4,22 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import vstack
 
 from .._backend.integers import common_type
-from .._backend.space import HostArray, Memo
+from .._backend.space import HostArray, Memo, Space
 from .._cached import cached_property
 from . import listing
-from .hdf5 import Hdf5
-from .parquet import Parquet
-from .raw import Fvecs, Npy, Safetensors
+from .formats import reader_of
 from .readings import Key, listed
-from .shard import Cursor, Shard
-
-_FORMATS: dict[str, type[Shard]] = {
-    ".npy": Npy,
-    ".safetensors": Safetensors,
-    ".parquet": Parquet,
-    ".pq": Parquet,
-    ".h5": Hdf5,
-    ".hdf5": Hdf5,
-    ".fvecs": Fvecs,
-}
+from .shard import Cursor, Shard, as_dense
 
 PathLike = str | os.PathLike[str]
 
@@ -36,16 +27,19 @@ PathLike = str | os.PathLike[str]
 def open_matrix(
     paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None, id_column: str | None = None
 ) -> "FileMatrix":
-    """Rows on disk, to pass wherever X is taken. This reads headers, and a table's first rows.
+    """Rows on disk, to pass wherever X is taken. They are read in blocks, in each pass.
+
+    Text is parsed now, into a temporary file. Of most other formats, this reads only the headers.
 
     Parameters
     ----------
     paths_or_glob : path, or list of paths
-        Files, folders or globs, of .npy, .safetensors, Parquet, HDF5 or .fvecs. A list keeps its
-        order. A folder or a glob is read in natural order: part-9 comes before part-10.
+        Files, folders or globs, of .npy, .npz, .safetensors, Parquet, Arrow, HDF5, .h5ad, zarr,
+        .fvecs, .bvecs, .fbin, CSV, JSONL or .xlsx. A list keeps its order. A folder or a glob is
+        read in natural order: part-9 comes before part-10.
     key : str, list of str or None, default=None
-        The tensor, dataset or column of vectors, or for Parquet a list of plain columns, in which
-        "e0..e767" stands for a run of them. None takes the matrix if the file has only one
+        The tensor, dataset, sheet or column of vectors, or a list of a table's plain columns, in
+        which "e0..e767" stands for a run of them. None takes the matrix if the file has only one
         reasonable reading. Otherwise the error gives the key of each.
     id_column : str, optional
         The column, dataset or tensor that holds an id for each row. It is never part of the matrix.
@@ -67,7 +61,7 @@ def open_matrix(
     """
     single = isinstance(paths_or_glob, str | os.PathLike)
     given: Any = [paths_or_glob] if single else paths_or_glob
-    found = [listing.expand(Path(pattern).expanduser(), _FORMATS) for pattern in given]
+    found = [listing.expand(Path(pattern).expanduser()) for pattern in given]
     if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
     shards = _shards([path.absolute() for part in found for path in part.files], key, id_column)
@@ -88,6 +82,9 @@ class FileMatrix:
         self.dtype = common_type(
             {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
         )
+        stored = [shard.n_stored for shard in self.shards]
+        self.n_stored = None if None in stored else sum(filter(None, stored))
+        """How many cells it stores, if every shard is sparse. `read` then gives CSR."""
         self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
         self.id_column = shards[0].id_column
         self.memo = Memo[Any, Any]()
@@ -124,14 +121,15 @@ class FileMatrix:
 
     @property
     def names(self) -> list[str] | None:
-        """Those of the columns, if they are a Parquet file's plain ones."""
-        return self.key if isinstance(self.key, list) else None
+        """Those of the columns, if they are a table's plain ones or an AnnData's genes."""
+        return self.shards[0].names
 
     @property
     def left_out(self) -> list[str]:
         """The names of what else the files hold, and of what else is in their folder."""
         choices = [shard.choice for shard in self.shards if shard.choice]
         entries = [name for choice in choices for name in choice.left_out]
+        entries += [name for shard in self.shards for name in shard.other_parts]
         return list(dict.fromkeys([*entries, *self._other_files]))
 
     @property
@@ -149,7 +147,21 @@ class FileMatrix:
             return self
         for shard in self.shards + self._empty:
             shard.check_unchanged()
-        shards = [Parquet(shard.path, list(names), None, shard.id_column) for shard in self.shards]
+        shards = [shard.with_columns(list(names)) for shard in self.shards]
+        return FileMatrix(shards + self._empty, self._other_files)
+
+    def with_ids(self, id_column: str) -> "FileMatrix":
+        """The same rows, with the ids that their format always has."""
+        shards = list(map(copy, self.shards))
+        for shard in shards:
+            shard.id_column = id_column
+        return FileMatrix(shards + self._empty, self._other_files)
+
+    def with_holes(self) -> "FileMatrix":
+        """The same rows as floats, with NaN for each cell that a table leaves empty."""
+        shards = list(map(copy, self.shards))
+        for shard in shards:
+            shard.has_holes, shard.dtype = True, Space.of(np.empty(0, self.dtype)).host_dtype
         return FileMatrix(shards + self._empty, self._other_files)
 
     def __len__(self) -> int:
@@ -179,9 +191,11 @@ class FileMatrix:
                     shard, start = self.shards[index], int(self.starts[index])
                     cursor = _moved(cursor, shard)
                     part = cursor.read(position - start, min(rows.stop - start, shard.shape[0]))
-                    parts.append(part[:, columns].astype(self.dtype, copy=False))
-                    position += len(part)
-                yield parts[0] if len(parts) == 1 else np.concatenate(parts)
+                    part = part if self.n_stored is not None else as_dense(part)[:, columns]
+                    parts.append(part.astype(self.dtype, copy=False))
+                    position += part.shape[0]
+                join = np.concatenate if self.n_stored is None else partial(vstack, format="csr")
+                yield parts[0] if len(parts) == 1 else join(parts)
         finally:
             if cursor:
                 cursor.close()
@@ -230,24 +244,17 @@ def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
 
 def _first_row(shard: Shard) -> HostArray:
     with closing(Cursor(shard)) as cursor:
-        return cursor.read(0, 1)
+        return as_dense(cursor.read(0, 1))
 
 
 def _shards(paths: list[Path], key: Key, id_column: str | None) -> list[Shard]:
     """The first file of a fair size settles what is read from the others that are like it."""
-    for path in paths:
-        if path.suffix.lower() not in _FORMATS:
-            raise ValueError(
-                f"Cannot read {str(path)!r}: its suffix is not of {listing.known(_FORMATS)}."
-            )
-    sizes = np.array([path.stat().st_size for path in paths])
-    leader = paths[int(np.argmax(2 * sizes >= sizes.max()))]
-    first = _FORMATS[leader.suffix.lower()](leader, key, None, id_column)
+    readers, sizes = list(map(reader_of, paths)), np.array([path.stat().st_size for path in paths])
+    leader = int(np.argmax(2 * sizes >= sizes.max()))
+    first = readers[leader](paths[leader], key, None, id_column)
     return [
-        first
-        if path is leader
-        else _FORMATS[path.suffix.lower()](path, key, first.choice, id_column)
-        for path in paths
+        first if index == leader else reader(path, key, first.choice, id_column)
+        for index, (reader, path) in enumerate(zip(readers, paths, strict=True))
     ]
 
 
@@ -269,6 +276,8 @@ def _match(shard: Shard, first: Shard) -> None:
                 f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
                 f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
             )
+    if shard.names != first.names and None not in (shard.names, first.names):
+        shard.with_columns(first.names or [])  # which says where they differ
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
             f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "

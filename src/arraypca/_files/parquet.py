@@ -3,55 +3,32 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from .._backend.integers import common_type
 from .._backend.space import HostArray
-from . import arrow, column_names
-from .readings import Choice, Entry, Key
-from .shard import Fetch, Shard
+from . import arrow
+from .columnar import Columnar
+from .readings import Choice, Key
+from .shard import Fetch
 
 MODEL_HASH = b"arraypca.model"
 """The entry of a schema's metadata that says whose codes the file holds."""
 
 
-class Parquet(Shard):
-    choice: Choice
+class Parquet(Columnar):
     slow_to_seek = True  # a row group is decoded from its start
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         with self._file() as file:
-            schema, count = file.schema_arrow, file.metadata.num_rows
+
+            def batches(names: list[str], height: int) -> Iterator[Any]:
+                return file.iter_batches(height, columns=names, use_threads=False)
+
+            schema = file.schema_arrow
             self.model_hash = (schema.metadata or {}).get(MODEL_HASH, b"").decode() or None
-            types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
-            index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
-
-            def describe(names: list[str]) -> list[Entry]:
-                entries.update(_entries(file, {name: types[name] for name in names}))
-                return [Entry(name, "label") if name in index else entries[name] for name in names]
-
-            try:
-                self.choice = self._choose(schema.names, describe, key, precedent)
-            except ValueError:
-                if count or precedent is None:
-                    raise
-                # A shard with no rows may have lost its types, and there is nothing to misread.
-                self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
-                return
-        key = self.choice.key
-        if isinstance(key, str):
-            self.shape = count, entries[key].size * bool(count)
-            self.dtype = np.dtype(arrow.element_type(types[key]))
-        else:
-            samples = (entries[name].sample for name in key)
-            self.shape = count, len(key)
-            self.dtype = common_type(
-                {np.dtype(arrow.numpy_type(types[name])) for name in key},
-                (sample for sample in samples if sample is not None),
-            )
+            self._settle(schema, file.metadata.num_rows, batches, key, precedent)
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
@@ -69,11 +46,7 @@ class Parquet(Shard):
 
     def _fetch(self, batches: "_Batches", start: int, stop: int) -> tuple[int, HostArray]:
         first, batch = batches.holding(start)
-        key = self.choice.key
-        if isinstance(key, str):
-            return first, arrow.vectors(batch[key], key, first, self.shape[1])
-        columns = [arrow.numbers(batch[name], name, first) for name in key]
-        return first, np.array(columns, self.dtype).T
+        return first, self._rows(batch, first)
 
     def _file(self) -> Any:
         return self._library("pyarrow.parquet", "parquet").ParquetFile(
@@ -103,32 +76,3 @@ class _Batches:
             if self._next_row > row:
                 return self._next_row - len(batch), batch
         raise ValueError(f"it ends at row {self._next_row}, but should have {self._starts[-1]}")
-
-
-def _entries(file: Any, types: dict[str, Any]) -> dict[str, Entry]:
-    """Describe these columns, reading the first rows of those whose type does not say enough."""
-    numeric = {name: arrow.numpy_type(kind) for name, kind in types.items()}
-    suspects = [
-        name for name, dtype in numeric.items() if dtype is not None and _may_count(name, dtype)
-    ]
-    others = [name for name, dtype in numeric.items() if dtype is None]
-    samples = _first_rows(file, suspects, 256) | _first_rows(file, others, 16)  # cells may be large
-    for name in (name for name in others if samples[name].null_count == len(samples[name])):
-        batches = islice(file.iter_batches(1024, columns=[name], use_threads=False), 256)
-        filled = filter(len, (batch[name].drop_null()[:16] for batch in batches))
-        samples[name] = next(filled, samples[name])
-    return {name: arrow.entry(name, kind, samples.get(name)) for name, kind in types.items()}
-
-
-def _may_count(name: str, dtype: np.dtype[Any]) -> bool:
-    """Whether a plain column could be an id, or hold integers too large for a float."""
-    if column_names.may_be_id(name):
-        return dtype.kind != "b"
-    return dtype.kind in "iu" and dtype.itemsize >= 4
-
-
-def _first_rows(file: Any, names: list[str], count: int) -> dict[str, Any]:
-    if not (names and file.metadata.num_rows):
-        return {name: file.schema_arrow.empty_table()[name].combine_chunks() for name in names}
-    batch = next(file.iter_batches(count, columns=names, use_threads=False))
-    return dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,4 +1,4 @@
-"""The formats that store a matrix's bytes one after another: .npy, .safetensors and .fvecs."""
+"""The formats that store a matrix's bytes one after another: .npy, .safetensors, .fvecs, .fbin."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from safetensors import safe_open
@@ -42,12 +42,7 @@ class Raw(Shard):
 class Npy(Raw):
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         with self.path.open("rb") as file:
-            first_version = np.lib.format.read_magic(file) == (1, 0)
-            shape, self._by_columns, self.dtype = (
-                np.lib.format.read_array_header_1_0(file)
-                if first_version
-                else np.lib.format.read_array_header_2_0(file)
-            )
+            shape, self._by_columns, self.dtype = npy_header(file)
             self._offset = file.tell()
         if self.dtype.kind == "V" and not self.dtype.names:
             raise ValueError(
@@ -102,16 +97,18 @@ class Safetensors(Raw):
             yield file.get_tensor(self.id_column)
 
 
-class Fvecs(Raw):
-    """Each row is its length as an int32, then that many float32 values."""
+class Vecs(Raw):
+    """Each row is its length as an int32, then that many values."""
+
+    TYPES: ClassVar = {".fvecs": "<f4", ".bvecs": "u1"}
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        size = self.path.stat().st_size
+        size, self.dtype = self.path.stat().st_size, np.dtype(self.TYPES[self.path.suffix.lower()])
         width = int(np.fromfile(self.path, "<i4", 1)[0]) if size >= 4 else 0
         if width < 1:
             raise ValueError("it does not start with a row's length")
-        count, spare = divmod(size, 4 * (width + 1))
-        self.shape, self.dtype = (count, width), np.dtype("<f4")
+        count, spare = divmod(size, 4 + width * self.dtype.itemsize)
+        self.shape = count, width
         if spare:
             with self._opened() as fetch:  # a row of another length also leaves some
                 for start in range(0, count, self.piece_height):
@@ -119,15 +116,38 @@ class Fvecs(Raw):
             raise ValueError(f"it is truncated in row {count}, or that row is not {width} long")
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
-        width = self.shape[1]
-        words = np.empty((stop - start, width + 1), "<i4")
-        _fill(words, file, start * 4 * (width + 1))
-        (odd,) = np.nonzero(words[:, 0] != width)
-        if odd.size:
+        width, rows = self.shape[1], np.empty((stop - start, 4 + self.row_bytes), np.uint8)
+        _fill(rows, file, start * rows.shape[1])
+        lengths = rows[:, :4].view("<i4")[:, 0]
+        for odd in np.flatnonzero(lengths != width)[:1]:
             raise ValueError(
-                f"row {start + odd[0]} has {words[odd[0], 0]} values, but the first has {width}"
+                f"row {start + odd} has {lengths[odd]} values, but the first has {width}"
             )
-        return start, words[:, 1:].view(self.dtype)
+        return start, rows[:, 4:].view(self.dtype)
+
+
+class Bin(Raw):
+    """The numbers of rows and of columns as uint32, then the values: the format of Big ANN."""
+
+    TYPES: ClassVar = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
+    _offset = 8
+
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        size, self.dtype = self.path.stat().st_size, np.dtype(self.TYPES[self.path.suffix.lower()])
+        count, width = np.fromfile(self.path, "<u4", 2).tolist() if size >= 8 else (0, 0)
+        self.shape = count, width
+        if size != 8 + count * width * self.dtype.itemsize or not width:
+            raise ValueError(
+                f"its header claims {count:,} rows of {width:,}, but it has {size:,} bytes. If it "
+                "was cut short on purpose, write the new number of rows into its first four bytes"
+            )
+
+
+def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is stored by columns, and the type."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
 
 
 def _fill(array: HostArray, file: BufferedReader, position: int) -> None:

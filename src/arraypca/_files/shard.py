@@ -1,20 +1,21 @@
 """One file's matrix. A shard reads the header, and holds no file open: a `Cursor` reads the rows.
 
-Nothing here maps a file into memory. A map of a file that another program cuts short would kill the
-process, where a read merely fails.
+No reader keeps a user's file mapped into memory. A map of a file that another program cuts short
+would kill the process, where a read merely fails.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from .._backend.space import HostArray
+from .._backend.sparse import is_sparse
 from .._extras import extra
 from .readings import Choice, Entry, Key, choose, listed
 
@@ -35,6 +36,15 @@ class Shard(ABC):
     """What is read, in a format that can hold several things."""
     model_hash: str | None = None
     """That of the model whose codes it holds, if it says."""
+    n_stored: int | None = None
+    """How many cells it stores, if it is sparse. Its rows are then fetched as canonical CSR."""
+    has_holes = False
+    """Whether a cell that a table leaves empty is read as NaN, and not refused."""
+    other_parts: Sequence[str] = ()
+    """What else it leaves out, beside that which `choice` does."""
+    own_ids: str | None = None
+    """The `id_column` that its format always has, if there is one."""
+    _names: list[str] | None = None
     slow_to_seek: ClassVar[bool] = False
 
     def __init__(
@@ -43,7 +53,8 @@ class Shard(ABC):
         self.path, self.id_column = path, id_column
         self._stamp = self._current_stamp()
         with self.naming_the_file():
-            refuse_lfs_pointer(path)
+            if not path.is_dir():
+                refuse_lfs_pointer(path)
             self._read_header(key, precedent)
             if id_column is not None and self.choice is None:
                 raise ValueError(f"it holds only a matrix, and so has no {id_column!r} for ids")
@@ -85,6 +96,26 @@ class Shard(ABC):
         if self.id_column is not None and self.id_column in np.ravel(key or []):
             raise ValueError(f"{self.id_column!r} cannot be both the ids and a part of the key")
         return choose([name for name in names if name != self.id_column], describe, key, precedent)
+
+    @property
+    def names(self) -> list[str] | None:
+        """Those of its columns, if they have any."""
+        return self.choice.key if self.choice and isinstance(self.choice.key, list) else self._names
+
+    def with_columns(self, names: list[str]) -> "Shard":
+        """The same file with these of its plain columns, in this order."""
+        if self._names is not None:
+            odd = next(a or b for a, b in zip_longest(names, self._names) if a != b)
+            raise ValueError(
+                f"The columns of {str(self.path)!r} are not those that are needed, in their order: "
+                f"they first differ at {odd!r}. Save it with the same ones, as adata[:, names]."
+            )
+        return type(self)(self.path, names, None, self.id_column)
+
+    def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
+        """So that each chunk is decoded only once, unless they are too tall to hold."""
+        height = min(height or 1, 32 * self.piece_height)
+        return start // height * height, -(-stop // height) * height
 
     @property
     def row_bytes(self) -> int:
@@ -152,7 +183,7 @@ class Cursor:
             for done, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]):
                 while done < end:
                     start = int(rows[done])
-                    piece = self._read(start, int(rows[end - 1]) + 1)
+                    piece = as_dense(self._read(start, int(rows[end - 1]) + 1))
                     if end - done == 1:
                         out[done], done = piece[0], end
                         continue
@@ -160,9 +191,15 @@ class Cursor:
                     out[done : (done := done + len(wanted))] = piece[wanted]
 
     def _read(self, start: int, stop: int) -> HostArray:
+        if self.shard.n_stored is not None:
+            return self._fetch(start, stop)[1]
         if not 0 <= start - self._first < len(self._piece):
             self._first, self._piece = self._fetch(start, stop)
         return self._piece[start - self._first : stop - self._first]
+
+
+def as_dense(rows: Any) -> HostArray:
+    return rows.toarray() if is_sparse(rows) else rows
 
 
 def as_ids(values: HostArray, name: str, first_row: int) -> HostArray:

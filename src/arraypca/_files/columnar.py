@@ -1,0 +1,88 @@
+"""The matrix of a table that Arrow holds: one column of vectors, or several of plain numbers."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._backend.integers import common_type
+from .._backend.space import HostArray
+from . import arrow, column_names
+from .readings import Choice, Entry, Key
+from .shard import Shard
+
+Batches: TypeAlias = Callable[[list[str], int], Iterator[Any]]
+"""Given some columns and a height, their batches from the first row on, of about that height."""
+
+
+class Columnar(Shard):
+    """A format subclasses this, and calls `_settle` from its `_read_header`."""
+
+    choice: Choice
+
+    def _settle(
+        self, schema: Any, count: int, batches: Batches, key: Key, precedent: Choice | None
+    ) -> None:
+        """Set `shape`, `dtype` and `choice`, for a table of so many rows."""
+        types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
+        index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
+
+        def describe(names: list[str]) -> list[Entry]:
+            entries.update(_entries(schema, {name: types[name] for name in names}, batches))
+            return [Entry(name, "label") if name in index else entries[name] for name in names]
+
+        try:
+            self.choice = self._choose(schema.names, describe, key, precedent)
+        except ValueError:
+            if count or precedent is None:
+                raise
+            # A shard with no rows may have lost its types, and there is nothing to misread.
+            self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
+            return
+        key = self.choice.key
+        if isinstance(key, str):
+            self.shape = count, entries[key].size * bool(count)
+            self.dtype = np.dtype(arrow.element_type(types[key]))
+        else:
+            samples = (entries[name].sample for name in key)
+            self.shape = count, len(key)
+            self.dtype = common_type(
+                {np.dtype(arrow.numpy_type(types[name])) for name in key},
+                (sample for sample in samples if sample is not None),
+            )
+
+    def _rows(self, batch: Any, first: int) -> HostArray:
+        """Those of a batch of the chosen columns, which starts at row `first`."""
+        key = self.choice.key
+        if isinstance(key, str):
+            return arrow.vectors(batch[key], key, first, self.shape[1], self.has_holes)
+        columns = [arrow.numbers(batch[name], name, first, holes=self.has_holes) for name in key]
+        return np.array(columns, self.dtype).T
+
+
+def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, Entry]:
+    """Describe these columns, reading the first rows of those whose type does not say enough."""
+
+    def first_rows(names: list[str], count: int) -> dict[str, Any]:
+        if (batch := next(batches(names, count), None) if names else None) is None:
+            return {name: schema.empty_table()[name].combine_chunks() for name in names}
+        return {name: batch[name][:count] for name in names}
+
+    numeric = {name: arrow.numpy_type(kind) for name, kind in types.items()}
+    suspects = [
+        name for name, dtype in numeric.items() if dtype is not None and _may_count(name, dtype)
+    ]
+    others = [name for name, dtype in numeric.items() if dtype is None]
+    samples = first_rows(suspects, 256) | first_rows(others, 16)  # whose cells may be large
+    for name in (name for name in others if samples[name].null_count == len(samples[name])):
+        later = (batch[name].drop_null()[:16] for batch in islice(batches([name], 1024), 256))
+        samples[name] = next(filter(len, later), samples[name])
+    return {name: arrow.entry(name, kind, samples.get(name)) for name, kind in types.items()}
+
+
+def _may_count(name: str, dtype: np.dtype[Any]) -> bool:
+    """Whether a plain column could be an id, or hold integers too large for a float."""
+    if column_names.may_be_id(name):
+        return dtype.kind != "b"
+    return dtype.kind in "iu" and dtype.itemsize >= 4

@@ -1,0 +1,210 @@
+"""Tables in text and in Excel, as people save them: the clean file's result, or the cause."""
+
+import gzip
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import cloud, exact
+
+from arraypca import PCA, open_matrix
+from arraypca._files import text
+
+pytest.importorskip("duckdb")
+
+X = (cloud(60, 3) * 10).round(3)
+NAMES = ["größe", "wind speed", "rain"]
+IDS = [f"{row:03}" for row in range(len(X))]
+TABLE = pd.DataFrame(X, columns=NAMES).assign(site=IDS, note="fine, thanks")[
+    ["site", *NAMES, "note"]
+]
+CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="a.csv"):
+        (path := tmp_path / name).write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return path
+
+    return save
+
+
+def csv(**options):
+    return TABLE.to_csv(**{"index": False, "lineterminator": "\n"} | options)
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "semicolons": csv(sep=";"),
+    "tabs": csv(sep="\t"),
+    "bars": csv(sep="|"),
+    "decimal commas": csv(sep=";", decimal=","),
+    "quoted decimal commas": csv(decimal=","),
+    "all quoted": csv(quoting=1),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": csv(lineterminator="\r\n"),
+    "title": "Weather in May\n\n" + CLEAN,
+    "padded title": "Weather in May,,,,\n,,,,\n" + CLEAN,
+    "title above semicolons": "Weather, in May\n" + csv(sep=";", decimal=","),
+    "excel's hint": "sep=;\n" + csv(sep=";"),
+    "empty rows": CLEAN.replace("\n010", "\n\n,,,,\n010") + "\n\n,,,,\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "no last line end": CLEAN.rstrip(),
+    "spaces": TABLE.drop(columns="note").to_csv(index=False).replace(",", ", "),
+    "pandas's index": csv(index=True),
+    "a line end in a cell": CLEAN.replace("fine, thanks", "fine,\nthanks"),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_reads_as_the_clean_file(saved, name):
+    rows = open_matrix(saved(VARIANTS[name]), id_column="site")
+    assert (rows.names, rows.ids.tolist()) == (NAMES, IDS)
+    assert_array_equal(rows[:], X)
+
+
+@pytest.mark.parametrize("name", ["A.CSV", "a.tsv", "a.txt", "a [1]'s.csv", "a.csv.gz"])
+def test_names_of_files(saved, name):
+    content = gzip.compress(CLEAN.encode()) if name.endswith("gz") else CLEAN
+    assert_array_equal(open_matrix(saved(content, name))[:], X)
+
+
+@pytest.mark.parametrize("options", [{"delimiter": ","}, {}, {"delimiter": ";", "fmt": "%.3f"}])
+@pytest.mark.parametrize("width", [1, 3])
+def test_no_header(tmp_path, options, width):
+    np.savetxt(tmp_path / "a.csv", X[:, :width], **options)
+    assert_array_equal(open_matrix(tmp_path / "a.csv")[:], X[:, :width])
+
+
+@pytest.mark.parametrize("header", [[0, 1, 2], [2019, 2020, 2021], [400.5, 402.5, 404.5]])
+def test_a_header_of_numbers(saved, header):
+    assert_array_equal(
+        open_matrix(saved(pd.DataFrame(X, columns=header).to_csv(index=False)))[:], X
+    )
+
+
+def test_row_names_as_r_writes_them(saved):
+    content = TABLE.set_index("site")[NAMES].rename(index="s{}".format).to_csv(index_label=False)
+    rows = open_matrix(saved(content))
+    assert rows.names == NAMES
+    assert_array_equal(rows[:], X)
+
+
+@pytest.mark.parametrize("word", ["", "NA", "n/a", "#N/A", "NaN", "null", "-", "?"])
+def test_a_missing_cell(saved, word):
+    path = saved(
+        TABLE.assign(rain=TABLE.rain.mask(TABLE.index == 5)).to_csv(index=False, na_rep=word)
+    )
+    assert np.argwhere(np.isnan(open_matrix(path)[:])).tolist() == [[5, 2]]
+    with pytest.raises(ValueError, match=r"row 5 of .*a.csv.*'rain'.*missing='impute'"):
+        PCA().fit(open_matrix(path))
+
+
+def with_cell(cell, row=5, copies=1):
+    table = pd.concat([TABLE] * copies, ignore_index=True).astype({"rain": object})
+    table.loc[row, "rain"] = cell
+    return table.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (with_cell("<0.1"), "'rain' holds '<0.1'"),
+        (with_cell("oops", 2990, 50), "row 2990 of 'rain' holds 'oops'"),
+        (with_cell("1,234"), "comma could be"),
+        (TABLE.assign(rain=TABLE.rain.map("{}%".format)).to_csv(index=False), "'rain' holds"),
+        (CLEAN + "Total," + ",".join(map(str, X.sum(axis=0))) + ",\n", "totals"),
+        (CLEAN.replace("\n007,", "\n007,1,"), "more cells than the header"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("cp1252"), "UTF-8"),
+        ("", "empty"),
+        (CLEAN.partition("\n")[0], "no rows"),
+        ("a,b\nx,y\nz,w\n", "no matrix of numbers"),
+    ],
+    ids=range(11),
+)
+def test_a_refusal_names_its_cause(saved, content, cause):
+    with pytest.raises(ValueError, match=rf"a\.csv.*{cause}"):
+        open_matrix(saved(content))
+
+
+def test_a_column_that_starts_empty_or_whole_is_read_in_full(saved):
+    table = pd.DataFrame({"a": np.arange(5000.0) % 7, "b": np.nan, "c": 1.5})
+    table.loc[4990:, ["a", "b"]] = 0.25
+    assert_array_equal(open_matrix(saved(table.to_csv(index=False, float_format="%g")))[:], table)
+
+
+def test_vectors_in_a_cell(saved):
+    rows = open_matrix(saved(pd.DataFrame({"text": "a", "v": X.tolist()}).to_csv(index=False)))
+    assert rows.key == "v"
+    assert_array_equal(rows[:], X)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda row: {"text": "a", "embedding": row},
+        lambda row: dict(zip(NAMES, row, strict=True)),
+        lambda row: row,
+    ],
+)
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_json_lines(saved, record, start):
+    content = start + "\n".join(json.dumps(record(row)) for row in X.tolist()) + "\n\n"
+    assert_array_equal(open_matrix(saved(content, "a.jsonl"))[:], X)
+
+
+def test_json_lines_keep_late_fractions_and_ids_as_text(saved):
+    records = [{"id": str(row), "v": [row % 5, 1]} for row in range(3000)] + [
+        {"id": "7a", "v": [0.5, 1]}
+    ]
+    rows = open_matrix(saved("\n".join(map(json.dumps, records)), "a.jsonl"), id_column="id")
+    assert (rows[-1:].tolist(), rows.ids[[0, -1]].tolist()) == ([[0.5, 1]], ["0", "7a"])
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"), [('{"v": [1, 2]}', "row 60 has 2 values"), ('{"v": [1, 2', "Malformed")]
+)
+def test_a_bad_line_of_json(saved, last, cause):
+    content = "".join(json.dumps({"v": row}) + "\n" for row in X.tolist()) + last
+    with pytest.raises(ValueError, match=cause):
+        open_matrix(saved(content, "a.jsonl"))
+
+
+def test_excel(tmp_path):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.DataFrame(["Read me"]).to_excel(book, sheet_name="notes", index=False, header=False)
+        TABLE.to_excel(book, sheet_name="may", index=False, startrow=2, startcol=1)
+    rows = open_matrix(path, id_column="site")
+    assert (rows.names, rows.ids.tolist(), rows.left_out) == (NAMES, IDS, ["note", "sheet notes"])
+    assert_array_equal(rows[:], X)
+    with pd.ExcelWriter(path, mode="a", engine="openpyxl") as book:
+        TABLE[:9].to_excel(book, sheet_name="june", index=False)
+    with pytest.raises(ValueError, match="key='may' or key='june'"):
+        open_matrix(path)
+    assert_array_equal(open_matrix(path, key=["june", "rain"])[:], X[:9, 2:])
+
+
+def test_text_is_parsed_once(saved, monkeypatch):
+    rows = open_matrix(saved(CLEAN))
+    monkeypatch.setattr(text.Text, "_read_header", None)
+    model = PCA(2, svd_solver="randomized").fit(pickle.loads(pickle.dumps(rows)))
+    assert_allclose(model.explained_variance_, exact(X)[0][:2])
+    turned = PCA(2).fit(TABLE[NAMES[::-1]])
+    assert_allclose(turned.transform(rows), turned.transform(TABLE[NAMES[::-1]]))
+
+
+def test_a_folder_of_tables_with_columns_in_other_orders(saved, tmp_path):
+    saved(TABLE[:30].to_csv(index=False), "1.csv")
+    saved(TABLE[30:].iloc[:, ::-1].to_csv(index=False), "2.csv")
+    saved(TABLE[:0].to_csv(index=False), "3.csv")
+    rows = open_matrix(tmp_path, id_column="site")
+    assert_array_equal(rows[:], X)
+    assert rows.ids.tolist() == IDS
