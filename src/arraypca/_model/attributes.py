@@ -81,6 +81,7 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         signal,
         noise,
         known.least_variance,
+        known.discarded_variances if len(components) == len(known.components) else None,
     )
     return model if fitted and fitted.columns.count else _with_implied_columns(model)
 

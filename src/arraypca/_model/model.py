@@ -31,6 +31,8 @@ class Model:
     """The mean variance of the directions that were left out."""
     least_variance: float
     """Stands in for a variance that is not signal, so that likelihoods stay finite."""
+    discarded_variances: HostArray | None = None
+    """Those of the directions that were left out, if the solver found each. Any others are zero."""
 
     @staticmethod
     def of(spectrum: Spectrum, count: int, promise: Promise, space: Space) -> "Model":
@@ -44,6 +46,9 @@ class Model:
         rounded = space.host.put(exact)
         left_out = len(columns.variances) - count
         discarded = spectrum.discarded + sum(variances[count:].tolist())
+        rest = spectrum.rest
+        if rest is not None and count < len(variances):
+            rest = np.concatenate([variances[count:], rest])
         return Model(
             columns,
             rounded,
@@ -52,6 +57,7 @@ class Model:
             signal[:count],
             noise=discarded / left_out if left_out else 0.0,
             least_variance=promise.floor * float(variances[0] or 1),
+            discarded_variances=rest,
         )
 
     @property

@@ -19,6 +19,7 @@ def model_entries(model: Model) -> dict[str, Any]:
     """All of a model but its components, which are stored as the attribute."""
     columns, standardizer = model.columns, model.columns.standardizer
     count, width, noise = len(model.variances), len(columns.scale), np.nan_to_num(model.noise)
+    rest = model.discarded_variances
     return {
         "model.columns.frame.unit": np.full(width, or_one(standardizer.unit)),
         "model.columns.frame.shift": np.full(width, or_zero(standardizer.shift)),
@@ -37,7 +38,7 @@ def model_entries(model: Model) -> dict[str, Any]:
         "model.least_variance": model.least_variance,
         "model.whitens_in_single": model.whitens_in_single,
         "fine": model.rounded_off,
-    }
+    } | ({} if rest is None else {"model.discarded_variances": rest})
 
 
 def model_from(entries: dict[str, Any]) -> Model:
@@ -70,6 +71,7 @@ def model_from(entries: dict[str, Any]) -> Model:
         signal=entries["model.signal"],
         noise=entries.get("model.noise", entries["model.discarded"] / max(left_out, 1)),
         least_variance=entries["model.least_variance"],
+        discarded_variances=entries.get("model.discarded_variances"),
     )
 
 

@@ -85,7 +85,9 @@ def _spectra(
             errors[-1] = max(errors[-1], rival - variances[-1])
         discarded_error = drift * (load + abs(discarded)) + factoring * rest.size**0.5
         discarded_error += np.sum(noise)  # the trace is exact, so what the kept gain, the rest lose
-        return Spectrum.clipped(columns, variances, vectors, errors, discarded, discarded_error)
+        return Spectrum.clipped(
+            columns, variances, vectors, errors, discarded, discarded_error, rest
+        )
 
     return with_drift
 

@@ -31,5 +31,5 @@ def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
     if not by_jacobi:
         slack = np.maximum(slack, 4 * DOUBLE_EPS * singular[0])
     errors = slack * (2 * leading + slack)
-    discarded = float(np.sum(singular[count:] ** 2))
-    return Spectrum.clipped(columns, leading**2, components, errors, discarded)
+    rest = singular[count:] ** 2
+    return Spectrum.clipped(columns, leading**2, components, errors, float(rest.sum()), rest=rest)

@@ -53,6 +53,8 @@ class Spectrum:
     discarded_error: float
     stalled: bool = False
     """Whether an iteration ran out of passes."""
+    rest: HostArray | None = None
+    """The variances that are left out, if the solver found each of them."""
 
     @staticmethod
     def clipped(
@@ -62,6 +64,7 @@ class Spectrum:
         errors: HostArray,
         discarded: float,
         discarded_error: float = 0.0,
+        rest: HostArray | None = None,
     ) -> "Spectrum":
         """Remove what can only be rounding: negative variances, and any beyond the data's rank."""
         variances, any_left = np.maximum(variances, 0), len(variances) < columns.max_rank
@@ -75,6 +78,7 @@ class Spectrum:
             errors,
             max(discarded, 0.0) * any_left,
             discarded_error * any_left,
+            rest=rest,
         )
 
     def keeps(self, promise: Promise) -> bool:
