@@ -9,15 +9,17 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from .._backend import cuda
-from .._backend.inputs import contents, is_array, is_dask, on_host
+from .._backend.inputs import contents, is_array, is_dask, is_plain, on_host
 from .._backend.space import HOST, Array, Memo, Space
 from .._data import Dataset, dataset
 from .._execute.mapping import map_rows
+from .._kernels.kernel import RowMap
 from .._model.attributes import ARRAYS, Attributes, from_attributes, to_attributes
+from .._model.filling import Filler
 from .._model.gaussian import Gaussian
 from .._model.model import Model
 from .._model.projection import Projection
-from . import arguments
+from . import arguments, tables
 
 
 class OnDevice(BaseEstimator):
@@ -62,6 +64,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     whiten: bool
     center: bool
+    missing: str = "error"
     components_: Array
     explained_variance_: Array
     explained_variance_ratio_: Array
@@ -85,7 +88,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
-            Of any array library, whichever the model was fitted on. It is not copied.
+            Of any array library, whichever the model was fitted on. It is not copied. With
+            `missing="impute"`, a missing cell counts as its mean, given the rest of its row.
         out : array or path, optional
             Where to write the scores: an array, or a .npy file, which is returned memory-mapped.
 
@@ -95,7 +99,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             The scores, in the library and on the device of `X`. For a Dask array they are lazy.
         """
         projection = self._projection()
-        return map_rows(projection.scores, self._rows(X, projection), self.device, out)
+        scores = self._map(projection.scores, projection, X, out)
+        return scores if is_plain(X) else tables.with_row_labels(self, scores, X)
 
     def inverse_transform(self, X: Any) -> Array:
         """Map scores back to rows in the input's units, undoing `whiten` and `standardize`.
@@ -107,14 +112,15 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         Returns
         -------
         array of shape (n_samples, n_features)
+            Or the kind of table that `set_output` names, with the features' names.
         """
-        projection, scores = self._projection(), dataset(X)
+        projection, scores = self._projection(), dataset(tables.in_order(self, X))
         if scores.shape[1] != projection.components.shape[0]:
             raise ValueError(
                 f"X has {scores.shape[1]} columns, but inverse_transform takes scores, with one "
                 f"for each of the {self._n_features_out} components. Pass the result of transform."
             )
-        return map_rows(projection.restored, scores, self.device)
+        return tables.of_features(self, map_rows(projection.restored, scores, self.device), X)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA, in the input's units.
@@ -128,7 +134,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         array of shape (n_samples,)
         """
         kernel = self._gaussian(invertible=True).log_densities()
-        return map_rows(kernel, self._rows(X, self._projection()), self.device)[:, 0]
+        return self._map(kernel, self._projection(), X, is_density=True)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`. `y` is ignored."""
@@ -181,7 +187,22 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self.__dict__
 
     def _rows(self, X: Any, projection: Projection) -> Dataset:
+        X = arguments.with_holes(X) if self.missing == "impute" else X
         return arguments.fitted_rows(self, X, projection.components.shape[1])
+
+    def _map(
+        self,
+        kernel: RowMap,
+        projection: Projection,
+        X: Any,
+        out: Any = None,
+        is_density: bool = False,
+    ) -> Array:
+        """The kernel's results for the rows of X, which may be a dataset that `_rows` gave."""
+        data = X if isinstance(X, Dataset) else self._rows(X, projection)
+        if self.missing == "impute":
+            kernel = Filler(projection).around(kernel, is_density)
+        return map_rows(kernel, data, self.device, out)
 
     def _projection(self) -> Projection:
         """The model that the attributes describe. It is built again only if they have changed."""

@@ -15,8 +15,9 @@ from .._model.model import Model
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import SOLVERS, solve
+from .._solvers.imputation import has_holes, imputed
 from .._solvers.range_finder import range_finder
-from .._solvers.spectrum import Request, most_components
+from .._solvers.spectrum import Request, Spectrum, most_components
 from . import arguments
 from .base import BasePCA
 
@@ -38,6 +39,10 @@ class PCA(BasePCA):
         Divide each column by its standard deviation (ddof 0). A constant column has scale 1.
     center : bool, default=True
         Subtract the mean. If False, variances and scales are taken about zero.
+    missing : {"error", "impute"}, default="error"
+        What a NaN in X is. "impute" fits a dense table in memory by regularised iterative PCA, on
+        the host, and lets every method take rows with missing cells. If any cell is missing,
+        `svd_solver` and `tol` have no effect, and the variances are estimates.
     svd_solver : str, default="auto"
         "auto", "full", "covariance_eigh", "gram_eigh" or "randomized". A named solver is the one
         that runs, and gives an `AccuracyWarning` if it falls short. "arpack" runs "randomized" to
@@ -72,7 +77,7 @@ class PCA(BasePCA):
     noise_variance_ : float
         The discarded variance, spread over the n_features - n_components other directions.
     svd_solver_ : str
-        The solver that gave the answer.
+        The solver that gave the answer, or "impute".
     n_components_ : int
     n_samples_ : int or float
         The number of rows, or the sum of their weights.
@@ -104,6 +109,7 @@ class PCA(BasePCA):
         whiten: bool = False,
         standardize: bool = False,
         center: bool = True,
+        missing: Literal["error", "impute"] = "error",
         svd_solver: str = "auto",
         tol: float = 0.0,
         iterated_power: int | Literal["auto"] = "auto",
@@ -117,6 +123,7 @@ class PCA(BasePCA):
         self.whiten = whiten
         self.standardize = standardize
         self.center = center
+        self.missing = missing
         self.svd_solver = svd_solver
         self.tol = tol
         self.iterated_power = iterated_power
@@ -144,7 +151,10 @@ class PCA(BasePCA):
         self
         """
         self._check_arguments()
-        data = arguments.rows_to_fit(X, sample_weight)
+        imputes = self.missing == "impute"
+        data = arguments.rows_to_fit(arguments.with_holes(X) if imputes else X, sample_weight)
+        if imputes:
+            arguments.rows_to_impute(data)
         (n, p), home, names = data.shape, data.home, arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
@@ -159,14 +169,7 @@ class PCA(BasePCA):
         request = Request(solved, promise, bool(self.whiten), seed)
 
         def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
-            Z = CentredMatrix(
-                executor, data.for_many_passes(), space, self.center, self.standardize
-            )
-            if self.svd_solver == "randomized" and self.iterated_power != "auto":
-                sketch = self.iterated_power, self.n_oversamples
-                solver, spectrum = "randomized", range_finder(Z, request, *sketch)
-            else:
-                solver, spectrum = solve(Z, request, self.svd_solver)
+            solver, spectrum = self._solve(executor, data, space, request)
             n_kept = rank if isinstance(rank, int) else len(spectrum.variances)
             if rank == "mle":
                 n_kept = most_likely_rank(
@@ -181,6 +184,22 @@ class PCA(BasePCA):
             self._prepare(fitted["_model"])
         return self
 
+    def _solve(
+        self, executor: Executor, data: Dataset, space: Space, request: Request
+    ) -> tuple[str, Spectrum]:
+        if self.missing == "impute" and has_holes(executor, data, space):
+            return "impute", imputed(data, request, self.center, self.standardize)
+        Z = CentredMatrix(executor, data.for_many_passes(), space, self.center, self.standardize)
+        if self.svd_solver == "randomized" and self.iterated_power != "auto":
+            return "randomized", range_finder(Z, request, self.iterated_power, self.n_oversamples)
+        return solve(Z, request, self.svd_solver)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.input_tags.sparse = self.missing != "impute"
+        return tags
+
     def _promise(self, space: Space) -> Promise:
         promise = DOUBLE if space.double else SINGLE if space.has_double else WITHOUT_DOUBLE
         return replace(promise, tolerance=float(self.tol)) if self.tol else promise
@@ -188,6 +207,7 @@ class PCA(BasePCA):
     def _check_arguments(self) -> None:
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
+        arguments.choice("missing", self.missing, ("error", "impute"))
         arguments.choice("svd_solver", self.svd_solver, SOLVERS)
         arguments.tolerance(self.tol)
         if self.iterated_power != "auto":

@@ -32,11 +32,13 @@ def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     state |= {key: on_host(state[key]) for key in ARRAYS if state.get(key) is not None}
     if "feature_names_in_" in state:
         state["feature_names_in_"] = list(state["feature_names_in_"])
-    document = {
+    document: dict[str, Any] = {
         "kind": name,
         "parameters": {key: getattr(fitted, key) for key in KINDS[name]().get_params()},
         "output": getattr(fitted, "_sklearn_output_config", {}).get("transform"),
     }
+    if document["parameters"].get("missing") == "error":  # so that 0.1.0 opens the file
+        del document["parameters"]["missing"]
     return document, state | _private_entries(fitted)
 
 
