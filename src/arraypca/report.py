@@ -1,27 +1,35 @@
-"""Tables of what a fit found. They need pandas, from the `plot` extra."""
+"""Tables of what a fit found. They need pandas, from the `plot` extra.
 
+Each takes a fitted PCA or IncrementalPCA, or a Pipeline that ends in one. Components are called
+"PC1", "PC2" and so on, or by the names of the scores' columns if `set_output` asks for tables.
+"""
+
+import math
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from ._backend.inputs import on_host
-from ._backend.space import HostArray
+from ._data.containers import row_labels
+from ._data.sparse import in_memory
 from ._estimators import arguments
-from ._estimators.base import BasePCA
-from ._execute.mapping import map_rows
+from ._estimators.fitted import Fitted
 from ._extras import extra
-from ._model.model import Model
+from ._model.outliers import Distances
 
-__all__ = ["loadings", "reconstruction_error", "summary"]
+__all__ = ["loadings", "outliers", "reconstruction_error", "summary"]
+
+_SAMPLED_RESIDUALS = 400
 
 
-def summary(model: BasePCA) -> Any:
+def summary(model: Any) -> Any:
     """Each component's variance, its share of the total, and the share up to it.
 
     Returns
     -------
     DataFrame
-        Indexed by "PC1", "PC2" and so on.
+        With a row for each component.
 
     Examples
     --------
@@ -32,19 +40,18 @@ def summary(model: BasePCA) -> Any:
     PC1        6.000000    0.9         0.9
     PC2        0.666667    0.1         1.0
     """
-    current = _current(model)
-    variances = on_host(model.explained_variance_).astype(float)
-    shares = _shares(model, current)
+    fitted = Fitted.of(model)
+    shares, variances = fitted.shares(), on_host(fitted.pca.explained_variance_).astype(float)
     columns = {"variance": variances, "share": shares, "cumulative": np.cumsum(shares)}
-    return _pandas().DataFrame(columns, index=_names(current))
+    return _pandas().DataFrame(columns, index=_components(fitted))
 
 
-def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights") -> Any:
+def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -> Any:
     """How each feature takes part in each component.
 
     Parameters
     ----------
-    model : fitted PCA or IncrementalPCA
+    model : fitted PCA, IncrementalPCA or Pipeline
     kind : {"weights", "correlations"}
         The entries of `components_`, or the correlation of each feature with each score. That of
         a constant feature is given as 0.
@@ -63,34 +70,88 @@ def loadings(model: BasePCA, kind: Literal["weights", "correlations"] = "weights
     x0         0.970
     x1         0.243
     """
-    current = _checked(model)._projection().current()
-    names, values = _names(current), current.components.T.astype(float)
+    fitted = Fitted.of(model)
+    current = fitted.pca._projection().current()
+    values = current.components.T.astype(float)
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
-        if not model.center:
+        if not fitted.pca.center:
             raise ValueError("Correlations need center=True. Fit with it, or use kind='weights'.")
-        if not _current(model).columns.count:
+        if not fitted.current().columns.count:
             raise ValueError(
                 "Correlations need the columns' variances, which a model that was built from "
                 "attributes lacks. Use kind='weights'."
             )
         values = current.correlations.T
-    features = getattr(model, "feature_names_in_", [f"x{i}" for i in range(len(values))])
-    if len(features) != len(values):
-        raise ValueError(
-            f"feature_names_in_ has {len(features)} names, but components_ has {len(values)} "
-            "columns. Keep the same features in both."
+    index = _pandas().Index(fitted.feature_names(), name="feature")
+    return _pandas().DataFrame(values, index=index, columns=_components(fitted), copy=True)
+
+
+def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
+    """Each row's distance along the components and from them, and whether either is unusual.
+
+    Parameters
+    ----------
+    model : fitted PCA, IncrementalPCA or Pipeline
+    X : anything that `transform` takes
+        The rows of the fit, or new ones. It is read in blocks.
+    level : float, default=0.99
+        The share of ordinary rows that stay within both limits, if the rows are Gaussian.
+
+    Returns
+    -------
+    DataFrame
+        With the index or the ids of `X`. `t2` is Hotelling's T², the sum of the squared scores
+        over their variances. `q` is the squared length of what the components leave, in
+        standardized units if the fit has them. `outlier` says whether either is above its limit.
+        Those are `attrs["t2_limit"]` and `attrs["q_limit"]`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from arraypca import PCA, report
+    >>> X = load_wine(as_frame=True).data
+    >>> model = PCA(3, standardize=True).fit(X)
+    >>> report.outliers(model, X[:2].assign(hue=[1.04, 3.3])).round(1)
+         t2     q  outlier
+    0   3.2   2.9    False
+    1  10.3  79.6     True
+    """
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level={level!r} must be a share between 0 and 1, such as 0.99.")
+    fitted = Fitted.of(model)
+    pca, current, rows = fitted.pca, fitted.current(), fitted.rows(X).counted()
+    if math.isnan(current.noise):
+        raise ValueError("Limits for outliers need noise_variance_. Set it.")
+    count = current.columns.count or getattr(pca, "n_samples_", math.inf)
+    distances, projection = Distances(current, count), pca._projection()
+    t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
+    residuals = None
+    if current.discarded_variances is None and len(q):
+        sample = in_memory(
+            rows.take(np.unique(np.linspace(0, len(q) - 1, _SAMPLED_RESIDUALS, dtype=int)))
         )
-    index = _pandas().Index(features, name="feature")
-    return _pandas().DataFrame(values, index=index, columns=names, copy=True)
+        residuals = pca._map(distances.residuals(), projection, sample)
+    tail = 1 - level ** (1 / distances.n_tests)  # as the two are independent
+    limits = distances.t2_limit(tail), distances.q_limit(tail, residuals)
+    columns = {"t2": t2, "q": current.reported(q), "outlier": (t2 > limits[0]) | (q > limits[1])}
+    table = _pandas().DataFrame(columns, index=row_labels(X))
+    table.attrs = {
+        "t2_limit": limits[0],
+        "q_limit": float(current.reported(limits[1])),
+        "level": level,
+    }
+    return table
 
 
-def reconstruction_error(model: BasePCA, X: Any) -> Any:
+def reconstruction_error(model: Any, X: Any) -> Any:
     """Each row's squared distance from `inverse_transform(transform(X))`, in the input's units.
+
+    To find unusual rows, use `outliers`, which is not ruled by the columns with the largest units.
 
     Returns
     -------
     Series
-        With the index of `X`, if that is a DataFrame. `X` is read in blocks.
+        With the index or the ids of `X`, if it has any. `X` is read in blocks.
 
     Examples
     --------
@@ -99,42 +160,14 @@ def reconstruction_error(model: BasePCA, X: Any) -> Any:
     >>> report.reconstruction_error(model, [[5, 0], [0, 2]]).tolist()
     [0.0, 4.0]
     """
-    projection = _checked(model)._projection()
-    errors = on_host(map_rows(projection.squared_errors, model._rows(X, projection), model.device))[
-        :, 0
-    ]
-    index = X.index if isinstance(X, _pandas().DataFrame) else None
-    return _pandas().Series(errors, index=index, name="squared_error")
+    fitted = Fitted.of(model)
+    projection = fitted.pca._projection()
+    errors = on_host(fitted.pca._map(projection.squared_errors, projection, fitted.rows(X)))
+    return _pandas().Series(errors[:, 0], index=row_labels(X), name="squared_error")
 
 
-def _checked(model: BasePCA) -> BasePCA:
-    if not isinstance(model, BasePCA):
-        raise TypeError(f"This takes arraypca's PCA or IncrementalPCA, not a {type(model)}.")
-    return model
-
-
-def _current(model: BasePCA) -> Model:
-    """What the attributes now say. There must be a variance for each component."""
-    current = _checked(model)._projection().current()
-    model._check_variances()
-    return current
-
-
-def _shares(model: BasePCA, current: Model) -> HostArray:
-    """`explained_variance_ratio_`, unless that is missing or was left behind by other edits."""
-    given = on_host(getattr(model, "explained_variance_ratio_", ()))
-    fitted = model._attributes().get("_model")
-    untouched = fitted and np.array_equal(given, fitted.ratios.astype(given.dtype))
-    left_behind = fitted and untouched and not np.array_equal(current.variances, fitted.variances)
-    if given.shape == current.variances.shape and not left_behind:
-        return given.astype(float)
-    if not current.columns.count and np.isnan(current.noise):
-        raise ValueError("Shares need explained_variance_ratio_ or noise_variance_. Set one.")
-    return current.ratios
-
-
-def _names(model: Model) -> Any:
-    return _pandas().Index([f"PC{i + 1}" for i in range(len(model.variances))], name="component")
+def _components(fitted: Fitted) -> Any:
+    return _pandas().Index(fitted.component_names(), name="component")
 
 
 def _pandas() -> Any:

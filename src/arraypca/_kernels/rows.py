@@ -85,14 +85,41 @@ def log_densities(
     out: HostArray | None,
 ) -> Array:
     """As a column, for a Gaussian with these `deviations` along `basis` and `noise` across it."""
+    along, across = _along_and_across(
+        standardize(block, standardizer, space), basis, deviations, space
+    )
+    return -((along + across / noise)[:, None] + constant) / 2
+
+
+def distances(
+    standardizer: Standardizer,
+    basis: Array,
+    deviations: Array,
+    space: Space,
+    block: Block,
+    out: HostArray | None,
+) -> Array:
+    """Two columns: each row's squared length along `basis`, in `deviations`, and across it."""
     Z = standardize(block, standardizer, space)
+    return space.xp.stack(_along_and_across(Z, basis, deviations, space), axis=1)
+
+
+def _along_and_across(
+    Z: Array, basis: Array, deviations: Array, space: Space
+) -> tuple[Array, Array]:
     scores = linalg.matmul(Z, basis.T)
-    distance = linalg.row_squares(scores / deviations, space)
-    if (
-        basis.shape[0] < basis.shape[1]
-    ):  # from the residual, as a difference of squares would cancel
-        distance += linalg.row_squares(Z - linalg.matmul(scores, basis), space) / noise
-    return -(distance[:, None] + constant) / 2
+    along = linalg.row_squares(scores / deviations, space)
+    if basis.shape[0] == basis.shape[1]:
+        return along, space.xp.zeros_like(along)
+    # From the residual, as a difference of squares would cancel.
+    return along, linalg.row_squares(Z - linalg.matmul(scores, basis), space)
+
+
+def residuals(
+    standardizer: Standardizer, basis: Array, space: Space, block: Block, out: HostArray | None
+) -> Array:
+    """What `basis` leaves of each standardized row."""
+    return outside(standardize(block, standardizer, space), basis)
 
 
 def outside(rows: Array, basis: Array) -> Array:
