@@ -27,6 +27,7 @@ LAYERS = [
     "_model",
     "_codes",
     "_estimators",
+    "_drawing",
     "report",
     "plot",
     "_cli",

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from oracle import cloud, host
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from arraypca import PCA, IncrementalPCA, plot, report
 
@@ -69,7 +72,7 @@ def test_names_are_drawn_as_typed():
 
 
 def test_scores_are_drawn_on_the_given_axes():
-    model, ax = PCA(whiten=True).fit(TABLE), Figure().subplots()
+    model, ax = PCA(whiten=True, standardize=True).fit(TABLE), Figure().subplots()
     assert plot.scores(model, TABLE, components=(3, 1), ax=ax) is ax
     assert ax.get_xlabel() == f"PC3 ({model.explained_variance_ratio_[2]:.1%})"
     points = np.sort(ax.collections[0].get_offsets(), axis=0)
@@ -114,3 +117,86 @@ def test_errors():
         plot.scores(PCA(2).fit(TABLE), TABLE, [0, 1])
     with pytest.raises(ValueError, match="center=True"):
         report.loadings(PCA(center=False).fit(TABLE), "correlations")
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_tables_keep_their_labels_both_ways(library):
+    model = PCA().set_output(transform=library).fit(TABLE)
+    scores, loadings = model.transform(TABLE), report.loadings(model)
+    assert list(scores.columns) == list(loadings.columns) == list(report.summary(model).index)
+    restored = model.inverse_transform(scores[list(scores.columns)[::-1]])
+    assert (type(restored), list(restored.columns)) == (type(scores), NAMES)
+    np.testing.assert_allclose(restored, TABLE, atol=1e-9)
+    if library == "pandas":
+        pd.testing.assert_frame_equal(restored, TABLE)
+        pd.testing.assert_frame_equal((TABLE - model.mean_) @ loadings, scores, check_names=False)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_pipeline_that_ends_in_a_pca(nested):
+    last = make_pipeline(PCA(2)) if nested else PCA(2)
+    pipeline, alone = make_pipeline(StandardScaler(), last), PCA(2, standardize=True)
+    for model in (pipeline, alone):
+        model.fit(TABLE)
+    for table in (report.summary, report.loadings, lambda model: report.outliers(model, TABLE)):
+        pd.testing.assert_frame_equal(table(pipeline), table(alone))
+    assert report.reconstruction_error(pipeline, TABLE).index.equals(TABLE.index)
+    assert sorted(text.get_text() for text in plot.biplot(pipeline, TABLE).texts) == sorted(NAMES)
+    assert len(plot.scree(pipeline).patches) == len(plot.loadings(pipeline).get_xticks()) == 2
+    with pytest.raises(TypeError, match=r"Pipeline that ends in a .*StandardScaler"):
+        report.summary(pipeline[:1])
+
+
+def boxes(texts):
+    return [Text.get_window_extent(text) for text in texts if text.get_text()]
+
+
+def assert_apart(found):
+    assert all(box.count_overlaps(found) == 1 for box in found)
+
+
+@pytest.mark.parametrize("k", [2, 8, 12, 150])
+@pytest.mark.parametrize("width", [3.5, 7])
+def test_a_scree_of_small_shares_fills_its_axes_and_its_labels_are_apart(k, width):
+    model = PCA(k).fit(cloud(400, 300, np.linspace(2, 1, 300)))
+    ax = drawn(plot.scree(model, ax=Figure((width, 3), layout="constrained").subplots()))
+    assert ax.get_ylim()[1] < 2.1 * model.explained_variance_ratio_[0]
+    ticks = [text for text in ax.get_xticklabels() if 0.3 < text.get_position()[0] < k + 0.7]
+    assert_apart(boxes([*ticks, *ax.get_legend().get_texts()]))
+
+
+def test_a_scree_has_a_log_scale_where_most_bars_would_not_show():
+    steep = PCA().fit(cloud(100, 30, np.geomspace(1, 1e-3, 20)))
+    assert (ax := plot.scree(steep)).get_yscale() == "log"
+    assert ax.get_ylim()[0] > steep.explained_variance_ratio_[19] / 2
+    assert plot.scree(steep, log=False).get_yscale() == "linear"
+    assert plot.scree(PCA().fit(TABLE), log=True).get_yscale() == "log"
+
+
+def test_a_biplot_shows_each_axis_and_keeps_its_names_off_the_arrows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 0.1, (200, 400))
+    X[:, :380] += rng.normal(0, 1, (200, 1))
+    X[:, 380:] += rng.normal(0, 1, (200, 1))
+    table = pd.DataFrame(X).add_prefix("a rather long name of a gene, ")
+    model = PCA(2).fit(table)
+    ax = drawn(plot.biplot(model, table, pd.Series(X[:, 0] > 0, name="$kind")))
+    assert (ax.get_title("right"), ax.get_legend().get_title().get_text()) == (
+        "The heaviest 10 of 400 features",
+        "$kind",
+    )
+    shown = {text.get_text()[-3:] for text in ax.texts}
+    assert shown >= {name[-3:] for name in report.loadings(model).abs().idxmax()}
+    tips = ax.transData.transform([text.xy for text in ax.texts])
+    assert not any(box.padded(4).count_contains(tips) for box in boxes(ax.texts))
+    assert_apart(boxes(ax.texts))
+
+
+def test_points_can_be_named():
+    model, few = PCA(2).fit(TABLE), TABLE[:4].set_axis(NAMES)
+    assert {text.get_text() for text in drawn(plot.scores(model, few, names=True)).texts} == set(
+        NAMES
+    )
+    ax = drawn(plot.scores(model, TABLE, names=[None, "second", *[""] * 498]))
+    np.testing.assert_allclose([text.xy for text in ax.texts], model.transform(TABLE)[1:2])
+    assert_apart(boxes(drawn(plot.biplot(model, TABLE, names=True)).texts))

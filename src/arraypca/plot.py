@@ -1,32 +1,41 @@
 """Plots of what a fit found. They need matplotlib and pandas, from the `plot` extra.
 
-Each draws on `ax`, or on a new figure, and returns the Axes. Components count from 1, as PC1 does.
+Each takes a fitted PCA or IncrementalPCA, or a Pipeline that ends in one. It draws on `ax`, or on a
+new figure, and returns the Axes. Components count from 1, as PC1 does.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from . import report
 from ._backend.inputs import on_host
 from ._backend.space import HostArray
+from ._data.containers import row_labels
+from ._drawing import points, shares, text
 from ._estimators import arguments
-from ._estimators.base import BasePCA
-from ._execute.mapping import map_rows
+from ._estimators.fitted import Fitted, numbered
 from ._extras import extra
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
 
-_MOST_POINTS = 20_000  # more only paint over each other
-_MOST_CLASSES = 20
-_LONGEST_NAME = 32
-_AS_TYPED = {"parse_math": False, "usetex": False}
+_MOST_NAMED = 60
 
 
-def scree(model: BasePCA, *, threshold: float | None = 0.95, ax: Any = None) -> Any:
+def scree(
+    model: Any, *, threshold: float | None = 0.95, log: bool | None = None, ax: Any = None
+) -> Any:
     """Each component's share of the variance, their running total, and where that passes a mark.
+
+    Parameters
+    ----------
+    model : fitted PCA, IncrementalPCA or Pipeline
+    threshold : float or None, default=0.95
+    log : bool, optional
+        Whether the shares have a log scale. By default they do if there are over 12, and most
+        would be too small to see. The running total has an axis of its own if theirs does not suit.
+    ax : Axes, optional
 
     Examples
     --------
@@ -36,51 +45,26 @@ def scree(model: BasePCA, *, threshold: float | None = 0.95, ax: Any = None) -> 
     >>> ax.get_legend().get_texts()[-1].get_text()
     '95% takes 29 components'
     """
-    table = report.summary(model)
+    fitted = Fitted.of(model)
+    each = fitted.shares()
     if threshold is not None and not 0 < threshold <= 1:
         raise ValueError(f"threshold={threshold!r} must be a share between 0 and 1, such as 0.95.")
-    ax, ticker = _axes(ax), extra("matplotlib.ticker", "plot", "A plot")
-    numbers, few = np.arange(1, len(table) + 1), len(table) <= 100
-    if few:
-        ax.bar(numbers, table["share"], label="Each")
-    else:
-        ax.stairs(table["share"], np.arange(len(table) + 1) + 0.5, fill=True, label="Each")
-    (curve,) = ax.plot(
-        numbers, table["cumulative"], "C1", marker="." if few else "", label="Cumulative"
-    )
-    handles = [ax.containers[-1] if few else ax.patches[-1], curve]
-    if threshold is not None:
-        needed = int((table["cumulative"] < threshold - 1e-7).sum()) + 1
-        outcome = f"takes {needed} component{'s' * (needed > 1)}"
-        if needed > len(table):
-            outcome = f"is not reached by these {len(table)}"
-        else:
-            ax.axvline(needed, color="0.4", linestyle=":")
-        handles.append(
-            ax.axhline(
-                threshold, color="0.4", linestyle="--", label=f"{100 * threshold:g}% {outcome}"
-            )
-        )
-    if len(table) <= 8:
-        ax.set_xticks(numbers, [label.replace(" ", "\n") for label in _labels(model)])
-    else:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    ax.set(
-        xlabel="Component",
-        ylabel="Share of the variance",
-        ylim=(0, 1.03),
-        xlim=(0.3, len(table) + 0.7),
-    )
-    ax.legend(handles=handles, loc="center right")
+    if not each.size:
+        raise ValueError("This model has no components to draw. Fit at least one.")
+    if log is None:
+        log = bool(len(each) > 12 and np.median(each) < each.max() / 12)
+    ax = _axes(ax)
+    shares.draw(ax, each, fitted.current().signal, threshold, arguments.flag("log", log))
+    _mark_components(ax, np.arange(1, len(each) + 1), _titles(fitted), or_numbers=True)
     return ax
 
 
 def scores(
-    model: BasePCA,
+    model: Any,
     X: Any,
     labels: Any = None,
     *,
+    names: Any = None,
     components: Sequence[int] = (1, 2),
     ax: Any = None,
 ) -> Any:
@@ -88,11 +72,15 @@ def scores(
 
     Parameters
     ----------
-    model : fitted PCA or IncrementalPCA
+    model : fitted PCA, IncrementalPCA or Pipeline
     X : anything that `transform` takes
         Of more than 20,000 rows a sample is drawn, which leaves out no class and no extreme.
     labels : one value for each row, optional
         Up to 20 classes get a colour each, or else the most common 19. More numbers get a scale.
+        The name of a Series is the legend's title.
+    names : one value for each row, or True, optional
+        Written beside the points: up to 60 of them, from the outside in, where there is room.
+        True takes the index or the ids of `X`. A row whose name is None or "" gets none.
     components : two integers, default=(1, 2)
     ax : Axes, optional
 
@@ -104,97 +92,54 @@ def scores(
     >>> plot.scores(PCA(2).fit(X), X, y).get_xlabel()
     'PC1 (92.5%)'
     """
-    chosen = _chosen(model, components, count=2)
-    projection = model._projection().only(chosen)
-    points = on_host(map_rows(projection.scores, model._rows(X, projection), model.device))
-    classes, names, values = _classes(labels, len(points))
-    shown, ax = _sample(points, classes), _axes(ax)
-    crowd = max(len(shown), 1)
-    style = {
-        "s": np.clip(20_000 / crowd, 3, 25),
-        "alpha": 0.8 if crowd < 3000 else 0.5,
-        "linewidths": 0,
-    }
-    if values is not None:
-        ax.figure.colorbar(ax.scatter(*points[shown].T, c=values[shown], **style), ax=ax)
-    elif names:
-        palette = _palette(len(names))
-        ax.scatter(*points[shown].T, c=palette[classes[shown]], **style)
-        keys = [ax.scatter([], [], color=colour) for colour in palette[: len(names)]]
-        legend = ax.legend(
-            keys, ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1), fontsize="small"
-        )
-        for text, name in zip(legend.get_texts(), names, strict=True):  # it would hide "_name"
-            text.set(text=_short(name), **_AS_TYPED)
-    else:
-        ax.scatter(*points[shown].T, **style)
-    if len(shown) < len(points):
-        ax.set_title(f"{len(shown):,} of {len(points):,} rows", loc="right", fontsize="small")
-    titles = _labels(model)
-    ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
+    ax, places, note = _scatter(Fitted.of(model), X, labels, components, ax)
+    _note(ax, note)
+    _name_points(ax, places, X, names)
     return ax
 
 
 def biplot(
-    model: BasePCA,
+    model: Any,
     X: Any,
     labels: Any = None,
     *,
+    names: Any = None,
     components: Sequence[int] = (1, 2),
     top: int = 10,
     ax: Any = None,
 ) -> Any:
-    """`scores`, with an arrow along the weights of each of the `top` features that weigh most.
+    """`scores`, with an arrow along the weights of each of `top` features.
 
-    The arrows share one scale, chosen to fill the plot.
+    They are the heaviest on each axis, and then the heaviest on both together. The arrows share one
+    scale, chosen to fill the plot.
 
     Examples
     --------
     >>> from sklearn.datasets import load_wine
     >>> from arraypca import PCA, plot
     >>> X = load_wine(as_frame=True).data
-    >>> ax = plot.biplot(PCA(2, standardize=True).fit(X), X, top=1)
+    >>> ax = plot.biplot(PCA(2, standardize=True).fit(X), X, top=2)
     >>> [text.get_text() for text in ax.texts]
-    ['color_intensity']
+    ['flavanoids', 'color_intensity']
     """
-    weights = _heaviest(report.loadings(model).iloc[:, _chosen(model, components, count=2)], top)
-    ax = scores(model, X, labels, components=components, ax=ax)
-    tips, box = weights.to_numpy(), ax.dataLim
-    room = np.array([box.width, box.height]) / 2
+    fitted = Fitted.of(model)
+    every = report.loadings(model).iloc[:, _chosen(fitted, components, count=2)]
+    weights = _heaviest(every, top)
+    ax, places, note = _scatter(fitted, X, labels, components, ax)
+    _note(ax, note, _how_many(weights, every))
+    tips, room = weights.to_numpy(), ax.dataLim.size / 2
     tips = tips * 0.75 / (np.max(np.abs(tips) / np.where(room > 0, room, 1)) or 1)
     arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004, "color": "0.15"}
     ax.quiver(*(0 * tips.T), *tips.T, **arrows)
     ax.update_datalim(tips)
-    ax.margins(x=0.25)
     ax.autoscale_view()
-
-    # Names stand along each edge, as near to their tips' heights as leaves them apart.
-    bottom, ceiling = ax.get_ylim()
-    leader = {"arrowstyle": "-", "color": "0.4", "linewidth": 0.7, "linestyle": ":"}
-    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
-    for right in (False, True):
-        (side,) = np.nonzero((tips[:, 0] >= 0) == right)
-        side = side[np.argsort(tips[side, 1])]
-        for index, height in zip(
-            side, _apart((tips[side, 1] - bottom) / (ceiling - bottom)), strict=True
-        ):
-            ax.annotate(
-                _short(weights.index[index]),
-                tips[index],
-                (0.99 if right else 0.01, height),
-                textcoords="axes fraction",
-                ha="right" if right else "left",
-                va="center",
-                fontsize="small",
-                bbox=backing,
-                arrowprops=leader | {"relpos": (float(not right), 0.5)},
-                **_AS_TYPED,
-            )
+    text.name_along_the_edges(ax, tips, weights.index)
+    _name_points(ax, places, X, names)
     return ax
 
 
 def loadings(
-    model: BasePCA,
+    model: Any,
     *,
     components: Sequence[int] | None = None,
     kind: Any = "weights",
@@ -211,30 +156,68 @@ def loadings(
     >>> ax.get_yticklabels()[0].get_text()
     'sepal length (cm)'
     """
-    every = report.loadings(model, kind)
+    fitted, every = Fitted.of(model), report.loadings(model, kind)
     chosen = _chosen(
-        model, range(1, min(every.shape[1], 6) + 1) if components is None else components
+        fitted, range(1, min(every.shape[1], 6) + 1) if components is None else components
     )
-    table, ax, titles = _heaviest(every.iloc[:, chosen], top), _axes(ax), _labels(model)
+    table, ax, titles = _heaviest(every.iloc[:, chosen], top), _axes(ax), _titles(fitted)
     limit = 1 if kind == "correlations" else np.abs(table.to_numpy()).max() or 1
     image = ax.imshow(table, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=kind.capitalize()[:-1])
-    ax.set_xticks(
-        range(len(chosen)), [titles[i].replace(" ", "\n") for i in chosen], fontsize="small"
+    ax.set_yticks(
+        range(len(table)), map(text.short, table.index), fontsize="small", **text.AS_TYPED
     )
-    ax.set_yticks(range(len(table)), map(_short, table.index), fontsize="small", **_AS_TYPED)
-    if len(table) < len(every):
-        ax.set_title(
-            f"The heaviest {len(table)} of {len(every):,} features", loc="right", fontsize="small"
-        )
+    _note(ax, _how_many(table, every))
+    _mark_components(ax, np.arange(len(chosen)), [titles[index] for index in chosen])
     return ax
 
 
-def _apart(heights: HostArray) -> HostArray:
-    """The nearest ascending heights between 0 and 1 that leave a line of text between them."""
-    steps = min(0.055, 0.9 / max(len(heights), 1)) * np.arange(len(heights))
-    levels = isotonic_regression(heights - steps).x if len(heights) else heights
-    return np.clip(levels, 0.03, 0.97 - steps.max(initial=0)) + steps
+def _scatter(
+    fitted: Fitted, X: Any, labels: Any, components: Sequence[int], ax: Any
+) -> tuple[Any, HostArray, str | None]:
+    """The axes, the rows' places on them, and a note if only some are drawn."""
+    chosen, whole = _chosen(fitted, components, count=2), fitted.pca._projection()
+    places = on_host(fitted.pca._map(whole.only(chosen).scores, whole, fitted.rows(X)))
+    ax, titles = _axes(ax), _titles(fitted)
+    ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
+    return ax, places, points.scatter(ax, places, labels)
+
+
+def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
+    if names is None or names is False:
+        return
+    if names is True and (names := row_labels(X)) is None:
+        names = np.arange(len(places))
+    names = points.one_for_each(names, len(places), "names")
+    named = np.flatnonzero(names.notna() & (names.astype(object) != ""))
+    named = named[points.outermost(places[named], _MOST_NAMED)]
+    text.name_points(ax, places[named], names.iloc[named].tolist())
+
+
+def _mark_components(
+    ax: Any, places: HostArray, titles: list[str], or_numbers: bool = False
+) -> None:
+    """Write each one's title under the axes if there is room, and otherwise something less."""
+    text.settle(ax)
+    room = ax.bbox.width * 72 / ax.figure.dpi / len(places)  # in points
+    if room >= 48:
+        ax.set_xticks(places, [title.replace(" ", "\n") for title in titles], fontsize="small")
+    elif or_numbers:
+        ticker = extra("matplotlib.ticker", "plot", "A plot")
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    else:
+        step = int(12 // room) + 1
+        ax.set_xticks(places[::step], titles[::step], fontsize="small", rotation=90)
+
+
+def _note(ax: Any, *notes: str | None) -> None:
+    ax.set_title(". ".join(filter(None, notes)), loc="right", fontsize="small")
+
+
+def _how_many(shown: Any, every: Any) -> str:
+    if len(shown) == len(every):
+        return f"All {len(every)} features" if len(every) > 1 else "The one feature"
+    return f"The heaviest {len(shown)} of {len(every):,} features"
 
 
 def _axes(ax: Any) -> Any:
@@ -243,12 +226,16 @@ def _axes(ax: Any) -> Any:
     return extra("matplotlib.pyplot", "plot", "A plot").subplots(layout="constrained")[1]
 
 
-def _labels(model: BasePCA) -> list[str]:
-    return [f"{name} ({share:.1%})" for name, share in report.summary(model)["share"].items()]
+def _titles(fitted: Fitted) -> list[str]:
+    each = fitted.shares()
+    return [
+        f"{name} ({shares.percent(share)})"
+        for name, share in zip(numbered(len(each)), each, strict=True)
+    ]
 
 
-def _chosen(model: BasePCA, components: Sequence[int], count: int | None = None) -> list[int]:
-    kept, components = len(report.summary(model)), np.ravel(components).tolist()
+def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None) -> list[int]:
+    kept, components = len(fitted.shares()), np.ravel(components).tolist()
     valid = all(arguments.is_integer(number) and 1 <= number <= kept for number in components)
     if not valid or not len(components) or len(components) != (count or len(components)):
         raise ValueError(
@@ -259,54 +246,8 @@ def _chosen(model: BasePCA, components: Sequence[int], count: int | None = None)
 
 
 def _heaviest(table: Any, top: int) -> Any:
-    """In their own order."""
-    weights = np.square(table.to_numpy()).sum(axis=1)
+    """The heaviest feature of each component, and then of all together, in their own order."""
+    squares = np.square(table.to_numpy())
+    weights = squares.sum(axis=1)
+    weights[squares.argmax(axis=0)] += squares.shape[1]
     return table.iloc[np.sort(np.argsort(-weights)[: arguments.count("top", top, least=1)])]
-
-
-def _classes(labels: Any, n: int) -> tuple[HostArray, list[str], HostArray | None]:
-    """Each row's class and the classes' names, or else values for a colour scale."""
-    if labels is None:
-        return np.zeros(n, int), [], None
-    pandas = extra("pandas", "plot", "A plot")
-    series = pandas.Series(
-        labels
-        if isinstance(labels, list | tuple | pandas.Series | pandas.Categorical)
-        else on_host(labels).reshape(-1)
-    )
-    if len(series) != n:
-        raise ValueError(f"There are {len(series)} labels for {n} rows. Pass one for each row.")
-    classes, names = pandas.factorize(series, sort=True, use_na_sentinel=False)
-    if len(names) <= _MOST_CLASSES:
-        return classes, list(map(str, names)), None
-    if series.dtype.kind == "M":
-        series = series.dt.year + (series.dt.dayofyear - 1) / 366
-    if pandas.api.types.is_numeric_dtype(series):
-        return np.zeros(n, int), [], series.to_numpy(float, na_value=np.nan)
-    common = np.sort(np.argsort(-np.bincount(classes), kind="stable")[: _MOST_CLASSES - 1])
-    renumbered = np.full(len(names), len(common))
-    renumbered[common] = np.arange(len(common))
-    return renumbered[classes], [*map(str, names[common]), "others"], None
-
-
-def _sample(points: HostArray, classes: HostArray) -> HostArray:
-    """Rows in random order, so that no class hides the rest by being drawn last."""
-    order = np.random.default_rng(0).permutation(len(points))
-    if len(points) <= _MOST_POINTS:
-        return order
-    rare = [order[classes[order] == kind][:100] for kind in range(classes.max() + 1)]
-    extreme = np.argpartition(points, [100, -100], axis=0)[np.r_[:100, -100:0]]
-    wanted = np.zeros(len(points), bool)
-    wanted[np.concatenate([order[:_MOST_POINTS], *rare, extreme.ravel()])] = True
-    return order[wanted[order]]
-
-
-def _palette(count: int) -> HostArray:
-    """Ten strong colours, then their pale twins, with grey last for "others"."""
-    colours = np.array(extra("matplotlib", "plot", "A plot").colormaps["tab20"].colors)
-    return colours[[*range(0, 20, 2), *range(1, 15, 2), 17, 19, 15]][:count]
-
-
-def _short(name: Any) -> str:
-    text = "".join(char if char.isprintable() else " " for char in str(name))
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 11]}…{text[-10:]}"

@@ -1,0 +1,57 @@
+"""Bars of shares, with their running total."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._extras import extra
+
+_MOST_BARS = 100
+_LEAST_TO_SHARE_AN_AXIS = 0.5  # the tallest bar's height, over that of the running total
+
+
+def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, log: bool) -> None:
+    """A share that is not `real` is only rounding, and a log scale does not reach down to it."""
+    ticker, totals = extra("matplotlib.ticker", "plot", "A plot"), np.cumsum(shares)
+    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
+    if few:
+        bars = ax.bar(numbers, shares, label="Each")
+    else:
+        bars = ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, label="Each")
+    top = max(totals[-1], threshold if threshold and threshold < 1.25 * totals[-1] else 0) or 1
+    ax.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.3, len(shares) + 0.7))
+
+    of_totals = ax
+    if log or shares.max() < _LEAST_TO_SHARE_AN_AXIS * top:
+        if log and (shown := shares[real & (shares > 0)]).size:
+            ax.set(yscale="log", ylim=(shown.min() / 1.5, shown.max() * 1.2))
+        else:
+            ax.set_ylim(0, 1.04 * shares.max() or 1)
+        of_totals = ax.twinx()
+        of_totals.set_ylabel("Cumulative share", color="C1")
+    of_totals.set_ylim(0, 1.04 * top)
+    for axis in {ax.yaxis, of_totals.yaxis}:
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+        axis.set_minor_formatter(ticker.NullFormatter())
+    if ax.get_yscale() == "log" and ax.get_ylim()[1] < 300 * ax.get_ylim()[0]:
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+
+    keys = [bars, *of_totals.plot(numbers, totals, "C1", marker="." * few, label="Cumulative")]
+    if threshold is not None:
+        needed = int((totals < threshold - 1e-7).sum()) + 1
+        outcome = f"takes {needed} component{'s' * (needed > 1)}"
+        if needed > len(shares):
+            outcome = f"is not reached by these {len(shares)}"
+        else:
+            of_totals.axvline(needed, color="0.4", linestyle=":")
+        label = f"{100 * threshold:g}% {outcome}"
+        keys.append(of_totals.axhline(threshold, color="0.4", linestyle="--", label=label))
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+    above["ncols"] = 3 if ax.bbox.width > 4 * ax.figure.dpi else 1
+    ax.legend(handles=keys, fontsize="small", columnspacing=1, handletextpad=0.4, **above)
+
+
+def percent(share: float) -> str:
+    """With one decimal, or with more if that would hide a small share."""
+    return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
