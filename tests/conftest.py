@@ -1,9 +1,13 @@
+import json
 import os
+from pathlib import Path
 
 import cupy_on_cpu
 import pytest
 from backends import BACKENDS, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
+
+from arraypca._cli import main
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
 
@@ -81,3 +85,28 @@ def emulator(gpu):
     if NO_EMULATOR:
         pytest.skip(NO_EMULATOR)
     return cupy_on_cpu
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command that must succeed, and return what it prints as JSON."""
+
+    def run(line):
+        assert main([*line.split(), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command that must fail and change no file here, and return its one line."""
+
+    def refused(line):
+        before = {path: path.read_bytes() for path in Path().iterdir()}
+        assert main(line.split()) != 0
+        assert {path: path.read_bytes() for path in Path().iterdir()} == before
+        (message,) = capsys.readouterr().err.splitlines()
+        return message
+
+    return refused

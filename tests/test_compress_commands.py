@@ -1,6 +1,5 @@
 """compress, apply, evaluate and inspect."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -22,27 +21,6 @@ COMPRESS = "compress rows.npy -o codes.npy --model m.safetensors"
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS[:3000])
-
-
-@pytest.fixture
-def run(capsys):
-    def run(line):
-        assert main([*line.split(), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return run
-
-
-@pytest.fixture
-def refused(capsys):
-    def refused(line):
-        before = {path: path.read_bytes() for path in Path().iterdir()}
-        assert main(line.split()) != 0
-        assert {path: path.read_bytes() for path in Path().iterdir()} == before
-        (message,) = capsys.readouterr().err.splitlines()
-        return message
-
-    return refused
 
 
 @pytest.mark.parametrize("size", ["--bytes 24", "--components 40 --dtype int8 --metric l2"])
@@ -100,7 +78,7 @@ def test_nothing_is_overwritten_by_mistake(run, refused):
     Path("hard.npy").hardlink_to("rows.npy")
     Path("model.npy").symlink_to("m.safetensors")
     assert "--force" in refused(f"{COMPRESS} --bytes 8")
-    assert "Both outputs" in refused("compress rows.npy --bytes 8 -o x --model ./x")
+    assert "Two outputs" in refused("compress rows.npy --bytes 8 -o x --model ./x")
     for name in ("rows.npy", "soft.npy", "hard.npy", "model.npy"):
         assert "also an input" in refused(f"apply m.safetensors rows.npy -o {name} --force")
     assert "also an input" in refused("compress rows.npy --bytes 8 -o x --model soft.npy --force")

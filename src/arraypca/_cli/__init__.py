@@ -4,11 +4,17 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .._signals import instead_of_dying
+
+_FLAGS = {  # for the options that the library's errors suggest
+    "with key=": "--key, with commas between names",
+    "missing='impute')": "`arraypca fit --missing impute`",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         message = " ".join(str(error).splitlines()) or repr(error)
-        hint = " Here that is --key, with commas between names." * ("with key=" in message)
+        hint = "".join(
+            f" Here that is {flag}." for words, flag in _FLAGS.items() if words in message
+        )
         print(f"arraypca: {message}{hint}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -36,10 +44,25 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
+        print("arraypca", import_module("importlib.metadata").version("arraypca"))
+        parser.exit()
+
+
 def _result(text: str) -> Path:
-    if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ""):
-        raise argparse.ArgumentTypeError(f"{text!r} must end in .npy or .parquet")
+    if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ".csv", ""):
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .npy, .parquet or .csv")
     return _path(text)
+
+
+def _rank(text: str) -> int | float:
+    if text.isdigit() and int(text) > 0:
+        return int(text)
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} must be a count, or a share such as 0.95")
 
 
 def _sizes(text: str) -> list[int]:
@@ -55,13 +78,13 @@ _SHARED: dict[str, dict[str, Any]] = {
     "inputs": {
         "nargs": "+",
         "metavar": "IN",
-        "help": "files, folders or globs of .npy, .safetensors, Parquet, HDF5 or .fvecs",
+        "help": "files, folders or globs of .npy, CSV, Parquet, .h5ad and more",
     },
     "-o --output": {
         "type": _result,
         "required": True,
         "metavar": "OUT",
-        "help": "the result, as .npy, or as .parquet with the ids",
+        "help": "the result, as .npy, or as .parquet or .csv with the ids",
     },
     "--id-column": {"metavar": "NAME", "help": "the column or dataset that holds each row's id"},
     "-k": {"type": int, "default": 10, "help": "how many neighbours (default: 10)"},
@@ -81,6 +104,9 @@ _SHARED: dict[str, dict[str, Any]] = {
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="arraypca", description="Fast PCA that checks its own accuracy.")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, about: str, *shared: str) -> argparse.ArgumentParser:
@@ -95,6 +121,37 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "Show the libraries, the BLAS and the devices that are found.")
 
     files = "--key", "--device", "--force", "--json"
+    fit = command(
+        "fit",
+        "Fit a PCA, and write its scores, the model and a report.",
+        "inputs",
+        "--id-column",
+        *files,
+    ).add_argument
+    fit(
+        "--components",
+        type=_rank,
+        metavar="K",
+        help="a count, or a share of the variance such as 0.95 (default: up to 50)",
+    )
+    fit("--standardize", action="store_true", help="give every column the same weight")
+    fit("--whiten", action="store_true", help="scale the scores to unit variance")
+    fit(
+        "--missing",
+        choices=["error", "impute"],
+        default="error",
+        help="what to do about empty cells (default: error)",
+    )
+    fit(
+        "-o",
+        "--output",
+        type=_result,
+        metavar="SCORES",
+        help="as .npy, or as .parquet or .csv with the ids",
+    )
+    fit("--model", type=_path, metavar="M.safetensors", help="the model to write")
+    fit("--report", type=_path, metavar="R.html", help="a page of tables and plots to write")
+
     measuring = "--metric", "--dtype", "--queries", *files
     compress = command(
         "compress",

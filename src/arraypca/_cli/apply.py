@@ -10,7 +10,7 @@ from .._estimators.storage import load
 from .._files.matrix import open_matrix
 from .._files.output import atomically
 from .common import check_outputs, open_like, origin, show, size
-from .results import check_result, result_file
+from .results import check_result, refuse_csv_codes, result_file
 
 _MUCH_WORSE, _HARMLESS = 1.5, 1e-4
 
@@ -28,6 +28,8 @@ def run(
 ) -> None:
     fitted = load(model)
     fitted = (fitted.compressor if isinstance(fitted, Index) else fitted).set_params(device=device)
+    if isinstance(fitted, Compressor):
+        refuse_csv_codes(output)
     names = list(getattr(fitted, "feature_names_in_", []))
     rows = (
         open_matrix(inputs, key=key, id_column=id_column)

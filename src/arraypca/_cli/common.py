@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from .._files.output import refuse_inputs, refuse_protected
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
     """Before any long work."""
     inputs = list(inputs)
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise ValueError(f"Both outputs are {str(outputs[0])!r}. Give each a name of its own.")
+    for twice in (a for a, b in combinations(outputs, 2) if a.resolve() == b.resolve()):
+        raise ValueError(f"Two outputs are {str(twice)!r}. Give each a name of its own.")
     for path in outputs:
         refuse_inputs(path, inputs)
         if not path.resolve().parent.is_dir():

@@ -6,7 +6,7 @@ from typing import Any
 from .._estimators.storage import save
 from .._files.output import atomically
 from .common import check_outputs, show, size
-from .results import check_result, result_file
+from .results import check_result, refuse_csv_codes, result_file
 from .trial import Trial
 
 
@@ -24,6 +24,7 @@ def run(
 ) -> None:
     if n_bytes is not None and dtype is not None:
         raise ValueError("--dtype is for plain vectors. Leave it out, or use --components.")
+    refuse_csv_codes(output)
     trial = Trial(**reading)
     check_outputs([output, model], trial.paths, force)
     check_result(output, trial.rows)

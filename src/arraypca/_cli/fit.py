@@ -1,0 +1,112 @@
+"""`arraypca fit`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backend import memory
+from .._data.containers import Named
+from .._estimators.fitted import numbered
+from .._estimators.pca import PCA
+from .._estimators.storage import save
+from .._extras import extra
+from .._files.matrix import FileMatrix, open_matrix
+from .._files.output import atomically
+from .common import check_outputs, origin, printable, show
+from .results import check_result, result_file
+
+_USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
+_COPIES_TO_IMPUTE = 6
+
+
+def run(
+    *,
+    inputs: list[str],
+    components: int | float | None,
+    standardize: bool,
+    whiten: bool,
+    missing: Literal["error", "impute"],
+    key: str | None,
+    id_column: str | None,
+    device: str | None,
+    output: Path | None,
+    model: Path | None,
+    report: Path | None,
+    force: bool,
+    json: bool,
+) -> None:
+    for library in ("jinja2", "matplotlib", "pandas") if report else ():
+        extra(library, "plot", "A report")
+    rows = open_matrix(inputs, key=key, id_column=id_column)
+    if id_column is None and (own := rows.shards[0].own_ids):
+        rows = rows.with_ids(own)
+    paths = [path for path in (output, model, report) if path]
+    check_outputs(paths, rows.paths, force)
+    if output:
+        check_result(output, rows, needs_ids=False)
+    if isinstance(components, int) and components > min(rows.shape) > 1:
+        raise ValueError(
+            f"--components is {components}, but {rows.shape[0]:,} rows of {rows.shape[1]:,} "
+            f"columns have only {min(rows.shape):,}."
+        )
+
+    rank = components or min(*rows.shape, _USUAL_COMPONENTS)
+    pca = PCA(rank, standardize=standardize, whiten=whiten, missing=missing, device=device)
+    holes = _fit(pca, rows)
+    with atomically(*paths) as drafts:
+        draft = dict(zip(paths, drafts, strict=True))
+        if output:
+            with result_file(output, draft[output], rows, pca) as array:
+                pca.transform(rows, out=array)
+        if model:
+            save(pca, draft[model])
+        if report:
+            from .page import page
+
+            draft[report].write_text(page(pca, rows, holes), encoding="utf-8")
+    facts, lines = _described(pca, rows, holes)
+    show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in paths)], json)
+
+
+def _fit(pca: PCA, rows: FileMatrix) -> Any:
+    """Returns how many cells each column lacks."""
+    if pca.missing == "error":
+        pca.fit(rows)
+        return np.zeros(rows.shape[1], int)
+    if rows.n_stored is not None:
+        raise ValueError("--missing impute needs a dense table, but this is a sparse matrix.")
+    if not memory.fits(needed := _COPIES_TO_IMPUTE * 8 * rows.shape[0] * rows.shape[1]):
+        raise MemoryError(
+            f"--missing impute holds the table in memory, and needs about {needed / 1e9:,.1f} GB, "
+            "which is not free. Fit some of the rows, and pass the rest to `arraypca apply`."
+        )
+    values = rows.with_holes()[:]
+    pca.fit(Named(values, rows.names))
+    return np.isnan(values).sum(axis=0)
+
+
+def _described(pca: PCA, rows: FileMatrix, holes: Any) -> tuple[dict[str, Any], list[str]]:
+    (facts, read), shares = origin(rows), pca.explained_variance_ratio_.astype(float)
+    facts |= {
+        "rows": len(rows),
+        "columns": rows.shape[1],
+        "missing_cells": int(holes.sum()),
+        "components": len(shares),
+        "solver": pca.svd_solver_,
+        "variances": pca.explained_variance_.tolist(),
+        "shares": shares.tolist(),
+    }
+    imputed = f", with {holes.sum():,} missing cells imputed" * bool(holes.any())
+    lines = [
+        read,
+        f"Fitted     {len(rows):,} rows of {rows.shape[1]:,} columns{imputed}",
+        f"Kept       {len(shares):,} components, with {shares.sum():.1%} of the variance",
+        f"{'':<11}{'variance':>10}{'share':>9}{'cumulative':>12}",
+    ]
+    names = numbered(min(len(shares), _SHOWN_COMPONENTS))
+    table = zip(names, pca.explained_variance_, shares, np.cumsum(shares), strict=False)
+    lines += [
+        f"{name:<11}{size:>10.4g}{share:>9.1%}{total:>12.1%}" for name, size, share, total in table
+    ]
+    return facts, lines

@@ -1,0 +1,110 @@
+"""The report of `arraypca fit`: one page of HTML, with its pictures inside it and no scripts."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from importlib import metadata, resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from .. import plot, report
+from .._backend.space import HostArray
+from .._drawing import points, text
+from .._drawing.shares import percent
+from .._estimators.pca import PCA
+from .._files.column_names import with_ranges
+from .._files.matrix import FileMatrix
+
+_MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
+_RULING_SHARE = 0.9
+
+
+def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
+    """`holes` counts the missing cells of each column."""
+    summary, loadings = report.summary(pca), report.loadings(pca)
+    outliers, features = report.outliers(pca, rows), loadings.index
+    limits = np.array([outliers.attrs["t2_limit"], outliers.attrs["q_limit"] or np.inf])
+    excess = (outliers[["t2", "q"]].to_numpy() / limits).max(axis=1)
+    worst = np.argsort(-excess, kind="stable")[: min(outliers["outlier"].sum(), _MOST_ROWS)]
+    shown = loadings.iloc[:, :_MOST_COMPONENTS]
+    heaviest = np.sort(np.argsort(-np.square(shown.to_numpy()).sum(axis=1))[:_MOST_ROWS])
+    variances = pca._model.columns.variances
+    is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
+
+    pictures = {
+        "scree": _picture(lambda ax: plot.scree(pca, ax=ax)),
+        "loadings": _picture(lambda ax: plot.loadings(pca, ax=ax)),
+        "outliers": _picture(lambda ax: _draw_outliers(ax, outliers, worst[:_NAMED_OUTLIERS])),
+    }
+    if len(summary) > 1:
+        draw = plot.biplot if rows.names else plot.scores
+        names = _some_names(outliers.index, worst)
+        pictures["scores"] = _picture(lambda ax: draw(pca, rows, names=names, ax=ax), width=9)
+
+    source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _figure}
+    return environment.from_string(source).render(
+        pca=pca,
+        rows=rows,
+        files=[path.name for path in rows.paths],
+        used=with_ranges(rows.names) if rows.names else [rows.key] * bool(rows.key),
+        left_out=with_ranges(rows.left_out),
+        constant=list(features[variances == 0]),
+        holes=[(features[at], holes[at]) for at in np.argsort(-holes, kind="stable") if holes[at]],
+        ruler=is_ruled and (features[variances.argmax()], variances.max() / variances.sum()),
+        summary=summary,
+        loadings=shown.iloc[heaviest],
+        outliers=outliers,
+        worst=outliers.iloc[worst],
+        pictures=pictures,
+        most_rows=_MOST_ROWS,
+        most_names=_MOST_NAMES,
+        version=metadata.version("arraypca"),
+    )
+
+
+def _figure(value: float) -> str:
+    if value == np.inf:
+        return "unknown, for too few rows"
+    return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
+
+
+def _some_names(index: Any, worst: HostArray) -> HostArray:
+    """Those of all the rows if they are few, and otherwise those of the worst outliers."""
+    names = np.full(len(index), None)
+    named = np.arange(len(index)) if len(index) <= 60 else worst[:_NAMED_OUTLIERS]
+    names[named] = index[named]
+    return names
+
+
+def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
+    has_residuals = table.attrs["q_limit"] > 0
+    places = table[["t2", "q"]].to_numpy()
+    if not has_residuals:
+        places = np.column_stack([np.arange(len(table)), table["t2"]])
+    note = points.scatter(
+        ax, places, table["outlier"].map({False: "no", True: "yes"}).rename("Outlier")
+    )
+    ax.set_title(note, loc="right", fontsize="small")
+    limits = [(ax.axvline if has_residuals else ax.axhline, "t2_limit"), (ax.axhline, "q_limit")]
+    for line, name in limits:
+        if 0 < table.attrs[name] < np.inf:
+            line(table.attrs[name], color="0.4", linestyle="--")
+    along, across = "T², along the components", "Q, away from the components"
+    ax.set(xlabel=along if has_residuals else "Row", ylabel=across if has_residuals else along)
+    text.name_points(ax, places[named], table.index[named])
+
+
+def _picture(draw: Callable[[Any], Any], width: float = 7) -> str:
+    """As the address of an image."""
+    figure, file = Figure((width, 4.8), dpi=144, layout="constrained"), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have every name in full
+        draw(figure.subplots())
+        figure.savefig(file, format="png", metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
