@@ -21,6 +21,7 @@ _COUNTS = ("launches", "waits", "moved", "downloaded")
 LIMITS |= dict.fromkeys(_COUNTS, 1.15)
 _PAIRS, _MORE_PAIRS = 11, 30
 _TIMING = {"Regressions": (0.1, 2), "Interfaces": (0.01, 1), "StartUp": (0, 1)}
+_TIMING |= dict.fromkeys(["Inputs", "Imputation"], (0, 1))
 """For each turn of a commit, the seconds to spend and the fewest calls."""
 
 
@@ -65,6 +66,12 @@ def every_case():
         for case in cases(known["GpuCounts"])
         if case["case"].startswith("short")
     }
+    timed |= {
+        f"input/{case['input']}": ("Inputs", case)
+        for case in cases(known["Inputs"])
+        if (case["size"], case["peer"]) == ("tenth", "arraypca")
+    }
+    timed["impute"] = "Imputation", {"table": "10,000 x 12", "peer": "arraypca"}
     return timed | start | counted
 
 

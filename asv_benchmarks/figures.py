@@ -220,6 +220,35 @@ def draw_rows(results, to):
     return {"rows": table(rows)}
 
 
+def draw_inputs(results, to):
+    rows = []
+    for name, cases in results.groupby("input", sort=False):
+        by_case = cases.set_index(["peer", "size"])
+        wanted = [("arraypca", "tenth"), ("arraypca", "whole"), ("usual", "whole")]
+        peaks = by_case.reindex(wanted, columns=["process_memory"]).process_memory.dropna()
+        ours, usual = (row for _, row in by_case.reindex(wanted[1:]).iterrows())
+        rows.append(
+            {
+                "Input": name,
+                "arraypca": timed(ours),
+                "The usual way": timed(usual),
+                "Speed-up": f"{usual.seconds / ours.seconds:.1f}x",
+                "Peak MB": " / ".join(f"{peak / 1e6:,.0f}" for peak in peaks),
+            }
+        )
+    return {"inputs": table(rows)}
+
+
+def draw_imputation(results, to):
+    rows = [
+        {"Table": name}
+        | dict.fromkeys(results.peer.unique(), "")
+        | {row.peer: timed(row) for row in peers.itertuples()}
+        for name, peers in results.groupby("table", sort=False)
+    ]
+    return {"imputation": table(rows)}
+
+
 def draw_compression(results, to):
     recalls, speeds = [], []
     for (data, case), peers in results.groupby(["data", "case"], sort=False):
@@ -281,6 +310,8 @@ DRAWINGS = {
     "Choice": draw_choice,
     "Containers": lambda results, _: {"containers": compared(results, "container")},
     "Rows": draw_rows,
+    "Inputs": draw_inputs,
+    "Imputation": draw_imputation,
     "Compression": draw_compression,
     "Search": draw_search,
 }

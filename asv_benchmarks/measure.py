@@ -81,6 +81,8 @@ def _measure(workers, key, name, params, deadline, thorough):
         found |= ask("outcome")
         if key == "arraypca" and name in ("Workloads", "Calls", "Rows", "Containers"):
             found |= ask("tracked", "host_memory", "gpu_memory")
+        if name == "Inputs":
+            found |= ask("tracked", "process_memory")
     ask("teardown")
     return found
 

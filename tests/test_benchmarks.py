@@ -31,7 +31,7 @@ def python(*arguments, check=True, tiny=True):
 def test_every_benchmark_runs_and_is_drawn(tmp_path):
     python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
     records = json.loads((tmp_path / "cpu.json").read_text())["records"]
-    assert len({record["benchmark"] for record in records}) == (12 if NO_EMULATOR else 13)
+    assert len({record["benchmark"] for record in records}) == (14 if NO_EMULATOR else 15)
     ours = [record for record in records if {"ran", "error"} <= record.keys()]
     assert all(record["error"] <= record["promise"] for record in ours)
     (readme := tmp_path / "README.md").write_text(

@@ -65,6 +65,7 @@ OTHERS = {  # which take no rows, or take them as one of those does
     "report.summary": lambda b: arraypca.report.summary(b.pca),
     "report.loadings": lambda b: arraypca.report.loadings(b.pca),
     "report.reconstruction_error": lambda b: arraypca.report.reconstruction_error(b.pca, b.X),
+    "report.outliers": lambda b: arraypca.report.outliers(b.pca, b.X),
     "plot.scree": lambda b: arraypca.plot.scree(b.pca, ax=_axes()),
     "plot.scores": lambda b: arraypca.plot.scores(b.pca, b.X, ax=_axes()),
     "plot.biplot": lambda b: arraypca.plot.biplot(b.pca, b.X, ax=_axes()),
@@ -72,6 +73,7 @@ OTHERS = {  # which take no rows, or take them as one of those does
     "arraypca compress": lambda b: b.run_command(
         "compress rows.npy --bytes 16 --model new -o o.npy"
     ),
+    "arraypca fit": lambda b: b.run_command("fit rows.npy --components 16 --model new -o o.npy"),
     "arraypca apply": lambda b: b.run_command("apply compressor rows.npy -o o.npy"),
     "arraypca index": lambda b: b.run_command("index rows.npy --bytes 16 -o new"),
     "arraypca evaluate": lambda b: b.run_command("evaluate rows.npy"),
