@@ -9,7 +9,7 @@ import pytest
 os.environ["MPLBACKEND"] = "agg"
 
 _PAGES_NEED = {
-    "guide.md": ("anndata", "duckdb"),
+    "guide.md": ("anndata",),
     "exports.md": ("faiss", "lancedb", "onnx", "onnxruntime", "sentence_transformers"),
 }
 

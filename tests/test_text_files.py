@@ -13,7 +13,7 @@ from oracle import cloud, exact
 from arraypca import PCA, open_matrix
 from arraypca._files import text
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
 X = (cloud(60, 3) * 10).round(3)
 NAMES = ["größe", "wind speed", "rain"]
@@ -58,6 +58,11 @@ VARIANTS = {
     "no last line end": CLEAN.rstrip(),
     "spaces": TABLE.drop(columns="note").to_csv(index=False).replace(",", ", "),
     "pandas's index": csv(index=True),
+    "mixed line ends": CLEAN.replace("\n01", "\r\n01"),
+    "old Mac line ends": csv(lineterminator="\r"),
+    "comment": "# exported by foo, version 2, on Monday\n" + CLEAN,
+    "preamble": "instrument,X1\nrun,12\n\n" + CLEAN,
+    "footnotes": CLEAN + "\nSource: the weather office\n* provisional,,,,\n",
     "a line end in a cell": CLEAN.replace("fine, thanks", "fine,\nthanks"),
 }
 
@@ -82,7 +87,17 @@ def test_no_header(tmp_path, options, width):
     assert_array_equal(open_matrix(tmp_path / "a.csv")[:], X[:, :width])
 
 
-@pytest.mark.parametrize("header", [[0, 1, 2], [2019, 2020, 2021], [400.5, 402.5, 404.5]])
+@pytest.mark.parametrize(
+    "header",
+    [
+        [0, 1, 2],
+        [2019, 2020, 2021],
+        [2023, 2010, 2000],
+        [400.5, 402.5, 404.5],
+        [1, 2, 8],
+        [7157, 672, 1956],
+    ],
+)
 def test_a_header_of_numbers(saved, header):
     assert_array_equal(
         open_matrix(saved(pd.DataFrame(X, columns=header).to_csv(index=False)))[:], X
@@ -120,14 +135,27 @@ def with_cell(cell, row=5, copies=1):
         (with_cell("1,234"), "comma could be"),
         (TABLE.assign(rain=TABLE.rain.map("{}%".format)).to_csv(index=False), "'rain' holds"),
         (CLEAN + "Total," + ",".join(map(str, X.sum(axis=0))) + ",\n", "totals"),
-        (CLEAN.replace("\n007,", "\n007,1,"), "more cells than the header"),
+        (CLEAN.replace("\n007,", "\n007,1,"), "'007,1,.* has 6 cells"),
+        (with_cell("x", 1500, 50).replace(",x,", ",1,2,"), "has 6 cells"),
+        (CLEAN[:-30], "has 3 cells.*file is whole"),
+        (
+            CLEAN + "Total," + ",".join(map(str, X.sum(axis=0))) + ",\nSource: us\nx,1,2,3,\n",
+            "'Total'",
+        ),
+        (CLEAN + "Mean," + ",".join(map(str, X.mean(axis=0).round(3))) + ",\n", "means"),
+        (CLEAN.replace("\n", "\n-,cm,m/s,mm,-\n", 1), "two rows of names"),
+        ("a;b\n1.774;20,38\n2.120;3,5\n", "'1.774', whose point could"),
+        (TABLE[NAMES].to_string(index=False), "spaces|cells"),
+        ("3,1,2\n" + TABLE[NAMES].to_csv(index=False, header=False), "names or data"),
+        (csv(sep="\t").replace("\n010", '\n"010').replace("\n016", '\n016"'), "quote"),
+        (TABLE.assign(rain=TABLE.rain.where(TABLE.rain > 9, "ND")).to_csv(), "holds 'ND'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.encode("cp1252"), "UTF-8"),
         ("", "empty"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("a,b\nx,y\nz,w\n", "no matrix of numbers"),
     ],
-    ids=range(11),
+    ids=lambda value: "" if len(value) > 40 else None,
 )
 def test_a_refusal_names_its_cause(saved, content, cause):
     with pytest.raises(ValueError, match=rf"a\.csv.*{cause}"):
@@ -152,6 +180,8 @@ def test_vectors_in_a_cell(saved):
         lambda row: {"text": "a", "embedding": row},
         lambda row: dict(zip(NAMES, row, strict=True)),
         lambda row: row,
+        lambda row: {"embedding": {"values": row}, "mixed": row[0] > 0 or "text"},
+        lambda row: dict(zip("tTp", row, strict=True)),
     ],
 )
 @pytest.mark.parametrize("start", ["", "\ufeff"])
@@ -169,7 +199,7 @@ def test_json_lines_keep_late_fractions_and_ids_as_text(saved):
 
 
 @pytest.mark.parametrize(
-    ("last", "cause"), [('{"v": [1, 2]}', "row 60 has 2 values"), ('{"v": [1, 2', "Malformed")]
+    ("last", "cause"), [('{"v": [1, 2]}', "row 60 has 2 values"), ('{"v": [1, 2', "line 61 is not")]
 )
 def test_a_bad_line_of_json(saved, last, cause):
     content = "".join(json.dumps({"v": row}) + "\n" for row in X.tolist()) + last
@@ -208,3 +238,73 @@ def test_a_folder_of_tables_with_columns_in_other_orders(saved, tmp_path):
     rows = open_matrix(tmp_path, id_column="site")
     assert_array_equal(rows[:], X)
     assert rows.ids.tolist() == IDS
+
+
+def test_a_key_that_appears_late_is_not_lost(saved):
+    records = [{"a": row / 2, "b": 0.5, "c": None} for row in range(3000)] + [{"a": 1, "c": 2.5}]
+    path = saved("\n".join(map(json.dumps, records)), "a.jsonl")
+    with pytest.raises(ValueError, match="'c' holds numbers"):
+        open_matrix(path)
+    assert open_matrix(path, key=["a", "b"]).shape == (3001, 2)
+
+
+def test_what_the_caller_names_is_a_header(saved):
+    rows = open_matrix(
+        saved("site,3,1,2\n" + TABLE.iloc[:, :4].to_csv(index=False, header=False)),
+        id_column="site",
+    )
+    assert (rows.names, rows.ids.tolist()) == (["3", "1", "2"], IDS)
+
+
+def test_numpys_header_and_its_way_to_print_a_vector(saved, tmp_path):
+    np.savetxt(path := tmp_path / "a.txt", X, header="a b c")
+    assert open_matrix(path).names == ["a", "b", "c"]
+    assert_allclose(open_matrix(saved(pd.DataFrame({"v": list(X)}).to_csv()))[:], X)
+
+
+def test_labels_that_look_like_numbers_are_left_out(saved):
+    table = TABLE[NAMES].assign(seat=["1A", "2B"] * 30, tweet=2**60 + np.arange(60), ok=X[:, 0] > 0)
+    rows = open_matrix(saved(table.to_csv(index=False)))
+    assert rows.left_out == ["seat", "tweet"]
+    assert_array_equal(rows[:], np.column_stack([X, X[:, 0] > 0]))
+    assert open_matrix(saved(CLEAN), key="größe..rain").names == NAMES
+
+
+def test_a_wide_table(saved):
+    values = np.random.default_rng(0).integers(100, size=(12, 20_000))
+    assert_array_equal(open_matrix(saved(pd.DataFrame(values).add_prefix("g").to_csv()))[:], values)
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_file_of_many_blocks(tmp_path, suffix):
+    table = pd.DataFrame(cloud(150_000, 4).round(4), columns=list("abcd")).assign(id=range(150_000))
+    path = tmp_path / f"a.{suffix}"
+    table.to_csv(path, index=False) if suffix == "csv" else table.to_json(
+        path, orient="records", lines=True
+    )
+    rows = open_matrix(path, id_column="id")
+    assert_array_equal(np.column_stack([rows[:], rows.ids]), table)
+
+
+def test_a_comment_beside_a_sheets_table_and_a_formula_in_it(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in [list(TABLE), *TABLE.itertuples(index=False)]:
+        book.active.append(row)
+    book.active["H5"] = "check"
+    book.save(path := tmp_path / "a.xlsx")
+    assert (open_matrix(path).names, open_matrix(path).left_out[-1]) == (NAMES, "Unnamed: 7")
+    book.active["B3"] = "=1+1"
+    book.save(path)
+    with pytest.raises(ValueError, match="never computed"):
+        open_matrix(path)
+
+
+def test_ids_are_text_if_those_of_any_file_are(saved, tmp_path):
+    saved("id,a\n1,0.5\n2,1.5\n", "1.csv"), saved("id,a\n007,2.5\n", "2.csv")
+    assert open_matrix(tmp_path, id_column="id").ids.tolist() == ["1", "2", "007"]
+
+
+def test_nan_as_python_writes_it_in_json(saved):
+    path = saved('{"a": 1.5, "b": NaN}\n{"a": NaN, "b": 2.5}\n', "a.jsonl")
+    assert_array_equal(open_matrix(path)[:], [[1.5, np.nan], [np.nan, 2.5]])

@@ -74,14 +74,14 @@ FILES = {
     "rows.csv": Input(
         Planted(1_000_000, 20, "float64"),
         5,
-        "duckdb pandas",
+        "pyarrow pandas",
         lambda path, X: _table(X).to_csv(path, index=False, float_format="%.12g"),
         _numbers("read_csv"),
     ),
     "vectors.jsonl": Input(
         Planted(20_000, 384, "float64"),
         50,
-        "duckdb pandas",
+        "pyarrow pandas",
         lambda path, X: (
             _vectors(X).to_pandas().to_json(path, orient="records", lines=True, double_precision=15)
         ),
@@ -90,7 +90,7 @@ FILES = {
     "sheet.xlsx": Input(
         Planted(10_000, 20, "float64"),
         5,
-        "duckdb openpyxl pandas",
+        "pyarrow openpyxl pandas",
         lambda path, X: _table(X).to_excel(path, index=False),
         _numbers("read_excel"),
     ),

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._backend.space import HOST, HostArray, Space
 from .._data import Dataset
+from .._files.arrow import IMPUTING
 from .._kernels import reductions
 from .executor import Executor
 
@@ -31,5 +32,5 @@ def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
 def not_finite(place: str, value: float) -> ValueError:
     what, cure = "infinity", "Correct it, or drop that row."
     if np.isnan(value):
-        what, cure = "NaN", "Drop such rows, or fit a table in memory with PCA(missing='impute')."
+        what, cure = "NaN", f"Drop such rows, or {IMPUTING}."
     return ValueError(f"X contains {what} at {place}, but PCA needs finite values. {cure}")

@@ -11,6 +11,9 @@ from . import encoded
 from .readings import Entry
 from .shard import as_rows
 
+IMPUTING = "fill them in, as PCA(missing='impute') does for a dense table in memory"
+"""The end of an error about a missing cell."""
+
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 
@@ -85,8 +88,8 @@ def numbers(
     if column.null_count:
         place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
         raise ValueError(
-            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or fit "
-            "the table in memory with PCA(missing='impute')"
+            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or "
+            f"{IMPUTING}"
         )
     return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
 

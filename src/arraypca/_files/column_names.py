@@ -66,12 +66,13 @@ def runs(names: Sequence[str]) -> list[list[str]]:
 
 
 def in_range(key: str, names: Sequence[str]) -> list[str]:
-    """The names that a key such as "e0..e767" covers, in their own order, if it is one."""
+    """The names that a key such as "e0..e767" or "age..weight" covers, if it is one."""
     first, _, last = str(key).partition("..")
     for family in _families(names).values():
         if first in family and last in family:
             return [name for name in family if family[first] <= family[name] <= family[last]]
-    return []
+    names = list(names)
+    return names[names.index(first) : names.index(last) + 1] if {first, last} <= {*names} else []
 
 
 def with_ranges(names: Sequence[str]) -> list[str]:

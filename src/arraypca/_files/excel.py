@@ -1,23 +1,26 @@
 """A sheet of an Excel workbook. It is written out as CSV, and then read as any other."""
 
 import csv
+import re
 import warnings
+import zipfile
 from contextlib import closing
-from itertools import islice
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .delimited import Cells, Delimited
-from .grid import is_number
+from .cells import is_number
+from .delimited import Delimited
 from .readings import Choice, Key, listed
-from .shard import Shard
+from .shard import PIECE_BYTES, Shard
 
 
 class Excel(Delimited):
     """A key may start with the name of a sheet."""
 
-    def _parse(self, database: Any, key: Key, precedent: Choice | None) -> None:
+    def _parse(self, key: Key, precedent: Choice | None) -> None:
         load = self._library("openpyxl", "tables").load_workbook
         with (
             warnings.catch_warnings(action="ignore"),  # of styles and the like that it drops
@@ -31,18 +34,50 @@ class Excel(Delimited):
                 self._sheet, key = parts[0], parts[1:] or None
             else:
                 self._sheet = _only_sheet(sheets)
-            sheets[self._sheet].reset_dimensions()  # which some programs get wrong
-            with (path := Path(folder, "sheet.csv")).open(
-                "w", encoding="utf-8", newline=""
-            ) as file:
-                csv.writer(file).writerows(sheets[self._sheet].iter_rows(values_only=True))
-            self._parse_cells(Cells(database, path, ","), key, precedent)
-        self.other_parts = [f"sheet {name}" for name in sheets if name != self._sheet]
+            _refuse_uncomputed_formulas(self.path, list(sheets).index(self._sheet))
+            self._parse_table(_as_csv(sheets[self._sheet], Path(folder)), ",", key, precedent)
+        others = [f"sheet {name}" for name in sheets if name != self._sheet]
+        self.other_parts = [*self.other_parts, *others]
 
     def with_columns(self, names: list[str]) -> Shard:
         return super().with_columns(
             names if set(names) <= set(self._spooled) else [self._sheet, *names]
         )
+
+
+def _as_csv(sheet: Any, folder: Path) -> Path:
+    """With rows of one length, which is known only once they have all been read."""
+    sheet.reset_dimensions()  # which some programs get wrong
+    ragged, even, width = folder / "ragged.csv", folder / "sheet.csv", 0
+    with (
+        ragged.open("w+", encoding="utf-8", newline="") as first,
+        even.open("w", encoding="utf-8", newline="") as second,
+    ):
+        write = csv.writer(first).writerow
+        for row in sheet.iter_rows(values_only=True):
+            write(row)
+            width = max(width, len(row))
+        first.seek(0)
+        csv.writer(second).writerows(row + [""] * (width - len(row)) for row in csv.reader(first))
+    return even
+
+
+def _refuse_uncomputed_formulas(path: Path, sheet: int) -> None:
+    """A library that writes a formula stores zero or nothing, and asks Excel to compute it."""
+    with zipfile.ZipFile(path) as archive:
+        names, name = archive.namelist(), f"xl/worksheets/sheet{sheet + 1}.xml"
+        if {name, "xl/workbook.xml"} <= {*names} and b'fullCalcOnLoad="1"' in archive.read(
+            "xl/workbook.xml"
+        ):
+            with archive.open(name) as file:
+                pieces = chain([b""], iter(partial(file.read, PIECE_BYTES), b""))
+                if any(
+                    re.search(rb"<f[ >]", last[-2:] + piece) for last, piece in pairwise(pieces)
+                ):
+                    raise ValueError(
+                        "it has formulas whose values were never computed. Open it in Excel and "
+                        "save it, or write the values themselves"
+                    )
 
 
 def _only_sheet(sheets: dict[str, Any]) -> str:

@@ -6,11 +6,11 @@ from .delimited import Delimited
 from .excel import Excel
 from .feather import Feather
 from .hdf5 import Hdf5
+from .json_lines import JsonLines
 from .npz import Npz
 from .parquet import Parquet
 from .raw import Bin, Npy, Safetensors, Vecs
 from .shard import Shard
-from .text import JsonLines
 from .zarr import Zarr
 
 BINARY: dict[str, type[Shard]] = {

@@ -20,6 +20,7 @@ from . import listing
 from .formats import reader_of
 from .readings import Key, listed
 from .shard import Cursor, Shard, as_dense
+from .text import Text
 
 PathLike = str | os.PathLike[str]
 
@@ -130,13 +131,16 @@ class FileMatrix:
         choices = [shard.choice for shard in self.shards if shard.choice]
         entries = [name for choice in choices for name in choice.left_out]
         entries += [name for shard in self.shards for name in shard.other_parts]
-        return list(dict.fromkeys([*entries, *self._other_files]))
+        read = {self.id_column, *(name for choice in choices for name in choice.chosen)}
+        return list(
+            dict.fromkeys([*entries, *(name for name in self._other_files if name not in read)])
+        )
 
     @property
     def origin(self) -> str:
         """What is read and what is left out, in words."""
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
-        keys = f"{listed(list(dict.fromkeys(chosen)), 8)} " if chosen else ""
+        keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
         ids = "" if self.id_column is None else f", with ids in {self.id_column!r}"
         return f"{keys}in {len(self.paths):,} file(s){ids}{left_out}"
@@ -252,10 +256,12 @@ def _shards(paths: list[Path], key: Key, id_column: str | None) -> list[Shard]:
     readers, sizes = list(map(reader_of, paths)), np.array([path.stat().st_size for path in paths])
     leader = int(np.argmax(2 * sizes >= sizes.max()))
     first = readers[leader](paths[leader], key, None, id_column)
-    return [
+    shards = [
         first if index == leader else reader(path, key, first.choice, id_column)
         for index, (reader, path) in enumerate(zip(readers, paths, strict=True))
     ]
+    Text.agree_on_ids(shards)
+    return shards
 
 
 def _match(shard: Shard, first: Shard) -> None:

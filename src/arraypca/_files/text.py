@@ -1,9 +1,10 @@
-"""Tables in text, which DuckDB parses. Their numbers go to a spool, so that it happens once."""
+"""What tables in text share. Their numbers go to a spool, so that they are parsed once."""
 
-import glob
-import re
+import codecs
+import gzip
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from functools import partial
@@ -15,14 +16,18 @@ import numpy as np
 
 from .._backend import blas
 from .._backend.space import HostArray
+from .._extras import extra
 from . import arrow
 from .columnar import Columnar
 from .readings import Choice, Key
 from .shard import Fetch, Shard
 from .spool import Spool
 
-_CELLS_IN_A_BATCH = 2**19
+BLOCK_BYTES = 2**20
+
+_ENOUGH = {0: 1000, 2**18: 40, 2**19: 16}  # lines to judge a file by, once they have so much text
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+_NOT_UTF_8 = "its text is not in UTF-8. Save it as that, which Excel calls CSV UTF-8"
 
 
 class Text(Columnar):
@@ -32,16 +37,24 @@ class Text(Columnar):
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         self._library("pyarrow", "tables")
-        duckdb, settings = self._library("duckdb", "tables"), {"threads": blas.thread_limit()}
-        # It is to read this file, and neither fetch an extension nor write beside the caller.
-        settings |= {"autoinstall_known_extensions": False, "temp_directory": ""}  # type: ignore[dict-item]
-        with duckdb.connect(config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            self._parse(database, key, precedent)
+        try:
+            self._parse(key, precedent)
+        except ValueError as error:
+            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                raise ValueError(_NOT_UTF_8) from error
+            raise
 
     @abstractmethod
-    def _parse(self, database: Any, key: Key, precedent: Choice | None) -> None:
+    def _parse(self, key: Key, precedent: Choice | None) -> None:
         """Set `shape`, `dtype` and `choice`, and fill the spools."""
+
+    @staticmethod
+    def agree_on_ids(shards: Sequence[Shard]) -> None:
+        """Ids are integers only if those of every file look like it."""
+        texts = [shard for shard in shards if isinstance(shard, Text)]
+        are_integers = all(shard._ids_are_integers for shard in texts)
+        for shard in texts:
+            shard._ids_are_integers = are_integers
 
     def _keep(self, pieces: Iterable[tuple[HostArray, Any]], ids_are_text: bool) -> None:
         """Spool these rows, each piece with an Arrow column of its ids as text, or None."""
@@ -89,85 +102,46 @@ class Text(Columnar):
         return other
 
 
-class JsonLines(Text):
-    """One object to a line, or one list of numbers."""
-
-    def _parse(self, database: Any, key: Key, precedent: Choice | None) -> None:
-        source = f"read_json({file_arguments(self.path)}, format = 'newline_delimited'"
-        unlimited = (
-            "map_inference_threshold = -1, field_appearance_threshold = 0, sample_size = 2048"
-        )
-        with in_plain_words():
-            types = {
-                row[0]: row[1]
-                for row in database.execute(f"DESCRIBE FROM {source}, {unlimited})").fetchall()
-            }
-        records = "true" if list(types) != ["json"] else "false"
-
-        def batches(types: dict[str, str], height: int) -> Any:
-            columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items())
-            query = f"FROM {source}, records = '{records}', columns = {{{columns}}})"
-            return batches_of(database, query, height)
-
-        # Dates and the like stay text, as nothing here needs their values.
-        seen = {
-            name: re.sub(r"^(UUID|DATE|TIME.*)$", "VARCHAR", kind) for name, kind in types.items()
-        }
-        head = next(batches(seen, 256), None)
-        if head is None:
-            raise ValueError("it has no rows")
-        self._settle(head.schema, len(head), lambda names, height: iter([head]), key, precedent)
-        # A column of whole numbers may have a fraction further down, which a cast would round.
-        wanted = {name: re.sub(r"^\w*INT", "DOUBLE", seen[name]) for name in self.choice.chosen}
-        self.dtype = np.dtype(np.float64)
-        if self.id_column is not None:
-            wanted[self.id_column] = "VARCHAR"
-
-        def pieces(first: int = 0) -> Iterator[tuple[HostArray, Any]]:
-            for batch in batches(wanted, height_for(self.shape[1])):
-                yield self._rows(batch, first), self.id_column and batch[self.id_column]
-                first += len(batch)
-
-        self._keep(pieces(), ids_are_text=seen.get(str(self.id_column)) == "VARCHAR")
-
-
-def height_for(width: int) -> int:
-    return min(max(_CELLS_IN_A_BATCH // max(width, 1), 16), 2**15)
-
-
-def literal(text: str) -> str:
-    """As SQL has it."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def file_arguments(path: Path) -> str:
-    """Those that make DuckDB read this one file, whatever its name and folders seem to say."""
-    compression = "gzip" if path.suffix.lower() == ".gz" else "none"
-    name = literal(glob.escape(str(path.absolute())))
-    return f"{name}, compression = '{compression}', hive_partitioning = false"
-
-
-def batches_of(database: Any, query: str, height: int) -> Iterator[Any]:
-    with in_plain_words(), database.cursor() as cursor:  # so that several queries can be open
-        cursor.execute("SET enable_progress_bar = false")
-        yield from cursor.sql(query).to_arrow_reader(height)
+def first_lines(path: Path) -> tuple[list[str], bool]:
+    """With their line ends, and whether they are all that there are."""
+    lines, size, opener = list[str](), 0, gzip.open if _is_gzipped(path) else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        for line in file:
+            if "\0" in line:
+                raise ValueError(_NOT_UTF_8)
+            lines.append(line)
+            size += len(line)
+            if any(size > text and len(lines) >= count for text, count in _ENOUGH.items()):
+                return lines, False
+    return lines, True
 
 
 @contextmanager
-def in_plain_words() -> Iterator[None]:
-    """DuckDB's errors go on to suggest options of its own, which nobody can pass here."""
-    try:
-        yield
-    except Exception as error:
-        reason = re.split(
-            r"\n\s*(Possible|Try |The search space|\s*file ?=|LINE \d)|\n\n\n", str(error)
-        )[0]
-        reason = re.sub(r"^[\w ]+ Error: |(?<=Original Line: .{80}).*", "", reason)
-        if re.search("unicode|utf-?8|utf-?16", str(error), re.IGNORECASE):
-            reason = "its text is not in UTF-8. Save it as that, which Excel calls CSV UTF-8"
-        elif "sniffing" in reason:
-            reason = (
-                "no separator gives it rows and columns. Check that it is text in UTF-8, that each "
-                "quote is closed, and that all of its lines end in the same way"
-            )
-        raise ValueError("".join(char if char.isprintable() else " " for char in reason)) from error
+def binary_stream(path: Path, skipped: int = 0) -> Iterator[Any]:
+    """Arrow's, from after any byte-order mark and so many more bytes."""
+    opened = partial(
+        extra("pyarrow", "tables", "Reading text").input_stream,
+        str(path),
+        "gzip" if _is_gzipped(path) else None,
+    )
+    with opened() as stream:
+        skipped += len(codecs.BOM_UTF8) * (stream.read(3) == codecs.BOM_UTF8)
+    with opened() as stream:
+        stream.read(skipped)
+        yield stream
+
+
+def one_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """If another thread is allowed, it makes each item while the caller works on the last."""
+    if blas.thread_limit() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1, "arraypca") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
