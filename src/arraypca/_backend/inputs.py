@@ -172,6 +172,8 @@ def _real_values(values: HostArray, subject: str = "X") -> HostArray:
             raise ValueError(f"{subject} holds text, such as the string {cell!r}, {requirement}")
         if isinstance(cell, complex | np.complexfloating):
             raise _complex_error(type(cell).__name__, subject)
+        if subject != "X" and isinstance(cell, list | np.ndarray) and np.ndim(cell):
+            raise ValueError(f"{subject} holds vectors. Pass that column on its own.")
         if isinstance(cell, _TIMES):
             raise ValueError(f"{subject} holds dates or times, such as {cell!r}, {requirement}")
     try:

@@ -31,9 +31,17 @@ def unwrapped(X: Any) -> tuple[Any, list[Any] | None]:
     on_disk = library in ("h5py", "zarr") or (library == "xarray" and getattr(X, "chunks", None))
     if on_disk and len(getattr(X, "shape", ())) == 2:
         return FileMatrix([Opened(X)]), None
-    if library in ("dask", "dask_expr") and hasattr(X, "to_dask_array") and X.ndim == 2:
-        dtype = as_matrix(X._meta_nonempty).dtype  # which also refuses text and dates by name
-        return X.astype(dtype).to_dask_array(lengths=True), list(X.columns)
+    if (
+        library in ("h5py", "zarr", "datasets")
+        and not hasattr(X, "dtype")
+        and not hasattr(X, "column_name")
+    ):
+        raise TypeError(
+            f"X is a {type(X).__name__} of {library}, which can hold several things. Pass one of "
+            "them, as X['name'], or open_matrix of the path that it is saved at."
+        )
+    if library in ("dask", "dask_expr") and hasattr(X, "to_dask_array"):
+        return _of_dask_table(X if X.ndim == 2 else X.to_frame())
     if is_query(X):
         raise TypeError(f"X is a lazy {type(X).__name__}. Pass X.collect().")
     if (names := column_names(X)) is None:
@@ -66,6 +74,17 @@ def _of_anndata(annotated: Any) -> Any:
     if (X := annotated.X) is None:
         raise ValueError("This AnnData has no X. Pass one of its layers, or a matrix of its obsm.")
     return unwrapped(X)[0]
+
+
+def _of_dask_table(table: Any) -> tuple[Any, list[Any]]:
+    for name, kind in table.dtypes.items():
+        if getattr(kind, "kind", "O") not in "biuf":
+            raise ValueError(
+                f"Column {name!r} of X holds {kind} values, but a Dask table must have only "
+                "numbers. Drop it. For a column of vectors, pass open_matrix of its files."
+            )
+    dtype = as_matrix(table._meta_nonempty).dtype
+    return table.astype(dtype).to_dask_array(lengths=True), list(table.columns)
 
 
 def _of_sparse_table(table: Any) -> Any:
@@ -124,7 +143,7 @@ def _of_polars(column: Any, subject: str) -> HostArray:
     if hasattr(column.dtype, "size") or not len(column):
         return column.to_numpy()
     lengths = column.list.len().to_numpy()
-    for row in np.flatnonzero(lengths != lengths[0])[:1]:
+    if row := int((lengths != lengths[0]).argmax()):
         raise _ragged(subject, row, lengths[row], lengths[0])
     return column.list.to_array(int(lengths[0])).to_numpy()
 

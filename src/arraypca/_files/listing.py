@@ -61,9 +61,8 @@ def _folder(folder: Path) -> Listing:
         if suffix_of(path) in formats and (is_zarr(path) or not path.is_dir())
     }
     others = [path for path in visible if path not in files]
-    is_mixed = len({len(path.parts) for path in files}) > 1  # a copy may stand beside partitions
-    for path in sorted(files, key=lambda path: -len(path.parts))[:is_mixed]:
-        raise _in_a_subfolder(folder, path)
+    if len({len(path.parts) for path in files}) > 1:  # a copy may stand beside partitions
+        raise _in_a_subfolder(folder, max(sorted(files), key=lambda path: len(path.parts)))
     for path in others:
         if not (data := next(_data_in(path, formats), None)):
             continue

@@ -15,11 +15,11 @@ from .sparse_group import SparseGroup
 class Opened(Shard):
     """Its values are those that slicing it gives."""
 
-    def __init__(self, array: Any, names: list[str] | None = None) -> None:
+    def __init__(self, array: Any) -> None:
         """`array` may also be the group of a sparse matrix."""
         file = getattr(getattr(array, "file", None), "filename", None)
         self.path, self.id_column = Path(file or getattr(array, "name", None) or "X"), None
-        self._array, self._names, self._stamp = array, names, (0, 0)
+        self._array, self._stamp = array, (0, 0)
         with self.naming_the_file():
             self._read_header(None, None)
 

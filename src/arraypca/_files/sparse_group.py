@@ -45,7 +45,7 @@ class SparseGroup:
         self.n_stored = int(pointers[-1])
         self._is_clean = np.zeros(len(pointers) - 1, bool)  # whether a line was found canonical
         self._index_type = np.int32 if max(self.shape) < 2**31 else np.int64
-        is_plain = getattr(group["data"], "compression", "zarr's") is None
+        is_plain = not getattr(group["data"], "compression", True)  # only h5py says, so not zarr
         self._spooled = None if self._by_rows and is_plain else self._spool(group)
 
     def reader(self, group: Any) -> Any:

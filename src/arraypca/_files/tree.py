@@ -110,6 +110,8 @@ class Tree(Shard):
                 yield self._annotation(
                     root["obs"], None if self.id_column == OBS_NAMES else self.id_column
                 )
+            elif " since " in str(root[self.id_column].attrs.get("units")):
+                raise ValueError(f"{self.id_column!r} holds encoded times. Save the ids as text")
             else:
                 yield self._cells(root[self.id_column])
 
