@@ -42,7 +42,7 @@ def test_ten_sigma_in_any_column_is_the_worst_row(column):
         (2000, 1 / np.arange(1, 41), 4, "randomized"),
         (2000, [9, 6, 3, *[0.5] * 27], 2, "auto"),
         (80, [9, 6, 4, *[1] * 7], 3, "auto"),
-        (80, [60, 40, 30, *[1] * 297], 3, "auto"),
+        (1000, [9, 6, 4, *[1] * 47], 45, "auto"),
         (50, [5, 4, 3, 2, 1], 5, "auto"),
     ],
 )
@@ -55,6 +55,34 @@ def test_new_rows_raise_false_alarms_at_the_stated_rate(n, spread, k, solver, le
     assert 0.6 < np.mean(rates) / (1 - level) < 1.5
 
 
+@pytest.mark.parametrize(("n", "p", "k"), [(30, 13, 13), (60, 13, 5), (100, 60, 50), (80, 300, 3)])
+def test_false_alarms_when_the_fit_had_few_rows(n, p, k):
+    rates = []
+    for seed in range(40):
+        X = cloud(n + 300, p, [9, 6, 4, *[1] * (p - 3)], seed)
+        model = PCA(k).fit(X[:n])
+        rates.append([report.outliers(model, rows).outlier.mean() for rows in (X[:n], X[n:])])
+    own, new = np.mean(rates, axis=0)
+    assert 0.004 < own < 0.02
+    assert 0 < new < 0.025
+
+
+def test_one_of_a_few_rows_of_the_fit_can_stand_out():
+    X = WINE[::6].copy()
+    X.loc[48, "hue"] *= 1000
+    assert report.outliers(PCA(standardize=True).fit(X), X).outlier[48]
+
+
+def test_one_new_row_is_judged_as_it_would_be_among_many():
+    X = cloud(600, 200, [9, 6, 4, *[1] * 197])
+    model, odd = PCA(3, svd_solver="randomized").fit(X), X[:1] + 1
+    assert report.outliers(model, odd).outlier[0]
+    model.components_ = model.components_ + 1e-9  # which makes it another model
+    with pytest.warns(UserWarning, match="too high for only 1"):
+        report.outliers(model, odd)
+    assert report.outliers(model, np.vstack([odd, X])).outlier[0]
+
+
 def test_a_direction_with_no_variance_counts_toward_q():
     X = cloud(200, 5, [3, 2, 1]).astype("f4")
     model = PCA().fit(X)
@@ -64,7 +92,7 @@ def test_a_direction_with_no_variance_counts_toward_q():
 
 def test_the_limits_belong_to_the_model(tmp_path):
     save(model := PCA(3, standardize=True).fit(WINE), tmp_path / "m")
-    limits = report.outliers(model, WINE).attrs
+    limits = report.outliers(model, WINE[:99]).attrs
     assert report.outliers(load(tmp_path / "m"), WINE[:1] * 9).attrs == limits
 
 

@@ -5,18 +5,21 @@ Each takes a fitted PCA or IncrementalPCA, or a Pipeline that ends in one. Compo
 """
 
 import math
+import warnings
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from ._backend.inputs import on_host
+from ._backend.space import HostArray
+from ._data import Dataset
 from ._data.containers import row_labels
 from ._data.sparse import in_memory
 from ._estimators import arguments
 from ._estimators.fitted import Fitted
 from ._extras import extra
-from ._model.outliers import Distances
+from ._model.outliers import FEWEST_RESIDUALS, Distances
 
 __all__ = ["loadings", "outliers", "reconstruction_error", "summary"]
 
@@ -82,7 +85,8 @@ def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -
                 "attributes lacks. Use kind='weights'."
             )
         values = current.correlations.T
-    index = _pandas().Index(fitted.feature_names(), name="feature")
+    index = _pandas().Index(fitted.feature_names())
+    index = index.rename("feature") if index.nlevels == 1 else index
     return _pandas().DataFrame(values, index=index, columns=_components(fitted), copy=True)
 
 
@@ -93,7 +97,7 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     ----------
     model : fitted PCA, IncrementalPCA or Pipeline
     X : anything that `transform` takes
-        The rows of the fit, or new ones. It is read in blocks.
+        New rows, or all those of the fit, which have lower limits. It is read in blocks.
     level : float, default=0.99
         The share of ordinary rows that stay within both limits, if the rows are Gaussian.
 
@@ -125,14 +129,10 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     count = current.columns.count or getattr(pca, "n_samples_", math.inf)
     distances, projection = Distances(current, count), pca._projection()
     t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
-    residuals = None
-    if current.discarded_variances is None and len(q):
-        sample = in_memory(
-            rows.take(np.unique(np.linspace(0, len(q) - 1, _SAMPLED_RESIDUALS, dtype=int)))
-        )
-        residuals = pca._map(distances.residuals(), projection, sample)
+    own = distances.are_of_the_fit(t2, getattr(pca, "svd_solver_", None) == "impute")
+    residuals = _some_residuals(fitted, distances, rows) if distances.needs_residuals else None
     tail = 1 - level ** (1 / distances.n_tests)  # as the two are independent
-    limits = distances.t2_limit(tail), distances.q_limit(tail, residuals)
+    limits = distances.t2_limit(tail, own), distances.q_limit(tail, own, residuals)
     columns = {"t2": t2, "q": current.reported(q), "outlier": (t2 > limits[0]) | (q > limits[1])}
     table = _pandas().DataFrame(columns, index=row_labels(X))
     table.attrs = {
@@ -146,7 +146,8 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
 def reconstruction_error(model: Any, X: Any) -> Any:
     """Each row's squared distance from `inverse_transform(transform(X))`, in the input's units.
 
-    To find unusual rows, use `outliers`, which is not ruled by the columns with the largest units.
+    For a Pipeline, those are the units that reach the PCA. To find unusual rows,
+    use `outliers`, which is not ruled by the columns with the largest units.
 
     Returns
     -------
@@ -164,6 +165,19 @@ def reconstruction_error(model: Any, X: Any) -> Any:
     projection = fitted.pca._projection()
     errors = on_host(fitted.pca._map(projection.squared_errors, projection, fitted.rows(X)))
     return _pandas().Series(errors[:, 0], index=row_labels(X), name="squared_error")
+
+
+def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> HostArray | None:
+    if (count := rows.shape[0]) < FEWEST_RESIDUALS:
+        warnings.warn(
+            "This model does not have its discarded variances, so the limit of q comes from the "
+            f"rows that are passed, and is too high for only {count}. Pass at least "
+            f"{FEWEST_RESIDUALS}, or fit again.",
+            stacklevel=3,
+        )
+        return None
+    sample = rows.take(np.unique(np.linspace(0, count - 1, _SAMPLED_RESIDUALS, dtype=int)))
+    return fitted.pca._map(distances.residuals(), fitted.pca._projection(), in_memory(sample))
 
 
 def _components(fitted: Fitted) -> Any:

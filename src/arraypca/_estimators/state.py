@@ -18,6 +18,7 @@ from .pca import PCA
 Fitted = PCA | IncrementalPCA | Compressor
 
 KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
+_OF_EVERY_COMPONENT = ("variances", "signal", "discarded_variances")
 
 
 def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -75,7 +76,8 @@ def _private_entries(fitted: Fitted) -> dict[str, Any]:
         given = on_host(getattr(fitted, "explained_variance_", ())).size
         if given > len(model.variances) and np.isfinite(model.variances).all():
             # Only the last components were dropped, which a file shows by keeping every variance.
-            model = replace(model, variances=fitted._model.variances, signal=fitted._model.signal)
+            kept = {name: getattr(fitted._model, name) for name in _OF_EVERY_COMPONENT}
+            model = replace(model, **kept)
         return model_entries(model) | entries | {"components_": model.components}
     found = vars(fitted._stream).get("attributes", {})  # which may have been edited in place
     return stream_entries(fitted._stream) | {

@@ -81,7 +81,7 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         signal,
         noise,
         known.least_variance,
-        known.discarded_variances if len(components) == len(known.components) else None,
+        _discarded_variances(known, sources),
     )
     return model if fitted and fitted.columns.count else _with_implied_columns(model)
 
@@ -143,6 +143,14 @@ def _rounded_off(fitted: Model, sources: HostArray, signs: HostArray) -> HostArr
     if fitted.rounded_off is None or not signs.any():
         return None
     return fitted.rounded_off[sources] * signs[:, None].astype(np.float32)
+
+
+def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
+    """With those of the components that were dropped since the fit."""
+    if fitted.discarded_variances is None or (sources < 0).any():
+        return None
+    dropped = np.delete(fitted.variances, sources)
+    return np.concatenate([dropped, fitted.discarded_variances])
 
 
 def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostArray, HostArray]:

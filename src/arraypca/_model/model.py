@@ -32,7 +32,7 @@ class Model:
     least_variance: float
     """Stands in for a variance that is not signal, so that likelihoods stay finite."""
     discarded_variances: HostArray | None = None
-    """Those of the directions that were left out, if the solver found each. Any others are zero."""
+    """Those of the directions that were left out, if known. Only their proportions are used."""
 
     @staticmethod
     def of(spectrum: Spectrum, count: int, promise: Promise, space: Space) -> "Model":

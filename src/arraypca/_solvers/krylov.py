@@ -72,7 +72,7 @@ def krylov(
     discarded = columns.total - float(found.values.sum())
     doubt = float(found.errors.sum()) + 32 * work.eps * columns.total
     spectrum = Spectrum.clipped(
-        columns, found.values, found.vectors, found.errors, discarded, doubt
+        columns, found.values, found.vectors, found.errors, discarded, doubt, search.rest
     )
     spectrum = replace(spectrum, stalled=search.stalled)
     return with_components(spectrum, Z, work) if by_gram else spectrum
@@ -125,6 +125,8 @@ class _Search:
     staged: bool
     passes: int = 0
     stalled: bool = False
+    rest: HostArray | None = None
+    """An estimate of the variances beyond those that were found."""
 
     def run(self, width: int) -> _Pairs:
         """Find the pairs in stages, if one is not enough.
@@ -157,6 +159,9 @@ class _Search:
             if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
                 self._check_room(rank, ritz, basis, width)
             if basis.exhausted or to_go == 0:
+                if basis.census and len(basis.census.values) > count:
+                    left = basis.dimension - basis.n_locked - count
+                    self.rest = basis.census.beyond(count, left)
                 return self._pairs(basis, ritz, count, locked)
             foreseen = max(to_go, self._passes_foreseen(basis, ritz, count, width, values[0]))
             if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):

@@ -30,6 +30,15 @@ class Ritz:
     """The size of the products that each value is a combination of, and so of their rounding."""
     places: HostArray | None
     """About how many eigenvalues are above each value. Known only until a restart."""
+    counts: HostArray
+    """About how many eigenvalues each value stands for, likewise."""
+
+    def beyond(self, count: int, length: int) -> HostArray:
+        """An estimate of the `length` eigenvalues after the first `count`, with their moments."""
+        values, counts = self.values[count:], self.counts[count:]
+        counts = np.where((self.residuals[count:] < values / 20) & (counts < 4), 1, counts)
+        owners = np.cumsum(counts).searchsorted(np.arange(length) + 0.5)
+        return values[np.minimum(owners, len(values) - 1)]
 
 
 class Lanczos:
@@ -51,6 +60,8 @@ class Lanczos:
         self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
         self.block = self._orthonormal(self._noise)
         self._random_rows = self.block.shape[0]
+        self.census: Ritz | None = None
+        """The last look from before any restart, whose `counts` describe the whole spectrum."""
 
     def __len__(self) -> int:
         return self.projection.shape[0]
@@ -103,7 +114,10 @@ class Lanczos:
         # those that the vector stands for (Lin, Saad and Yang, 2016).
         counts = np.square(start).mean(axis=1) * (self.dimension - self.n_locked)
         places = np.cumsum(counts) - counts / 2 if self._random_rows else None
-        return Ritz(values, coordinates, np.hypot.reduce(last, axis=1, initial=0), spreads, places)
+        residuals = np.hypot.reduce(last, axis=1, initial=0)
+        found = Ritz(values, coordinates, residuals, spreads, places, counts)
+        self.census = found if self._random_rows else self.census
+        return found
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
         return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])

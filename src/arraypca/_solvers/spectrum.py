@@ -54,7 +54,7 @@ class Spectrum:
     stalled: bool = False
     """Whether an iteration ran out of passes."""
     rest: HostArray | None = None
-    """The variances that are left out, if the solver found each of them."""
+    """The variances that are left out, if the solver found or estimated each of them."""
 
     @staticmethod
     def clipped(
