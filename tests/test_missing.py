@@ -38,6 +38,7 @@ HOLED = with_holes(X)
         (2000, 30, [5, 4, 3, 2], 0.5, 2),
         (5000, 12, [3, 2, 1.5], 1.0, 3),
         (500, 20, [5, 4, 3, 2], 0.0, 4),
+        (18, 500, [50, 40, 30, 25, 20], 0.1, 5),
         (100, 600, [30, 20, 10], 0.5, 3),
         (4000, 40, 1 / np.arange(1, 41), 0.0, 6),
     ],
@@ -125,6 +126,7 @@ def test_constant_columns_and_empty_rows():
     assert not fit(with_holes(np.ones((20, 3)))).explained_variance_.any()
 
 
+@pytest.mark.filterwarnings("ignore:.*had not converged")  # as one in a hundred of these does not
 @pytest.mark.parametrize("seed", range(20))
 def test_any_small_table_gives_finite_results(seed):
     rng = np.random.default_rng(seed)

@@ -30,6 +30,7 @@ _SPARE_RANK = 10  # components beyond those that are kept, which also help to pr
 _SETTLED = 1e-4  # the relative change of a variance in one round
 _MOST_ROUNDS = 1000
 _RIDGE = 0.25
+_WIDEST_WHOLE = 512  # columns, of which every variance is found in the end
 _COST_OF_A_LOADING = 500  # multiplications that take as long as one of a hole does in a round
 _ORDINARY_SIZES = 2.0**-20, 2.0**30  # whose squares are far inside the range of float32
 
@@ -94,7 +95,8 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     absent &= spreads > 0  # the holes of a constant column are known
 
     kept = request.rank if isinstance(request.rank, int) else min(n, p)
-    rank = min(kept + _SPARE_RANK, p, max(int(weights @ (~absent).mean(axis=1)) // 3, 1))
+    rows = int(weights @ (~absent).mean(axis=1))  # as many complete ones would have these cells
+    rank = min(kept + _SPARE_RANK, p, max(min(kept, rows // 2), rows // 3, 1))
     # A model of full rank gives the same answer in any units, so it takes the best conditioned.
     alike = (spreads * or_one(start.unit)).max() / or_one(start.unit)
     units = np.where(spreads > 0, spreads if standardize or rank == p else alike, 1)
@@ -107,7 +109,9 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     sums = ColumnSums(centred, count, p + 1, np.zeros(p), squares)  # the holes add to the rank
     columns = describe(sums, data.home, data.stored_eps, standardize)
     gain = units * or_one(columns.standardizer.gain)
-    variances, components = _leading(covariance, min(kept + _SPARE_RANK, p), gain)
+    variances, components = _leading(
+        covariance, p if p <= _WIDEST_WHOLE else min(kept + _SPARE_RANK, p), gain
+    )
     # A component is fitted to the known cells alone, and so takes in more of their noise.
     known = weights @ ~absent
     excess = covariance.hole_variances * gain**2 @ (1 / known) * (1 - rank / p)
