@@ -10,7 +10,7 @@ from matplotlib.text import Text
 from oracle import cloud, host
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from arraypca import PCA, IncrementalPCA, plot, report
 
@@ -200,3 +200,28 @@ def test_points_can_be_named():
     ax = drawn(plot.scores(model, TABLE, names=[None, "second", *[""] * 498]))
     np.testing.assert_allclose([text.xy for text in ax.texts], model.transform(TABLE)[1:2])
     assert_apart(boxes(drawn(plot.biplot(model, TABLE, names=True)).texts))
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(
+    "labels", [range(4), range(2000, 2004), pd.MultiIndex.from_product([["a", "b"], ["x", "y"]])]
+)
+def test_labels_that_are_not_strings(kind, labels):
+    table = TABLE.set_axis(labels, axis=1)
+    model = kind().set_output(transform="pandas").fit(table)
+    scores = (table - model.mean_) @ report.loadings(model)
+    renamed = scores.set_axis(["PC1", "PC2", "PC3", "PC4"], axis=1).iloc[:, ::-1]
+    pd.testing.assert_frame_equal(model.inverse_transform(renamed), table, check_column_type=False)
+    assert report.loadings(model.fit(table.to_numpy())).index[0] == "x0"
+
+
+def test_a_step_without_names_does_not_lose_them():
+    pipeline = make_pipeline(FunctionTransformer(np.abs), "passthrough", StandardScaler(), PCA(2))
+    assert list(report.loadings(pipeline.fit(TABLE)).index) == NAMES
+
+
+def test_labels_follow_a_shuffled_table():
+    model, shuffled = PCA(2).fit(TABLE), TABLE.sample(frac=1, random_state=0)
+    first = pd.Series(model.transform(TABLE)[:, 0], TABLE.index)
+    (dots,) = plot.scores(model, shuffled, first).collections
+    np.testing.assert_allclose(dots.get_array(), dots.get_offsets()[:, 0])

@@ -15,7 +15,8 @@ from ._backend.space import HostArray
 from ._data.containers import row_labels
 from ._drawing import points, shares, text
 from ._estimators import arguments
-from ._estimators.fitted import Fitted, numbered
+from ._estimators.fitted import Fitted
+from ._estimators.tables import numbered
 from ._extras import extra
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
@@ -77,7 +78,8 @@ def scores(
         Of more than 20,000 rows a sample is drawn, which leaves out no class and no extreme.
     labels : one value for each row, optional
         Up to 20 classes get a colour each, or else the most common 19. More numbers get a scale.
-        The name of a Series is the legend's title.
+        The name of a Series is the legend's title. If it has the index of `X` in another order, it
+        is matched by that.
     names : one value for each row, or True, optional
         Written beside the points: up to 60 of them, from the outside in, where there is room.
         True takes the index or the ids of `X`. A row whose name is None or "" gets none.
@@ -180,7 +182,16 @@ def _scatter(
     places = on_host(fitted.pca._map(whole.only(chosen).scores, whole, fitted.rows(X)))
     ax, titles = _axes(ax), _titles(fitted)
     ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
-    return ax, places, points.scatter(ax, places, labels)
+    return ax, places, points.scatter(ax, places, _aligned(labels, X))
+
+
+def _aligned(values: Any, X: Any) -> Any:
+    """A Series that has the index of a table in another order is put in the table's."""
+    if not (hasattr(values, "reindex") and hasattr(values, "iloc") and hasattr(X, "iloc")):
+        return values
+    ours, theirs = values.index, X.index
+    is_shuffled = len(ours) == len(theirs) and ours.is_unique and theirs.isin(ours).all()
+    return values.reindex(theirs) if is_shuffled else values
 
 
 def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
@@ -188,7 +199,7 @@ def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
         return
     if names is True and (names := row_labels(X)) is None:
         names = np.arange(len(places))
-    names = points.one_for_each(names, len(places), "names")
+    names = points.one_for_each(_aligned(names, X), len(places), "names")
     named = np.flatnonzero(names.notna() & (names.astype(object) != ""))
     named = named[points.outermost(places[named], _MOST_NAMED)]
     text.name_points(ax, places[named], names.iloc[named].tolist())

@@ -8,7 +8,7 @@ from typing import Any
 from .._codes.plain import Plain
 from .._codes.schema import hash_of
 from .._estimators.compressor import Compressor
-from .._estimators.fitted import numbered
+from .._estimators.tables import numbered
 from .._extras import extra
 from .._files import tables
 from .._files.matrix import FileMatrix

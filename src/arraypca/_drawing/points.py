@@ -56,6 +56,8 @@ def scatter(ax: Any, points: HostArray, labels: Any) -> str | None:
 def one_for_each(values: Any, n: int, what: str) -> Any:
     """As a Series, in their order."""
     pandas = extra("pandas", "plot", "A plot")
+    if isinstance(values, str):
+        raise ValueError(f"The {what} are {values!r}. Pass one for each row, as table[{values!r}].")
     as_it_is = isinstance(values, list | tuple | pandas.Series | pandas.Categorical | pandas.Index)
     series = pandas.Series(values if as_it_is else on_host(values).reshape(-1))
     if len(series) != n:

@@ -1,5 +1,6 @@
 """Bars of shares, with their running total."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
         of_totals.set_ylabel("Cumulative share", color="C1")
     of_totals.set_ylim(0, 1.04 * top)
     for axis in {ax.yaxis, of_totals.yaxis}:
-        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+        is_deep = axis.get_scale() == "log" and axis.get_view_interval()[0] < 1e-7
+        axis.set_major_formatter(partial(_tick, ".0e" if is_deep else ".4g"))
         axis.set_minor_formatter(ticker.NullFormatter())
     if ax.get_yscale() == "log" and ax.get_ylim()[1] < 300 * ax.get_ylim()[0]:
         ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
@@ -46,10 +48,15 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
         else:
             of_totals.axvline(needed, color="0.4", linestyle=":")
         label = f"{100 * threshold:g}% {outcome}"
-        keys.append(of_totals.axhline(threshold, color="0.4", linestyle="--", label=label))
+        style = "--" if threshold <= top else "none"
+        keys.append(of_totals.axhline(threshold, color="0.4", linestyle=style, label=label))
     above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
     above["ncols"] = 3 if ax.bbox.width > 4 * ax.figure.dpi else 1
     ax.legend(handles=keys, fontsize="small", columnspacing=1, handletextpad=0.4, **above)
+
+
+def _tick(style: str, share: float, position: int) -> str:
+    return f"{100 * share:{style}}%"
 
 
 def percent(share: float) -> str:

@@ -20,6 +20,8 @@ _AROUND = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 def short(name: Any) -> str:
     text = "".join(char if char.isprintable() else " " for char in str(name))
+    if len(text) > _LONGEST_NAME:  # without the prefix that a ColumnTransformer gives
+        text = text.partition("__")[2] or text
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 11]}…{text[-10:]}"
 
 
@@ -78,7 +80,12 @@ def name_points(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
     for x, y in (ax.transData.transform(text.xy) for text in ax.texts):  # a biplot's arrowheads
         taken.append(Bbox.from_bounds(x, y, 0, 0).padded(6 * gap))
     for point, name in zip(points, names, strict=True):
-        style = {"textcoords": "offset points", "fontsize": "x-small", "in_layout": False}
+        style: dict[str, Any] = {
+            "textcoords": "offset points",
+            "fontsize": "x-small",
+            "in_layout": False,
+        }
+        style |= {"bbox": _BACKING | {"alpha": 0.6, "pad": 0}, "zorder": 4}
         text = ax.annotate(short(name), point, (0, 0), **style, **AS_TYPED)
         for x, y in _AROUND:
             text.set(position=(2 * x, 2 * y), ha="left" if x > 0 else "right")

@@ -164,7 +164,7 @@ def fit_shape(n: int, p: int) -> None:
         )
 
 
-def feature_names(X: Any, data: Dataset) -> dict[str, HostArray]:
+def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
     """The `feature_names_in_` that a fit on `X`, whose dataset this is, would have, if any."""
     if data.names is None:
         return {}
@@ -173,7 +173,7 @@ def feature_names(X: Any, data: Dataset) -> dict[str, HostArray]:
     from sklearn.base import BaseEstimator
 
     _note_names(probe := BaseEstimator(), X, reset=True)
-    return vars(probe)
+    return vars(probe) or {"_column_labels": data.names}  # scikit-learn keeps only strings
 
 
 def fitted_rows(model: Any, X: Any, n_features: int) -> Dataset:

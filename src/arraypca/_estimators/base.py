@@ -21,6 +21,8 @@ from .._model.model import Model
 from .._model.projection import Projection
 from . import arguments, tables
 
+_OF_A_FIT = ("_model", "_column_labels")
+
 
 class OnDevice(BaseEstimator):
     """An estimator whose pickles open where the fit's array library or GPU is absent."""
@@ -48,7 +50,7 @@ class OnDevice(BaseEstimator):
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Called last, so that a failed fit leaves the earlier one as it was."""
         earlier = [
-            name for name in list(vars(self)) if name[-1] == "_" != name[0] or name == "_model"
+            name for name in list(vars(self)) if name[-1] == "_" != name[0] or name in _OF_A_FIT
         ]
         self.__dict__.update(
             attributes, _memo=Memo()

@@ -1,6 +1,5 @@
 """A fitted PCA as the tables and the plots see it: on its own, or at the end of a Pipeline."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,19 +61,18 @@ class Fitted:
         """Those of its scores if they come as tables, and otherwise PC1, PC2 and so on."""
         count = self.pca._n_features_out
         if tables.output_of(self.pca) == "default":
-            return numbered(count)
+            return tables.numbered(count)
         return tables.score_names(self.pca)
 
-    def feature_names(self) -> list[str]:
+    def feature_names(self) -> list[Any]:
         """The PCA's own, or else those that the earlier steps give to their columns."""
-        if self.earlier and not hasattr(self.pca, "feature_names_in_"):
-            with suppress(AttributeError):  # of a step that does not say
-                names = None
-                for steps in self.earlier:
-                    names = steps.get_feature_names_out(names)
-                return np.asarray(names).tolist()
-        return tables.feature_names(self.pca, self.pca._projection().components.shape[1])
-
-
-def numbered(count: int) -> list[str]:
-    return [f"PC{number + 1}" for number in range(count)]
+        names = None
+        for step in (step for steps in self.earlier for step in steps.named_steps.values()):
+            if step not in (None, "passthrough"):
+                try:
+                    names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
+                except AttributeError:  # it does not say, though a later step may know
+                    names = None
+        if names is None or hasattr(self.pca, "feature_names_in_"):
+            return tables.feature_names(self.pca, self.pca._projection().components.shape[1])
+        return list(names)

@@ -188,7 +188,11 @@ class IncrementalPCA(BasePCA):
             )
 
     def _kept(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k in ("feature_names_in_", "batch_size_")}
+        return {
+            k: v
+            for k, v in vars(self).items()
+            if k in ("feature_names_in_", "_column_labels", "batch_size_")
+        }
 
     def _empty_stream(self, p: int, home: Space) -> Stream:
         arguments.fit_shape(2, p)

@@ -29,10 +29,10 @@ def in_order(model: Any, scores: Any) -> Any:
     """A table of scores whose columns have the model's names, in the order of its components."""
     if (names := column_names(scores)) is None:
         return scores
-    ours = score_names(model)
-    if names == ours or len(names) != len(ours) or set(names) != set(ours):
-        return scores
-    return scores.select(ours) if hasattr(type(scores), "select") else scores[ours]
+    for ours in (score_names(model), numbered(model._n_features_out)):
+        if names != ours and len(names) == len(ours) and set(names) == set(ours):
+            return scores.select(ours) if hasattr(type(scores), "select") else scores[ours]
+    return scores
 
 
 def of_features(model: Any, rows: Array, scores: Any) -> Any:
@@ -41,16 +41,25 @@ def of_features(model: Any, rows: Array, scores: Any) -> Any:
         return rows
     names, values = feature_names(model, rows.shape[1]), on_host(rows)
     if library == "polars":
-        return import_module(library).DataFrame(values, schema=names, orient="row")
-    return import_module(library).DataFrame(values, row_labels(scores), names, copy=False)
+        return import_module(library).DataFrame(values, schema=list(map(str, names)), orient="row")
+    pandas = import_module(library)
+    return pandas.DataFrame(values, row_labels(scores), pandas.Index(names), copy=False)
 
 
 def score_names(model: Any) -> list[str]:
     return list(model.get_feature_names_out())
 
 
-def feature_names(model: Any, width: int) -> list[str]:
-    """Those of the fit, or else "x0", "x1" and so on."""
+def numbered(count: int) -> list[str]:
+    """The names that plots and commands give to components."""
+    return [f"PC{number + 1}" for number in range(count)]
+
+
+def feature_names(model: Any, width: int) -> list[Any]:
+    """Those of the fit's columns, or else "x0", "x1" and so on."""
+    labels = vars(model).get("_column_labels", [])
+    if len(labels) == width and (output_of(model) == "pandas" or labels != list(range(width))):
+        return labels
     names = list(getattr(model, "feature_names_in_", [f"x{index}" for index in range(width)]))
     if len(names) != width:
         raise ValueError(
