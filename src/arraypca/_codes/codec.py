@@ -23,6 +23,7 @@ from .plain import Plain
 
 _SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
 _MOST_FRESH = 4096
+_WIDEST_COMPLETED = 4096  # columns, whose components then take 64 MB
 
 
 def sample_size(n_features: int) -> int:
@@ -59,9 +60,12 @@ class Codec:
 
     @staticmethod
     def fit_packed(rows: HostArray, metric: str, n_bytes: int, space: Space) -> "Codec":
-        held = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 else 0
+        # Later rows will leave the span of so few, and those that are held out show by how much.
+        is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
+        held = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
         fresh, fitted = rows[: held or None], rows[held:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
+        geometry = geometry.completed() if is_short else geometry
         parts = [geometry.locate(part) for part in np.array_split(fitted, len(fitted) // 2048 + 1)]
         coordinates, lengths = map(np.concatenate, zip(*parts, strict=True))
         code = layered.fit(metric, n_bytes, (coordinates, lengths), geometry.locate(fresh))

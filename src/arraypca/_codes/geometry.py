@@ -71,6 +71,14 @@ class Geometry:
         components = run(directions, LOCAL, Dataset(HOST_SINGLE.put(rows)), single, rereads=True)
         return Geometry(metric, unit, mean / unit, components)
 
+    def completed(self) -> "Geometry":
+        """With random components for the directions that it lacks."""
+        count, width = self.components.shape
+        others = np.random.default_rng(0).standard_normal((width - count, width))
+        every = linalg.orthonormal_rows(np.concatenate([self.components, others]))
+        components = np.ascontiguousarray(every, np.float32)
+        return Geometry(self.metric, self.unit, self.mean, components)
+
     def standardizer(self, work: Space) -> Standardizer:
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
