@@ -1,6 +1,7 @@
 """An Index finds what a search of the codes would, under the ids that it was given."""
 
 import copy
+import os
 import pickle
 import subprocess
 import sys
@@ -321,3 +322,44 @@ def test_a_search_in_a_new_process_does_not_import_scikit_learn(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-X", "utf8", "-c", script], cwd=tmp_path)
     assert printed.decode().split()[-1] == NAMES[4]
+
+
+def test_reranking_notices_a_row_that_was_replaced_in_place():
+    index, rows = index_of(np.arange(len(X))), X.copy()
+    rows[-300] = Q[0]
+    index.remove(len(X) - 300)
+    index.add(Q[0], len(X) - 300)
+    with pytest.raises(ValueError, match="a replaced row last"):
+        index.search(Q[1], 10, rerank=rows)
+    coarse = rows[index.ids].astype("f2")
+    assert index.search(Q, 1, rerank=coarse)[1][0, 0] == len(X) - 300
+
+
+def test_reranking_rows_on_a_line():
+    line = np.outer(np.arange(1.0, 500), X[0])
+    index = Index(Compressor(n_bytes=16, metric="l2").fit(line))
+    index.add(line)
+    assert index.search(line[7], 1, rerank=line)[1].tolist() == [[7]]
+
+
+def test_ids_to_add_need_an_order_and_those_to_remove_do_not():
+    index = index_of(NAMES)
+    with pytest.raises(ValueError, match="is a set"):
+        index.add(Q[:2], {"a", "b"})
+    with pytest.raises(ValueError, match="holds <NA>"):
+        index.add(Q[:2], pd.array(["a", None], "string"))
+    index.remove(index.search(Q[0], 3)[1])
+    assert len(index) == len(X) - 3
+
+
+def test_a_file_that_was_only_touched_is_still_read(tmp_path):
+    save(index_of(NAMES), tmp_path / "i")
+    expected = (index := load(tmp_path / "i")).search(Q, 3)[1]
+    os.utime(tmp_path / "i", (1, 1))
+    assert_array_equal(index.search(Q, 3)[1], expected)
+
+
+def test_a_fit_on_fewer_rows_than_columns_serves_later_rows():
+    index = Index(Compressor(n_bytes=X.shape[1]).fit(FITTED[: X.shape[1] // 2]))
+    index.add(X)
+    assert recall(index.search(Q, 10)[1], best(Q, X, "cosine")) > 0.9

@@ -36,14 +36,26 @@ def run(
     loaded.device = device
     asked: Any = _one_query(queries)
     asked = open_like(queries, key, loaded._names, id_column) if asked is None else asked
-    exact = rerank and open_like(rerank, key, loaded._names, loaded.id_column)
+    exact = _originals(rerank, key, loaded) if rerank else None
     scores, ids = loaded.search(asked, k, probe=probe, rerank=exact)
 
     facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
     labels = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
-    facts |= {"metric": loaded.metric, "id_column": loaded.id_column, "queries": labels}
+    facts |= {
+        "query_id_column": id_column,
+        "metric": loaded.metric,
+        "id_column": loaded.id_column,
+        "queries": labels,
+    }
     facts |= {"ids": ids.tolist(), "scores": scores.tolist()}
     show(facts, () if json else _table(facts, asked), json)
+
+
+def _originals(paths: list[str], key: str | None, index: Index) -> FileMatrix:
+    """With the index's id column, unless they lack it and so must be in the order of adding."""
+    with suppress(ValueError):
+        return open_like(paths, key, index._names, index.id_column)
+    return open_like(paths, key, index._names)
 
 
 def _one_query(path: str) -> Any:

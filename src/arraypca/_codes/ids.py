@@ -21,10 +21,19 @@ def type_name(ids: HostArray) -> str:
     return "text" if ids.dtype.kind == "T" else ids.dtype.name
 
 
-def as_ids(given: Any, kind: str | None, argument: str = "ids") -> HostArray:
-    """One id or many as a new array, of the type named `kind` if there is one."""
+def as_ids(
+    given: Any, kind: str | None, argument: str = "ids", in_order: bool = False
+) -> HostArray:
+    """One id or many as a new array, of the type named `kind` if there is one.
+
+    Those that are to be paired with rows must be `in_order`. Others may have any shape.
+    """
+    if in_order and isinstance(given, set | frozenset):
+        raise ValueError(f"{argument} is a set, which has no order. Pass a list, one for each row.")
     values = _as_array(given)
-    if values.ndim > 1:
+    if values.dtype.kind in "mM":
+        raise ValueError(f"{argument} holds dates or times. Convert them to integers or strings.")
+    if values.ndim > 1 and in_order:
         raise ValueError(f"{argument} has shape {values.shape}. Pass one id for each row.")
     values = values.reshape(-1)
     if not values.size:
@@ -68,7 +77,7 @@ def _from_objects(items: list[Any], argument: str) -> HostArray:
         return np.array(list(map(int, items)), object)
     first = str if isinstance(items[0], str) else Integral
     odd = (item for item in items if not isinstance(item, first) or isinstance(item, bool))
-    missing = (item for item in items if item is None or item != item)
+    missing = (item for item in items if item is None or (item == item) is False)  # or is NaN
     raise ValueError(
         f"{argument} holds {next(missing, next(odd))!r}, but ids must be all integers or all "
         "strings, with none missing."

@@ -36,6 +36,8 @@ from .segment import SLOTS_AT_ONCE, Segment, blank
 
 _QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
 _FIRST_LISTS = 4
+_ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT  # which is stored in those units, with some to spare
+_ROUNDING_OF_A_BOUND = 2e-6  # that of its few dozen operations in float32
 _ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
 # Multiplications that take as long as a byte of a code takes, for `useful_threads`.
 _COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 4, 6, 400
@@ -107,13 +109,18 @@ class Scanner:
             codes[start : start + len(rows)] = self._arrangement.as_codes(rows)
         return codes
 
-    def are_nearest(self, coordinates: HostArray, centroids: HostArray) -> HostArray:
-        """Whether each of these rows has that centroid, or one that is all but as near."""
-        every = self._head.centroids
-        closeness = (
-            linalg.matmul(normalised(coordinates[:, 1:]), every.T) - lengths_of(every) ** 2 / 2
-        )
-        return closeness[np.arange(len(centroids)), centroids] >= closeness.max(axis=1) - 1e-3
+    def could_have(self, coordinates: HostArray, centroids: HostArray) -> bool:
+        """Whether these rows could be those that were given these centroids.
+
+        A copy in a coarser type may be nearer to another one. But most rows are not, and no row has
+        many that are nearer.
+        """
+        every, rest = self._head.centroids, coordinates[:, 1:]
+        closeness = linalg.matmul(normalised(rest), every.T) - lengths_of(every) ** 2 / 2
+        own = closeness[np.arange(len(centroids)), centroids, None]
+        has_direction = lengths_of(rest) > 1e-2 * lengths_of(coordinates)
+        nearer = (closeness > own + 1e-3).sum(axis=1) * has_direction
+        return bool(np.mean(nearer > 0) <= 0.5 and nearer.max() <= len(every) // 16 + 2)
 
     def search(
         self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
@@ -174,8 +181,14 @@ class Scanner:
         order[products >= ranked[:, -min(count, _FIRST_LISTS), None]] = FIRST
         sines = lengths_of(coordinates[:, 1:])
         residuals = divided(rest, sines) - self._centroids[products.argmax(axis=1)]
-        products += sines[:, None] * (3 / SCALE_UNIT)
-        return Asked(coordinates[:, 0].copy(), rest, residuals, products, 2e-6 * lengths, order)
+        return Asked(
+            first=coordinates[:, 0].copy(),
+            rest=rest,
+            residuals=residuals,
+            centroids=products + sines[:, None] * _ROUNDING_OF_A_SCALE,
+            rounding=_ROUNDING_OF_A_BOUND * lengths,
+            order=order,
+        )
 
     def _decode_and_score(
         self, queries: Array, parts: list[Part], k: int, probe: float, space: Space

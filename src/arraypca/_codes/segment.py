@@ -30,7 +30,7 @@ class Segment:
     removed: HostArray
     """A bit for each slot."""
     check: Callable[[], object] = tuple
-    """Raises if the tiles are mapped from a file that has been written to since."""
+    """Raises if the tiles are mapped from a file that has changed since. `tuple` does nothing."""
     memo: Memo[Any, Any] = field(default_factory=Memo, repr=False)
 
     def __len__(self) -> int:

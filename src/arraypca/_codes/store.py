@@ -105,6 +105,13 @@ class Store:
         kept = [part.serials[part.slots_except(part.removed)] for part in self.segments]
         return np.sort(np.concatenate([np.empty(0, np.uint32), *kept]))
 
+    @cached_property
+    def newest_place(self) -> int:
+        """That of the last row to be added, of those that were not removed."""
+        last = self.segments[-1]
+        slots = last.slots_except(last.removed)
+        return self._offsets[-2] + int(slots[last.serials[slots].argmax()])
+
     def ids(self) -> HostArray:
         """Those of the rows that were not removed, in the order in which they were added."""
         pairs = zip(self.segments, self._offsets, strict=False)

@@ -14,6 +14,7 @@ from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, to_numpy
 from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
 from .._codes.geometry import METRICS
+from .._codes.originals import rows_of_ids
 from .._codes.scanner import Scanner
 from .._codes.schema import hash_of
 from .._codes.store import MOST_ROWS
@@ -160,7 +161,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             the commands wrote with another model are refused.
         k : int
         rerank : array of shape (n_rows, n_features), optional
-            The original rows, on disk or not. A short list of them is scored exactly.
+            The original rows, on disk or not. A short list of them is scored exactly. They are
+            matched by id if they and the codes both have an `id_column`, and otherwise by order.
 
         Returns
         -------
@@ -174,7 +176,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
         originals = None if rerank is None else self._rows(rerank).counted()
-        if originals is not None and originals.shape[0] != n:
+        by_id = originals is not None and originals.ids is not None and stored.ids is not None
+        if originals is not None and originals.shape[0] != n and not by_id:
             raise ValueError(
                 f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
                 "that were encoded, in the same order."
@@ -185,7 +188,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             with neighbours.queries_of(asking) as queries:
                 scores, rows = self._scan(queries, stored, listed)
                 if originals is not None:
-                    scores = neighbours.exact_scores(queries, originals, rows, metric)
+                    theirs = rows_of_ids(stored, rows, originals) if by_id else rows
+                    scores = neighbours.exact_scores(queries, originals, theirs, metric)
                     scores, rows = neighbours.best_first(scores, rows, k)
         scores = neighbours.as_reported(scores, metric)
         return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(rows)

@@ -127,7 +127,7 @@ class Index:
         rows = self._rows(X)
         name = X.id_column if ids is None and isinstance(X, FileMatrix) else None
         if (ids := rows.ids if ids is None else ids) is not None:
-            ids = as_ids(ids, self._store.id_type)
+            ids = as_ids(ids, self._store.id_type, in_order=True)
         if rows.shape[0] > 1000:  # so that a bad id does not wait for the encoding
             self._store.new_ids(ids, rows.shape[0])
         codes = np.empty((rows.shape[0], self._scanner.width), np.uint8)
@@ -169,6 +169,8 @@ class Index:
         k = arguments.count("k", k, least=1)
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
             raise ValueError(f"probe={probe!r} is not valid: it must be above 0 and at most 1.")
+        if isinstance(rerank, bool):
+            raise ValueError(f"rerank={rerank} is not valid: it takes the original rows.")
         store, asking = self._store, self._rows(Q)
         exact = None if rerank is None else self._rows(rerank)
         found = self._found(store, asking, k, allowed, exact, float(probe))

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import weakref
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -64,6 +65,15 @@ def read(path: PathLike) -> Contents:
                     raise
 
 
+def may_be_model(path: Path) -> bool:
+    """Whether `write` made this file, or it is damaged and named as if it had."""
+    try:
+        with safe_open(path, "np") as tensors:
+            return "arraypca" in (tensors.metadata() or {})
+    except SafetensorError:
+        return path.resolve().suffix.lower() == ".safetensors"
+
+
 def _read(path: Path, file: BinaryIO, name: str) -> Contents:
     try:
         with safe_open(path, "np") as tensors:
@@ -96,15 +106,20 @@ class _Mapped:
     def pieces(self, file: BinaryIO) -> Iterator[bytes]:
         """Its bytes, which would stay in this process's memory if they came through the map."""
         file.seek(self._start)
+        self._crc = 0
         for done in range(0, self.array.nbytes, PIECE_BYTES):
-            yield file.read(min(PIECE_BYTES, self.array.nbytes - done))
+            yield (piece := file.read(min(PIECE_BYTES, self.array.nbytes - done)))
+            self._crc = zlib.crc32(piece, self._crc)
 
     def check_unchanged(self) -> None:
-        if self._current_stamp() != self._stamp:
+        if (stamp := self._current_stamp()) == self._stamp:
+            return
+        if stamp[0] != self._stamp[0] or zlib.crc32(self.array.data) != self._crc:
             raise ValueError(
                 f"{self._name} was written to after it was loaded, and the index reads its codes "
                 "from there. Load it again. To replace it in use, `save` to it or rename a file."
             )
+        self._stamp = stamp  # only its time has changed, as `touch` does it
 
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)
