@@ -241,3 +241,17 @@ def test_reranked_recall_and_the_baselines_are_the_true_ones(run):
     for measure, listed in (("recall", 10), ("reranked", 200)):
         share = (true[:, :, None] == found[:, None, :listed]).any(axis=2).mean()
         assert row[measure] == pytest.approx(share, abs=1e-3)
+
+
+def test_a_model_never_takes_the_place_of_data(refused):
+    np.save("other.npy", ROWS[:50])
+    for line in ("index rows.npy -o other.npy", "compress rows.npy -o c.npy --model other.npy"):
+        assert "is not a model" in refused(f"{line} --bytes 8 --force")
+
+
+def test_codes_and_their_originals_are_matched_by_id(run):
+    table = pd.DataFrame({"id": [f"r{row}" for row in range(3000)], "v": list(ROWS[:3000])})
+    table.to_parquet("a.parquet"), table[::-1].to_parquet("b.parquet")
+    run("compress a.parquet --bytes 16 --id-column id -o c.parquet --model m")
+    codes, rows = (open_matrix(name, id_column="id") for name in ("c.parquet", "b.parquet"))
+    assert load("m").search(ROWS[:5], codes, 1, rerank=rows)[1].ravel().tolist() == [0, 1, 2, 3, 4]

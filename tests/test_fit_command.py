@@ -16,7 +16,7 @@ from scipy import sparse
 from arraypca import PCA, load
 from arraypca._cli import main, page
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
 NAMES = ["<script>alert(1)</script>", "{{ 7 * 7 }}", "$x_$", "身長"]
 IDS = ["007", "=1+1", "<b>bold</b>", *(f"site {row}" for row in range(77))]
@@ -146,12 +146,15 @@ def test_outputs_appear_together_or_not_at_all(refused, monkeypatch):
         ("-o t.csv --force", "also an input"),
         ("--report t.csv --force", "also an input"),
         ("-o s.npy --model m --report m", "Two outputs are 'm'"),
+        ("--model x.npy --force", "not a model"),
+        ("--report x.npy --force", "not a page"),
         ("--components 9", "have only 4"),
         ("--id-column nope", "no 'nope' for ids"),
         ("--model no/m", "no folder"),
     ],
 )
 def test_refusals(refused, line, cause):
+    np.save("x.npy", X)
     assert cause in refused(f"fit t.csv {line}")
 
 

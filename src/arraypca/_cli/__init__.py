@@ -11,11 +11,6 @@ from typing import Any, NoReturn
 
 from .._signals import instead_of_dying
 
-_FLAGS = {  # for the options that the library's errors suggest
-    "with key=": "--key, with commas between names",
-    "missing='impute')": "`arraypca fit --missing impute`",
-}
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
@@ -24,9 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         message = " ".join(str(error).splitlines()) or repr(error)
-        hint = "".join(
-            f" Here that is {flag}." for words, flag in _FLAGS.items() if words in message
-        )
+        hint = " Here that is --key, with commas between names." * ("with key=" in message)
         print(f"arraypca: {message}{hint}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

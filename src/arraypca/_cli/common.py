@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from .._files import archive
 from .._files.matrix import FileMatrix, open_matrix
 from .._files.output import refuse_inputs, refuse_protected
 
@@ -23,6 +24,15 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
         if path.exists() and not force:
             raise FileExistsError(f"{str(path)!r} exists. Pass --force to replace it.")
         refuse_protected(path)
+
+
+def refuse_other_than_model(path: Path) -> None:
+    """Even `--force` does not put a model in the place of data, as when its name was forgotten."""
+    if path.is_file() and path.stat().st_size and not archive.may_be_model(path):
+        raise ValueError(
+            f"The output {str(path)!r} exists and is not a model or an index, so it is not "
+            "replaced. Name another file, or delete that one."
+        )
 
 
 def open_like(

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._estimators.storage import save
 from .._files.output import atomically
-from .common import check_outputs, show, size
+from .common import check_outputs, refuse_other_than_model, show, size
 from .results import check_result, refuse_csv_codes, result_file
 from .trial import Trial
 
@@ -28,6 +28,7 @@ def run(
     trial = Trial(**reading)
     check_outputs([output, model], trial.paths, force)
     check_result(output, trial.rows)
+    refuse_other_than_model(model)
     if recall is not None:
         compressor = trial.smallest(recall, dtype)
     else:

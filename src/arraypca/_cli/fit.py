@@ -7,13 +7,14 @@ import numpy as np
 
 from .._backend import memory
 from .._data.containers import Named
-from .._estimators.fitted import numbered
 from .._estimators.pca import PCA
 from .._estimators.storage import save
+from .._estimators.tables import numbered
 from .._extras import extra
+from .._files.arrow import IMPUTING
 from .._files.matrix import FileMatrix, open_matrix
 from .._files.output import atomically
-from .common import check_outputs, origin, printable, show
+from .common import check_outputs, origin, printable, refuse_other_than_model, show
 from .results import check_result, result_file
 
 _USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
@@ -45,6 +46,10 @@ def run(
     check_outputs(paths, rows.paths, force)
     if output:
         check_result(output, rows, needs_ids=False)
+    if model:
+        refuse_other_than_model(model)
+    if report and report.exists() and report.resolve().suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"{str(report)!r} exists and is not a page, so it is not replaced.")
     if isinstance(components, int) and components > min(rows.shape) > 1:
         raise ValueError(
             f"--components is {components}, but {rows.shape[0]:,} rows of {rows.shape[1]:,} "
@@ -72,7 +77,10 @@ def run(
 def _fit(pca: PCA, rows: FileMatrix) -> Any:
     """Returns how many cells each column lacks."""
     if pca.missing == "error":
-        pca.fit(rows)
+        try:
+            pca.fit(rows)
+        except ValueError as error:
+            raise ValueError(str(error).replace(IMPUTING, "pass --missing impute")) from None
         return np.zeros(rows.shape[1], int)
     if rows.n_stored is not None:
         raise ValueError("--missing impute needs a dense table, but this is a sparse matrix.")
@@ -100,8 +108,8 @@ def _described(pca: PCA, rows: FileMatrix, holes: Any) -> tuple[dict[str, Any], 
     imputed = f", with {holes.sum():,} missing cells imputed" * bool(holes.any())
     lines = [
         read,
-        f"Fitted     {len(rows):,} rows of {rows.shape[1]:,} columns{imputed}",
-        f"Kept       {len(shares):,} components, with {shares.sum():.1%} of the variance",
+        f"Fitted     {len(rows):,} rows of {rows.shape[1]:,} column(s){imputed}",
+        f"Kept       {len(shares):,} component(s), with {shares.sum():.1%} of the variance",
         f"{'':<11}{'variance':>10}{'share':>9}{'cumulative':>12}",
     ]
     names = numbered(min(len(shares), _SHOWN_COMPONENTS))

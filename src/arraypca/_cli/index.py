@@ -6,7 +6,7 @@ from typing import Any
 from .._codes.store import Store
 from .._estimators.index import Index
 from .._estimators.storage import save
-from .common import check_outputs, show, size
+from .common import check_outputs, refuse_other_than_model, show, size
 from .trial import Trial
 
 
@@ -21,6 +21,7 @@ def run(
 ) -> None:
     trial = Trial(**reading)
     check_outputs([output], trial.paths, force)
+    refuse_other_than_model(output)
     Store().new_ids(trial.rows.ids, len(trial.rows))  # so that a repeated id is found now
     compressor = trial.fit(n_bytes=n_bytes) if recall is None else trial.smallest(recall)
     index = Index(compressor)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from .. import plot, report
 from .._backend.space import HostArray
+from .._data import dataset
 from .._drawing import points, text
 from .._drawing.shares import percent
 from .._estimators.pca import PCA
@@ -21,6 +22,7 @@ from .._files.matrix import FileMatrix
 
 _MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
 _RULING_SHARE = 0.9
+_WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
 
 
 def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
@@ -29,16 +31,21 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
     outliers, features = report.outliers(pca, rows), loadings.index
     limits = np.array([outliers.attrs["t2_limit"], outliers.attrs["q_limit"] or np.inf])
     excess = (outliers[["t2", "q"]].to_numpy() / limits).max(axis=1)
-    worst = np.argsort(-excess, kind="stable")[: min(outliers["outlier"].sum(), _MOST_ROWS)]
+    farthest = np.argsort(-excess, kind="stable")[:_MOST_ROWS]
+    worst = farthest[: outliers["outlier"].sum()]
+    listed = outliers.iloc[worst]
+    if len(worst) and len(features) <= _WIDEST_EXPLAINED:
+        listed = listed.assign(column=features[_oddest_cells(pca, rows, worst)])
     shown = loadings.iloc[:, :_MOST_COMPONENTS]
     heaviest = np.sort(np.argsort(-np.square(shown.to_numpy()).sum(axis=1))[:_MOST_ROWS])
     variances = pca._model.columns.variances
     is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
 
+    named = farthest[: np.clip(len(worst), 3, _NAMED_OUTLIERS)]
     pictures = {
         "scree": _picture(lambda ax: plot.scree(pca, ax=ax)),
         "loadings": _picture(lambda ax: plot.loadings(pca, ax=ax)),
-        "outliers": _picture(lambda ax: _draw_outliers(ax, outliers, worst[:_NAMED_OUTLIERS])),
+        "outliers": _picture(lambda ax: _draw_outliers(ax, outliers, named)),
     }
     if len(summary) > 1:
         draw = plot.biplot if rows.names else plot.scores
@@ -60,7 +67,7 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
         summary=summary,
         loadings=shown.iloc[heaviest],
         outliers=outliers,
-        worst=outliers.iloc[worst],
+        worst=listed,
         pictures=pictures,
         most_rows=_MOST_ROWS,
         most_names=_MOST_NAMES,
@@ -72,6 +79,16 @@ def _figure(value: float) -> str:
     if value == np.inf:
         return "unknown, for too few rows"
     return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
+
+
+def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
+    """For each of these rows, the column that is farthest from what its others predict."""
+    ascending, places = np.unique(wanted, return_inverse=True)
+    values, projection = rows.with_holes().take(ascending)[places], pca._projection()
+    scores = pca._map(projection.scores, projection, dataset(values))
+    known, precision = ~np.isnan(values), pca.get_precision()
+    centred = np.where(known, values, pca.inverse_transform(scores)) - pca.mean_
+    return (known * np.abs(centred @ precision) / np.sqrt(precision.diagonal())).argmax(axis=1)
 
 
 def _some_names(index: Any, worst: HostArray) -> HostArray:

@@ -77,9 +77,8 @@ class Trial:
         compressor = Compressor(**size, metric=self.metric, device=self._device).fit(
             self.fitted_rows
         )
-        compressor.__dict__.update(
-            feature_names(self.rows, dataset(self.rows))
-        )  # which its sample did not have
+        names = feature_names(self.rows, dataset(self.rows))  # which its sample did not have
+        compressor.__dict__.update(names)
         return compressor
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
@@ -148,7 +147,9 @@ class Trial:
         """The sizes and the recall of a compression, as facts and as lines."""
         (n, p), each = self.rows.shape, compressor.code_size_
         before, (facts, read) = p * self.rows.dtype.itemsize, origin(self.rows)
+        layers = len(getattr(compressor._codec.code, "layers", [None]))
         facts |= {
+            "layers": layers,
             "rows": n,
             "columns": p,
             "metric": self.metric,
@@ -161,7 +162,8 @@ class Trial:
         return facts, [
             read,
             f"Rows       {n:,} x {p:,} {self.rows.dtype.name}, {size(n * before)}",
-            f"Codes      {each:,} bytes a row, {size(n * each)}: {before / each:.1f}x smaller",
+            f"Codes      {each:,} bytes a row, {size(n * each)}: {before / each:.1f}x smaller"
+            + f", in {layers} layers, which are many times as slow to search" * (layers > 1),
             f"Recall@{NEIGHBOURS}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
             "out of the fit, against all rows)",
         ]
