@@ -53,7 +53,8 @@ def load(name):
 
 
 def _glosses():
-    files = sorted(Path("/usr/share/wordnet").glob("data.*"))
+    if not (files := sorted(Path("/usr/share/wordnet").glob("data.*"))):
+        raise SystemExit("The glosses need WordNet in /usr/share/wordnet: Debian's wordnet-base.")
     lines = (line for file in files for line in file.read_text().splitlines() if line[0] != " ")
     glosses = sorted({line.partition("|")[2].strip() for line in lines})
     order = np.random.default_rng(0).permutation(len(glosses))
