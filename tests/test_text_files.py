@@ -94,7 +94,7 @@ def test_no_header(tmp_path, options, width):
         [2019, 2020, 2021],
         [2023, 2010, 2000],
         [400.5, 402.5, 404.5],
-        [1, 2, 8],
+        [1, 2, 3],
         [7157, 672, 1956],
     ],
 )
@@ -143,14 +143,21 @@ def with_cell(cell, row=5, copies=1):
             "'Total'",
         ),
         (CLEAN + "Mean," + ",".join(map(str, X.mean(axis=0).round(3))) + ",\n", "means"),
-        (CLEAN.replace("\n", "\n-,cm,m/s,mm,-\n", 1), "two rows of names"),
+        (CLEAN.replace("\n", "\nid,cm,m/s,mm,-\n", 1), "two rows of words"),
         ("a;b\n1.774;20,38\n2.120;3,5\n", "'1.774', whose point could"),
         (TABLE[NAMES].to_string(index=False), "spaces|cells"),
         ("3,1,2\n" + TABLE[NAMES].to_csv(index=False, header=False), "names or data"),
-        (csv(sep="\t").replace("\n010", '\n"010').replace("\n016", '\n016"'), "quote"),
         (TABLE.assign(rain=TABLE.rain.where(TABLE.rain > 9, "ND")).to_csv(), "holds 'ND'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.encode("cp1252"), "UTF-8"),
+        ("name,a\ns0,<0.1\ns1,0.5\ns2,0.7\ns3,0.2\n", "'a' holds '<0.1'"),
+        ("a,b\n1.5,ND\n0.5,ND\n" + "0.7,0.1\n0.2,0.4\n0.3,0.9\n" * 2, "'b' holds 'ND'"),
+        (
+            "gene,101,57,233\n" + "".join(f"g{n},{n},300,{7 * n}\n" for n in range(0, 90, 9)),
+            "names or",
+        ),
+        ("a\tb\tt\n" + "1\t2\tx\n" * 1500 + '1\t2\t"y\n3\t4\tz"\n', "runs on"),
+        (CLEAN.replace("\n007,", "\ns7\n007,"), "'s7' has 1 cells"),
         ("", "empty"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("a,b\nx,y\nz,w\n", "no matrix of numbers"),
@@ -308,3 +315,36 @@ def test_ids_are_text_if_those_of_any_file_are(saved, tmp_path):
 def test_nan_as_python_writes_it_in_json(saved):
     path = saved('{"a": 1.5, "b": NaN}\n{"a": NaN, "b": 2.5}\n', "a.jsonl")
     assert_array_equal(open_matrix(path)[:], [[1.5, np.nan], [np.nan, 2.5]])
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "values"),
+    [
+        ("a\tref\n1\tSmith, 2020\n3\tJones, 2018\n4\tLee, 2021\n", ["a"], [1, 3, 4]),
+        ("a,gene\n1,TP53|7157\n3,EGFR|1956\n4,MYC|4609\n", ["a"], [1, 3, 4]),
+        ("country,2019,2020\nFR,310,4200\nDE,1500,980\n", ["2019", "2020"], [310, 4200, 1500, 980]),
+        ("0.0,1.0\n0.1,0.9\n0.2,0.8\n", ["x0", "x1"], [0, 1, 0.1, 0.9, 0.2, 0.8]),
+        ("ID,0.5\nTX,0.7\nNY,0.1\n", ["x1"], [0.5, 0.7, 0.1]),
+        ("s0,\ns1,0.5\ns2,0.7\n", ["x1"], [np.nan, 0.5, 0.7]),
+        ("sample,Na\ns0,0.5\ns1,0.7\n", ["Na"], [0.5, 0.7]),
+        ("a\n1,5\n2,25\n3,75\n", ["a"], [1.5, 2.25, 3.75]),
+        ("1,5\n2,25\n3,75\n", ["x0", "x1"], [1, 5, 2, 25, 3, 75]),
+        ('a,t\n1.5,red\n0.5,"1,2"\n0.7,blue\n0.1,pink\n', ["a"], [1.5, 0.5, 0.7, 0.1]),
+        ("a,b\n1,2\n3,5\nSource: a survey,\n", ["a", "b"], [1, 2, 3, 5]),
+        ("a,b\n1,0\n0,1\n0,0\n0,0\n1,1\n", ["a", "b"], [1, 0, 0, 1, 0, 0, 0, 0, 1, 1]),
+        ("0.5,\n" * 1500 + "0.5,2\n", ["x0", "x1"], [0.5, np.nan] * 1500 + [0.5, 2]),
+    ],
+    ids=range(13),
+)
+def test_tables_that_could_be_misjudged(saved, content, names, values):
+    rows = open_matrix(saved(content))
+    assert rows.names == names
+    assert_array_equal(rows[:].ravel(), values)
+
+
+@pytest.mark.parametrize(("width", "cell"), [(9000, np.ndarray.tolist), (384, np.asarray)])
+def test_long_vectors_in_a_cell(saved, width, cell):
+    values = np.random.default_rng(0).random((20, width))
+    assert_allclose(
+        open_matrix(saved(pd.DataFrame({"v": map(cell, values)}).to_csv()))[:], values, atol=1e-8
+    )

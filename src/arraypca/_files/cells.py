@@ -53,8 +53,8 @@ def is_number(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number or a list of them."""
-    return is_number(cell) or bool(_VECTOR.fullmatch(cell))
+    """Whether it is a number, a list of them, or a truth value."""
+    return is_number(cell) or bool(_VECTOR.fullmatch(cell)) or cell.lower() in ("true", "false")
 
 
 def is_missing(cell: str) -> bool:
@@ -68,7 +68,8 @@ def as_float(cell: str) -> float:
 def described(samples: dict[str, list[str]]) -> tuple[dict[str, Column], bool]:
     """Each column from its first cells, and whether the table's numbers have decimal commas."""
     filled = {name: [c for c in cells if not is_missing(c)] for name, cells in samples.items()}
-    commas = (c for cells in filled.values() for c in cells if "," in c and is_number(c))
+    with_commas = (cells for cells in filled.values() if "," in "".join(cells))
+    commas = (c for cells in with_commas if all(map(is_number, cells)) for c in cells if "," in c)
     has_commas = not all(map(_GROUPED.fullmatch, commas))
     return {name: _column(name, cells, has_commas) for name, cells in filled.items()}, has_commas
 

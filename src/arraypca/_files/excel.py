@@ -30,18 +30,21 @@ class Excel(Delimited):
         ):
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             parts = [key] if isinstance(key, str) else list(key or ())
-            if parts and parts[0] in sheets:
+            if parts and parts[0] in sheets and (len(sheets) > 1 or len(parts) == 1):
                 self._sheet, key = parts[0], parts[1:] or None
             else:
                 self._sheet = _only_sheet(sheets)
             _refuse_uncomputed_formulas(self.path, list(sheets).index(self._sheet))
             self._parse_table(_as_csv(sheets[self._sheet], Path(folder)), ",", key, precedent)
+        self._has_others = len(sheets) > 1
         others = [f"sheet {name}" for name in sheets if name != self._sheet]
         self.other_parts = [*self.other_parts, *others]
 
     def with_columns(self, names: list[str]) -> Shard:
         return super().with_columns(
-            names if set(names) <= set(self._spooled) else [self._sheet, *names]
+            [self._sheet, *names]
+            if self._has_others and not {*names} <= {*self._spooled}
+            else names
         )
 
 

@@ -15,7 +15,7 @@ from .text import BLOCK_BYTES, Text, binary_stream, first_lines
 
 _BARE = "values"  # the name of a line that is only a list
 _BLOCKS_AT_ONCE = 8
-_NAN = re.compile(rb"([:,\[] ?)NaN(?=[,\]}])")  # which Python writes, though it is not JSON
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*")|NaN')  # Python writes NaN, which is not JSON
 
 Place = tuple[str, ...]
 
@@ -34,6 +34,9 @@ class JsonLines(Text):
         head = pyarrow.record_batch(
             {name: self._column([one.get(place) for one in flat]) for name, place in places.items()}
         )
+        for index, field in enumerate(head.schema if key is not None else ()):
+            if pyarrow.types.is_null(field.type):  # it was asked for, so its numbers come later
+                head = head.set_column(index, field.name, head[index].cast("float64"))
         self._settle(head.schema, len(head), lambda names, height: iter([head]), key, precedent)
 
         # A column of whole numbers may have a fraction further down.
@@ -61,7 +64,10 @@ class JsonLines(Text):
                 table = library.read_json(pyarrow.py_buffer(text), reading, parsing)
             except ValueError as error:
                 reason = str(error).partition(" in row ")[0].rstrip(".")
-                raise ValueError(f"{reason}, somewhere from row {first} on") from None
+                hint = ". If that key is not needed, name the others with key=" * (
+                    "Column(" in reason
+                )
+                raise ValueError(f"{reason}, somewhere from row {first} on{hint}") from None
             while any(map(pyarrow.types.is_struct, table.schema.types)):
                 table = table.flatten()
             for field in table.schema if known is not None else ():
@@ -84,7 +90,11 @@ class JsonLines(Text):
                 if self._is_bare:
                     lines = filter(bytes.strip, text.splitlines())
                     text = b"".join(b'{"%b":%b}\n' % (_BARE.encode(), line) for line in lines)
-                text = _NAN.sub(rb"\1null", text) if b"NaN" in text else text
+                text = (
+                    _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text)
+                    if b"NaN" in text
+                    else text
+                )
                 if text and not text.isspace():
                     yield text
 

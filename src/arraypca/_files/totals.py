@@ -10,7 +10,7 @@ AT_THE_BOTTOM = 4
 """How many of the last rows are looked at."""
 
 _LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg|all)\W*")
-_FEWEST_OTHERS = 4
+_FEWEST_OTHERS, _FEWEST_WITHOUT_A_LABEL = 4, 10  # rows
 
 
 class Totals:
@@ -35,10 +35,12 @@ class Totals:
             (row, label), rows = group[0], np.array([values for values, _ in group])
             sums = self._sums - np.nansum(rows, axis=0)
             counts = self._counts - np.isfinite(rows).sum(axis=0)
-            if counts.max() < _FEWEST_OTHERS:
+            if counts.max() < (_FEWEST_OTHERS if label else _FEWEST_WITHOUT_A_LABEL):
                 continue
             which = f"the row {label!r}" if label else "its last row"
-            if _matches(row, sums, 0.02 if label else 1e-4) and (label or group is groups[-1]):
+            if _matches(row, sums, 0.02 if label else 1e-4) and (
+                label or (group is groups[-1] and np.nanmax(np.abs(row)) > 2)
+            ):
                 raise ValueError(f"{which} holds the totals of the others. Delete that row")
             if label and _matches(row, sums / np.maximum(counts, 1), 0.05):
                 raise ValueError(f"{which} holds the means of the others. Delete that row")
