@@ -26,6 +26,8 @@ GAIN_FIELD = 3
 """The gain's place among the fields of a code's header."""
 
 DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
+# Neighbours are clipped alike, which keeps their order. So that error counts this many times less.
+_CLIPPING_DISCOUNT = 16
 CELLS, REACH = 8192, 6.0  # of the table in which distances are looked up
 
 # Bit i of a state is u[t-i]. This is the subset that leads to it, if u[t-3] is 0.
@@ -127,9 +129,9 @@ class Trellis:
         self._first_levels = put((2 << bits).astype(np.int16)[:, None])
         self._levels, self._importance = put(levels), importance.astype(np.float32)
         self._subsets = put(np.stack([_SUBSET, _SUBSET[_STATES ^ 1]]).astype(np.int32))
-        # With one value x beyond its top level, the error is least at a gain of x times this.
+        # With one value x beyond its top level, the harm is least at a gain of x times this.
         tops, usual = levels[(4 << bits) - 1], importance @ DISTORTION[bits]
-        outlying = importance * tops / (usual + importance * tops**2)
+        outlying = importance * tops / (_CLIPPING_DISCOUNT * usual + importance * tops**2)
         self._outlying = space.put(outlying[:, None])
 
     def gains(self, values: Array) -> Array:
