@@ -47,7 +47,7 @@ HEADLINES = {
 def frames(records):
     """A DataFrame for each benchmark class."""
     rows = pd.DataFrame(record["params"] | record for record in records if "failed" not in record)
-    return dict(iter(rows.groupby("benchmark")))
+    return {name: group.infer_objects() for name, group in rows.groupby("benchmark")}
 
 
 def panels(rows, columns, size, **options):
