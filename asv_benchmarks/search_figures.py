@@ -1,7 +1,7 @@
 """The tables and the plot of the `Search` benchmark."""
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from .pages import table
 
@@ -41,7 +41,9 @@ def draw_search(results, to):
                 ax.semilogx(1e3 * curve[time], 1 - curve.missed, _STYLES[peer], label=peer)
             ax.set(title=f"{data}, {title}", xlabel="Milliseconds", ylabel="Recall@10")
             ax.xaxis.set(
-                major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter()
+                major_locator=LogLocator(subs=(1, 2, 5)),
+                major_formatter=StrMethodFormatter("{x:,g}"),
+                minor_formatter=NullFormatter(),
             )
             ax.grid(alpha=0.25, which="both")
     figure.legend(
