@@ -66,9 +66,9 @@ class Filler:
         Z[absent] = 0
         scores, log_volumes = linalg.matmul(Z, loadings), np.zeros(len(rows))
         for group in holes.grouped(absent, loadings.shape[1]):
-            M = loadings[group.columns]
-            Z[group.cells] = (holes.regressions(M) @ scores[group.rows, :, None])[:, :, 0]
+            group.fill(Z, loadings, scores)
             if is_density:
+                M = loadings[group.columns]
                 sizes = np.log(math.sqrt(2 * math.pi) * columns.units[group.columns]).sum(axis=1)
                 log_volumes[group.rows] = sizes + holes.log_determinants(M, noise) / 2
         np.copyto(rows, (Z / gain + or_zero(standardizer.remainder) + shift) * unit, where=absent)

@@ -15,6 +15,7 @@ from scipy.sparse import csc_array
 from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
+from .._cached import cached_property
 from .._data import Dataset
 from .._execute import threads
 from .._execute.executor import Executor
@@ -37,7 +38,7 @@ _ORDINARY_SIZES = 2.0**-20, 2.0**30  # whose squares are far inside the range of
 
 @dataclass(frozen=True)
 class _Covariance:
-    """That of the filled rows Z, plus that of the holes. It is p by p, and is never formed.
+    """That of the filled rows Z, plus that of the holes. It is p by p, and acts as a product.
 
     Of the holes' covariance, it has the diagonal, and how the rest acts on the rows of `basis`.
     """
@@ -53,7 +54,11 @@ class _Covariance:
         outside = rows @ self.action.T - inside @ (self.action @ self.basis.T)
         of_holes = rows * self.hole_variances + inside @ self.action + outside @ self.basis
         tall = len(self.Z) > self.Z.shape[1] and 4 * len(rows) > self.Z.shape[1]
-        return of_holes + (rows @ (self.Z.T @ self.Z) if tall else rows @ self.Z.T @ self.Z)
+        return of_holes + (rows @ self._of_rows if tall else rows @ self.Z.T @ self.Z)
+
+    @cached_property
+    def _of_rows(self) -> HostArray:
+        return self.Z.T @ self.Z
 
     def diagonal(self) -> HostArray:
         twice_counted = (self.action @ self.basis.T) @ self.basis
@@ -189,8 +194,7 @@ def _fill(
     """Write the means of these holes to Z. Returns the weighted sum of their regressions."""
     total = np.zeros_like(loadings)
     for group, adder in groups:
-        G = holes.regressions(loadings[group.columns])
-        Z[group.cells] = (G @ scores[group.rows, :, None])[:, :, 0]
+        G = group.fill(Z, loadings, scores)
         total += adder @ G.reshape(-1, G.shape[2])
     return total
 

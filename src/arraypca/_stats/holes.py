@@ -27,10 +27,11 @@ class Holes(NamedTuple):
     columns: HostArray
     """For each of the rows, the columns that it lacks."""
 
-    @property
-    def cells(self) -> tuple[HostArray, HostArray]:
-        """The index of the holes in their matrix."""
-        return self.rows[:, None], self.columns
+    def fill(self, Z: HostArray, loadings: HostArray, scores: HostArray) -> HostArray:
+        """Write their means to Z, given each row's `B.T @ x`. Returns the G of each of the rows."""
+        G = _regressions(loadings[self.columns])
+        Z[self.rows[:, None], self.columns] = (G @ scores[self.rows, :, None])[:, :, 0]
+        return G
 
 
 def grouped(absent: HostArray, rank: int) -> Iterator[Holes]:
@@ -43,7 +44,7 @@ def grouped(absent: HostArray, rank: int) -> Iterator[Holes]:
             yield Holes(some, np.nonzero(absent[some])[1].reshape(len(some), count))
 
 
-def regressions(M: HostArray) -> HostArray:
+def _regressions(M: HostArray) -> HostArray:
     """G for each M of a stack. It is also `M @ inv(I - M.T @ M)`, which may be less work."""
     inverses = np.linalg.inv(_smaller_system(M))
     return inverses @ M if M.shape[1] <= M.shape[2] else M @ inverses
