@@ -15,6 +15,10 @@ def is_sparse(X: Any) -> bool:
     return issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse")
 
 
+def as_dense(X: Any) -> Array:
+    return X.toarray() if is_sparse(X) else X
+
+
 def canonical(X: Any) -> Any:
     """`X` by rows and without repeated entries. It is copied only if it has to be."""
     X = csr_array(X) if issparse(X) else X.tocsr()

@@ -10,8 +10,8 @@ from .._backend import extras
 from .._backend.cuda import Window
 from .._backend.precision import stored_eps
 from .._backend.space import Array, HostArray, Space
+from .._backend.sparse import as_dense
 from .._files.matrix import FileMatrix
-from .._files.shard import as_dense
 from .dataset import SAMPLED_ROWS, Dataset
 from .sparse import ENTRIES_WORTH_COMPILING, SAMPLED_SPARSE_ROWS
 

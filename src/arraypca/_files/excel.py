@@ -68,19 +68,17 @@ def _as_csv(sheet: Any, folder: Path) -> Path:
 def _refuse_uncomputed_formulas(path: Path, sheet: int) -> None:
     """A library that writes a formula stores zero or nothing, and asks Excel to compute it."""
     with zipfile.ZipFile(path) as archive:
-        names, name = archive.namelist(), f"xl/worksheets/sheet{sheet + 1}.xml"
-        if {name, "xl/workbook.xml"} <= {*names} and b'fullCalcOnLoad="1"' in archive.read(
-            "xl/workbook.xml"
-        ):
-            with archive.open(name) as file:
-                pieces = chain([b""], iter(partial(file.read, PIECE_BYTES), b""))
-                if any(
-                    re.search(rb"<f[ >]", last[-2:] + piece) for last, piece in pairwise(pieces)
-                ):
-                    raise ValueError(
-                        "it has formulas whose values were never computed. Open it in Excel and "
-                        "save it, or write the values themselves"
-                    )
+        book, cells = "xl/workbook.xml", f"xl/worksheets/sheet{sheet + 1}.xml"
+        is_laid_out_so = {book, cells} <= set(archive.namelist())
+        if not (is_laid_out_so and b'fullCalcOnLoad="1"' in archive.read(book)):
+            return
+        with archive.open(cells) as file:
+            pieces = chain([b""], iter(partial(file.read, PIECE_BYTES), b""))
+            if any(re.search(rb"<f[ >]", last[-2:] + piece) for last, piece in pairwise(pieces)):
+                raise ValueError(
+                    "it has formulas whose values were never computed. Open it in Excel and save "
+                    "it, or write the values themselves"
+                )
 
 
 def _only_sheet(sheets: dict[str, Any]) -> str:

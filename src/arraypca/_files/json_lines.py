@@ -10,6 +10,7 @@ import numpy as np
 from .._backend import blas
 from .._backend.space import HostArray
 from . import arrow
+from .columnar import Columnar
 from .readings import Choice, Key
 from .text import BLOCK_BYTES, Text, binary_stream, first_lines
 
@@ -20,7 +21,7 @@ _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*")|NaN')  # Python writes NaN, w
 Place = tuple[str, ...]
 
 
-class JsonLines(Text):
+class JsonLines(Text, Columnar):
     """Python's parser shows the first lines' keys, and Arrow's reads the chosen ones."""
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:

@@ -15,11 +15,12 @@ from scipy.sparse import vstack
 
 from .._backend.integers import common_type
 from .._backend.space import HostArray, Memo, Space
+from .._backend.sparse import as_dense
 from .._cached import cached_property
 from . import listing
 from .formats import reader_of
 from .readings import Key, listed
-from .shard import Cursor, Shard, as_dense
+from .shard import Cursor, Shard
 from .text import Text
 
 PathLike = str | os.PathLike[str]
@@ -156,16 +157,17 @@ class FileMatrix:
 
     def with_ids(self, id_column: str) -> "FileMatrix":
         """The same rows, with the ids that their format always has."""
-        shards = list(map(copy, self.shards))
-        for shard in shards:
-            shard.id_column = id_column
-        return FileMatrix(shards + self._empty, self._other_files)
+        return self._with_shards_changed(id_column=id_column)
 
     def with_holes(self) -> "FileMatrix":
         """The same rows as floats, with NaN for each cell that a table leaves empty."""
+        floats = Space.of(np.empty(0, self.dtype)).host_dtype
+        return self._with_shards_changed(has_holes=True, dtype=floats)
+
+    def _with_shards_changed(self, **changes: Any) -> "FileMatrix":
         shards = list(map(copy, self.shards))
         for shard in shards:
-            shard.has_holes, shard.dtype = True, Space.of(np.empty(0, self.dtype)).host_dtype
+            vars(shard).update(changes)
         return FileMatrix(shards + self._empty, self._other_files)
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from .._backend.space import HostArray
-from .._backend.sparse import is_sparse
+from .._backend.sparse import as_dense
 from .._extras import extra
 from .readings import Choice, Entry, Key, choose, listed
 
@@ -196,10 +196,6 @@ class Cursor:
         if not 0 <= start - self._first < len(self._piece):
             self._first, self._piece = self._fetch(start, stop)
         return self._piece[start - self._first : stop - self._first]
-
-
-def as_dense(rows: Any) -> HostArray:
-    return rows.toarray() if is_sparse(rows) else rows
 
 
 def as_ids(values: HostArray, name: str, first_row: int) -> HostArray:

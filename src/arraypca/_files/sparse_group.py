@@ -10,7 +10,6 @@ from .._backend.space import HostArray
 from .spool import Spool
 
 _ENTRIES_AT_ONCE = 2**22
-_PARTS = ("indptr", "indices", "data")
 
 
 def is_sparse_group(node: Any) -> bool:
@@ -36,7 +35,7 @@ class SparseGroup:
             _format(group) == "csr",
             np.asarray(group["indptr"][:], np.int64),
         )
-        pointers, lengths = self._pointers, {group[name].shape[0] for name in _PARTS[1:]}
+        pointers, lengths = self._pointers, {group[name].shape[0] for name in ("indices", "data")}
         rising = (
             len(pointers) == self.shape[not self._by_rows] + 1 and (np.diff(pointers) >= 0).all()
         )

@@ -18,7 +18,6 @@ from .._backend import blas
 from .._backend.space import HostArray
 from .._extras import extra
 from . import arrow
-from .columnar import Columnar
 from .readings import Choice, Key
 from .shard import Fetch, Shard
 from .spool import Spool
@@ -30,9 +29,10 @@ _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 _NOT_UTF_8 = "its text is not in UTF-8. Save it as that, which Excel calls CSV UTF-8"
 
 
-class Text(Columnar):
+class Text(Shard):
     """A format subclasses this with `_parse`, which ends by calling `_keep`."""
 
+    choice: Choice
     has_holes = True
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:

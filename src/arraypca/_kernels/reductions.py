@@ -8,7 +8,7 @@ import numpy as np
 from .._backend import linalg, lines
 from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
-from .._backend.sparse import is_sparse
+from .._backend.sparse import as_dense, is_sparse
 from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
 from .rows import outside
@@ -148,7 +148,7 @@ def first_not_finite(column: int) -> Reduction:
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         for block in blocks:
             cells = block.values[:, column : column + 1]
-            values = HOST.put(cells.toarray() if is_sparse(cells) else cells)[:, 0]
+            values = HOST.put(as_dense(cells))[:, 0]
             for row in np.flatnonzero(~np.isfinite(values))[:1]:
                 return (np.array([block.rows.start + row, values[row]]),)
         return (np.zeros(0),)
