@@ -18,9 +18,12 @@ _CUPY_PRELUDE = _RAW_PRELUDE + "".join(
     f"#include <cupy/{name}>\n"
     for name in ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
 )
-_FLAGS = ("-O1", "-w", "-fpermissive", "-fwrapv", "-fno-exceptions", "-fno-threadsafe-statics")
+_FLAGS = ("-O1", "-w", "-fpermissive", "-fno-exceptions", "-fno-threadsafe-statics")
 _TRACED = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
-_ALIGNED = ("-fsanitize=alignment",)
+# A card refuses a misaligned load, and reads the wrong cell after an index has overflowed. CuPy's
+# own kernels do integer arithmetic that is meant to wrap around.
+_STRICT = ("-fsanitize=alignment,signed-integer-overflow",)
+_LENIENT = ("-fwrapv",)
 _PLAIN_SHARED = 48 * 1024  # what a block gets without asking
 
 _EXTERN_SHARED = re.compile(
@@ -62,6 +65,10 @@ class _Module:
     checked: bool = False  # by NVRTC
     kernels: dict = field(default_factory=dict)
 
+    def is_ours(self, name):
+        """Whether the kernel of this name was written for arraypca or a test, and not for CuPy."""
+        return self.raw or name.startswith("arraypca_")
+
 
 class _Binary:
     """One kernel, compiled and loaded."""
@@ -69,7 +76,7 @@ class _Binary:
     def __init__(self, module, name, traced):
         from cupy.cuda.compiler import CompileException
 
-        flags = _FLAGS + _TRACED * traced + _ALIGNED * module.raw
+        flags = _FLAGS + _TRACED * traced + (_STRICT if module.is_ours(name) else _LENIENT)
         folders = tuple(option for option in module.options if option.startswith("-I"))
         key = uuid.uuid4().hex if folders else ""  # the headers there may have changed
         prelude = _RAW_PRELUDE if module.raw else _CUPY_PRELUDE
@@ -226,7 +233,7 @@ def _check(kernel, grid, block, dynamic):
             f"{name}: shared_mem={dynamic} exceeds its max_dynamic_shared_size_bytes, "
             f"{kernel.most_dynamic}."
         )
-    ours = module.raw or name.startswith("arraypca_")
+    ours = module.is_ours(name)
     if not module.checked and (settings.nvrtc == "all" or (settings.nvrtc == "ours" and ours)):
         nvrtc.compile_cuda(module.source, module.options, module.templates)
         module.checked = True
