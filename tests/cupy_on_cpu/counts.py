@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from . import clock
+
 _open = []
 _lock = threading.RLock()
 
@@ -58,6 +60,16 @@ class Meter:
         for launch in self.log:
             totals[launch.kind] += launch.flops
         return +totals
+
+    @property
+    def milliseconds(self):
+        """An estimate of the time on an H100, which is never a GPU time. See `clock`."""
+        return sum(self.milliseconds_by_cause.values())
+
+    @property
+    def milliseconds_by_cause(self):
+        """The parts of that estimate, largest first. Without `traffic`, kernels seem free."""
+        return clock.by_cause(self)
 
     def _total(self, name):
         return sum(getattr(launch, name) for launch in self.log) if self.traffic else None
