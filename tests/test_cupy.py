@@ -13,7 +13,7 @@ import pytest
 from oracle import SOLVERS, assert_promise, cloud, host
 
 from arraypca import PCA, Compressor
-from arraypca._backend import linalg, memory
+from arraypca._backend import factorisations, memory
 from arraypca._cli import main
 from arraypca._execute import jobs
 from arraypca._reference import planted
@@ -224,7 +224,7 @@ def test_a_failed_factorisation_is_never_a_result(gpu, emulator, routine, solver
 
 @pytest.mark.parametrize(("routine", "solver"), [("syevd", "covariance_eigh"), ("gesvd", "full")])
 def test_sizes_that_cusolver_gets_wrong_go_to_the_host(gpu, emulator, monkeypatch, routine, solver):
-    monkeypatch.setattr(linalg, "LARGEST_ON_GPU", 8)
+    monkeypatch.setattr(factorisations, "LARGEST_ON_GPU", 8)
     with emulator.configure(failing=routine):
         assert_promise(PCA(3, svd_solver=solver).fit(X := gpu.asarray(cloud())), X)
 

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from test_properties import problem
 
 from arraypca import PCA, IncrementalPCA
-from arraypca._backend import linalg
+from arraypca._backend import factorisations
 
 
 def streamed(X, cuts, **options):
@@ -84,8 +84,8 @@ def test_attributes_are_scikit_learns():
 
 
 def test_it_decomposes_once_and_only_when_asked(monkeypatch):
-    calls, svd = [], linalg.right_svd
-    monkeypatch.setattr(linalg, "right_svd", lambda matrix: calls.append(1) or svd(matrix))
+    calls, svd = [], factorisations.right_svd
+    monkeypatch.setattr(factorisations, "right_svd", lambda matrix: calls.append(1) or svd(matrix))
     model = streamed(cloud(1000), [300, 600])
     assert not calls
     model.inverse_transform(model.transform(cloud()))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracle import cloud, host, planted
 
-from arraypca._backend import blas, linalg
+from arraypca._backend import blas, factorisations, linalg
 from arraypca._backend.accumulators import Total
 from arraypca._backend.space import HOST, Space
 from arraypca._data import dataset
@@ -40,7 +40,7 @@ def test_scatter(dtype, order):
 
 def test_triangle():
     native, portable = both(
-        lambda X, space: linalg.triangle(uneven(X), 150, space), cloud(500, 150)
+        lambda X, space: factorisations.triangle(uneven(X), 150, space), cloud(500, 150)
     )
     np.testing.assert_allclose(np.abs(native), np.abs(host(portable)), atol=1e-11)
 
@@ -51,21 +51,21 @@ def test_column_squares():
 
 
 def test_orthonormal_rows():
-    native, portable = both(lambda X, _: linalg.orthonormal_rows(X), cloud(70, 300))
+    native, portable = both(lambda X, _: factorisations.orthonormal_rows(X), cloud(70, 300))
     np.testing.assert_allclose(np.abs(native @ host(portable).T), np.eye(70), atol=1e-12)
 
 
 @pytest.mark.parametrize("count", [1, 10, 100, 200])
 def test_leading_eigenpairs(count):
     X = planted(300, 200, np.linspace(2, 1, 200))
-    native, portable = both(lambda C, _: linalg.leading_eigenpairs(C, lambda _: count), X.T @ X)
+    native, portable = both(lambda C, _: factorisations.eigenpairs(C, lambda _: count), X.T @ X)
     np.testing.assert_allclose(native[0], portable[0])
     np.testing.assert_allclose(np.abs(native[1] @ host(portable[1]).T), np.eye(count), atol=1e-9)
 
 
 @pytest.mark.parametrize("shape", [(30, 12), (12, 30), (300, 40), (40, 300), (50, 50)])
 def test_right_svd(shape):
-    native, portable = both(lambda X, _: linalg.right_svd(X), cloud(*shape))
+    native, portable = both(lambda X, _: factorisations.right_svd(X), cloud(*shape))
     np.testing.assert_allclose(native[0], portable[0])
     np.testing.assert_allclose(
         np.abs(native[1] @ host(portable[1]).T), np.eye(min(shape)), atol=1e-9
@@ -74,7 +74,10 @@ def test_right_svd(shape):
 
 @pytest.mark.parametrize("shape", [(30, 12), (12, 30)])
 def test_graded_svd(shape):
-    graded, plain = linalg.graded_svd(cloud(*shape)), linalg.right_svd(cloud(*shape))
+    graded, plain = (
+        factorisations.graded_svd(cloud(*shape)),
+        factorisations.right_svd(cloud(*shape)),
+    )
     np.testing.assert_allclose(graded[0], plain[0])
     np.testing.assert_allclose(np.abs(graded[1] @ plain[1].T), np.eye(12), atol=1e-9)
 
@@ -137,6 +140,6 @@ def test_a_total_without_float64_is_as_precise_as_one_with_it():
 def test_a_few_eigenvectors_of_repeated_eigenvalues(values, mixed):
     axes = np.linalg.qr(cloud(200, 200))[0] if mixed else np.eye(200)
     matrix = axes * values @ axes.T
-    found, vectors = linalg.leading_eigenpairs(matrix, lambda _: 22)
+    found, vectors = factorisations.eigenpairs(matrix, lambda _: 22)
     np.testing.assert_allclose(vectors @ vectors.T, np.eye(22), atol=1e-12)
     np.testing.assert_allclose(vectors @ matrix, found[:22, None] * vectors, atol=1e-12)

@@ -1,4 +1,4 @@
-"""BLAS and LAPACK shortcuts for NumPy arrays. `linalg` has the portable twin of each."""
+"""BLAS and LAPACK shortcuts for NumPy arrays, behind `linalg` and `factorisations`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -88,7 +88,7 @@ def orthonormal_rows(rows: HostArray) -> HostArray:
     return Q
 
 
-def leading_eigenpairs(
+def eigenpairs(
     matrix: HostArray, wanted: Callable[[HostArray], int]
 ) -> tuple[HostArray, HostArray]:
     """Reduce to tridiagonal form, find every eigenvalue, then only the wanted eigenvectors."""

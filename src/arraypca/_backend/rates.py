@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .linalg import LARGEST_ON_GPU
+from .factorisations import LARGEST_ON_GPU
 from .precision import TENSOR_CORES
 from .space import HOST, Space
 

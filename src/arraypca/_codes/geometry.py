@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space
 from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
@@ -75,7 +75,7 @@ class Geometry:
         """With random components for the directions that it lacks."""
         count, width = self.components.shape
         others = np.random.default_rng(0).standard_normal((width - count, width))
-        every = linalg.orthonormal_rows(np.concatenate([self.components, others]))
+        every = factorisations.orthonormal_rows(np.concatenate([self.components, others]))
         components = np.ascontiguousarray(every, np.float32)
         return Geometry(self.metric, self.unit, self.mean, components)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
 from .._stats.columns import power_of_two
 from . import neighbours
@@ -40,7 +40,7 @@ class Plain:
             count = width if dtype == "int8" else len(geometry.components)
             draws = np.random.default_rng(0).standard_normal((count, count))
             rotation = np.eye(width, dtype=np.float32)
-            rotation[:count, :count] = linalg.orthonormal_rows(draws)
+            rotation[:count, :count] = factorisations.orthonormal_rows(draws)
         scale = 1.0 if metric == "cosine" else geometry.unit
         code = Plain(metric, dtype, width, scale, rotation)
         both = code._vectors(*located), code._vectors(located[0], None)

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from .._backend import linalg, lines
+from .._backend import factorisations, linalg, lines
 from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import as_dense, is_sparse
@@ -55,10 +55,12 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         parts = ([roots(block, space), standardize(block, standardizer, space)] for block in blocks)
-        return (linalg.triangle((space.xp.concat(p, axis=1) for p in parts), width + 1, space),)
+        return (
+            factorisations.triangle((space.xp.concat(p, axis=1) for p in parts), width + 1, space),
+        )
 
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
-        return (linalg.triangle(first + second, width + 1, space.float64),)
+        return (factorisations.triangle(first + second, width + 1, space.float64),)
 
     return Reduction(run, merge, cost=4 * width, state=width**2)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.space import HOST, Array, HostArray, Space
 from .._backend.sparse import is_sparse
 from .._cached import cached_property
@@ -95,5 +95,7 @@ class Filler:
         noise = noise if math.isfinite(noise) else variances.min() / 2
         noise = max(noise, holes.LEAST_NOISE * variances.max(initial=0))
         strengths = np.sqrt(1 - noise / np.maximum(variances, noise))
-        exact = linalg.orthonormal_rows(basis) if len(basis) else basis  # float32's are not enough
+        exact = (
+            factorisations.orthonormal_rows(basis) if len(basis) else basis
+        )  # float32's are not enough
         return np.ascontiguousarray(exact.T * strengths), noise

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations
 from .._backend.space import HOST, HOST_SINGLE, HostArray, Space
 from .._cached import cached_property
 from .._promise import Promise
@@ -110,7 +110,7 @@ def _leading(spectrum: Spectrum, count: int, promise: Promise) -> HostArray:
         np.random.default_rng(0).standard_normal((count - rank, width)),
     )
     for _ in range(2):  # the second time takes out what the first one's rounding let back in
-        others = linalg.orthonormal_rows(others - others @ basis.T @ basis)
+        others = factorisations.orthonormal_rows(others - others @ basis.T @ basis)
     return np.concatenate([basis, others])
 
 

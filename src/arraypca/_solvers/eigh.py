@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
 from .._kernels.int8 import DITHERS
@@ -41,7 +41,7 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
     """
-    components = linalg.orthonormal_rows(
+    components = factorisations.orthonormal_rows(
         Z.combine_rows(spectrum.components, spectrum.columns, work)
     )
     return replace(spectrum, components=HOST.put(components))
@@ -49,7 +49,7 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
 
 def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
     wanted = partial(request.count, columns=scatter.columns)
-    values, vectors = linalg.leading_eigenpairs(scatter.matrix, wanted)
+    values, vectors = factorisations.eigenpairs(scatter.matrix, wanted)
     vectors = HOST.put(vectors)
 
     with_drift = _spectra(scatter, values, vectors)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, Space
 from .centred import OnePass
@@ -15,7 +15,7 @@ _GRADED = 1e-8
 def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
     """The most precise solver: a variance w has an error of about eps sqrt(w w_1), not eps w_1."""
     columns, factor = Z.factor(work)
-    singular, vectors = linalg.right_svd(factor)
+    singular, vectors = factorisations.right_svd(factor)
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
 
@@ -24,7 +24,7 @@ def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
     graded = spreads.min(initial=np.inf) < _GRADED * spreads.max(initial=0)
     by_jacobi = graded and smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2
     if by_jacobi:
-        singular, vectors = linalg.graded_svd(factor)
+        singular, vectors = factorisations.graded_svd(factor)
 
     components, leading = HOST.put(vectors[:count, :]), singular[:count]
     slack = 4 * work.eps * np.sqrt(uncancelled(components, columns.variances) + leading**2)

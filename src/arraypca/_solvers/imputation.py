@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csc_array
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, HostArray, Space
 from .._cached import cached_property
@@ -71,7 +71,7 @@ class _Covariance:
         space = np.eye(width) if 3 * count >= width else vectors
         while len(space) < min(3 * count, width):
             newest = self.apply(space[-count:] * gain) * gain
-            space = linalg.orthonormal_rows(np.concatenate([space, newest]))
+            space = factorisations.orthonormal_rows(np.concatenate([space, newest]))
         values, mixing = np.linalg.eigh(self.apply(space * gain) * gain @ space.T)
         return np.maximum(values[::-1][:count], 0), mixing.T[::-1][:count] @ space
 
@@ -231,7 +231,7 @@ def _leading(
 ) -> tuple[HostArray, HostArray]:
     start = np.random.default_rng(0).standard_normal((count, len(gain)))
     start[: len(covariance.basis)] = covariance.basis[:count] * gain
-    variances, vectors = covariance.improved(linalg.orthonormal_rows(start), gain)
+    variances, vectors = covariance.improved(factorisations.orthonormal_rows(start), gain)
     for _ in range(_MOST_ROUNDS if 3 * count < len(gain) else 0):
         earlier, (variances, vectors) = variances, covariance.improved(vectors, gain)
         if _have_settled(earlier, variances, tolerance):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.accumulators import Stack
 from .._backend.devices import to_numpy_together
 from .._backend.linalg import matmul_between_passes as matmul
@@ -101,14 +101,14 @@ class Lanczos:
 
     def ritz(self) -> Ritz:
         xp = self.space.xp
-        values, coordinates = linalg.leading_eigenpairs(self.projection)
+        values, coordinates = factorisations.eigenpairs(self.projection)
         last = matmul(coordinates[:, len(self) - self.coupling.shape[0] :], self.coupling)
         spreads = matmul(coordinates * coordinates, self.spreads[:, None])[:, 0]
         seen = (xp.max(xp.stack(found)) for found in (self._overlaps, self._defects))
         start = coordinates[:, : self._random_rows or 1]
         last, spreads, start, overlap, defect = to_numpy_together(last, spreads, start, *seen)
         if not max(overlap, defect) < _BROKEN or np.isnan(defect):
-            raise linalg.failure("QR factorisation", self.block.T)
+            raise factorisations.failure("QR factorisation", self.block.T)
         self.skew = max(self.skew, float(overlap))
         # A random start lies evenly on all eigenvectors, so its share on a Ritz vector counts
         # those that the vector stands for (Lin, Saad and Yang, 2016).
@@ -136,7 +136,7 @@ class Lanczos:
             return self.space.zeros(0, self.dimension)
         block, on_gpu = block[:width, :], self.space.is_gpu
         for rounds_left in (1, 0) if on_gpu else (2, 1, 0):
-            block = linalg.orthonormal_rows(block, checked=not on_gpu)
+            block = factorisations.orthonormal_rows(block, checked=not on_gpu)
             if not self.rows.shape[0]:
                 break
             overlap = matmul(block, self.rows.T)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations
 from .._backend.space import HOST, Space
 from .centred import CentredMatrix
 from .spectrum import Request, Spectrum
@@ -32,7 +32,7 @@ def _sketch(
     columns, space = operator.columns, operator.space
     image = space.put(np.random.default_rng(request.seed).standard_normal((width, Z.data.shape[1])))
     for _ in range(iterations + 1):
-        basis = linalg.orthonormal_rows(image)
+        basis = factorisations.orthonormal_rows(image)
         image = operator.apply(basis)
 
     # With Q an orthonormal basis of Z @ basis.T, this is Q.T @ Z, without Q's n rows being stored.
@@ -40,10 +40,10 @@ def _sketch(
     lift = 4 * work.eps * (columns.total or 1.0)
     image = image + lift * basis
     overlap = image @ basis.T
-    values, rotation = linalg.leading_eigenpairs((overlap + overlap.T) / 2)
+    values, rotation = factorisations.eigenpairs((overlap + overlap.T) / 2)
     projected = (rotation @ image) / space.put(np.sqrt(np.maximum(values, lift / 2)))[:, None]
 
-    singular, vectors = linalg.right_svd(projected)
+    singular, vectors = factorisations.right_svd(projected)
     variances = singular**2 - lift
     count = min(request.count(variances, columns), width)
     variances, errors = variances[:count], np.full(count, lift)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .._backend import blas, lapack, linalg
+from .._backend import blas, factorisations, lapack, linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HostArray
 from .centred import Scatter
@@ -32,10 +32,10 @@ def refine(
     if len(start) != width:
         spare = np.random.default_rng(0).standard_normal((max(width - len(start), 0), p))
         start = np.concatenate([start, linalg.matmul(spare, matrix)])[:width]
-    basis, budget = linalg.orthonormal_rows(start), _PRODUCTS_PER_FEATURE * p // width
+    basis, budget = factorisations.orthonormal_rows(start), _PRODUCTS_PER_FEATURE * p // width
     while True:
         image = linalg.matmul(basis, matrix)
-        values, rotation = linalg.leading_eigenpairs(linalg.matmul(image, basis.T))
+        values, rotation = factorisations.eigenpairs(linalg.matmul(image, basis.T))
         basis, image = linalg.matmul(rotation, basis), linalg.matmul(rotation, image)
         residuals = np.linalg.norm((image - values[:, None] * basis)[:count], axis=1)
         aim = _RESIDUAL_SHARE * promise.tolerance * values[count - 1]
@@ -47,7 +47,7 @@ def refine(
         if not (needed := np.log(2 * residuals.max() / aim) / last) <= budget:
             return None
         degree = max(min(math.ceil(needed), int(math.log(_MOST_GROWTH) / first)), 1)
-        basis = linalg.orthonormal_rows(_filtered(matrix, basis, image, values[-1], degree))
+        basis = factorisations.orthonormal_rows(_filtered(matrix, basis, image, values[-1], degree))
         budget -= degree + 2
 
     variances, vectors, columns = values[:count], basis[:count], scatter.columns

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import factorisations, linalg
 from .._backend.space import HOST, HostArray, Space
 from .columns import ColumnSums, power_of_two
 from .standardizer import Standardizer, unless_all
@@ -41,7 +41,7 @@ class Summary:
         if is_factor and sum(map(len, parts)) < len(unit):
             matrix: Any = np.linalg.qr(np.concatenate(parts), mode="r")
         elif is_factor:
-            matrix = linalg.triangle(parts, len(unit), HOST)
+            matrix = factorisations.triangle(parts, len(unit), HOST)
         else:
             matrix = first.scatter + second.scatter
             matrix += np.outer(between, between)
