@@ -107,7 +107,7 @@ def test_an_unfitted_pickle_keeps_its_device(emulator):
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
 @pytest.mark.parametrize("device", [None, "cuda"])
 def test_traffic_to_the_host_does_not_grow_with_the_rows(gpu, emulator, solver, device):
     def traffic(n):
@@ -120,6 +120,14 @@ def test_traffic_to_the_host_does_not_grow_with_the_rows(gpu, emulator, solver, 
         return used.downloaded, used.stalls
 
     assert traffic(40_000) == traffic(2_000)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_full_checks_each_block_by_a_few_vectors(gpu, emulator):
+    X = gpu.asarray(planted(40_000, 32, np.float64))
+    with emulator.meter(traffic=False) as used:
+        PCA(4, svd_solver="full").fit(X)
+    assert used.downloaded < 5 * X[0].nbytes * (X.nbytes / 2**16)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -208,18 +216,26 @@ def test_working_memory_is_a_few_blocks(gpu, emulator):
     ("routine", "solver"),
     [
         ("syevd", "auto"),
-        ("gesvd", "full"),
+        ("syevd", "full"),
         ("geqrf", "full"),
-        ("geqrf", "randomized"),
-        ("orgqr", "randomized"),
+        ("geqrf", "arpack"),
+        ("orgqr", "arpack"),
     ],
 )
 def test_a_failed_factorisation_is_never_a_result(gpu, emulator, routine, solver, flagged):
+    X = cloud(500, 50) * (np.arange(50) > 0)  # Cholesky QR leaves a constant column to `geqrf`
     with (
         emulator.configure(failing=routine, flags_failure=flagged),
         pytest.raises(np.linalg.LinAlgError),
     ):
-        PCA(3, svd_solver=solver).fit(gpu.asarray(cloud(500, 50)))
+        PCA(3, svd_solver=solver).fit(gpu.asarray(X))
+
+
+@pytest.mark.parametrize("flagged", [True, False])
+@pytest.mark.parametrize("solver", ["full", "gram_eigh", "randomized"])
+def test_a_failed_cholesky_qr_leaves_the_work_to_householders(gpu, emulator, solver, flagged):
+    with emulator.configure(failing="potrf", flags_failure=flagged):
+        assert_promise(PCA(3, svd_solver=solver).fit(X := gpu.asarray(cloud(500, 50))), X)
 
 
 @pytest.mark.parametrize(("routine", "solver"), [("syevd", "covariance_eigh"), ("gesvd", "full")])

@@ -1,10 +1,11 @@
-"""Products that choose their own arithmetic, whatever CuPy's global settings are."""
+"""Call cuBLAS directly: in an arithmetic of our choice, and with no copy of an operand."""
 
 from typing import Any
 
 import numpy as np
 
 _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
+_DOUBLE_ONE = np.ones(1)
 
 
 def multiply_runs(a: Any, b: Any, runs: int, out: Any) -> Any:
@@ -45,6 +46,30 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any) -> Any:
         *arithmetic,
     )
     return out
+
+
+def solve_lower(lower: Any, rows: Any) -> Any:
+    """Overwrite float64 `rows` with `inverse(lower) @ rows`. Only the lower triangle is read."""
+    from cupy.cuda import device
+    from cupy_backends.cuda.libs import cublas
+
+    lower, lower_by_rows, lower_leading = _laid_out(lower)
+    rows, by_rows, leading = _laid_out(rows)
+    # cuBLAS counts by columns, so it sees the transpose of a matrix whose rows are whole.
+    cublas.dtrsm(
+        device.get_cublas_handle(),
+        cublas.CUBLAS_SIDE_RIGHT if by_rows else cublas.CUBLAS_SIDE_LEFT,
+        cublas.CUBLAS_FILL_MODE_UPPER if lower_by_rows else cublas.CUBLAS_FILL_MODE_LOWER,
+        cublas.CUBLAS_OP_N if lower_by_rows == by_rows else cublas.CUBLAS_OP_T,
+        cublas.CUBLAS_DIAG_NON_UNIT,
+        *(rows.shape[::-1] if by_rows else rows.shape),
+        _DOUBLE_ONE.ctypes.data,
+        lower.data.ptr,
+        lower_leading,
+        rows.data.ptr,
+        leading,
+    )
+    return rows
 
 
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:

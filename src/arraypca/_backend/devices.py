@@ -14,7 +14,7 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
-from . import cublas
+from . import cublas, cuda_kernels, cusolver
 
 Array: TypeAlias = Any
 """An array of any library, on any device."""
@@ -123,6 +123,18 @@ class Device:
         """The R of a QR factorisation."""
         return self.xp.linalg.qr(matrix)[1]
 
+    def cholesky(self, matrix: Array) -> Array | None:
+        """Give a matrix whose lower triangle is the factor, or None. `matrix` is consumed."""
+        try:
+            lower = self.xp.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return None
+        return lower if self.xp.all(self.xp.isfinite(lower)) else None  # JAX fails with NaN
+
+    def solve_lower(self, lower: Array, rows: Array) -> Array:
+        """Give `inverse(lower) @ rows`, for a result of `cholesky`. `rows` is consumed."""
+        return self.xp.linalg.solve(lower, rows)
+
     def eigh(self, matrix: Array) -> Any:
         return self.xp.linalg.eigh(matrix)
 
@@ -142,6 +154,12 @@ class CuPy(Device):
 
     def to_numpy(self, array: Array) -> HostArray:
         return array.get()
+
+    def from_numpy(self, array: HostArray) -> Array:
+        import cupy
+
+        with self.active():
+            return cupy.asarray(array, order="C")
 
     def has_tensor_cores(self) -> bool:
         return self.capability() >= (7, 0)
@@ -172,6 +190,12 @@ class CuPy(Device):
         import cupy
 
         return cupy.linalg.qr(matrix, mode="r")
+
+    def cholesky(self, matrix: Array) -> Array | None:
+        return cusolver.cholesky(matrix)
+
+    def solve_lower(self, lower: Array, rows: Array) -> Array:
+        return cublas.solve_lower(lower, rows)
 
     def eigh(self, matrix: Array) -> Any:
         with self._loudly():
@@ -252,6 +276,13 @@ class Torch(Device):
     def triangle(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")[1]
 
+    def cholesky(self, matrix: Array) -> Array | None:
+        lower, status = self.xp.linalg.cholesky_ex(matrix)
+        return None if status else lower
+
+    def solve_lower(self, lower: Array, rows: Array) -> Array:
+        return self.xp.linalg.solve_triangular(lower, rows, upper=False)
+
     def svd(self, matrix: Array) -> Any:
         driver = "gesvd" if self.place.type == "cuda" else None  # the default is less accurate
         return self.xp.linalg.svd(matrix, full_matrices=False, driver=driver)
@@ -318,6 +349,11 @@ class Jax(Device):
     def triangle(self, matrix: Array) -> Array:
         return self.xp.linalg.qr(matrix, mode="r")
 
+    def solve_lower(self, lower: Array, rows: Array) -> Array:
+        from jax.scipy.linalg import solve_triangular
+
+        return solve_triangular(lower, rows, lower=True)
+
     def svd(self, matrix: Array) -> Any:
         from jax.lax import linalg
 
@@ -339,11 +375,13 @@ def device_of(array: Array) -> Device:
     """Where `array` lives. Two arrays of one library in one place give the same object."""
     if isinstance(array, np.ndarray | np.generic):
         return HOST_DEVICE
+    if cuda_kernels.is_cupy(array) and (known := _known.get((CuPy, array.data.device_id))):
+        return known  # a fit asks hundreds of times, and finding the namespace is slow
     xp, kind = compat.array_namespace(array), Device
     if compat.is_jax_array(array):  # a sharded array is worked on where its first shard is
         kind, place = Jax, min(array.devices(), key=lambda device: device.id)
     elif compat.is_cupy_array(array):
-        return _known.setdefault((xp, array.device.id), CuPy(xp, array.device))
+        return _known.setdefault((CuPy, array.device.id), CuPy(xp, array.device))
     else:
         kind, place = Torch if compat.is_torch_array(array) else Device, compat.device(array)
     has_double = "float64" in xp.__array_namespace_info__().dtypes(device=place)  # JAX can switch

@@ -1,14 +1,16 @@
 """QR factorisations, eigendecompositions and SVDs on any array library.
 
-Vectors are rows throughout, in descending order of their eigenvalue or singular value.
+Vectors are rows throughout, in descending order of their eigenvalue or singular value. NumPy's go
+to LAPACK. Other libraries can fail in silence, so their factors are checked against the matrix.
 """
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from . import lapack
+from . import lapack, linalg, memory
 from .accumulators import Total
+from .cholesky import cholesky_qr, roughly_apart, well_apart
 from .devices import device_of, to_numpy_together
 from .space import HOST, Array, HostArray, Space
 
@@ -17,43 +19,88 @@ _SMALLEST_WORTH_LAPACK_CALLS = 12  # NumPy's own would wake the BLAS's threads f
 LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
 
+EIGH_COPIES = 6
+"""Beside a matrix, cuSOLVER holds its eigenvectors and a workspace of up to five more."""
+
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
     """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
     if space.is_numpy:
         return lapack.triangle(blocks, width)
-    R, probe, squares = space.zeros(width, width), _probe(width, space), Total(space)
+    R = space.zeros(width, width)
+    probe, squares = space.random(width), Total(space)
     for block in blocks:
         squares.add((block @ probe) @ block)
-        R = space.device.triangle(space.xp.concat([R, block]))
-    _verify("QR factorisation", R, lambda probe: ((R @ probe) @ R, squares.value()))
+        R = _updated_triangle(R, block, space)
+    _verify("QR factorisation", R, (R @ probe) @ R, squares.value())
     return space.float64.put(R)
 
 
-def orthonormal_rows(rows: Array, checked: bool = True) -> Array:
-    """Gram-Schmidt's result up to signs, but orthonormal whatever the rank.
+def _updated_triangle(R: Array, block: Array, space: Space) -> Array:
+    """Give the triangle of R stacked on `block`, by Cholesky QR where that is sound."""
+    if space.double and (rounds := cholesky_qr(space.xp.concat([R, block]).T, well_apart)):
+        return rounds.lower_triangle().T
+    return space.device.triangle(space.xp.concat([R, block]))
 
-    A caller that checks the result itself can save a GPU the wait for that.
-    """
+
+def orthonormal_rows(rows: Array) -> Array:
+    """Give Gram-Schmidt's result for float64 rows, up to signs. It is orthonormal at any rank."""
     space = Space.of(rows)
     if space.is_numpy:
         return lapack.orthonormal_rows(rows)
-    Q, R = space.xp.linalg.qr(rows.T)
-    if checked:
-        _verify("QR factorisation", rows.T, lambda probe: (Q @ (R @ probe), rows.T @ probe))
-    return Q.T
+    rounds = cholesky_qr(1 * rows, well_apart)
+    Q = rounds.orthonormal_rows() if rounds else householder_rows(rows)
+    combination = space.random(rows.shape[0]) @ rows
+    _verify("QR factorisation", rows.T, (Q @ combination) @ Q, combination)
+    return Q
+
+
+def roughly_orthonormal_rows(rows: Array) -> Array:
+    """As `orthonormal_rows`, in about half the time, for a caller that checks the result itself."""
+    rounds = None if Space.of(rows).is_numpy else cholesky_qr(1 * rows, roughly_apart)
+    return rounds.orthonormal_rows() if rounds else householder_rows(rows)
+
+
+def householder_rows(rows: Array) -> Array:
+    """As `orthonormal_rows`, with no wait for a GPU, for a caller that checks the result itself."""
+    space = Space.of(rows)
+    return lapack.orthonormal_rows(rows) if space.is_numpy else space.xp.linalg.qr(rows.T)[0].T
+
+
+def is_positive_definite(matrix: Array) -> bool:
+    """Whether a symmetric float64 matrix has a Cholesky factor. `matrix` is consumed."""
+    space = Space.of(matrix)
+    if space.is_numpy:
+        return lapack.is_positive_definite(matrix)
+    probe = space.random(matrix.shape[0])
+    expected = matrix @ probe
+    if (factor := space.device.cholesky(matrix)) is None:
+        return False
+    lower = space.xp.tril(factor)
+    _verify("Cholesky factorisation", lower, lower @ (probe @ lower), expected)
+    return True
+
+
+def eigh_space(size: int, space: Space) -> Space:
+    """Say where a symmetric matrix of this size is decomposed: on its device, or on the host."""
+    has_room = not space.is_gpu or memory.fits(8 * EIGH_COPIES * size**2, space)
+    return space.float64 if size <= LARGEST_ON_GPU and has_room else HOST
 
 
 def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple[HostArray, Array]:
     """Every eigenvalue of a symmetric matrix, and the first `wanted(values)` eigenvectors."""
     space, size = Space.of(matrix), matrix.shape[0]
-    if size > LARGEST_ON_GPU or (space.is_numpy and size >= _SMALLEST_WORTH_LAPACK_CALLS):
+    if space.is_numpy and size < _SMALLEST_WORTH_LAPACK_CALLS:
+        ascending, vectors = np.linalg.eigh(matrix)
+        return ascending[::-1], vectors.T[::-1][: wanted(ascending[::-1])]
+    if eigh_space(size, space).is_numpy:
         values, vectors = lapack.eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
     ascending, vectors = space.device.eigh(matrix)
-    values = _verify_product("eigendecomposition", matrix, vectors, ascending, vectors.T)[::-1]
-    descending = vectors.T[::-1] if space.is_numpy else space.xp.flip(vectors.T, axis=0)
-    return values, descending[: wanted(values), :]
+    probe = space.random(size)
+    _verify("eigendecomposition", matrix, vectors @ (ascending * (probe @ vectors)), matrix @ probe)
+    values = HOST.put(ascending)[::-1]
+    return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
 
 
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:
@@ -61,16 +108,42 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     short, long = sorted(matrix.shape)
     if short > LARGEST_ON_GPU or short * long >= 2**31:  # cuSOLVER counts in 32 bits
         matrix = HOST.put(matrix)
-    if (
-        isinstance(matrix, np.ndarray)
-        and short >= _SMALLEST_WORTH_LAPACK_CALLS
-        and 5 * short * long < 2**31
-    ):
+    space, wide = Space.of(matrix), matrix.shape[0] < long
+    if space.is_numpy and short >= _SMALLEST_WORTH_LAPACK_CALLS and 5 * short * long < 2**31:
         return lapack.right_svd(matrix)
-    wide = matrix.shape[0] < long
+    if space.is_gpu and (found := _svd_by_eigh(matrix)):
+        return found
     tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
-    left, singular, right = Space.of(matrix).device.svd(tall)
-    return _verify_product("SVD", tall, left, singular, right), left.T if wide else right
+    left, singular, right = space.device.svd(tall)
+    if not space.is_numpy:
+        probe = space.random(short)
+        _verify("SVD", tall, left @ (singular * (right @ probe)), tall @ probe)
+    return HOST.put(singular), left.T if wide else right
+
+
+def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
+    """Take the SVD of R from `eigh` of [[0, R.T], [R, 0]], which on a GPU is several times as fast.
+
+    That matrix does not square R. Its eigenvalues are R's singular values with either sign, and its
+    eigenvectors join a right vector to a left one. Return None if it is too large, or if a singular
+    value is not that of its vector.
+    """
+    space, (height, width) = Space.of(matrix), matrix.shape
+    count = min(height, width)
+    if eigh_space(height + count, space) is not space:
+        return None
+    basis = orthonormal_rows(matrix) if height < width else None
+    R = matrix if basis is None else matrix @ basis.T
+    above = space.xp.concat([space.zeros(count, count), R.T], axis=1)
+    below = space.xp.concat([R, space.zeros(height, height)], axis=1)
+    values, joined = eigenpairs(space.xp.concat([above, below]), lambda _: count)
+    singular = np.maximum(values[:count], 0)
+    # The vectors of a tiny value and of its negative mix, which leaves their halves askew.
+    vectors = orthonormal_rows(joined[:, :count])
+    lengths = np.sqrt(HOST.put(linalg.row_squares(vectors @ R.T, space)))
+    if not (np.abs(lengths - singular) <= space.eps * (8 * singular[0] + 512 * singular)).all():
+        return None
+    return singular, vectors if basis is None else vectors @ basis
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
@@ -78,11 +151,8 @@ def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
     return lapack.jacobi_svd(HOST.put(matrix))
 
 
-def _probe(length: int, space: Space) -> Array:
-    return space.put(np.random.default_rng(0).standard_normal(length))
-
-
 def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
+    """Make the error for a factorisation whose result is wrong."""
     return np.linalg.LinAlgError(
         f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
         f"{device_of(matrix).place}: its factors do not give the matrix back. Fit with "
@@ -90,27 +160,12 @@ def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
     )
 
 
-def _verify_product(
-    name: str, matrix: Array, left: Array, middle: Array, right: Array
-) -> HostArray:
-    """Check that the factors give the matrix, and return `middle` on the host."""
-    if isinstance(middle, np.ndarray):
-        return middle
-    return _verify(name, matrix, lambda x: (left @ (middle * (right @ x)), matrix @ x, middle))[2]
-
-
-def _verify(
-    name: str, matrix: Array, sides: Callable[[Array], tuple[Array, ...]]
-) -> list[HostArray]:
-    """Try an identity on one vector. NumPy raises when it fails, but others return rubbish.
-
-    `sides` gives its two sides, and whatever else is wanted on the host in the same wait.
-    """
+def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:
+    """Raise an error unless the two sides of an identity, tried on one vector, agree."""
     space = Space.of(matrix)
-    found, expected, *_ = arrays = to_numpy_together(*sides(_probe(matrix.shape[1], space)))
+    found, expected = to_numpy_together(found, expected)
     size = np.abs(expected).max()
     # Data that is not finite, or is out of range, is for the caller to deal with.
     in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps
     if in_range and not np.abs(found - expected).max() <= 8 * space.eps**0.5 * size:
         raise failure(name, matrix)
-    return list(map(HOST.put, arrays))

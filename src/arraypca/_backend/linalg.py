@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from . import blas, lapack
+from . import blas, cuda_kernels, lapack
 from .accumulators import Total
 from .devices import device_of
 from .space import Array, HostArray, Space
@@ -82,7 +82,20 @@ def row_squares(block: Array, space: Space) -> Array:
     """The sum of squares of each row."""
     if space.is_numpy:
         return np.einsum("ij,ij->i", block, block)
+    if cuda_kernels.is_cupy(block):
+        return cuda_kernels.row_squares(block)
     return space.xp.sum(block * block, axis=1)
+
+
+def weighted_sum(*terms: tuple[float, Array]) -> Array:
+    """Add up `weight * array` over the terms, whose arrays are of one shape and type."""
+    (weight, first), *others = terms
+    if cuda_kernels.is_cupy(first):
+        return cuda_kernels.weighted_sum(terms)
+    total = weight * first
+    for weight, array in others:
+        total += weight * array
+    return total
 
 
 class ProductTotal(Total):

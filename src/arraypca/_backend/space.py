@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .devices import HOST_DEVICE, Array, Device, HostArray, device_of, to_numpy
+from . import cuda_kernels
+from .devices import HOST_DEVICE, Array, CuPy, Device, HostArray, device_of, to_numpy
 from .precision import FLOAT32, FLOAT64, TENSOR_CORES, Precision, is_narrow
 
 __all__ = ["HOST", "HOST_SINGLE", "Array", "HostArray", "Memo", "Space", "space_on", "to_numpy"]
@@ -93,6 +94,12 @@ class Space:
 
     def eye(self, size: int) -> Array:
         return self.xp.eye(size, dtype=self.dtype, device=self.device.place)
+
+    def random(self, *shape: int, seed: int = 0) -> Array:
+        """Draw values evenly from between -1 and 1. CuPy draws its own, and NumPy the others'."""
+        if isinstance(self.device, CuPy):
+            return cuda_kernels.fill_at_random(self.empty(*shape), seed)
+        return self.put(np.random.default_rng(seed).uniform(-1, 1, shape))
 
 
 @cache

@@ -136,7 +136,7 @@ class Lanczos:
             return self.space.zeros(0, self.dimension)
         block, on_gpu = block[:width, :], self.space.is_gpu
         for rounds_left in (1, 0) if on_gpu else (2, 1, 0):
-            block = factorisations.orthonormal_rows(block, checked=not on_gpu)
+            block = factorisations.householder_rows(block)
             if not self.rows.shape[0]:
                 break
             overlap = matmul(block, self.rows.T)

@@ -1,0 +1,110 @@
+"""Compile CuPy kernels on their first use. The small ones that `linalg` uses are here too."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+THREADS_PER_BLOCK = 128
+
+_C_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "longlong": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+    "ulonglong": "unsigned long long",
+    "bfloat16": "bfloat16",
+    "float16": "float16",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+def is_cupy(array: Any) -> bool:
+    """Whether `array` is a dense CuPy array. Asking does not import CuPy."""
+    return type(array).__module__ == "cupy"
+
+
+def c_type(dtype: Any) -> str:
+    """Give the name by which CUDA source knows a NumPy type."""
+    return _C_TYPES[np.dtype(dtype).type.__name__]
+
+
+@cache
+def from_file(path: Path, **macros: Any) -> Any:
+    """Compile the kernel of a .cu file, which is named `arraypca_` and the file's stem."""
+    import cupy
+
+    halves = [name for name in ("float16", "bfloat16") if name in macros.values()]
+    lines = ["#include <cupy/carray.cuh>"]
+    lines += [f"#include <cupy/{name}.cuh>" for name in halves]
+    lines += [f"#define {name} {value}" for name, value in macros.items()]
+    return cupy.RawKernel("\n".join([*lines, path.read_text("utf-8")]), f"arraypca_{path.stem}")
+
+
+def launch(kernel: Any, threads: int, *arguments: Any) -> None:
+    """Run a kernel on at least so many threads. A Python integer reaches it as `long long`."""
+    kernel((-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
+
+
+@cache
+def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
+    """Compile a kernel that does `operation` for each cell of its outputs."""
+    import cupy
+
+    return cupy.ElementwiseKernel(inputs, outputs, operation, f"arraypca_{name}")
+
+
+def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
+    """Add up `weight * array` over the terms, in one launch."""
+    indices = range(len(terms))
+    inputs = ", ".join(f"T weight{index}, T term{index}" for index in indices)
+    products = " + ".join(f"weight{index} * term{index}" for index in indices)
+    kernel = elementwise("weighted_sum", inputs, "T total", f"total = {products}")
+    return kernel(*(operand for term in terms for operand in term))
+
+
+def scale_and_downdate(matrix: Any, gain: Any, offset: Any) -> Any:
+    """Overwrite `matrix` with `matrix * outer(gain, gain) - outer(offset, offset)`."""
+    kernel = elementwise(
+        "scale_and_downdate",
+        "T row_gain, T column_gain, T row_offset, T column_offset",
+        "T entry",
+        "entry = entry * row_gain * column_gain - row_offset * column_offset",
+    )
+    return kernel(gain[:, None], gain, offset[:, None], offset, matrix)
+
+
+def row_squares(matrix: Any) -> Any:
+    """Sum the squares of each row, with no temporary matrix."""
+    return _sum_of_squares()(matrix, axis=1)
+
+
+@cache
+def _sum_of_squares() -> Any:
+    import cupy
+
+    return cupy.ReductionKernel("T x", "T y", "x * x", "a + b", "y = a", "0", "arraypca_squares")
+
+
+def fill_at_random(matrix: Any, seed: int) -> Any:
+    """Fill `matrix` evenly between -1 and 1, from a hash of each cell's index (SplitMix64)."""
+    kernel = elementwise(
+        "random",
+        "uint64 seed",
+        "T cell",
+        """
+        unsigned long long z = (seed * 0xD1342543DE82EF95ULL + i + 1) * 0x9E3779B97F4A7C15ULL;
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL;
+        z = (z ^ z >> 27) * 0x94D049BB133111EBULL;
+        cell = (long long)(z ^ z >> 31) / 9223372036854775808.0;
+        """,
+    )
+    return kernel(np.uint64(seed % 2**64), matrix)
