@@ -8,11 +8,12 @@ _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 _DOUBLE_ONE = np.ones(1)
 
 
-def multiply_runs(a: Any, b: Any, runs: int, out: Any) -> Any:
+def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any:
     """Write `a.T @ b` for each of so many equal runs of their rows to C-ordered float32 `out`.
 
-    float16 operands go to the tensor cores. float32 ones are multiplied as they are. CuPy's own
-    `matmul` would copy a transposed stack, and would round the result to float16.
+    With `add`, they are added to what `out` holds. float16 operands go to the tensor cores, and
+    float32 ones are multiplied as they are. CuPy's own `matmul` would copy a transposed stack, and
+    would round the result to float16.
     """
     from cupy.cuda import device, runtime
     from cupy_backends.cuda.libs import cublas
@@ -40,12 +41,34 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any) -> Any:
         one,
         *first,
         *second,
-        zero,
+        one if add else zero,
         *result,
         runs,
         *arithmetic,
     )
     return out
+
+
+def add_upper_product(block: Any, total: Any) -> None:
+    """Add the upper triangle of `block.T @ block` to C-ordered `total`, both in float64."""
+    from cupy.cuda import device
+    from cupy_backends.cuda.libs import cublas
+
+    block, by_rows, leading = _laid_out(block)
+    height, width = block.shape
+    cublas.dsyrk(
+        device.get_cublas_handle(),
+        cublas.CUBLAS_FILL_MODE_LOWER,  # as cuBLAS counts by columns
+        cublas.CUBLAS_OP_N if by_rows else cublas.CUBLAS_OP_T,
+        width,
+        height,
+        _DOUBLE_ONE.ctypes.data,
+        block.data.ptr,
+        leading,
+        _DOUBLE_ONE.ctypes.data,
+        total.data.ptr,
+        width,
+    )
 
 
 def solve_lower(lower: Any, rows: Any) -> Any:

@@ -37,6 +37,11 @@ def c_type(dtype: Any) -> str:
     return _C_TYPES[np.dtype(dtype).type.__name__]
 
 
+def steps(matrix: Any) -> tuple[int, int]:
+    """Give the distances, in cells, from one row to the next and from one column to the next."""
+    return matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize
+
+
 @cache
 def from_file(path: Path, **macros: Any) -> Any:
     """Compile the kernel of a .cu file, which is named `arraypca_` and the file's stem."""
@@ -56,10 +61,12 @@ def launch(kernel: Any, threads: int, *arguments: Any) -> None:
 
 @cache
 def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
-    """Compile a kernel that does `operation` for each cell of its outputs."""
+    """Compile a kernel that does `operation` for each cell. A raw input keeps its shape."""
     import cupy
 
-    return cupy.ElementwiseKernel(inputs, outputs, operation, f"arraypca_{name}")
+    return cupy.ElementwiseKernel(
+        inputs, outputs, operation, f"arraypca_{name}", reduce_dims="raw" not in inputs
+    )
 
 
 def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
@@ -71,15 +78,15 @@ def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
     return kernel(*(operand for term in terms for operand in term))
 
 
-def scale_and_downdate(matrix: Any, gain: Any, offset: Any) -> Any:
-    """Overwrite `matrix` with `matrix * outer(gain, gain) - outer(offset, offset)`."""
+def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
+    """Overwrite `matrix` with `(matrix - outer(offset, offset)) * outer(gain, gain)`."""
     kernel = elementwise(
-        "scale_and_downdate",
-        "T row_gain, T column_gain, T row_offset, T column_offset",
+        "downdate_and_scale",
+        "T row_offset, T column_offset, T row_gain, T column_gain",
         "T entry",
-        "entry = entry * row_gain * column_gain - row_offset * column_offset",
+        "entry = (entry - row_offset * column_offset) * row_gain * column_gain",
     )
-    return kernel(gain[:, None], gain, offset[:, None], offset, matrix)
+    return kernel(offset[:, None], offset, gain[:, None], gain, matrix)
 
 
 def row_squares(matrix: Any) -> Any:

@@ -51,7 +51,8 @@ def orthonormal_rows(rows: Array) -> Array:
     rounds = cholesky_qr(1 * rows, well_apart)
     Q = rounds.orthonormal_rows() if rounds else householder_rows(rows)
     combination = space.random(rows.shape[0]) @ rows
-    _verify("QR factorisation", rows.T, (Q @ combination) @ Q, combination)
+    coordinates = Q @ combination
+    _verify("QR factorisation", rows.T, coordinates @ coordinates, combination @ combination)
     return Q
 
 

@@ -1,24 +1,30 @@
 """Products and sums on any array library, with a shortcut for one library where it pays."""
 
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
-from . import blas, cuda_kernels, lapack
+from . import blas, cuda_kernels, cuda_totals, lapack
 from .accumulators import Total
-from .devices import device_of
+from .devices import CuPy, device_of
 from .space import Array, HostArray, Space
 
 _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
 
+NARROWEST_FOR_SYRK = 1280
+"""On fewer columns, `syrk` leaves most of an H100 idle."""
+
 RUN = 1024
 """Off the host, a float32 product sums at most this many terms. A library adds them in turn,
-and tensor cores truncate as they do so: by about 5e-6 for this many, in a published model."""
+and tensor cores truncate as they do so: by 5e-6 for this many, on an H100."""
 
 
 def contiguous(matrix: Array) -> Array:
     """Row by row in memory, which OpenBLAS multiplies fastest as a thin right operand."""
+    if cuda_kernels.is_cupy(matrix):
+        return matrix if matrix.flags.c_contiguous else matrix.copy()
     return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
@@ -92,9 +98,9 @@ def weighted_sum(*terms: tuple[float, Array]) -> Array:
     (weight, first), *others = terms
     if cuda_kernels.is_cupy(first):
         return cuda_kernels.weighted_sum(terms)
-    total = weight * first
+    total = float(weight) * first
     for weight, array in others:
-        total += weight * array
+        total += float(weight) * array
     return total
 
 
@@ -110,7 +116,7 @@ class ProductTotal(Total):
             return
         # The runs' products take no more memory than the block.
         height = a.shape[0]
-        step = max(min(height // b.shape[1], height // RUN), 1) * RUN
+        step = max(min(height // min(a.shape[1], b.shape[1]), height // RUN), 1) * RUN
         whole = height // RUN * RUN
         for start, stop in pairwise([*range(0, whole, step), whole, height]):
             if stop > start:
@@ -119,12 +125,32 @@ class ProductTotal(Total):
                 super().add(space.xp.sum(parts, axis=0, dtype=space.ladder[-1].dtype))
 
 
-def scatter_total(space: Space, width: int, alone: bool) -> ProductTotal | lapack.SyrkTotal:
-    """An empty sum of `block.T @ block`, multiplied in `space` and added up in float64."""
+class ScatterTotal(Protocol):
+    """A running sum of `block.T @ block`, in float64."""
+
+    def add(self, block: Array, /) -> None: ...
+
+    def value(self) -> Array: ...
+
+
+def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal:
+    """An empty sum of `block.T @ block`, for blocks in `space`, or in float16 on its device."""
+    if isinstance(space.device, CuPy) and not space.double:
+        return cuda_totals.RunsTotal(width, RUN)
+    if isinstance(space.device, CuPy) and width >= NARROWEST_FOR_SYRK:
+        return cuda_totals.SyrkTotal(width)
     # NumPy's own product also calls `syrk`, but on the BLAS's threads, and it mirrors each result.
     if space.is_numpy and not (alone and width <= _WIDEST_QUICK_TO_MIRROR):
         return lapack.SyrkTotal(space, width)
     return ProductTotal(space)
+
+
+def downdate_and_scale(matrix: Array, offset: HostArray, gain: HostArray) -> Array:
+    """Give `scale(downdate(matrix, offset), gain)`. `matrix` is consumed."""
+    if cuda_kernels.is_cupy(matrix):
+        both = Space.of(matrix).put(np.stack(np.broadcast_arrays(offset, gain)))
+        return cuda_kernels.downdate_and_scale(matrix, both[0], both[1])
+    return scale(downdate(matrix, offset), gain)
 
 
 def downdate(matrix: Array, offset: HostArray) -> Array:
@@ -142,6 +168,16 @@ def scale(matrix: Array, gain: HostArray) -> Array:
     gain = Space.of(matrix).put(gain)
     matrix *= gain[:, None]  # one at a time, since their product can overflow
     matrix *= gain
+    return matrix
+
+
+def add_to_diagonal(matrix: Array, amount: float) -> Array:
+    """Give `matrix + amount * identity`. `matrix` is consumed."""
+    space, size = Space.of(matrix), matrix.shape[0]
+    if not (space.is_numpy or cuda_kernels.is_cupy(matrix)):
+        return matrix + amount * space.eye(size)
+    matrix = contiguous(matrix)
+    matrix.reshape(-1)[:: size + 1] += amount
     return matrix
 
 
