@@ -14,7 +14,7 @@ from .._backend.space import HOST, Array, Memo, Space
 from .._data import Dataset, dataset
 from .._execute.mapping import map_rows
 from .._kernels.kernel import RowMap
-from .._model.attributes import ARRAYS, Attributes, from_attributes, to_attributes
+from .._model.attributes import ARRAYS, Attributes, from_attributes, vectors_of
 from .._model.filling import Filler
 from .._model.gaussian import Gaussian
 from .._model.model import Model
@@ -234,9 +234,9 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def _prepare(self, model: Model) -> None:
         """After a fit on a GPU, spare the first call the download of the attributes' values."""
-        given = Attributes(
-            *map(to_attributes(model, Space.of(model.components)).get, Attributes._fields)
-        )
+        host = Space.of(model.components).host
+        vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
+        given = Attributes(*map((vars(self) | vectors).get, Attributes._fields))
         projection = Projection(model, self.components_, bool(self.whiten))
         self._memo["projection"] = projection, self._state(given)
 

@@ -40,26 +40,32 @@ class Attributes(NamedTuple):
 
 def to_attributes(model: Model, home: Space) -> dict[str, Any]:
     """The public attributes, with arrays in `home` that share no memory with the model."""
-    columns, (count, width) = model.columns, model.components.shape
-    arrays = (
-        model.components.copy(),
-        model.reported(model.variances).copy(),
-        model.ratios,
-        np.sqrt(model.variances) * (columns.magnitude * math.sqrt(columns.dof)),
-        columns.mean.copy(),
-        columns.scale.copy(),
-    )
-    return dict(zip(ARRAYS, map(home.put, arrays), strict=True)) | {
+    count, width = model.components.shape
+    vectors = {name: home.put(vector) for name, vector in vectors_of(model).items()}
+    return vectors | {
+        "components_": home.put(1 * model.components),
         "noise_variance_": float(model.reported(model.noise)),
         "n_components_": count,
         "n_features_in_": width,
     }
 
 
+def vectors_of(model: Model) -> dict[str, HostArray]:
+    """Give copies of the public attributes that are vectors, in float64 on the host."""
+    columns = model.columns
+    return {
+        "explained_variance_": model.reported(model.variances).copy(),
+        "explained_variance_ratio_": model.ratios,
+        "singular_values_": np.sqrt(model.variances) * (columns.magnitude * math.sqrt(columns.dof)),
+        "mean_": columns.mean.copy(),
+        "scale_": columns.scale.copy(),
+    }
+
+
 def from_attributes(given: Attributes, fitted: Model | None) -> Model:
     """The model that the attributes describe. Its variances are NaN if they do not say."""
     components = _read_components(given.components_)
-    width = components.shape[1]
+    width, fitted = components.shape[1], fitted and fitted.on_host
     if fitted is not None and len(fitted.columns.scale) != width:
         if given.scale_ is not None and np.array_equal(
             on_host(given.scale_), np.ones_like(fitted.columns.scale)
@@ -88,7 +94,7 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
 
 def with_components(model: Model, components: Any) -> Model:
     """`model` with these components, which may have been edited in place since it was made."""
-    components = _read_components(components)
+    components, model = _read_components(components), model.on_host
     rounded_off = _rounded_off(model, *_match(components, model.components))
     return replace(model, components=components, rounded_off=rounded_off)
 

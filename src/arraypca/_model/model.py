@@ -1,12 +1,14 @@
-"""A fitted model, on the host."""
+"""A fitted model. Its components stay on the device of the fit, and the rest is on the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from .._backend import factorisations
-from .._backend.space import HOST, HOST_SINGLE, HostArray, Space
+from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._cached import cached_property
+from .._kernels.signs import signed_and_rounded
 from .._promise import Promise
 from .._solvers.spectrum import Spectrum, uncancelled
 from .._stats.columns import ColumnStats
@@ -20,9 +22,9 @@ class Model:
     """What the fitted attributes say, but more precisely. Variances are in working units."""
 
     columns: ColumnStats
-    components: HostArray
+    components: Array
     """In the type of the results."""
-    rounded_off: HostArray | None
+    rounded_off: Array | None
     """What rounding to float32 took off the components."""
     variances: HostArray
     signal: HostArray
@@ -42,33 +44,51 @@ class Model:
             variances, signal = (
                 np.pad(part, (0, count - len(part))) for part in (variances, signal)
             )
-        exact = _with_signs(_leading(spectrum, count, promise), tie=1e-6 if space.double else 1e-4)
-        rounded = space.host.put(exact)
+        exact, tie = _leading(spectrum, count, promise), 1e-6 if space.double else 1e-4
+        rounded, rounded_off = signed_and_rounded(exact, tie, space.double)
         left_out = len(columns.variances) - count
         discarded = spectrum.discarded + sum(variances[count:].tolist())
         rest = spectrum.rest
         if rest is not None and count < len(variances):
             rest = np.concatenate([variances[count:], rest])
-        return Model(
+        model = Model(
             columns,
             rounded,
-            None if space.double else HOST_SINGLE.put(exact - rounded),
+            rounded_off,
             variances[:count],
             signal[:count],
             noise=discarded / left_out if left_out else 0.0,
             least_variance=promise.floor * float(variances[0] or 1),
             discarded_variances=rest,
         )
+        return model if space.holds(rounded) else model.on_host
+
+    @property
+    def on_host(self) -> "Model":
+        """This model with NumPy's components, which are downloaded when they are first needed."""
+        return self if HOST.holds(self.components) else self._downloaded
+
+    @cached_property
+    def _downloaded(self) -> "Model":
+        rounded_off = None if self.rounded_off is None else to_numpy(self.rounded_off)
+        return replace(self, components=to_numpy(self.components), rounded_off=rounded_off)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle opens where the fit's array library or GPU is absent."""
+        return {field.name: getattr(self.on_host, field.name) for field in fields(self)}
 
     @property
     def exact_components(self) -> HostArray:
-        components = HOST.put(self.components)
-        return components if self.rounded_off is None else components + self.rounded_off
+        """The components in float64, on the host."""
+        components, rounded_off = HOST.put(self.on_host.components), self.on_host.rounded_off
+        return components if rounded_off is None else components + rounded_off
 
     @cached_property
     def whitens_in_single(self) -> bool:
         """Whether float32 products are precise enough for whitened scores."""
-        cancelling = uncancelled(HOST.put(self.components), self.columns.variances)
+        space = Space.of(self.components).float64
+        with space.device.active():
+            cancelling = uncancelled(space.put(self.components), self.columns.variances)
         delicate = cancelling > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(cancelling)]
         return not (delicate & self.signal[: len(cancelling)]).any()
 
@@ -80,7 +100,7 @@ class Model:
     def correlations(self) -> HostArray:
         """Of each score with each feature, or 0 if the feature is constant."""
         spreads = np.sqrt(self.columns.variances)
-        covariances = self.components * np.sqrt(self.variances[:, None])
+        covariances = self.on_host.components * np.sqrt(self.variances[:, None])
         return np.clip(covariances / np.where(spreads > 0, spreads, np.inf), -1, 1)
 
     def reported(self, variances: HostArray | float) -> HostArray:
@@ -89,13 +109,14 @@ class Model:
         return np.asarray(variances if magnitude == 1 else variances * magnitude * magnitude)
 
 
-def _leading(spectrum: Spectrum, count: int, promise: Promise) -> HostArray:
+def _leading(spectrum: Spectrum, count: int, promise: Promise) -> Array:
     """The first `count` components, where those of no variance depend only on the others.
 
     Any orthonormal rows would do for those, and a solver's are whatever its rounding made them.
     These are the same for every solver, and for weighted rows as for repeated ones.
     """
-    components, variances = spectrum.components[:count], spectrum.variances[:count]
+    variances = spectrum.variances[:count]
+    components = spectrum.components[: len(variances), :]
     found, width = components.shape
     floor = promise.floor * spectrum.variances[0]
     if found == count and (count == 0 or variances[-1] > floor):
@@ -105,19 +126,8 @@ def _leading(spectrum: Spectrum, count: int, promise: Promise) -> HostArray:
     varying = np.count_nonzero(spectrum.columns.variances)
     if found == count and rank in (count, width - 1, varying):  # the data cannot tell choices apart
         return components
-    basis, others = (
-        components[:rank],
-        np.random.default_rng(0).standard_normal((count - rank, width)),
-    )
+    space, basis = Space.of(components), components[:rank, :]
+    others = space.put(np.random.default_rng(0).standard_normal((count - rank, width)))
     for _ in range(2):  # the second time takes out what the first one's rounding let back in
         others = factorisations.orthonormal_rows(others - others @ basis.T @ basis)
-    return np.concatenate([basis, others])
-
-
-def _with_signs(components: HostArray, tie: float) -> HostArray:
-    """Make each row's largest loading positive: the first, of those within `tie` of the largest."""
-    sizes = np.abs(components)
-    leaders = (sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    signs = np.sign(components[np.arange(len(components)), leaders])
-    # In the order that a file keeps, since the BLAS rounds a product differently in the other.
-    return np.multiply(components, signs[:, None], order="C")
+    return space.xp.concat([basis, others])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import linalg
-from .._backend.space import HOST, Array, HostArray, Memo, Space
+from .._backend.space import Array, HostArray, Memo, Space
 from .._cached import cached_property
 from .._kernels import rows
 from .._kernels.kernel import PRODUCTS, UNCOPIED, BlockFunction, RowMap
@@ -28,7 +28,7 @@ class Projection:
 
     def __init__(self, model: Model, components: Array, whiten: bool) -> None:
         self._model, self.components, self.whiten = model, components, whiten
-        self.double = model.components.dtype == np.float64
+        self.double = Space.of(model.components).double
         self._standardizers = Memo[Space, Standardizer]()
         self._gains = Memo[Space, Array]()
 
@@ -122,7 +122,7 @@ class Projection:
         """The scaling from scores to working units, and what `rows.restore` must undo."""
         model, columns = self._model, self._model.columns
         deviations = np.sqrt(model.variances) if self.whiten else or_one(self._gain) ** -1
-        used = self.standardizer(HOST if self.double else Space.of(model.components))
+        used = self.standardizer(Space.of(model.components).host)
         shift, remainder = (
             None if part is None else part * or_one(used.unit)
             for part in (used.shift, used.remainder)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import linalg
-from .._backend.space import HostArray
+from .._backend.space import HOST, Array, HostArray, Space
 from .._promise import Promise
 from .._stats.columns import ColumnStats
 
@@ -47,7 +47,8 @@ class Spectrum:
 
     columns: ColumnStats
     variances: HostArray
-    components: HostArray
+    components: Array
+    """In float64, on the device that found them."""
     errors: HostArray
     discarded: float
     discarded_error: float
@@ -55,16 +56,19 @@ class Spectrum:
     """Whether an iteration ran out of passes."""
     rest: HostArray | None = None
     """The variances that are left out, if the solver found or estimated each of them."""
+    basis: Array = None
+    """Leading eigenvectors of the decomposed scatter, from which the next try can start."""
 
     @staticmethod
     def clipped(
         columns: ColumnStats,
         variances: HostArray,
-        components: HostArray,
+        components: Array,
         errors: HostArray,
         discarded: float,
         discarded_error: float = 0.0,
         rest: HostArray | None = None,
+        basis: Array = None,
     ) -> "Spectrum":
         """Remove what can only be rounding: negative variances, and any beyond the data's rank."""
         variances, any_left = np.maximum(variances, 0), len(variances) < columns.max_rank
@@ -79,6 +83,7 @@ class Spectrum:
             max(discarded, 0.0) * any_left,
             discarded_error * any_left,
             rest=rest,
+            basis=basis,
         )
 
     def keeps(self, promise: Promise) -> bool:
@@ -97,11 +102,26 @@ class Spectrum:
         only_rounding = self.variances + self.errors <= self._rounding()
         return bool((only_rounding | self._resolved(request.promise)).all())
 
+    def is_final(self, request: Request) -> bool:
+        """Whether it satisfies the request, and needs no pass for the discarded variance either."""
+        return self.satisfies(request) and self.knows_discarded(request.promise)
+
+    def is_beyond_doubt(self, promise: Promise) -> bool:
+        """Whether its errors are so small that a closer estimate of them would change nothing."""
+        small = self.errors <= min(promise.tolerance, _RESOLVED) * self.variances
+        return bool(small.all()) and self.knows_discarded(promise)
+
     def signal(self, promise: Promise) -> HostArray:
         """Which variances stand clear of the data's own rounding, and of the solver's."""
         return (self.variances > self._rounding()) & self._resolved(promise)
 
     def _rounding(self) -> HostArray:
+        """Give the variance that storing the values may have added along each component.
+
+        If even the largest of any column is below every variance, that stands in for them all.
+        """
+        if (most := self.columns.rounding.max()) < self.variances.min():
+            return np.full(len(self.variances), most)
         return uncancelled(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray:
@@ -115,12 +135,13 @@ def kept(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray
     return too_small | (errors <= promise.tolerance * variances)
 
 
-def uncancelled(vectors: HostArray, diagonal: HostArray) -> HostArray:
+def uncancelled(vectors: Array, diagonal: HostArray) -> HostArray:
     """`sum(v**2 * diagonal)` for each row v: its variance, if no columns' covariances cancelled.
 
     Rounding errors scale with this, and not with the variance that is left.
     """
-    return linalg.matmul_between_passes(np.square(vectors), diagonal[:, None])[:, 0]
+    weights = Space.of(vectors).put(diagonal[:, None])
+    return HOST.put(linalg.matmul_between_passes(vectors * vectors, weights))[:, 0]
 
 
 def most_components(n_rows: int, count: float, width: int) -> int:
