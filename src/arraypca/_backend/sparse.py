@@ -1,12 +1,17 @@
 """The sparse matrices of SciPy and CuPy."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from . import cuda_kernels
 from .space import Array, Space
+
+_DENSIFY = Path(__file__).with_name("densify.cu")
+_WARP = 32
 
 
 def is_sparse(X: Any) -> bool:
@@ -16,7 +21,36 @@ def is_sparse(X: Any) -> bool:
 
 
 def as_dense(X: Any) -> Array:
+    if is_on_gpu(X):
+        return dense_part(X.tocsr(), slice(None), slice(0, X.shape[1]))
     return X.toarray() if is_sparse(X) else X
+
+
+def is_on_gpu(X: Any) -> bool:
+    """Whether `X` is one of CuPy's sparse matrices."""
+    return is_sparse(X) and not issparse(X)
+
+
+def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
+    """Make some rows and adjacent columns of CuPy's CSR matrix dense, with no sort and no wait."""
+    starts, stops = X.indptr[:-1][rows], X.indptr[1:][rows]
+    height, width = len(starts), columns.stop - columns.start
+    block = Space.of(X.data).zeros(height, width)
+    if block.size and X.data.size:
+        types = map(cuda_kernels.c_type, (X.dtype, X.indices.dtype, block.dtype))
+        macros = dict(zip(("Stored", "Index", "Dense"), types, strict=True))
+        entries = (part.ravel() for part in (X.data, X.indices, starts, stops))  # each contiguous
+        kernel = cuda_kernels.from_file(_DENSIFY, **macros)
+        cuda_kernels.launch(kernel, _WARP * height, *entries, height, columns.start, width, block)
+    return block
+
+
+def in_rows(X: Any) -> Any:
+    """`X` as a CSR matrix that is ready to be made dense.
+
+    On a GPU its entries may stay unsorted and repeated, unless they are bools, which do not add up.
+    """
+    return X.tocsr() if is_on_gpu(X) and X.dtype != bool else canonical(X)
 
 
 def canonical(X: Any) -> Any:
@@ -29,7 +63,7 @@ def canonical(X: Any) -> Any:
 
 
 def moved(X: Any, space: Space) -> Any:
-    """A canonical matrix on the host or on the current GPU, as `space` is."""
+    """A result of `in_rows`, on the host or on the current GPU, as `space` is."""
     if space.holds(X.data):
         return X
     on_host = X if issparse(X) else canonical(X.get())

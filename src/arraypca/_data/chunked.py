@@ -113,7 +113,7 @@ def _side_by_side(parts: Sequence[Any]) -> Dataset:
     if len(matrices) == 1:
         return in_memory(matrices[0])
     is_sparse = sparse.is_sparse(matrices[0])
-    home = Space.of(sparse.canonical(matrices[0]).data if is_sparse else matrices[0])
+    home = Space.of(sparse.in_rows(matrices[0]).data if is_sparse else matrices[0])
     with home.device.active():
         return in_memory(
             sparse.side_by_side(matrices) if is_sparse else home.xp.concat(matrices, axis=1)

@@ -101,6 +101,10 @@ class Dataset:
         """The same rows, ready to be multiplied again and again."""
         return self
 
+    def in_dense_blocks(self) -> Self:
+        """The same rows, for a kernel that has no use for sparse blocks."""
+        return self
+
     def weighted(self, weights: HostArray | None) -> Self:
         """The same rows, with a weight for each."""
         return self if weights is None else self._with(weights=weights)

@@ -20,44 +20,71 @@ class SparseDataset(Dataset):
     """A sparse matrix of SciPy or CuPy, by rows."""
 
     _sample_size = SAMPLED_SPARSE_ROWS
+    _gives_dense = False
 
     def __init__(self, X: Any) -> None:
-        X = sparse.canonical(X)
+        X = sparse.in_rows(X)
         super().__init__(X, like=X.data)
         # A sparse product would round such integers before their shift, so their blocks are dense.
         if not integers.beyond_double(X.data):
             self.density = X.nnz / max(X.shape[0] * X.shape[1], 1)
-        self._by_rows = X
-        self._column_parts = dict[tuple[int, int], Any]()
+        self._forms = _Forms(X)
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """It is uploaded whole, in its sparse form."""
         if self.density is None:
             return self
-        return self._with(_by_rows=sparse.moved(self.X, space), _column_parts={})
+        return self._with(_forms=_Forms(sparse.moved(self.X, space)))
+
+    def in_dense_blocks(self) -> Self:
+        """On the host, a kernel makes each block dense for itself, in cache."""
+        return self._with(_gives_dense=sparse.is_on_gpu(self._forms.stored))
 
     def for_many_passes(self) -> Self:
         large = self.density is not None and self.X.nnz >= ENTRIES_WORTH_COMPILING
-        return self._with(compiled=large and extras.can_compile(self._by_rows.data))
+        return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
 
     def take_as_stored(self, rows: HostArray) -> Array:
-        return self.X[self.device.from_numpy(rows)].toarray()
+        if sparse.is_on_gpu(self.X):
+            return sparse.dense_part(self.X, self.device.from_numpy(rows), slice(0, self.shape[1]))
+        return self.X[rows].toarray()
 
     def _spread_rows(self) -> Array:
         return self.take_as_stored(np.linspace(0, self.shape[0] - 1, self._sample_size).astype(int))
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
         for rows, columns in windows:
-            span = columns.start, columns.stop
-            if span == (0, self.shape[1]):
-                part = sparse.row_range(self._by_rows, rows)
-            elif (part := self._column_parts.get(span)) is None:
-                part = self._column_parts[span] = self._by_columns[:, columns].tocsr()
-            yield (rows, columns), part.toarray() if self.density is None else part
+            if self._gives_dense:
+                part = sparse.dense_part(self._forms.stored, rows, columns)
+            else:
+                part = self._forms.part(rows, columns)
+                part = part.toarray() if self.density is None else part
+            yield (rows, columns), part
+
+
+class _Forms:
+    """A CSR matrix, and the other forms of it that sparse blocks need, each made at most once."""
+
+    def __init__(self, stored: Any) -> None:
+        self.stored = stored
+        self._column_parts = dict[tuple[int, int], Any]()
+
+    def part(self, rows: slice, columns: slice) -> Any:
+        """Give a canonical matrix of some whole rows, or of some whole columns."""
+        span = columns.start, columns.stop
+        if span == (0, self.stored.shape[1]):
+            return sparse.row_range(self._canonical, rows)
+        if span not in self._column_parts:
+            self._column_parts[span] = self._by_columns[:, columns].tocsr()
+        return self._column_parts[span]
+
+    @cached_property
+    def _canonical(self) -> Any:
+        return sparse.canonical(self.stored)
 
     @cached_property
     def _by_columns(self) -> Any:
-        return self._by_rows.tocsc()
+        return self._canonical.tocsc()
 
 
 def in_memory(matrix: Any) -> Dataset:
