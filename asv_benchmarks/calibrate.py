@@ -9,12 +9,11 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.optimize import least_squares
 
-from arraypca._backend import cuda, rates
-from arraypca._backend.precision import FLOAT32
-from arraypca._backend.space import HOST_SINGLE, space_on
+from arraypca._backend import rates
+from arraypca._backend.space import HOST_SINGLE
 from arraypca._data import Dataset
 from arraypca._promise import SINGLE
-from arraypca._solvers.plans import plans
+from arraypca._solvers.costs import plans
 from arraypca._solvers.spectrum import Request
 
 from .benchmarks.sweeps import CostLaw, Randomized
@@ -54,19 +53,6 @@ def refit(measured, space, use):
     start = np.log(rates.rates(space.float64))
     best = least_squares(misfit, start, loss="soft_l1", f_scale=0.2)
     return rates.Rates(*np.exp(best.x).tolist()), np.exp(np.abs(misfit(best.x)[: len(measured)]))
-
-
-def refit_gpu(records, path=rates.MEASURED_GPUS):
-    """Fit the current card's rates to its times, and add them to the file that `auto` reads."""
-    measured = list(timings(records, "cupy"))
-    if len(measured) < 4 * len(rates.Rates._fields):
-        return None
-    space = space_on(cuda.gpu(), FLOAT32)
-    card = ".".join(map(str, space.device.capability()))
-    found, _ = refit(measured, space, lambda new: rates.measured_gpus().update({card: new}))
-    cards = json.loads(path.read_text()) | {card: found._asdict()}
-    path.write_text(json.dumps(cards, indent=2) + "\n")
-    return found._asdict()
 
 
 def main():

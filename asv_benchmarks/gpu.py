@@ -119,7 +119,6 @@ def main():
     check_packages(options.rehearse)
     from arraypca._backend import cuda
 
-    from .calibrate import refit_gpu
     from .measure import measure, write
 
     if options.rehearse:
@@ -147,9 +146,6 @@ def main():
         if find_spec(library) and not options.rehearse:
             tests[backend] = run_tests(backend, _SECONDS_FOR_OTHERS)
             save(records)
-    if not options.rehearse:
-        more["rates"] = refit_gpu(records)
-        save(records)
     return any(map(is_broken, records)) or not all(test["passed"] for test in tests.values())
 
 

@@ -1,8 +1,13 @@
 """The exact PCA of stored values by a float64 SVD, planted spectra, and the promise as a check."""
 
+from contextlib import contextmanager
+
 import numpy as np
 
 from arraypca._backend.space import Space, to_numpy
+from arraypca._data import dataset
+from arraypca._execute.executor import Executor
+from arraypca._solvers.centred import CentredMatrix
 
 SOLVERS = ["auto", "full", "covariance_eigh", "gram_eigh", "randomized"]
 
@@ -26,6 +31,14 @@ def planted(n, p, variances, seed=0):
     scores = np.linalg.qr(scores - scores.mean(axis=0))[0]
     axes = np.linalg.qr(rng.standard_normal((p, len(variances))))[0]
     return scores * np.sqrt((n - 1) * np.asarray(variances)) @ axes.T
+
+
+@contextmanager
+def centred_matrix(X, weights=None, center=True, standardize=False):
+    """What a plan runs on, with the settings of its device in force."""
+    data = dataset(X).weighted(weights)
+    with data.device.active(), np.errstate(all="ignore"):
+        yield CentredMatrix(Executor(), data, data.space, center, standardize)
 
 
 def prepared(X, center=True, standardize=False):

@@ -91,9 +91,9 @@ def test_the_gpu_command_fails_without_a_gpu(tmp_path):
 
 def test_the_gpu_cases_and_their_plot_run_on_the_emulator(emulator, tmp_path):
     script = """
-import json, pathlib, sys, cupy_on_cpu
+import pathlib, sys, cupy_on_cpu
 cupy_on_cpu.install()
-from asv_benchmarks import calibrate, figures, gpu, worker
+from asv_benchmarks import figures, gpu, worker
 case, records = worker.Case(), []
 for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
     if params.get("peer", "arraypca").startswith(("arraypca", "bare")):
@@ -106,8 +106,6 @@ for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
         assert found.get("error", 0) <= found["promise"]
         records.append({"benchmark": name, "params": params} | found)
 figures.draw_gpu(figures.frames(records), pathlib.Path(sys.argv[1]))
-(path := pathlib.Path(sys.argv[1], "rates.json")).write_text("{}")
-assert calibrate.refit_gpu(records, path) in json.loads(path.read_text()).values()
 """
     python("-c", script, tmp_path)
     assert (tmp_path / "gpu.png").exists()

@@ -20,6 +20,7 @@ from arraypca._reference import exact_variances, planted
 from arraypca._solvers.centred import CentredMatrix
 from arraypca._solvers.krylov import krylov
 from arraypca._solvers.lanczos import Lanczos
+from arraypca._solvers.operators import covariance_operator
 from arraypca._solvers.spectrum import Request
 
 
@@ -41,7 +42,8 @@ def test_a_flat_bulk_is_seen_in_the_first_passes(monkeypatch, flat):
     X = np.random.default_rng(0).standard_normal((5000, 1200)) * spreads
     passes = calls_of(monkeypatch, Lanczos, "extend")
     Z = CentredMatrix(LOCAL, dataset(X), HOST, True, False)
-    assert krylov(Z, Request(50, SINGLE), HOST, 16, exhaustive=False).stalled == flat
+    found = krylov(covariance_operator(Z, HOST), Request(50, SINGLE), 16, 2.5e-5, patience=16)
+    assert found.stalled == flat
     assert len(passes) <= (5 if flat else 16)
 
 
@@ -60,7 +62,7 @@ def test_a_sparse_fit_does_not_copy_the_matrix(standardize):
 @pytest.mark.parametrize("options", [{}, {"standardize": True, "whiten": True}, {"center": False}])
 def test_reading_after_each_batch_starts_from_the_last_components(monkeypatch, dtype, options):
     X, model = planted(1500, 200, dtype), IncrementalPCA(8, **options)
-    cold = calls_of(monkeypatch, stream, "full" if dtype == "f8" else "covariance_eigh")
+    cold = calls_of(monkeypatch, stream, "full" if dtype == "f8" else "by_eigh")
     for stop in range(50, 1501, 50):
         model.partial_fit(X[stop - 50 : stop]).transform(X[:1])
     assert len(cold) <= 5

@@ -16,7 +16,7 @@ from arraypca._data import sparse as sparse_data
 from arraypca._execute.executor import LOCAL
 from arraypca._kernels import int8, reductions
 from arraypca._reference import exact_variances, planted, worst_error
-from arraypca._solvers import choice, plans, survey
+from arraypca._solvers import choice, costs, plans, rungs
 from arraypca._stats.standardizer import Standardizer
 
 loops = pytest.importorskip("arraypca._kernels.loops")
@@ -27,9 +27,9 @@ pytest.importorskip("numkong")
 def whatever_the_size_and_the_processor(monkeypatch):
     monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
     monkeypatch.setattr(extras, "_has_vnni", lambda: True)
-    monkeypatch.setattr(survey, "_WORTH_INT8", 0)
-    monkeypatch.setattr(plans, "_WORTH_ROUNDING", 0)
-    monkeypatch.setattr(plans, "_NARROWEST_TO_ROUND", 0)
+    monkeypatch.setattr(rungs, "_WORTH_INT8", 0)
+    monkeypatch.setattr(costs, "_WORTH_ROUNDING", 0)
+    monkeypatch.setattr(costs, "_NARROWEST_TO_ROUND", 0)
     monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
 
 
@@ -91,13 +91,14 @@ def test_8_bit_columns_that_hardly_vary(kind):
 @pytest.fixture
 def rounded(monkeypatch):
     """The spectra that int8 rounding gives."""
-    found, solver = [], choice.rounded_covariance_eigh
+    found, run = [], plans.Covariance.run
 
-    def spy(*arguments):
-        found.append(solver(*arguments))
-        return found[-1]
+    def spy(plan, Z, request, *others):
+        if isinstance(plan.rung, rungs.RoundedBytes):
+            found.append(run(plan, Z, request))  # with no others, it answers however badly
+        return run(plan, Z, request, *others)
 
-    monkeypatch.setattr(choice, "rounded_covariance_eigh", spy)
+    monkeypatch.setattr(plans.Covariance, "run", spy)
     return found
 
 

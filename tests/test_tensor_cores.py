@@ -1,27 +1,45 @@
-"""Tensor cores are a rung of `auto`'s ladder, whose rounding each fit checks for itself."""
+"""Tensor cores are a rung of the ladder, whose rounding each fit measures and bounds."""
 
 import ml_dtypes
 import numpy as np
 import pytest
-from oracle import assert_promise, host
+from oracle import assert_promise, centred_matrix, host, prepared
+from oracle import planted as with_variances
 
 from arraypca import PCA
 from arraypca._backend import devices
-from arraypca._backend.precision import TENSOR_CORES
-from arraypca._backend.space import Space, space_on
+from arraypca._backend.space import Space
 from arraypca._data import dataset
 from arraypca._execute.executor import Executor
-from arraypca._kernels import reductions, summing
-from arraypca._reference import planted
+from arraypca._kernels import summing
+from arraypca._promise import SINGLE
+from arraypca._reference import exact_variances, planted
 from arraypca._solvers import choice
+from arraypca._solvers.leading import Goal
+from arraypca._solvers.plans import Covariance, Gram
+from arraypca._solvers.rungs import Floats, Pass, TensorCores
+from arraypca._solvers.spectrum import Request
 from arraypca._stats.standardizer import Standardizer
 
 X = planted(60_000, 64) + np.float32(1000)
 
 
-@pytest.fixture(autouse=True)
-def however_little_they_save(monkeypatch):
-    monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
+def fit(rows, k, kind=Covariance, goal=None, **options):
+    """Climb from tensor cores to float64. Give the kind of the last rung, and its answer."""
+    with centred_matrix(rows, **options) as Z:
+        rungs = TensorCores(Z.space), Floats(Z.space.float64)
+        plan, spectrum = choice.climb([kind(rung, goal) for rung in rungs], Z, Request(k, SINGLE))
+    return type(plan.rung), spectrum
+
+
+@pytest.fixture
+def cores_first(monkeypatch):
+    """Make `auto` start on tensor cores, however little they save."""
+
+    def first(Z, request, plans=choice.plans):
+        return [Covariance(TensorCores(Z.space), seconds=-1), *plans(Z, request)]
+
+    monkeypatch.setattr(choice, "plans", first)
 
 
 def rows_multiplied(used):
@@ -29,6 +47,7 @@ def rows_multiplied(used):
     return {kind for kind, flops in used.flops.items() if flops >= len(X) * 64**2}
 
 
+@pytest.mark.usefixtures("cores_first")
 @pytest.mark.parametrize("options", [{}, {"standardize": True}])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_one_pass_serves_a_tall_fit(gpu, emulator, options, order):
@@ -36,11 +55,12 @@ def test_one_pass_serves_a_tall_fit(gpu, emulator, options, order):
     with emulator.meter() as used:
         model = PCA(8, **options).fit(rows)
     assert rows_multiplied(used) == {"float16"}
-    assert used.syncs <= 6
+    assert used.launches <= 30
     assert used.read + used.written < 2.5 * X.nbytes
     assert_promise(model, rows)
 
 
+@pytest.mark.usefixtures("cores_first")
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bit_rows_need_no_float32_copy(gpu, emulator, dtype):
     rows = gpu.asarray((X - 1000).astype(dtype))
@@ -51,29 +71,129 @@ def test_16_bit_rows_need_no_float32_copy(gpu, emulator, dtype):
     assert_promise(model, rows)
 
 
+@pytest.mark.usefixtures("cores_first")
 @pytest.mark.parametrize("bias", [-1e-7, -1e-6, 1e-5])
 def test_a_fit_moves_up_the_ladder_if_the_cores_are_worse(gpu, emulator, bias):
     with emulator.configure(tensor_bias=bias), emulator.meter(traffic=False) as used:
         model = PCA(8).fit(rows := gpu.asarray(X))
     assert rows_multiplied(used) > {"float16"}
+    assert used.calls["xsyevd"] == 1
     assert_promise(model, rows)
 
 
-@pytest.mark.parametrize("kind", ["repeated", "binary", "outlier", "rare", "constant", "all"])
-def test_rows_that_float16_rounds_badly(gpu, kind):
-    rows = X - np.float32(1000)
-    if kind == "repeated":
-        rows = np.tile(rows[:100], (600, 1))
-    if kind == "binary":
-        rows = (rows > 0) * np.float32(0.3)
-    rows[777, 5] += 1e7 * (kind == "outlier")
-    rows[:, 9] *= {"rare": np.arange(len(rows)) == 5, "constant": 0}.get(kind, 1)
-    assert_promise(PCA(None if kind == "all" else 8).fit(gpu.asarray(rows)), rows)
+def hard_rows(kind, n=40_000, p=96, seed=0):
+    rng, rows = np.random.default_rng(seed), planted(n, p, seed=seed)
+    noise, direction = rng.standard_normal((n, p)), rng.choice([-1, 1], p)
+
+    def with_outliers(count, columns):
+        """A few rows hold the first variance, though no cell of theirs rules its column."""
+        noise[:count, :columns] += (2 * n / count / columns) ** 0.5 * direction[:columns]
+        return noise
+
+    made = {
+        "plain": lambda: rows,
+        "repeated": lambda: np.tile(rows[:128], (n // 128, 1)),
+        "binary": lambda: (noise + rows > 0) * 0.3,
+        "counts": lambda: rng.poisson(np.exp(2 * rows)),
+        "mostly zeros": lambda: rows * (rng.random((n, p)) < 0.01),
+        "heavy cells": lambda: rows * rng.standard_t(2.5, (n, p)),
+        "heavy rows": lambda: rows * rng.standard_t(2.5, (n, 1)),
+        "one outlying row": lambda: with_outliers(1, p),
+        "twenty outlying rows": lambda: with_outliers(20, 20),
+        "one huge value": lambda: rows + 1e7 * (np.arange(n * p).reshape(n, p) == 777 * p + 5),
+        "whitened": lambda: with_variances(n, p, np.ones(p), seed),
+        "mixed units": lambda: rows * np.geomspace(1e6, 1e-6, p),
+        "sorted": lambda: rows * np.geomspace(1e-6, 1, n)[:, None],
+        "constant and rare": lambda: np.column_stack([rows, np.ones(n), np.arange(n) == 5]),
+        **{
+            f"columns equal to {gap}": lambda gap=gap: noise[:, :1] + gap * rows
+            for gap in (3, 1, 0.1, 1e-3)
+        },
+    }
+    return list(made) if kind is None else made[kind]().astype("f4")
 
 
-def test_weights(gpu):
-    weights = np.random.default_rng(0).integers(0, 3, len(X))
-    assert_promise(PCA(8).fit(gpu.asarray(X), None, weights), X.repeat(weights, axis=0))
+@pytest.mark.backends("cupy", "torch", "torch-cuda", "jax-gpu")
+@pytest.mark.parametrize("kind", hard_rows(None, 10, 10))
+@pytest.mark.parametrize("plan", [Covariance, Gram])
+def test_the_bound_covers_the_error(backend, kind, plan):
+    rows = hard_rows(kind) if plan is Covariance else hard_rows(kind).T
+    with centred_matrix(backend(rows)) as Z:
+        found = plan(TensorCores(Z.space)).run(Z, Request(12, SINGLE))
+    exact = exact_variances(rows)
+    assert (np.abs(found.variances - exact[:12]) <= found.errors).all()
+    assert abs(found.discarded - exact[12:].sum()) <= found.discarded_error
+
+
+@pytest.mark.parametrize("kind", ["one outlying row", "twenty outlying rows", "whitened"])
+def test_jitter_that_the_diagonal_does_not_show(gpu, kind):
+    for seed in range(6):
+        with centred_matrix(gpu.asarray(rows := hard_rows(kind, 20_000, 256, seed))) as Z:
+            found = Covariance(TensorCores(Z.space)).run(Z, Request(1, SINGLE))
+        assert abs(found.variances[0] - exact_variances(rows)[0]) <= 0.8 * found.errors[0]
+
+
+@pytest.mark.parametrize("kind", ["plain", "repeated", "binary", "counts", "constant and rare"])
+def test_ordinary_rows_keep_the_cores_answer(gpu, kind):
+    assert fit(gpu.asarray(hard_rows(kind, 100_000)), 8)[0] is TensorCores
+
+
+@pytest.mark.usefixtures("cores_first")
+@pytest.mark.parametrize("kind", hard_rows(None, 10, 10))
+@pytest.mark.parametrize("k", [8, None])
+def test_a_whole_fit_keeps_the_promise(gpu, kind, k):
+    assert_promise(PCA(k).fit(gpu.asarray(rows := hard_rows(kind))), rows)
+
+
+def test_nearly_equal_columns_are_judged_before_the_eigenproblem(gpu, emulator):
+    rows = hard_rows("columns equal to 0.1")
+    with emulator.meter(traffic=False) as used:
+        rung, found = fit(gpu.asarray(rows), 8)
+    assert (rung, used.calls["xsyevd"]) == (Floats, 1)
+    np.testing.assert_allclose(found.variances, exact_variances(rows)[:8], rtol=1e-9)
+
+
+@pytest.mark.parametrize("k", [90, 0.99])
+def test_eigenvectors_that_the_bound_doubts_are_checked_and_kept(gpu, emulator, k):
+    rows = hard_rows("plain", 10_000)
+    with emulator.meter(traffic=False) as used:
+        rung, found = fit(gpu.asarray(rows), k)
+    assert (rung, used.calls["xsyevd"]) == (Floats, 1)
+    exact = exact_variances(rows)[: len(found.variances)]
+    assert (np.abs(found.variances - exact) <= found.errors).all()
+    scores = prepared(rows) @ host(found.components).T
+    np.testing.assert_allclose(np.corrcoef(scores.T), np.eye(len(exact)), atol=1e-4)
+
+
+def test_an_iteration_that_the_bound_doubts_goes_on_from_its_answer(gpu, emulator):
+    rows, goal = hard_rows("heavy rows", 6000, 400), Goal(40, 64, 2.5e-5, 100, 1)
+    with emulator.meter(traffic=False) as first, centred_matrix(gpu.asarray(rows)) as Z:
+        assert not Covariance(TensorCores(Z.space), goal).run(Z, Request(40, SINGLE)).keeps(SINGLE)
+    with emulator.meter(traffic=False) as both:
+        rung, found = fit(gpu.asarray(rows), 40, goal=goal)
+    assert rung is Floats
+    assert both.calls["arraypca_weighted_sum"] <= first.calls["arraypca_weighted_sum"] + 4
+    np.testing.assert_allclose(found.variances, exact_variances(rows)[:40], rtol=1e-8)
+
+
+def test_a_scale_that_a_sample_misjudged_is_mended(gpu):
+    rows = planted(100_000, 64)
+    rows[:, 3] *= np.where(np.arange(len(rows)) % (len(rows) // 256), 1, 1e-6)
+    rung, found = fit(gpu.asarray(rows), 8)
+    assert rung is TensorCores
+    np.testing.assert_allclose(found.variances, exact_variances(rows)[:8], rtol=2e-5)
+
+
+@pytest.mark.parametrize("kind", [Covariance, Gram])
+@pytest.mark.parametrize("size", [1e-9, 1, 1e9])
+def test_weights_of_any_size(gpu, kind, size):
+    rows = X if kind is Covariance else X.T - 1000
+    weights = np.random.default_rng(0).integers(0, 3, len(rows)) * size + (np.arange(len(rows)) < 9)
+    Z = (rows - np.average(rows, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    exact = np.linalg.svd(Z, compute_uv=False)[:4] ** 2 / (weights.sum() - 1)
+    rung, found = fit(gpu.asarray(rows), 4, kind, weights=weights)
+    assert rung is TensorCores or size < 1
+    np.testing.assert_allclose(found.variances, exact, rtol=1e-4)
 
 
 @pytest.mark.backends("torch", "jax", "jax-x64", "torch-cuda", "jax-gpu", "cupy")
@@ -82,23 +202,18 @@ def test_each_librarys_scatter_is_that_of_the_rounded_rows(backend, weighted):
     rows, weights = X[:2500], np.arange(2500.0) % 5 if weighted else None
     Z = (rows - 1000.0).astype("f8") * (1 if weights is None else np.sqrt(weights)[:, None])
     data = dataset(backend(rows)).weighted(weights)
-    kernel = reductions.scatter(Standardizer(shift=np.full(64, 1000.0)), 64)
     with data.device.active():
-        products, _, squares = Executor().fold(data, kernel, space_on(data.device, TENSOR_CORES))
-    np.testing.assert_allclose(host(squares), np.sum(Z**2, axis=0), rtol=1e-6)
-    assert 1e-7 < np.abs(host(products) - Z.T @ Z).max() / host(squares).max() < 1e-4
+        origin = Standardizer(shift=np.full(64, 1000.0))
+        found = TensorCores(data.space).multiply(Pass(Executor(), data, origin))
+    products = host(found.matrix) * np.outer(found.correction, found.correction)
+    np.testing.assert_allclose(found.squares, np.sum(Z**2, axis=0), rtol=1e-6)
+    assert 1e-7 < np.abs(products - Z.T @ Z).max() / found.squares.max() < 1e-4
 
 
-@pytest.mark.backends("torch", "jax")
-def test_a_whole_fit_on_the_portable_form(backend, monkeypatch):
-    rows = backend(X)
-    monkeypatch.setattr(type(Space.of(rows).device), "has_tensor_cores", lambda self: True)
-    monkeypatch.setattr(
-        choice,
-        "plans",
-        lambda *args, plans=choice.plans: sorted(plans(*args), key=lambda plan: plan.grade),
-    )
-    assert_promise(PCA(8).fit(rows), rows)
+@pytest.mark.usefixtures("cores_first")
+@pytest.mark.backends("torch", "jax", "torch-cuda", "jax-gpu")
+def test_a_whole_fit_on_the_portable_form(backend):
+    assert_promise(PCA(8).fit(rows := backend(X)), rows)
 
 
 def test_torch_takes_the_call_that_is_made_on_a_gpu():
@@ -109,6 +224,7 @@ def test_torch_takes_the_call_that_is_made_on_a_gpu():
     assert (found.shape, found.dtype) == ((2, 64, 64), torch.float32)
 
 
+@pytest.mark.usefixtures("cores_first")
 @pytest.mark.parametrize("fusable", [True, False])
 def test_rounding_that_cancels_on_the_diagonal_alone(gpu, monkeypatch, fusable):
     monkeypatch.setattr(summing, "is_fusable", lambda *_: fusable)

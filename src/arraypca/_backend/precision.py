@@ -19,14 +19,10 @@ class Precision:
     """The type of a block after it is standardized, and of what it is multiplied by."""
     eps: float
     """The relative rounding of one addition within a block's product."""
-    multiplied: str
-    """The type to which a scatter rounds its operands."""
 
 
-FLOAT32 = Precision("float32", _NARROW_EPS["float32"], "float32")
-FLOAT64 = Precision("float64", DOUBLE_EPS, "float64")
-TENSOR_CORES = Precision("float32", _NARROW_EPS["float32"], "float16")
-"""Their rounding differs from card to card, so it is never assumed, but measured in each fit."""
+FLOAT32 = Precision("float32", _NARROW_EPS["float32"])
+FLOAT64 = Precision("float64", DOUBLE_EPS)
 
 
 def type_name(array: Array) -> str:

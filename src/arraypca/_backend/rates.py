@@ -1,13 +1,10 @@
 """How fast a device is at each kind of work. Only the ratios matter: they rank the solvers."""
 
-import json
-from functools import cache
-from pathlib import Path
+import math
 from typing import NamedTuple
 
-from .factorisations import LARGEST_ON_GPU
-from .precision import TENSOR_CORES
-from .space import HOST, Space
+from .factorisations import eigh_space
+from .space import Space
 
 
 class Rates(NamedTuple):
@@ -30,36 +27,28 @@ class Rates(NamedTuple):
 CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7, latency=1.7e-4)
 """In float64 on two cores, as `python -m asv_benchmarks.calibrate` fits them to the sweeps."""
 
+GPU = Rates(product=5.5e13, reading=1.3e11, qr=1e13, eigh=1.5e12, entries=math.inf, latency=6e-4)
+"""In float64, as an H100 measured. Its QR is Cholesky's, and a step is some thirty launches."""
 
-GPU = Rates(product=4e13, reading=1e11, qr=2.5e12, eigh=4e11, entries=1e8, latency=2e-3)
-"""In float64, on a card that is fast at it. They are from an H100's data sheet."""
-
-MEASURED_GPUS = Path(__file__).with_name("gpu_rates.json")
-"""Rates by compute capability, in the place of those. `python -m asv_benchmarks.gpu` adds to it."""
-
-_TENSOR_CORE_GAIN = 8  # over float32: about 12 on an H100, and 4 on consumer cards
+_GPU_EIGH_ROWS = 1.1e5  # a second: cuSOLVER makes several launches for each row of the matrix
+_SLOWNESS_AT_DOUBLE = 64  # of the cards that are slow at it
 
 
 def rates(work: Space) -> Rates:
+    """Give the rates of the device of `work`, in its precision."""
     if not work.is_gpu:
         return CPU if work.double else Rates(2 * CPU.product, 2 * CPU.reading, *CPU[2:])
-    slowness = 64 if work.device.slow_at_double() else 1
-    sheet = GPU._replace(
-        product=GPU.product / slowness, qr=GPU.qr / slowness, eigh=GPU.eigh / slowness
-    )
-    found = measured_gpus().get(".".join(map(str, work.device.capability())), sheet)
+    slowness = _SLOWNESS_AT_DOUBLE if work.device.slow_at_double() else 1
+    found = GPU._replace(qr=GPU.qr / slowness, eigh=GPU.eigh / slowness)
     if work.double:
-        return found
-    gain = _TENSOR_CORE_GAIN if work.precision == TENSOR_CORES else 1
-    return found._replace(product=found.product * slowness * gain, reading=2 * found.reading)
-
-
-@cache
-def measured_gpus() -> dict[str, Rates]:
-    return {card: Rates(**found) for card, found in json.loads(MEASURED_GPUS.read_text()).items()}
+        return found._replace(product=GPU.product / slowness)
+    return found._replace(reading=2 * GPU.reading)
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:
     """The time to find `count` eigenvectors of a symmetric matrix. It is always in float64."""
-    rate = rates(work.float64 if size <= LARGEST_ON_GPU else HOST)
+    space = eigh_space(size, work)
+    rate = rates(space)
+    if space.is_gpu:  # which finds every eigenvector
+        return 2 * size**3 / rate.eigh + size / _GPU_EIGH_ROWS
     return size**2 * ((size + count) / rate.eigh + 1 / rate.entries)

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import cuda_kernels
 from .devices import HOST_DEVICE, Array, CuPy, Device, HostArray, device_of, to_numpy
-from .precision import FLOAT32, FLOAT64, TENSOR_CORES, Precision, is_narrow
+from .precision import FLOAT32, FLOAT64, Precision, is_narrow
 
 __all__ = ["HOST", "HOST_SINGLE", "Array", "HostArray", "Memo", "Space", "space_on", "to_numpy"]
 
@@ -42,11 +42,10 @@ class Space:
         return (finest,) if self.device.rounds_single() else (self, finest)
 
     @property
-    def tensor_cores(self) -> "Space | None":
-        """A rung below the ladder, which only a covariance can use, if the device has it."""
-        # The check on them rests on float32 sums, which must not be rounded too.
-        usable = not self.double and self.device.has_tensor_cores() and self.ladder[0] is self
-        return space_on(self.device, TENSOR_CORES) if usable else None
+    def has_tensor_cores(self) -> bool:
+        """Whether results of this precision may come from float16 products on this device."""
+        # The check on those rests on float32 sums, which must not be rounded too.
+        return not self.double and self.device.has_tensor_cores() and self.ladder[0] is self
 
     @property
     def float64(self) -> "Space":

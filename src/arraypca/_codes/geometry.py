@@ -15,7 +15,7 @@ from .._execute.jobs import run
 from .._kernels.rows import checksum, zeroed_unless
 from .._promise import Promise
 from .._solvers.centred import CentredMatrix
-from .._solvers.choice import solve
+from .._solvers.choice import climb, suitable_plans
 from .._solvers.spectrum import Request
 from .._stats.columns import power_of_two
 from .._stats.standardizer import Standardizer, unless_all
@@ -65,8 +65,9 @@ class Geometry:
 
         def directions(executor: Executor, data: Dataset) -> HostArray:
             Z = CentredMatrix(executor, data, single, center=False, standardize=False)
-            _, spectrum = solve(Z, Request(count, _ENOUGH), "auto", quiet=True)
-            return np.ascontiguousarray(spectrum.components, np.float32)  # as it will be loaded
+            request = Request(count, _ENOUGH)
+            _, spectrum = climb(suitable_plans(Z, request, "auto"), Z, request)
+            return np.ascontiguousarray(HOST_SINGLE.put(spectrum.components))  # as it will load
 
         components = run(directions, LOCAL, Dataset(HOST_SINGLE.put(rows)), single, rereads=True)
         return Geometry(metric, unit, mean / unit, components)

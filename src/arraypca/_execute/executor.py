@@ -63,18 +63,13 @@ class Executor:
     roomy: bool = True
     """False once the device has run out of memory."""
 
-    def may_keep(self, data: Dataset, space: Space) -> bool:
-        """Whether to keep standardized blocks from one pass to the next.
-
-        Sparse ones are costly to make. On a GPU, making one takes as long as using it. On the host,
-        it is made in cache, which a kept one would have left.
-        """
-        if data.density is not None:
-            return data.is_local and not data.on_disk
+    def may_hold_whole(self, data: Dataset, space: Space) -> bool:
+        """Whether a standardized copy of a dense matrix may stay on a GPU between passes."""
+        if not (space.is_gpu and self.roomy and data.stays_on_gpu and data.density is None):
+            return False
         n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
-        return (
-            space.is_gpu and self.roomy and data.stays_on_gpu and memory.fits(1.5 * n_bytes, space)
-        )
+        copies = 1.5 if data.weights is None else 4  # with those that making it takes
+        return memory.fits(copies * n_bytes, space)
 
     def layout(
         self,
@@ -112,7 +107,7 @@ class Executor:
         workers = _count_workers(data, kernel.cost, space, transposed)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
-        parts = _run(kernel.reduce, data, space, height, workers, transposed)
+        parts = _run(kernel.reduce, _for(kernel.appetite, data), space, height, workers, transposed)
         return reduce(lambda first, second: kernel.merge(first, second, space), parts)
 
     def map(
@@ -139,13 +134,16 @@ class Executor:
             return total
 
         workers = _count_workers(data, kernel.cost, space, transposed)
-        return (
-            math.isfinite(sum(_run(fill, data, space, height, workers, transposed)))
-            and kernel.width > 0
-        )
+        checksums = _run(fill, _for(kernel.appetite, data), space, height, workers, transposed)
+        return math.isfinite(sum(checksums)) and kernel.width > 0
 
 
 LOCAL = Executor()
+
+
+def _for(appetite: Appetite, data: Dataset) -> Dataset:
+    """Give the dataset whose blocks suit this appetite."""
+    return data if appetite.keeps_sparse else data.in_dense_blocks()
 
 
 def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:

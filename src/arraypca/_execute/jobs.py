@@ -14,8 +14,10 @@ from .executor import Executor
 
 Result = TypeVar("Result")
 
-# The largest blocks keep an H100 busy between launches, and two are under a tenth of 3 GB.
-_GPU_BLOCK_BYTES = (2**27, 2**23, 2**20, 2**17)
+# A fit starts with the first size, which keeps an H100 busy between launches.
+_GPU_BLOCK_BYTES = (2**29, 2**26, 2**23, 2**20, 2**17)
+# Other calls hold several arrays of a block's size, and a stream holds pinned ones on the host.
+_MODEST_BLOCK_BYTES = 2**27
 _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
 
 
@@ -46,11 +48,11 @@ def run(
         if not space.is_gpu:
             return task(executor, data)
         for size in _GPU_BLOCK_BYTES:
+            roomy = size == _GPU_BLOCK_BYTES[0]
+            if not (rereads and data.stays_on_gpu):
+                size = min(size, _MODEST_BLOCK_BYTES)
             try:
-                keep = rereads and size == _GPU_BLOCK_BYTES[0]
-                return task(
-                    Executor(size, roomy=size == _GPU_BLOCK_BYTES[0]), _uploaded(data, space, keep)
-                )
+                return task(Executor(size, roomy), _uploaded(data, space, rereads and roomy))
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise

@@ -1,127 +1,128 @@
 """CuPy's shortcuts for standardizing a block, each in one launch and one trip through memory."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from pathlib import Path
 
+from .._backend import cuda_kernels
+from .._backend.cuda_kernels import c_type
 from .._backend.space import Array, Space
-from .._stats.standardizer import Step
+from .._stats.standardizer import Standardizer, Step
+from .kernel import Block
 
 _SYMBOLS = {"divide": "/", "subtract": "-", "multiply": "*"}
-_THREADS = 2**18  # enough to fill an H100
-_FEWEST_ROWS_A_THREAD = 64
+_THREADS = 2**17  # enough to fill an H100
+_FEWEST_ROWS_A_THREAD = 64  # or the threads' totals would be a large share of the traffic
+_WARP = 32
+_VECTOR = 4  # cells in one load, where the layout allows it
+_HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
+_SUMMING_SOURCE = Path(__file__).with_name("standardize_and_sum.cu")
 
-# Neighbouring threads read neighbouring cells, and each then steps down its own column.
-_STANDARDIZE_AND_SUM = """
-const ptrdiff_t height = values.shape()[0], width = values.shape()[1];
-const ptrdiff_t lane = by_columns ? i % lanes : i / width;
-const ptrdiff_t column = by_columns ? i / lanes : i % width;
-{operands}
-const T factor = scale[column];
-double sum = 0, squares = 0;
-#pragma unroll 4
-for (ptrdiff_t row = lane; row < height; row += lanes) {{
-    const ptrdiff_t cell[] = {{row, column}};
-    const T root = {root};
-    const T z = root == 0 ? 0 * (T)values[cell] : {formula} * root;  // which could overflow
-    sum += (double)z * root;
-    squares += (double)z * z;
-    {store}
-}}
-totals[lane * width + column] += sum;
-totals[(totals.size() / 2) + lane * width + column] += squares;
+_CENTRE_AND_REACH = """
+const ptrdiff_t height = rows.shape()[0], top[] = {0, i};
+const T first = rows[top];
+T sum = 0;
+reach = 0;
+#pragma unroll 8
+for (ptrdiff_t row = 1; row < height; row++) {
+    const ptrdiff_t cell[] = {row, i};
+    sum += rows[cell] - first;
+    reach = max(reach, abs(rows[cell] - first));
+}
+centre = first + sum / height;
 """
-
-# Rounding up or down at random, by a hash of the cell, keeps repeated values from all leaning one
-# way. A value that float16 holds is left as it is.
-_STORE_AS_HALF = """
-unsigned noise = (unsigned)(row * width + column) * 0x9E3779B1u;
-noise = (noise ^ noise >> 16) * 0x85EBCA6Bu;
-noise = (noise ^ noise >> 13) * 0xC2B2AE35u;
-rows[cell] = (Y)__uint_as_float(__float_as_uint(z * factor) + (noise >> 19) & ~0x1FFFu);
-"""
-_STORES = {None: "", "float16": _STORE_AS_HALF}
 
 
 def standardize(values: Array, steps: Sequence[Step], space: Space) -> Array:
     """`values` after `steps`, in `space`. There must be at least one step."""
-    kernel, operands = (
-        _elementwise(tuple(name for name, _ in steps)),
-        [vector for _, vector in steps],
-    )
+    formula, inputs = "(T)value", ["X value"]
+    for index, (name, _) in enumerate(steps):
+        formula = f"({formula} {_SYMBOLS[name]} operand{index})"
+        inputs.append(f"T operand{index}")
+    kernel = cuda_kernels.elementwise("standardize", ", ".join(inputs), "T z", f"z = {formula}")
+    operands = [vector for _, vector in steps]
     if _by_columns(values):
         return kernel(values.T, *(vector[:, None] for vector in operands)).T
     return kernel(values, *operands)
 
 
+def centre_and_reach(rows: Array, space: Space) -> Array:
+    """Give two rows: each column's mean, and its greatest distance from its first value."""
+    kernel = cuda_kernels.elementwise(
+        "centre_and_reach", "raw T rows", "T centre, T reach", _CENTRE_AND_REACH
+    )
+    found = space.empty(2, rows.shape[1])
+    kernel(rows, found[0], found[1])
+    return found
+
+
 class Sums:
-    """Standardizes blocks, and adds up their columns' sums and squares in float64 as it does so.
+    """Standardizes a run of blocks, and adds up their columns in float64 as it does so."""
 
-    Each thread keeps totals of its own, with no atomics, so the result is the same on every run.
-    """
+    def __init__(self, standardizer: Standardizer, space: Space, first: Block) -> None:
+        """No later block may be taller than the `first`."""
+        height, width = _oriented(first).shape
+        self._space = space
+        parts = standardizer.unit, standardizer.shift, standardizer.remainder, standardizer.gain
+        self._operands = [None if part is None else space.put(part) for part in parts]
+        columns_a_thread = _vector(_oriented(first))
+        lanes = min(_THREADS * columns_a_thread // width, height // _FEWEST_ROWS_A_THREAD)
+        self._lanes = lanes // _WARP * _WARP or max(lanes, 1)
+        room = space.float64.zeros(2 * self._lanes + 1, width)
+        self._totals = room[:-1].reshape(self._lanes, 2 * width)
+        self.peaks = room[-1]
+        """The largest size in each column, of the blocks that were rounded to float16."""
 
-    def __init__(self, space: Space, shape: tuple[int, int]) -> None:
-        lanes = min(_THREADS // shape[1], shape[0] // _FEWEST_ROWS_A_THREAD)
-        self._space, self._totals = space, space.float64.zeros(2, max(lanes, 1), shape[1])
+    def add(self, block: Block, roots: Array | None, dtype: str | None) -> Array:
+        """Add a block, whose rows' weights have these `roots`. Return it as `dtype`, if given.
 
-    def add(
-        self,
-        values: Array,
-        steps: Sequence[Step],
-        roots: Array | None,
-        scale: Array,
-        dtype: str | None,
-    ) -> Array:
-        """Add a block. Returns it standardized, times `scale` and as `dtype`, if that is given."""
-        xp, (_, lanes, width), by_columns = self._space.xp, self._totals.shape, _by_columns(values)
-        shape = values.shape if dtype else (0, 0)
-        rows = xp.empty(shape, dtype=dtype or scale.dtype, order="F" if by_columns else "C")
-        kernel = _summing(tuple(name for name, _ in steps), roots is not None, dtype)
-        operands = [vector for _, vector in steps] + [scale if roots is None else roots, scale]
-        kernel(values, *operands, lanes, by_columns, rows, self._totals, size=lanes * width)
-        return rows
+        A float16 result may have more rows, which are zero, and more columns, which mean nothing.
+        """
+        values, work = _oriented(block), self._space.host_dtype
+        height, width = values.shape
+        by_columns, vector = _by_columns(values), _vector(values)
+        out = None
+        if dtype:
+            multiple = _HALF_ALIGNMENT if dtype == "float16" else 1
+            shape = height + -height % multiple, width + -width % multiple
+            out = self._space.xp.empty(shape, dtype=dtype, order="F" if by_columns else "C")
+        kernel = cuda_kernels.from_file(
+            _SUMMING_SOURCE,
+            Stored=c_type(values.dtype),
+            Work=c_type(work),
+            Multiplied=c_type(dtype or work),
+            HALF=int(dtype == "float16"),
+            VECTOR=vector,
+            TRANSPOSED=int(block.transposed),
+        )
+        first_row = block.columns.start if block.transposed else block.rows.start
+        operands = self._operands
+        if block.transposed:
+            operands = [None if part is None else part[block.columns] for part in operands]
+        source = values, height, width, *cuda_kernels.steps(values), first_row
+        target = (None, height, 0, 0) if out is None else (out, len(out), *cuda_kernels.steps(out))
+        sums = self._lanes, int(by_columns), self._totals, self.peaks
+        threads = self._lanes * width // vector
+        cuda_kernels.launch(kernel, threads, *source, *operands, roots, *target, *sums)
+        return out
 
     def value(self) -> tuple[Array, Array]:
         """Each column's weighted sum, and its sum of squares."""
-        sums, squares = self._space.float64.ones(self._totals.shape[1]) @ self._totals
+        sums, squares = (self._space.float64.ones(self._lanes) @ self._totals).reshape(2, -1)
         return sums, squares
+
+
+def _oriented(block: Block) -> Array:
+    """Give the block's values with the axis that the pass goes along first."""
+    return block.values.T if block.transposed else block.values
 
 
 def _by_columns(values: Array) -> bool:
     return abs(values.strides[0]) < abs(values.strides[1])
 
 
-def _formula(cell: str, names: Sequence[str]) -> str:
-    formula = f"(T){cell}"
-    for index, name in enumerate(names):
-        formula = f"({formula} {_SYMBOLS[name]} operand{index})"
-    return formula
-
-
-@cache
-def _elementwise(names: tuple[str, ...]) -> Any:
-    import cupy
-
-    inputs = ", ".join(["X value", *(f"T operand{index}" for index in range(len(names)))])
-    return cupy.ElementwiseKernel(
-        inputs, "T z", f"z = {_formula('value', names)}", "arraypca_standardize"
-    )
-
-
-@cache
-def _summing(names: tuple[str, ...], weighted: bool, dtype: str | None) -> Any:
-    import cupy
-
-    steps = range(len(names))
-    source = _STANDARDIZE_AND_SUM.format(
-        operands="".join(f"const T operand{index} = vector{index}[column];" for index in steps),
-        root="roots[row]" if weighted else "1",
-        formula=_formula("values[cell]", names),
-        store=_STORES.get(dtype, "rows[cell] = (Y)(z * factor);"),
-    )
-    vectors = "".join(f"raw T vector{index}, " for index in steps)
-    inputs = f"raw X values, {vectors}raw T roots, raw T scale, int64 lanes, bool by_columns"
-    outputs = "raw Y rows, raw float64 totals"
-    return cupy.ElementwiseKernel(
-        inputs, outputs, source, "arraypca_standardize_and_sum", reduce_dims=False
-    )
+def _vector(values: Array) -> int:
+    """Say how many neighbouring cells one load can take. A GPU refuses a misaligned load."""
+    row_step, column_step = cuda_kernels.steps(values)
+    offsets = values.data.ptr // values.itemsize, row_step, values.shape[1]
+    is_aligned = all(offset % _VECTOR == 0 for offset in offsets)
+    return _VECTOR if is_aligned and column_step == 1 and not _by_columns(values) else 1

@@ -11,7 +11,7 @@ import numpy as np
 from .._backend import lapack
 from .._backend.space import HostArray, Space, to_numpy
 from .._stats.standardizer import Standardizer, or_zero
-from .kernel import Appetite, Block, Reduction, Totals, add
+from .kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
 
 _APPETITE = Appetite(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
 _STRIP = 128  # rows, which NumPy transposes within the cache
@@ -87,7 +87,4 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
         np.fill_diagonal(total, moments[1])
         return lapack.mirror_upper(total), moments[0], coarsest**2 / 4
 
-    def merge(first: Totals, second: Totals, space: Space) -> Totals:
-        return *add(first[:2], second[:2], space), np.maximum(first[2], second[2])
-
-    return Reduction(run, merge, _APPETITE, cost=width // 4, state=2 * width**2)
+    return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=2 * width**2)

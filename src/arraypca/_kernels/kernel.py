@@ -46,6 +46,11 @@ def add(first: Totals, second: Totals, space: Space) -> Totals:
     return tuple(a + b for a, b in zip(first, second, strict=False))  # see `scatter`
 
 
+def add_all_but_peaks(first: Totals, second: Totals, space: Space) -> Totals:
+    """Merge totals of which the last is a maximum."""
+    return *add(first[:-1], second[:-1], space), space.xp.maximum(first[-1], second[-1])
+
+
 @dataclass(frozen=True)
 class Reduction:
     """A kernel that reduces blocks to a few arrays, for `Executor.fold`."""

@@ -10,7 +10,7 @@ from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import as_dense, is_sparse
 from .._stats.standardizer import AS_STORED, Standardizer
-from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals
+from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals, add_all_but_peaks
 from .rows import outside
 from .sparse import Kept, SparseRows, standardize_lazily
 from .standardize import roots, standardize
@@ -29,21 +29,33 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
     return Reduction(run, appetite=PRODUCTS if by_columns else THIN_PRODUCTS)
 
 
-def scatter(standardizer: Standardizer, width: int, checked: bool = False) -> Reduction:
-    """`Z.T @ Z` and each column's sum. If `checked` or on a GPU, also its own sum of squares."""
+def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:
+    """`Z.T @ Z` and each column's sum. With `with_squares`, or on CuPy, also its sum of squares.
+
+    Those are taken apart from the products, and so can check them.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         summing, products = Summing(standardizer, space), None
         for block in blocks:
             products = products or linalg.scatter_total(space, width, block.alone)
-            products.add(summing.add_and_standardize(block, checked))
-        matrix = products and products.value()
-        if summing.scale is not None:
-            inverse = 1 / space.float64.put(summing.scale)
-            matrix = matrix * inverse[:, None] * inverse
-        return matrix, *summing.value()
+            products.add(summing.add_and_standardize(block, with_squares))
+        return products and products.value(), *summing.value()
 
     return Reduction(run, cost=width // 2, state=2 * width**2)
+
+
+def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
+    """`Z.T @ Z` of values rounded to float16. Then each column's exact sum, squares and peak."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        summing = Summing(standardizer, space)
+        products = linalg.scatter_total(space, width, alone=True)
+        for block in blocks:
+            products.add(summing.add_and_round(block))
+        return products.value(), *summing.value(), summing.peaks
+
+    return Reduction(run, add_all_but_peaks, cost=width // 2, state=2 * width**2)
 
 
 def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import integers, linalg
-from .._backend.devices import CuPy, to_numpy_together
-from .._backend.space import HOST, Array, HostArray, Space, to_numpy
-from .._backend.sparse import is_sparse
+from .._backend import integers
+from .._backend.devices import CuPy
+from .._backend.space import Array, HostArray, Space, to_numpy
+from .._backend.sparse import as_dense, is_sparse
 from .._stats.standardizer import Standardizer, Step
 from . import fused
 from .kernel import Block
@@ -24,13 +24,11 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
 
     Each row is multiplied by the square root of its weight, so that its products count that often.
     """
-    values, steps = block.values, standardizer.operands(space)
-    if is_sparse(values):
-        values = _densified(values, block.scratch)
+    values, steps = densified(block).values, standardizer.operands(space)
     if block.transposed:
         steps = [(name, vector[block.columns]) for name, vector in steps]
     if must_split(values, standardizer, space):
-        rows = _in_two_parts(values, steps, space)
+        rows = in_two_parts(values, steps, space)
     elif space.is_numpy:
         rows = _in_place(to_numpy(values), steps, space, block.scratch)
     elif steps and is_fusable(values, space):
@@ -65,59 +63,16 @@ def must_split(values: Array, standardizer: Standardizer, space: Space) -> bool:
     return integers.outgrows(values, space) and standardizer.largest_shift * space.eps > 0.5
 
 
-def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool) -> Standardizer:
-    """A standardizer about the centre of some rows: exact in `space`, and for a constant column.
-
-    If `robust` that is their median, as the few large entries of a sparse column would throw a mean
-    off.
-    """
-
-    def centre(rows: Array) -> HostArray:
-        if robust:
-            return np.median(HOST.put(rows), axis=0)
-        first = rows[0, :]
-        return HOST.put(first + linalg.column_sums(rows - first, space) / rows.shape[0])
-
-    rows = space.put(sample)
-    found = Standardizer(unit, centre(rows if unit is None else rows / space.put(unit)))
-    if not must_split(sample, found, space):
-        return found
-    return Standardizer(
-        unit, found.shift, centre(_in_two_parts(sample, found.operands(space), space))
-    )
-
-
-def round_near_mean(sample: Array, space: Space) -> Standardizer:
-    """As `near_mean`, but with a shift of only a few digits, for blocks that become float16.
-
-    Such a shift leaves 16-bit values and small integers exact. With any other, all the values of
-    one size would be rounded the same way, and their errors would add up.
-    """
-    xp, rows = space.xp, space.put(sample)
-    apart = rows - rows[0, :]
-    parts = rows[0, :], linalg.column_sums(apart, space), xp.max(xp.abs(apart), axis=0)
-    first, sums, reach = map(HOST.put, to_numpy_together(*parts))
-    centre, step = first + sums / rows.shape[0], np.ldexp(1 / 64, np.frexp(reach)[1])
-    shift = np.where(reach > 0, np.rint(centre / step) * step, first)
-    return Standardizer(shift=HOST.put(space.host.put(shift)))
-
-
-def is_near_zero(sample: Array, space: Space) -> bool:
-    """Whether a host sample's means are within a few deviations of zero. A GPU gains nothing."""
-    if not space.is_numpy:
-        return False
-    rows = space.put(sample)
-    sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
-    return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
-
-
-def _densified(values: Any, scratch: dict[str, Any]) -> Array:
-    """On the host, into a buffer that stays in cache."""
+def densified(block: Block) -> Block:
+    """Give the block with dense values. On the host they go to a buffer that stays in cache."""
+    values, scratch = block.values, block.scratch
+    if not is_sparse(values):
+        return block
     if not isinstance(values.data, np.ndarray):
-        return values.toarray()
+        return block._replace(values=as_dense(values))
     if "dense" not in scratch or scratch["dense"].shape != values.shape:
         scratch["dense"] = np.empty(values.shape, values.dtype)
-    return values.toarray(out=scratch["dense"])
+    return block._replace(values=values.toarray(out=scratch["dense"]))
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
@@ -129,7 +84,7 @@ def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
     return values
 
 
-def _in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
+def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
     """Shift long integers before they are rounded: their low digits join after the subtraction."""
     rows, low = integers.split(values, space)
     for name, vector in steps:

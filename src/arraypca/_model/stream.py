@@ -15,11 +15,11 @@ from .._execute.executor import LOCAL, Executor
 from .._execute.finite import finite_rows
 from .._execute.jobs import run, workspace
 from .._promise import DOUBLE, SINGLE
-from .._solvers import warm
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import solve
-from .._solvers.eigh import covariance_eigh
+from .._solvers.eigh import by_eigh, by_products
 from .._solvers.full import full
+from .._solvers.leading import Goal
 from .._solvers.spectrum import Request, Spectrum, most_components
 from .._solvers.streams import CentredSummary, Form, summarise
 from .._stats.summary import Summary
@@ -28,6 +28,8 @@ from .batches import Batch, Batches, compacted, joined
 from .model import Model
 
 _FEWEST_WORTH_A_MERGE = 256  # a merge costs as much as this many rows, and rounds the whole state
+_RESIDUAL_SHARE = 1 / 100  # of the tolerance, so that a warm start's components are like `eigh`'s
+_PRODUCTS_PER_FEATURE = 3  # with one vector each, that take about as long as `eigh`
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Stream:
             count = len(found.spectrum.variances) if rank else 0
             model = Model.of(found.spectrum, count, request.promise, home)
             more = {"svd_solver_": found.solver, "var_": home.put(found.column_variances)}
-            basis = found.basis if warm.is_worth_it(request, self.width) else None
+            basis = found.basis if _warm_goal(request, self.width) else None
             return to_attributes(model, home) | more | {"_model": model, "_basis": basis}
 
     def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
@@ -129,22 +131,22 @@ class Stream:
 
     def _from_start(self, request: Request, home: Space) -> "_Decomposition | None":
         """From the last components, if there are any, and if that is quicker and as sure."""
-        if (
-            self.start is None
-            or self._stays_short(self._n_waiting)
-            or not warm.is_worth_it(request, self.width)
-        ):
+        goal = _warm_goal(request, self.width)
+        if self.start is None or goal is None or self._stays_short(self._n_waiting):
             return None
         Z = self._centred(home, request, as_factor=False)
-        if found := warm.refine(Z.covariance(HOST), self.start, request):
-            return _Decomposition("covariance_eigh", found[0], Z.column_variances, found[1])
-        return None
+        found = by_products(Z.covariance(), request, goal, self.start)
+        if found is None or not found.is_final(request):
+            return None
+        return _Decomposition("covariance_eigh", found, Z.column_variances, found.basis)
 
     def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
         Z = self._centred(home, request, self._keeps_factor)
-        solver = full if Z.summary.is_factor else covariance_eigh
-        spectrum = solver(Z, request, HOST)
-        return _Decomposition(solver.__name__, spectrum, Z.column_variances, spectrum.components)
+        if Z.summary.is_factor:
+            solver, spectrum = "full", full(Z, request, HOST)
+        else:
+            solver, spectrum = "covariance_eigh", by_eigh(Z.covariance(), request)
+        return _Decomposition(solver, spectrum, Z.column_variances, spectrum.components)
 
     def _centred(self, home: Space, request: Request, as_factor: bool) -> CentredSummary:
         summary = self._all_rows(as_factor)
@@ -217,6 +219,16 @@ class _Decomposition(NamedTuple):
     column_variances: HostArray
     basis: HostArray
     """What the next one can start from."""
+
+
+def _warm_goal(request: Request, n_features: int) -> Goal | None:
+    """Set the goal of an iteration from the last components, if that should beat `eigh`."""
+    count = request.rank
+    if not (isinstance(count, int) and n_features >= max(128, 6 * count)):
+        return None
+    width = count + max(count // 2, 8)
+    patience = _PRODUCTS_PER_FEATURE * n_features / width
+    return Goal(count, width, _RESIDUAL_SHARE * request.promise.tolerance, patience, round_cost=2)
 
 
 def _merged(first: Summary | None, second: Summary | None) -> Summary | None:

@@ -2,36 +2,36 @@
 
 Z stands for the centred rows in working units, each times the root of its weight, over the root of
 the degrees of freedom. So `Z.T @ Z` is the covariance, and `Z @ Z.T` the Gram matrix. Z is never
-formed. Each operation takes `work`, the space for its products, and gives float64 results along
-with the statistics of the columns.
+formed. Each operation takes a rung, or the space `work`, for its products. It gives float64 results
+on that device, along with the statistics of the columns.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._backend import linalg, lines
+from .._backend import linalg
 from .._backend.output import Output
 from .._backend.space import HOST, Array, HostArray, Space
+from .._cached import cached_property
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._kernels import reductions
-from .._kernels.kernel import DENSE, PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
+from .._kernels.kernel import PRODUCTS, BlockFunction, RowMap
 from .._kernels.rows import project
-from .._kernels.sparse import Kept, SparseRows, standardize_lazily
 from .._kernels.standardize import standardize
-from .._stats.columns import ColumnStats, describe
-from .._stats.standardizer import Standardizer, or_one, or_zero
-from .survey import Survey
+from .._stats.columns import ColumnStats, ColumnSums, describe
+from .._stats.standardizer import Standardizer, or_one
+from .rounding import Rounding
+from .rungs import Pass, Rung
+from .survey import Survey, measure_factor, measure_scatter, measure_sums
 
-_HOPELESS = 1e-3  # tensor cores that are this far off are not worth a decomposition
 
-
-class Scatter(NamedTuple):
+@dataclass(frozen=True)
+class Scatter:
     """The covariance or the Gram matrix, and the sizes that its rounding errors scale with."""
 
     columns: ColumnStats
@@ -40,12 +40,21 @@ class Scatter(NamedTuple):
     """Its diagonal before the offset was corrected for."""
     offset: HostArray
     """How far the origin of the products was from the mean."""
-    drift: float
-    """The worst relative error that the sums could have."""
-    measure_drift: Callable[[], float]
-    """The worst relative error that the diagonal has. It may take a more precise pass."""
-    noise: HostArray | None = None
-    """If its values were rounded to int8, the most variance that this added to each column."""
+    rounding: Rounding
+
+    @property
+    def size(self) -> int:
+        return len(self.diagonal)
+
+    @cached_property
+    def trace(self) -> float:
+        """The sum of its eigenvalues."""
+        return float(HOST.put(linalg.diagonal(self.matrix)).sum())
+
+    @cached_property
+    def squares(self) -> float:
+        """The sum of its eigenvalues' squares."""
+        return float(HOST.put(linalg.row_squares(self.matrix, Space.of(self.matrix))).sum())
 
 
 class Factor(NamedTuple):
@@ -55,21 +64,8 @@ class Factor(NamedTuple):
     matrix: Array
 
 
-class Operator(NamedTuple):
-    """The covariance or the Gram matrix as a function: `apply(rows)` is `rows @ matrix`."""
-
-    columns: ColumnStats
-    apply: Callable[[Array], Array]
-    diagonal: HostArray
-    drift: float
-    space: Space
-    """Where its arguments and results are."""
-
-
-class OnePass(Protocol):
-    """The operations that need to see each row only once, so that a stream has them too."""
-
-    def covariance(self, work: Space, checked: bool = False) -> Scatter: ...
+class Factorable(Protocol):
+    """Rows that have a factor, which takes one look at each, so that a stream has one too."""
 
     def factor(self, work: Space) -> Factor: ...
 
@@ -89,53 +85,30 @@ class CentredMatrix:
     def column_stats(self, work: Space) -> ColumnStats:
         """From a pass of their own, which is made only once."""
         if work not in self._stats:
-            survey = Survey(self.executor, self.data, work)
-            sums = survey.measure_safely(
-                survey.sums, self.space, self.center, self.standardize
-            ).sums
-            self._stats[work] = describe(sums, self.space, self.data.stored_eps, self.standardize)
+            sums, _ = self._survey.in_range(partial(measure_sums, work), self._survey.origin())
+            self._stats[work] = self._describe(sums)
         return self._stats[work]
 
-    def covariance(self, work: Space, checked: bool = False, in_int8: bool = False) -> Scatter:
-        """`Z.T @ Z`, p by p. With `in_int8`, the values are rounded to that first.
-
-        If `checked`, its drift is measured on the way, which costs far less than a pass of its own.
-        """
-        survey = Survey(self.executor, self.data, work, checked)
-        sums, matrix, rounded, noise = survey.measure_safely(
-            survey.rounded_scatter if in_int8 else survey.scatter,
-            self.space,
-            self.center,
-            self.standardize,
-        )
-        drift = self.executor.layout(self.data, DENSE, work).drift
-        if noise is not None:  # only the short runs of its sums and squares are not exact
-            drift = 16 * work.eps
-        measured = (
-            None if rounded is None or work.double else _worst_error(rounded, sums.shifted_squares)
-        )
-        if work is self.space.tensor_cores:
-            if rounded is None or not (
-                measured is not None and measured < _HOPELESS
-            ):  # or they overflowed
-                return self.covariance(self.space.ladder[0])
-            # Most of the error is a factor on each column, which the exact squares give away.
-            correction = np.sqrt(np.where(rounded > 0, sums.shifted_squares / rounded, 1))
-            matrix, drift = linalg.scale(matrix, correction), drift_seen(measured, work)
-        columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
+    def covariance(self, rung: Rung) -> Scatter:
+        """`Z.T @ Z`, p by p."""
+        origin = self._survey.origin_for(rung)
+        sums, products = self._survey.in_range(partial(measure_scatter, rung), origin)
+        columns = self._describe(sums)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
-        offset = sums.offset * math.sqrt(sums.count)
-        matrix = linalg.scale(linalg.downdate(matrix, offset), gain)
-
-        def measure_drift() -> float:
-            if measured is not None:  # on the host, against short runs in float32
-                return measured + (0 if work.is_gpu else 4 * work.eps)
-            exact = Survey(self.executor, self.data, work.ladder[-1]).sums(sums.standardizer).sums
-            return _worst_error(sums.shifted_squares, exact.shifted_squares)
-
+        offset, correction = sums.offset * math.sqrt(sums.count), products.correction
+        matrix = linalg.downdate_and_scale(products.matrix, offset / correction, gain * correction)
         diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
-        noise = None if noise is None else noise * sums.count * gain * gain
-        return Scatter(columns, matrix, diagonal, offset * gain, drift, measure_drift, noise)
+        return Scatter(columns, matrix, diagonal, offset * gain, products.rounding)
+
+    def gram(self, rung: Rung) -> Scatter:
+        """`Z @ Z.T`, n by n."""
+        columns = self.column_stats(rung.work)
+        standardizer = columns.standardizer.without_remainder
+        products = rung.multiply(Pass(self.executor, self.data, standardizer, transposed=True))
+        gain = np.asarray(products.correction / math.sqrt(columns.dof))
+        matrix = self.less_the_mean(self.less_the_mean(linalg.scale(products.matrix, gain)).T)
+        diagonal = products.squares / columns.dof
+        return Scatter(columns, matrix, diagonal, np.zeros_like(diagonal), products.rounding)
 
     def factor(self, work: Space) -> Factor:
         """The triangle of a QR factorisation of Z, or Z itself if that is the smaller."""
@@ -146,75 +119,24 @@ class CentredMatrix:
             def bind(space: Space) -> BlockFunction:
                 return lambda block, _: standardize(block, columns.standardizer, space)
 
-            Z = self._map(RowMap(bind, p), work, transposed=False)
+            Z = self.mapped(RowMap(bind, p), work, transposed=False)
             Z /= math.sqrt(columns.dof)
             return Factor(columns, Z)
-        survey = Survey(self.executor, self.data, work)
-        sums, R, *_ = survey.measure_safely(
-            survey.factor, self.space, self.center, self.standardize
-        )
-        columns = describe(sums, self.space, self.data.stored_eps, self.standardize)
+        sums, R = self._survey.in_range(partial(measure_factor, work), self._survey.origin())
+        columns = self._describe(sums)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
         return Factor(columns, R * work.float64.put(np.full(p, gain)))
 
-    def gram(self, work: Space) -> Scatter:
-        """`Z @ Z.T`, n by n."""
-        columns, n = self.column_stats(work), self.data.shape[0]
-        kernel = reductions.scatter(columns.standardizer.without_remainder, n)
-        matrix = self.executor.fold(self.data, kernel, work, transposed=True)[0]
-        matrix /= columns.dof
-        diagonal = HOST.put(linalg.diagonal(matrix))
-        matrix = self._less_the_mean(self._less_the_mean(matrix).T)
-
-        def measure_drift() -> float:
-            return _worst_error(
-                diagonal, self._gram_diagonal(columns, columns.standardizer, work.ladder[-1])
-            )
-
-        drift = self.executor.layout(self.data, DENSE, work, transposed=True).drift
-        return Scatter(columns, matrix, diagonal, np.zeros(n), drift, measure_drift)
-
-    def covariance_operator(self, work: Space) -> Operator:
-        """`Z.T @ Z`, which takes a pass over the data each time that it is applied."""
-        columns, space = self.column_stats(work), work.float64
-        standardizer = self._for_products(columns)
-        product = self._normal_product(columns, work, False)
-        leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
-        offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
-        correction = space.put(offset)[None, :]
-
-        def apply(rows: Array) -> Array:
-            return product(rows) - linalg.matmul(rows, correction.T) * correction
-
-        drift = self.executor.layout(self.data, THIN_PRODUCTS, work).drift
-        return Operator(columns, apply, columns.variances + offset**2, drift, space)
-
-    def gram_operator(self, work: Space) -> Operator:
-        """`Z @ Z.T`, likewise."""
-        columns = self.column_stats(work)
-        sparse = self.data.density is not None
-        if sparse:
-            product = self._sparse_gram_product(columns, work)
-        else:
-            product = self._normal_product(columns, work, True)
-
-        def apply(rows: Array) -> Array:
-            return self._less_the_mean(product(self._less_the_mean(rows)))
-
-        drift = self.executor.layout(self.data, PRODUCTS, work, transposed=not sparse).drift
-        diagonal = self._gram_diagonal(columns, self._for_products(columns), work)
-        return Operator(columns, apply, diagonal, drift, work.float64)
-
-    def combine_rows(self, coefficients: HostArray, columns: ColumnStats, work: Space) -> Array:
+    def combine_rows(self, coefficients: Array, columns: ColumnStats, work: Space) -> Array:
         """`coefficients @ Z`, up to a factor."""
-        standardizer = self._for_products(columns).without_remainder
-        basis = self._less_the_mean(coefficients)
+        standardizer = self.for_products(columns).without_remainder
+        basis = self.less_the_mean(coefficients)
         if self.data.density is not None:
             fold = reductions.transposed_product(standardizer, basis.T, self.data.shape[1], None)
             return self.executor.fold(self.data, fold, work)[0].T
         return self._project(standardizer, basis, work, transposed=True).T
 
-    def variance_outside(self, components: HostArray, columns: ColumnStats, work: Space) -> float:
+    def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
         """What is left of the total variance when `components` are projected out of each row."""
         if work is not (finest := self.space.ladder[-1]):
             columns = self.column_stats(finest)
@@ -228,70 +150,18 @@ class CentredMatrix:
         (squares,) = self.executor.fold(self.data, kernel, finest)
         return float(HOST.put(squares).sum()) / columns.dof
 
-    def _project(
-        self, standardizer: Standardizer, basis: HostArray, work: Space, transposed: bool
-    ) -> Array:
-        """The products of each standardized row, or column, with the rows of `basis`."""
-
-        def bind(space: Space) -> BlockFunction:
-            return partial(project, standardizer, space.put(basis), None, False, space)
-
-        return self._map(RowMap(bind, len(basis), PRODUCTS, cost=len(basis)), work, transposed)
-
-    def _map(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
+    def mapped(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
+        """Gather a kernel's results for all the rows, or all the columns, in float64."""
         shape = self.data.shape[transposed], kernel.width
         output = Output(work.float64.device, shape, HOST.host_dtype)
         self.executor.map(self.data, kernel, work, output, transposed)
         return output.result()
 
-    def _for_products(self, columns: ColumnStats) -> Standardizer:
+    def for_products(self, columns: ColumnStats) -> Standardizer:
+        """Give the standardizer for products, with which sparse blocks mostly need no shift."""
         return columns.standardizer if self.data.density is None else columns.sparing
 
-    def _gram_diagonal(
-        self, columns: ColumnStats, standardizer: Standardizer, work: Space
-    ) -> HostArray:
-        standardizer = standardizer.without_remainder
-
-        def bind(space: Space) -> BlockFunction:
-            return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]
-
-        if self.data.density is None:
-            kernel = reductions.squares(standardizer, by_columns=True)
-            _, squares = self.executor.fold(self.data, kernel, work, transposed=True)
-        else:
-            squares = self._map(RowMap(bind, 1, PRODUCTS), work, transposed=False)[:, 0]
-        return np.maximum(HOST.put(squares), 0) / columns.dof
-
-    def _normal_product(
-        self, columns: ColumnStats, work: Space, transposed: bool
-    ) -> Callable[[Array], Array]:
-        standardizer = self._for_products(columns).without_remainder
-        kept: Kept | None = {} if self.executor.may_keep(self.data, work) else None
-
-        def product(rows: Array) -> Array:
-            kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
-            return self.executor.fold(self.data, kernel, work, transposed)[0].T / columns.dof
-
-        return product
-
-    def _sparse_gram_product(self, columns: ColumnStats, work: Space) -> Callable[[Array], Array]:
-        """In two passes along the rows, as blocks of columns would take a copy of the matrix."""
-        standardizer, kept = columns.sparing.without_remainder, Kept()
-
-        def product(rows: Array) -> Array:
-            kernel = reductions.transposed_product(standardizer, rows.T, self.data.shape[1], kept)
-            (combined,) = self.executor.fold(self.data, kernel, work)
-
-            def bind(space: Space) -> BlockFunction:
-                thin = lines.aligned(space.put(combined))
-                return lambda at, _: standardize_lazily(at, standardizer, space, kept).times(thin)
-
-            scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])
-            return self._map(scores, work, transposed=False).T / columns.dof
-
-        return product
-
-    def _less_the_mean(self, rows: Array) -> Array:
+    def less_the_mean(self, rows: Array) -> Array:
         """Coefficients for the n rows of Z, made blind to the offsets of its columns."""
         if not self.center:
             return rows
@@ -301,16 +171,21 @@ class CentredMatrix:
         direction = space.put(np.sqrt(self.data.weights / self.data.total_weight)[None, :])
         return rows - linalg.matmul(rows, direction.T) * direction
 
+    def _project(
+        self, standardizer: Standardizer, basis: Array, work: Space, transposed: bool
+    ) -> Array:
+        """The products of each standardized row, or column, with the rows of `basis`."""
 
-def drift_seen(measured: float, work: Space) -> float:
-    """The drift to allow for a scatter whose diagonal was off by `measured` at most.
+        def bind(space: Space) -> BlockFunction:
+            return partial(project, standardizer, space.put(basis), None, False, space)
 
-    The diagonal is a sample of the entries, and its sums have one sign, which makes them drift the
-    most. Four times its worst error covers the rest. The first term is for the rounding of the
-    standardized values, and of the exact squares where those are only float32.
-    """
-    return (8 if work.has_double else 24) * work.eps + 4 * measured
+        return self.mapped(
+            RowMap(bind, basis.shape[0], PRODUCTS, cost=basis.shape[0]), work, transposed
+        )
 
+    def _describe(self, sums: ColumnSums) -> ColumnStats:
+        return describe(sums, self.space, self.data.stored_eps, self.standardize)
 
-def _worst_error(found: HostArray, exact: HostArray) -> float:
-    return float(np.abs(found / exact - 1)[exact > 0].max(initial=0))
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.executor, self.data, self.space, self.center, self.standardize)

@@ -1,38 +1,87 @@
 """The two solvers that square the data: fast, and accurate unless a variance is a small difference.
 
-An entry (i, j) of a scatter matrix C is rounded in proportion to sqrt(C_ii C_jj), so the variance
-along v is off by about `drift * sum(v_i^2 C_ii)`. The textbook `eps * C_max` is far too gloomy when
-the columns have different units.
+Each decomposes a scatter, the covariance or the Gram matrix, with one of the eigensolvers here, and
+bounds each variance's error from the scatter's rounding.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .._backend import factorisations, linalg
-from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, HostArray, Space
-from .._kernels.int8 import DITHERS
-from .centred import CentredMatrix, OnePass, Scatter, drift_seen
-from .spectrum import Request, Spectrum, uncancelled
+from .._backend.space import HOST, Array, Space
+from . import bulk, leading
+from .centred import CentredMatrix, Scatter
+from .leading import Eigenpairs
+from .rounding import Loads, Rounding, bound, least_error
+from .spectrum import Request, Spectrum
 
 
-def covariance_eigh(Z: OnePass, request: Request, work: Space, checked: bool = False) -> Spectrum:
-    """Decompose the p x p covariance, which suits tall data."""
-    return _decompose(Z.covariance(work, checked), request, work)
+def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
+    """Find every eigenvalue by `eigh`."""
+    counted = partial(request.count, columns=scatter.columns)
+    # A GPU finds every eigenvector in any case, and `by_earlier_vectors` can use them.
+    on_gpu = factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu
+    values, vectors = factorisations.eigenpairs(scatter.matrix, len if on_gpu else counted)
+    return _spectrum(scatter, Eigenpairs(values, vectors, np.zeros(counted(values))), request)
 
 
-def rounded_covariance_eigh(Z: CentredMatrix, request: Request, work: Space) -> Spectrum:
-    """As `covariance_eigh`, from values rounded to int8. Only a loose `tol` can allow that."""
-    return _decompose(Z.covariance(work, in_int8=True), request, work)
+def by_products(
+    scatter: Scatter, request: Request, goal: leading.Goal, start: Array | None
+) -> Spectrum | None:
+    """Find the leading eigenpairs by an iteration, or return None if it gives up."""
+    if start is None:
+        matrix = leading.Symmetric.of(scatter.matrix, scatter.trace)
+        found = leading.from_random_start(matrix, goal, seed=0)
+    else:
+        found = leading.from_earlier_answer(scatter.matrix, scatter.trace, start, goal)
+    return found and _spectrum(scatter, found, request)
 
 
-def gram_eigh(Z: CentredMatrix, request: Request, work: Space) -> Spectrum:
-    """Decompose the n x n Gram matrix, which suits wide data."""
-    spectrum = _decompose(Z.gram(work), request, work)
-    return with_components(spectrum, Z, work)
+def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Spectrum | None:
+    """Check all the eigenvectors of a coarser scatter on this one. Return None if they will not do.
+
+    They are often far better than the coarse scatter's bound could show. In their basis this
+    scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
+    """
+    space, promise = Space.of(scatter.matrix), request.promise
+    xp, vectors = space.xp, linalg.contiguous(vectors)
+    rotated = linalg.matmul(linalg.matmul(vectors, scatter.matrix), vectors.T)
+    diagonal = linalg.diagonal(rotated)
+    values = HOST.put(diagonal)
+    couplings = xp.abs(rotated - space.eye(scatter.size) * diagonal)
+
+    # Two values move apart by at most their coupling, and by less if they are far apart already.
+    apart = xp.abs(diagonal[:, None] - diagonal) + couplings + float(space.finfo.tiny)
+    errors = 2 * HOST.put(xp.sum(couplings * (couplings / apart), axis=1))
+    deviations = np.sqrt(np.where(values > promise.floor * values.max(), values, np.inf))
+    correlations = HOST.put(xp.max(couplings / space.put(deviations), axis=1)) / deviations
+
+    order = np.argsort(-values, kind="stable")
+    values, errors = values[order], errors[order]
+    count = request.count(values, scatter.columns)
+    if not correlations[order[:count]].max() <= promise.tolerance:  # of one score with another
+        return None
+    errors[count - 1] = (values + errors)[count - 1 :].max() - values[count - 1]
+    found = Eigenpairs(values, space.device.take(vectors, order), errors[:count])
+    spectrum = _spectrum(scatter, found, request)
+    return spectrum if spectrum.is_final(request) else None
+
+
+def is_hopeless(scatter: Scatter, request: Request) -> bool:
+    """Whether the scatter's bound is sure to break the promise, whatever its eigenvectors are."""
+    if scatter.rounding.least_drift > request.promise.tolerance:
+        return True
+    if not scatter.trace > 0:
+        return False
+    count, trace = min(request.least_count, scatter.columns.max_rank), scatter.trace
+    first = min(scatter.squares / trace, trace)  # the first variance is at least this
+    last = math.sqrt(scatter.squares / count)  # and the last one is at most this
+    if count > 1:
+        last = min(last, (trace - first) / (count - 1) + request.promise.floor * first)
+    return least_error(last, scatter.diagonal, scatter.rounding) > request.promise.tolerance
 
 
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:
@@ -41,79 +90,38 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
     """
-    components = factorisations.orthonormal_rows(
-        Z.combine_rows(spectrum.components, spectrum.columns, work)
-    )
-    return replace(spectrum, components=HOST.put(components))
+    combined = Z.combine_rows(spectrum.components, spectrum.columns, work)
+    return replace(spectrum, components=factorisations.orthonormal_rows(combined))
 
 
-def _decompose(scatter: Scatter, request: Request, work: Space) -> Spectrum:
-    wanted = partial(request.count, columns=scatter.columns)
-    values, vectors = factorisations.eigenpairs(scatter.matrix, wanted)
-    vectors = HOST.put(vectors)
+def _spectrum(scatter: Scatter, found: Eigenpairs, request: Request) -> Spectrum:
+    """Give the eigenpairs their errors, with no more work than it takes to judge them."""
+    values, count, columns = found.values, len(found.errors), scatter.columns
+    variances, components = values[:count], found.vectors[:count, :]
+    if len(values) == scatter.size:
+        rest, discarded = values[count:], float(values[count:].sum())
+    else:
+        known = values[: bulk.trusted(count, len(values))]
+        squares = scatter.squares - known @ known
+        rest = bulk.after(known, count, columns.max_rank, scatter.trace, squares)
+        discarded = scatter.trace - float(variances.sum())
 
-    with_drift = _spectra(scatter, values, vectors)
-    spectrum = with_drift(scatter.drift)
-    if work.double or spectrum.keeps(request.promise):
-        return spectrum
-    # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
-    if with_drift(drift_seen(0, work)).keeps(request.promise):
-        return with_drift(drift_seen(scatter.measure_drift(), work))
-    return spectrum
-
-
-def _spectra(
-    scatter: Scatter, values: HostArray, vectors: HostArray
-) -> Callable[[float], Spectrum]:
-    """From how far the scatter's sums drifted, to the eigenpairs with the errors that follow."""
-    count, diagonal, columns = len(vectors), scatter.diagonal, scatter.columns
-    variances, rest = values[:count], values[count:]
-    factoring = 4 * DOUBLE_EPS * abs(values[0])
-    offsets = linalg.matmul(vectors, scatter.offset[:, None])[:, 0]
-    sizes = uncancelled(vectors, diagonal) + offsets**2 + np.abs(variances)
-    noise = (
-        0 if scatter.noise is None else _rounding_errors(scatter, scatter.noise, values, vectors)
-    )
-    outside = np.maximum(1 - linalg.column_squares(vectors, HOST), 0)
-    load, discarded = outside @ diagonal, float(rest.sum())
-
-    def with_drift(drift: float) -> Spectrum:
-        errors = drift * sizes + factoring + noise
-        # Rounding may have pushed a larger variance out of the leading ones.
-        if rest.size and rest[0] + drift * load > variances[-1] + errors[-1]:
-            rival = rest[0] + drift * _largest_load(outside, diagonal)
-            errors[-1] = max(errors[-1], rival - variances[-1])
-        discarded_error = drift * (load + abs(discarded)) + factoring * rest.size**0.5
-        discarded_error += np.sum(noise)  # the trace is exact, so what the kept gain, the rest lose
+    def judged(loads: Loads, rounding: Rounding) -> Spectrum:
+        errors, doubt = bound(values, scatter.size, discarded, loads, rounding)
+        errors, doubt = errors + found.errors, doubt + found.errors.sum()
         return Spectrum.clipped(
-            columns, variances, vectors, errors, discarded, discarded_error, rest
+            columns, variances, components, errors, discarded, doubt, rest, found.vectors
         )
 
-    return with_drift
-
-
-def _rounding_errors(
-    scatter: Scatter, noise: HostArray, values: HostArray, vectors: HostArray
-) -> HostArray:
-    """How far rounding each value at random, with this variance in each column, moves a variance.
-
-    In the eigenvectors' basis each entry's error is a sum of independent, bounded terms. By
-    Hoeffding's inequality, the chance that one exceeds six of the deviations below is 3e-8. Those
-    off the diagonal push neighbouring eigenvalues apart, the more the closer they are.
-    """
-    n, count = scatter.columns.count, len(vectors)
-    own, worst = uncancelled(vectors, noise)[:, None], noise.max()
-    loads = np.abs(values) + scatter.offset @ scatter.offset
-    entries = 2 * (own * loads + worst * loads[:count, None]) / n + own * worst / min(n, DITHERS)
-    gaps, direct = np.abs(values[:count, None] - values), 6 * np.sqrt(np.diagonal(entries))
-    pushed = np.sqrt(entries.sum(axis=1))
-    for _ in range(8):  # toward the e that is the sum of entries / (gaps + e)
-        pushed = np.sqrt(pushed * (entries / (gaps + pushed[:, None])).sum(axis=1))
-    return direct + 2 * pushed
-
-
-def _largest_load(room: HostArray, diagonal: HostArray) -> float:
-    """The greatest `sum(v**2 * diagonal)` of a unit vector v whose squares are at most `room`."""
-    order = np.argsort(-diagonal)
-    filled = np.minimum(np.cumsum(room[order]), 1)
-    return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
+    rounding, promise = scatter.rounding, request.promise
+    spectrum = judged(Loads.at_most(count, scatter.diagonal, scatter.offset, rounding), rounding)
+    if spectrum.is_beyond_doubt(promise):
+        return spectrum
+    loads = Loads.along(components, scatter.diagonal, scatter.offset, rounding)
+    spectrum = judged(loads, rounding)
+    if rounding.check is None or spectrum.keeps(promise):
+        return spectrum
+    # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
+    if judged(loads, replace(rounding, drift=rounding.least_drift)).keeps(promise):
+        return judged(loads, replace(rounding, drift=rounding.check.measure_drift()))
+    return spectrum

@@ -4,15 +4,15 @@ import numpy as np
 
 from .._backend import factorisations
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, Space
-from .centred import OnePass
+from .._backend.space import Space
+from .centred import Factorable
 from .spectrum import Request, Spectrum, uncancelled
 
 _BEYOND_PLAIN_SVD = 1e-18  # a variance this far below the first has lost half its digits
 _GRADED = 1e-8
 
 
-def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
+def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
     """The most precise solver: a variance w has an error of about eps sqrt(w w_1), not eps w_1."""
     columns, factor = Z.factor(work)
     singular, vectors = factorisations.right_svd(factor)
@@ -26,7 +26,7 @@ def full(Z: OnePass, request: Request, work: Space) -> Spectrum:
     if by_jacobi:
         singular, vectors = factorisations.graded_svd(factor)
 
-    components, leading = HOST.put(vectors[:count, :]), singular[:count]
+    components, leading = vectors[:count, :], singular[:count]
     slack = 4 * work.eps * np.sqrt(uncancelled(components, columns.variances) + leading**2)
     if not by_jacobi:
         slack = np.maximum(slack, 4 * DOUBLE_EPS * singular[0])

@@ -1,4 +1,4 @@
-"""The randomized solver: grow a Krylov basis until the residuals prove the promise."""
+"""Block Lanczos for the randomized solver: grow a basis until its residuals prove the promise."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,17 +8,16 @@ import numpy as np
 from .._backend import memory
 from .._backend.lines import CACHE_LINE
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, HostArray, Space
+from .._backend.space import Array, HostArray, Space
 from .._kernels.kernel import THIN_PRODUCTS
 from .._stats.columns import ColumnStats
-from .centred import CentredMatrix, Operator
-from .eigh import with_components
+from .centred import CentredMatrix
 from .lanczos import Lanczos, Ritz
-from .spectrum import Request, Spectrum, kept, uncancelled
+from .operators import Operator
+from .spectrum import Request, Spectrum, kept
 
 _MOST_PASSES = 1000
 _GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
-_RESIDUAL_SHARE = 1 / 4  # of the tolerance; converged variances alone would leave the signs loose
 
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
@@ -45,37 +44,21 @@ def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int
     return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
 
 
-def on_gram_side(Z: CentredMatrix) -> bool:
-    return Z.data.shape[0] < Z.data.shape[1] and Z.data.has_columns
-
-
 def krylov(
-    Z: CentredMatrix, request: Request, work: Space, patience: float, *, exhaustive: bool
+    operator: Operator, request: Request, width: int, aim: float, patience: float
 ) -> Spectrum:
-    """Iterate to the promise or, if `exhaustive`, to rounding.
+    """Iterate on blocks of `width` rows, until each residual is `aim` times the last variance.
 
-    It stalls as soon as more than `patience` further passes seem to be needed.
+    It stalls as soon as more than `patience` further passes seem to be needed. The components of
+    the result are the operator's eigenvectors.
     """
-    by_gram = on_gram_side(Z)
-    operator = Z.gram_operator(work) if by_gram else Z.covariance_operator(work)
-    columns, aim = (
-        operator.columns,
-        0 if exhaustive else _RESIDUAL_SHARE * request.promise.tolerance,
-    )
+    columns, work = operator.columns, operator.work
     search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
-
-    width = block_width(Z, request.likely_count(min(Z.data.shape[0], Z.data.shape[1])), work)
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
         found = search.run(len(found.values))
-
-    discarded = columns.total - float(found.values.sum())
-    doubt = float(found.errors.sum()) + 32 * work.eps * columns.total
-    spectrum = Spectrum.clipped(
-        columns, found.values, found.vectors, found.errors, discarded, doubt, search.rest
-    )
-    spectrum = replace(spectrum, stalled=search.stalled)
-    return with_components(spectrum, Z, work) if by_gram else spectrum
+    spectrum = operator.spectrum(found.values, found.vectors, found.errors, search.rest)
+    return replace(spectrum, stalled=search.stalled)
 
 
 def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
@@ -95,15 +78,19 @@ def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
 @dataclass(frozen=True)
 class _Pairs:
     values: HostArray
-    vectors: HostArray
+    vectors: Array
     errors: HostArray
 
     def __add__(self, more: "_Pairs") -> "_Pairs":
-        fields = zip(vars(self).values(), vars(more).values(), strict=True)
-        return _Pairs(*map(np.concatenate, fields))
+        return _Pairs(
+            np.concatenate([self.values, more.values]),
+            Space.of(self.vectors).xp.concat([self.vectors, more.vectors]),
+            np.concatenate([self.errors, more.errors]),
+        )
 
-    def __getitem__(self, index: slice | HostArray) -> "_Pairs":
-        return _Pairs(self.values[index], self.vectors[index], self.errors[index])
+    def __getitem__(self, index: HostArray) -> "_Pairs":
+        vectors = Space.of(self.vectors).device.take(self.vectors, index)
+        return _Pairs(self.values[index], vectors, self.errors[index])
 
     def may_hide_copies(self, width: int) -> bool:
         """A block finds no more copies of a repeated value than it is wide."""
@@ -135,14 +122,14 @@ class _Search:
         those that it found accurately, and the next searches only what is orthogonal to them.
         """
         rng = np.random.default_rng(self.request.seed)
-        locked = _Pairs(np.zeros(0), np.zeros((0, len(self.operator.diagonal))), np.zeros(0))
+        locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
         while True:
             found = locked + self._stage(Lanczos(self.operator, locked.vectors, width, rng), locked)
             accurate = kept(found.values, found.errors, self.request.promise)
             prefix = int(accurate.argmin())  # zero if all are
             if prefix <= len(locked.values) or self.stalled or not self.staged:
                 return found[np.argsort(-found.values, kind="stable")]
-            locked = found[:prefix]
+            locked = found[np.arange(prefix)]
 
     def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
         rank, width = self.request.rank, basis.block.shape[0]
@@ -220,9 +207,8 @@ class _Search:
 
     def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
         values, spreads = ritz.values[:count], ritz.spreads[:count]
-        vectors = HOST.put(basis.vectors(ritz, count))
-        cancelling = spreads + uncancelled(vectors, self.operator.diagonal)
-        products = self.operator.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
+        vectors = basis.vectors(ritz, count)
+        products = self.operator.rounding_errors(values, spreads, vectors)
         factoring = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
         return _Pairs(values, vectors, ritz.residuals[:count] + products + factoring + leak)

@@ -14,7 +14,7 @@ from .._backend.devices import to_numpy_together
 from .._backend.linalg import matmul_between_passes as matmul
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import Array, HostArray
-from .centred import Operator
+from .operators import Operator
 
 _BROKEN = 1e-6  # rounding leaves about 1e-15
 
@@ -48,10 +48,10 @@ class Lanczos:
     """
 
     def __init__(
-        self, operator: Operator, locked: HostArray, width: int, rng: np.random.Generator
+        self, operator: Operator, locked: Array, width: int, rng: np.random.Generator
     ) -> None:
         self.operator, self.rng, self.space = operator, rng, operator.space
-        self.stack = Stack(self.space.put(locked))  # the locked rows, then the basis
+        self.stack = Stack(locked)  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
         self.projection, self.spreads = self.space.zeros(0, 0), self.space.zeros(0)
         self.skew = min(operator.drift / 64, 1e-12)

@@ -1,155 +1,266 @@
-"""Each way to solve a problem, with the time and the memory that it should take."""
+"""A plan is one way to solve a problem: a solver, its products and its eigensolver.
+
+Each can be run by itself. `costs` makes the plans for a problem, and `choice` runs them in turn.
+"""
 
 import math
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from .._backend import extras, memory
-from .._backend.rates import eigh_seconds, rates
-from .._backend.space import HOST, Space
-from .._promise import SINGLE
-from . import krylov
-from .centred import CentredMatrix
-from .spectrum import Request
-from .survey import exact_int8_type, suits_int8
+from .._backend import memory
+from .._backend.space import Array, Space
+from . import eigh, krylov
+from .centred import CentredMatrix, Scatter
+from .full import full
+from .leading import Goal
+from .operators import Operator, covariance_operator, gram_operator, on_gram_side
+from .randomized import by_subspace
+from .rungs import Rung
+from .spectrum import Request, Spectrum
+
+RESIDUAL_SHARE = 1 / 4
+"""Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
 
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
 """A probe that fails wastes at most about this share of the time that the next plan takes."""
 
-# Rounding to float16 moves a sum of n squares by about 4e-4 / sqrt(n), and the check on the tensor
-# cores needs many columns to go by.
-_FEWEST_ROWS_FOR_CORES, _FEWEST_COLUMNS_FOR_CORES = 30_000, 64
-# Of a sparse product beside a dense one, for each stored entry.
-_SPARSE_SLOWNESS, _COMPILED_SLOWNESS = 10, 3
-_EXACT_INT8_GAIN, _ROUNDED_INT8_GAIN = 4, 2.5  # over float64 products, and over float32 ones
-_INT8_ERROR_OF_ONE_ROW = 0.5  # its bound on Gaussian rows, which falls as the root of their number
-_NARROWEST_TO_ROUND, _WORTH_ROUNDING = 256, 2e11  # columns, and multiplications that repay numba
-_MARGIN = 1.25
-"""An iteration must promise this gain over an exact solver, as on a flat spectrum it gives up."""
 
+@dataclass(frozen=True, kw_only=True)
+class Plan(ABC):
+    """What every plan has: its predicted time and memory, and its place on the ladder."""
 
-class Plan(NamedTuple):
-    """A solver, and the space `work` in which it would multiply."""
+    solver: ClassVar[str]
+    """The name by which a caller asks for it."""
+    is_exact: ClassVar[bool] = True
+    """Whether its time does not depend on the spectrum."""
+    seconds: float = 0
+    n_bytes: float = 0
+    margin: float = 1
+    """The factor by which it must promise to beat a plan that is surer to succeed."""
 
-    solver: str
-    work: Space
-    seconds: float
-    n_bytes: float
-    passes: int = 1
-    is_probe: bool = False
-    """Whether it is a short try at a fraction, in the hope that few components reach it."""
-    in_int8: bool = False
-    """Whether it rounds the values to int8 first."""
+    @property
+    @abstractmethod
+    def work(self) -> Space:
+        """The space in which it multiplies."""
+
+    @property
+    @abstractmethod
+    def grade(self) -> int:
+        """If a plan is not precise enough, nor is another of the same or a lower grade."""
+
+    @abstractmethod
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence["Plan"] = (),
+    ) -> Spectrum | None:
+        """Solve the problem, starting from the answer of an `earlier` plan if that helps.
+
+        It returns None only if it sees that one of the `others` should take over.
+        """
 
     @property
     def fits(self) -> bool:
         return memory.fits(self.n_bytes, self.work.float64)
 
+    def settles(self, spectrum: Spectrum, request: Request) -> bool:
+        """Whether this answer of its own leaves nothing for another plan to do."""
+        return spectrum.satisfies(request)
+
+    def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
+        """Pick the plans that are worth trying, as this answer has not settled the problem."""
+        return [other for other in others if other.grade > self.grade]
+
+
+@dataclass(frozen=True)
+class Full(Plan):
+    """The SVD of a triangular factor."""
+
+    solver = "full"
+    space: Space
+
+    @property
+    def work(self) -> Space:
+        return self.space
+
     @property
     def grade(self) -> int:
-        """If a plan is not precise enough, nor is another of the same or a lower grade."""
-        if self.solver == "full":
-            return 4 if self.work.double else 3
-        if self.in_int8 or self.work is self.work.tensor_cores:
-            return -1
-        if self.work is not self.work.ladder[-1]:
-            return 0
-        return 2 if self.solver == "randomized" else 1
+        return 4 if self.work.double else 3
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum:
+        return full(Z, request, self.work)
 
 
-def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
-    """Every plan, cheapest first. Times are for the likely rank, and memory for the least."""
-    (n, p), space = Z.data.shape, Z.space.ladder[0]
-    k, least = request.likely_count(min(n, p)), request.least_count
-    gathered = n <= p and Z.data.is_local
-    found = [_full(n, p, gathered, space.float64)]
-    if not space.has_double:  # so that the rows only go to the host as a last resort
-        found = [_full(n, p, gathered, space), found[0]._replace(seconds=math.inf)]
-    works = space.ladder[::-1]
-    for work in works:
-        found.append(_krylov(Z, k, least, work))
-        if work is not works[0] and work.is_gpu and not work.device.slow_at_double():
-            continue  # a scatter takes about as long in float64, and is then sure to do
-        gain = _EXACT_INT8_GAIN if exact_int8_type(Z.data, work) else 1
-        found.append(_covariance(n, p, k, least, work, gain))
-        if Z.data.has_columns:
-            found.append(_gram(n, p, k, least, work))
-    if (
-        (cores := Z.space.tensor_cores)
-        and n >= _FEWEST_ROWS_FOR_CORES
-        and p >= _FEWEST_COLUMNS_FOR_CORES
-    ):
-        found.append(_covariance(n, p, k, least, cores))
-    if _may_round_to_int8(Z, request):
-        found.append(_covariance(n, p, k, least, space, _ROUNDED_INT8_GAIN)._replace(in_int8=True))
-    if isinstance(request.rank, float):
-        surest = min((plan.seconds for plan in found if plan.fits), default=0)
-        probes = [_krylov(Z, PROBED_RANK, least, work) for work in works]
-        found += [p._replace(is_probe=True) for p in probes if p.seconds < PROBE_SHARE * surest]
-    return sorted(found, key=lambda plan: plan.seconds * (_MARGIN if plan.passes > 1 else 1))
+@dataclass(frozen=True)
+class Covariance(Plan):
+    """The eigenpairs of the p x p covariance, which suits tall data."""
+
+    solver = "covariance_eigh"
+    rung: Rung
+    goal: Goal | None = None
+    """For an iteration that is tried before `eigh`, if that should be quicker."""
+
+    @property
+    def work(self) -> Space:
+        return self.rung.work
+
+    @property
+    def grade(self) -> int:
+        return -1 if self.rung.rounds_values else int(self.work is self.work.ladder[-1])
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        return self._decompose(Z.covariance(self.rung), request, earlier, others)
+
+    def settles(self, spectrum: Spectrum, request: Request) -> bool:
+        """No later pass could mend the discarded variance of components from rounded values."""
+        return (
+            spectrum.is_final(request) if self.rung.rounds_values else spectrum.satisfies(request)
+        )
+
+    def _decompose(
+        self, scatter: Scatter, request: Request, earlier: Spectrum | None, others: Sequence[Plan]
+    ) -> Spectrum | None:
+        may_fail = self.grade < 1 and any(other.fits for other in self.successors(others, None))
+        if may_fail and eigh.is_hopeless(scatter, request):
+            return None
+        start, found = _start_for(scatter, earlier), None
+        if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
+            found = eigh.by_earlier_vectors(scatter, request, start)
+        elif self.goal is not None:
+            found = eigh.by_products(scatter, request, self.goal, start)
+        return found or eigh.by_eigh(scatter, request)
 
 
-def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:
-    """Only for float rows, under a `tol` of the caller's that so many are likely to keep."""
-    (n, p), tolerance = Z.data.shape, request.promise.tolerance
-    loose = tolerance > SINGLE.tolerance and tolerance * n**0.5 >= _INT8_ERROR_OF_ONE_ROW
-    large = p >= _NARROWEST_TO_ROUND and n * p * p >= _WORTH_ROUNDING
-    return (
-        loose
-        and large
-        and Z.data.stored_eps > 0
-        and suits_int8(Z.data, Z.space)
-        and extras.has_numba()
-    )
+@dataclass(frozen=True)
+class Gram(Covariance):
+    """The eigenpairs of the n x n Gram matrix, which suits wide data."""
+
+    solver = "gram_eigh"
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
+        return spectrum and eigh.with_components(spectrum, Z, self.work)
 
 
-def _covariance(n: int, p: int, k: int, least: int, work: Space, gain: float = 1) -> Plan:
-    rate = rates(work)
-    seconds = n * p / rate.reading + n * p**2 / rate.product / gain + eigh_seconds(p, k, work)
-    return Plan("covariance_eigh", work, seconds, _eigh_bytes(p, least, work) + 24 * least * p)
+@dataclass(frozen=True)
+class Randomized(Plan):
+    """An iteration on the rows themselves, for as long as no exact plan would be quicker."""
+
+    solver = "randomized"
+    is_exact = False
+    space: Space
+    pass_seconds: float = 0
+    """The predicted time of one pass of block Lanczos."""
+    goal: Goal | None = None
+    """For a subspace iteration that is tried before block Lanczos, if that should be quicker."""
+    product_seconds: float = 0
+    """The predicted time of one of that iteration's products."""
+    residual_share: float = RESIDUAL_SHARE
+    """Zero iterates to working precision."""
+
+    @property
+    def work(self) -> Space:
+        return self.space
+
+    @property
+    def grade(self) -> int:
+        return 2 if self.work is self.work.ladder[-1] else 0
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        rival = next((other.seconds for other in others if other.is_exact and other.fits), math.inf)
+        operator, spectrum = self._operator(Z), None
+        if self.goal is not None:
+            patience = min(self.goal.patience, _ratio(rival, self.product_seconds))
+            spectrum = by_subspace(operator, request, replace(self.goal, patience=patience))
+            if spectrum is None and patience < self.goal.patience:
+                return None
+            # Lanczos can still part the variances that drown in the rounding of larger ones.
+            if spectrum and self.grade > 0 and not spectrum.satisfies(request):
+                spectrum = None
+        spectrum = spectrum or self._lanczos(Z, operator, request, rival)
+        return self._with_components(spectrum, Z)
+
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        if spectrum is None or spectrum.stalled:
+            return [other for other in others if other.is_exact]
+        return super().successors(others, spectrum)
+
+    def _operator(self, Z: CentredMatrix) -> Operator:
+        return (gram_operator if on_gram_side(Z) else covariance_operator)(Z, self.work)
+
+    def _lanczos(
+        self, Z: CentredMatrix, operator: Operator, request: Request, seconds: float
+    ) -> Spectrum:
+        width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
+        aim = self.residual_share * request.promise.tolerance
+        return krylov.krylov(operator, request, width, aim, _ratio(seconds, self.pass_seconds))
+
+    def _with_components(self, spectrum: Spectrum, Z: CentredMatrix) -> Spectrum:
+        return eigh.with_components(spectrum, Z, self.work) if on_gram_side(Z) else spectrum
 
 
-def _gram(n: int, p: int, k: int, least: int, work: Space) -> Plan:
-    rate = rates(work)
-    scatter = 2 * n * p / rate.reading + n**2 * p / rate.product + eigh_seconds(n, k, work)
-    seconds = scatter + _combining_seconds(n * p, p, k, work)
-    return Plan("gram_eigh", work, seconds, _eigh_bytes(n, least, work) + 40 * least * p)
+@dataclass(frozen=True)
+class Probe(Randomized):
+    """A short try at a fraction of the variance, in the hope that few components reach it."""
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum:
+        rivals = (other.seconds for other in _without_probes(others) if other.fits)
+        seconds = PROBE_SHARE * next(rivals, math.inf) / 2  # Lanczos may take twice its patience
+        hoped = replace(request, expected=PROBED_RANK)
+        return self._with_components(self._lanczos(Z, self._operator(Z), hoped, seconds), Z)
+
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        if spectrum is not None and spectrum.stalled:
+            return _without_probes(others)
+        return super().successors(others, spectrum)
 
 
-def _full(n: int, p: int, gathered: bool, work: Space) -> Plan:
-    rate, (short, long) = rates(work), (n, p) if gathered else (p, n)
-    factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
-    seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
-    return Plan("full", work, seconds + 2 * rate.latency, 8 * (4 * short * p + 5 * short**2))
+def _without_probes(plans: Sequence[Plan]) -> list[Plan]:
+    return [plan for plan in plans if not isinstance(plan, Probe)]
 
 
-def _krylov(Z: CentredMatrix, k: int, least: int, work: Space) -> Plan:
-    (n, p), rate = Z.data.shape, rates(work)
-    dimension, width = n if krylov.on_gram_side(Z) else p, krylov.block_width(Z, k, work)
-    passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
-    size = min(passes * width, dimension)
-    cells, slowness = n * p, 1
-    if Z.data.density is not None:
-        cells, slowness = round(cells * Z.data.density), _SPARSE_SLOWNESS
-        slowness = _COMPILED_SLOWNESS if Z.data.compiled else slowness
-    product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
-    orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
-    upkeep = orthogonalising + eigh_seconds(size, size, HOST) / 3 + 2 * rate.latency
-    seconds = cells * slowness / rate.reading + passes * (product + upkeep)
-    if krylov.on_gram_side(Z):
-        seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
-    n_bytes = krylov.bytes_needed(least, width, dimension, p)
-    return Plan("randomized", work, seconds, n_bytes, passes)
+def _ratio(seconds: float, step: float) -> float:
+    """Say how many steps fit into `seconds`. A plan with no predicted time never gives up."""
+    return seconds / step if step else math.inf
 
 
-def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
-    """To turn eigenvectors of the Gram matrix into components."""
-    rate = rates(work)
-    product = cells * (1 / rate.reading + 2 * k / rate.product)
-    return product + 4 * (k + 64) * k * p / rate.qr + rate.latency
-
-
-def _eigh_bytes(size: int, k: int, work: Space) -> float:
-    if work.is_gpu:  # cuSOLVER finds every eigenvector, with a workspace of up to four matrices
-        return 8 * size**2 * 7
-    return 8 * size**2 * (3 if k <= size // 8 else 5)
+def _start_for(scatter: Scatter, earlier: Spectrum | None) -> Array | None:
+    """Give the eigenvectors of an earlier plan's scatter, if that was of the same size."""
+    if earlier is None or earlier.basis is None or earlier.basis.shape[1] != scatter.size:
+        return None
+    return earlier.basis

@@ -3,8 +3,9 @@
 import numpy as np
 
 from .._backend import factorisations
-from .._backend.space import HOST, Space
+from .._backend.space import Space
 from .centred import CentredMatrix
+from .operators import covariance_operator
 from .spectrum import Request, Spectrum
 
 _FIRST_GUESS = 16
@@ -28,7 +29,7 @@ def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversample
 def _sketch(
     Z: CentredMatrix, request: Request, work: Space, width: int, iterations: int
 ) -> Spectrum:
-    operator = Z.covariance_operator(work)
+    operator = covariance_operator(Z, work)
     columns, space = operator.columns, operator.space
     image = space.put(np.random.default_rng(request.seed).standard_normal((width, Z.data.shape[1])))
     for _ in range(iterations + 1):
@@ -48,4 +49,4 @@ def _sketch(
     count = min(request.count(variances, columns), width)
     variances, errors = variances[:count], np.full(count, lift)
     discarded = columns.total - float(variances.sum())
-    return Spectrum.clipped(columns, variances, HOST.put(vectors[:count, :]), errors, discarded)
+    return Spectrum.clipped(columns, variances, vectors[:count, :], errors, discarded)

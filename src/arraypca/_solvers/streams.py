@@ -6,7 +6,8 @@ once: float64 products for narrower rows, and merged QR factors for float64 rows
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -21,7 +22,9 @@ from .._stats.columns import ColumnStats, describe
 from .._stats.standardizer import or_one, or_zero, unless_all
 from .._stats.summary import Summary, unit_for
 from .centred import Factor, Scatter
-from .survey import Survey, again_if_cancelled
+from .rounding import Rounding
+from .rungs import Pass, plain_rung
+from .survey import Measure, Survey, measure_factor, measure_scatter, measure_sums
 
 _SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
 
@@ -32,15 +35,18 @@ Form: TypeAlias = Literal["scatter", "factor", "short"]
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
     """The summary of one batch, on the host."""
     low, high = finite_range(executor, data, space)
-    unit, survey = unit_for(low, high, HOST), Survey(executor, data, space.float64)
-    measure = {"scatter": survey.scatter, "factor": survey.factor, "short": survey.sums}[form]
-    start = survey.start(unless_all(1, unit), survey.work, center)
-    sums, matrix, *_ = again_if_cancelled(measure, measure(start), HOST)
+    unit, work = unit_for(low, high, HOST), space.float64
+    measure: Measure[Any] = partial(measure_factor if form == "factor" else measure_sums, work)
     if form == "scatter":
-        matrix = linalg.downdate(matrix, sums.offset * math.sqrt(sums.count))
+        measure = partial(measure_scatter, plain_rung(data, work))
+    survey = Survey(executor, data, work, center, standardize=False)
+    first = Pass(executor, data, survey.origin(unless_all(1, unit)))
+    sums, matrix = survey.uncancelled(measure, *measure(first))
+    if form == "scatter":
+        matrix = linalg.downdate(matrix.matrix, sums.offset * math.sqrt(sums.count))
     if form == "short":
         (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
-        centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), survey.work)
+        centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
         matrix = np.linalg.qr(HOST.put(centred), mode="r")
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
@@ -69,15 +75,11 @@ class CentredSummary:
         variances = sums.squares / sums.count * summary.unit * summary.unit
         return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
 
-    def covariance(self, work: Space, checked: bool = False) -> Scatter:
-        matrix, variances = (
-            linalg.scale(self.summary.scatter.copy(), self._gain),
-            self.columns.variances,
-        )
+    def covariance(self) -> Scatter:
+        matrix = linalg.scale(self.summary.scatter.copy(), self._gain)
+        variances = self.columns.variances
         offset = np.zeros_like(variances)
-        return Scatter(
-            self.columns, matrix, variances, offset, _SUMMARY_DRIFT, lambda: _SUMMARY_DRIFT
-        )
+        return Scatter(self.columns, matrix, variances, offset, Rounding(_SUMMARY_DRIFT))
 
     def factor(self, work: Space) -> Factor:
         return Factor(self.columns, self.summary.matrix * self._gain)

@@ -57,6 +57,9 @@ class Standardizer:
         shift = space.host.put(self.shift + rest).astype(np.float64, copy=False)
         return Standardizer(self.unit, shift, (self.shift - shift) + rest, self.gain)
 
+    def with_gain(self, gain: HostArray) -> "Standardizer":
+        return Standardizer(self.unit, self.shift, self.remainder, gain)
+
     def of_columns(self, columns: HostArray) -> "Standardizer":
         parts = self.unit, self.shift, self.remainder, self.gain
         return Standardizer(*(None if part is None else part[columns] for part in parts))

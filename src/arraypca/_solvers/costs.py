@@ -1,0 +1,225 @@
+"""List the plans for a problem, with the time and the memory that each should take."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._backend import extras
+from .._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
+from .._backend.linalg import NARROWEST_FOR_SYRK
+from .._backend.rates import eigh_seconds, rates
+from .._backend.space import HOST, Space
+from .._promise import SINGLE
+from . import krylov
+from .centred import CentredMatrix
+from .leading import Goal
+from .operators import on_gram_side
+from .plans import (
+    PROBE_SHARE,
+    PROBED_RANK,
+    RESIDUAL_SHARE,
+    Covariance,
+    Full,
+    Gram,
+    Plan,
+    Probe,
+    Randomized,
+)
+from .rounding import DEVIATIONS
+from .rungs import HALF_NOISE, Floats, RoundedBytes, Rung, TensorCores, plain_rung, suits_int8
+from .spectrum import Request
+
+# Of a sparse product beside a dense one, for each stored entry.
+_SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
+
+_INT8_ERROR_OF_ONE_ROW = 0.5  # its bound on Gaussian rows, which falls as the root of their number
+_NARROWEST_TO_ROUND, _WORTH_ROUNDING = 256, 2e11  # columns, and multiplications that repay numba
+
+_SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
+_USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
+_USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
+
+_MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
+_LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
+_MOST_PRODUCTS = 1000
+_LAUNCHES_IN_A_STEP = 30
+
+
+def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
+    """List every plan, cheapest first. Times are for the likely rank, and memory for the least."""
+    (n, p), space = Z.data.shape, Z.space.ladder[0]
+    k, least = request.likely_count(min(n, p)), request.least_count
+    found: list[Plan] = [_full(Z, space.float64)]
+    if not space.has_double:  # so that the rows only go to the host as a last resort
+        found = [_full(Z, space), replace(found[0], seconds=math.inf)]
+    works = space.ladder[::-1]
+    if space.is_gpu and not space.device.slow_at_double():
+        works = works[:1]  # float32 would take as long, and might not do
+    for work in works:
+        found.append(_randomized(Z, request, work))
+        rung = plain_rung(Z.data, work)
+        if (
+            not work.double and 3 * k > p
+        ):  # small variances, for which the worst drift is too gloomy
+            rung = Floats(work, measures_drift=True)
+        found.append(_covariance(Z, request, rung))
+        if Z.data.has_columns:
+            found.append(_gram(Z, request, Floats(work)))
+    found += _on_tensor_cores(Z, request)
+    if _may_round_to_int8(Z, request):
+        found.append(_covariance(Z, request, RoundedBytes(space)))
+    if isinstance(request.rank, float):
+        surest = min((plan.seconds for plan in found if plan.fits), default=0)
+        probes = [_lanczos(Probe, Z, PROBED_RANK, least, work) for work in works]
+        found += [probe for probe in probes if probe.seconds < PROBE_SHARE * surest]
+    return sorted(found, key=lambda plan: plan.seconds * plan.margin)
+
+
+def _on_tensor_cores(Z: CentredMatrix, request: Request) -> Iterator[Plan]:
+    """Plan for tensor cores, if they would keep the promise were the j-th variance 1 / j."""
+    if not Z.space.has_tensor_cores:
+        return
+    n, p = Z.data.shape
+    for plan_for, length, size in [(_covariance, n, p), (_gram, p, n)][: 1 + Z.data.has_columns]:
+        load = request.likely_count(min(n, p)) * math.log(size) / size
+        jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
+        share = (_USUAL_CORE_DRIFT * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
+        if size >= _SMALLEST_FOR_CORES and share <= 1:
+            # The nearer to the tolerance, the likelier a second try, of about half a fit.
+            yield replace(plan_for(Z, request, TensorCores(Z.space)), margin=1 + share / 2)
+
+
+def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:
+    """Only for float rows, under a `tol` of the caller's that so many are likely to keep."""
+    (n, p), tolerance = Z.data.shape, request.promise.tolerance
+    loose = tolerance > SINGLE.tolerance and tolerance * n**0.5 >= _INT8_ERROR_OF_ONE_ROW
+    large = p >= _NARROWEST_TO_ROUND and n * p * p >= _WORTH_ROUNDING
+    is_float = Z.data.stored_eps > 0
+    return loose and large and is_float and suits_int8(Z.data, Z.space) and extras.has_numba()
+
+
+def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
+    n, p = Z.data.shape
+    goal, solving, n_bytes = _eigensolver(p, min(n, p), request, rung.work)
+    seconds = _scatter_seconds(n, p, rung) + solving
+    return Covariance(rung, goal, seconds=seconds, n_bytes=n_bytes + 24 * request.least_count * p)
+
+
+def _gram(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
+    (n, p), work = Z.data.shape, rung.work
+    goal, solving, n_bytes = _eigensolver(n, min(n, p), request, work)
+    combining = _combining_seconds(n * p, p, request.likely_count(min(n, p)), work)
+    seconds = n * p / rates(work).reading + _scatter_seconds(p, n, rung) + solving + combining
+    return Gram(rung, goal, seconds=seconds, n_bytes=n_bytes + 40 * request.least_count * p)
+
+
+def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
+    """Predict the pass for a scatter of `size` rows, whose entries sum `length` products."""
+    work, rate = rung.work, rates(rung.work)
+    is_halved = not work.is_gpu or (work.double and size >= NARROWEST_FOR_SYRK)
+    operations = length * size**2 * (1 if is_halved else 2)
+    return length * size / rate.reading + operations / rate.product / rung.speed
+
+
+def _eigensolver(
+    size: int, rank: int, request: Request, work: Space
+) -> tuple[Goal | None, float, float]:
+    """Choose `eigh` or an iteration for a scatter. Give any goal, the time and the memory."""
+    space, whole = work.float64, eigh_seconds(size, request.likely_count(rank), work)
+    if not space.is_gpu:
+        return None, whole, 8 * size**2 * (3 if request.least_count <= size // 8 else 5)
+    # A GPU that has no room for `eigh` leaves it to the host.
+    n_bytes = 8 * size**2 * (1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3)
+    if isinstance(request.rank, float) or 2 * (width := _block_width(request.rank, size)) > size:
+        return None, whole, n_bytes
+    product = _product_seconds(size**2, width, space)
+    goal, seconds = _subspace(request, width, size, product, whole, space)
+    return (goal, seconds, 8 * size**2 * 3) if _MARGIN * seconds < whole else (None, whole, n_bytes)
+
+
+def _block_width(count: int, size: int) -> int:
+    """Give a subspace iteration half as many rows again, in the multiples that a GPU multiplies."""
+    return min(32 * math.ceil((count + max(count // 2, 24)) / 32), size)
+
+
+def _product_seconds(cells: int, width: int, work: Space) -> float:
+    """Predict one product of a block of `width` rows with a dense matrix on a GPU."""
+    rate = rates(work)
+    launches = 2 * rate.latency / _LAUNCHES_IN_A_STEP
+    return max(cells * 2 * width / rate.product, cells / rate.reading / 2.5, launches)
+
+
+def _subspace(
+    request: Request, width: int, size: int, product: float, rival: float, space: Space
+) -> tuple[Goal, float]:
+    """Give a subspace iteration's goal and time, from the times of a `product` and a `rival`."""
+    rate, tolerance = rates(space), RESIDUAL_SHARE * request.promise.tolerance
+    a_round = rate.latency + 8 * width**2 * size / rate.qr
+    patience = min(rival / product, _MOST_PRODUCTS)
+    goal = Goal(request.least_count, width, tolerance, patience, a_round / product)
+    products = 6 - math.log(min(tolerance, 1))  # each gains a factor of about e
+    return goal, products * product + _LIKELY_ROUNDS * a_round + eigh_seconds(width, width, space)
+
+
+def _full(Z: CentredMatrix, work: Space) -> Plan:
+    (n, p), rate = Z.data.shape, rates(work)
+    gathered = n <= p and Z.data.is_local
+    short, long = (n, p) if gathered else (p, n)
+    factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
+    seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
+    n_bytes = 8 * (4 * short * p + 5 * short**2)
+    return Full(work, seconds=seconds + 2 * rate.latency, n_bytes=n_bytes)
+
+
+def _randomized(Z: CentredMatrix, request: Request, work: Space) -> Plan:
+    """Plan block Lanczos, and on a GPU a subspace iteration before it, if that is quicker."""
+    (n, p), k = Z.data.shape, request.likely_count(min(Z.data.shape))
+    plan = _lanczos(Randomized, Z, k, request.least_count, work)
+    if not work.float64.is_gpu or isinstance(request.rank, float):
+        return plan
+    size, (cells, slowness) = n if on_gram_side(Z) else p, _stored_cells(Z, work)
+    width = _block_width(k, size)
+    product = 2 * _product_seconds(cells * slowness, width, work)
+    # A spectrum that slows this iteration down slows Lanczos too, so it is given more time.
+    goal, seconds = _subspace(request, width, size, product, 3 * plan.seconds, work.float64)
+    seconds += 2 * cells * slowness / rates(work).reading
+    if on_gram_side(Z):
+        seconds += _combining_seconds(cells, p, k, work)
+    if seconds >= plan.seconds:
+        return plan
+    return replace(plan, goal=goal, product_seconds=product, seconds=seconds)
+
+
+def _lanczos(
+    kind: type[Randomized], Z: CentredMatrix, k: int, least: int, work: Space
+) -> Randomized:
+    (n, p), rate = Z.data.shape, rates(work)
+    dimension, width = n if on_gram_side(Z) else p, krylov.block_width(Z, k, work)
+    passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
+    size, (cells, slowness) = min(passes * width, dimension), _stored_cells(Z, work)
+    product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
+    orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
+    looking = eigh_seconds(size, size, work if work.is_gpu else HOST) / 3
+    upkeep = orthogonalising + looking + 2 * rate.latency
+    reading = cells * (1 if work.is_gpu else slowness) / rate.reading
+    seconds = reading + passes * (product + upkeep)
+    if on_gram_side(Z):
+        seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
+    n_bytes = krylov.bytes_needed(least, width, dimension, p)
+    return kind(work, seconds / passes, seconds=seconds, n_bytes=n_bytes, margin=_MARGIN)
+
+
+def _stored_cells(Z: CentredMatrix, work: Space) -> tuple[int, int]:
+    """Give the cells that a product reads, and how many dense cells each is as slow as."""
+    cells = Z.data.shape[0] * Z.data.shape[1]
+    if Z.data.density is None:
+        return cells, 1
+    slowness = _COMPILED_SLOWNESS if Z.data.compiled else _SPARSE_SLOWNESS
+    return round(cells * Z.data.density), _GPU_SPARSE_SLOWNESS if work.is_gpu else slowness
+
+
+def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
+    """Predict the time to turn eigenvectors of the Gram matrix into components."""
+    rate = rates(work)
+    product = cells * (1 / rate.reading + 2 * k / rate.product)
+    return product + 4 * (k + 64) * k * p / rate.qr + rate.latency

@@ -1,0 +1,172 @@
+"""The covariance and the Gram matrix as functions, for iterations that never form them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from .._backend import linalg, lines
+from .._backend.space import HOST, Array, HostArray, Space
+from .._kernels import reductions
+from .._kernels.kernel import PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
+from .._kernels.sparse import Kept, SparseRows, standardize_lazily
+from .._kernels.standardize import standardize
+from .._stats.columns import ColumnStats
+from .._stats.standardizer import or_one, or_zero
+from .centred import CentredMatrix
+from .spectrum import Spectrum, uncancelled
+
+Product: TypeAlias = Callable[[Array], Array]
+"""A function from `rows` to `rows @ matrix`."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The covariance or the Gram matrix. Each product with it takes a pass over the data."""
+
+    columns: ColumnStats
+    apply: Product
+    diagonal: HostArray
+    """Its diagonal, before any offset of the products is corrected for."""
+    drift: float
+    work: Space
+    """Where it multiplies."""
+
+    @property
+    def space(self) -> Space:
+        """Where its arguments and results are."""
+        return self.work.float64
+
+    @property
+    def size(self) -> int:
+        return len(self.diagonal)
+
+    def rounding_errors(self, values: HostArray, spreads: HostArray, vectors: Array) -> HostArray:
+        """Bound what the products' rounding did to these eigenvalues.
+
+        `spreads` are the sizes of the products that each one is a combination of.
+        """
+        cancelling = spreads + uncancelled(vectors, self.diagonal)
+        return self.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
+
+    def spectrum(
+        self, values: HostArray, vectors: Array, errors: HostArray, rest: HostArray | None
+    ) -> Spectrum:
+        """Make the spectrum of these eigenpairs. What they leave of the total is discarded."""
+        columns = self.columns
+        discarded = columns.total - float(values.sum())
+        doubt = float(errors.sum()) + 32 * self.work.eps * columns.total
+        return Spectrum.clipped(columns, values, vectors, errors, discarded, doubt, rest)
+
+
+def on_gram_side(Z: CentredMatrix) -> bool:
+    """Whether an iteration takes the Gram matrix, whose eigenvectors are then the shorter."""
+    return Z.data.shape[0] < Z.data.shape[1] and Z.data.has_columns
+
+
+def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
+    """Make `Z.T @ Z`."""
+    columns = Z.column_stats(work)
+    drift = Z.executor.layout(Z.data, THIN_PRODUCTS, work).drift
+    if (whole := _whole_on_gpu(Z, columns, work)) is not None:
+        return Operator(columns, _product_with(whole, work), columns.variances, drift, work)
+
+    standardizer = Z.for_products(columns)
+    product = _product_by_blocks(Z, columns, work, transposed=False)
+    leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
+    offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
+    correction = work.float64.put(offset)[None, :]
+
+    def apply(rows: Array) -> Array:
+        return product(rows) - linalg.matmul(rows, correction.T) * correction
+
+    return Operator(columns, apply, columns.variances + offset**2, drift, work)
+
+
+def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
+    """Make `Z @ Z.T`."""
+    columns, is_sparse = Z.column_stats(work), Z.data.density is not None
+    drift = Z.executor.layout(Z.data, PRODUCTS, work, transposed=not is_sparse).drift
+    if (whole := _whole_on_gpu(Z, columns, work)) is not None:
+        diagonal = HOST.put(linalg.row_squares(whole, work))
+        return Operator(columns, _product_with(whole.T, work), diagonal, drift, work)
+
+    if is_sparse:
+        product = _sparse_gram_product(Z, columns, work)
+    else:
+        product = _product_by_blocks(Z, columns, work, transposed=True)
+
+    def apply(rows: Array) -> Array:
+        return Z.less_the_mean(product(Z.less_the_mean(rows)))
+
+    return Operator(columns, apply, _gram_diagonal(Z, columns, work), drift, work)
+
+
+def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array | None:
+    """Form a dense Z, if a GPU has room. There, making a block takes as long as using it."""
+    if not Z.executor.may_hold_whole(Z.data, work):
+        return None
+    height, standardizer = Z.data.shape[0], columns.standardizer
+    gain = np.full_like(columns.variances, or_one(standardizer.gain) / math.sqrt(columns.dof))
+    (block,) = Z.data.blocks(0, height, height, transposed=False)
+    return standardize(block, standardizer.with_gain(gain), work)
+
+
+def _product_with(matrix: Array, work: Space) -> Product:
+    """Make the product with `matrix.T @ matrix`."""
+
+    def product(rows: Array) -> Array:
+        total = linalg.ProductTotal(work)
+        total.add(linalg.matmul(work.put(rows), matrix.T).T, matrix)
+        return total.value()
+
+    return product
+
+
+def _product_by_blocks(
+    Z: CentredMatrix, columns: ColumnStats, work: Space, transposed: bool
+) -> Product:
+    standardizer = Z.for_products(columns).without_remainder
+    # Sparse blocks are costly to make. A dense one is made in cache, which a kept one would leave.
+    keeps = Z.data.density is not None and Z.data.is_local and not Z.data.on_disk
+    kept = Kept() if keeps else None
+
+    def product(rows: Array) -> Array:
+        kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
+        return Z.executor.fold(Z.data, kernel, work, transposed)[0].T / columns.dof
+
+    return product
+
+
+def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Product:
+    """Make the product in two passes along the rows, as blocks of columns would take a copy."""
+    standardizer, kept = columns.sparing.without_remainder, Kept()
+
+    def product(rows: Array) -> Array:
+        kernel = reductions.transposed_product(standardizer, rows.T, Z.data.shape[1], kept)
+        (combined,) = Z.executor.fold(Z.data, kernel, work)
+
+        def bind(space: Space) -> BlockFunction:
+            thin = lines.aligned(space.put(combined))
+            return lambda at, _: standardize_lazily(at, standardizer, space, kept).times(thin)
+
+        scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])
+        return Z.mapped(scores, work, transposed=False).T / columns.dof
+
+    return product
+
+
+def _gram_diagonal(Z: CentredMatrix, columns: ColumnStats, work: Space) -> HostArray:
+    standardizer = Z.for_products(columns).without_remainder
+
+    def bind(space: Space) -> BlockFunction:
+        return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]
+
+    if Z.data.density is None:
+        kernel = reductions.squares(standardizer, by_columns=True)
+        _, squares = Z.executor.fold(Z.data, kernel, work, transposed=True)
+    else:
+        squares = Z.mapped(RowMap(bind, 1, PRODUCTS), work, transposed=False)[:, 0]
+    return np.maximum(HOST.put(squares), 0) / columns.dof
