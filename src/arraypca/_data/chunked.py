@@ -44,8 +44,7 @@ class DaskDataset(Dataset):
         """From the one chunk that holds the middle of the weight."""
         from dask import delayed
 
-        running = np.cumsum(self.weights) if self.weights is not None else None
-        middle = self.shape[0] // 2 if running is None else running.searchsorted(running[-1] / 2)
+        middle = self.shape[0] // 2 if self._weights is None else self._weights.evenly_spread(1)[0]
         return delayed(_sample)(self.chunks[max(s for s in self.chunks if s <= middle)]).compute()
 
     @cached_property

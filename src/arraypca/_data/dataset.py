@@ -12,6 +12,7 @@ from .._backend.devices import as_view
 from .._backend.precision import stored_eps, type_name
 from .._backend.space import Array, HostArray, Space, space_on, to_numpy
 from .._kernels.kernel import Block
+from .weights import Weights
 
 SAMPLED_ROWS = 256
 
@@ -30,10 +31,10 @@ class Dataset:
     """Whether its sparse blocks are to be multiplied by compiled loops."""
     names: Sequence[Any] | None = None
     """Those of a table's columns."""
-    weights: HostArray | None = None
     first_row = 0
     """Where its rows start, if it is one chunk of a larger matrix."""
     _stored_eps: float | None = None
+    _weights: Weights | None = None
     _uploader: cuda.Uploader | None = None
 
     def __init__(self, X: Any, like: Array | None = None) -> None:
@@ -67,15 +68,17 @@ class Dataset:
     @property
     def total_weight(self) -> float:
         """The sum of the rows' weights, which without weights is their number."""
-        if self.weights is None:
-            return self.shape[0]
-        total = float(self.weights.sum())
-        return int(total) if total.is_integer() else total
+        return self.shape[0] if self._weights is None else self._weights.total
 
     @property
     def n_rows(self) -> int:
         """How many rows have any weight."""
-        return self.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
+        return self.shape[0] if self._weights is None else self._weights.n_rows
+
+    @property
+    def weights(self) -> HostArray | None:
+        """One weight for each row, if the rows have any."""
+        return None if self._weights is None else self._weights.values
 
     @property
     def n_bytes(self) -> int:
@@ -107,7 +110,7 @@ class Dataset:
 
     def weighted(self, weights: HostArray | None) -> Self:
         """The same rows, with a weight for each."""
-        return self if weights is None else self._with(weights=weights)
+        return self if weights is None else self._with(_weights=Weights(weights))
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """The same host rows, to be read from CuPy's `space`, and to stay there if `keep`."""
@@ -147,11 +150,9 @@ class Dataset:
 
     def sample(self) -> Array:
         """A few rows as they are stored, whose centre is near that of all the weighted rows."""
-        if self.weights is None:
+        if self._weights is None:
             return self._spread_rows()
-        running = np.cumsum(self.weights)
-        quantiles = (np.arange(self._sample_size) + 0.5) * (running[-1] / self._sample_size)
-        return self.take_as_stored(np.searchsorted(running, quantiles))
+        return self.take_as_stored(self._weights.evenly_spread(self._sample_size))
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
