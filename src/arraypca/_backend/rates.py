@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from .factorisations import eigh_space
-from .space import Space
+from .space import HOST, Space
 
 
 class Rates(NamedTuple):
@@ -47,7 +47,7 @@ def rates(work: Space) -> Rates:
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:
     """The time to find `count` eigenvectors of a symmetric matrix. It is always in float64."""
-    space = eigh_space(size, work)
+    space = eigh_space(size, work) if work.is_gpu else HOST
     rate = rates(space)
     if space.is_gpu:  # which finds every eigenvector
         return 2 * size**3 / rate.eigh + size / _GPU_EIGH_ROWS

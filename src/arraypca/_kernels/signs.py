@@ -21,16 +21,19 @@ def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Arr
     if cuda_kernels.is_cupy(components) and components.size:
         return _in_one_launch(components, tie, results)
     exact = linalg.contiguous(components * _signs(components, tie, space))
+    if double:
+        return exact, None
     rounded = results.put(exact)
-    return rounded, None if double else results.put(exact - space.put(rounded))
+    return rounded, results.put(exact - space.put(rounded))
 
 
 def _signs(components: Array, tie: float, space: Space) -> Array:
-    xp = space.xp
-    sizes = xp.abs(components)
+    """Give the sign of each row's leading loading, as a column."""
+    xp, sizes = space.xp, abs(components)
     ties = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
-    leaders = xp.argmax(space.cast(ties, "int8"), axis=1, keepdims=True)
-    return xp.sign(xp.take_along_axis(components, leaders, axis=1))
+    leaders = xp.argmax(ties if space.is_numpy else space.cast(ties, "int8"), axis=1)
+    rows = xp.arange(components.shape[0], device=space.device.place)
+    return xp.sign(components[rows, leaders])[:, None]
 
 
 def _in_one_launch(components: Array, tie: float, results: Space) -> tuple[Array, Array | None]:

@@ -15,7 +15,7 @@ from .._backend.space import HOST, Array, Space
 from . import bulk, leading
 from .centred import CentredMatrix, Scatter
 from .leading import Eigenpairs
-from .rounding import Loads, Rounding, bound, least_error
+from .rounding import Exposure, Rounding, bound, least_error
 from .spectrum import Request, Spectrum
 
 
@@ -106,22 +106,24 @@ def _spectrum(scatter: Scatter, found: Eigenpairs, request: Request) -> Spectrum
         rest = bulk.after(known, count, columns.max_rank, scatter.trace, squares)
         discarded = scatter.trace - float(variances.sum())
 
-    def judged(loads: Loads, rounding: Rounding) -> Spectrum:
-        errors, doubt = bound(values, scatter.size, discarded, loads, rounding)
+    def judged(exposure: Exposure, rounding: Rounding) -> Spectrum:
+        errors, doubt = bound(values, count, scatter.size, discarded, exposure, rounding)
         errors, doubt = errors + found.errors, doubt + found.errors.sum()
         return Spectrum.clipped(
             columns, variances, components, errors, discarded, doubt, rest, found.vectors
         )
 
     rounding, promise = scatter.rounding, request.promise
-    spectrum = judged(Loads.at_most(count, scatter.diagonal, scatter.offset, rounding), rounding)
-    if spectrum.is_beyond_doubt(promise):
-        return spectrum
-    loads = Loads.along(components, scatter.diagonal, scatter.offset, rounding)
-    spectrum = judged(loads, rounding)
+    worst = Exposure.at_most(scatter.diagonal, scatter.offset, rounding)
+    if rounding.drift * worst.leading.diagonal <= promise.tolerance * variances[-1]:
+        spectrum = judged(worst, rounding)
+        if spectrum.is_beyond_doubt(promise):
+            return spectrum
+    exposure = Exposure.of(components, scatter.diagonal, scatter.offset, rounding)
+    spectrum = judged(exposure, rounding)
     if rounding.check is None or spectrum.keeps(promise):
         return spectrum
     # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
-    if judged(loads, replace(rounding, drift=rounding.least_drift)).keeps(promise):
-        return judged(loads, replace(rounding, drift=rounding.check.measure_drift()))
+    if judged(exposure, replace(rounding, drift=rounding.least_drift)).keeps(promise):
+        return judged(exposure, replace(rounding, drift=rounding.check.measure_drift()))
     return spectrum

@@ -49,68 +49,86 @@ class Rounding:
 
 
 class Loads(NamedTuple):
-    """The sizes that the errors along some unit vectors scale with."""
+    """The sizes that the errors along some unit vectors scale with, or limits on those sizes."""
 
-    diagonal: HostArray
-    """`sum(v**2 * diagonal)` for each vector v, and last for the worst vector outside them."""
-    jitter: HostArray
-    """The same sums of `diagonal * jitter`."""
-    offset: HostArray
-    """The variance along each vector that was taken off after the products, for their origin."""
+    diagonal: HostArray | float
+    """`sum(v**2 * diagonal)` for each vector v."""
+    jitter: HostArray | float
+    """`sum(v**2 * diagonal * jitter)`."""
+    offset: HostArray | float = 0.0
+    """The variance along v that was taken off after the products, for their origin."""
+
+
+class Exposure(NamedTuple):
+    """How much of a scatter's rounding reaches its leading eigenvectors, and the rest."""
+
+    leading: Loads
+    rival: Loads
+    """The loads of the worst vector that is orthogonal to the leading ones."""
     outside: float
-    """The sum of the first of these over a basis of all that is outside the vectors."""
+    """The sum of the diagonal's loads over a basis of all such vectors."""
 
     @staticmethod
-    def at_most(count: int, diagonal: HostArray, offset: HostArray, rounding: Rounding) -> "Loads":
-        """Give loads that no vectors could exceed. They often do, and need no work on a device."""
+    def at_most(diagonal: HostArray, offset: HostArray, rounding: Rounding) -> "Exposure":
+        """Give what no vectors could exceed. That often suffices, and takes no work on a device."""
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
-        ones = np.ones(count + 1)
-        return Loads(ones * diagonal.max(), ones * jitter, ones * (offset @ offset), diagonal.sum())
+        loads = Loads(diagonal.max(), jitter, float(offset @ offset))
+        return Exposure(loads, loads, diagonal.sum())
 
     @staticmethod
-    def along(
+    def of(
         vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
-    ) -> "Loads":
-        """Compute the loads where the vectors are."""
-        space = Space.of(vectors)
-        sizes = np.stack([diagonal, diagonal * (0 if rounding.jitter is None else rounding.jitter)])
-        squares = vectors * vectors
-        inside = HOST.put(linalg.matmul_between_passes(squares, space.put(sizes).T)).T
+    ) -> "Exposure":
+        """Compute it where the vectors are."""
+        space, squares = Space.of(vectors), vectors * vectors
+
+        def times(matrix: Array, weights: HostArray) -> HostArray:
+            return HOST.put(linalg.matmul_between_passes(matrix, space.put(weights[:, None])))[:, 0]
+
+        jitter = None if rounding.jitter is None else diagonal * rounding.jitter
+        along_jitter = 0 if jitter is None else times(squares, jitter)
+        leading = Loads(times(squares, diagonal), along_jitter, times(vectors, offset) ** 2)
+        if vectors.shape[0] == vectors.shape[1]:
+            return Exposure(leading, Loads(0, 0), 0)
         room = np.maximum(1 - HOST.put(linalg.column_sums(squares, space)), 0)
-        offsets = HOST.put(linalg.matmul(vectors, space.put(offset[:, None])))[:, 0]
-        return Loads(
-            np.append(inside[0], _largest_load(room, sizes[0])),
-            np.append(inside[1], _largest_load(room, sizes[1]) if sizes[1].any() else 0),
-            np.append(offsets**2, 0),
-            float(room @ diagonal),
+        rival_jitter = 0 if jitter is None else _largest_load(room, jitter)
+        return Exposure(
+            leading, Loads(_largest_load(room, diagonal), rival_jitter), room @ diagonal
         )
 
 
 def bound(
-    values: HostArray, size: int, discarded: float, loads: Loads, rounding: Rounding
+    values: HostArray,
+    count: int,
+    size: int,
+    discarded: float,
+    exposure: Exposure,
+    rounding: Rounding,
 ) -> tuple[HostArray, float]:
-    """Bound the error of each variance that has a load, and that of the `discarded` variance.
+    """Bound the errors of the first `count` variances, and that of the `discarded` variance.
 
     `values` are the known eigenvalues of a scatter with `size` rows.
     """
-    count = len(loads.diagonal) - 1
-    # The last entry of each array is for the first value that is left out, if there is one.
-    variances = np.abs(np.append(values[:count], values[count] if count < len(values) else 0))
-    factoring = 4 * DOUBLE_EPS * variances[0]
-    errors = rounding.drift * (loads.diagonal + loads.offset + variances) + factoring
-    discarded_error = rounding.drift * (loads.outside + abs(discarded))
-    discarded_error += factoring * math.sqrt(size - count)
-    if rounding.jitter is not None:
-        uncancelled = variances + loads.offset + rounding.replaces_diagonal * loads.diagonal
-        deviations = np.sqrt(uncancelled * loads.jitter)
-        jitter = deviations * (DEVIATIONS + _crowding(values, variances, deviations, size))
-        jitter += size * loads.jitter  # the second-order push of all the distant values
-        errors += jitter
-        # The trace is exact, so what the kept variances gain, the others lose.
-        discarded_error += np.linalg.norm(jitter[:-1])
+    factoring = 4 * DOUBLE_EPS * abs(values[0])
+
+    def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
+        sizes = np.abs(variances) + loads.offset
+        drift = rounding.drift * (sizes + loads.diagonal) + factoring
+        if rounding.jitter is None:
+            return drift, np.zeros(len(variances))
+        deviations = np.sqrt((sizes + rounding.replaces_diagonal * loads.diagonal) * loads.jitter)
+        multiple = DEVIATIONS + _crowding(values, variances, deviations, size)
+        # The last term is the second-order push of all the distant values.
+        return drift, multiple * deviations + size * loads.jitter
+
+    drift, jitter = drift_and_jitter(values[:count], exposure.leading)
+    errors = drift + jitter
     if count < len(values):  # rounding may have pushed a larger variance out of the leading ones
-        errors[-2] = max(errors[-2], values[count] + errors[-1] - values[count - 1])
-    return errors[:-1], float(discarded_error)
+        drift, more = drift_and_jitter(values[count : count + 1], exposure.rival)
+        errors[-1] = max(errors[-1], values[count] + drift[0] + more[0] - values[count - 1])
+    # The trace has no jitter, so what the kept variances gain by that, the others lose.
+    discarded_error = math.sqrt(jitter @ jitter) + factoring * math.sqrt(size - count)
+    return errors, discarded_error + rounding.drift * (exposure.outside + abs(discarded))
 
 
 def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, size: int) -> Array:
