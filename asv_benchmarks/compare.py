@@ -17,8 +17,8 @@ from .worker import Failure, Worker, cases, classes
 
 ROOT = Path(__file__).parents[1]
 LIMITS = {"time": 1.22, "host_memory": 1.25, "error": 1.5}  # 1.22 is midway to a 1.5x slowdown
-_COUNTS = ("launches", "waits", "moved", "downloaded")
-LIMITS |= dict.fromkeys(_COUNTS, 1.15)
+_COUNTS = ("launches", "waits", "moved", "downloaded", "estimate")
+LIMITS |= dict.fromkeys(_COUNTS, 1.15) | {"estimate": 1.1}
 _PAIRS, _MORE_PAIRS = 11, 30
 _TIMING = {"Regressions": (0.1, 2), "Interfaces": (0.01, 1), "StartUp": (0, 1)}
 _TIMING |= dict.fromkeys(["Inputs", "Imputation"], (0, 1))

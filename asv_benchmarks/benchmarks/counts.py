@@ -1,7 +1,7 @@
 """What each call asks of an H100, counted by the emulator in `tests/cupy_on_cpu`.
 
 The counts are the same on every run, so they catch a GPU regression on a machine with no GPU. They
-are not times, and this is not a GPU run.
+are not times, and this is not a GPU run. Nor is the estimate, which only weighs them together.
 """
 
 import sys
@@ -11,6 +11,7 @@ import arraypca
 
 from .common import require, unit
 from .data import TINY, Planted
+from .shapes import Cells
 
 CASES = {
     "tall": (Planted(1_000_000, 256), 32, {}),
@@ -20,14 +21,22 @@ CASES = {
     "encode": (Planted(40_000, 192), 48, {}),
     "search": (Planted(40_000, 192), 48, {}),
 }
-SHORT = {  # the same paths, quickly enough for `compare`
+SHORT = {  # those paths and more, quickly enough for `compare`
     "short-tall": (Planted(100_000, 640), 32, {}),
+    "short-embed": (Planted(40_000, 1_536), 256, {}),
+    "short-narrow": (Planted(2_000_000, 32), 8, {}),
+    "short-square": (Planted(3_000, 2_000), 50, {}),
+    "short-wide": (Planted(1_000, 30_000), 50, {}),
+    "short-fraction": (Planted(5_000, 600), 0.95, {}),
+    "short-full": (Planted(20_000, 200, "float64"), None, {"svd_solver": "full"}),
+    "short-sparse": (Cells(50_000, 1_000, 0.1), 50, {}),
+    "short-small": (Planted(1_797, 64), 10, {}),
     "short-transform": (Planted(1_200_000, 32), 8, {}),
     "short-randomized": (Planted(2_400, 1_600), 50, {"svd_solver": "randomized"}),
     "short-encode": (Planted(4_000, 192), 48, {}),
     "short-search": (Planted(4_000, 192), 48, {}),
 }
-MEASURES = ("launches", "waits", "moved", "downloaded")
+MEASURES = ("launches", "waits", "moved", "downloaded", "estimate")
 
 
 def emulator():
@@ -51,12 +60,15 @@ class GpuCounts:
 
     def setup(self, case):
         meter, (data, k, options) = emulator().meter, (CASES | SHORT)[case]
-        require(not TINY or case in CASES, "at a tiny size, it is the long case again")
+        is_again = case.startswith("short-") and case.removeprefix("short-") in CASES
+        require(not (TINY and is_again), "at a tiny size, it is the long case again")
         case = case.removeprefix("short-")
         import cupy
+        from cupyx.scipy.sparse import csr_matrix
 
-        X = cupy.asarray(rows := data.rows())
-        k = min(k, X.shape[1] // 2) if TINY else k
+        rows = data.rows()
+        X = csr_matrix(rows) if case == "sparse" else cupy.asarray(rows)
+        k = min(k, min(X.shape) // 2) if TINY and k else k
         if case in ("encode", "search"):
             model = arraypca.Compressor(n_bytes=k).fit(rows)
             codes = cupy.asarray(model.encode(rows))
@@ -64,7 +76,7 @@ class GpuCounts:
             model = arraypca.PCA(k, **options)
         if case == "transform":
             model.fit(X)
-        self.size = X.nbytes
+        self.size = X.dtype.itemsize * X.shape[0] * X.shape[1]
         # Tracing every load and store of the largest would take minutes.
         with meter(traffic=case != "million") as self.used:
             if case == "search":
@@ -89,3 +101,7 @@ class GpuCounts:
     @unit("bytes over the size of X")
     def track_downloaded(self, case):
         return max(self.used.downloaded / self.size, 1e-3)  # asv compares ratios
+
+    @unit("estimated milliseconds")
+    def track_estimate(self, case):
+        return self.used.milliseconds if self.used.traffic else float("nan")
