@@ -197,20 +197,6 @@ class CuPy(Device):
     def solve_lower(self, lower: Array, rows: Array) -> Array:
         return cublas.solve_lower(lower, rows)
 
-    def eigh(self, matrix: Array) -> Any:
-        with self._loudly():
-            return super().eigh(matrix)
-
-    def svd(self, matrix: Array) -> Any:
-        with self._loudly():
-            return super().svd(matrix)
-
-    def _loudly(self) -> Any:
-        """CuPy ignores cuSOLVER's status unless asked, and asking waits for the GPU."""
-        import cupyx
-
-        return cupyx.errstate(linalg="raise")
-
 
 class Torch(Device):
     """The CPU or one accelerator, through torch."""

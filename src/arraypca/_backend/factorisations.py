@@ -20,7 +20,7 @@ LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
 
 EIGH_COPIES = 6
-"""Beside a matrix, cuSOLVER holds its eigenvectors and a workspace of up to five more."""
+"""Beside a matrix, `eigh` holds a copy, the eigenvectors and a workspace of up to four more."""
 
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
@@ -73,7 +73,7 @@ def is_positive_definite(matrix: Array) -> bool:
     space = Space.of(matrix)
     if space.is_numpy:
         return lapack.is_positive_definite(matrix)
-    probe = space.random(matrix.shape[0])
+    matrix, probe = _symmetrised(matrix), space.random(matrix.shape[0])
     expected = matrix @ probe
     if (factor := space.device.cholesky(matrix)) is None:
         return False
@@ -97,6 +97,7 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
     if eigh_space(size, space).is_numpy:
         values, vectors = lapack.eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
+    matrix = _symmetrised(matrix)
     ascending, vectors = space.device.eigh(matrix)
     probe = space.random(size)
     _verify("eigendecomposition", matrix, vectors @ (ascending * (probe @ vectors)), matrix @ probe)
@@ -159,6 +160,11 @@ def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
         f"{device_of(matrix).place}: its factors do not give the matrix back. Fit with "
         "device='cpu', or with another svd_solver."
     )
+
+
+def _symmetrised(matrix: Array) -> Array:
+    """Even out the rounding of the two triangles, as a factorisation reads one and a check both."""
+    return linalg.weighted_sum((0.5, matrix), (0.5, matrix.T))
 
 
 def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:

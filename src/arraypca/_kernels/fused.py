@@ -12,6 +12,7 @@ from .kernel import Block
 _SYMBOLS = {"divide": "/", "subtract": "-", "multiply": "*"}
 _THREADS = 2**17  # enough to fill an H100
 _FEWEST_ROWS_A_THREAD = 64  # or the threads' totals would be a large share of the traffic
+_MOST_LANES_TO_SUM = 256  # for more, a product with ones is quicker than CuPy's sum
 _WARP = 32
 _VECTOR = 4  # cells in one load, where the layout allows it
 _HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
@@ -107,7 +108,11 @@ class Sums:
 
     def value(self) -> tuple[Array, Array]:
         """Each column's weighted sum, and its sum of squares."""
-        sums, squares = (self._space.float64.ones(self._lanes) @ self._totals).reshape(2, -1)
+        if self._lanes <= _MOST_LANES_TO_SUM:
+            totals = self._totals.sum(axis=0)
+        else:
+            totals = self._space.float64.ones(self._lanes) @ self._totals
+        sums, squares = totals.reshape(2, -1)
         return sums, squares
 
 
