@@ -5,6 +5,7 @@ import pytest
 from oracle import assert_promise, centred_matrix, cloud, host, planted
 
 from arraypca import PCA, report
+from arraypca._backend import factorisations
 from arraypca._backend.space import Space
 from arraypca._estimators import pca
 from arraypca._promise import DOUBLE, SINGLE
@@ -26,6 +27,7 @@ SPECTRA = {
     "one giant": np.where(RANKS == 1, 1e6, 1 / RANKS),
     "repeated across the last": np.where((RANKS > 10) & (RANKS < 30), 0.1, 1 / RANKS),
     "repeated first": np.where(RANKS < 16, 1, 1 / RANKS),
+    "a few far above a slow fall": np.where(RANKS < 8, 1e4, RANKS**-0.1),
     "rank 25": (RANKS <= 25) / RANKS,
     "large": 1e100 / RANKS,
     "small": 1e-100 / RANKS,
@@ -78,6 +80,17 @@ def test_a_flat_spectrum_is_given_up_at_the_first_look():
     matrix = Symmetric(apply, SIZE, 2 * SIZE, Space.of(AXES), 2.0**-52)
     assert leading.from_random_start(matrix, Goal(20, 40, 2.5e-5, 50, 2), 0) is None
     assert len(calls) == 3
+
+
+def test_values_far_above_the_others_do_not_shorten_the_filters(monkeypatch):
+    rounds, orthonormal = [], factorisations.roughly_orthonormal_rows
+    monkeypatch.setattr(
+        factorisations,
+        "roughly_orthonormal_rows",
+        lambda rows: rounds.append(1) or orthonormal(rows),
+    )
+    assert search(np.asarray, SPECTRA["a few far above a slow fall"])
+    assert len(rounds) <= 5
 
 
 @with_float64

@@ -12,11 +12,11 @@ from arraypca._backend.space import Space
 from arraypca._data import dataset
 from arraypca._execute.executor import Executor
 from arraypca._kernels import summing
-from arraypca._promise import SINGLE
+from arraypca._promise import SINGLE, Promise
 from arraypca._reference import exact_variances, planted
 from arraypca._solvers import choice
 from arraypca._solvers.leading import Goal
-from arraypca._solvers.plans import Covariance, Gram
+from arraypca._solvers.plans import Confirmation, Covariance, Gram
 from arraypca._solvers.rungs import Floats, Pass, TensorCores
 from arraypca._solvers.spectrum import Request
 from arraypca._stats.standardizer import Standardizer
@@ -24,12 +24,19 @@ from arraypca._stats.standardizer import Standardizer
 X = planted(60_000, 64) + np.float32(1000)
 
 
+def rungs_of(Z):
+    return TensorCores(Z.space), Floats(Z.space.float64)
+
+
 def fit(rows, k, kind=Covariance, goal=None, **options):
-    """Climb from tensor cores to float64. Give the kind of the last rung, and its answer."""
+    """Climb from tensor cores to float64. Give the kind of the last rung, and its answer.
+
+    For a confirmation, which has no rung, that is the kind of the plan.
+    """
     with centred_matrix(rows, **options) as Z:
-        rungs = TensorCores(Z.space), Floats(Z.space.float64)
-        plan, spectrum = choice.climb([kind(rung, goal) for rung in rungs], Z, Request(k, SINGLE))
-    return type(plan.rung), spectrum
+        plans = [kind(rung, goal) for rung in rungs_of(Z)]
+        plan, spectrum = choice.climb(plans, Z, Request(k, SINGLE))
+    return type(getattr(plan, "rung", plan)), spectrum
 
 
 @pytest.fixture
@@ -165,15 +172,45 @@ def test_eigenvectors_that_the_bound_doubts_are_checked_and_kept(gpu, emulator, 
     np.testing.assert_allclose(np.corrcoef(scores.T), np.eye(len(exact)), atol=1e-4)
 
 
-def test_an_iteration_that_the_bound_doubts_goes_on_from_its_answer(gpu, emulator):
-    rows, goal = hard_rows("heavy rows", 6000, 400), Goal(40, 64, 2.5e-5, 100, 1)
-    with emulator.meter(traffic=False) as first, centred_matrix(gpu.asarray(rows)) as Z:
-        assert not Covariance(TensorCores(Z.space), goal).run(Z, Request(40, SINGLE)).keeps(SINGLE)
-    with emulator.meter(traffic=False) as both:
+@pytest.mark.parametrize("kind", [Covariance, Gram])
+@pytest.mark.parametrize("goal", [None, Goal(20, 64, 2.5e-5, 100, 1)])
+def test_an_answer_that_the_bound_narrowly_doubts_is_confirmed(gpu, emulator, kind, goal):
+    rows = hard_rows("heavy rows", 6000, 400)
+    rows = rows if kind is Covariance else rows.T
+    with emulator.meter(traffic=False) as used:
+        rung, found = fit(gpu.asarray(rows), 20, kind, goal)
+    assert rung is Confirmation
+    assert used.flops["float64"] < used.flops["float16"] * 0.6
+    assert (np.abs(found.variances - exact_variances(rows)[:20]) <= found.errors).all()
+
+
+@pytest.mark.parametrize("kind", hard_rows(None, 10, 10))
+def test_a_confirmations_errors_cover_its_own(gpu, kind):
+    rows, request = hard_rows(kind, 5000, 200), Request(12, Promise(1e-9, 1e-10))
+    with centred_matrix(gpu.asarray(rows)) as Z:
+        coarse = (plan := Covariance(TensorCores(Z.space))).run(Z, request)
+        found = (plan.successors([], coarse) or [plan])[0].run(Z, request, coarse)
+    exact = exact_variances(rows)
+    assert (np.abs(found.variances - exact[:12]) <= found.errors + 2e-15 * exact[0]).all()
+
+
+def test_an_iteration_whose_answer_is_far_off_goes_on_from_it(gpu, emulator):
+    rows, goal = hard_rows("plain", 6000, 400), Goal(40, 64, 2.5e-5, 100, 1)
+    rows[:, :200] += 30 * np.random.default_rng(0).standard_normal((6000, 1), "f4")
+    with emulator.meter(traffic=False) as used:
         rung, found = fit(gpu.asarray(rows), 40, goal=goal)
     assert rung is Floats
-    assert both.calls["arraypca_weighted_sum"] <= first.calls["arraypca_weighted_sum"] + 4
+    assert (400, 400) in [step.shape for step in used.log if step.name == "dpotrf"]  # the proof
+    assert {step.shape for step in used.log if step.name == "xsyevd"} == {(64, 64)}
     np.testing.assert_allclose(found.variances, exact_variances(rows)[:40], rtol=1e-8)
+
+
+def test_an_iteration_stops_when_it_sees_only_rounding(gpu, emulator):
+    rows = gpu.asarray(with_variances(6000, 400, np.ones(7)), "f4")
+    with centred_matrix(rows) as Z, emulator.meter(traffic=False) as used:
+        plans = [Covariance(rung, Goal(16, 48, 2.5e-5, 99, 1)) for rung in rungs_of(Z)]
+        assert not plans[0].run(Z, Request(16, SINGLE), None, plans[1:]).keeps(SINGLE)
+    assert not used.calls["xsyevd"] + used.calls["arraypca_weighted_sum"]
 
 
 def test_a_scale_that_a_sample_misjudged_is_mended(gpu):

@@ -20,7 +20,6 @@ class SparseDataset(Dataset):
     """A sparse matrix of SciPy or CuPy, by rows."""
 
     _sample_size = SAMPLED_SPARSE_ROWS
-    _gives_dense = False
 
     def __init__(self, X: Any) -> None:
         X = sparse.in_rows(X)
@@ -38,7 +37,7 @@ class SparseDataset(Dataset):
 
     def in_dense_blocks(self) -> Self:
         """On the host, a kernel makes each block dense for itself, in cache."""
-        return self._with(_gives_dense=sparse.is_on_gpu(self._forms.stored))
+        return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
 
     def for_many_passes(self) -> Self:
         large = self.density is not None and self.X.nnz >= ENTRIES_WORTH_COMPILING
@@ -54,7 +53,7 @@ class SparseDataset(Dataset):
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
         for rows, columns in windows:
-            if self._gives_dense:
+            if self.density is None and sparse.is_on_gpu(self._forms.stored):
                 part = sparse.dense_part(self._forms.stored, rows, columns)
             else:
                 part = self._forms.part(rows, columns)

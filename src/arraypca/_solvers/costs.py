@@ -84,9 +84,12 @@ def _on_tensor_cores(Z: CentredMatrix, request: Request) -> Iterator[Plan]:
         load = request.likely_count(min(n, p)) * math.log(size) / size
         jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
         share = (_USUAL_CORE_DRIFT * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
-        if size >= _SMALLEST_FOR_CORES and share <= 1:
-            # The nearer to the tolerance, the likelier a second try, of about half a fit.
-            yield replace(plan_for(Z, request, TensorCores(Z.space)), margin=1 + share / 2)
+        if size < _SMALLEST_FOR_CORES or share > 1:
+            continue
+        plan = plan_for(Z, request, TensorCores(Z.space))
+        # The nearer that is to the tolerance, the likelier is a second, finer pass.
+        second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * rates(Z.space).latency
+        yield replace(plan, margin=1 + share / 2 * second / plan.seconds)
 
 
 def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:

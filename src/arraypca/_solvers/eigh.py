@@ -15,7 +15,7 @@ from .._backend.space import HOST, Array, Space
 from . import bulk, leading
 from .centred import CentredMatrix, Scatter
 from .leading import Eigenpairs
-from .rounding import Exposure, Rounding, bound, least_error
+from .rounding import Exposure, Rounding, bound
 from .spectrum import Request, Spectrum
 
 
@@ -70,18 +70,14 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
     return spectrum if spectrum.is_final(request) else None
 
 
-def is_hopeless(scatter: Scatter, request: Request) -> bool:
-    """Whether the scatter's bound is sure to break the promise, whatever its eigenvectors are."""
-    if scatter.rounding.least_drift > request.promise.tolerance:
-        return True
-    if not scatter.trace > 0:
-        return False
-    count, trace = min(request.least_count, scatter.columns.max_rank), scatter.trace
-    first = min(scatter.squares / trace, trace)  # the first variance is at least this
+def is_hopeless(scatter: Scatter, request: Request, least: float) -> bool:
+    """Whether the scatter's trace and squares show its last wanted variance to be below `least`."""
+    if math.isinf(least) or not scatter.trace > 0:
+        return math.isinf(least)
+    count, trace = max(min(request.least_count, scatter.columns.max_rank), 1), scatter.trace
+    first = scatter.squares / trace  # the first variance is at least this
     last = math.sqrt(scatter.squares / count)  # and the last one is at most this
-    if count > 1:
-        last = min(last, (trace - first) / (count - 1) + request.promise.floor * first)
-    return least_error(last, scatter.diagonal, scatter.rounding) > request.promise.tolerance
+    return min(last, (trace - first) / (count - 1) if count > 1 else last) < least
 
 
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:

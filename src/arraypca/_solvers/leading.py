@@ -18,6 +18,7 @@ import numpy as np
 
 from .._backend import factorisations, linalg
 from .._backend.space import HOST, Array, HostArray, Space
+from .._cached import cached_property
 
 # One direction may grow this much beside another in a filter, before rounding would hide the other.
 _MOST_GROWTH = 1e-3  # over the eps of the products
@@ -50,6 +51,8 @@ class Goal:
     """It gives up as soon as more than so many products seem to be needed."""
     round_cost: float
     """The time that a round takes apart from its filter, in products."""
+    least: float = 0
+    """It stops, with errors as large as the first value, if the last one seems to be below this."""
 
 
 class Symmetric(NamedTuple):
@@ -109,6 +112,16 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
     return found._replace(errors=errors)
 
 
+def confirmed(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
+    """Measure the errors of leading eigenvectors that were found for nearly the same matrix.
+
+    That takes one product. The two matrices must differ by far less than the gap from the last
+    wanted value to the last of the `basis`, so that nothing can have come in from outside it.
+    """
+    look = _Look.at(basis, matrix).rotated()
+    return look.eigenpairs(_squared_errors(look, count))
+
+
 @dataclass(frozen=True)
 class _Look:
     """An orthonormal basis, its product with the matrix, and what they show of the spectrum."""
@@ -116,38 +129,56 @@ class _Look:
     basis: Array
     image: Array
     projection: Array
-    """The matrix within the basis."""
+    """The matrix within the basis. It is None once that is diagonal."""
     outside: Array
     """The part of the image that is outside the basis."""
     values: HostArray
-    """The variance along each row, in descending order."""
+    """The variance along each row. Rows converge in order, so these descend, or nearly."""
     residuals: HostArray
-    """The lengths of the rows of `outside`, in that order."""
+    """The lengths of the rows of `outside`."""
 
     @staticmethod
     def at(basis: Array, matrix: Symmetric) -> "_Look":
         image = matrix.apply(basis)
         projection = linalg.matmul(image, basis.T)
         outside = image - linalg.matmul(projection, basis)
-        squares = HOST.put(linalg.row_squares(outside, matrix.space))
         values = HOST.put(linalg.diagonal(projection))
-        order = np.argsort(-values)
-        return _Look(basis, image, projection, outside, values[order], np.sqrt(squares[order]))
+        return _Look(basis, image, projection, outside, values, _lengths(outside))
 
-    def rotated(self, space: Space) -> "_Look":
-        """Turn the basis into the best eigenvectors that it spans. Only the image stays behind."""
-        symmetric = linalg.weighted_sum((0.5, self.projection), (0.5, self.projection.T))
-        values, rotation = factorisations.eigenpairs(symmetric)
+    def rotated(self) -> "_Look":
+        """Turn the basis into the best eigenvectors that it spans. The image is left out."""
+        values, rotation = factorisations.eigenpairs(self.projection)
         rotation = linalg.contiguous(rotation)
-        outside = linalg.matmul(rotation, self.outside)
-        residuals = np.sqrt(HOST.put(linalg.row_squares(outside, space)))
-        basis = linalg.matmul(rotation, self.basis)
-        return replace(self, basis=basis, outside=outside, values=values, residuals=residuals)
+        basis, outside = linalg.matmul(rotation, self.basis), linalg.matmul(rotation, self.outside)
+        return _Look(basis, None, None, outside, values, _lengths(outside))
 
-    @property
+    def with_image(self) -> "_Look":
+        """Give a rotated basis its image back, with no product."""
+        values = Space.of(self.basis).put(self.values)
+        return replace(self, image=self.outside + values[:, None] * self.basis)
+
+    def eigenpairs(self, errors: HostArray) -> Eigenpairs:
+        """Give the first pairs these errors, plus what their vectors' lengths are off by."""
+        count = len(errors)
+        return Eigenpairs(self.values, self.basis, errors + abs(self.skews * self.values)[:count])
+
+    @cached_property
+    def skews(self) -> HostArray:
+        """How far the square of each row is from 1, as the basis is only roughly orthonormal."""
+        return np.abs(_lengths(self.basis) ** 2 - 1)
+
+    @cached_property
+    def order(self) -> HostArray:
+        """The rows, by descending value."""
+        return np.argsort(-self.values, kind="stable")
+
+    @cached_property
     def cut(self) -> float:
         """The value up to which a filter damps. The block is taken to hold all that is above it."""
-        return float(max(self.values[-1], _LEAST_RESIDUAL * self.values[0]))
+        return float(max(self.values.min(), _LEAST_RESIDUAL * self.values.max()))
+
+    def worst_residual(self, count: int) -> float:
+        return float(self.residuals[self.order[:count]].max())
 
     def rate(self, value: float) -> float:
         """Give the log of the factor by which each degree of a filter makes this value grow."""
@@ -161,38 +192,37 @@ def _iterate(
 
     A hidden direction may start with a share of only 1 / `hiding` in them.
     """
-    count, space, spent = goal.count, matrix.space, 0.0
+    count, spent = goal.count, 0.0
     while True:
         look = _Look.at(factorisations.roughly_orthonormal_rows(rows), matrix)
-        if not (np.isfinite(look.residuals).all() and look.values[0] > 0):
+        wanted = look.values[look.order[:count]]
+        if not (np.isfinite(look.residuals).all() and wanted[0] > 0):
             return None
-        slowest = look.rate(look.values[count - 1])
-        searched = used * slowest >= math.log(hiding)
-        doubt = 1 if searched else hiding
-        aim = _aim(look.values[:count], matrix, goal)
-        basis, image = look.basis, look.image
-        if doubt * look.residuals[:count].max() <= aim / 2:
-            look = look.rotated(space)
-            skew = np.abs(HOST.put(linalg.row_squares(look.basis, space))[:count] - 1)
-            if doubt * look.residuals[:count].max() <= aim and skew.max() <= _MOST_SKEW:
-                is_random = searched and hiding > 1
-                errors = _errors(look, count) if is_random else doubt * look.residuals[:count]
-                return Eigenpairs(look.values, look.basis, errors + skew * abs(look.values[:count]))
-            basis = look.basis
-            image = look.outside + space.put(look.values)[:, None] * basis
+        if wanted[-1] < goal.least:
+            return Eigenpairs(look.values[look.order], look.basis, np.full(count, wanted[0]))
+
+        slowest, aim = look.rate(wanted[-1]), _aim(wanted, matrix, goal)
+        unsearched = math.log(hiding) - used * slowest
+        doubt = hiding if unsearched > 0 else 1
+        if doubt * look.worst_residual(count) <= aim / 2:
+            look = look.rotated()
+            if doubt * look.worst_residual(count) <= aim and look.skews.max() <= _MOST_SKEW:
+                if hiding > doubt:  # the search has shown that there is a gap
+                    return look.eigenpairs(_squared_errors(look, count))
+                return look.eigenpairs(doubt * look.residuals[:count])
+            look = look.with_image()
         if not slowest:
             return None
 
-        excess = max(look.residuals[:count].max() / aim, 1)
-        needed = max(math.log(2 * _OVERSHOOT * excess), math.log(hiding) - used * slowest) / slowest
-        fastest = look.rate(look.values[0] + look.residuals.max())
-        longest = max(int(math.log(_MOST_GROWTH / matrix.eps) / fastest), 1)
+        excess = max(look.worst_residual(count) / aim, 1)
+        needed = max(math.log(2 * _OVERSHOOT * excess), unsearched) / slowest
+        locked, longest = _locking(look, needed, aim, matrix.eps)
         foreseen = needed + math.ceil(needed / longest) * goal.round_cost
-        if foreseen > goal.patience or spent > 2 * goal.patience:
+        if foreseen > goal.patience or spent + foreseen > 2 * goal.patience:
             return None
-        # Early on, the cut is too low for a long filter to pay.
+        # Soon after a random start, the cut is too low for a long filter to pay.
         degree = min(math.ceil(needed), longest, 2 * used if hiding > 1 else longest)
-        rows = _filtered(matrix, basis, image, look.cut, degree)
+        rows = _filtered(matrix, look, locked, degree)
         used += degree
         spent += degree + goal.round_cost
 
@@ -203,20 +233,54 @@ def _aim(values: HostArray, matrix: Symmetric, goal: Goal) -> float:
     return float(max(goal.tolerance * min(values[-1], others), _LEAST_RESIDUAL * values[0]))
 
 
-def _errors(look: _Look, count: int) -> HostArray:
-    """Bound each value's error: by its residual, or by the residuals' squares over its gap.
+def _locking(look: _Look, needed: float, aim: float, eps: float) -> tuple[int, int]:
+    """Say how many leading rows to leave out of a filter, and how high its degree may then be.
 
-    The gap is to the values outside the block, which are taken to reach halfway from the cut.
+    The largest value in a filter limits its degree. Leaving out rows that have converged takes two
+    more thin products at each step, so it is done only where it saves several rounds.
     """
-    residuals = look.residuals[:count]
-    gaps = np.maximum(look.values[:count] - look.cut, look.cut * 1e-16) / 2
-    return np.minimum(residuals, (residuals @ residuals) / gaps)
+
+    def longest(locked: int) -> int:
+        fastest = look.rate(look.values[locked:].max() + look.residuals[locked:].max())
+        return max(int(math.log(_MOST_GROWTH / eps) / max(fastest, 0.1)), 1)
+
+    converged = int(np.argmin(look.residuals <= aim / _OVERSHOOT))
+    pays = needed > 2 * longest(0) and longest(converged) >= 2 * longest(0)
+    return (converged, longest(converged)) if pays else (0, longest(0))
 
 
-def _filtered(matrix: Symmetric, basis: Array, image: Array, cut: float, degree: int) -> Array:
-    """Multiply `basis` by the polynomial that is within 1 up to `cut`, and then grows fastest."""
-    previous, current = basis, linalg.weighted_sum((2 / cut, image), (-1, basis))
+def _filtered(matrix: Symmetric, look: _Look, locked: int, degree: int) -> Array:
+    """Multiply the basis by the polynomial that is within 1 up to the cut, and then grows fastest.
+
+    The first `locked` rows stay as they are, and are taken out of the matrix.
+    """
+
+    def apply(rows: Array) -> Array:
+        if locked:
+            fixed = look.basis[:locked, :]
+            rows = rows - linalg.matmul(linalg.matmul(rows, fixed.T), fixed)
+        return matrix.apply(rows)
+
+    previous, image = look.basis[locked:, :], look.image[locked:, :]
+    current = linalg.weighted_sum((2 / look.cut, image), (-1, previous))
     for _ in range(degree - 1):
-        terms = (4 / cut, matrix.apply(current)), (-2, current), (-1, previous)
+        terms = (4 / look.cut, apply(current)), (-2, current), (-1, previous)
         previous, current = current, linalg.weighted_sum(*terms)
-    return current
+    return matrix.space.xp.concat([look.basis[:locked, :], current]) if locked else current
+
+
+def _squared_errors(look: _Look, count: int) -> HostArray:
+    """Bound the errors of a rotated basis's values by their squared residuals over their gaps.
+
+    The values outside the block are taken to reach halfway from the cut to each. Values that are
+    closer together than these errors can each be off by their sum.
+    """
+    values, residuals = look.values[:count], look.residuals[:count]
+    gaps = np.maximum((values - look.cut) / 2, residuals + np.finfo(float).tiny)
+    own = residuals * (residuals / gaps)
+    is_near = np.abs(values[:, None] - values) <= 2 * own.sum()
+    return is_near @ own
+
+
+def _lengths(rows: Array) -> HostArray:
+    return np.sqrt(HOST.put(linalg.row_squares(rows, Space.of(rows))))

@@ -9,19 +9,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from .._backend import memory
 from .._backend.space import Array, Space
-from . import eigh, krylov
+from . import eigh, krylov, randomized
 from .centred import CentredMatrix, Scatter
 from .full import full
 from .leading import Goal
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
-from .randomized import by_subspace
+from .rounding import least_variance
 from .rungs import Rung
 from .spectrum import Request, Spectrum
 
 RESIDUAL_SHARE = 1 / 4
 """Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
+
+_CLOSE = 2e-3  # a relative error whose square, over the gap, is likely to be within the promise
 
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
@@ -32,14 +36,17 @@ PROBE_SHARE = 1 / 6
 class Plan(ABC):
     """What every plan has: its predicted time and memory, and its place on the ladder."""
 
-    solver: ClassVar[str]
-    """The name by which a caller asks for it."""
     is_exact: ClassVar[bool] = True
     """Whether its time does not depend on the spectrum."""
     seconds: float = 0
     n_bytes: float = 0
     margin: float = 1
     """The factor by which it must promise to beat a plan that is surer to succeed."""
+
+    @property
+    @abstractmethod
+    def solver(self) -> str:
+        """The name by which a caller asks for it."""
 
     @property
     @abstractmethod
@@ -134,18 +141,36 @@ class Covariance(Plan):
             spectrum.is_final(request) if self.rung.rounds_values else spectrum.satisfies(request)
         )
 
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        finer = super().successors(others, spectrum)
+        if spectrum and self.rung.rounds_values and (check := Confirmation.of(self, spectrum)):
+            return [check, *finer]
+        return finer
+
     def _decompose(
         self, scatter: Scatter, request: Request, earlier: Spectrum | None, others: Sequence[Plan]
     ) -> Spectrum | None:
-        may_fail = self.grade < 1 and any(other.fits for other in self.successors(others, None))
-        if may_fail and eigh.is_hopeless(scatter, request):
+        least = self._least_worth_finding(scatter, request, others)
+        if least and eigh.is_hopeless(scatter, request, least):
             return None
         start, found = _start_for(scatter, earlier), None
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
             found = eigh.by_earlier_vectors(scatter, request, start)
         elif self.goal is not None:
-            found = eigh.by_products(scatter, request, self.goal, start)
+            # An iteration's early values are too low, by up to half.
+            found = eigh.by_products(scatter, request, replace(self.goal, least=least / 2), start)
         return found or eigh.by_eigh(scatter, request)
+
+    def _least_worth_finding(
+        self, scatter: Scatter, request: Request, others: Sequence[Plan]
+    ) -> float:
+        """Give the variance below which a finer plan is sure to be needed, or 0 if none fits."""
+        if self.grade > 0 or not any(other.fits for other in self.successors(others, None)):
+            return 0
+        tolerance = request.promise.tolerance
+        if self.goal is not None and self.rung.rounds_values:  # a near miss can be confirmed
+            tolerance = max(tolerance, _CLOSE / 4)
+        return least_variance(tolerance, scatter.diagonal, scatter.rounding)
 
 
 @dataclass(frozen=True)
@@ -163,6 +188,61 @@ class Gram(Covariance):
     ) -> Spectrum | None:
         spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
         return spectrum and eigh.with_components(spectrum, Z, self.work)
+
+
+@dataclass(frozen=True)
+class Confirmation(Plan):
+    """One thin product with the rows, which measures the errors that a coarse scatter only bounded.
+
+    The bound allows for the worst that the data could be like, so it narrowly fails many answers
+    that are right. This shows that they are, for a fraction of the cost of a finer scatter.
+    """
+
+    of_plan: Covariance
+    width: int
+    """How many of the earlier answer's vectors it multiplies."""
+
+    @staticmethod
+    def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
+        """Plan to confirm this answer, if it is close, and has few components and a gap after."""
+        count, size = len(spectrum.variances), spectrum.basis.shape[1]
+        width = min(count + max(count // 2, 24), spectrum.basis.shape[0])
+        if 3 * width > size or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
+            return None
+        variances = spectrum.variances
+        gaps = variances - spectrum.rest[width - count - 1]
+        is_close = (spectrum.errors <= np.minimum(_CLOSE * variances, gaps / 8)).all()
+        return Confirmation(plan, width) if is_close else None
+
+    @property
+    def solver(self) -> str:
+        return self.of_plan.solver
+
+    @property
+    def work(self) -> Space:
+        space = self.of_plan.work
+        return space if space.device.slow_at_double() else space.ladder[-1]
+
+    @property
+    def grade(self) -> int:
+        return self.of_plan.grade
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        if earlier is None or earlier.keeps(request.promise) or isinstance(request.rank, float):
+            return None  # its doubt was of something else
+        Z, is_gram = replace(Z, data=Z.data.in_dense_blocks()), isinstance(self.of_plan, Gram)
+        operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
+        spectrum = randomized.confirmed(operator, earlier, self.width)
+        return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
+
+    def settles(self, spectrum: Spectrum, request: Request) -> bool:
+        return spectrum.is_final(request)
 
 
 @dataclass(frozen=True)
@@ -200,7 +280,9 @@ class Randomized(Plan):
         operator, spectrum = self._operator(Z), None
         if self.goal is not None:
             patience = min(self.goal.patience, _ratio(rival, self.product_seconds))
-            spectrum = by_subspace(operator, request, replace(self.goal, patience=patience))
+            spectrum = randomized.by_subspace(
+                operator, request, replace(self.goal, patience=patience)
+            )
             if spectrum is None and patience < self.goal.patience:
                 return None
             # Lanczos can still part the variances that drown in the rounding of larger ones.

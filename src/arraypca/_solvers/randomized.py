@@ -1,10 +1,12 @@
-"""The randomized solver's first try on a GPU: a subspace iteration on the rows themselves."""
+"""Leading eigenpairs from products with the rows themselves, with no scatter."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, Array
+from .._backend.space import HOST, Array, HostArray
 from . import bulk, leading
 from .operators import Operator
 from .spectrum import Request, Spectrum
@@ -14,19 +16,31 @@ _PROBES = 32  # random rows, which estimate a sum of many squares to a few perce
 
 def by_subspace(operator: Operator, request: Request, goal: leading.Goal) -> Spectrum | None:
     """Find the operator's leading eigenpairs, or return None if the iteration gives up."""
-    total, count = operator.columns.total, goal.count
-    matrix = leading.Symmetric(
-        operator.apply, operator.size, total, operator.space, operator.work.eps
-    )
-    if (found := leading.from_random_start(matrix, goal, request.seed)) is None:
+    if (found := leading.from_random_start(_symmetric(operator), goal, request.seed)) is None:
         return None
+    columns, known = operator.columns, found.values[: bulk.trusted(goal.count, goal.width)]
+    squares = _squares_outside(operator, found.vectors[: len(known), :])
+    rest = bulk.after(known, goal.count, columns.max_rank, columns.total, squares)
+    return _spectrum(operator, found, rest)
+
+
+def confirmed(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
+    """Measure the errors of an answer from a coarse scatter, by one product with its basis."""
+    basis = operator.space.put(earlier.basis[:width, :])
+    found = leading.confirmed(_symmetric(operator), basis, len(earlier.variances))
+    return replace(_spectrum(operator, found, earlier.rest), basis=found.vectors)
+
+
+def _symmetric(operator: Operator) -> leading.Symmetric:
+    total, eps = operator.columns.total, operator.work.eps
+    return leading.Symmetric(operator.apply, operator.size, total, operator.space, eps)
+
+
+def _spectrum(operator: Operator, found: leading.Eigenpairs, rest: HostArray | None) -> Spectrum:
+    count = len(found.errors)
     values, vectors = found.values[:count], found.vectors[:count, :]
     errors = found.errors + 6 * DOUBLE_EPS * values[0]
     errors += operator.rounding_errors(values, np.abs(values), vectors)
-
-    known = found.values[: bulk.trusted(count, goal.width)]
-    squares = _squares_outside(operator, found.vectors[: len(known), :])
-    rest = bulk.after(known, count, operator.columns.max_rank, total, squares)
     return operator.spectrum(values, vectors, errors, rest)
 
 

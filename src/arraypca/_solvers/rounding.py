@@ -151,10 +151,18 @@ def _largest_load(room: HostArray, diagonal: HostArray) -> float:
     return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
 
 
-def least_error(ceiling: float, diagonal: HostArray, rounding: Rounding) -> float:
-    """Give the least relative error that `bound` could find for a variance below `ceiling`."""
-    varying = diagonal > 0
-    error = rounding.least_drift * (1 + diagonal[varying].min() / ceiling)
+def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) -> float:
+    """Give a variance below which `bound` is sure to exceed the relative `tolerance`.
+
+    No load is less than the least column's, so a variance of `1 / x**2` has a relative error of at
+    least `drift + a * x**2 + b * x`.
+    """
+    varying, room = diagonal > 0, tolerance - rounding.least_drift
+    if not room > 0:
+        return math.inf
+    if not varying.any():
+        return 0.0
+    a, b = rounding.least_drift * diagonal[varying].min(), 0.0
     if rounding.jitter is not None:
-        error += DEVIATIONS * math.sqrt((diagonal * rounding.jitter)[varying].min() / ceiling)
-    return float(error)
+        b = DEVIATIONS * math.sqrt((diagonal * rounding.jitter)[varying].min())
+    return ((b + math.sqrt(b * b + 4 * a * room)) / (2 * room)) ** 2

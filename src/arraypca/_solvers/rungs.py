@@ -30,6 +30,7 @@ _HALF_PEAKS = (
     2.0**-6,
     2.0**15,
 )  # between which a column's largest size keeps all of float16's digits
+_SAMPLED_COLUMNS = 1024
 _WORST_HALF_ERROR = 4e-3  # twice what rounding alone can do to a square
 
 
@@ -95,26 +96,27 @@ class Floats(Rung):
             kernel = reductions.squares(rows.standardizer, by_columns=rows.transposed)
             return self._drift_seen(squares, HOST.put(rows.fold(kernel, work.ladder[-1])[1]))
 
-        if work.double:
-            rounding = Rounding(worst)
-        elif exact:  # on the host, those squares are themselves short float32 sums
+        if exact:  # on the host, those squares are themselves short float32 sums
             seen = self._drift_seen(HOST.put(linalg.diagonal(matrix)), squares)
             rounding = Rounding(min(worst, seen + (0 if work.is_gpu else 16 * work.eps)))
+        elif work.double:
+            rounding = Rounding(worst)
         else:
-            rounding = Rounding(
-                worst, check=Check(self._drift_seen(squares, squares), measure_drift)
-            )
+            rounding = Rounding(worst, check=Check(self._least_drift, measure_drift))
         return Products(matrix, HOST.put(sums), squares, rounding)
 
     def _drift_seen(self, diagonal: HostArray, squares: HostArray) -> float:
         """Give the drift to allow for a scatter with this diagonal, if these are the exact squares.
 
         The diagonal is a sample of the entries, and its sums have one sign, which makes them drift
-        the most. Four times its worst error covers the rest. The first term is for the rounding of
-        the standardized values, and of the exact squares where those are only float32.
+        the most. Four times its worst error covers the rest.
         """
-        worst = float(np.abs(_relative_errors(diagonal, squares)).max())
-        return (8 if self.work.has_double else 24) * self.work.eps + 4 * worst
+        return self._least_drift + 4 * float(np.abs(_relative_errors(diagonal, squares)).max())
+
+    @property
+    def _least_drift(self) -> float:
+        """The rounding of the standardized values, and of exact squares that are only float32."""
+        return (8 if self.work.has_double else 24) * self.work.eps
 
 
 @dataclass(frozen=True)
@@ -155,8 +157,10 @@ class TensorCores(Rung):
 
         A Gram matrix adds its columns together, so they all get the same one.
         """
-        data, standardizer = rows.data, rows.standardizer
-        reach = sampling.reach(data.sample(), standardizer.unit, self.work)
+        data = rows.data
+        some = slice(None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if rows.transposed else 1)
+        standardizer = rows.standardizer.of_columns(some)
+        reach = sampling.reach(data.sample()[:, some], standardizer.unit, self.work)
         reach = reach * or_one(standardizer.gain) * (data.total_weight / data.n_rows) ** 0.5
         if rows.transposed or not (reach > 0).any():
             return self._scale_for(reach.max(keepdims=True))

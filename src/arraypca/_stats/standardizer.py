@@ -60,7 +60,7 @@ class Standardizer:
     def with_gain(self, gain: HostArray) -> "Standardizer":
         return Standardizer(self.unit, self.shift, self.remainder, gain)
 
-    def of_columns(self, columns: HostArray) -> "Standardizer":
+    def of_columns(self, columns: HostArray | slice) -> "Standardizer":
         parts = self.unit, self.shift, self.remainder, self.gain
         return Standardizer(*(None if part is None else part[columns] for part in parts))
 
