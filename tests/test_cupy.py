@@ -69,6 +69,11 @@ def test_a_nan_is_located_on_its_way_through_a_gpu():
         PCA(5, device="cuda").fit(X)
 
 
+def test_a_variance_beyond_the_range_of_the_results_gives_no_warning(gpu):
+    model = PCA(2).fit(gpu.asarray(cloud() * 1e25, "f4"))
+    assert np.isinf(host(model.explained_variance_)).all()
+
+
 def test_a_gpu_that_does_not_exist(gpu):
     with pytest.raises(RuntimeError, match="'cuda:99' needs a GPU with that index"):
         PCA(device="cuda:99").fit(cloud())

@@ -235,7 +235,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     def _prepare(self, model: Model) -> None:
         """After a fit on a GPU, spare the first call the download of the attributes' values."""
         host = Space.of(model.components).host
-        vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
+        with np.errstate(all="ignore"):  # a variance may be beyond the range of the results
+            vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
         given = Attributes(*map((vars(self) | vectors).get, Attributes._fields))
         projection = Projection(model, self.components_, bool(self.whiten))
         self._memo["projection"] = projection, self._state(given)
