@@ -70,6 +70,14 @@ def test_a_value_just_above_a_flat_bulk_cannot_hide(bump, above):
             assert (np.abs(found.values[:20] - exact) <= found.errors + 1e-13).all()
 
 
+def test_uncorrelated_columns_far_below_the_others_are_all_searched():
+    values = np.where(RANKS < 20, 3e9, RANKS**-0.5)
+    for seed in range(60):
+        matrix = np.diag(np.random.default_rng(seed).permutation(values))
+        found = leading.from_random_start(Symmetric.of(matrix, values.sum()), GOAL, seed)
+        assert (np.abs(found.values[:20] - values[:20]) <= found.errors + 4e-15 * 3e9).all()
+
+
 def test_a_flat_spectrum_is_given_up_at_the_first_look():
     calls = []
 

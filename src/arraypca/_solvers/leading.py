@@ -76,16 +76,24 @@ class Symmetric(NamedTuple):
         return Symmetric(apply, matrix.shape[0], trace, space, space.eps)
 
 
+def block_width(count: int) -> int:
+    """Give a block half as many rows again as are wanted, in the multiples that suit a GPU."""
+    return 32 * math.ceil((count + max(count // 2, 24)) / 32)
+
+
 def from_random_start(matrix: Symmetric, goal: Goal, seed: int) -> Eigenpairs | None:
     """Find the leading eigenpairs, or return None if the spectrum is too flat or too steep."""
     if not matrix.trace > 0:
         return None
-    rows = matrix.space.random(goal.width, matrix.size, seed=seed)
-    for _ in range(2):
-        rows = matrix.apply(rows) / float(matrix.trace)
+    start = matrix.space.random(goal.width, matrix.size, seed=seed)
+    once = matrix.apply(start) / float(matrix.trace)
+    look, used = _Look.after(matrix.apply(once) / float(matrix.trace), matrix), 2
+    # Two products in a row can push the last wanted direction under the rounding of the first.
+    first, last = look.values[look.order[[0, goal.count - 1]]]
+    if not last > first * math.sqrt(matrix.space.eps / _MOST_GROWTH):
+        look, used = _Look.after(once, matrix), 1
     # A larger value that is hiding leaves a residual of only its share in the rows.
-    hiding = _UNLUCKY * math.sqrt(matrix.size)
-    return _iterate(matrix, rows, goal, used=2, hiding=hiding)
+    return _iterate(matrix, look, goal, used, hiding=_UNLUCKY * math.sqrt(matrix.size))
 
 
 def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -> Eigenpairs | None:
@@ -95,7 +103,8 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
     rows = space.put(start[: min(goal.width, start.shape[0]), :])
     if missing := goal.width - rows.shape[0]:
         rows = space.xp.concat([rows, symmetric.apply(space.random(missing, size))])
-    if not trace > 0 or (found := _iterate(symmetric, rows, goal, used=0, hiding=1)) is None:
+    found = _iterate(symmetric, _Look.after(rows, symmetric), goal, used=0, hiding=1)
+    if found is None:
         return None
 
     # No other eigenvalue is above the last wanted one, by more than the margin, if the wanted
@@ -145,6 +154,11 @@ class _Look:
         values = HOST.put(linalg.diagonal(projection))
         return _Look(basis, image, projection, outside, values, _lengths(outside))
 
+    @staticmethod
+    def after(rows: Array, matrix: Symmetric) -> "_Look":
+        """Make the rows orthonormal, and look at them."""
+        return _Look.at(factorisations.roughly_orthonormal_rows(rows), matrix)
+
     def rotated(self) -> "_Look":
         """Turn the basis into the best eigenvectors that it spans. The image is left out."""
         values, rotation = factorisations.eigenpairs(self.projection)
@@ -186,15 +200,14 @@ class _Look:
 
 
 def _iterate(
-    matrix: Symmetric, rows: Array, goal: Goal, used: int, hiding: float
+    matrix: Symmetric, look: _Look, goal: Goal, used: int, hiding: float
 ) -> Eigenpairs | None:
-    """Filter `rows`, which have had `used` products, until they converge or patience runs out.
+    """Filter a basis that has had `used` products, until it converges or patience runs out.
 
-    A hidden direction may start with a share of only 1 / `hiding` in them.
+    A hidden direction may start with a share of only 1 / `hiding` in its rows.
     """
     count, spent = goal.count, 0.0
     while True:
-        look = _Look.at(factorisations.roughly_orthonormal_rows(rows), matrix)
         wanted = look.values[look.order[:count]]
         if not (np.isfinite(look.residuals).all() and wanted[0] > 0):
             return None
@@ -222,7 +235,7 @@ def _iterate(
             return None
         # Soon after a random start, the cut is too low for a long filter to pay.
         degree = min(math.ceil(needed), longest, 2 * used if hiding > 1 else longest)
-        rows = _filtered(matrix, look, locked, degree)
+        look = _Look.after(_filtered(matrix, look, locked, degree), matrix)
         used += degree
         spent += degree + goal.round_cost
 
