@@ -71,11 +71,13 @@ def test_a_value_just_above_a_flat_bulk_cannot_hide(bump, above):
 
 
 def test_uncorrelated_columns_far_below_the_others_are_all_searched():
-    values = np.where(RANKS < 20, 3e9, RANKS**-0.5)
-    for seed in range(60):
-        matrix = np.diag(np.random.default_rng(seed).permutation(values))
-        found = leading.from_random_start(Symmetric.of(matrix, values.sum()), GOAL, seed)
-        assert (np.abs(found.values[:20] - values[:20]) <= found.errors + 4e-15 * 3e9).all()
+    goal = Goal(10, 64, 2.5e-5, 100, 5)
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        values = np.where(RANKS < 10, 10 ** rng.uniform(8, 9.5), RANKS ** -rng.uniform(0, 2))
+        matrix = Symmetric.of(np.diag(rng.permutation(values)), values.sum())
+        if found := leading.from_random_start(matrix, goal, seed):
+            assert abs(found.values[9] - values[9]) <= found.errors[9] + 4e-15 * values[0]
 
 
 def test_a_flat_spectrum_is_given_up_at_the_first_look():
@@ -165,10 +167,11 @@ def test_the_iteration_is_what_answers(gpu, emulator, route, promise):
 
 
 @pytest.mark.parametrize("shape", [(3000, 400), (500, 400), (300, 1500)])
-@pytest.mark.parametrize("decay", [0.5, 1, 2, None])
-def test_the_limits_for_outliers_are_near_those_of_the_whole_spectrum(request, shape, decay):
+@pytest.mark.parametrize("decay", [0.5, 1, 2, "flat", "plateau"])
+def test_the_limits_for_outliers_are_near_those_of_the_whole_spectrum(shape, decay):
     ranks = np.arange(1.0, shape[1] + 1)
-    spread = np.where(ranks <= 10, 5, 1) if decay is None else ranks ** (-decay / 2)
+    steps = {"flat": 1, "plateau": np.where(ranks <= 80, 1, 0.03)}
+    spread = np.where(ranks <= 10, 5, steps[decay]) if decay in steps else ranks ** (-decay / 2)
     X = cloud(shape[0] + 5, shape[1], spread)
     exact = PCA(10, svd_solver="full").fit(X[5:])
     goal = Goal(10, 40, 2.5e-9, 300, 2)

@@ -24,9 +24,10 @@ def after(known: HostArray, count: int, rank: int, trace: float, squares: float)
 def _falling(length: int, top: float, total: float, squares: float) -> HostArray:
     """Give `length` values that fall from about `top`, with this sum and about these squares.
 
-    They lie on the curve `top - span * (1 - (1 - x) ** power)`, for x from 0 to 1. Its mean is
-    `span * power / (power + 1)` below the top, and its variance is the square of that over
-    `2 * power + 1`. So the sum and the sum of squares give its two unknowns.
+    They lie on the curve `bottom + span * (1 - x) ** power`, for x from 0 to 1. Its mean is
+    `span * power / (power + 1)` below its top, and its variance is the square of that over
+    `2 * power + 1`. So the sum and the sum of squares give its two unknowns. If its bottom would be
+    near zero or below, that is held there and its top is the unknown.
     """
     if length <= 0 or not total > 0:
         return np.zeros(max(length, 0))
@@ -34,9 +35,11 @@ def _falling(length: int, top: float, total: float, squares: float) -> HostArray
     drop, variance = top - mean, squares / length - mean**2
     if not (drop > 0 and variance > 0):
         return np.full(length, mean)
-    # The bounds keep the curve from hugging its top, and its fall from being under one step long.
-    power = min(max((drop**2 / variance - 1) / 2, 1 / 2), length)
-    places = (np.arange(length) + 0.5) / length
-    values = top - drop * (power + 1) / power * (1 - (1 - places) ** power)
-    values = np.maximum(values, mean / math.sqrt(length))
-    return values * (total / values.sum())
+    power = max((drop**2 / variance - 1) / 2, 1 / 2)  # any less, and the curve would hug its top
+    bottom = mean - drop / power
+    if bottom < mean / 1000:
+        bottom = mean / 1000
+        spread = variance / (mean - bottom) ** 2  # which is `power**2 / (2 * power + 1)`
+        power = spread + math.sqrt(spread**2 + spread)
+    curve = (1 - (np.arange(length) + 0.5) / length) ** min(power, length)
+    return bottom + (mean - bottom) * curve / curve.mean()
