@@ -171,6 +171,17 @@ def test_a_fit_of_an_untidy_sparse_matrix(gpu, solver):
     np.testing.assert_array_equal(stored.indices.get(), indices)
 
 
+@pytest.mark.parametrize("device", [None, "cpu", "cuda:0"])
+@pytest.mark.parametrize("solver", ["auto", "gram_eigh", "randomized"])
+def test_a_sparse_matrix_on_another_gpu(gpu, device, solver):
+    X = planted(500, 60) * (np.random.default_rng(0).random((500, 60)) < 0.2)
+    with gpu.cuda.Device(gpu.cuda.runtime.getDeviceCount() - 1):
+        stored = untidy(gpu, X)
+    model = PCA(5, svd_solver=solver, device=device).fit(stored)
+    assert_promise(model, X)
+    np.testing.assert_allclose(host(model.transform(stored)), model.transform(X), atol=1e-5)
+
+
 def test_a_sparse_fit_sorts_no_entries_and_takes_no_sparse_product(gpu, emulator):
     X = planted(20_000, 60) * (np.random.default_rng(0).random((20_000, 60)) < 0.2)
     stored = untidy(gpu, X)

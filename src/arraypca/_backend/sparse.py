@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from . import cuda_kernels
+from .devices import device_of
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
@@ -33,16 +34,22 @@ def is_on_gpu(X: Any) -> bool:
 
 def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
     """Make some rows and adjacent columns of CuPy's CSR matrix dense, with no sort and no wait."""
-    starts, stops = X.indptr[:-1][rows], X.indptr[1:][rows]
-    height, width = len(starts), columns.stop - columns.start
-    block = Space.of(X.data).zeros(height, width)
-    if block.size and X.data.size:
-        types = map(cuda_kernels.c_type, (X.dtype, X.indices.dtype, block.dtype))
-        macros = dict(zip(("Stored", "Index", "Dense"), types, strict=True))
+    space = Space.of(X.data)
+    with space.device.active():  # which may not be the device that computes
+        starts, stops = X.indptr[:-1][rows], X.indptr[1:][rows]
+        height, width = len(starts), columns.stop - columns.start
+        block = space.zeros(height, width)
+        if not (block.size and X.data.size):
+            return block
+        kernel = cuda_kernels.from_file(
+            _DENSIFY,
+            Stored=cuda_kernels.c_type(X.dtype),
+            Index=cuda_kernels.c_type(X.indices.dtype),
+            Dense=cuda_kernels.c_type(block.dtype),
+        )
         entries = (part.ravel() for part in (X.data, X.indices, starts, stops))  # each contiguous
-        kernel = cuda_kernels.from_file(_DENSIFY, **macros)
         cuda_kernels.launch(kernel, _WARP * height, *entries, height, columns.start, width, block)
-    return block
+        return block
 
 
 def in_rows(X: Any) -> Any:
@@ -56,9 +63,10 @@ def in_rows(X: Any) -> Any:
 def canonical(X: Any) -> Any:
     """`X` by rows and without repeated entries. It is copied only if it has to be."""
     X = csr_array(X) if issparse(X) else X.tocsr()
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+    with device_of(X.data).active():
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
     return X
 
 

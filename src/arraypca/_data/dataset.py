@@ -112,6 +112,10 @@ class Dataset:
         """The same rows, with a weight for each."""
         return self if weights is None else self._with(_weights=Weights(weights))
 
+    def within_reach(self, space: Space) -> Self:
+        """The same rows, whose blocks `space` can take. It can take a dense one from anywhere."""
+        return self
+
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """The same host rows, to be read from CuPy's `space`, and to stay there if `keep`."""
         if self.type_name == "longdouble":  # which a GPU lacks, so the host splits each block

@@ -35,6 +35,12 @@ class SparseDataset(Dataset):
             return self
         return self._with(_forms=_Forms(sparse.moved(self.X, space)))
 
+    def within_reach(self, space: Space) -> Self:
+        """A matrix on another GPU than that of `space` is moved whole, in its sparse form."""
+        if not sparse.is_on_gpu(self.X) or space.holds(self.X.data):
+            return self
+        return self._with(_forms=_Forms(sparse.moved(self.X, space)))
+
     def in_dense_blocks(self) -> Self:
         """On the host, a kernel makes each block dense for itself, in cache."""
         return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self

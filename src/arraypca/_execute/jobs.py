@@ -46,7 +46,7 @@ def run(
     """
     with space.device.active(), np.errstate(all="ignore"):  # results are checked instead
         if not space.is_gpu:
-            return task(executor, data)
+            return task(executor, data.within_reach(space))
         for size in _GPU_BLOCK_BYTES:
             roomy = size == _GPU_BLOCK_BYTES[0]
             if not (rereads and data.stays_on_gpu):
@@ -65,5 +65,5 @@ def run(
 
 def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
     if data.device.gpu_index is not None or 0 in data.shape:
-        return data
+        return data.within_reach(space)
     return data.on_gpu(space, keep and memory.fits(_ROOM_TO_STAY * data.n_bytes, space))
