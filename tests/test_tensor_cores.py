@@ -213,6 +213,18 @@ def test_an_iteration_stops_when_it_sees_only_rounding(gpu, emulator):
     assert not used.calls["xsyevd"] + used.calls["arraypca_weighted_sum"]
 
 
+@pytest.mark.parametrize("goal", [None, Goal(60, 96, 2.5e-5, 100, 1)])
+def test_loadings_that_a_symmetry_ties_get_the_exact_signs(gpu, monkeypatch, goal):
+    half = planted(25_000, 256)
+    rows = np.concatenate([half, half[:, ::-1]])
+    exact = PCA(60, svd_solver="full").fit(rows).components_
+    monkeypatch.setattr(
+        choice, "suitable_plans", lambda Z, *_: [Covariance(rung, goal) for rung in rungs_of(Z)]
+    )
+    np.testing.assert_allclose(host(PCA(60).fit(gpu.asarray(rows)).components_), exact, atol=1e-4)
+    assert fit(gpu.asarray(np.concatenate([half, half + 1e-3])), 60, goal=goal)[0] is TensorCores
+
+
 def test_a_scale_that_a_sample_misjudged_is_mended(gpu):
     rows = planted(100_000, 64)
     rows[:, 3] *= np.where(np.arange(len(rows)) % (len(rows) // 256), 1, 1e-6)

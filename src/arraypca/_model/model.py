@@ -10,7 +10,7 @@ from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._cached import cached_property
 from .._kernels.signs import signed_and_rounded
 from .._promise import Promise
-from .._solvers.spectrum import Spectrum, uncancelled
+from .._solvers.spectrum import DOUBLE_TIE, SINGLE_TIE, Spectrum, uncancelled
 from .._stats.columns import ColumnStats
 
 # Whitening divides a float32 product's rounding by a deviation: past this ratio it would show.
@@ -44,7 +44,7 @@ class Model:
             variances, signal = (
                 np.pad(part, (0, count - len(part))) for part in (variances, signal)
             )
-        exact, tie = _leading(spectrum, count, promise), 1e-6 if space.double else 1e-4
+        exact, tie = _leading(spectrum, count, promise), DOUBLE_TIE if space.double else SINGLE_TIE
         rounded, rounded_off = signed_and_rounded(exact, tie, space.double)
         left_out = len(columns.variances) - count
         discarded = spectrum.discarded + sum(variances[count:].tolist())

@@ -9,7 +9,7 @@ from .._backend.space import Space
 from .._promise import warn
 from .centred import CentredMatrix
 from .costs import plans
-from .plans import Plan, Probe, Randomized
+from .plans import Grade, Plan, Probe, Randomized
 from .spectrum import Request, Spectrum, kept
 
 SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack")
@@ -73,7 +73,7 @@ def _worth_trying(
     possible: list[Plan], Z: CentredMatrix, request: Request, solver: str
 ) -> list[Plan]:
     """Leave out the less precise plans, if they cannot do or would save next to nothing."""
-    precise = [plan for plan in possible if plan.grade > 0]
+    precise = [plan for plan in possible if plan.grade > Grade.COARSE]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
     trifling = (

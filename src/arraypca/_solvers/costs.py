@@ -12,7 +12,7 @@ from .._backend.space import HOST, Space
 from .._promise import SINGLE
 from . import krylov
 from .centred import CentredMatrix
-from .leading import Goal
+from .leading import Goal, block_width
 from .operators import on_gram_side
 from .plans import (
     PROBE_SHARE,
@@ -121,7 +121,8 @@ def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
     work, rate = rung.work, rates(rung.work)
     is_halved = not work.is_gpu or (work.double and size >= NARROWEST_FOR_SYRK)
     operations = length * size**2 * (1 if is_halved else 2)
-    return length * size / rate.reading + operations / rate.product / rung.speed
+    cells = length * size + (4 * size**2 if work.is_gpu else 0)  # with the passes over the result
+    return cells / rate.reading + operations / rate.product / rung.speed
 
 
 def _eigensolver(
@@ -133,16 +134,11 @@ def _eigensolver(
         return None, whole, 8 * size**2 * (3 if request.least_count <= size // 8 else 5)
     # A GPU that has no room for `eigh` leaves it to the host.
     n_bytes = 8 * size**2 * (1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3)
-    if isinstance(request.rank, float) or 2 * (width := _block_width(request.rank, size)) > size:
+    if isinstance(request.rank, float) or 2 * (width := block_width(request.rank)) > size:
         return None, whole, n_bytes
     product = _product_seconds(size**2, width, space)
     goal, seconds = _subspace(request, width, size, product, whole, space)
     return (goal, seconds, 8 * size**2 * 3) if _MARGIN * seconds < whole else (None, whole, n_bytes)
-
-
-def _block_width(count: int, size: int) -> int:
-    """Give a subspace iteration half as many rows again, in the multiples that a GPU multiplies."""
-    return min(32 * math.ceil((count + max(count // 2, 24)) / 32), size)
 
 
 def _product_seconds(cells: int, width: int, work: Space) -> float:
@@ -181,7 +177,7 @@ def _randomized(Z: CentredMatrix, request: Request, work: Space) -> Plan:
     if not work.float64.is_gpu or isinstance(request.rank, float):
         return plan
     size, (cells, slowness) = n if on_gram_side(Z) else p, _stored_cells(Z, work)
-    width = _block_width(k, size)
+    width = min(block_width(k), size)
     product = 2 * _product_seconds(cells * slowness, width, work)
     # A spectrum that slows this iteration down slows Lanczos too, so it is given more time.
     goal, seconds = _subspace(request, width, size, product, 3 * plan.seconds, work.float64)

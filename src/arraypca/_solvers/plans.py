@@ -7,16 +7,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 from typing import ClassVar
 
 import numpy as np
 
 from .._backend import memory
 from .._backend.space import Array, Space
+from .._promise import SINGLE
 from . import eigh, krylov, randomized
 from .centred import CentredMatrix, Scatter
 from .full import full
-from .leading import Goal
+from .leading import Goal, block_width
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
 from .rounding import least_variance
 from .rungs import Rung
@@ -30,6 +32,21 @@ _CLOSE = 2e-3  # a relative error whose square, over the gap, is likely to be wi
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
 """A probe that fails wastes at most about this share of the time that the next plan takes."""
+
+
+class Grade(IntEnum):
+    """How precise a plan is. If one is not precise enough, nor is another of the same grade."""
+
+    ROUNDED = auto()
+    """Its values are rounded to fewer than 32 bits."""
+    COARSE = auto()
+    """It multiplies in float32, where the device has float64."""
+    SQUARED = auto()
+    """It decomposes a scatter of the device's finest products."""
+    STAGED = auto()
+    """It takes those products, and searches for small variances apart from the large ones."""
+    FACTORED_IN_SINGLE = auto()
+    FACTORED = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +72,8 @@ class Plan(ABC):
 
     @property
     @abstractmethod
-    def grade(self) -> int:
-        """If a plan is not precise enough, nor is another of the same or a lower grade."""
+    def grade(self) -> Grade:
+        """How precise it is."""
 
     @abstractmethod
     def run(
@@ -77,7 +94,11 @@ class Plan(ABC):
 
     def settles(self, spectrum: Spectrum, request: Request) -> bool:
         """Whether this answer of its own leaves nothing for another plan to do."""
-        return spectrum.satisfies(request)
+        if self.grade > Grade.ROUNDED:
+            return spectrum.satisfies(request)
+        # No later pass could mend the discarded variance of such components, or their signs.
+        promises_signs = request.promise.tolerance <= SINGLE.tolerance
+        return spectrum.is_final(request) and not (promises_signs and spectrum.has_tied_signs)
 
     def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
         """Pick the plans that are worth trying, as this answer has not settled the problem."""
@@ -96,8 +117,8 @@ class Full(Plan):
         return self.space
 
     @property
-    def grade(self) -> int:
-        return 4 if self.work.double else 3
+    def grade(self) -> Grade:
+        return Grade.FACTORED if self.work.double else Grade.FACTORED_IN_SINGLE
 
     def run(
         self,
@@ -123,8 +144,10 @@ class Covariance(Plan):
         return self.rung.work
 
     @property
-    def grade(self) -> int:
-        return -1 if self.rung.rounds_values else int(self.work is self.work.ladder[-1])
+    def grade(self) -> Grade:
+        if self.rung.rounds_values:
+            return Grade.ROUNDED
+        return Grade.SQUARED if self.work is self.work.ladder[-1] else Grade.COARSE
 
     def run(
         self,
@@ -135,15 +158,9 @@ class Covariance(Plan):
     ) -> Spectrum | None:
         return self._decompose(Z.covariance(self.rung), request, earlier, others)
 
-    def settles(self, spectrum: Spectrum, request: Request) -> bool:
-        """No later pass could mend the discarded variance of components from rounded values."""
-        return (
-            spectrum.is_final(request) if self.rung.rounds_values else spectrum.satisfies(request)
-        )
-
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
         finer = super().successors(others, spectrum)
-        if spectrum and self.rung.rounds_values and (check := Confirmation.of(self, spectrum)):
+        if spectrum and self.grade is Grade.ROUNDED and (check := Confirmation.of(self, spectrum)):
             return [check, *finer]
         return finer
 
@@ -155,7 +172,8 @@ class Covariance(Plan):
             return None
         start, found = _start_for(scatter, earlier), None
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
-            found = eigh.by_earlier_vectors(scatter, request, start)
+            if earlier and not earlier.has_tied_signs:
+                found = eigh.by_earlier_vectors(scatter, request, start)
         elif self.goal is not None:
             # An iteration's early values are too low, by up to half.
             found = eigh.by_products(scatter, request, replace(self.goal, least=least / 2), start)
@@ -165,10 +183,11 @@ class Covariance(Plan):
         self, scatter: Scatter, request: Request, others: Sequence[Plan]
     ) -> float:
         """Give the variance below which a finer plan is sure to be needed, or 0 if none fits."""
-        if self.grade > 0 or not any(other.fits for other in self.successors(others, None)):
+        finer = self.successors(others, None)
+        if self.grade is Grade.SQUARED or not any(plan.fits for plan in finer):
             return 0
         tolerance = request.promise.tolerance
-        if self.goal is not None and self.rung.rounds_values:  # a near miss can be confirmed
+        if self.goal is not None and self.grade is Grade.ROUNDED:  # a near miss can be confirmed
             tolerance = max(tolerance, _CLOSE / 4)
         return least_variance(tolerance, scatter.diagonal, scatter.rounding)
 
@@ -206,12 +225,13 @@ class Confirmation(Plan):
     def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
         """Plan to confirm this answer, if it is close, and has few components and a gap after."""
         count, size = len(spectrum.variances), spectrum.basis.shape[1]
-        width = min(count + max(count // 2, 24), spectrum.basis.shape[0])
-        if 3 * width > size or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
+        width = min(block_width(count), spectrum.basis.shape[0])
+        is_thin = 3 * width <= size  # or a finer scatter would take little longer
+        if not is_thin or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
             return None
-        variances = spectrum.variances
-        gaps = variances - spectrum.rest[width - count - 1]
-        is_close = (spectrum.errors <= np.minimum(_CLOSE * variances, gaps / 8)).all()
+        # With errors far below these gaps, no variance can have come in from outside the block.
+        gaps = spectrum.variances - spectrum.rest[width - count - 1]
+        is_close = (spectrum.errors <= np.minimum(_CLOSE * spectrum.variances, gaps / 8)).all()
         return Confirmation(plan, width) if is_close else None
 
     @property
@@ -224,7 +244,7 @@ class Confirmation(Plan):
         return space if space.device.slow_at_double() else space.ladder[-1]
 
     @property
-    def grade(self) -> int:
+    def grade(self) -> Grade:
         return self.of_plan.grade
 
     def run(
@@ -240,9 +260,6 @@ class Confirmation(Plan):
         operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
         spectrum = randomized.confirmed(operator, earlier, self.width)
         return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
-
-    def settles(self, spectrum: Spectrum, request: Request) -> bool:
-        return spectrum.is_final(request)
 
 
 @dataclass(frozen=True)
@@ -266,8 +283,8 @@ class Randomized(Plan):
         return self.space
 
     @property
-    def grade(self) -> int:
-        return 2 if self.work is self.work.ladder[-1] else 0
+    def grade(self) -> Grade:
+        return Grade.STAGED if self.work is self.work.ladder[-1] else Grade.COARSE
 
     def run(
         self,
@@ -286,7 +303,7 @@ class Randomized(Plan):
             if spectrum is None and patience < self.goal.patience:
                 return None
             # Lanczos can still part the variances that drown in the rounding of larger ones.
-            if spectrum and self.grade > 0 and not spectrum.satisfies(request):
+            if spectrum and self.grade is Grade.STAGED and not spectrum.satisfies(request):
                 spectrum = None
         spectrum = spectrum or self._lanczos(Z, operator, request, rival)
         return self._with_components(spectrum, Z)

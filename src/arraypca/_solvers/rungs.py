@@ -1,7 +1,7 @@
 """The rungs of the ladder: the ways to multiply out a scatter, from the quickest to the finest.
 
 Each has one function, `multiply`, which gives the products and a description of their rounding.
-`rounding.bound` reads that description, and no other code knows how the rungs differ.
+`rounding.bound` turns that description into errors, and needs to know no more of the rung.
 """
 
 from abc import ABC, abstractmethod

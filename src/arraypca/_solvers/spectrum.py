@@ -6,11 +6,17 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.space import HOST, Array, HostArray, Space
+from .._cached import cached_property
 from .._promise import Promise
 from .._stats.columns import ColumnStats
 
 _RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
 _LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide the rank
+
+SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
+"""Loadings whose sizes are this close, relatively, tie for the one that is made positive."""
+_NEAR_TIE = 2e-3  # about the most that rounded values move a loading, beside its largest
+_NEAR_TIES_BY_CHANCE = 0.06  # of the components: four times the share of Gaussian ones
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,19 @@ class Spectrum:
         """Whether its errors are so small that a closer estimate of them would change nothing."""
         small = self.errors <= min(promise.tolerance, _RESOLVED) * self.variances
         return bool(small.all()) and self.knows_discarded(promise)
+
+    @cached_property
+    def has_tied_signs(self) -> bool:
+        """Whether a symmetry of the data, as of mirrored images, ties loadings of opposite signs.
+
+        Only components that are far more exact than the tie then get the right signs. A few near
+        ties happen by chance in any data, so it takes many to show a symmetry.
+        """
+        xp = Space.of(self.components).xp
+        high, low = (HOST.put(end(self.components, axis=1)) for end in (xp.max, xp.min))
+        leads = np.abs(high + low) / np.maximum(high, -low)
+        is_symmetric = np.count_nonzero(leads < _NEAR_TIE) >= 2 + _NEAR_TIES_BY_CHANCE * len(leads)
+        return bool(is_symmetric and ((leads > SINGLE_TIE / 2) & (leads < 10 * _NEAR_TIE)).any())
 
     def signal(self, promise: Promise) -> HostArray:
         """Which variances stand clear of the data's own rounding, and of the solver's."""
