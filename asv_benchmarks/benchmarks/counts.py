@@ -27,6 +27,7 @@ SHORT = {  # those paths and more, quickly enough for `compare`
     "short-narrow": (Planted(2_000_000, 32), 8, {}),
     "short-square": (Planted(3_000, 2_000), 50, {}),
     "short-wide": (Planted(1_000, 30_000), 50, {}),
+    "short-few-rows": (Planted(200, 10_000), 20, {}),
     "short-fraction": (Planted(5_000, 600), 0.95, {}),
     "short-full": (Planted(20_000, 200, "float64"), None, {"svd_solver": "full"}),
     "short-sparse": (Cells(50_000, 1_000, 0.1), 50, {}),
