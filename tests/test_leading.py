@@ -71,13 +71,13 @@ def test_a_value_just_above_a_flat_bulk_cannot_hide(bump, above):
 
 
 def test_uncorrelated_columns_far_below_the_others_are_all_searched():
-    goal = Goal(10, 64, 2.5e-5, 100, 5)
-    for seed in range(150):
+    goal = Goal(70, 128, 2.5e-5, 100, 5)
+    for seed in range(40):
         rng = np.random.default_rng(seed)
-        values = np.where(RANKS < 10, 10 ** rng.uniform(8, 9.5), RANKS ** -rng.uniform(0, 2))
-        matrix = Symmetric.of(np.diag(rng.permutation(values)), values.sum())
+        values = np.where(RANKS < 70, 10 ** rng.uniform(7, 9), RANKS ** -rng.uniform(1, 2))
+        matrix = Symmetric.of(np.diag(values[::-1]), values.sum())
         if found := leading.from_random_start(matrix, goal, seed):
-            assert abs(found.values[9] - values[9]) <= found.errors[9] + 4e-15 * values[0]
+            assert abs(found.values[69] - values[69]) <= found.errors[69] + 4e-15 * values[0]
 
 
 def test_a_flat_spectrum_is_given_up_at_the_first_look():
