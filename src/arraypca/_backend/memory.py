@@ -8,11 +8,12 @@ from pathlib import Path
 
 from .space import HOST, Space
 
-_ALWAYS_FITS = 2**26
+_ALWAYS_FITS, _ALWAYS_FITS_A_GPU = 2**26, 2**20  # asking takes a share of a small fit's time
 
 
 def fits(n_bytes: float, space: Space = HOST) -> bool:
-    return (n_bytes <= _ALWAYS_FITS and not space.is_gpu) or n_bytes <= free_bytes(space)
+    is_trifling = n_bytes <= (_ALWAYS_FITS_A_GPU if space.is_gpu else _ALWAYS_FITS)
+    return is_trifling or n_bytes <= free_bytes(space)
 
 
 def free_bytes(space: Space = HOST) -> float:
