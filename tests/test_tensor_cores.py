@@ -222,7 +222,10 @@ def test_loadings_that_a_symmetry_ties_get_the_exact_signs(gpu, monkeypatch, goa
         choice, "suitable_plans", lambda Z, *_: [Covariance(rung, goal) for rung in rungs_of(Z)]
     )
     np.testing.assert_allclose(host(PCA(60).fit(gpu.asarray(rows)).components_), exact, atol=1e-4)
-    assert fit(gpu.asarray(np.concatenate([half, half + 1e-3])), 60, goal=goal)[0] is TensorCores
+
+
+def test_loadings_that_only_nearly_tie_cost_no_second_pass(gpu):
+    assert fit(gpu.asarray(planted(200_000, 256)), 60)[0] is TensorCores  # its axes are cosines
 
 
 def test_a_scale_that_a_sample_misjudged_is_mended(gpu):

@@ -23,8 +23,6 @@ and tensor cores truncate as they do so: by 5e-6 for this many, on an H100."""
 
 def contiguous(matrix: Array) -> Array:
     """Row by row in memory, which OpenBLAS multiplies fastest as a thin right operand."""
-    if cuda_kernels.is_cupy(matrix):
-        return matrix if matrix.flags.c_contiguous else matrix.copy()
     return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
@@ -176,7 +174,7 @@ def add_to_diagonal(matrix: Array, amount: float) -> Array:
     space, size = Space.of(matrix), matrix.shape[0]
     if not (space.is_numpy or cuda_kernels.is_cupy(matrix)):
         return matrix + amount * space.eye(size)
-    matrix = contiguous(matrix)
+    matrix = matrix if matrix.flags.c_contiguous else matrix.copy()
     matrix.reshape(-1)[:: size + 1] += amount
     return matrix
 

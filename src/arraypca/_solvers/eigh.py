@@ -47,7 +47,7 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
     scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
     """
     space, promise = Space.of(scatter.matrix), request.promise
-    xp, vectors = space.xp, linalg.contiguous(vectors)
+    xp = space.xp
     rotated = linalg.matmul(linalg.matmul(vectors, scatter.matrix), vectors.T)
     diagonal = linalg.diagonal(rotated)
     values = HOST.put(diagonal)

@@ -162,7 +162,6 @@ class _Look:
     def rotated(self) -> "_Look":
         """Turn the basis into the best eigenvectors that it spans. The image is left out."""
         values, rotation = factorisations.eigenpairs(self.projection)
-        rotation = linalg.contiguous(rotation)
         basis, outside = linalg.matmul(rotation, self.basis), linalg.matmul(rotation, self.outside)
         return _Look(basis, None, None, outside, values, _lengths(outside))
 

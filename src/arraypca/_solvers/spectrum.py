@@ -15,8 +15,8 @@ _LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide
 
 SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
 """Loadings whose sizes are this close, relatively, tie for the one that is made positive."""
-_NEAR_TIE = 2e-3  # about the most that rounded values move a loading, beside its largest
-_NEAR_TIES_BY_CHANCE = 0.06  # of the components: four times the share of Gaussian ones
+_NEAR_TIE = 2e-2  # more than rounded values move a loading, beside its largest
+_WITNESSES, _TIES_OF_A_SYMMETRY = 32, 3  # so many ties in so many components are no accident
 
 
 @dataclass(frozen=True)
@@ -121,14 +121,15 @@ class Spectrum:
     def has_tied_signs(self) -> bool:
         """Whether a symmetry of the data, as of mirrored images, ties loadings of opposite signs.
 
-        Only components that are far more exact than the tie then get the right signs. A few near
-        ties happen by chance in any data, so it takes many to show a symmetry.
+        Only components that are far more exact than the tie then get the right signs. The first
+        ones are, and so show the symmetry. It matters if a later one is near a tie, but not in it.
         """
         xp = Space.of(self.components).xp
         high, low = (HOST.put(end(self.components, axis=1)) for end in (xp.max, xp.min))
         leads = np.abs(high + low) / np.maximum(high, -low)
-        is_symmetric = np.count_nonzero(leads < _NEAR_TIE) >= 2 + _NEAR_TIES_BY_CHANCE * len(leads)
-        return bool(is_symmetric and ((leads > SINGLE_TIE / 2) & (leads < 10 * _NEAR_TIE)).any())
+        tied = leads < SINGLE_TIE / 2
+        is_symmetric = np.count_nonzero(tied[:_WITNESSES]) >= _TIES_OF_A_SYMMETRY
+        return bool(is_symmetric and (~tied & (leads < _NEAR_TIE)).any())
 
     def signal(self, promise: Promise) -> HostArray:
         """Which variances stand clear of the data's own rounding, and of the solver's."""
