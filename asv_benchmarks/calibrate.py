@@ -36,7 +36,9 @@ def timings(records, backend):
 
 def predicted(n, p, k, solver, space):
     Z = SimpleNamespace(space=space, data=Dataset(np.broadcast_to(0, (n, p))))
-    return next(plan.seconds for plan in plans(Z, Request(k, SINGLE)) if plan.solver == solver)
+    return next(
+        plan.seconds for plan in plans(Z, Request(k, SINGLE), True) if plan.solver == solver
+    )
 
 
 def refit(measured, space, use):

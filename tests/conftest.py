@@ -7,6 +7,7 @@ import pytest
 from backends import BACKENDS, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
 
+from arraypca._backend import factorisations
 from arraypca._cli import main
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
@@ -85,6 +86,12 @@ def emulator(gpu):
     if NO_EMULATOR:
         pytest.skip(NO_EMULATOR)
     return cupy_on_cpu
+
+
+@pytest.fixture
+def eigh_on_the_gpu(monkeypatch):
+    """Keep even a tiny `eigh` off the host, so that the emulator's meter sees it."""
+    monkeypatch.setattr(factorisations, "_LARGEST_QUICKER_ON_HOST", 0)
 
 
 @pytest.fixture

@@ -117,7 +117,12 @@ def test_the_small_kernels(gpu):
     a, b = cloud(9, 9), cloud(9, 9, seed=1)
     for function in (
         lambda a, b: linalg.weighted_sum((0.5, a), (-2, b.T), (3, a)),
-        lambda a, b: linalg.row_squares(a, Space.of(a)),
+        lambda a, b: linalg.diagonal_and_squares(a, b[:, ::2]),
+        lambda a, b: linalg.diagonal_and_squares(a.T, b.T, lower=True),
+        lambda a, b: linalg.host_diagonal(a[1:, 1:]),
+        lambda a, b: linalg.host_row_squares(a[:4]),
+        lambda a, b: linalg.matmul(a.T[:5], b[::-1, 2:]),
+        lambda a, b: linalg.matmul(a[:1], b.T),
         lambda a, b: linalg.add_to_diagonal(a.T, 2.5),
         lambda a, b: linalg.downdate_and_scale(a, np.arange(9.0), np.arange(9.0) - 3),
         lambda a, b: linalg.downdate_and_scale(a, np.arange(9.0), np.asarray(0.3)),

@@ -127,7 +127,7 @@ def test_traffic_to_the_host_does_not_grow_with_the_rows(gpu, emulator, solver, 
     assert traffic(40_000) == traffic(2_000)
 
 
-@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.usefixtures("small_blocks", "eigh_on_the_gpu")
 def test_full_checks_each_block_by_a_few_vectors(gpu, emulator):
     X = gpu.asarray(planted(40_000, 32, np.float64))
     with emulator.meter(traffic=False) as used:
@@ -228,7 +228,7 @@ def test_working_memory_is_a_few_blocks(gpu, emulator):
     ],
 )
 def test_a_failed_factorisation_is_never_a_result(gpu, emulator, routine, solver, flagged):
-    X = cloud(500, 50) * (np.arange(50) > 0)  # Cholesky QR leaves a constant column to `geqrf`
+    X = cloud(500, 99) * (np.arange(99) > 0)  # Cholesky QR leaves a constant column to `geqrf`
     with (
         emulator.configure(failing=routine, flags_failure=flagged),
         pytest.raises(np.linalg.LinAlgError),
@@ -243,6 +243,7 @@ def test_a_failed_cholesky_qr_leaves_the_work_to_householders(gpu, emulator, sol
         assert_promise(PCA(3, svd_solver=solver).fit(X := gpu.asarray(cloud(500, 50))), X)
 
 
+@pytest.mark.usefixtures("eigh_on_the_gpu")
 @pytest.mark.parametrize(("routine", "solver"), [("syevd", "covariance_eigh"), ("gesvd", "full")])
 def test_sizes_that_cusolver_gets_wrong_go_to_the_host(gpu, emulator, monkeypatch, routine, solver):
     monkeypatch.setattr(factorisations, "LARGEST_ON_GPU", 8)

@@ -102,3 +102,13 @@ def test_an_svd_by_eigh_that_is_not_accurate_is_not_used(gpu, emulator, monkeypa
         pytest.raises(np.linalg.LinAlgError, match="SVD"),
     ):
         PCA(svd_solver="full").fit(X)
+
+
+def test_eigenvalues_that_a_library_leaves_out_of_order(on_device, monkeypatch):
+    matrix = on_device(np.diag(np.arange(100.0)))
+    device = type(Space.of(matrix).device)
+    swapped = np.r_[:98, 99, 98]
+    found = on_device(swapped * 1.0), on_device(np.eye(100)[:, swapped])
+    monkeypatch.setattr(device, "eigh", lambda *_: found)
+    values, vectors = factorisations.eigenpairs(matrix, lambda _: 2)
+    assert values[:2].tolist() == host(vectors).argmax(axis=1).tolist() == [99, 98]

@@ -97,7 +97,7 @@ def test_values_far_above_the_others_do_not_shorten_the_filters(monkeypatch):
     monkeypatch.setattr(
         factorisations,
         "roughly_orthonormal_rows",
-        lambda rows: rounds.append(1) or orthonormal(rows),
+        lambda *arguments: rounds.append(1) or orthonormal(*arguments),
     )
     assert search(np.asarray, SPECTRA["a few far above a slow fall"])
     assert len(rounds) <= 5
@@ -155,6 +155,7 @@ def test_a_whole_fit_keeps_the_promise(backend, shape, dtype, variances):
     assert_promise(PCA(12, whiten=True).fit(X), X)
 
 
+@pytest.mark.usefixtures("eigh_on_the_gpu")
 @pytest.mark.parametrize("promise", [SINGLE, DOUBLE])
 @pytest.mark.parametrize("route", ["covariance", "gram", "rows"])
 def test_the_iteration_is_what_answers(gpu, emulator, route, promise):
@@ -177,7 +178,9 @@ def test_the_limits_for_outliers_are_near_those_of_the_whole_spectrum(shape, dec
     goal = Goal(10, 40, 2.5e-9, 300, 2)
     for route in ("covariance" if shape[0] > shape[1] else "gram", "rows"):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(choice, "plans", lambda Z, _, route=route: [plans_for(Z, goal)[route]])
+            patch.setattr(
+                choice, "plans", lambda Z, _, every, route=route: [plans_for(Z, goal)[route]]
+            )
             model = PCA(10).fit(X[5:])
         assert model.noise_variance_ == pytest.approx(exact.noise_variance_, rel=1e-7)
         for rows in (X[:5], X[5:]):

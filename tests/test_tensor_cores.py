@@ -21,6 +21,7 @@ from arraypca._solvers.rungs import Floats, Pass, TensorCores
 from arraypca._solvers.spectrum import Request
 from arraypca._stats.standardizer import Standardizer
 
+pytestmark = pytest.mark.usefixtures("eigh_on_the_gpu")
 X = planted(60_000, 64) + np.float32(1000)
 
 
@@ -43,8 +44,8 @@ def fit(rows, k, kind=Covariance, goal=None, **options):
 def cores_first(monkeypatch):
     """Make `auto` start on tensor cores, however little they save."""
 
-    def first(Z, request, plans=choice.plans):
-        return [Covariance(TensorCores(Z.space), seconds=-1), *plans(Z, request)]
+    def first(Z, request, every, plans=choice.plans):
+        return [Covariance(TensorCores(Z.space), seconds=-1), *plans(Z, request, every)]
 
     monkeypatch.setattr(choice, "plans", first)
 
@@ -210,7 +211,8 @@ def test_an_iteration_stops_when_it_sees_only_rounding(gpu, emulator):
     with centred_matrix(rows) as Z, emulator.meter(traffic=False) as used:
         plans = [Covariance(rung, Goal(16, 48, 2.5e-5, 99, 1)) for rung in rungs_of(Z)]
         assert not plans[0].run(Z, Request(16, SINGLE), None, plans[1:]).keeps(SINGLE)
-    assert not used.calls["xsyevd"] + used.calls["arraypca_weighted_sum"]
+    assert not used.calls["xsyevd"]
+    assert used.flops["float64"] < 7 * (2 * 48 * 400**2)  # the products of the start alone
 
 
 @pytest.mark.parametrize("goal", [None, Goal(60, 96, 2.5e-5, 100, 1)])

@@ -1,8 +1,8 @@
 """Estimate how long the work in a meter would take on an H100.
 
 An estimate is never a GPU time. It serves to compare two versions of a call. On 17 fits it was
-0.76 to 1.4 times the time on the card, and half of it on the smallest. It does not see Python's
-own work between launches.
+0.76 to 1.4 times the time on the card, and half of it on the smallest. It does not see the host's
+own work: Python's between launches, or an `eigh` that is small enough to be done there.
 """
 
 from collections import Counter

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import linalg
-from .space import Array, HostArray, Space, to_numpy
+from .space import Array, HostArray, Space
 
 _MOST_ROUNDS = 4  # two shifted ones reach a condition number of 1 / eps, and two more finish
 _SHIFT = 1e-11  # of the diagonal: above what rounding takes off the least eigenvalue
@@ -46,9 +46,9 @@ def well_apart(shares: HostArray) -> bool:
     return bool((1 - shares).sum() <= 1 / 4)
 
 
-def roughly_apart(shares: HostArray) -> bool:
-    """Whether rows with these shares are likely to end orthonormal to 1e-12. It proves nothing."""
-    return bool(shares.min() > 4e-4)
+def roughly_apart(least_share: float, shares: HostArray) -> bool:
+    """Whether rows are likely to end orthonormal to eps over `least_share`. It proves nothing."""
+    return bool(shares.min() > least_share)
 
 
 def cholesky_qr(rows: Array, is_enough: Callable[[HostArray], bool]) -> Rounds | None:
@@ -79,11 +79,9 @@ def _factor_gram(rows: Array, space: Space, shift: float) -> tuple[Array, HostAr
     gram = linalg.matmul(rows, rows.T)
     if shift:
         gram = gram * (1 + shift * space.eye(rows.shape[0]))
-    squares = to_numpy(linalg.diagonal(gram))
+    if (factor := space.device.cholesky(gram)) is None:
+        return None, np.zeros(0), np.zeros(0)
+    pivots, squares = linalg.diagonal_and_squares(factor, factor, lower=True)
     in_range = squares.min() > space.finfo.tiny / space.eps and squares.max() < np.inf
-    factor = space.device.cholesky(gram) if in_range else None
-    if factor is None:
-        return None, squares, np.zeros_like(squares)
-    shares = to_numpy(linalg.diagonal(factor)) ** 2 / squares
-    is_sound = shares.min() > _LEAST_SHARE and shares.max() < 2
-    return factor if is_sound else None, squares, shares
+    shares = pivots * pivots / squares
+    return factor if in_range and shares.min() > _LEAST_SHARE else None, squares, shares

@@ -1,11 +1,15 @@
 """Call cuBLAS directly: in an arithmetic of our choice, and with no copy of an operand."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .cuda_kernels import steps
+
 _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
-_DOUBLE_ONE = np.ones(1)
+_DOUBLE_ONE, _DOUBLE_ZERO = np.ones(1), np.zeros(1)
+_AT_ONE, _AT_ZERO = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
 
 
 def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any:
@@ -15,9 +19,7 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
     float32 ones are multiplied as they are. CuPy's own `matmul` would copy a transposed stack, and
     would round the result to float16.
     """
-    from cupy.cuda import device, runtime
-    from cupy_backends.cuda.libs import cublas
-
+    cublas, device, runtime = _libraries()
     kind = runtime.CUDA_R_16F if a.dtype == np.float16 else runtime.CUDA_R_32F
     length, handle = a.shape[0] // runs, device.get_cublas_handle()
     (a, a_by_rows, a_leading), (b, b_by_rows, b_leading) = _laid_out(a), _laid_out(b)
@@ -49,11 +51,27 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
     return out
 
 
+def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
+    """Write `a @ b` to C-ordered `out`, all in float64. CuPy's `matmul` takes longer to start."""
+    cublas, device, _ = _libraries()
+    a, a_by_rows, a_leading = _laid_out(a)
+    b, b_by_rows, b_leading = _laid_out(b)
+    (height, length), width = a.shape, b.shape[1]
+    # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a.T`.
+    cublas.dgemm(
+        device.get_cublas_handle(),
+        cublas.CUBLAS_OP_N if b_by_rows else cublas.CUBLAS_OP_T,
+        cublas.CUBLAS_OP_N if a_by_rows else cublas.CUBLAS_OP_T,
+        *(width, height, length, _AT_ONE),
+        *(b.data.ptr, b_leading, a.data.ptr, a_leading),
+        *(_AT_ZERO, out.data.ptr, width),
+    )
+    return out
+
+
 def add_upper_product(block: Any, total: Any) -> None:
     """Add the upper triangle of `block.T @ block` to C-ordered `total`, both in float64."""
-    from cupy.cuda import device
-    from cupy_backends.cuda.libs import cublas
-
+    cublas, device, _ = _libraries()
     block, by_rows, leading = _laid_out(block)
     height, width = block.shape
     cublas.dsyrk(
@@ -62,10 +80,10 @@ def add_upper_product(block: Any, total: Any) -> None:
         cublas.CUBLAS_OP_N if by_rows else cublas.CUBLAS_OP_T,
         width,
         height,
-        _DOUBLE_ONE.ctypes.data,
+        _AT_ONE,
         block.data.ptr,
         leading,
-        _DOUBLE_ONE.ctypes.data,
+        _AT_ONE,
         total.data.ptr,
         width,
     )
@@ -73,9 +91,7 @@ def add_upper_product(block: Any, total: Any) -> None:
 
 def solve_lower(lower: Any, rows: Any) -> Any:
     """Overwrite float64 `rows` with `inverse(lower) @ rows`. Only the lower triangle is read."""
-    from cupy.cuda import device
-    from cupy_backends.cuda.libs import cublas
-
+    cublas, device, _ = _libraries()
     lower, lower_by_rows, lower_leading = _laid_out(lower)
     rows, by_rows, leading = _laid_out(rows)
     # cuBLAS counts by columns, so it sees the transpose of a matrix whose rows are whole.
@@ -86,7 +102,7 @@ def solve_lower(lower: Any, rows: Any) -> Any:
         cublas.CUBLAS_OP_N if lower_by_rows == by_rows else cublas.CUBLAS_OP_T,
         cublas.CUBLAS_DIAG_NON_UNIT,
         *(rows.shape[::-1] if by_rows else rows.shape),
-        _DOUBLE_ONE.ctypes.data,
+        _AT_ONE,
         lower.data.ptr,
         lower_leading,
         rows.data.ptr,
@@ -95,9 +111,19 @@ def solve_lower(lower: Any, rows: Any) -> Any:
     return rows
 
 
+@cache
+def _libraries() -> tuple[Any, Any, Any]:
+    """Import CuPy's modules only once, as even a repeated import takes as long as a launch."""
+    from cupy.cuda import device, runtime
+    from cupy_backends.cuda.libs import cublas
+
+    return cublas, device, runtime
+
+
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
     """The matrix or a copy, whether its rows or else its columns are whole, and their stride."""
-    (height, width), (down, across) = matrix.shape, (s // matrix.itemsize for s in matrix.strides)
+    height, width = matrix.shape
+    down, across = steps(matrix)
     if (across == 1 or width == 1) and (down >= width or height == 1):
         return matrix, True, max(down, width)
     if (down == 1 or height == 1) and (across >= height or width == 1):

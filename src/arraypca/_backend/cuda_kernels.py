@@ -1,4 +1,8 @@
-"""Compile CuPy kernels on their first use. The small ones that `linalg` uses are here too."""
+"""Compile CuPy kernels on their first use. The small ones that `linalg` uses are here too.
+
+An iteration spends most of its time in launching them, and a raw kernel takes half as long to
+launch as one of CuPy's own operations.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -7,6 +11,9 @@ from typing import Any
 import numpy as np
 
 THREADS_PER_BLOCK = 128
+
+_ROW_SUMMARY = Path(__file__).with_name("row_summary.cu")
+_WEIGHTED_SUM = Path(__file__).with_name("weighted_sum.cu")
 
 _C_TYPES = {
     "bool": "bool",
@@ -70,12 +77,28 @@ def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
 
 
 def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
-    """Add up `weight * array` over the terms, in one launch."""
-    indices = range(len(terms))
-    inputs = ", ".join(f"T weight{index}, T term{index}" for index in indices)
-    products = " + ".join(f"weight{index} * term{index}" for index in indices)
-    kernel = elementwise("weighted_sum", inputs, "T total", f"total = {products}")
-    return kernel(*(operand for term in terms for operand in term))
+    """Add up `weight * array` over two or three terms, whose arrays are float64."""
+    import cupy
+
+    operands: list[Any] = [0.0, None] * 3
+    for index, (weight, array) in enumerate(terms):
+        operands[2 * index] = float(weight)
+        operands[2 * index + 1] = array if array.flags.c_contiguous else array.copy()
+    total = cupy.ndarray(array.shape)
+    launch(from_file(_WEIGHTED_SUM), total.size, total.size, total, *operands)
+    return total
+
+
+def diagonal_and_squares(square: Any, rows: Any, lower: bool) -> Any:
+    """Give two float64 rows: the diagonal of `square`, and the sums of squares of `rows`."""
+    import cupy
+
+    height, width = rows.shape
+    summary = cupy.ndarray((2, height))
+    arguments = square, sum(steps(square)), rows, *steps(rows), width, int(lower), summary
+    kernel = from_file(_ROW_SUMMARY, THREADS=THREADS_PER_BLOCK)
+    kernel((height,), (THREADS_PER_BLOCK,), arguments)
+    return summary
 
 
 def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
@@ -87,18 +110,6 @@ def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
         "entry = (entry - row_offset * column_offset) * row_gain * column_gain",
     )
     return kernel(offset[:, None], offset, gain[:, None], gain, matrix)
-
-
-def row_squares(matrix: Any) -> Any:
-    """Sum the squares of each row, with no temporary matrix."""
-    return _sum_of_squares()(matrix, axis=1)
-
-
-@cache
-def _sum_of_squares() -> Any:
-    import cupy
-
-    return cupy.ReductionKernel("T x", "T y", "x * x", "a + b", "y = a", "0", "arraypca_squares")
 
 
 def fill_at_random(matrix: Any, seed: int) -> Any:

@@ -8,12 +8,13 @@ from typing import Any
 from . import cublas, cuda_kernels
 
 # More partial sums take fewer launches, but past these they cost more to add up than they save.
-_MOST_PARTIALS, _MOST_PARTIAL_BYTES = 256, 2**26
+_MOST_PARTIALS, _MOST_PARTIAL_BYTES = 1024, 2**26
 _RUNS_BETWEEN_FLUSHES = 64  # whose float32 sum is off by at most 1e-6, and usually by a tenth of it
 
 _ADD_PARTIALS = """
 const long long cell = i / width * padded + i % width;
 double sum = is_first ? 0 : total;
+#pragma unroll 8
 for (long long index = 0; index < count; index++) sum += partials[index * padded * padded + cell];
 total = sum;
 """

@@ -25,6 +25,9 @@ HostArray: TypeAlias = NDArray[Any]
 VIEW_AS_NUMPY = True
 """Whether torch and JAX arrays on the CPU take NumPy's tuned path. Tests turn it off."""
 
+# CUDA stages so few bytes before a copy returns, in half the time that CuPy's own staging takes.
+_SMALL_UPLOAD = 2**16
+
 _NO_SETTINGS = nullcontext()
 
 # With these compute capabilities (P100, V100, A100, H100, B200) float64 is at least half as fast as
@@ -148,6 +151,7 @@ class CuPy(Device):
     def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
         super().__init__(xp, place, has_double)
         self.gpu_index = place.id
+        self._capability = divmod(int(place.compute_capability), 10)
 
     def active(self) -> AbstractContextManager[Any]:
         return type(self.place)(self.gpu_index)  # CuPy computes on the current device
@@ -159,16 +163,26 @@ class CuPy(Device):
         import cupy
 
         with self.active():
-            return cupy.asarray(array, order="C")
+            if not 0 < array.nbytes <= _SMALL_UPLOAD or array.dtype.kind != "f":
+                return cupy.asarray(array, order="C")
+            array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+            sent = cupy.ndarray(array.shape, array.dtype)
+            sent.data.copy_from_host_async(array.ctypes.data, array.nbytes)
+            return sent
 
     def has_tensor_cores(self) -> bool:
         return self.capability() >= (7, 0)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         """In float32, `@` would follow CUPY_TF32."""
-        if a.dtype != np.float32 or b.dtype != np.float32 or not (a.size and b.size):
+        import cupy
+
+        kind = a.dtype.char
+        if kind not in "fd" or b.dtype.char != kind or not (a.size and b.size):
             return self.xp.matmul(a, b, out=out)
-        out = self.xp.empty((a.shape[0], b.shape[1]), dtype="f4") if out is None else out
+        out = cupy.ndarray((a.shape[0], b.shape[1]), kind) if out is None else out
+        if kind == "d":
+            return cublas.multiply_doubles(a, b, out)
         return cublas.multiply_runs(a.T, b, 1, out)
 
     def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
@@ -177,7 +191,7 @@ class CuPy(Device):
         )
 
     def capability(self) -> tuple[int, ...]:
-        return divmod(int(self.place.compute_capability), 10)
+        return self._capability
 
     def free_bytes(self) -> int | None:
         import cupy

@@ -5,16 +5,19 @@ to LAPACK. Other libraries can fail in silence, so their factors are checked aga
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from . import lapack, linalg, memory
 from .accumulators import Total
 from .cholesky import cholesky_qr, roughly_apart, well_apart
-from .devices import device_of, to_numpy_together
+from .devices import device_of
 from .space import HOST, Array, HostArray, Space
 
 _SMALLEST_WORTH_LAPACK_CALLS = 12  # NumPy's own would wake the BLAS's threads for a larger matrix
+
+_LARGEST_QUICKER_ON_HOST = 96  # rows: cuSOLVER takes twice as long as LAPACK, with the transfers
 
 LARGEST_ON_GPU = 16_384
 """cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
@@ -56,9 +59,10 @@ def orthonormal_rows(rows: Array) -> Array:
     return Q
 
 
-def roughly_orthonormal_rows(rows: Array) -> Array:
-    """As `orthonormal_rows`, in about half the time, for a caller that checks the result itself."""
-    rounds = None if Space.of(rows).is_numpy else cholesky_qr(1 * rows, roughly_apart)
+def roughly_orthonormal_rows(rows: Array, skew: float) -> Array:
+    """Make rows orthonormal to about `skew`, for a caller that checks them. `rows` is consumed."""
+    space = Space.of(rows)
+    rounds = None if space.is_numpy else cholesky_qr(rows, partial(roughly_apart, space.eps / skew))
     return rounds.orthonormal_rows() if rounds else householder_rows(rows)
 
 
@@ -94,7 +98,8 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
     if space.is_numpy and size < _SMALLEST_WORTH_LAPACK_CALLS:
         ascending, vectors = np.linalg.eigh(matrix)
         return ascending[::-1], vectors.T[::-1][: wanted(ascending[::-1])]
-    if eigh_space(size, space).is_numpy:
+    is_tiny = space.is_gpu and size <= _LARGEST_QUICKER_ON_HOST
+    if is_tiny or eigh_space(size, space).is_numpy:
         values, vectors = lapack.eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
     matrix = _symmetrised(matrix)
@@ -102,7 +107,11 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
     probe = space.random(size)
     _verify("eigendecomposition", matrix, vectors @ (ascending * (probe @ vectors)), matrix @ probe)
     values = HOST.put(ascending)[::-1]
-    return values, space.xp.flip(vectors.T, axis=0)[: wanted(values), :]
+    vectors = space.xp.flip(vectors.T, axis=0)
+    if (values[1:] > values[:-1]).any():  # cuSOLVER can leave nearly equal values out of order
+        order = np.argsort(-values, kind="stable")
+        values, vectors = values[order], space.device.take(vectors, order)
+    return values, vectors[: wanted(values), :]
 
 
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:
@@ -142,7 +151,7 @@ def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     singular = np.maximum(values[:count], 0)
     # The vectors of a tiny value and of its negative mix, which leaves their halves askew.
     vectors = orthonormal_rows(joined[:, :count])
-    lengths = np.sqrt(HOST.put(linalg.row_squares(vectors @ R.T, space)))
+    lengths = np.sqrt(linalg.host_row_squares(vectors @ R.T))
     if not (np.abs(lengths - singular) <= space.eps * (8 * singular[0] + 512 * singular)).all():
         return None
     return singular, vectors if basis is None else vectors @ basis
@@ -164,13 +173,15 @@ def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
 
 def _symmetrised(matrix: Array) -> Array:
     """Even out the rounding of the two triangles, as a factorisation reads one and a check both."""
-    return linalg.weighted_sum((0.5, matrix), (0.5, matrix.T))
+    total = matrix + matrix.T
+    total *= 0.5
+    return total
 
 
 def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:
     """Raise an error unless the two sides of an identity, tried on one vector, agree."""
     space = Space.of(matrix)
-    found, expected = to_numpy_together(found, expected)
+    found, expected = HOST.put(found), HOST.put(expected)
     size = np.abs(expected).max()
     # Data that is not finite, or is out of range, is for the caller to deal with.
     in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps

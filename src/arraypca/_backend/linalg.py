@@ -8,7 +8,7 @@ import numpy as np
 from . import blas, cuda_kernels, cuda_totals, lapack
 from .accumulators import Total
 from .devices import CuPy, device_of
-from .space import Array, HostArray, Space
+from .space import HOST, Array, HostArray, Space
 
 _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
@@ -86,13 +86,11 @@ def row_squares(block: Array, space: Space) -> Array:
     """The sum of squares of each row."""
     if space.is_numpy:
         return np.einsum("ij,ij->i", block, block)
-    if cuda_kernels.is_cupy(block):
-        return cuda_kernels.row_squares(block)
     return space.xp.sum(block * block, axis=1)
 
 
 def weighted_sum(*terms: tuple[float, Array]) -> Array:
-    """Add up `weight * array` over the terms, whose arrays are of one shape and type."""
+    """Add up `weight * array` over two or three terms, whose arrays are float64 and alike."""
     (weight, first), *others = terms
     if cuda_kernels.is_cupy(first):
         return cuda_kernels.weighted_sum(terms)
@@ -184,3 +182,29 @@ def diagonal(matrix: Array) -> Array:
     if isinstance(matrix, np.ndarray):
         return matrix.diagonal().copy()
     return 1 * Space.of(matrix).xp.linalg.diagonal(matrix)
+
+
+def diagonal_and_squares(square: Array, rows: Array, lower: bool = False) -> HostArray:
+    """Download the diagonal of `square`, and the sum of squares of each of `rows`, as two rows.
+
+    Both are float64, and of one height. If `lower`, only the lower triangle of `rows` counts.
+    """
+    if cuda_kernels.is_cupy(rows):
+        return cuda_kernels.diagonal_and_squares(square, rows, lower).get()
+    space = Space.of(rows)
+    squares = row_squares(space.xp.tril(rows) if lower else rows, space)
+    return HOST.put(space.xp.stack([diagonal(square), squares]))
+
+
+def host_diagonal(matrix: Array) -> HostArray:
+    """Download the diagonal of a float64 matrix."""
+    if cuda_kernels.is_cupy(matrix):
+        return diagonal_and_squares(matrix, matrix[:, :0])[0]
+    return HOST.put(diagonal(matrix))
+
+
+def host_row_squares(rows: Array) -> HostArray:
+    """Download the sum of squares of each float64 row."""
+    if cuda_kernels.is_cupy(rows) and rows.shape[0] <= rows.shape[1]:  # so it has a diagonal
+        return diagonal_and_squares(rows, rows)[1]
+    return HOST.put(row_squares(rows, Space.of(rows)))

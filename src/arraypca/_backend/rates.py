@@ -1,6 +1,7 @@
 """How fast a device is at each kind of work. Only the ratios matter: they rank the solvers."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 from .factorisations import eigh_space
@@ -38,9 +39,14 @@ def rates(work: Space) -> Rates:
     """Give the rates of the device of `work`, in its precision."""
     if not work.is_gpu:
         return CPU if work.double else Rates(2 * CPU.product, 2 * CPU.reading, *CPU[2:])
-    slowness = _SLOWNESS_AT_DOUBLE if work.device.slow_at_double() else 1
+    return _gpu_rates(work.device.slow_at_double(), work.double)
+
+
+@cache
+def _gpu_rates(slow_at_double: bool, double: bool) -> Rates:
+    slowness = _SLOWNESS_AT_DOUBLE if slow_at_double else 1
     found = GPU._replace(qr=GPU.qr / slowness, eigh=GPU.eigh / slowness)
-    if work.double:
+    if double:
         return found._replace(product=GPU.product / slowness)
     return found._replace(reading=2 * GPU.reading)
 

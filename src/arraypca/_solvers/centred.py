@@ -46,15 +46,19 @@ class Scatter:
     def size(self) -> int:
         return len(self.diagonal)
 
-    @cached_property
+    @property
     def trace(self) -> float:
         """The sum of its eigenvalues."""
-        return float(HOST.put(linalg.diagonal(self.matrix)).sum())
+        return self._moments[0]
 
-    @cached_property
+    @property
     def squares(self) -> float:
         """The sum of its eigenvalues' squares."""
-        return float(HOST.put(linalg.row_squares(self.matrix, Space.of(self.matrix))).sum())
+        return self._moments[1]
+
+    @cached_property
+    def _moments(self) -> list[float]:
+        return linalg.diagonal_and_squares(self.matrix, self.matrix).sum(axis=1).tolist()
 
 
 class Factor(NamedTuple):

@@ -46,7 +46,7 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
 
 def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
     """List the plans that `solver` may take, cheapest first, or refuse if none of them fits."""
-    possible = plans(Z, request)
+    possible = plans(Z, request, every=solver != "auto")
     suitable = _worth_trying(_named(possible, solver), Z, request, solver)
     if not any(plan.fits for plan in suitable):
         raise _no_room(suitable, possible, solver)

@@ -1,7 +1,7 @@
 """List the plans for a problem, with the time and the memory that each should take."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from .._backend import extras
@@ -39,14 +39,18 @@ _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that
 _USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
 _USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
 
+_LOPSIDED = 4  # times as many rows as the other scatter has
 _MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
 _LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
 _MOST_PRODUCTS = 1000
 _LAUNCHES_IN_A_STEP = 30
 
 
-def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
-    """List every plan, cheapest first. Times are for the likely rank, and memory for the least."""
+def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]:
+    """List the plans, cheapest first. Times are for the likely rank, and memory for the least.
+
+    Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one.
+    """
     (n, p), space = Z.data.shape, Z.space.ladder[0]
     k, least = request.likely_count(min(n, p)), request.least_count
     found: list[Plan] = [_full(Z, space.float64)]
@@ -55,17 +59,21 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     works = space.ladder[::-1]
     if space.is_gpu and not space.device.slow_at_double():
         works = works[:1]  # float32 would take as long, and might not do
+    by_covariance = every or p <= _LOPSIDED * n or not Z.data.has_columns
+    by_gram = Z.data.has_columns and (every or n <= _LOPSIDED * p)
     for work in works:
         found.append(_randomized(Z, request, work))
-        rung = plain_rung(Z.data, work)
-        if (
-            not work.double and 3 * k > p
-        ):  # small variances, for which the worst drift is too gloomy
-            rung = Floats(work, measures_drift=True)
-        found.append(_covariance(Z, request, rung))
-        if Z.data.has_columns:
+        if by_covariance:
+            # Most of the components include small ones, for which the worst drift is too gloomy.
+            measured = not work.double and 3 * k > p
+            rung = Floats(work, measures_drift=True) if measured else plain_rung(Z.data, work)
+            found.append(_covariance(Z, request, rung))
+        if by_gram:
             found.append(_gram(Z, request, Floats(work)))
-    found += _on_tensor_cores(Z, request)
+    if by_covariance:
+        found += _on_tensor_cores(Z, request, _covariance, n, p)
+    if by_gram:
+        found += _on_tensor_cores(Z, request, _gram, p, n)
     if _may_round_to_int8(Z, request):
         found.append(_covariance(Z, request, RoundedBytes(space)))
     if isinstance(request.rank, float):
@@ -75,21 +83,25 @@ def plans(Z: CentredMatrix, request: Request) -> list[Plan]:
     return sorted(found, key=lambda plan: plan.seconds * plan.margin)
 
 
-def _on_tensor_cores(Z: CentredMatrix, request: Request) -> Iterator[Plan]:
-    """Plan for tensor cores, if they would keep the promise were the j-th variance 1 / j."""
-    if not Z.space.has_tensor_cores:
-        return
-    n, p = Z.data.shape
-    for plan_for, length, size in [(_covariance, n, p), (_gram, p, n)][: 1 + Z.data.has_columns]:
-        load = request.likely_count(min(n, p)) * math.log(size) / size
-        jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
-        share = (_USUAL_CORE_DRIFT * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
-        if size < _SMALLEST_FOR_CORES or share > 1:
-            continue
-        plan = plan_for(Z, request, TensorCores(Z.space))
-        # The nearer that is to the tolerance, the likelier is a second, finer pass.
-        second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * rates(Z.space).latency
-        yield replace(plan, margin=1 + share / 2 * second / plan.seconds)
+def _on_tensor_cores(
+    Z: CentredMatrix, request: Request, plan_for: Callable[..., Plan], length: int, size: int
+) -> list[Plan]:
+    """Plan a scatter on tensor cores, if they would keep the promise were the j-th variance 1 / j.
+
+    The scatter has `size` rows, and each of its entries sums `length` products.
+    """
+    if size < _SMALLEST_FOR_CORES or not Z.space.has_tensor_cores:
+        return []
+    load = request.likely_count(min(length, size)) * math.log(size) / size
+    jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
+    share = (_USUAL_CORE_DRIFT * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
+    if share > 1:
+        return []
+    plan, latency = plan_for(Z, request, TensorCores(Z.space)), rates(Z.space).latency
+    seconds = plan.seconds + latency  # to choose the scale and to judge the rounding
+    # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
+    second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
+    return [replace(plan, seconds=seconds, margin=1 + share / 2 * second / seconds)]
 
 
 def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:

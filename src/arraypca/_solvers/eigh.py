@@ -110,7 +110,7 @@ def _spectrum(scatter: Scatter, found: Eigenpairs, request: Request) -> Spectrum
         )
 
     rounding, promise = scatter.rounding, request.promise
-    worst = Exposure.at_most(scatter.diagonal, scatter.offset, rounding)
+    worst = Exposure.at_most(components, scatter.diagonal, scatter.offset, rounding)
     if rounding.drift * worst.leading.diagonal <= promise.tolerance * variances[-1]:
         spectrum = judged(worst, rounding)
         if spectrum.is_beyond_doubt(promise):

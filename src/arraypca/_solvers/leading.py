@@ -17,13 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import factorisations, linalg
-from .._backend.space import HOST, Array, HostArray, Space
+from .._backend.space import Array, HostArray, Space
 from .._cached import cached_property
 
 # One direction may grow this much beside another in a filter, before rounding would hide the other.
 _MOST_GROWTH = 1e-3  # over the eps of the products
 _LEAST_RESIDUAL = 1e-14  # of the first value, which is about what float64 products leave
 _MOST_SKEW = 1e-11  # of an eigenvector's squared length from 1
+_PASSING_SKEW = 1e-7  # of a basis that will be filtered again
 _OVERSHOOT = 4  # a filter aims so far below the target, as another round costs several products
 _UNLUCKY = 100  # a random row has a share this far below the usual one once in as many tries
 
@@ -103,7 +104,9 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
     rows = space.put(start[: min(goal.width, start.shape[0]), :])
     if missing := goal.width - rows.shape[0]:
         rows = space.xp.concat([rows, symmetric.apply(space.random(missing, size))])
-    found = _iterate(symmetric, _Look.after(rows, symmetric), goal, used=0, hiding=1)
+    found = _iterate(
+        symmetric, _Look.after(1 * rows, symmetric, is_last=True), goal, used=0, hiding=1
+    )
     if found is None:
         return None
 
@@ -150,14 +153,15 @@ class _Look:
     def at(basis: Array, matrix: Symmetric) -> "_Look":
         image = matrix.apply(basis)
         projection = linalg.matmul(image, basis.T)
-        outside = image - linalg.matmul(projection, basis)
-        values = HOST.put(linalg.diagonal(projection))
-        return _Look(basis, image, projection, outside, values, _lengths(outside))
+        outside = linalg.weighted_sum((1, image), (-1, linalg.matmul(projection, basis)))
+        values, squares = linalg.diagonal_and_squares(projection, outside)
+        return _Look(basis, image, projection, outside, values, np.sqrt(squares))
 
     @staticmethod
-    def after(rows: Array, matrix: Symmetric) -> "_Look":
-        """Make the rows orthonormal, and look at them."""
-        return _Look.at(factorisations.roughly_orthonormal_rows(rows), matrix)
+    def after(rows: Array, matrix: Symmetric, is_last: bool = False) -> "_Look":
+        """Make the rows orthonormal, and look at them. That is rough unless it may be the last."""
+        skew = _MOST_SKEW / 10 if is_last else _PASSING_SKEW
+        return _Look.at(factorisations.roughly_orthonormal_rows(rows, skew), matrix)
 
     def rotated(self) -> "_Look":
         """Turn the basis into the best eigenvectors that it spans. The image is left out."""
@@ -217,6 +221,8 @@ def _iterate(
         unsearched = math.log(hiding) - used * slowest
         doubt = hiding if unsearched > 0 else 1
         if doubt * look.worst_residual(count) <= aim / 2:
+            if look.skews.max() > _MOST_SKEW / 10:  # as it was not expected to be the last
+                look = _Look.after(look.basis, matrix, is_last=True)
             look = look.rotated()
             if doubt * look.worst_residual(count) <= aim and look.skews.max() <= _MOST_SKEW:
                 if hiding > doubt:  # the search has shown that there is a gap
@@ -234,7 +240,7 @@ def _iterate(
             return None
         # Soon after a random start, the cut is too low for a long filter to pay.
         degree = min(math.ceil(needed), longest, 2 * used if hiding > 1 else longest)
-        look = _Look.after(_filtered(matrix, look, locked, degree), matrix)
+        look = _Look.after(_filtered(matrix, look, locked, degree), matrix, degree >= needed)
         used += degree
         spent += degree + goal.round_cost
 
@@ -290,9 +296,11 @@ def _squared_errors(look: _Look, count: int) -> HostArray:
     values, residuals = look.values[:count], look.residuals[:count]
     gaps = np.maximum((values - look.cut) / 2, residuals + np.finfo(float).tiny)
     own = residuals * (residuals / gaps)
-    is_near = np.abs(values[:, None] - values) <= 2 * own.sum()
-    return is_near @ own
+    reach, running = 2 * own.sum(), np.concatenate([[0], np.cumsum(own)])
+    first = np.searchsorted(-values, -values - reach)
+    stop = np.searchsorted(-values, -values + reach, "right")
+    return np.maximum(running[stop] - running[first], own)
 
 
 def _lengths(rows: Array) -> HostArray:
-    return np.sqrt(HOST.put(linalg.row_squares(rows, Space.of(rows))))
+    return np.sqrt(linalg.host_row_squares(rows))

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, Array, HostArray
+from .._backend.space import Array, HostArray
 from . import bulk, leading
 from .operators import Operator
 from .spectrum import Request, Spectrum
@@ -49,4 +49,4 @@ def _squares_outside(operator: Operator, vectors: Array) -> float:
     space = operator.space
     probes = space.random(_PROBES, operator.size, seed=1)
     image = operator.apply(probes - linalg.matmul(linalg.matmul(probes, vectors.T), vectors))
-    return 3 * float(HOST.put(linalg.row_squares(image, space)).mean())  # their variance is 1 / 3
+    return 3 * float(linalg.host_row_squares(image).mean())  # their variance is 1 / 3

@@ -69,11 +69,15 @@ class Exposure(NamedTuple):
     """The sum of the diagonal's loads over a basis of all such vectors."""
 
     @staticmethod
-    def at_most(diagonal: HostArray, offset: HostArray, rounding: Rounding) -> "Exposure":
-        """Give what no vectors could exceed. That often suffices, and takes no work on a device."""
+    def at_most(
+        vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
+    ) -> "Exposure":
+        """Give what no vectors' squares could exceed. That often suffices, for far less work."""
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
-        loads = Loads(diagonal.max(), jitter, float(offset @ offset))
-        return Exposure(loads, loads, diagonal.sum())
+        rival = Loads(diagonal.max(), jitter)
+        # The whole offset is a small share of the total variance, but not of the last one kept.
+        along = float(offset @ offset) if rounding.jitter is None else _times(vectors, offset) ** 2
+        return Exposure(rival._replace(offset=along), rival, diagonal.sum())
 
     @staticmethod
     def of(
@@ -81,13 +85,9 @@ class Exposure(NamedTuple):
     ) -> "Exposure":
         """Compute it where the vectors are."""
         space, squares = Space.of(vectors), vectors * vectors
-
-        def times(matrix: Array, weights: HostArray) -> HostArray:
-            return HOST.put(linalg.matmul_between_passes(matrix, space.put(weights[:, None])))[:, 0]
-
         jitter = None if rounding.jitter is None else diagonal * rounding.jitter
-        along_jitter = 0 if jitter is None else times(squares, jitter)
-        leading = Loads(times(squares, diagonal), along_jitter, times(vectors, offset) ** 2)
+        along_jitter = 0 if jitter is None else _times(squares, jitter)
+        leading = Loads(_times(squares, diagonal), along_jitter, _times(vectors, offset) ** 2)
         if vectors.shape[0] == vectors.shape[1]:
             return Exposure(leading, Loads(0, 0), 0)
         room = np.maximum(1 - HOST.put(linalg.column_sums(squares, space)), 0)
@@ -131,6 +131,14 @@ def bound(
     return errors, discarded_error + rounding.drift * (exposure.outside + abs(discarded))
 
 
+def _times(matrix: Array, vector: HostArray) -> HostArray:
+    """Multiply a matrix by a vector where the matrix is, and download the result."""
+    if not vector.any():
+        return np.zeros(matrix.shape[0])
+    column = Space.of(matrix).put(vector[:, None])
+    return HOST.put(linalg.matmul_between_passes(matrix, column))[:, 0]
+
+
 def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, size: int) -> Array:
     """Say how many more deviations each variance can be off by, for having close neighbours.
 
@@ -141,6 +149,8 @@ def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, si
         diameter = 4 * deviations * np.sqrt(crowd)
         below = ascending.searchsorted(variances - diameter)
         crowd = np.maximum(ascending.searchsorted(variances + diameter, "right") - below, 1)
+        if crowd.max() == 1:
+            break
     return 2 * (np.sqrt(crowd) - 1)
 
 

@@ -90,14 +90,14 @@ class Floats(Rung):
         kernel = reductions.scatter(rows.standardizer, rows.size, self.measures_drift)
         matrix, sums, *exact = rows.fold(kernel, work)
         worst = rows.executor.layout(rows.data, DENSE, work, rows.transposed).drift
-        squares = HOST.put(exact[0] if exact else linalg.diagonal(matrix))
+        squares = HOST.put(exact[0]) if exact else linalg.host_diagonal(matrix)
 
         def measure_drift() -> float:
             kernel = reductions.squares(rows.standardizer, by_columns=rows.transposed)
             return self._drift_seen(squares, HOST.put(rows.fold(kernel, work.ladder[-1])[1]))
 
         if exact:  # on the host, those squares are themselves short float32 sums
-            seen = self._drift_seen(HOST.put(linalg.diagonal(matrix)), squares)
+            seen = self._drift_seen(linalg.host_diagonal(matrix), squares)
             rounding = Rounding(min(worst, seen + (0 if work.is_gpu else 16 * work.eps)))
         elif work.double:
             rounding = Rounding(worst)
@@ -140,7 +140,7 @@ class TensorCores(Rung):
             scale = scale * self._scale_for(sizes)
             matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
 
-        errors = _relative_errors(HOST.put(linalg.diagonal(matrix)), squares)
+        errors = _relative_errors(linalg.host_diagonal(matrix), squares)
         rounding = self._rounding(errors, peaks, squares)
         # Most of the error is a factor on each column, which the exact squares give away.
         correction = 1 / (scale * np.sqrt(1 + np.where(np.abs(errors) < 1, errors, 0)))
@@ -162,8 +162,10 @@ class TensorCores(Rung):
         standardizer = rows.standardizer.of_columns(some)
         reach = sampling.reach(data.sample()[:, some], standardizer.unit, self.work)
         reach = reach * or_one(standardizer.gain) * (data.total_weight / data.n_rows) ** 0.5
-        if rows.transposed or not (reach > 0).any():
+        if rows.transposed or not reach.any():
             return self._scale_for(reach.max(keepdims=True))
+        if data.density is None and reach.all():
+            return self._scale_for(reach)
         # A few rows say little of a column that is mostly zeros.
         usual = np.median(reach[reach > 0])
         is_known = reach > (0 if data.density is None else usual)

@@ -139,6 +139,8 @@ def _rounding(centred: Standardizer, deviation: HostArray, stored_eps: float) ->
     real data, such as a few years in float16.
     """
     shift = or_zero(centred.shift)
+    if DOUBLE_EPS < stored_eps < _FINEST_16_BIT_EPS:  # float32's squares are safe, and far quicker
+        return stored_eps * np.sqrt(shift * shift + deviation * deviation)
     if stored_eps < _FINEST_16_BIT_EPS:
         return np.hypot(stored_eps * shift, max(stored_eps, DOUBLE_EPS) * deviation)
     size = np.abs(shift)
