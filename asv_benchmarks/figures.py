@@ -44,6 +44,20 @@ HEADLINES = {
 }
 
 
+GPU_FITS = {
+    "million": "1,000,000 x 768, k=128",
+    "tall": "250,000 x 768, k=128",
+    "embed": "100,000 x 1,536, k=256",
+    "activations": "500,000 x 4,096, k=256",
+    "narrow": "5,000,000 x 32, k=8",
+    "square": "12,000 x 8,000, k=50",
+    "wide": "2,000 x 50,000, k=50",
+    "fraction": "20,000 x 2,048, 95%",
+    "small": "The digits, 1,797 x 64, k=10",
+    "full": "`full`, 50,000 x 512 float64",
+}
+
+
 def frames(records):
     """A DataFrame for each benchmark class."""
     rows = pd.DataFrame(record["params"] | record for record in records if "failed" not in record)
@@ -325,6 +339,25 @@ def headlines(results):
     return table(rows)
 
 
+def gpu_fits(workloads):
+    """A table of our fits of CuPy arrays, each beside the fastest peer that keeps our promise."""
+    rows = []
+    for name, title in GPU_FITS.items():
+        cases = workloads[(workloads.workload == name) & (workloads.backend == "cupy")]
+        accurate = cases[cases.error <= cases.promise].set_index("peer")
+        ours, rival = accurate.loc["arraypca"], accurate.drop("arraypca").seconds.idxmin()
+        rows.append(
+            {
+                "Fit": title,
+                "arraypca": timed(ours),
+                "Fastest accurate peer": f"{rival}: {timed(accurate.loc[rival])}",
+                "Speed-up": f"{accurate.seconds[rival] / ours.seconds:.1f}x",
+                "Working memory": f"{ours.gpu_memory / 1e6:,.0f} MB",
+            }
+        )
+    return table(rows)
+
+
 def missed_targets(results):
     for name, by, jobs in (("Workloads", "workload", WORKLOADS), ("Calls", "call", CALLS)):
         times = results[name].pivot(index=by, columns="peer", values="seconds")
@@ -350,8 +383,11 @@ def main():
     print(*missed_targets(results), sep="\n")
     if (path := options.results / "gpu.json").exists():
         gpu = json.loads(path.read_text())
+        results = frames(gpu["records"])
         if not gpu["rehearsal"]:
-            draw_gpu(frames(gpu["records"]), to)
+            fill(options.root, {"gpu_fits": gpu_fits(results["Workloads"])})
+        if not gpu["rehearsal"] and "CostLaw" in results:  # which a quick run leaves out
+            draw_gpu(results, to)
 
 
 if __name__ == "__main__":

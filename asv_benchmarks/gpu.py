@@ -94,6 +94,16 @@ def jobs(backends):
     return sorted(filter(wanted, every), key=urgency)
 
 
+def headline_jobs():
+    """The workloads' fits of CuPy arrays, for us and for the peers that can be as accurate."""
+    peers = ("arraypca", "sklearn", "sklearn-eigh", "torch-accurate", "cuml")
+    return [
+        (name, case)
+        for name, case in jobs(["cupy"])
+        if case.get("peer") in peers and case["workload"] != "transform"
+    ]
+
+
 def is_broken(record):
     """A case may be cut off by the deadline, and a peer or the CPU may be slow."""
     params, reason = record["params"], record.get("failed")
@@ -107,6 +117,7 @@ def main():
     parser.add_argument(
         "--rehearse", action="store_true", help="try this harness on the CPU, with tiny cases"
     )
+    parser.add_argument("--quick", action="store_true", help="time the workloads, and no more")
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS
 
     # These must be set before the libraries are imported, here and in each worker.
@@ -131,6 +142,10 @@ def main():
             cuda.gpu()
         except (ImportError, RuntimeError) as error:
             parser.exit(1, f"There is no GPU to run on: {error}\n")
+        if options.quick:
+            records = measure(headline_jobs(), deadline=deadline)
+            write(options.output, records, rehearsal=False, tests={})
+            return any(map(is_broken, records))
         tests, backends = (
             {"cupy": run_tests("cupy", _SECONDS_FOR_CUPY)},
             ["cupy", "numpy", "cupy+upload"],

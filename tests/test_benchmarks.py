@@ -46,7 +46,8 @@ def test_every_benchmark_runs_and_is_drawn(tmp_path):
 
 
 def test_the_pages_show_the_committed_results(tmp_path):
-    pages = [Path("README.md"), Path("docs/benchmarks.md"), Path("docs/compression.md")]
+    manual = (Path(f"docs/{name}.md") for name in ("benchmarks", "compression", "gpus"))
+    pages = [Path("README.md"), *manual]
     (tmp_path / "docs").mkdir()
     for page in pages:
         shutil.copy(ROOT / page, tmp_path / page)

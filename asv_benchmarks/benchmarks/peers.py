@@ -89,9 +89,9 @@ def bare_upload(X, k, job):
     return lambda: cupy.asarray(X)
 
 
-_COUNTED = {"tall", "embed", "narrow", "square", "wide", "million"}
+_COUNTED = {"tall", "embed", "narrow", "square", "wide", "million", "activations"}
 _ALL = _COUNTED | {"fraction", "full", "small", "transform"}
-_TALL = {"tall", "embed", "narrow", "million"}
+_TALL = {"tall", "embed", "narrow", "million", "activations"}
 
 FITS = {  # the fit, the module that it needs, its backends, and the workloads that it can do
     "sklearn": (scikit_learn, "sklearn", ["numpy", "cupy"], _ALL),
@@ -99,7 +99,7 @@ FITS = {  # the fit, the module that it needs, its backends, and the workloads t
         partial(scikit_learn, solver="covariance_eigh"),
         "sklearn",
         ["numpy", "cupy"],
-        {"embed", "fraction"},
+        {"embed", "fraction", "activations"},
     ),
     "sklearn-arpack": (
         partial(scikit_learn, solver="arpack"),

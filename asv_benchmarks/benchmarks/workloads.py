@@ -14,7 +14,7 @@ class Workload:
     data: Planted | Digits
     k: int | float | None
     target: float | None
-    """The required speed-up over scikit-learn's default."""
+    """The required speed-up over scikit-learn's default. None if it is sized for a GPU."""
     solver: str = "auto"
 
 
@@ -29,6 +29,7 @@ WORKLOADS = {
     "small": Workload(Digits(), 10, 1.0),
     "transform": Workload(Planted(250_000, 768), 128, 1.2),
     "million": Workload(Planted(1_000_000, 768), 128, None),
+    "activations": Workload(Planted(500_000, 4_096), 256, None),
 }
 
 
@@ -41,7 +42,7 @@ class Workloads(_Benchmark):
 
     def setup(self, workload, peer, backend):
         job = WORKLOADS[workload]
-        require(backend != "numpy" or workload != "million", "sized for a GPU")
+        require(backend != "numpy" or job.target is not None, "sized for a GPU")
         if peer == "arraypca":
             X = self.fit(job.data, backend, job.k, svd_solver=job.solver)
         else:
