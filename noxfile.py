@@ -35,8 +35,12 @@ def check(session):
     asv(session, "check", "--environment", "existing")
     session.run("sphinx-build", "-qW", "docs", "docs/_build")
     pytest(session, *session.posargs)
+    # These tests are long, and check the same on any card.
+    names = "benchmarks", "factorisations", "leading"
+    any_card = [f"--ignore=tests/test_{name}.py" for name in names]
+    any_card += ["-k", "not (any_layout or bound_covers or errors_cover)"]
     for capability in ("89", "75"):  # an RTX 4090 and a T4, after the H100 of the run above
-        pytest(session, "tests", "--backend", "cupy", CUPY_ON_CPU_CAPABILITY=capability)
+        pytest(session, "tests", "--backend", "cupy", *any_card, CUPY_ON_CPU_CAPABILITY=capability)
 
 
 @nox.session
