@@ -56,6 +56,21 @@ def test_the_pages_show_the_committed_results(tmp_path):
         assert (tmp_path / page).read_text("utf-8") == (ROOT / page).read_text("utf-8")
 
 
+def test_the_gpu_table_names_the_fastest_peer_that_is_accurate():
+    script = """
+from asv_benchmarks import figures
+found = {"arraypca": (0.01, 3e-6), "torch": (0.02, 0.1), "sklearn": (0.04, 1e-5), "cuml": (0.09, 0)}
+records = [
+    {"benchmark": "Workloads", "params": {"workload": name, "peer": peer, "backend": "cupy"}}
+    | {"seconds": seconds, "error": error, "promise": 1e-4, "gpu_memory": 5e6}
+    for name in figures.GPU_FITS
+    for peer, (seconds, error) in found.items()
+]
+print(ascii(figures.gpu_fits(figures.frames(records)["Workloads"]).splitlines()[2]))
+"""
+    assert re.search(r"\| sklearn: 40 ms, \S+ \| 4.0x \| 5 MB \|", python("-c", script).stdout)
+
+
 def test_another_machine_has_a_file_of_its_own(tmp_path):
     (tmp_path / "cpu.json").write_text(json.dumps({"machine": {"cpu": "another"}}))
     script = "import sys, asv_benchmarks.measure as m; print(m.own_file(m.Path(sys.argv[1])).name)"
