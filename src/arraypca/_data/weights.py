@@ -16,7 +16,7 @@ class Weights:
 
     @cached_property
     def total(self) -> float:
-        """Their sum, as an integer if it is one."""
+        """The sum of the weights, as an integer if it is one."""
         total = float(self.values.sum())
         return int(total) if total.is_integer() else total
 

@@ -29,7 +29,7 @@ class Operator:
     columns: ColumnStats
     apply: Product
     diagonal: HostArray
-    """Its diagonal, before any offset of the products is corrected for."""
+    """The matrix's diagonal, before any offset of the products is corrected for."""
     drift: float
     work: Space
     """Where it multiplies."""

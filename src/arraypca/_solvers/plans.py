@@ -38,7 +38,7 @@ class Grade(IntEnum):
     """How precise a plan is. If one is not precise enough, nor is another of the same grade."""
 
     ROUNDED = auto()
-    """Its values are rounded to fewer than 32 bits."""
+    """The plan's values are rounded to fewer than 32 bits."""
     COARSE = auto()
     """It multiplies in float32, where the device has float64."""
     SQUARED = auto()
