@@ -73,11 +73,6 @@ def codec_from(entries: dict[str, Any]) -> Codec:
     return Codec(build(Geometry), code, entries["error"])
 
 
-def version_for(entries: dict[str, Any]) -> int:
-    """The oldest format that has all of these names."""
-    return 2 if any(name.startswith(("layer2.", "index.")) for name in entries) else 1
-
-
 def hash_of(codec: Codec) -> str:
     """What tells this model from any other, in any process and after `save` and `load`."""
     entries = codec_entries(codec)

@@ -48,7 +48,7 @@ def save(fitted: "Fitted | Index", path: PathLike) -> None:
     values = {key: _plain(value) for key, value in entries.items() if key not in arrays}
     parameters = {key: _plain(value) for key, value in document["parameters"].items()}
     document |= {"parameters": parameters, "values": values}
-    archive.write(path, schema.version_for(entries), document, arrays)
+    archive.write(path, _version_for(entries), document, arrays)
 
 
 def load(path: PathLike) -> Any:
@@ -81,6 +81,11 @@ def loaded(contents: archive.Contents, path: PathLike) -> Any:
             f"arraypca reads Index, {', '.join(KINDS)}. If a newer release saved it, upgrade."
         )
     return rebuilt(document, entries)
+
+
+def _version_for(entries: dict[str, Any]) -> int:
+    """Find the oldest format that has all of these names."""
+    return 2 if any(name.startswith(("layer2.", "index.")) for name in entries) else 1
 
 
 def _plain(value: Any) -> Any:
