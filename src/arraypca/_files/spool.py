@@ -3,53 +3,104 @@
 import mmap
 import tempfile
 import weakref
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from .._backend.space import HostArray
 
+_SMALLEST_MAP = 2**20  # bytes. A map holds its file open, so a smaller part is copied out of it
 
-class Spool:
-    """A flat array on disk, which is appended to and then sliced by any number of threads.
 
-    Its file has no name, so it is gone however the process ends.
-    """
+class _File:
+    """A temporary file. It has no name, so it is gone however the process ends."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self._length = np.dtype(dtype), 0
+    def __init__(self) -> None:
+        self.size = 0
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def __len__(self) -> int:
-        return self._length
-
-    def __reduce__(self) -> Any:
-        return _holding, (np.array(self[:]),)
-
-    def append(self, values: HostArray) -> None:
-        left = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8)
+    def append(self, unwritten: HostArray) -> None:
+        """Write some bytes at the end."""
         try:
-            while len(left):
-                left = left[self._file.write(left.data) :]
+            self._file.seek(self.size)
+            while len(unwritten):
+                unwritten = unwritten[self._file.write(unwritten.data) :]
         except OSError as error:
             raise ValueError(
                 f"its values do not fit in {tempfile.gettempdir()!r} ({error.strerror}). Set "
                 "TMPDIR to a folder with more room"
             ) from None
-        self._length += values.size
+        self.size = self._file.tell()
+
+    def read(self, offset: int, size: int) -> HostArray:
+        """Map some bytes for only as long as they are used, so memory does not grow with a pass."""
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        window = mmap.mmap(
+            self._file.fileno(), skipped + size, access=mmap.ACCESS_COPY, offset=offset - skipped
+        )
+        found = np.frombuffer(window, np.uint8, offset=skipped)
+        return found.copy() if size < _SMALLEST_MAP else found
+
+
+_shared = ContextVar[dict[np.dtype[Any], _File] | None]("shared", default=None)
+
+
+@contextmanager
+def sharing_files() -> Iterator[None]:
+    """Give the spools that are made here one file for each type, however many shards there are."""
+    token = _shared.set(defaultdict(_File))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
+class Spool:
+    """A flat array on disk, which one thread appends to and then any number of threads slice."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = np.dtype(dtype)
+        files = _shared.get()
+        self._file = _File() if files is None else files[self.dtype]
+        # Other spools may write between this one's appends, so its values are in several extents.
+        self._starts = [0]
+        """The index of each extent's first value, and then the number of values."""
+        self._offsets = list[int]()
+        """Where each extent starts in the file."""
+        self._end_in_file: int | None = None
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __reduce__(self) -> Any:
+        return _holding, (np.array(self[:]),)
+
+    def append(self, values: HostArray) -> None:
+        if not values.size:
+            return
+        if self._end_in_file != self._file.size:
+            self._offsets.append(self._file.size)
+            self._starts.append(len(self))
+        self._file.append(np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8))
+        self._starts[-1] += values.size
+        self._end_in_file = self._file.size
 
     def __getitem__(self, part: slice) -> HostArray:
-        """It is mapped only for as long as it is used, so memory does not grow with a pass."""
-        start, stop, _ = part.indices(self._length)
-        if start >= stop:
-            return np.empty(0, self.dtype)
-        skipped = (first := start * self.dtype.itemsize) % mmap.ALLOCATIONGRANULARITY
-        size = skipped + (stop - start) * self.dtype.itemsize
-        window = mmap.mmap(
-            self._file.fileno(), size, access=mmap.ACCESS_COPY, offset=first - skipped
-        )
-        return np.frombuffer(window, self.dtype, offset=skipped)
+        start, stop, _ = part.indices(len(self))
+        pieces = list[HostArray]()
+        while start < stop:
+            extent = bisect_right(self._starts, start) - 1
+            count = min(stop, self._starts[extent + 1]) - start
+            offset = self._offsets[extent] + (start - self._starts[extent]) * self.dtype.itemsize
+            pieces.append(self._file.read(offset, count * self.dtype.itemsize).view(self.dtype))
+            start += count
+        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
     def rows(self, width: int, start: int, stop: int) -> tuple[int, HostArray]:
         """A `Fetch`, once it is given the width of the matrix that it holds."""
