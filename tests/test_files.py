@@ -296,5 +296,5 @@ def test_parquet_files_that_could_mean_two_things(tmp_path):
     with pytest.raises(ValueError, match=r"rows in 'image', but .* in 'title'"):
         open_matrix(tmp_path)
     parquet(tmp_path / "1.parquet", tags=[[1, 2]], a=[1.0], b=[2.0])
-    with pytest.raises(ValueError, match="lists of integers in 'tags', and 2 columns of floats"):
+    with pytest.raises(ValueError, match="lists of integers in 'tags', 2 columns of floats"):
         open_matrix(tmp_path / "1.parquet")

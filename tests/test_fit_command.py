@@ -51,35 +51,72 @@ def test_scores_and_model(run):
 
 
 @pytest.mark.parametrize(
-    ("ids", "written"),
+    "ids",
     [
-        (
-            ["007", "=1+1", "@a", "-b", "+1", "1e5", "3/4", "SEPT2", "true", "'x", "1.10"],
-            [
-                "'007",
-                "'=1+1",
-                "'@a",
-                "'-b",
-                "'+1",
-                "'1e5",
-                "'3/4",
-                "'SEPT2",
-                "'true",
-                "''x",
-                "'1.10",
-            ],
-        ),
-        (["a,b", 'say "é"', "12", "doc-7", "3f2a", "A1"], None),
-        ([-5, 0, 10**17 + 1], ["-5", "0", "'100000000000000001"]),
+        ["007", "2012-01-01", "1e5", "3/4", "SEPT2", "true", "'x", "1.10", "-1.5", "+1", "NA"],
+        ["a,b", 'say "é"', "12", "doc-7", "3f2a", "A1"],
+        [-5, 0, 10**17 + 1],
     ],
+    ids=len,
 )
-def test_a_spreadsheet_keeps_the_ids_as_text(run, ids, written):
-    pd.DataFrame(X[: len(ids)], pd.Index(ids, name="=id"), list("abcd")).to_csv("u.csv")
-    run("fit u.csv --id-column =id --components 2 -o s.csv")
+def test_ids_come_back_from_csv_as_they_went_in(ids, capsys):
+    pd.DataFrame(X[: len(ids)], pd.Index(ids, name="day"), list("abcd")).to_csv("u.csv")
+    assert main("fit u.csv --id-column day --components 2 -o s.csv".split()) == 0  # noqa: SIM905
     header, *rows = cells("s.csv")
-    assert (header, [row[0] for row in rows]) == (["'=id", "PC1", "PC2"], written or ids)
+    assert (header, [row[0] for row in rows]) == (["day", "PC1", "PC2"], list(map(str, ids)))
     assert_allclose(np.array([row[1:] for row in rows], float), PCA(2).fit_transform(X[: len(ids)]))
-    assert Path("s.csv").read_bytes().startswith(b"\xef\xbb\xbf") == (written is None)
+    assert Path("s.csv").read_bytes().startswith(b"\xef\xbb\xbf") == ("A1" in ids)
+    assert not capsys.readouterr().err
+
+
+def test_a_formula_is_escaped_and_the_command_says_so(capsys):
+    ids = ["=1+1", "@a", "-b", "+1+1", "-2+3", "plain"]
+    pd.DataFrame(X[:6], pd.Index(ids, name="=id"), list("abcd")).to_csv("u.csv")
+    assert main(["fit", "u.csv", "--id-column", "=id", "-o", "s.csv"]) == 0
+    written = [row[0] for row in cells("s.csv")]
+    assert written == ["'=id", *(f"'{formula}" for formula in ids[:5]), "plain"]
+    assert "would run 6 of the ids as formulas" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_row_names_reach_the_scores(run, suffix):
+    getattr(TABLE[3:].rename_axis(None), f"to_{suffix}")(f"r.{suffix}")
+    run(f"fit r.{suffix} -o s.parquet --model m")
+    run(f"apply m r.{suffix} -o again.parquet")
+    run(f"apply m r.{suffix} -o again.npy")
+    for name in ("s.parquet", "again.parquet"):
+        assert list(pd.read_parquet(name).iloc[:, 0]) == IDS[3:]
+
+
+def test_apply_remembers_the_id_column(run):
+    run("fit t.csv --id-column site --model m")
+    assert run("apply m t.csv -o s.parquet")["id_column"] == "site"
+    assert list(pd.read_parquet("s.parquet").site) == IDS
+    assert run("apply m t.csv --id-column note -o t.parquet")["id_column"] == "note"
+    TABLE.to_csv("bare.csv", index=False)
+    assert run("apply m bare.csv -o u.parquet")["id_column"] is None
+
+
+@pytest.mark.parametrize("options", ["", "--standardize --whiten", "--missing impute"])
+def test_apply_says_when_rows_reconstruct_worse(capsys, options):
+    rows = cloud(900, 6, [9, 8, 0.3, 0.3, 0.3, 0.3])
+    noise = np.random.default_rng(1).standard_normal((300, 6))
+    for name, part in ("fit", rows[:600]), ("same", rows[600:]), ("other", rows[600:] + noise):
+        np.save(name, part)
+    assert main(f"fit fit.npy --components 2 --model m {options}".split()) == 0
+    for name in ("same", "other"):
+        capsys.readouterr()
+        assert main(f"apply m {name}.npy -o {name}.csv --json".split()) == 0
+        out, err = capsys.readouterr()
+        assert json.loads(out)["worse"] == ("reconstruct much worse" in err) == (name == "other")
+
+
+def test_rows_with_no_cell_are_listed(run, capsys):
+    TABLE.mask(np.tile(np.isin(np.arange(80), [5, 9])[:, None], 5)).to_csv("e.csv")
+    facts = run("fit e.csv --id-column site --missing impute")
+    assert (facts["empty_rows"], facts["missing_cells"]) == ([IDS[5], IDS[9]], 0)
+    assert main(["fit", "e.csv", "--missing", "impute"]) == 0
+    assert "2 row(s) with no cell, whose scores are zero: 5, 9" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -211,6 +211,7 @@ def test_an_index_of_whole_numbers_that_repeat_is_a_measurement(parquet, values)
         ("Unnamed: 0", N % 60),
         ("index", N * 3),
         ("row_index", N[::-1] + 500),
+        ("Subject", N + 1),
     ],
 )
 def test_an_id_is_told_by_its_name_and_its_values(parquet, name, values):
@@ -219,7 +220,7 @@ def test_an_id_is_told_by_its_name_and_its_values(parquet, name, values):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("row", N + 1), ("price_index", N**2), ("idx", N % 9)]
+    ("name", "values"), [("rank", N + 1), ("price_index", N**2), ("idx", N % 9)]
 )
 def test_a_column_that_may_be_an_id_gives_two_readings(parquet, name, values):
     assert offered(parquet(TABLE | {name: values})) == [list(TABLE), [*TABLE, name]]
@@ -429,3 +430,47 @@ def test_notes_beside_shards_are_named_and_a_broken_link_is_an_error(parquet, tm
     (tmp_path / "b.parquet").symlink_to("gone")
     with pytest.raises(FileNotFoundError, match=r"b\.parquet"):
         open_matrix(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["x1", "x2", "x3", "x4", "y"],
+        [f"{trait}{item}" for trait in "ACENO" for item in range(1, 5)],
+        [*(f"CD{n}" for n in (2, 3, 4, 5, 7, 8, 14, 19, 20, 27, 28, 33, 38, 44, 56, 247)), "TP53"],
+    ],
+    ids=len,
+)
+def test_numbered_names_in_an_ordinary_table_are_no_reading(parquet, names):
+    assert open_matrix(parquet(dict(zip(names, X.T, strict=False)))).names == names
+
+
+def test_a_range_is_the_adjacent_columns(parquet):
+    names = ["100m", "jump", "400m", "Area..km2.", "1500m", "points"]
+    path = parquet(dict(zip(names, X.T, strict=False)))
+    assert open_matrix(path, key="100m..1500m").names == names[:5]
+    assert open_matrix(path, key="Area..km2...points").names == names[3:]
+    assert open_matrix(path, exclude="jump..1500m").names == ["100m", "points"]
+    assert open_matrix(path, key="100m..400m", exclude="jump").names == ["100m", "400m"]
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 19), (0, 9), (2, 11)])
+def test_a_range_over_a_run_that_is_out_of_order(parquet, first, last):
+    path = parquet(dict(sorted(RUN.items())) | LABELS)
+    with pytest.raises(ValueError, match=re.escape(f"key='e{{{first}..{last}}}'")):
+        open_matrix(path, key=f"e{first}..e{last}")
+    meant = sorted(f"e{number}" for number in range(first, last + 1))
+    assert open_matrix(path, key=f"e{{{first}..{last}}}").names == meant
+    assert open_matrix(path, key=offered(path)[0]).names == sorted(RUN)
+
+
+def test_exclude(parquet, tmp_path):
+    rows = open_matrix(path := parquet(TABLE | {"place": list(X[:, :2])}), exclude="place")
+    assert (rows.names, rows.left_out) == (list(TABLE), ["place"])
+    with pytest.raises(ValueError, match="it has no 'plaec'"):
+        open_matrix(path, exclude="plaec")
+    with pytest.raises(ValueError, match=r"no row of names\. Leave out header=0"):
+        open_matrix(path, header=0)
+    np.save(tmp_path / "a.npy", X)
+    with pytest.raises(ValueError, match="no 'place' to exclude"):
+        open_matrix(tmp_path / "a.npy", exclude="place")

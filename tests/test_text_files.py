@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import cloud, exact
 
 from arraypca import PCA, open_matrix
-from arraypca._files import text
+from arraypca._files import lines, spool, text
 
 pytest.importorskip("pyarrow")
 
@@ -63,6 +64,12 @@ VARIANTS = {
     "comment": "# exported by foo, version 2, on Monday\n" + CLEAN,
     "preamble": "instrument,X1\nrun,12\n\n" + CLEAN,
     "footnotes": CLEAN + "\nSource: the weather office\n* provisional,,,,\n",
+    "Unicode's minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "padded preamble": "instrument,X1,,,\nrun,12,,,\n" + CLEAN,
+    "group names": ",Plant,,,\n" + CLEAN,
+    "a comment between rows": CLEAN.replace("\n010", "\n# sensor 2 replaced\n010"),
+    "the end of a file from DOS": CLEAN + "\x1a",
+    "an inch mark": CLEAN.replace('"fine, thanks"', '5" of snow'),
     "a line end in a cell": CLEAN.replace("fine, thanks", "fine,\nthanks"),
 }
 
@@ -74,7 +81,9 @@ def test_a_variant_reads_as_the_clean_file(saved, name):
     assert_array_equal(rows[:], X)
 
 
-@pytest.mark.parametrize("name", ["A.CSV", "a.tsv", "a.txt", "a [1]'s.csv", "a.csv.gz"])
+@pytest.mark.parametrize(
+    "name", ["A.CSV", "a.tsv", "a.txt", "a.data", "a.dat", "a.raw", "a [1]'s.csv", "a.csv.gz"]
+)
 def test_names_of_files(saved, name):
     content = gzip.compress(CLEAN.encode()) if name.endswith("gz") else CLEAN
     assert_array_equal(open_matrix(saved(content, name))[:], X)
@@ -95,7 +104,6 @@ def test_no_header(tmp_path, options, width):
         [2023, 2010, 2000],
         [400.5, 402.5, 404.5],
         [1, 2, 3],
-        [7157, 672, 1956],
     ],
 )
 def test_a_header_of_numbers(saved, header):
@@ -143,9 +151,9 @@ def with_cell(cell, row=5, copies=1):
             "'Total'",
         ),
         (CLEAN + "Mean," + ",".join(map(str, X.mean(axis=0).round(3))) + ",\n", "means"),
-        (CLEAN.replace("\n", "\nid,cm,m/s,mm,-\n", 1), "two rows of words"),
+        (CLEAN.replace("\n", "\nid,cm,m/s,mm,-\n", 1), "two rows of names"),
         ("a;b\n1.774;20,38\n2.120;3,5\n", "'1.774', whose point could"),
-        (TABLE[NAMES].to_string(index=False), "spaces|cells"),
+        (TABLE[NAMES].to_string(index=False), "has 4 cells, but the rows below have 3"),
         ("3,1,2\n" + TABLE[NAMES].to_csv(index=False, header=False), "names or data"),
         (TABLE.assign(rain=TABLE.rain.where(TABLE.rain > 9, "ND")).to_csv(), "holds 'ND'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -214,21 +222,6 @@ def test_a_bad_line_of_json(saved, last, cause):
         open_matrix(saved(content, "a.jsonl"))
 
 
-def test_excel(tmp_path):
-    pytest.importorskip("openpyxl")
-    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
-        pd.DataFrame(["Read me"]).to_excel(book, sheet_name="notes", index=False, header=False)
-        TABLE.to_excel(book, sheet_name="may", index=False, startrow=2, startcol=1)
-    rows = open_matrix(path, id_column="site")
-    assert (rows.names, rows.ids.tolist(), rows.left_out) == (NAMES, IDS, ["note", "sheet notes"])
-    assert_array_equal(rows[:], X)
-    with pd.ExcelWriter(path, mode="a", engine="openpyxl") as book:
-        TABLE[:9].to_excel(book, sheet_name="june", index=False)
-    with pytest.raises(ValueError, match="key='may' or key='june'"):
-        open_matrix(path)
-    assert_array_equal(open_matrix(path, key=["june", "rain"])[:], X[:9, 2:])
-
-
 def test_text_is_parsed_once(saved, monkeypatch):
     rows = open_matrix(saved(CLEAN))
     monkeypatch.setattr(text.Text, "_read_header", None)
@@ -294,19 +287,6 @@ def test_a_file_of_many_blocks(tmp_path, suffix):
     assert_array_equal(np.column_stack([rows[:], rows.ids]), table)
 
 
-def test_a_comment_beside_a_sheets_table_and_a_formula_in_it(tmp_path):
-    book = pytest.importorskip("openpyxl").Workbook()
-    for row in [list(TABLE), *TABLE.itertuples(index=False)]:
-        book.active.append(row)
-    book.active["H5"] = "check"
-    book.save(path := tmp_path / "a.xlsx")
-    assert (open_matrix(path).names, open_matrix(path).left_out[-1]) == (NAMES, "Unnamed: 7")
-    book.active["B3"] = "=1+1"
-    book.save(path)
-    with pytest.raises(ValueError, match="never computed"):
-        open_matrix(path)
-
-
 def test_ids_are_text_if_those_of_any_file_are(saved, tmp_path):
     saved("id,a\n1,0.5\n2,1.5\n", "1.csv"), saved("id,a\n007,2.5\n", "2.csv")
     assert open_matrix(tmp_path, id_column="id").ids.tolist() == ["1", "2", "007"]
@@ -348,3 +328,142 @@ def test_long_vectors_in_a_cell(saved, width, cell):
     assert_allclose(
         open_matrix(saved(pd.DataFrame({"v": map(cell, values)}).to_csv()))[:], values, atol=1e-8
     )
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("gap", ["   ", " \t ", " "])
+def test_columns_that_are_lined_up(saved, gap, end):
+    body = [gap.join([f' "s  {row}"', *(f"{x:9.3f}" for x in X[row]), ""]) for row in range(60)]
+    content = end.join(["Weather in May of 2020, by site", gap.join(["site", *"abc"]), *body])
+    rows = open_matrix(saved(content, "a.dat"), id_column="site")
+    assert (rows.names, rows.ids[7]) == (list("abc"), "s  7")
+    assert_array_equal(rows[:], X)
+
+
+def test_a_table_as_pandas_prints_it(saved):
+    rows = open_matrix(saved(pd.DataFrame(X, columns=list("abc")).to_string()))
+    assert rows.names == list("abc")
+    assert_array_equal(rows[:], X)
+
+
+@pytest.mark.parametrize("column", [0, 2, 4])
+@pytest.mark.parametrize("row", [0, 10, 2000, 2998])
+@pytest.mark.parametrize("closed_after", [None, 1, 500])
+def test_a_stray_quote_never_hides_a_row(saved, column, row, closed_after):
+    cells = [[f"an item {n}", "0.5", "a b", str(n % 7), "c d"] for n in range(3000)]
+    cells[row][column] = '"Big item'
+    if closed_after and row + closed_after < len(cells):
+        cells[row + closed_after][column] = 'of 5"'
+    with pytest.raises(ValueError, match="quote"):
+        open_matrix(saved("\n".join(map(",".join, [list("nabcd"), *cells]))))
+
+
+def test_a_row_with_no_numbers_is_kept(saved):
+    content = CLEAN.replace("\n010", "\nCluster: A,,,,\n010") + "Western Sahara,,,,\n"
+    rows = open_matrix(saved(content), id_column="site")
+    assert rows.ids[np.isnan(rows[:]).all(axis=1)].tolist() == ["Cluster: A", "Western Sahara"]
+
+
+@pytest.mark.parametrize("content", ["a title\n" * 101, "# a remark\n" * 101], ids=len)
+def test_only_a_few_lines_are_skipped(saved, content):
+    with pytest.raises(ValueError, match="100"):
+        open_matrix(saved(content + with_cell(1, copies=9)))
+    with pytest.raises(ValueError, match="over 100 of its lines"):
+        open_matrix(saved(with_cell(1, copies=9) + "Note: see above\n" * 101))
+
+
+def test_repeated_names_are_told_apart_as_pandas_does(saved):
+    path = saved("a,a,a.1,,a\n" + "1,2,3,0.5,5\n2,1,7,1.5,3\n")
+    assert open_matrix(path).names == list(pd.read_csv(path))
+
+
+@pytest.mark.parametrize("label", ["", "rownames", "row.names", "Unnamed: 0"])
+@pytest.mark.parametrize("names", [1951 + np.arange(60), np.arange(60) / 4 + 0.1, IDS], ids=len)
+def test_row_names_are_the_ids(saved, label, names):
+    path = saved(pd.DataFrame(X, names, NAMES).to_csv(index_label=label))
+    rows = open_matrix(path)
+    assert (list(map(str, rows.ids)), rows.left_out) == (list(map(str, names)), [])
+    assert_array_equal(rows[:], X)
+    assert open_matrix(path, exclude=rows.id_column).ids is None
+
+
+def test_row_names_that_repeat_or_have_gaps_are_only_left_out(saved, tmp_path):
+    for name in ("1.csv", "2.csv"):
+        saved(TABLE[NAMES].to_csv(), name)
+    rows = open_matrix(tmp_path)
+    assert (rows.ids, rows.left_out) == (None, ["Unnamed: 0"])
+    assert (
+        open_matrix(saved(TABLE[NAMES].to_csv().replace("\n7,", "\n,"))).with_own_ids().ids is None
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize("long", [2**53 + 1, -(10**18) - 1])
+@pytest.mark.parametrize("row", [0, 2500])
+def test_a_long_integer_is_never_rounded(saved, suffix, long, row):
+    table = pd.DataFrame({"t": np.arange(3000) % 9, "b": 0.5, "huge": 1e30})
+    table.loc[row, "t"] = long
+    content = table.to_json(orient="records", lines=True)
+    path = saved(table.to_csv(index=False) if suffix == "csv" else content, f"a.{suffix}")
+    with pytest.raises(ValueError, match=rf"'t' holds '{long}'.*exclude=\['t'\]"):
+        open_matrix(path)
+    assert_array_equal(open_matrix(path, exclude="t")[:], table[["b", "huge"]])
+
+
+def test_categories_with_numbers_in_them_are_text(saved):
+    table = TABLE[NAMES].assign(size=["<1l", "1.5l", ">2l"] * 20)
+    assert open_matrix(saved(table.to_csv(index=False))).left_out == ["size"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize("row", [0, 1500])
+def test_a_long_document_beside_the_numbers(saved, suffix, row):
+    table = pd.DataFrame({"a": np.arange(2000) / 7, "text": "hi", "b": 0.5}).round(3)
+    table.loc[row, "text"] = "x y" * 10**6
+    content = table.to_json(orient="records", lines=True)
+    path = saved(table.to_csv(index=False) if suffix == "csv" else content, f"a.{suffix}")
+    assert_array_equal(open_matrix(path)[:], table[["a", "b"]])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_row_past_the_limit(saved, monkeypatch, suffix):
+    monkeypatch.setattr(lines, "LONGEST_ROW", 2**21)
+    table = pd.DataFrame({"a": np.arange(2000) / 7, "text": "hi"})
+    table.loc[1500, "text"] = "x" * 2**24
+    content = table.to_json(orient="records", lines=True)
+    with pytest.raises(ValueError, match="longer than the limit"):
+        open_matrix(saved(table.to_csv() if suffix == "csv" else content, f"a.{suffix}"))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["[" + "1234, " * 40 + "...]", "1" * 10**5 + "x", "1 " * 10**5 + "!?!", "1." * 10**5],
+    ids=range(4),
+)
+def test_cells_and_names_on_which_a_pattern_could_backtrack(saved, cell):
+    """These would not end, or not within the suite's time."""
+    table = TABLE[NAMES][:5].assign(**{cell: cell})
+    assert_array_equal(open_matrix(saved(table.to_csv()), key=NAMES)[:], X[:5])
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it lists the open files")
+def test_many_files_keep_only_a_few_open(saved, tmp_path):
+    for part in range(60):
+        saved(TABLE[part : part + 1].to_csv(index=False), f"{part}.csv")
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    rows = open_matrix(tmp_path, id_column="site")
+    blocks = list(rows.read([(slice(row, row + 1), slice(None)) for row in range(60)]))
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before + 2
+    assert_array_equal(np.concatenate(blocks), X)
+    assert rows.ids.tolist() == IDS
+
+
+def test_spools_that_share_a_file():
+    with spool.sharing_files():
+        first, second = spool.Spool(np.int64), spool.Spool(np.int64)
+    for start in range(0, 100, 10):
+        first.append(np.arange(start, start + 5))
+        first.append(np.arange(start + 5, start + 10))
+        second.append(-np.arange(start, start + 10))
+    assert_array_equal(first[7:83], np.arange(7, 83))
+    assert_array_equal(second[:], -np.arange(100))

@@ -9,18 +9,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .._files.refusal import Refusal, escaped
 from .._signals import instead_of_dying
+from . import flags
+
+_OF_THE_SOURCE = "key", "exclude", "header", "id_column"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     try:
         with instead_of_dying(signal.default_int_handler):  # so that temporary files are removed
+            if reading := {name: options.pop(name) for name in _OF_THE_SOURCE if name in options}:
+                options["source"] = import_module(".source", __name__).Source(**reading)
             import_module(f".{options.pop('command')}", __name__).run(**options)
     except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
-        message = " ".join(str(error).splitlines()) or repr(error)
-        hint = " Here that is --key, with commas between names." * ("with key=" in message)
-        print(f"arraypca: {message}{hint}", file=sys.stderr)
+        message = error.worded(flags.spelt) if isinstance(error, Refusal) else str(error)
+        print("arraypca:", escaped(" ".join(message.splitlines())) or repr(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("arraypca: interrupted", file=sys.stderr)
@@ -30,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+        self.exit(2, f"{self.prog}: {escaped(message)}\nSee `{self.prog} --help`.\n")
 
 
 def _path(text: str) -> Path:
@@ -62,10 +67,7 @@ def _sizes(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
-def _key(text: str) -> str | list[str]:
-    return text.split(",") if "," in text else text
-
-
+_CHOOSING = "--key", "--exclude", "--header"
 _SHARED: dict[str, dict[str, Any]] = {
     "model": {"type": _path, "metavar": "M.safetensors", "help": "a saved model"},
     "inputs": {
@@ -88,7 +90,17 @@ _SHARED: dict[str, dict[str, Any]] = {
     },
     "--dtype": {"choices": ["float32", "float16", "int8"], "help": "the type of plain vectors"},
     "--queries": {"metavar": "FILE", "help": "measure recall with these, not with sampled rows"},
-    "--key": {"type": _key, "help": "the tensor, dataset or column, or columns as a,b,e0..e767"},
+    "--key": {
+        "type": flags.names,
+        "help": "the tensor, dataset or column, or columns as a,b,first..last",
+    },
+    "--exclude": {"type": flags.names, "metavar": "A,B", "help": "columns to leave out"},
+    "--header": {
+        "type": flags.header,
+        "default": "auto",
+        "metavar": "ROW|none",
+        "help": "the row of a table that has its names, from 0",
+    },
     "--device": {"help": "cuda or cuda:1, to work on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
@@ -104,16 +116,16 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, about: str, *shared: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=about, description=about)
-        for flags in shared:
-            added.add_argument(*flags.split(), **_SHARED[flags])
+        for option in shared:
+            added.add_argument(*option.split(), **_SHARED[option])
         return added
 
-    demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.", "--key")
+    demo = command("demo", "Time a fit and measure its error, beside scikit-learn's.", *_CHOOSING)
     demo.add_argument("file", nargs="?", type=_path, metavar="FILE.npy", help="your own matrix")
     demo.add_argument("--components", type=int, metavar="K", help="default: a sixth, up to 256")
     command("info", "Show the libraries, the BLAS and the devices that are found.")
 
-    files = "--key", "--device", "--force", "--json"
+    files = *_CHOOSING, "--device", "--force", "--json"
     fit = command(
         "fit",
         "Fit a PCA, and write its scores, the model and a report.",
@@ -207,7 +219,12 @@ def _parser() -> argparse.ArgumentParser:
     size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
 
     search = command(
-        "search", "Find each query's neighbours in an index.", "-k", "--key", "--device", "--json"
+        "search",
+        "Find each query's neighbours in an index.",
+        "-k",
+        *_CHOOSING,
+        "--device",
+        "--json",
     ).add_argument
     search("index", type=_path, metavar="INDEX.safetensors", help="from `arraypca index`")
     search("queries", metavar="QUERIES", help="a file of rows like those of the index")

@@ -1,60 +1,99 @@
 """`arraypca apply`."""
 
-import sys
+import math
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from .._backend.space import HostArray
 from .._codes import codec
 from .._estimators.compressor import Compressor
 from .._estimators.index import Index
 from .._estimators.storage import load
-from .._files.matrix import open_matrix
+from .._files.matrix import FileMatrix
 from .._files.output import atomically
-from .common import check_outputs, open_like, origin, show, size
-from .results import check_result, refuse_csv_codes, result_file
+from .common import check_outputs, origin, show, size, warn
+from .results import check_result, holds_ids, refuse_csv_codes, result_file
+from .source import Source
 
-_MUCH_WORSE, _HARMLESS = 1.5, 1e-4
+_MUCH_WORSE = 1.5
+_HARMLESS = 1e-4  # of the fit's variance
+_SAMPLED_ROWS = 2000
+_SAMPLED_CELLS = 2**23
 
 
 def run(
     *,
     model: Path,
     inputs: list[str],
-    key: str | None,
-    id_column: str | None,
+    source: Source,
     device: str | None,
     output: Path,
     force: bool,
     json: bool,
 ) -> None:
-    fitted = load(model)
-    fitted = (fitted.compressor if isinstance(fitted, Index) else fitted).set_params(device=device)
+    loaded = load(model)
+    fitted = (loaded.compressor if isinstance(loaded, Index) else loaded).set_params(device=device)
     if isinstance(fitted, Compressor):
         refuse_csv_codes(output)
+    remembered = loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
     names = list(getattr(fitted, "feature_names_in_", []))
-    rows = (
-        open_matrix(inputs, key=key, id_column=id_column)
-        if key
-        else open_like(inputs, None, names, id_column)
-    )
+    rows = _opened(inputs, source, names, remembered)
+    if holds_ids(output) and not isinstance(fitted, Compressor):
+        rows = rows.with_own_ids()
     check_outputs([output], [model, *rows.paths], force)
-    check_result(output, rows)
+    check_result(output, rows, needs_ids=source.id_column is not None)
     with atomically(output) as (draft,), result_file(output, draft, rows, fitted) as array:
         result = fitted.set_output(transform="default").transform(rows, out=array)
+        fit_facts = _reconstruction(fitted, rows.with_columns(names) if names else rows, result)
+        wrote = f"{len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
+        del result  # a file that is still mapped cannot be moved on Windows
 
     facts, read = origin(rows)
-    facts |= {"rows": len(result), "output_bytes": output.stat().st_size}
-    if isinstance(fitted, Compressor) and len(rows):
-        error = fitted._codec.error_of(codec.sample(fitted._rows(rows), 2000)[0])
+    facts |= {"rows": len(rows), "output_bytes": output.stat().st_size} | fit_facts
+    if facts.get("worse"):
+        error, usual = facts["reconstruction_error"], facts["fit_reconstruction_error"]
+        effect = "expect less recall" if isinstance(fitted, Compressor) else "the scores miss more"
+        warn(
+            f"these rows reconstruct much worse than those of the fit (error {error:.3g} against "
+            f"{usual:.3g}), so {effect}. Fit on rows like them."
+        )
+    show(facts, [read, f"Wrote      {wrote}"], json)
+
+
+def _opened(
+    inputs: list[str], source: Source, names: list[str], remembered: str | None
+) -> FileMatrix:
+    """Open the rows, with the id column of the fit if none is named and the files have that one."""
+    if remembered is not None and source.id_column is None:
+        with suppress(ValueError):
+            return replace(source, id_column=remembered).open(inputs, names)
+    return source.open(inputs, names)
+
+
+def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:
+    """Compare how much the model misses of a sample of these rows, and of those of its fit."""
+    if not len(rows):
+        return {}
+    if isinstance(fitted, Compressor):
+        error = fitted._codec.error_of(codec.sample(fitted._rows(rows), _SAMPLED_ROWS)[0])
         usual = fitted.reconstruction_error_
-        worse = error > max(_MUCH_WORSE * usual, _HARMLESS)
-        facts |= {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}
-        if worse:
-            print(
-                f"arraypca: these rows reconstruct much worse than those of the fit (error "
-                f"{error:.3g} against {usual:.3g}), so expect less recall. Fit on rows like them.",
-                file=sys.stderr,
-            )
-    wrote = (
-        f"Wrote      {len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
-    )
-    show(facts, [read, wrote], json)
+        ratio = _MUCH_WORSE
+    else:
+        shares = np.asarray(getattr(fitted, "explained_variance_ratio_", ()), float)
+        if not shares.any():  # the model was rebuilt without them, or its rows were all alike
+            return {}
+        count = min(len(rows), _SAMPLED_ROWS, max(_SAMPLED_CELLS // rows.shape[1], 20))
+        sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
+        missed = rows.with_holes().take(sampled) - fitted.inverse_transform(result[sampled])
+        total = float(np.sum(fitted.explained_variance_, dtype=float)) / shares.sum()
+        squares = np.square(missed / getattr(fitted, "scale_", 1), dtype=float)
+        error = float(np.nansum(squares) / count / total)
+        usual = max(1 - float(shares.sum()), 0)
+        # The mean of a few squares varies by chance. Allow three of its deviations.
+        ratio = max(_MUCH_WORSE, 1 + 3 * math.sqrt(2 / count))
+    worse = bool(error > max(ratio * usual, _HARMLESS))
+    return {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}

@@ -1,14 +1,14 @@
 """What the commands that read and write files share."""
 
 import json
+import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from .._files import archive
-from .._files.matrix import FileMatrix, open_matrix
+from .._files.matrix import FileMatrix
 from .._files.output import refuse_inputs, refuse_protected
 
 
@@ -35,14 +35,10 @@ def refuse_other_than_model(path: Path) -> None:
         )
 
 
-def open_like(
-    paths: str | list[str], key: str | None, names: list[str] | None, id_column: str | None = None
-) -> FileMatrix:
-    """Rows to go with others, whose `key` and columns' `names` are tried before the usual rule."""
-    for guess in filter(None, (names, key)):
-        with suppress(ValueError):
-            return open_matrix(paths, key=guess, id_column=id_column)
-    return open_matrix(paths, id_column=id_column)
+def remember_ids(model: Any, rows: FileMatrix) -> None:
+    """Have a model that is about to be saved keep the name of the id column, for `apply`."""
+    if rows.id_column is not None:
+        model.id_column_ = rows.id_column
 
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
@@ -56,6 +52,11 @@ def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
 
 def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
     print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+
+
+def warn(message: str) -> None:
+    """Tell the user something on standard error, where it does not mix with the results."""
+    print(f"arraypca: {message}", file=sys.stderr)
 
 
 def printable(value: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._estimators.storage import save
 from .._files.output import atomically
-from .common import check_outputs, refuse_other_than_model, show, size
+from .common import check_outputs, refuse_other_than_model, remember_ids, show, size
 from .results import check_result, refuse_csv_codes, result_file
 from .trial import Trial
 
@@ -27,7 +27,7 @@ def run(
     refuse_csv_codes(output)
     trial = Trial(**reading)
     check_outputs([output, model], trial.paths, force)
-    check_result(output, trial.rows)
+    check_result(output, trial.rows, needs_ids=reading["source"].id_column is not None)
     refuse_other_than_model(model)
     if recall is not None:
         compressor = trial.smallest(recall, dtype)
@@ -36,6 +36,7 @@ def run(
     with atomically(output, model) as (codes_draft, model_draft):
         with result_file(output, codes_draft, trial.rows, compressor) as array:
             measured = trial.recall(compressor, compressor.encode(trial.rows, out=array))
+        remember_ids(compressor, trial.rows)
         save(compressor, model_draft)
 
     facts, lines = trial.described(compressor, measured)

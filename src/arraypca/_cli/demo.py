@@ -10,15 +10,16 @@ from sklearn.datasets import load_digits
 from .._backend import cuda, memory
 from .._backend.space import HOST, HostArray, Space
 from .._estimators.pca import PCA
-from .._files.matrix import FileMatrix, open_matrix
+from .._files.matrix import FileMatrix
 from .._reference import best_time, exact_variances, planted, worst_error
+from .source import Source
 
 _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 
-def run(file: Path | None, components: int | None, key: str | None) -> None:
+def run(file: Path | None, components: int | None, source: Source) -> None:
     if file is not None:
-        rows = open_matrix(file, key=key)
+        rows = source.open(str(file))
         if rows.key:
             print(f"Read {rows.origin}")
         _compare(repr(file.name), _in_memory(rows), components)

@@ -13,19 +13,27 @@ from .._extras import extra
 from .._files import tables
 from .._files.matrix import FileMatrix
 from .._files.output import refuse_other_formats, scratch_beside
+from .._files.parquet import PACKED_CODES
 from .._files.raw import Npy
+from .common import warn
 
 
-def check_result(path: Path, rows: FileMatrix, needs_ids: bool = True) -> None:
+def holds_ids(path: Path) -> bool:
+    """Whether an output of this name is a table, which has a column for the ids."""
+    return path.suffix.lower() in tables.FORMATS
+
+
+def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
     """Before any long work. `--force` replaces only a file that is of its format, or named so."""
-    if writer := tables.WRITERS.get(path.suffix.lower()):
+    if holds_ids(path):
         extra("pyarrow", "parquet", "Writing a table")
-        if path.exists() and tables.WRITERS.get(path.resolve().suffix.lower()) is not writer:
+        linked = tables.FORMATS.get(path.resolve().suffix.lower())
+        if path.exists() and linked != tables.FORMATS[path.suffix.lower()]:
             raise ValueError(f"The output {str(path)!r} is a link to another kind of file.")
         for _ in rows.id_pieces():  # so that a missing id is found now
             pass
         return
-    if needs_ids and rows.id_column is not None:
+    if needs_ids:
         raise ValueError(
             f"A .npy file cannot hold the ids in {rows.id_column!r}. End the output in .parquet, "
             "or leave out --id-column."
@@ -42,14 +50,19 @@ def refuse_csv_codes(path: Path) -> None:
 @contextmanager
 def result_file(path: Path, draft: Path, rows: FileMatrix, model: Any) -> Iterator[Path]:
     """Where to write a model's result for `rows` as .npy, so that it becomes `path`'s draft."""
-    if (write := tables.WRITERS.get(path.suffix.lower())) is None:
+    if not holds_ids(path):
         yield draft
         return
     with scratch_beside(draft) as array:
         yield array
         values = FileMatrix([Npy(array, None)])
         if isinstance(model, Compressor):
-            name = "vector" if isinstance(model._codec.code, Plain) else "code"
+            name = "vector" if isinstance(model._codec.code, Plain) else PACKED_CODES
             tables.write_parquet(draft, values, name, rows, hash_of(model._codec))
-        else:
-            write(draft, values, numbered(values.shape[1]), rows)
+        elif path.suffix.lower() != ".csv":
+            tables.write_parquet(draft, values, numbered(values.shape[1]), rows)
+        elif n_escaped := tables.write_csv(draft, values, numbered(values.shape[1]), rows):
+            warn(
+                f"a spreadsheet would run {n_escaped:,} of the ids as formulas, so each is written "
+                "after an apostrophe. A .parquet output keeps every id as it is."
+            )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from .._estimators.index import Index
 from .._estimators.storage import load
 from .._files.matrix import FileMatrix
-from .common import open_like, origin, printable, show
+from .common import origin, printable, show
+from .source import Source
 
 _SCORES = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}
 
@@ -22,8 +24,7 @@ def run(
     k: int,
     probe: float,
     rerank: list[str] | None,
-    key: str | None,
-    id_column: str | None,
+    source: Source,
     device: str | None,
     json: bool,
 ) -> None:
@@ -35,14 +36,14 @@ def run(
         )
     loaded.device = device
     asked: Any = _one_query(queries)
-    asked = open_like(queries, key, loaded._names, id_column) if asked is None else asked
-    exact = _originals(rerank, key, loaded) if rerank else None
+    asked = source.open_beside(queries, loaded._names) if asked is None else asked
+    exact = _originals(rerank, source, loaded) if rerank else None
     scores, ids = loaded.search(asked, k, probe=probe, rerank=exact)
 
     facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
     labels = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
     facts |= {
-        "query_id_column": id_column,
+        "query_id_column": getattr(asked, "id_column", None),
         "metric": loaded.metric,
         "id_column": loaded.id_column,
         "queries": labels,
@@ -51,11 +52,11 @@ def run(
     show(facts, () if json else _table(facts, asked), json)
 
 
-def _originals(paths: list[str], key: str | None, index: Index) -> FileMatrix:
+def _originals(paths: list[str], source: Source, index: Index) -> FileMatrix:
     """With the index's id column, unless they lack it and so must be in the order of adding."""
     with suppress(ValueError):
-        return open_like(paths, key, index._names, index.id_column)
-    return open_like(paths, key, index._names)
+        return replace(source, id_column=index.id_column).open_beside(paths, index._names)
+    return replace(source, id_column=None).open_beside(paths, index._names)
 
 
 def _one_query(path: str) -> Any:

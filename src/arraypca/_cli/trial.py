@@ -1,6 +1,7 @@
 """Fit on a sample of the rows, and measure recall with queries that were left out of it."""
 
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,8 +22,8 @@ from .._estimators.compressor import Compressor
 from .._estimators.index import Index
 from .._execute.executor import LOCAL
 from .._execute.jobs import run
-from .._files.matrix import open_matrix
-from .common import open_like, origin, size
+from .common import origin, size
+from .source import Source
 
 _QUERIES, _FEWEST_ROWS = 1000, 20
 
@@ -33,16 +34,17 @@ class Trial:
     def __init__(
         self,
         inputs: list[str],
-        key: str | None,
+        source: Source,
         queries: str | None,
         metric: str,
         device: Any,
-        id_column: str | None = None,
         k: int = NEIGHBOURS,
     ) -> None:
-        self.rows = open_matrix(inputs, key=key, id_column=id_column)
+        self.rows = source.open(inputs)
         self.metric, self._device, self._k = metric, device, k
-        self._queries = None if queries is None else open_like(queries, key, self.rows.names)
+        self._queries = None
+        if queries is not None:
+            self._queries = replace(source, id_column=None).open_beside(queries, self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
         n, p = self.rows.shape
         if n < _FEWEST_ROWS:

@@ -1,120 +1,145 @@
-"""The rows below a table's header, as Arrow's batches of text, without empty rows and footnotes."""
+"""The rows below a table's header, as Arrow's batches of text, without empty rows and remarks."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._extras import extra
-from . import cells
-from .layout import Layout
-from .text import BLOCK_BYTES, binary_stream
+from . import cells, lines
+from .layout import MOST_NOTES, Layout, is_note
 
-_LINES_IN_A_BLOCK = 64  # at least, as each block costs something for each column
-_NOTE = re.compile(r"(?i)^([*`]|[#(].*\s|(source|note)s?\b)|^[^\d]*: ")
+_BYTES_FOR_EACH_COLUMN = 256  # in a block, at least, since each column of a batch has a cost
+_STRAY_QUOTE = "Close or remove that quote"
 
 
 class Body:
-    def __init__(self, path: Path, layout: Layout, lines: list[str]) -> None:
-        self._csv, self._compute = (
-            extra(f"pyarrow.{name}", "tables", "Reading text") for name in ("csv", "compute")
-        )
-        self._path, self._separator = path, layout.separator
-        self._start, self.width = len("".join(lines[: layout.start]).encode()), len(layout.names)
-        self._block = max(BLOCK_BYTES, _LINES_IN_A_BLOCK * max(map(len, lines)))
+    """Reads the rows of a table whose layout is known."""
+
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self._csv = extra("pyarrow.csv", "tables", "Reading text")
+        self._compute = extra("pyarrow.compute", "tables", "Reading text")
+        self._path = path
+        self._layout = layout
+        self._width = len(layout.names)
+        self._problem: str | None = None
         self.notes = list[str]()
-        """The footnotes that were passed over."""
+        """The remarks that the last reading passed over."""
 
     def batches(self) -> Iterator[Any]:
-        arrow, names, refused = self._csv, list(map(str, range(self.width))), list[str]()
-        reading = arrow.ReadOptions(use_threads=False, block_size=self._block, column_names=names)
-        parsing = arrow.ParseOptions(
-            delimiter=self._separator,
-            newlines_in_values=True,
-            invalid_row_handler=partial(self._judge, refused),
-        )
-        as_text = arrow.ConvertOptions(
-            column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True
-        )
-        with binary_stream(self._path, self._start) as stream:
-            try:
-                found = arrow.open_csv(stream, reading, parsing, as_text)
-                yield from filter(len, map(self._without_empty_rows, found))
-            except ValueError as error:
-                if "straddl" in str(error):
-                    refused.append(
-                        "a quote is never closed, or one row is megabytes longer than the first"
-                    )
-                raise ValueError(*refused[:1] or error.args) from None
+        """Read every row. The remarks at the end that are padded to a row's width are left out."""
+        held = list[Any]()  # rows that are remarks, unless data follows them
+        for batch in map(self._without_empty_rows, self._all_batches()):
+            stop = len(batch)
+            while stop and len(batch) - stop <= MOST_NOTES and self._is_remark(batch, stop - 1):
+                stop -= 1
+            if stop:
+                yield from filter(len, [*held, batch[:stop]])
+                held.clear()
+            held.append(batch[stop:])
+        for batch in held:
+            for text in batch[0].to_pylist():
+                self._skip(text)
+        if self._problem:
+            raise ValueError(self._problem)
 
-    def look_further(self, samples: list[list[str]]) -> None:
-        """Replace each of these samples that is empty with the column's first values, if any."""
-        empty = {
-            place for place, sample in enumerate(samples) if all(map(cells.is_missing, sample))
-        }
-        for batch in self.batches() if empty else ():
-            for place in list(empty):
+    def first_values(self, places: list[int]) -> dict[int, list[str]]:
+        """Look through the whole table for the first cells that these columns have."""
+        found = dict[int, list[str]]()
+        for batch in self.batches() if places else ():
+            for place in (place for place in places if place not in found):
                 texts = map(str.strip, batch[place].drop_null().unique().to_pylist())
                 if filled := [text for text in texts if not cells.is_missing(text)]:
-                    samples[place] = filled[:256]
-                    empty.remove(place)
-            if not empty:
-                return
+                    found[place] = filled[:256]
+            if len(found) == len(places):
+                break
+        return found
 
     def refuse_runaway_quotes(self, texts: Any, n_numbers: int) -> None:
-        """A stray quote in this column would make one cell of all the rows up to the next."""
-        count = self._compute.count_substring
-        breaks = count(self._compute.ascii_rtrim(texts, "\r\n"), "\n").fill_null(0).to_numpy()
+        """Refuse a cell that holds whole rows, as a stray quote makes one of all up to the next."""
+        count, separator = self._compute.count_substring, self._layout.separator
+        texts = self._compute.ascii_rtrim(texts.drop_null(), "\r\n")
+        breaks = np.maximum(count(texts, "\n").to_numpy(), count(texts, "\r").to_numpy())
         if not breaks.any():
             return
-        separators = count(texts, self._separator).fill_null(0).to_numpy()
-        for row in np.flatnonzero((breaks > 0) & (separators >= breaks * (self.width - 1))):
-            parts = re.split(f"[{re.escape(self._separator)}\r\n]", cell := texts[row].as_py())
+        could_hold_rows = count(texts, separator).to_numpy() >= breaks * (self._width - 1)
+        for row in np.flatnonzero((breaks > 0) & could_hold_rows):
+            cell = texts[row].as_py()
+            parts = map(str.strip, re.split(f"[{re.escape(separator)}\r\n]", cell))
             if 2 * sum(map(cells.is_number, parts)) > breaks[row] * n_numbers:
-                raise ValueError(
-                    f"the quote before {cell!r:.30} runs on over whole rows. Remove it"
-                )
+                raise ValueError(f"the quote before {cell!r:.30} runs on over rows. {_STRAY_QUOTE}")
+
+    def _all_batches(self) -> Iterator[Any]:
+        """Read each row once. One that is longer than a block takes a new start, with larger."""
+        block = max(lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, lines.LONGEST_ROW))
+        done = 0
+        while True:
+            try:
+                seen = 0
+                for batch in self._batches_in_blocks_of(block):
+                    seen += len(batch)
+                    if seen > done:
+                        yield batch[len(batch) - (seen - done) :]
+                        done = seen
+                return
+            except ValueError as error:
+                if self._problem or "straddl" not in str(error):
+                    raise ValueError(self._problem or str(error)) from None
+                if block == lines.LONGEST_ROW:
+                    raise ValueError(f"{lines.TOO_LONG}, or a quote is never closed") from None
+                block = min(16 * block, lines.LONGEST_ROW)
+
+    def _batches_in_blocks_of(self, size: int) -> Iterator[Any]:
+        names = list(map(str, range(self._width)))
+        reading = self._csv.ReadOptions(use_threads=False, block_size=size, column_names=names)
+        parsing = self._csv.ParseOptions(
+            delimiter=self._layout.separator,
+            newlines_in_values=True,
+            invalid_row_handler=self._judge,
+        )
+        as_text = self._csv.ConvertOptions(
+            column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True
+        )
+        self.notes.clear()
+        with lines.arrow_stream(self._path, self._layout.start) as stream:
+            yield from self._csv.open_csv(stream, reading, parsing, as_text)
 
     def _without_empty_rows(self, batch: Any) -> Any:
-        unsure = np.arange(len(batch))  # the rows that are empty after their first cell
-        for place in range(1, self.width):
-            if not (batch[place].null_count and len(unsure)):
+        is_empty = np.ones(len(batch), bool)
+        for place in range(self._width):
+            if not (batch[place].null_count and is_empty.any()):
                 return batch
-            unsure = unsure[batch[place].is_null().to_numpy(zero_copy_only=False)[unsure]]
-        if self.width == 1:
-            return batch.drop_null()
-        firsts = [(text or "").strip() for text in batch[0].take(unsure).to_pylist()]
-        self.notes += filter(_NOTE.search, firsts)
-        dropped = [
-            row for row, text in zip(unsure, firsts, strict=True) if not text or _NOTE.search(text)
-        ]
-        return batch.take(np.delete(np.arange(len(batch)), dropped)) if dropped else batch
+            is_empty &= batch[place].is_null().to_numpy(zero_copy_only=False)
+        return batch.filter(~is_empty)
 
-    def _judge(self, refused: list[str], row: Any) -> str:
+    def _is_remark(self, batch: Any, row: int) -> bool:
+        if batch[self._width - 1][row].is_valid:
+            return False
+        return is_note([(column[row].as_py() or "").strip() for column in batch], self._width)
+
+    def _judge(self, row: Any) -> str:
         """Tell Arrow what to do with a row that has another number of cells."""
-        texts = [cell.strip() for cell in next(csv.reader([row.text], delimiter=self._separator))]
-        is_short, values = len(texts) < self.width, sum(map(cells.is_value, texts))
-        is_sentence = is_short and not values and " " in texts[0]
-        if not any(texts) or is_sentence or (_NOTE.search(texts[0]) and values <= is_short):
-            self.notes += [row.text] * any(texts)
-            return "skip"
-        cure = "Put quotes around a cell that holds the separator"
-        if is_short:
-            cure = "Check that the file is whole, and that each empty cell has its separator"
-        refused.append(
-            f"the row {row.text!r:.60} has {len(texts)} cells, but the others have {self.width}. "
-            + cure
-        )
-        return "error"
+        text = row.text.strip(" \t\r\n\x1a")  # the last of these ends a file from DOS
+        if "\n" in text or "\r" in text:
+            self._problem = f"a quote in the row {text!r:.60} runs on over others. {_STRAY_QUOTE}"
+            return "error"
+        texts = list(map(str.strip, next(csv.reader([text], delimiter=self._layout.separator), [])))
+        if any(texts) and is_note(texts, row.expected_columns):
+            self._skip(text)
+        elif any(texts):
+            cure = "Put quotes around a cell that holds the separator"
+            if row.actual_columns < self._width:
+                cure = "Check that the file is whole, and that each empty cell has its separator"
+            self._problem = (
+                f"the row {text!r:.60} has {row.actual_columns} cells, but the others have "
+                f"{self._width}. {cure}"
+            )
+        return "error" if self._problem else "skip"
 
-
-def is_footnote(row: list[str]) -> bool:
-    return len(row) > 1 and not any(row[1:]) and bool(_NOTE.search(row[0]))
-
-
-def texts_of(batch: Any, row: int, places: Iterable[int]) -> list[str]:
-    return [(batch[place][row].as_py() or "").strip() for place in places]
+    def _skip(self, remark: str) -> None:
+        self.notes.append(remark)
+        if len(self.notes) > MOST_NOTES:
+            self._problem = f"over {MOST_NOTES} of its lines, such as {remark!r:.60}, are not rows"

@@ -1,4 +1,4 @@
-"""What the first cells of a column of text say that it holds, and its cells as numbers."""
+"""What a column of text holds, to judge by its first cells, and those cells as numbers."""
 
 import re
 from typing import Any, Literal, NamedTuple
@@ -10,42 +10,35 @@ from .._extras import extra
 from . import column_names, encoded
 from .readings import Entry
 
-MISSING = {
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "?",
-    "-",
-    ".",
-    "..",
-}
+MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # noqa: SIM905
 """How people write a missing number, in lower case."""
 
-_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.I | re.ASCII)
-_PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"
-_ADORNED = re.compile(r"[^\w#@]{0,2}\s?\d[\d.,'\u2019\s]*(%|[^\W\d]{0,4}|[^\w\s])\)?")  # $3, 5 kg
-_DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d+(\.\d+){3}")  # or an address
-_CODE = re.compile(r"0\d+|\d{17,}")  # a name, whose zeros or last digits a float would lose
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_VECTOR = re.compile(
-    r"\[\s*([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(\s*,\s*|\s+|(?=\])))+\]", re.I | re.ASCII
+EXACT_INTEGERS = 2.0**53
+"""The size from which float64 skips some whole numbers."""
+
+_MINUS = "\N{MINUS SIGN}"
+_TRUTHS = {"true": "1", "false": "0"}
+_NUMBER = re.compile(
+    rf"[-+{_MINUS}]?+((\d++(\.\d*+|,\d++)?+|[.,]\d++)(e[-+{_MINUS}]?+\d++)?+|inf(inity)?+)",
+    re.IGNORECASE | re.ASCII,
 )
+_PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"  # for Arrow, which is linear
+_MARKED = re.compile(r"[^\w#@]{0,3}+\d[\d.,'\u2019\s]*+[^\W\d]{0,4}+[^\w\s]{0,2}+")  # $3, 5 kg, 9%
+_DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
+_CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
+_THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
+_MOST_CATEGORIES = 10
 
 
 class Column(NamedTuple):
+    """A column's part in the readings of its table, and the way to parse its cells."""
+
     entry: Entry
     kind: Literal["number", "truth", "vector", "text"]
 
 
 class Unreadable(Exception):
-    """Its argument is the position of a cell that is neither a number nor missing."""
+    """A cell is neither a number nor missing. The argument is its position."""
 
 
 def is_number(cell: str) -> bool:
@@ -53,90 +46,126 @@ def is_number(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number, a list of them, or a truth value."""
-    return is_number(cell) or bool(_VECTOR.fullmatch(cell)) or cell.lower() in ("true", "false")
+    """Whether a cell is a number, a list of them, or a truth value."""
+    return is_number(cell) or bool(_items(cell)) or cell.lower() in _TRUTHS
 
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
 
 
+def is_word(cell: str) -> bool:
+    """Whether a cell could be a name, and not a value, even one such as <0.1. Na is sodium."""
+    is_bound = cell.startswith(("<", ">")) and is_number(cell[1:].lstrip("= "))
+    return cell == "Na" or not (is_value(cell) or is_missing(cell) or is_bound)
+
+
 def as_float(cell: str) -> float:
-    return float(cell.replace(",", "."))
+    return float(cell.replace(",", ".").replace(_MINUS, "-"))
 
 
-def described(samples: dict[str, list[str]]) -> tuple[dict[str, Column], bool]:
-    """Each column from its first cells, and whether the table's numbers have decimal commas."""
-    filled = {name: [c for c in cells if not is_missing(c)] for name, cells in samples.items()}
-    with_commas = (cells for cells in filled.values() if "," in "".join(cells))
-    commas = (c for cells in with_commas if all(map(is_number, cells)) for c in cells if "," in c)
-    has_commas = not all(map(_GROUPED.fullmatch, commas))
-    return {name: _column(name, cells, has_commas) for name, cells in filled.items()}, has_commas
+def loses_digits(cell: str) -> bool:
+    """Whether a cell is a whole number that float64 would round."""
+    digits = cell.strip().lstrip(f"-+{_MINUS}")
+    return digits.isdecimal() and f"{float(digits):.0f}" != digits.lstrip("0").zfill(1)
 
 
-def _column(name: str, cells: list[str], has_commas: bool) -> Column:
+def has_decimal_commas(columns: list[list[str]]) -> bool:
+    """Whether a column of numbers has a comma that could not stand between thousands."""
+    return any(
+        "," in cell and not _THOUSANDS.fullmatch(cell)
+        for cells in columns
+        if "," in "".join(cells) and all(map(is_number, cells))
+        for cell in cells
+    )
+
+
+def described(name: str, cells: list[str], has_commas: bool) -> Column:
+    """Describe a column from the first of its cells that are not missing."""
+    distinct = list(dict.fromkeys(cells))
     if not cells:
         return Column(Entry(name, "label", problem="is empty"), "text")
-    if {cell.lower() for cell in cells} <= {"true", "false"}:
+    if all(cell.lower() in _TRUTHS for cell in distinct):
         return Column(Entry(name, "column", integers=True), "truth")
-    if all(map(_VECTOR.fullmatch, cells[:16])):
-        integers, size = (
-            "." not in "".join(cells[:16]),
-            len(_NUMBER.findall(cells[0].replace(",", " "))),
-        )
-        return Column(Entry(name, "vectors", size, integers), "vector")
-    odd = [cell for cell in cells if not is_number(cell)]
-    if _is_text(name, cells, odd):
+    if all(map(_items, distinct[:16])):
+        integers = "." not in "".join(distinct[:16])
+        return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
+    odd = [cell for cell in distinct if not is_number(cell)]
+    is_code = any(map(_CODE.fullmatch, distinct)) and all(map(str.isalnum, distinct))
+    if is_code or (odd and _is_text(name, cells, odd)):
         return Column(encoded.entry(name, "text", cells[:16]), "text")
-    if odd := odd or [cell for cell in cells if ",."[has_commas] in cell]:
+    other_mark = "." if has_commas else ","
+    if odd := odd or [cell for cell in distinct if other_mark in cell]:
         return Column(Entry(name, "column", problem=not_a_number(odd[0])), "number")
+    integers = not re.search("[.,]", "".join(distinct))
     sample = np.array(list(map(as_float, cells[:256])))
-    integers = not re.search("[.,]", "".join(cells))
     return Column(Entry(name, "column", integers=integers, sample=sample), "number")
 
 
-def _is_text(name: str, cells: list[str], odd: list[str]) -> bool:
-    """Numbers with units, or with a few words among them, are not: they must not be left out."""
-    if any(map(_CODE.fullmatch, cells)) and all(map(str.isalnum, cells)):
-        return True
-    if not odd:
-        return False
-    prose = {cell for cell in odd if not _ADORNED.fullmatch(cell) or _DATE.fullmatch(cell)}
-    endings = {cell.lstrip("0123456789") for cell in odd}
-    are_labels = (
-        len(odd) == len(cells) and len(endings) > 1 and all(map(str.isalpha, endings))
-    )  # 1A, 2nd
-    return 2 * len(prose) > len(set(cells)) or are_labels or column_names.may_be_id(name)
-
-
 def not_a_number(cell: str) -> str:
-    """The end of a sentence that starts with a column's name."""
+    """Say why a cell cannot be read, as the end of a sentence that starts with a column's name."""
+    if loses_digits(cell):
+        return f"holds {cell!r:.60}, a whole number whose last digits float64 would lose"
     if is_number(cell):
         mark = "comma" if "," in cell else "point"
-        return (
-            f"holds {cell!r}, whose {mark} could be a decimal one or stand between thousands. Save "
-            "the numbers with decimal points and no other marks"
-        )
-    return (
-        f"holds {cell!r:.60}, which is not a plain number like the others. Correct it, or leave "
-        "the column out with key="
-    )
+        return f"holds {cell!r:.60}, whose {mark} could be a decimal one or stand between thousands"
+    return f"holds {cell!r:.60}, which is not a plain number"
 
 
 def numbers(cells: Any, has_commas: bool) -> HostArray:
-    """An Arrow array of text as float64, with NaN for each missing cell."""
-    arrow, compute = (
-        extra(name, "tables", "Reading text") for name in ("pyarrow", "pyarrow.compute")
-    )
-    if has_commas:  # where a point stands between thousands, if it is not a missing cell
+    """Parse an Arrow array of text as float64, with NaN for each missing cell."""
+    arrow = extra("pyarrow", "tables", "Reading text")
+    compute = extra("pyarrow.compute", "tables", "Reading text")
+    if has_commas:  # so a point between digits is one between thousands, which is refused
         pointed = compute.match_substring_regex(cells, r"\d\.|\.\d")
         cells = compute.if_else(pointed, "points", compute.replace_substring(cells, ",", "."))
     try:
-        return cells.cast("float64").to_numpy(zero_copy_only=False)
+        parsed = cells.cast("float64")
     except arrow.ArrowInvalid:  # they need tidying, which takes several times as long
-        cells = compute.utf8_trim_whitespace(cells)
-    absent = compute.is_in(compute.ascii_lower(cells), arrow.array(MISSING))
-    cells = compute.if_else(absent, None, cells)
-    if (place := compute.index(compute.match_substring_regex(cells, _PLAIN), False).as_py()) >= 0:
-        raise Unreadable(place)
-    return cells.cast("float64").to_numpy(zero_copy_only=False)
+        cells = compute.replace_substring(compute.utf8_trim_whitespace(cells), _MINUS, "-")
+        is_absent = compute.is_in(compute.ascii_lower(cells), arrow.array(MISSING))
+        cells = compute.if_else(is_absent, None, cells)
+        position = compute.index(compute.match_substring_regex(cells, _PLAIN), False).as_py()
+        if position >= 0:
+            raise Unreadable(position) from None
+        parsed = cells.cast("float64")
+    values = parsed.to_numpy(zero_copy_only=False)
+    large = np.flatnonzero(np.abs(values) >= EXACT_INTEGERS)
+    for position, cell in zip(large, cells.take(large).to_pylist(), strict=True):
+        if loses_digits(cell):
+            raise Unreadable(int(position))
+    return values
+
+
+def truths_as_digits(cells: Any) -> Any:
+    """Replace each true and false in an Arrow array of text with 1 and 0."""
+    compute = extra("pyarrow.compute", "tables", "Reading text")
+    cells = compute.ascii_lower(cells)
+    for word, digit in _TRUTHS.items():
+        cells = compute.replace_substring(cells, word, digit)
+    return cells
+
+
+def _items(cell: str) -> list[str]:
+    """Split a list of numbers such as "[0.1, 0.2]". Any other cell has no items."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return []
+    items = cell[1:-1].replace(",", " ").split()
+    return items if all(is_number(item) or item.lower() == "nan" for item in items) else []
+
+
+def _is_text(name: str, cells: list[str], odd: list[str]) -> bool:
+    """Whether a column holds words or categories, given its distinct cells that are no numbers.
+
+    Numbers with units, or with a few words among them, are not text, so they are never left out.
+    """
+    n_distinct = len(set(cells))
+    words = [cell for cell in odd if not _MARKED.fullmatch(cell) or _DATE.fullmatch(cell)]
+    if 2 * len(words) > n_distinct or column_names.may_be_id(name):
+        return True
+    if len(odd) < n_distinct:
+        return False
+    has_ranges = bool(words) or any(cell.startswith(("<", ">")) for cell in odd)  # <1l, 1-1.5l
+    endings = {cell.lstrip("0123456789") for cell in odd}  # 1A, 2nd
+    are_categories = has_ranges and n_distinct <= min(_MOST_CATEGORIES, len(cells) / 4)
+    return are_categories or (len(endings) > 1 and all(map(str.isalpha, endings)))

@@ -1,29 +1,32 @@
-"""What the names of a table's columns say: which are ids, and which form a run such as e0..e767."""
+"""Which columns of a table are ids, to judge by their names and their first values."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from .._backend.space import HostArray
+from .ranges import with_ranges as with_ranges
 
-_PREFIX = r"(.*[_ ./-])?"
-_ID = re.compile(
-    rf"(?i:{_PREFIX}(id|[gu]uid)|(row|doc|user|item|p|q)id)"
-    r"|.*[a-z](Id|ID)|__index_level_\d+__|Unnamed: \d+|"
-)
-_POSITION = re.compile(rf"(?i:{_PREFIX}(ids|idx|index))|.*[a-z](Id|ID)s")  # or else a measure
-_DIGEST = re.compile(rf"(?i:{_PREFIX}(hash|md5|sha\d*|digest|checksum))")
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9}(?:\.[0-9]+)?)([^0-9]*)", re.DOTALL)
+# Each pattern is matched against the end of a name, so a long name costs no more than a short one.
+_NAME_END = 32
+_WORD_START = r"(^|[_ ./-])"
+_ID = re.compile(rf"(?i:{_WORD_START}(id|[gu]uid)|^(row|doc|user|item|p|q)id)$|[a-z](Id|ID)$")
+_POSITION = re.compile(rf"(?i:{_WORD_START}(ids|idx|index))$|[a-z](Id|ID)s$")  # or else a measure
+_DIGEST = re.compile(rf"(?i){_WORD_START}(hash|md5|sha\d*|digest|checksum)$")
+_ROW_NAMES = re.compile(r"(?i)row[._ ]?names|__index_level_\d+__|unnamed: \d+|")
+_ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|subject")
 
 _FEWEST_TO_TELL = 10  # rows, before counting up is more than chance
-_SHORTEST_RUN, _SHORTEST_RUN_WITH_GAPS = 4, 16
+
+
+def holds_row_names(name: str) -> bool:
+    """Whether R or pandas gives this name to the column that names a table's rows."""
+    return bool(_ROW_NAMES.fullmatch(name))
 
 
 def may_be_id(name: str) -> bool:
-    """Whether this is named like an id. Only its values can settle that."""
-    return bool(_ID.fullmatch(name) or _POSITION.fullmatch(name))
+    """Whether a column is named like an id. Only its values can settle that."""
+    return _is_named_id(name) or _ends_with(_POSITION, name)
 
 
 def lists_ids(name: str) -> bool:
@@ -33,67 +36,31 @@ def lists_ids(name: str) -> bool:
 
 def is_digest(name: str) -> bool:
     """Whether bytes or text with this name identify a row, though they look like any others."""
-    return may_be_id(name) or bool(_DIGEST.fullmatch(name))
+    return may_be_id(name) or _ends_with(_DIGEST, name)
 
 
 def is_id(name: str, sample: HostArray | None) -> bool | None:
     """Whether a numeric column with these first values is an id. None if it may be either."""
     if sample is None or (sample.dtype.kind == "f" and (sample != np.rint(sample)).any()):
         return False
-    if _ID.fullmatch(name):
+    if _is_named_id(name):
         return True
     values = np.unique(sample)
-    distinct = len(values) == len(sample)
-    counts = distinct and bool((np.diff(values) == 1).all())
-    telling = len(values) >= _FEWEST_TO_TELL
-    if not _POSITION.fullmatch(name):
-        return None if counts and telling and values[0] in (0, 1) else False
-    if name.lower() in ("index", "idx", "ids"):
-        return distinct or None
-    if counts and (telling or bool((sample == np.arange(len(sample))).all())):  # row_index
-        return True
-    return None if distinct else False  # uv_index repeats its values
+    if len(values) < len(sample):  # as those of uv_index are
+        return None if name.lower() in ("index", "idx", "ids") else False
+    is_consecutive = bool((np.diff(values) == 1).all())
+    is_count = is_consecutive and len(values) >= _FEWEST_TO_TELL
+    if _ends_with(_POSITION, name):
+        is_from_zero = bool((sample == np.arange(len(sample))).all())
+        return is_count or is_from_zero or name.lower() in ("index", "idx", "ids") or None
+    if is_count and values[0] in (0, 1):
+        return bool(_ROW_NUMBER.fullmatch(name)) or None
+    return False
 
 
-def runs(names: Sequence[str]) -> list[list[str]]:
-    """Each family of names that differ only in a number, if it is long enough to be a vector."""
-    return [
-        list(family)
-        for family in _families(names).values()
-        if len(family) >= _SHORTEST_RUN_WITH_GAPS
-        or _SHORTEST_RUN <= len(family) == max(family.values()) - min(family.values()) + 1
-    ]
+def _is_named_id(name: str) -> bool:
+    return holds_row_names(name) or _ends_with(_ID, name)
 
 
-def in_range(key: str, names: Sequence[str]) -> list[str]:
-    """The names that a key such as "e0..e767" or "age..weight" covers, if it is one."""
-    first, _, last = str(key).partition("..")
-    for family in _families(names).values():
-        if first in family and last in family:
-            return [name for name in family if family[first] <= family[name] <= family[last]]
-    names = list(names)
-    return names[names.index(first) : names.index(last) + 1] if {first, last} <= {*names} else []
-
-
-def with_ranges(names: Sequence[str]) -> list[str]:
-    """`names`, with one range in the place of each run."""
-    ranges = dict[str, str]()
-    for run in runs(names):
-        numbered = sorted(run, key=lambda name: _split(name)[1])
-        ranges |= dict.fromkeys(run, f"{numbered[0]}..{numbered[-1]}")
-    return list(dict.fromkeys(ranges.get(name, name) for name in names))
-
-
-def _families(names: Sequence[str]) -> dict[tuple[str, str] | None, dict[str, float]]:
-    """The number in each name that has one, grouped by the text around that number."""
-    families = defaultdict[tuple[str, str] | None, dict[str, float]](dict)
-    for name in names:
-        around, number = _split(name)
-        families[around][name] = number
-    families.pop(None, None)
-    return families
-
-
-def _split(name: str) -> tuple[tuple[str, str] | None, float]:
-    found = _NUMBERED.fullmatch(name)
-    return ((found[1], found[3]), float(found[2])) if found else (None, 0)
+def _ends_with(pattern: re.Pattern[str], name: str) -> bool:
+    return bool(pattern.search(name[-_NAME_END:]))

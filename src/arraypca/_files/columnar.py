@@ -27,6 +27,8 @@ class Columnar(Shard):
         """Set `shape`, `dtype` and `choice`, for a table of so many rows."""
         types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
         index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
+        if len(index) == 1 and index[0] in schema.names and index[0] not in self.exclude:
+            self.own_ids = index[0]
 
         def describe(names: list[str]) -> list[Entry]:
             entries.update(_entries(schema, {name: types[name] for name in names}, batches))

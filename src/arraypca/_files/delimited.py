@@ -2,132 +2,151 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from .._backend.space import HostArray
-from . import cells, totals
-from .body import Body, is_footnote, texts_of
+from . import cells, column_names, lines, totals
+from .body import Body
 from .cells import Column
-from .layout import layout_of
-from .readings import Choice, Key
-from .text import Text, first_lines, one_ahead
+from .layout import Layout, layout_of, separator_of
+from .readings import Choice, Entry, Key, parts_of, unreadable_columns
+from .text import Text, one_ahead
+
+_MOST_LABELS = 8  # columns in which a row of totals may say what it is
 
 
 class Delimited(Text):
-    def _parse(self, key: Key, precedent: Choice | None) -> None:
-        self._parse_table(self.path, None, key, precedent)
+    """A table with one row on each line, and a separator or spaces between its cells."""
 
-    def _parse_table(
-        self, path: Path, separator: str | None, key: Key, precedent: Choice | None
-    ) -> None:
-        lines, is_whole = first_lines(path)
-        named = [*np.ravel(key or []), *filter(None, [self.id_column])]
-        layout = layout_of(lines, is_whole, separator, named)
-        if not layout.sample:
-            if precedent is None or not is_whole:
-                raise ValueError(
-                    "it has a header, but no rows" + " in its first lines" * (not is_whole)
+    takes_header = True
+
+    def _parse(self, key: Key, precedent: Choice | None) -> None:
+        separator = separator_of(self.path)
+        if separator != " ":
+            self._parse_table(self.path, separator, key, precedent)
+            return
+        with TemporaryDirectory() as folder:  # Arrow takes only one space between cells
+            copy = Path(folder, "table.txt")
+            with copy.open("wb") as file:
+                file.writelines(
+                    map(lines.single_spaced, lines.blocks(self.path, lines.BLOCK_BYTES))
                 )
-            self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float64)
+            self._parse_table(copy, separator, key, precedent)
+
+    def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
+        named = {*parts_of(key), *self.exclude, self.id_column or ""} - {""}
+        layout = layout_of(path, separator, self.header, named)
+        body = Body(path, layout)
+        self.dtype = np.dtype(np.float64)
+        if not layout.sample:
+            if precedent is None or not layout.is_whole:
+                raise ValueError("it has a header, but no rows, or a quote there is never closed")
+            self.choice = precedent
+            self.shape = 0, 0
             self._keep([], ids_are_text=False)
             return
-        body, rows = (
-            Body(path, layout, lines),
-            [row for row in layout.sample if not is_footnote(row)],
-        )
-        samples = [[row[place] for row in rows] for place in range(body.width)]
-        if not is_whole:
-            body.look_further(samples)
+        columns = self._choose_columns(layout, body, key, precedent)
+        self.shape = 0, sum(column.entry.size for column in columns.values())
+        self._keep(self._pieces(layout, body, columns), ids_are_text=False)
+        skipped = dict.fromkeys(layout.titles + body.notes)
+        self.other_parts = [f"the line {line:.40}" for line in skipped]
+
+    def _choose_columns(
+        self, layout: Layout, body: Body, key: Key, precedent: Choice | None
+    ) -> dict[int, Column]:
+        """Set `choice` and `own_ids`. Returns the chosen columns, by their places in a row."""
+        samples = [
+            [cell for cell in column if not cells.is_missing(cell)]
+            for column in zip(*layout.sample, strict=True)
+        ]
+        if not layout.is_whole:
+            empty = [place for place, sample in enumerate(samples) if not sample]
+            for place, sample in body.first_values(empty).items():
+                samples[place] = sample
         places = {
             name: place
             for place, name in enumerate(layout.names)
-            if place not in layout.unnamed or any(samples[place])
+            if samples[place] or place not in layout.unnamed
         }
-        columns, has_commas = cells.described({name: samples[at] for name, at in places.items()})
-        self.choice = self._choose(
-            list(places), lambda some: [columns[name].entry for name in some], key, precedent
-        )
-        chosen = {places[name]: columns[name] for name in self.choice.chosen}
-        self.shape = 0, sum(column.entry.size for column in chosen.values())
-        self.dtype = np.dtype(np.float64)
-        texts = [places[name] for name, column in columns.items() if column.kind == "text"]
-        ids = None if self.id_column is None else places[self.id_column]
-        self._keep(self._pieces(body, chosen, texts, ids, has_commas), ids_are_text=False)
-        lines = list(dict.fromkeys(layout.titles + body.notes))
-        self.other_parts = [f"the line {line:.40}" for line in lines]
+        row_names = next(filter(column_names.holds_row_names, list(places)[:1]), None)
+        self._has_commas = cells.has_decimal_commas(samples)
+        columns = dict[str, Column]()
+
+        def describe(names: list[str]) -> list[Entry]:
+            for name in names:
+                columns[name] = cells.described(name, samples[places[name]], self._has_commas)
+            if key is None and len(places) > 1 and row_names in names:
+                columns[row_names] = Column(Entry(row_names, "label"), "text")
+            return [columns[name].entry for name in names]
+
+        self.choice = self._choose(list(places), describe, key, precedent)
+        if row_names not in (*self.choice.chosen, *self.exclude):
+            self.own_ids = row_names
+        return {places[name]: columns[name] for name in self.choice.chosen}
 
     def _pieces(
-        self,
-        body: Body,
-        chosen: dict[int, Column],
-        texts: list[int],
-        ids: int | None,
-        has_commas: bool,
+        self, layout: Layout, body: Body, chosen: dict[int, Column]
     ) -> Iterator[tuple[HostArray, Any]]:
-        """`chosen`, `texts` and `ids` are the places of columns."""
-        compute, seen, first = (
-            self._library("pyarrow.compute", "tables"),
-            totals.Totals(self.shape[1]),
-            0,
-        )
+        """Parse each batch, into its numbers and the Arrow column of its ids, if it has any."""
+        arrow = self._library("pyarrow", "tables")
+        compute = self._library("pyarrow.compute", "tables")
+        others = [place for place in range(len(layout.names)) if place not in chosen]
+        id_column = self.id_column or self.own_ids
+        id_place = None if id_column is None else layout.names.index(id_column)
+        summaries = totals.Totals(self.shape[1])
+        first = 0
         for batch in one_ahead(body.batches()):
-            for place in texts:
-                body.refuse_runaway_quotes(batch[place], len(chosen))
-            rows = self._values_of(batch, chosen, has_commas, first)
-            ends = [0, *range(len(rows))[-totals.AT_THE_BOTTOM :]]
-            top, *bottom = (texts_of(batch, row, texts[:8]) for row in ends)
-            seen.add(rows, top, bottom)
-            yield rows, None if ids is None else compute.utf8_trim_whitespace(batch[ids])
+            texts = [batch[place] for place in others]
+            if texts:
+                body.refuse_runaway_quotes(arrow.concat_arrays(texts), len(chosen))
+            rows = self._values_of(batch, chosen, first)
+            summaries.add(rows, texts[:_MOST_LABELS])
+            yield rows, None if id_place is None else compute.utf8_trim_whitespace(batch[id_place])
             first += len(rows)
-        seen.check()
+        summaries.check()
 
-    def _values_of(
-        self, batch: Any, chosen: dict[int, Column], has_commas: bool, first: int
-    ) -> HostArray:
-        """Of the chosen columns, for a batch that starts at row `first`."""
-        arrow, compute = (self._library(name, "tables") for name in ("pyarrow", "pyarrow.compute"))
-        columns, texts = list(chosen.values()), [batch[place] for place in chosen]
+    def _values_of(self, batch: Any, chosen: dict[int, Column], first: int) -> HostArray:
+        """Parse the chosen columns of a batch that starts at row `first`."""
+        columns = list(chosen.values())
+        texts = [
+            cells.truths_as_digits(batch[place]) if column.kind == "truth" else batch[place]
+            for place, column in chosen.items()
+        ]
         if columns[0].kind == "vector":
-            return self._vectors_of(texts[0], columns[0], first)
-        for index in (index for index, column in enumerate(columns) if column.kind == "truth"):
-            for word, digit in (("true", "1"), ("false", "0")):
-                texts[index] = compute.replace_substring(
-                    compute.ascii_lower(texts[index]), word, digit
-                )
+            return self._vectors_of(texts[0], columns[0].entry, first)
+        joined = self._library("pyarrow", "tables").concat_arrays(texts)
         try:
-            return cells.numbers(arrow.concat_arrays(texts), has_commas).reshape(len(texts), -1).T
+            return cells.numbers(joined, self._has_commas).reshape(len(texts), -1).T
         except cells.Unreadable as error:
             index, row = divmod(error.args[0], len(batch))
+            name = columns[index].entry.name
             problem = cells.not_a_number(texts[index][row].as_py().strip())
-            raise ValueError(
-                f"row {first + row} of {columns[index].entry.name!r} {problem}"
-            ) from None
+            reason = f"row {first + row} of {name!r} {problem}"
+            raise unreadable_columns(reason, [name], self.exclude) from None
 
-    def _vectors_of(self, texts: Any, column: Column, first: int) -> HostArray:
-        compute, (name, size) = (
-            self._library("pyarrow.compute", "tables"),
-            (column.entry.name, column.entry.size),
-        )
-        inner = compute.ascii_trim(
-            compute.replace_substring(texts.fill_null(""), ",", " "), "[] \t\r\n"
-        )
+    def _vectors_of(self, texts: Any, entry: Entry, first: int) -> HostArray:
+        """Parse a column of lists of numbers. An empty cell gives a row of NaN."""
+        compute = self._library("pyarrow.compute", "tables")
+        spaced = compute.replace_substring(texts.fill_null(""), ",", " ")
+        inner = compute.ascii_trim(spaced, "[] \t\r\n")
         lists = compute.ascii_split_whitespace(inner)
         filled = compute.not_equal(inner, "").to_numpy(zero_copy_only=False)
-        lengths, rows = lists.value_lengths().to_numpy(), np.full((len(texts), size), np.nan)
-        if (odd := filled & (lengths != size)).any():
+        lengths = lists.value_lengths().to_numpy()
+        if (odd := filled & (lengths != entry.size)).any():
             row = int(odd.argmax())
             raise ValueError(
-                f"row {first + row} has {lengths[row]} values in {name!r}, but the first has {size}"
+                f"row {first + row} has {lengths[row]} values in {entry.name!r}, but the first has "
+                f"{entry.size}"
             )
+        rows = np.full((len(texts), entry.size), np.nan)
         values = lists.filter(filled).flatten()
         try:
-            rows[filled] = cells.numbers(values, has_commas=False).reshape(-1, size)
+            rows[filled] = cells.numbers(values, has_commas=False).reshape(-1, entry.size)
         except cells.Unreadable as error:
-            row, problem = (
-                np.flatnonzero(filled)[error.args[0] // size],
-                cells.not_a_number(values[error.args[0]].as_py()),
-            )
-            raise ValueError(f"row {first + row} of {name!r} {problem}") from None
+            row = np.flatnonzero(filled)[error.args[0] // entry.size]
+            problem = cells.not_a_number(values[error.args[0]].as_py())
+            raise ValueError(f"row {first + row} of {entry.name!r} {problem}") from None
         return rows

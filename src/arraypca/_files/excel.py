@@ -1,98 +1,111 @@
-"""A sheet of an Excel workbook. It is written out as CSV, and then read as any other."""
+"""A sheet of an Excel workbook. It is written out as CSV, and then read as any other table."""
 
-import csv
 import re
-import warnings
-import zipfile
-from contextlib import closing
-from functools import partial
-from itertools import chain, islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .cells import is_number
+import numpy as np
+
+from .._extras import extra
 from .delimited import Delimited
-from .readings import Choice, Key, listed
-from .shard import PIECE_BYTES, Shard
+from .readings import Choice, Key, listed, parts_of
+from .refusal import Option, Refusal, either
+from .shard import Shard
+from .workbook import Workbook
+
+_ROWS_TO_JUDGE = 1000
+_ERROR = re.compile(r"Error\((\w+)\)")
+_LONGER_THAN_ANY_ID = 1e20
 
 
 class Excel(Delimited):
     """A key may start with the name of a sheet."""
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
-        load = self._library("openpyxl", "tables").load_workbook
-        with (
-            warnings.catch_warnings(action="ignore"),  # of styles and the like that it drops
-            self.path.open("rb") as source,
-            closing(load(source, read_only=True, data_only=True)) as book,
-            TemporaryDirectory() as folder,
-        ):
-            sheets = {sheet.title: sheet for sheet in book.worksheets}
-            parts = [key] if isinstance(key, str) else list(key or ())
-            if parts and parts[0] in sheets and (len(sheets) > 1 or len(parts) == 1):
-                self._sheet, key = parts[0], parts[1:] or None
-            else:
-                self._sheet = _only_sheet(sheets)
-            _refuse_uncomputed_formulas(self.path, list(sheets).index(self._sheet))
-            self._parse_table(_as_csv(sheets[self._sheet], Path(folder)), ",", key, precedent)
-        self._has_others = len(sheets) > 1
-        others = [f"sheet {name}" for name in sheets if name != self._sheet]
+        workbook = Workbook(self.path)
+        reader = self._library("fastexcel", "tables").read_excel(self.path.read_bytes())
+        parts = parts_of(key)
+        self._has_others = len(workbook.sheets) > 1
+        names_sheet = parts and parts[0] in workbook.sheets and (self._has_others or not parts[1:])
+        self._sheet = parts[0] if names_sheet else _only_sheet(workbook, reader)
+        workbook.check(self._sheet)
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, "sheet.csv")
+            csv = self._library("pyarrow.csv", "tables")
+            options = csv.WriteOptions(include_header=False)
+            csv.write_csv(_as_text(reader, self._sheet), str(copy), options)
+            try:
+                self._parse_table(copy, ",", (parts[1:] or None) if names_sheet else key, precedent)
+            except Refusal as error:
+                raise Refusal(*map(self._in_its_sheet, error.args)) from None
+        others = [f"sheet {name}" for name in workbook.sheets if name != self._sheet]
         self.other_parts = [*self.other_parts, *others]
 
     def with_columns(self, names: list[str]) -> Shard:
-        return super().with_columns(
-            [self._sheet, *names]
-            if self._has_others and not {*names} <= {*self._spooled}
-            else names
-        )
+        if self._has_others and not set(names) <= set(self._spooled):
+            names = [self._sheet, *names]
+        return super().with_columns(names)
+
+    def _in_its_sheet(self, part: str | Option) -> str | Option:
+        """Put the sheet's name in a key that an error suggests."""
+        if isinstance(part, Option) and part.name == "key" and self._has_others:
+            return Option("key", [self._sheet, *parts_of(part.value)])
+        return part
 
 
-def _as_csv(sheet: Any, folder: Path) -> Path:
-    """With rows of one length, which is known only once they have all been read."""
-    sheet.reset_dimensions()  # which some programs get wrong
-    ragged, even, width = folder / "ragged.csv", folder / "sheet.csv", 0
-    with (
-        ragged.open("w+", encoding="utf-8", newline="") as first,
-        even.open("w", encoding="utf-8", newline="") as second,
-    ):
-        write = csv.writer(first).writerow
-        for row in sheet.iter_rows(values_only=True):
-            write(row)
-            width = max(width, len(row))
-        first.seek(0)
-        csv.writer(second).writerows(row + [""] * (width - len(row)) for row in csv.reader(first))
-    return even
+def _only_sheet(workbook: Workbook, reader: Any) -> str:
+    """Find the one sheet in which at least two rows have a number."""
 
+    def has_numbers(name: str) -> bool:
+        workbook.check_extent(name)
+        sheet = reader.load_sheet(name, header_row=None, n_rows=_ROWS_TO_JUDGE, dtypes="float")
+        filled = [column.is_valid().to_numpy(zero_copy_only=False) for column in sheet.to_arrow()]
+        return int(np.count_nonzero(np.any(filled, axis=0))) > 1
 
-def _refuse_uncomputed_formulas(path: Path, sheet: int) -> None:
-    """A library that writes a formula stores zero or nothing, and asks Excel to compute it."""
-    with zipfile.ZipFile(path) as archive:
-        book, cells = "xl/workbook.xml", f"xl/worksheets/sheet{sheet + 1}.xml"
-        is_laid_out_so = {book, cells} <= set(archive.namelist())
-        if not (is_laid_out_so and b'fullCalcOnLoad="1"' in archive.read(book)):
-            return
-        with archive.open(cells) as file:
-            pieces = chain([b""], iter(partial(file.read, PIECE_BYTES), b""))
-            if any(re.search(rb"<f[ >]", last[-2:] + piece) for last, piece in pairwise(pieces)):
-                raise ValueError(
-                    "it has formulas whose values were never computed. Open it in Excel and save "
-                    "it, or write the values themselves"
-                )
-
-
-def _only_sheet(sheets: dict[str, Any]) -> str:
-    """That in which two rows have numbers."""
-
-    def has_numbers(sheet: Any) -> bool:
-        sheet.reset_dimensions()
-        rows = islice(sheet.iter_rows(values_only=True), 1000)
-        return sum(any(is_number(str(cell)) for cell in row) for row in rows) > 1
-
-    tables = [name for name in sheets if len(sheets) == 1 or has_numbers(sheets[name])]
+    sheets = list(workbook.sheets)
+    tables = sheets if len(sheets) == 1 else list(filter(has_numbers, sheets))
     if not tables:
-        raise ValueError(f"it holds no matrix of numbers, only the sheets {listed(list(sheets))}")
+        raise ValueError(f"it holds no matrix of numbers, only the sheets {listed(sheets)}")
     if len(tables) > 1:
-        keys = " or ".join(f"key={name!r}" for name in tables)
-        raise ValueError(f"it holds several sheets that could be the matrix. Choose with {keys}")
+        keys = either([Option("key", name) for name in tables])
+        raise Refusal("it holds several sheets that could be the matrix. Choose with ", *keys)
     return tables[0]
+
+
+def _as_text(reader: Any, name: str) -> Any:
+    """Read a sheet as an Arrow table of text, from its first row, with every digit."""
+    arrow = extra("pyarrow", "tables", "Reading a sheet")
+
+    def load(kind: str) -> Any:
+        return reader.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
+    texts, errors = load("string").to_arrow_with_errors()
+    columns = list(map(_with_every_digit, texts.columns, load("float").to_arrow().columns))
+    # The library gives an error such as #DIV/0! as an empty cell, which would be imputed.
+    with_errors = dict[int, list[str | None]]()
+    for error in errors.errors if errors else ():
+        row, place = error.offset_position
+        if place not in with_errors:
+            with_errors[place] = columns[place].to_pylist()
+        kind = _ERROR.search(error.detail)
+        with_errors[place][row] = f"#{kind[1].upper() if kind else 'ERROR'}"
+    for place, cells in with_errors.items():
+        columns[place] = arrow.array(cells, arrow.string())
+    return arrow.table(columns, list(map(str, range(len(columns)))))
+
+
+def _with_every_digit(texts: Any, floats: Any) -> Any:
+    """Mend a column's numbers, whose text the library rounds to nine decimals.
+
+    Text that has the same value stays, as the id 007 must.
+    """
+    compute = extra("pyarrow.compute", "tables", "Reading a sheet")
+    is_number = compute.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
+    rounded = compute.if_else(is_number, texts, None).cast("float64")
+    is_huge = compute.and_(
+        compute.greater_equal(compute.abs(floats), _LONGER_THAN_ANY_ID),
+        compute.ends_with(texts, "000"),
+    )
+    differs = compute.or_(compute.not_equal(rounded, floats), is_huge).fill_null(False)
+    return compute.if_else(differs, floats.cast("string"), texts)

@@ -31,7 +31,7 @@ TEXT: dict[str, type[Shard]] = {
 }
 """In a folder, these are the data only if there is no binary file. Beside one, they are notes."""
 
-_ONLY_BY_NAME = {".txt": Delimited, ".tab": Delimited}
+_ONLY_BY_NAME = dict.fromkeys([".txt", ".tab", ".data", ".dat", ".raw"], Delimited)
 _TORCH = "np.save('rows.npy', torch.load({}).float().numpy())"
 _PICKLE = "np.save('rows.npy', pandas.read_pickle({}))"
 _CONVERSIONS = {

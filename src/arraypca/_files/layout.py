@@ -1,126 +1,204 @@
 """What the first lines of a table say: its separator, its columns' names, and its first rows."""
 
 import csv
+import io
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from itertools import accumulate, pairwise
+from collections.abc import Collection
+from itertools import islice, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
-from . import header
-from .cells import is_missing, is_value
-from .header import Row
+from . import lines
+from .cells import is_number, is_value
+from .header import Head, Row
+from .refusal import Option, Refusal
+from .shard import Header
 
-_SEPARATORS = ",;\t|"
-_LONGEST_CELL, _TEXT_TO_SPLIT = 2**26, 2**16
+MOST_NOTES = 100
+"""How many lines may be skipped above a table, and how many more within it and below it."""
+
+_SEPARATORS = "\t,;| "
+_MOST_COLUMNS = 2_000_000
+_SAMPLED_ROWS = 1000
+_ENOUGH_ROWS = {2**17: 200, 2**19: 16, 2**22: 5, 2**25: 3}  # by the characters that were read
+_NOTE = re.compile(r"[*`]|#\s|[-=]{3}|[^:]*+:\s")
 
 
 class Layout(NamedTuple):
+    """Where a table's rows are in its file, and what its columns are called."""
+
     separator: str
     names: list[str]
     """One for each cell of a row."""
     unnamed: set[int]
-    """The places of those that the file does not give."""
+    """The places of the names that the file does not give."""
     titles: list[str]
-    """The other text above the rows."""
+    """The other lines above the rows."""
     start: int
-    """How many lines come before the rows."""
-    sample: list[Row]
+    """How many bytes come before the rows."""
+    sample: list[list[str]]
     """The first of the rows."""
+    is_whole: bool
+    """Whether the sample has them all."""
 
 
-def layout_of(
-    lines: list[str], is_whole: bool, separator: str | None, named: Collection[str]
-) -> Layout:
-    """`named` has the columns that the caller asked for."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # which has no local form
-    separator = separator or _separator(lines)
-    ends, rows = _split(lines, separator)
+def is_note(cells: list[str], width: int) -> bool:
+    """Whether a line is a remark and could not be a row: a comment, `Source: ...` or a sentence."""
+    if len(cells) != width and cells[0].partition(" ")[0] == "#":
+        return True
+    text = " ".join(filter(None, cells))
+    if len(cells) == width:
+        return width > 1 and not any(cells[1:]) and bool(_NOTE.match(text))
+    return not any(map(is_value, cells)) and bool(_NOTE.match(text) or text.count(" ") > 1)
+
+
+def separator_of(path: Path) -> str:
+    """Find the separator that splits the most lines alike, among those that give numbers."""
+    text = _enough_text(path, ",")[0]
+
+    def merit(separator: str) -> tuple[float, ...]:
+        spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
+        rows = [row.cells for row in _rows(spaced, separator, 2 * MOST_NOTES + 2)]
+        width = _usual_width(rows)
+        even = [row[:64] + row[64:][-64:] for row in rows if len(row) == width]
+        digits = sum(len(cell) for row in even for cell in row if is_value(cell))
+        if width == 1 and any("," in row[0] and not is_value(row[0]) for row in even):
+            digits = 0  # a header with commas shows that the rows' commas are not decimal ones
+        alike = [len(row) == width for row in rows if not row[0].startswith("#")]
+        return digits > 0, sum(alike) / max(len(alike), 1), width > 1, separator != " ", digits
+
+    return max((one for one in _SEPARATORS if one in text or one == "\t"), key=merit)
+
+
+def layout_of(path: Path, separator: str, header: Header, named: Collection[str]) -> Layout:
+    """Find a table's header and its first rows. `named` has the columns that were asked for."""
+    text, is_whole = _enough_text(path, separator)
+    rows = _rows(text, separator, _SAMPLED_ROWS)
     if not rows:
         raise ValueError("it is empty")
-    rows = rows if is_whole or len(rows) < 3 else rows[:-1]  # which may be cut short
-    width = _usual_length(rows)
-    later = [row for row in rows[len(rows) // 3 or len(rows) > 1 :] if len(row) == width]
-    numeric = [place for place, cells in enumerate(zip(*later, strict=True)) if _are_values(cells)]
-    above, has_header = header.find(rows, numeric, width, named)
-    body = [row for row in rows[above:] if len(row) == width]
-    if separator == " " and not all(cell for row in body for cell in row[:-1]):
-        raise ValueError("its columns are lined up with spaces. Save it with commas or tabs")
-    given = _widened(rows[above - 1], body, width) if has_header else [""] * width
+    width = _usual_width([row.cells for row in rows])
+    if width > _MOST_COLUMNS:
+        raise ValueError(f"it has {width:,} columns, but the limit for text is {_MOST_COLUMNS:,}")
+    rows[:MOST_NOTES] = [_without_hash(row, width) for row in rows[:MOST_NOTES]]
+    head = Head(rows, width)
+    if isinstance(header, int):
+        names = next((row for row in rows if row.number >= header), None)
+        if names is None:
+            raise ValueError(f"it has no row {header} among its first {rows[-1].number + 1:,}")
+    else:
+        names = head.header(named) if header else None
+
+    first = rows.index(names) + 1 if names else 0
+    while first < len(rows) and _is_above_the_data(rows[first], head, width, names is not None):
+        first += 1
+    titles = [row for row in rows[:first] if row is not names]
+    if len(titles) > MOST_NOTES and not isinstance(header, int):
+        raise ValueError(f"its table does not start within the limit of {MOST_NOTES} lines")
+    if header == "auto" and not names and titles and _could_be_names(titles[-1], width):
+        raise _misfit(titles[-1], width)
+    sample = [row.cells for row in rows[first:] if len(row.cells) == width]
+    given = _widened(names, sample, width) if names else [""] * width
     return Layout(
         separator,
-        _names(given) if has_header else [f"x{place}" for place in range(width)],
+        _distinct(given) if names else [f"x{place}" for place in range(width)],
         {place for place, name in enumerate(given) if not name},
-        [" ".join(filter(None, row)) for row in rows[: above - has_header]],
-        ends[above - 1] if above else 0,
-        body,
+        [" ".join(filter(None, row.cells)) for row in titles],
+        len(text[: rows[first].offset if first < len(rows) else None].encode()),
+        [row for row in sample if not is_note(row, width)],
+        is_whole and len(rows) < _SAMPLED_ROWS,
     )
 
 
-def _split(lines: Iterable[str], separator: str) -> tuple[list[int], list[Row]]:
-    """The rows that are not empty, after the number of the line at which each ends."""
-    reader, ends, rows = csv.reader(lines, delimiter=separator), list[int](), list[Row]()
-    for cells in reader:
-        if any(row := [cell.strip() for cell in cells]):
-            ends.append(reader.line_num)
-            rows.append(row)
-    return ends, rows
+def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
+    """Read enough lines to judge a table by, and say whether they are the whole file."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * lines.LONGEST_ROW))  # it has no local form
+    for size, enough in _ENOUGH_ROWS.items():
+        text, is_whole = lines.beginning(path, size)
+        if is_whole:
+            break
+        rows = _rows(text, separator, _SAMPLED_ROWS + 1)
+        if len(rows) > enough:
+            return text[: rows[-1].offset], False  # the last may be cut short inside its quotes
+    return text, is_whole
 
 
-def _separator(lines: list[str]) -> str:
-    """That which gives numbers, the most rows of one length, and then the most text as numbers."""
-    sizes = enumerate(accumulate(map(len, lines)))
-    lines = lines[: next((n for n, size in sizes if size > _TEXT_TO_SPLIT and n > 4), None)]
-
-    def merit(separator: str) -> tuple[int, ...]:
-        rows = _split(lines, separator)[1]
-        width = _usual_length(rows) if rows else 0
-        even = [row for row in rows if len(row) == width]
-        covered = sum(len(cell) for row in even for cell in row if is_value(cell))
-        return (
-            covered > 0,
-            separator == "\t" and width > 1,
-            covered and len(even),
-            width > 1,
-            covered,
-        )
-
-    best = max(_SEPARATORS, key=merit)
-    return " " if not merit(best)[0] and merit(" ")[0] else best
+def _rows(text: str, separator: str, most: int) -> list[Row]:
+    """Split the first rows that are not empty into cells, without the spaces around those."""
+    file = io.StringIO(text, newline="")
+    rows = list[Row]()
+    offset = 0
+    for number, cells in enumerate(csv.reader(file, delimiter=separator)):
+        if any(cells := list(map(str.strip, cells))):
+            rows.append(Row(number, offset, cells))
+        if len(rows) == most:
+            break
+        offset = file.tell()
+    return rows
 
 
-def _usual_length(rows: list[Row]) -> int:
-    lengths = Counter(map(len, rows[len(rows) // 2 - (len(rows) > 2) :]))
-    return max(lengths, key=lambda length: (lengths[length], length))
+def _usual_width(rows: list[list[str]]) -> int:
+    """Find the commonest number of cells in the later rows, as the earlier ones may be titles."""
+    widths = Counter(map(len, islice(rows, len(rows) // 3, None)))
+    return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def _are_values(cells: Iterable[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)][:100]
-    return 2 * sum(map(is_value, filled)) > len(filled)
+def _without_hash(row: Row, width: int) -> Row:
+    """Drop the # that NumPy writes before a header, if it is a cell of its own."""
+    if row.cells[0] == "#" and len(row.cells) == width + 1:
+        return row._replace(cells=[f"# {row.cells[1]}", *row.cells[2:]])
+    return row
 
 
-def _widened(names: Row, body: list[Row], width: int) -> Row:
-    """With a cell for each of a row's."""
-    if names[0] == "#" and len(names) > width:  # NumPy's mark of a header
-        names = names[1:]
-    if len(names) == width - 1 and any(row[-1] for row in body):
-        firsts = [row[0] for row in body]
-        counts = [int(cell) for cell in firsts if cell.isdecimal()]
-        are_counts = len(counts) == len(firsts) > 2 and all(a < b for a, b in pairwise(counts))
-        if len(set(firsts)) == len(firsts) and (are_counts or not _are_values(firsts)):
-            return ["", *names]  # R writes no cell above the rows' names
-    if any(names[width:]) or any(any(row[len(names) :]) for row in body):
-        raise ValueError(
-            f"its header has {len(names)} cells, but its rows have {width}. Name every column, and "
-            "put quotes around a cell that holds the separator"
-        )
-    return (names + [""] * width)[:width]
+def _is_above_the_data(row: Row, head: Head, width: int, is_below_names: bool) -> bool:
+    """Whether a row is a remark, a row of units below the names, or a title with no names."""
+    if is_note(row.cells, width):
+        return True
+    if is_below_names:
+        return head.has_words(row) and not any(map(is_value, row.cells))
+    return len(row.cells) != width and not (2 * len(row.cells) > width and is_value(row.cells[-1]))
 
 
-def _names(given: Row) -> list[str]:
-    """Blank and repeated ones are told apart as pandas does it."""
-    names, seen = list[str](), Counter[str]()
-    for place, cell in enumerate(given):
-        name = (cell.removeprefix("# ") if place == 0 else cell) or f"Unnamed: {place}"
-        names.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
+def _could_be_names(title: Row, width: int) -> bool:
+    """Whether a line above a table with no header may be its header, with cells astray."""
+    return len(title.cells) >= max(width / 2, 2) and not _NOTE.match(" ".join(title.cells))
+
+
+def _widened(names: Row, sample: list[list[str]], width: int) -> list[str]:
+    """Give a header one cell for each of a row's."""
+    cells = names.cells
+    if len(cells) == width - 1 and any(row[-1] for row in sample):
+        firsts = [row[0] for row in sample]
+        counts = [int(cell) for cell in firsts if cell.isdecimal() and len(cell) < 20]
+        count_up = len(counts) == len(firsts) > 2 and all(a < b for a, b in pairwise(counts))
+        if len(set(firsts)) == len(firsts) and (count_up or not all(map(is_number, firsts))):
+            return ["", *cells]  # R writes no cell above the rows' names
+    if any(cells[width:]) or any(any(row[len(cells) :]) for row in sample):
+        raise _misfit(names, width)
+    return (cells + [""] * width)[:width]
+
+
+def _misfit(names: Row, width: int) -> Refusal:
+    return Refusal(
+        f"its {names} has {len(names.cells):,} cells, but the rows below have {width:,}. Name "
+        "every column, with quotes around a cell that holds the separator, or skip that row with ",
+        Option("header", None),
+    )
+
+
+def _distinct(given: list[str]) -> list[str]:
+    """Name the blank cells of a header and number its repeated ones, as pandas does."""
+    given = [given[0].removeprefix("# "), *given[1:]]
+    given = [cell or f"Unnamed: {place}" for place, cell in enumerate(given)]
+    taken = set(given)
+    repeats = Counter[str]()
+    names = list[str]()
+    for cell in given:
+        name = cell
+        while repeats[cell] and name in taken:
+            name = f"{cell}.{repeats[cell]}"
+            repeats[cell] += 1
+        repeats[cell] = repeats[cell] or 1
+        taken.add(name)
+        names.append(name)
     return names

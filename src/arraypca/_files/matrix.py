@@ -19,15 +19,21 @@ from .._backend.sparse import as_dense
 from .._cached import cached_property
 from . import listing
 from .formats import reader_of
-from .readings import Key, listed
-from .shard import Cursor, Shard
+from .readings import Choice, Key, listed, parts_of
+from .shard import Cursor, Header, Shard
+from .spool import sharing_files
 from .text import Text
 
 PathLike = str | os.PathLike[str]
 
 
 def open_matrix(
-    paths_or_glob: PathLike | Iterable[PathLike], *, key: Key = None, id_column: str | None = None
+    paths_or_glob: PathLike | Iterable[PathLike],
+    *,
+    key: Key = None,
+    id_column: str | None = None,
+    exclude: Key = None,
+    header: Header = "auto",
 ) -> "FileMatrix":
     """Rows on disk, to pass wherever X is taken. They are read in blocks, in each pass.
 
@@ -41,10 +47,16 @@ def open_matrix(
         read in natural order: part-9 comes before part-10.
     key : str, list of str or None, default=None
         The tensor, dataset, sheet or column of vectors, or a list of a table's plain columns, in
-        which "e0..e767" stands for a run of them. None takes the matrix if the file has only one
+        which "first..last" stands for adjacent ones. None takes the matrix if the file has only one
         reasonable reading. Otherwise the error gives the key of each.
     id_column : str, optional
         The column, dataset or tensor that holds an id for each row. It is never part of the matrix.
+        By default, the ids of a table in text are the row names that R or pandas wrote, if any.
+    exclude : str or list of str, optional
+        Columns, tensors or datasets to leave out, written as in `key`.
+    header : "auto", int or None, default="auto"
+        For text and Excel, the number of the row that has the columns' names, counted from 0 with
+        the empty rows. None says that there is no such row.
 
     Returns
     -------
@@ -61,12 +73,16 @@ def open_matrix(
     >>> PCA(2).fit(open_matrix("part-*.npy")).n_samples_
     300
     """
+    if header not in ("auto", None) and not (type(header) is int and header >= 0):
+        raise ValueError(f"header={header!r} is not valid. Use 'auto', None, or a row from 0.")
     single = isinstance(paths_or_glob, str | os.PathLike)
     given: Any = [paths_or_glob] if single else paths_or_glob
     found = [listing.expand(Path(pattern).expanduser()) for pattern in given]
     if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
-    shards = _shards([path.absolute() for part in found for path in part.files], key, id_column)
+    paths = [path.absolute() for part in found for path in part.files]
+    with sharing_files():
+        shards = _shards(paths, key, id_column, parts_of(exclude), header)
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
@@ -88,7 +104,7 @@ class FileMatrix:
         self.n_stored = None if None in stored else sum(filter(None, stored))
         """How many cells it stores, if every shard is sparse. `read` then gives CSR."""
         self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
-        self.id_column = shards[0].id_column
+        self.id_column = self.shards[0].id_column
         self.memo = Memo[Any, Any]()
         """For what others work out from its ids."""
 
@@ -116,6 +132,11 @@ class FileMatrix:
             yield np.empty(0, np.int64)
 
     @property
+    def holds_packed_codes(self) -> bool:
+        """Whether its rows are the bytes that `compress` wrote, which are not coordinates."""
+        return any(shard.holds_packed_codes for shard in self.shards)
+
+    @property
     def key(self) -> str | list[str] | None:
         """The tensor, dataset or columns that are read, in a format that names them."""
         choice = self.shards[0].choice
@@ -130,7 +151,7 @@ class FileMatrix:
     def left_out(self) -> list[str]:
         """The names of what else the files hold, and of what else is in their folder."""
         choices = [shard.choice for shard in self.shards if shard.choice]
-        entries = [name for choice in choices for name in choice.left_out]
+        entries = [name for choice in choices for name in choice.left_out if name != self.id_column]
         entries += [name for shard in self.shards for name in shard.other_parts]
         read = {self.id_column, *(name for choice in choices for name in choice.chosen)}
         return list(
@@ -152,12 +173,16 @@ class FileMatrix:
             return self
         for shard in self.shards + self._empty:
             shard.check_unchanged()
-        shards = [shard.with_columns(list(names)) for shard in self.shards]
+        with sharing_files():
+            shards = [shard.with_columns(list(names)) for shard in self.shards]
         return FileMatrix(shards + self._empty, self._other_files)
 
-    def with_ids(self, id_column: str) -> "FileMatrix":
-        """The same rows, with the ids that their format always has."""
-        return self._with_shards_changed(id_column=id_column)
+    def with_own_ids(self) -> "FileMatrix":
+        """If no ids were asked for, take those by which the files name their own rows, if any."""
+        own = {shard.own_ids for shard in self.shards}
+        if self.id_column is not None or len(own) > 1 or None in own:
+            return self
+        return self._with_shards_changed(id_column=own.pop())
 
     def with_holes(self) -> "FileMatrix":
         """The same rows as floats, with NaN for each cell that a table leaves empty."""
@@ -253,14 +278,20 @@ def _first_row(shard: Shard) -> HostArray:
         return as_dense(cursor.read(0, 1))
 
 
-def _shards(paths: list[Path], key: Key, id_column: str | None) -> list[Shard]:
+def _shards(
+    paths: list[Path], key: Key, id_column: str | None, exclude: list[str], header: Header
+) -> list[Shard]:
     """The first file of a fair size settles what is read from the others that are like it."""
-    readers, sizes = list(map(reader_of, paths)), np.array([path.stat().st_size for path in paths])
+    readers = list(map(reader_of, paths))
+    sizes = np.array([path.stat().st_size for path in paths])
     leader = int(np.argmax(2 * sizes >= sizes.max()))
-    first = readers[leader](paths[leader], key, None, id_column)
+
+    def shard(index: int, precedent: Choice | None) -> Shard:
+        return readers[index](paths[index], key, precedent, id_column, exclude, header)
+
+    first = shard(leader, None)
     shards = [
-        first if index == leader else reader(path, key, first.choice, id_column)
-        for index, (reader, path) in enumerate(zip(readers, paths, strict=True))
+        first if index == leader else shard(index, first.choice) for index in range(len(paths))
     ]
     Text.agree_on_ids(shards)
     return shards

@@ -16,6 +16,9 @@ from .shard import Fetch
 MODEL_HASH = b"arraypca.model"
 """The entry of a schema's metadata that says whose codes the file holds."""
 
+PACKED_CODES = "code"
+"""The column of such a file, if its codes are packed."""
+
 
 class Parquet(Columnar):
     slow_to_seek = True  # a row group is decoded from its start
@@ -29,6 +32,7 @@ class Parquet(Columnar):
             schema = file.schema_arrow
             self.model_hash = (schema.metadata or {}).get(MODEL_HASH, b"").decode() or None
             self._settle(schema, file.metadata.num_rows, batches, key, precedent)
+        self.holds_packed_codes = self.model_hash is not None and self.choice.key == PACKED_CODES
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:

@@ -11,10 +11,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .._backend.space import HostArray
 from . import column_names
+from .ranges import Columns, with_ranges
+from .refusal import Option, Refusal, either
 
 Key: TypeAlias = str | Sequence[str] | None
 
 _MOST_LISTED = 20
+_NEARLY_ALL = 0.8  # of a table's numeric columns. Four of five is still an ordinary table
 
 
 @dataclass(frozen=True)
@@ -56,50 +59,81 @@ def choose(
     names: list[str],
     describe: Callable[[list[str]], list[Entry]],
     key: Key,
+    exclude: Sequence[str],
     precedent: Choice | None,
 ) -> Choice:
-    """The entries that `key` names, or else the only reading.
+    """Take the entries that `key` names, or else the only reading, without those in `exclude`.
 
     `precedent` is the choice for another shard. It holds for a file with the same entries, so that
     a shard of a few rows is not judged on so little.
     """
+    columns = Columns(names)
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
-    entries = _only_reading(describe(names)) if key is None else describe(_named(key, names))
-    for entry in entries:
-        if entry.problem:
-            raise ValueError(f"{entry.name!r} {entry.problem}")
-        if entry.role != "column" and len(entries) > 1:
-            raise ValueError(f"{entry.name!r} holds vectors, so it must be the key on its own")
+    # Only the first shard must have what is excluded.
+    excluded = set(_named(exclude, columns, must_exist=precedent is None))
+    wanted = names if key is None else _named(parts_of(key), columns)
+    entries = describe([name for name in wanted if name not in excluded])
+    if key is None:
+        entries = _only_reading(entries, columns)
+    elif not entries:
+        raise ValueError(f"the key is empty. Its keys are {listed(names)}")
+    _refuse_unreadable(entries, exclude)
     is_table = entries[0].role == "column"
     return Choice([entry.name for entry in entries] if is_table else entries[0].name, names)
 
 
+def parts_of(key: Key) -> list[str]:
+    """List the names and the ranges in a key, or in `exclude`."""
+    if key is None:
+        return []
+    return [key] if isinstance(key, str) else list(map(str, key))
+
+
+def unreadable_columns(reason: str, names: Sequence[str], exclude: Sequence[str]) -> Refusal:
+    """Make the error for some columns of a table, which offers to exclude them as well."""
+    cure = "Correct that, or leave it out with "
+    if len(names) > 1:
+        cure = f"{len(names):,} columns cannot be read. Correct them, or leave them out with "
+    return Refusal(f"{reason}. {cure}", Option("exclude", [*exclude, *names]))
+
+
 def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     """Names for a message, quoted, with each run of like columns as one range."""
-    names = column_names.with_ranges(names)
+    names = with_ranges(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
-def _named(key: str | Sequence[str], names: list[str]) -> list[str]:
-    known, found = set(names), list[str]()
-    for part in [key] if isinstance(key, str) else key:
-        members = [part] if part in known else column_names.in_range(part, names)
-        if not members:
-            raise ValueError(f"it has no {part!r}. Its keys are {listed(names)}")
+def _named(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
+    """Expand the names and the ranges in a key."""
+    found = list[str]()
+    for part in parts:
+        members = columns.named_by(part)
+        if must_exist and not members:
+            raise ValueError(f"it has no {part!r}. Its keys are {listed(columns.names)}")
         found += members
-    if not found:
-        raise ValueError(f"the key is empty. Its keys are {listed(names)}")
     return found
 
 
-def _only_reading(entries: list[Entry]) -> list[Entry]:
+def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
+    unreadable = [entry for entry in entries if entry.problem]
+    if unreadable:
+        reason = f"{unreadable[0].name!r} {unreadable[0].problem}"
+        if len(unreadable) == len(entries) or len(unreadable) > _MOST_LISTED:
+            raise ValueError(reason)
+        raise unreadable_columns(reason, [entry.name for entry in unreadable], exclude)
+    for entry in entries:
+        if entry.role != "column" and len(entries) > 1:
+            raise ValueError(f"{entry.name!r} holds vectors, so it must be the key on its own")
+
+
+def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
     readings = _readings(entries)
     if not readings:
         raise ValueError(f"it holds no matrix of numbers, only {listed([e.name for e in entries])}")
     if len(readings) > 1:
-        raise _ambiguous(readings)
+        raise _ambiguous(readings, columns)
     return readings[0]
 
 
@@ -108,7 +142,7 @@ def _readings(entries: list[Entry]) -> list[list[Entry]]:
     matrices = [entry for entry in entries if entry.role == "vectors"]
     vectors = [e for e in matrices if not (e.integers and column_names.lists_ids(e.name))]
     columns = [entry for entry in entries if entry.role == "column"]
-    runs = column_names.runs([column.name for column in columns])
+    runs = Columns([column.name for column in columns]).runs
     largest = max([*(entry.size for entry in vectors), *map(len, runs)], default=0)
     others = [entry for entry in entries if entry.role == "other" and entry.size >= largest]
     readings = [[entry] for entry in vectors + others] + _tables(columns, runs, vectors)
@@ -123,7 +157,8 @@ def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -
         return []
     certain = [column for column in measured if verdicts[column.name] is not None]
     by_name = {column.name: column for column in columns}
-    options = [*([by_name[name] for name in run] for run in runs), certain, measured]
+    long_runs = [run for run in runs if len(run) > _NEARLY_ALL * len(measured)]
+    options = [*([by_name[name] for name in run] for run in long_runs), certain, measured]
     return [list(option) for option in dict.fromkeys(map(tuple, options)) if option]
 
 
@@ -134,25 +169,25 @@ def _only_label(columns: list[Entry], vectors: Entry) -> bool:
     return len(columns) < max(vectors.size, 2)
 
 
-def _ambiguous(readings: list[list[Entry]]) -> ValueError:
+def _ambiguous(readings: list[list[Entry]], columns: Columns) -> Refusal:
+    """Make the error for a file with several readings, which gives the key of each."""
     whole = [first for first, *_ in readings if first.role != "column"]
     tables = [reading for reading in readings if reading[0].role == "column"]
     shown = whole[:_MOST_LISTED]
-    kinds = [", ".join(map(_described, shown))] * bool(whole) + list(map(_described_table, tables))
-    keys = [
-        f"key={entry.name!r}" + (f" (which {entry.problem})" if entry.problem else "")
-        for entry in shown
-    ]
-    keys += [f"key=[{listed([column.name for column in table], 100)}]" for table in tables]
-    more = f" It has {len(whole) - len(shown):,} more." if len(whole) > len(shown) else ""
-    return ValueError(
-        f"it holds several things that could be the matrix: {', and '.join(kinds)}.{more} Choose "
-        f"with {' or '.join(keys)}"
+    kinds = [*map(_described, shown), *map(_described_table, tables)]
+    if len(whole) > len(shown):
+        kinds.append(f"{len(whole) - len(shown):,} more")
+    keys = [Option("key", entry.name) for entry in shown]
+    keys += [Option("key", columns.key_for([entry.name for entry in table])) for table in tables]
+    return Refusal(
+        f"it holds several things that could be the matrix: {', '.join(kinds)}. Choose with ",
+        *either(keys),
     )
 
 
 def _described(entry: Entry) -> str:
-    return f"lists of integers in {entry.name!r}" if entry.integers else repr(entry.name)
+    name = f"lists of integers in {entry.name!r}" if entry.integers else repr(entry.name)
+    return f"{name} (which {entry.problem})" if entry.problem else name
 
 
 def _described_table(columns: list[Entry]) -> str:

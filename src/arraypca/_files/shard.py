@@ -10,17 +10,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
 from .._backend.space import HostArray
 from .._backend.sparse import as_dense
 from .._extras import extra
-from .readings import Choice, Entry, Key, choose, listed
+from .readings import Choice, Entry, Key, choose, listed, parts_of
+from .refusal import Option, Refusal, escaped
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
 """Given `start` and `stop`, some rows that include row `start`, after the index of their first."""
+
+Header: TypeAlias = int | Literal["auto"] | None
+"""The number of the row that has a table's names, None if it has none, or "auto" to find it."""
 
 PIECE_BYTES = 2**22
 _CHEAPER_THAN_A_SEEK = 2**15  # bytes between two wanted rows, which are read rather than skipped
@@ -36,6 +40,7 @@ class Shard(ABC):
     """What is read, in a format that can hold several things."""
     model_hash: str | None = None
     """That of the model whose codes it holds, if it says."""
+    holds_packed_codes = False
     n_stored: int | None = None
     """How many cells it stores, if it is sparse. Its rows are then fetched as canonical CSR."""
     has_holes = False
@@ -43,21 +48,37 @@ class Shard(ABC):
     other_parts: Sequence[str] = ()
     """What else it leaves out, beside that which `choice` does."""
     own_ids: str | None = None
-    """The `id_column` that its format always has, if there is one."""
+    """The `id_column` in which the file itself names its rows, if it does."""
     _names: list[str] | None = None
     slow_to_seek: ClassVar[bool] = False
+    takes_header: ClassVar[bool] = False
 
     def __init__(
-        self, path: Path, key: Key, precedent: Choice | None = None, id_column: str | None = None
+        self,
+        path: Path,
+        key: Key,
+        precedent: Choice | None = None,
+        id_column: str | None = None,
+        exclude: Sequence[str] = (),
+        header: Header = "auto",
     ) -> None:
-        self.path, self.id_column = path, id_column
+        self.path = path
+        self.id_column = id_column
+        self.exclude = exclude
+        self.header = header
         self._stamp = self._current_stamp()
         with self.naming_the_file():
+            if header != "auto" and not self.takes_header:
+                raise Refusal(
+                    "its format has no row of names. Leave out ", Option("header", header)
+                )
             if not path.is_dir():
                 refuse_lfs_pointer(path)
             self._read_header(key, precedent)
             if id_column is not None and self.choice is None:
                 raise ValueError(f"it holds only a matrix, and so has no {id_column!r} for ids")
+            if exclude and self.choice is None:
+                raise ValueError(f"it holds only a matrix, and so has no {exclude[0]!r} to exclude")
 
     @abstractmethod
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
@@ -93,9 +114,11 @@ class Shard(ABC):
         """`readings.choose`, among all but the ids."""
         if self.id_column is not None and self.id_column not in names:
             raise ValueError(f"it has no {self.id_column!r} for ids. Its keys are {listed(names)}")
-        if self.id_column is not None and self.id_column in np.ravel(key or []):
+        if self.id_column is not None and self.id_column in parts_of(key):
             raise ValueError(f"{self.id_column!r} cannot be both the ids and a part of the key")
-        return choose([name for name in names if name != self.id_column], describe, key, precedent)
+        others = [name for name in names if name != self.id_column]
+        exclude = [name for name in self.exclude if name != self.id_column]
+        return choose(others, describe, key, exclude, precedent)
 
     @property
     def names(self) -> list[str] | None:
@@ -110,7 +133,7 @@ class Shard(ABC):
                 f"The columns of {str(self.path)!r} are not those that are needed, in their order: "
                 f"they first differ at {odd!r}. Save it with the same ones, as adata[:, names]."
             )
-        return type(self)(self.path, names, None, self.id_column)
+        return type(self)(self.path, names, None, self.id_column, self.exclude, self.header)
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
         """So that each chunk is decoded only once, unless they are too tall to hold."""
@@ -143,9 +166,12 @@ class Shard(ABC):
             yield
         except (FileNotFoundError, ImportError, MemoryError, PermissionError):
             raise
-        except Exception as error:  # each library has errors of its own
+        except Refusal as error:
             self.check_unchanged()
-            reason = " ".join(str(error).split()).rstrip(".")
+            raise Refusal(f"Cannot read {str(self.path)!r}: ", *error.args) from None
+        except Exception as error:  # each library has errors of its own, which may quote the file
+            self.check_unchanged()
+            reason = escaped(" ".join(str(error).split())).rstrip(".")
             raise ValueError(f"Cannot read {str(self.path)!r}: {reason}.") from error
         self.check_unchanged()
 

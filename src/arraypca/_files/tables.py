@@ -1,7 +1,7 @@
 """Write a matrix as a table, beside the ids of its rows."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ from .._extras import extra
 from .matrix import FileMatrix
 from .parquet import MODEL_HASH
 
+FORMATS = {".parquet": "Parquet", ".pq": "Parquet", ".csv": "CSV"}
+"""The format that each suffix of a table stands for."""
+
 _CELLS_IN_A_GROUP = 2**22
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
-_PIECE_OF_A_NUMBER = rf"([\d\s.,:/%$€£¥()+-]|{_MONTH})"
-_CHANGED_BY_A_SPREADSHEET = (  # a formula, a truth value, or a number, a date or a time
-    rf"(?i)^[\s=+@'#-]|^(true|false)$|^{_PIECE_OF_A_NUMBER}*\d({_PIECE_OF_A_NUMBER}|[et][+-]?\d|[ap]m)*$"
-)
-_SAFE_INTEGER = r"^(0|-?[1-9]\d{0,10})$"  # longer ones are shown, and saved again, as 1.23E+11
+_FORMULA = r"^\s*[=+@-]|^[\t\r]"  # what a spreadsheet would run, unless it is a plain number
+_SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def write_parquet(
@@ -42,35 +41,35 @@ def write_parquet(
             writer.write_table(later)
 
 
-def write_csv(path: Path, values: FileMatrix, names: list[str], source: FileMatrix) -> None:
-    """In UTF-8. Excel needs a byte-order mark to see that, so it has one if it is not ASCII."""
+def write_csv(path: Path, values: FileMatrix, names: list[str], source: FileMatrix) -> int:
+    """Write UTF-8, with the byte-order mark that Excel needs if the ids go beyond ASCII.
+
+    Returns how many cells were escaped, since a spreadsheet would have run them as formulas.
+    """
     texts = (piece for piece in source.id_pieces() if piece.dtype == object)
     is_ascii = str(source.id_column).isascii() and all("".join(ids).isascii() for ids in texts)
+    (id_name,), n_escaped = _without_formulas(_arrow().array([source.id_column or ""]))
     with path.open("wb") as file:
         file.write(b"" if is_ascii else codecs.BOM_UTF8)
         for number, table in enumerate(_tables(values, names, source)):
             if source.id_column is not None:
-                (name,) = _as_text(_arrow().array([source.id_column])).to_pylist()
-                table = table.set_column(0, name, _as_text(table[0].cast("string")))
+                ids, count = _without_formulas(table[0].cast("string"))
+                table = table.set_column(0, id_name.as_py(), ids)
+                n_escaped += count
             options = _arrow("csv").WriteOptions(include_header=number == 0)
             _arrow("csv").write_csv(table, file, options)
+    return n_escaped
 
 
-WRITERS: dict[str, Callable[[Path, FileMatrix, list[str], FileMatrix], None]] = {
-    ".parquet": write_parquet,
-    ".pq": write_parquet,
-    ".csv": write_csv,
-}
-
-
-def _as_text(cells: Any) -> Any:
-    """With an apostrophe before each that a spreadsheet would otherwise run or rewrite."""
+def _without_formulas(cells: Any) -> tuple[Any, int]:
+    """Put an apostrophe before each cell that a spreadsheet would run, and count those cells."""
     compute = _arrow("compute")
-    changed = compute.and_not(
-        compute.match_substring_regex(cells, _CHANGED_BY_A_SPREADSHEET),
-        compute.match_substring_regex(cells, _SAFE_INTEGER),
+    is_formula = compute.and_not(
+        compute.match_substring_regex(cells, _FORMULA),
+        compute.match_substring_regex(cells, _SIGNED_NUMBER),
     )
-    return compute.if_else(changed, compute.binary_join_element_wise("'", cells, ""), cells)
+    escaped = compute.if_else(is_formula, compute.binary_join_element_wise("'", cells, ""), cells)
+    return escaped, compute.sum(is_formula, min_count=0).as_py()
 
 
 def _tables(values: FileMatrix, names: str | list[str], source: FileMatrix) -> Iterator[Any]:

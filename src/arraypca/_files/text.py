@@ -1,32 +1,25 @@
 """What tables in text share. Their numbers go to a spool, so that they are parsed once."""
 
-import codecs
-import gzip
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._backend import blas
 from .._backend.space import HostArray
-from .._extras import extra
 from . import arrow
+from .lines import NOT_UTF_8
 from .readings import Choice, Key
 from .shard import Fetch, Shard
 from .spool import Spool
 
-BLOCK_BYTES = 2**20
-
-_ENOUGH = {0: 1000, 2**18: 40, 2**19: 16}  # lines to judge a file by, once they have so much text
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
-_NOT_UTF_8 = "its text is not in UTF-8. Save it as that, which Excel calls CSV UTF-8"
 
 
 class Text(Shard):
@@ -41,7 +34,7 @@ class Text(Shard):
             self._parse(key, precedent)
         except ValueError as error:
             if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                raise ValueError(_NOT_UTF_8) from error
+                raise ValueError(NOT_UTF_8) from error
             raise
 
     @abstractmethod
@@ -50,11 +43,27 @@ class Text(Shard):
 
     @staticmethod
     def agree_on_ids(shards: Sequence[Shard]) -> None:
-        """Ids are integers only if those of every file look like it."""
+        """Settle the ids of some files: their type, and whether their row names can serve.
+
+        Ids are integers only if those of every file look like it. Row names serve, where no ids
+        were asked for, if every row has one of its own.
+        """
         texts = [shard for shard in shards if isinstance(shard, Text)]
         are_integers = all(shard._ids_are_integers for shard in texts)
         for shard in texts:
             shard._ids_are_integers = are_integers
+        filled = [shard for shard in texts if shard.shape[0]]
+        own = {shard.own_ids for shard in filled}
+        if len(texts) < len(shards) or len(own) != 1 or None in own or filled[0].id_column:
+            return
+        pieces = [ids for shard in filled for ids in shard._spooled_ids()]
+        row_names = filled[0]._library("pyarrow", "tables").chunked_array(pieces)
+        are_distinct = len(row_names.unique()) == len(row_names)
+        for shard in filled:
+            if row_names.null_count:
+                shard.own_ids = None
+            elif are_distinct:
+                shard.id_column = shard.own_ids
 
     def _keep(self, pieces: Iterable[tuple[HostArray, Any]], ids_are_text: bool) -> None:
         """Spool these rows, each piece with an Arrow column of its ids as text, or None."""
@@ -80,11 +89,15 @@ class Text(Shard):
         self._id_ends.append(len(self._ids))
 
     def _id_pieces(self) -> Iterator[HostArray]:
+        return map(arrow.cells, self._spooled_ids())
+
+    def _spooled_ids(self) -> Iterator[Any]:
+        """Read the ids back, as an Arrow array for each batch."""
         pyarrow = self._library("pyarrow", "tables")
         for start, stop in pairwise(self._id_ends):
-            stored = pyarrow.py_buffer(self._ids[start:stop])
+            stored = pyarrow.py_buffer(self._ids[start:stop].copy())
             ids = pyarrow.ipc.read_record_batch(stored, pyarrow.schema({"id": pyarrow.string()}))[0]
-            yield arrow.cells(ids.cast("int64") if self._ids_are_integers else ids)
+            yield ids.cast("int64") if self._ids_are_integers else ids
 
     def _opened(self) -> AbstractContextManager[Fetch]:
         fetch = partial(self._values.rows, len(self._values) // max(self.shape[0], 1))
@@ -102,35 +115,6 @@ class Text(Shard):
         return other
 
 
-def first_lines(path: Path) -> tuple[list[str], bool]:
-    """With their line ends, and whether they are all that there are."""
-    lines, size, opener = list[str](), 0, gzip.open if _is_gzipped(path) else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        for line in file:
-            if "\0" in line:
-                raise ValueError(_NOT_UTF_8)
-            lines.append(line)
-            size += len(line)
-            if any(size > text and len(lines) >= count for text, count in _ENOUGH.items()):
-                return lines, False
-    return lines, True
-
-
-@contextmanager
-def binary_stream(path: Path, skipped: int = 0) -> Iterator[Any]:
-    """Arrow's, from after any byte-order mark and so many more bytes."""
-    opened = partial(
-        extra("pyarrow", "tables", "Reading text").input_stream,
-        str(path),
-        "gzip" if _is_gzipped(path) else None,
-    )
-    with opened() as stream:
-        skipped += len(codecs.BOM_UTF8) * (stream.read(3) == codecs.BOM_UTF8)
-    with opened() as stream:
-        stream.read(skipped)
-        yield stream
-
-
 def one_ahead(items: Iterator[Any]) -> Iterator[Any]:
     """If another thread is allowed, it makes each item while the caller works on the last."""
     if blas.thread_limit() == 1:
@@ -141,7 +125,3 @@ def one_ahead(items: Iterator[Any]) -> Iterator[Any]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
-
-
-def _is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"

@@ -1,33 +1,38 @@
 """Notice a row of totals or of means at the top or the bottom of a table. It would rule a fit."""
 
 import re
+from typing import Any
 
 import numpy as np
 
 from .._backend.space import HostArray
 
-AT_THE_BOTTOM = 4
-"""How many of the last rows are looked at."""
-
+_AT_THE_BOTTOM = 4  # rows that are looked at
 _LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg|all)\W*")
 _FEWEST_OTHERS, _FEWEST_WITHOUT_A_LABEL = 4, 10  # rows
 
 
 class Totals:
-    def __init__(self, width: int) -> None:
-        self._sums, self._counts = np.zeros(width), np.zeros(width)
-        self._top, self._bottom = list[tuple[HostArray, str]](), list[tuple[HostArray, str]]()
+    """Adds up a table's rows, and keeps the first and the last few to compare with the rest."""
 
-    def add(self, rows: HostArray, first: list[str], last: list[list[str]]) -> None:
-        """With the text of the first of these rows, and of the last few."""
+    def __init__(self, width: int) -> None:
+        self._sums = np.zeros(width)
+        self._counts = np.zeros(width)
+        self._top = list[tuple[HostArray, str]]()
+        self._bottom = list[tuple[HostArray, str]]()
+
+    def add(self, rows: HostArray, texts: list[Any]) -> None:
+        """Take in some rows, with the Arrow columns of text that may label them."""
         known = ~np.isnan(rows)
         with np.errstate(all="ignore"):
             self._sums += np.ones(len(rows)) @ (rows if known.all() else np.where(known, rows, 0))
         self._counts += len(rows) if known.all() else known.sum(axis=0)
-        self._top = self._top or [(rows[0].copy(), _label(first))]
-        self._bottom += zip(rows[-len(last) :].copy(), map(_label, last), strict=True)
-        del self._bottom[:-AT_THE_BOTTOM]
+        self._top = self._top or [(rows[0].copy(), _label(texts, 0))]
+        for row in range(len(rows))[-_AT_THE_BOTTOM:]:
+            self._bottom.append((rows[row].copy(), _label(texts, row)))
+        del self._bottom[:-_AT_THE_BOTTOM]
 
+    @np.errstate(all="ignore")  # a cell may be infinite
     def check(self) -> None:
         """Without a label, only the last row is taken for totals, and only if it is exact."""
         groups = [self._top, *(self._bottom[start:] for start in range(len(self._bottom)))]
@@ -46,7 +51,9 @@ class Totals:
                 raise ValueError(f"{which} holds the means of the others. Delete that row")
 
 
-def _label(cells: list[str]) -> str:
+def _label(texts: list[Any], row: int) -> str:
+    """Find the word, such as Total, by which a row says that it sums up the others."""
+    cells = ((column[row].as_py() or "").strip() for column in texts)
     return next(filter(_LABEL.fullmatch, cells), "")
 
 

@@ -1,0 +1,41 @@
+"""How the commands open their inputs."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from .._files.matrix import FileMatrix, open_matrix
+from .._files.readings import Key
+from .._files.shard import Header
+
+
+@dataclass(frozen=True)
+class Source:
+    """The options that say what to read from some files."""
+
+    key: Key = None
+    exclude: Key = None
+    header: Header = "auto"
+    id_column: str | None = None
+
+    def open(self, paths: str | Sequence[str], names: Sequence[str] | None = None) -> FileMatrix:
+        """Open some files. With no key, a model's `names` for its columns are tried as one."""
+        if names and self.key is None:
+            with suppress(ValueError):
+                return replace(self, key=names).open(paths)
+        return open_matrix(
+            paths, key=self.key, id_column=self.id_column, exclude=self.exclude, header=self.header
+        )
+
+    def open_beside(self, paths: str | Sequence[str], names: Sequence[str] | None) -> FileMatrix:
+        """Open queries or originals, for which the options may not have been meant."""
+        if names:
+            with suppress(ValueError):
+                return replace(self, key=names, exclude=None).open(paths)
+        try:
+            return self.open(paths)
+        except ValueError:
+            if self != (plain := Source(id_column=self.id_column)):
+                with suppress(ValueError):
+                    return plain.open(paths, names)
+            raise

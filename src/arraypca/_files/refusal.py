@@ -1,0 +1,35 @@
+"""An error that suggests options, which are spelt so that they can be pasted."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Option(NamedTuple):
+    """An argument of `open_matrix`, with the value that is suggested for it."""
+
+    name: str
+    value: Any
+
+
+class Refusal(ValueError):
+    """A ValueError whose arguments are the pieces of its message: text, and each `Option`."""
+
+    def __str__(self) -> str:
+        return self.worded(lambda option: f"{option.name}={option.value!r}")
+
+    def worded(self, spell: Callable[[Option], str]) -> str:
+        """Join the message, with each option spelt as Python or a command line would take it."""
+        return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
+
+
+def either(options: list[Option]) -> list[Option | str]:
+    """Put "or" between some options, as the pieces of a `Refusal`."""
+    pieces = list[Option | str]()
+    for option in options:
+        pieces += [" or ", option]
+    return pieces[1:]
+
+
+def escaped(text: str) -> str:
+    """Spell out each character that a terminal would obey or hide, as Python does in a string."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,79 @@
+"""What must be known of an Excel workbook before its cells are read, and no library reports."""
+
+import posixpath
+import re
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+_LARGEST_PART = 2**32  # bytes of XML, which is about 100 million cells
+_SPAN_THAT_IS_ALWAYS_READ = 2**22  # cells
+_SPAN_FOR_EACH_FILLED_CELL = 100
+
+# These match at the address of a cell. Any tag may have a prefix, as in <x:c>.
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3}+)([0-9]{1,7}+)"[^<>/]*+>\s*+<[^/]')
+_FORMULA = (
+    rb' r="([A-Z]{1,3}+[0-9]{1,7}+)"%b[^<>/]*+>\s*+<(?:\w+:)?+f\b[^<>]*+>[^<]*+</(?:\w+:)?+f>\s*+%b'
+)
+_ANY_FORMULA = re.compile(_FORMULA % (b"", b""))
+_FORMULA_WITHOUT_VALUE = re.compile(_FORMULA % (rb'(?![^<>]*t="str")', rb"(?!<(?:\w+:)?v>[^<])"))
+
+
+class Workbook:
+    """The sheets of cells in a file, and the checks that each must pass."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        book = ElementTree.fromstring(self._part("xl/workbook.xml"))
+        parts = {
+            link.get("Id"): posixpath.join("/xl", link.get("Target", "")).lstrip("/")
+            for link in ElementTree.fromstring(self._part("xl/_rels/workbook.xml.rels"))
+            if link.get("Type", "").endswith("/worksheet")
+        }
+        self.sheets = {
+            sheet.get("name", ""): parts[link]
+            for sheet in book.iterfind(".//{*}sheet")
+            for attribute, link in sheet.items()
+            if attribute.endswith("}id") and link in parts
+        }
+        """The name of each sheet, and that of its part in the archive."""
+        # A library that writes a formula stores zero or nothing, and asks Excel to compute it.
+        self._was_computed = not any(
+            options.get("fullCalcOnLoad") in ("1", "true") for options in book.iterfind("{*}calcPr")
+        )
+
+    def check(self, sheet: str) -> None:
+        """Refuse a sheet that is too far spread out, or whose formulas have no values."""
+        cells = self._part(self.sheets[sheet])
+        _refuse_a_wide_span(cells, sheet)
+        uncomputed = _FORMULA_WITHOUT_VALUE if self._was_computed else _ANY_FORMULA
+        if b"f>" in cells and (found := uncomputed.search(cells)):
+            raise ValueError(
+                f"it has formulas whose values were never computed, as in {found[1].decode()}. "
+                "Open it in Excel and save it, or write the values themselves"
+            )
+
+    def check_extent(self, sheet: str) -> None:
+        """Refuse a sheet that is too far spread out."""
+        _refuse_a_wide_span(self._part(self.sheets[sheet]), sheet)
+
+    def _part(self, name: str) -> bytes:
+        with zipfile.ZipFile(self._path) as archive:
+            if archive.getinfo(name).file_size > _LARGEST_PART:
+                raise ValueError("it has a sheet of over 4 GB when unpacked. Save that as CSV")
+            return archive.read(name)
+
+
+def _refuse_a_wide_span(cells: bytes, sheet: str) -> None:
+    """The reader takes memory for every cell up to the farthest that is filled, used or not."""
+    addresses = _FILLED_CELL.findall(cells)
+    if not addresses:
+        return
+    letters = max({column for column, _ in addresses}, key=lambda column: (len(column), column))
+    width = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
+    height = max(map(int, {row for _, row in addresses}))
+    if width * height > max(_SPAN_THAT_IS_ALWAYS_READ, _SPAN_FOR_EACH_FILLED_CELL * len(addresses)):
+        raise ValueError(
+            f"the sheet {sheet!r} reaches to column {letters.decode()} and row {height}, but only "
+            f"{len(addresses):,} of its cells are filled. Delete those that are far from the table"
+        )
