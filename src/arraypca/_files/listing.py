@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .formats import BINARY, TEXT, is_zarr, known, reader_of, suffix_of
+from .lakehouse import refuse_tables
 
 _OTHER_ARRAYS = {".bin", ".joblib", ".mat", ".nc", ".pickle", ".pkl", ".pt", ".pth"}
 _WRAPPED = {".bz2", ".crdownload", ".gz", ".incomplete", ".part", ".tmp", ".xz", ".zip", ".zst"}
@@ -51,8 +52,8 @@ def _saved_by_hugging_face(folder: Path) -> Listing | None:
 
 
 def _folder(folder: Path) -> Listing:
-    _refuse_a_table_with_history(folder)
     visible = sorted(_with_partitions(folder))
+    refuse_tables({folder, *(path.parent for path in visible)})
     has_binary = any(next(_data_in(path, BINARY), None) for path in visible)
     formats = BINARY if has_binary else TEXT
     files = {
@@ -112,8 +113,7 @@ def _glob(pattern: Path) -> Listing:
     skipped = {path for path in matches if _in_a_work_folder(path, pattern)}
     folders = {path for path in matches - skipped if path.is_dir() and not is_zarr(path)}
     files = matches - skipped - folders
-    for parent in {path.parent for path in files}:
-        _refuse_a_table_with_history(parent)
+    refuse_tables(folders | {path.parent for path in files})
     formats = {*BINARY, *(TEXT.keys() & map(suffix_of, files))}
     for folder in sorted(folders):
         if missed := next((path for path in _data_in(folder, formats) if path not in files), None):
@@ -160,15 +160,6 @@ def _in_a_work_folder(path: Path, pattern: Path) -> bool:
         _is_for_work(part) and not any(part == name or Path(part).match(name) for name in named)
         for part in path.parent.parts
     )
-
-
-def _refuse_a_table_with_history(folder: Path) -> None:
-    for table in (folder, *folder.parents[: sum("=" in part for part in folder.parts)]):
-        if (table / "_delta_log").is_dir():
-            raise ValueError(
-                f"{str(table)!r} is a Delta table, whose folder also keeps rows that were replaced "
-                "or deleted. Pass the list of its current files, from DeltaTable.file_uris()."
-            )
 
 
 def _natural(path: Path) -> tuple[list[str | int], str]:
