@@ -9,86 +9,106 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
+from . import annotated
 from .packing import Packing
 from .readings import Choice, Entry, Key
-from .shard import Fetch, Shard, as_rows
+from .shard import Fetch, Shard, array_entry, array_problem, as_rows
 from .sparse_group import SparseGroup, is_sparse_group
-
-OBS_NAMES = "obs_names"
-"""The `id_column` that stands for the names of an AnnData's rows."""
 
 
 class Tree(Shard):
-    choice: Choice
+    """A file of named arrays. One of them is read, or one of AnnData's sparse matrices."""
+
+    _is_annotated = False
     _sparse: SparseGroup | None = None
 
     @abstractmethod
     def _root(self) -> AbstractContextManager[Any]:
-        """The file, open."""
+        """Open the file, and give its top group or its only array."""
 
     @abstractmethod
     def _paths(self, root: Any, key: Key) -> list[str]:
-        """Those of its arrays, and `key` if that names anything else in it."""
+        """List the paths of the file's arrays, and `key` if that names anything else in it."""
 
     @abstractmethod
     def _entry(self, root: Any, name: str) -> Entry:
-        """The description of an array."""
+        """Describe the array of this name."""
 
     @abstractmethod
     def _packing_of(self, array: Any) -> Packing:
-        """What the format says of an array's values."""
+        """Read what the format says of an array's values."""
 
     @abstractmethod
     def _cells(self, array: Any) -> HostArray:
-        """All of an array, with any text decoded."""
+        """Read all of an array, with any text decoded."""
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        key = key.lstrip("/") if isinstance(key, str) else key
         with self._root() as root:
-            key = key.lstrip("/") if isinstance(key, str) else key
-            self._is_annotated = not hasattr(root, "shape") and all(
-                name in root for name in ("obs", "var")
-            )
-            if self._is_annotated:
-                names, key = _annotated_paths(root), "X" if key is None and "X" in root else key
-                self.own_ids = OBS_NAMES
-                names += [OBS_NAMES] * (self.id_column == OBS_NAMES)
-                names += [str(self.id_column)] * (f"obs/{self.id_column}" in root)
+            if hasattr(root, "shape"):  # a lone array has no name to choose it by, as in .npy
+                if problem := array_problem(root.shape, root.dtype):
+                    raise ValueError(f"it {problem}")
+            elif annotated.is_annotated(root):
+                self._choose_in_anndata(root, key, precedent)
             else:
-                names = self._paths(root, key)
+                describe = partial(self._entries, root)
+                self.choice = self._choose(self._paths(root, key), describe, key, precedent)
+            self._measure(self._node(root))
 
-            def describe(some: list[str]) -> list[Entry]:
-                return [self._matrix_entry(root, name) for name in some]
+    def _choose_in_anndata(self, root: Any, key: Key, precedent: Choice | None) -> None:
+        """Choose a matrix, which is X by default, and read the names of its columns."""
+        self._is_annotated = True
+        self.own_ids = annotated.OBS_NAMES
+        names = annotated.matrix_names(root)
+        if key is None and "X" in names:
+            key = "X"
+        if key == "raw/X" and "raw.X" in names:  # its name before anndata 0.7
+            key = "raw.X"
+        if self.id_column is not None:
+            annotated.check_id_column(root, self.id_column)
+            names.append(self.id_column)
+        self.choice = self._choose(names, partial(self._entries, root), key, precedent)
+        self._names = annotated.gene_names(root, self.choice.chosen[0])
 
-            self.choice = self._choose(names, describe, key, precedent)
-            self._settle(self._node(root))
-            genes = {"X": "var", "layers": "var", "raw": "raw/var"}.get(
-                self.choice.chosen[0].split("/")[0]
-            )
-            if self._is_annotated and genes:
-                self._names = list(map(str, self._annotation(root[genes], None)))
+    def _entries(self, root: Any, names: list[str]) -> list[Entry]:
+        describe = self._anndata_entry if self._is_annotated else self._entry
+        return [describe(root, name) for name in names]
 
-    def _matrix_entry(self, root: Any, name: str) -> Entry:
-        if self._is_annotated and not hasattr(root[name], "shape"):
-            if is_sparse_group(root[name]):
-                return Entry(name, "vectors")
-            return Entry(name, "label", problem="is not a matrix")
-        return self._entry(root, name)
+    def _anndata_entry(self, root: Any, name: str) -> Entry:
+        node = annotated.matrix(root, name)
+        if isinstance(node, annotated.Field):
+            problem = array_problem(node.shape, node.dtype)
+            return array_entry(name, node.shape, node.dtype.kind in "iu", problem)
+        if hasattr(node, "shape"):
+            return self._entry(root, name)
+        if is_sparse_group(node):
+            return Entry(name, "vectors")
+        return Entry(name, "label", problem="is not a matrix")
 
     def _node(self, root: Any) -> Any:
-        return root if hasattr(root, "shape") else root[self.choice.key]
+        """Find the chosen array, or the group of the chosen sparse matrix."""
+        if self.choice is None:
+            return root
+        name = self.choice.chosen[0]
+        return annotated.matrix(root, name) if self._is_annotated else root[name]
 
-    def _settle(self, node: Any) -> None:
+    def _measure(self, node: Any) -> None:
+        """Set the shape and the type of the rows, and note how they are stored."""
         if not hasattr(node, "shape"):
             self._sparse = SparseGroup(node)
-            self.shape, self.dtype, self.n_stored = (
-                self._sparse.shape,
-                self._sparse.dtype,
-                self._sparse.n_stored,
-            )
+            self.shape = self._sparse.shape
+            self.dtype = self._sparse.dtype
+            self.n_stored = self._sparse.n_stored
             return
-        self._reversed, shape = "MATLAB_class" in node.attrs, shape_of(node)
+        shape = shape_of(node)
         self.shape = as_rows(shape) or (0, 0)
-        self._axis, self._packing = shape.index(self.shape[0]), self._packing_of(node)
+        self._reversed = "MATLAB_class" in node.attrs
+        row_axis = shape.index(self.shape[0])
+        self._row_axis = len(node.shape) - 1 - row_axis if self._reversed else row_axis
+        if isinstance(node, annotated.Field):
+            self._packing = Packing.of({}, node.dtype, node.name)
+        else:
+            self._packing = self._packing_of(node)
         self.dtype = self._packing.unpack(np.empty((0, 0), node.dtype.base), 0).dtype
 
     @contextmanager
@@ -98,7 +118,7 @@ class Tree(Shard):
             yield self._sparse.reader(node) if self._sparse else partial(self._fetch, node)
 
     def _fetch(self, array: Any, start: int, stop: int) -> tuple[int, HostArray]:
-        axis = array.ndim - 1 - self._axis if self._reversed else self._axis
+        axis = self._row_axis
         start, stop = self._whole_chunks(array.chunks and array.chunks[axis], start, stop)
         stored = array[(slice(None),) * axis + (slice(start, stop),)]
         rows = (stored.T if self._reversed else stored).reshape(-1, self.shape[1])
@@ -107,28 +127,14 @@ class Tree(Shard):
     def _id_pieces(self) -> Iterator[HostArray]:
         with self._root() as root:
             if self._is_annotated:
-                yield self._annotation(
-                    root["obs"], None if self.id_column == OBS_NAMES else self.id_column
-                )
+                yield annotated.ids(root, str(self.id_column))
             elif " since " in str(root[self.id_column].attrs.get("units")):
                 raise ValueError(f"{self.id_column!r} holds encoded times. Save the ids as text")
             else:
                 yield self._cells(root[self.id_column])
 
-    def _annotation(self, table: Any, column: str | None) -> HostArray:
-        """A column of `obs` or `var`, or else its index."""
-        read = self._library("anndata.io", "anndata").read_elem
-        return np.asarray(read(table[column or table.attrs["_index"]]))
-
 
 def shape_of(array: Any) -> tuple[int, ...]:
+    """Give the shape of an array's numbers, with MATLAB's axes put back in order."""
     shape = (array.shape or ()) + array.dtype.shape
     return shape[::-1] if "MATLAB_class" in array.attrs else shape
-
-
-def _annotated_paths(root: Any) -> list[str]:
-    """Those of the matrices that have a row for each observation."""
-    inner = (
-        f"{group}/{name}" for group in ("layers", "obsm") if group in root for name in root[group]
-    )
-    return [name for name in ("X", "raw/X") if name in root] + sorted(inner)

@@ -18,12 +18,10 @@ class Zarr(Tree):
         return nullcontext(self._library("zarr", "zarr").open(self.path, mode="r"))
 
     def _paths(self, root: Any, key: Key) -> list[str]:
-        if hasattr(root, "shape"):
-            return [self.path.stem]
         return sorted(name for name, node in root.members(max_depth=None) if hasattr(node, "shape"))
 
     def _entry(self, root: Any, name: str) -> Entry:
-        array = root if hasattr(root, "shape") else root[name]
+        array = root[name]
         problem = array_problem(array.shape, array.dtype)
         if array.dtype.kind in "OSUTMm":
             return Entry(name, "label", problem=problem)
