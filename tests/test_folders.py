@@ -1,5 +1,8 @@
 """Folders and globs: tables with a log, several zarr stores, and very many shards."""
 
+import cProfile
+import json
+import pstats
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +69,50 @@ def test_files_that_may_be_notes_are_data_only_when_a_glob_names_them(tmp_path, 
         listing.expand(tmp_path)
     touch(tmp_path, "b.csv")
     assert listing.expand(tmp_path) == ([tmp_path / "b.csv"], [name])
+
+
+def test_several_zarr_stores_are_one_matrix(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    paths = [tmp_path / "run" / name for name in ("april.zarr", "june.zarr", "march.zarr")]
+    for path, rows, version in zip(paths, np.split(X, 3), (2, 3, 3), strict=True):
+        zarr.create_array(path, data=rows, chunks=(8, 4), zarr_format=version)
+    for given in (paths, tmp_path / "run", tmp_path / "*/*.zarr", tmp_path / "**"):
+        assert_array_equal(open_matrix(given)[:], X)
+    with pytest.raises(ValueError, match=r"data in a subfolder, 'run'.*\*\.zarr"):
+        open_matrix(tmp_path)
+
+
+def test_several_zarr_groups_keep_their_ids(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    for name, rows in (("a.zarr", np.arange(30)), ("b.zarr", np.arange(30, 60))):
+        group = zarr.open_group(tmp_path / name)
+        group["x"] = X[rows]
+        group["id"] = rows
+    rows = open_matrix(tmp_path, id_column="id")
+    assert_array_equal(rows[:], X)
+    assert rows.ids.tolist() == list(range(60))
+
+
+def partitions(folder, count):
+    touch(folder, *(f"data/day={day}/a.npy" for day in range(count)))
+    touch(folder, *(f"metadata/{day}.json" for day in range(count)))
+    return [folder / "data", folder / "data" / "*" / "*.npy", folder / "data" / "**"]
+
+
+def saved_by_hugging_face(folder, count):
+    names = [f"data-{number}.arrow" for number in range(count)]
+    touch(folder, "dataset_info.json", *names)
+    files = [{"filename": name} for name in names]
+    (folder / "state.json").write_text(json.dumps({"_data_files": files}))
+    return [folder]
+
+
+@pytest.mark.parametrize("layout", [partitions, saved_by_hugging_face])
+def test_listing_takes_work_in_proportion_to_the_shards(tmp_path, layout):
+    def calls_to_list(count):
+        patterns = layout(tmp_path / str(count), count)
+        with cProfile.Profile() as profile:
+            assert all(len(listing.expand(pattern).files) == count for pattern in patterns)
+        return pstats.Stats(profile).total_calls
+
+    assert calls_to_list(120) < 6 * calls_to_list(30)

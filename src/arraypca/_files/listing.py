@@ -35,7 +35,7 @@ def expand(pattern: Path) -> Listing:
 
 
 def _saved_by_hugging_face(folder: Path) -> Listing | None:
-    """Such a folder lists its own files, and may hold caches of others."""
+    """List a folder from `save_to_disk` by its own index, since it may also hold caches."""
     if (splits := folder / "dataset_dict.json").is_file():
         names = json.loads(splits.read_bytes())["splits"]
         if len(names) != 1:
@@ -48,7 +48,8 @@ def _saved_by_hugging_face(folder: Path) -> Listing | None:
         return None
     listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
     files = [folder / file["filename"] for file in listed]
-    return Listing(files, sorted(path.name for path in folder.glob("*.arrow") if path not in files))
+    caches = set(folder.glob("*.arrow")) - set(files)
+    return Listing(files, sorted(path.name for path in caches))
 
 
 def _folder(folder: Path) -> Listing:
@@ -110,8 +111,11 @@ def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
 
 def _glob(pattern: Path) -> Listing:
     matches = {Path(name) for name in glob.glob(str(pattern), recursive=True)}  # noqa: PTH207
+    stores = set(filter(is_zarr, matches))
+    if stores:  # `**` also matches what is inside each
+        matches = {path for path in matches if stores.isdisjoint(path.parents)}
     skipped = {path for path in matches if _in_a_work_folder(path, pattern)}
-    folders = {path for path in matches - skipped if path.is_dir() and not is_zarr(path)}
+    folders = {path for path in matches - skipped - stores if path.is_dir()}
     files = matches - skipped - folders
     refuse_tables(folders | {path.parent for path in files})
     formats = {*BINARY, *(TEXT.keys() & map(suffix_of, files))}
@@ -135,13 +139,16 @@ def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
             yield path
     elif not _is_for_work(path.name):
         for parent, folders, names in os.walk(path):
-            folders[:] = [name for name in folders if not _is_for_work(name)]
-            for name in (name for name in names if name[0] != "."):
-                yield from _data_in(Path(parent, name), formats)
+            entered = [name for name in folders if not _is_for_work(name)]
+            stores = {name for name in entered if is_zarr(Path(parent, name))}
+            folders[:] = [name for name in entered if name not in stores]
+            for name in [*names, *stores]:
+                if name[0] != ".":
+                    yield from _data_in(Path(parent, name), formats)
 
 
 def _is_parquet(path: Path) -> bool:
-    """Such files go by many names: `.parq`, `.parquet.gzip`, and Hive's `000001_0`."""
+    """Whether a file is Parquet, under any name: `.parq`, `.parquet.gzip` or Hive's `000001_0`."""
     if path.name.endswith("_metadata") or not path.is_file():  # Dask's, which hold no rows
         return False
     with path.open("rb") as file:
