@@ -1,15 +1,18 @@
 """Files that change, are damaged or are very many, and slices that do not start again each time."""
 
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from oracle import assert_promise
+from scipy import sparse
 from test_files import WRITERS, X, hdf5, lists, pa, parquet, pq
 
 from arraypca import PCA, Compressor, open_matrix
 from arraypca._files import shard
+from arraypca._files.snapshot import Snapshot
 
 FORMATS = ["c.npy", "fortran.npy", "a.safetensors", "list.parquet", "plain.h5", "a.fvecs"]
 
@@ -46,6 +49,63 @@ def test_a_shard_that_is_cut_short_in_mid_pass(tmp_path, monkeypatch, name):
     np.testing.assert_array_equal(first, X[:500])  # a memory map would kill the process here
     with pytest.raises(ValueError, match=f"{name}' has changed"):
         list(blocks)
+
+
+def backdate(store):
+    """Make a store's files look old, since a clock may not tick between two quick writes."""
+    for path in [store, *store.rglob("*")]:
+        os.utime(path, (1e9, 1e9))
+
+
+ZARR_EDITS = {
+    "a chunk is rewritten": lambda array: array.set_basic_selection((25, 3), 7),
+    "an absent chunk is written": lambda array: array.set_basic_selection((45, 0), 7),
+    "a chunk is deleted": lambda array: array.set_basic_selection(slice(20, 40), 0),
+    "rows are appended": lambda array: array.append(X[:5, :4]),
+    "a scale is set": lambda array: array.attrs.update(scale_factor=2),
+}
+
+
+@pytest.mark.parametrize("edit", ZARR_EDITS)
+@pytest.mark.parametrize(
+    "layout", [{"zarr_format": 2, "name": "deep/x"}, {"shards": (20, 4)}, {"name": "x"}]
+)
+def test_a_zarr_store_that_changed(tmp_path, layout, edit):
+    zarr = pytest.importorskip("zarr")
+    path = tmp_path / "a.zarr"
+    array = zarr.create_array(path, shape=(60, 4), chunks=(20, 2), dtype="f4", **layout)
+    array[:40] = X[:40, :4]
+    backdate(path)
+    rows = open_matrix(path)
+    np.testing.assert_array_equal(rows[:], array[:])
+    ZARR_EDITS[edit](array)
+    for use in (lambda rows: rows[25:46], PCA(2).fit):
+        with pytest.raises(ValueError, match=r"a\.zarr' has changed since it was opened"):
+            use(rows)
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix])
+def test_sparse_values_or_ids_that_changed_in_zarr(tmp_path, kind):
+    anndata, zarr = map(pytest.importorskip, ["anndata", "zarr"])
+    anndata.AnnData(kind(X[:50])).write_zarr(path := tmp_path / "a.zarr")
+    for name, value, use in (("X/data", 7, PCA(2).fit), ("obs/_index", "z", lambda rows: rows.ids)):
+        backdate(path)
+        rows = open_matrix(path, id_column="obs_names")
+        zarr.open(path / name)[-1:] = np.array([value])
+        with pytest.raises(ValueError, match="has changed since it was opened"):
+            use(rows)
+
+
+def test_a_slice_of_a_zarr_store_does_not_check_every_chunk(tmp_path, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    checked = []
+    real = Snapshot._stamp_of
+    zarr.create_array(tmp_path / "a.zarr", data=X[:100], chunks=(2, X.shape[1]))
+    rows = open_matrix(tmp_path / "a.zarr")
+    monkeypatch.setattr(Snapshot, "_stamp_of", lambda *a: checked.append(a[1]) or real(*a))
+    np.testing.assert_array_equal(rows[11:14], X[11:14])
+    assert [name for name in checked if name.startswith("c/")] == ["c/5/0", "c/6/0"]
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.h5"])

@@ -29,7 +29,7 @@ class Field:
     """One matrix of an array of records, which is sliced by rows as an array of its own is."""
 
     def __init__(self, records: Any, name: str) -> None:
-        self._records = records
+        self.records = records
         self.name = name
         self.dtype = records.dtype[name].base
         self.shape = records.shape + records.dtype[name].shape
@@ -37,7 +37,7 @@ class Field:
         self.attrs = dict[str, Any]()
 
     def __getitem__(self, index: tuple[slice, ...]) -> HostArray:
-        return self._records[index][self.name]
+        return self.records[index][self.name]
 
 
 def is_annotated(root: Any) -> bool:
@@ -126,8 +126,8 @@ def _old_column(stored: HostArray, categories: Any) -> HostArray:
     if categories is None or stored.dtype.kind not in "iu":
         return _with_text_decoded(stored)
     labels = _with_text_decoded(np.ravel(categories[...]))
-    if (stored >= len(labels)).any():
-        raise ValueError(f"a column has more categories than {categories.name!r} lists")
+    if ((stored < -1) | (stored >= len(labels))).any():
+        raise ValueError(f"a column refers to a category that is not in {categories.name!r}")
     if (stored < 0).any():
         return np.append(labels.astype(object), np.array([None]))[stored]  # -1 marks a missing one
     return labels[stored]

@@ -9,6 +9,9 @@ from .._backend import sparse
 from .._backend.space import HostArray
 from .spool import Spool
 
+PARTS = ("indptr", "indices", "data")
+"""The names of the arrays in such a group."""
+
 _ENTRIES_AT_ONCE = 2**22
 
 

@@ -20,6 +20,7 @@ class Tree(Shard):
     """A file of named arrays. One of them is read, or one of AnnData's sparse matrices."""
 
     _is_annotated = False
+    _row_axis = 0
     _sparse: SparseGroup | None = None
 
     @abstractmethod
@@ -114,8 +115,10 @@ class Tree(Shard):
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
         with self._root() as root:
-            node = self._node(root)
-            yield self._sparse.reader(node) if self._sparse else partial(self._fetch, node)
+            yield self._reader(self._node(root))
+
+    def _reader(self, node: Any) -> Fetch:
+        return self._sparse.reader(node) if self._sparse else partial(self._fetch, node)
 
     def _fetch(self, array: Any, start: int, stop: int) -> tuple[int, HostArray]:
         axis = self._row_axis

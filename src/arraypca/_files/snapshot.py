@@ -1,0 +1,45 @@
+"""Notice that the files of a folder have changed, without looking at all of them each time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_ABSENT = (0, 0)
+
+
+class Snapshot:
+    """The size and the time of writing of every file in a folder, as they were at first.
+
+    A file's name is its path from the folder, with forward slashes. "." is the folder itself.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stamps = {name: self._stamp_of(name) for name in self._names()}
+        self.change = (0, 0)
+        """By how much the size and the time differ, for a file that was found to have changed."""
+
+    def compare(self, names: Iterable[str]) -> None:
+        """Set `change` if one of these files has since been written, made or deleted."""
+        for name in names:
+            old = self._stamps.get(name, _ABSENT)
+            if (new := self._stamp_of(name)) != old:
+                self.change = (new[0] - old[0], new[1] - old[1])
+                return
+
+    def compare_all(self) -> None:
+        """Compare every file that is in the folder now, or was at first."""
+        self.compare({*self._stamps, *self._names()})
+
+    def _names(self) -> Iterator[str]:
+        yield "."
+        for parent, _, files in os.walk(self._folder, followlinks=True):
+            inner = Path(parent).relative_to(self._folder)
+            yield from ((inner / file).as_posix() for file in files)
+
+    def _stamp_of(self, name: str) -> tuple[int, int]:
+        try:
+            status = (self._folder / name).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return _ABSENT
+        return status.st_size, status.st_mtime_ns
