@@ -12,7 +12,7 @@ _BITS_A_CHARACTER = {
     re.compile(r"[01]{32,}"): 1,
     re.compile(r"(\\x|0x)?[0-9a-fA-F]{33,}"): 4,  # a UUID has 32 digits
     re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/_-]{32,}=*"): 6,  # base64
-    re.compile(r"b['\"].*\\x.*"): 3,  # printed bytes
+    re.compile(r"b['\"](?=.*\\x).*"): 3,  # printed bytes
 }
 _FEWEST_IN_A_VECTOR = 4
 _LONGEST_RECORD = 16  # numbers. No more may well describe a row, as a box or a digest does
