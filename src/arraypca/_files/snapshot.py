@@ -14,7 +14,7 @@ class Snapshot:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = str(folder)
         self._stamps = {name: self._stamp_of(name) for name in self._names()}
         self.change = (0, 0)
         """By how much the size and the time differ, for a file that was found to have changed."""
@@ -34,12 +34,12 @@ class Snapshot:
     def _names(self) -> Iterator[str]:
         yield "."
         for parent, _, files in os.walk(self._folder, followlinks=True):
-            inner = Path(parent).relative_to(self._folder)
-            yield from ((inner / file).as_posix() for file in files)
+            prefix = f"{parent}/"[len(self._folder) + 1 :].replace(os.sep, "/")
+            yield from (prefix + file for file in files)
 
     def _stamp_of(self, name: str) -> tuple[int, int]:
         try:
-            status = (self._folder / name).stat()
+            status = os.stat(f"{self._folder}/{name}")  # noqa: PTH116 (a Path costs more than the call)
         except (FileNotFoundError, NotADirectoryError):
             return _ABSENT
         return status.st_size, status.st_mtime_ns
