@@ -15,6 +15,7 @@ from .space import Array, HostArray, Space, to_numpy
 from .sparse import is_sparse
 
 _NUMERIC_KINDS = ("b", "i", "u", "f")
+_PLAIN_TYPE = re.compile(r"(u?int|float)[0-9]+", re.IGNORECASE)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
@@ -105,25 +106,29 @@ def as_rows(X: Any) -> Any:
 
 
 def column_names(X: Any) -> list[Any] | None:
-    """Those of a table of pandas, polars, Arrow or the like."""
+    """List the column names of a table of pandas, polars, Arrow or the like. An array has none."""
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return None
     return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
 
 
 def _table_values(table: Any) -> HostArray:
-    """The cells of a table. Its own conversion turns dates into numbers, and rounds integers."""
-    names, is_pandas = column_names(table) or [], hasattr(table, "iloc")
+    """Give the cells of a table, column by column unless all are of one plain type.
+
+    A library's own conversion of a whole table turns dates into numbers, and rounds long integers.
+    """
+    names = column_names(table) or []
     if not names or not len(table):
         return np.empty((len(table), len(names)))
-    types = set(table.dtypes if hasattr(table, "dtypes") else ())
-    if len(types) == 1 and re.match(r"(?i:u?int|float)\d+$", str(*types)):
+    types = set(getattr(table, "dtypes", ()))
+    if len(types) == 1 and _PLAIN_TYPE.fullmatch(str(*types)):
         values = np.asarray(table)  # which may be a view
         if values.dtype.kind in _NUMERIC_KINDS:
             return values
+    # A name may stand for several of pandas's columns.
+    named = table.items() if hasattr(table, "iloc") else ((name, table[name]) for name in names)
     columns = [
-        _real_values(_column_values(column), f"Column {name!r} of X")
-        for name, column in (table.items() if is_pandas else ((n, table[n]) for n in names))
+        _real_values(_column_values(column), f"Column {name!r} of X") for name, column in named
     ]
     if len(columns) == 1 and columns[0].ndim == 2:
         return columns[0]
@@ -133,7 +138,7 @@ def _table_values(table: Any) -> HostArray:
 
 
 def _column_values(column: Any) -> HostArray:
-    """With NaN for each of pandas's missing values, which NumPy cannot convert."""
+    """Give a column's cells, with NaN for pandas's missing values, which NumPy cannot convert."""
     values = np.asarray(column)
     if values.dtype.kind == "O" and hasattr(column, "isna"):
         return np.where(column.isna(), np.nan, values)
