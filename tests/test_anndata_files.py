@@ -114,6 +114,14 @@ def test_an_obsm_that_zarr_cannot_open_does_not_hide_x(tmp_path):
     assert len(rows.left_out) == 1
 
 
+def test_categories_that_zarr_cannot_open_are_refused(tmp_path):
+    path = write(tmp_path / "old.zarr", before_0_7()[0] | {"X": X}, {})
+    metadata = json.loads((file := path / "uns" / "donor_categories" / ".zarray").read_text())
+    file.write_text(json.dumps(metadata | {"dtype": "|O", "filters": [{"id": "json2"}]}))
+    with pytest.raises(ValueError, match=r"categories of 'donor'.*Take 'obs_names'"):
+        list(open_matrix(path, id_column="donor").ids)
+
+
 def test_plain_arrays_named_obs_and_var_are_no_anndata(tmp_path):
     path = write(tmp_path / "a.h5", {"obs": X, "var": X.var(axis=0)}, {})
     assert_array_equal(open_matrix(path)[:], X)

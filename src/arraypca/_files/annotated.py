@@ -112,13 +112,24 @@ def _column(root: Any, table_name: str, name: str) -> HostArray:
     """Read one column of a table in any layout, with None for each missing value."""
     table = root[table_name]
     if _is_records(table):
-        return _old_column(table[...][name], root.get(f"uns/{name}_categories"))
+        return _old_column(table[...][name], _categories_in_uns(root, name))
     if "encoding-type" not in table[name].attrs:
         return _old_column(table[name][...], table.get(f"__categories/{name}"))
     column = extra("anndata.io", "anndata", "Reading an AnnData file").read_elem(table[name])
     if hasattr(column, "isna") and column.isna().any():
         return np.where(column.isna(), np.array(None), column.astype(object))
     return np.asarray(column)
+
+
+def _categories_in_uns(root: Any, name: str) -> Any:
+    """Find the categories of a column from before anndata 0.7, or None if it has none."""
+    try:
+        return root.get(f"uns/{name}_categories")
+    except ValueError as error:
+        raise ValueError(
+            f"zarr 3 cannot open the categories of {name!r} ({error}). Take {OBS_NAMES!r} as the "
+            "ids, or load the store with zarr 2 and save it again"
+        ) from error
 
 
 def _old_column(stored: HostArray, categories: Any) -> HostArray:
