@@ -34,7 +34,7 @@ DOUBTS = {
     "a run beside a label": (RUN.assign(**{"-y, in %": 1.5}).to_csv(), [(40, 12), (40, 13)]),
     "a run out of order": (RUN.sort_index(axis=1).assign(y=1).to_csv(), [(40, 12), (40, 13)]),
     "a count in a wide table": (WIDE.assign(rank=range(40)).to_csv(), [(40, 360), (40, 361)]),
-    "bad columns": (RUN.assign(**{"-it's": [1] * 39 + ["<1"], "$x": "5%"}).to_csv(), [(40, 12)]),
+    "bad columns": (WIDE.assign(**{"-it's": [1] * 39 + ["<1"], "$x": "5%"}).to_csv(), [(40, 360)]),
 }
 
 
