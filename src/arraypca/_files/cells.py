@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     rf"[-+{_MINUS}]?+((\d++(\.\d*+|,\d++)?+|[.,]\d++)(e[-+{_MINUS}]?+\d++)?+|inf(inity)?+)",
     re.IGNORECASE | re.ASCII,
 )
+_NUMBERS = re.compile(rf"({_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"  # for Arrow, which is linear
 _MARKED = re.compile(r"[^\w#@]{0,3}+\d[\d.,'\u2019\s]*+[^\W\d]{0,4}+[^\w\s]{0,2}+")  # $3, 5 kg, 9%
 _DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
@@ -61,7 +62,7 @@ def is_word(cell: str) -> bool:
 
 
 def as_float(cell: str) -> float:
-    return float(cell.replace(",", ".").replace(_MINUS, "-"))
+    return float(_as_python_writes(cell))
 
 
 def loses_digits(cell: str) -> bool:
@@ -90,15 +91,17 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
     if all(map(_items, distinct[:16])):
         integers = "." not in "".join(distinct[:16])
         return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
-    odd = [cell for cell in distinct if not is_number(cell)]
-    is_code = any(map(_CODE.fullmatch, distinct)) and all(map(str.isalnum, distinct))
+    joined = "\0".join(cells) + "\0"
+    odd = [] if _NUMBERS.fullmatch(joined) else [cell for cell in distinct if not is_number(cell)]
+    is_code = all(map(str.isalnum, distinct)) and any(map(_CODE.fullmatch, distinct))
     if is_code or (odd and _is_text(name, cells, odd)):
         return Column(encoded.entry(name, "text", cells[:16]), "text")
     other_mark = "." if has_commas else ","
-    if odd := odd or [cell for cell in distinct if other_mark in cell]:
-        return Column(Entry(name, "column", problem=not_a_number(odd[0])), "number")
-    integers = not re.search("[.,]", "".join(distinct))
-    sample = np.array(list(map(as_float, cells[:256])))
+    if odd or other_mark in joined:
+        first = odd[0] if odd else next(cell for cell in cells if other_mark in cell)
+        return Column(Entry(name, "column", problem=not_a_number(first)), "number")
+    integers = "." not in joined and "," not in joined
+    sample = np.array(_as_python_writes(joined).split("\0")[:-1][:256], float)
     return Column(Entry(name, "column", integers=integers, sample=sample), "number")
 
 
@@ -144,6 +147,10 @@ def truths_as_digits(cells: Any) -> Any:
     for word, digit in _TRUTHS.items():
         cells = compute.replace_substring(cells, word, digit)
     return cells
+
+
+def _as_python_writes(numbers: str) -> str:
+    return numbers.replace(",", ".").replace(_MINUS, "-")
 
 
 def _items(cell: str) -> list[str]:

@@ -59,7 +59,7 @@ class Delimited(Text):
     ) -> dict[int, Column]:
         """Set `choice` and `own_ids`. Returns the chosen columns, by their places in a row."""
         samples = [
-            [cell for cell in column if not cells.is_missing(cell)]
+            [cell for cell in column if cell.lower() not in cells.MISSING]
             for column in zip(*layout.sample, strict=True)
         ]
         if not layout.is_whole:

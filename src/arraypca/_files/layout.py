@@ -21,7 +21,13 @@ MOST_NOTES = 100
 _SEPARATORS = "\t,;| "
 _MOST_COLUMNS = 2_000_000
 _SAMPLED_ROWS = 1000
-_ENOUGH_ROWS = {2**17: 200, 2**19: 16, 2**22: 5, 2**25: 3}  # by the characters that were read
+_ENOUGH_ROWS = {
+    2**17: 200,
+    2**19: 16,
+    2**21: 8,
+    2**23: 5,
+    2**25: 3,
+}  # by the characters that were read
 _NOTE = re.compile(r"[*`]|#\s|[-=]{3}|[^:]*+:\s")
 
 

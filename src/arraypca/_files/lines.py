@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._extras import extra
 
 BLOCK_BYTES = 2**20
@@ -48,6 +50,9 @@ def arrow_stream(path: Path, skipped: int) -> Iterator[Any]:
 
 def single_spaced(lines: bytes) -> bytes:
     """Leave one space between cells that are lined up with spaces or tabs. Quoted text is kept."""
+    is_blank = np.frombuffer(b"\n" + lines, np.uint8) <= ord(" ")
+    if not ((is_blank[1:] & is_blank[:-1]).any() or b"\t" in lines or lines.endswith(b" ")):
+        return lines  # which is far quicker to see than by the steps below
     parts = (b"\n" + lines + b"\n").split(b'"')
     parts[::2] = map(_squeezed, parts[::2])
     return b'"'.join(parts)[1:-1]
