@@ -96,20 +96,33 @@ def test_no_header(tmp_path, options, width):
     assert_array_equal(open_matrix(tmp_path / "a.csv")[:], X[:, :width])
 
 
+@pytest.mark.parametrize("index", [False, True])
 @pytest.mark.parametrize(
     "header",
-    [
-        [0, 1, 2],
-        [2019, 2020, 2021],
-        [2023, 2010, 2000],
-        [400.5, 402.5, 404.5],
-        [1, 2, 3],
-    ],
+    [range(2), range(3), [2019, 2020], [2023, 2010, 2000], 4000 - np.arange(12) ** 1.1],
+    ids=len,
 )
-def test_a_header_of_numbers(saved, header):
-    assert_array_equal(
-        open_matrix(saved(pd.DataFrame(X, columns=header).to_csv(index=False)))[:], X
-    )
+def test_a_scale_is_a_header(saved, header, index):
+    table = pd.DataFrame(np.tile(X, 4)[:, : len(header)], columns=header)
+    assert_array_equal(open_matrix(saved(table.to_csv(index=index)))[:], table)
+
+
+@pytest.mark.parametrize("header", [[1, 2, 3], [400.5, 402.5, 404.5], [7157, 672, 1956]])
+def test_other_numbers_are_a_header_only_above_row_names(saved, header):
+    table = pd.DataFrame(X, columns=header)
+    assert_array_equal(open_matrix(saved(table.to_csv()))[:], X)
+    with pytest.raises(ValueError, match="header=0 or header=None"):
+        open_matrix(saved(table.to_csv(index=False)))
+
+
+def test_a_few_wavelengths_below_the_names(saved):
+    with pytest.raises(ValueError, match="header=1 or header=0"):
+        open_matrix(saved(CLEAN.replace("\n", "\nnm,450,550,850,\n", 1).replace("\n0", "\ns")))
+
+
+def test_a_last_column_with_no_name(saved):
+    rows = open_matrix(saved("a,b,\n" + TABLE[NAMES].to_csv(index=False, header=False)))
+    assert rows.names == ["a", "b", "Unnamed: 2"]
 
 
 def test_row_names_as_r_writes_them(saved):
@@ -154,7 +167,8 @@ def with_cell(cell, row=5, copies=1):
         (CLEAN.replace("\n", "\nid,cm,m/s,mm,-\n", 1), "two rows of names"),
         ("a;b\n1.774;20,38\n2.120;3,5\n", "'1.774', whose point could"),
         (TABLE[NAMES].to_string(index=False), "has 4 cells, but the rows below have 3"),
-        ("3,1,2\n" + TABLE[NAMES].to_csv(index=False, header=False), "names or data"),
+        ("0,1\n0,4\n2,3\n3,1\n", "names, or data"),
+        ("3,1,2\n" + TABLE[NAMES].to_csv(index=False, header=False), "names, or data"),
         (TABLE.assign(rain=TABLE.rain.where(TABLE.rain > 9, "ND")).to_csv(), "holds 'ND'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.encode("cp1252"), "UTF-8"),
@@ -162,7 +176,7 @@ def with_cell(cell, row=5, copies=1):
         ("a,b\n1.5,ND\n0.5,ND\n" + "0.7,0.1\n0.2,0.4\n0.3,0.9\n" * 2, "'b' holds 'ND'"),
         (
             "gene,101,57,233\n" + "".join(f"g{n},{n},300,{7 * n}\n" for n in range(0, 90, 9)),
-            "names or",
+            "names, or data",
         ),
         ("a\tb\tt\n" + "1\t2\tx\n" * 1500 + '1\t2\t"y\n3\t4\tz"\n', "runs on"),
         (CLEAN.replace("\n007,", "\ns7\n007,"), "'s7' has 1 cells"),
@@ -340,9 +354,10 @@ def test_columns_that_are_lined_up(saved, gap, end):
     assert_array_equal(rows[:], X)
 
 
-def test_a_table_as_pandas_prints_it(saved):
-    rows = open_matrix(saved(pd.DataFrame(X, columns=list("abc")).to_string()))
-    assert rows.names == list("abc")
+@pytest.mark.parametrize("names", ["abc", "012"])
+def test_a_table_as_pandas_prints_it(saved, names):
+    rows = open_matrix(saved(pd.DataFrame(X, columns=list(names)).to_string()))
+    assert rows.names == list(names)
     assert_array_equal(rows[:], X)
 
 

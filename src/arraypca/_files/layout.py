@@ -5,13 +5,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import lines
-from .cells import is_number, is_value
-from .header import Head, Row
+from .cells import is_value
+from .header import Head, Row, are_row_names, counts_from_zero
 from .refusal import Option, Refusal
 from .shard import Header
 
@@ -51,9 +51,9 @@ class Layout(NamedTuple):
 
 def is_note(cells: list[str], width: int) -> bool:
     """Whether a line is a remark and could not be a row: a comment, `Source: ...` or a sentence."""
-    if len(cells) != width and cells[0].partition(" ")[0] == "#":
-        return True
     text = " ".join(filter(None, cells))
+    if text.startswith("# ") and (len(cells) != width or not any(map(is_value, cells))):
+        return True
     if len(cells) == width:
         return width > 1 and not any(cells[1:]) and bool(_NOTE.match(text))
     return not any(map(is_value, cells)) and bool(_NOTE.match(text) or text.count(" ") > 1)
@@ -86,23 +86,16 @@ def layout_of(path: Path, separator: str, header: Header, named: Collection[str]
     width = _usual_width([row.cells for row in rows])
     if width > _MOST_COLUMNS:
         raise ValueError(f"it has {width:,} columns, but the limit for text is {_MOST_COLUMNS:,}")
-    rows[:MOST_NOTES] = [_without_hash(row, width) for row in rows[:MOST_NOTES]]
     head = Head(rows, width)
-    if isinstance(header, int):
-        names = next((row for row in rows if row.number >= header), None)
-        if names is None:
-            raise ValueError(f"it has no row {header} among its first {rows[-1].number + 1:,}")
-    else:
-        names = head.header(named) if header else None
-
+    names = head.header(named) if header == "auto" else _numbered(rows, header)
     first = rows.index(names) + 1 if names else 0
-    while first < len(rows) and _is_above_the_data(rows[first], head, width, names is not None):
+    while first < len(rows) and _is_no_row(rows[first], head, width, names is not None):
         first += 1
+    if header == "auto" and first and not names and _could_be_names(rows[first - 1].cells, width):
+        names = rows[first - 1]
     titles = [row for row in rows[:first] if row is not names]
     if len(titles) > MOST_NOTES and not isinstance(header, int):
         raise ValueError(f"its table does not start within the limit of {MOST_NOTES} lines")
-    if header == "auto" and not names and titles and _could_be_names(titles[-1], width):
-        raise _misfit(titles[-1], width)
     sample = [row.cells for row in rows[first:] if len(row.cells) == width]
     given = _widened(names, sample, width) if names else [""] * width
     return Layout(
@@ -149,45 +142,41 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def _without_hash(row: Row, width: int) -> Row:
-    """Drop the # that NumPy writes before a header, if it is a cell of its own."""
-    if row.cells[0] == "#" and len(row.cells) == width + 1:
-        return row._replace(cells=[f"# {row.cells[1]}", *row.cells[2:]])
-    return row
+def _numbered(rows: list[Row], number: Any) -> Row | None:
+    """Find the row that the caller has given as the header, if any."""
+    if number is not None and number > rows[-1].number:
+        raise ValueError(f"it has no row {number} among its first {rows[-1].number + 1:,}")
+    return None if number is None else next(row for row in rows if row.number >= number)
 
 
-def _is_above_the_data(row: Row, head: Head, width: int, is_below_names: bool) -> bool:
-    """Whether a row is a remark, a row of units below the names, or a title with no names."""
+def _is_no_row(row: Row, head: Head, width: int, is_below_names: bool) -> bool:
+    """Whether a line above the data is a remark, units below the names, or else a title."""
     if is_note(row.cells, width):
         return True
-    if is_below_names:
-        return head.has_words(row) and not any(map(is_value, row.cells))
-    return len(row.cells) != width and not (2 * len(row.cells) > width and is_value(row.cells[-1]))
+    if len(row.cells) == width:
+        return is_below_names and head.has_only_words(row)
+    could_be_cut_short = 2 * len(row.cells) > width and any(map(is_value, row.cells))
+    return not is_below_names and (counts_from_zero(row.cells) or not could_be_cut_short)
 
 
-def _could_be_names(title: Row, width: int) -> bool:
-    """Whether a line above a table with no header may be its header, with cells astray."""
-    return len(title.cells) >= max(width / 2, 2) and not _NOTE.match(" ".join(title.cells))
+def _could_be_names(cells: list[str], width: int) -> bool:
+    """Whether the line above a table with no full row of names is a header of another kind."""
+    if cells[0].startswith("#"):  # NumPy's
+        return len(cells) - (cells[0] == "#") == width
+    is_long_enough = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
+    return is_long_enough and len(cells) != width and not _NOTE.match(" ".join(cells))
 
 
 def _widened(names: Row, sample: list[list[str]], width: int) -> list[str]:
     """Give a header one cell for each of a row's."""
-    cells = names.cells
-    if len(cells) == width - 1 and any(row[-1] for row in sample):
-        firsts = [row[0] for row in sample]
-        counts = [int(cell) for cell in firsts if cell.isdecimal() and len(cell) < 20]
-        count_up = len(counts) == len(firsts) > 2 and all(a < b for a, b in pairwise(counts))
-        if len(set(firsts)) == len(firsts) and (count_up or not all(map(is_number, firsts))):
-            return ["", *cells]  # R writes no cell above the rows' names
-    if any(cells[width:]) or any(any(row[len(cells) :]) for row in sample):
-        raise _misfit(names, width)
-    return (cells + [""] * width)[:width]
-
-
-def _misfit(names: Row, width: int) -> Refusal:
-    return Refusal(
-        f"its {names} has {len(names.cells):,} cells, but the rows below have {width:,}. Name "
-        "every column, with quotes around a cell that holds the separator, or skip that row with ",
+    cells = names.cells[-width:] if names.cells[0] == "#" else names.cells
+    if not (any(cells[width:]) or any(any(row[len(cells) :]) for row in sample)):
+        return (cells + [""] * width)[:width]
+    if len(cells) == width - 1 and are_row_names([row[0] for row in sample]):
+        return ["", *cells]  # R writes no cell above the rows' names
+    raise Refusal(
+        f"its {names} has {len(cells):,} cells, but the rows below have {width:,}. Name every "
+        "column, with quotes around a cell that holds the separator, or skip that row with ",
         Option("header", None),
     )
 
