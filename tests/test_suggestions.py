@@ -30,6 +30,7 @@ DOUBTS = {
     "wavenumbers above the names": (WAVENUMBERS + WORDS + ROWS, [(40, 12), (40, 12)]),
     "units": ("Title\n\n" + WORDS + "mm,kg," * 5 + "s,s\n" + ROWS, [(40, 12), (40, 12)]),
     "numbers in no order": ("71,6,19,4,88,2,35,9,50,3,14,7\n" + ROWS, [(40, 12), (41, 12)]),
+    "another table above": ("1,2,3,4,5,6,7,8\n" + WORDS + ROWS, [(40, 12)]),
     "a header that is too long": ("m,n," + WORDS + ROWS, [(40, 12)]),
     "a run beside a label": (RUN.assign(**{"-y, in %": 1.5}).to_csv(), [(40, 12), (40, 13)]),
     "a run out of order": (RUN.sort_index(axis=1).assign(y=1).to_csv(), [(40, 12), (40, 13)]),

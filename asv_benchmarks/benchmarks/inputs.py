@@ -90,7 +90,7 @@ FILES = {
     "sheet.xlsx": Input(
         Planted(10_000, 20, "float64"),
         5,
-        "pyarrow openpyxl pandas",
+        "pyarrow fastexcel openpyxl pandas",
         lambda path, X: _table(X).to_excel(path, index=False),
         _numbers("read_excel"),
     ),

@@ -94,8 +94,8 @@ def layout_of(path: Path, separator: str, header: Header, named: Collection[str]
     if header == "auto" and first and not names and _could_be_names(rows[first - 1].cells, width):
         names = rows[first - 1]
     titles = [row for row in rows[:first] if row is not names]
-    if len(titles) > MOST_NOTES and not isinstance(header, int):
-        raise ValueError(f"its table does not start within the limit of {MOST_NOTES} lines")
+    if not isinstance(header, int):
+        _refuse_to_skip_data(titles, names, width)
     sample = [row.cells for row in rows[first:] if len(row.cells) == width]
     given = _widened(names, sample, width) if names else [""] * width
     return Layout(
@@ -165,6 +165,16 @@ def _could_be_names(cells: list[str], width: int) -> bool:
         return len(cells) - (cells[0] == "#") == width
     is_long_enough = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
     return is_long_enough and len(cells) != width and not _NOTE.match(" ".join(cells))
+
+
+def _refuse_to_skip_data(titles: list[Row], names: Row | None, width: int) -> None:
+    """Allow only a few lines above a table, none of which could be a row."""
+    if len(titles) > MOST_NOTES:
+        raise ValueError(f"its table does not start within the limit of {MOST_NOTES} lines")
+    for title in titles if names else ():
+        if 2 * sum(map(is_value, title.cells)) > width and not is_note(title.cells, width):
+            reason = f"its {title} could be data, but is above the names. Skip it with "
+            raise Refusal(reason, Option("header", names and names.number))
 
 
 def _widened(names: Row, sample: list[list[str]], width: int) -> list[str]:
