@@ -1,4 +1,7 @@
-"""Weights are frequencies: integer ones give the fit of the repeated rows."""
+"""Weights: counts give the fit of the repeated rows, and the scale of shares does not matter."""
+
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,13 +9,15 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from oracle import SOLVERS, assert_promise, cloud, host
+from safetensors import safe_open
+from safetensors.numpy import load_file
 from scipy import sparse
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from test_properties import problem
 from test_sparse import matrix
 
-from arraypca import PCA, IncrementalPCA, load, open_matrix, save
+from arraypca import PCA, IncrementalPCA, load, open_matrix, report, save
 
 
 def counts(n, seed=0):
@@ -82,9 +87,90 @@ def test_fractional_weights_are_numpys(size):
     X, weights = cloud(), np.random.default_rng(0).lognormal(0, 2, 500) * size
     model, mean = PCA().fit(X, sample_weight=weights), np.average(X, axis=0, weights=weights)
     assert_allclose(model.mean_, mean)
-    assert_allclose(
-        model.get_covariance(), (X - mean).T * weights @ (X - mean) / (weights.sum() - 1)
-    )
+    dof = weights.sum() - min(1, weights @ weights / weights.sum())
+    assert_allclose(model.get_covariance(), (X - mean).T * weights @ (X - mean) / dof)
+
+
+def shares(n, total=1.0):
+    weights = np.random.default_rng(0).uniform(0.2, 1, n)
+    return weights * (total / weights.sum())
+
+
+@pytest.mark.parametrize("total", [1e-12, 0.3, 1, 1.0001, 2, 10])
+@pytest.mark.parametrize("shape", [(200, 6), (30, 300)])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_shares_give_numpys_variances_whatever_their_sum(total, shape, dtype):
+    X = (cloud(*shape, np.geomspace(3, 1, 6)) + 9).astype(dtype)
+    weights = shares(len(X), total)
+    expected = np.linalg.eigvalsh(np.cov(X.T, aweights=weights))[::-1]
+    models = [PCA(3, svd_solver=solver) for solver in SOLVERS] + [PCA(), IncrementalPCA()]
+    for model in models:
+        model.fit(X, sample_weight=weights)
+        assert_allclose(model.explained_variance_[:3], expected[:3], rtol=1e-4)
+        assert model.n_components_ == (model.n_components or min(shape))
+
+
+@pytest.mark.parametrize("total", [0.01, 1, 1.0001])
+def test_equal_shares_give_the_rank_and_the_limits_of_no_weights(total):
+    X = cloud(200, 8, [9, 6, 4, 1, 1, 1, 1, 1])
+    plain = PCA("mle").fit(X)
+    weighted = PCA("mle").fit(X, sample_weight=total / 200)
+    assert weighted.n_components_ == plain.n_components_ == 3
+    for rows in (X, X[:50]):
+        limits = report.outliers(plain, rows).attrs
+        assert report.outliers(weighted, rows).attrs == pytest.approx(limits, rel=1e-2)
+    for model in (plain, weighted):  # edits that make it another model
+        model.components_ = model.components_ + 1e-9
+        model.mean_ = model.mean_ + 1e-9
+    assert report.outliers(weighted, X).attrs == pytest.approx(report.outliers(plain, X).attrs)
+
+
+def test_a_sum_of_shares_is_not_taken_for_a_rebuilt_models_rows():
+    X = cloud()
+    fitted = PCA(2).fit(X, sample_weight=shares(500, 1.0001))
+    rebuilt = PCA()
+    for name in ("components_", "mean_", "explained_variance_", "noise_variance_", "n_samples_"):
+        setattr(rebuilt, name, getattr(fitted, name))
+    limits = report.outliers(fitted, X).attrs
+    assert report.outliers(rebuilt, X).attrs == pytest.approx(limits, rel=0.1)
+
+
+def format_version(path):
+    with safe_open(path, "numpy") as file:
+        return int(file.metadata()["arraypca"])
+
+
+@pytest.mark.parametrize("first", [shares(300), np.full(300, 1.1)], ids=["shares", "counts"])
+def test_shares_go_through_pickles_files_and_merges(tmp_path, first):
+    X = cloud(900)
+    weights = np.concatenate([first, shares(600, 100)])
+    model = IncrementalPCA().partial_fit(X[:300], sample_weight=first)
+    save(model, tmp_path / "model")
+    model = load(tmp_path / "model").partial_fit(X[300:310], sample_weight=weights[300:310])
+    model = pickle.loads(pickle.dumps(model))
+    model = model.merge(IncrementalPCA().fit(X[310:], sample_weight=weights[310:]))
+    assert_allclose(model.get_covariance(), np.cov(X.T, aweights=weights))
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(("weights", "version"), [(None, 1), (counts(500), 1), (shares(500), 3)])
+def test_only_shares_take_format_3(tmp_path, kind, weights, version):
+    X = cloud()
+    model = kind(2).fit(X, sample_weight=weights)
+    save(model, tmp_path / "model")
+    assert format_version(tmp_path / "model") == version
+    limits = report.outliers(model, X).attrs
+    assert report.outliers(load(tmp_path / "model"), X).attrs == pytest.approx(limits)
+
+
+@pytest.mark.parametrize("name", ["pca-shares", "incremental-shares"])
+def test_format_3_opens(name):
+    folder = Path(__file__).with_name("format_3")
+    stored = load_file(folder / "results.safetensors")
+    model = load(folder / f"{name}.safetensors")
+    covariance = np.cov(stored["X"].T, aweights=stored["weights"])
+    assert_allclose(model.explained_variance_, np.linalg.eigvalsh(covariance)[::-1][:2])
+    assert_allclose(report.outliers(model, stored["X"]).attrs["t2_limit"], stored["t2_limit"])
 
 
 @pytest.mark.parametrize("n_components", [None, 0.9, "mle", 12])
@@ -109,9 +195,9 @@ def test_batches_merges_and_files(tmp_path, height):
 
 def test_light_batches_add_up():
     X, model = cloud(300), IncrementalPCA(3)
-    with pytest.raises(ValueError, match=r"adds up to 0\.3, but a variance needs a sum above 1"):
-        model.partial_fit(X[:30], sample_weight=0.01).transform(X)
-    model.partial_fit(X[30:], sample_weight=0.01)
+    with pytest.raises(ValueError, match="has seen 1 row"):
+        model.partial_fit(X[:1], sample_weight=0.01).transform(X)
+    model.partial_fit(X[1:], sample_weight=0.01)
     assert_allclose(model.explained_variance_, PCA(3).fit(X, None, 0.01).explained_variance_)
 
 
@@ -137,7 +223,9 @@ def test_through_a_pipeline():
         (np.ones((4, 1)), r"shape \(4, 1\)"),
         (list("1234"), "real numbers"),
         ([0, 0, 0, 0], "adds up to zero"),
-        ([0.1, 0.2, 0.3, 0.4], "adds up to 1, but a variance needs a sum above 1"),
+        ([0, 0.7, 0, 0], "no degree of freedom"),
+        ([0, 1, 0, 0], "no degree of freedom"),
+        ([1e-200] * 4, "the least is"),
         ([1e30] * 4, "the most is"),
     ],
 )

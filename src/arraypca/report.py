@@ -17,6 +17,7 @@ from ._data import Dataset
 from ._data.containers import row_labels
 from ._data.sparse import in_memory
 from ._estimators import arguments
+from ._estimators.base import BasePCA
 from ._estimators.fitted import Fitted
 from ._extras import extra
 from ._model.outliers import FEWEST_RESIDUALS, Distances
@@ -126,8 +127,8 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     pca, current, rows = fitted.pca, fitted.current(), fitted.rows(X).counted()
     if math.isnan(current.noise):
         raise ValueError("Limits for outliers need noise_variance_. Set it.")
-    count = current.columns.count or getattr(pca, "n_samples_", math.inf)
-    distances, projection = Distances(current, count), pca._projection()
+    distances = Distances(current, current.columns.effective_rows or _stated_rows(pca))
+    projection = pca._projection()
     t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
     own = distances.are_of_the_fit(t2, getattr(pca, "svd_solver_", None) == "impute")
     residuals = _some_residuals(fitted, distances, rows) if distances.needs_residuals else None
@@ -165,6 +166,15 @@ def reconstruction_error(model: Any, X: Any) -> Any:
     projection = fitted.pca._projection()
     errors = on_host(fitted.pca._map(projection.squared_errors, projection, fitted.rows(X)))
     return _pandas().Series(errors[:, 0], index=row_labels(X), name="squared_error")
+
+
+def _stated_rows(pca: BasePCA) -> float:
+    """Count the rows behind a model that was built from attributes. Infinity means unknown."""
+    stated = getattr(pca, "n_samples_", math.inf)
+    fit = pca._attributes().get("_model")
+    if fit is not None and fit.columns.count == stated:
+        return fit.columns.effective_rows
+    return stated if stated >= 2 else math.inf  # any less is a sum of shares
 
 
 def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> HostArray | None:

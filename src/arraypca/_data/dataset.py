@@ -71,6 +71,11 @@ class Dataset:
         return self.shape[0] if self._weights is None else self._weights.total
 
     @property
+    def weight_squares(self) -> float:
+        """The sum of the squares of the rows' weights, which without weights is their number."""
+        return self.shape[0] if self._weights is None else self._weights.squares
+
+    @property
     def n_rows(self) -> int:
         """How many rows have any weight."""
         return self.shape[0] if self._weights is None else self._weights.n_rows

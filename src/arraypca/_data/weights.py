@@ -21,6 +21,11 @@ class Weights:
         return int(total) if total.is_integer() else total
 
     @cached_property
+    def squares(self) -> float:
+        """The sum of the squares of the weights."""
+        return float(np.einsum("i,i", self.values, self.values))  # `@` would wake BLAS's threads
+
+    @cached_property
     def n_rows(self) -> int:
         """How many rows have any weight."""
         return int(np.count_nonzero(self.values > 0))

@@ -13,9 +13,11 @@ from .._backend.sparse import is_sparse
 from .._data import Dataset, dataset
 from .._data.containers import Named, is_anndata
 from .._files.matrix import FileMatrix
-from .._stats.columns import degrees_of_freedom
+from .._stats.counts import degrees_of_freedom
 
 _MOST_WEIGHT = 2.0**53
+_LEAST_WEIGHT = 1 / _MOST_WEIGHT  # far lighter rows would underflow in float32 products
+_LEAST_FREEDOM = 1e-8  # of the total weight: rounding takes half of the digits of any less
 
 
 def _refuse(name: str, value: Any, requirement: str) -> ValueError:
@@ -82,7 +84,7 @@ def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
 
 
 def weights(sample_weight: Any, n: int) -> HostArray | None:
-    """A float64 copy of one frequency for each of n rows. A single number stands for all."""
+    """A float64 copy of one weight for each of n rows. A single number stands for all."""
     if sample_weight is None:
         return None
     values = on_host(sample_weight)
@@ -109,15 +111,21 @@ def weights(sample_weight: Any, n: int) -> HostArray | None:
     return values
 
 
-def too_little_weight(count: float) -> str | None:
-    """Why rows whose weights add up to `count` have no variance, if they have none."""
-    if degrees_of_freedom(count) > 1e-6:  # shares that add up to 1 can round to a little more
-        return None
-    total = f"{count:.6g}" if count else "zero"
-    return (
-        f"sample_weight adds up to {total}, but a variance needs a sum above 1, as a weight counts "
-        "how often its row occurs. Scale other weights to add up to the number of rows."
-    )
+def too_little_weight(total: float, squares: float) -> str | None:
+    """Say why rows have no variance, if they have none, from the sums of their weights."""
+    if total == 0:
+        return "sample_weight adds up to zero. Give at least two rows some weight."
+    if total < _LEAST_WEIGHT:
+        return (
+            f"sample_weight adds up to {total:.3g}, but the least is {_LEAST_WEIGHT:.0e}. "
+            "Divide it by its mean."
+        )
+    if degrees_of_freedom(total, squares) <= _LEAST_FREEDOM * total:
+        return (
+            f"sample_weight adds up to {total:.6g}, all of it on one row, which leaves no degree "
+            "of freedom for a variance. Give at least two rows some weight."
+        )
+    return None
 
 
 def with_holes(X: Any) -> Any:
@@ -146,7 +154,7 @@ def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
     data = dataset(X).counted()
     fit_shape(*data.shape)
     data = data.weighted(weights(sample_weight, data.shape[0]))
-    if reason := too_little_weight(data.total_weight):
+    if reason := too_little_weight(data.total_weight, data.weight_squares):
         raise ValueError(reason)
     return data
 

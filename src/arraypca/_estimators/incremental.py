@@ -164,16 +164,8 @@ class IncrementalPCA(BasePCA):
         """Those of the stream's decomposition, under any that were assigned."""
         if (stream := vars(self).get("_stream")) is None:
             return self.__dict__
-        least, count = max(stream.rank or 0, 2), stream.count
-        if not isinstance(count, int) and (reason := arguments.too_little_weight(count)):
-            raise NotFittedError(f"So far, {reason}")
-        if "attributes" not in vars(stream) and (
-            count <= 1 or stream.most_components < (stream.rank or 0)
-        ):
-            raise NotFittedError(
-                f"This IncrementalPCA has seen {count:g} row(s), but n_components={stream.rank} "
-                f"needs at least {least}. Pass more to partial_fit."
-            )
+        if "attributes" not in vars(stream):
+            _refuse_if_too_few(stream)
         return stream.attributes | vars(self)
 
     def _adopt(self, stream: Stream, attributes: dict[str, Any]) -> None:
@@ -205,3 +197,16 @@ class IncrementalPCA(BasePCA):
             raise ValueError("n_components='mle' is for PCA. Give a number, or a fraction.")
         wanted = None if self.n_components is None else rank
         return Stream(wanted, bool(self.center), bool(self.standardize), p, home)
+
+
+def _refuse_if_too_few(stream: Stream) -> None:
+    """Refuse to decompose a stream whose rows are still too few, or too light."""
+    least = max(stream.rank or 0, 2)
+    seen = max(stream.n_rows, stream.count)
+    if seen <= 1 or stream.most_components < (stream.rank or 0):
+        raise NotFittedError(
+            f"This IncrementalPCA has seen {seen:g} row(s), but n_components={stream.rank} "
+            f"needs at least {least}. Pass more to partial_fit."
+        )
+    if reason := arguments.too_little_weight(stream.count, stream.weight_squares):
+        raise NotFittedError(f"So far, {reason}")

@@ -143,8 +143,8 @@ class PCA(BasePCA):
             matrix, a Dask array or the result of `open_matrix`.
         y : ignored
         sample_weight : array of shape (n_samples,), optional
-            How often each row occurs. Integers give the fit of the repeated rows, with
-            `sum(sample_weight) - 1` degrees of freedom. Scale any others to add up to n_samples.
+            Counts or shares. Integers give the fit of the repeated rows. The degrees of freedom
+            are `sum(w) - min(1, sum(w**2) / sum(w))`, so the scale of shares does not matter.
 
         Returns
         -------
@@ -173,7 +173,7 @@ class PCA(BasePCA):
             n_kept = rank if isinstance(rank, int) else len(spectrum.variances)
             if rank == "mle":
                 n_kept = most_likely_rank(
-                    spectrum.variances, spectrum.signal(promise), data.total_weight
+                    spectrum.variances, spectrum.signal(promise), spectrum.columns.effective_rows
                 )
             model = Model.of(spectrum, n_kept, promise, home)
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}

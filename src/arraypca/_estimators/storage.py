@@ -12,6 +12,7 @@ from .._backend.inputs import is_array, on_host
 from .._codes import schema
 from .._files import archive
 from .._files.matrix import PathLike
+from .._stats.counts import are_shares
 from .index import Index, State
 
 if TYPE_CHECKING:
@@ -84,7 +85,10 @@ def loaded(contents: archive.Contents, path: PathLike) -> Any:
 
 
 def _version_for(entries: dict[str, Any]) -> int:
-    """Find the oldest format that has all of these names."""
+    """Find the oldest format whose readers give the right results from these entries."""
+    for part in ("model.columns", "stream"):
+        if are_shares(entries.get(f"{part}.count", 0), entries.get(f"{part}.weight_squares", 0)):
+            return 3
     return 2 if any(name.startswith(("layer2.", "index.")) for name in entries) else 1
 
 

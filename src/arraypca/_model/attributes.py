@@ -227,7 +227,14 @@ def _blank(components: HostArray) -> Model:
     """What is known of a model that was never fitted here: nothing, from no rows."""
     width, nothing = components.shape[1], np.zeros(0)
     columns = ColumnStats(
-        0, Standardizer(), np.ones(width), 1.0, np.zeros(width), np.zeros(width), width
+        count=0,
+        weight_squares=0,
+        standardizer=Standardizer(),
+        scale=np.ones(width),
+        magnitude=1.0,
+        variances=np.zeros(width),
+        rounding=np.zeros(width),
+        max_rank=width,
     )
     return Model(columns, components[:0], None, nothing, nothing > 0, 0.0, 0.0)
 

@@ -26,6 +26,10 @@ class Batch:
         return self.data.total_weight
 
     @cached_property
+    def weight_squares(self) -> float:
+        return self.data.weight_squares
+
+    @cached_property
     def n_rows(self) -> int:
         return self.data.n_rows
 

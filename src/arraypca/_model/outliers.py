@@ -27,7 +27,7 @@ class Distances:
 
     model: Model
     count: float
-    """The rows that it was fitted on, or infinity if that is unknown."""
+    """The effective number of rows that the model was fitted on, or infinity if that is unknown."""
 
     def kernel(self) -> RowMap:
         """From rows to their T2 and their Q, in working units."""
@@ -45,7 +45,8 @@ class Distances:
     def are_of_the_fit(self, t2: HostArray, were_imputed: bool) -> bool:
         """The T2 of the fit's own rows add up to k (n - 1), or to less if cells were imputed."""
         excess = t2.sum() / (self._rank * (self.count - 1) or 1) - 1
-        return len(t2) == self.count and (-1 if were_imputed else -1e-3) <= excess <= 1e-3
+        as_many = abs(len(t2) - self.count) < 0.5  # nearly equal shares give nearly their number
+        return as_many and (-1 if were_imputed else -1e-3) <= excess <= 1e-3
 
     def t2_limit(self, tail: float, of_the_fit: bool) -> float:
         """From a quantile of the beta distribution or of F (Tracy, Young and Mason, 1992)."""

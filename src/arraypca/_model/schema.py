@@ -1,4 +1,4 @@
-"""The names under which format 1 stores a model and a stream.
+"""The names under which a file stores a model and a stream.
 
 Each name in quotes is in users' files, and never changes. `docs/formats.md` says what they mean.
 """
@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend.space import HOST
 from .._stats.columns import ColumnStats
+from .._stats.counts import are_shares
 from .._stats.standardizer import Standardizer, or_one, or_zero, unless_all
 from .._stats.summary import Summary
 from .model import Model
@@ -19,8 +20,7 @@ def model_entries(model: Model) -> dict[str, Any]:
     """All of a model but its components, which are stored as the attribute."""
     columns, standardizer = model.columns, model.columns.standardizer
     count, width, noise = len(model.variances), len(columns.scale), np.nan_to_num(model.noise)
-    rest = model.discarded_variances
-    return {
+    entries = {
         "model.columns.frame.unit": np.full(width, or_one(standardizer.unit)),
         "model.columns.frame.shift": np.full(width, or_zero(standardizer.shift)),
         "model.columns.frame.remainder": np.full(width, or_zero(standardizer.remainder)),
@@ -38,7 +38,12 @@ def model_entries(model: Model) -> dict[str, Any]:
         "model.least_variance": model.least_variance,
         "model.whitens_in_single": model.whitens_in_single,
         "fine": model.rounded_off,
-    } | ({} if rest is None else {"model.discarded_variances": rest})
+    }
+    if model.discarded_variances is not None:
+        entries["model.discarded_variances"] = model.discarded_variances
+    if are_shares(columns.count, columns.weight_squares):
+        entries["model.columns.weight_squares"] = columns.weight_squares
+    return entries
 
 
 def model_from(entries: dict[str, Any]) -> Model:
@@ -51,6 +56,7 @@ def model_from(entries: dict[str, Any]) -> Model:
     )
     columns = ColumnStats(
         count=entries["model.columns.count"],
+        weight_squares=entries.get("model.columns.weight_squares", entries["model.columns.count"]),
         standardizer=standardizer,
         scale=entries["model.columns.scale"],
         magnitude=entries["model.columns.magnitude"],
@@ -86,7 +92,7 @@ def stream_entries(stream: Stream) -> dict[str, Any]:
     }
     if (summary := stream.settled().summary) is None:
         return options | {"stream": None}
-    return options | {
+    entries = options | {
         "stream.count": summary.count,
         "stream.rows": summary.n_rows,
         "stream.low": summary.low,
@@ -97,6 +103,9 @@ def stream_entries(stream: Stream) -> dict[str, Any]:
         "stream.matrix": summary.matrix,
         "stream.is_factor": summary.is_factor,
     }
+    if summary.weight_squares != summary.count:  # later batches may turn counts into shares
+        entries["stream.weight_squares"] = summary.weight_squares
+    return entries
 
 
 def stream_from(entries: dict[str, Any]) -> Stream:
@@ -104,6 +113,7 @@ def stream_from(entries: dict[str, Any]) -> Stream:
     if "stream" not in entries:
         summary = Summary(
             count=entries["stream.count"],
+            weight_squares=entries.get("stream.weight_squares", entries["stream.count"]),
             n_rows=entries.get("stream.rows", entries["stream.count"]),
             low=entries["stream.low"],
             high=entries["stream.high"],

@@ -58,9 +58,18 @@ class Stream:
         return sum(part.count for part in (self.summary, *self.waiting) if part)
 
     @property
+    def weight_squares(self) -> float:
+        """The sum of the squares of the rows' weights."""
+        return sum(part.weight_squares for part in (self.summary, *self.waiting) if part)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows have any weight."""
+        return sum(part.n_rows for part in (self.summary, *self.waiting) if part)
+
+    @property
     def most_components(self) -> int:
-        n_rows = sum(part.n_rows for part in (self.summary, *self.waiting) if part)
-        return most_components(n_rows, self.count, self.width)
+        return most_components(self.n_rows, self.count, self.width)
 
     def with_batch(self, data: Dataset, device: Any) -> "Stream":
         """With these rows too. `device` is the estimator's option."""

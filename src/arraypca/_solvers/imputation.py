@@ -23,7 +23,8 @@ from .._execute.finite import not_finite
 from .._kernels import reductions
 from .._promise import warn
 from .._stats import holes
-from .._stats.columns import ColumnSums, degrees_of_freedom, describe, power_of_two
+from .._stats.columns import ColumnSums, describe, power_of_two
+from .._stats.counts import degrees_of_freedom
 from .._stats.standardizer import Standardizer, or_one
 from .spectrum import Request, Spectrum
 
@@ -108,10 +109,10 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     values /= units
     covariance, mean = _iterate(values, absent, weights, rank, min(kept, rank), center)
 
-    offset, dof = mean * units, degrees_of_freedom(count)
+    offset, dof = mean * units, degrees_of_freedom(count, data.weight_squares)
     squares = np.maximum(covariance.diagonal(), 0) * (spreads > 0) * units**2 * dof
     centred = start.shifted(offset, HOST)
-    sums = ColumnSums(centred, count, p + 1, np.zeros(p), squares)  # the holes add to the rank
+    sums = ColumnSums(centred, count, data.weight_squares, p + 1, np.zeros(p), squares)
     columns = describe(sums, data.home, data.stored_eps, standardize)
     gain = units * or_one(columns.standardizer.gain)
     variances, components = _leading(
@@ -151,7 +152,7 @@ def _iterate(
 ) -> tuple[_Covariance, HostArray]:
     """Fill Z until the first `watched` variances settle. Returns its covariance and its mean."""
     p, count = Z.shape[1], weights.sum()
-    roots = np.sqrt(weights / degrees_of_freedom(count))[:, None]
+    roots = np.sqrt(weights / degrees_of_freedom(count, weights @ weights))[:, None]
     groups = [(group, _adder(group, weights / count, p)) for group in holes.grouped(absent, rank)]
     workers = threads.useful_threads(_COST_OF_A_LOADING * rank * absent.sum(), multiplies=False)
     missing, mean, ones = weights @ absent / count, np.zeros(p), np.ones(p)

@@ -51,7 +51,15 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
     return Summary(
-        sums.count, sums.n_rows, low, high, unit, *mean, HOST.put(matrix), form != "scatter"
+        sums.count,
+        sums.weight_squares,
+        sums.n_rows,
+        low,
+        high,
+        unit,
+        *mean,
+        HOST.put(matrix),
+        form != "scatter",
     )
 
 

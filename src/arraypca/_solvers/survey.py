@@ -49,9 +49,13 @@ def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
 
 
 def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
-    standardizer, count = rows.standardizer, rows.data.total_weight
+    standardizer = rows.standardizer
+    data = rows.data
+    count = data.total_weight
     offset = np.zeros(rows.size) if standardizer.shift is None else HOST.put(sums) / count
-    return ColumnSums(standardizer, count, rows.data.n_rows, offset, HOST.put(squares))
+    return ColumnSums(
+        standardizer, count, data.weight_squares, data.n_rows, offset, HOST.put(squares)
+    )
 
 
 @dataclass(frozen=True)

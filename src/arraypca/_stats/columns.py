@@ -7,14 +7,10 @@ import numpy as np
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HostArray, Space
 from .._cached import cached_property
+from .counts import degrees_of_freedom, effective_rows
 from .standardizer import Standardizer, or_one, or_zero
 
 _FINEST_16_BIT_EPS = 2.0**-10
-
-
-def degrees_of_freedom(count: float) -> float:
-    """What a sum of squares is divided by, for rows whose weights add up to `count`."""
-    return count - 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +20,8 @@ class ColumnSums:
     standardizer: Standardizer
     count: float
     """The sum of the rows' weights, which without weights is their number."""
+    weight_squares: float
+    """The sum of the squares of the rows' weights."""
     n_rows: int
     """How many rows have any weight."""
     offset: HostArray
@@ -57,6 +55,8 @@ class ColumnStats:
 
     count: float
     """The sum of the rows' weights."""
+    weight_squares: float
+    """The sum of the squares of the rows' weights."""
     standardizer: Standardizer
     """Gives centred rows in working units."""
     scale: HostArray
@@ -68,7 +68,12 @@ class ColumnStats:
 
     @property
     def dof(self) -> float:
-        return degrees_of_freedom(self.count)
+        return degrees_of_freedom(self.count, self.weight_squares)
+
+    @property
+    def effective_rows(self) -> float:
+        """The number of rows that limits and likelihoods take."""
+        return effective_rows(self.count, self.weight_squares)
 
     @cached_property
     def total(self) -> float:
@@ -119,9 +124,10 @@ def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: boo
             rounding * gain,
         )
 
-    unbiased = sums.count / degrees_of_freedom(sums.count)
+    unbiased = sums.count / degrees_of_freedom(sums.count, sums.weight_squares)
     return ColumnStats(
         sums.count,
+        sums.weight_squares,
         centred,
         scale,
         magnitude,

@@ -18,6 +18,8 @@ class Summary:
 
     count: float
     """The sum of the rows' weights."""
+    weight_squares: float
+    """The sum of the squares of the rows' weights."""
     n_rows: int
     low: HostArray
     high: HostArray
@@ -53,7 +55,10 @@ class Summary:
         offset = start.remainder + apart * (share / count)
         shift = start.shift + offset
         remainder = (start.shift - shift) + offset
-        return Summary(count, n_rows, low, high, unit, shift, remainder, matrix, is_factor)
+        weight_squares = self.weight_squares + other.weight_squares
+        return Summary(
+            count, weight_squares, n_rows, low, high, unit, shift, remainder, matrix, is_factor
+        )
 
     def in_units(self, unit: HostArray) -> "Summary":
         """The same rows, in other powers of two."""
@@ -70,7 +75,10 @@ class Summary:
         standardizer = Standardizer(unless_all(1, self.unit), *origin)
         matrix = self.matrix
         squares = linalg.column_squares(matrix, HOST) if self.is_factor else np.diagonal(matrix)
-        return ColumnSums(standardizer, self.count, self.n_rows, np.zeros_like(squares), squares)
+        offset = np.zeros_like(squares)
+        return ColumnSums(
+            standardizer, self.count, self.weight_squares, self.n_rows, offset, squares
+        )
 
     @property
     def scatter(self) -> HostArray:
