@@ -1,6 +1,7 @@
 """Tables and plots."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from arraypca import PCA, IncrementalPCA, plot, report
+from arraypca._cli import main
 
 NAMES = ["$x_$", "_hidden", r"50% \frac{", "plain"]
 TABLE = pd.DataFrame(cloud(p=4) * [1, 10, 100, 1], columns=NAMES, index=np.arange(500) * 2)
@@ -225,3 +227,17 @@ def test_labels_follow_a_shuffled_table():
     first = pd.Series(model.transform(TABLE)[:, 0], TABLE.index)
     (dots,) = plot.scores(model, shuffled, first).collections
     np.testing.assert_allclose(dots.get_array(), dots.get_offsets()[:, 0])
+
+
+@pytest.mark.parametrize("shape", [(57, 300), (57, 52)])
+def test_the_page_judges_outliers_by_a_few_components(tmp_path, shape):
+    X = cloud(*shape, 1 / np.arange(1, shape[1] + 1))
+    X[7] += 0.3 * np.random.default_rng(1).standard_normal(shape[1])
+    np.save(tmp_path / "x.npy", X)
+    assert main(["fit", str(tmp_path / "x.npy"), "--report", str(tmp_path / "r.html")]) == 0
+    section = (tmp_path / "r.html").read_text("utf-8").partition("<h2>Outliers")[2]
+    expected = report.outliers(PCA(5).fit(X), X).outlier
+    assert "By the first 5 components" in section
+    assert set(map(int, re.findall(r"<tr><th>(\d+)<td>", section))) == set(expected.index[expected])
+    assert expected[7]
+    assert expected.sum() <= 4

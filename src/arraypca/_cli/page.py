@@ -1,6 +1,7 @@
 """The report of `arraypca fit`: one page of HTML, with its pictures inside it and no scripts."""
 
 import base64
+import copy
 import io
 import warnings
 from collections.abc import Callable
@@ -22,20 +23,26 @@ from .._files.matrix import FileMatrix
 
 _MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
 _RULING_SHARE = 0.9
+# The limits for outliers hold while each component has about ten rows. With many components, little
+# is left for Q to judge by, and every odd row gets a component of its own.
+_MOST_FOR_OUTLIERS = 5
+_ROWS_PER_COMPONENT = 10
 _WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
 
 
 def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
     """`holes` counts the missing cells of each column."""
     summary, loadings = report.summary(pca), report.loadings(pca)
-    outliers, features = report.outliers(pca, rows), loadings.index
+    features = loadings.index
+    leading = _for_outliers(pca)
+    outliers = report.outliers(leading, rows)
     limits = np.array([outliers.attrs["t2_limit"], outliers.attrs["q_limit"] or np.inf])
     excess = (outliers[["t2", "q"]].to_numpy() / limits).max(axis=1)
     farthest = np.argsort(-excess, kind="stable")[:_MOST_ROWS]
     worst = farthest[: outliers["outlier"].sum()]
     listed = outliers.iloc[worst]
     if len(worst) and len(features) <= _WIDEST_EXPLAINED:
-        listed = listed.assign(column=features[_oddest_cells(pca, rows, worst)])
+        listed = listed.assign(column=features[_oddest_cells(leading, rows, worst)])
     shown = loadings.iloc[:, :_MOST_COMPONENTS]
     heaviest = np.sort(np.argsort(-np.square(shown.to_numpy()).sum(axis=1))[:_MOST_ROWS])
     variances = pca._model.columns.variances
@@ -67,12 +74,30 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
         summary=summary,
         loadings=shown.iloc[heaviest],
         outliers=outliers,
+        outlier_components=leading.n_components_,
         worst=listed,
         pictures=pictures,
         most_rows=_MOST_ROWS,
         most_names=_MOST_NAMES,
         version=metadata.version("arraypca"),
     )
+
+
+def _for_outliers(pca: PCA) -> PCA:
+    """Cut a copy of the model to the few components by which rows are judged."""
+    width = pca.n_features_in_
+    allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
+    count = max(allowed, 1)
+    if count >= pca.n_components_:
+        return pca
+    discarded = pca.noise_variance_ * (width - pca.n_components_)
+    discarded += float(pca.explained_variance_[count:].sum())
+    leading = copy.deepcopy(pca)
+    leading.n_components_ = count
+    leading.components_ = pca.components_[:count]
+    leading.explained_variance_ = pca.explained_variance_[:count]
+    leading.noise_variance_ = discarded / (width - count)
+    return leading
 
 
 def _figure(value: float) -> str:
