@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 from sklearn.utils.estimator_checks import check_estimator
 
 from arraypca import PCA, AccuracyWarning, load, open_matrix, report, save
-from arraypca._solvers import imputation
+from arraypca._solvers.imputation import acceleration
 
 
 def with_holes(X, share=0.2, seed=1):
@@ -75,21 +75,56 @@ def test_a_real_table_in_mixed_units(k, standardize):
 
 
 @pytest.mark.parametrize("options", [{"k": 1}, {"standardize": True, "whiten": True}, {"k": None}])
-def test_a_row_is_judged_by_the_cells_that_it_has(options):
-    model = fit(HOLED, **options)
-    mean, covariance = model.mean_, model.get_covariance()
-    for row in (*HOLED[:15], np.r_[X[0, :1], np.full(7, np.nan)]):
-        seen, filled = np.isfinite(row), mean.copy()
-        among = covariance[np.ix_(seen, seen)]
-        filled += covariance[:, seen] @ np.linalg.solve(among, (row - mean)[seen])
+@pytest.mark.parametrize("unit", [1, 1e7])
+def test_a_rows_likelihood_is_that_of_the_cells_that_it_has(options, unit):
+    holed = HOLED * np.r_[unit, np.ones(7)]
+    model = fit(holed, **options)
+    covariance = model.get_covariance()
+    deviations = np.sqrt(covariance.diagonal())
+    correlations = covariance / deviations / deviations[:, None]
+    for row in (*holed[:15], np.r_[np.nan, X[0, 1], np.full(6, np.nan)]):
+        seen = np.isfinite(row)
+        gaussian = stats.multivariate_normal(cov=correlations[np.ix_(seen, seen)])
+        density = gaussian.logpdf(((row - model.mean_) / deviations)[seen])
+        assert_allclose(model.score_samples([row]), density - np.log(deviations[seen]).sum(), 1e-6)
+    assert_allclose(model.transform(np.full((1, 8), np.nan)), 0, atol=1e-8)
+
+
+def test_a_model_of_every_component_gives_each_hole_its_conditional_mean():
+    model = fit(HOLED, None)
+    covariance = model.get_covariance()
+    for row in HOLED[:15]:
+        seen = np.isfinite(row)
+        slopes = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen])
+        filled = model.mean_ + (row - model.mean_)[seen] @ slopes
         assert_allclose(model.transform([row]), model.transform([filled]), atol=1e-8)
-        density = stats.multivariate_normal(mean[seen], among).logpdf(row[seen])
-        assert_allclose(model.score_samples([row]), density)
-    assert_allclose(model.transform(np.full((1, 8), np.nan)), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_scores_in_mixed_units_beat_filling_with_means(k):
+    wine = load_wine().data
+    holed = with_holes(wine, 0.1)
+    model = fit(holed, k, whiten=True)
+    with_means = np.where(np.isnan(holed), model.mean_, holed)
+    error = np.linalg.norm(model.transform(holed) - model.transform(wine))
+    assert error < 0.8 * np.linalg.norm(model.transform(with_means) - model.transform(wine))
+    flagged = report.outliers(model, holed).outlier & ~report.outliers(model, wine).outlier
+    assert flagged.sum() <= 2
 
 
 def test_a_complete_table_gets_the_ordinary_fit():
     assert_array_equal(fit(X).fit_transform(X), PCA(3).fit_transform(X))
+
+
+@pytest.mark.parametrize("rows", [X, HOLED], ids=["complete", "holed"])
+@pytest.mark.parametrize("weights", [None, 2])
+def test_rows_with_no_cell_take_no_part(rows, weights):
+    padded = np.insert(rows, [0, 7, 7, 400], np.nan, axis=0)
+    model = PCA(3, missing="impute").fit(padded, sample_weight=weights)
+    plain = PCA(3, missing="impute").fit(rows, sample_weight=weights)
+    for name in ("n_samples_", "explained_variance_", "singular_values_", "svd_solver_"):
+        assert_array_equal(getattr(model, name), getattr(plain, name))
+    assert report.outliers(model, padded).attrs == report.outliers(plain, rows).attrs
 
 
 def test_weights_are_frequencies():
@@ -117,16 +152,15 @@ def test_without_centring():
     )
 
 
-def test_constant_columns_and_empty_rows():
-    holed = np.column_stack([HOLED, with_holes(np.full(400, 0.1)), np.r_[7, np.full(399, np.nan)]])
-    model = fit(np.vstack([holed, np.full((3, 10), np.nan)]), standardize=True)
+def test_constant_columns():
+    holed = np.column_stack([HOLED, with_holes(np.full(400, 0.1)), np.repeat([7, np.nan], 200)])
+    model = fit(holed, standardize=True)
     assert_allclose(model.explained_variance_, exact(X, standardize=True)[0][:3], rtol=0.03)
     assert_allclose(model.components_[:, 8:], 0, atol=1e-9)
     assert_array_equal(model.mean_[8:], [0.1, 7])
     assert not fit(with_holes(np.ones((20, 3)))).explained_variance_.any()
 
 
-@pytest.mark.filterwarnings("ignore:.*had not converged")  # as one in a hundred of these does not
 @pytest.mark.parametrize("seed", range(20))
 def test_any_small_table_gives_finite_results(seed):
     rng = np.random.default_rng(seed)
@@ -139,11 +173,12 @@ def test_any_small_table_gives_finite_results(seed):
 
 
 def test_every_backend(backend):
-    holed = backend(HOLED.astype("f4"))
+    padded = np.insert(HOLED, 5, np.nan, axis=0)
+    holed = backend(padded.astype("f4"))
     model = fit(holed)
     scores = model.transform(holed)
     assert type(scores) is type(holed)
-    assert_allclose(host(scores), fit(HOLED).transform(HOLED), atol=1e-3)
+    assert_allclose(host(scores), fit(HOLED).transform(padded), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -178,12 +213,13 @@ def test_errors(monkeypatch):
     with pytest.raises(ValueError, match=r"Every cell .* \('c'\)"):
         fit(table.assign(c=np.nan))
     infinite = np.where(np.arange(400)[:, None] == 9, np.inf, HOLED)
+    infinite[2] = np.nan
     for call in (fit, fit(HOLED).transform):
         with pytest.raises(ValueError, match="infinity at row 9, column 0"):
             call(infinite)
     with pytest.raises(ValueError, match="missing='drop' is not valid"):
         PCA(missing="drop").fit(X)
-    monkeypatch.setattr(imputation, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(acceleration, "_MOST_ROUNDS", 0)
     with pytest.warns(AccuracyWarning, match="had not converged"):
         fit(HOLED)
 

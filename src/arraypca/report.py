@@ -130,7 +130,8 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     distances = Distances(current, current.columns.effective_rows or _stated_rows(pca))
     projection = pca._projection()
     t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
-    own = distances.are_of_the_fit(t2, getattr(pca, "svd_solver_", None) == "impute")
+    were_imputed = getattr(pca, "svd_solver_", None) == "impute"
+    own = distances.are_of_the_fit(t2, were_imputed, skips_empty_rows=pca.missing == "impute")
     residuals = _some_residuals(fitted, distances, rows) if distances.needs_residuals else None
     tail = 1 - level ** (1 / distances.n_tests)  # as the two are independent
     limits = distances.t2_limit(tail, own), distances.q_limit(tail, own, residuals)

@@ -117,6 +117,12 @@ class Dataset:
         """The same rows, with a weight for each."""
         return self if weights is None else self._with(_weights=Weights(weights))
 
+    def only_rows(self, rows: HostArray) -> Self:
+        """A copy of these rows of a dense array, which ascend, with their weights."""
+        with self.device.active():
+            some = self._with(X=self.take_as_stored(rows), shape=(len(rows), self.shape[1]))
+        return some.weighted(None if self.weights is None else self.weights[rows])
+
     def within_reach(self, space: Space) -> Self:
         """The same rows, whose blocks `space` can take. It can take a dense one from anywhere."""
         return self

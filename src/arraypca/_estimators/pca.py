@@ -15,7 +15,7 @@ from .._model.model import Model
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
 from .._solvers.centred import CentredMatrix
 from .._solvers.choice import SOLVERS, solve
-from .._solvers.imputation import has_holes, imputed
+from .._solvers.imputation import has_holes, imputed, without_empty_rows
 from .._solvers.range_finder import range_finder
 from .._solvers.spectrum import Request, Spectrum, most_components
 from . import arguments
@@ -40,9 +40,9 @@ class PCA(BasePCA):
     center : bool, default=True
         Subtract the mean. If False, variances and scales are taken about zero.
     missing : {"error", "impute"}, default="error"
-        What a NaN in X is. "impute" fits a dense table in memory by regularised iterative PCA, on
-        the host, and lets every method take rows with missing cells. If any cell is missing,
-        `svd_solver` and `tol` have no effect, and the variances are estimates.
+        What a NaN in X is. "impute" fits a dense table in memory by EM, on the host, and lets
+        every method take rows with missing cells. Rows with no cell take no part in the fit. If
+        another lacks any, `svd_solver` and `tol` have no effect, and the variances are estimates.
     svd_solver : str, default="auto"
         "auto", "full", "covariance_eigh", "gram_eigh" or "randomized". A named solver is the one
         that runs, and gives an `AccuracyWarning` if it falls short. "arpack" runs "randomized" to
@@ -155,6 +155,7 @@ class PCA(BasePCA):
         data = arguments.rows_to_fit(arguments.with_holes(X) if imputes else X, sample_weight)
         if imputes:
             arguments.rows_to_impute(data)
+            data = without_empty_rows(data)
         (n, p), home, names = data.shape, data.home, arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)

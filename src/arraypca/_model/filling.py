@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from .._backend import factorisations, linalg
 from .._backend.space import HOST, Array, HostArray, Space
 from .._backend.sparse import is_sparse
 from .._cached import cached_property
 from .._execute.finite import not_finite
 from .._kernels.kernel import Block, BlockFunction, RowMap
 from .._kernels.rows import checksum
-from .._stats import holes
 from .._stats.standardizer import or_one, or_zero
 from .gaussian import Gaussian
+from .guesses import Guesser
+from .model import Model
 from .projection import Projection
 
 
@@ -47,55 +47,43 @@ class Filler:
         if math.isfinite(checksum(stored.put(block.values), stored)):
             return function(block, out)
         rows = np.array(HOST.put(block.values))
-        for row, column in np.argwhere(np.isinf(rows))[:1]:
+        if np.isinf(rows).any():
+            row, column = np.argwhere(np.isinf(rows))[0]
             raise not_finite(f"row {block.rows.start + row}, column {column}", np.inf)
         log_volumes = self._fill(rows, is_density)
         results = function(block._replace(values=stored.put(rows)), out)
         return results + space.put(log_volumes[:, None]) if is_density else results
 
     def _fill(self, rows: HostArray, is_density: bool) -> HostArray:
-        """Returns, if asked, minus the log-density of each row's holes at their mean."""
-        (loadings, noise), columns = self._loadings, self._gaussian.columns
-        standardizer, absent = columns.standardizer, np.isnan(rows)
-        unit, shift, gain = (
-            or_one(standardizer.unit),
-            or_zero(standardizer.shift),
-            or_one(standardizer.gain),
-        )
-        Z = (rows / unit - shift - or_zero(standardizer.remainder)) * gain
-        Z[absent] = 0
-        scores, log_volumes = linalg.matmul(Z, loadings), np.zeros(len(rows))
-        for group in holes.grouped(absent, loadings.shape[1]):
-            group.fill(Z, loadings, scores)
-            if is_density:
-                M = loadings[group.columns]
-                sizes = np.log(math.sqrt(2 * math.pi) * columns.units[group.columns]).sum(axis=1)
-                log_volumes[group.rows] = sizes + holes.log_determinants(M, noise) / 2
-        np.copyto(rows, (Z / gain + or_zero(standardizer.remainder) + shift) * unit, where=absent)
+        """Fill the holes. Return, if asked, minus the log-density of each row's holes there."""
+        columns = self._model.columns
+        unit = or_one(columns.standardizer.unit)
+        shift = or_zero(columns.standardizer.shift)
+        remainder = or_zero(columns.standardizer.remainder)
+        gain = or_one(columns.standardizer.gain)
+        absent = np.isnan(rows)
+        Z = (rows / unit - shift - remainder) * gain
+        guesser = self._for_densities if is_density else self._for_values
+        log_volumes = guesser.fill(Z, absent, is_density) / 2
+        np.copyto(rows, (Z / gain + remainder + shift) * unit, where=absent)
+        if is_density:
+            log_volumes += absent @ np.log(math.sqrt(2 * math.pi) * columns.units)
         return log_volumes
 
     @cached_property
-    def _gaussian(self) -> Gaussian:
+    def _model(self) -> Model:
         model = self.projection.current()
         if np.isnan(model.variances).any() or np.isnan(model.noise):
             raise ValueError(
                 "Filling in missing cells needs noise_variance_, and an explained_variance_ for "
                 "each component. Set them."
             )
-        return Gaussian.of(model, invertible=True)
+        return model
 
     @cached_property
-    def _loadings(self) -> tuple[HostArray, float]:
-        """B and s, as `holes` has them."""
-        basis, variances, noise = (
-            self._gaussian.basis,
-            self._gaussian.variances,
-            self._gaussian.noise,
-        )
-        noise = noise if math.isfinite(noise) else variances.min() / 2
-        noise = max(noise, holes.LEAST_NOISE * variances.max(initial=0))
-        strengths = np.sqrt(1 - noise / np.maximum(variances, noise))
-        exact = (
-            factorisations.orthonormal_rows(basis) if len(basis) else basis
-        )  # float32's are not enough
-        return np.ascontiguousarray(exact.T * strengths), noise
+    def _for_densities(self) -> Guesser:
+        return Guesser.for_densities(Gaussian.of(self._model, invertible=True))
+
+    @cached_property
+    def _for_values(self) -> Guesser:
+        return Guesser.for_values(Gaussian.of(self._model, invertible=False))

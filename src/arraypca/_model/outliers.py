@@ -17,6 +17,8 @@ from .._kernels import rows
 from .._kernels.kernel import BlockFunction, RowMap
 from .model import Model
 
+_AT_THE_MEAN = 1e-6  # a T2 that is only the rounding of a float32 mean
+
 FEWEST_RESIDUALS = 20
 """So many are needed before they say anything of their own shape."""
 
@@ -42,10 +44,12 @@ class Distances:
 
         return RowMap(bind, self._width, needs="float64", double=True)
 
-    def are_of_the_fit(self, t2: HostArray, were_imputed: bool) -> bool:
+    def are_of_the_fit(self, t2: HostArray, were_imputed: bool, skips_empty_rows: bool) -> bool:
         """The T2 of the fit's own rows add up to k (n - 1), or to less if cells were imputed."""
         excess = t2.sum() / (self._rank * (self.count - 1) or 1) - 1
-        as_many = abs(len(t2) - self.count) < 0.5  # nearly equal shares give nearly their number
+        # A row with no cell took no part in the fit, and lies at the mean.
+        fewest = np.count_nonzero(t2 > _AT_THE_MEAN) if skips_empty_rows else len(t2)
+        as_many = fewest - 0.5 < self.count < len(t2) + 0.5  # as shares seldom give a whole number
         return as_many and (-1 if were_imputed else -1e-3) <= excess <= 1e-3
 
     def t2_limit(self, tail: float, of_the_fit: bool) -> float:

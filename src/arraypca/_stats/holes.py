@@ -17,7 +17,7 @@ from .._backend.space import HostArray
 _LOADINGS_AT_ONCE = 2**17  # so that a group's work stays in cache
 
 LEAST_NOISE = 1e-12
-"""The least s, as a share of the largest variance, at which float64 can still find G."""
+"""The least noise, as a share of a column's variance, at which float64 can still find G."""
 
 
 class Holes(NamedTuple):
@@ -50,9 +50,9 @@ def _regressions(M: HostArray) -> HostArray:
     return inverses @ M if M.shape[1] <= M.shape[2] else M @ inverses
 
 
-def log_determinants(M: HostArray, noise: float) -> HostArray:
-    """That of the holes' covariance, for each M of a stack."""
-    return M.shape[1] * np.log(noise) - np.linalg.slogdet(_smaller_system(M)).logabsdet
+def log_determinants(M: HostArray) -> HostArray:
+    """Give the log-determinant of the holes' covariance over s, for each M of a stack."""
+    return -np.linalg.slogdet(_smaller_system(M)).logabsdet
 
 
 def _smaller_system(M: HostArray) -> HostArray:

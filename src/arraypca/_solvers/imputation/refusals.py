@@ -1,0 +1,108 @@
+"""Refuse, by name, a table whose known cells are too few for its covariance to be estimated."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._backend.space import HostArray
+
+# A correlation from ten rows has a standard error of a third, and one from fewer says nothing.
+# A small table is asked for a tenth of its rows instead, so that its ordinary holes are allowed.
+_ENOUGH_ROWS = 10
+_ENOUGH_SHARE = 0.1
+# With m rows for each pair, chance alone makes the first variance of p independent columns
+# (1 + sqrt(p / m))**2 times too large: by a fifth at 100 rows for each column. A table in which a
+# fortieth of the rows serve each pair, or five cells in six are missing, is not asked for more.
+_AMPLE_ROWS_PER_COLUMN = 100
+_AMPLE_SHARE = 1 / 40
+_MOST_NAMED = 5
+
+
+def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
+    """Raise an error unless the columns are known often enough, both alone and together.
+
+    `name` says which a column is. A table that has more columns than rows is modelled by factors,
+    which relate two columns through the others, so its pairs need only be linked.
+    """
+    height, width = absent.shape
+    enough = min(_ENOUGH_ROWS, math.ceil(_ENOUGH_SHARE * height))
+    counts = height - np.count_nonzero(absent, axis=0)
+    _check_columns(counts, max(enough, 2), name)
+    if height >= width:
+        _check_pairs(absent, counts, enough, name)
+    else:
+        _check_links(~absent, name)
+    _check_mean_pair(absent, counts, name)
+
+
+def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -> None:
+    if not counts.all():
+        raise ValueError(
+            f"Every cell of X is missing in {_listed(counts == 0, name)}, so there is nothing to "
+            "impute them from. Drop each such column."
+        )
+    if counts.min() < enough:
+        raise ValueError(
+            f"X has fewer than {enough} known cells in {_listed(counts < enough, name)}, which is "
+            "too few to impute the others from. Drop each such column."
+        )
+
+
+def _check_pairs(
+    absent: HostArray, counts: HostArray, enough: int, name: Callable[[int], str]
+) -> None:
+    # Two columns overlap by at least what their counts have over the number of rows.
+    (doubtful,) = np.nonzero(counts + counts.min() - len(absent) < enough)
+    if len(doubtful) < 2:
+        return
+    known = (~absent[:, doubtful]).astype(np.float32)
+    together = known.T @ known
+    is_rare = together < enough
+    if not is_rare.any():
+        return
+    worst = int(is_rare.sum(axis=1).argmax())
+    partner = int(together[worst].argmin())
+    raise ValueError(
+        f"X has both {name(doubtful[worst])} and {name(doubtful[partner])} in only "
+        f"{together[worst, partner]:.0f} row(s), but their covariance needs {enough}. "
+        f"{np.count_nonzero(is_rare) // 2:,} pair(s) of columns fall short. Drop the columns that "
+        "lack the most cells, starting with the first of these two, or add rows that have both."
+    )
+
+
+def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
+    """Refuse columns that no chain of shared rows joins to the best known one."""
+    start = int(known.sum(axis=0).argmax())
+    linked = np.arange(known.shape[1]) == start
+    while not linked.all():
+        reached = known[known[:, linked].any(axis=1)].any(axis=0)
+        if np.array_equal(reached, linked):
+            raise ValueError(
+                f"No row of X links {name(start)} to {_listed(~linked, name)}, even through other "
+                "columns, so their covariances are unknown. Fit each group of columns on its own."
+            )
+        linked = reached
+
+
+def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int], str]) -> None:
+    height, width = absent.shape
+    if width == 1:
+        return
+    cells = width - np.count_nonzero(absent, axis=1)
+    together = np.sum(cells * (cells - 1.0)) / (width * (width - 1))
+    enough = min(_AMPLE_ROWS_PER_COLUMN * width, _AMPLE_SHARE * height)
+    if together < enough:
+        raise ValueError(
+            f"X lacks {absent.mean():.0%} of its cells, so two columns are known together in only "
+            f"{together:,.1f} rows on average, but their covariances need {enough:,.1f}. Drop the "
+            f"rows or the columns that lack the most, starting with {name(int(counts.argmin()))}."
+        )
+
+
+def _listed(chosen: HostArray, name: Callable[[int], str]) -> str:
+    columns = np.flatnonzero(chosen).tolist()
+    names = ", ".join(map(name, columns[:_MOST_NAMED]))
+    return (
+        names if len(columns) <= _MOST_NAMED else f"{names} and {len(columns) - _MOST_NAMED:,} more"
+    )
