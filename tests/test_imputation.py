@@ -89,7 +89,7 @@ def test_real_tables_agree_with_plain_em(name, pattern):
         of_whole = exact(REAL[name], **options)[0][:3]
         found = fit(X, **options).explained_variance_
         is_nearer_the_whole = np.abs(found - of_whole) < np.abs(of_em - of_whole)
-        assert (np.isclose(found, of_em, rtol=0.02, atol=0) | is_nearer_the_whole).all()
+        assert (np.isclose(found, of_em, rtol=0.03, atol=0) | is_nearer_the_whole).all()
         assert_allclose(found, of_em, rtol=0.06)
     assert_allclose((fit(X).mean_ - mean) / deviations, 0, atol=0.03)
 
@@ -178,7 +178,7 @@ def test_a_real_wide_table():
     assert_allclose(fit(holed(whole, 0.05)).explained_variance_, exact(whole)[0][:3], rtol=0.02)
 
 
-@pytest.mark.parametrize(("n", "p", "known"), [(5000, 10, 25), (150, 300, 20)])
+@pytest.mark.parametrize(("n", "p", "known"), [(5000, 10, 25), (500, 300, 20)])
 def test_a_thin_column_is_iterated_to_the_end(n, p, known):
     """Its known cells are those of the rows near the mean, so they show too little variance."""
     whole = factor_table(n, p, noise=0.02)

@@ -17,6 +17,7 @@ from ..._stats import holes
 from .acceleration import fixed_point
 from .completed import Completed
 from .table import Table
+from .thin import regressed, thin_columns
 
 _COST_OF_A_LOADING = 500  # multiplications that take as long as one of a hole does in a round
 # With few rows for its rank, a model can find columns that happen to have no noise, and be sure of
@@ -102,6 +103,7 @@ class _Rounds:
     def __init__(self, table: Table, rank: int) -> None:
         self._table = table
         self._known = ~table.absent
+        self._thin = thin_columns(table)
         self._groups = [
             (group, _adder(group, table.weights, table.width))
             for group in holes.grouped(table.absent, rank)
@@ -140,23 +142,34 @@ class _Rounds:
     def improved(self, model: _Factors) -> _Factors:
         """Fit the model again to the table that it completes."""
         rows, offset, basis, doubt_diagonal, doubt_image = self.filled(model)
-        missing = self._table.missing_shares
+        table = self._table
+        missing = table.missing_shares
         diagonal = linalg.column_squares(rows, HOST) + doubt_diagonal + missing
         image = rows.T @ (rows @ basis) + doubt_image + missing[:, None] * basis
 
         level = 1 + self._shrinkage
         values, axes = np.linalg.eigh(basis.T @ image)
         values = np.maximum(values, level / (1 - _WEAKEST))
-        loadings = image @ (axes * np.sqrt((1 - level / values) / values))
+        strengths = np.sqrt(1 - level / values)
+        slopes = image @ (axes / np.sqrt(values)) * model.deviations[:, None]
+        mean = model.mean + offset * model.deviations
         # The noise is what the shrunken guesses lack of each column's variance.
-        noise = diagonal - np.square(loadings) @ (1 - self._shrinkage / values)
+        guessed = np.square(slopes * strengths) @ (1 - self._shrinkage / values)
+        noise = diagonal * model.deviations**2 - guessed
+
+        if self._thin.any():
+            # A thin column is left out of the scores, or it would seem to predict itself.
+            scores = rows @ ((basis * ~self._thin[:, None]) @ (axes / np.sqrt(values)))
+            scores /= np.sqrt(table.weights)[:, None]
+            usual = np.sqrt(np.square(slopes[~self._thin]).mean(axis=0)) * strengths
+            for column in np.flatnonzero(self._thin).tolist():
+                fit = regressed(table, column, scores, usual, model.deviations[column] ** 2)
+                mean[column], slopes[column], noise[column] = fit
+
         of_a_hole = (doubt_diagonal + missing) @ model.deviations**2 / missing.sum()
-        least = _LEAST_NOISE_SHARE * of_a_hole * len(values) / self._table.independent_rows
-        return _Factors(
-            model.mean + offset * model.deviations,
-            np.sqrt(np.maximum(noise * model.deviations**2, max(least, holes.LEAST_NOISE))),
-            loadings @ axes.T * model.deviations[:, None],
-        )
+        least = _LEAST_NOISE_SHARE * of_a_hole * len(values) / table.independent_rows
+        deviations = np.sqrt(np.maximum(noise, max(least, holes.LEAST_NOISE)))
+        return _Factors(mean, deviations, slopes * strengths @ axes.T)
 
 
 def _start(table: Table, rank: int) -> _Factors:
