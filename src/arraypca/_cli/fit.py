@@ -21,7 +21,7 @@ from .source import Source
 
 _USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
 _SHOWN_EMPTY_ROWS = 20
-_COPIES_TO_IMPUTE = 6
+_COPIES_TO_IMPUTE = 7
 
 
 def run(

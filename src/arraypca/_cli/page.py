@@ -18,8 +18,8 @@ from .._data import dataset
 from .._drawing import points, text
 from .._drawing.shares import percent
 from .._estimators.pca import PCA
-from .._files.column_names import with_ranges
 from .._files.matrix import FileMatrix
+from .._files.ranges import with_ranges
 
 _MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
 _RULING_SHARE = 0.9

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from .._backend.space import HostArray
-from .ranges import with_ranges as with_ranges
 
 # Each pattern is matched against the end of a name, so a long name costs no more than a short one.
 _NAME_END = 32
