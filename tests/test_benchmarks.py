@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,7 @@ def test_a_rehearsal_of_the_gpu_command(tmp_path):
 
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+@pytest.mark.skipif(not find_spec("cupy"), reason="the command first asks for CuPy")
 def test_the_gpu_command_fails_without_a_gpu(tmp_path):
     done = python("-m", "asv_benchmarks.gpu", tmp_path / "gpu.json", check=False)
     assert (done.returncode, done.stderr[:15]) == (1, "There is no GPU")

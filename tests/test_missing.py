@@ -234,5 +234,7 @@ def test_a_saved_model_still_imputes(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks():
-    results = check_estimator(PCA(missing="impute"), on_fail=None)
+    reason = "scikit-learn 1.6 runs it even on an estimator that takes no sparse data"
+    excused = {"check_sample_weight_equivalence_on_sparse_data": reason}
+    results = check_estimator(PCA(missing="impute"), expected_failed_checks=excused, on_fail=None)
     assert [result["check_name"] for result in results if result["status"] == "failed"] == []
