@@ -63,7 +63,7 @@ def test_the_one_sheet_with_numbers_or_the_one_that_is_named(path):
     assert_array_equal(open_matrix(path, key=["june", "rain"])[:], X[:12, 2:])
 
 
-@pytest.mark.parametrize("size", [1e-30, 1e-9, 1, 1e25])
+@pytest.mark.parametrize("size", [1e-30, 1e-9, 1, 1e18, 1e25])
 def test_numbers_keep_their_digits(path, size):
     values = cloud(30, 3) * size
     days = [datetime.date(2020, 1, day) for day in range(1, 31)]
@@ -110,3 +110,19 @@ def test_a_formula_counts_only_if_it_was_computed(path, book, has_value, asks_to
     else:
         with pytest.raises(ValueError, match="never computed, as in B3"):
             open_matrix(path)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[str(10**18 + row) for row in range(24)], [datetime.time(hour) for hour in range(24)]],
+    ids=["long", "times"],
+)
+def test_ids_are_as_the_sheet_shows_them(path, ids):
+    book = openpyxl.Workbook()
+    for row in [
+        ["id", *NAMES],
+        *([label, *row] for label, row in zip(ids, X.tolist(), strict=False)),
+    ]:
+        book.active.append(row)
+    book.save(path)
+    assert list(map(str, open_matrix(path, id_column="id").ids)) == list(map(str, ids))

@@ -474,3 +474,9 @@ def test_exclude(parquet, tmp_path):
     np.save(tmp_path / "a.npy", X)
     with pytest.raises(ValueError, match="no 'place' to exclude"):
         open_matrix(tmp_path / "a.npy", exclude="place")
+
+
+def test_a_long_integer_far_down_beside_floats(parquet):
+    path = parquet({"t": [*range(5, 900), 2**60 + 1], "x": np.full(896, 0.5)})
+    with pytest.raises(ValueError, match=r"'t' has whole numbers above 2\*\*53"):
+        open_matrix(path)[:]

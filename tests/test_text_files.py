@@ -111,13 +111,81 @@ def test_a_scale_is_a_header(saved, header, index):
 def test_other_numbers_are_a_header_only_above_row_names(saved, header):
     table = pd.DataFrame(X, columns=header)
     assert_array_equal(open_matrix(saved(table.to_csv()))[:], X)
-    with pytest.raises(ValueError, match="header=0 or header=None"):
+    with pytest.raises(ValueError, match="header=0 if it is names, or header=None"):
         open_matrix(saved(table.to_csv(index=False)))
 
 
-def test_a_few_wavelengths_below_the_names(saved):
-    with pytest.raises(ValueError, match="header=1 or header=0"):
-        open_matrix(saved(CLEAN.replace("\n", "\nnm,450,550,850,\n", 1).replace("\n0", "\ns")))
+@pytest.mark.parametrize(
+    "second", ["nm,450,550,850,", "cm-1,1650,1540,2920,", ",396.1,317.9,838.2,"]
+)
+def test_a_few_wavelengths_below_the_names(saved, second):
+    with pytest.raises(ValueError, match="header=1 if it is names, or header=0"):
+        open_matrix(saved(CLEAN.replace("\n0", "\ns").replace("\n", f"\n{second}\n", 1)))
+
+
+def test_wavelengths_above_spectra_that_also_rise(saved):
+    table = pd.DataFrame(400 + np.abs(cloud(20, 30)).cumsum(axis=1), columns=range(400, 700, 10))
+    assert open_matrix(saved(table.to_csv(index=False))).shape == (20, 30)
+
+
+@pytest.mark.parametrize("first", ["Sample,450,550,850", "s0,ND,ND,1.2"])
+def test_a_first_row_of_words_and_numbers_is_a_question(saved, first):
+    labels = range(60) if first[0] == "S" else [f"s{row}" for row in range(1, 61)]
+    with pytest.raises(ValueError, match="could be names, or data"):
+        open_matrix(saved(f"{first}\n" + pd.DataFrame(X, labels).to_csv(header=False)))
+
+
+@pytest.mark.parametrize("header", ["auto", 0])
+@pytest.mark.parametrize("first", ["s0,ND,ND,ND", "s9,injection failed no data"])
+def test_a_failed_sample_is_not_taken_for_units_or_a_remark(saved, first, header):
+    body = pd.DataFrame(X).rename(index="s{}".format).to_csv(header=False)
+    with pytest.raises(ValueError, match=r"holds 'ND'|has 2 cells"):
+        open_matrix(saved(f"id,a,b,c\n{first}\n{body}"), header=header)
+
+
+@pytest.mark.parametrize(
+    ("above", "header"),
+    [
+        ("# channel 3 gain auto\n" * 90 + "a,b,c\n", "auto"),
+        ("# channel 3 gain auto\n" * 150 + "a,b,c\n", 150),
+        ("# 400,500,600\n", "auto"),
+        ("60\n", "auto"),
+        ("TITLE,x,\nPOINTS,60,\nDATA\n", None),
+    ],
+    ids=range(5),
+)
+def test_what_instruments_write_above_their_rows(saved, above, header):
+    content = above + pd.DataFrame(X).to_csv(header=False, index=False)
+    assert_array_equal(open_matrix(saved(content), header=header)[:], X)
+
+
+def test_years_above_row_names_as_r_writes_them(saved):
+    table = pd.DataFrame(X, columns=[2001, 2002, 2003]).rename(index="s{}".format)
+    assert_array_equal(open_matrix(saved(table.to_csv(sep=" ", index_label=False)))[:], X)
+
+
+def test_plinks_pedigree_is_not_genotypes(saved):
+    names = "FID IID PAT MAT SEX PHENOTYPE rs1_A rs9_G"
+    path = saved(names + "".join(f"\n{n}5 {n}7 0 0 1 -9 {n % 3} 1" for n in range(20)), "a.raw")
+    for ids in (None, "IID"):
+        assert open_matrix(path, id_column=ids).names == ["rs1_A", "rs9_G"]
+
+
+def test_a_column_that_one_shard_leaves_empty(saved, tmp_path):
+    saved(TABLE[1:].to_csv(index=False), "1.csv")
+    path = saved(TABLE[:1].assign(rain=None).to_csv(index=False), "0.csv")
+    saved("", "2.csv")
+    assert np.argwhere(np.isnan(open_matrix(tmp_path)[:])).tolist() == [[0, 2]]
+    assert np.isnan(open_matrix(path, key=NAMES)[:]).tolist() == [[False, False, True]]
+
+
+@pytest.mark.parametrize("end", ["\n", "\n\n", "\r\r\n"])
+@pytest.mark.parametrize("numbers", ["[0.1, 0.2]", "NA\t\t0.5", "True\tFalse"])
+def test_a_stray_quote_in_the_last_column(saved, numbers, end):
+    rows = [f"{numbers}\tsong"] * 3000
+    rows[10] = f'{numbers}\t"Stairway to heaven'
+    with pytest.raises(ValueError, match="runs on over rows"):
+        open_matrix(saved(end.join(rows)), header=None)
 
 
 def test_a_last_column_with_no_name(saved):

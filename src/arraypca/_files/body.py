@@ -1,7 +1,6 @@
 """The rows below a table's header, as Arrow's batches of text, without empty rows and remarks."""
 
 import csv
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from . import cells, lines
 from .layout import MOST_NOTES, Layout, is_note
 
 _BYTES_FOR_EACH_COLUMN = 256  # in a block, at least, since each column of a batch has a cost
+_SWALLOWED_ROWS_TO_JUDGE = 20
 _STRAY_QUOTE = "Close or remove that quote"
 
 
@@ -65,11 +65,15 @@ class Body:
         breaks = np.maximum(count(texts, "\n").to_numpy(), count(texts, "\r").to_numpy())
         if not breaks.any():
             return
-        could_hold_rows = count(texts, separator).to_numpy() >= breaks * (self._width - 1)
-        for row in np.flatnonzero((breaks > 0) & could_hold_rows):
+        # A row may be followed by an empty line, and by a carriage return too many.
+        least = np.maximum(breaks / 4, 1) * (self._width - 1)
+        for row in np.flatnonzero((breaks > 0) & (count(texts, separator).to_numpy() >= least)):
             cell = texts[row].as_py()
-            parts = map(str.strip, re.split(f"[{re.escape(separator)}\r\n]", cell))
-            if 2 * sum(map(cells.is_number, parts)) > breaks[row] * n_numbers:
+            rows = list(filter(str.strip, cell.splitlines()))[:_SWALLOWED_ROWS_TO_JUDGE]
+            parts = [part.strip() for line in rows for part in line.split(separator)]
+            numbers = sum(cells.is_value(part) or cells.is_missing(part) for part in parts)
+            has_their_cells = len(parts) > (len(rows) - 1) * (self._width - 1) > 0
+            if has_their_cells and 2 * numbers > (len(rows) - 1) * n_numbers:
                 raise ValueError(f"the quote before {cell!r:.30} runs on over rows. {_STRAY_QUOTE}")
 
     def _all_batches(self) -> Iterator[Any]:

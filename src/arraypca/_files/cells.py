@@ -24,7 +24,9 @@ _NUMBER = re.compile(
 )
 _NUMBERS = re.compile(rf"({_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"  # for Arrow, which is linear
-_MARKED = re.compile(r"[^\w#@]{0,3}+\d[\d.,'\u2019\s]*+[^\W\d]{0,4}+[^\w\s]{0,2}+")  # $3, 5 kg, 9%
+_MARKED = re.compile(  # $3, 9%, 5 mg/kg, 0.3 ± 0.1
+    r"[^\w#@]{0,3}+\d[\d.,'\u2019±\s]*+([^\W\d]{1,4}+(/[^\W\d]{1,4}+)?+)?+[^\w\s]{0,2}+"
+)
 _DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
 _CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
 _THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
@@ -111,7 +113,10 @@ def not_a_number(cell: str) -> str:
         return f"holds {cell!r:.60}, a whole number whose last digits float64 would lose"
     if is_number(cell):
         mark = "comma" if "," in cell else "point"
-        return f"holds {cell!r:.60}, whose {mark} could be a decimal one or stand between thousands"
+        return (
+            f"holds {cell!r:.60}, whose {mark} could be a decimal one or stand between thousands, "
+            "where it needs a decimal point and no other mark"
+        )
     return f"holds {cell!r:.60}, which is not a plain number"
 
 

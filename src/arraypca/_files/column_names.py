@@ -15,12 +15,20 @@ _DIGEST = re.compile(rf"(?i){_WORD_START}(hash|md5|sha\d*|digest|checksum)$")
 _ROW_NAMES = re.compile(r"(?i)row[._ ]?names|__index_level_\d+__|unnamed: \d+|")
 _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|subject")
 
+PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
+"""The columns that PLINK writes before the genotypes."""
+
 _FEWEST_TO_TELL = 10  # rows, before counting up is more than chance
 
 
 def holds_row_names(name: str) -> bool:
     """Whether R or pandas gives this name to the column that names a table's rows."""
     return bool(_ROW_NAMES.fullmatch(name))
+
+
+def has_pedigree(names: list[str]) -> bool:
+    """Whether these are the columns of a PLINK table, less any that holds the ids."""
+    return any(names[start : start + 4] == PEDIGREE[2:] for start in (1, 2))
 
 
 def may_be_id(name: str) -> bool:

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend.integers import common_type
+from .._backend.integers import beyond_double, common_type
 from .._backend.space import HostArray
 from . import arrow, column_names
-from .readings import Choice, Entry, Key
+from .readings import Choice, Entry, Key, unreadable_columns
 from .shard import Shard
 
 Batches: TypeAlias = Callable[[list[str], int], Iterator[Any]]
@@ -60,6 +60,10 @@ class Columnar(Shard):
         if isinstance(key, str):
             return arrow.vectors(batch[key], key, first, self.shape[1], self.has_holes)
         columns = [arrow.numbers(batch[name], name, first, holes=self.has_holes) for name in key]
+        for name, column in zip(key, columns, strict=True):
+            if self.dtype == np.float64 and beyond_double(column):  # as its first rows were not
+                reason = f"{name!r} has whole numbers above 2**53, which float64 would round"
+                raise unreadable_columns(reason, [name], self.exclude)
         return np.array(columns, self.dtype).T
 
 

@@ -24,7 +24,7 @@ class Delimited(Text):
     takes_header = True
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
-        separator = separator_of(self.path)
+        separator = separator_of(self.path, self.header)
         if separator != " ":
             self._parse_table(self.path, separator, key, precedent)
             return
@@ -43,7 +43,8 @@ class Delimited(Text):
         self.dtype = np.dtype(np.float64)
         if not layout.sample:
             if precedent is None or not layout.is_whole:
-                raise ValueError("it has a header, but no rows, or a quote there is never closed")
+                reason = "it has a header, but no rows, or a quote there is never closed"
+                raise ValueError(reason if layout.names else "it is empty")
             self.choice = precedent
             self.shape = 0, 0
             self._keep([], ids_are_text=False)
@@ -73,11 +74,16 @@ class Delimited(Text):
         }
         row_names = next(filter(column_names.holds_row_names, list(places)[:1]), None)
         self._has_commas = cells.has_decimal_commas(samples)
+        read_elsewhere = set(precedent.chosen if precedent else ())
         columns = dict[str, Column]()
 
         def describe(names: list[str]) -> list[Entry]:
             for name in names:
-                columns[name] = cells.described(name, samples[places[name]], self._has_commas)
+                sample = samples[places[name]]
+                if not sample and (key is not None or name in read_elsewhere):
+                    columns[name] = Column(Entry(name, "column"), "number")  # all holes
+                else:
+                    columns[name] = cells.described(name, sample, self._has_commas)
             if key is None and len(places) > 1 and row_names in names:
                 columns[row_names] = Column(Entry(row_names, "label"), "text")
             return [columns[name].entry for name in names]

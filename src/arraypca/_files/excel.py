@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._extras import extra
+from .cells import EXACT_INTEGERS, loses_digits
 from .delimited import Delimited
 from .readings import Choice, Key, listed, parts_of
 from .refusal import Option, Refusal, either
@@ -15,8 +16,9 @@ from .shard import Shard
 from .workbook import Workbook
 
 _ROWS_TO_JUDGE = 1000
+_WIDEST_WITH_GAPS = 256  # columns, beyond which the empty ones are not worth their cost
 _ERROR = re.compile(r"Error\((\w+)\)")
-_LONGER_THAN_ANY_ID = 1e20
+_DAY_OF_A_TIME = "1899-12-31 "  # which the library puts before a time of day
 
 
 class Excel(Delimited):
@@ -92,6 +94,8 @@ def _as_text(reader: Any, name: str) -> Any:
         with_errors[place][row] = f"#{kind[1].upper() if kind else 'ERROR'}"
     for place, cells in with_errors.items():
         columns[place] = arrow.array(cells, arrow.string())
+    if len(columns) > _WIDEST_WITH_GAPS:
+        columns = [column for column in columns if column.null_count < len(column)]
     return arrow.table(columns, list(map(str, range(len(columns)))))
 
 
@@ -100,12 +104,15 @@ def _with_every_digit(texts: Any, floats: Any) -> Any:
 
     Text that has the same value stays, as the id 007 must.
     """
+    if texts.null_count == len(texts):
+        return texts
     compute = extra("pyarrow.compute", "tables", "Reading a sheet")
     is_number = compute.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
     rounded = compute.if_else(is_number, texts, None).cast("float64")
-    is_huge = compute.and_(
-        compute.greater_equal(compute.abs(floats), _LONGER_THAN_ANY_ID),
-        compute.ends_with(texts, "000"),
-    )
-    differs = compute.or_(compute.not_equal(rounded, floats), is_huge).fill_null(False)
+    differs = compute.not_equal(rounded, floats).fill_null(False)
+    is_large = compute.greater_equal(compute.abs(rounded), EXACT_INTEGERS).fill_null(False)
+    # A large float is written out in full, as a long id is. Only ids have digits beyond a float's.
+    if not any(map(loses_digits, texts.filter(is_large).to_pylist())):
+        differs = compute.or_(differs, is_large)
+    texts = compute.replace_substring(texts, _DAY_OF_A_TIME, "")
     return compute.if_else(differs, floats.cast("string"), texts)

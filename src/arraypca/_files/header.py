@@ -14,6 +14,8 @@ from .._backend.space import HostArray
 from .cells import as_float, is_missing, is_number, is_value, is_word
 from .refusal import Option, Refusal, either
 
+_JUDGED_ROWS = 50
+_JUDGED_COLUMNS = 64
 _LONG_SCALE = 10  # numbers, which are in order by chance once in 1.8 million rows
 _WHOLE_PART = re.compile(r"\W?+(\d*+)([.,]?+)")
 
@@ -32,53 +34,77 @@ class Row(NamedTuple):
 
 
 class Head:
-    """The first rows of a table, judged by up to 256 of the columns that hold numbers."""
+    """The first rows of a table, judged by some of the columns that hold numbers."""
 
     def __init__(self, rows: list[Row], width: int) -> None:
-        rows = [row for row in rows if len(row.cells) == width]
-        later = [row.cells for row in rows[(len(rows) + 2) // 3 :][:100]]
+        rows = [row for row in rows if len(row.cells) == width and row.cells[0][:2] != "# "]
+        later = [row.cells for row in rows[(len(rows) + 2) // 3 :][:_JUDGED_ROWS]]
         self._numeric = [
             place
-            for place in range(0, width, width // 256 + 1)
+            for place in range(0, width, width // _JUDGED_COLUMNS + 1)
             if _most(is_value(cells[place]) for cells in later if not is_missing(cells[place]))
         ]
+        self.has_labels = 0 not in self._numeric
+        """Whether the rows start with text."""
         last = max(self._numeric, default=0)
-        rows = [row for row in rows if not row.cells[0].startswith("# ")]
-        self._full = [row for row in rows if row.cells[last] or self.has_only_words(row)]
+        self._full = [
+            row for row in rows if row.cells[last] or _most(map(is_word, self._numeric_cells(row)))
+        ]
         """The rows that could be names or data. A padded title stops short of the last numbers."""
 
     def header(self, named: Collection[str]) -> Row | None:
         """Find the row of names, if there is one. A row that has a cell of `named` is names."""
         if len(self._full) < 2 or not self._numeric:
             return next((row for row in self._full if not all(map(is_value, row.cells))), None)
-        first, second, *below = self._full[:50]
-        if self.has_only_words(second):
-            raise _ask(f"it has two rows of names, {first} and {second}", first, second.number)
-        if 2 * sum(is_word(first.cells[place]) for place in self._numeric) >= len(self._numeric):
+        first, second, *below = self._full[:_JUDGED_ROWS]
+        if self.could_be_units(second):
+            raise Refusal(
+                f"it has two rows of names, {first} and {second}. Take one, and so skip the other, "
+                "with ",
+                *either([Option("header", first.number), Option("header", second.number)]),
+            )
+        words = set(filter(is_word, self._numeric_cells(first)))
+        has_values = any(map(is_value, self._numeric_cells(first)))
+        if words and (not has_values or 2 * len(words) >= len(self._numeric)):
             columns = self._columns([second, *below])
-            if _is_scale(columns) or (_is_written_otherwise(columns) and _in_order(columns)[0]):
-                raise _ask(f"its {second} could be names too, or data", second, first.number)
+            if _is_scale(columns) or (len(columns) > 2 and _is_written_otherwise(columns)):
+                raise names_or_data(second, otherwise=first.number)
             return first
         columns = self._columns([first, second, *below])
         labels = [row.cells[0] for row in (second, *below)]
         is_above_row_names = not first.cells[0] and are_row_names(labels)
         if _is_scale(columns) or is_above_row_names or not set(first.cells).isdisjoint(named):
             return first
-        has_odd_label = 0 not in self._numeric and _is_unlike(first.cells[0], labels)
-        if _has_equal_steps(columns) or _is_written_otherwise(columns) or has_odd_label:
-            raise _ask(f"its {first} could be names, or data", first, None)
+        has_odd_label = self.has_labels and _is_unlike(first.cells[0], labels)
+        if words or has_odd_label or _has_equal_steps(columns) or _is_written_otherwise(columns):
+            raise names_or_data(first, otherwise=None)
         return None
 
-    def has_only_words(self, row: Row) -> bool:
-        """Whether a row has words above most of the numbers, and no value, as units have."""
-        cells = [row.cells[place] for place in self._numeric]
-        return _most(map(is_word, cells)) and not any(map(is_value, cells))
+    def could_be_units(self, row: Row) -> bool:
+        """Whether a row has words above the numbers and no value, nor a label such as s1."""
+        cells = self._numeric_cells(row)
+        is_numbered = self.has_labels and any(map(str.isdigit, row.cells[0]))
+        return any(map(is_word, cells)) and not any(map(is_value, cells)) and not is_numbered
+
+    def _numeric_cells(self, row: Row) -> list[str]:
+        return [row.cells[place] for place in self._numeric]
 
     def _columns(self, rows: list[Row]) -> list[list[str]]:
         """Take the columns that start with a number, unless those repeat, as names would not."""
         columns = [[row.cells[place] for row in rows] for place in self._numeric]
         columns = [column for column in columns if is_number(column[0]) and len(column) > 1]
         return columns if len({column[0] for column in columns}) >= 0.9 * len(columns) else []
+
+
+def names_or_data(row: Row, otherwise: int | None) -> Refusal:
+    """Make the error for a row in doubt. If it is data, the header is row `otherwise`."""
+    return Refusal(
+        f"its {row} could be names, or data. Pass ",
+        Option("header", row.number),
+        " if it is names, or ",
+        Option("header", otherwise),
+        " if it is data.",
+    )
 
 
 def are_row_names(cells: list[str]) -> bool:
@@ -100,14 +126,12 @@ def _is_scale(columns: list[list[str]]) -> bool:
     has_fractions = (rows % 1 > 0).any(axis=0).all()
     if has_fractions and counts_from_zero([column[0] for column in columns]):
         return True
-    is_long = len(columns) >= _LONG_SCALE and _only_first(_in_order(columns))
-    return is_long or _only_first(np.isin(rows, range(1800, 2200)).all(axis=1))
-
-
-def _in_order(columns: list[list[str]]) -> HostArray:
-    """Say of each row whether its numbers, three or more, nearly all rise or nearly all fall."""
-    rises = np.nansum(np.sign(np.diff(_numbers(columns))), axis=1)
-    return np.abs(rises) >= 0.9 * max(len(columns) - 1, 2)
+    rises = np.nansum(np.sign(np.diff(rows)), axis=1) / (len(columns) - 1)
+    if len(columns) >= _LONG_SCALE and (
+        _only_first(abs(rises) >= 0.9) or _has_equal_steps(columns)
+    ):
+        return True
+    return _only_first(np.isin(rows, range(1800, 2200)).all(axis=1))
 
 
 def _has_equal_steps(columns: list[list[str]]) -> bool:
@@ -146,10 +170,3 @@ def _only_first(has_trait: Any) -> bool:
 
 def _most(truths: Iterable[bool]) -> bool:
     return sum(1 if truth else -1 for truth in truths) > 0
-
-
-def _ask(doubt: str, names: Row, otherwise: int | None) -> Refusal:
-    return Refusal(
-        f"{doubt}. Say which row has the names, with ",
-        *either([Option("header", names.number), Option("header", otherwise)]),
-    )

@@ -4,13 +4,13 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import lines
-from .cells import is_value
+from .cells import is_missing, is_value, is_word
 from .header import Head, Row, are_row_names, counts_from_zero
 from .refusal import Option, Refusal
 from .shard import Header
@@ -28,7 +28,8 @@ _ENOUGH_ROWS = {
     2**23: 5,
     2**25: 3,
 }  # by the characters that were read
-_NOTE = re.compile(r"[*`]|#\s|[-=]{3}|[^:]*+:\s")
+_COMMENT = re.compile(r"#(\D|$)")
+_NOTE = re.compile(r"[*`!]|#\D|[-=]{3}|[^:]*+:\s")
 
 
 class Layout(NamedTuple):
@@ -52,27 +53,29 @@ class Layout(NamedTuple):
 def is_note(cells: list[str], width: int) -> bool:
     """Whether a line is a remark and could not be a row: a comment, `Source: ...` or a sentence."""
     text = " ".join(filter(None, cells))
-    if text.startswith("# ") and (len(cells) != width or not any(map(is_value, cells))):
+    has_a_label = len(cells) == width and cells[0] != "#" and not is_value(cells[0][2:])
+    if text.startswith("# ") and not (has_a_label and any(map(is_value, cells))):  # as "# of legs"
         return True
     if len(cells) == width:
         return width > 1 and not any(cells[1:]) and bool(_NOTE.match(text))
-    return not any(map(is_value, cells)) and bool(_NOTE.match(text) or text.count(" ") > 1)
+    is_sentence = text.count(" ") > 1 and text.partition(" ")[0].isalpha()
+    return not any(map(is_value, cells)) and (is_sentence or bool(_NOTE.match(text)))
 
 
-def separator_of(path: Path) -> str:
+def separator_of(path: Path, header: Header) -> str:
     """Find the separator that splits the most lines alike, among those that give numbers."""
     text = _enough_text(path, ",")[0]
 
     def merit(separator: str) -> tuple[float, ...]:
         spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
-        rows = [row.cells for row in _rows(spaced, separator, 2 * MOST_NOTES + 2)]
+        rows = _of_the_table(_rows(spaced, separator), header)
         width = _usual_width(rows)
-        even = [row[:64] + row[64:][-64:] for row in rows if len(row) == width]
-        digits = sum(len(cell) for row in even for cell in row if is_value(cell))
-        if width == 1 and any("," in row[0] and not is_value(row[0]) for row in even):
-            digits = 0  # a header with commas shows that the rows' commas are not decimal ones
-        alike = [len(row) == width for row in rows if not row[0].startswith("#")]
-        return digits > 0, sum(alike) / max(len(alike), 1), width > 1, separator != " ", digits
+        alike = [row for row in rows if len(row) == width]
+        some = [cell for row in alike[-10:] for cell in row[:64] + row[64:][-64:]]
+        digits = sum(map(len, filter(is_value, some)))
+        if width == 1 and not _is_one_column([row[0] for row in alike]):
+            digits = 0
+        return digits > 0, len(alike) / max(len(rows), 1), width > 1, separator != " ", digits
 
     return max((one for one in _SEPARATORS if one in text or one == "\t"), key=merit)
 
@@ -80,19 +83,19 @@ def separator_of(path: Path) -> str:
 def layout_of(path: Path, separator: str, header: Header, named: Collection[str]) -> Layout:
     """Find a table's header and its first rows. `named` has the columns that were asked for."""
     text, is_whole = _enough_text(path, separator)
-    rows = _rows(text, separator, _SAMPLED_ROWS)
+    rows = list(islice(_rows(text, separator), _SAMPLED_ROWS))
     if not rows:
-        raise ValueError("it is empty")
-    width = _usual_width([row.cells for row in rows])
+        return Layout(separator, [], set(), [], 0, [], is_whole)
+    width = _usual_width(_of_the_table(rows, header))
     if width > _MOST_COLUMNS:
         raise ValueError(f"it has {width:,} columns, but the limit for text is {_MOST_COLUMNS:,}")
     head = Head(rows, width)
     names = head.header(named) if header == "auto" else _numbered(rows, header)
     first = rows.index(names) + 1 if names else 0
-    while first < len(rows) and _is_no_row(rows[first], head, width, names is not None):
+    while first < len(rows) and _is_no_row(rows[first], head, width, header, names):
         first += 1
-    if header == "auto" and first and not names and _could_be_names(rows[first - 1].cells, width):
-        names = rows[first - 1]
+    if header == "auto" and not names:
+        names = _header_of_another_width(rows, first, width)
     titles = [row for row in rows[:first] if row is not names]
     if not isinstance(header, int):
         _refuse_to_skip_data(titles, names, width)
@@ -116,30 +119,39 @@ def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
         text, is_whole = lines.beginning(path, size)
         if is_whole:
             break
-        rows = _rows(text, separator, _SAMPLED_ROWS + 1)
+        rows = list(islice(_rows(text, separator), _SAMPLED_ROWS + 1))
         if len(rows) > enough:
             return text[: rows[-1].offset], False  # the last may be cut short inside its quotes
     return text, is_whole
 
 
-def _rows(text: str, separator: str, most: int) -> list[Row]:
-    """Split the first rows that are not empty into cells, without the spaces around those."""
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    """Split the rows that are not empty into cells, without the spaces around those."""
     file = io.StringIO(text, newline="")
-    rows = list[Row]()
     offset = 0
     for number, cells in enumerate(csv.reader(file, delimiter=separator)):
         if any(cells := list(map(str.strip, cells))):
-            rows.append(Row(number, offset, cells))
-        if len(rows) == most:
-            break
+            yield Row(number, offset, cells)
         offset = file.tell()
-    return rows
+
+
+def _of_the_table(rows: Iterable[Row], header: Header) -> list[list[str]]:
+    """Take the cells of some first rows, but for comments and what is above a given header."""
+    start = header if isinstance(header, int) else 0
+    kept = (row.cells for row in rows if row.number >= start and not _COMMENT.match(row.cells[0]))
+    return list(islice(kept, 2 * MOST_NOTES + 2))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
     """Find the commonest number of cells in the later rows, as the earlier ones may be titles."""
-    widths = Counter(map(len, islice(rows, len(rows) // 3, None)))
+    widths = Counter(map(len, rows[len(rows) // 3 :]))
     return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _is_one_column(texts: list[str]) -> bool:
+    """Whether some lines are mostly numbers, and none of the others has a comma to be split at."""
+    others = [text for text in texts if not (is_value(text) or is_missing(text))]
+    return 2 * len(others) <= len(texts) and "," not in "".join(others)
 
 
 def _numbered(rows: list[Row], number: Any) -> Row | None:
@@ -149,28 +161,42 @@ def _numbered(rows: list[Row], number: Any) -> Row | None:
     return None if number is None else next(row for row in rows if row.number >= number)
 
 
-def _is_no_row(row: Row, head: Head, width: int, is_below_names: bool) -> bool:
-    """Whether a line above the data is a remark, units below the names, or else a title."""
-    if is_note(row.cells, width):
+def _is_no_row(row: Row, head: Head, width: int, header: Header, names: Row | None) -> bool:
+    """Whether a line above the data is a remark, a title, or units below a given header."""
+    cells = row.cells
+    if is_note(cells, width):
         return True
-    if len(row.cells) == width:
-        return is_below_names and head.has_only_words(row)
-    could_be_cut_short = 2 * len(row.cells) > width and any(map(is_value, row.cells))
-    return not is_below_names and (counts_from_zero(row.cells) or not could_be_cut_short)
+    if len(cells) == width:
+        is_a_setting = header is None and not head.has_labels and is_word(cells[0])  # POINTS 30
+        return is_a_setting or (isinstance(header, int) and head.could_be_units(row))
+    could_be_cut_short = 2 * len(cells) > width and any(map(is_value, cells))
+    lacks_a_label = counts_from_zero(cells) or (head.has_labels and is_value(cells[0]))
+    return not names and (lacks_a_label or not could_be_cut_short)
 
 
-def _could_be_names(cells: list[str], width: int) -> bool:
-    """Whether the line above a table with no full row of names is a header of another kind."""
-    if cells[0].startswith("#"):  # NumPy's
-        return len(cells) - (cells[0] == "#") == width
-    is_long_enough = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
-    return is_long_enough and len(cells) != width and not _NOTE.match(" ".join(cells))
+def _header_of_another_width(rows: list[Row], first: int, width: int) -> Row | None:
+    """Take the line above row `first` for the names, if it could be. NumPy's and R's are such."""
+    if first < len(rows) and len(rows[first].cells) == width - 1:
+        raise Refusal(
+            f"its {rows[first]} lacks a cell. Add that or, if the row is names, pass ",
+            Option("header", rows[first].number),
+        )
+    if not first:
+        return None
+    cells = rows[first - 1].cells
+    if cells[0].startswith("#"):
+        fits = len(cells) - (cells[0] == "#") == width
+    else:
+        fits = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
+        fits = fits and len(cells) != width and not _NOTE.match(" ".join(cells))
+    return rows[first - 1] if fits else None
 
 
 def _refuse_to_skip_data(titles: list[Row], names: Row | None, width: int) -> None:
     """Allow only a few lines above a table, none of which could be a row."""
     if len(titles) > MOST_NOTES:
-        raise ValueError(f"its table does not start within the limit of {MOST_NOTES} lines")
+        cure = [". Skip more with ", Option("header", names.number)] if names else ["."]
+        raise Refusal(f"its table does not start within the limit of {MOST_NOTES} lines", *cure)
     for title in titles if names else ():
         if 2 * sum(map(is_value, title.cells)) > width and not is_note(title.cells, width):
             reason = f"its {title} could be data, but is above the names. Skip it with "

@@ -129,6 +129,8 @@ def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
 
 
 def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
+    if column_names.has_pedigree(columns.names):
+        entries = [entry for entry in entries if entry.name not in column_names.PEDIGREE]
     readings = _readings(entries)
     if not readings:
         raise ValueError(f"it holds no matrix of numbers, only {listed([e.name for e in entries])}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backend.space import HostArray
 
-_AT_THE_BOTTOM = 4  # rows that are looked at
+_AT_THE_BOTTOM = 10  # rows, since a mean may stand above a deviation, a minimum and the like
 _LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg|all)\W*")
 _FEWEST_OTHERS, _FEWEST_WITHOUT_A_LABEL = 4, 10  # rows
 
