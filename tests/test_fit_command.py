@@ -111,6 +111,15 @@ def test_apply_says_when_rows_reconstruct_worse(capsys, options):
         assert json.loads(out)["worse"] == ("reconstruct much worse" in err) == (name == "other")
 
 
+@pytest.mark.parametrize("n", [30, 60])
+def test_apply_allows_for_a_fit_on_few_rows(run, n):
+    rows = cloud(160, 300, 1 / np.arange(1, 301))
+    np.save("fit", rows[:n])
+    np.save("new", rows[60:])
+    run("fit fit.npy --model m")
+    assert not run("apply m new.npy -o s.npy").get("worse")
+
+
 def test_rows_with_no_cell_are_listed(run, capsys):
     TABLE.mask(np.tile(np.isin(np.arange(80), [5, 9])[:, None], 5)).to_csv("e.csv")
     facts = run("fit e.csv --id-column site --missing impute")

@@ -15,6 +15,7 @@ from .._estimators.index import Index
 from .._estimators.storage import load
 from .._files.matrix import FileMatrix
 from .._files.output import atomically
+from .._model.outliers import Distances
 from .common import check_outputs, origin, show, size, warn
 from .results import check_result, holds_ids, refuse_csv_codes, result_file
 from .source import Source
@@ -81,19 +82,20 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
     if isinstance(fitted, Compressor):
         error = fitted._codec.error_of(codec.sample(fitted._rows(rows), _SAMPLED_ROWS)[0])
         usual = fitted.reconstruction_error_
-        ratio = _MUCH_WORSE
+        limit = _MUCH_WORSE * usual
     else:
         shares = np.asarray(getattr(fitted, "explained_variance_ratio_", ()), float)
-        if not shares.any():  # the model was rebuilt without them, or its rows were all alike
-            return {}
+        model = fitted._projection().current()
+        if not shares.any() or model.columns.effective_rows <= len(shares) + 1:
+            return {}  # the model does not say what its fit missed, or the fit could miss nothing
         count = min(len(rows), _SAMPLED_ROWS, max(_SAMPLED_CELLS // rows.shape[1], 20))
         sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
         missed = rows.with_holes().take(sampled) - fitted.inverse_transform(result[sampled])
-        total = float(np.sum(fitted.explained_variance_, dtype=float)) / shares.sum()
-        squares = np.square(missed / getattr(fitted, "scale_", 1), dtype=float)
-        error = float(np.nansum(squares) / count / total)
+        squares = np.square(missed / model.columns.units, dtype=float)
+        error = float(np.nansum(squares) / count / model.columns.total)
         usual = max(1 - float(shares.sum()), 0)
-        # The mean of a few squares varies by chance. Allow three of its deviations.
-        ratio = max(_MUCH_WORSE, 1 + 3 * math.sqrt(2 / count))
-    worse = bool(error > max(ratio * usual, _HARMLESS))
+        # Even rows like the fit's are missed by more, and the mean of a few varies by chance.
+        growth = Distances(model, model.columns.effective_rows).growth_for_new_rows()
+        limit = max(_MUCH_WORSE, 1 + 3 * math.sqrt(2 / count)) * growth * usual
+    worse = bool(error > max(limit, _HARMLESS))
     return {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}

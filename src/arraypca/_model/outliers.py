@@ -83,12 +83,29 @@ class Distances:
             total, squares = total * (1 - 1 / n), squares + k / (dof * (n - 1))
         elif math.isfinite(n):
             # How much a new row is missed by varies with its T2, and `total` has an error too.
-            total *= (1 + 1 / n) * self._growth_for_new_rows()
+            total *= (1 + 1 / n) * self.growth_for_new_rows()
             squares = min(squares * (1 + 1 / dof) + k / (dof * (n - 1)), 1)
         total += model.least_variance + float(model.columns.rounding.sum())
         cubes = min(max(cubes, squares**2), squares**1.5)
         freedom = squares**3 / cubes**2
         return float(total * (1 + (special.chdtri(freedom, tail) - freedom) * cubes / squares))
+
+    def growth_for_new_rows(self) -> float:
+        """Estimate how many times the mean Q of new rows is that of the fit's own.
+
+        The discarded directions were chosen for having little variance in the fit's rows. The
+        variance of new rows along each follows from the whole spectrum (Ledoit and Péché, 2011).
+        """
+        dof, k, rest = self.count - 1, self._rank, self._discarded_shares() * self._discarded
+        least = dof / (dof - k) * (1 + k / max(dof - k - 1, 1))  # if they are far below the kept
+        if not rest.any():
+            return least
+        every = np.concatenate([self.model.variances[self.model.signal], rest])
+        total = dof**2 / (1 / every).sum() if self._width > dof == len(every) else 0.0
+        for some in np.array_split(rest, len(rest) * len(every) // 2**20 + 1):
+            smoothed = some[:, None] * (1 + 1j / math.sqrt(dof))
+            total += some @ np.abs(1 - (every / (every - smoothed)).sum(axis=1) / dof) ** -2
+        return max(float(total / rest.sum()), least)
 
     @property
     def n_tests(self) -> int:
@@ -126,23 +143,6 @@ class Distances:
         variances = np.zeros(0) if variances is None else np.sort(variances[variances > 0])[::-1]
         variances = variances[: int(min(self.count - 1 - self._rank, len(variances)))]
         return variances / variances.sum()
-
-    def _growth_for_new_rows(self) -> float:
-        """By how much their mean Q is above that of the fit's rows.
-
-        The discarded directions were chosen for having little variance in those. The variance of
-        new rows along each follows from the whole spectrum (Ledoit and Péché, 2011).
-        """
-        dof, k, rest = self.count - 1, self._rank, self._discarded_shares() * self._discarded
-        least = dof / (dof - k) * (1 + k / max(dof - k - 1, 1))  # if they are far below the kept
-        if not rest.any():
-            return least
-        every = np.concatenate([self.model.variances[self.model.signal], rest])
-        total = dof**2 / (1 / every).sum() if self._width > dof == len(every) else 0.0
-        for some in np.array_split(rest, len(rest) * len(every) // 2**20 + 1):
-            smoothed = some[:, None] * (1 + 1j / math.sqrt(dof))
-            total += some @ np.abs(1 - (every / (every - smoothed)).sum(axis=1) / dof) ** -2
-        return max(float(total / rest.sum()), least)
 
     def _bind(self, space: Space) -> BlockFunction:
         model = self.model
