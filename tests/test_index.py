@@ -20,6 +20,7 @@ from test_compressor import FITTED, METRICS, Q, X, best, recall, scores_of
 from arraypca import Compressor, Index, load, open_matrix, save
 from arraypca._backend import extras
 from arraypca._codes import store
+from arraypca._kernels import tiles
 
 NAMES = np.array([f"doc-{row * 7919 % 6007}é" for row in range(len(X))], object)
 NUMBERS = np.random.default_rng(0).permutation(len(X)) * 2**40 - 5
@@ -212,6 +213,31 @@ def test_it_keeps_its_own_model_and_ids():
     twin.remove(NUMBERS[0])
     assert len(index) == len(X)
     assert_array_equal(index.compressor.encode(Q), codes)
+
+
+@pytest.mark.parametrize("ids", [NAMES, NUMBERS], ids=["strings", "integers"])
+def test_no_copy_keeps_a_removed_id_or_code(ids, tmp_path):
+    index = Index(fitted())
+    for rows in (slice(3000), slice(3000, 3100)):  # two segments
+        index.add(X[rows], ids[rows])
+    index.search(Q, 1, allowed=ids[:3100], rerank=X[:3100])  # which fills what the index caches
+    gone = [7, 3007]
+    index.remove(ids[gone])
+    kept = np.delete(np.arange(3100), gone)
+
+    def stored_form(row):
+        return ids[row].encode() if ids is NAMES else ids[row].tobytes()
+
+    save(index, tmp_path / "index")
+    for stored in (pickle.dumps(index), (tmp_path / "index").read_bytes()):
+        assert stored_form(8) in stored
+        assert not any(stored_form(row) in stored for row in gone)
+    twins = copy.copy(index), copy.deepcopy(index), pickle.loads(pickle.dumps(index))
+    for twin in (*twins, load(tmp_path / "index")):
+        (segment,) = twin._store.segments
+        every_slot = tiles.rows_of(segment.tiles, np.arange(len(segment.scales)))
+        assert every_slot.any(axis=1).sum() == len(segment.ids) == len(kept)
+        assert_found(twin.search(Q, 10), expected(kept), ids)
 
 
 def test_columns_are_checked_by_name():

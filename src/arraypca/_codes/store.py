@@ -121,6 +121,12 @@ class Store:
             places.append(offset + slots[np.argsort(segment.serials[slots])])
         return self.ids_at(np.concatenate(places))
 
+    def purged(self) -> "Store":
+        """Return a store of the same rows that holds no id and no code of a removed row."""
+        if self.n_rows == self._offsets[-1]:
+            return self
+        return replace(self, segments=(merged(self.segments),))
+
     def whole(self) -> Segment | None:
         """One segment of every row, if there are any."""
         if len(self.segments) == 1 and self.n_rows == len(self.segments[0].serials):

@@ -88,7 +88,8 @@ class Index:
         )
 
     def __getstate__(self) -> State:
-        return State(self._scanner.codec, self.device, self._names, self._store, self.id_column)
+        store = self._store.purged()
+        return State(self._scanner.codec, self.device, self._names, store, self.id_column)
 
     def __setstate__(self, state: State) -> None:
         self.device, self.id_column = cuda.unless_absent(state.device), state.id_column
