@@ -7,7 +7,7 @@ import pytest
 from backends import BACKENDS, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
 
-from arraypca._backend import factorisations
+from arraypca._backend import extras, factorisations
 from arraypca._cli import main
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
@@ -70,6 +70,13 @@ def two_threads():
     limits = threadpool_limits(2)  # within `with`, no other thread could change it
     yield
     limits.restore_original_limits()
+
+
+@pytest.fixture(params=["compiled", "portable"])
+def route(request, monkeypatch):
+    """An index's search with numba, and then without."""
+    if request.param == "portable":
+        monkeypatch.setattr(extras, "has_numba", lambda: False)
 
 
 @pytest.fixture

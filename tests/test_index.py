@@ -18,7 +18,6 @@ from sklearn.exceptions import NotFittedError
 from test_compressor import FITTED, METRICS, Q, X, best, recall, scores_of
 
 from arraypca import Compressor, Index, load, open_matrix, save
-from arraypca._backend import extras
 from arraypca._codes import store
 from arraypca._kernels import tiles
 
@@ -47,12 +46,6 @@ def expected(rows, k=10, **options):
 def assert_found(found, wanted, ids=None):
     assert_allclose(host(found[0]), wanted[0], rtol=1e-3, atol=1e-4)
     assert np.mean(found[1] == (wanted[1] if ids is None else ids[wanted[1]])) > 0.99
-
-
-@pytest.fixture(params=["compiled", "portable"])
-def route(request, monkeypatch):
-    if request.param == "portable":
-        monkeypatch.setattr(extras, "has_numba", lambda: False)
 
 
 @pytest.mark.usefixtures("route", "two_threads")

@@ -61,10 +61,21 @@ def _as_array(given: Any) -> HostArray:
     """Without NumPy's guesses, which would turn a mixed list into text or into floats."""
     if np.ma.is_masked(given):
         return np.array(given.tolist(), object)
-    if is_array(given) or hasattr(given, "__array__"):
+    if is_array_like(given):
         return on_host(given)
-    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    return np.array(list(given) if many else [given], object)
+    return np.array(list(given) if is_many(given) else [given], object)
+
+
+def is_array_like(given: Any) -> bool:
+    """Whether this is an array of any library, a table or a column."""
+    return is_array(given) or hasattr(given, "__array__")
+
+
+def is_many(given: Any) -> bool:
+    """Whether this is a collection, and not a single value such as a string."""
+    if is_array_like(given):
+        return getattr(given, "ndim", None) != 0
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
 def _from_objects(items: list[Any], argument: str) -> HostArray:

@@ -61,6 +61,21 @@ class Found(NamedTuple):
     ranks: HostArray
     """Each row's serial times 2^32, plus its slot with its part's offset."""
 
+    @classmethod
+    def nothing(cls, n_queries: int, k: int) -> "Found":
+        """Make room for k rows for each query, all of it vacant."""
+        return cls(np.full((n_queries, k), -np.inf), np.full((n_queries, k), NOBODY))
+
+    @property
+    def vacant(self) -> HostArray:
+        """True where no row was found."""
+        return self.ranks == NOBODY
+
+    @property
+    def has_vacancies(self) -> bool:
+        """Whether some query found fewer rows than there is room for."""
+        return NOBODY in self.ranks[:, -1:]
+
     @property
     def serials(self) -> HostArray:
         return self.ranks >> 32
@@ -154,8 +169,7 @@ class Scanner:
             # Workers share out the queries if each can have a few, and else the rows.
             sharing = 1 if len(queries) >= 4 * workers else workers
             while len(bests) < sharing:
-                shape = len(queries), k
-                bests.append(Best(np.full(shape, -np.inf), np.full(shape, NOBODY)))
+                bests.append(Best(*Found.nothing(len(queries), k)))
             work = partial(self._scan_share, rows=rows, asked=asked, bests=bests[:sharing])
             threads.in_parallel(work, _shares(len(queries), workers, sharing))
         scores, ranks = (np.concatenate(both, axis=1) for both in zip(*bests, strict=True))
@@ -198,8 +212,7 @@ class Scanner:
         if probe < 1:
             coordinates = self.codec.geometry.locate_queries(to_numpy(queries))[0]
             probed = self._asked(coordinates, probe).order.any(axis=0)
-        shape = queries.shape[0], k
-        scores, ranks = np.full(shape, -np.inf), np.full(shape, NOBODY)
+        scores, ranks = Found.nothing(queries.shape[0], k)
         for segment, excluded, offset in parts:
             wanted = np.repeat(probed, np.diff(segment.starts))
             wanted &= ~tiles.as_flags(excluded, len(wanted))

@@ -49,12 +49,9 @@ class Store:
         if len(ids) != count:
             raise ValueError(f"There are {len(ids):,} ids for {count:,} rows. Pass one for each.")
         identifiers.refuse_repeats(ids)
-        for segment in self.segments:
-            if len(taken := ids[segment.slots_of(ids) >= 0]):
-                remedy = "Pass ids" if given is None else "Remove those rows first, to replace them"
-                raise ValueError(
-                    f"The index already has the id {identifiers.shown(taken)}. {remedy}."
-                )
+        if len(taken := ids[self._has(ids)]):
+            remedy = "Pass ids" if given is None else "Remove those rows first, to replace them"
+            raise ValueError(f"The index already has the id {identifiers.shown(taken)}. {remedy}.")
         return ids
 
     def added(self, scanner: Scanner, codes: HostArray, given: HostArray | None) -> "Store":
@@ -77,7 +74,7 @@ class Store:
         """What a search of these ids, or of every row, may choose from, and how many rows it is."""
         excluded, count = [segment.removed for segment in self.segments], self.n_rows
         if allowed is not None:
-            slots = self._slots_of(identifiers.as_ids(allowed, self.id_type, "allowed"))
+            slots = self._slots_of(allowed)
             bits = list(map(Segment.bits_of, self.segments, slots))
             excluded = [~words for words in bits]
             count = sum(int(np.bitwise_count(words).sum()) for words in bits)
@@ -92,6 +89,20 @@ class Store:
         for segment, own, slots in self._split(places):
             ids[own] = segment.every_id[slots]
         return ids
+
+    def unused_id(self) -> int | None:
+        """Find an id that no row has, to stand where a query found no row.
+
+        It is None among strings. An integer is as far from 0 as can be, since -1 may be an id, and
+        as a position in an array it would pick the last row.
+        """
+        if self.id_type == "text":
+            return None
+        limits = np.iinfo(self.id_type or "int64")
+        candidate = limits.min if limits.min < 0 else limits.max
+        while self._has(np.array([candidate], limits.dtype))[0]:
+            candidate += 1 if candidate < 0 else -1
+        return candidate
 
     def centroids_at(self, places: HostArray) -> HostArray:
         centroids = np.empty(places.shape, np.int64)
@@ -143,6 +154,13 @@ class Store:
         for segment, (start, stop) in zip(self.segments, pairwise(self._offsets), strict=True):
             own = (start <= places) & (places < stop)
             yield segment, own, places[own] - start
+
+    def _has(self, ids: HostArray) -> HostArray:
+        """For each of these ids, whether a row has it."""
+        found = np.zeros(len(ids), bool)
+        for segment in self.segments:
+            found |= segment.slots_of(ids) >= 0
+        return found
 
     def _slots_of(self, ids: HostArray) -> list[HostArray]:
         """For each segment, the slots of those that it holds. An error names an unknown one."""

@@ -10,7 +10,7 @@ from .._backend import cuda
 from .._backend.inputs import as_rows, column_names
 from .._backend.precision import FLOAT32
 from .._backend.space import HOST_SINGLE, Array, HostArray
-from .._codes import neighbours, originals
+from .._codes import filters, neighbours, originals
 from .._codes.codec import Codec
 from .._codes.ids import as_ids
 from .._codes.plain import Plain
@@ -99,7 +99,7 @@ class Index:
 
     @property
     def metric(self) -> str:
-        """That of its model."""
+        """The metric by which rows are compared: "cosine", "ip" or "l2"."""
         return self._scanner.codec.geometry.metric
 
     @property
@@ -151,8 +151,8 @@ class Index:
         ----------
         Q : array of shape (n_queries, n_features), or one query
         k : int
-        allowed : ids, optional
-            Choose only among these.
+        allowed : ids, or a list of ids for each query, optional
+            Choose only among these. A list of lists or a 2-D array is one filter for each query.
         rerank : array or the result of `open_matrix`, optional
             The original rows, against which a short list is scored exactly. They are in the order
             in which they were added, with or without the removed ones. With an `id_column`, they
@@ -165,7 +165,9 @@ class Index:
         scores : float32 array of shape (n_queries, k)
             Cosines, inner products or squared distances.
         ids : array of shape (n_queries, k)
-            Of integers, or of Python's strings.
+            Of integers, or of Python's strings. If one query's filter leaves it fewer rows than
+            another's, its results end in the worst score, which is infinite, and in an id that no
+            row has: None among strings, the lowest int64, or the highest uint64.
         """
         k = arguments.count("k", k, least=1)
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
@@ -175,7 +177,10 @@ class Index:
         store, asking = self._store, self._rows(Q)
         exact = None if rerank is None else self._rows(rerank)
         found = self._found(store, asking, k, allowed, exact, float(probe))
-        home, ids = asking.home.device, store.ids_at(found.places)
+        ids = store.ids_at(found.places)
+        if found.has_vacancies:
+            ids[found.vacant] = store.unused_id()
+        home = asking.home.device
         on_device = ids.dtype == np.int64 and home.has_double  # JAX may have only 32 bits
         scores = home.from_numpy(neighbours.as_reported(found.scores, self.metric))
         return scores, home.from_numpy(ids) if on_device else ids
@@ -189,19 +194,39 @@ class Index:
         exact: Dataset | None,
         probe: float,
     ) -> Found:
-        parts, eligible = store.parts(allowed)
-        if 0 in (shape := (asking.shape[0], min(k, eligible))):
-            return Found(np.zeros(shape), np.zeros(shape, np.int64))
-        listed = min(k if exact is None else neighbours.short_list(k), eligible)
+        """Find each query's best k rows by their codes, or by the `exact` rows if there are any."""
+        if allowed is not None:
+            allowed = filters.read(allowed, asking.shape[0], store.id_type)
+        listed = k if exact is None else neighbours.short_list(k)
         space = workspace(asking, FLOAT32, self.device)
-        with neighbours.queries_of(asking) as queries:
-            found = self._scanner.search(
-                queries, parts, listed, probe, space if space.is_gpu else HOST_SINGLE
+
+        def scan(queries: Array, ids: HostArray | None) -> Found:
+            parts, eligible = store.parts(ids)
+            count = min(listed, eligible)
+            if not (queries.shape[0] and count):
+                return Found.nothing(queries.shape[0], count)
+            return self._scanner.search(
+                queries, parts, count, probe, space if space.is_gpu else HOST_SINGLE
             )
-            if exact is None:
-                return found
-            rows = originals.rows_for(found, exact, store, self._scanner)
-            scores = neighbours.exact_scores(queries, exact, rows, self.metric)
+
+        with neighbours.queries_of(asking) as queries:
+            if isinstance(allowed, list):
+                found = filters.search_groups(scan, queries, allowed, asking.device)
+            else:
+                found = scan(queries, allowed)
+            return found if exact is None else self._reranked(found, queries, exact, store, k)
+
+    def _reranked(
+        self, found: Found, queries: Array, exact: Dataset, store: Store, k: int
+    ) -> Found:
+        """Score the short lists against the `exact` rows, and keep the best k of each."""
+        if not found.ranks.size:
+            return Found(found.scores[:, :k], found.ranks[:, :k])
+        # Any real row fills the vacancies for a moment, so that one pass serves every query.
+        filled = found._replace(ranks=np.where(found.vacant, found.ranks.min(), found.ranks))
+        rows = originals.rows_for(filled, exact, store, self._scanner)
+        scores = neighbours.exact_scores(queries, exact, rows, self.metric)
+        scores[found.vacant] = -np.inf
         return Found(*neighbours.best_first(scores, found.ranks, k))
 
     def _rows(self, X: Any) -> Dataset:

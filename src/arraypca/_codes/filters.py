@@ -1,0 +1,91 @@
+"""The `allowed` of a search: one filter of ids for all the queries, or one for each."""
+
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend.devices import Device
+from .._backend.inputs import on_host
+from .._backend.space import Array, HostArray
+from . import ids as identifiers
+from .scanner import Found
+
+
+class Group(NamedTuple):
+    """Queries that have the same filter, and so are searched together."""
+
+    allowed: HostArray
+    """The ids that they may find."""
+    queries: list[int]
+    """Their rows in the batch of queries."""
+
+
+def read(allowed: Any, n_queries: int, id_type: str | None) -> HostArray | list[Group]:
+    """Return the ids of a filter that all the queries share, or else the groups of queries."""
+    if identifiers.is_array_like(allowed) and not np.ma.is_masked(allowed):
+        allowed = on_host(allowed)
+    elif identifiers.is_many(allowed) and not isinstance(allowed, Collection):
+        allowed = list(allowed)  # a generator can be read only once
+    if not _holds_filters(allowed):
+        return identifiers.as_ids(allowed, id_type, "allowed")
+    if isinstance(allowed, set | frozenset):
+        raise ValueError(
+            "allowed is a set of filters, which has no order. Pass a list, one for each query."
+        )
+    filters = list(allowed)
+    if len(filters) != n_queries:
+        raise ValueError(
+            f"allowed has {len(filters):,} filter(s), but Q has {n_queries:,} row(s). Pass one "
+            "filter for each query, or one flat list of ids for all of them."
+        )
+    return _groups(filters, id_type)
+
+
+def search_groups(
+    search: Callable[[Array, HostArray], Found], queries: Array, groups: list[Group], device: Device
+) -> Found:
+    """Call `search(queries, ids)` for each group. The results are as wide as the widest group's."""
+    results = [
+        search(device.take(queries, np.array(group.queries)), group.allowed) for group in groups
+    ]
+    widest = max((result.ranks.shape[1] for result in results), default=0)
+    found = Found.nothing(queries.shape[0], widest)
+    for group, result in zip(groups, results, strict=True):
+        width = result.ranks.shape[1]
+        found.scores[group.queries, :width] = result.scores
+        found.ranks[group.queries, :width] = result.ranks
+    return found
+
+
+def _holds_filters(allowed: Any) -> bool:
+    """Whether the first item is a collection. An error later names any item of the other sort."""
+    if getattr(allowed, "ndim", 1) > 1:
+        return True
+    return identifiers.is_many(allowed) and identifiers.is_many(next(iter(allowed), None))
+
+
+def _groups(filters: list[Any], id_type: str | None) -> list[Group]:
+    """Put together the queries whose filters have the same ids. Each object is read only once."""
+    by_content = dict[Hashable, Group]()
+    by_object = dict[int, Group]()
+    for query, given in enumerate(filters):
+        if id(given) not in by_object:
+            ids = _ids_of_filter(given, query, id_type)
+            by_object[id(given)] = by_content.setdefault(_content(ids), Group(ids, []))
+        by_object[id(given)].queries.append(query)
+    return list(by_content.values())
+
+
+def _ids_of_filter(given: Any, query: int, id_type: str | None) -> HostArray:
+    if not identifiers.is_many(given):
+        raise ValueError(
+            f"allowed has a filter for each query, but allowed[{query}] is {given!r}. Pass a list "
+            "of ids there, or `index.ids` to allow every row."
+        )
+    return identifiers.as_ids(given, id_type, f"allowed[{query}]")
+
+
+def _content(ids: HostArray) -> Hashable:
+    """Make a key that is equal for the same ids in any order."""
+    return frozenset(ids.tolist()) if ids.dtype.kind == "T" else np.sort(ids).tobytes()
