@@ -12,7 +12,6 @@ its threads.
 import ctypes
 import os
 import shutil
-import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -22,6 +21,7 @@ import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 from threadpoolctl import ThreadpoolController
 
+from . import forks
 from .devices import HostArray
 
 ALWAYS_SERIAL = 2**18
@@ -37,7 +37,8 @@ _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
 @cache
 def libraries() -> Any:
     """The process's BLAS libraries, as threadpoolctl sees them."""
-    return ThreadpoolController().select(user_api="blas")
+    with forks.postponed():  # threadpoolctl holds the loader's lock while it lists them
+        return ThreadpoolController().select(user_api="blas")
 
 
 def thread_limit() -> int:
@@ -98,14 +99,9 @@ class _SerialOpenBlas:
         )
 
 
-_loading = {"lock": threading.RLock()}
-if hasattr(os, "register_at_fork"):  # a child lacks the thread that would release it
-    os.register_at_fork(after_in_child=lambda: _loading.update(lock=threading.RLock()))
-
-
 @cache
 def _serial() -> _SerialOpenBlas | None:
-    with _loading["lock"]:  # only until it is loaded, or each of several first calls would load one
+    with forks.postponed():  # which also keeps several first calls from loading one each
         return _load()
 
 

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._backend import extras, linalg
+from .._backend import extras, forks, linalg
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
 from .._cached import cached_property
 from .._kernels import bits, scan_tables, stages, tiles, trellis
@@ -174,7 +174,8 @@ class _Coder:
             header += [steps >> 4, steps & 15]
         header = [space.cast(part, "int16") for part in header]
         if compiled and extras.can_compile_for(space):
-            from .._kernels import trellis_loop
+            with forks.postponed():
+                from .._kernels import trellis_loop
 
             codes = np.empty((len(sines), self._code.width), np.uint8)
             rows = linalg.contiguous(coordinates)

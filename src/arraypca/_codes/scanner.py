@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import extras, linalg
+from .._backend import extras, forks, linalg
 from .._backend.space import HOST_SINGLE, Array, HostArray, Space, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
@@ -180,7 +180,8 @@ class Scanner:
     def _scan_share(
         self, share: Iterator[tuple[slice, int]], rows: Rows, asked: Asked, bests: list[Best]
     ) -> None:
-        from .._kernels.scan import scan
+        with forks.postponed():
+            from .._kernels.scan import scan
 
         for some, worker in share:
             group = Asked(*(values[some] for values in asked))
@@ -248,7 +249,8 @@ class Scanner:
     def _fill_scales(self, segment: Segment, start: int, codes: HostArray) -> None:
         stop = start + len(codes)
         if self.is_compiled_in(HOST_SINGLE):
-            from .._kernels.unpack import direction_scales
+            with forks.postponed():
+                from .._kernels.unpack import direction_scales
 
             direction_scales(self._tables, segment.tiles, start, stop, segment.scales)
         elif isinstance(self.codec.code, Packed):  # for a process that has numba, and loads them

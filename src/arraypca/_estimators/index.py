@@ -1,12 +1,11 @@
 """The Index. It does not import scikit-learn, so that a new process answers soon."""
 
-import threading
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._backend import cuda
+from .._backend import cuda, forks
 from .._backend.inputs import as_rows, column_names
 from .._backend.precision import FLOAT32
 from .._backend.space import HOST_SINGLE, Array, HostArray
@@ -95,7 +94,6 @@ class Index:
         self.device, self.id_column = cuda.unless_absent(state.device), state.id_column
         self._names = None if state.names is None else list(state.names)
         self._scanner, self._store = Scanner(state.codec), state.store
-        self._changing = threading.Lock()
 
     @property
     def metric(self) -> str:
@@ -133,13 +131,13 @@ class Index:
             self._store.new_ids(ids, rows.shape[0])
         codes = np.empty((rows.shape[0], self._scanner.width), np.uint8)
         map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
-        with self._changing:
+        with forks.lock_of(self):
             self._store = self._store.added(self._scanner, codes, ids)
             self.id_column = self.id_column or name
 
     def remove(self, ids: Any) -> None:
         """Remove the rows with this id or these ids. If one is unknown, none is removed."""
-        with self._changing:
+        with forks.lock_of(self):
             self._store = self._store.without(ids)
 
     def search(

@@ -11,11 +11,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._backend import forks
 from .._backend.space import HostArray
 from .._signals import instead_of_dying
 from .matrix import PathLike
 
 _drafts = set[Path]()  # of every thread, since only the main one hears a signal
+forks.call_in_child(_drafts.clear)  # or a child that is killed would remove those of its parent
 
 
 def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:

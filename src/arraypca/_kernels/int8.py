@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import lapack
+from .._backend import forks, lapack
 from .._backend.space import HostArray, Space, to_numpy
 from .._stats.standardizer import Standardizer, or_zero
 from .kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
@@ -69,7 +69,8 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
     """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        from . import loops
+        with forks.postponed():
+            from . import loops
 
         shift, products = space.put(or_zero(standardizer.shift) + np.zeros(width)), _Products(width)
         total, moments, coarsest = np.zeros((width, width)), np.zeros((2, width)), np.zeros(width)

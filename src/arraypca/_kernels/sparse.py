@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import forks, linalg
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import is_sparse, with_values
 from .._stats.standardizer import Standardizer, or_zero, unless_all
@@ -118,7 +118,8 @@ class SparseRows:
 
     def _stored_times(self, thin: Array, transposed: bool) -> Array:
         if self.compiled:
-            from . import loops
+            with forks.postponed():
+                from . import loops
 
             return loops.sparse_product(self.stored, thin, transposed)
         return (self.stored.T if transposed else self.stored) @ thin
@@ -126,7 +127,8 @@ class SparseRows:
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
         """For each column, the weight, the sum and the squares of its shifted entries."""
         if self.compiled and self.roots is None:
-            from . import loops
+            with forks.postponed():
+                from . import loops
 
             return tuple(loops.stored_moments(self.stored, shift))
         values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
