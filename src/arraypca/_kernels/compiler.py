@@ -1,19 +1,22 @@
 """How numba is asked to compile. Import this only for work that repays loading it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+
+from .cache import LoopCache
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """A loop that Python calls. It releases the GIL, and its machine code is kept on disk."""
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # there is no folder that it may write its cache to
-        return numba.njit(function, **_OPTIONS)
+    loop = numba.njit(function, **_OPTIONS)
+    with suppress(RuntimeError, OSError):  # there is no folder that it may write its cache to
+        loop._cache = LoopCache(function)  # where `cache=True` would put numba's own
+    return loop
 
 
 def part(function: Callable[..., Any], **options: Any) -> Any:
