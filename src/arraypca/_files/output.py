@@ -14,6 +14,7 @@ import numpy as np
 from .._backend import forks
 from .._backend.space import HostArray
 from .._signals import instead_of_dying
+from . import privacy
 from .matrix import PathLike
 
 _drafts = set[Path]()  # of every thread, since only the main one hears a signal
@@ -66,19 +67,18 @@ def refuse_protected(target: Path) -> None:
 def atomically(*paths: PathLike) -> Iterator[list[Path]]:
     """A new file beside each path. They take their places together, unless an error is raised."""
     targets = [Path(path).expanduser().resolve() for path in paths]
-    drafts = [target.with_name(f".{uuid.uuid4().hex}.partial") for target in targets]
+    drafts = [_new_name_beside(target) for target in targets]
     pairs = list(zip(drafts, targets, strict=True))
     try:
         with _removed_if_killed(drafts):
             for draft, target in pairs:
                 refuse_protected(target)
-                draft.touch(exist_ok=False)
+                privacy.create(draft, target)
             yield drafts
             for draft, target in pairs:
                 with draft.open("rb+") as file:
+                    privacy.share_like(draft, target)
                     os.fsync(file.fileno())
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
             try:
                 _put_in_place(pairs)
             except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
@@ -97,13 +97,18 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """The name of a file that is removed afterwards, on a disk that is meant for such results."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """An empty file that is removed afterwards. It is on the disk of `path`, and as private."""
+    scratch = _new_name_beside(path)
     try:
         with _removed_if_killed([scratch]):
+            privacy.create(scratch, path)
             yield scratch
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _new_name_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.partial")
 
 
 @contextmanager
@@ -134,12 +139,10 @@ class NpyRows:
     """A .npy file that threads assign rows to. A memory map would crash on a full disk."""
 
     def __init__(self, file: BinaryIO, shape: tuple[int, int], dtype: Any) -> None:
-        self._file, self._lock, self.shape, self.dtype = (
-            file,
-            threading.Lock(),
-            shape,
-            np.dtype(dtype),
-        )
+        self._file = file
+        self._lock = threading.Lock()
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         self._start = file.tell()
