@@ -96,11 +96,15 @@ class _Mapped:
     """The first tensor of a file, as a memory map."""
 
     def __init__(self, file: BinaryIO, shape: list[int], name: str) -> None:
-        self._name, self._descriptor = name, os.dup(file.fileno())
+        """`file` must not have been read from yet."""
+        self._name = name
+        self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
-        self._stamp, self._start = self._current_stamp(), 8 + int.from_bytes(file.read(8), "little")
+        self._stamp = self._current_stamp()
         # Nothing writes to it, but for a read-only array numba would compile the scan again.
         whole = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
+        # On Windows `mmap` rewinds the offset that `file` shares, so no read may come before it.
+        self._start = 8 + int.from_bytes(file.read(8), "little")
         self.array = np.ndarray(shape, np.uint64, whole, self._start)
 
     def pieces(self, file: BinaryIO) -> Iterator[bytes]:
