@@ -320,6 +320,15 @@ def test_damage_anywhere_in_a_file_is_found(tmp_path):
         load(path)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let it be cut")
+def test_a_loaded_index_whose_file_is_cut_short(tmp_path):
+    save(index_of(), path := tmp_path / "index")
+    index = load(path)
+    path.write_bytes(b"cut short")
+    with pytest.raises(ValueError, match="written to after it was loaded"):
+        index.search(Q, 10)
+
+
 def test_a_loaded_index_outlives_its_file_but_not_a_write_to_it(tmp_path):
     save(index_of(), path := tmp_path / "index")
     first = load(path)
@@ -327,7 +336,8 @@ def test_a_loaded_index_outlives_its_file_but_not_a_write_to_it(tmp_path):
     save(first, path)
     second = load(path)
     assert_found(first.search(Q, 10), expected(slice(1, None)))
-    path.write_bytes(b"cut short")
+    with path.open("ab") as file:  # since Windows lets nobody cut a mapped file short
+        file.write(b"more")
     with pytest.raises(ValueError, match="written to after it was loaded"):
         second.search(Q, 10)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from oracle import cloud
 
-from arraypca import PCA, Compressor, save
+from arraypca import PCA, Compressor, open_matrix, save
 
 da = pytest.importorskip("dask.array")
 dask, h5py = pytest.importorskip("dask"), pytest.importorskip("h5py")
@@ -73,6 +73,35 @@ def test_an_open_hdf5_file_is_kept(tmp_path, wrap):
     assert h5py.is_hdf5(path)
 
 
+def test_a_result_that_is_still_mapped_is_replaced(tmp_path):
+    path = tmp_path / "résumé 数.npy"
+    results = [MODEL.transform(X[:count], out=path) for count in (100, 50, 0)]
+    for result in results:
+        np.testing.assert_allclose(result, MODEL.transform(X)[: len(result)])
+    assert [len(result) for result in results] == [100, 50, 0]
+    assert isinstance(result, np.memmap)
+    assert path.samefile(result.filename)
+    del results, result
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_file_that_was_partly_read_is_replaced(tmp_path):
+    np.save(path := tmp_path / "a.npy", X)
+    rows = open_matrix(path)
+    np.testing.assert_array_equal(rows[:5], X[:5])
+    assert MODEL.transform(X, out=path).shape == (100, 2)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows lets a reader hold a file")
+def test_a_file_that_another_reader_holds_is_kept(tmp_path):
+    np.save(path := tmp_path / "a.npy", X)
+    with path.open("rb"), pytest.raises(PermissionError, match=r"is open.*Close it"):
+        MODEL.transform(X, out=path)
+    assert list(tmp_path.iterdir()) == [path]
+    np.testing.assert_array_equal(np.load(path), X)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGHUP")
 @pytest.mark.parametrize(("action", "left"), [("SIG_DFL", []), ("SIG_IGN", ["out.npy"])])
 def test_a_closed_terminal_leaves_no_draft(tmp_path, action, left):
     script = f"""

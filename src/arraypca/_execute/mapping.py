@@ -15,6 +15,7 @@ from .._backend.space import Array, Space, to_numpy
 from .._data import Dataset
 from .._data.chunked import DaskDataset, check_chunk
 from .._files import output as files
+from .._files.raw import map_npy
 from .._kernels.kernel import RowMap
 from .executor import LOCAL, Executor
 from .finite import finite_range
@@ -44,7 +45,7 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
     with files.atomically(out) as (draft,), draft.open("wb") as file:
         rows = files.NpyRows(file, shape, dtype)
         _fill(kernel, data, home, device, Output(HOST_DEVICE, shape, dtype, rows))
-    return np.load(Path(out).expanduser(), mmap_mode="r")
+    return map_npy(Path(out).expanduser())
 
 
 def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Output) -> Array:

@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from .._backend.lines import CACHE_LINE
 from .._backend.space import HostArray
+from .in_use import open_replaceable
 from .matrix import PathLike
 from .output import atomically
 from .shard import PIECE_BYTES, refuse_lfs_pointer
@@ -57,7 +58,7 @@ def read(path: PathLike) -> Contents:
     except ValueError as error:
         raise ValueError(f"Cannot read {name}: {error}.") from None
     while True:
-        with path.open("rb") as file:
+        with open_replaceable(path) as file:
             try:
                 return _read(path, file, name)
             except ValueError:  # unless `save` replaced it between two of the reads

@@ -14,7 +14,7 @@ import numpy as np
 from .._backend import forks
 from .._backend.space import HostArray
 from .._signals import instead_of_dying
-from . import privacy
+from . import in_use, privacy
 from .matrix import PathLike
 
 _drafts = set[Path]()  # of every thread, since only the main one hears a signal
@@ -73,12 +73,14 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
         with _removed_if_killed(drafts):
             for draft, target in pairs:
                 refuse_protected(target)
+                in_use.refuse_held(target)
                 privacy.create(draft, target)
             yield drafts
             for draft, target in pairs:
                 with draft.open("rb+") as file:
                     privacy.share_like(draft, target)
                     os.fsync(file.fileno())
+                in_use.refuse_held(target)  # again, since the work may have been long
             try:
                 _put_in_place(pairs)
             except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
@@ -92,7 +94,7 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
         raise
     finally:
         for draft in drafts:
-            draft.unlink(missing_ok=True)
+            in_use.remove(draft)
 
 
 @contextmanager
@@ -104,7 +106,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             privacy.create(scratch, path)
             yield scratch
     finally:
-        scratch.unlink(missing_ok=True)
+        in_use.remove(scratch)
 
 
 def _new_name_beside(path: Path) -> Path:
@@ -117,7 +119,7 @@ def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
 
     def tidy_and_die(number: int, frame: Any) -> None:
         for draft in list(_drafts):
-            draft.unlink(missing_ok=True)
+            in_use.remove(draft)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
@@ -132,7 +134,7 @@ def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
 def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
     for draft, target in pairs:
         if draft.exists():
-            draft.replace(target)
+            in_use.replace(draft, target)
 
 
 class NpyRows:

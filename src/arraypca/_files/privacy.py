@@ -6,6 +6,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from . import windows
+
 _OWNER_ONLY = 0o600
 _ACL = "system.posix_acl_access"  # where Linux keeps the rights of further users and groups
 
@@ -17,6 +19,8 @@ def create(draft: Path, target: Path) -> None:
     """
     if not target.exists():
         draft.touch(exist_ok=False)
+    elif sys.platform == "win32":
+        windows.create_like(draft, target)
     else:
         draft.touch(_OWNER_ONLY, exist_ok=False)
 

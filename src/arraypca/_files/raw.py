@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from safetensors import safe_open
 
 from .._backend.space import HostArray
+from .in_use import open_replaceable
 from .readings import Choice, Entry, Key
 from .shard import Fetch, Shard, array_entry, array_problem, as_rows, shape_problem
 
@@ -30,7 +32,7 @@ class Raw(Shard):
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
-        with self.path.open("rb") as file:
+        with open_replaceable(self.path) as file:
             yield partial(self._fetch, file)
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
@@ -119,7 +121,8 @@ class Vecs(Raw):
         width, rows = self.shape[1], np.empty((stop - start, 4 + self.row_bytes), np.uint8)
         _fill(rows, file, start * rows.shape[1])
         lengths = rows[:, :4].view("<i4")[:, 0]
-        for odd in np.flatnonzero(lengths != width)[:1]:
+        if (lengths != width).any():
+            odd = np.argmax(lengths != width)
             raise ValueError(
                 f"row {start + odd} has {lengths[odd]} values, but the first has {width}"
             )
@@ -148,6 +151,13 @@ def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if np.lib.format.read_magic(file) == (1, 0):
         return np.lib.format.read_array_header_1_0(file)
     return np.lib.format.read_array_header_2_0(file)
+
+
+def map_npy(path: Path) -> HostArray:
+    """Map a .npy file as `np.load(path, mmap_mode="r")` does, but let it be replaced meanwhile."""
+    with open_replaceable(path) as file:
+        shape, by_columns, dtype = npy_header(file)
+        return np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_columns else "C")
 
 
 def _fill(array: HostArray, file: BufferedReader, position: int) -> None:
