@@ -25,6 +25,22 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: .ci/run
 
+  tests:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+    steps:
+      - run: git config --global core.autocrlf false # some tests compare the bytes of stored files
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install nox
+      - run: python -m nox -s tests
+
   compare:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
