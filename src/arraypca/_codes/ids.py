@@ -68,6 +68,8 @@ def _as_array(given: Any) -> HostArray:
 
 def is_array_like(given: Any) -> bool:
     """Whether this is an array of any library, a table or a column."""
+    if type(given) in (list, set, range, int, str):  # the usual cases, which need no slower look
+        return False
     return is_array(given) or hasattr(given, "__array__")
 
 

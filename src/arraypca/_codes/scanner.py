@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,11 +70,6 @@ class Found(NamedTuple):
     def vacant(self) -> HostArray:
         """True where no row was found."""
         return self.ranks == NOBODY
-
-    @property
-    def has_vacancies(self) -> bool:
-        """Whether some query found fewer rows than there is room for."""
-        return NOBODY in self.ranks[:, -1:]
 
     @property
     def serials(self) -> HostArray:
@@ -180,9 +175,7 @@ class Scanner:
     def _scan_share(
         self, share: Iterator[tuple[slice, int]], rows: Rows, asked: Asked, bests: list[Best]
     ) -> None:
-        with forks.postponed():
-            from .._kernels.scan import scan
-
+        scan = _compiled_scan()
         for some, worker in share:
             group = Asked(*(values[some] for values in asked))
             best = Best(bests[worker].scores[some], bests[worker].ranks[some])
@@ -275,6 +268,15 @@ class Scanner:
     @cached_property
     def _arrangement(self) -> tiles.Arrangement:
         return tiles.Arrangement(self._head.header_bits, self._head.bits, self.width)
+
+
+@cache
+def _compiled_scan() -> Any:
+    """Import the scan once, so that later searches take no lock."""
+    with forks.postponed():
+        from .._kernels.scan import scan
+
+    return scan
 
 
 def _shares(n_queries: int, workers: int, sharing: int) -> list[Iterator[tuple[slice, int]]]:

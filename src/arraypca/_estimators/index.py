@@ -176,7 +176,7 @@ class Index:
         exact = None if rerank is None else self._rows(rerank)
         found = self._found(store, asking, k, allowed, exact, float(probe))
         ids = store.ids_at(found.places)
-        if found.has_vacancies:
+        if allowed is not None and found.vacant.any():
             ids[found.vacant] = store.unused_id()
         home = asking.home.device
         on_device = ids.dtype == np.int64 and home.has_double  # JAX may have only 32 bits
