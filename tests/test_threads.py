@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -70,6 +71,7 @@ def test_concurrent_fits_give_the_same_bits_and_leave_the_limit():
     assert limits() == before
 
 
+@pytest.mark.skipif(not limits(), reason="this BLAS has no limit to set, as with Accelerate")
 def test_the_limit_is_the_callers_during_a_fit_and_after_an_overlapping_change():
     before = limits()
     with a_fit_in_mid_pass():
@@ -85,7 +87,7 @@ def fit_in_a_child(before):
     assert_promise(PCA(4).fit(X), X)
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can fork beside threads")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_in_mid_fit_can_fit():
     child = multiprocessing.get_context("fork").Process(target=fit_in_a_child, args=(limits(),))
