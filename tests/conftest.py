@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import cupy_on_cpu
@@ -77,6 +78,16 @@ def route(request, monkeypatch):
     """An index's search with numba, and then without."""
     if request.param == "portable":
         monkeypatch.setattr(extras, "has_numba", lambda: False)
+
+
+@pytest.fixture
+def symlinks(tmp_path_factory):
+    """Skip without symbolic links. Windows asks for a privilege, and Wine makes none."""
+    link = tmp_path_factory.mktemp("symlinks") / "link"
+    with suppress(OSError):
+        link.symlink_to("nothing")
+    if not link.is_symlink():
+        pytest.skip("symbolic links cannot be made here")
 
 
 @pytest.fixture
