@@ -1,5 +1,6 @@
 """How much more memory this process can take, on the host or on a GPU."""
 
+import ctypes
 import math
 import os
 import re
@@ -9,6 +10,22 @@ from pathlib import Path
 from .space import HOST, Space
 
 _ALWAYS_FITS, _ALWAYS_FITS_A_GPU = 2**26, 2**20  # asking takes a share of a small fit's time
+
+
+class _WindowsMemory(ctypes.Structure):
+    """Windows' MEMORYSTATUSEX. Its sizes are in bytes."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("percent_used", ctypes.c_uint32),
+        ("total_physical", ctypes.c_uint64),
+        ("free_physical", ctypes.c_uint64),
+        ("total_to_commit", ctypes.c_uint64),
+        ("free_to_commit", ctypes.c_uint64),
+        ("total_virtual", ctypes.c_uint64),
+        ("free_virtual", ctypes.c_uint64),
+        ("reserved", ctypes.c_uint64),
+    )
 
 
 def fits(n_bytes: float, space: Space = HOST) -> bool:
@@ -24,7 +41,10 @@ def free_bytes(space: Space = HOST) -> float:
 def _free_on_host() -> float:
     """The tightest of the machine's, the container's and the process's limits."""
     if sys.platform == "win32":
-        return math.inf  # Windows does not overcommit, so the allocation itself refuses
+        status = _WindowsMemory(length=ctypes.sizeof(_WindowsMemory))
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
+            return math.inf
+        return min(status.free_physical, status.free_to_commit)
     if sys.platform != "linux":
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = [
