@@ -23,6 +23,7 @@ def test_demo(tmp_path):
     assert len(errors(shown, "scikit-learn")) == 2
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no escape in a name")
 def test_demo_on_a_file(tmp_path, capsys):
     np.save(tmp_path / "[red]\x1b.npy", (cloud() + 1e3).astype(np.float32))
     assert main(["demo", str(tmp_path / "[red]\x1b.npy"), "--components", "3"]) == 0

@@ -72,6 +72,7 @@ def test_evaluate(run):
     assert Path("recall.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("symlinks")
 def test_nothing_is_overwritten_by_mistake(run, refused):
     run(f"{COMPRESS} --bytes 24")
     Path("soft.npy").symlink_to("rows.npy")
@@ -97,7 +98,9 @@ def test_errors_are_one_line(refused):
     assert "expecting 5" in refused("apply m.safetensors rows.npy -o x")
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "sent", [sent for sent in signal.Signals if sent.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+)
 def test_an_interruption_leaves_the_old_outputs(run, refused, monkeypatch, sent):
     run(f"{COMPRESS} --bytes 24")
     monkeypatch.setattr(NpyRows, "__setitem__", lambda *_: signal.raise_signal(sent))

@@ -1,7 +1,6 @@
 """Dask arrays, on threads and on a real cluster of two processes."""
 
 import os
-import signal
 from functools import partial
 
 import numpy as np
@@ -118,7 +117,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
     def load(chunk, block_id, marker=tmp_path / "killed"):
         if block_id[0] == 11 and not marker.exists():
             marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(1)
         return chunk
 
     rows = da.from_array(X, (50, 10)).map_blocks(load, meta=X[:0, :0])

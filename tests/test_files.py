@@ -246,6 +246,7 @@ def test_out_as_an_array(backend):
     np.testing.assert_allclose(host(out), model.transform(X), atol=1e-5)
 
 
+@pytest.mark.usefixtures("symlinks")
 def test_a_bad_out_loses_nothing(tmp_path):
     model, path = PCA().fit(X), tmp_path / "a.npy"
     np.save(path, X)
@@ -263,7 +264,8 @@ def test_a_bad_out_loses_nothing(tmp_path):
 
 
 def test_other_ways_to_write_over_the_input(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):  # Windows reads the second
+        monkeypatch.setenv(name, str(tmp_path))
     np.save(path := tmp_path / "a.npy", X)
     for out in ("~/a.npy", np.load(path, mmap_mode="r+")):
         with pytest.raises(ValueError, match="also an input"):

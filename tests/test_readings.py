@@ -423,6 +423,7 @@ def test_a_folder_is_not_read_in_part(parquet, tmp_path, other, pattern, message
         open_matrix(tmp_path / pattern)
 
 
+@pytest.mark.usefixtures("symlinks")
 def test_notes_beside_shards_are_named_and_a_broken_link_is_an_error(parquet, tmp_path):
     parquet({"v": list(X)})
     (tmp_path / "README.md").touch()
