@@ -77,8 +77,11 @@ def test_an_absent_gpu_is_dropped(emulator, tmp_path):
 def test_any_flipped_bit_or_cut_is_noticed(tmp_path):
     save(Compressor(2).fit(X), path := tmp_path / "model")
     whole = path.read_bytes()
+    version = whole.index(b'"arraypca":"') + 12  # a flip there may give another valid version
     flipped = (
-        whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :] for i in range(len(whole))
+        whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :]
+        for i in range(len(whole))
+        if i != version
     )
     for damaged in (*flipped, whole[:-1], b""):
         path.write_bytes(damaged)
