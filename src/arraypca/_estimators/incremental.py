@@ -1,25 +1,18 @@
 """The IncrementalPCA estimator."""
 
-import os
-import threading
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from .._backend import forks
 from .._backend.space import Space
 from .._data import dataset
 from .._model.stream import Stream
 from .._solvers.spectrum import most_components
 from . import arguments
 from .base import BasePCA
-
-# A lock for each model that is being added to. A model cannot hold its own, and still be copied.
-_turns = WeakKeyDictionary[Any, threading.Lock]()
-if hasattr(os, "register_at_fork"):  # a child has none of the threads that would release them
-    os.register_at_fork(after_in_child=_turns.clear)
 
 
 class _Decomposed:
@@ -128,7 +121,7 @@ class IncrementalPCA(BasePCA):
         next to nothing. The attributes are computed afresh from all the rows, so edits are lost.
         """
         arguments.flag("check_input", check_input)
-        with _turns.setdefault(self, threading.Lock()):
+        with forks.lock_of(self):
             if hasattr(self, "_stream"):
                 data, names = arguments.fitted_rows(self, X, self._stream.width), self._kept()
                 stream = self._empty_stream(data.shape[1], data.home) + self._stream
