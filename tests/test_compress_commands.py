@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from test_compressor import ROWS, scores_of
 
 from arraypca import PCA, Compressor, load, open_matrix, save
@@ -258,3 +259,15 @@ def test_codes_and_their_originals_are_matched_by_id(run):
     run("compress a.parquet --bytes 16 --id-column id -o c.parquet --model m")
     codes, rows = (open_matrix(name, id_column="id") for name in ("c.parquet", "b.parquet"))
     assert load("m").search(ROWS[:5], codes, 1, rerank=rows)[1].ravel().tolist() == [0, 1, 2, 3, 4]
+
+
+def test_packed_codes_are_never_taken_for_vectors(run, refused):
+    np.save("x.npy", vectors := np.random.default_rng(0).standard_normal((400, 24)))
+    run("compress x.npy --bytes 24 -o codes.parquet --model c.safetensors")
+    for line in ("index codes.parquet --bytes 12 -o i", "fit codes.parquet --missing impute"):
+        assert "packed codes" in refused(line)
+    codes, model = open_matrix("codes.parquet"), load("c.safetensors")
+    for call in (PCA(2).fit, PCA(2).fit(vectors).transform, model.encode):
+        with pytest.raises(ValueError, match="packed codes, which are not vectors"):
+            call(codes)
+    assert_array_equal(model.decode(codes), model.decode(codes[:]))

@@ -23,9 +23,11 @@ class Source:
         if names and self.key is None:
             with suppress(ValueError):
                 return replace(self, key=names).open(paths)
-        return open_matrix(
+        rows = open_matrix(
             paths, key=self.key, id_column=self.id_column, exclude=self.exclude, header=self.header
         )
+        rows.refuse_packed_codes()
+        return rows
 
     def open_beside(self, paths: str | Sequence[str], names: Sequence[str] | None) -> FileMatrix:
         """Open queries or originals, for which the options may not have been meant."""

@@ -23,7 +23,9 @@ class FileDataset(Dataset):
     on_disk = True
     X: FileMatrix
 
-    def __init__(self, X: FileMatrix) -> None:
+    def __init__(self, X: FileMatrix, may_be_codes: bool = False) -> None:
+        if not may_be_codes:
+            X.refuse_packed_codes()
         super().__init__(X, like=np.empty(0, X.dtype))
         self.names = X.names
         if X.n_stored is not None:

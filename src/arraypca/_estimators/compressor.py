@@ -19,6 +19,7 @@ from .._codes.scanner import Scanner
 from .._codes.schema import hash_of
 from .._codes.store import MOST_ROWS
 from .._data import Dataset, dataset
+from .._data.files import FileDataset
 from .._execute.executor import LOCAL
 from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
@@ -251,8 +252,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
     def _codes(self, codes: Any) -> Dataset:
-        code, rows = self._fitted.code, dataset(codes)
-        for shard in codes.shards if isinstance(codes, FileMatrix) else ():
+        code = self._fitted.code
+        is_on_disk = isinstance(codes, FileMatrix)
+        rows = FileDataset(codes, may_be_codes=True) if is_on_disk else dataset(codes)
+        for shard in codes.shards if is_on_disk else ():
             if shard.model_hash and shard.model_hash != self._hash:
                 raise ValueError(
                     f"{str(shard.path)!r} holds the codes of another model, which would give wrong "

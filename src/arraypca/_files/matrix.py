@@ -131,10 +131,14 @@ class FileMatrix:
         if first is None and self.id_column is not None:
             yield np.empty(0, np.int64)
 
-    @property
-    def holds_packed_codes(self) -> bool:
-        """Whether its rows are the bytes that `compress` wrote, which are not coordinates."""
-        return any(shard.holds_packed_codes for shard in self.shards)
+    def refuse_packed_codes(self) -> None:
+        """Refuse rows that are the bytes which `compress` wrote, since those are no coordinates."""
+        for shard in self.shards:
+            if shard.holds_packed_codes:
+                raise ValueError(
+                    f"{str(shard.path)!r} holds packed codes, which are not vectors. Pass the rows "
+                    "that were compressed, or decode the codes with their model first."
+                )
 
     @property
     def key(self) -> str | list[str] | None:
