@@ -40,6 +40,7 @@ def test_no_part_of_a_table_with_a_log_is_read(tmp_path, log, kind):
             open_matrix(tmp_path / pattern)
 
 
+@pytest.mark.usefixtures("symlinks")
 def test_a_table_is_seen_from_inside_and_through_links(tmp_path, monkeypatch):
     touch(tmp_path, "t/metadata/v1.metadata.json", "t/data/a.parquet", "disk/a.parquet")
     (tmp_path / "into").symlink_to(tmp_path / "t" / "data")
