@@ -11,7 +11,8 @@ from .._extras import extra
 from . import cells, lines
 from .layout import MOST_NOTES, Layout, is_note
 
-_BYTES_FOR_EACH_COLUMN = 256  # in a block, at least, since each column of a batch has a cost
+_BYTES_FOR_EACH_COLUMN = 1024  # in a block, since each column of a batch has a cost
+_LARGEST_FIRST_BLOCK = 2**26
 _SWALLOWED_ROWS_TO_JUDGE = 20
 _STRAY_QUOTE = "Close or remove that quote"
 
@@ -78,7 +79,7 @@ class Body:
 
     def _all_batches(self) -> Iterator[Any]:
         """Read each row once. One that is longer than a block takes a new start, with larger."""
-        block = max(lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, lines.LONGEST_ROW))
+        block = max(lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK))
         done = 0
         while True:
             try:
