@@ -79,7 +79,9 @@ class Body:
 
     def _all_batches(self) -> Iterator[Any]:
         """Read each row once. One that is longer than a block takes a new start, with larger."""
-        block = max(lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK))
+        block = max(
+            lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK)
+        )
         done = 0
         while True:
             try:
