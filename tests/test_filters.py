@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import host
+from scipy import sparse
 from test_compressor import Q, X
 from test_index import NAMES, NUMBERS, fitted, index_of
 
@@ -143,3 +144,11 @@ def test_an_index_on_the_gpu(gpu):
     filters = np.arange(200).reshape(2, 100)
     found = index.search(Q[:2], 10, allowed=gpu.asarray(filters), probe=0.5)
     assert_as_if_alone(index, Q, filters, found, probe=0.5)
+
+
+@pytest.mark.parametrize("allowed", [{0: [50], 1: [60]}, sparse.csr_array(np.eye(2, 900))])
+def test_what_would_be_misread_as_a_few_small_ids(allowed):
+    index = Index(fitted("cosine"))
+    index.add(X[:900])
+    with pytest.raises(TypeError, match="ids for each query"):
+        index.search(Q[:2], 3, allowed=allowed)

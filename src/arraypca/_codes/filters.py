@@ -1,6 +1,6 @@
 """The `allowed` of a search: one filter of ids for all the queries, or one for each."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from .._backend.devices import Device
 from .._backend.inputs import on_host
 from .._backend.space import Array, HostArray
+from .._backend.sparse import is_sparse
 from . import ids as identifiers
 from .scanner import Found
 
@@ -23,6 +24,12 @@ class Group(NamedTuple):
 
 def read(allowed: Any, n_queries: int, id_type: str | None) -> HostArray | list[Group]:
     """Return the ids of a filter that all the queries share, or else the groups of queries."""
+    is_keyed = isinstance(allowed, Mapping) and any(map(identifiers.is_many, allowed.values()))
+    if is_keyed or is_sparse(allowed):  # whose keys, or zeros and ones, would be taken for ids
+        raise TypeError(
+            f"allowed is a {type(allowed).__name__}. Pass a list with the ids for each query, in "
+            "their order, or one flat list of ids for all of them."
+        )
     if identifiers.is_array_like(allowed) and not np.ma.is_masked(allowed):
         allowed = on_host(allowed)
     elif identifiers.is_many(allowed) and not isinstance(allowed, Collection):
