@@ -8,6 +8,7 @@ from oracle import exact
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 
 from arraypca import PCA
+from arraypca._solvers.imputation import refusals
 
 REAL = {
     "wine": load_wine().data,
@@ -159,6 +160,42 @@ def test_holes_in_large_columns_that_nearly_repeat_each_other(width):
     assert_allclose(fit(holed(whole, 0.01)).explained_variance_, exact(whole)[0][:3], rtol=0.03)
 
 
+@pytest.mark.parametrize(("n", "p", "share"), [(30, 100, 0), (200, 150, 0.05), (60, 900, 0.05)])
+@pytest.mark.parametrize("n_parts", [1, 2, 4])
+def test_a_large_total_and_its_parts_under_a_factor_model(n, p, share, n_parts):
+    X = np.random.default_rng(0).standard_normal((n, p))
+    X[:, :n_parts] *= 1e4
+    X[:, -1] = X[:, :n_parts].sum(axis=1) + 100 * X[:, -1]
+    incomplete = holed(X, share)
+    incomplete[3, 0] = np.nan
+    found = fit(incomplete, n_parts + 1).explained_variance_
+    assert_allclose(found, exact(X)[0][: n_parts + 1], rtol=0.2 if share else 0.1)
+
+
+@pytest.mark.parametrize(("n", "p", "share"), [(100, 300, 0.7), (200, 600, 0.8)])
+def test_a_wide_table_of_many_holes_gains_no_component(n, p, share):
+    X = factor_table(n, p, noise=1)
+    ratios = fit(holed(X, share), 5).explained_variance_ / exact(X)[0][:5]
+    assert_allclose(ratios[:3], 1, atol=0.1)
+    assert ratios[3:].max() < 3
+
+
+def test_columns_that_are_nearly_always_zero():
+    digits = load_digits().data
+    incomplete = np.where(np.random.default_rng(2).random(digits.shape) < 0.3, np.nan, digits)
+    assert_allclose(fit(incomplete).explained_variance_, exact(digits)[0][:3], rtol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dummy_columns_that_are_missing_together_converge(seed):
+    rng = np.random.default_rng(seed)
+    blocks = [np.eye(4)[rng.integers(4, size=400)] for _ in range(2)]
+    X = np.hstack([*blocks, rng.standard_normal((400, 3)) * [9, 5, 3]])
+    incomplete = X.copy()
+    incomplete[rng.random(400) < 0.1, :4] = incomplete[rng.random(400) < 0.1, 4:8] = np.nan
+    assert_allclose(fit(incomplete).explained_variance_, exact(X)[0][:3], rtol=0.01)
+
+
 def test_a_total_of_large_columns_stays_a_total():
     whole = factor_table(500, 8) * [1e4, 1e4, 1, 1, 1, 1, 1, 1]
     whole[:, 2] = whole[:, 0] + whole[:, 1]
@@ -235,3 +272,11 @@ def test_a_table_of_no_cells_is_refused():
 def test_threads_share_the_holes(shape):
     whole = factor_table(*shape)
     assert_allclose(fit(holed(whole, 0.2)).explained_variance_, exact(whole)[0][:3], rtol=0.02)
+
+
+def test_guesses_that_run_away_are_refused(monkeypatch):
+    X = factor_table(400, 1, noise=1) * [1, 1]
+    X[np.abs(X[:, 0]) > 1, 1] = np.nan
+    monkeypatch.setattr(refusals, "_MOST_GROWTH", 2)
+    with pytest.raises(ValueError, match="holes in column 1 lie far from its known cells"):
+        fit(X, 1)

@@ -22,7 +22,7 @@ from ..._stats.standardizer import or_one, or_zero
 from ..spectrum import Request, Spectrum
 from .choice import complete
 from .completed import decomposed
-from .refusals import check_known_cells
+from .refusals import check_known_cells, check_variances
 from .table import standardized
 
 
@@ -33,9 +33,8 @@ def without_empty_rows(data: Dataset) -> Dataset:
     empty = suspects[np.isnan(data.take(suspects)).all(axis=1)] if len(suspects) else suspects
     if not len(empty):
         return data
-    _refuse_infinities(
-        HOST.put(data.X), data
-    )  # while the rows have the numbers that the caller knows
+    # This comes first, while the rows have the numbers that the caller knows.
+    _refuse_infinities(HOST.put(data.X), data)
     rest = data.only_rows(np.delete(np.arange(data.shape[0]), empty))
     if rest.n_rows < 2:
         raise ValueError(
@@ -64,7 +63,11 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
 
     count = data.total_weight
     table, units = standardized(values, absent, weights, effective_rows(count, data.weight_squares))
-    found = complete(table, request).among(units.deviations > 0).scaled(units.deviations)
+    varying = units.deviations > 0
+    sizes = np.where(standardize, 1, units.deviations * or_one(units.origin.unit))[varying]
+    found = complete(table, request, sizes)
+    check_variances(found.variances, np.flatnonzero(varying), data.column)
+    found = found.among(varying).scaled(units.deviations)
     origin = units.origin.shifted(found.mean, HOST)
     if not center:
         found = found.about_zero(or_zero(units.origin.shift))

@@ -8,6 +8,7 @@ from .completed import Completed
 from .factors import completed_by_factors
 from .gaussian import completed_by_gaussian
 from .patterns import holes_by_pattern
+from .relations import mended
 from .table import Table
 
 _ROWS_PER_COLUMN = 2  # factors were nearer on six of eight small tables that had fewer
@@ -25,8 +26,11 @@ _ENTRY = 2.5e-8  # of a small matrix that is gathered, inverted and summed
 _SMALL_FLOP = 2.5e-10
 
 
-def complete(table: Table, request: Request) -> Completed:
-    """Give the mean and the covariance that the complete table is expected to have."""
+def complete(table: Table, request: Request, sizes: HostArray) -> Completed:
+    """Give the mean and the covariance that the complete table is expected to have.
+
+    `sizes` has the columns' deviations in the units of the result.
+    """
     if not table.absent.any():
         mean = table.weights @ table.values
         rows = (table.values - mean) * np.sqrt(table.weights)[:, None]
@@ -39,7 +43,7 @@ def complete(table: Table, request: Request) -> Completed:
     has_rows_enough = known_rows >= _ROWS_PER_COLUMN * table.width
     if rank == 0 or (has_rows_enough and _is_gaussian_affordable(table, rank)):
         return completed_by_gaussian(table)
-    return completed_by_factors(table, rank)
+    return mended(completed_by_factors(table, rank), table, sizes)
 
 
 def _is_gaussian_affordable(table: Table, rank: int) -> bool:

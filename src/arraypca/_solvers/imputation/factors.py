@@ -113,7 +113,7 @@ class _Rounds:
         # A component takes in p / n of noise, and guesses that are made from it add f / (1 - f) as
         # much again, if a share f is missing. Shrinking the guesses by t over its variance takes
         # off 2 t f / (1 - f). So t = p / 2n leaves what the complete table would have had.
-        self._shrinkage = table.known_shares.sum() / (2 * table.independent_rows)
+        self._shrinkage = table.width / (2 * table.independent_rows)
 
     def filled(self, model: _Factors) -> _Filled:
         """Put each hole at its mean under the model."""

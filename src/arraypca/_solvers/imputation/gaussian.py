@@ -25,6 +25,11 @@ _RIDGE_ROWS_PER_CELL = 0.5
 # Small counts give exactly the fit of the repeated rows. But a survey's weights, in the thousands,
 # would leave no ridge at all, and EM would creep toward a singular covariance.
 _MOST_REPEATS = 4
+# With no ridge at all, EM diverges where the few non-zero cells of a column happen to be predicted,
+# as at the edge of the digits, and never settles where columns add up to one.
+_LEAST_UNEXPLAINED = 1e-6
+_SHARPENING_ROUNDS = 20  # each of which about halves what that floor has left
+_SHARPENING_CHANGE = 1e-3  # in a correlation
 _TIER_SHARE = 0.75  # so plain EM, within a tier, has most of the cells that it could have
 _FINEST_WATCHED = 1e-4  # a residual deviation, below which rounding would keep it from settling
 
@@ -55,7 +60,7 @@ def completed_by_gaussian(table: Table) -> Completed:
     ridge = _RIDGE_ROWS_PER_CELL * table.known_shares.sum() / rows
 
     def improve(vector: HostArray) -> HostArray:
-        return _improved(_Gaussian.of(vector, width), tiers, ridge).vector
+        return _improved(_Gaussian.of(vector, width), tiers, ridge, _LEAST_UNEXPLAINED).vector
 
     def distance(earlier: HostArray, later: HostArray) -> float:
         return _distance(_Gaussian.of(earlier, width), _Gaussian.of(later, width))
@@ -63,6 +68,8 @@ def completed_by_gaussian(table: Table) -> Completed:
     holes = table.missing_shares.max() * rows
     start = _Gaussian(np.zeros(width), np.eye(width))
     model = _Gaussian.of(fixed_point(improve, start.vector, distance, holes), width)
+    if model.lower.diagonal().min() ** 2 < _LEAST_UNEXPLAINED:
+        model = _sharpened(model, tiers, ridge)
 
     whitener = _inverse(model.lower)
     parts = [_extended(_expected(tier, model.mean, whitener), model, whitener) for tier in tiers]
@@ -71,6 +78,23 @@ def completed_by_gaussian(table: Table) -> Completed:
     factor = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
     restored = np.argsort(order)
     return Completed(mean[restored], factor[:, restored], np.zeros(width))
+
+
+def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _Gaussian:
+    """Take away the variance that the floor left across an exact relation.
+
+    Large units would magnify it. Rounds without the floor do that, but may go astray. So the model
+    that is returned is the last one from which a round changed next to nothing.
+    """
+    trial = model
+    for _ in range(_SHARPENING_ROUNDS):
+        sharper = _improved(trial, tiers, ridge, floor=0)
+        change = sharper.lower @ sharper.lower.T - trial.lower @ trial.lower.T
+        if not np.abs(change).max() < _SHARPENING_CHANGE:
+            break
+        model = trial
+        trial = sharper
+    return model
 
 
 def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
@@ -92,14 +116,16 @@ def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
     return tiers
 
 
-def _improved(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _Gaussian:
+def _improved(
+    model: _Gaussian, tiers: list[PatternedRows], ridge: float, floor: float
+) -> _Gaussian:
     """Take one round of EM.
 
     The ridge is a few imagined rows of independent columns. Each has the variance that its column
-    has given all the others, so the ridge vanishes where cells really can be predicted.
+    has given all the others, or else `floor`, so the ridge fades where cells can be predicted.
     """
     whitener = _inverse(model.lower)
-    unexplained = 1 / np.square(whitener).sum(axis=0)
+    unexplained = np.maximum(1 / np.square(whitener).sum(axis=0), floor)
     parts = [_expected(tier, model.mean, whitener) for tier in tiers]
 
     regressions = np.zeros_like(whitener)

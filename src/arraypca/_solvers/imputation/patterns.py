@@ -50,14 +50,19 @@ class PatternedRows:
         entries = sum(batch.columns.size * batch.columns.shape[1] for batch in self._batches)
         self._workers = threads.useful_threads(_COST_OF_AN_ENTRY * entries, multiplies=False)
 
-    def moments(self, mean: HostArray, precision: HostArray) -> Moments:
-        """Give the moments that the complete rows are expected to have, given their known cells."""
+    def completed(self, mean: HostArray, precision: HostArray) -> tuple[HostArray, HostArray]:
+        """Give the incomplete rows, with each hole at its mean, and the holes' total covariance."""
         filled = self._values - mean
         filled *= self._known
         pulls = linalg.matmul(filled, precision)
         shares = [iter(self._batches[worker :: self._workers]) for worker in range(self._workers)]
-        hole_products = sum(threads.in_parallel(_fill, shares, filled, pulls, precision))
+        products = np.sum(threads.in_parallel(_fill, shares, filled, pulls, precision), axis=0)
         filled += mean
+        return filled, products
+
+    def moments(self, mean: HostArray, precision: HostArray) -> Moments:
+        """Give the moments that the complete rows are expected to have, given their known cells."""
+        filled, hole_products = self.completed(mean, precision)
         incomplete = _moments(filled, self._weights)
         return Moments(
             self._complete.weight + incomplete.weight,

@@ -16,6 +16,7 @@ _ENOUGH_SHARE = 0.1
 # fortieth of the rows serve each pair, or five cells in six are missing, is not asked for more.
 _AMPLE_ROWS_PER_COLUMN = 100
 _AMPLE_SHARE = 1 / 40
+_MOST_GROWTH = 1e4  # of a variance, so guesses lie a hundred deviations from the known cells
 _MOST_NAMED = 5
 
 
@@ -34,6 +35,15 @@ def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
     else:
         _check_links(~absent, name)
     _check_mean_pair(absent, counts, name)
+
+
+def check_variances(variances: HostArray, columns: HostArray, name: Callable[[int], str]) -> None:
+    """Raise an error if guesses ran away, given the `columns`' variances in standard units."""
+    if not (variances < _MOST_GROWTH).all():
+        raise ValueError(
+            f"The guesses for the holes in {name(int(columns[variances.argmax()]))} lie far from "
+            "its known cells, which say too little about them. Drop that column."
+        )
 
 
 def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -> None:

@@ -1,6 +1,6 @@
 """The known cells of a table, in standard units, so that no model of them sees a column's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,25 @@ class Table:
     def missing_shares(self) -> HostArray:
         """For each column, the share of the weight that is on its holes."""
         return np.einsum("i,ij->j", self.weights, self.absent)
+
+    def of_columns(self, columns: HostArray) -> "Table":
+        return replace(
+            self,
+            values=self.values.take(columns, axis=1),
+            absent=self.absent.take(columns, axis=1),
+            known_shares=self.known_shares[columns],
+        )
+
+    def without_empty_rows(self) -> "Table":
+        kept = ~self.absent.all(axis=1)
+        share = self.weights[kept].sum()
+        return Table(
+            self.values[kept],
+            self.absent[kept],
+            self.weights[kept] / share,
+            self.known_shares / share,
+            self.effective_rows * share,
+        )
 
 
 @dataclass(frozen=True)
