@@ -9,6 +9,7 @@ import fnmatch
 import statistics
 import subprocess
 import tempfile
+import time
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -20,6 +21,8 @@ LIMITS = {"time": 1.22, "host_memory": 1.25, "error": 1.5}  # 1.22 is midway to 
 _COUNTS = ("launches", "waits", "moved", "downloaded", "estimate")
 LIMITS |= dict.fromkeys(_COUNTS, 1.15) | {"estimate": 1.1}
 _PAIRS, _MORE_PAIRS = 11, 30
+_FEWEST_PAIRS = 3  # of which a median outvotes one that the machine disturbed
+_BUDGET, _MORE_BUDGET = 1.5, 6  # seconds for a case's pairs, so that 200 cases take 5 minutes
 _TIMING = {"Regressions": (0.1, 2), "Interfaces": (0.01, 1), "StartUp": (0, 1)}
 _TIMING |= dict.fromkeys(["Inputs", "Imputation"], (0, 1))
 """For each turn of a commit, the seconds to spend and the fewest calls."""
@@ -34,8 +37,12 @@ def export(commit, folder):
     return folder / "src"
 
 
-def time_ratios(old, new, benchmark, count):
+def time_ratios(old, new, benchmark, count, budget):
+    """Time up to `count` pairs of calls. After the first few, none starts beyond the budget."""
+    deadline = time.monotonic() + budget
     for turn in range(count):
+        if turn >= _FEWEST_PAIRS and time.monotonic() > deadline:
+            return
         order = (old, new) if turn % 2 else (new, old)
         seconds = {worker: worker("seconds", *_TIMING[benchmark]) for worker in order}
         yield seconds[new] / seconds[old]
@@ -44,9 +51,9 @@ def time_ratios(old, new, benchmark, count):
 def ratios(old, new, benchmark):
     found, tracked = {}, _COUNTS
     if benchmark in _TIMING:
-        times = list(time_ratios(old, new, benchmark, _PAIRS))
+        times = list(time_ratios(old, new, benchmark, _PAIRS, _BUDGET))
         if statistics.median(times) > LIMITS["time"] ** 0.5:  # look harder before deciding
-            times += time_ratios(old, new, benchmark, _MORE_PAIRS)
+            times += time_ratios(old, new, benchmark, _MORE_PAIRS, _MORE_BUDGET)
         found, tracked = {"time": statistics.median(times)}, ("host_memory", "error")
     before, after = (worker("tracked", *tracked) for worker in (old, new))
     return found | {name: after.get(name, float("inf")) / (before[name] or 1) for name in before}

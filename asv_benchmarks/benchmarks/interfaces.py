@@ -76,7 +76,7 @@ OTHERS = {  # which take no rows, or take them as one of those does
     "arraypca fit": lambda b: b.run_command("fit rows.npy --components 16 --model new -o o.npy"),
     "arraypca apply": lambda b: b.run_command("apply compressor rows.npy -o o.npy"),
     "arraypca index": lambda b: b.run_command("index rows.npy --bytes 16 -o new"),
-    "arraypca evaluate": lambda b: b.run_command("evaluate rows.npy"),
+    "arraypca evaluate": lambda b: b.run_command("evaluate rows.npy --bytes 16"),
 }
 
 
