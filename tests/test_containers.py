@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import cloud, exact
@@ -12,6 +11,8 @@ from scipy import sparse
 from test_resources import peak_bytes
 
 from arraypca import PCA, Compressor, IncrementalPCA, open_matrix
+
+pl = pytest.importorskip("polars")
 
 pa = pytest.importorskip("pyarrow")
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import cloud, exact, host
@@ -12,6 +11,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from arraypca import PCA, AccuracyWarning, load, open_matrix, report, save
 from arraypca._solvers.imputation import acceleration
+
+pl = pytest.importorskip("polars")
 
 
 def with_holes(X, share=0.2, seed=1):
