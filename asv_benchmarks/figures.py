@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
+from . import gpu_figures
 from .benchmarks.calls import CALLS
 from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
-from .pages import beside_peers, fill, seconds, table, timed
+from .pages import beside_peers, fill, finish, panels, seconds, table, timed
 from .search_figures import draw_search
 
 ROOT = Path(__file__).parents[1]
@@ -44,41 +44,10 @@ HEADLINES = {
 }
 
 
-GPU_FITS = {
-    "million": "1,000,000 x 768, k=128",
-    "tall": "250,000 x 768, k=128",
-    "embed": "100,000 x 1,536, k=256",
-    "activations": "500,000 x 4,096, k=256",
-    "narrow": "5,000,000 x 32, k=8",
-    "square": "12,000 x 8,000, k=50",
-    "wide": "2,000 x 50,000, k=50",
-    "fraction": "20,000 x 2,048, 95%",
-    "small": "The digits, 1,797 x 64, k=10",
-    "full": "`full`, 50,000 x 512 float64",
-}
-
-
 def frames(records):
     """A DataFrame for each benchmark class."""
     rows = pd.DataFrame(record["params"] | record for record in records if "failed" not in record)
     return {name: group.infer_objects() for name, group in rows.groupby("benchmark")}
-
-
-def panels(rows, columns, size, **options):
-    figure = Figure(size, layout="constrained")
-    axes = np.ravel(figure.subplots(rows, columns, **options))
-    for ax in axes:
-        ax.grid(alpha=0.25)
-    return figure, axes
-
-
-def finish(figure, path, columns):
-    found = {}
-    for ax in figure.axes:
-        handles, labels = ax.get_legend_handles_labels()
-        found |= dict(zip(labels, handles, strict=True))
-    figure.legend(found.values(), found, loc="outside lower center", ncols=columns, frameon=False)
-    figure.savefig(path, dpi=100)
 
 
 def compared(results, by):
@@ -131,6 +100,7 @@ def exponent(rows):
 def draw_cost_law(results, to):
     figure, axes = panels(1, 2, (9, 4), sharey=True)
     slopes = []
+    results = results[results.swept != "tall"]  # which is there to be compared with a GPU
     for ax, (swept, sweep) in zip(axes, results.groupby("swept"), strict=True):
         for solver, rows in sweep.groupby("solver", sort=False):
             ax.loglog(rows["size"], rows.seconds, "o-", color=COLOURS[solver], label=solver)
@@ -282,39 +252,6 @@ def draw_compression(results, to):
     return {"recall": table(recalls), "coding": table(speeds)}
 
 
-def draw_gpu(results, to):
-    """The CPU beside the GPU of the same machine, on the workloads and on both sweeps."""
-    figure, axes = panels(2, 2, (10, 8))
-    workloads = results["Workloads"]
-    times = workloads[workloads.peer == "arraypca"].pivot(
-        index="workload", columns="backend", values="seconds"
-    )
-    times.plot.barh(ax=axes[0], logx=True, xlabel="Seconds", legend=False)
-    law, change = results["CostLaw"], results["Randomized"]
-    change = change[change.change.str.startswith("k=")].assign(
-        size=lambda rows: rows.change.str[2:].astype(int)
-    )
-    sweeps = {"n": law[law.swept == "n"], "p": law[law.swept == "p"], "k": change}
-    styles = {"numpy": ":", "cupy": "-", "cupy+upload": "--"}
-    for ax, (name, sweep) in zip(axes[1:], sweeps.items(), strict=True):
-        for (solver, backend), rows in sweep.sort_values("size").groupby(["solver", "backend"]):
-            ax.loglog(
-                rows["size"],
-                rows.seconds,
-                styles[backend],
-                color=COLOURS[solver],
-                label=f"{solver}, {backend}",
-            )
-        ax.set(xlabel=name, ylabel="Seconds")
-    finish(figure, to / "gpu.png", 4)
-    rows = [
-        {"Workload": row.workload, "Peer": row.peer, "Backend": row.backend, "Time": timed(row)}
-        | {"GPU memory": "" if np.isnan(row.gpu_memory) else f"{row.gpu_memory / 1e6:.0f} MB"}
-        for row in workloads.sort_values(["workload", "backend"]).itertuples()
-    ]
-    (to / "gpu.md").write_text(table(rows), "utf-8")
-
-
 DRAWINGS = {
     "Workloads": draw_workloads,
     "Calls": lambda results, _: {"calls": compared(results, "call")},
@@ -336,25 +273,6 @@ def headlines(results):
         {"Fit": title} | beside_peers(results[name][results[name][by] == case])
         for (name, by, case), title in HEADLINES.items()
     ]
-    return table(rows)
-
-
-def gpu_fits(workloads):
-    """A table of our fits of CuPy arrays, each beside the fastest peer that keeps our promise."""
-    rows = []
-    for name, title in GPU_FITS.items():
-        cases = workloads[(workloads.workload == name) & (workloads.backend == "cupy")]
-        accurate = cases[cases.error <= cases.promise].set_index("peer")
-        ours, rival = accurate.loc["arraypca"], accurate.drop("arraypca").seconds.idxmin()
-        rows.append(
-            {
-                "Fit": title,
-                "arraypca": timed(ours),
-                "Fastest accurate peer": f"{rival}: {timed(accurate.loc[rival])}",
-                "Speed-up": f"{accurate.seconds[rival] / ours.seconds:.1f}x",
-                "Working memory": f"{ours.gpu_memory / 1e6:,.0f} MB",
-            }
-        )
     return table(rows)
 
 
@@ -383,11 +301,8 @@ def main():
     print(*missed_targets(results), sep="\n")
     if (path := options.results / "gpu.json").exists():
         gpu = json.loads(path.read_text())
-        results = frames(gpu["records"])
         if not gpu["rehearsal"]:
-            fill(options.root, {"gpu_fits": gpu_fits(results["Workloads"])})
-        if not gpu["rehearsal"] and "CostLaw" in results:  # which a quick run leaves out
-            draw_gpu(results, to)
+            fill(options.root, gpu_figures.draw(gpu, frames(gpu["records"]), to))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -10,7 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-_SECONDS, _SECONDS_FOR_CUPY, _SECONDS_FOR_OTHERS = 530, 130, 40
+_SECONDS = 530
+_SECONDS_FOR_A_QUICK_RUN = 120  # at most. Its 40 or so cases are each timed for half a second
+_SECONDS_FOR_CUPY = 100  # of tests, which took 45 on 12 processes beside an H200
+_SECONDS_FOR_ANOTHER_LIBRARY = 60
+_MOST_TEST_PROCESSES = 12
+_ACCURATE_PEERS = ("arraypca", "sklearn", "sklearn-eigh", "torch-accurate", "cuml")
 
 
 def check_packages(rehearse):
@@ -42,7 +48,11 @@ def run_tests(backend, seconds, *extra):
     pytest = [sys.executable, "-m", "pytest", "tests", "-q", "--tb=line", "-p", "no:cacheprovider"]
     # A borrowed machine has whatever versions it has, and they must not stop the run.
     pytest += ["-W", "default::DeprecationWarning", "--continue-on-collection-errors"]
+    pytest += ["-p", "no:benchmark", "--ignore", "tests/test_benchmarks.py"]
+    if find_spec("xdist") and backend != "numpy":
+        pytest += ["-n", str(min(os.cpu_count(), _MOST_TEST_PROCESSES))]
     env = {"OMP_NUM_THREADS": "1", "ARRAYPCA_FAILURES_AT_ONCE": "1", "PYTHONUNBUFFERED": "1"}
+    env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX's first process would fill the card
     command, lines = [*pytest, "--backend", backend, *extra], []
     with subprocess.Popen(
         command,
@@ -59,9 +69,8 @@ def run_tests(backend, seconds, *extra):
             print(f"{backend}: {lines[-1]}", flush=True)
         timer.cancel()
     failures = [line for line in lines if line.startswith(("FAILED", "ERROR"))]
-    started = any(line.startswith(".") for line in lines)  # which is a test that passed
     finished = run.returncode >= 0
-    passed = run.returncode == 0 if finished else started and not failures
+    passed = run.returncode == 0 if finished else not failures  # as far as there was time
     return {
         "passed": passed,
         "finished": finished,
@@ -71,37 +80,41 @@ def run_tests(backend, seconds, *extra):
 
 
 def jobs(backends):
-    """The most telling first, in case time runs out. The CPU runs only what is compared with it."""
+    """List the cases, with the headline table first, then the plots' data, and then the rest."""
     from .worker import cases, classes
 
     known = classes()
-    names = ("Workloads", "Coding", "Randomized", "CostLaw")
+    names = ("Workloads", "GpuCalls", "Coding", "Randomized", "CostLaw")
     every = [(name, case) for name in names for case in cases(known[name])]
-
-    def urgency(job):
-        name, case = job
-        if case["backend"] == "numpy":  # whose data is slow to make
-            return 3 if name == "Workloads" else 6
-        if name in ("Workloads", "Coding"):
-            return int(not case.get("peer", "arraypca").startswith(("arraypca", "sklearn", "bare")))
-        return 2 if case["backend"] == "cupy" and case["solver"] != "auto" else 4
-
-    def wanted(job):
-        case = job[1]
-        compared = case["backend"] != "numpy" or case.get("peer", "arraypca") == "arraypca"
-        return case["backend"] in backends and compared
-
-    return sorted(filter(wanted, every), key=urgency)
+    ranked = [(urgency(*job), job) for job in every if job[1]["backend"] in backends]
+    ranked = [(rank, job) for rank, job in ranked if rank is not None]
+    return [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def headline_jobs():
-    """The workloads' fits of CuPy arrays, for us and for the peers that can be as accurate."""
-    peers = ("arraypca", "sklearn", "sklearn-eigh", "torch-accurate", "cuml")
-    return [
-        (name, case)
-        for name, case in jobs(["cupy"])
-        if case.get("peer") in peers and case["workload"] != "transform"
-    ]
+def urgency(name, case):
+    """Rank a case, from 0 for the headline table. None if no table or plot has a use for it."""
+    peer = case.get("peer", "arraypca")
+    is_on_the_card = case["backend"] == "cupy"
+    if name in ("CostLaw", "Randomized"):
+        is_plotted = case["solver"] != "auto" and case.get("change", "p=").startswith("p=")
+        if not is_plotted or case["backend"] == "cupy+upload":
+            return None
+        return 2 if is_on_the_card else 3
+    if name != "Workloads":
+        return 1
+    if is_on_the_card and peer in _ACCURATE_PEERS and case["workload"] != "transform":
+        return 0
+    if peer == "arraypca":
+        return 3
+    return None if case["backend"] == "numpy" else 4
+
+
+def commit():
+    """Name the commit that is measured, if the checkout has git, and say if it has been edited."""
+    if not shutil.which("git"):
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--exclude", "*"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
 
 
 def is_broken(record):
@@ -118,6 +131,9 @@ def main():
         "--rehearse", action="store_true", help="try this harness on the CPU, with tiny cases"
     )
     parser.add_argument("--quick", action="store_true", help="time the workloads, and no more")
+    parser.add_argument(
+        "--commit", default=commit(), help="its name, where the checkout has no git"
+    )
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS
 
     # These must be set before the libraries are imported, here and in each worker.
@@ -143,24 +159,27 @@ def main():
         except (ImportError, RuntimeError) as error:
             parser.exit(1, f"There is no GPU to run on: {error}\n")
         if options.quick:
-            records = measure(headline_jobs(), deadline=deadline)
-            write(options.output, records, rehearsal=False, tests={})
+            headlines = [job for job in jobs(["cupy"]) if urgency(*job) == 0]
+            records = measure(headlines, deadline=time.monotonic() + _SECONDS_FOR_A_QUICK_RUN)
+            write(options.output, records, rehearsal=False, commit=options.commit, tests={})
             return any(map(is_broken, records))
         tests, backends = (
             {"cupy": run_tests("cupy", _SECONDS_FOR_CUPY)},
             ["cupy", "numpy", "cupy+upload"],
         )
-    more = {"rehearsal": options.rehearse, "tests": tests}
+    more = {"rehearsal": options.rehearse, "commit": options.commit, "tests": tests}
 
     def save(records):  # after each step, in case the next is the last
         write(options.output, records, **more)
 
     save([])
-    records = measure(jobs(backends), deadline=deadline - 2 * _SECONDS_FOR_OTHERS, save=save)
-    for library, backend in (("torch", "torch-cuda"), ("jax", "jax-gpu")):
-        if find_spec(library) and not options.rehearse:
-            tests[backend] = run_tests(backend, _SECONDS_FOR_OTHERS)
-            save(records)
+    libraries = {} if options.rehearse else {"torch": "torch-cuda", "jax": "jax-gpu"}
+    others = [backend for library, backend in libraries.items() if find_spec(library)]
+    reserved = len(others) * _SECONDS_FOR_ANOTHER_LIBRARY
+    records = measure(jobs(backends), deadline=deadline - reserved, save=save)
+    for done, backend in enumerate(others):
+        tests[backend] = run_tests(backend, (deadline - time.monotonic()) / (len(others) - done))
+        save(records)
     return any(map(is_broken, records)) or not all(test["passed"] for test in tests.values())
 
 

@@ -1,8 +1,9 @@
-"""Write tables into the README and the manual, each between the two comments that name it."""
+"""What the manual's tables and plots share. A table goes between the two comments that name it."""
 
 import re
 
 import numpy as np
+from matplotlib.figure import Figure
 
 _PLACE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -16,6 +17,23 @@ def fill(root, texts):
 
     for page in [*root.glob("README.md"), *root.glob("docs/*.md")]:
         page.write_text(_PLACE.sub(replacement, page.read_text("utf-8")), "utf-8")
+
+
+def panels(rows, columns, size, **options):
+    figure = Figure(size, layout="constrained")
+    axes = np.ravel(figure.subplots(rows, columns, **options))
+    for ax in axes:
+        ax.grid(alpha=0.25)
+    return figure, axes
+
+
+def finish(figure, path, columns):
+    found = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        found |= dict(zip(labels, handles, strict=True))
+    figure.legend(found.values(), found, loc="outside lower center", ncols=columns, frameon=False)
+    figure.savefig(path, dpi=100)
 
 
 def table(rows):

@@ -43,11 +43,11 @@ def test_every_benchmark_runs_and_is_drawn(tmp_path):
     assert "| The digits" in readme.read_text("utf-8")
     assert "old" not in readme.read_text("utf-8")
     assert (tmp_path / "docs/figures/cost_law.png").exists()
-    assert not (tmp_path / "docs/figures/gpu.png").exists()
+    assert not (tmp_path / "docs/figures/gpu_places.png").exists()
 
 
 def test_the_pages_show_the_committed_results(tmp_path):
-    manual = (Path(f"docs/{name}.md") for name in ("benchmarks", "compression", "gpus"))
+    manual = (Path(f"docs/{name}.md") for name in ("benchmarks", "compression", "gpu-benchmarks"))
     pages = [Path("README.md"), *manual]
     (tmp_path / "docs").mkdir()
     for page in pages:
@@ -59,17 +59,17 @@ def test_the_pages_show_the_committed_results(tmp_path):
 
 def test_the_gpu_table_names_the_fastest_peer_that_is_accurate():
     script = """
-from asv_benchmarks import figures
+from asv_benchmarks import figures, gpu_figures
 found = {"arraypca": (0.01, 3e-6), "torch": (0.02, 0.1), "sklearn": (0.04, 1e-5), "cuml": (0.09, 0)}
 records = [
     {"benchmark": "Workloads", "params": {"workload": name, "peer": peer, "backend": "cupy"}}
     | {"seconds": seconds, "error": error, "promise": 1e-4, "gpu_memory": 5e6}
-    for name in figures.GPU_FITS
+    for name in gpu_figures.FITS
     for peer, (seconds, error) in found.items()
 ]
-print(ascii(figures.gpu_fits(figures.frames(records)["Workloads"]).splitlines()[2]))
+print(ascii(gpu_figures.fits(figures.frames(records)["Workloads"]).splitlines()[2]))
 """
-    assert re.search(r"\| sklearn: 40 ms, \S+ \| 4.0x \| 5 MB \|", python("-c", script).stdout)
+    assert re.search(r"\| sklearn: 40 ms, \S+ \| 4x \| 5 MB \|", python("-c", script).stdout)
 
 
 def test_another_machine_has_a_file_of_its_own(tmp_path):
@@ -111,7 +111,7 @@ def test_the_gpu_cases_and_their_plot_run_on_the_emulator(emulator, tmp_path):
     script = """
 import pathlib, sys, cupy_on_cpu
 cupy_on_cpu.install()
-from asv_benchmarks import figures, gpu, worker
+from asv_benchmarks import figures, gpu, gpu_figures, worker
 case, records = worker.Case(), []
 for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
     if params.get("peer", "arraypca").startswith(("arraypca", "bare")):
@@ -123,10 +123,27 @@ for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
         assert ("gpu_memory" in found) == (params["backend"] != "numpy")
         assert found.get("error", 0) <= found["promise"]
         records.append({"benchmark": name, "params": params} | found)
-figures.draw_gpu(figures.frames(records), pathlib.Path(sys.argv[1]))
+run = {"machine": {"cpu": "emulated", "cuda:0": "emulated"}}
+print(*gpu_figures.draw(run, figures.frames(records), pathlib.Path(sys.argv[1])))
 """
-    python("-c", script, tmp_path)
-    assert (tmp_path / "gpu.png").exists()
+    texts = python("-c", script, tmp_path).stdout.split()
+    assert texts == ["gpu_machine", "gpu_fits", "gpu_calls", "gpu_cost_law"]
+    assert len(list(tmp_path.glob("gpu_*.png"))) == 3
+
+
+def test_the_slopes_and_the_size_from_which_the_gpu_wins():
+    script = """
+from asv_benchmarks import figures, gpu_figures
+times = {"numpy": [1, 2, 8, 32, 128], "cupy": [0.5, 3, 4, 8, 16, 32]}
+records = [
+    {"benchmark": "CostLaw", "seconds": seconds}
+    | {"params": {"swept": "n", "size": 128 << step, "solver": "full", "backend": backend}}
+    for backend in times
+    for step, seconds in enumerate(times[backend])
+]
+print(gpu_figures.cost_law(figures.frames(records)["CostLaw"]))
+"""
+    assert "| full | 2.00, to 2,048 | 1.00, to 4,096 | 512 |" in python("-c", script).stdout
 
 
 def test_a_crash_or_the_deadline_fails_a_case_and_not_the_run():

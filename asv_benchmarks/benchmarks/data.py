@@ -15,6 +15,7 @@ from . import reference
 TINY = os.environ.get("ARRAYPCA_BENCH_TINY") == "1"
 CACHE = Path(__file__).parents[1] / ".cache"
 _MIXED_AT_ONCE = 2048
+_CELLS_AT_ONCE = 2**27
 
 
 def shrunk(size):
@@ -75,6 +76,9 @@ class PlantedOnGpu:
         n, p, dtype = shrunk(self.like.n), shrunk(self.like.p), self.like.dtype
         spread = np.arange(1, p + 1) ** (-self.like.decay / 2)
         offset = np.random.default_rng(0).standard_normal(p) * np.sqrt(np.mean(spread**2))
+        needed = 3 * n * p * np.dtype(dtype).itemsize  # with two copies while they are mixed
+        if needed > cupy.cuda.Device().mem_info[1]:
+            raise NotImplementedError("the card is too small for it")  # which skips the case
         X = cupy.empty((n, p), dtype)
         _draw_kernel()(X)
         X *= cupy.asarray(spread, dtype)
@@ -90,9 +94,15 @@ class PlantedOnGpu:
     def variances(self):
         import cupy
 
-        X = self.rows().astype("f8")
-        X -= X.mean(axis=0)
-        scatter = X.T @ X if len(X) > X.shape[1] else X @ X.T
+        X = self.rows()
+        mean = X.mean(axis=0, dtype="f8")
+        count = -(-X.size // _CELLS_AT_ONCE)  # of parts, as a float64 copy may not fit on the card
+        if len(X) > X.shape[1]:
+            parts = (rows - mean for rows in cupy.array_split(X, count))
+        else:
+            pairs = zip(cupy.array_split(X.T, count), cupy.array_split(mean, count), strict=True)
+            parts = (columns - means[:, None] for columns, means in pairs)
+        scatter = sum(part.T @ part for part in parts)
         return cupy.linalg.eigvalsh(scatter).get()[::-1] / (len(X) - 1)
 
 

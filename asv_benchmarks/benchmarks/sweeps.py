@@ -1,27 +1,38 @@
 """How time grows with the shape, and where the randomized solver pays."""
 
 from .common import BACKENDS, SOLVERS, _Benchmark, require
-from .data import Planted
+from .data import TINY, Planted
 from .shapes import Cells, Clusters, Embedded
 
 FIXED = 1024
+TALL = 2**17
+
+# The least and the most of each sweep on the CPU, and the most on a GPU. A GPU's fixed costs hide
+# the law up to about 500,000 x 1,024, and hide its square unless the other side is long.
+_RANGES = {"n": (2**7, 2**15, 2**22), "p": (2**7, 2**15, 2**20), "tall": (2**7, 2**10, 2**13)}
+_WIDEST_ON_THE_CPU = 3072
 
 
 class CostLaw(_Benchmark):
-    """One side of the matrix stays at 1,024, and the other sweeps through it."""
+    """One side stays at 1,024 and the other sweeps through it, or a tall matrix grows wider."""
 
     param_names = ("swept", "size", "solver", "backend")
-    params = (["n", "p"], [2**power for power in range(7, 16)], SOLVERS[:-1], BACKENDS)
+    params = (list(_RANGES), [2**power for power in range(7, 23)], SOLVERS[:-1], BACKENDS)
 
     def setup(self, swept, size, solver, backend):
+        least, most_on_the_cpu, most = _RANGES[swept]
+        require(least <= size <= most, "it is outside this sweep")
+        require(size <= most_on_the_cpu or backend == "cupy", "it is sized for a GPU")
+        is_ordinary = size <= most_on_the_cpu and swept != "tall"
+        require(not TINY or is_ordinary or size in (least, most), "the ends are enough")
         n, p, k = self.problem(swept, size)
         squared = {"covariance_eigh": p, "gram_eigh": n}.get(solver, 0)
-        require(squared <= 4096, "the scatter matrix is larger than any sensible choice")
+        require(squared <= max(4096, min(n, p)), "the other side's scatter is far smaller")
         self.fit(Planted(n, p), backend, k, svd_solver=solver)
 
     @staticmethod
     def problem(swept, size):
-        return (size, FIXED, 16) if swept == "n" else (FIXED, size, 16)
+        return {"n": (size, FIXED, 16), "p": (FIXED, size, 16), "tall": (TALL, size, 16)}[swept]
 
 
 class Randomized(_Benchmark):
@@ -31,7 +42,7 @@ class Randomized(_Benchmark):
     params = (
         [
             *(f"k={k}" for k in (2, 16, 64, 128, 256, 512)),
-            *(f"p={p}" for p in (256, 512, 1024, 2048, 3072)),
+            *(f"p={p}" for p in (256, 512, 1024, 2048, 3072, 4096, 8192)),
             *(f"decay={decay}" for decay in (0, 0.25, 0.5, 1, 2)),
         ],
         ["full", "covariance_eigh", "randomized", "auto"],
@@ -40,6 +51,7 @@ class Randomized(_Benchmark):
 
     def setup(self, change, solver, backend):
         p, k, decay = self.problem(change)
+        require(p <= _WIDEST_ON_THE_CPU or backend == "cupy", "it is sized for a GPU")
         self.fit(Planted(2 * p, p, decay=decay), backend, k, svd_solver=solver)
 
     @staticmethod

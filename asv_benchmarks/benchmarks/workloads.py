@@ -1,6 +1,8 @@
 """The headline workloads, beside the peers."""
 
 from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
 
 import arraypca
 
@@ -33,6 +35,9 @@ WORKLOADS = {
 }
 
 
+_MILLION = WORKLOADS["million"].data
+
+
 class Workloads(_Benchmark):
     """`fit` with default arguments, or `transform` after it."""
 
@@ -54,19 +59,72 @@ class Workloads(_Benchmark):
             self.transform(X)
 
 
+class GpuCalls(_Benchmark):
+    """PCA's calls other than a fit of a CuPy array, for a million rows of 768 and k=128."""
+
+    param_names = ("step", "backend")
+    params = (
+        [
+            "fit of a torch tensor",
+            "transform",
+            "transform of float16",
+            "transform of one row",
+            "inverse_transform",
+            "IncrementalPCA, 100 batches",
+        ],
+        ["cupy"],
+    )
+
+    def setup(self, step, backend):
+        X = self.fit(_MILLION, backend, 128)
+        model = self.first
+        if step == "fit of a torch tensor":
+            require(find_spec("torch") and import_module("torch").cuda.is_available(), "no torch")
+            tensor = import_module("torch").from_dlpack(X)
+            self.call = lambda: arraypca.PCA(model.n_components_).fit(tensor)
+            self.warm_up()
+        elif step == "inverse_transform":
+            self.inverse_transform(model.transform(X))
+        elif step.startswith("IncrementalPCA"):
+            self.stream(lambda: arraypca.IncrementalPCA(model.n_components_), X, len(X) // 100)
+        else:
+            self.transform(X[:1] if "one row" in step else X.astype("f2") if "16" in step else X)
+
+
 class Coding(_Benchmark):
     """Packed codes of 192 bytes for a million rows of 768, and 1,000 queries on them."""
 
     param_names = ("step", "backend")
-    params = (["encode", "search"], BACKENDS[1:])
+    params = (
+        [
+            "Compressor.fit",
+            "encode",
+            "search",
+            "Index.add",
+            "Index.search, 1",
+            "Index.search, 1000",
+        ],
+        BACKENDS[1:],
+    )
 
     def setup(self, step, backend):
-        X = self.use(Planted(1_000_000, 768), backend)
+        require(backend == "cupy" or step in ("encode", "search"), "two steps show the upload")
+        X = self.use(_MILLION, backend)
         device = "cuda" if backend == "cupy+upload" else None
         compressor = arraypca.Compressor(n_bytes=192, device=device).fit(X)
-        self.call = lambda: compressor.encode(X)
-        self.warm_up()
-        if step == "search":
-            codes = self.first
+        if step == "Compressor.fit":
+            self.call = lambda: arraypca.Compressor(n_bytes=192).fit(X)
+        elif step == "encode":
+            self.call = lambda: compressor.encode(X)
+        elif step == "search":
+            codes = compressor.encode(X)
             self.call = lambda: compressor.search(X[:1000], codes, 10)
-            self.warm_up()
+        elif step == "Index.add":
+            self.call = lambda: arraypca.Index(compressor).add(X)
+        else:
+            index = arraypca.Index(compressor)
+            index.device = "cuda"
+            index.add(X)
+            queries = X[: int(step.rpartition(" ")[2])]
+            self.call = lambda: index.search(queries, 10)
+        self.warm_up()

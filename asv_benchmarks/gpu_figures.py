@@ -1,0 +1,156 @@
+"""Draw the GPU's tables and plots. Each plot asks one question, and a colour is always a place."""
+
+import numpy as np
+
+from .benchmarks.sweeps import FIXED, TALL
+from .pages import finish, panels, seconds, table, timed
+
+PLACES = {
+    "numpy": ("CPU", "C0"),
+    "cupy+upload": ("GPU, from host memory", "C1"),
+    "cupy": ("GPU", "C2"),
+}
+FITS = {
+    "million": "1,000,000 x 768, k=128",
+    "tall": "250,000 x 768, k=128",
+    "embed": "100,000 x 1,536, k=256",
+    "activations": "500,000 x 4,096, k=256",
+    "narrow": "5,000,000 x 32, k=8",
+    "square": "12,000 x 8,000, k=50",
+    "wide": "2,000 x 50,000, k=50",
+    "fraction": "20,000 x 2,048, 95%",
+    "small": "The digits, 1,797 x 64, k=10",
+    "full": "`full`, 50,000 x 512 float64",
+}
+SWEEPS = {"n": f"n, at p = {FIXED:,}", "p": f"p, at n = {FIXED:,}", "tall": f"p, at n = {TALL:,}"}
+_SIZES_IN_A_SLOPE = 3  # the largest, where a call's fixed costs matter least
+
+
+def draw(gpu, results, to):
+    """Draw whatever the results have. Returns the text for each named place in the manual."""
+    machine = gpu["machine"]
+    versions = ", ".join(f"{name} {value}" for name, value in machine.items() if value[0].isdigit())
+    where = f"{machine.get('cuda:0')}, beside an {machine['cpu']}"
+    commit = f"Commit {gpu['commit']}" if gpu.get("commit") else "An unnamed commit"
+    texts = {
+        "gpu_machine": f"**{commit}**, on an {where}; {versions}.\n",
+        "gpu_fits": fits(results["Workloads"]),
+    }
+    calls = [results[name] for name in ("GpuCalls", "Coding") if name in results]
+    if calls:
+        texts["gpu_calls"] = table([_call(row) for some in calls for row in some.itertuples()])
+    if "CostLaw" in results:  # which a quick run leaves out
+        _draw_places(results["Workloads"], to / "gpu_places.png")
+        _draw_cost_law(results["CostLaw"], to / "gpu_cost_law.png")
+        _draw_randomized(results["Randomized"], to / "gpu_randomized.png")
+        texts["gpu_cost_law"] = cost_law(results["CostLaw"])
+    return texts
+
+
+def fits(workloads):
+    """Tabulate our fits of CuPy arrays, each beside the fastest peer that keeps our promise."""
+    rows = []
+    for name, title in FITS.items():
+        cases = workloads[(workloads.workload == name) & (workloads.backend == "cupy")]
+        if "arraypca" not in set(cases.peer):
+            continue
+        ours = cases.set_index("peer").loc["arraypca"]
+        accurate = cases[(cases.error <= cases.promise) & (cases.peer != "arraypca")]
+        row = {"Fit": title, "arraypca": timed(ours), "Fastest accurate peer": "", "Speed-up": ""}
+        if len(accurate):
+            rival = accurate.loc[accurate.seconds.idxmin()]
+            row["Fastest accurate peer"] = f"{rival.peer}: {timed(rival)}"
+            row["Speed-up"] = f"{rival.seconds / ours.seconds:.2g}x"
+        rows.append(row | {"Working memory": f"{ours.gpu_memory / 1e6:,.0f} MB"})
+    return table(rows)
+
+
+def cost_law(results):
+    """Tabulate each sweep's slopes, and the size from which the GPU is always the faster."""
+    rows = []
+    for (swept, solver), cases in results.groupby(["swept", "solver"], sort=False):
+        times = cases.pivot(index="size", columns="backend", values="seconds")
+        times = times.reindex(columns=["numpy", "cupy"])
+        rows.append(
+            {
+                "Swept": SWEEPS[swept],
+                "Solver": solver,
+                "Slope, CPU": _slope(times["numpy"].dropna()),
+                "Slope, GPU": _slope(times["cupy"].dropna()),
+                "The GPU wins from": _first_of_the_wins(times.dropna()),
+            }
+        )
+    return table(sorted(rows, key=lambda row: (row["Swept"], row["Solver"])))
+
+
+def _slope(times):
+    times = times.iloc[-_SIZES_IN_A_SLOPE:]
+    if len(times) < 2:
+        return ""
+    slope = np.polyfit(np.log(times.index.astype(float)), np.log(times), 1)[0]
+    return f"{slope:.2f}, to {times.index[-1]:,.0f}"
+
+
+def _first_of_the_wins(times):
+    wins_from_here_on = (times["cupy"] < times["numpy"])[::-1].cummin()[::-1]
+    if not len(times):
+        return ""
+    return f"{wins_from_here_on.idxmax():,.0f}" if wins_from_here_on.any() else "no size"
+
+
+def _call(row):
+    return {"Call": row.step, "Where": PLACES[row.backend][0], "Time": seconds(row.seconds)}
+
+
+def _draw_places(workloads, path):
+    ours = workloads[(workloads.peer == "arraypca") & workloads.workload.isin(list(FITS))]
+    names = [name for name in FITS if name in set(ours.workload)][::-1]
+    figure, (ax,) = panels(1, 1, (8, 4.2))
+    for backend, (label, colour) in PLACES.items():
+        cases = ours[ours.backend == backend]
+        heights = list(map(names.index, cases.workload))
+        ax.semilogx(1e3 * cases.seconds, heights, "o", color=colour, label=label)
+    ax.set_yticks(range(len(names)), [FITS[name].replace("`", "") for name in names])
+    ax.set(xlabel="Milliseconds", title="How long does a fit take in each place?")
+    finish(figure, path, 3)
+
+
+def _draw_cost_law(results, path):
+    sweeps = [swept for swept in SWEEPS if swept in set(results.swept)]
+    solvers = list(results.solver.unique())
+    size = 9, 1 + 2.4 * len(sweeps)
+    figure, axes = panels(len(sweeps), len(solvers), size, sharey=True)
+    for (swept, solver, backend), cases in results.groupby(["swept", "solver", "backend"]):
+        ax = axes[sweeps.index(swept) * len(solvers) + solvers.index(solver)]
+        label, colour = PLACES[backend]
+        cases = cases.sort_values("size")
+        ax.loglog(cases["size"], 1e3 * cases.seconds, ".-", color=colour, label=label)
+        ax.set_title(solver, fontsize="medium")
+        ax.set_xlabel(SWEEPS[swept])
+        ax.set_xticks([], minor=True)
+    for ax in axes:
+        ax.set_visible(bool(ax.lines))
+    figure.supylabel("Milliseconds", fontsize="medium")
+    figure.suptitle("How does each solver's time grow with the size?")
+    finish(figure, path, 3)
+
+
+def _draw_randomized(results, path):
+    by_width = results[results.change.str.startswith("p=") & (results.backend != "cupy+upload")]
+    by_width = by_width.assign(p=by_width.change.str[2:].astype(int))
+    figure, axes = panels(1, 2, (8, 3.8), sharey=True)
+    for ax, rival in zip(axes, ("full", "covariance_eigh"), strict=True):
+        for backend, cases in by_width.groupby("backend"):
+            times = cases.pivot(index="p", columns="solver", values="seconds")
+            times = times.reindex(columns=[rival, "randomized"]).dropna()
+            label, colour = PLACES[backend]
+            ax.loglog(times[rival] / times.randomized, "o-", color=colour, label=label)
+        ax.axhline(1, color="0.4", linestyle="--", linewidth=1, label="No gain")
+        widths = sorted(by_width.p.unique())
+        ax.set_xticks(widths, [f"{width:,}" for width in widths], fontsize="small")
+        ax.set_xticks([], minor=True)
+        ax.set_title(f"Over {rival}", fontsize="medium")
+        ax.set_xlabel("Columns p, with n = 2p and k = 16")
+    axes[0].set_ylabel("Speed-up of randomized")
+    figure.suptitle("From what width does the randomized solver pay?")
+    finish(figure, path, 3)
