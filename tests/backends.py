@@ -55,11 +55,12 @@ def _jax(platform, x64=False):
 
 
 def _portable(backend):
-    """The backend computing for itself, as it would on a GPU, and not as a view of NumPy."""
+    """The backend computing for itself, as on a GPU without CuPy, and not through a view."""
 
     @contextmanager
     def context():
-        with backend.context(), mock.patch.object(devices, "VIEW_AS_NUMPY", False):
+        no_views = mock.patch.multiple(devices, VIEW_AS_NUMPY=False, VIEW_AS_CUPY=False)
+        with backend.context(), no_views:
             yield
 
     return replace(backend, context=context)
@@ -90,6 +91,8 @@ BACKENDS = {
     "cupy": _cupy,
     "torch-cuda": lambda: _torch("cuda"),
     "jax-gpu": lambda: _jax("gpu"),
+    "torch-cuda-portable": lambda: _portable(_torch("cuda")),
+    "jax-gpu-portable": lambda: _portable(_jax("gpu")),
 }
 
 

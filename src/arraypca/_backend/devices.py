@@ -6,8 +6,10 @@ and hardware.
 
 import math
 import operator
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -24,6 +26,13 @@ HostArray: TypeAlias = NDArray[Any]
 
 VIEW_AS_NUMPY = True
 """Whether torch and JAX arrays on the CPU take NumPy's tuned path. Tests turn it off."""
+
+VIEW_AS_CUPY = True
+"""Whether torch and JAX arrays on a GPU take CuPy's tuned path. Tests turn it off."""
+
+_OLDEST_CUPY = (14, 2)
+_DLPACK_CUDA = 2  # DLPack's code for the memory of an NVIDIA GPU
+_TYPES_OF_CUPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 
 # CUDA stages so few bytes before a copy returns, in half the time that CuPy's own staging takes.
 _SMALL_UPLOAD = 2**16
@@ -52,6 +61,54 @@ class Device:
     def shares_host_memory(self) -> bool:
         """Whether its arrays and NumPy's can be views of each other."""
         return self.is_numpy
+
+    @property
+    def through_cupy(self) -> "Device | None":
+        """CuPy's device for this GPU of another library, if CuPy is installed and works."""
+        if self.gpu_index is None or isinstance(self, CuPy) or not VIEW_AS_CUPY:
+            return None
+        return _working_cupy(self.gpu_index)
+
+    def to_cupy(self, array: Array) -> Array | None:
+        """View an array of this device as CuPy's, or give None if CuPy cannot take it as it is.
+
+        By DLPack's rules, CuPy's stream then waits for the work that makes the array.
+        """
+        type_name = str(array.dtype).rpartition(".")[2]
+        if 0 in array.shape or not _TYPES_OF_CUPY.fullmatch(type_name):
+            return None
+        try:
+            return self._export(array) if array.__dlpack_device__()[0] == _DLPACK_CUDA else None
+        except BufferError:  # as for an array that is sharded among several GPUs
+            return None
+
+    def from_cupy(self, array: Array) -> Array:
+        """Copy a C-ordered CuPy array of this GPU into this library's own memory.
+
+        A view would not do: CuPy's pool could lend its memory out again while a stream of this
+        library still reads it.
+        """
+        if not array.size:
+            return self.from_numpy(np.empty(array.shape, array.dtype))
+        source = device_of(array)
+        source.wait()
+        with source.active(), self.active():
+            return self._import(array)
+
+    def _export(self, array: Array) -> Array:
+        import cupy
+
+        return cupy.from_dlpack(array)
+
+    def _import(self, array: Array) -> Array:
+        """Copy another library's array by DLPack, and wait until the copy is complete."""
+        raise NotImplementedError(f"{type(self).__name__} has a GPU, so it must define _import.")
+
+    def wait(self) -> None:
+        """Wait for CuPy's work on this device. Only CuPy lends its memory to other libraries."""
+
+    def release_pool(self) -> None:
+        """Give the driver the unused memory of this library's pool, so that CuPy can have it."""
 
     def active(self) -> AbstractContextManager[Any]:
         """Settings for this thread only, under which our arithmetic is what it says."""
@@ -159,6 +216,19 @@ class CuPy(Device):
     def to_numpy(self, array: Array) -> HostArray:
         return array.get()
 
+    def wait(self) -> None:
+        import cupy
+
+        with self.active():
+            cupy.cuda.get_current_stream().synchronize()
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        """Compare addresses, as CuPy takes two views of another library's memory to be apart."""
+        if not (first.size and second.size):
+            return False
+        starts, stops = zip(_addresses(first), _addresses(second), strict=True)
+        return max(starts) < min(stops)
+
     def from_numpy(self, array: HostArray) -> Array:
         import cupy
 
@@ -239,6 +309,26 @@ class Torch(Device):
             bits = self.xp.int16 if array.itemsize == 2 else self.xp.int8
             return np.from_dlpack(array.view(bits)).view(getattr(ml_dtypes, name))
         return np.from_dlpack(array)
+
+    def _export(self, array: Array) -> Array:
+        import torch
+
+        with torch.cuda.device(self.place):  # torch exports only from its current GPU
+            return super()._export(array.detach().resolve_neg())
+
+    def _import(self, array: Array) -> Array:
+        import torch
+
+        view = torch.from_dlpack(array)
+        copy = view.clone()
+        if copy.is_cuda:
+            torch.cuda.current_stream(self.place).synchronize()
+        return copy
+
+    def release_pool(self) -> None:
+        import torch
+
+        torch.cuda.empty_cache()
 
     def overlap(self, first: Array, second: Array) -> bool:
         return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr() != 0
@@ -323,6 +413,10 @@ class Jax(Device):
         owned = isinstance(array.base, _AlignedBytes)
         return jax.device_put(array if owned else array.copy(), self.place)
 
+    def _import(self, array: Array) -> Array:
+        view = self.xp.from_dlpack(array)
+        return self.xp.array(view, copy=True).block_until_ready()
+
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
         """JAX copies an array unless it starts on a multiple of 64 bytes."""
         room = _AlignedBytes(shape[0] * shape[1] * np.dtype(dtype).itemsize + 64, np.uint8)
@@ -388,6 +482,33 @@ def device_of(array: Array) -> Device:
     return _known.setdefault((xp, repr(place), has_double), kind(xp, place, has_double))
 
 
+@cache
+def _working_cupy(index: int) -> Device | None:
+    """Give CuPy's device for a GPU, after a trial of its compiler, cuBLAS and cuSOLVER.
+
+    The caller did not ask for CuPy, so one that is old or lacks a library must not fail the call.
+    """
+    try:
+        import cupy
+
+        if tuple(map(int, cupy.__version__.split(".")[:2])) < _OLDEST_CUPY:
+            return None
+        with cupy.cuda.Device(index):
+            one = cupy.asarray(np.ones((1, 1)))
+            device = device_of(one)
+            device.cholesky(cuda_kernels.weighted_sum(((1, one), (1, device.matmul(one, one)))))
+    except Exception:  # a broken installation can raise nearly anything
+        return None
+    return device
+
+
+def _addresses(array: Array) -> tuple[int, int]:
+    """Give the address of a CuPy array's lowest byte, and the one past its highest."""
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.data.ptr + sum(reach for reach in reaches if reach < 0)
+    return start, start + sum(map(abs, reaches)) + array.itemsize
+
+
 def to_numpy(array: Array) -> HostArray:
     """`array` on the host, with its type unchanged. It may be a view."""
     return array if isinstance(array, np.ndarray) else device_of(array).to_numpy(array)
@@ -408,9 +529,13 @@ def to_numpy_together(*arrays: Array) -> list[HostArray]:
 
 
 def as_view(array: Array, device: Device) -> tuple[Array, Device]:
-    """`array` as NumPy's if that takes no copy, and else as it is, with its device."""
-    if device.shares_host_memory and not device.is_numpy:
+    """Give `array` and its device: as NumPy's or CuPy's if that takes no copy, or else as it is."""
+    if device.is_numpy:
+        return array, device
+    if device.shares_host_memory:
         return device.to_numpy(array), HOST_DEVICE
+    if device.through_cupy and (view := device.to_cupy(array)) is not None:
+        return view, device_of(view)
     return array, device
 
 

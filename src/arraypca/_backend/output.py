@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .cuda import Downloader
-from .devices import HOST_DEVICE, CuPy, Device, device_of
+from .devices import HOST_DEVICE, CuPy, Device, as_view, device_of
 from .space import Array, Space, to_numpy
 
 
@@ -13,8 +13,15 @@ class Output:
     """A matrix on `device` that is written a block of rows at a time: `into`, or else a new one."""
 
     def __init__(
-        self, device: Device, shape: tuple[int, int], dtype: np.dtype[Any], into: Any = None
+        self,
+        device: Device,
+        shape: tuple[int, int],
+        dtype: np.dtype[Any],
+        into: Any = None,
+        through_cupy: bool = False,
     ) -> None:
+        """With `through_cupy`, another library's new matrix is written by a view, if it can be."""
+        self._viewed: Array | None = None
         self._device, self._dtype, self._into = device, dtype, into
         self._on_host = device.shares_host_memory
         self._downloader: Downloader | None = None
@@ -27,6 +34,9 @@ class Output:
             with device.active():
                 shape, kind = (shape[0] * device.mutable, shape[1]), getattr(device.xp, dtype.name)
                 self._rows = device.xp.empty(shape, dtype=kind, device=device.place)
+            if through_cupy and device.mutable:
+                self._viewed = self._rows
+                self._rows, self._device = as_view(self._viewed, device)
         flags = getattr(self._rows, "flags", None)  # which NumPy and CuPy have
         self._writable = (
             flags is not None and flags.c_contiguous and getattr(flags, "aligned", True)
@@ -48,7 +58,11 @@ class Output:
         if self._on_host:
             self._rows[rows, :] = to_numpy(values)
             return
-        if device_of(values) is not device:
+        source = device_of(values)
+        if isinstance(source, CuPy) and source is device.through_cupy:
+            with source.active():
+                values = device.from_cupy(values.astype(self._dtype, order="C", copy=False))
+        elif source is not device:
             values = device.from_numpy(to_numpy(values).astype(self._dtype, copy=False))
         with device.active():  # it may not be the device that computes
             values = device.xp.astype(values, self._rows.dtype, copy=False)
@@ -62,6 +76,9 @@ class Output:
             self._downloader.finish()
         if self._into is not None:
             return self._into
+        if self._viewed is not None:
+            self._device.wait()
+            return self._viewed
         if self._parts:
             return self._device.xp.concat([self._parts[start] for start in sorted(self._parts)])
         return self._device.from_numpy(self._rows) if self._on_host else self._rows

@@ -68,6 +68,10 @@ class Space:
         other = device_of(array)
         return other.xp is self.xp and other.place == self.device.place
 
+    def is_beside(self, array: Array) -> bool:
+        """Whether `array` is CuPy's, on the GPU on which this space is another library's."""
+        return cuda_kernels.is_cupy(array) and device_of(array) is self.device.through_cupy
+
     def put(self, array: Array) -> Array:
         """`array` in this space, copied only if it has to be."""
         if self.is_numpy:
@@ -76,6 +80,13 @@ class Space:
             )
         if self.holds(array):
             return self.xp.astype(array, self.dtype, copy=False)
+        if self.is_beside(array):
+            with device_of(array).active():
+                return self.device.from_cupy(array.astype(self.host_dtype, order="C", copy=False))
+        source = device_of(array)
+        is_viewed = isinstance(self.device, CuPy) and source.through_cupy is self.device
+        if is_viewed and (view := source.to_cupy(array)) is not None:
+            return self.put(view)
         return self.device.from_numpy(self.host.put(array))
 
     def cast(self, array: Array, name: str) -> Array:

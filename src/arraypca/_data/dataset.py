@@ -43,7 +43,12 @@ class Dataset:
         self.home = Space.of(self._like)
         """The space in which results come back."""
         self.X, self.device = as_view(X, self.home.device)
-        """`device` is where its blocks are: for torch or JAX on the CPU, that is NumPy."""
+        """`device` is where its blocks are: for torch or JAX, NumPy or CuPy if it can be."""
+
+    @property
+    def is_viewed_as_cupy(self) -> bool:
+        """Whether its blocks are CuPy's views of another library's memory."""
+        return self.home.is_gpu and self.device is not self.home.device
 
     @property
     def space(self) -> Space:

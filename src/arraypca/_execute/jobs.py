@@ -19,6 +19,7 @@ _GPU_BLOCK_BYTES = (2**29, 2**26, 2**23, 2**20, 2**17)
 # Other calls hold several arrays of a block's size, and a stream holds pinned ones on the host.
 _MODEST_BLOCK_BYTES = 2**27
 _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
+_ROOM_TO_PLAN = 4 * _GPU_BLOCK_BYTES[0]  # for a block, its copies and its products
 
 
 def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
@@ -51,16 +52,26 @@ def run(
             roomy = size == _GPU_BLOCK_BYTES[0]
             if not (rereads and data.stays_on_gpu):
                 size = min(size, _MODEST_BLOCK_BYTES)
+            if data.is_viewed_as_cupy and _lacks_room(space, roomy, rereads):
+                data.home.device.release_pool()
             try:
                 return task(Executor(size, roomy), _uploaded(data, space, rereads and roomy))
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
                 reason = str(error).partition("\n")[0]
+            finally:
+                if data.is_viewed_as_cupy:  # the owner's streams may now overwrite or free it
+                    data.device.wait()
     raise MemoryError(
         f"The GPU ran out of memory, even with blocks of {size // 1024} KiB ({reason}). Free some "
         "of it, ask for fewer components, or keep X on the host and pass device='cuda' or None."
     )
+
+
+def _lacks_room(space: Space, roomy: bool, rereads: bool) -> bool:
+    """Whether the GPU has run out of memory, or has too little for a fit to plan freely."""
+    return not roomy or (rereads and not memory.fits(_ROOM_TO_PLAN, space))
 
 
 def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:

@@ -34,13 +34,15 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
     data = data.counted()
     shape = data.shape[0], kernel.width
     if out is None:
-        return _fill(kernel, data, home, device, Output(home.device, shape, dtype))
+        output = Output(home.device, shape, dtype, through_cupy=data.is_viewed_as_cupy)
+        return _fill(kernel, data, home, device, output)
     if not isinstance(out, str | os.PathLike):
         dtype = _check_array(out, shape, kernel.dtype, data)
         return _fill(kernel, data, home, device, Output(device_of(out), shape, dtype, out))
     files.refuse_inputs(out, possible_files(data.X))
     files.refuse_other_formats(out)
-    if not data.is_local or data.home.device is not data.device:  # a task or a tensor hides a file
+    is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
+    if not data.is_local or is_host_tensor:  # a task or a tensor hides a file
         files.refuse_possible_input(out, data.shape[1], shape)
     with files.atomically(out) as (draft,), draft.open("wb") as file:
         rows = files.NpyRows(file, shape, dtype)
@@ -88,7 +90,8 @@ def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Data
             f"out has shape {found} and type {name}, but it must be a writable "
             f"{' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
         )
-    out, device = as_view(out, device)
+    if device is not data.device:
+        out, device = as_view(out, device)
     if device.shares_host_memory:
         for file in possible_files(out):
             files.refuse_inputs(file, possible_files(data.X))

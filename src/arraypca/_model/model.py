@@ -61,7 +61,7 @@ class Model:
             least_variance=promise.floor * float(variances[0] or 1),
             discarded_variances=rest,
         )
-        return model if space.holds(rounded) else model.on_host
+        return model if space.holds(rounded) or space.is_beside(rounded) else model.on_host
 
     @property
     def on_host(self) -> "Model":

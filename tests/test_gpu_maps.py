@@ -1,0 +1,134 @@
+"""Other libraries' GPU arrays as CuPy's, and CuPy's shortcuts for `transform` and its inverse."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import stand_in
+from oracle import assert_promise, cloud, host
+
+from arraypca import PCA, Compressor, IncrementalPCA, Index
+from arraypca._backend import devices
+from arraypca._backend.devices import as_view, device_of
+
+ROWS = (cloud(2000, 32) + 1).astype(np.float32)
+
+
+@pytest.fixture(params=["like torch", "like JAX"])
+def library(request, gpu):
+    return stand_in.library(gpu, like_jax=request.param == "like JAX")
+
+
+@pytest.fixture
+def untried_cupy():
+    devices._working_cupy.cache_clear()
+    yield
+    devices._working_cupy.cache_clear()
+
+
+def test_a_pca_of_a_view_gives_results_in_its_library(library):
+    X = library.asarray(ROWS)
+    model = PCA(4).fit(X)
+    scores = model.transform(X)
+    restored = model.inverse_transform(scores)
+    results = [model.components_, model.mean_, scores, restored, model.score_samples(X)]
+    assert all(result.library is library and result.device == X.device for result in results)
+    assert_promise(model, X)
+    on_host = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(host(restored), on_host.inverse_transform(host(scores)), atol=1e-5)
+
+
+def test_a_stream_of_views_gives_results_in_their_library(library):
+    X = library.asarray(ROWS)
+    model = IncrementalPCA(4).partial_fit(X[:1000]).partial_fit(X[1000:])
+    assert model.components_.library is library
+    assert_promise(model, X)
+
+
+def test_codes_and_hits_of_a_view_are_in_its_library(library):
+    X = library.asarray(ROWS[:300])
+    compressor = Compressor(n_bytes=12).fit(ROWS[:300])
+    codes = compressor.encode(X)
+    scores, rows = compressor.search(X[:3], codes, 2, rerank=X)
+    index = Index(compressor)
+    index.add(X)
+    index_scores, ids = index.search(X[:3], 2, rerank=X)
+    results = [codes, compressor.decode(codes), scores, index_scores]
+    assert all(result.library is library for result in results)
+    assert host(rows)[:, 0].tolist() == host(ids)[:, 0].tolist() == [0, 1, 2]
+
+
+def test_a_view_goes_to_the_host_no_more_than_cupys_array_does(library, emulator):
+    def traffic(X):
+        with emulator.meter(traffic=False) as used:
+            model = PCA(4).fit(X)
+            model.inverse_transform(model.transform(X))
+        return used.downloaded, used.uploaded
+
+    X = library.asarray(ROWS)
+    assert as_view(X, device_of(X))[0].data.ptr == X.cells.data.ptr
+    assert traffic(X) == traffic(X.cells)
+
+
+def test_a_result_changes_hands_only_after_a_wait(library, emulator, monkeypatch):
+    X = library.asarray(ROWS)
+    model = PCA(4).fit(X)
+    launches_at_waits = []
+    monkeypatch.setattr(devices.CuPy, "wait", lambda _: launches_at_waits.append(used.launches))
+    with emulator.meter(traffic=False) as used:
+        model.transform(X)
+    assert launches_at_waits[-1] == used.launches > 0
+
+
+def test_out_and_edits_of_a_viewed_library(gpu):
+    library = stand_in.library(gpu, like_jax=False)
+    X = library.asarray(ROWS)
+    model = PCA(4).fit(X)
+    expected = -host(model.transform(X))
+    model.components_[...] = library.asarray(-host(model.components_))
+    out = library.asarray(np.zeros((2000, 4), np.float32))
+    assert model.transform(X, out=out) is out
+    np.testing.assert_allclose(host(out), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="out overlaps X"):
+        model.transform(X, out=X[:, 4:8])
+
+
+def test_a_librarys_pool_is_released_only_if_cupy_lacks_room(gpu, emulator, monkeypatch):
+    X = stand_in.library(gpu, like_jax=False).asarray(ROWS)
+    releases = []
+    monkeypatch.setattr(devices.Device, "release_pool", lambda device: releases.append(device))
+    PCA(4).fit(X)
+    assert not releases
+    with emulator.configure(memory=2**28):
+        PCA(4).fit(X)
+    assert releases == [device_of(X)]
+
+
+@pytest.mark.usefixtures("untried_cupy")
+@pytest.mark.parametrize("fault", ["absent", "old", "broken", "sharded"])
+def test_an_array_that_cupy_cannot_take_stays_as_it_is(gpu, monkeypatch, fault):
+    def refuse(*arguments, **options):
+        raise BufferError
+
+    X = stand_in.library(gpu, like_jax=True).asarray(ROWS)
+    if fault == "absent":
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    elif fault == "old":
+        monkeypatch.setattr(gpu, "__version__", "13.6.0")
+    elif fault == "broken":
+        monkeypatch.setattr(devices.cusolver, "cholesky", refuse)
+    else:
+        monkeypatch.setattr(stand_in.Tensor, "__dlpack_device__", refuse)
+    assert as_view(X, device_of(X))[0] is X
+
+
+@pytest.mark.backends("torch", "jax")
+def test_a_library_copies_what_it_is_handed(backend):
+    device = device_of(backend(ROWS))
+    lent = devices.Jax.host_buffer(device, ROWS.shape, ROWS.dtype)  # aligned, so it can be shared
+    lent[:] = ROWS
+    copy = device.from_cupy(lent)
+    lent[:] = 0
+    assert backend.holds(copy)
+    np.testing.assert_array_equal(host(copy), ROWS)
