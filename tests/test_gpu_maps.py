@@ -11,6 +11,8 @@ from oracle import assert_promise, cloud, host
 from arraypca import PCA, Compressor, IncrementalPCA, Index
 from arraypca._backend import devices
 from arraypca._backend.devices import as_view, device_of
+from arraypca._execute import mapping
+from arraypca._kernels import at_once
 
 ROWS = (cloud(2000, 32) + 1).astype(np.float32)
 
@@ -132,3 +134,82 @@ def test_a_library_copies_what_it_is_handed(backend):
     lent[:] = 0
     assert backend.holds(copy)
     np.testing.assert_array_equal(host(copy), ROWS)
+
+
+@pytest.fixture
+def shortcuts(monkeypatch):
+    """List whether each map took its shortcut. Products are short, so that there are several."""
+    taken = []
+    fill_at_once = mapping._fill_at_once
+
+    def noted(*arguments):
+        taken.append(fill_at_once(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(mapping, "_fill_at_once", noted)
+    monkeypatch.setattr(at_once, "_MOST_CELLS", 2**14)
+    monkeypatch.setattr(at_once, "_MOST_COPIED_BYTES", 2**15)
+    return taken
+
+
+def assert_close(found, expected, eps):
+    assert found.dtype == expected.dtype
+    np.testing.assert_allclose(host(found), expected, atol=eps * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"whiten": True}, {"standardize": True}, {"center": False}], ids=str
+)
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize(("fitted", "given"), [("f4", "f4"), ("f8", "f8"), ("f4", "f8")])
+def test_the_shortcuts_give_what_numpy_gives(gpu, shortcuts, options, offset, fitted, given):
+    model = PCA(5, **options).fit((ROWS + offset).astype(fitted))
+    rows = (ROWS + offset).astype(given)[:1003]
+    scores = model.transform(rows)
+    eps = 30 * np.finfo(given).eps
+    assert_close(model.transform(gpu.asarray(rows)), scores, eps)
+    assert_close(model.transform(gpu.asarray(rows[:1])), scores[:1], 3 * eps)
+    assert_close(model.inverse_transform(gpu.asarray(scores)), model.inverse_transform(scores), eps)
+    has_small_mean = offset == 0 or "center" in options
+    assert shortcuts == [True, True, has_small_mean]
+
+
+@pytest.mark.parametrize("count", [1, 4, 32])
+@pytest.mark.parametrize(
+    "layout",
+    [lambda X: X.T.copy().T, lambda X: X[::-3], lambda X: X.repeat(2, axis=1)[:, 1::2]],
+    ids=["by columns", "backwards", "strided"],
+)
+def test_the_shortcuts_take_any_layout(gpu, shortcuts, layout, count):
+    model = PCA(count).fit(ROWS)
+    scores = model.transform(ROWS)
+    restored = model.inverse_transform(layout(scores))
+    assert_close(model.transform(layout(gpu.asarray(ROWS))), model.transform(layout(ROWS)), 4e-6)
+    assert_close(model.inverse_transform(layout(gpu.asarray(scores))), restored, 4e-6)
+    assert shortcuts == [True, True]
+
+
+def test_a_nan_is_left_to_the_portable_kernels(gpu):
+    rows = ROWS.copy()
+    rows[1999, 3] = np.nan
+    model = PCA(4).fit(ROWS)
+    with pytest.raises(ValueError, match="NaN at row 1999, column 3"):
+        model.transform(gpu.asarray(rows))
+    with pytest.raises(ValueError, match="NaN at row 1999, column 3"):
+        model.inverse_transform(gpu.asarray(rows[:, :4]))
+    model.missing = "impute"
+    assert_close(model.transform(gpu.asarray(rows)), model.transform(rows), 4e-6)
+
+
+def test_a_copy_that_does_not_fit_leaves_the_work_to_blocks(gpu, emulator):
+    rows = np.tile(ROWS, (60, 1))
+    model = PCA(2, whiten=True).fit(ROWS)
+    X = gpu.asarray(rows)
+    with (
+        gpu.cuda.using_allocator((pool := gpu.cuda.MemoryPool()).malloc),
+        emulator.meter(traffic=False) as used,
+    ):
+        pool.set_limit(rows.nbytes // 3)
+        scores = model.transform(X)
+    assert used.calls["arraypca_standardize"] > 1
+    assert_close(scores, model.transform(rows), 4e-6)

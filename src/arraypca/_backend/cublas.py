@@ -111,6 +111,11 @@ def solve_lower(lower: Any, rows: Any) -> Any:
     return rows
 
 
+def takes_as_it_is(matrix: Any) -> bool:
+    """Whether cuBLAS can read the matrix where it is, with no copy."""
+    return _layout(matrix) is not None
+
+
 @cache
 def _libraries() -> tuple[Any, Any, Any]:
     """Import CuPy's modules only once, as even a repeated import takes as long as a launch."""
@@ -122,10 +127,16 @@ def _libraries() -> tuple[Any, Any, Any]:
 
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
     """The matrix or a copy, whether its rows or else its columns are whole, and their stride."""
+    layout = _layout(matrix)
+    return (matrix.copy(), True, matrix.shape[1]) if layout is None else (matrix, *layout)
+
+
+def _layout(matrix: Any) -> tuple[bool, int] | None:
+    """Say whether the rows or else the columns are whole, and their stride. None if neither are."""
     height, width = matrix.shape
     down, across = steps(matrix)
     if (across == 1 or width == 1) and (down >= width or height == 1):
-        return matrix, True, max(down, width)
+        return True, max(down, width)
     if (down == 1 or height == 1) and (across >= height or width == 1):
-        return matrix, False, max(across, height)
-    return matrix.copy(), True, width
+        return False, max(across, height)
+    return None

@@ -42,6 +42,10 @@ class Output:
             flags is not None and flags.c_contiguous and getattr(flags, "aligned", True)
         )
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._device.gpu_index is not None
+
     def room(self, rows: slice, space: Space) -> Array | None:
         """These rows, if a kernel in `space` can write straight to them."""
         direct = space.is_numpy if self._on_host else space.device is self._device

@@ -89,6 +89,10 @@ class Space:
             return self.put(view)
         return self.device.from_numpy(self.host.put(array))
 
+    def put_or_none(self, array: Array | None) -> Array | None:
+        """Give `put(array)`, or None for an operand that is absent."""
+        return None if array is None else self.put(array)
+
     def cast(self, array: Array, name: str) -> Array:
         """An array of this device as the type of that name, copied only if it has to be."""
         return self.xp.astype(array, getattr(self.xp, name), copy=False)

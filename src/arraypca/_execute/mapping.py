@@ -16,6 +16,7 @@ from .._data import Dataset
 from .._data.chunked import DaskDataset, check_chunk
 from .._files import output as files
 from .._files.raw import map_npy
+from .._kernels import at_once
 from .._kernels.kernel import RowMap
 from .executor import LOCAL, Executor
 from .finite import finite_range
@@ -64,6 +65,8 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
         rungs = space.ladder
         cheap = rungs[0] if space.device.slow_at_double() else rungs[-1]
         first = {"speed": rungs[0], "precision": cheap}.get(kernel.needs) or space.float64
+        if first.is_gpu and executor.roomy and _fill_at_once(kernel, data, first, output):
+            return output.result()
         if executor.map(data, kernel, first, output) or 0 in data.shape:
             return output.result()
         # The results show a NaN in the data for much less than a look at the data costs.
@@ -74,6 +77,23 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
         return output.result()
 
     return run(task, LOCAL, data, space)
+
+
+def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -> bool:
+    """Try the kernel's shortcut, if the rows and the results are dense arrays on a GPU."""
+    is_resident = type(data) is Dataset and data.device is space.device and output.is_on_gpu
+    if kernel.at_once is None or not is_resident or 0 in (*data.shape, kernel.width):
+        return False
+    height = data.shape[0]
+    (block,) = data.blocks(0, height, height, transposed=False)
+    if not at_once.applies(block, space):
+        return False
+    room = output.room(block.rows, space)
+    results = space.empty(height, kernel.width) if room is None else room
+    is_written = kernel.at_once(space, block, results)
+    if is_written and room is None:
+        output.write(block.rows, results)
+    return is_written
 
 
 def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:

@@ -95,3 +95,6 @@ class RowMap:
     dtype: str | None = None
     """The type of the results, if they are codes. Such a kernel leaves a checksum of what it
     read in `scratch["check"]`, as codes cannot show a NaN."""
+    at_once: Callable[[Space, Block, Array], bool] | None = None
+    """A shortcut for CuPy, which is given one block of all the rows, and a C-ordered matrix for
+    the results. It returns whether it wrote them. If not, `bind`'s function does the work."""

@@ -9,7 +9,7 @@ from .kernel import Block
 from .sparse import SparseRows, multiply, standardize_lazily
 from .standardize import standardize
 
-_FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
+FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
 
 
 def project(
@@ -25,7 +25,7 @@ def project(
 
     With `shift_afterwards`, the standardizer is only a small shift, which the scores can take.
     """
-    afterwards = shift_afterwards and block.values.shape[0] > _FEWEST_WORTH_A_BIAS
+    afterwards = shift_afterwards and block.values.shape[0] > FEWEST_WORTH_A_BIAS
     Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
     if isinstance(Z, SparseRows) and "by feature" not in block.scratch:  # or SciPy would each time
         block.scratch["by feature"] = linalg.contiguous(basis.T)

@@ -9,9 +9,9 @@ import numpy as np
 from .._backend import linalg
 from .._backend.space import Array, HostArray, Memo, Space
 from .._cached import cached_property
-from .._kernels import rows
-from .._kernels.kernel import PRODUCTS, UNCOPIED, BlockFunction, RowMap
-from .._stats.standardizer import Standardizer, or_one, unless_all
+from .._kernels import at_once, rows
+from .._kernels.kernel import PRODUCTS, UNCOPIED, Block, BlockFunction, RowMap
+from .._stats.standardizer import Standardizer, or_one, or_zero, unless_all
 from .attributes import with_components
 from .model import Model
 
@@ -30,6 +30,8 @@ class Projection:
         self._model, self.components, self.whiten = model, components, whiten
         self.double = Space.of(model.components).double
         self._standardizers = Memo[Space, Standardizer]()
+        self._forwards = Memo[Space, at_once.Forward]()
+        self._backwards = Memo[Space, at_once.Backward]()
         self._gains = Memo[Space, Array]()
 
     def current(self) -> Model:
@@ -46,14 +48,22 @@ class Projection:
         bind = self._bind_exact_scores if delicate else self._bind_scores
         appetite = UNCOPIED if self._shifts_afterwards else PRODUCTS
         needs: Any = "float64" if delicate else "speed"
-        return RowMap(bind, count, appetite, count, needs, self.double, explain=self.current)
+        shortcut = None if delicate else self._project_at_once
+        return RowMap(
+            bind, count, appetite, count, needs, self.double, explain=self.current, at_once=shortcut
+        )
 
     @cached_property
     def restored(self) -> RowMap:
         """From scores to rows in the input's units."""
         width = len(self._model.columns.scale)
         return RowMap(
-            self._bind_restored, width, cost=width, double=self.double, checked=slice(0, 1)
+            self._bind_restored,
+            width,
+            cost=width,
+            double=self.double,
+            checked=slice(0, 1),
+            at_once=self._restore_at_once,
         )
 
     @property
@@ -73,14 +83,12 @@ class Projection:
 
     def linear(self) -> tuple[HostArray, HostArray]:
         """The weight and the bias of `scores`."""
-        columns, standardizer = self._model.columns, self._model.columns.standardizer
+        standardizer = self._model.columns.standardizer
         basis, gain = (
             self.current().exact_components * or_one(self._gain).reshape(-1, 1),
             or_one(standardizer.gain),
         )
-        mean = np.zeros_like(columns.scale) + sum(
-            v for name, v in standardizer.steps if name == "subtract"
-        )
+        mean = self._centre(standardizer)
         return basis * (gain / or_one(standardizer.unit)), -(basis @ (mean * gain))
 
     def standardizer(self, space: Space) -> Standardizer:
@@ -102,12 +110,20 @@ class Projection:
         That magnifies each term's rounding by its column's mean over its deviation. A few bits are
         far inside the promise, unless whitening magnifies them again.
         """
+        found = self._model.columns.standardizer
+        if self.whiten or found.shift is None or found.gain is not None:
+            return False
+        return self._has_small_mean and bool(found.shift.any())
+
+    @cached_property
+    def _has_small_mean(self) -> bool:
+        """Whether the values are in range, and each column's mean is within a few deviations."""
         columns = self._model.columns
         found = columns.standardizer
-        if self.whiten or found.shift is None or found.unit is not None or found.gain is not None:
+        if found.unit is not None:
             return False
-        near = np.abs(found.shift) <= _LARGEST_MEAN_LEFT_IN * np.sqrt(columns.variances)
-        return bool(near.all() and found.shift.any())
+        sizes = np.abs(or_zero(found.shift) * or_one(found.gain))
+        return bool((sizes <= _LARGEST_MEAN_LEFT_IN * np.sqrt(columns.variances)).all())
 
     @cached_property
     def _gain(self) -> HostArray | None:
@@ -130,11 +146,47 @@ class Projection:
         scaling = Standardizer(gain=unless_all(1, deviations * np.ones(len(model.variances))))
         return scaling, Standardizer(None, shift, remainder, unless_all(1, columns.units))
 
-    def _bind_scores(self, space: Space, components: Array = None) -> BlockFunction:
+    def _gain_in(self, space: Space) -> Array | None:
         if space not in self._gains:
-            self._gains[space] = None if self._gain is None else space.put(self._gain)
+            self._gains[space] = space.put_or_none(self._gain)
+        return self._gains[space]
+
+    def _centre(self, standardizer: Standardizer) -> HostArray:
+        """Give all that a standardizer subtracts from each column."""
+        zeros = np.zeros_like(self._model.columns.scale)
+        return zeros + or_zero(standardizer.shift) + or_zero(standardizer.remainder)
+
+    def _project_at_once(self, space: Space, block: Block, out: Array) -> bool:
+        if space not in self._forwards:
+            standardizer = self.standardizer(space)
+            centre = self._centre(standardizer)[None, :]
+            leaves_mean_in = self._has_small_mean and not self.whiten
+            self._forwards[space] = at_once.Forward(
+                standardizer,
+                gain=self._gain_in(space),
+                centre=space.put(centre) if leaves_mean_in else None,
+                column_gain=space.put_or_none(standardizer.gain),
+            )
+        basis = space.put(self.components)
+        return at_once.project(self._forwards[space], basis, space, block, out)
+
+    def _restore_at_once(self, space: Space, block: Block, out: Array) -> bool:
+        if not self._has_small_mean:  # a product would round a large one again for each term
+            return False
+        if space not in self._backwards:
+            scaling, inverse = self._inverse
+            mean_rows = at_once.mean_rows(self._centre(inverse), len(self._model.variances))
+            self._backwards[space] = at_once.Backward(
+                gain=space.put_or_none(scaling.gain),
+                units=space.put_or_none(inverse.gain),
+                mean_rows=space.put(mean_rows),
+            )
+        basis = space.put(self.components)
+        return at_once.restore(self._backwards[space], basis, space, block, out)
+
+    def _bind_scores(self, space: Space, components: Array = None) -> BlockFunction:
         basis = linalg.contiguous(space.put(self.components if components is None else components))
-        operands = self.standardizer(space), basis, self._gains[space]
+        operands = self.standardizer(space), basis, self._gain_in(space)
         return partial(rows.project, *operands, self._shifts_afterwards, space)
 
     def _bind_exact_scores(self, space: Space) -> BlockFunction:
