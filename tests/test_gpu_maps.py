@@ -213,3 +213,26 @@ def test_a_copy_that_does_not_fit_leaves_the_work_to_blocks(gpu, emulator):
         scores = model.transform(X)
     assert used.calls["arraypca_standardize"] > 1
     assert_close(scores, model.transform(rows), 4e-6)
+
+
+def test_arrays_come_to_the_host_together_with_no_launch(gpu, emulator):
+    X = gpu.asarray(ROWS)
+    with emulator.meter(traffic=False) as used:
+        devices.to_numpy_together(X[0], X[5:7])
+    assert (used.launches, used.syncs) == (0, 1)
+    parts = [np.s_[:3, 1], np.s_[:0], np.s_[::-7], np.s_[4, 4]]
+    found = devices.to_numpy_together(*(X[part] for part in parts))
+    for array, part in zip(found, parts, strict=True):
+        np.testing.assert_array_equal(array, ROWS[part], strict=True)
+
+
+@pytest.mark.parametrize("height", [1, 2000])
+def test_a_transform_takes_a_few_launches(gpu, emulator, height):
+    X = gpu.asarray(ROWS)
+    model = PCA(4).fit(X)
+    with emulator.meter(traffic=False) as forward:
+        scores = model.transform(X[:height])
+    with emulator.meter(traffic=False) as backward:
+        model.inverse_transform(scores)
+    assert (forward.launches, backward.launches) == (4, 5)
+    assert forward.syncs == backward.syncs == 2

@@ -7,7 +7,7 @@ and hardware.
 import math
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
@@ -117,6 +117,11 @@ class Device:
     def to_numpy(self, array: Array) -> HostArray:
         return np.asarray(array) if self.is_numpy else np.from_dlpack(array, device="cpu")
 
+    def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
+        """Download the cells of several arrays of one type as one vector, with one wait."""
+        with self.active():
+            return self.to_numpy(self.xp.concat([self.xp.reshape(a, (-1,)) for a in arrays]))
+
     def from_numpy(self, array: HostArray) -> Array:
         """`array` on this device, with its type unchanged. It may be a view."""
         if self.is_numpy:
@@ -215,6 +220,23 @@ class CuPy(Device):
 
     def to_numpy(self, array: Array) -> HostArray:
         return array.get()
+
+    def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
+        """Copy each array into one pinned buffer, as joining them would take a launch for each."""
+        import cupy
+        import cupyx
+
+        with self.active():
+            joined = cupyx.empty_pinned(sum(array.size for array in arrays), arrays[0].dtype)
+            sources = [cupy.ascontiguousarray(array) for array in arrays if array.size]
+            address = joined.ctypes.data
+            try:
+                for source in sources:
+                    source.data.copy_to_host_async(address, source.nbytes)
+                    address += source.nbytes
+            finally:
+                self.wait()
+        return joined.copy()  # so that the pool has its pinned memory back
 
     def wait(self) -> None:
         import cupy
@@ -522,8 +544,7 @@ def to_numpy_together(*arrays: Array) -> list[HostArray]:
     alike = (device_of(array) is device and array.dtype == arrays[0].dtype for array in arrays)
     if device.gpu_index is None or not all(alike):
         return list(map(to_numpy, arrays))
-    with device.active():
-        flat = device.to_numpy(device.xp.concat([device.xp.reshape(a, (-1,)) for a in arrays]))
+    flat = device.to_numpy_joined(arrays)
     parts = np.split(flat, np.cumsum([math.prod(array.shape) for array in arrays[:-1]], dtype=int))
     return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
