@@ -3,6 +3,7 @@
 import pickle
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 import stand_in
@@ -12,7 +13,7 @@ from arraypca import PCA, Compressor, IncrementalPCA, Index
 from arraypca._backend import devices
 from arraypca._backend.devices import as_view, device_of
 from arraypca._execute import mapping
-from arraypca._kernels import at_once
+from arraypca._kernels import at_once, halves
 
 ROWS = (cloud(2000, 32) + 1).astype(np.float32)
 
@@ -236,3 +237,54 @@ def test_a_transform_takes_a_few_launches(gpu, emulator, height):
         model.inverse_transform(scores)
     assert (forward.launches, backward.launches) == (4, 5)
     assert forward.syncs == backward.syncs == 2
+
+
+def scores_and_arithmetic(model, rows, emulator):
+    """Check the scores of `rows` on a GPU. Give the types in which the rows were multiplied."""
+    with emulator.meter(traffic=False) as used:
+        scores = model.transform(sys.modules["cupy"].asarray(rows))
+    tolerance = (model.tol or 1e-4) * model.explained_variance_[0] ** 0.5
+    exact = model.transform(rows.astype(np.float64))
+    np.testing.assert_allclose(host(scores), exact, rtol=1e-6, atol=tolerance)
+    return {kind for kind, flops in used.flops.items() if flops > rows.size}
+
+
+@pytest.fixture
+def any_size_is_split(monkeypatch, shortcuts):
+    monkeypatch.setattr(halves, "_WORTH_A_SPLIT", 0)
+
+
+@pytest.mark.usefixtures("any_size_is_split")
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_16_bit_rows_go_to_the_tensor_cores_as_they_are(emulator, dtype, order):
+    rows = ROWS[:1003, :31].astype(dtype, order=order)
+    model = PCA(5, tol=3e-5).fit(rows)
+    has_cores = dtype is np.float16 or emulator.settings.capability >= 80
+    expected = rows.dtype.name if has_cores else "float32"
+    assert scores_and_arithmetic(model, rows, emulator) == {expected}
+
+
+@pytest.mark.usefixtures("any_size_is_split")
+def test_the_longest_sums_on_tensor_cores_keep_the_promise(emulator):
+    rng = np.random.default_rng(0)
+    common = np.linspace(-1.7, 1.7, 100)[:, None] + 2.5  # so that all the terms lean one way
+    rows = (common + rng.standard_normal((100, 1024)) / 10).astype(np.float16)
+    is_h100 = emulator.settings.capability == 90
+    found = scores_and_arithmetic(PCA(2).fit(rows), rows, emulator)
+    assert found == {"float16" if is_h100 else "float32"}
+
+
+@pytest.mark.usefixtures("any_size_is_split")
+@pytest.mark.parametrize("doubt", ["mean", "tol", "whiten", "standardize", "outlier", "edit"])
+def test_tensor_cores_give_way_where_the_promise_is_in_doubt(emulator, doubt):
+    rows = (ROWS + (100 if doubt == "mean" else 0)).astype(np.float16)
+    options = {"tol": 5e-6, "whiten": True, "standardize": True}
+    model = PCA(5, **{name: options[name] for name in options if name == doubt}).fit(rows)
+    if doubt == "outlier":
+        rows[7] = 1000 * model.components_[0]
+    if doubt == "edit":
+        model.components_[0, 0] = 20  # which is beyond the range of the parts
+    was_tried = doubt in ("outlier", "edit")
+    expected = {"float16", "float32"} if was_tried else {"float32"}
+    assert scores_and_arithmetic(model, rows, emulator) == expected

@@ -7,6 +7,7 @@ import numpy as np
 
 from .cuda_kernels import steps
 
+_CUDA_TYPES = {"float32": "CUDA_R_32F", "float16": "CUDA_R_16F", "bfloat16": "CUDA_R_16BF"}
 _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 _DOUBLE_ONE, _DOUBLE_ZERO = np.ones(1), np.zeros(1)
 _AT_ONE, _AT_ZERO = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
@@ -15,12 +16,12 @@ _AT_ONE, _AT_ZERO = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
 def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any:
     """Write `a.T @ b` for each of so many equal runs of their rows to C-ordered float32 `out`.
 
-    With `add`, they are added to what `out` holds. float16 operands go to the tensor cores, and
+    With `add`, they are added to what `out` holds. 16-bit operands go to the tensor cores, and
     float32 ones are multiplied as they are. CuPy's own `matmul` would copy a transposed stack, and
-    would round the result to float16.
+    would round the result to 16 bits.
     """
     cublas, device, runtime = _libraries()
-    kind = runtime.CUDA_R_16F if a.dtype == np.float16 else runtime.CUDA_R_32F
+    kind = getattr(runtime, _CUDA_TYPES[a.dtype.type.__name__])
     length, handle = a.shape[0] // runs, device.get_cublas_handle()
     (a, a_by_rows, a_leading), (b, b_by_rows, b_leading) = _laid_out(a), _laid_out(b)
     # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a`.

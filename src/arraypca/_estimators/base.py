@@ -67,6 +67,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     whiten: bool
     center: bool
     missing: str = "error"
+    tol: float = 0.0
     components_: Array
     explained_variance_: Array
     explained_variance_ratio_: Array
@@ -228,6 +229,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         noise = given.noise_variance_
         return (
             self.whiten,
+            self.tol,
             noise if type(noise) is float or noise is None else on_host(noise).item(),
             contents(*vectors),
         )
@@ -238,7 +240,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         with np.errstate(all="ignore"):  # a variance may be beyond the range of the results
             vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
         given = Attributes(*map((vars(self) | vectors).get, Attributes._fields))
-        projection = Projection(model, self.components_, bool(self.whiten))
+        projection = Projection(model, self.components_, bool(self.whiten), self.tol)
         self._memo["projection"] = projection, self._state(given)
 
     def _new_projection(self, given: Attributes, fitted: Model | None) -> Projection:
@@ -247,7 +249,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         if self.whiten and np.isnan(model.variances).any():
             self._check_variances()
         components = given.components_ if is_array(given.components_) else model.components
-        return Projection(model, components, bool(self.whiten))
+        return Projection(model, components, bool(self.whiten), self.tol)
 
     def _gaussian(self, invertible: bool) -> Gaussian:
         model = self._projection().current()

@@ -4,6 +4,7 @@ Each takes the rows in as few products as memory allows, and makes one more trip
 a score is not finite, the portable kernel does the work again in blocks, and finds out why.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from .._backend import cublas, cuda_kernels, linalg
 from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import Standardizer
+from . import halves
 from .kernel import Block
 from .rows import FEWEST_WORTH_A_BIAS
 from .standardize import is_fusable, standardize
@@ -34,6 +36,7 @@ class Forward(NamedTuple):
     """The mean as one row, if it is so small that it may be taken off the scores."""
     column_gain: Array | None
     """The standardizer's gain, which is all that it does apart from subtracting the `centre`."""
+    allowance: halves.Allowance
 
 
 class Backward(NamedTuple):
@@ -61,9 +64,14 @@ def mean_rows(mean: HostArray, n_components: int) -> HostArray:
 def project(forward: Forward, basis: Array, space: Space, block: Block, out: Array) -> bool:
     """Write the block's scores to `out`. Return whether all are finite."""
     rows = block.values
-    adjuster = _Adjuster(space)
-    is_ready = rows.dtype == space.dtype and cublas.takes_as_it_is(rows)
-    if forward.centre is not None and is_ready and len(rows) > FEWEST_WORTH_A_BIAS:
+    may_stay_as_stored = (
+        forward.centre is not None
+        and len(rows) > FEWEST_WORTH_A_BIAS
+        and cublas.takes_as_it_is(rows)
+    )
+    if may_stay_as_stored and _project_on_tensor_cores(forward, basis, space, rows, out):
+        return True
+    if may_stay_as_stored and rows.dtype == space.dtype:
         if forward.column_gain is not None:
             basis = basis * forward.column_gain
         bias = linalg.matmul(forward.centre, basis.T)
@@ -74,7 +82,26 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
         for run in _runs(len(rows), _tallest_copy(rows.shape[1], space)):
             some = block._replace(values=rows[run])
             linalg.matmul(standardize(some, forward.standardizer, space), basis.T, out[run])
+    adjuster = _Adjuster(space)
     adjuster.write(out, out, bias, forward.gain)
+    return adjuster.all_within_bound()
+
+
+def _project_on_tensor_cores(
+    forward: Forward, basis: Array, space: Space, rows: Array, out: Array
+) -> bool:
+    """Write the scores of 16-bit rows to `out`, if that suits them. Return whether they stand."""
+    split = halves.split_for(rows, basis, forward.allowance, space)
+    if split is None or forward.gain is not None or forward.column_gain is not None:
+        return False
+    parts = halves.split_basis(basis, split, rows, space)
+    bias = linalg.matmul(forward.centre, basis.T)
+    adjuster = _Adjuster(space, forward.allowance.largest_score(rows.shape[1], space))
+    tallest = min(_tallest_copy(len(parts), space), _MOST_CELLS // rows.shape[1])
+    for run in _runs(len(rows), tallest):
+        (products,) = space.device.multiply_runs(rows[run].T, parts.T, 1)
+        adjuster.write(products, out[run], bias, None, split)
+        del products  # so that the next run can have its memory
     return adjuster.all_within_bound()
 
 
@@ -99,17 +126,28 @@ def restore(backward: Backward, basis: Array, space: Space, block: Block, out: A
 class _Adjuster:
     """Launches `adjust_scores.cu`, and keeps its note of whether any score was out of bounds."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, bound: float = math.inf) -> None:
         work = cuda_kernels.c_type(space.host_dtype)
         self._kernel = cuda_kernels.from_file(_ADJUST_SCORES, Work=work, ROWS=_ROWS_A_THREAD)
-        self._bound = float(space.finfo.max)
+        self._bound = min(bound, float(space.finfo.max))
         self._is_out_of_bounds = space.xp.zeros((), dtype="int32")
 
-    def write(self, source: Array, target: Array, bias: Array | None, gain: Array | None) -> None:
-        """Write `(source - bias) * gain` to C-ordered `target`, and ones to any further columns."""
-        height, width = source.shape
+    def write(
+        self,
+        source: Array,
+        target: Array,
+        bias: Array | None,
+        gain: Array | None,
+        split: halves.Split = halves.WHOLE,
+    ) -> None:
+        """Write `(source - bias) * gain` to C-ordered `target`, and ones to any further columns.
+
+        If `source` is `split`, its parts are side by side.
+        """
+        height = len(source)
+        width = source.shape[1] // split.parts
         threads = -(-height // _ROWS_A_THREAD) * target.shape[1]
-        reading = source, *cuda_kernels.steps(source), height, width, 1, 1.0, 1.0
+        reading = source, *cuda_kernels.steps(source), height, width, *split
         writing = target, target.shape[1], self._bound, self._is_out_of_bounds
         cuda_kernels.launch(self._kernel, threads, *reading, bias, gain, *writing)
 

@@ -1,5 +1,6 @@
 """Rows to scores and back, as kernels for `map_rows`."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 from .._backend import linalg
 from .._backend.space import Array, HostArray, Memo, Space
 from .._cached import cached_property
-from .._kernels import at_once, rows
+from .._kernels import at_once, halves, rows
 from .._kernels.kernel import PRODUCTS, UNCOPIED, Block, BlockFunction, RowMap
+from .._promise import SINGLE
 from .._stats.standardizer import Standardizer, or_one, or_zero, unless_all
 from .attributes import with_components
 from .model import Model
@@ -26,7 +28,9 @@ class Projection:
     small product does. So an edit in place takes effect with no need to be noticed.
     """
 
-    def __init__(self, model: Model, components: Array, whiten: bool) -> None:
+    def __init__(self, model: Model, components: Array, whiten: bool, tol: float = 0.0) -> None:
+        """`tol` is the estimator's option."""
+        self._tol = tol
         self._model, self.components, self.whiten = model, components, whiten
         self.double = Space.of(model.components).double
         self._standardizers = Memo[Space, Standardizer]()
@@ -79,7 +83,7 @@ class Projection:
         model = self.current()
         model = replace(model, variances=model.variances[chosen], signal=model.signal[chosen])
         model = with_components(model, model.components[chosen])
-        return Projection(model, model.components, self.whiten)
+        return Projection(model, model.components, self.whiten, self._tol)
 
     def linear(self) -> tuple[HostArray, HostArray]:
         """The weight and the bias of `scores`."""
@@ -166,6 +170,11 @@ class Projection:
                 gain=self._gain_in(space),
                 centre=space.put(centre) if leaves_mean_in else None,
                 column_gain=space.put_or_none(standardizer.gain),
+                allowance=halves.Allowance(
+                    tolerance=float(self._tol) or SINGLE.tolerance,
+                    deviation=math.sqrt(self._model.variances.max()),
+                    mean_length=float(np.linalg.norm(centre)),
+                ),
             )
         basis = space.put(self.components)
         return at_once.project(self._forwards[space], basis, space, block, out)
