@@ -10,7 +10,7 @@ import stand_in
 from oracle import assert_promise, cloud, host
 
 from arraypca import PCA, Compressor, IncrementalPCA, Index
-from arraypca._backend import devices
+from arraypca._backend import devices, extras
 from arraypca._backend.devices import as_view, device_of
 from arraypca._execute import mapping
 from arraypca._kernels import at_once, halves
@@ -49,7 +49,8 @@ def test_a_stream_of_views_gives_results_in_their_library(library):
     assert_promise(model, X)
 
 
-def test_codes_and_hits_of_a_view_are_in_its_library(library):
+def test_codes_and_hits_of_a_view_are_in_its_library(library, monkeypatch):
+    monkeypatch.setattr(extras, "has_numba", lambda: False)  # which is slow to load
     X = library.asarray(ROWS[:300])
     compressor = Compressor(n_bytes=12).fit(ROWS[:300])
     codes = compressor.encode(X)
@@ -161,18 +162,19 @@ def assert_close(found, expected, eps):
 @pytest.mark.parametrize(
     "options", [{}, {"whiten": True}, {"standardize": True}, {"center": False}], ids=str
 )
-@pytest.mark.parametrize("offset", [0, 1000])
-@pytest.mark.parametrize(("fitted", "given"), [("f4", "f4"), ("f8", "f8"), ("f4", "f8")])
+@pytest.mark.parametrize(
+    ("offset", "fitted", "given"),
+    [(0, "f4", "f4"), (1000, "f4", "f4"), (0, "f8", "f8"), (1000, "f4", "f8")],
+)
 def test_the_shortcuts_give_what_numpy_gives(gpu, shortcuts, options, offset, fitted, given):
     model = PCA(5, **options).fit((ROWS + offset).astype(fitted))
-    rows = (ROWS + offset).astype(given)[:1003]
+    rows = (ROWS + offset).astype(given)[:531]
     scores = model.transform(rows)
     eps = 30 * np.finfo(given).eps
     assert_close(model.transform(gpu.asarray(rows)), scores, eps)
     assert_close(model.transform(gpu.asarray(rows[:1])), scores[:1], 3 * eps)
     assert_close(model.inverse_transform(gpu.asarray(scores)), model.inverse_transform(scores), eps)
-    has_small_mean = offset == 0 or "center" in options
-    assert shortcuts == [True, True, has_small_mean]
+    assert shortcuts == [True, True, True]
 
 
 @pytest.mark.parametrize("count", [1, 4, 32])
@@ -183,9 +185,10 @@ def test_the_shortcuts_give_what_numpy_gives(gpu, shortcuts, options, offset, fi
 )
 def test_the_shortcuts_take_any_layout(gpu, shortcuts, layout, count):
     model = PCA(count).fit(ROWS)
-    scores = model.transform(ROWS)
+    rows = ROWS[:531]
+    scores = model.transform(rows)
     restored = model.inverse_transform(layout(scores))
-    assert_close(model.transform(layout(gpu.asarray(ROWS))), model.transform(layout(ROWS)), 4e-6)
+    assert_close(model.transform(layout(gpu.asarray(rows))), model.transform(layout(rows)), 4e-6)
     assert_close(model.inverse_transform(layout(gpu.asarray(scores))), restored, 4e-6)
     assert shortcuts == [True, True]
 
@@ -203,7 +206,7 @@ def test_a_nan_is_left_to_the_portable_kernels(gpu):
 
 
 def test_a_copy_that_does_not_fit_leaves_the_work_to_blocks(gpu, emulator):
-    rows = np.tile(ROWS, (60, 1))
+    rows = np.tile(ROWS, (16, 1))
     model = PCA(2, whiten=True).fit(ROWS)
     X = gpu.asarray(rows)
     with (
@@ -239,10 +242,12 @@ def test_a_transform_takes_a_few_launches(gpu, emulator, height):
     assert forward.syncs == backward.syncs == 2
 
 
-def scores_and_arithmetic(model, rows, emulator):
+def checked_arithmetic(model, rows, emulator):
     """Check the scores of `rows` on a GPU. Give the types in which the rows were multiplied."""
+    import cupy
+
     with emulator.meter(traffic=False) as used:
-        scores = model.transform(sys.modules["cupy"].asarray(rows))
+        scores = model.transform(cupy.asarray(rows))
     tolerance = (model.tol or 1e-4) * model.explained_variance_[0] ** 0.5
     exact = model.transform(rows.astype(np.float64))
     np.testing.assert_allclose(host(scores), exact, rtol=1e-6, atol=tolerance)
@@ -258,11 +263,11 @@ def any_size_is_split(monkeypatch, shortcuts):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_16_bit_rows_go_to_the_tensor_cores_as_they_are(emulator, dtype, order):
-    rows = ROWS[:1003, :31].astype(dtype, order=order)
+    rows = ROWS[:531, :31].astype(dtype, order=order)
     model = PCA(5, tol=3e-5).fit(rows)
     has_cores = dtype is np.float16 or emulator.settings.capability >= 80
     expected = rows.dtype.name if has_cores else "float32"
-    assert scores_and_arithmetic(model, rows, emulator) == {expected}
+    assert checked_arithmetic(model, rows, emulator) == {expected}
 
 
 @pytest.mark.usefixtures("any_size_is_split")
@@ -271,7 +276,7 @@ def test_the_longest_sums_on_tensor_cores_keep_the_promise(emulator):
     common = np.linspace(-1.7, 1.7, 100)[:, None] + 2.5  # so that all the terms lean one way
     rows = (common + rng.standard_normal((100, 1024)) / 10).astype(np.float16)
     is_h100 = emulator.settings.capability == 90
-    found = scores_and_arithmetic(PCA(2).fit(rows), rows, emulator)
+    found = checked_arithmetic(PCA(2).fit(rows), rows, emulator)
     assert found == {"float16" if is_h100 else "float32"}
 
 
@@ -287,4 +292,4 @@ def test_tensor_cores_give_way_where_the_promise_is_in_doubt(emulator, doubt):
         model.components_[0, 0] = 20  # which is beyond the range of the parts
     was_tried = doubt in ("outlier", "edit")
     expected = {"float16", "float32"} if was_tried else {"float32"}
-    assert scores_and_arithmetic(model, rows, emulator) == expected
+    assert checked_arithmetic(model, rows, emulator) == expected

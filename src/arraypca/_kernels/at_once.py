@@ -40,13 +40,15 @@ class Forward(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """The operands, apart from the basis, that take scores to rows whose mean is small."""
+    """The operands, apart from the basis, that take scores to rows."""
 
     gain: Array | None
     """What the scores are multiplied by."""
     units: Array | None
     mean_rows: Array
-    """What the function `mean_rows` gives."""
+    """What the function `mean_rows` gives, for the part of the mean that is small."""
+    bias: Array | None
+    """Minus the rest of the mean, which a product could round again for each of its terms."""
 
 
 def applies(block: Block, space: Space) -> bool:
@@ -108,7 +110,7 @@ def _project_on_tensor_cores(
 def restore(backward: Backward, basis: Array, space: Space, block: Block, out: Array) -> bool:
     """Write the rows that a block of scores stands for to `out`. Return whether those are finite.
 
-    The product itself adds the mean: it joins the basis, and a column of ones joins the scores.
+    A small mean joins the basis, and a column of ones the scores, so that the product adds it.
     """
     if backward.units is not None:
         basis = basis * backward.units
@@ -120,6 +122,8 @@ def restore(backward: Backward, basis: Array, space: Space, block: Block, out: A
         extended = space.empty(len(scores), len(basis))
         adjuster.write(scores, extended, None, backward.gain)
         linalg.matmul(extended, basis, out[run])
+    if backward.bias is not None:
+        adjuster.write(out, out, backward.bias, None)
     return adjuster.all_within_bound()
 
 

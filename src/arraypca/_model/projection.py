@@ -180,15 +180,18 @@ class Projection:
         return at_once.project(self._forwards[space], basis, space, block, out)
 
     def _restore_at_once(self, space: Space, block: Block, out: Array) -> bool:
-        if not self._has_small_mean:  # a product would round a large one again for each term
+        if self._model.columns.standardizer.unit is not None:  # the basis cannot take such units
             return False
         if space not in self._backwards:
             scaling, inverse = self._inverse
-            mean_rows = at_once.mean_rows(self._centre(inverse), len(self._model.variances))
+            bias = None if self._has_small_mean or inverse.shift is None else -inverse.shift
+            small_part = self._centre(inverse if bias is None else replace(inverse, shift=None))
+            mean_rows = at_once.mean_rows(small_part, len(self._model.variances))
             self._backwards[space] = at_once.Backward(
                 gain=space.put_or_none(scaling.gain),
                 units=space.put_or_none(inverse.gain),
                 mean_rows=space.put(mean_rows),
+                bias=space.put_or_none(bias),
             )
         basis = space.put(self.components)
         return at_once.restore(self._backwards[space], basis, space, block, out)
