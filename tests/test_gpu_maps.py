@@ -12,6 +12,7 @@ from oracle import assert_promise, cloud, host
 from arraypca import PCA, Compressor, IncrementalPCA, Index
 from arraypca._backend import devices, extras
 from arraypca._backend.devices import as_view, device_of
+from arraypca._backend.space import Space
 from arraypca._execute import mapping
 from arraypca._kernels import at_once, halves
 
@@ -127,12 +128,20 @@ def test_an_array_that_cupy_cannot_take_stays_as_it_is(gpu, monkeypatch, fault):
     assert as_view(X, device_of(X))[0] is X
 
 
+def test_a_library_is_handed_only_aligned_memory(library, monkeypatch):
+    X = library.asarray(ROWS)
+    monkeypatch.setattr(device_of(X), "_import", lambda array: array)
+    handed = Space.of(X).put(X.cells[1, 1:])
+    assert handed.data.ptr % 256 == 0
+    np.testing.assert_array_equal(host(handed), ROWS[1, 1:])
+
+
 @pytest.mark.backends("torch", "jax")
 def test_a_library_copies_what_it_is_handed(backend):
     device = device_of(backend(ROWS))
     lent = devices.Jax.host_buffer(device, ROWS.shape, ROWS.dtype)  # aligned, so it can be shared
     lent[:] = ROWS
-    copy = device.from_cupy(lent)
+    copy = device._import(lent)
     lent[:] = 0
     assert backend.holds(copy)
     np.testing.assert_array_equal(host(copy), ROWS)

@@ -31,6 +31,7 @@ VIEW_AS_CUPY = True
 """Whether torch and JAX arrays on a GPU take CuPy's tuned path. Tests turn it off."""
 
 _OLDEST_CUPY = (14, 2)
+_JAX_ALIGNMENT = 256  # bytes: as much as XLA's kernels assume of the start of any array on a GPU
 _DLPACK_CUDA = 2  # DLPack's code for the memory of an NVIDIA GPU
 _TYPES_OF_CUPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 
@@ -91,8 +92,10 @@ class Device:
         if not array.size:
             return self.from_numpy(np.empty(array.shape, array.dtype))
         source = device_of(array)
-        source.wait()
         with source.active(), self.active():
+            if array.data.ptr % _JAX_ALIGNMENT:
+                array = array.copy()
+            source.wait()
             return self._import(array)
 
     def _export(self, array: Array) -> Array:
