@@ -1,11 +1,11 @@
-"""CuPy's shortcuts for standardizing a block, each in one launch and one trip through memory."""
+"""CuPy's shortcuts for standardizing and summing up a block, each in one trip through memory."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._backend import cuda_kernels
 from .._backend.cuda_kernels import c_type
-from .._backend.space import Array, Space
+from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import Standardizer, Step
 from .kernel import Block
 
@@ -16,6 +16,7 @@ _MOST_LANES_TO_SUM = 256  # for more, a product with ones is quicker than CuPy's
 _WARP = 32
 _VECTOR = 4  # cells in one load, where the layout allows it
 _HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
+_EXTREMES_SOURCE = Path(__file__).with_name("extremes.cu")
 _SUMMING_SOURCE = Path(__file__).with_name("standardize_and_sum.cu")
 
 _CENTRE_AND_REACH = """
@@ -56,6 +57,30 @@ def centre_and_reach(rows: Array, space: Space) -> Array:
     return found
 
 
+def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Array, Array]:
+    """Give each column's least and greatest value, as `reductions.extremes` describes them."""
+    on_gpu = None if weights is None else space.float64.put(weights)
+    lows, highs = _extremes_of_lanes(values, values, on_gpu, space)
+    while len(lows) > 1:
+        lows, highs = _extremes_of_lanes(lows, highs, None, space)
+    return lows[0], highs[0]
+
+
+def _extremes_of_lanes(
+    lows: Array, highs: Array, weights: Array | None, space: Space
+) -> tuple[Array, Array]:
+    """Reduce two matrices of one layout to far fewer rows: by minima, and by maxima."""
+    height, width = lows.shape
+    lanes = _count_lanes(height, width)
+    found = space.empty(2, lanes, width)
+    kernel = cuda_kernels.from_file(
+        _EXTREMES_SOURCE, Stored=c_type(lows.dtype), Work=c_type(space.host_dtype)
+    )
+    source = lows, highs, height, width, *cuda_kernels.steps(lows), weights
+    cuda_kernels.launch(kernel, lanes * width, *source, lanes, int(_by_columns(lows)), found)
+    return found[0], found[1]
+
+
 class Sums:
     """Standardizes a run of blocks, and adds up their columns in float64 as it does so."""
 
@@ -65,9 +90,7 @@ class Sums:
         self._space = space
         parts = standardizer.unit, standardizer.shift, standardizer.remainder, standardizer.gain
         self._operands = [None if part is None else space.put(part) for part in parts]
-        columns_a_thread = _vector(_oriented(first))
-        lanes = min(_THREADS * columns_a_thread // width, height // _FEWEST_ROWS_A_THREAD)
-        self._lanes = lanes // _WARP * _WARP or max(lanes, 1)
+        self._lanes = _count_lanes(height, width // _vector(_oriented(first)))
         room = space.float64.zeros(2 * self._lanes + 1, width)
         self._totals = room[:-1].reshape(self._lanes, 2 * width)
         self.peaks = room[-1]
@@ -114,6 +137,12 @@ class Sums:
             totals = self._space.float64.ones(self._lanes) @ self._totals
         sums, squares = totals.reshape(2, -1)
         return sums, squares
+
+
+def _count_lanes(height: int, threads_a_row: int) -> int:
+    """Say among how many threads to share out a column's rows."""
+    lanes = min(_THREADS // threads_a_row, height // _FEWEST_ROWS_A_THREAD)
+    return lanes // _WARP * _WARP or max(lanes, 1)
 
 
 def _oriented(block: Block) -> Array:

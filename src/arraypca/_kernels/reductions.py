@@ -10,10 +10,11 @@ from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import as_dense, is_sparse
 from .._stats.standardizer import AS_STORED, Standardizer
+from . import fused
 from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals, add_all_but_peaks
 from .rows import outside
 from .sparse import Kept, SparseRows, standardize_lazily
-from .standardize import roots, standardize
+from .standardize import is_fusable, roots, standardize
 from .summing import Summing
 
 
@@ -137,6 +138,8 @@ def extremes(weighted: bool) -> Reduction:
         if is_sparse(block.values) and not weighted:
             found = block.values.min(axis=0), block.values.max(axis=0)
             return tuple(space.put(row.toarray().reshape(-1)) for row in found)
+        if is_fusable(block.values, space):
+            return fused.extremes(block.values, block.weights, space)
         low = high = rows = standardize(block._replace(weights=None), AS_STORED, space)
         if block.weights is not None:
             absent = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
