@@ -1,6 +1,16 @@
 """Gather many results, whether or not a library has float64 or arrays that can be written to."""
 
+from . import cuda_kernels, cuda_totals
 from .space import HOST, Array, Space
+
+
+def joined_scatters(first: Array, second: Array, between: Array) -> Array:
+    """Give `first + second + outer(between, between)`, as a new matrix."""
+    if cuda_kernels.is_cupy(first):
+        return cuda_totals.joined_scatters(first, second, between)
+    total = first + second
+    total += between[:, None] * between
+    return total
 
 
 class Total:

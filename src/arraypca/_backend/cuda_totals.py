@@ -1,6 +1,7 @@
 """Sum `block.T @ block` over CuPy blocks, with cuBLAS doing the additions.
 
-`linalg.ProductTotal` is the portable twin of both classes.
+`linalg.ProductTotal` is the portable twin of both classes, and `accumulators.joined_scatters` holds
+that of the function.
 """
 
 from typing import Any
@@ -22,6 +23,17 @@ _MIRROR_UPPER = """
 const long long row = i / width, column = i % width;
 if (row > column) matrix[i] = matrix[column * width + row];
 """
+
+
+def joined_scatters(first: Any, second: Any, between: Any) -> Any:
+    """Give `first + second + outer(between, between)` in one launch."""
+    kernel = cuda_kernels.elementwise(
+        "joined_scatters",
+        "T first, T second, T of_row, T of_column",
+        "T total",
+        "total = first + second + of_row * of_column",
+    )
+    return kernel(first, second, between[:, None], between)
 
 
 class RunsTotal:

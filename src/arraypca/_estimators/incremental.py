@@ -34,7 +34,7 @@ class IncrementalPCA(BasePCA):
 
     The state is the rows themselves until they are as many as the features, and then a float64
     matrix of n_features x n_features. It is decomposed when a result is first asked for, so batches
-    may be of any size and in any order.
+    may be of any size and in any order. With CuPy, that state stays on the GPU.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ class IncrementalPCA(BasePCA):
         data = arguments.rows_to_fit(X, sample_weight)
         p = data.shape[1]
         arguments.rank(self.n_components, most_components(data.n_rows, data.total_weight, p), p)
-        stream = self._empty_stream(p, data.home).with_batch(data, self.device)
+        stream = self._empty_stream(p, data.home).with_batch(data)
         self._adopt(
             stream, arguments.feature_names(X, data) | {"batch_size_": self.batch_size or 5 * p}
         )
@@ -131,7 +131,7 @@ class IncrementalPCA(BasePCA):
                 stream = self._empty_stream(data.shape[1], data.home)
             data = data.counted()
             data = data.weighted(arguments.weights(sample_weight, data.shape[0]))
-            self._adopt(stream.with_batch(data, self.device), names)
+            self._adopt(stream.with_batch(data), names)
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -189,7 +189,9 @@ class IncrementalPCA(BasePCA):
         if rank == "mle":
             raise ValueError("n_components='mle' is for PCA. Give a number, or a fraction.")
         wanted = None if self.n_components is None else rank
-        return Stream(wanted, bool(self.center), bool(self.standardize), p, home)
+        return Stream(
+            wanted, bool(self.center), bool(self.standardize), p, home, device=self.device
+        )
 
 
 def _refuse_if_too_few(stream: Stream) -> None:

@@ -100,7 +100,7 @@ def stream_entries(stream: Stream) -> dict[str, Any]:
         "stream.unit": summary.unit,
         "stream.shift": summary.shift,
         "stream.remainder": summary.remainder,
-        "stream.matrix": summary.matrix,
+        "stream.matrix": HOST.put(summary.matrix),
         "stream.is_factor": summary.is_factor,
     }
     if summary.weight_squares != summary.count:  # later batches may turn counts into shares

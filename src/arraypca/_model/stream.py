@@ -1,18 +1,19 @@
 """All that an IncrementalPCA has seen, and its decomposition."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backend import memory
+from .._backend import memory, resident
+from .._backend.devices import is_out_of_memory
 from .._backend.precision import DOUBLE_EPS, FLOAT32, FLOAT64
-from .._backend.space import HOST, HostArray, Space, space_on, to_numpy
+from .._backend.space import HOST, Array, HostArray, Space, space_on, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
 from .._execute.cluster import executor_for
 from .._execute.executor import LOCAL, Executor
-from .._execute.finite import finite_rows
 from .._execute.jobs import run, workspace
 from .._promise import DOUBLE, SINGLE
 from .._solvers.centred import CentredMatrix
@@ -27,6 +28,8 @@ from .attributes import ARRAYS, to_attributes
 from .batches import Batch, Batches, compacted, joined
 from .model import Model
 
+Result = TypeVar("Result")
+
 _FEWEST_WORTH_A_MERGE = 256  # a merge costs as much as this many rows, and rounds the whole state
 _RESIDUAL_SHARE = 1 / 100  # of the tolerance, so that a warm start's components are like `eigh`'s
 _PRODUCTS_PER_FEATURE = 3  # with one vector each, that take about as long as `eigh`
@@ -34,7 +37,10 @@ _PRODUCTS_PER_FEATURE = 3  # with one vector each, that take about as long as `e
 
 @dataclass(frozen=True)
 class Stream:
-    """The batches so far, and the options under which they will be decomposed."""
+    """The batches so far, and the options under which they will be decomposed.
+
+    What CuPy has summed up stays on its GPU, for as long as that has room to merge and decompose.
+    """
 
     rank: int | float | None
     center: bool
@@ -49,8 +55,10 @@ class Stream:
     """The relative rounding of the coarsest type among the batches."""
     double: bool = False
     """Whether any batch was of a type with float64 results."""
-    start: HostArray | None = None
+    start: Array | None = None
     """Rows near the leading components, from the last time that a result was read."""
+    device: Any = None
+    """The estimator's option, which says where to compute."""
 
     @property
     def count(self) -> float:
@@ -71,8 +79,20 @@ class Stream:
     def most_components(self) -> int:
         return most_components(self.n_rows, self.count, self.width)
 
-    def with_batch(self, data: Dataset, device: Any) -> "Stream":
-        """With these rows too. `device` is the estimator's option."""
+    @property
+    def on_host(self) -> "Stream":
+        """The same stream, with nothing on a GPU and nothing to be computed on one."""
+        start = self._next_start
+        return replace(
+            self,
+            summary=self.summary and self.summary.moved_to(HOST),
+            waiting=tuple(batch.on_host for batch in self.waiting),
+            start=None if start is None else to_numpy(start),
+            device=None,
+        )
+
+    def with_batch(self, data: Dataset) -> "Stream":
+        """Give the stream that has these rows too."""
         n = data.shape[0]
         if data.n_rows == 0:
             return self
@@ -80,12 +100,20 @@ class Stream:
             self, summary=None, waiting=(), stored_eps=data.stored_eps, double=data.home.double
         )
         few = n < _FEWEST_WORTH_A_MERGE and not data.home.is_gpu
-        if data.is_local and (few or self._is_wide(n)):
-            self._check_room(3 * (self._n_waiting + n))
-            values = finite_rows(data, np.arange(n))
-            if data.stored_eps or np.abs(values).max() * data.home.eps < 1:  # none was rounded
-                return self + replace(batch, waiting=(Batch(values, data.weights),))
-        return self + replace(batch, summary=self._summarise(data, device, batch._keeps_factor))
+        if data.is_local and (few or self._is_wide(n)) and (copied := self._copied(data)):
+            return self + replace(batch, waiting=(copied,))
+        summary = self._summarise(data, batch._keeps_factor, self._n_waiting)
+        return self + replace(batch, summary=summary)
+
+    def _copied(self, data: Dataset) -> Batch | None:
+        """Copy rows that are to wait. They stay on a GPU that computes and has room for them."""
+        n_rows = 3 * (self._n_waiting + data.shape[0])  # with the work arrays that they will need
+        space = workspace(data, data.home.precision, self.device)
+        may_stay = space.device is data.device and resident.can_keep(space.device)
+        stays = may_stay and memory.fits(8 * n_rows * self.width, space)
+        if not stays:
+            self._check_room(n_rows)
+        return Batch.of(data, on_gpu=stays)
 
     def __add__(self, other: "Stream") -> "Stream":
         """The rows of both, with the options of this one."""
@@ -94,6 +122,22 @@ class Stream:
                 f"center={self.center}, but rows were summed with center={other.center}. Use one "
                 "value throughout, or start again with fit."
             )
+        return self._within_memory(Stream._joined_with, other)
+
+    def _within_memory(self, compute: Callable[..., Result], *others: "Stream") -> Result:
+        """Give `compute(self, *others)`: on the host if it is not to be, or cannot be, on a GPU."""
+        streams = self, *others
+        if str(self.device) != "cpu":
+            try:
+                return compute(*streams)
+            except Exception as error:
+                is_full = isinstance(error, MemoryError) or is_out_of_memory(error)
+                if not (is_full and any(stream._uses_a_gpu for stream in streams)):
+                    raise
+        on_host = (stream.on_host if stream._uses_a_gpu else stream for stream in streams)
+        return compute(*on_host)
+
+    def _joined_with(self, other: "Stream") -> "Stream":
         both = replace(
             self,
             summary=_merged(self.summary, other.summary),
@@ -108,21 +152,28 @@ class Stream:
 
     def settled(self) -> "Stream":
         """With no rows waiting."""
-        return replace(self, summary=self._all_rows(self._keeps_factor), waiting=())
+        summary = self._within_memory(lambda stream: stream._all_rows(self._keeps_factor))
+        return replace(self, summary=summary, waiting=())
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
         """The fitted attributes. There must be enough rows for them."""
+        return self._within_memory(Stream._decomposed)
+
+    def _decomposed(self) -> dict[str, Any]:
         rank = self.most_components if self.rank is None else self.rank
         home = space_on(self.home.device, FLOAT64 if self.double else FLOAT32)
         request = Request(rank or 1, DOUBLE if self._keeps_factor else SINGLE)
         with np.errstate(all="ignore"):
             found = self._from_rows(request, home) or self._from_start(request, home)
             found = found or self._from_summary(request, home)
+        device = Space.of(found.spectrum.components).device
+        with np.errstate(all="ignore"), resident.completing(device):
             count = len(found.spectrum.variances) if rank else 0
             model = Model.of(found.spectrum, count, request.promise, home)
             more = {"svd_solver_": found.solver, "var_": home.put(found.column_variances)}
-            basis = found.basis if _warm_goal(request, self.width) else None
+            # A copy, as a view could keep all of a GPU's eigenvectors in its memory.
+            basis = 1 * found.basis if _warm_goal(request, self.width) else None
             return to_attributes(model, home) | more | {"_model": model, "_basis": basis}
 
     def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
@@ -130,8 +181,13 @@ class Stream:
         if not self._is_wide() or request.least_count > self._n_waiting:
             return None
         data = joined(self.waiting).data.stored_as(self.stored_eps)
-        Z = CentredMatrix(LOCAL, data, home.host, self.center, self.standardize)
-        solver, spectrum = solve(Z, replace(request, whiten=True), "auto")
+        space = workspace(data, home.precision, self.device)
+
+        def task(executor: Executor, data: Dataset) -> tuple[str, Spectrum]:
+            Z = CentredMatrix(executor, data, space, self.center, self.standardize)
+            return solve(Z, replace(request, whiten=True), "auto")
+
+        solver, spectrum = run(task, LOCAL, data, space, rereads=True)
         columns = spectrum.columns
         variances = (
             columns.variances * (columns.dof / columns.count) * columns.units * columns.units
@@ -144,17 +200,19 @@ class Stream:
         if self.start is None or goal is None or self._stays_short(self._n_waiting):
             return None
         Z = self._centred(home, request, as_factor=False)
-        found = by_products(Z.covariance(), request, goal, self.start)
+        with Z.summary.space.device.active():
+            found = by_products(Z.covariance(), request, goal, self.start)
         if found is None or not found.is_final(request):
             return None
         return _Decomposition("covariance_eigh", found, Z.column_variances, found.basis)
 
     def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
         Z = self._centred(home, request, self._keeps_factor)
-        if Z.summary.is_factor:
-            solver, spectrum = "full", full(Z, request, HOST)
-        else:
-            solver, spectrum = "covariance_eigh", by_eigh(Z.covariance(), request)
+        with Z.summary.space.device.active():
+            if Z.summary.is_factor:
+                solver, spectrum = "full", full(Z, request, Z.summary.space)
+            else:
+                solver, spectrum = "covariance_eigh", by_eigh(Z.covariance(), request)
         return _Decomposition(solver, spectrum, Z.column_variances, spectrum.components)
 
     def _centred(self, home: Space, request: Request, as_factor: bool) -> CentredSummary:
@@ -162,23 +220,33 @@ class Stream:
         assert summary is not None
         if (missing := request.least_count - len(summary.matrix)) > 0:  # only for heavy weights
             summary = replace(summary, matrix=np.pad(summary.matrix, [(0, missing), (0, 0)]))
-        return CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
+        with summary.space.device.active():
+            return CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
 
     def _all_rows(self, as_factor: bool) -> Summary | None:
         if not self.waiting:
             return self.summary
-        return _merged(self.summary, self._summarise(joined(self.waiting).data, None, as_factor))
+        return _merged(self.summary, self._summarise(joined(self.waiting).data, as_factor))
 
     @property
     def _keeps_factor(self) -> bool:
         return self.stored_eps <= DOUBLE_EPS
 
     @property
+    def _uses_a_gpu(self) -> bool:
+        """Whether any rows or sums are on a GPU, or waiting rows would be sent to one."""
+        if self.summary is not None and self.summary.space.is_gpu:
+            return True
+        if self.waiting and str(self.device).startswith("cuda"):
+            return True
+        return resident.meeting_space(*(batch.values for batch in self.waiting)).is_gpu
+
+    @property
     def _n_waiting(self) -> int:
         return sum(len(batch.values) for batch in self.waiting)
 
     @property
-    def _next_start(self) -> HostArray | None:
+    def _next_start(self) -> Array | None:
         return vars(self)["attributes"].get("_basis") if "attributes" in vars(self) else self.start
 
     def _is_wide(self, more: int = 0) -> bool:
@@ -200,33 +268,38 @@ class Stream:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"home": None}
-        if found := state.get("attributes"):
-            state["attributes"] = found | {k: to_numpy(found[k]) for k in (*ARRAYS, "var_")}
+        state = vars(self.on_host) | {"home": None}
+        if found := vars(self).get("attributes"):
+            arrays = {name: to_numpy(found[name]) for name in (*ARRAYS, "var_")}
+            state["attributes"] = found | arrays | {"_basis": state["start"]}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, home=HOST)
 
-    def _summarise(self, data: Dataset, device: Any, as_factor: bool) -> Summary:
+    def _summarise(self, data: Dataset, as_factor: bool, n_following: int = 0) -> Summary:
+        """Sum up rows that will join the summary, along with `n_following` others."""
+        space = workspace(data, data.home.precision, self.device)
+        # The host makes short factors, so a GPU asks for none that is about to become square.
+        n_joining = data.shape[0] + (n_following if space.is_gpu else 0)
         form: Form = "factor" if as_factor else "scatter"
-        if data.is_local and self._stays_short(data.shape[0]):
+        if data.is_local and self._stays_short(n_joining):
             form = "short"
         elif self.summary is None or len(self.summary.matrix) < self.width:
             self._check_room(7 * self.width)
-        space = workspace(data, data.home.precision, device)
 
         def task(executor: Executor, data: Dataset) -> Summary:
-            return summarise(executor, data, space, self.center, form)
+            with resident.completing(space.device):
+                return summarise(executor, data, space, self.center, form)
 
-        return run(task, executor_for(data, device), data, space, rereads=True)
+        return run(task, executor_for(data, self.device), data, space, rereads=True)
 
 
 class _Decomposition(NamedTuple):
     solver: str
     spectrum: Spectrum
     column_variances: HostArray
-    basis: HostArray
+    basis: Array
     """What the next one can start from."""
 
 

@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import linalg, resident
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import HOST, HostArray, Space
+from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range
@@ -33,8 +33,8 @@ Form: TypeAlias = Literal["scatter", "factor", "short"]
 
 
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
-    """The summary of one batch, on the host."""
-    low, high = finite_range(executor, data, space)
+    """Sum up one batch. A square matrix stays on the GPU that made it, if that can keep it."""
+    low, high = finite_range(executor, data.in_dense_blocks(), space)
     unit, work = unit_for(low, high, HOST), space.float64
     measure: Measure[Any] = partial(measure_factor if form == "factor" else measure_sums, work)
     if form == "scatter":
@@ -43,11 +43,12 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
     first = Pass(executor, data, survey.origin(unless_all(1, unit)))
     sums, matrix = survey.uncancelled(measure, *measure(first))
     if form == "scatter":
-        matrix = linalg.downdate(matrix.matrix, sums.offset * math.sqrt(sums.count))
+        matrix = _about_the_mean(matrix.matrix, sums.offset * math.sqrt(sums.count), work)
     if form == "short":
         (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
         centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
         matrix = np.linalg.qr(HOST.put(centred), mode="r")
+    stays = form != "short" and resident.can_keep(work.device)
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
     return Summary(
@@ -58,9 +59,16 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
         high,
         unit,
         *mean,
-        HOST.put(matrix),
+        matrix if stays else HOST.put(matrix),
         form != "scatter",
     )
+
+
+def _about_the_mean(scatter: Array, offset: HostArray, work: Space) -> Array:
+    """Give `scatter - outer(offset, offset)`. `scatter` is consumed."""
+    if work.is_gpu:  # where this takes one launch, and no second matrix
+        return linalg.downdate_and_scale(scatter, offset, np.ones(()))
+    return linalg.downdate(scatter, offset)
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,8 @@ class CentredSummary:
         return Scatter(self.columns, matrix, variances, offset, Rounding(_SUMMARY_DRIFT))
 
     def factor(self, work: Space) -> Factor:
-        return Factor(self.columns, self.summary.matrix * self._gain)
+        gain = self.summary.space.put(np.full(len(self.summary.unit), self._gain))
+        return Factor(self.columns, self.summary.matrix * gain)
 
     @property
     def _gain(self) -> HostArray:
