@@ -1,15 +1,20 @@
 """Rows that reach a GPU in parts: as batches, from the host, from files, and as Dask's chunks."""
 
 import pickle
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from oracle import assert_promise, cloud, host
 
-from arraypca import IncrementalPCA, load, save
-from arraypca._backend import accumulators
+from arraypca import PCA, IncrementalPCA, load, open_matrix, save
+from arraypca._backend import accumulators, staging
 from arraypca._backend.space import Space
 from arraypca._data import dataset
+from arraypca._execute import jobs
 from arraypca._execute.executor import LOCAL
 from arraypca._kernels import reductions
 
@@ -147,3 +152,100 @@ def test_a_full_gpu_leaves_the_state_to_the_host(gpu, emulator):
         merged = model.merge(other)
     assert not merged._stream.summary.space.is_gpu
     assert_promise(merged, X)
+
+
+@pytest.fixture
+def staged(monkeypatch):
+    """Cut small data into several blocks and parts. Give the sizes of the host's copies."""
+    sizes, copy = [], staging.copy
+
+    def counted(target, source):
+        sizes.append(target.nbytes)
+        copy(target, source)
+
+    monkeypatch.setattr(jobs, "_GPU_BLOCK_BYTES", (2**17,))
+    monkeypatch.setattr(staging, "_BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(staging, "_count_threads", lambda: 4)
+    monkeypatch.setattr(staging, "copy", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("source", ["array", "pinned", "files"])
+def test_rows_are_copied_only_where_they_must_be(gpu, emulator, staged, tmp_path, source):
+    rows = X
+    if source == "pinned":
+        rows = pytest.importorskip("cupyx").empty_like_pinned(X)
+        rows[...] = X
+    if source == "files":
+        for index, part in enumerate(np.split(X, [1, 1, 500])):
+            np.save(tmp_path / f"{index}.npy", part)
+        rows = open_matrix(tmp_path)
+    with emulator.meter(traffic=False) as used:
+        model = PCA(4, device="cuda").fit(rows)
+    assert sum(staged) == (X.nbytes if source == "array" else 0)
+    assert sum(launch.written for launch in used.log if launch.name == "memcpy") < X.nbytes / 10
+    np.testing.assert_array_equal(model.transform(rows), model.transform(X))
+    assert_promise(model, X)
+
+
+@pytest.mark.usefixtures("gpu", "staged")
+def test_a_file_that_changed_is_refused_on_its_way_to_a_gpu(tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    rows, model = open_matrix(tmp_path), PCA(4, device="cuda").fit(X)
+    np.save(tmp_path / "X.npy", X[:900])
+    with pytest.raises(ValueError, match="has changed since it was opened: it shrank"):
+        model.transform(rows)
+
+
+@pytest.mark.usefixtures("staged")
+def test_staging_threads_last_and_serve_several_callers():
+    def copied(_):
+        staging.copy(target := np.zeros_like(X), X)
+        return np.array_equal(target, X)
+
+    assert copied(0)
+    helpers = set(threading.enumerate())
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(copied, range(40)))
+    assert any(thread.name == "arraypca-staging" for thread in helpers)
+    assert set(threading.enumerate()) <= helpers
+
+
+@pytest.mark.usefixtures("staged")
+def test_a_staging_threads_error_reaches_the_caller():
+    helping = threading.Event()
+
+    def task(rows):
+        if rows.start == 0:
+            assert helping.wait(60)
+            return
+        helping.set()
+        raise OSError("unreadable")
+
+    with pytest.raises(OSError, match="unreadable"):
+        staging.in_parts(task, n_rows=2, n_bytes=2)
+
+
+STAGING_AFTER_A_FORK_AND_AT_EXIT = """
+import atexit, os, threading
+from arraypca._backend import staging
+staging._count_threads = lambda: 2
+
+def with_a_helper():
+    both = threading.Barrier(2, timeout=60)
+    staging.in_parts(lambda rows: both.wait(), n_rows=2, n_bytes=2**30)
+    print("done", flush=True)
+
+with_a_helper()
+if child := os.fork():
+    os.waitpid(child, 0)
+    atexit.register(with_a_helper)
+else:
+    with_a_helper()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can fork beside threads")
+def test_staging_after_a_fork_and_at_exit():
+    command = [sys.executable, "-c", STAGING_AFTER_A_FORK_AND_AT_EXIT]
+    assert subprocess.check_output(command, text=True, timeout=200).split() == ["done"] * 3

@@ -1,21 +1,18 @@
 """Stream a host array through a GPU with CuPy, moving blocks both ways while others are in use."""
 
-import os
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import staging
 from .devices import Array, Device, HostArray, device_of
 from .space import Space
-
-_BYTES_WORTH_A_THREAD = 2**23
 
 Window: TypeAlias = tuple[slice, slice]
 """Some rows and some columns of a matrix."""
@@ -90,6 +87,8 @@ class Uploader:
         self._copy = cupy.empty(shape, self.dtype) if keep else None
         self._copied = 0
         self._stream = cupy.cuda.Stream(non_blocking=True)
+        # The copy's memory is from the pool, and so may still be in earlier use.
+        self._stream.wait_event(cupy.cuda.get_current_stream().record())
         self._slots = cycle([_Slot(), _Slot()])
 
     @property
@@ -97,47 +96,70 @@ class Uploader:
         """The matrix on the GPU, once all of it is there."""
         return self._copy if self._copied == self.shape[0] else None
 
+    def buffer(self, height: int) -> HostArray:
+        """Give an empty matrix of so many rows, which `send` can upload without staging it."""
+        import cupyx
+
+        return cupyx.empty_pinned((height, self.shape[1]), self.dtype)
+
     def send(self, parts: Iterable[tuple[Window, HostArray]]) -> Iterator[tuple[Window, Array]]:
-        """Each part on the GPU, valid until the next is asked for."""
+        """Give each part on the GPU, valid until the next is asked for.
+
+        A part in pinned memory is read from there, so it must not change until the last is sent.
+        """
+        import cupy
+
+        compute = cupy.cuda.get_current_stream()
         try:
-            for (rows, columns), values in parts:
-                with self._sent(values, next(self._slots)) as block:
-                    is_next = rows.start == self._copied and block.shape[1] == self.shape[1]
-                    if self._copy is not None and is_next:
-                        self._copy[rows, columns], self._copied = block, rows.stop
-                    yield (rows, columns), block
+            for window, values in parts:
+                slot = next(self._slots)
+                kept = self._room_to_keep(window)
+                if abs(values.strides[0]) < abs(values.strides[1]):
+                    block = self._upload(values.T, slot, None).T
+                    if kept is not None:
+                        kept[...] = block
+                else:
+                    block = self._upload(values, slot, kept)
+                if kept is not None:
+                    self._copied += len(kept)
+                try:
+                    yield window, block
+                finally:
+                    slot.used = compute.record()
         finally:
             self._stream.synchronize()
 
-    @contextmanager
-    def _sent(self, values: HostArray, slot: "_Slot") -> Iterator[Array]:
-        """Only pinned memory is copied while the host runs on, so stage `values` in some."""
-        import cupy
-        import cupyx
+    def _room_to_keep(self, window: Window) -> Array | None:
+        """Give this window of the GPU's copy, if it is the next whole rows that the copy lacks."""
+        if self._copy is None or window[0].start != self._copied:
+            return None
+        room = self._copy[window]
+        return room if room.shape[1] == self.shape[1] else None
 
-        compute, flipped = (
-            cupy.cuda.get_current_stream(),
-            abs(values.strides[0]) < abs(values.strides[1]),
-        )
-        lines = values.T if flipped else values
+    def _upload(self, lines: HostArray, slot: "_Slot", target: Array | None) -> Array:
+        """Start a copy to C-ordered `target`, or else to the slot's room. Kernels wait for it."""
+        import cupy
+
+        compute = cupy.cuda.get_current_stream()
         if slot.sent is not None:
             slot.sent.synchronize()  # the copy before last, so the GPU still has work queued
-        if slot.pinned is None or slot.pinned.size < lines.size:
-            slot.pinned = cupyx.empty_pinned(lines.size, self.dtype)
-            slot.target = cupy.empty(lines.size, self.dtype)
-            slot.used = compute.record()  # memory from the pool may still be in earlier use
-        staged, target = (
-            part[: lines.size].reshape(lines.shape) for part in (slot.pinned, slot.target)
-        )
-        _copy(staged, lines)
-        self._stream.wait_event(slot.used)
-        target.set(staged, stream=self._stream)
+        slot.source = lines if self._is_ready(lines) else slot.staged(lines, self.dtype)
+        if target is None:
+            target = slot.room(lines.shape, self.dtype)
+            self._stream.wait_event(slot.used)
+        target.set(slot.source, stream=self._stream)
         slot.sent = self._stream.record()
         compute.wait_event(slot.sent)
-        try:
-            yield target.T if flipped else target
-        finally:
-            slot.used = compute.record()
+        return target
+
+    def _is_ready(self, lines: HostArray) -> bool:
+        """Whether the GPU can fetch these values while the host runs on: only pinned ones."""
+        from cupy.cuda.pinned_memory import is_memory_pinned
+
+        if not (lines.dtype == self.dtype and lines.flags.c_contiguous and lines.size):
+            return False
+        start = lines.ctypes.data
+        return is_memory_pinned(start) and is_memory_pinned(start + lines.nbytes - 1)
 
 
 class Downloader:
@@ -174,17 +196,10 @@ class Downloader:
             rows, pinned, _, done = self._under_way[0]
             done.synchronize()
             self._under_way.popleft()
-            self._target[rows, :] = pinned
-
-
-def _copy(target: HostArray, source: HostArray) -> None:
-    """On several threads, as one copies more slowly than a PCIe link."""
-    count = min(target.nbytes // _BYTES_WORTH_A_THREAD, os.cpu_count() or 1, 8)
-    if count < 2:
-        np.copyto(target, source)
-        return
-    with ThreadPoolExecutor(count) as pool:
-        list(pool.map(np.copyto, np.array_split(target, count), np.array_split(source, count)))
+            if type(self._target) in (np.ndarray, np.memmap):
+                staging.copy(self._target[rows], pinned)
+            else:  # a file, or an array that has rules of its own for assignments
+                self._target[rows, :] = pinned
 
 
 @dataclass
@@ -192,6 +207,29 @@ class _Slot:
     """Buffers on the host and on the GPU, and the events after which each is free again."""
 
     pinned: Any = None
+    source: Any = None
+    """What the last copy reads, which is held so that its memory is not lent out meanwhile."""
     sent: Any = None
     target: Any = None
     used: Any = None
+
+    def staged(self, lines: HostArray, dtype: Any) -> HostArray:
+        """Copy `lines` to the pinned buffer. The event `sent` must have passed."""
+        import cupyx
+
+        if self.pinned is None or self.pinned.size < lines.size:
+            self.pinned = cupyx.empty_pinned(lines.size, dtype)
+        staged = self.pinned[: lines.size].reshape(lines.shape)
+        staging.copy(staged, lines)
+        return staged
+
+    def room(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Give a matrix in the GPU's buffer, which is free after the event `used`."""
+        import cupy
+
+        size = math.prod(shape)
+        if self.target is None or self.target.size < size:
+            self.target = cupy.empty(size, dtype)
+            # Memory from the pool may still be in earlier use.
+            self.used = cupy.cuda.get_current_stream().record()
+        return self.target[:size].reshape(shape)

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from .._backend import extras
-from .._backend.cuda import Window
+from .._backend import extras, staging
+from .._backend.cuda import Uploader, Window
 from .._backend.precision import stored_eps
 from .._backend.space import Array, HostArray, Space
 from .._backend.sparse import as_dense
+from .._files import direct
 from .._files.matrix import FileMatrix
 from .dataset import SAMPLED_ROWS, Dataset
 from .sparse import ENTRIES_WORTH_COMPILING, SAMPLED_SPARSE_ROWS
@@ -61,6 +62,22 @@ class FileDataset(Dataset):
         return self.X.take(rows[rows < self.shape[0]])
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        uploader = self._uploader
+        if uploader and uploader.dtype == self.X.dtype and direct.can_read_into(self.X):
+            return ((window, self._read_pinned(window[0], uploader)) for window in windows)
+        return self._read_any_format(windows)
+
+    def _read_pinned(self, rows: slice, uploader: Uploader) -> HostArray:
+        """Read whole rows on several threads, straight into memory that the GPU can fetch."""
+        buffer = uploader.buffer(rows.stop - rows.start)
+
+        def read_part(part: slice) -> None:
+            direct.read_into(self.X, rows.start + part.start, buffer[part])
+
+        staging.in_parts(read_part, len(buffer), buffer.nbytes)
+        return buffer
+
+    def _read_any_format(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
         windows, wanted = tee(windows)
         for values, window in zip(self.X.read(wanted), windows, strict=True):
             yield window, as_dense(values) if self.density is None else values
