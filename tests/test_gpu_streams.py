@@ -14,9 +14,10 @@ from arraypca import PCA, IncrementalPCA, load, open_matrix, save
 from arraypca._backend import accumulators, staging
 from arraypca._backend.space import Space
 from arraypca._data import dataset
-from arraypca._execute import jobs
+from arraypca._execute import cluster, jobs
 from arraypca._execute.executor import LOCAL
 from arraypca._kernels import reductions
+from arraypca._reference import planted
 
 X = (cloud(1200, 100) + 100).astype(np.float32)
 STATE_BYTES = 8 * 100**2
@@ -249,3 +250,57 @@ else:
 def test_staging_after_a_fork_and_at_exit():
     command = [sys.executable, "-c", STAGING_AFTER_A_FORK_AND_AT_EXIT]
     assert subprocess.check_output(command, text=True, timeout=200).split() == ["done"] * 3
+
+
+TALL = planted(30_000, 32) + np.float32(1000)
+
+
+@pytest.fixture
+def dask_array():
+    """Dask's arrays, computed in this thread."""
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        yield pytest.importorskip("dask.array")
+
+
+@pytest.fixture
+def cores_pay(monkeypatch):
+    """Make a worker's GPU seem so slow that tensor cores are worth it for a few rows."""
+    rates = cluster.rates
+    monkeypatch.setattr(cluster, "rates", lambda space: rates(space)._replace(product=1e9))
+
+
+def types_multiplied(used):
+    return {kind for kind, flops in used.flops.items() if flops >= TALL.size * 32 / 2}
+
+
+@pytest.mark.usefixtures("cores_pay")
+@pytest.mark.parametrize("chunks", ["cupy", "streamed", "mixed"])
+def test_dask_starts_on_tensor_cores(gpu, emulator, dask_array, chunks):
+    def moved(chunk):
+        stays = chunks == "streamed" or (chunks == "mixed" and len(chunk) < 13_000)
+        return chunk if stays else gpu.asarray(chunk)
+
+    meta = TALL[:0, :0] if chunks == "streamed" else gpu.asarray(TALL[:0, :0])
+    rows = dask_array.from_array(TALL, (13_000, 32)).map_blocks(moved, meta=meta)
+    with emulator.meter(traffic=False) as used:
+        model = PCA(3, device="cuda" if chunks == "streamed" else None).fit(rows)
+    assert types_multiplied(used) == {"float16"}
+    assert_promise(model, TALL)
+
+
+@pytest.mark.usefixtures("cores_pay")
+def test_dask_moves_up_the_ladder_if_the_cores_are_worse(gpu, emulator, dask_array):
+    rows = dask_array.from_array(gpu.asarray(TALL), (13_000, 32), asarray=False)
+    with emulator.configure(tensor_bias=-1e-5), emulator.meter(traffic=False) as used:
+        model = PCA(3).fit(rows)
+    assert types_multiplied(used) > {"float16"}
+    assert_promise(model, TALL)
+
+
+def test_a_small_dask_array_takes_the_products_of_one_array(gpu, emulator, dask_array):
+    whole, taken = gpu.asarray(TALL), []
+    for rows in (whole, dask_array.from_array(whole, (13_000, 32), asarray=False)):
+        with emulator.meter(traffic=False) as used:
+            PCA(3).fit(rows)
+        taken.append(types_multiplied(used))
+    assert taken[0] == taken[1]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import sparse
+from .._backend import cuda_kernels, sparse
 from .._backend.inputs import as_matrix
 from .._backend.space import Array, HostArray, Space, to_numpy
 from .._cached import cached_property
@@ -25,6 +25,11 @@ class DaskDataset(Dataset):
         super().__init__(X, like=np.empty(0, X.dtype))
         self.density = 0.05 if sparse.is_sparse(X._meta) else None  # a guess, to rank the solvers
 
+    @property
+    def has_cupy_chunks(self) -> bool:
+        """Whether the array declares that its chunks are CuPy's, dense or sparse."""
+        return cuda_kernels.is_cupy(self.X._meta) or sparse.is_on_gpu(self.X._meta)
+
     def counted(self) -> "DaskDataset":
         unknown = np.isnan(self.shape[0])
         return DaskDataset(self.X.copy().compute_chunk_sizes()) if unknown else self
@@ -42,6 +47,11 @@ class DaskDataset(Dataset):
 
     def sample(self) -> HostArray:
         """From the one chunk that holds the middle of the weight."""
+        return self._sampled
+
+    @cached_property
+    def _sampled(self) -> HostArray:
+        """The sample, which is kept because taking it computes a chunk."""
         from dask import delayed
 
         middle = self.shape[0] // 2 if self._weights is None else self._weights.evenly_spread(1)[0]

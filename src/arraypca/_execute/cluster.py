@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .._backend import cuda
 from .._backend.linalg import RUN
-from .._backend.precision import FLOAT64, Precision
-from .._backend.space import HOST, Space
+from .._backend.precision import FLOAT32, FLOAT64, Precision
+from .._backend.rates import rates
+from .._backend.space import HOST, Space, space_on
 from .._data import Dataset
 from .._data.chunked import DaskDataset, opened
 from .._kernels.kernel import Appetite, Reduction, Totals
-from .executor import LOCAL, Executor, Layout, drift
+from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
 from .jobs import run, workspace
 
 _MERGED_AT_ONCE = 8
@@ -24,6 +26,19 @@ class ClusterExecutor(Executor):
     """Sends each kernel to Dask's workers, which compute where the option `device` says."""
 
     device: Any = None
+
+    def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
+        """Ask one worker about its GPU, if the workers compute on one. No chunk is read.
+
+        Another worker's card may differ. That can cost time but not accuracy, which is measured.
+        """
+        from dask import delayed
+
+        assert isinstance(data, DaskDataset)
+        if self.device is None:
+            return delayed(_describe_gpu)(None).compute() if data.has_cupy_chunks else None
+        kind, index = cuda.parse_device(self.device)
+        return delayed(_describe_gpu)(index).compute() if kind == "cuda" else None
 
     def layout(
         self,
@@ -55,10 +70,17 @@ def executor_for(data: Dataset, option: Any) -> Executor:
     return LOCAL if data.is_local else ClusterExecutor(device=option)
 
 
+def _describe_gpu(index: int | None) -> RemoteGpu:
+    space = space_on(cuda.gpu(index), FLOAT32)
+    return RemoteGpu(space.device.slow_at_double(), space.has_tensor_cores, rates(space))
+
+
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
     data = opened(chunk)
-    long_runs = data.density is not None
-    space = workspace(data, FLOAT64 if long_runs else precision, option)  # see `layout`
+    space = workspace(data, precision, option)
+    is_made_dense = space.is_gpu and not kernel.appetite.keeps_sparse
+    if data.density is not None and not is_made_dense:  # whose runs are longer than `layout` says
+        space = space_on(space.device, FLOAT64)
 
     def task(executor: Executor, data: Dataset) -> Totals:
         return tuple(map(HOST.put, executor.fold(data, kernel, space)))

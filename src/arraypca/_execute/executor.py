@@ -15,6 +15,7 @@ from tqdm import tqdm
 from .._backend import memory
 from .._backend.linalg import RUN
 from .._backend.output import Output
+from .._backend.rates import Rates
 from .._backend.space import Space
 from .._data import Dataset
 from .._kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
@@ -54,6 +55,15 @@ class Layout(NamedTuple):
     """The worst relative error of its sums."""
 
 
+class RemoteGpu(NamedTuple):
+    """What the choice of a plan needs to know of a GPU that another process computes on."""
+
+    slow_at_double: bool
+    has_tensor_cores: bool
+    rates: Rates
+    """Its speeds in float32."""
+
+
 @dataclass(frozen=True)
 class Executor:
     """Runs kernels over a dataset. With `transposed`, its columns take the place of its rows."""
@@ -62,6 +72,10 @@ class Executor:
     """The most that a standardized block may take."""
     roomy: bool = True
     """False once the device has run out of memory."""
+
+    def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
+        """Describe the GPU that multiplies these rows, if that is not this process's own."""
+        return None
 
     def may_hold_whole(self, data: Dataset, space: Space) -> bool:
         """Whether a standardized copy of a dense matrix may stay on a GPU between passes."""

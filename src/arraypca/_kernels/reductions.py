@@ -53,7 +53,9 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
         summing = Summing(standardizer, space)
         products = linalg.scatter_total(space, width, alone=True)
         for block in blocks:
-            products.add(summing.add_and_round(block))
+            rounded = summing.add_and_round(block)
+            # A Dask array may have NumPy chunks among its CuPy ones, and a BLAS has no float16.
+            products.add(space.put(rounded) if space.is_numpy else rounded)
         return products.value(), *summing.value(), summing.peaks
 
     return Reduction(run, add_all_but_peaks, cost=width // 2, state=2 * width**2)

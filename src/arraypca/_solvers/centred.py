@@ -18,7 +18,7 @@ from .._backend.output import Output
 from .._backend.space import HOST, Array, HostArray, Space
 from .._cached import cached_property
 from .._data import Dataset
-from .._execute.executor import Executor
+from .._execute.executor import Executor, RemoteGpu
 from .._kernels import reductions
 from .._kernels.kernel import PRODUCTS, BlockFunction, RowMap
 from .._kernels.rows import project
@@ -85,6 +85,17 @@ class CentredMatrix:
     center: bool
     standardize: bool
     _stats: dict[Space, ColumnStats] = field(default_factory=dict)
+
+    @cached_property
+    def remote_gpu(self) -> RemoteGpu | None:
+        """The GPU on which a cluster's workers multiply the rows, if they do."""
+        return self.executor.remote_gpu(self.data)
+
+    @property
+    def is_slow_at_double(self) -> bool:
+        """Whether the rows are multiplied on a GPU that is far slower in float64."""
+        remote = self.remote_gpu
+        return remote.slow_at_double if remote else self.space.device.slow_at_double()
 
     def column_stats(self, work: Space) -> ColumnStats:
         """From a pass of their own, which is made only once."""

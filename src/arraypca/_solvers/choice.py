@@ -76,9 +76,7 @@ def _worth_trying(
     precise = [plan for plan in possible if plan.grade > Grade.COARSE]
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
-    trifling = (
-        saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.space.device.slow_at_double()
-    )
+    trifling = saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.is_slow_at_double
     if solver == "arpack" or delicate or trifling:
         return precise
     return possible

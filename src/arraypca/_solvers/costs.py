@@ -57,7 +57,7 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
     if not space.has_double:  # so that the rows only go to the host as a last resort
         found = [_full(Z, space), replace(found[0], seconds=math.inf)]
     works = space.ladder[::-1]
-    if space.is_gpu and not space.device.slow_at_double():
+    if (space.is_gpu or Z.remote_gpu) and not Z.is_slow_at_double:
         works = works[:1]  # float32 would take as long, and might not do
     by_covariance = every or p <= _LOPSIDED * n or not Z.data.has_columns
     by_gram = Z.data.has_columns and (every or n <= _LOPSIDED * p)
@@ -90,7 +90,7 @@ def _on_tensor_cores(
 
     The scatter has `size` rows, and each of its entries sums `length` products.
     """
-    if size < _SMALLEST_FOR_CORES or not Z.space.has_tensor_cores:
+    if size < _SMALLEST_FOR_CORES or not _offers_tensor_cores(Z, 2 * length * size**2):
         return []
     load = request.likely_count(min(length, size)) * math.log(size) / size
     jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
@@ -102,6 +102,19 @@ def _on_tensor_cores(
     # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
     second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
     return [replace(plan, seconds=seconds, margin=1 + share / 2 * second / seconds)]
+
+
+def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
+    """Whether a scatter of so many operations can be taken on tensor cores.
+
+    A cluster's plans are ranked by the host's rates, which overstate what the cores would save. So
+    there the plain products must also outlast the step that it takes to judge the rounding.
+    """
+    remote = Z.remote_gpu
+    if remote is None:
+        return Z.space.has_tensor_cores
+    is_large = operations / remote.rates.product > remote.rates.latency
+    return remote.has_tensor_cores and is_large and not Z.space.double
 
 
 def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:
