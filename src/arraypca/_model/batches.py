@@ -60,8 +60,11 @@ def joined(batches: Batches) -> Batch:
     device, *others = {device_of(batch.values) for batch in batches}
     if others:
         return joined(tuple(batch.on_host for batch in batches))
-    with resident.completing(device):
-        values = device.xp.concat([batch.values for batch in batches])
+    if device.is_numpy:
+        values = np.concatenate([batch.values for batch in batches])
+    else:
+        with resident.completing(device):
+            values = device.xp.concat([batch.values for batch in batches])
     if all(batch.weights is None for batch in batches):
         return Batch(values, None)
     weights = [np.ones(len(b.values)) if b.weights is None else b.weights for b in batches]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -96,21 +97,18 @@ class Stream:
         n = data.shape[0]
         if data.n_rows == 0:
             return self
-        batch = replace(
-            self, summary=None, waiting=(), stored_eps=data.stored_eps, double=data.home.double
-        )
+        of_batch = partial(replace, self, stored_eps=data.stored_eps, double=data.home.double)
         few = n < _FEWEST_WORTH_A_MERGE and not data.home.is_gpu
         if data.is_local and (few or self._is_wide(n)) and (copied := self._copied(data)):
-            return self + replace(batch, waiting=(copied,))
-        summary = self._summarise(data, batch._keeps_factor, self._n_waiting)
-        return self + replace(batch, summary=summary)
+            return self + of_batch(summary=None, waiting=(copied,))
+        summary = self._summarise(data, _needs_factor(data.stored_eps), self._n_waiting)
+        return self + of_batch(summary=summary, waiting=())
 
     def _copied(self, data: Dataset) -> Batch | None:
-        """Copy rows that are to wait. They stay on a GPU that computes and has room for them."""
+        """Copy rows that are to wait. They stay on their GPU, if that has room for them."""
         n_rows = 3 * (self._n_waiting + data.shape[0])  # with the work arrays that they will need
-        space = workspace(data, data.home.precision, self.device)
-        may_stay = space.device is data.device and resident.can_keep(space.device)
-        stays = may_stay and memory.fits(8 * n_rows * self.width, space)
+        may_stay = resident.can_keep(data.device) and str(self.device) != "cpu"
+        stays = may_stay and memory.fits(8 * n_rows * self.width, data.space)
         if not stays:
             self._check_room(n_rows)
         return Batch.of(data, on_gpu=stays)
@@ -138,13 +136,14 @@ class Stream:
         return compute(*on_host)
 
     def _joined_with(self, other: "Stream") -> "Stream":
+        start = self._next_start
         both = replace(
             self,
             summary=_merged(self.summary, other.summary),
             waiting=compacted(self.waiting + other.waiting),
             stored_eps=max(self.stored_eps, other.stored_eps),
             double=self.double or other.double,
-            start=other._next_start if self._next_start is None else self._next_start,
+            start=other._next_start if start is None else start,
         )
         return (
             both if both._n_waiting < _FEWEST_WORTH_A_MERGE or both._is_wide() else both.settled()
@@ -230,7 +229,7 @@ class Stream:
 
     @property
     def _keeps_factor(self) -> bool:
-        return self.stored_eps <= DOUBLE_EPS
+        return _needs_factor(self.stored_eps)
 
     @property
     def _uses_a_gpu(self) -> bool:
@@ -241,7 +240,7 @@ class Stream:
             return True
         return resident.meeting_space(*(batch.values for batch in self.waiting)).is_gpu
 
-    @property
+    @cached_property
     def _n_waiting(self) -> int:
         return sum(len(batch.values) for batch in self.waiting)
 
@@ -301,6 +300,11 @@ class _Decomposition(NamedTuple):
     column_variances: HostArray
     basis: Array
     """What the next one can start from."""
+
+
+def _needs_factor(stored_eps: float) -> bool:
+    """Whether rows with this rounding have more digits than their sums of products would keep."""
+    return stored_eps <= DOUBLE_EPS
 
 
 def _warm_goal(request: Request, n_features: int) -> Goal | None:
