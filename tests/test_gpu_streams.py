@@ -11,7 +11,7 @@ import pytest
 from oracle import assert_promise, cloud, host
 
 from arraypca import PCA, IncrementalPCA, load, open_matrix, save
-from arraypca._backend import accumulators, staging
+from arraypca._backend import accumulators, rates, staging
 from arraypca._backend.space import Space
 from arraypca._data import dataset
 from arraypca._execute import cluster, jobs
@@ -264,9 +264,9 @@ def dask_array():
 
 @pytest.fixture
 def cores_pay(monkeypatch):
-    """Make a worker's GPU seem so slow that tensor cores are worth it for a few rows."""
-    rates = cluster.rates
-    monkeypatch.setattr(cluster, "rates", lambda space: rates(space)._replace(product=1e9))
+    """Make plain products seem so slow that tensor cores are worth it for a few rows."""
+    monkeypatch.setattr(rates, "CPU", rates.CPU._replace(product=1e10))
+    monkeypatch.setattr(cluster, "rates", lambda space: rates.CPU)
 
 
 def types_multiplied(used):
