@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import staging
+from . import cuda_kernels, sparse, staging
 from .devices import Array, Device, HostArray, device_of
 from .space import Space
 
@@ -63,6 +63,11 @@ def has_gpu(index: int | None = None) -> bool:
     except (ImportError, RuntimeError):
         return False
     return True
+
+
+def holds(matrix: Any) -> bool:
+    """Whether `matrix` is CuPy's, dense or sparse. Asking needs no GPU."""
+    return cuda_kernels.is_cupy(matrix) or sparse.is_on_gpu(matrix)
 
 
 def unless_absent(device: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import cuda_kernels, sparse
+from .._backend import cuda, sparse
 from .._backend.inputs import as_matrix
 from .._backend.space import Array, HostArray, Space, to_numpy
 from .._cached import cached_property
@@ -28,7 +28,7 @@ class DaskDataset(Dataset):
     @property
     def has_cupy_chunks(self) -> bool:
         """Whether the array declares that its chunks are CuPy's, dense or sparse."""
-        return cuda_kernels.is_cupy(self.X._meta) or sparse.is_on_gpu(self.X._meta)
+        return cuda.holds(self.X._meta)
 
     def counted(self) -> "DaskDataset":
         unknown = np.isnan(self.shape[0])

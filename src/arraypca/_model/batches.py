@@ -60,7 +60,7 @@ def joined(batches: Batches) -> Batch:
     device, *others = {device_of(batch.values) for batch in batches}
     if others:
         return joined(tuple(batch.on_host for batch in batches))
-    if device.is_numpy:
+    if device.gpu_index is None:
         values = np.concatenate([batch.values for batch in batches])
     else:
         with resident.completing(device):
