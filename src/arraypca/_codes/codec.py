@@ -1,21 +1,23 @@
 """A geometry and a code, as kernels for whole datasets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from .._backend import memory
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space, to_numpy
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
+from .._kernels import cuda_encoding
 from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
 from .._kernels.rows import checksum
 from .._kernels.standardize import standardize
 from .._stats.standardizer import AS_STORED
 from . import layered, neighbours, plain
+from .cuda_encoder import CudaEncoder
 from .geometry import Geometry, OutOfRange, lengths_of, normalised
 from .layered import Layered
 from .packed import Packed
@@ -50,6 +52,7 @@ class Codec:
     code: Plain | Packed | Layered
     error: float = 0.0
     """What `error_of` gave for the fit's rows."""
+    _cuda_encoders: Memo[Space, CudaEncoder] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
     def fit_plain(rows: HostArray, metric: str, width: int, dtype: str, space: Space) -> "Codec":
@@ -87,8 +90,18 @@ class Codec:
     def encoder(self, compiled: bool) -> RowMap:
         """From rows to their codes. With `compiled`, the work repays loading numba."""
         code = self.code
-        encode = code.encode if isinstance(code, Plain) else partial(code.encode, compiled=compiled)
-        return self._row_map(encode, code.width, code.dtype)
+        if isinstance(code, Plain):
+            return self._row_map(code.encode, code.width, code.dtype)
+        portable = self._row_map(partial(code.encode, compiled=compiled), code.width, code.dtype)
+
+        def bind(space: Space) -> BlockFunction:
+            if not cuda_encoding.runs_in(space):
+                return portable.bind(space)
+            if space not in self._cuda_encoders:
+                self._cuda_encoders[space] = CudaEncoder(self.geometry, code, self.error, space)
+            return self._cuda_encoders[space].for_one_pass()
+
+        return replace(portable, bind=bind)
 
     @property
     def query_encoder(self) -> RowMap:

@@ -80,6 +80,11 @@ class Geometry:
         components = np.ascontiguousarray(every, np.float32)
         return Geometry(self.metric, self.unit, self.mean, components)
 
+    @property
+    def longest(self) -> float:
+        """The length, in `unit`s, from which a row is refused: its square must fit in float32."""
+        return math.inf if self.metric == "cosine" else 2.0**60
+
     def standardizer(self, work: Space) -> Standardizer:
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
@@ -92,7 +97,7 @@ class Geometry:
 
         def locate(block: Array) -> Located:
             lengths, coordinates = lengths_of(block), linalg.matmul(block, basis)
-            sound = lengths < (math.inf if self.metric == "cosine" else 2.0**60)
+            sound = lengths < self.longest
             # Zeros stand in for a bad row until the check is read, as they are safe to index with.
             coordinates = zeroed_unless(sound, coordinates, work)
             check = checksum(xp.where(sound, lengths, math.nan), work)

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from .._backend import extras, forks, linalg
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
 from .._cached import cached_property
-from .._kernels import bits, scan_tables, stages, tiles, trellis
+from .._kernels import bits, cuda_encoding, scan_tables, stages, tiles, trellis
 from .geometry import divided, lengths_of, normalised
 from .neighbours import Scorer
 
@@ -23,6 +23,8 @@ _DIRECTION_FIELDS = [8, 8, 2, 6]  # the centroid, the angle in two parts, and th
 _LENGTH_FIELDS = [8, 4]
 _ZERO_ROW = 1023  # in place of an angle
 _ANGLE_STEP = math.pi / (_ZERO_ROW - 1)
+_LENGTH_STEPS = 2 ** sum(_LENGTH_FIELDS)
+_USUAL_LENGTH = _LENGTH_STEPS // 2  # the step of the usual length
 _LONGEST_LOG = 42.0  # lengths are coded up to e^42 times the usual one, and down to 1 / e^42
 _HEADROOM = 4  # spreads are stored this much larger, so that a gain can be 15 times the usual one
 
@@ -48,6 +50,9 @@ class Packed:
     log_length: float
     log_length_spread: float
     _coders: Memo[Space, "_Coder"] = field(default_factory=Memo, init=False, repr=False)
+    _cuda_encoders: Memo[Space, cuda_encoding.LayerEncoder] = field(
+        default_factory=Memo, init=False, repr=False
+    )
 
     dtype: ClassVar[str] = "uint8"
 
@@ -106,6 +111,8 @@ class Packed:
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool = False) -> Array:
         """With `compiled`, the work is taken to repay loading numba."""
+        if cuda_encoding.runs_in(space := Space.of(coordinates)):
+            return self.for_cuda(space).encode(coordinates, lengths)
         return self._coder(coordinates).encode(coordinates, lengths, compiled)
 
     def encode_queries(self, coordinates: Array) -> Array:
@@ -125,6 +132,12 @@ class Packed:
     def for_scan(self, centroids: HostArray) -> scan_tables.Code:
         """The tables of the compiled scan, given the centroids in its order of coordinates."""
         return self._coder(HOST_SINGLE.empty(0)).for_scan(centroids)
+
+    def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
+        """Give the tables of CuPy's encoder, on the GPU of `space`."""
+        if (single := space.float32) not in self._cuda_encoders:
+            self._cuda_encoders[single] = self._coder(HOST_SINGLE.empty(0)).for_cuda(single)
+        return self._cuda_encoders[single]
 
     def _coder(self, like: Array) -> "_Coder":
         if (space := Space.of(like).float32) not in self._coders:
@@ -158,7 +171,7 @@ class _Coder:
         self._places = put(places)
         self._fields = bits.Fields(code.field_widths, space)
         self._trellis = trellis.Trellis(code.levels, code.bits, code.importance, space)
-        self._length_step = math.asinh(_LONGEST_LOG / code.log_length_spread) / 2048
+        self._length_step = math.asinh(_LONGEST_LOG / code.log_length_spread) / _USUAL_LENGTH
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool) -> Array:
         space, xp, rest = self._space, self._space.xp, coordinates[:, 1:]
@@ -217,19 +230,16 @@ class _Coder:
         return prepare
 
     def for_scan(self, centroids: HostArray) -> scan_tables.Code:
-        code, radians = self._code, np.arange(_ZERO_ROW + 1, dtype=np.float32) * _ANGLE_STEP
-        directions = np.stack([np.cos(radians), np.sin(radians)], axis=1)
-        directions[_ZERO_ROW] = 0
-        with np.errstate(over="ignore"):  # no row has the longest
-            lengths = self._decode_lengths(np.arange(0 if code.metric == "cosine" else 4096))
+        code = self._code
+        header = self._header_values()
         trellised = code.levels, code.bits, code.spread.astype(np.float32)
         return scan_tables.Code(
             code.width,
             0.5 * (code.metric == "l2"),
             _ANGLE_STEP,
-            directions,
-            trellis.gain_of(np.arange(trellis.LARGEST_GAIN + 1, dtype=np.float32)),
-            lengths,
+            header.directions,
+            header.gains,
+            header.lengths,
             centroids,
             np.pad(trellised[2], (0, centroids.shape[1] - len(code.coded))),
             code.levels,
@@ -240,6 +250,11 @@ class _Coder:
                 stages.fine(*trellised),
             ),
         )
+
+    def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
+        """Upload the tables of this coder, which is the host's, to the GPU of `space`."""
+        header = self._header_values()
+        return cuda_encoding.LayerEncoder(self._for_loop, self._code.levels, header, space)
 
     def parts(self, codes: Array) -> _Parts:
         space, xp, count = self._space, self._space.xp, len(_header(self._code.metric))
@@ -267,6 +282,27 @@ class _Coder:
         centroids = self._coded_centroids.T
         return self._trellis.tables(code.coded + 1, centroids, spread, code.field_widths)
 
+    def _header_values(self) -> cuda_encoding.Header:
+        """Decode every value that a header can hold. This coder must be the host's."""
+        code = self._code
+        radians = np.arange(_ZERO_ROW + 1, dtype=np.float32) * _ANGLE_STEP
+        directions = np.stack([np.cos(radians), np.sin(radians)], axis=1)
+        directions[_ZERO_ROW] = 0
+        length_steps = np.arange(0 if code.metric == "cosine" else _LENGTH_STEPS)
+        with np.errstate(over="ignore"):  # no row has the longest
+            lengths = self._decode_lengths(length_steps)
+        return cuda_encoding.Header(
+            centroids=code.centroids,
+            centroid_squares=self._centroid_squares,
+            directions=directions,
+            angle_step=_ANGLE_STEP,
+            gains=trellis.gain_of(np.arange(trellis.LARGEST_GAIN + 1, dtype=np.float32)),
+            lengths=lengths,
+            log_length=code.log_length,
+            log_length_spread=code.log_length_spread,
+            length_step=self._length_step,
+        )
+
     def _centroids_of(self, nearest: Array) -> Array:
         """The coded coordinates of these centroids, a column for each."""
         return self._space.xp.take(
@@ -277,12 +313,12 @@ class _Coder:
         """Finely near the usual length, and coarsely but without a gap far from it."""
         code, xp = self._code, self._space.xp
         companded = xp.asinh((xp.log(lengths) - code.log_length) / code.log_length_spread)
-        steps = linalg.clip(xp.round(companded / self._length_step) + 2048, 0.0, 4095.0)
-        return self._space.cast(steps, "int16")
+        steps = xp.round(companded / self._length_step) + _USUAL_LENGTH
+        return self._space.cast(linalg.clip(steps, 0.0, _LENGTH_STEPS - 1.0), "int16")
 
     def _decode_lengths(self, steps: Array) -> Array:
         code, xp = self._code, self._space.xp
-        companded = (self._space.put(steps) - 2048) * self._length_step
+        companded = (self._space.put(steps) - _USUAL_LENGTH) * self._length_step
         return xp.exp(code.log_length + xp.sinh(companded) * code.log_length_spread)
 
 

@@ -8,13 +8,12 @@ Arrays here hold a coordinate in each row, and a sample in each column.
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from .._backend import linalg
-from .._backend.devices import CuPy
 from .._backend.space import Array, HostArray, Space
 
 MOST_BITS = 8
@@ -25,6 +24,10 @@ GAIN_OF_ONE, GAINS_AN_OCTAVE, LARGEST_GAIN = 48, 8, 63
 GAIN_FIELD = 3
 """The gain's place among the fields of a code's header."""
 
+STEPS_A_REBASE = 16
+"""After so many steps the least cost is taken off every state's, or else the finest coordinates'
+errors would be lost in the total."""
+
 DISTORTION = 4.0 ** -np.arange(9) * [1, 1.22, 1.38, 1.52, 1.63, 1.69, 1.71, 1.73, 1.72]
 # Neighbours are clipped alike, which keeps their order. So that error counts this many times less.
 _CLIPPING_DISCOUNT = 16
@@ -33,41 +36,6 @@ CELLS, REACH = 8192, 6.0  # of the table in which distances are looked up
 # Bit i of a state is u[t-i]. This is the subset that leads to it, if u[t-3] is 0.
 _STATES = np.arange(8)
 _SUBSET = 2 * ((_STATES ^ _STATES >> 1) & 1) + (_STATES >> 2)
-
-# `path` holds each step's choices, a bit for each state, until the walk back replaces them.
-_VITERBI = """
-float cost[8] = {0, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f, 1e30f};
-for (ptrdiff_t t = 0; t < count; t++) {
-    float error[4], next[8], least = 1e30f;
-    int choices = 0;
-    const ptrdiff_t cell = cells[t * samples + i];
-    #pragma unroll
-    for (int subset = 0; subset < 4; subset++)
-        error[subset] = errors[4 * cell + subset] * weights[t];
-    #pragma unroll
-    for (int state = 0; state < 8; state++) {
-        const int subset = 2 * ((state ^ state >> 1) & 1) + (state >> 2);
-        const float by_zero = error[subset] + cost[state >> 1];
-        const float by_one = error[subset ^ 2] + cost[4 + (state >> 1)];
-        choices |= (by_one < by_zero) << state;
-        next[state] = fminf(by_zero, by_one);
-        least = fminf(least, next[state]);
-    }
-    #pragma unroll
-    for (int state = 0; state < 8; state++) cost[state] = next[state] - (t % 16 == 15 ? least : 0);
-    path[t * samples + i] = choices;
-}
-int state = 0;
-float least = cost[0];
-#pragma unroll
-for (int other = 1; other < 8; other++)
-    if (cost[other] < least) least = cost[other], state = other;
-for (ptrdiff_t t = count - 1; t >= 0; t--) {
-    state += 8 * (path[t * samples + i] >> state & 1);
-    path[t * samples + i] = state;
-    state >>= 1;
-}
-"""
 
 
 def allot(importance: HostArray, bits: int) -> HostArray:
@@ -86,6 +54,11 @@ def gaussian_levels() -> HostArray:
     return np.concatenate([np.zeros(4), *few, *many]).astype(np.float32)
 
 
+def first_levels(bits: HostArray) -> HostArray:
+    """Say where the levels for so many bits start, among the `gaussian_levels`."""
+    return 2 << bits
+
+
 def _lloyd_max(count: int) -> HostArray:
     levels = np.sqrt(3) * ndtri((np.arange(count) + 0.5) / count)
     for _ in range(200):
@@ -99,7 +72,7 @@ def gain_of(steps: Array) -> Array:
 
 
 class Tables(NamedTuple):
-    """What the compiled encoder needs. The last five are a `Trellis`'s."""
+    """What the compiled encoders need, on a CPU or a GPU. The last five are a `Trellis`'s."""
 
     coded: HostArray
     """The column of the coordinates that each field is of."""
@@ -126,7 +99,7 @@ class Trellis:
             put(np.concatenate(part)) for part in zip(*tables, strict=True)
         )
         self._first_cells = put((table_of * CELLS).astype(np.int32)[:, None])
-        self._first_levels = put((2 << bits).astype(np.int16)[:, None])
+        self._first_levels = put(first_levels(bits).astype(np.int16)[:, None])
         self._levels, self._importance = put(levels), importance.astype(np.float32)
         self._subsets = put(np.stack([_SUBSET, _SUBSET[_STATES ^ 1]]).astype(np.int32))
         # With one value x beyond its top level, the harm is least at a gain of x times this.
@@ -158,7 +131,7 @@ class Trellis:
         cells = linalg.contiguous(space.cast(cells, "int32") + self._first_cells)
         if not cells.shape[0]:
             return space.cast(cells, "int16")
-        path = self._path_on_cupy(cells) if isinstance(space.device, CuPy) else self._path(cells)
+        path = self._path(cells)
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) * 2 + (path >> 2 & 1)
         return space.device.lookup(self._indices, 4 * cells + subsets) | space.cast(
             path & 1, "int16"
@@ -188,7 +161,7 @@ class Trellis:
             ways += cost
             oldest.append(ways[1, ...] < ways[0, ...])
             cost = xp.reshape(xp.minimum(ways[0, ...], ways[1, ...]), (2, 4, 1, samples))
-            if t % 16 == 15:  # or the finest coordinates' errors would be lost in the total
+            if (t + 1) % STEPS_A_REBASE == 0:
                 cost = cost - xp.min(cost, axis=(0, 1))
 
         state, path = xp.argmin(xp.reshape(cost, (8, samples)), axis=0), []
@@ -198,22 +171,6 @@ class Trellis:
             path.append(space.cast(state, "int8") + 8 * space.cast(chosen, "int8"))
             state = xp.astype(path[-1] >> 1, state.dtype)
         return xp.stack(path[::-1])
-
-    def _path_on_cupy(self, cells: Array) -> Array:
-        """A thread follows each sample, where `_path` would take a dozen launches a step."""
-        xp = self._space.xp
-        operands = xp.ascontiguousarray(cells), self._errors, self._space.put(self._importance)
-        path = xp.empty(cells.shape, dtype=xp.int8)
-        _viterbi_kernel()(*operands, *cells.shape, path, size=cells.shape[1])
-        return path
-
-
-@cache
-def _viterbi_kernel() -> Any:
-    import cupy
-
-    inputs = "raw int32 cells, raw float32 errors, raw float32 weights, int64 count, int64 samples"
-    return cupy.ElementwiseKernel(inputs, "raw int8 path", _VITERBI, "arraypca_viterbi")
 
 
 def _tables(levels: HostArray) -> tuple[HostArray, HostArray]:

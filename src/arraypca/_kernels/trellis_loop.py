@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from .compiler import compiled, part
-from .trellis import CELLS, GAIN_FIELD, GAIN_OF_ONE, GAINS_AN_OCTAVE, LARGEST_GAIN, REACH
+from .trellis import (
+    CELLS,
+    GAIN_FIELD,
+    GAIN_OF_ONE,
+    GAINS_AN_OCTAVE,
+    LARGEST_GAIN,
+    REACH,
+    STEPS_A_REBASE,
+)
 from .vectors import cast, full, load, store, take, where_less
 
 _LANES = 16
@@ -86,7 +94,7 @@ def _go_forward(code: Any, cells: Any, choices: Any) -> Any:
         n6, n7, chosen = _butterfly(s3, s7, e3, e1, chosen, 6)
         store(choices, field * _LANES, chosen)
         s0, s1, s2, s3, s4, s5, s6, s7 = n0, n1, n2, n3, n4, n5, n6, n7
-        if field % 16 == 15:  # or the finest coordinates' errors would be lost in the total
+        if (field + 1) % STEPS_A_REBASE == 0:
             least = _least((s0, s1, s2, s3, s4, s5, s6, s7))[0]
             s0, s1, s2, s3 = s0 - least, s1 - least, s2 - least, s3 - least
             s4, s5, s6, s7 = s4 - least, s5 - least, s6 - least, s7 - least
