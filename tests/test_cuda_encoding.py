@@ -1,5 +1,6 @@
-"""CuPy's encoder gives the packed codes that the portable one does, in a few launches."""
+"""CuPy's fit and encoder give the packed codes that the portable ones do, on the GPU."""
 
+import gc
 import pickle
 from functools import cache
 
@@ -9,7 +10,8 @@ from scipy.sparse import csr_array
 from test_cuda_kernels import every_layout
 
 from arraypca import Compressor
-from arraypca._codes import cuda_encoder
+from arraypca._backend import blas
+from arraypca._codes import cuda_encoder, layered
 from arraypca._reference import planted
 
 ROWS = planted(1101, 100) * np.random.default_rng(0).lognormal(0, 0.2, (1101, 1)).astype("f4")
@@ -125,3 +127,49 @@ def test_only_a_coarse_code_takes_float16(gpu, emulator, width, n_bytes, product
     assert list(used.flops) == [product]
     assert used.launches <= most_launches
     assert used.downloaded <= 8
+
+
+@pytest.mark.parametrize(
+    ("metric", "height", "recipe"),
+    [
+        ("cosine", 300, {"n_bytes": 12}),
+        ("cosine", 16, {"n_bytes": 12}),  # which has fewer rows than columns
+        ("l2", 300, {"n_bytes": 30}),  # which weighs layers against one
+        ("l2", 300, {"n_components": 9, "dtype": "int8"}),
+    ],
+)
+def test_a_fit_multiplies_only_on_the_gpu(gpu, monkeypatch, metric, height, recipe):
+    rows = FITTED[:height, :21]
+    expected = Compressor(**recipe, metric=metric).fit(rows)
+    with monkeypatch.context() as patch:
+        patch.setattr(blas, "matmul", None)
+        found = Compressor(**recipe, metric=metric).fit(gpu.asarray(rows))
+    assert found.reconstruction_error_ == pytest.approx(expected.reconstruction_error_, rel=0.5)
+    least = squared_error(expected, expected.encode(X[:, :21]), X[:, :21])
+    assert squared_error(found, found.encode(X[:, :21]), X[:, :21]) < 1.2 * least
+
+
+def test_a_fit_leaves_nothing_on_the_gpu_and_locates_a_nan(gpu):
+    rows = gpu.asarray(FITTED[:300, :21])
+    gc.collect()
+    before = gpu.get_default_memory_pool().used_bytes()
+    compressor = Compressor(n_bytes=12).fit(rows)
+    gc.collect()
+    assert gpu.get_default_memory_pool().used_bytes() == before
+    rows[77, 4] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 77, column 4"):
+        compressor.fit(rows)
+
+
+def test_a_sample_that_the_gpu_has_no_room_for_stays_on_the_host(gpu, monkeypatch):
+    rows = FITTED[:300, :21]
+    fit_layers = layered.fit
+
+    def with_no_room(metric, n_bytes, fitted, fresh):
+        if isinstance(fresh[0], gpu.ndarray):
+            raise gpu.cuda.memory.OutOfMemoryError(1, 1)
+        return fit_layers(metric, n_bytes, fitted, fresh)
+
+    monkeypatch.setattr(layered, "fit", with_no_room)
+    found = Compressor(n_bytes=12, device="cuda").fit(rows).reconstruction_error_
+    assert found == pytest.approx(Compressor(n_bytes=12).fit(rows).reconstruction_error_, rel=0.2)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from .._backend import memory
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
+from .._backend.space import HOST, Array, HostArray, Memo, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
@@ -33,8 +33,13 @@ def sample_size(n_features: int) -> int:
     return min(max(_SAMPLED_CELLS // n_features, 8192), 2**16, max(_MOST_CELLS // n_features, 64))
 
 
-def sample(rows: Dataset, count: int, seed: int = 0) -> tuple[HostArray, HostArray]:
-    """At most `count` rows in random order, and their indices."""
+def sample(
+    rows: Dataset, count: int, seed: int = 0, space: Space = HOST
+) -> tuple[Array, HostArray]:
+    """Draw at most `count` rows in random order, and give them with their indices.
+
+    The rows are put in `space` if that is on a GPU. Otherwise they are NumPy's.
+    """
     rng, n = np.random.default_rng(seed), rows.shape[0]
     if not memory.fits(needed := 32 * min(count, n) * rows.shape[1]):
         raise MemoryError(
@@ -43,7 +48,13 @@ def sample(rows: Dataset, count: int, seed: int = 0) -> tuple[HostArray, HostArr
         )
     chosen = np.sort(rng.choice(n, min(count, n), replace=False, shuffle=False))
     order = rng.permutation(len(chosen))
-    return finite_rows(rows, chosen)[order], chosen[order]
+    if not space.is_gpu:
+        return finite_rows(rows, chosen)[order], chosen[order]
+    with rows.device.active():
+        values = space.put(rows.take_as_stored(chosen))
+    if not space.xp.all(space.xp.isfinite(values)):
+        finite_rows(rows, chosen)  # whose error says where
+    return space.device.take(values, order), chosen[order]
 
 
 @dataclass(frozen=True)
@@ -55,37 +66,42 @@ class Codec:
     _cuda_encoders: Memo[Space, CudaEncoder] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
-    def fit_plain(rows: HostArray, metric: str, width: int, dtype: str, space: Space) -> "Codec":
+    def fit_plain(rows: Array, metric: str, width: int, dtype: str, space: Space) -> "Codec":
+        """Fit plain vectors. Components are found in `space`, and the rest where `rows` are."""
         count = plain.components_for(width, rows.shape[1], metric)
         geometry = Geometry.fit(rows, metric, count, space)
         codec = Codec(geometry, Plain.fit(geometry, rows[: 2 * _MOST_FRESH], width, dtype))
         return replace(codec, error=codec.error_of(rows[:_MOST_FRESH]))
 
     @staticmethod
-    def fit_packed(rows: HostArray, metric: str, n_bytes: int, space: Space) -> "Codec":
+    def fit_packed(rows: Array, metric: str, n_bytes: int, space: Space) -> "Codec":
+        """Fit packed codes. Components are found in `space`, and the rest where `rows` are."""
+        home = Space.of(rows)
         # Later rows will leave the span of so few, and those that are held out show by how much.
         is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
         held = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
         fresh, fitted = rows[: held or None], rows[held:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
-        geometry = geometry.completed() if is_short else geometry
-        parts = [geometry.locate(part) for part in np.array_split(fitted, len(fitted) // 2048 + 1)]
-        coordinates, lengths = map(np.concatenate, zip(*parts, strict=True))
-        code = layered.fit(metric, n_bytes, (coordinates, lengths), geometry.locate(fresh))
+        geometry = geometry.completed(home) if is_short else geometry
+        shares = np.array_split(np.arange(len(fitted)), len(fitted) // 2048 + 1)
+        parts = [geometry.locate(fitted[share[0] : share[-1] + 1], home) for share in shares]
+        coordinates, lengths = map(home.xp.concat, zip(*parts, strict=True))
+        code = layered.fit(metric, n_bytes, (coordinates, lengths), geometry.locate(fresh, home))
         codec = Codec(geometry, code)
         return replace(codec, error=codec.error_of(fresh[:512]))
 
-    def error_of(self, rows: HostArray) -> float:
+    def error_of(self, rows: Array) -> float:
         """The mean of each row's squared reconstruction error, over its squared length."""
         geometry = self.geometry
-        codes = self.code.encode(*geometry.locate(rows))
-        restored = geometry.restorer(HOST)(HOST.put(self.code.decode(HOST_SINGLE.put(codes))))
+        space = Space.of(rows).float64
+        rows = space.put(rows)
+        codes = self.code.encode(*geometry.locate(rows, space))
+        restored = geometry.restorer(space)(space.put(self.code.decode(space.float32.put(codes))))
         if geometry.metric == "cosine":
-            return float(np.mean(lengths_of(normalised(HOST.put(rows)) - restored) ** 2))
-        lengths = lengths_of(rows - geometry.mean * geometry.unit)
-        return float(
-            np.mean((lengths_of(rows - restored) / np.where(lengths, lengths, np.inf)) ** 2)
-        )
+            return float(np.mean(to_numpy(lengths_of(normalised(rows) - restored)) ** 2))
+        errors = to_numpy(lengths_of(rows - restored))
+        lengths = to_numpy(lengths_of(rows - space.put(geometry.mean * geometry.unit)))
+        return float(np.mean((errors / np.where(lengths, lengths, np.inf)) ** 2))
 
     def encoder(self, compiled: bool) -> RowMap:
         """From rows to their codes. With `compiled`, the work repays loading numba."""

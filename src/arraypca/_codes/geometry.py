@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import factorisations, linalg
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space
+from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
@@ -51,16 +51,19 @@ class Geometry:
     _bases: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
-    def fit(sample: HostArray, metric: str, count: int, space: Space) -> "Geometry":
+    def fit(sample: Array, metric: str, count: int, space: Space) -> "Geometry":
+        """Find `count` components in `space`. The `sample` is there, or on the host."""
+        home = Space.of(sample)
+        xp = home.xp
         mean = _robust_mean(sample) if metric == "l2" else np.zeros(sample.shape[1])
-        rows = sample - mean.astype(sample.dtype)
-        peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
-        unit = float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
+        rows = sample - home.put(mean)
+        peaks = xp.maximum(xp.max(rows, axis=1), -xp.min(rows, axis=1))
+        unit = _unit_for(to_numpy(peaks))
         if metric == "cosine":  # by the peak first, so that no square overflows
-            rows /= np.where(peaks > 0, peaks, 1)[:, None]
-            rows /= np.maximum(lengths_of(rows), 1)[:, None]
+            rows /= xp.where(peaks > 0, peaks, 1)[:, None]
+            rows /= xp.maximum(lengths_of(rows), 1)[:, None]
         else:  # a few huge rows must not take over the components, so they count as merely large
-            rows /= np.maximum(peaks / _LARGE, unit)[:, None]
+            rows /= xp.maximum(peaks / _LARGE, unit)[:, None]
         single = space.float32
 
         def directions(executor: Executor, data: Dataset) -> HostArray:
@@ -69,15 +72,15 @@ class Geometry:
             _, spectrum = climb(suitable_plans(Z, request, "auto"), Z, request)
             return np.ascontiguousarray(HOST_SINGLE.put(spectrum.components))  # as it will load
 
-        components = run(directions, LOCAL, Dataset(HOST_SINGLE.put(rows)), single, rereads=True)
+        components = run(directions, LOCAL, Dataset(home.float32.put(rows)), single, rereads=True)
         return Geometry(metric, unit, mean / unit, components)
 
-    def completed(self) -> "Geometry":
-        """With random components for the directions that it lacks."""
+    def completed(self, space: Space) -> "Geometry":
+        """Add random components for the directions that are lacking, working in `space`."""
         count, width = self.components.shape
         others = np.random.default_rng(0).standard_normal((width - count, width))
-        every = factorisations.orthonormal_rows(np.concatenate([self.components, others]))
-        components = np.ascontiguousarray(every, np.float32)
+        every = space.float64.put(np.concatenate([self.components, others]))
+        components = np.ascontiguousarray(HOST_SINGLE.put(factorisations.orthonormal_rows(every)))
         return Geometry(self.metric, self.unit, self.mean, components)
 
     @property
@@ -138,12 +141,20 @@ class Geometry:
         return restore
 
 
-def _robust_mean(rows: HostArray) -> HostArray:
-    """That of the rows which are not far beyond the others."""
-    some = HOST.put(rows[: max(2**22 // rows.shape[1], 64)])
-    distances = np.abs(some - np.median(some[:255], axis=0)).max(axis=1)
+def _unit_for(peaks: HostArray) -> float:
+    """Choose a power of two near the median of the rows' peaks, leaving out those that are zero."""
+    return float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
+
+
+def _robust_mean(rows: Array) -> HostArray:
+    """Find the mean of the rows that are not far beyond the others."""
+    space = Space.of(rows).float64
+    xp = space.xp
+    some = space.put(rows[: max(2**22 // rows.shape[1], 64)])
+    middle = space.put(np.median(to_numpy(some[:255]), axis=0))
+    distances = to_numpy(xp.max(xp.abs(some - middle), axis=1))
     near = distances <= max(_LARGE * np.median(distances), distances.min())
-    return some[near].mean(axis=0)
+    return to_numpy(xp.mean(space.device.take(some, np.flatnonzero(near)), axis=0))
 
 
 class OutOfRange(ValueError):
@@ -159,6 +170,11 @@ class OutOfRange(ValueError):
 def lengths_of(rows: Array) -> Array:
     space = Space.of(rows)
     return space.xp.sqrt(linalg.row_squares(rows, space))
+
+
+def mean_squares(rows: Array) -> HostArray:
+    """Give the mean square of each column, on the host."""
+    return to_numpy(Space.of(rows).xp.mean(rows**2, axis=0))
 
 
 def divided(rows: Array, lengths: Array) -> Array:

@@ -10,10 +10,10 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Space
+from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._kernels.trellis import DISTORTION, MOST_BITS
 from . import neighbours
-from .geometry import lengths_of, normalised
+from .geometry import lengths_of, mean_squares, normalised
 from .packed import Packed, centroids_of, fewest_bytes
 
 MOST_LAYERS = 3
@@ -23,8 +23,8 @@ _WORTH_A_LAYER = 2  # times less squared error, since layers are far slower to s
 _ENOUGH_RECALL = 0.97  # among a sample, for one layer to be kept while it can still take bytes
 _FITTED, _JUDGED, _QUERIES = 4096, 512, 128  # rows
 
-_Rows: TypeAlias = tuple[HostArray, HostArray]
-"""Coordinates and lengths."""
+_Rows: TypeAlias = tuple[Array, Array]
+"""Coordinates and lengths, in float32, on the device where the fit multiplies."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def fit(metric: str, n_bytes: int, fitted: _Rows, fresh: _Rows) -> Packed | Laye
     # An error counts by what it does to a score. For inner products, that depends on its direction.
     weights = np.ones(fresh[0].shape[1])
     if metric == "ip":
-        weights = np.mean(normalised(HOST.put(fresh[0])) ** 2, axis=0)
+        weights = mean_squares(normalised(Space.of(fresh[0]).float64.put(fresh[0])))
     layers = _best_layers(metric, n_bytes, fitted, fresh, weights, MOST_LAYERS)[0]
     return Layered(layers) if len(layers) > 1 else layers[0]
 
@@ -82,7 +82,8 @@ def _best_layers(
     def layer_of(size: int) -> Packed:
         return Packed.fit(metric, size, centroids, fresh[0], lengths, evenly=not is_first)
 
-    lengths, fitted = fitted[1], _first(fitted, _FITTED)
+    lengths = to_numpy(fitted[1])
+    fitted = _first(fitted, _FITTED)
     single, judged = layer_of(n_bytes), _first(fresh, _JUDGED)
     wanted, found = HOST.put(_meant(*judged)), HOST.put(_restored(single, judged))
     errors = (wanted - found) ** 2 @ weights + 1e-300
@@ -122,16 +123,15 @@ def _is_too_coarse(
 
 def _recall(code: Packed, rows: _Rows) -> float:
     """The share of some of these rows' ten nearest that their codes find."""
+    space = Space.of(rows[0]).float64
 
-    def nearest(vectors: HostArray) -> HostArray:
+    def nearest(vectors: Array) -> HostArray:
         vectors = normalised(vectors) if code.metric == "cosine" else vectors
-        scores = neighbours.scorer(wanted[:_QUERIES], HOST.put, code.metric)(vectors)[0](
-            slice(None)
-        )
-        return np.argsort(-scores.T)[:, :10]
+        score, _ = neighbours.scorer(wanted[:_QUERIES], space.put, code.metric)(vectors)
+        return to_numpy(space.xp.argsort(-score(slice(None)).T, axis=1)[:, :10])
 
-    wanted = HOST.put(_meant(*rows))
-    true, found = nearest(wanted), nearest(HOST.put(_restored(code, rows)))
+    wanted = space.put(_meant(*rows))
+    true, found = nearest(wanted), nearest(space.put(_restored(code, rows)))
     return float((true[:, :, None] == found[:, None]).any(axis=2).mean())
 
 
@@ -144,8 +144,8 @@ def _meant(coordinates: Array, lengths: Array) -> Array:
     return normalised(coordinates) * lengths[:, None]
 
 
-def _restored(code: Packed, rows: _Rows) -> HostArray:
-    return code.decode(HOST_SINGLE.put(code.encode(*rows)))
+def _restored(code: Packed, rows: _Rows) -> Array:
+    return code.decode(Space.of(rows[0]).put(code.encode(*rows)))
 
 
 def _left_over(code: Packed, codes: Array, coordinates: Array, lengths: Array) -> _Rows:

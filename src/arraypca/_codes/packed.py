@@ -13,10 +13,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .._backend import extras, forks, linalg
-from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._cached import cached_property
 from .._kernels import bits, cuda_encoding, scan_tables, stages, tiles, trellis
-from .geometry import divided, lengths_of, normalised
+from .geometry import divided, lengths_of, mean_squares, normalised
 from .neighbours import Scorer
 
 _DIRECTION_FIELDS = [8, 8, 2, 6]  # the centroid, the angle in two parts, and the residual's gain
@@ -61,7 +61,7 @@ class Packed:
         metric: str,
         n_bytes: int,
         centroids: HostArray,
-        fresh: HostArray,
+        fresh: Array,
         lengths: HostArray,
         evenly: bool = False,
     ) -> "Packed":
@@ -69,12 +69,13 @@ class Packed:
 
         If `evenly`, no coordinate is taken to be quiet, so that an outlier is in reach in any.
         """
+        space = Space.of(fresh)
         rest = normalised(fresh[:, 1:])
-        residuals = rest - centroids[_nearest(rest, centroids)]
-        squares = np.mean(residuals**2, axis=0)
+        table = space.put(centroids)
+        squares = mean_squares(rest - space.device.lookup(table, _nearest(rest, table)))
         floor = evenly * squares.sum() / (4 * len(squares) + 1)
         spread = np.sqrt(np.maximum(squares, max(floor, 1e-8)))
-        importance = spread**2 * np.sqrt(np.mean(rest**2, axis=0) + 1e-8 + floor)
+        importance = spread**2 * np.sqrt(mean_squares(rest) + 1e-8 + floor)
         allotted = trellis.allot(importance, 8 * n_bytes - sum(_header(metric)))
         coded = np.argsort(-importance, kind="stable")[: np.count_nonzero(allotted)]
 
@@ -327,15 +328,30 @@ def _nearest(rows: Array, centroids: Array) -> Array:
     return Space.of(rows).xp.argmax(closeness, axis=1)
 
 
-def centroids_of(coordinates: HostArray) -> HostArray:
-    """Those of the rests, by six of Lloyd's iterations from random rows. More gain nothing."""
+def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
+    """Add up the rows that are `nearest` to each of so many centroids."""
+    space = Space.of(rows)
+    if space.is_gpu:  # where a dense product is quick, and adds in the same order on every run
+        members = space.put(space.xp.arange(count, device=space.device.place)[:, None] == nearest)
+        return to_numpy(linalg.matmul(members, rows))
+    n = len(rows)
+    return csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n)) @ rows
+
+
+def centroids_of(coordinates: Array) -> HostArray:
+    """Find up to 256 centroids by k-means, in the coordinates after the first.
+
+    It takes six of Lloyd's iterations from random rows. More gain nothing.
+    """
+    space = Space.of(coordinates)
     rows = normalised(coordinates[:, 1:])
     n, count = len(rows), min(max(len(rows) // 16, 1), 256)
-    centroids = rows[np.random.default_rng(0).choice(n, count, replace=False)]
+    chosen = np.random.default_rng(0).choice(n, count, replace=False)
+    centroids = to_numpy(space.device.take(rows, chosen))
     for _ in range(6):
-        nearest = _nearest(rows, centroids)
-        members = csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n))
-        sums, sizes = members @ rows, np.maximum(members.sum(axis=1), 1)
+        nearest = _nearest(rows, space.put(centroids))
+        sums = _sums_by_centroid(rows, nearest, count)
+        sizes = np.maximum(np.bincount(to_numpy(nearest), minlength=count), 1).astype(np.float32)
         # A small cluster overfits less if it is pulled in, by as much as rows stray from theirs.
         scatter = max(1 - float(np.sum(lengths_of(sums) ** 2 / sizes)) / n, 0)
         centroids = sums / (sizes + scatter)[:, None]

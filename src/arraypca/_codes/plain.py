@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._backend import factorisations, linalg
-from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._stats.columns import power_of_two
 from . import neighbours
 from .geometry import Geometry, divided, lengths_of
@@ -33,18 +33,22 @@ class Plain:
     _rotations: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
-    def fit(geometry: Geometry, sample: HostArray, width: int, dtype: str) -> "Plain":
-        metric, located, rotation = geometry.metric, geometry.locate(sample), None
+    def fit(geometry: Geometry, sample: Array, width: int, dtype: str) -> "Plain":
+        """Choose a rotation and a scale, working on the device that holds the `sample`."""
+        space = Space.of(sample).float64
+        metric = geometry.metric
+        located = geometry.locate(sample, space)
+        rotation = None
         if dtype != "float32":
             # float16 has an exponent for each column, so the length that was left out can stay.
             count = width if dtype == "int8" else len(geometry.components)
             draws = np.random.default_rng(0).standard_normal((count, count))
             rotation = np.eye(width, dtype=np.float32)
-            rotation[:count, :count] = factorisations.orthonormal_rows(draws)
+            rotation[:count, :count] = to_numpy(factorisations.orthonormal_rows(space.put(draws)))
         scale = 1.0 if metric == "cosine" else geometry.unit
         code = Plain(metric, dtype, width, scale, rotation)
         both = code._vectors(*located), code._vectors(located[0], None)
-        peaks = np.maximum(*map(_peaks, both))
+        peaks = to_numpy(space.xp.maximum(*map(_peaks, both)))
         # A few long rows would leave the rest with too few of int8's levels.
         usual = np.quantile(peaks[peaks > 0], 0.9) if peaks.any() else 1.0
         largest = float(min(peaks.max() or 1.0, _ROOM * usual))

@@ -1,5 +1,6 @@
 """The Compressor."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -8,9 +9,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from .._backend.devices import is_out_of_memory
 from .._backend.inputs import as_rows, on_host
 from .._backend.precision import FLOAT32, type_name
-from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, to_numpy
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
 from .._codes.geometry import METRICS
@@ -24,6 +26,7 @@ from .._execute.executor import LOCAL
 from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
 from .._files.matrix import FileMatrix
+from .._kernels import cuda_encoding
 from . import arguments
 from .base import OnDevice
 
@@ -94,30 +97,9 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
         names = arguments.feature_names(X, rows := arguments.rows_to_fit(X))
         n, p = rows.shape
-        dtype, space = (
-            self._check_arguments(n, p),
-            workspace(rows, rows.home.precision, self.device),
-        )
-        sample, _ = codec.sample(rows, max(codec.sample_size(p), 2 * (self.n_components or 0)))
-
-        if not 1e-30 < (largest := max(sample.max(), -sample.min()) or 1) < 1e37:
-            raise ValueError(
-                f"The largest value of X is about {largest:.0e}, but codes decode to float32, so "
-                "it must be between 1e-30 and 1e37. Multiply X by a constant."
-            )
-
-        if self.metric == "l2" and not rows.stored_eps and largest * rows.home.eps >= 2:
-            raise ValueError(
-                f"X holds integers of about {largest:.0e}, whose differences a code would round "
-                "away. Subtract the first row from the rows and from the queries."
-            )
-
-        with np.errstate(all="ignore"):
-            if self.n_bytes is not None:
-                fitted = Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
-            else:
-                width = int(self.n_components or 0)
-                fitted = Codec.fit_plain(sample, self.metric, width, dtype, space)
+        dtype = self._check_arguments(n, p)
+        space = workspace(rows, rows.home.precision, self.device)
+        fitted = self._fit_on_gpu(rows, dtype, space) or self._fit(rows, dtype, space, space.host)
         self._replace_fit(names | {"_codec": fitted, "n_features_in_": p})
         return self
 
@@ -227,6 +209,42 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             named | {"_codec": fitted, "n_features_in_": len(fitted.geometry.mean)}
         )
         return compressor
+
+    def _fit_on_gpu(self, rows: Dataset, dtype: str, space: Space) -> Codec | None:
+        """Fit with the sample on CuPy's GPU. Give None for another device, or one with no room."""
+        if not cuda_encoding.runs_in(space):
+            return None
+        try:
+            with space.device.active():
+                fitted = self._fit(rows, dtype, space, space)
+        except Exception as error:
+            if isinstance(error, MemoryError) or is_out_of_memory(error):
+                return None
+            raise
+        return deepcopy(fitted)  # without the tables that the fit put on the GPU
+
+    def _fit(self, rows: Dataset, dtype: str, space: Space, sample_space: Space) -> Codec:
+        """Find the components in `space`, and do the rest in `sample_space`."""
+        count = max(codec.sample_size(rows.shape[1]), 2 * (self.n_components or 0))
+        sample, _ = codec.sample(rows, count, space=sample_space)
+
+        largest = max(float(sample.max()), -float(sample.min())) or 1
+        if not 1e-30 < largest < 1e37:
+            raise ValueError(
+                f"The largest value of X is about {largest:.0e}, but codes decode to float32, so "
+                "it must be between 1e-30 and 1e37. Multiply X by a constant."
+            )
+
+        if self.metric == "l2" and not rows.stored_eps and largest * rows.home.eps >= 2:
+            raise ValueError(
+                f"X holds integers of about {largest:.0e}, whose differences a code would round "
+                "away. Subtract the first row from the rows and from the queries."
+            )
+
+        with np.errstate(all="ignore"):
+            if self.n_bytes is not None:
+                return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
+            return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
 
     def _scan(self, queries: Array, codes: Dataset, k: int) -> tuple[HostArray, HostArray]:
         fitted, space = self._fitted, workspace(codes, FLOAT32, self.device)
