@@ -83,7 +83,7 @@ def test_parts_and_host_rows_and_a_pickle_give_the_same_codes(gpu, monkeypatch):
     compressor = fitted("l2", 21, 13)
     rows = X[:, :21]
     expected = compressor.encode(gpu.asarray(rows)).get()
-    monkeypatch.setattr(cuda_encoder, "_MOST_ROWS", 24)
+    monkeypatch.setattr(cuda_encoder, "_MOST_ROWS", 27)
     streaming = pickle.loads(pickle.dumps(compressor)).set_params(device="cuda")
     assert share_of_equal_rows(streaming.encode(rows), expected) > 0.95
     assert share_of_equal_rows(streaming.encode(csr_array(rows)), expected) > 0.95

@@ -8,6 +8,7 @@ from .._backend import linalg
 from .._backend.space import Array, Space
 from .._kernels import cuda_encoding
 from .._kernels.kernel import Block, BlockFunction
+from .._kernels.standardize import densified
 from .geometry import Geometry
 from .layered import Layered
 from .packed import Packed
@@ -22,6 +23,7 @@ _NARROWEST_FOR_HALF = 74
 
 # A thread takes a row, and an H100 holds about this many threads. More rows would only take memory.
 _MOST_ROWS = 2**18
+_MOST_CELLS = 2**28  # of a product, which lets rows of up to 768 columns reach that number
 
 
 class CudaEncoder:
@@ -37,12 +39,24 @@ class CudaEncoder:
         self._layers = [layer.for_cuda(space) for layer in code.layers]
         self._dtype = _type_of_product(geometry, code, error, space)
         self._basis = self._make_basis()
+        self._part_height = min(_MOST_ROWS, max(_MOST_CELLS // max(self._basis.shape), 1))
 
     def for_one_pass(self) -> BlockFunction:
         """Give the function from a block to its codes, as a `RowMap` needs it."""
-        geometry = self._geometry
         xp = self._space.xp
-        scaler = cuda_encoding.RowScaler(
+        scaler = self._new_scaler()
+
+        def encode(block: Block, out: Array | None) -> Array:
+            codes = xp.empty((block.values.shape[0], self._width), dtype=xp.uint8)
+            self._fill(scaler, block, codes)
+            block.scratch["check"] = scaler.check
+            return codes
+
+        return encode
+
+    def _new_scaler(self) -> cuda_encoding.RowScaler:
+        geometry = self._geometry
+        return cuda_encoding.RowScaler(
             geometry.standardizer(self._space),
             self._space,
             self._dtype,
@@ -50,16 +64,13 @@ class CudaEncoder:
             keeps_lengths=geometry.metric != "cosine",
         )
 
-        def encode(block: Block, out: Array | None) -> Array:
-            rows, lengths = scaler.scale(block)
-            block.scratch["check"] = scaler.check
-            codes = xp.empty((len(lengths), self._width), dtype=xp.uint8)
-            for start in range(0, len(lengths), _MOST_ROWS):
-                part = slice(start, start + _MOST_ROWS)
-                self._write(rows[part], lengths[part], codes[part])
-            return codes
-
-        return encode
+    def _fill(self, scaler: cuda_encoding.RowScaler, block: Block, codes: Array) -> None:
+        """Write the codes of a block of any height, a part at a time."""
+        block = densified(block)
+        for start in range(0, len(codes), self._part_height):
+            part = slice(start, start + self._part_height)
+            rows, lengths = scaler.scale(block._replace(values=block.values[part]))
+            self._write(rows, lengths, codes[part])
 
     def _make_basis(self) -> Array:
         """Stack the components and the first layer's centroids, both over the rows' columns."""

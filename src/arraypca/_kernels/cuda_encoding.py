@@ -15,7 +15,7 @@ from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import Standardizer
 from . import bits, trellis
 from .kernel import Block
-from .standardize import densified, is_fusable, must_split, standardize
+from .standardize import is_fusable, must_split, standardize
 
 _SCALE_ROWS = Path(__file__).with_name("scale_rows.cu")
 _ENCODE_ROWS = Path(__file__).with_name("encode_rows.cu")
@@ -78,9 +78,8 @@ class RowScaler:
         """A scalar that is not finite once a row was not, or was as long as `longest`."""
 
     def scale(self, block: Block) -> tuple[Array, Array]:
-        """Give the scaled rows, padded with zeros to `aligned` sides, and their former lengths."""
+        """Give a dense block's scaled rows, padded with zeros to `aligned` sides, and lengths."""
         space = self._space
-        block = densified(block)
         values = block.values
         operands = self._operands
         if must_split(values, self._standardizer, space) or not is_fusable(values, space):
