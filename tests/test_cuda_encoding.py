@@ -14,7 +14,7 @@ from arraypca._backend import blas
 from arraypca._codes import cuda_encoder, layered
 from arraypca._reference import planted
 
-ROWS = planted(1101, 100) * np.random.default_rng(0).lognormal(0, 0.2, (1101, 1)).astype("f4")
+ROWS = planted(1101, 150) * np.random.default_rng(0).lognormal(0, 0.2, (1101, 1)).astype("f4")
 FITTED, X = np.split(ROWS, [1000])
 every_metric = pytest.mark.parametrize("metric", ["cosine", "ip", "l2"])
 
@@ -36,7 +36,7 @@ def share_of_equal_rows(found, expected):
 
 
 @every_metric
-@pytest.mark.parametrize(("width", "n_bytes"), [(1, 6), (3, 6), (21, 7), (21, 13), (100, 90)])
+@pytest.mark.parametrize(("width", "n_bytes"), [(1, 6), (3, 6), (21, 7), (21, 13), (150, 135)])
 def test_float32_gives_the_portable_codes(gpu, metric, width, n_bytes):
     compressor = fitted(metric, width, n_bytes)
     rows = X[:, :width].copy()
@@ -51,7 +51,7 @@ def test_float32_gives_the_portable_codes(gpu, metric, width, n_bytes):
 @every_metric
 @pytest.mark.parametrize("size", [1e-7, 1, 1e7])
 def test_float16_loses_no_more_at_any_length(gpu, metric, size):
-    compressor = fitted(metric, 100, 25)
+    compressor = fitted(metric, 150, 37)
     rows = X * np.float32(size)
     found = compressor.encode(gpu.asarray(rows)).get()
     expected = compressor.encode(rows)
@@ -116,7 +116,7 @@ def test_a_cosine_row_may_be_too_long_to_square(gpu):
 
 @pytest.mark.parametrize(
     ("width", "n_bytes", "product", "most_launches"),
-    [(100, 25, "float16", 7), (100, 90, "float32", 7), (21, 100, "float32", 11)],
+    [(150, 37, "float16", 7), (150, 135, "float32", 7), (21, 100, "float32", 11)],
 )
 def test_only_a_coarse_code_takes_float16(gpu, emulator, width, n_bytes, product, most_launches):
     compressor = fitted("ip", width, n_bytes)

@@ -18,8 +18,9 @@ from .packed import Packed
 _LEAST_ERROR_FOR_HALF = 1000 * 2 * 2.0**-22 / 3
 
 # An H100 does 50 float32 operations while it moves 2.7 bytes. Each result takes two operations for
-# each column, and its 4 bytes are written and read. So under 74 columns, memory takes the longer.
-_NARROWEST_FOR_HALF = 74
+# each column, and its 4 bytes are written and read. So at 74 columns the two take as long.
+# float16 makes some codes differ from a CPU's, so it is used only where it can halve that time.
+_NARROWEST_FOR_HALF = 2 * 74
 
 # A thread takes a row, and an H100 holds about this many threads. More rows would only take memory.
 _MOST_ROWS = 2**18
