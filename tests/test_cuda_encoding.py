@@ -24,6 +24,14 @@ def fitted(metric, width, n_bytes):
     return Compressor(n_bytes=n_bytes, metric=metric).fit(FITTED[:, :width])
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _release_the_tables():
+    """Tables that stayed on the GPU would leave gaps in its pool, for a later test of memory."""
+    yield
+    fitted.cache_clear()
+    gc.collect()
+
+
 def squared_error(compressor, codes, rows):
     rows = rows.astype("f8")
     if compressor.metric == "cosine":
