@@ -18,8 +18,10 @@ from .._kernels import scan_tables, tiles
 from .._kernels.scan_tables import (
     FIRST,
     LATER,
+    LEAST_SQUARES,
     MOST_SCALE,
     NOBODY,
+    ROUNDING_OF_A_BOUND,
     SCALE_UNIT,
     WIDTH_STEP,
     Asked,
@@ -37,7 +39,6 @@ from .segment import SLOTS_AT_ONCE, Segment, blank
 _QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
 _FIRST_LISTS = 4
 _ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT  # which is stored in those units, with some to spare
-_ROUNDING_OF_A_BOUND = 2e-6  # that of its few dozen operations in float32
 _ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
 # Multiplications that take as long as a byte of a code takes, for `useful_threads`.
 _COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 4, 6, 400
@@ -194,7 +195,7 @@ class Scanner:
             rest=rest,
             residuals=residuals,
             centroids=products + sines[:, None] * _ROUNDING_OF_A_SCALE,
-            rounding=_ROUNDING_OF_A_BOUND * lengths,
+            rounding=ROUNDING_OF_A_BOUND * lengths,
             order=order,
         )
 
@@ -247,7 +248,7 @@ class Scanner:
 
             direction_scales(self._tables, segment.tiles, start, stop, segment.scales)
         elif isinstance(self.codec.code, Packed):  # for a process that has numba, and loads them
-            squares = np.maximum(self._head.direction_squares(codes), 1e-12)
+            squares = np.maximum(self._head.direction_squares(codes), LEAST_SQUARES)
             segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
 
     @cached_property

@@ -12,8 +12,8 @@ import numpy as np
 
 from . import heaps, nibbles, unpack
 from .compiler import compiled, inlined, part
-from .scan_tables import FIRST, LATER, MOST_SCALE, NOBODY, SCALE_UNIT
-from .tiles import LANES
+from .scan_tables import FIRST, LATER, MOST_SCALE, NOBODY, ROUNDING_OF_A_BOUND, SCALE_UNIT
+from .tiles import ANGLE_BYTE, GAIN_BYTE, LANES, LENGTH_BYTE
 from .trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
 from .vectors import cast, full, lanes_at_least, load, lowest_bit, prefetch, store, take, where_less
 
@@ -146,7 +146,8 @@ def _row_terms(code: Any, rows: Any, tile: int) -> Any:
     end, nothing = tile * stride + code.width * LANES, full(LANES, np.float32(0))
     for byte in range(2, 6 if len(code.lengths) else 4):
         prefetch(tiles, end + _TILES_AHEAD * stride - byte * LANES)
-    high, low = load(tiles, end - 2 * LANES, LANES), load(tiles, end - 3 * LANES, LANES)
+    high = load(tiles, end - ANGLE_BYTE * LANES, LANES)
+    low = load(tiles, end - GAIN_BYTE * LANES, LANES)
     steps = cast(cast(high, np.uint16) << 2 | cast(low >> 6, np.uint16), np.float32)
     tilts = steps * -code.angle_step + np.pi / 2  # from the equator
     cosines, sines = _series(tilts * tilts, _SINC) * tilts, _series(tilts * tilts, _COSINE)
@@ -156,14 +157,15 @@ def _row_terms(code: Any, rows: Any, tile: int) -> Any:
         gains = gains * gains
     lengths = nothing + 1
     if len(code.lengths):
-        high, low = load(tiles, end - 4 * LANES, LANES), load(tiles, end - 5 * LANES, LANES)
+        high = load(tiles, end - LENGTH_BYTE * LANES, LANES)
+        low = load(tiles, end - (LENGTH_BYTE + 1) * LANES, LANES)
         (lengths,) = take(code.lengths, cast(high, np.uint32) << 4 | cast(low >> 4, np.uint32), 1)
     lengths = where_less(
         steps, len(code.directions) - 1, lengths, nothing
     )  # the last is a zero row
     scales, base = (
         load(rows.scales, tile * LANES, LANES),
-        lengths * lengths * (-code.halved * (1 - 2e-6)),
+        lengths * lengths * (-code.halved * (1 - ROUNDING_OF_A_BOUND)),
     )
     factors = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
     # A scale that is too coarse or too large for its 16 bits gives no bound.

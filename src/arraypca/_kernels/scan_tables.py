@@ -14,6 +14,12 @@ from .stages import Stage
 SCALE_UNIT, MOST_SCALE = 2**14, 2**16 - 1
 """A row's scale is stored in 16 bits, in units of 1 / SCALE_UNIT."""
 
+LEAST_SQUARES = 1e-12
+"""The squared length of a centroid plus a residual counts as no less than this."""
+
+ROUNDING_OF_A_BOUND = 2e-6
+"""The relative error of a bound's few dozen operations in float32."""
+
 WIDTH_STEP = 32
 """Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this."""
 

@@ -14,6 +14,15 @@ from .._backend.space import HostArray
 LANES = 64
 """The rows in a tile."""
 
+# How far each of the header's bytes is from the end of a row.
+CENTROID_BYTE = 1
+ANGLE_BYTE = 2
+"""This holds the angle's highest 8 bits."""
+GAIN_BYTE = 3
+"""This holds the angle's lowest 2 bits, above the gain's 6."""
+LENGTH_BYTE = 4
+"""This holds a length's highest 8 bits. Its lowest 4 are the high half of the byte before."""
+
 
 def empty(n_rows: int, width: int) -> HostArray:
     """Zeros of shape (tiles, width, LANES), with room for so many rows."""

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .compiler import compiled, part
-from .scan_tables import MOST_SCALE, SCALE_UNIT, WIDTH_STEP
-from .tiles import LANES
+from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP
+from .tiles import ANGLE_BYTE, CENTROID_BYTE, GAIN_BYTE, LANES, LENGTH_BYTE
 from .vectors import cast, full, load, store, where_less
 
 _LEAD = 8  # zeros before a row's bits, which stand for the branch bits before its first
@@ -39,14 +39,15 @@ def direction_scales(code: Any, tiles: Any, first: int, stop: int, scales: Any) 
 def score(code: Any, tile: Any, lane: int, room: Any, first: Any, rest: Any) -> Any:
     """A row's product with a query, less half of its squared length for L2."""
     end = code.width
-    angle = np.int64(tile[end - 2, lane]) << 2 | tile[end - 3, lane] >> 6
+    angle = np.int64(tile[end - ANGLE_BYTE, lane]) << 2 | tile[end - GAIN_BYTE, lane] >> 6
     cosine, sine = np.float64(code.directions[angle, 0]), np.float64(code.directions[angle, 1])
     radius = np.sqrt(cosine * cosine + sine * sine)  # which is 1 but for rounding, or else 0
     if radius == 0:
         return 0.0
     length = 1.0
     if len(code.lengths):
-        length = code.lengths[np.int64(tile[end - 4, lane]) << 4 | tile[end - 5, lane] >> 4]
+        high, low = tile[end - LENGTH_BYTE, lane], tile[end - LENGTH_BYTE - 1, lane]
+        length = code.lengths[np.int64(high) << 4 | low >> 4]
     product, squares = _decode(code, tile, lane, room, rest)
     along = (cosine * first + sine * product / np.sqrt(squares)) / radius
     return length * (along - code.halved * length)
@@ -76,9 +77,10 @@ def _decode(code: Any, tile: Any, lane: int, room: Any, query: Any) -> Any:
         store(places, first, indices << 2 | subsets)
     for field in range(len(code.bits)):
         levels[field] = code.levels[places[field]]
-    centroid = code.centroids[min(tile[code.width - 1, column], len(code.centroids) - 1)]
-    gain, product, squares = code.gains[tile[code.width - 3, column] & 63], 0.0, 0.0
+    nearest = min(tile[code.width - CENTROID_BYTE, column], len(code.centroids) - 1)
+    centroid = code.centroids[nearest]
+    gain, product, squares = code.gains[tile[code.width - GAIN_BYTE, column] & 63], 0.0, 0.0
     for field in range(len(levels)):
         value = np.float64(centroid[field] + gain * code.spread[field] * levels[field])
         product, squares = product + value * query[field], squares + value * value
-    return product, max(squares, 1e-12)
+    return product, max(squares, LEAST_SQUARES)
