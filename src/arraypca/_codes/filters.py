@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.devices import Device
 from .._backend.inputs import on_host
 from .._backend.space import Array, HostArray
 from .._backend.sparse import is_sparse
 from . import ids as identifiers
-from .scanner import Found
+from . import neighbours
+from .found import Choices, Found
+from .store import Store
+
+_FILTER_BYTES_AT_ONCE = 2**27  # enough for a thousand filters of a million rows
 
 
 class Group(NamedTuple):
@@ -49,19 +52,43 @@ def read(allowed: Any, n_queries: int, id_type: str | None) -> HostArray | list[
     return _groups(filters, id_type)
 
 
-def search_groups(
-    search: Callable[[Array, HostArray], Found], queries: Array, groups: list[Group], device: Device
+def search_in_turn(
+    search: Callable[[Array, HostArray], Found], queries: Array, groups: list[Group]
 ) -> Found:
     """Call `search(queries, ids)` for each group. The results are as wide as the widest group's."""
-    results = [
-        search(device.take(queries, np.array(group.queries)), group.allowed) for group in groups
-    ]
-    widest = max((result.ranks.shape[1] for result in results), default=0)
-    found = Found.nothing(queries.shape[0], widest)
-    for group, result in zip(groups, results, strict=True):
+    results = []
+    for group in groups:
+        rows = np.array(group.queries)
+        results.append((rows, search(neighbours.some_queries(queries, rows), group.allowed)))
+    return _joined(results, queries.shape[0])
+
+
+def search_together(
+    search: Callable[..., Found], queries: Array, groups: list[Group], store: Store, k: int
+) -> Found:
+    """Call `search(queries, parts, k, choices=choices)` for many groups at once."""
+    step = max(_FILTER_BYTES_AT_ONCE // max(store.filter_bytes, 1), 1)
+    results = []
+    for start in range(0, len(groups), step):
+        batch = groups[start : start + step]
+        parts, eligible = store.parts_for_each([group.allowed for group in batch])
+        filters = np.repeat(np.arange(len(batch)), [len(group.queries) for group in batch])
+        choices = Choices(filters, np.minimum(eligible, min(k, store.n_rows))[filters])
+        if widest := int(choices.counts.max()):
+            rows = np.concatenate([group.queries for group in batch])
+            asking = neighbours.some_queries(queries, rows)
+            results.append((rows, search(asking, parts, widest, choices=choices)))
+    return _joined(results, queries.shape[0])
+
+
+def _joined(results: list[tuple[HostArray, Found]], n_queries: int) -> Found:
+    """Put each result at its queries' rows, and pad it to the width of the widest."""
+    widest = max((result.ranks.shape[1] for _, result in results), default=0)
+    found = Found.nothing(n_queries, widest)
+    for rows, result in results:
         width = result.ranks.shape[1]
-        found.scores[group.queries, :width] = result.scores
-        found.ranks[group.queries, :width] = result.ranks
+        found.scores[rows, :width] = result.scores
+        found.ranks[rows, :width] = result.ranks
     return found
 
 

@@ -41,6 +41,13 @@ def queries_of(asking: Dataset) -> Iterator[Array]:
         raise
 
 
+def some_queries(queries: Array, rows: HostArray) -> Array:
+    """Take these rows of the queries, on the device where they are."""
+    device = Space.of(queries).device
+    with device.active():
+        return device.take(queries, rows)
+
+
 def as_reported(scores: HostArray, metric: str) -> HostArray:
     """In float32, and for L2 as squared distances."""
     with np.errstate(over="ignore"):  # the order was settled in range

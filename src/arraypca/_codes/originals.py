@@ -6,7 +6,8 @@ from .._backend.space import HostArray
 from .._data import Dataset
 from .._execute.finite import finite_rows
 from . import ids as identifiers
-from .scanner import Found, Scanner
+from .found import Found
+from .scanner import Scanner
 from .store import Store
 
 _CHECKED = 8  # rows of each search

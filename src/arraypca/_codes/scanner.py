@@ -1,20 +1,20 @@
-"""Search segments of packed codes: by the compiled scan where it can run, and else by decoding."""
+"""Search segments of packed codes: by a compiled scan where one can run, and else by decoding."""
 
 import math
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._backend import extras, forks, linalg
-from .._backend.space import HOST_SINGLE, Array, HostArray, Space, to_numpy
+from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
 from .._execute import threads
 from .._execute.executor import LOCAL
 from .._execute.jobs import run
-from .._kernels import scan_tables, tiles
+from .._kernels import gpu_code, scan_tables, tiles
 from .._kernels.scan_tables import (
     FIRST,
     LATER,
@@ -31,7 +31,9 @@ from .._kernels.scan_tables import (
 from . import ids as identifiers
 from . import neighbours
 from .codec import Codec
+from .found import Choices, Found, Part
 from .geometry import divided, lengths_of, normalised
+from .gpu_search import GpuSearch
 from .packed import Packed
 from .plain import Plain
 from .segment import SLOTS_AT_ONCE, Segment, blank
@@ -44,43 +46,6 @@ _ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded 
 _COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 4, 6, 400
 
 
-class Part(NamedTuple):
-    """The rows of a segment that one search may choose from."""
-
-    segment: Segment
-    excluded: HostArray
-    """A bit for each slot."""
-    offset: int = 0
-    """What tells its slots from those of the search's other parts."""
-
-
-class Found(NamedTuple):
-    """Each query's best rows, best first."""
-
-    scores: HostArray
-    """In the metric, but higher when better."""
-    ranks: HostArray
-    """Each row's serial times 2^32, plus its slot with its part's offset."""
-
-    @classmethod
-    def nothing(cls, n_queries: int, k: int) -> "Found":
-        """Make room for k rows for each query, all of it vacant."""
-        return cls(np.full((n_queries, k), -np.inf), np.full((n_queries, k), NOBODY))
-
-    @property
-    def vacant(self) -> HostArray:
-        """True where no row was found."""
-        return self.ranks == NOBODY
-
-    @property
-    def serials(self) -> HostArray:
-        return self.ranks >> 32
-
-    @property
-    def places(self) -> HostArray:
-        return self.ranks & (2**32 - 1)
-
-
 class Scanner:
     """Makes and searches the segments of one codec, whose codes are packed."""
 
@@ -88,12 +53,17 @@ class Scanner:
         assert not isinstance(codec.code, Plain)
         self.codec, self._head = codec, codec.code.layers[0]
         self.n_lists, self.width = len(self._head.centroids), codec.code.width
+        self._gpu_searches = Memo[Space, GpuSearch]()
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
         return Scanner, (self.codec,)
 
     def is_compiled_in(self, space: Space) -> bool:
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
+
+    def has_gpu_kernels_in(self, space: Space) -> bool:
+        """Whether CuPy's kernels search these codes in `space`. Only they take `Choices`."""
+        return isinstance(self.codec.code, Packed) and gpu_code.runs_in(space)
 
     def segment(self, codes: HostArray, first_serial: int) -> tuple[Segment, HostArray]:
         """The segment of these codes, with no ids, and the row that each of its slots holds."""
@@ -134,15 +104,30 @@ class Scanner:
         return bool(np.mean(nearer > 0) <= 0.5 and nearer.max() <= len(every) // 16 + 2)
 
     def search(
-        self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
+        self,
+        queries: Array,
+        parts: list[Part],
+        k: int,
+        probe: float,
+        space: Space,
+        choices: Choices | None = None,
     ) -> Found:
-        """The best k of these rows, of which there must be so many, for some queries."""
+        """Find each query's best k of these rows. Without `choices`, there must be so many."""
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
+        elif self.has_gpu_kernels_in(space):
+            filters = np.zeros(queries.shape[0], np.int64) if choices is None else choices.filters
+            found = self._gpu_search(space).search(queries, parts, filters, k, probe)
         else:
             found = self._decode_and_score(queries, parts, k, probe, space)
-        if len(short := np.flatnonzero(found.ranks[:, -1] == NOBODY)):  # its lists held too few
-            again = self.search(to_numpy(queries)[short], parts, k, min(4 * probe, 1), space)
+        if choices is None:
+            is_short = found.ranks[:, -1] == NOBODY
+        else:
+            is_short = np.count_nonzero(~found.vacant, axis=1) < choices.counts
+        if len(short := np.flatnonzero(is_short)):  # the lists of those queries held too few
+            queries = neighbours.some_queries(queries, short)
+            choices = None if choices is None else choices.of(short)
+            again = self.search(queries, parts, k, min(4 * probe, 1), space, choices)
             found.scores[short], found.ranks[short] = again
         return found
 
@@ -151,6 +136,11 @@ class Scanner:
         blocks = codes.blocks(0, codes.shape[0], _ROWS_AT_ONCE, transposed=False)
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
         return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
+
+    def _gpu_search(self, space: Space) -> GpuSearch:
+        if space not in self._gpu_searches:
+            self._gpu_searches[space] = GpuSearch(self.codec, self._tables, self._order, space)
+        return self._gpu_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
         located = self.codec.geometry.locate_queries(queries)

@@ -9,7 +9,8 @@ import numpy as np
 from .._backend.space import HostArray
 from .._cached import cached_property
 from . import ids as identifiers
-from .scanner import Part, Scanner
+from .found import Part
+from .scanner import Scanner
 from .segment import Segment, merged
 
 MOST_ROWS = 2**31 - 1
@@ -81,6 +82,20 @@ class Store:
         for segment in self.segments:
             segment.check()
         return list(map(Part, self.segments, excluded, self._offsets)), count
+
+    def parts_for_each(self, filters: list[HostArray]) -> tuple[list[Part], HostArray]:
+        """Give `parts` with a row of bits for each filter of ids, and each filter's count."""
+        parts_by_filter, counts = zip(*map(self.parts, filters), strict=True)
+        stacked = [
+            alike[0]._replace(excluded=np.stack([part.excluded for part in alike]))
+            for alike in zip(*parts_by_filter, strict=True)
+        ]
+        return stacked, np.array(counts)
+
+    @property
+    def filter_bytes(self) -> int:
+        """The size of one filter's bits."""
+        return sum(segment.removed.nbytes for segment in self.segments)
 
     def ids_at(self, places: HostArray) -> HostArray:
         """Integers, or Python's strings."""

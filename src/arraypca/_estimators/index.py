@@ -1,5 +1,6 @@
 """The Index. It does not import scikit-learn, so that a new process answers soon."""
 
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,9 +12,10 @@ from .._backend.precision import FLOAT32
 from .._backend.space import HOST_SINGLE, Array, HostArray
 from .._codes import filters, neighbours, originals
 from .._codes.codec import Codec
+from .._codes.found import Found
 from .._codes.ids import as_ids
 from .._codes.plain import Plain
-from .._codes.scanner import Found, Scanner
+from .._codes.scanner import Scanner
 from .._codes.store import Store
 from .._data import Dataset, dataset
 from .._execute.jobs import workspace
@@ -197,21 +199,23 @@ class Index:
             allowed = filters.read(allowed, asking.shape[0], store.id_type)
         listed = k if exact is None else neighbours.short_list(k)
         space = workspace(asking, FLOAT32, self.device)
+        space = space if space.is_gpu else HOST_SINGLE
 
         def scan(queries: Array, ids: HostArray | None) -> Found:
             parts, eligible = store.parts(ids)
             count = min(listed, eligible)
             if not (queries.shape[0] and count):
                 return Found.nothing(queries.shape[0], count)
-            return self._scanner.search(
-                queries, parts, count, probe, space if space.is_gpu else HOST_SINGLE
-            )
+            return self._scanner.search(queries, parts, count, probe, space)
 
         with neighbours.queries_of(asking) as queries:
-            if isinstance(allowed, list):
-                found = filters.search_groups(scan, queries, allowed, asking.device)
-            else:
+            if not isinstance(allowed, list):
                 found = scan(queries, allowed)
+            elif self._scanner.has_gpu_kernels_in(space):
+                search = partial(self._scanner.search, probe=probe, space=space)
+                found = filters.search_together(search, queries, allowed, store, listed)
+            else:
+                found = filters.search_in_turn(scan, queries, allowed)
             return found if exact is None else self._reranked(found, queries, exact, store, k)
 
     def _reranked(

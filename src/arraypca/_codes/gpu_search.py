@@ -1,0 +1,176 @@
+"""Search segments of packed codes with CuPy's kernels, within the GPU's free memory."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import memory
+from .._backend.devices import is_out_of_memory
+from .._backend.space import Array, HostArray, Space, space_on, to_numpy
+from .._kernels import gpu_select, scan_tables
+from .._kernels.gpu_code import GpuCode
+from .._kernels.gpu_queries import QueryLocator
+from .._kernels.gpu_scan import GpuScan, GpuSegment, first_rows
+from .._kernels.tiles import LANES
+from . import neighbours
+from .codec import Codec
+from .found import Found, Part
+from .geometry import OutOfRange
+from .segment import Segment
+
+# A kernel like ours decoded a million rows of 768 in under 1.7 ms on an H100. Writing them in
+# float16 and reading them again moves 3 GB, in 1.1 ms. So products win from the third query.
+_MOST_SCORED_DIRECTLY = 2
+_WIDENING = 8  # times as many rows are listed for a query whose short list left a doubt
+_MOST_ROOM = 2**32  # bytes, so that no matrix for cuBLAS has 2^31 cells
+_LEAST_ROOM = 2**17
+_MOST_QUERIES = 4096  # by the same figures, their products take longer than the decoding does
+_LONGEST_QUERY = 2.0**60  # as for `Geometry`
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What all the queries of one search have in common."""
+
+    parts: list[Part]
+    segments: list[GpuSegment]
+    k: int
+    n_probed: int
+    room: int
+    """The bytes that the search may take: up to half for its queries, and the rest for rows."""
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows the tiles have room for."""
+        return LANES * sum(len(segment.tiles) for segment in self.segments)
+
+
+class GpuSearch:
+    """Searches one codec's segments on one GPU. `order` is that of the coordinates in `tables`."""
+
+    def __init__(
+        self, codec: Codec, tables: scan_tables.Code, order: HostArray, space: Space
+    ) -> None:
+        self._codec = codec
+        self._space = space
+        geometry = codec.geometry
+        with space.device.active():
+            self._code = GpuCode(tables)
+            self._locator = QueryLocator(
+                geometry.unit,
+                geometry.mean,
+                geometry.components,
+                order,
+                geometry.metric == "cosine",
+            )
+
+    def search(
+        self, queries: Array, parts: list[Part], filters: HostArray, k: int, probe: float
+    ) -> Found:
+        """Find each query's best k rows. `filters` has its row of the parts' `excluded`."""
+        n_probed = math.ceil(probe * self._code.n_lists)
+        most_room = _MOST_ROOM
+        with self._space.device.active():
+            while True:
+                try:
+                    segments = [self._resident(part.segment) for part in parts]
+                    room = int(min(most_room, memory.free_bytes(self._space) / 2))
+                    task = _Task(parts, segments, k, n_probed, room)
+                    return self._search(task, queries, filters, _first_list_length(k))
+                except Exception as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if most_room <= _LEAST_ROOM:
+                        raise _out_of_memory(parts, error) from None
+                most_room //= 8
+
+    def _resident(self, segment: Segment) -> GpuSegment:
+        """Give the GPU's copy of a segment, which lasts as long as the segment does."""
+        key = "tiles", self._space.device
+        if key not in segment.memo:
+            segment.memo[key] = GpuSegment.upload(segment.tiles, segment.serials)
+        copy: GpuSegment = segment.memo[key]
+        return copy
+
+    def _search(self, task: _Task, queries: Array, filters: HostArray, listed: int) -> Found:
+        """Search with short lists of `listed` rows, and with longer ones if those leave doubt."""
+        found = Found.nothing(len(filters), task.k)
+        in_doubt = np.zeros(len(filters), bool)
+        fitting = task.room // 2 // self._bytes_for_a_query(task, listed)
+        step = min(max(fitting, 1), _MOST_QUERIES)
+        for start in range(0, len(filters), step):
+            some = slice(start, min(start + step, len(filters)))
+            batch, in_doubt[some] = self._search_batch(
+                task, queries[some, :], filters[some], listed
+            )
+            found.scores[some], found.ranks[some] = batch
+        if len(doubtful := np.flatnonzero(in_doubt)):
+            queries = neighbours.some_queries(queries, doubtful)
+            again = self._search(task, queries, filters[doubtful], _WIDENING * listed)
+            found.scores[doubtful], found.ranks[doubtful] = again
+        return found
+
+    def _bytes_for_a_query(self, task: _Task, listed: int) -> int:
+        """Estimate the memory that each query of a batch takes, however the rows are cut."""
+        n_entries = min(LANES * listed, task.n_rows) + 2 * min(listed, task.n_rows)
+        filter_bytes = task.n_rows // 8 if task.parts[0].excluded.ndim > 1 else 0
+        return (
+            self._locator.bytes_for_a_query + gpu_select.SELECTION_BYTES * n_entries + filter_bytes
+        )
+
+    def _search_batch(
+        self, task: _Task, queries: Array, filters: HostArray, listed: int
+    ) -> tuple[Found, HostArray]:
+        """Give each query's best rows, and whether a row that was not listed might be better."""
+        queries = space_on(self._space.device, Space.of(queries).precision).put(queries)
+        located = self._locator.locate(queries, self._code, task.n_probed)
+        kept_lengths, whole_lengths = located.lengths()
+        if not (whole_lengths < _LONGEST_QUERY).all():
+            raise OutOfRange
+
+        used, filters = np.unique(filters, return_inverse=True)
+        excluded = np.hstack([np.atleast_2d(part.excluded)[used] for part in task.parts])
+        taken = len(filters) * self._bytes_for_a_query(task, listed)
+        room = max(task.room - taken, task.room // 2)
+        scan = GpuScan(self._code, task.segments, located, excluded, filters, room)
+        if len(filters) <= _MOST_SCORED_DIRECTLY or listed >= task.n_rows or not self._code.width:
+            best = to_numpy(scan.best_by_score(task.k))
+            in_doubt = np.zeros(len(filters), bool)
+        else:
+            short_lists = scan.best_by_bound(listed)
+            best = to_numpy(gpu_select.best(scan.rescored(short_lists), task.k))
+            # Every row that is not listed has a lower bound than all of those that are.
+            in_doubt = gpu_select.lowest_keys(best) < to_numpy(gpu_select.lowest_keys(short_lists))
+
+        scores, ranks = _found(best, task)
+        # Only the length of a query's coordinates matters here, so one stands for them all.
+        scores = self._codec.in_metric(scores, kept_lengths[:, None], whole_lengths)
+        return Found(scores, ranks), in_doubt
+
+
+def _first_list_length(k: int) -> int:
+    """Choose how many rows to score exactly at first. It affects the time, and never the hits."""
+    return 2 * k + 32
+
+
+def _found(entries: HostArray, task: _Task) -> Found:
+    """Read a scan's entries, and put each query's in order."""
+    keys = entries[:, :, 0]
+    numbers = entries[:, :, 1].astype(np.int64)
+    starts = first_rows(task.segments)
+    shifts = np.array([part.offset for part in task.parts]) - starts
+    places = numbers + shifts[starts.searchsorted(numbers, side="right") - 1]
+    scores, serials = gpu_select.scores_and_serials(keys)
+    scores = np.where(keys > 0, scores, -np.inf).astype(np.float64)
+    ranks = np.where(keys > 0, serials.astype(np.int64) << 32 | places, scan_tables.NOBODY)
+    return Found(*neighbours.best_first(scores, ranks, task.k))
+
+
+def _out_of_memory(parts: list[Part], error: Exception) -> MemoryError:
+    n_bytes = sum(part.segment.tiles.nbytes + part.segment.serials.nbytes for part in parts)
+    reason = str(error).partition("\n")[0]
+    return MemoryError(
+        f"The GPU has no room to search this index, whose codes take {n_bytes / 1e6:,.1f} MB "
+        f"({reason}). Free some of its memory, or set the index's device to 'cpu'."
+    )

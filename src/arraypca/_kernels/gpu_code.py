@@ -1,0 +1,92 @@
+"""A packed code's tables on a GPU, and the program of the CuPy kernels that read its tiles."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._backend.devices import CuPy
+from .._backend.space import Array, HostArray, Space
+from . import scan_tables, tiles
+
+# Each file may use what those before it define.
+_SOURCES = ("gpu_unpack.cu", "gpu_select.cu", "gpu_queries.cu", "gpu_scan.cu")
+_MACROS = {
+    "LANES": tiles.LANES,
+    "CENTROID_BYTE": tiles.CENTROID_BYTE,
+    "ANGLE_BYTE": tiles.ANGLE_BYTE,
+    "GAIN_BYTE": tiles.GAIN_BYTE,
+    "LENGTH_BYTE": tiles.LENGTH_BYTE,
+    "WIDTH_STEP": scan_tables.WIDTH_STEP,
+    "LEAST_SQUARES": f"{scan_tables.LEAST_SQUARES}f",
+    "ROUNDING_OF_A_BOUND": f"{scan_tables.ROUNDING_OF_A_BOUND}f",
+}
+
+
+def runs_in(space: Space) -> bool:
+    """Whether these kernels can run in `space`."""
+    return isinstance(space.device, CuPy)
+
+
+@cache
+def kernel(name: str) -> Any:
+    """Give one of the program's kernels. CuPy compiles the source once for all of them."""
+    import cupy
+
+    lines = ["#include <cupy/carray.cuh>", "#include <cupy/float16.cuh>"]
+    lines += [f"#define {macro} {value}" for macro, value in _MACROS.items()]
+    lines += [Path(__file__).with_name(file).read_text("utf-8") for file in _SOURCES]
+    return cupy.RawKernel("\n".join(lines), f"arraypca_{name}")
+
+
+def address(array: Array | None) -> int:
+    """Give the pointer to a CuPy array's first cell, or a null one if it has none."""
+    return 0 if array is None or not array.size else int(array.data.ptr)
+
+
+def structure(*fields: int | float) -> HostArray:
+    """Pack a C structure for a kernel's argument. Each field takes eight bytes.
+
+    The caller must keep alive any array whose address is a field.
+    """
+    types = ",".join("f8" if isinstance(field, float) else "i8" for field in fields)
+    return np.array([fields], types)
+
+
+def empty(dtype: str, *shape: int) -> Array:
+    """Make a C-ordered array on the current GPU."""
+    import cupy
+
+    return cupy.ndarray(shape, dtype)
+
+
+def resident(array: HostArray, dtype: str) -> Array:
+    """Copy an array to the current GPU, and wait, so that any stream may then read it."""
+    import cupy
+
+    copy = empty(dtype, *array.shape)
+    if array.size:
+        copy.set(np.ascontiguousarray(array, dtype))
+        cupy.cuda.get_current_stream().synchronize()
+    return copy
+
+
+class GpuCode:
+    """The tables of a `scan_tables.Code`, on the GPU that is current."""
+
+    def __init__(self, code: scan_tables.Code) -> None:
+        self.n_lists, self.width = code.centroids.shape
+        self.centroids = resident(code.centroids, "float32")
+        self._tables = [
+            resident(code.directions, "float32"),
+            resident(code.gains, "float32"),
+            resident(code.lengths, "float32"),
+            self.centroids,
+            resident(code.spread, "float32"),
+            resident(code.levels, "float32"),
+            resident(code.planes, "int32"),
+        ]
+        sizes = code.width, len(code.bits), len(code.planes), self.n_lists, self.width
+        self.argument = structure(*sizes, float(code.halved), *map(address, self._tables))
+        """The `Code` of gpu_unpack.cu."""

@@ -1,0 +1,81 @@
+// Prepares queries for a scan. In the first two kernels, a block is one warp and takes one query.
+
+// What a scan needs of a query, besides its rest. `gpu_queries.py` reads this too.
+struct alignas(16) QueryTerms {
+    float first;  // its first coordinate
+    float rest_length;
+    float kept_length;  // that of all its coordinates
+    float whole_length;  // with whatever the components leave out
+};
+
+__device__ inline double sum_in_warp(double value) {
+    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+    return value;
+}
+
+// A matrix of either float type, in any layout.
+struct Matrix {
+    const void* cells;
+    long long is_double, row_step, column_step, width;
+
+    __device__ double operator()(long long row, long long column) const {
+        const long long at = row * row_step + column * column_step;
+        return is_double ? ((const double*)cells)[at] : ((const float*)cells)[at];
+    }
+};
+
+// Writes `query / unit - mean`, and for cosine its direction, as `Geometry.locate_queries` does.
+extern "C" __global__ void arraypca_centre_queries(
+    Matrix queries, double unit, const double* mean, long long normalises, float* centred,
+    QueryTerms* terms
+) {
+    const long long query = blockIdx.x;
+    double squares = 0;
+    for (long long column = threadIdx.x; column < queries.width; column += 32) {
+        const double value = queries(query, column) / unit - mean[column];
+        squares += value * value;
+    }
+    const double length = sqrt(sum_in_warp(squares));
+    const double divisor = normalises && length > 0 ? length : 1;
+    for (long long column = threadIdx.x; column < queries.width; column += 32) {
+        const double value = queries(query, column) / unit - mean[column];
+        centred[query * queries.width + column] = value / divisor;
+    }
+    if (threadIdx.x == 0) terms[query].whole_length = length / divisor;
+}
+
+// Writes each query's rest in the order of the fields, and its direction in float16.
+extern "C" __global__ void arraypca_arrange_queries(
+    const float* coordinates, long long n_coordinates, const int* order, long long width,
+    float* rests, float16* directions, QueryTerms* terms
+) {
+    const long long query = blockIdx.x;
+    coordinates += query * n_coordinates;
+    double squares = 0;
+    for (long long at = 1 + threadIdx.x; at < n_coordinates; at += 32)
+        squares += (double)coordinates[at] * coordinates[at];
+    squares = sum_in_warp(squares);
+    const double gain = squares > 0 ? 1 / sqrt(squares) : 0, first = coordinates[0];
+    for (long long at = threadIdx.x; at < width; at += 32) {
+        const float value = order[at] ? coordinates[order[at]] : 0.f;  // 0 marks the padding
+        rests[query * width + at] = value;
+        directions[query * width + at] = float16((float)(value * gain));
+    }
+    if (threadIdx.x == 0) {
+        terms[query].first = first;
+        terms[query].rest_length = sqrt(squares);
+        terms[query].kept_length = sqrt(squares + first * first);
+    }
+}
+
+// Marks the `n_probed` lists whose centroids have the highest products with a query, and any ties.
+extern "C" __global__ void arraypca_probe_lists(
+    const float* products, long long n_queries, long long n_lists, long long n_probed, bool* probed
+) {
+    const long long at = thread_number();
+    if (at >= n_queries * n_lists) return;
+    const float* others = products + at / n_lists * n_lists;
+    int n_higher = 0;
+    for (int list = 0; list < n_lists; list++) n_higher += others[list] > products[at];
+    probed[at] = n_higher < n_probed;
+}

@@ -1,0 +1,98 @@
+"""Prepare queries for the scan on a GPU, in a few launches."""
+
+from typing import NamedTuple
+
+from .._backend import cuda_kernels
+from .._backend.space import Array, HostArray, Space
+from .gpu_code import GpuCode, address, empty, kernel, resident, structure
+
+_WARP = 32
+_QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiples of this
+
+
+class GpuQueries(NamedTuple):
+    """Some queries on a GPU, with their rests in the order of the code's fields."""
+
+    terms: Array
+    """For each query, a `QueryTerms` of gpu_queries.cu."""
+    rests: Array
+    directions: Array
+    """The rests over their lengths, in float16, and then a few rows of zeros."""
+    probed: Array | None
+    """Whether each query scans each list. None if they all scan every list."""
+
+    @property
+    def n_queries(self) -> int:
+        return len(self.terms)
+
+    @property
+    def argument(self) -> HostArray:
+        """The `Queries` of gpu_scan.cu."""
+        return structure(self.n_queries, *map(address, (self.terms, self.rests, self.probed)))
+
+    def lengths(self) -> tuple[HostArray, HostArray]:
+        """Download the lengths of the queries' coordinates, and those of the whole queries."""
+        _, _, kept, whole = self.terms.get().T
+        return kept, whole
+
+
+class QueryLocator:
+    """Gives a query x the coordinates `components @ (x / unit - mean)`, on the current GPU.
+
+    `order` lists the coordinates in the order of the code's fields, with zeros for padding. If
+    `normalises`, each query is first divided by its length.
+    """
+
+    def __init__(
+        self,
+        unit: float,
+        mean: HostArray,
+        components: HostArray,
+        order: HostArray,
+        normalises: bool,
+    ) -> None:
+        self._unit = float(unit)
+        self._mean = resident(mean, "float64")
+        self._components = resident(components, "float32")
+        self._order = resident(order, "int32")
+        self._normalises = normalises
+
+    @property
+    def bytes_for_a_query(self) -> int:
+        """The most memory that `locate` takes for each query, with the query itself."""
+        n_coordinates, n_features = self._components.shape
+        query_and_centred = (8 + 4) * n_features
+        rest_and_direction = (4 + 2) * len(self._order)
+        products_and_flags = (4 + 1) * 256
+        return int(query_and_centred + 4 * n_coordinates + rest_and_direction + products_and_flags)
+
+    def locate(self, queries: Array, code: GpuCode, n_probed: int) -> GpuQueries:
+        """Prepare float32 or float64 CuPy queries, each of which is to scan so many lists."""
+        count = len(queries)
+        device = Space.of(queries).device
+        terms = empty("float32", count, 4)
+        coordinates = device.matmul(self._centred(queries, terms), self._components.T)
+
+        rests = empty("float32", count, code.width)
+        directions = empty("float16", count + -count % _QUERY_STEP, code.width)
+        directions[count:].fill(0)
+        given = coordinates, coordinates.shape[1], self._order, code.width
+        kernel("arrange_queries")((count,), (_WARP,), (*given, rests, directions, terms))
+        if n_probed >= code.n_lists:
+            return GpuQueries(terms, rests, directions, None)
+
+        products = device.matmul(rests, code.centroids.T)
+        probed = empty("bool", count, code.n_lists)
+        arguments = products, count, code.n_lists, n_probed, probed
+        cuda_kernels.launch(kernel("probe_lists"), probed.size, *arguments)
+        return GpuQueries(terms, rests, directions, probed)
+
+    def _centred(self, queries: Array, terms: Array) -> Array:
+        """Give the queries in the geometry's units, and write their lengths to `terms`."""
+        count, width = queries.shape
+        is_double = queries.itemsize == 8
+        matrix = structure(address(queries), is_double, *cuda_kernels.steps(queries), width)
+        centred = empty("float32", count, width)
+        arguments = matrix, self._unit, self._mean, int(self._normalises), centred, terms
+        kernel("centre_queries")((count,), (_WARP,), arguments)
+        return centred

@@ -1,0 +1,197 @@
+// Scores rows of tiles exactly, or bounds their scores from products in float16.
+//
+// The tiles of all the segments are numbered in turn, and a row's number is LANES times its tile's,
+// plus its lane. No thread here reads what another writes. `gpu_scan.py` fills in the structures.
+
+struct Segment {
+    long long first_row, n_rows;
+    const Byte* tiles;
+    const unsigned* serials;
+};
+
+struct Rows {
+    const Segment* segments;
+    long long n_segments, n_tiles;
+    const unsigned long long* excluded;  // for each filter, a bit for each row
+    const long long* filters;  // the filter of each query
+};
+
+struct Queries {
+    long long count;
+    const QueryTerms* terms;
+    const float* rests;
+    const bool* probed;  // for each query and list, or null if all are probed
+};
+
+struct Stored {
+    bool exists;  // the last tile of a segment may have empty lanes, which hold zeros
+    unsigned serial;
+    Row row;
+};
+
+__device__ inline Stored stored_row(const Code& code, const Rows& rows, long long number) {
+    long long index = 0;
+    while (index + 1 < rows.n_segments && rows.segments[index + 1].first_row <= number) index++;
+    const Segment segment = rows.segments[index];
+    const long long slot = number - segment.first_row;
+    const bool exists = slot < segment.n_rows;
+    return Stored{exists, exists ? segment.serials[slot] : 0, row_in(code, segment.tiles, slot)};
+}
+
+__device__ inline unsigned long long excluded_lanes(
+    const Rows& rows, long long query, long long tile
+) {
+    return rows.excluded[rows.filters[query] * rows.n_tiles + tile];
+}
+
+__device__ inline bool probes(const Code& code, const Queries& queries, long long query, int list) {
+    return !queries.probed || queries.probed[query * code.n_lists + list];
+}
+
+// Exact scores
+
+struct Product {
+    const Eight* rest;
+    float total;
+
+    __device__ void operator()(int first, const Eight& values) {
+        const Eight others = rest[first / 8];
+        float part = 0;
+        #pragma unroll
+        for (int j = 0; j < 8; j++) part += values.at[j] * others.at[j];
+        total += part;
+    }
+};
+
+// Writes `count` entries for each query, a thread for each. Their rows are those of `listed`, or if
+// that is null, those from `first_row` on.
+extern "C" __global__ void arraypca_score_rows(
+    Code code, Rows rows, Queries queries, const Entry* listed, long long first_row,
+    long long count, Entry* scored
+) {
+    const long long at = thread_number(), query = at / count;
+    if (query >= queries.count) return;
+    scored[at] = Entry{0, 0};
+    if (listed && !listed[at].key) return;
+    const long long number = listed ? listed[at].number : first_row + at % count;
+    const Stored stored = stored_row(code, rows, number);
+    if (!stored.exists || excluded_lanes(rows, query, number / LANES) >> number % LANES & 1) return;
+    const Header header = header_of(code, stored.row);
+    if (!probes(code, queries, query, header.list)) return;
+
+    Product product{(const Eight*)(queries.rests + query * code.width), 0};
+    const float squares = decode(code, stored.row, header, product);
+    const float along = header.cosine * queries.terms[query].first
+        + header.sine * product.total / sqrtf(squares);
+    const float score = header.length * (along - (float)code.halved * header.length);
+    scored[at] = Entry{key_of(score, stored.serial), number};
+}
+
+// Bounds
+
+// What turns a row's float16 product with a query's direction into a bound on its score.
+struct alignas(16) RowTerms {
+    float base, first, factor;
+    float margin;  // for float16, and a query's rest of unit length
+    float rounding;  // the margin for float32, and a query of unit length
+    unsigned serial;
+    int list;
+    int exists;
+};
+
+struct Column {
+    float16* top;
+    long long step;
+
+    __device__ void operator()(int first, const Eight& values) {
+        #pragma unroll
+        for (int j = 0; j < 8; j++) top[(first + j) * step] = float16(values.at[j]);
+    }
+};
+
+// Decodes `count` rows from `first_row` on, a thread for each, into the columns of `decoded`.
+extern "C" __global__ void arraypca_decode_rows(
+    Code code, Rows rows, long long first_row, long long count, double relative_error,
+    double absolute_error, float16* decoded, RowTerms* terms
+) {
+    const long long at = thread_number();
+    if (at >= count) return;
+    const Stored stored = stored_row(code, rows, first_row + at);
+    const Header header = header_of(code, stored.row);
+    Column column{decoded + at, count};
+    const float size = sqrtf(decode(code, stored.row, header, column));
+    RowTerms own;
+    own.base = -(float)code.halved * header.length * header.length * (1 - ROUNDING_OF_A_BOUND);
+    own.first = header.length * header.cosine;
+    own.factor = header.length * header.sine / size;
+    own.margin = fabsf(own.factor) * ((float)relative_error * size + (float)absolute_error);
+    own.rounding = header.length * ROUNDING_OF_A_BOUND;
+    own.serial = stored.serial;
+    own.list = header.list;
+    own.exists = stored.exists;
+    terms[at] = own;
+}
+
+// The products of some decoded tiles with the queries' directions.
+struct Products {
+    long long first_tile, n_tiles;
+    const RowTerms* terms;
+    const float* values;  // by row, and then by query
+    long long row_step;
+};
+
+// Bounds the scores of one query with the rows of one tile, which counts from the first decoded one.
+struct Bounds {
+    const Code& code;
+    const Queries& queries;
+    const Products& products;
+    long long query, tile;
+    QueryTerms asked;
+    unsigned long long excluded;
+
+    __device__ Bounds(
+        const Code& code, const Rows& rows, const Queries& queries, const Products& products,
+        long long query, long long tile
+    ) : code(code), queries(queries), products(products), query(query), tile(tile),
+        asked(queries.terms[query]),
+        excluded(excluded_lanes(rows, query, products.first_tile + tile)) {}
+
+    // Gives a key that is no lower than the row's exact one, or 0 if the query may not choose it.
+    __device__ unsigned long long key(int lane) const {
+        const long long at = tile * LANES + lane;
+        const RowTerms row = products.terms[at];
+        const float product = products.values[at * products.row_step + query];
+        const float bound = row.base + row.first * asked.first + row.rounding * asked.kept_length
+            + (row.factor * product + row.margin) * asked.rest_length;
+        const bool eligible =
+            row.exists && !(excluded >> lane & 1) && probes(code, queries, query, row.list);
+        return eligible ? key_of(bound, row.serial) : 0;
+    }
+};
+
+// Writes each query's highest bound in each tile. Neighbouring threads take neighbouring queries.
+extern "C" __global__ void arraypca_bound_tiles(
+    Code code, Rows rows, Queries queries, Products products, Entry* peaks
+) {
+    const long long tile = thread_number() / queries.count, query = thread_number() % queries.count;
+    if (tile >= products.n_tiles) return;
+    const Bounds bounds(code, rows, queries, products, query, tile);
+    unsigned long long peak = 0;
+    #pragma unroll 8
+    for (int lane = 0; lane < LANES; lane++) peak = max(peak, bounds.key(lane));
+    peaks[query * products.n_tiles + tile] = Entry{peak, tile};
+}
+
+// Writes the bound of each row in each query's `count` chosen tiles, a thread for each.
+extern "C" __global__ void arraypca_bound_rows(
+    Code code, Rows rows, Queries queries, Products products, const Entry* chosen, long long count,
+    Entry* bounded
+) {
+    const long long at = thread_number(), query = at / LANES / count;
+    if (query >= queries.count) return;
+    const Entry tile = chosen[at / LANES];  // a vacancy names tile 0, which exists
+    const int lane = at % LANES;
+    const Bounds bounds(code, rows, queries, products, query, tile.number);
+    const long long number = (products.first_tile + tile.number) * LANES + lane;
+    bounded[at] = Entry{tile.key ? bounds.key(lane) : 0, number};
+}

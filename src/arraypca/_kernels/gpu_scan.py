@@ -1,0 +1,147 @@
+"""The scan of packed codes in tiles on a GPU. `gpu_select` describes the entries that it gives.
+
+A row's exact score takes a thread, which decodes it. That suits a query or two. For more, each row
+is decoded once, to float16, and the tensor cores multiply. A product plus its worst error is a
+bound, and only the rows with the highest bounds need exact scores.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend import cublas
+from .._backend.cuda_kernels import launch
+from .._backend.space import Array, HostArray
+from . import gpu_select
+from .gpu_code import GpuCode, address, empty, kernel, resident, structure
+from .gpu_queries import GpuQueries
+from .gpu_select import SELECTION_BYTES, empty_entries
+from .tiles import LANES
+
+_ROW_TERMS_BYTES = 32  # the size of a `RowTerms` of gpu_scan.cu
+
+# The worst errors of a product of two vectors in float16, over the product of their lengths.
+_ERROR_OF_ROUNDING = 2 * 2.0**-11  # both vectors are rounded
+_ERROR_OF_A_TERM = 2 * 2.0**-23  # this sum and the exact score's may each lose a bit a term
+_ERROR_OF_A_SUBNORMAL = 2.0**-25  # which is not relative to the row's length
+
+
+class GpuSegment(NamedTuple):
+    """All that a GPU keeps of a segment."""
+
+    tiles: Array
+    serials: Array
+    """These settle ties."""
+
+    @classmethod
+    def upload(cls, tiles: HostArray, serials: HostArray) -> "GpuSegment":
+        return cls(resident(tiles, "uint8"), resident(serials, "uint32"))
+
+
+def first_rows(segments: Sequence[GpuSegment]) -> HostArray:
+    """Give the number by which a scan knows each segment's first row."""
+    return LANES * np.cumsum([0] + [len(segment.tiles) for segment in segments[:-1]])
+
+
+class GpuScan:
+    """Scores the rows of some segments for some queries, on the current GPU.
+
+    `excluded` has a row of bits for each filter, over the tiles of all the segments, and `filters`
+    says which row is each query's. Decoded rows and their scores take at most `room` bytes at once.
+    """
+
+    def __init__(
+        self,
+        code: GpuCode,
+        segments: Sequence[GpuSegment],
+        queries: GpuQueries,
+        excluded: HostArray,
+        filters: HostArray,
+        room: int,
+    ) -> None:
+        self._code = code
+        self._queries = queries
+        self._room = room
+        self._n_tiles = excluded.shape[1]
+        table = [
+            (first, len(segment.serials), address(segment.tiles), address(segment.serials))
+            for first, segment in zip(first_rows(segments), segments, strict=True)
+        ]
+        self._table = resident(np.array(table), "int64")
+        self._excluded = resident(excluded, "uint64")
+        self._filters = resident(filters, "int64")
+        self._rows = structure(
+            address(self._table),
+            len(segments),
+            self._n_tiles,
+            address(self._excluded),
+            address(self._filters),
+        )
+        self._common = code.argument, self._rows, queries.argument
+
+    def best_by_score(self, k: int) -> Array:
+        """Give each query's best k rows, from an exact score of every row."""
+        best = None
+        for tiles in self._runs_of_tiles(SELECTION_BYTES * self._queries.n_queries):
+            scored = self._scored(None, LANES * tiles.start, LANES * len(tiles))
+            best = gpu_select.best(scored, k, earlier=best)
+            del scored  # before the next run takes its memory
+        return best
+
+    def best_by_bound(self, count: int) -> Array:
+        """Give the entries of each query's `count` highest bounds."""
+        decoded_bytes = 2 * self._code.width + _ROW_TERMS_BYTES
+        query_bytes = (4 + 1) * len(self._queries.directions)  # a product, and a share of the peaks
+        best = None
+        for tiles in self._runs_of_tiles(decoded_bytes + query_bytes):
+            best = gpu_select.best(self._bounded(tiles, count), count, earlier=best)
+        return best
+
+    def rescored(self, listed: Array) -> Array:
+        """Give the same rows with their exact scores."""
+        return self._scored(listed, 0, listed.shape[1])
+
+    def _runs_of_tiles(self, bytes_for_a_row: int) -> Iterator[range]:
+        """Cut the tiles into the fewest runs that fit the room, of nearly equal lengths."""
+        longest = max(self._room // (LANES * bytes_for_a_row), 1)
+        n_runs = -(-self._n_tiles // longest)
+        length = -(-self._n_tiles // n_runs)
+        for start in range(0, self._n_tiles, length):
+            yield range(start, min(start + length, self._n_tiles))
+
+    def _scored(self, listed: Array | None, first_row: int, count: int) -> Array:
+        scored = empty_entries(self._queries.n_queries, count)
+        arguments = *self._common, listed, first_row, count, scored
+        launch(kernel("score_rows"), len(scored) * count, *arguments)
+        return scored
+
+    def _bounded(self, tiles: range, count: int) -> Array:
+        """Bound the rows of each query's `count` best tiles, which hold its `count` best rows."""
+        n_queries = self._queries.n_queries
+        terms, values = self._products(tiles)
+        products = structure(
+            tiles.start, len(tiles), address(terms), address(values), values.shape[1]
+        )
+        peaks = empty_entries(n_queries, len(tiles))
+        launch(kernel("bound_tiles"), n_queries * len(tiles), *self._common, products, peaks)
+
+        chosen = gpu_select.best(peaks, count) if count < len(tiles) else peaks
+        bounded = empty_entries(n_queries, LANES * chosen.shape[1])
+        arguments = *self._common, products, chosen, chosen.shape[1], bounded
+        launch(kernel("bound_rows"), n_queries * bounded.shape[1], *arguments)
+        return bounded
+
+    def _products(self, tiles: range) -> tuple[Array, Array]:
+        """Give these tiles' `RowTerms`, and their rows' products with the queries' directions."""
+        width = self._code.width
+        n_rows = LANES * len(tiles)
+        decoded = empty("float16", width, n_rows)
+        terms = empty("uint8", n_rows, _ROW_TERMS_BYTES)
+        errors = _ERROR_OF_ROUNDING + width * _ERROR_OF_A_TERM, width**0.5 * _ERROR_OF_A_SUBNORMAL
+        given = self._code.argument, self._rows, LANES * tiles.start, n_rows, *errors
+        launch(kernel("decode_rows"), n_rows, *given, decoded, terms)
+
+        directions = self._queries.directions
+        values = empty("float32", n_rows, len(directions))
+        return terms, cublas.multiply_runs(decoded, directions.T, 1, values)

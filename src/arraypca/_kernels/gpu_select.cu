@@ -1,0 +1,70 @@
+// Picks the best entries of each query, with no sort.
+
+// A row or a tile that a query may choose. `gpu_select.py` reads the keys.
+struct alignas(16) Entry {
+    unsigned long long key;  // higher is better, and 0 is a vacancy
+    long long number;  // of the row or the tile
+};
+
+// Makes a key that is higher for a higher score, and in a tie for the row that was added first.
+__device__ inline unsigned long long key_of(float score, unsigned serial) {
+    const unsigned sign = 0x80000000u, bits = __float_as_uint(score);
+    const unsigned ordered = bits > sign ? ~bits : bits | sign;  // -0 ties with 0
+    return (unsigned long long)ordered << 32 | ~serial;
+}
+
+// Each block copies the best k entries of one run of one query's to `best`, in any order, and pads
+// them with vacancies. It finds the lowest key to keep a byte at a time, from the highest byte.
+// A block has a thread for each value of a byte. A query's first run is joined by its k `earlier`
+// entries, unless that is null.
+extern "C" __global__ void arraypca_select(
+    const Entry* entries, long long count, long long run, long long n_runs, const Entry* earlier,
+    long long k, Entry* best
+) {
+    __shared__ unsigned tally[256], chosen_byte, left_to_choose, n_kept;
+    const unsigned byte = threadIdx.x;
+    const long long query = blockIdx.x / n_runs, start = blockIdx.x % n_runs * run;
+    const long long n_earlier = earlier && start == 0 ? k : 0;
+    const long long length = n_earlier + min(run, count - start);
+    const auto entry_at = [=](long long at) {
+        return at < n_earlier ? earlier + query * k + at
+                              : entries + query * count + start + (at - n_earlier);
+    };
+    best += blockIdx.x * k;
+
+    unsigned long long lowest = 0;
+    unsigned wanted = k;  // among the keys that start as `lowest` does
+    for (int shift = 56; shift >= 0 && wanted; shift -= 8) {
+        __syncthreads();
+        tally[byte] = 0;
+        if (byte == 0) chosen_byte = left_to_choose = n_kept = 0;  // too few entries: keep all
+        __syncthreads();
+        #pragma unroll 4
+        for (long long at = byte; at < length; at += 256) {
+            const unsigned long long key = entry_at(at)->key;
+            if (key && (key ^ lowest) >> shift < 256) atomicAdd(&tally[key >> shift & 255], 1u);
+        }
+        __syncthreads();
+        if (const unsigned own = tally[byte]) {
+            unsigned above = 0;
+            for (unsigned higher = byte + 1; higher < 256; higher++) above += tally[higher];
+            if (above < wanted && wanted <= above + own) {  // true in at most one thread
+                chosen_byte = byte;
+                left_to_choose = wanted == above + own ? 0 : wanted - above;
+            }
+        }
+        __syncthreads();
+        lowest |= (unsigned long long)chosen_byte << shift;
+        wanted = left_to_choose;
+    }
+
+    for (long long at = byte; at < length; at += 256) {
+        const Entry entry = *entry_at(at);
+        if (entry.key && entry.key >= lowest) {
+            const unsigned position = atomicAdd(&n_kept, 1u);
+            if (position < k) best[position] = entry;
+        }
+    }
+    __syncthreads();
+    for (long long at = (long long)n_kept + byte; at < k; at += 256) best[at] = Entry{0, 0};
+}

@@ -1,0 +1,102 @@
+// Reads one row of a tile, as `unpack.py` does on the CPU. `tiles.py` describes the layout.
+//
+// `gpu_code.py` defines the macros, from the constants of `tiles.py` and `scan_tables.py`.
+
+typedef unsigned char Byte;
+
+// The tables of a `scan_tables.Code`. `GpuCode` fills this in, field by field.
+struct Code {
+    long long n_bytes, n_coded, n_planes, n_lists;
+    long long width;  // of a centroid with its padding, a multiple of WIDTH_STEP
+    double halved;
+    const float *directions, *gains;
+    const float* lengths;  // null for cosine
+    const float *centroids, *spread, *levels;
+    const int* planes;
+};
+
+// Eight neighbouring coordinates, which take two loads.
+struct alignas(16) Eight { float at[8]; };
+static_assert(WIDTH_STEP % 8 == 0, "a padded row must be made of whole eights");
+
+__device__ inline long long thread_number() {
+    return (long long)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+// One row's bytes, which are LANES apart.
+struct Row {
+    const Byte* bytes;
+
+    __device__ unsigned operator[](long long byte) const { return bytes[byte * LANES]; }
+
+    // Gives at least eight bits, from this one up. The header follows any, so both bytes exist.
+    __device__ unsigned bits_from(int bit) const {
+        return ((*this)[bit / 8] | (*this)[bit / 8 + 1] << 8) >> bit % 8;
+    }
+};
+
+__device__ inline Row row_in(const Code& code, const Byte* tiles, long long slot) {
+    return Row{tiles + slot / LANES * code.n_bytes * LANES + slot % LANES};
+}
+
+struct Header {
+    int list;  // the number of the row's centroid
+    float gain, length, cosine, sine;
+};
+
+__device__ inline Header header_of(const Code& code, Row row) {
+    const long long end = code.n_bytes;
+    const unsigned angle = row[end - ANGLE_BYTE] << 2 | row[end - GAIN_BYTE] >> 6;
+    Header header;
+    header.list = min((int)row[end - CENTROID_BYTE], (int)code.n_lists - 1);
+    header.gain = code.gains[row[end - GAIN_BYTE] & 63];
+    header.cosine = code.directions[2 * angle];
+    header.sine = code.directions[2 * angle + 1];
+    header.length = 1;
+    if (code.lengths)
+        header.length = code.lengths[row[end - LENGTH_BYTE] << 4 | row[end - LENGTH_BYTE - 1] >> 4];
+    if (header.cosine == 0 && header.sine == 0) header.length = 0;  // a zero row
+    return header;
+}
+
+// Decodes the centroid plus the residual, and calls `visit(first, values)` for each eight of its
+// coordinates. Returns its squared length.
+template <class Visit>
+__device__ inline float decode(const Code& code, Row row, const Header& header, Visit& visit) {
+    const Eight* centroid = (const Eight*)(code.centroids + header.list * code.width);
+    const int width = code.width, n_coded = code.n_coded, n_planes = code.n_planes;
+    unsigned branches = 0;  // bit j + 3 is the branch bit of field first + j
+    float squares = 0;
+    for (int first = 0; first < width; first += 8) {
+        Eight values = centroid[first / 8];
+        if (first < n_coded) {
+            // The 1 ends as the highest bit, which finds the levels of a field's size.
+            unsigned indices[8] = {1, 1, 1, 1, 1, 1, 1, 1};
+            int bit = n_coded + first;
+            for (int plane = 0; plane < n_planes; plane++) {
+                const int size = code.planes[plane];
+                if (first < size) {
+                    const unsigned bits = row.bits_from(bit);
+                    #pragma unroll
+                    for (int j = 0; j < 8; j++)
+                        if (first + j < size) indices[j] = indices[j] << 1 | (bits >> j & 1);
+                }
+                bit += size;
+            }
+            branches = branches >> 8 | row[first / 8] << 3;
+            const unsigned parities = branches >> 3 ^ branches >> 2 ^ branches;
+            const Eight spread = ((const Eight*)code.spread)[first / 8];  // 0 after the last field
+            #pragma unroll
+            for (int j = 0; j < 8; j++) {
+                const unsigned subset = (parities >> j & 1) << 1 | (branches >> (j + 1) & 1);
+                values.at[j] += header.gain * spread.at[j] * code.levels[indices[j] << 2 | subset];
+            }
+        }
+        float part = 0;
+        #pragma unroll
+        for (int j = 0; j < 8; j++) part += values.at[j] * values.at[j];
+        squares += part;
+        visit(first, values);
+    }
+    return fmaxf(squares, LEAST_SQUARES);
+}

@@ -1,0 +1,207 @@
+"""CuPy's kernels search an index as decoding every row does, in few launches and little memory."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import host
+
+from arraypca import Compressor, Index
+from arraypca._backend import extras
+from arraypca._codes import filters, gpu_search
+from arraypca._codes.packed import Packed
+from arraypca._kernels import gpu_select
+
+METRICS = ["cosine", "ip", "l2"]
+RNG = np.random.default_rng(0)
+ROWS = RNG.standard_normal((4020, 43)) * np.geomspace(4, 0.05, 43) + 0.5
+Q, X = np.split((ROWS * RNG.uniform(0.5, 2, (4020, 1))).astype("f4"), [20])
+
+
+@pytest.fixture(autouse=True)
+def portable_twin(monkeypatch):
+    """Make the host decode every row, which needs no compiled loop."""
+    monkeypatch.setattr(extras, "has_numba", lambda: False)
+
+
+@cache
+def fitted(metric="cosine", n_bytes=19, width=43):
+    return Compressor(n_bytes=n_bytes, metric=metric).fit(X[:600, :width])
+
+
+def index_of(rows=X, **options):
+    """Make an index of three segments, none of which fills its last tile."""
+    index = Index(fitted(**options))
+    for some in np.split(rows, [len(rows) * 9 // 10 + 1, len(rows) - 7]):
+        index.add(some)
+    return index
+
+
+@cache
+def with_removed_rows(metric="cosine"):
+    index = index_of(metric=metric)
+    index.remove(np.arange(0, len(X), 9))
+    assert len(index._store.segments) == 3
+    return index
+
+
+def on_gpu(index):
+    moved = Index.__new__(Index)
+    vars(moved).update(vars(index), device="cuda")
+    return moved
+
+
+def assert_same(found, expected):
+    finite = np.isfinite(expected[0])
+    largest = np.abs(expected[0][finite]).max(initial=0)
+    assert_allclose(host(found[0]), expected[0], rtol=1e-5, atol=2e-5 * largest)
+    assert_array_equal(host(found[1]), expected[1])
+
+
+def assert_as_on_the_host(index, queries, k, **options):
+    assert_same(on_gpu(index).search(queries, k, **options), index.search(queries, k, **options))
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("n_queries", [1, 11])
+def test_every_metric_with_removed_rows_and_filters(metric, n_queries):
+    index = with_removed_rows(metric)
+    queries = Q[:n_queries]
+    assert_as_on_the_host(index, queries, 10)
+    assert_as_on_the_host(index, queries, 10, allowed=index.ids[::70])
+    own = [index.ids[query :: 1 + query**3] for query in range(n_queries - 1)] + [[]]
+    assert_as_on_the_host(index, queries, 10, allowed=own)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(("n_bytes", "width"), [(6, 43), (46, 43), (9, 33), (7, 2), (6, 1)])
+def test_codes_of_any_size(n_bytes, width):
+    index = index_of(X[:400, :width], metric="ip", n_bytes=n_bytes, width=width)
+    assert isinstance(index._scanner.codec.code, Packed)
+    assert_as_on_the_host(index, Q[:3, :width], 4)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("k", [1, 200, 5000])
+def test_any_k(k):
+    index = index_of(X[:900])
+    found, expected = on_gpu(index).search(Q[:3], k), index.search(Q[:3], k)
+    assert_allclose(found[0], expected[0], atol=1e-5)
+    assert_array_equal(np.sort(found[1]), np.sort(expected[1]))
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("allowed", [None, "shared", "own"])
+def test_each_query_probes_its_own_lists(allowed):
+    index = with_removed_rows()
+    each = {
+        None: [None] * 4,
+        "shared": [index.ids[::200]] * 4,  # so few that more lists are needed
+        "own": [index.ids, index.ids[::200], index.ids[:3], index.ids[::2]],
+    }[allowed]
+    found = on_gpu(index).search(Q[:4], 10, allowed=allowed and each, probe=0.03)
+    for query, ids in enumerate(each):
+        expected = index.search(Q[query], 10, allowed=ids, probe=0.03)
+        assert_same([part[query, None, : expected[0].shape[1]] for part in found], expected)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("n_queries", [1, 3])
+def test_the_first_row_to_be_added_wins_a_tie(metric, n_queries):
+    rows = X[:1500].copy()
+    rows[5::7] = 3 * X[0]  # more copies than a short list holds, in every segment
+    found = on_gpu(index_of(rows, metric=metric)).search(rows[[5] * n_queries], 6)[1]
+    assert_array_equal(found[:, -5:] - found[:, -6:-1] > 0, True)
+    assert {5, 12, 19, 26, 33} <= set(found[-1])
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("n_queries", [1, 3])
+def test_a_zero_query_ties_rows_of_every_list(n_queries):
+    scores, ids = on_gpu(with_removed_rows()).search(np.zeros((n_queries, 43)), 9)
+    assert_array_equal(scores, 0)
+    assert_array_equal(ids, [[1, 2, 3, 4, 5, 6, 7, 8, 10]] * n_queries)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("metric", METRICS)
+def test_rows_that_float16_cannot_tell_apart(monkeypatch, metric):
+    rows = X[0] + 0.03 * X[:1500]
+    rows[:3] *= np.float32([[0], [1e-9], [1e9]])
+    index = on_gpu(index_of(rows, metric=metric, n_bytes=40))
+    monkeypatch.setattr(gpu_search, "_first_list_length", lambda k: k)
+    from_short_lists = index.search(rows[10:18], 5)[0]
+    monkeypatch.setattr(gpu_search, "_MOST_SCORED_DIRECTLY", 8)
+    float32_error = 1e-6 * (1 if metric == "cosine" else X[0] @ X[0])
+    assert_allclose(from_short_lists, index.search(rows[10:18], 5)[0], 1e-6, float32_error)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_queries_on_the_gpu_in_any_layout(gpu, dtype):
+    index = with_removed_rows("l2")
+    queries = gpu.asarray(np.asfortranarray(Q.astype(dtype)))[::-5]
+    found = index.search(queries, 3)
+    assert all(isinstance(part, gpu.ndarray) for part in found)
+    assert_same(found, index.search(Q[::-5], 3))
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (1e30, "1e18 times")])
+def test_a_query_out_of_range(value, message):
+    queries = Q[:3].copy()
+    queries[1, 2] = value
+    with pytest.raises(ValueError, match=message):
+        on_gpu(with_removed_rows("ip")).search(queries, 3)
+
+
+@pytest.mark.parametrize("count", [5, 300, 20_000])
+def test_selection_keeps_the_highest_keys(gpu, count):
+    keys = np.stack([RNG.permutation(count), RNG.permutation(count) << 40]).astype(np.uint64)
+    keys[:, ::3] = 0
+    best = gpu_select.best(gpu.asarray(np.stack([keys, keys // 2], axis=2)), 7).get()
+    assert_array_equal(np.sort(best[:, :, 0]), np.sort(np.pad(keys, ((0, 0), (7, 0))))[:, -7:])
+    assert_array_equal(best[:, :, 1], best[:, :, 0] // 2)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("n_queries", [1, 20])
+def test_few_launches_and_no_sort(emulator, gpu, metric, n_queries):
+    index = with_removed_rows(metric)
+    queries = gpu.asarray(Q[:n_queries])
+    own = [index.ids[query::2] for query in range(n_queries)]
+    index.search(queries[:1], 1)
+    for options in ({}, {"allowed": own, "probe": 0.5}):
+        with emulator.meter(traffic=False) as used:
+            index.search(queries, 10, **options)
+        assert used.launches <= 20
+        assert not any("sort" in name for name in used.calls)
+        assert used.downloaded < 200 * n_queries
+
+
+def test_the_gpu_keeps_only_codes_and_tables(gpu):
+    index = on_gpu(index_of())
+    pool = gpu.get_default_memory_pool()
+    before = pool.used_bytes()
+    index.search(Q, 10)
+    assert pool.used_bytes() - before < len(X) * (19 + 4) + 50_000
+
+
+@pytest.mark.parametrize("n_queries", [2, 20])
+@pytest.mark.parametrize("claimed", [0, 2**34], ids=["known", "overstated"])
+def test_queries_and_rows_go_in_parts(emulator, monkeypatch, n_queries, claimed):
+    index = with_removed_rows()
+    own = [index.ids[query::2] for query in range(n_queries)]
+    expected = on_gpu(index).search(Q[:n_queries], 3, allowed=own)
+    monkeypatch.setattr(filters, "_FILTER_BYTES_AT_ONCE", 8000)
+    memory = 60_000 * n_queries
+    with emulator.configure(memory=memory, claimed_memory=claimed):
+        assert_same(on_gpu(index).search(Q[:n_queries], 3, allowed=own), expected)
+
+
+def test_a_gpu_with_no_room_for_the_codes(emulator):
+    index = on_gpu(index_of())
+    with emulator.configure(memory=60_000), pytest.raises(MemoryError, match="device to 'cpu'"):
+        index.search(Q, 3)
