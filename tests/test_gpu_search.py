@@ -11,6 +11,7 @@ from arraypca import Compressor, Index
 from arraypca._backend import extras
 from arraypca._codes import filters, gpu_search
 from arraypca._codes.packed import Packed
+from arraypca._codes.scanner import Scanner
 from arraypca._kernels import gpu_select
 
 METRICS = ["cosine", "ip", "l2"]
@@ -205,3 +206,24 @@ def test_a_gpu_with_no_room_for_the_codes(emulator):
     index = on_gpu(index_of())
     with emulator.configure(memory=60_000), pytest.raises(MemoryError, match="device to 'cpu'"):
         index.search(Q, 3)
+
+
+@pytest.mark.parametrize(("metric", "n_bytes"), [("cosine", 19), ("ip", 6), ("ip", 46)])
+def test_tiles_that_are_filled_on_the_gpu(gpu, metric, n_bytes):
+    scanner = Scanner(fitted(metric=metric, n_bytes=n_bytes)._codec)
+    codes = np.random.default_rng(0).integers(0, 256, (150, scanner.width), np.uint8)
+    found, order = scanner.segment(gpu.asarray(codes), 5)
+    expected, expected_order = scanner.segment(codes, 5)
+    assert_array_equal(order, expected_order)
+    assert_array_equal(found.tiles, expected.tiles)
+    assert_allclose(found.scales, expected.scales.astype(int), atol=1)
+
+
+def test_adding_rows_of_a_gpu_downloads_only_their_codes(emulator, gpu):
+    index = Index(fitted())
+    rows = gpu.asarray(X[:640])
+    with emulator.meter(traffic=False) as used:
+        index.add(rows)
+    assert used.downloaded < 640 * (19 + 4)  # a row's centroid and its scale take three more
+    assert used.calls["arraypca_fill_tiles"] == 1
+    assert_array_equal(index.search(X[:20], 1)[1][:, 0], np.arange(20))

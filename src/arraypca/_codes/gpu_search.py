@@ -47,16 +47,14 @@ class _Task:
 
 
 class GpuSearch:
-    """Searches one codec's segments on one GPU. `order` is that of the coordinates in `tables`."""
+    """Searches one codec's segments on one GPU. `order` is that of the coordinates in `code`."""
 
-    def __init__(
-        self, codec: Codec, tables: scan_tables.Code, order: HostArray, space: Space
-    ) -> None:
+    def __init__(self, codec: Codec, code: GpuCode, order: HostArray, space: Space) -> None:
         self._codec = codec
+        self._code = code
         self._space = space
         geometry = codec.geometry
         with space.device.active():
-            self._code = GpuCode(tables)
             self._locator = QueryLocator(
                 geometry.unit,
                 geometry.mean,

@@ -14,7 +14,7 @@ from .._data import Dataset
 from .._execute import threads
 from .._execute.executor import LOCAL
 from .._execute.jobs import run
-from .._kernels import gpu_code, scan_tables, tiles
+from .._kernels import gpu_code, gpu_tiles, scan_tables, tiles
 from .._kernels.scan_tables import (
     FIRST,
     LATER,
@@ -53,6 +53,7 @@ class Scanner:
         assert not isinstance(codec.code, Plain)
         self.codec, self._head = codec, codec.code.layers[0]
         self.n_lists, self.width = len(self._head.centroids), codec.code.width
+        self._gpu_codes = Memo[Space, gpu_code.GpuCode]()
         self._gpu_searches = Memo[Space, GpuSearch]()
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
@@ -65,11 +66,28 @@ class Scanner:
         """Whether CuPy's kernels search these codes in `space`. Only they take `Choices`."""
         return isinstance(self.codec.code, Packed) and gpu_code.runs_in(space)
 
-    def segment(self, codes: HostArray, first_serial: int) -> tuple[Segment, HostArray]:
+    def room_for_codes(self, n_rows: int, space: Space) -> Array:
+        """Make an empty array for `segment`'s codes, which are to be encoded in `space`."""
+        if self.has_gpu_kernels_in(space):
+            return gpu_tiles.room_for_codes(n_rows, self.width, space)
+        return np.empty((n_rows, self.width), np.uint8)
+
+    def segment(self, codes: Array, first_serial: int) -> tuple[Segment, HostArray]:
         """The segment of these codes, with no ids, and the row that each of its slots holds."""
-        centroids = np.minimum(codes[:, 0], self.n_lists - 1)
-        segment, order = blank(centroids, self.n_lists, self.width)
-        segment.serials[:] = first_serial + order
+        space = Space.of(codes).float32
+        with space.device.active():
+            centroids = np.minimum(to_numpy(codes[:, 0]), self.n_lists - 1)
+            segment, order = blank(centroids, self.n_lists, self.width)
+            segment.serials[:] = first_serial + order
+            if space.is_gpu:
+                code = self._gpu_code(space)
+                gpu_tiles.fill(code, self._arrangement, codes, order, segment.tiles, segment.scales)
+            else:
+                self._fill_on_host(segment, codes, order)
+        return segment, order
+
+    def _fill_on_host(self, segment: Segment, codes: HostArray, order: HostArray) -> None:
+        """Write rows `order` of the codes to the segment's tiles, with their scales."""
 
         def fill(starts: Iterator[int]) -> None:
             for start in starts:
@@ -80,7 +98,6 @@ class Scanner:
         starts = range(0, len(codes), SLOTS_AT_ONCE)
         workers = threads.useful_threads(codes.size * _COST_OF_ARRANGING, multiplies=False)
         threads.in_parallel(fill, [iter(starts[index::workers]) for index in range(workers)])
-        return segment, order
 
     def codes_at(self, segment: Segment, slots: HostArray) -> HostArray:
         """The codes in these slots, as `encode` gave them."""
@@ -137,9 +154,16 @@ class Scanner:
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
         return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
 
+    def _gpu_code(self, space: Space) -> gpu_code.GpuCode:
+        if space not in self._gpu_codes:
+            with space.device.active():
+                self._gpu_codes[space] = gpu_code.GpuCode(self._tables)
+        return self._gpu_codes[space]
+
     def _gpu_search(self, space: Space) -> GpuSearch:
         if space not in self._gpu_searches:
-            self._gpu_searches[space] = GpuSearch(self.codec, self._tables, self._order, space)
+            code = self._gpu_code(space)
+            self._gpu_searches[space] = GpuSearch(self.codec, code, self._order, space)
         return self._gpu_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from .._backend.space import HostArray
+from .._backend.space import Array, HostArray
 from .._cached import cached_property
 from . import ids as identifiers
 from .found import Part
@@ -55,7 +55,7 @@ class Store:
             raise ValueError(f"The index already has the id {identifiers.shown(taken)}. {remedy}.")
         return ids
 
-    def added(self, scanner: Scanner, codes: HostArray, given: HostArray | None) -> "Store":
+    def added(self, scanner: Scanner, codes: Array, given: HostArray | None) -> "Store":
         ids = self.new_ids(given, len(codes))
         if not len(codes):
             return self

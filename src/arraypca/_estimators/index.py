@@ -131,7 +131,7 @@ class Index:
             ids = as_ids(ids, self._store.id_type, in_order=True)
         if rows.shape[0] > 1000:  # so that a bad id does not wait for the encoding
             self._store.new_ids(ids, rows.shape[0])
-        codes = np.empty((rows.shape[0], self._scanner.width), np.uint8)
+        codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
         map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
         with forks.lock_of(self):
             self._store = self._store.added(self._scanner, codes, ids)

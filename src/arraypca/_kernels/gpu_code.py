@@ -11,7 +11,7 @@ from .._backend.space import Array, HostArray, Space
 from . import scan_tables, tiles
 
 # Each file may use what those before it define.
-_SOURCES = ("gpu_unpack.cu", "gpu_select.cu", "gpu_queries.cu", "gpu_scan.cu")
+_SOURCES = ("gpu_unpack.cu", "gpu_tiles.cu", "gpu_select.cu", "gpu_queries.cu", "gpu_scan.cu")
 _MACROS = {
     "LANES": tiles.LANES,
     "CENTROID_BYTE": tiles.CENTROID_BYTE,
@@ -19,6 +19,8 @@ _MACROS = {
     "GAIN_BYTE": tiles.GAIN_BYTE,
     "LENGTH_BYTE": tiles.LENGTH_BYTE,
     "WIDTH_STEP": scan_tables.WIDTH_STEP,
+    "SCALE_UNIT": scan_tables.SCALE_UNIT,
+    "MOST_SCALE": scan_tables.MOST_SCALE,
     "LEAST_SQUARES": f"{scan_tables.LEAST_SQUARES}f",
     "ROUNDING_OF_A_BOUND": f"{scan_tables.ROUNDING_OF_A_BOUND}f",
 }

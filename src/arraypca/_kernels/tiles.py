@@ -76,6 +76,8 @@ class Arrangement:
         # A code's bits count from the highest of each byte, so reversing a field keeps its value.
         parts = [ends - 1, *indices, np.arange(used, size), np.arange(header_bits)[::-1]]
         sources = np.concatenate([np.concatenate(parts) ^ 7, np.arange(size, 8 * width)])
+        self.sources = sources
+        """For each bit of a tile's row, the code's bit. Both count from a first byte's lowest."""
         self._forward, self._backward = _moves(sources), _moves(np.argsort(sources))
 
     def for_tiles(self, codes: HostArray) -> HostArray:

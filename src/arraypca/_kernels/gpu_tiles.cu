@@ -1,0 +1,33 @@
+// Rearranges codes into tiles, as `tiles.Arrangement` and `tiles.fill` do, and finds their scales.
+
+// A thread fills each of the `n_slots`, with row `order[slot]` of `codes` or after the last with
+// zeros. Bit i of a tile's row is bit `sources[i]` of the code. A thread reads only its own slot.
+extern "C" __global__ void arraypca_fill_tiles(
+    Code code, const Byte* codes, const int* order, long long n_rows, long long n_slots,
+    const int* sources, Byte* tiles, unsigned short* scales
+) {
+    const long long slot = thread_number();
+    if (slot >= n_slots) return;
+    const Row row = row_in(code, tiles, slot);
+    Byte* bytes = const_cast<Byte*>(row.bytes);
+    if (slot >= n_rows) {
+        for (long long byte = 0; byte < code.n_bytes; byte++) bytes[byte * LANES] = 0;
+        scales[slot] = 0;
+        return;
+    }
+
+    const Byte* given = codes + order[slot] * code.n_bytes;
+    for (long long byte = 0; byte < code.n_bytes; byte++) {
+        unsigned value = 0;
+        #pragma unroll
+        for (int bit = 0; bit < 8; bit++) {
+            const int source = sources[8 * byte + bit];
+            value |= (given[source / 8] >> source % 8 & 1) << bit;
+        }
+        bytes[byte * LANES] = value;
+    }
+
+    auto ignore = [](int, const Eight&) {};
+    const float squares = decode(code, row, header_of(code, row), ignore);
+    scales[slot] = fminf(SCALE_UNIT / sqrtf(squares) + 0.5f, MOST_SCALE);
+}

@@ -1,0 +1,41 @@
+"""Rearrange codes that are on a GPU into tiles, so that the host has only to receive them."""
+
+import numpy as np
+
+from .._backend import memory
+from .._backend.cuda_kernels import launch
+from .._backend.space import Array, HostArray, Space
+from .gpu_code import GpuCode, empty, kernel, resident
+from .tiles import Arrangement
+
+_EXTRA_BYTES = 4 + 2  # of a row's number and its scale
+
+
+def room_for_codes(n_rows: int, width: int, space: Space) -> Array:
+    """Make an empty array of codes: on the GPU if half of its free memory can hold their tiles too.
+
+    Otherwise it is on the host.
+    """
+    if not memory.fits(2 * n_rows * (2 * width + _EXTRA_BYTES), space):
+        return np.empty((n_rows, width), np.uint8)
+    with space.device.active():
+        return empty("uint8", n_rows, width)
+
+
+def fill(
+    code: GpuCode,
+    arrangement: Arrangement,
+    codes: Array,
+    order: HostArray,
+    tiles: HostArray,
+    scales: HostArray,
+) -> None:
+    """Write rows `order` of the current GPU's C-ordered `codes` to the host's tiles and scales."""
+    filled_tiles = empty("uint8", *tiles.shape)
+    filled_scales = empty("uint16", len(scales))
+    rows = codes, resident(order, "int32"), len(order), len(scales)
+    sources = resident(arrangement.sources, "int32")
+    arguments = code.argument, *rows, sources, filled_tiles, filled_scales
+    launch(kernel("fill_tiles"), len(scales), *arguments)
+    filled_tiles.get(out=tiles)
+    filled_scales.get(out=scales)
