@@ -14,7 +14,7 @@ from .._data import Dataset
 from .._execute import threads
 from .._execute.executor import LOCAL
 from .._execute.jobs import run
-from .._kernels import gpu_code, gpu_tiles, scan_tables, tiles
+from .._kernels import cuda_code, cuda_tiles, scan_tables, tiles
 from .._kernels.scan_tables import (
     FIRST,
     LATER,
@@ -31,9 +31,9 @@ from .._kernels.scan_tables import (
 from . import ids as identifiers
 from . import neighbours
 from .codec import Codec
+from .cuda_search import CudaSearch
 from .found import Choices, Found, Part
 from .geometry import divided, lengths_of, normalised
-from .gpu_search import GpuSearch
 from .packed import Packed
 from .plain import Plain
 from .segment import SLOTS_AT_ONCE, Segment, blank
@@ -53,8 +53,8 @@ class Scanner:
         assert not isinstance(codec.code, Plain)
         self.codec, self._head = codec, codec.code.layers[0]
         self.n_lists, self.width = len(self._head.centroids), codec.code.width
-        self._gpu_codes = Memo[Space, gpu_code.GpuCode]()
-        self._gpu_searches = Memo[Space, GpuSearch]()
+        self._cuda_codes = Memo[Space, cuda_code.CudaCode]()
+        self._cuda_searches = Memo[Space, CudaSearch]()
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
         return Scanner, (self.codec,)
@@ -62,14 +62,14 @@ class Scanner:
     def is_compiled_in(self, space: Space) -> bool:
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
 
-    def has_gpu_kernels_in(self, space: Space) -> bool:
+    def has_cuda_kernels_in(self, space: Space) -> bool:
         """Whether CuPy's kernels search these codes in `space`. Only they take `Choices`."""
-        return isinstance(self.codec.code, Packed) and gpu_code.runs_in(space)
+        return isinstance(self.codec.code, Packed) and cuda_code.runs_in(space)
 
     def room_for_codes(self, n_rows: int, space: Space) -> Array:
         """Make an empty array for `segment`'s codes, which are to be encoded in `space`."""
-        if self.has_gpu_kernels_in(space):
-            return gpu_tiles.room_for_codes(n_rows, self.width, space)
+        if self.has_cuda_kernels_in(space):
+            return cuda_tiles.room_for_codes(n_rows, self.width, space)
         return np.empty((n_rows, self.width), np.uint8)
 
     def segment(self, codes: Array, first_serial: int) -> tuple[Segment, HostArray]:
@@ -80,8 +80,10 @@ class Scanner:
             segment, order = blank(centroids, self.n_lists, self.width)
             segment.serials[:] = first_serial + order
             if space.is_gpu:
-                code = self._gpu_code(space)
-                gpu_tiles.fill(code, self._arrangement, codes, order, segment.tiles, segment.scales)
+                code = self._cuda_code(space)
+                cuda_tiles.fill(
+                    code, self._arrangement, codes, order, segment.tiles, segment.scales
+                )
             else:
                 self._fill_on_host(segment, codes, order)
         return segment, order
@@ -132,9 +134,9 @@ class Scanner:
         """Find each query's best k of these rows. Without `choices`, there must be so many."""
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
-        elif self.has_gpu_kernels_in(space):
+        elif self.has_cuda_kernels_in(space):
             filters = np.zeros(queries.shape[0], np.int64) if choices is None else choices.filters
-            found = self._gpu_search(space).search(queries, parts, filters, k, probe)
+            found = self._cuda_search(space).search(queries, parts, filters, k, probe)
         else:
             found = self._decode_and_score(queries, parts, k, probe, space)
         if choices is None:
@@ -154,17 +156,17 @@ class Scanner:
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
         return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
 
-    def _gpu_code(self, space: Space) -> gpu_code.GpuCode:
-        if space not in self._gpu_codes:
+    def _cuda_code(self, space: Space) -> cuda_code.CudaCode:
+        if space not in self._cuda_codes:
             with space.device.active():
-                self._gpu_codes[space] = gpu_code.GpuCode(self._tables)
-        return self._gpu_codes[space]
+                self._cuda_codes[space] = cuda_code.CudaCode(self._tables)
+        return self._cuda_codes[space]
 
-    def _gpu_search(self, space: Space) -> GpuSearch:
-        if space not in self._gpu_searches:
-            code = self._gpu_code(space)
-            self._gpu_searches[space] = GpuSearch(self.codec, code, self._order, space)
-        return self._gpu_searches[space]
+    def _cuda_search(self, space: Space) -> CudaSearch:
+        if space not in self._cuda_searches:
+            code = self._cuda_code(space)
+            self._cuda_searches[space] = CudaSearch(self.codec, code, self._order, space)
+        return self._cuda_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
         located = self.codec.geometry.locate_queries(queries)

@@ -1,6 +1,6 @@
 // Prepares queries for a scan. In the first two kernels, a block is one warp and takes one query.
 
-// What a scan needs of a query, besides its rest. `gpu_queries.py` reads this too.
+// What a scan needs of a query, besides its rest. `cuda_queries.py` reads this too.
 struct alignas(16) QueryTerms {
     float first;  // its first coordinate
     float rest_length;

@@ -1,6 +1,6 @@
 // Picks the best entries of each query, with no sort.
 
-// A row or a tile that a query may choose. `gpu_select.py` reads the keys.
+// A row or a tile that a query may choose. `cuda_select.py` reads the keys.
 struct alignas(16) Entry {
     unsigned long long key;  // higher is better, and 0 is a vacancy
     long long number;  // of the row or the tile

@@ -1,13 +1,13 @@
 """Pick each query's best entries on a GPU, with no sort.
 
-Entries are a uint64 array of shape (queries, count, 2). Each is an `Entry` of gpu_select.cu: a key,
-and the number of a row or a tile. A key holds a score and a serial, and is 0 for a vacancy.
+Entries are a uint64 array of shape (queries, count, 2). Each is an `Entry` of cuda_select.cu: a
+key, and the number of a row or a tile. A key holds a score and a serial, and is 0 for a vacancy.
 """
 
 import numpy as np
 
 from .._backend.space import Array, HostArray
-from .gpu_code import empty, kernel
+from .cuda_code import empty, kernel
 
 SELECTION_BYTES = 20
 """The memory for each entry that `best` chooses from: its 16 bytes, and a share of those kept."""
@@ -42,7 +42,7 @@ def lowest_keys(entries: Array) -> Array:
 
 
 def scores_and_serials(keys: HostArray) -> tuple[HostArray, HostArray]:
-    """Undo `key_of` of gpu_select.cu. A vacancy's score and serial mean nothing."""
+    """Undo `key_of` of cuda_select.cu. A vacancy's score and serial mean nothing."""
     sign = np.uint32(2**31)
     ordered = (keys >> np.uint64(32)).astype(np.uint32)
     bits = np.where(ordered & sign, ordered ^ sign, ~ordered)

@@ -1,4 +1,4 @@
-"""The scan of packed codes in tiles on a GPU. `gpu_select` describes the entries that it gives.
+"""The scan of packed codes in tiles on a GPU. `cuda_select` describes the entries that it gives.
 
 A row's exact score takes a thread, which decodes it. That suits a query or two. For more, each row
 is decoded once, to float16, and the tensor cores multiply. A product plus its worst error is a
@@ -13,13 +13,13 @@ import numpy as np
 from .._backend import cublas
 from .._backend.cuda_kernels import launch
 from .._backend.space import Array, HostArray
-from . import gpu_select
-from .gpu_code import GpuCode, address, empty, kernel, resident, structure
-from .gpu_queries import GpuQueries
-from .gpu_select import SELECTION_BYTES, empty_entries
+from . import cuda_select
+from .cuda_code import CudaCode, address, empty, kernel, resident, structure
+from .cuda_queries import CudaQueries
+from .cuda_select import SELECTION_BYTES, empty_entries
 from .tiles import LANES
 
-_ROW_TERMS_BYTES = 32  # the size of a `RowTerms` of gpu_scan.cu
+_ROW_TERMS_BYTES = 32  # the size of a `RowTerms` of cuda_scan.cu
 
 # The worst errors of a product of two vectors in float16, over the product of their lengths.
 _ERROR_OF_ROUNDING = 2 * 2.0**-11  # both vectors are rounded
@@ -27,7 +27,7 @@ _ERROR_OF_A_TERM = 2 * 2.0**-23  # this sum and the exact score's may each lose 
 _ERROR_OF_A_SUBNORMAL = 2.0**-25  # which is not relative to the row's length
 
 
-class GpuSegment(NamedTuple):
+class CudaSegment(NamedTuple):
     """All that a GPU keeps of a segment."""
 
     tiles: Array
@@ -35,16 +35,16 @@ class GpuSegment(NamedTuple):
     """These settle ties."""
 
     @classmethod
-    def upload(cls, tiles: HostArray, serials: HostArray) -> "GpuSegment":
+    def upload(cls, tiles: HostArray, serials: HostArray) -> "CudaSegment":
         return cls(resident(tiles, "uint8"), resident(serials, "uint32"))
 
 
-def first_rows(segments: Sequence[GpuSegment]) -> HostArray:
+def first_rows(segments: Sequence[CudaSegment]) -> HostArray:
     """Give the number by which a scan knows each segment's first row."""
     return LANES * np.cumsum([0] + [len(segment.tiles) for segment in segments[:-1]])
 
 
-class GpuScan:
+class CudaScan:
     """Scores the rows of some segments for some queries, on the current GPU.
 
     `excluded` has a row of bits for each filter, over the tiles of all the segments, and `filters`
@@ -53,9 +53,9 @@ class GpuScan:
 
     def __init__(
         self,
-        code: GpuCode,
-        segments: Sequence[GpuSegment],
-        queries: GpuQueries,
+        code: CudaCode,
+        segments: Sequence[CudaSegment],
+        queries: CudaQueries,
         excluded: HostArray,
         filters: HostArray,
         room: int,
@@ -85,7 +85,7 @@ class GpuScan:
         best = None
         for tiles in self._runs_of_tiles(SELECTION_BYTES * self._queries.n_queries):
             scored = self._scored(None, LANES * tiles.start, LANES * len(tiles))
-            best = gpu_select.best(scored, k, earlier=best)
+            best = cuda_select.best(scored, k, earlier=best)
             del scored  # before the next run takes its memory
         return best
 
@@ -95,7 +95,7 @@ class GpuScan:
         query_bytes = (4 + 1) * len(self._queries.directions)  # a product, and a share of the peaks
         best = None
         for tiles in self._runs_of_tiles(decoded_bytes + query_bytes):
-            best = gpu_select.best(self._bounded(tiles, count), count, earlier=best)
+            best = cuda_select.best(self._bounded(tiles, count), count, earlier=best)
         return best
 
     def rescored(self, listed: Array) -> Array:
@@ -126,7 +126,7 @@ class GpuScan:
         peaks = empty_entries(n_queries, len(tiles))
         launch(kernel("bound_tiles"), n_queries * len(tiles), *self._common, products, peaks)
 
-        chosen = gpu_select.best(peaks, count) if count < len(tiles) else peaks
+        chosen = cuda_select.best(peaks, count) if count < len(tiles) else peaks
         bounded = empty_entries(n_queries, LANES * chosen.shape[1])
         arguments = *self._common, products, chosen, chosen.shape[1], bounded
         launch(kernel("bound_rows"), n_queries * bounded.shape[1], *arguments)

@@ -1,7 +1,7 @@
 // Scores rows of tiles exactly, or bounds their scores from products in float16.
 //
 // The tiles of all the segments are numbered in turn, and a row's number is LANES times its tile's,
-// plus its lane. No thread here reads what another writes. `gpu_scan.py` fills in the structures.
+// plus its lane. No thread here reads what another writes. `cuda_scan.py` fills in the structures.
 
 struct Segment {
     long long first_row, n_rows;
@@ -140,7 +140,7 @@ struct Products {
     long long row_step;
 };
 
-// Bounds the scores of one query with the rows of one tile, which counts from the first decoded one.
+// Bounds one query's scores with the rows of one tile, which counts from the first decoded one.
 struct Bounds {
     const Code& code;
     const Queries& queries;

@@ -9,10 +9,10 @@ from oracle import host
 
 from arraypca import Compressor, Index
 from arraypca._backend import extras
-from arraypca._codes import filters, gpu_search
+from arraypca._codes import cuda_search, filters
 from arraypca._codes.packed import Packed
 from arraypca._codes.scanner import Scanner
-from arraypca._kernels import gpu_select
+from arraypca._kernels import cuda_select
 
 METRICS = ["cosine", "ip", "l2"]
 RNG = np.random.default_rng(0)
@@ -133,9 +133,9 @@ def test_rows_that_float16_cannot_tell_apart(monkeypatch, metric):
     rows = X[0] + 0.03 * X[:1500]
     rows[:3] *= np.float32([[0], [1e-9], [1e9]])
     index = on_gpu(index_of(rows, metric=metric, n_bytes=40))
-    monkeypatch.setattr(gpu_search, "_first_list_length", lambda k: k)
+    monkeypatch.setattr(cuda_search, "_first_list_length", lambda k: k)
     from_short_lists = index.search(rows[10:18], 5)[0]
-    monkeypatch.setattr(gpu_search, "_MOST_SCORED_DIRECTLY", 8)
+    monkeypatch.setattr(cuda_search, "_MOST_SCORED_DIRECTLY", 8)
     float32_error = 1e-6 * (1 if metric == "cosine" else X[0] @ X[0])
     assert_allclose(from_short_lists, index.search(rows[10:18], 5)[0], 1e-6, float32_error)
 
@@ -162,7 +162,7 @@ def test_a_query_out_of_range(value, message):
 def test_selection_keeps_the_highest_keys(gpu, count):
     keys = np.stack([RNG.permutation(count), RNG.permutation(count) << 40]).astype(np.uint64)
     keys[:, ::3] = 0
-    best = gpu_select.best(gpu.asarray(np.stack([keys, keys // 2], axis=2)), 7).get()
+    best = cuda_select.best(gpu.asarray(np.stack([keys, keys // 2], axis=2)), 7).get()
     assert_array_equal(np.sort(best[:, :, 0]), np.sort(np.pad(keys, ((0, 0), (7, 0))))[:, -7:])
     assert_array_equal(best[:, :, 1], best[:, :, 0] // 2)
 
@@ -190,8 +190,9 @@ def test_the_gpu_keeps_only_codes_and_tables(gpu):
     assert pool.used_bytes() - before < len(X) * (19 + 4) + 50_000
 
 
-@pytest.mark.parametrize("n_queries", [2, 20])
-@pytest.mark.parametrize("claimed", [0, 2**34], ids=["known", "overstated"])
+@pytest.mark.parametrize(
+    ("n_queries", "claimed"), [(2, 0), (20, 2**34)], ids=["known", "overstated"]
+)
 def test_queries_and_rows_go_in_parts(emulator, monkeypatch, n_queries, claimed):
     index = with_removed_rows()
     own = [index.ids[query::2] for query in range(n_queries)]

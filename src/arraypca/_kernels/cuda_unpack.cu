@@ -1,10 +1,10 @@
 // Reads one row of a tile, as `unpack.py` does on the CPU. `tiles.py` describes the layout.
 //
-// `gpu_code.py` defines the macros, from the constants of `tiles.py` and `scan_tables.py`.
+// `cuda_code.py` defines the macros, from the constants of `tiles.py` and `scan_tables.py`.
 
 typedef unsigned char Byte;
 
-// The tables of a `scan_tables.Code`. `GpuCode` fills this in, field by field.
+// The tables of a `scan_tables.Code`. `CudaCode` fills this in, field by field.
 struct Code {
     long long n_bytes, n_coded, n_planes, n_lists;
     long long width;  // of a centroid with its padding, a multiple of WIDTH_STEP

@@ -11,7 +11,7 @@ from .._backend.space import Array, HostArray, Space
 from . import scan_tables, tiles
 
 # Each file may use what those before it define.
-_SOURCES = ("gpu_unpack.cu", "gpu_tiles.cu", "gpu_select.cu", "gpu_queries.cu", "gpu_scan.cu")
+_SOURCES = ("cuda_unpack.cu", "cuda_tiles.cu", "cuda_select.cu", "cuda_queries.cu", "cuda_scan.cu")
 _MACROS = {
     "LANES": tiles.LANES,
     "CENTROID_BYTE": tiles.CENTROID_BYTE,
@@ -74,7 +74,7 @@ def resident(array: HostArray, dtype: str) -> Array:
     return copy
 
 
-class GpuCode:
+class CudaCode:
     """The tables of a `scan_tables.Code`, on the GPU that is current."""
 
     def __init__(self, code: scan_tables.Code) -> None:
@@ -91,4 +91,4 @@ class GpuCode:
         ]
         sizes = code.width, len(code.bits), len(code.planes), self.n_lists, self.width
         self.argument = structure(*sizes, float(code.halved), *map(address, self._tables))
-        """The `Code` of gpu_unpack.cu."""
+        """The `Code` of cuda_unpack.cu."""

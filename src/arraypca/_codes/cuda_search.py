@@ -8,10 +8,10 @@ import numpy as np
 from .._backend import memory
 from .._backend.devices import is_out_of_memory
 from .._backend.space import Array, HostArray, Space, space_on, to_numpy
-from .._kernels import gpu_select, scan_tables
-from .._kernels.gpu_code import GpuCode
-from .._kernels.gpu_queries import QueryLocator
-from .._kernels.gpu_scan import GpuScan, GpuSegment, first_rows
+from .._kernels import cuda_select, scan_tables
+from .._kernels.cuda_code import CudaCode
+from .._kernels.cuda_queries import QueryLocator
+from .._kernels.cuda_scan import CudaScan, CudaSegment, first_rows
 from .._kernels.tiles import LANES
 from . import neighbours
 from .codec import Codec
@@ -34,7 +34,7 @@ class _Task:
     """What all the queries of one search have in common."""
 
     parts: list[Part]
-    segments: list[GpuSegment]
+    segments: list[CudaSegment]
     k: int
     n_probed: int
     room: int
@@ -46,10 +46,10 @@ class _Task:
         return LANES * sum(len(segment.tiles) for segment in self.segments)
 
 
-class GpuSearch:
+class CudaSearch:
     """Searches one codec's segments on one GPU. `order` is that of the coordinates in `code`."""
 
-    def __init__(self, codec: Codec, code: GpuCode, order: HostArray, space: Space) -> None:
+    def __init__(self, codec: Codec, code: CudaCode, order: HostArray, space: Space) -> None:
         self._codec = codec
         self._code = code
         self._space = space
@@ -83,12 +83,12 @@ class GpuSearch:
                         raise _out_of_memory(parts, error) from None
                 most_room //= 8
 
-    def _resident(self, segment: Segment) -> GpuSegment:
+    def _resident(self, segment: Segment) -> CudaSegment:
         """Give the GPU's copy of a segment, which lasts as long as the segment does."""
         key = "tiles", self._space.device
         if key not in segment.memo:
-            segment.memo[key] = GpuSegment.upload(segment.tiles, segment.serials)
-        copy: GpuSegment = segment.memo[key]
+            segment.memo[key] = CudaSegment.upload(segment.tiles, segment.serials)
+        copy: CudaSegment = segment.memo[key]
         return copy
 
     def _search(self, task: _Task, queries: Array, filters: HostArray, listed: int) -> Found:
@@ -114,7 +114,7 @@ class GpuSearch:
         n_entries = min(LANES * listed, task.n_rows) + 2 * min(listed, task.n_rows)
         filter_bytes = task.n_rows // 8 if task.parts[0].excluded.ndim > 1 else 0
         return (
-            self._locator.bytes_for_a_query + gpu_select.SELECTION_BYTES * n_entries + filter_bytes
+            self._locator.bytes_for_a_query + cuda_select.SELECTION_BYTES * n_entries + filter_bytes
         )
 
     def _search_batch(
@@ -131,15 +131,17 @@ class GpuSearch:
         excluded = np.hstack([np.atleast_2d(part.excluded)[used] for part in task.parts])
         taken = len(filters) * self._bytes_for_a_query(task, listed)
         room = max(task.room - taken, task.room // 2)
-        scan = GpuScan(self._code, task.segments, located, excluded, filters, room)
+        scan = CudaScan(self._code, task.segments, located, excluded, filters, room)
         if len(filters) <= _MOST_SCORED_DIRECTLY or listed >= task.n_rows or not self._code.width:
             best = to_numpy(scan.best_by_score(task.k))
             in_doubt = np.zeros(len(filters), bool)
         else:
             short_lists = scan.best_by_bound(listed)
-            best = to_numpy(gpu_select.best(scan.rescored(short_lists), task.k))
+            best = to_numpy(cuda_select.best(scan.rescored(short_lists), task.k))
             # Every row that is not listed has a lower bound than all of those that are.
-            in_doubt = gpu_select.lowest_keys(best) < to_numpy(gpu_select.lowest_keys(short_lists))
+            in_doubt = cuda_select.lowest_keys(best) < to_numpy(
+                cuda_select.lowest_keys(short_lists)
+            )
 
         scores, ranks = _found(best, task)
         # Only the length of a query's coordinates matters here, so one stands for them all.
@@ -159,7 +161,7 @@ def _found(entries: HostArray, task: _Task) -> Found:
     starts = first_rows(task.segments)
     shifts = np.array([part.offset for part in task.parts]) - starts
     places = numbers + shifts[starts.searchsorted(numbers, side="right") - 1]
-    scores, serials = gpu_select.scores_and_serials(keys)
+    scores, serials = cuda_select.scores_and_serials(keys)
     scores = np.where(keys > 0, scores, -np.inf).astype(np.float64)
     ranks = np.where(keys > 0, serials.astype(np.int64) << 32 | places, scan_tables.NOBODY)
     return Found(*neighbours.best_first(scores, ranks, task.k))

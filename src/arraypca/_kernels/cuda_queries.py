@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 from .._backend import cuda_kernels
 from .._backend.space import Array, HostArray, Space
-from .gpu_code import GpuCode, address, empty, kernel, resident, structure
+from .cuda_code import CudaCode, address, empty, kernel, resident, structure
 
 _WARP = 32
 _QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiples of this
 
 
-class GpuQueries(NamedTuple):
+class CudaQueries(NamedTuple):
     """Some queries on a GPU, with their rests in the order of the code's fields."""
 
     terms: Array
-    """For each query, a `QueryTerms` of gpu_queries.cu."""
+    """For each query, a `QueryTerms` of cuda_queries.cu."""
     rests: Array
     directions: Array
     """The rests over their lengths, in float16, and then a few rows of zeros."""
@@ -27,7 +27,7 @@ class GpuQueries(NamedTuple):
 
     @property
     def argument(self) -> HostArray:
-        """The `Queries` of gpu_scan.cu."""
+        """The `Queries` of cuda_scan.cu."""
         return structure(self.n_queries, *map(address, (self.terms, self.rests, self.probed)))
 
     def lengths(self) -> tuple[HostArray, HostArray]:
@@ -66,7 +66,7 @@ class QueryLocator:
         products_and_flags = (4 + 1) * 256
         return int(query_and_centred + 4 * n_coordinates + rest_and_direction + products_and_flags)
 
-    def locate(self, queries: Array, code: GpuCode, n_probed: int) -> GpuQueries:
+    def locate(self, queries: Array, code: CudaCode, n_probed: int) -> CudaQueries:
         """Prepare float32 or float64 CuPy queries, each of which is to scan so many lists."""
         count = len(queries)
         device = Space.of(queries).device
@@ -79,13 +79,13 @@ class QueryLocator:
         given = coordinates, coordinates.shape[1], self._order, code.width
         kernel("arrange_queries")((count,), (_WARP,), (*given, rests, directions, terms))
         if n_probed >= code.n_lists:
-            return GpuQueries(terms, rests, directions, None)
+            return CudaQueries(terms, rests, directions, None)
 
         products = device.matmul(rests, code.centroids.T)
         probed = empty("bool", count, code.n_lists)
         arguments = products, count, code.n_lists, n_probed, probed
         cuda_kernels.launch(kernel("probe_lists"), probed.size, *arguments)
-        return GpuQueries(terms, rests, directions, probed)
+        return CudaQueries(terms, rests, directions, probed)
 
     def _centred(self, queries: Array, terms: Array) -> Array:
         """Give the queries in the geometry's units, and write their lengths to `terms`."""

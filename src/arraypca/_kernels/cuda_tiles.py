@@ -5,7 +5,7 @@ import numpy as np
 from .._backend import memory
 from .._backend.cuda_kernels import launch
 from .._backend.space import Array, HostArray, Space
-from .gpu_code import GpuCode, empty, kernel, resident
+from .cuda_code import CudaCode, empty, kernel, resident
 from .tiles import Arrangement
 
 _EXTRA_BYTES = 4 + 2  # of a row's number and its scale
@@ -23,7 +23,7 @@ def room_for_codes(n_rows: int, width: int, space: Space) -> Array:
 
 
 def fill(
-    code: GpuCode,
+    code: CudaCode,
     arrangement: Arrangement,
     codes: Array,
     order: HostArray,
