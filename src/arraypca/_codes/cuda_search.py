@@ -1,7 +1,7 @@
 """Search segments of packed codes with CuPy's kernels, within the GPU's free memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,20 +68,28 @@ class CudaSearch:
     ) -> Found:
         """Find each query's best k rows. `filters` has its row of the parts' `excluded`."""
         n_probed = math.ceil(probe * self._code.n_lists)
-        most_room = _MOST_ROOM
-        with self._space.device.active():
-            while True:
-                try:
-                    segments = [self._resident(part.segment) for part in parts]
-                    room = int(min(most_room, memory.free_bytes(self._space) / 2))
-                    task = _Task(parts, segments, k, n_probed, room)
-                    return self._search(task, queries, filters, _first_list_length(k))
-                except Exception as error:
-                    if not is_out_of_memory(error):
-                        raise
-                    if most_room <= _LEAST_ROOM:
-                        raise _out_of_memory(parts, error) from None
-                most_room //= 8
+        try:
+            with self._space.device.active():
+                segments = [self._resident(part.segment) for part in parts]
+                room = int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
+                task = _Task(parts, segments, k, n_probed, room)
+                return self._search_in_less_room_if_needed(task, queries, filters)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise _out_of_memory(parts, error) from None
+            raise
+
+    def _search_in_less_room_if_needed(
+        self, task: _Task, queries: Array, filters: HostArray
+    ) -> Found:
+        """Start again whenever the memory runs out, since others may take some that was free."""
+        while True:
+            try:
+                return self._search(task, queries, filters, _first_list_length(task.k))
+            except Exception as error:
+                if not is_out_of_memory(error) or task.room <= _LEAST_ROOM:
+                    raise
+            task = replace(task, room=task.room // 8)
 
     def _resident(self, segment: Segment) -> CudaSegment:
         """Give the GPU's copy of a segment, which lasts as long as the segment does."""
