@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import host
 
 from arraypca import Compressor, Index
-from arraypca._backend import extras
+from arraypca._backend import extras, memory
 from arraypca._codes import cuda_search, filters
 from arraypca._codes.packed import Packed
 from arraypca._codes.scanner import Scanner
@@ -51,6 +51,17 @@ def on_gpu(index):
     moved = Index.__new__(Index)
     vars(moved).update(vars(index), device="cuda")
     return moved
+
+
+def refusing_more_than(gpu, most_bytes):
+    """Make CuPy run out of memory for any array of over so many bytes."""
+
+    def allocate(n_bytes):
+        if n_bytes > most_bytes:
+            raise gpu.cuda.memory.OutOfMemoryError(n_bytes, 0)
+        return gpu.get_default_memory_pool().malloc(n_bytes)
+
+    return gpu.cuda.using_allocator(allocate)
 
 
 def assert_same(found, expected):
@@ -190,22 +201,25 @@ def test_the_gpu_keeps_only_codes_and_tables(gpu):
     assert pool.used_bytes() - before < len(X) * (19 + 4) + 50_000
 
 
-@pytest.mark.parametrize(
-    ("n_queries", "claimed"), [(2, 0), (20, 2**34)], ids=["known", "overstated"]
-)
-def test_queries_and_rows_go_in_parts(emulator, monkeypatch, n_queries, claimed):
-    index = with_removed_rows()
+@pytest.mark.parametrize("n_queries", [2, 20])
+@pytest.mark.parametrize("is_known", [True, False], ids=["known", "overstated"])
+def test_queries_and_rows_go_in_parts(gpu, monkeypatch, n_queries, is_known):
+    index = on_gpu(with_removed_rows())
     own = [index.ids[query::2] for query in range(n_queries)]
-    expected = on_gpu(index).search(Q[:n_queries], 3, allowed=own)
+    expected = index.search(Q[:n_queries], 3, allowed=own)
+    most_bytes = 20_000 * n_queries  # too few for the scores of every row
     monkeypatch.setattr(filters, "_FILTER_BYTES_AT_ONCE", 8000)
-    memory = 60_000 * n_queries
-    with emulator.configure(memory=memory, claimed_memory=claimed):
-        assert_same(on_gpu(index).search(Q[:n_queries], 3, allowed=own), expected)
+    monkeypatch.setattr(cuda_search, "_LEAST_ROOM", np.inf if is_known else 1000)
+    if is_known:  # and then the first try must succeed
+        monkeypatch.setattr(memory, "free_bytes", lambda space: 2 * most_bytes)
+    with refusing_more_than(gpu, most_bytes):
+        assert_same(index.search(Q[:n_queries], 3, allowed=own), expected)
 
 
-def test_a_gpu_with_no_room_for_the_codes(emulator):
+@pytest.mark.parametrize("most_bytes", [1000, 50_000], ids=["tables", "codes"])
+def test_a_gpu_with_no_room_for_the_index(gpu, most_bytes):
     index = on_gpu(index_of())
-    with emulator.configure(memory=60_000), pytest.raises(MemoryError, match="device to 'cpu'"):
+    with refusing_more_than(gpu, most_bytes), pytest.raises(MemoryError, match="device to 'cpu'"):
         index.search(Q, 3)
 
 

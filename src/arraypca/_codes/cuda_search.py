@@ -1,6 +1,8 @@
 """Search segments of packed codes with CuPy's kernels, within the GPU's free memory."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,16 +70,11 @@ class CudaSearch:
     ) -> Found:
         """Find each query's best k rows. `filters` has its row of the parts' `excluded`."""
         n_probed = math.ceil(probe * self._code.n_lists)
-        try:
-            with self._space.device.active():
-                segments = [self._resident(part.segment) for part in parts]
-                room = int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
-                task = _Task(parts, segments, k, n_probed, room)
-                return self._search_in_less_room_if_needed(task, queries, filters)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise _out_of_memory(parts, error) from None
-            raise
+        with self._space.device.active():
+            segments = [self._resident(part.segment) for part in parts]
+            room = int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
+            task = _Task(parts, segments, k, n_probed, room)
+            return self._search_in_less_room_if_needed(task, queries, filters)
 
     def _search_in_less_room_if_needed(
         self, task: _Task, queries: Array, filters: HostArray
@@ -175,10 +172,17 @@ def _found(entries: HostArray, task: _Task) -> Found:
     return Found(*neighbours.best_first(scores, ranks, task.k))
 
 
-def _out_of_memory(parts: list[Part], error: Exception) -> MemoryError:
-    n_bytes = sum(part.segment.tiles.nbytes + part.segment.serials.nbytes for part in parts)
-    reason = str(error).partition("\n")[0]
-    return MemoryError(
-        f"The GPU has no room to search this index, whose codes take {n_bytes / 1e6:,.1f} MB "
-        f"({reason}). Free some of its memory, or set the index's device to 'cpu'."
-    )
+@contextmanager
+def explaining_lack_of_memory(parts: list[Part]) -> Iterator[None]:
+    """Turn a GPU's lack of memory for a search of these parts into an error that gives the fix."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        n_bytes = sum(part.segment.tiles.nbytes + part.segment.serials.nbytes for part in parts)
+        reason = str(error).partition("\n")[0]
+        raise MemoryError(
+            f"The GPU has no room to search this index, whose codes take {n_bytes / 1e6:,.1f} MB "
+            f"({reason}). Free some of its memory, or set the index's device to 'cpu'."
+        ) from None

@@ -31,7 +31,7 @@ from .._kernels.scan_tables import (
 from . import ids as identifiers
 from . import neighbours
 from .codec import Codec
-from .cuda_search import CudaSearch
+from .cuda_search import CudaSearch, explaining_lack_of_memory
 from .found import Choices, Found, Part
 from .geometry import divided, lengths_of, normalised
 from .packed import Packed
@@ -136,7 +136,8 @@ class Scanner:
             found = self._scan(to_numpy(queries), parts, k, probe)
         elif self.has_cuda_kernels_in(space):
             filters = np.zeros(queries.shape[0], np.int64) if choices is None else choices.filters
-            found = self._cuda_search(space).search(queries, parts, filters, k, probe)
+            with explaining_lack_of_memory(parts):
+                found = self._cuda_search(space).search(queries, parts, filters, k, probe)
         else:
             found = self._decode_and_score(queries, parts, k, probe, space)
         if choices is None:
