@@ -124,7 +124,7 @@ def test_a_cosine_row_may_be_too_long_to_square(gpu):
 
 @pytest.mark.parametrize(
     ("width", "n_bytes", "product", "most_launches"),
-    [(150, 37, "float16", 7), (150, 135, "float32", 7), (21, 100, "float32", 11)],
+    [(150, 37, "float16", 5), (150, 135, "float32", 5), (21, 100, "float32", 9)],
 )
 def test_only_a_coarse_code_takes_float16(gpu, emulator, width, n_bytes, product, most_launches):
     compressor = fitted("ip", width, n_bytes)

@@ -110,14 +110,20 @@ class Codec:
             return self._row_map(code.encode, code.width, code.dtype)
         portable = self._row_map(partial(code.encode, compiled=compiled), code.width, code.dtype)
 
-        def bind(space: Space) -> BlockFunction:
-            if not cuda_encoding.runs_in(space):
-                return portable.bind(space)
+        def on_cuda(space: Space) -> CudaEncoder:
             if space not in self._cuda_encoders:
                 self._cuda_encoders[space] = CudaEncoder(self.geometry, code, self.error, space)
-            return self._cuda_encoders[space].for_one_pass()
+            return self._cuda_encoders[space]
 
-        return replace(portable, bind=bind)
+        def bind(space: Space) -> BlockFunction:
+            if cuda_encoding.runs_in(space):
+                return on_cuda(space).for_one_pass()
+            return portable.bind(space)
+
+        def at_once(space: Space, block: Block, codes: Array) -> bool:
+            return on_cuda(space).at_once(block, codes)
+
+        return replace(portable, bind=bind, at_once=at_once)
 
     @property
     def query_encoder(self) -> RowMap:

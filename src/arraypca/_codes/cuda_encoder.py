@@ -4,6 +4,8 @@ The product gives each row's coordinates and its products with the centroids at 
 layer takes one more product and one more kernel. `Codec._row_map` is the portable form.
 """
 
+import math
+
 from .._backend import linalg
 from .._backend.space import Array, Space
 from .._kernels import cuda_encoding
@@ -54,6 +56,12 @@ class CudaEncoder:
             return codes
 
         return encode
+
+    def at_once(self, block: Block, codes: Array) -> bool:
+        """Write the codes of all the rows, and say whether each row was finite and in range."""
+        scaler = self._new_scaler()
+        self._fill(scaler, block, codes)
+        return math.isfinite(scaler.check)
 
     def _new_scaler(self) -> cuda_encoding.RowScaler:
         geometry = self._geometry

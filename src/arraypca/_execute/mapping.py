@@ -89,7 +89,8 @@ def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -
     if not at_once.applies(block, space):
         return False
     room = output.room(block.rows, space)
-    results = space.empty(height, kernel.width) if room is None else room
+    dtype = kernel.dtype or space.dtype
+    results = space.xp.empty((height, kernel.width), dtype=dtype) if room is None else room
     is_written = kernel.at_once(space, block, results)
     if is_written and room is None:
         output.write(block.rows, results)
