@@ -28,7 +28,6 @@ _WIDENING = 8  # times as many rows are listed for a query whose short list left
 _MOST_ROOM = 2**32  # bytes, so that no matrix for cuBLAS has 2^31 cells
 _LEAST_ROOM = 2**17
 _MOST_QUERIES = 4096  # by the same figures, their products take longer than the decoding does
-_LONGEST_QUERY = 2.0**60  # as for `Geometry`
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ class CudaSearch:
         queries = space_on(self._space.device, Space.of(queries).precision).put(queries)
         located = self._locator.locate(queries, self._code, task.n_probed)
         kept_lengths, whole_lengths = located.lengths()
-        if not (whole_lengths < _LONGEST_QUERY).all():
+        if not (whole_lengths < self._codec.geometry.longest).all():
             raise OutOfRange
 
         used, filters = np.unique(filters, return_inverse=True)
