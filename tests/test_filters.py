@@ -4,7 +4,6 @@ import copy
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import host
@@ -14,6 +13,8 @@ from test_index import NAMES, NUMBERS, fitted, index_of
 
 from arraypca import Index
 from arraypca._codes.scanner import Scanner
+
+pl = pytest.importorskip("polars")
 
 ROWS = [np.arange(0, 900, 3), np.arange(0), np.arange(50, 53), np.arange(0, 900, 3), np.r_[5, 5]]
 
