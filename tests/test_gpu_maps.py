@@ -10,10 +10,12 @@ import stand_in
 from oracle import assert_promise, cloud, host
 
 from arraypca import PCA, Compressor, IncrementalPCA, Index
-from arraypca._backend import devices, extras
+from arraypca._backend import cuda, devices, extras
 from arraypca._backend.devices import as_view, device_of
 from arraypca._backend.space import Space
-from arraypca._execute import mapping
+from arraypca._data import dataset
+from arraypca._execute import jobs, mapping
+from arraypca._execute.executor import LOCAL
 from arraypca._kernels import at_once, halves
 
 ROWS = (cloud(2000, 32) + 1).astype(np.float32)
@@ -302,3 +304,10 @@ def test_tensor_cores_give_way_where_the_promise_is_in_doubt(emulator, doubt):
     was_tried = doubt in ("outlier", "edit")
     expected = {"float16", "float32"} if was_tried else {"float32"}
     assert checked_arithmetic(model, rows, emulator) == expected
+
+
+def test_host_rows_reach_another_librarys_gpu_without_cupys_uploader(gpu, monkeypatch):
+    space = Space.of(stand_in.library(gpu, like_jax=False).asarray(ROWS))
+    monkeypatch.setattr(cuda, "Uploader", None)
+    taken = jobs.run(lambda executor, data: data.X, LOCAL, dataset(ROWS), space)
+    assert taken is ROWS

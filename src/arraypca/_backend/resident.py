@@ -29,7 +29,4 @@ def completing(device: Device) -> Iterator[None]:
     """
     with device.active():
         yield
-        if isinstance(device, CuPy):
-            import cupy
-
-            cupy.cuda.get_current_stream().synchronize()
+        device.wait()

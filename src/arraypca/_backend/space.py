@@ -22,6 +22,8 @@ class Space:
         self.device, self.precision, self.eps = device, precision, precision.eps
         self.xp, self.has_double = device.xp, device.has_double
         self.is_numpy, self.is_gpu = device.is_numpy, device.gpu_index is not None
+        self.has_kernels = isinstance(device, CuPy)
+        """Whether our CUDA kernels and uploads work here."""
         self.dtype, self.host_dtype = getattr(self.xp, precision.stored), np.dtype(precision.stored)
         self.double, self.finfo = precision == FLOAT64, np.finfo(self.host_dtype)
 

@@ -11,7 +11,6 @@ from .._backend.space import HOST, Array, HostArray, Memo, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
-from .._kernels import cuda_encoding
 from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
 from .._kernels.rows import checksum
 from .._kernels.standardize import standardize
@@ -116,7 +115,7 @@ class Codec:
             return self._cuda_encoders[space]
 
         def bind(space: Space) -> BlockFunction:
-            if cuda_encoding.runs_in(space):
+            if space.has_kernels:
                 return on_cuda(space).for_one_pass()
             return portable.bind(space)
 

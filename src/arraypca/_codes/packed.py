@@ -112,7 +112,7 @@ class Packed:
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool = False) -> Array:
         """With `compiled`, the work is taken to repay loading numba."""
-        if cuda_encoding.runs_in(space := Space.of(coordinates)):
+        if (space := Space.of(coordinates)).has_kernels:
             return self.for_cuda(space).encode(coordinates, lengths)
         return self._coder(coordinates).encode(coordinates, lengths, compiled)
 

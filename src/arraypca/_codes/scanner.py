@@ -64,7 +64,7 @@ class Scanner:
 
     def has_cuda_kernels_in(self, space: Space) -> bool:
         """Whether CuPy's kernels search these codes in `space`. Only they take `Choices`."""
-        return isinstance(self.codec.code, Packed) and cuda_code.runs_in(space)
+        return isinstance(self.codec.code, Packed) and space.has_kernels
 
     def room_for_codes(self, n_rows: int, space: Space) -> Array:
         """Make an empty array for `segment`'s codes, which are to be encoded in `space`."""

@@ -26,7 +26,6 @@ from .._execute.executor import LOCAL
 from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
 from .._files.matrix import FileMatrix
-from .._kernels import cuda_encoding
 from . import arguments
 from .base import OnDevice
 
@@ -212,7 +211,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def _fit_on_gpu(self, rows: Dataset, dtype: str, space: Space) -> Codec | None:
         """Fit with the sample on CuPy's GPU. Give None for another device, or one with no room."""
-        if not cuda_encoding.runs_in(space):
+        if not space.has_kernels:
             return None
         try:
             with space.device.active():

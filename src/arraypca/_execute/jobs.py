@@ -75,6 +75,6 @@ def _lacks_room(space: Space, roomy: bool, rereads: bool) -> bool:
 
 
 def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
-    if data.device.gpu_index is not None or 0 in data.shape:
+    if data.device.gpu_index is not None or 0 in data.shape or not space.has_kernels:
         return data.within_reach(space)
     return data.on_gpu(space, keep and memory.fits(_ROOM_TO_STAY * data.n_bytes, space))

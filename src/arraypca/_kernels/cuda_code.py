@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.devices import CuPy
-from .._backend.space import Array, HostArray, Space
+from .._backend.space import Array, HostArray
 from . import scan_tables, tiles
 
 # Each file may use what those before it define.
@@ -24,11 +23,6 @@ _MACROS = {
     "LEAST_SQUARES": f"{scan_tables.LEAST_SQUARES}f",
     "ROUNDING_OF_A_BOUND": f"{scan_tables.ROUNDING_OF_A_BOUND}f",
 }
-
-
-def runs_in(space: Space) -> bool:
-    """Whether these kernels can run in `space`."""
-    return isinstance(space.device, CuPy)
 
 
 @cache

@@ -10,7 +10,6 @@ import numpy as np
 
 from .._backend import cuda_kernels, linalg
 from .._backend.cuda_kernels import c_type
-from .._backend.devices import CuPy
 from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import Standardizer
 from . import bits, trellis
@@ -44,11 +43,6 @@ _COORDINATE = np.dtype(
     ]
 )
 """The struct `Coordinate` of encode_rows.cu."""
-
-
-def runs_in(space: Space) -> bool:
-    """Whether the kernels of this module can run on the device of `space`."""
-    return isinstance(space.device, CuPy)
 
 
 def aligned(count: int) -> int:
