@@ -1,5 +1,6 @@
 """The Index. It does not import scikit-learn, so that a new process answers soon."""
 
+from copy import copy
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -91,6 +92,10 @@ class Index:
     def __getstate__(self) -> State:
         store = self._store.purged()
         return State(self._scanner.codec, self.device, self._names, store, self.id_column)
+
+    def __deepcopy__(self, memo: Any) -> "Index":
+        """Share the codes and ids, which never change. NumPy 2.1 crashes on a deep copy of text."""
+        return copy(self)
 
     def __setstate__(self, state: State) -> None:
         self.device, self.id_column = cuda.unless_absent(state.device), state.id_column
