@@ -488,7 +488,10 @@ def test_a_long_integer_is_never_rounded(saved, suffix, long, row):
     table.loc[row, "t"] = long
     content = table.to_json(orient="records", lines=True)
     path = saved(table.to_csv(index=False) if suffix == "csv" else content, f"a.{suffix}")
-    with pytest.raises(ValueError, match=rf"'t' holds '{long}'.*exclude=\['t'\]"):
+    without_long_floats = "above 2..53, and no type on this platform"
+    with pytest.raises(
+        ValueError, match=rf"'t' holds '{long}'.*exclude=.'t'.|{without_long_floats}"
+    ):
         open_matrix(path)
     assert_array_equal(open_matrix(path, exclude="t")[:], table[["b", "huge"]])
 
