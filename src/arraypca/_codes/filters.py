@@ -22,7 +22,7 @@ class Group(NamedTuple):
     allowed: HostArray
     """The ids that they may find."""
     queries: list[int]
-    """Their rows in the batch of queries."""
+    """The rows of these queries in the batch."""
 
 
 def read(allowed: Any, n_queries: int, id_type: str | None) -> HostArray | list[Group]:

@@ -61,7 +61,7 @@ class RemoteGpu(NamedTuple):
     slow_at_double: bool
     has_tensor_cores: bool
     rates: Rates
-    """Its speeds in float32."""
+    """The speeds of the card in float32."""
 
 
 @dataclass(frozen=True)
