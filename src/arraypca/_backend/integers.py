@@ -8,7 +8,9 @@ import numpy as np
 from .precision import is_long, type_name
 from .space import Array, HostArray, Space
 
-_EXACT_IN_DOUBLE = 2**53
+EXACT_IN_DOUBLE = 2**53
+"""The size from which float64 skips some whole numbers."""
+
 _LOW_BITS = 2**11 - 1  # without these, an integer fits in the float of its own size
 
 
@@ -16,7 +18,7 @@ def beyond_double(values: Array) -> bool:
     """Whether some of these are integers that float64 would round."""
     if not (isinstance(values, np.ndarray) and is_long(values) and values.size):
         return False
-    return max(float(values.max()), -float(values.min())) >= _EXACT_IN_DOUBLE
+    return max(float(values.max()), -float(values.min())) >= EXACT_IN_DOUBLE
 
 
 def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) -> np.dtype[Any]:
@@ -44,8 +46,8 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
 def exactly(cells: Any, dtype: Any = None) -> HostArray:
     """`np.asarray` of nested lists or Python objects, without rounding the integers among them."""
     values = np.asarray(cells, dtype)
-    if values.dtype == np.float64 and (np.abs(values) >= _EXACT_IN_DOUBLE).any():
-        large = np.asarray(cells, object)[np.abs(values) >= _EXACT_IN_DOUBLE]
+    if values.dtype == np.float64 and (np.abs(values) >= EXACT_IN_DOUBLE).any():
+        large = np.asarray(cells, object)[np.abs(values) >= EXACT_IN_DOUBLE]
         if any(isinstance(cell, int | np.integer) for cell in large):
             return np.asarray(cells, np.longdouble)
     return values

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._backend.integers import EXACT_IN_DOUBLE
 from .._backend.space import HostArray
 from .._extras import extra
 from . import column_names, encoded
@@ -12,9 +13,6 @@ from .readings import Entry
 
 MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # noqa: SIM905
 """How people write a missing number, in lower case."""
-
-EXACT_INTEGERS = 2.0**53
-"""The size from which float64 skips some whole numbers."""
 
 _MINUS = "\N{MINUS SIGN}"
 _TRUTHS = {"true": "1", "false": "0"}
@@ -138,7 +136,7 @@ def numbers(cells: Any, has_commas: bool) -> HostArray:
             raise Unreadable(position) from None
         parsed = cells.cast("float64")
     values = parsed.to_numpy(zero_copy_only=False)
-    large = np.flatnonzero(np.abs(values) >= EXACT_INTEGERS)
+    large = np.flatnonzero(np.abs(values) >= EXACT_IN_DOUBLE)
     for position, cell in zip(large, cells.take(large).to_pylist(), strict=True):
         if loses_digits(cell):
             raise Unreadable(int(position))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.integers import EXACT_IN_DOUBLE
 from .._extras import extra
-from .cells import EXACT_INTEGERS, loses_digits
+from .cells import loses_digits
 from .delimited import Delimited
 from .readings import Choice, Key, listed, parts_of
 from .refusal import Option, Refusal, either
@@ -110,7 +111,7 @@ def _with_every_digit(texts: Any, floats: Any) -> Any:
     is_number = compute.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
     rounded = compute.if_else(is_number, texts, None).cast("float64")
     differs = compute.not_equal(rounded, floats).fill_null(False)
-    is_large = compute.greater_equal(compute.abs(rounded), EXACT_INTEGERS).fill_null(False)
+    is_large = compute.greater_equal(compute.abs(rounded), float(EXACT_IN_DOUBLE)).fill_null(False)
     # A large float is written out in full, as a long id is. Only ids have digits beyond a float's.
     if not any(map(loses_digits, texts.filter(is_large).to_pylist())):
         differs = compute.or_(differs, is_large)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import blas
+from .._backend.integers import EXACT_IN_DOUBLE
 from .._backend.space import HostArray
 from . import arrow, cells, lines
 from .columnar import Columnar
@@ -136,7 +137,7 @@ class JsonLines(Text, Columnar):
 
     def _refuse_lost_digits(self, rows: HostArray, text: bytes) -> None:
         """Refuse a whole number in these lines that float64 has rounded on its way to `rows`."""
-        is_large = np.abs(rows) >= cells.EXACT_INTEGERS
+        is_large = np.abs(rows) >= EXACT_IN_DOUBLE
         if not is_large.any():
             return
         large = set(rows[is_large].tolist())
