@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 THREADS_PER_BLOCK = 128
+WARP = 32  # threads
 
 _ROW_SUMMARY = Path(__file__).with_name("row_summary.cu")
 _WEIGHTED_SUM = Path(__file__).with_name("weighted_sum.cu")

@@ -12,7 +12,6 @@ from .devices import device_of
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
-_WARP = 32
 
 
 def is_sparse(X: Any) -> bool:
@@ -48,7 +47,9 @@ def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
             Dense=cuda_kernels.c_type(block.dtype),
         )
         entries = (part.ravel() for part in (X.data, X.indices, starts, stops))  # each contiguous
-        cuda_kernels.launch(kernel, _WARP * height, *entries, height, columns.start, width, block)
+        cuda_kernels.launch(
+            kernel, cuda_kernels.WARP * height, *entries, height, columns.start, width, block
+        )
         return block
 
 

@@ -18,7 +18,6 @@ from .standardize import is_fusable, must_split, standardize
 
 _SCALE_ROWS = Path(__file__).with_name("scale_rows.cu")
 _ENCODE_ROWS = Path(__file__).with_name("encode_rows.cu")
-_WARP = 32
 _ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
 
 _TRELLIS_CONSTANTS = {
@@ -90,7 +89,9 @@ class RowScaler:
         )
         source = values, height, width, *cuda_kernels.steps(values), *operands
         results = scaled, *scaled.shape, lengths, self.check
-        cuda_kernels.launch(kernel, _WARP * len(scaled), *source, *self._length_rules, *results)
+        cuda_kernels.launch(
+            kernel, cuda_kernels.WARP * len(scaled), *source, *self._length_rules, *results
+        )
         return scaled, lengths
 
 

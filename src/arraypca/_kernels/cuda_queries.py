@@ -6,7 +6,6 @@ from .._backend import cuda_kernels
 from .._backend.space import Array, HostArray, Space
 from .cuda_code import CudaCode, address, empty, kernel, resident, structure
 
-_WARP = 32
 _QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiples of this
 
 
@@ -77,7 +76,9 @@ class QueryLocator:
         directions = empty("float16", count + -count % _QUERY_STEP, code.width)
         directions[count:].fill(0)
         given = coordinates, coordinates.shape[1], self._order, code.width
-        kernel("arrange_queries")((count,), (_WARP,), (*given, rests, directions, terms))
+        kernel("arrange_queries")(
+            (count,), (cuda_kernels.WARP,), (*given, rests, directions, terms)
+        )
         if n_probed >= code.n_lists:
             return CudaQueries(terms, rests, directions, None)
 
@@ -94,5 +95,5 @@ class QueryLocator:
         matrix = structure(address(queries), is_double, *cuda_kernels.steps(queries), width)
         centred = empty("float32", count, width)
         arguments = matrix, self._unit, self._mean, int(self._normalises), centred, terms
-        kernel("centre_queries")((count,), (_WARP,), arguments)
+        kernel("centre_queries")((count,), (cuda_kernels.WARP,), arguments)
         return centred

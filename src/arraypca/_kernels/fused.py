@@ -13,7 +13,6 @@ _SYMBOLS = {"divide": "/", "subtract": "-", "multiply": "*"}
 _THREADS = 2**17  # enough to fill an H100
 _FEWEST_ROWS_A_THREAD = 64  # or the threads' totals would be a large share of the traffic
 _MOST_LANES_TO_SUM = 256  # for more, a product with ones is quicker than CuPy's sum
-_WARP = 32
 _VECTOR = 4  # cells in one load, where the layout allows it
 _HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
 _EXTREMES_SOURCE = Path(__file__).with_name("extremes.cu")
@@ -142,7 +141,7 @@ class Sums:
 def _count_lanes(height: int, threads_a_row: int) -> int:
     """Say among how many threads to share out a column's rows."""
     lanes = min(_THREADS // threads_a_row, height // _FEWEST_ROWS_A_THREAD)
-    return lanes // _WARP * _WARP or max(lanes, 1)
+    return lanes // cuda_kernels.WARP * cuda_kernels.WARP or max(lanes, 1)
 
 
 def _oriented(block: Block) -> Array:
