@@ -10,16 +10,18 @@ import numpy as np
 from .._backend import memory
 from .._backend.devices import is_out_of_memory
 from .._backend.space import Array, HostArray, Space, space_on, to_numpy
+from .._data import Dataset
+from .._execute.executor import Executor
 from .._kernels import cuda_select, scan_tables
-from .._kernels.cuda_code import CudaCode
+from .._kernels.cuda_layers import CudaLayeredScan
 from .._kernels.cuda_queries import QueryLocator
-from .._kernels.cuda_scan import CudaScan, CudaSegment, first_rows
+from .._kernels.cuda_scan import CudaScan, CudaSegment, Hits, first_rows
 from .._kernels.tiles import LANES
 from . import neighbours
 from .codec import Codec
+from .cuda_tables import CudaTables
 from .found import Found, Part
 from .geometry import OutOfRange
-from .segment import Segment
 
 # A kernel like ours decoded a million rows of 768 in under 1.7 ms on an H100. Writing them in
 # float16 and reading them again moves 3 GB, in 1.1 ms. So products win from the third query.
@@ -34,8 +36,11 @@ _MOST_QUERIES = 4096  # by the same figures, their products take longer than the
 class _Task:
     """What all the queries of one search have in common."""
 
-    parts: list[Part]
     segments: list[CudaSegment]
+    excluded: list[HostArray]
+    """For each segment, as in its `Part`."""
+    offsets: list[int]
+    """For each segment, as in its `Part`."""
     k: int
     n_probed: int
     room: int
@@ -48,32 +53,74 @@ class _Task:
 
 
 class CudaSearch:
-    """Searches one codec's segments on one GPU. `order` is that of the coordinates in `code`."""
+    """Searches one codec's segments, or its codes as they are, on the GPU that has its `tables`."""
 
-    def __init__(self, codec: Codec, code: CudaCode, order: HostArray, space: Space) -> None:
+    def __init__(self, codec: Codec, tables: CudaTables, space: Space) -> None:
         self._codec = codec
-        self._code = code
+        self._tables = tables
         self._space = space
+        self._n_lists = tables.layers[0].n_lists
+        is_layered = len(tables.layers) > 1
+        self._scan_type = CudaLayeredScan if is_layered else CudaScan
         geometry = codec.geometry
         with space.device.active():
             self._locator = QueryLocator(
                 geometry.unit,
                 geometry.mean,
                 geometry.components,
-                order,
                 geometry.metric == "cosine",
+                tables.layers[0],
+                "float64" if is_layered else "float32",
             )
 
     def search(
         self, queries: Array, parts: list[Part], filters: HostArray, k: int, probe: float
     ) -> Found:
         """Find each query's best k rows. `filters` has its row of the parts' `excluded`."""
-        n_probed = math.ceil(probe * self._code.n_lists)
+        n_probed = math.ceil(probe * self._n_lists)
+        excluded = [part.excluded for part in parts]
+        offsets = [part.offset for part in parts]
         with self._space.device.active():
-            segments = [self._resident(part.segment) for part in parts]
-            room = int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
-            task = _Task(parts, segments, k, n_probed, room)
+            segments = [self._tables.copy_of(part.segment) for part in parts]
+            task = _Task(segments, excluded, offsets, k, n_probed, self._room())
             return self._search_in_less_room_if_needed(task, queries, filters)
+
+    def search_codes(self, executor: Executor, codes: Dataset, queries: Array, k: int) -> Found:
+        """Find each query's best k of some dense codes, as a task for `jobs.run`.
+
+        The hits' serials are their rows, and their places mean nothing.
+        """
+        filters = np.zeros(queries.shape[0], np.int64)
+        found = Found.nothing(len(filters), k)
+        for segments in self._groups_of_segments(executor, codes):
+            excluded = [np.zeros(len(segment.tiles), np.uint64) for segment in segments]
+            task = _Task(segments, excluded, [0] * len(segments), k, self._n_lists, self._room())
+            more = self._search_in_less_room_if_needed(task, queries, filters)
+            scores = np.hstack([found.scores, more.scores])
+            found = Found(*neighbours.best_first(scores, np.hstack([found.ranks, more.ranks]), k))
+            segments.clear()  # before the next group takes its memory
+        return found
+
+    def _groups_of_segments(
+        self, executor: Executor, codes: Dataset
+    ) -> Iterator[list[CudaSegment]]:
+        """Make a segment of each block of codes, and give as many at once as there is room for."""
+        n_rows, width = codes.shape
+        row_bytes = width + 4  # with its serial
+        most_bytes = self._room() // 2
+        height = max(min(executor.block_bytes, most_bytes) // row_bytes, LANES)
+        group_size = max(most_bytes // (height * row_bytes), 1) if executor.roomy else 1
+        group = []
+        for block in codes.blocks(0, n_rows, height, transposed=False):
+            group.append(self._tables.segment_of(block.values, block.rows.start))
+            if len(group) == group_size:
+                yield group
+                group = []
+        if group:
+            yield group
+
+    def _room(self) -> int:
+        return int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
 
     def _search_in_less_room_if_needed(
         self, task: _Task, queries: Array, filters: HostArray
@@ -86,14 +133,6 @@ class CudaSearch:
                 if not is_out_of_memory(error) or task.room <= _LEAST_ROOM:
                     raise
             task = replace(task, room=task.room // 8)
-
-    def _resident(self, segment: Segment) -> CudaSegment:
-        """Give the GPU's copy of a segment, which lasts as long as the segment does."""
-        key = "tiles", self._space.device
-        if key not in segment.memo:
-            segment.memo[key] = CudaSegment.upload(segment.tiles, segment.serials)
-        copy: CudaSegment = segment.memo[key]
-        return copy
 
     def _search(self, task: _Task, queries: Array, filters: HostArray, listed: int) -> Found:
         """Search with short lists of `listed` rows, and with longer ones if those leave doubt."""
@@ -116,7 +155,7 @@ class CudaSearch:
     def _bytes_for_a_query(self, task: _Task, listed: int) -> int:
         """Estimate the memory that each query of a batch takes, however the rows are cut."""
         n_entries = min(LANES * listed, task.n_rows) + 2 * min(listed, task.n_rows)
-        filter_bytes = task.n_rows // 8 if task.parts[0].excluded.ndim > 1 else 0
+        filter_bytes = task.n_rows // 8 if task.excluded[0].ndim > 1 else 0
         return (
             self._locator.bytes_for_a_query + cuda_select.SELECTION_BYTES * n_entries + filter_bytes
         )
@@ -126,17 +165,17 @@ class CudaSearch:
     ) -> tuple[Found, HostArray]:
         """Give each query's best rows, and whether a row that was not listed might be better."""
         queries = space_on(self._space.device, Space.of(queries).precision).put(queries)
-        located = self._locator.locate(queries, self._code, task.n_probed)
+        located = self._locator.locate(queries, task.n_probed)
         kept_lengths, whole_lengths = located.lengths()
         if not (whole_lengths < self._codec.geometry.longest).all():
             raise OutOfRange
 
         used, filters = np.unique(filters, return_inverse=True)
-        excluded = np.hstack([np.atleast_2d(part.excluded)[used] for part in task.parts])
+        excluded = np.hstack([np.atleast_2d(bits)[used] for bits in task.excluded])
         taken = len(filters) * self._bytes_for_a_query(task, listed)
         room = max(task.room - taken, task.room // 2)
-        scan = CudaScan(self._code, task.segments, located, excluded, filters, room)
-        if len(filters) <= _MOST_SCORED_DIRECTLY or listed >= task.n_rows or not self._code.width:
+        scan = self._scan_type(self._tables.layers, task.segments, located, excluded, filters, room)
+        if len(filters) <= _MOST_SCORED_DIRECTLY or listed >= task.n_rows or not scan.has_bounds:
             best = to_numpy(scan.best_by_score(task.k))
             in_doubt = np.zeros(len(filters), bool)
         else:
@@ -147,7 +186,7 @@ class CudaSearch:
                 cuda_select.lowest_keys(short_lists)
             )
 
-        scores, ranks = _found(best, task)
+        scores, ranks = _found(scan.read(best), task)
         # Only the length of a query's coordinates matters here, so one stands for them all.
         scores = self._codec.in_metric(scores, kept_lengths[:, None], whole_lengths)
         return Found(scores, ranks), in_doubt
@@ -158,16 +197,16 @@ def _first_list_length(k: int) -> int:
     return 2 * k + 32
 
 
-def _found(entries: HostArray, task: _Task) -> Found:
-    """Read a scan's entries, and put each query's in order."""
-    keys = entries[:, :, 0]
-    numbers = entries[:, :, 1].astype(np.int64)
+def _found(hits: Hits, task: _Task) -> Found:
+    """Give a scan's hits their places, and put each query's in order."""
+    numbers = hits.numbers.astype(np.int64)
     starts = first_rows(task.segments)
-    shifts = np.array([part.offset for part in task.parts]) - starts
+    shifts = np.array(task.offsets) - starts
     places = numbers + shifts[starts.searchsorted(numbers, side="right") - 1]
-    scores, serials = cuda_select.scores_and_serials(keys)
-    scores = np.where(keys > 0, scores, -np.inf).astype(np.float64)
-    ranks = np.where(keys > 0, serials.astype(np.int64) << 32 | places, scan_tables.NOBODY)
+    scores = np.where(hits.is_vacant, -np.inf, hits.scores).astype(np.float64)
+    ranks = np.where(
+        hits.is_vacant, scan_tables.NOBODY, hits.serials.astype(np.int64) << 32 | places
+    )
     return Found(*neighbours.best_first(scores, ranks, task.k))
 
 

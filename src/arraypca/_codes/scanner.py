@@ -12,9 +12,9 @@ from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_nump
 from .._cached import cached_property
 from .._data import Dataset
 from .._execute import threads
-from .._execute.executor import LOCAL
+from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
-from .._kernels import cuda_code, cuda_tiles, scan_tables, tiles
+from .._kernels import cuda_tiles, scan_tables, tiles
 from .._kernels.scan_tables import (
     FIRST,
     LATER,
@@ -23,7 +23,6 @@ from .._kernels.scan_tables import (
     NOBODY,
     ROUNDING_OF_A_BOUND,
     SCALE_UNIT,
-    WIDTH_STEP,
     Asked,
     Best,
     Rows,
@@ -32,11 +31,13 @@ from . import ids as identifiers
 from . import neighbours
 from .codec import Codec
 from .cuda_search import CudaSearch, explaining_lack_of_memory
+from .cuda_tables import CudaTables
 from .found import Choices, Found, Part
 from .geometry import divided, lengths_of, normalised
 from .packed import Packed
 from .plain import Plain
 from .segment import SLOTS_AT_ONCE, Segment, blank
+from .tiled_layer import TiledLayer
 
 _QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
 _FIRST_LISTS = 4
@@ -53,7 +54,8 @@ class Scanner:
         assert not isinstance(codec.code, Plain)
         self.codec, self._head = codec, codec.code.layers[0]
         self.n_lists, self.width = len(self._head.centroids), codec.code.width
-        self._cuda_codes = Memo[Space, cuda_code.CudaCode]()
+        self._layers = [TiledLayer(layer) for layer in codec.code.layers]
+        self._cuda_tables = Memo[Space, CudaTables]()
         self._cuda_searches = Memo[Space, CudaSearch]()
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
@@ -62,13 +64,9 @@ class Scanner:
     def is_compiled_in(self, space: Space) -> bool:
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
 
-    def has_cuda_kernels_in(self, space: Space) -> bool:
-        """Whether CuPy's kernels search these codes in `space`. Only they take `Choices`."""
-        return isinstance(self.codec.code, Packed) and space.has_kernels
-
     def room_for_codes(self, n_rows: int, space: Space) -> Array:
         """Make an empty array for `segment`'s codes, which are to be encoded in `space`."""
-        if self.has_cuda_kernels_in(space):
+        if isinstance(self.codec.code, Packed) and space.has_kernels:
             return cuda_tiles.room_for_codes(n_rows, self.width, space)
         return np.empty((n_rows, self.width), np.uint8)
 
@@ -80,7 +78,7 @@ class Scanner:
             segment, order = blank(centroids, self.n_lists, self.width)
             segment.serials[:] = first_serial + order
             if space.is_gpu:
-                code = self._cuda_code(space)
+                code = self._tables_on(space).layers[0]
                 cuda_tiles.fill(
                     code, self._arrangement, codes, order, segment.tiles, segment.scales
                 )
@@ -131,10 +129,13 @@ class Scanner:
         space: Space,
         choices: Choices | None = None,
     ) -> Found:
-        """Find each query's best k of these rows. Without `choices`, there must be so many."""
+        """Find each query's best k of these rows. Without `choices`, there must be so many.
+
+        Only a space that has CuPy's kernels takes `choices`.
+        """
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
-        elif self.has_cuda_kernels_in(space):
+        elif space.has_kernels:
             filters = np.zeros(queries.shape[0], np.int64) if choices is None else choices.filters
             with explaining_lack_of_memory(parts):
                 found = self._cuda_search(space).search(queries, parts, filters, k, probe)
@@ -157,27 +158,35 @@ class Scanner:
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
         return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
 
-    def _cuda_code(self, space: Space) -> cuda_code.CudaCode:
-        if space not in self._cuda_codes:
+    def search_codes_on_gpu(self, queries: Array, codes: Dataset, k: int, space: Space) -> Found:
+        """Search dense codes that are in no index with CuPy's kernels. Serials are their rows."""
+
+        def search(executor: Executor, data: Dataset) -> Found:
+            return self._cuda_search(space).search_codes(executor, data, queries, k)
+
+        return run(search, LOCAL, codes, space)
+
+    def _tables_on(self, space: Space) -> CudaTables:
+        if space not in self._cuda_tables:
             with space.device.active():
-                self._cuda_codes[space] = cuda_code.CudaCode(self._tables)
-        return self._cuda_codes[space]
+                self._cuda_tables[space] = CudaTables(self._layers, space)
+        return self._cuda_tables[space]
 
     def _cuda_search(self, space: Space) -> CudaSearch:
         if space not in self._cuda_searches:
-            code = self._cuda_code(space)
-            self._cuda_searches[space] = CudaSearch(self.codec, code, self._order, space)
+            self._cuda_searches[space] = CudaSearch(self.codec, self._tables_on(space), space)
         return self._cuda_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
         located = self.codec.geometry.locate_queries(queries)
         asked, bests = self._asked(located[0], probe), list[Best]()
+        coarse_bytes = len(self._layers[0].order) / 8
         for segment, excluded, offset in parts:
             rows = Rows(
                 segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
             )
             cost = len(queries) * _COST_OF_SCANNING + _COST_OF_READING
-            read = len(segment.serials) * min(self.width, len(self._order) / 8)  # the coarse bytes
+            read = len(segment.serials) * min(self.width, coarse_bytes)
             workers = threads.useful_threads(read * probe * cost, multiplies=False)
             # Workers share out the queries if each can have a few, and else the rows.
             sharing = 1 if len(queries) >= 4 * workers else workers
@@ -200,13 +209,14 @@ class Scanner:
             scan(self._tables, rows, group, best, worker, len(bests))
 
     def _asked(self, coordinates: HostArray, probe: float) -> Asked:
-        rest = coordinates.take(self._order, axis=1)
-        products, lengths = linalg.matmul(rest, self._centroids.T), lengths_of(coordinates)
+        head = self._layers[0]
+        rest = coordinates.take(head.order, axis=1)
+        products, lengths = linalg.matmul(rest, head.centroids.T), lengths_of(coordinates)
         count, ranked = math.ceil(probe * self.n_lists), np.sort(products, axis=1)
         order = (products >= ranked[:, -count, None]) * np.uint8(LATER)
         order[products >= ranked[:, -min(count, _FIRST_LISTS), None]] = FIRST
         sines = lengths_of(coordinates[:, 1:])
-        residuals = divided(rest, sines) - self._centroids[products.argmax(axis=1)]
+        residuals = divided(rest, sines) - head.centroids[products.argmax(axis=1)]
         return Asked(
             first=coordinates[:, 0].copy(),
             rest=rest,
@@ -269,19 +279,8 @@ class Scanner:
             segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
 
     @cached_property
-    def _order(self) -> HostArray:
-        """The coordinates that have bits in the order of their fields, the rest, then padding."""
-        every, coded = np.arange(self._head.centroids.shape[1]), self._head.coded
-        return np.pad(np.r_[coded, np.delete(every, coded)] + 1, (0, -len(every) % WIDTH_STEP))
-
-    @cached_property
-    def _centroids(self) -> HostArray:
-        whole = np.pad(self._head.centroids, ((0, 0), (1, 0)))
-        return np.ascontiguousarray(whole[:, self._order], np.float32)
-
-    @cached_property
     def _tables(self) -> scan_tables.Code:
-        return self._head.for_scan(self._centroids)
+        return self._layers[0].tables
 
     @cached_property
     def _arrangement(self) -> tiles.Arrangement:

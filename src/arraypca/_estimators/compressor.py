@@ -248,10 +248,12 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     def _scan(self, queries: Array, codes: Dataset, k: int) -> tuple[HostArray, HostArray]:
         fitted, space = self._fitted, workspace(codes, FLOAT32, self.device)
         n, cells = codes.shape[0], codes.shape[0] * len(fitted.geometry.components)
-        if isinstance(fitted.code, packed.Packed) and cells >= _CELLS_WORTH_COMPILING:
-            scanner = self._memo.setdefault("scanner", Scanner(fitted))
-            if scanner.is_compiled_in(space) and n <= MOST_ROWS and codes.density is None:
-                found = scanner.search_codes(to_numpy(queries), codes, k)
+        if not isinstance(fitted.code, plain.Plain) and n <= MOST_ROWS and codes.density is None:
+            if space.has_kernels:
+                found = self._scanner.search_codes_on_gpu(queries, codes, k, space)
+                return found.scores, found.serials
+            if cells >= _CELLS_WORTH_COMPILING and self._scanner.is_compiled_in(space):
+                found = self._scanner.search_codes(to_numpy(queries), codes, k)
                 return found.scores, found.serials
         return run(partial(fitted.search, space=space, queries=queries, k=k), LOCAL, codes, space)
 
@@ -260,6 +262,12 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         if "_codec" not in vars(self):
             check_is_fitted(self, "_codec")
         return self._codec
+
+    @property
+    def _scanner(self) -> Scanner:
+        """The scanner of packed codes, which keeps its tables from one search to the next."""
+        scanner: Scanner = self._memo.setdefault("scanner", Scanner(self._fitted))
+        return scanner
 
     @property
     def _hash(self) -> str:

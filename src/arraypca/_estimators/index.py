@@ -216,7 +216,7 @@ class Index:
         with neighbours.queries_of(asking) as queries:
             if not isinstance(allowed, list):
                 found = scan(queries, allowed)
-            elif self._scanner.has_cuda_kernels_in(space):
+            elif space.has_kernels:
                 search = partial(self._scanner.search, probe=probe, space=space)
                 found = filters.search_together(search, queries, allowed, store, listed)
             else:

@@ -10,7 +10,14 @@ from .._backend.space import Array, HostArray
 from . import scan_tables, tiles
 
 # Each file may use what those before it define.
-_SOURCES = ("cuda_unpack.cu", "cuda_tiles.cu", "cuda_select.cu", "cuda_queries.cu", "cuda_scan.cu")
+_SOURCES = (
+    "cuda_unpack.cu",
+    "cuda_tiles.cu",
+    "cuda_select.cu",
+    "cuda_queries.cu",
+    "cuda_scan.cu",
+    "cuda_layers.cu",
+)
 _MACROS = {
     "LANES": tiles.LANES,
     "CENTROID_BYTE": tiles.CENTROID_BYTE,
@@ -69,9 +76,17 @@ def resident(array: HostArray, dtype: str) -> Array:
 
 
 class CudaCode:
-    """The tables of a `scan_tables.Code`, on the GPU that is current."""
+    """The tables of one layer of a code, on the GPU that is current.
 
-    def __init__(self, code: scan_tables.Code) -> None:
+    `order` lists the coordinates in the order of the fields, with zeros for padding. The layer
+    starts at `first_byte` of a row that has `row_bytes` in all.
+    """
+
+    def __init__(
+        self, code: scan_tables.Code, order: HostArray, first_byte: int, row_bytes: int
+    ) -> None:
+        self.row_bytes = row_bytes
+        self.order = resident(order, "int32")
         self.n_lists, self.width = code.centroids.shape
         self.centroids = resident(code.centroids, "float32")
         self._tables = [
@@ -82,7 +97,10 @@ class CudaCode:
             resident(code.spread, "float32"),
             resident(code.levels, "float32"),
             resident(code.planes, "int32"),
+            self.order,
         ]
         sizes = code.width, len(code.bits), len(code.planes), self.n_lists, self.width
-        self.argument = structure(*sizes, float(code.halved), *map(address, self._tables))
+        self.argument = structure(
+            first_byte, row_bytes, *sizes, float(code.halved), *map(address, self._tables)
+        )
         """The `Code` of cuda_unpack.cu."""

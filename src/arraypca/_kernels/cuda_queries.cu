@@ -26,8 +26,8 @@ struct Matrix {
 
 // Writes `query / unit - mean`, and for cosine its direction, as `Geometry.locate_queries` does.
 extern "C" __global__ void arraypca_centre_queries(
-    Matrix queries, double unit, const double* mean, long long normalises, float* centred,
-    QueryTerms* terms
+    Matrix queries, double unit, const double* mean, long long normalises,
+    long long writes_double, void* centred, QueryTerms* terms
 ) {
     const long long query = blockIdx.x;
     double squares = 0;
@@ -39,7 +39,9 @@ extern "C" __global__ void arraypca_centre_queries(
     const double divisor = normalises && length > 0 ? length : 1;
     for (long long column = threadIdx.x; column < queries.width; column += 32) {
         const double value = queries(query, column) / unit - mean[column];
-        centred[query * queries.width + column] = value / divisor;
+        const long long at = query * queries.width + column;
+        if (writes_double) ((double*)centred)[at] = value / divisor;
+        else ((float*)centred)[at] = value / divisor;
     }
     if (threadIdx.x == 0) terms[query].whole_length = length / divisor;
 }

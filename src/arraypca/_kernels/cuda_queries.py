@@ -12,6 +12,8 @@ _QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiple
 class CudaQueries(NamedTuple):
     """Some queries on a GPU, with their rests in the order of the code's fields."""
 
+    coordinates: Array
+    """In the order of the components, and in the locator's type."""
     terms: Array
     """For each query, a `QueryTerms` of cuda_queries.cu."""
     rests: Array
@@ -32,14 +34,16 @@ class CudaQueries(NamedTuple):
     def lengths(self) -> tuple[HostArray, HostArray]:
         """Download the lengths of the queries' coordinates, and those of the whole queries."""
         _, _, kept, whole = self.terms.get().T
+        if self.coordinates.itemsize == 8:  # float32 would round away the distance of close rows
+            kept = (self.coordinates * self.coordinates).sum(axis=1).get() ** 0.5
         return kept, whole
 
 
 class QueryLocator:
     """Gives a query x the coordinates `components @ (x / unit - mean)`, on the current GPU.
 
-    `order` lists the coordinates in the order of the code's fields, with zeros for padding. If
-    `normalises`, each query is first divided by its length.
+    `code` is the first layer, and `dtype` is the type of the product. If `normalises`, each query
+    is first divided by its length.
     """
 
     def __init__(
@@ -47,26 +51,31 @@ class QueryLocator:
         unit: float,
         mean: HostArray,
         components: HostArray,
-        order: HostArray,
         normalises: bool,
+        code: CudaCode,
+        dtype: str,
     ) -> None:
         self._unit = float(unit)
         self._mean = resident(mean, "float64")
-        self._components = resident(components, "float32")
-        self._order = resident(order, "int32")
+        self._components = resident(components, dtype)
+        self._code = code
+        self._dtype = dtype
         self._normalises = normalises
 
     @property
     def bytes_for_a_query(self) -> int:
         """The most memory that `locate` takes for each query, with the query itself."""
         n_coordinates, n_features = self._components.shape
-        query_and_centred = (8 + 4) * n_features
-        rest_and_direction = (4 + 2) * len(self._order)
+        itemsize = self._components.itemsize
+        query_and_centred = (8 + itemsize) * n_features
+        coordinates = (4 if itemsize == 4 else 8 + 8) * n_coordinates  # float64 ones take a copy
+        rest_and_direction = (4 + 2) * self._code.width
         products_and_flags = (4 + 1) * 256
-        return int(query_and_centred + 4 * n_coordinates + rest_and_direction + products_and_flags)
+        return int(query_and_centred + coordinates + rest_and_direction + products_and_flags)
 
-    def locate(self, queries: Array, code: CudaCode, n_probed: int) -> CudaQueries:
+    def locate(self, queries: Array, n_probed: int) -> CudaQueries:
         """Prepare float32 or float64 CuPy queries, each of which is to scan so many lists."""
+        code = self._code
         count = len(queries)
         device = Space.of(queries).device
         terms = empty("float32", count, 4)
@@ -75,25 +84,31 @@ class QueryLocator:
         rests = empty("float32", count, code.width)
         directions = empty("float16", count + -count % _QUERY_STEP, code.width)
         directions[count:].fill(0)
-        given = coordinates, coordinates.shape[1], self._order, code.width
+        given = (
+            coordinates.astype("float32", copy=False),
+            coordinates.shape[1],
+            code.order,
+            code.width,
+        )
         kernel("arrange_queries")(
             (count,), (cuda_kernels.WARP,), (*given, rests, directions, terms)
         )
         if n_probed >= code.n_lists:
-            return CudaQueries(terms, rests, directions, None)
+            return CudaQueries(coordinates, terms, rests, directions, None)
 
         products = device.matmul(rests, code.centroids.T)
         probed = empty("bool", count, code.n_lists)
         arguments = products, count, code.n_lists, n_probed, probed
         cuda_kernels.launch(kernel("probe_lists"), probed.size, *arguments)
-        return CudaQueries(terms, rests, directions, probed)
+        return CudaQueries(coordinates, terms, rests, directions, probed)
 
     def _centred(self, queries: Array, terms: Array) -> Array:
         """Give the queries in the geometry's units, and write their lengths to `terms`."""
         count, width = queries.shape
         is_double = queries.itemsize == 8
         matrix = structure(address(queries), is_double, *cuda_kernels.steps(queries), width)
-        centred = empty("float32", count, width)
-        arguments = matrix, self._unit, self._mean, int(self._normalises), centred, terms
+        centred = empty(self._dtype, count, width)
+        results = int(centred.itemsize == 8), centred, terms
+        arguments = matrix, self._unit, self._mean, int(self._normalises), *results
         kernel("centre_queries")((count,), (cuda_kernels.WARP,), arguments)
         return centred

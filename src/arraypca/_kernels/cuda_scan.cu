@@ -48,6 +48,15 @@ __device__ inline bool probes(const Code& code, const Queries& queries, long lon
     return !queries.probed || queries.probed[query * code.n_lists + list];
 }
 
+// Says whether a query may choose the row that has this number and is in this list.
+__device__ inline bool may_choose(
+    const Code& code, const Rows& rows, const Queries& queries, long long query, long long number,
+    int list
+) {
+    const bool is_excluded = excluded_lanes(rows, query, number / LANES) >> number % LANES & 1;
+    return !is_excluded && probes(code, queries, query, list);
+}
+
 // Exact scores
 
 struct Product {
@@ -75,9 +84,8 @@ extern "C" __global__ void arraypca_score_rows(
     if (listed && !listed[at].key) return;
     const long long number = listed ? listed[at].number : first_row + at % count;
     const Stored stored = stored_row(code, rows, number);
-    if (!stored.exists || excluded_lanes(rows, query, number / LANES) >> number % LANES & 1) return;
     const Header header = header_of(code, stored.row);
-    if (!probes(code, queries, query, header.list)) return;
+    if (!stored.exists || !may_choose(code, rows, queries, query, number, header.list)) return;
 
     Product product{(const Eight*)(queries.rests + query * code.width), 0};
     const float squares = decode(code, stored.row, header, product);

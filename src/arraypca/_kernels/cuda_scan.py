@@ -44,8 +44,20 @@ def first_rows(segments: Sequence[CudaSegment]) -> HostArray:
     return LANES * np.cumsum([0] + [len(segment.tiles) for segment in segments[:-1]])
 
 
+class Hits(NamedTuple):
+    """A scan's entries, read on the host. Where `is_vacant`, the other values mean nothing."""
+
+    is_vacant: HostArray
+    scores: HostArray
+    serials: HostArray
+    numbers: HostArray
+    """Of the rows, as `first_rows` counts them."""
+
+
 class CudaScan:
     """Scores the rows of some segments for some queries, on the current GPU.
+
+    `layers` has the code's one layer. `cuda_layers` scans a code that has more.
 
     `excluded` has a row of bits for each filter, over the tiles of all the segments, and `filters`
     says which row is each query's. Decoded rows and their scores take at most `room` bytes at once.
@@ -53,14 +65,15 @@ class CudaScan:
 
     def __init__(
         self,
-        code: CudaCode,
+        layers: Sequence[CudaCode],
         segments: Sequence[CudaSegment],
         queries: CudaQueries,
         excluded: HostArray,
         filters: HostArray,
         room: int,
     ) -> None:
-        self._code = code
+        self._layers = layers
+        self._code = layers[0]
         self._queries = queries
         self._room = room
         self._n_tiles = excluded.shape[1]
@@ -78,13 +91,24 @@ class CudaScan:
             address(self._excluded),
             address(self._filters),
         )
-        self._common = code.argument, self._rows, queries.argument
+        self._common = self._code.argument, self._rows, queries.argument
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether `best_by_bound` can be used. Rows of one coordinate leave nothing to multiply."""
+        return self._code.width > 0
+
+    def read(self, entries: HostArray) -> Hits:
+        """Read entries that this scan gave."""
+        keys = entries[:, :, 0]
+        scores, serials = cuda_select.scores_and_serials(keys)
+        return Hits(keys == 0, scores, serials, entries[:, :, 1])
 
     def best_by_score(self, k: int) -> Array:
         """Give each query's best k rows, from an exact score of every row."""
         best = None
-        for tiles in self._runs_of_tiles(SELECTION_BYTES * self._queries.n_queries):
-            scored = self._scored(None, LANES * tiles.start, LANES * len(tiles))
+        for tiles in self._runs_of_tiles(self._bytes_to_score_a_row()):
+            scored = self._scored_tiles(tiles)
             best = cuda_select.best(scored, k, earlier=best)
             del scored  # before the next run takes its memory
         return best
@@ -109,6 +133,13 @@ class CudaScan:
         length = -(-self._n_tiles // n_runs)
         for start in range(0, self._n_tiles, length):
             yield range(start, min(start + length, self._n_tiles))
+
+    def _bytes_to_score_a_row(self) -> int:
+        return SELECTION_BYTES * self._queries.n_queries
+
+    def _scored_tiles(self, tiles: range) -> Array:
+        """Give each query's entries for all the rows of these tiles."""
+        return self._scored(None, LANES * tiles.start, LANES * len(tiles))
 
     def _scored(self, listed: Array | None, first_row: int, count: int) -> Array:
         scored = empty_entries(self._queries.n_queries, count)

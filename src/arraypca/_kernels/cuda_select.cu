@@ -13,8 +13,15 @@ __device__ inline unsigned long long key_of(float score, unsigned serial) {
     return (unsigned long long)ordered << 32 | ~serial;
 }
 
+// Makes a key from a float64 score alone. The entry's number must then settle a tie.
+__device__ inline unsigned long long key_of_double(double score) {
+    const unsigned long long sign = 1ull << 63, bits = __double_as_longlong(score);
+    return bits > sign ? ~bits : bits | sign;  // -0 ties with 0
+}
+
 // Each block copies the best k entries of one run of one query's to `best`, in any order, and pads
 // them with vacancies. It finds the lowest key to keep a byte at a time, from the highest byte.
+// Among equal keys the lower number wins, so if those are too many it goes on to the numbers' bytes.
 // A block has a thread for each value of a byte. A query's first run is joined by its k `earlier`
 // entries, unless that is null.
 extern "C" __global__ void arraypca_select(
@@ -33,8 +40,12 @@ extern "C" __global__ void arraypca_select(
     best += blockIdx.x * k;
 
     unsigned long long lowest = 0;
-    unsigned wanted = k;  // among the keys that start as `lowest` does
-    for (int shift = 56; shift >= 0 && wanted; shift -= 8) {
+    unsigned long long lowest_in_tie = 0;  // of the inverted numbers, where the key is `lowest`
+    unsigned wanted = k;  // among the entries that start as those two do
+    for (int round = 0; round < 16 && wanted; round++) {
+        const bool is_tie = round >= 8;
+        const int shift = 56 - 8 * (round % 8);
+        const unsigned long long known = is_tie ? lowest_in_tie : lowest;
         __syncthreads();
         tally[byte] = 0;
         if (byte == 0) chosen_byte = left_to_choose = n_kept = 0;  // too few entries: keep all
@@ -42,7 +53,9 @@ extern "C" __global__ void arraypca_select(
         #pragma unroll 4
         for (long long at = byte; at < length; at += 256) {
             const unsigned long long key = entry_at(at)->key;
-            if (key && (key ^ lowest) >> shift < 256) atomicAdd(&tally[key >> shift & 255], 1u);
+            if (!key || (is_tie && key != lowest)) continue;
+            const unsigned long long word = is_tie ? ~entry_at(at)->number : key;
+            if ((word ^ known) >> shift < 256) atomicAdd(&tally[word >> shift & 255], 1u);
         }
         __syncthreads();
         if (const unsigned own = tally[byte]) {
@@ -54,13 +67,16 @@ extern "C" __global__ void arraypca_select(
             }
         }
         __syncthreads();
-        lowest |= (unsigned long long)chosen_byte << shift;
+        const unsigned long long chosen = (unsigned long long)chosen_byte << shift;
+        if (is_tie) lowest_in_tie |= chosen;
+        else lowest |= chosen;
         wanted = left_to_choose;
     }
 
     for (long long at = byte; at < length; at += 256) {
         const Entry entry = *entry_at(at);
-        if (entry.key && entry.key >= lowest) {
+        const bool wins_tie = (unsigned long long)~entry.number >= lowest_in_tie;
+        if (entry.key && (entry.key > lowest || (entry.key == lowest && wins_tie))) {
             const unsigned position = atomicAdd(&n_kept, 1u);
             if (position < k) best[position] = entry;
         }

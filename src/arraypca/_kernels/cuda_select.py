@@ -1,7 +1,8 @@
 """Pick each query's best entries on a GPU, with no sort.
 
 Entries are a uint64 array of shape (queries, count, 2). Each is an `Entry` of cuda_select.cu: a
-key, and the number of a row or a tile. A key holds a score and a serial, and is 0 for a vacancy.
+key, and the number of a row or a tile. A key holds a float32 score and a serial, or else a float64
+score alone, and is 0 for a vacancy. Of entries with equal keys, the one with the lower number wins.
 """
 
 import numpy as np
@@ -47,3 +48,9 @@ def scores_and_serials(keys: HostArray) -> tuple[HostArray, HostArray]:
     ordered = (keys >> np.uint64(32)).astype(np.uint32)
     bits = np.where(ordered & sign, ordered ^ sign, ~ordered)
     return bits.view(np.float32), ~keys.astype(np.uint32)
+
+
+def double_scores(keys: HostArray) -> HostArray:
+    """Undo `key_of_double` of cuda_select.cu. A vacancy's score means nothing."""
+    sign = np.uint64(2**63)
+    return np.where(keys & sign, keys ^ sign, ~keys).view(np.float64)

@@ -2,6 +2,7 @@
 
 // A thread fills each of the `n_slots`, with row `order[slot]` of `codes` or after the last with
 // zeros. Bit i of a tile's row is bit `sources[i]` of the code. A thread reads only its own slot.
+// `code` is the first layer. A null `order` keeps the rows' own, and `scales` may be null too.
 extern "C" __global__ void arraypca_fill_tiles(
     Code code, const Byte* codes, const int* order, long long n_rows, long long n_slots,
     const int* sources, Byte* tiles, unsigned short* scales
@@ -11,13 +12,13 @@ extern "C" __global__ void arraypca_fill_tiles(
     const Row row = row_in(code, tiles, slot);
     Byte* bytes = const_cast<Byte*>(row.bytes);
     if (slot >= n_rows) {
-        for (long long byte = 0; byte < code.n_bytes; byte++) bytes[byte * LANES] = 0;
-        scales[slot] = 0;
+        for (long long byte = 0; byte < code.row_bytes; byte++) bytes[byte * LANES] = 0;
+        if (scales) scales[slot] = 0;
         return;
     }
 
-    const Byte* given = codes + order[slot] * code.n_bytes;
-    for (long long byte = 0; byte < code.n_bytes; byte++) {
+    const Byte* given = codes + (order ? order[slot] : slot) * code.row_bytes;
+    for (long long byte = 0; byte < code.row_bytes; byte++) {
         unsigned value = 0;
         #pragma unroll
         for (int bit = 0; bit < 8; bit++) {
@@ -26,6 +27,7 @@ extern "C" __global__ void arraypca_fill_tiles(
         }
         bytes[byte * LANES] = value;
     }
+    if (!scales) return;
 
     auto ignore = [](int, const Eight&) {};
     const float squares = decode(code, row, header_of(code, row), ignore);

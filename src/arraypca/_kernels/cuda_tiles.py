@@ -1,4 +1,4 @@
-"""Rearrange codes that are on a GPU into tiles, so that the host has only to receive them."""
+"""Rearrange codes that are on a GPU into tiles, for an index on the host or for one search."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from .._backend import memory
 from .._backend.cuda_kernels import launch
 from .._backend.space import Array, HostArray, Space
 from .cuda_code import CudaCode, empty, kernel, resident
-from .tiles import Arrangement
+from .cuda_scan import CudaSegment
+from .tiles import LANES, Arrangement
 
 _EXTRA_BYTES = 4 + 2  # of a row's number and its scale
 
@@ -39,3 +40,16 @@ def fill(
     launch(kernel("fill_tiles"), len(scales), *arguments)
     filled_tiles.get(out=tiles)
     filled_scales.get(out=scales)
+
+
+def as_segment(code: CudaCode, sources: Array, codes: Array, first_serial: int) -> CudaSegment:
+    """Arrange the current GPU's `codes` in their own order, and leave the tiles there.
+
+    `sources` is as in `Arrangement`, for all the layers, as int32 on that GPU.
+    """
+    xp = Space.of(codes).xp
+    n_tiles = -(-len(codes) // LANES)
+    tiles = empty("uint8", n_tiles, code.row_bytes, LANES)
+    rows = xp.ascontiguousarray(codes), None, len(codes), LANES * n_tiles
+    launch(kernel("fill_tiles"), LANES * n_tiles, code.argument, *rows, sources, tiles, None)
+    return CudaSegment(tiles, xp.arange(first_serial, first_serial + len(codes), dtype=xp.uint32))

@@ -6,6 +6,7 @@ typedef unsigned char Byte;
 
 // The tables of a `scan_tables.Code`. `CudaCode` fills this in, field by field.
 struct Code {
+    long long first_byte, row_bytes;  // where this layer starts in a row, and all layers' bytes
     long long n_bytes, n_coded, n_planes, n_lists;
     long long width;  // of a centroid with its padding, a multiple of WIDTH_STEP
     double halved;
@@ -13,6 +14,7 @@ struct Code {
     const float* lengths;  // null for cosine
     const float *centroids, *spread, *levels;
     const int* planes;
+    const int* order;  // the coordinate of each field, or 0 for the padding
 };
 
 // Eight neighbouring coordinates, which take two loads.
@@ -36,7 +38,7 @@ struct Row {
 };
 
 __device__ inline Row row_in(const Code& code, const Byte* tiles, long long slot) {
-    return Row{tiles + slot / LANES * code.n_bytes * LANES + slot % LANES};
+    return Row{tiles + (slot / LANES * code.row_bytes + code.first_byte) * LANES + slot % LANES};
 }
 
 struct Header {
