@@ -20,7 +20,9 @@ from test_cuda_search import (
 
 from arraypca import Compressor, Index
 from arraypca._backend import memory
+from arraypca._backend.space import HOST, Space
 from arraypca._kernels import cuda_select
+from arraypca._kernels.best import ThresholdBest, best_for
 
 WIDTH = 9
 QUERIES = Q[:5, :WIDTH]
@@ -140,3 +142,20 @@ def test_codes_on_another_gpu(gpu):
     elsewhere = Compressor._of(compressor._codec, "cuda:1", None)
     found = elsewhere.search(QUERIES, gpu.asarray(codes), 3)
     assert_same(found, compressor.search(QUERIES, codes, 3))
+
+
+@pytest.mark.parametrize(
+    ("k", "dtype", "order"), [(1, "f4", "C"), (7, "f8", "F"), (600, "f4", "C")]
+)
+def test_the_best_rows_of_a_matrix_of_scores(emulator, gpu, k, dtype, order):
+    scores = np.random.default_rng(0).integers(-150, 150, (3001, 3)).astype(dtype)  # with ties
+    space = Space.of(gpu.asarray(scores))
+    found = best_for(space)(space, 3, k)
+    expected = ThresholdBest(HOST, 3, k)
+    with emulator.meter(traffic=False) as used:
+        for start, stop in [(0, 3), (3, 2051), (2051, 3001)]:
+            found.offer(gpu.asarray(np.array(scores[start:stop], order=order)), start)
+            expected.offer(scores[start:stop], start)
+        for part, expected_part in zip(found.result(), expected.result(), strict=True):
+            assert_array_equal(host(part), expected_part)
+    assert not any("sort" in name for name in used.calls)

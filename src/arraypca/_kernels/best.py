@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._backend.space import Array, HostArray, Space
+from .cuda_best import CudaBest
 
 
 class SortedBest:
@@ -95,5 +96,8 @@ class ThresholdBest:
         return self._found[0]
 
 
-def best_for(space: Space) -> type[SortedBest] | type[ThresholdBest]:
+def best_for(space: Space) -> type[SortedBest | ThresholdBest | CudaBest]:
+    """Choose the quickest way to keep the best rows in `space`."""
+    if space.has_kernels:
+        return CudaBest
     return ThresholdBest if space.is_numpy else SortedBest

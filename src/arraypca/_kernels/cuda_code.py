@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backend import cuda_kernels
 from .._backend.space import Array, HostArray
 from . import scan_tables, tiles
 
@@ -17,6 +18,7 @@ _SOURCES = (
     "cuda_queries.cu",
     "cuda_scan.cu",
     "cuda_layers.cu",
+    "cuda_best.cu",
 )
 _MACROS = {
     "LANES": tiles.LANES,
@@ -55,6 +57,12 @@ def structure(*fields: int | float) -> HostArray:
     """
     types = ",".join("f8" if isinstance(field, float) else "i8" for field in fields)
     return np.array([fields], types)
+
+
+def matrix_structure(matrix: Array) -> HostArray:
+    """Describe a float32 or float64 CuPy matrix as a `Matrix` of cuda_queries.cu."""
+    is_double = matrix.itemsize == 8
+    return structure(address(matrix), is_double, *cuda_kernels.steps(matrix), matrix.shape[1])
 
 
 def empty(dtype: str, *shape: int) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._backend import cuda_kernels
 from .._backend.space import Array, HostArray, Space
-from .cuda_code import CudaCode, address, empty, kernel, resident, structure
+from .cuda_code import CudaCode, address, empty, kernel, matrix_structure, resident, structure
 
 _QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiples of this
 
@@ -105,8 +105,7 @@ class QueryLocator:
     def _centred(self, queries: Array, terms: Array) -> Array:
         """Give the queries in the geometry's units, and write their lengths to `terms`."""
         count, width = queries.shape
-        is_double = queries.itemsize == 8
-        matrix = structure(address(queries), is_double, *cuda_kernels.steps(queries), width)
+        matrix = matrix_structure(queries)
         centred = empty(self._dtype, count, width)
         results = int(centred.itemsize == 8), centred, terms
         arguments = matrix, self._unit, self._mean, int(self._normalises), *results
