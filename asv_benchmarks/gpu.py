@@ -16,6 +16,7 @@ _SECONDS_FOR_A_QUICK_RUN = 120  # at most. Its 40 or so cases are each timed for
 _SECONDS_FOR_CUPY = 100  # of tests, which took 45 on 12 processes beside an H200
 _SECONDS_FOR_ANOTHER_LIBRARY = 60
 _MOST_TEST_PROCESSES = 12
+_REHEARSED_TESTS = "tests/test_estimator.py::test_every_solver_on_every_shape"
 _ACCURATE_PEERS = ("arraypca", "sklearn", "sklearn-eigh", "torch-accurate", "cuml")
 
 
@@ -43,9 +44,9 @@ def check_packages(rehearse):
         )
 
 
-def run_tests(backend, seconds, *extra):
+def run_tests(backend, seconds, tests="tests"):
     """One backend's tests in a process of their own, with each failure shown as it happens."""
-    pytest = [sys.executable, "-m", "pytest", "tests", "-q", "--tb=line", "-p", "no:cacheprovider"]
+    pytest = [sys.executable, "-m", "pytest", tests, "-q", "--tb=line", "-p", "no:cacheprovider"]
     # A borrowed machine has whatever versions it has, and they must not stop the run.
     pytest += ["-W", "default::DeprecationWarning", "--continue-on-collection-errors"]
     pytest += ["-p", "no:benchmark", "--ignore", "tests/test_benchmarks.py"]
@@ -53,9 +54,9 @@ def run_tests(backend, seconds, *extra):
         pytest += ["-n", str(min(os.cpu_count(), _MOST_TEST_PROCESSES))]
     env = {"OMP_NUM_THREADS": "1", "ARRAYPCA_FAILURES_AT_ONCE": "1", "PYTHONUNBUFFERED": "1"}
     env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX's first process would fill the card
-    command, lines = [*pytest, "--backend", backend, *extra], []
+    lines = []
     with subprocess.Popen(
-        command,
+        [*pytest, "--backend", backend],
         cwd=ROOT,
         env=os.environ | env,
         stdout=subprocess.PIPE,
@@ -150,7 +151,7 @@ def main():
 
     if options.rehearse:
         tests, backends = (
-            {"numpy": run_tests("numpy", _SECONDS_FOR_CUPY, "-k", "every_shape")},
+            {"numpy": run_tests("numpy", _SECONDS_FOR_CUPY, _REHEARSED_TESTS)},
             ["numpy"],
         )
     else:

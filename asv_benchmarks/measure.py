@@ -30,8 +30,7 @@ def measure(jobs, *, rounds=1, deadline=None, save=None):
             for index, (name, params) in enumerate(jobs):
                 if turn and name in ("Compression", "GpuCounts"):  # slow, and the same each time
                     continue
-                key = params.get(getattr(known[name], "process_by", None), "arraypca")
-                key = getattr(known[name], "process", key)
+                key = _process_name(known[name], params)
                 record = {"benchmark": name, "params": params}
                 try:
                     found = _measure(workers, key, name, params, deadline, thorough=turn == 0)
@@ -53,6 +52,15 @@ def measure(jobs, *, rounds=1, deadline=None, save=None):
     return list(records.values())
 
 
+def _process_name(kind, params):
+    """Name the process that runs a case. Peers are kept apart, as each has its own threads."""
+    if hasattr(kind, "process"):
+        return kind.process
+    if TINY:  # whose times mean nothing, and are far shorter than a process's start
+        return "arraypca"
+    return params.get(getattr(kind, "process_by", None), "arraypca")
+
+
 def _measure(workers, key, name, params, deadline, thorough):
     def ask(*message):
         # One slow library must not take the time of all the cases after it.
@@ -68,18 +76,19 @@ def _measure(workers, key, name, params, deadline, thorough):
                 raise Failure("out of time") from None
             raise
 
+    peer = params.get("peer", "arraypca")
     ask("setup", name, params)
     if name == "GpuCounts":
         return ask("tracked", *counts.MEASURES)
     if name == "Search":
         return ask("tracked", "missed", *_SEARCHES)
     if name == "Compression":
-        steps = ["fit", "encode"] * (key in ("arraypca", "pq"))
+        steps = ["fit", "encode"] if peer in ("arraypca", "pq") else []
         return ask("tracked", "missed", *steps)
     found = {"seconds": ask("seconds", 0 if TINY else 0.1 if name == "Interfaces" else 0.5)}
     if thorough:
         found |= ask("outcome")
-        if key == "arraypca" and name in ("Workloads", "Calls", "Rows", "Containers"):
+        if peer == "arraypca" and name in ("Workloads", "Calls", "Rows", "Containers"):
             found |= ask("tracked", "host_memory", "gpu_memory")
         if name == "Inputs":
             found |= ask("tracked", "process_memory")
