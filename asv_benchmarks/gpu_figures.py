@@ -1,6 +1,7 @@
 """Draw the GPU's tables and plots. Each plot asks one question, and a colour is always a place."""
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from .benchmarks.sweeps import FIXED, TALL
 from .pages import finish, panels, seconds, table, timed
@@ -24,6 +25,7 @@ FITS = {
 }
 SWEEPS = {"n": f"n, at p = {FIXED:,}", "p": f"p, at n = {FIXED:,}", "tall": f"p, at n = {TALL:,}"}
 _SIZES_IN_A_SLOPE = 3  # the largest, where a call's fixed costs matter least
+_PLAIN_NUMBER = "{x:,.10g}"  # for an axis: 1,000 rather than a power of ten
 
 
 def draw(gpu, results, to):
@@ -36,13 +38,16 @@ def draw(gpu, results, to):
         "gpu_machine": f"**{commit}**, on an {where}; {versions}.\n",
         "gpu_fits": fits(results["Workloads"]),
     }
+    # A quick run has only the fits. An earlier run's tables must not stay under this one's commit.
+    texts |= dict.fromkeys(["gpu_calls", "gpu_cost_law"], "This run did not measure these.\n")
     calls = [results[name] for name in ("GpuCalls", "Coding") if name in results]
     if calls:
         texts["gpu_calls"] = table([_call(row) for some in calls for row in some.itertuples()])
-    if "CostLaw" in results:  # which a quick run leaves out
-        _draw_places(results["Workloads"], to / "gpu_places.png")
-        _draw_cost_law(results["CostLaw"], to / "gpu_cost_law.png")
-        _draw_randomized(results["Randomized"], to / "gpu_randomized.png")
+    if "CostLaw" in results:
+        source = f"{commit}, on an {machine['cuda:0'].partition(',')[0]}"
+        _draw_places(results["Workloads"], source, to / "gpu_places.png")
+        _draw_cost_law(results["CostLaw"], source, to / "gpu_cost_law.png")
+        _draw_randomized(results["Randomized"], source, to / "gpu_randomized.png")
         texts["gpu_cost_law"] = cost_law(results["CostLaw"])
     return texts
 
@@ -102,43 +107,50 @@ def _call(row):
     return {"Call": row.step, "Where": PLACES[row.backend][0], "Time": seconds(row.seconds)}
 
 
-def _draw_places(workloads, path):
+def _draw_places(workloads, source, path):
     ours = workloads[(workloads.peer == "arraypca") & workloads.workload.isin(list(FITS))]
     names = [name for name in FITS if name in set(ours.workload)][::-1]
-    figure, (ax,) = panels(1, 1, (8, 4.2))
+    figure, (ax,) = panels(1, 1, (8, 4.5))
     for backend, (label, colour) in PLACES.items():
         cases = ours[ours.backend == backend]
         heights = list(map(names.index, cases.workload))
         ax.semilogx(1e3 * cases.seconds, heights, "o", color=colour, label=label)
     ax.set_yticks(range(len(names)), [FITS[name].replace("`", "") for name in names])
-    ax.set(xlabel="Milliseconds", title="How long does a fit take in each place?")
+    ax.set_xlabel("Milliseconds")
+    ax.xaxis.set_major_formatter(_PLAIN_NUMBER)
+    figure.suptitle(f"How long does a fit take in each place?\n{source}")
     finish(figure, path, 3)
 
 
-def _draw_cost_law(results, path):
+def _draw_cost_law(results, source, path):
     sweeps = [swept for swept in SWEEPS if swept in set(results.swept)]
     solvers = list(results.solver.unique())
-    size = 9, 1 + 2.4 * len(sweeps)
+    size = 9, 1.2 + 2.4 * len(sweeps)
     figure, axes = panels(len(sweeps), len(solvers), size, sharey=True)
     for (swept, solver, backend), cases in results.groupby(["swept", "solver", "backend"]):
         ax = axes[sweeps.index(swept) * len(solvers) + solvers.index(solver)]
         label, colour = PLACES[backend]
         cases = cases.sort_values("size")
         ax.loglog(cases["size"], 1e3 * cases.seconds, ".-", color=colour, label=label)
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_locator(LogLocator(base=2, numticks=3))
+        ax.xaxis.set_major_formatter(_PLAIN_NUMBER)
+        ax.tick_params(axis="x", labelsize="small")
         ax.set_title(solver, fontsize="medium")
         ax.set_xlabel(SWEEPS[swept])
         ax.set_xticks([], minor=True)
+        ax.yaxis.set_major_formatter(_PLAIN_NUMBER)
     for ax in axes:
         ax.set_visible(bool(ax.lines))
     figure.supylabel("Milliseconds", fontsize="medium")
-    figure.suptitle("How does each solver's time grow with the size?")
+    figure.suptitle(f"How does each solver's time grow with the size?\n{source}")
     finish(figure, path, 3)
 
 
-def _draw_randomized(results, path):
+def _draw_randomized(results, source, path):
     by_width = results[results.change.str.startswith("p=") & (results.backend != "cupy+upload")]
     by_width = by_width.assign(p=by_width.change.str[2:].astype(int))
-    figure, axes = panels(1, 2, (8, 3.8), sharey=True)
+    figure, axes = panels(1, 2, (8, 4), sharey=True)
     for ax, rival in zip(axes, ("full", "covariance_eigh"), strict=True):
         for backend, cases in by_width.groupby("backend"):
             times = cases.pivot(index="p", columns="solver", values="seconds")
@@ -152,5 +164,6 @@ def _draw_randomized(results, path):
         ax.set_title(f"Over {rival}", fontsize="medium")
         ax.set_xlabel("Columns p, with n = 2p and k = 16")
     axes[0].set_ylabel("Speed-up of randomized")
-    figure.suptitle("From what width does the randomized solver pay?")
+    axes[0].yaxis.set_major_formatter("{x:g}x")
+    figure.suptitle(f"From what width does the randomized solver pay?\n{source}")
     finish(figure, path, 3)
