@@ -6,11 +6,13 @@ change. Here the two commits stay loaded and take turns call by call, and the me
 
 import argparse
 import fnmatch
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -26,6 +28,8 @@ _BUDGET, _MORE_BUDGET = 1.5, 6  # seconds for a case's pairs, so that 200 cases 
 _TIMING = {"Regressions": (0.1, 2), "Interfaces": (0.01, 1), "StartUp": (0, 1)}
 _TIMING |= dict.fromkeys(["Inputs", "Imputation"], (0, 1))
 """For each turn of a commit, the seconds to spend and the fewest calls."""
+_SET_UP_AT_ONCE = ("Interfaces", "GpuCounts")
+"""These set-ups compile loops or emulate a card. In others, both would write one large file."""
 
 
 def export(commit, folder):
@@ -82,14 +86,22 @@ def every_case():
     return timed | start | counted
 
 
+def set_up(old, new, benchmark, params):
+    """Set a case up in both workers, and return a finished future for each."""
+    with ThreadPoolExecutor(2 if benchmark in _SET_UP_AT_ONCE else 1) as pool:
+        return [pool.submit(worker, "setup", benchmark, params) for worker in (old, new)]
+
+
 def compare(old, new, names):
     """Run these cases in both workers. Returns their losses, and those that were not compared."""
     losses, skipped, known = {}, [], every_case()
     for name in names:
         benchmark, params = known[name]
-        title, case = f"{benchmark}({next(iter(params.values()))})", ("setup", benchmark, params)
+        title = f"{benchmark}({next(iter(params.values()))})"
+        start = time.monotonic()
+        old_setup, new_setup = set_up(old, new, benchmark, params)
         try:
-            new(*case)
+            new_setup.result()
         except NotImplementedError as reason:
             skipped.append(f"{title}, which cannot run here: {reason}")
             continue
@@ -97,7 +109,7 @@ def compare(old, new, names):
             losses[name] = [f"{title} fails: {failure}"]
             continue
         try:
-            old(*case)
+            old_setup.result()
         except (Failure, NotImplementedError) as failure:
             reason = str(failure).strip().rpartition("\n")[2]
             skipped.append(f"{title}, which the older commit cannot run: {reason}")
@@ -107,9 +119,8 @@ def compare(old, new, names):
         except Failure as failure:
             losses[name] = [f"{title} fails: {failure}"]
             continue
-        print(
-            f"{title:<48}", *(f"{what} {ratio:.2f}x " for what, ratio in found.items()), flush=True
-        )
+        shown = "  ".join(f"{what} {ratio:.2f}x" for what, ratio in found.items())
+        print(f"{title:<52}{time.monotonic() - start:5.1f} s  {shown}", flush=True)
         if worse := [what for what in found if not found[what] <= LIMITS[what]]:
             losses[name] = [f"{title}: {what} is {found[what]:.2f}x" for what in worse]
     return losses, skipped
@@ -121,6 +132,7 @@ def in_fresh_workers(sources, names):
 
 
 def main():
+    start = time.monotonic()
     names = list(every_case())
     parser = argparse.ArgumentParser(prog="nox -s compare --", description=__doc__)
     parser.add_argument("old", nargs="?", default="HEAD~")
@@ -137,9 +149,11 @@ def main():
         # One process can be slow at a case throughout, by the luck of its memory's layout.
         losses = in_fresh_workers(sources, list(losses))[0] if losses else {}
         if counted:
+            os.environ["OMP_NUM_THREADS"] = "1"  # as the two workers now run side by side
             more, not_counted = in_fresh_workers(sources, counted)
             losses, skipped = losses | more, skipped + not_counted
     compared = len(names) - len(skipped)
+    print(f"The comparison took {time.monotonic() - start:.0f} s.")
     print(
         *(f"NOT COMPARED {line}\n" for line in skipped),
         *(f"WORSE {line}\n" for lines in losses.values() for line in lines),

@@ -1,6 +1,7 @@
 """The regression gate, on a repository of tiny packages whose faults are known."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -91,3 +92,4 @@ def test_a_case_that_was_not_compared_is_listed(gate):
     assert status == 0
     assert "NOT COMPARED Regressions(narrow)" in shown
     assert "No loss in the 1 of 2 cases" in shown
+    assert re.search(r"The comparison took \d+ s", shown)

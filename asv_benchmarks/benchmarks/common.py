@@ -50,7 +50,7 @@ class _Benchmark:
 
     @unit("relative error")
     def track_error(self, *params):
-        return self.floored(self.error(self.run()))
+        return self.floored(self.error(self.first))
 
     @unit("bytes")
     def track_host_memory(self, *params):

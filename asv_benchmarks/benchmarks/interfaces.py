@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -21,7 +22,9 @@ from .common import _Benchmark, require
 from .data import TINY, Planted
 from .shapes import Clusters
 
-_SIZES = {"small": Planted(64, 48), "large": Planted(20_000, 192)}
+_SIZES = {"small": Planted(64, 48), "medium": Planted(2_000, 192), "large": Planted(20_000, 192)}
+# These commands measure recall. On the large input, each would take over a second a call.
+_SLOW_CALLS = ("arraypca compress", "arraypca index", "arraypca evaluate")
 _COMPONENTS = 16
 
 CONTAINERS = {  # the package that each needs, and what makes one of an array
@@ -85,6 +88,12 @@ def _read(stream):
     return stream
 
 
+@cache
+def _fitted_compressor(data):
+    """Fit one compressor for all the cases of a size, as a fit takes longer than most of them."""
+    return arraypca.Compressor(n_bytes=16).fit(data.rows())
+
+
 def _axes():
     return import_module("matplotlib.figure").Figure().subplots()
 
@@ -96,7 +105,11 @@ def _cases():
     of_results["search"] = of_results["decode"]
     pairs = [pair for pair in pairs if pair[1] not in of_results.get(pair[0], ())]
     pairs += [(call, "array") for call in OTHERS]
-    return [f"{call}/{container}/{size}" for call, container in pairs for size in _SIZES]
+    return [
+        f"{call}/{container}/{size}"
+        for call, container in pairs
+        for size in ("small", "medium" if call in _SLOW_CALLS else "large")
+    ]
 
 
 class Interfaces(_Benchmark):
@@ -105,7 +118,7 @@ class Interfaces(_Benchmark):
 
     def setup(self, case):
         call, container, size = case.split("/")
-        require(not TINY or size == "large", "at a tiny size, it is the large case again")
+        require(not TINY or size != "small", "at a tiny size, it is the larger case again")
         package, put = CONTAINERS[container]
         require(find_spec(package), f"{package} is not installed")
         require(not call.startswith("plot") or find_spec("matplotlib"), "no matplotlib")
@@ -114,7 +127,7 @@ class Interfaces(_Benchmark):
         self.folder = Path(self._temporary.name)
         self.pca = arraypca.PCA(_COMPONENTS).fit(self.rows)
         self.stream = arraypca.IncrementalPCA(_COMPONENTS).fit(self.rows)
-        self.compressor = arraypca.Compressor(n_bytes=16).fit(self.rows)
+        self.compressor = _fitted_compressor(self.data)
         arraypca.save(self.compressor, self.folder / "compressor")
         if call.startswith("Index"):
             self.index = arraypca.Index(self.compressor)
