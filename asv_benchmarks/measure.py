@@ -5,6 +5,7 @@ import datetime
 import json
 import re
 import time
+from functools import cache
 from pathlib import Path
 
 from arraypca._backend.machine import describe
@@ -16,6 +17,7 @@ from .worker import Failure, Worker, cases, classes
 RESULTS = Path(__file__).with_name("results")
 _SEARCHES = ("search_1", "search_8", "search_300")
 _SLOWEST_STEP = 45  # seconds, when there is a deadline
+_machine = cache(describe)  # which reads every package's metadata, too slow to follow each case
 
 
 def measure(jobs, *, rounds=1, deadline=None, save=None):
@@ -61,6 +63,15 @@ def _process_name(kind, params):
     return params.get(getattr(kind, "process_by", None), "arraypca")
 
 
+def _seconds_of_timing(name, deadline):
+    """Say for how long a case's call is repeated."""
+    if TINY:
+        return 0
+    if name == "Interfaces":
+        return 0.1
+    return 0.5 if deadline is None else 0.2  # so that the GPU command's 300 cases take a minute
+
+
 def _measure(workers, key, name, params, deadline, thorough):
     def ask(*message):
         # One slow library must not take the time of all the cases after it.
@@ -85,7 +96,7 @@ def _measure(workers, key, name, params, deadline, thorough):
     if name == "Compression":
         steps = ["fit", "encode"] if peer in ("arraypca", "pq") else []
         return ask("tracked", "missed", *steps)
-    found = {"seconds": ask("seconds", 0 if TINY else 0.1 if name == "Interfaces" else 0.5)}
+    found = {"seconds": ask("seconds", _seconds_of_timing(name, deadline))}
     if thorough:
         found |= ask("outcome")
         if peer == "arraypca" and name in ("Workloads", "Calls", "Rows", "Containers"):
@@ -97,7 +108,7 @@ def _measure(workers, key, name, params, deadline, thorough):
 
 
 def write(path, records, **more):
-    header = {"date": str(datetime.date.today()), "machine": describe(), "tiny": TINY}
+    header = {"date": str(datetime.date.today()), "machine": _machine(), "tiny": TINY}
     lines = ",\n".join(f"  {json.dumps(record)}" for record in records)
     path.write_text(
         f'{json.dumps(header | more, indent=1)[:-2]},\n "records": [\n{lines}\n ]\n}}\n'
@@ -138,7 +149,7 @@ def main():
     earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
     others = [job for job in every if job not in jobs]
     kept = [record for record in earlier.get("records", []) if _job(record) in others]
-    if kept and (earlier["machine"], earlier["tiny"]) != (describe(), TINY):
+    if kept and (earlier["machine"], earlier["tiny"]) != (_machine(), TINY):
         parser.error(
             f"{options.output} holds other cases from another machine or other versions. Run all "
             "of the cases, or name a new file."

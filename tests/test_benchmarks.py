@@ -6,11 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from backends import HAS_GPU, NO_EMULATOR
+
+from asv_benchmarks import gpu as gpu_command
 
 ROOT = Path(__file__).parents[1]
 
@@ -92,11 +96,43 @@ def test_a_rehearsal_of_the_gpu_command(tmp_path):
     results = json.loads((tmp_path / "gpu.json").read_text())
     assert results["rehearsal"]
     assert results["tests"]["numpy"]["passed"]
+    assert not any("failed" in record for record in results["records"])
     assert {record["benchmark"] for record in results["records"]} == {
         "CostLaw",
         "Randomized",
         "Workloads",
     }
+
+
+def test_the_gpu_command_tests_the_portable_backends_only_if_time_is_left(monkeypatch, capsys):
+    monkeypatch.setattr(gpu_command, "jobs", lambda backends: [])
+    monkeypatch.setattr(gpu_command, "find_spec", lambda library: True)
+    monkeypatch.setattr(gpu_command, "run_tests", lambda backend, seconds: {"passed": True})
+
+    def tested_within(seconds):
+        tests = {}
+        run = SimpleNamespace(add_tests=tests.update, measure=lambda jobs, deadline: None)
+        gpu_command.run_everything(run, time.monotonic() + seconds)
+        return " ".join(tests)
+
+    assert tested_within(500) == "cupy torch-cuda jax-gpu torch-cuda-portable jax-gpu-portable"
+    assert tested_within(0) == "cupy"
+    assert "`pytest tests --backend jax-gpu-portable`" in capsys.readouterr().out
+
+
+def test_tests_that_crash_fail_the_gpu_command(tmp_path, monkeypatch):
+    (tmp_path / "pytest.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.setattr(gpu_command, "ROOT", tmp_path)
+    assert not gpu_command.run_tests("numpy", 600)["passed"]
+
+
+def test_a_peer_that_fails_does_not_fail_the_gpu_command():
+    ours, theirs = (
+        {"params": {"peer": peer, "backend": "cupy"}, "failed": "its process died"}
+        for peer in ("arraypca", "cuml")
+    )
+    assert gpu_command.is_broken(ours)
+    assert not gpu_command.is_broken(theirs)
 
 
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
@@ -119,8 +155,10 @@ for name, params in gpu.jobs(["cupy", "numpy", "cupy+upload"]):
             case.setup(name, params)
         except NotImplementedError:
             continue
-        found = {"seconds": case.seconds(0)} | case.outcome() | case.tracked("gpu_memory")
-        assert ("gpu_memory" in found) == (params["backend"] != "numpy")
+        found = {"seconds": 1 + len(records)} | case.outcome()  # the set-up has made the call
+        if name == "Workloads" and params["peer"] == "arraypca":
+            found |= case.tracked("gpu_memory")
+            assert ("gpu_memory" in found) == (params["backend"] != "numpy")
         assert found.get("error", 0) <= found["promise"]
         records.append({"benchmark": name, "params": params} | found)
 run = {"machine": {"cpu": "emulated", "cuda:0": "emulated"}}

@@ -23,8 +23,8 @@ class CostLaw(_Benchmark):
         least, most_on_the_cpu, most = _RANGES[swept]
         require(least <= size <= most, "it is outside this sweep")
         require(size <= most_on_the_cpu or backend == "cupy", "it is sized for a GPU")
-        is_ordinary = size <= most_on_the_cpu and swept != "tall"
-        require(not TINY or is_ordinary or size in (least, most), "the ends are enough")
+        is_in_the_cpus_plot = backend == "numpy" and swept != "tall"
+        require(not TINY or is_in_the_cpus_plot or size in (least, most), "the ends are enough")
         n, p, k = self.problem(swept, size)
         squared = {"covariance_eigh": p, "gram_eigh": n}.get(solver, 0)
         require(squared <= max(4096, min(n, p)), "the other side's scatter is far smaller")
@@ -52,6 +52,7 @@ class Randomized(_Benchmark):
     def setup(self, change, solver, backend):
         p, k, decay = self.problem(change)
         require(p <= _WIDEST_ON_THE_CPU or backend == "cupy", "it is sized for a GPU")
+        require(not TINY or backend == "numpy" or p in (256, 8192), "the ends are enough")
         self.fit(Planted(2 * p, p, decay=decay), backend, k, svd_solver=solver)
 
     @staticmethod
