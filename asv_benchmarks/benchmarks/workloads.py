@@ -111,9 +111,10 @@ class Coding(_Benchmark):
         require(backend == "cupy" or step in ("encode", "search"), "two steps show the upload")
         X = self.use(_MILLION, backend)
         device = "cuda" if backend == "cupy+upload" else None
-        compressor = arraypca.Compressor(n_bytes=192, device=device).fit(X)
+        n_bytes = self.count(192, X)
+        compressor = arraypca.Compressor(n_bytes=n_bytes, device=device).fit(X)
         if step == "Compressor.fit":
-            self.call = lambda: arraypca.Compressor(n_bytes=192).fit(X)
+            self.call = lambda: arraypca.Compressor(n_bytes=n_bytes).fit(X)
         elif step == "encode":
             self.call = lambda: compressor.encode(X)
         elif step == "search":
