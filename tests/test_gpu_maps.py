@@ -12,7 +12,8 @@ from oracle import assert_promise, cloud, host
 from arraypca import PCA, Compressor, IncrementalPCA, Index
 from arraypca._backend import cuda, devices, extras
 from arraypca._backend.devices import as_view, device_of
-from arraypca._backend.space import Space
+from arraypca._backend.precision import FLOAT32
+from arraypca._backend.space import Space, space_on
 from arraypca._data import dataset
 from arraypca._execute import jobs, mapping
 from arraypca._execute.executor import LOCAL
@@ -297,13 +298,40 @@ def test_tensor_cores_give_way_where_the_promise_is_in_doubt(emulator, doubt):
     rows = (ROWS + (100 if doubt == "mean" else 0)).astype(np.float16)
     options = {"tol": 5e-6, "whiten": True, "standardize": True}
     model = PCA(5, **{name: options[name] for name in options if name == doubt}).fit(rows)
-    if doubt == "outlier":
-        rows[7] = 1000 * model.components_[0]
+    if doubt == "outlier":  # which is short enough to be tried, but whose score is too large
+        allowance = halves.Allowance(1e-4, model.explained_variance_[0] ** 0.5, mean_length=0)
+        largest_sum = allowance.largest_sum(32, space_on(cuda.gpu(), FLOAT32))
+        rows[7] = 1.2 * largest_sum * model.components_[0]
     if doubt == "edit":
         model.components_[0, 0] = 20  # which is beyond the range of the parts
     was_tried = doubt in ("outlier", "edit")
     expected = {"float16", "float32"} if was_tried else {"float32"}
     assert checked_arithmetic(model, rows, emulator) == expected
+
+
+@pytest.mark.usefixtures("any_size_is_split")
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_long_row_with_small_scores_keeps_the_promise(emulator, order):
+    """Its sum with the component grows for half of the columns, and then falls back to zero."""
+    rows = np.outer(np.linspace(-1, 1, 101), np.ones(256)).astype(np.float16, order=order)
+    model = PCA(1).fit(rows)
+    rows[100] = np.repeat([128, -128], 128)
+    assert checked_arithmetic(model, rows, emulator) == {"float32"}
+
+
+@pytest.mark.parametrize("layout", [np.s_[:, :], np.s_[-1:, :1], np.s_[1::2, 3:], "F"])
+def test_the_longest_row_is_the_one_that_numpy_finds(gpu, monkeypatch, layout):
+    def laid_out(rows):
+        return rows.copy(order="F") if layout == "F" else rows[layout]
+
+    monkeypatch.setattr(halves, "_MOST_BLOCKS", 2)
+    rows = 1e-30 * cloud(300, 45)
+    rows[-1] *= 10
+    rows = rows.astype(ml_dtypes.bfloat16)
+    expected = np.linalg.norm(laid_out(rows).astype(np.float64), axis=1).max()
+    on_gpu = laid_out(gpu.asarray(rows))
+    found = halves._longest_row(on_gpu, 1e-30, Space.of(on_gpu))
+    assert found == pytest.approx(expected, rel=1e-5, abs=0)
 
 
 def test_host_rows_reach_another_librarys_gpu_without_cupys_uploader(gpu, monkeypatch):

@@ -96,9 +96,12 @@ def _project_on_tensor_cores(
     split = halves.split_for(rows, basis, forward.allowance, space)
     if split is None or forward.gain is not None or forward.column_gain is not None:
         return False
+    largest_score = halves.largest_score(rows, forward.allowance, space)
+    if not forward.allowance.admits_usual_scores(largest_score):
+        return False
     parts = halves.split_basis(basis, split, rows, space)
     bias = linalg.matmul(forward.centre, basis.T)
-    adjuster = _Adjuster(space, forward.allowance.largest_score(rows.shape[1], space))
+    adjuster = _Adjuster(space, largest_score)
     tallest = min(_tallest_copy(len(parts), space), _MOST_CELLS // rows.shape[1])
     for run in _runs(len(rows), tallest):
         (products,) = space.device.multiply_runs(rows[run].T, parts.T, 1)

@@ -1,10 +1,11 @@
 """Multiply 16-bit CuPy rows by a float32 basis on tensor cores, with no cast of the rows.
 
 The basis is split into 16-bit parts, whose products with the rows are exact. What is lost is in the
-sums, which tensor cores truncate. That error grows with a sum's length and with its size, so the
-promise holds only for scores up to `largest_score`.
+sums, which tensor cores truncate. That error grows with the number of terms and with the size that
+the sum reaches on its way, which for a long row can be far more than the score in which it ends.
 """
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from .._backend.precision import type_name
 from .._backend.space import Array, Space
 
 _SPLIT_BASIS = Path(__file__).with_name("split_basis.cu")
+_LONGEST_ROW = Path(__file__).with_name("longest_row.cu")
+_MOST_BLOCKS = 2048  # of threads, which is about what an H100's 132 multiprocessors hold at once
 
 # The share of a running sum that each further term may take off it. On an H100 a sum of like terms
 # lost 5e-9 of itself for each term, and on average the running sum was half of the whole. Other
@@ -52,12 +55,16 @@ class Allowance(NamedTuple):
     mean_length: float
     """The length of the mean, which is within the sums until it is taken off the scores."""
 
-    def largest_score(self, length: int, space: Space) -> float:
-        """Give the size up to which a sum of `length` terms is within the tolerance."""
+    def largest_sum(self, n_terms: int, space: Space) -> float:
+        """Give the size that a sum of so many terms may reach, and be within the tolerance."""
         is_h100 = space.device.capability() == (9, 0)
         truncation = _TRUNCATION_OF_AN_H100 if is_h100 else _TRUNCATION_OF_OTHERS
-        error = truncation * length + _OTHER_ROUNDING
-        return self.tolerance * self.deviation / error - self.mean_length
+        error = truncation * n_terms + _OTHER_ROUNDING
+        return self.tolerance * self.deviation / error
+
+    def admits_usual_scores(self, largest_score: float) -> bool:
+        """Whether the scores are likely to stay within this size."""
+        return largest_score > _USUAL_LARGEST_SCORE * self.deviation
 
 
 def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> Split | None:
@@ -67,8 +74,19 @@ def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> 
         return None
     if name == "bfloat16" and space.device.capability() < (8, 0):
         return None
-    largest = allowance.largest_score(rows.shape[1], space)
-    return _SPLITS[name] if largest > _USUAL_LARGEST_SCORE * allowance.deviation else None
+    largest = allowance.largest_sum(rows.shape[1], space) - allowance.mean_length
+    return _SPLITS[name] if allowance.admits_usual_scores(largest) else None
+
+
+def largest_score(rows: Array, allowance: Allowance, space: Space) -> float:
+    """Give the size up to which these rows' scores keep the promise. This reads the rows.
+
+    With a unit vector, the sizes of a row's terms add up to at most the row's length. So in any
+    order of the terms, their running sum stays within half of that length plus half of their total.
+    """
+    largest_sum = allowance.largest_sum(rows.shape[1], space)
+    longest = _longest_row(rows, allowance.deviation, space)
+    return 2 * largest_sum - longest - allowance.mean_length
 
 
 def split_basis(basis: Array, split: Split, rows: Array, space: Space) -> Array:
@@ -79,3 +97,18 @@ def split_basis(basis: Array, split: Split, rows: Array, space: Space) -> Array:
     reading = basis, *cuda_kernels.steps(basis), height, width
     cuda_kernels.launch(kernel, basis.size, *reading, *split, parts)
     return parts
+
+
+def _longest_row(rows: Array, unit: float, space: Space) -> float:
+    """Give the greatest length of a row. Squares are summed in float32, in multiples of `unit`."""
+    height, width = rows.shape
+    row_step, column_step = cuda_kernels.steps(rows)
+    threads_a_row = 1 if row_step < column_step else cuda_kernels.WARP
+    blocks = min(-(-height * threads_a_row // cuda_kernels.THREADS_PER_BLOCK), _MOST_BLOCKS)
+    threads = blocks * cuda_kernels.THREADS_PER_BLOCK
+    greatest = space.xp.empty(threads // cuda_kernels.WARP, dtype="float32")
+    half = cuda_kernels.c_type(rows.dtype)
+    kernel = cuda_kernels.from_file(_LONGEST_ROW, Half=half, WARP=cuda_kernels.WARP)
+    reading = rows, row_step, column_step, height, width
+    cuda_kernels.launch(kernel, threads, *reading, 1 / unit, threads_a_row, greatest)
+    return unit * math.sqrt(greatest.get().max())
