@@ -18,6 +18,7 @@ from .._backend.space import HostArray, Memo, Space
 from .._backend.sparse import as_dense
 from .._cached import cached_property
 from . import listing
+from .columnar import Columnar
 from .formats import reader_of
 from .readings import Choice, Key, listed, parts_of
 from .shard import Cursor, Header, Shard
@@ -186,17 +187,22 @@ class FileMatrix:
         own = {shard.own_ids for shard in self.shards}
         if self.id_column is not None or len(own) > 1 or None in own:
             return self
-        return self._with_shards_changed(id_column=own.pop())
+        return self._with_shards_changed((Shard,), id_column=own.pop())
 
     def with_holes(self) -> "FileMatrix":
-        """The same rows as floats, with NaN for each cell that a table leaves empty."""
-        floats = Space.of(np.empty(0, self.dtype)).host_dtype
-        return self._with_shards_changed(has_holes=True, dtype=floats)
+        """The same rows, with those of a table as floats, and NaN for each of its empty cells.
 
-    def _with_shards_changed(self, **changes: Any) -> "FileMatrix":
+        An array has no empty cells. It keeps its type, which says how its bytes are to be read.
+        """
+        floats = Space.of(np.empty(0, self.dtype)).host_dtype
+        return self._with_shards_changed((Columnar, Text), has_holes=True, dtype=floats)
+
+    def _with_shards_changed(self, kinds: tuple[type, ...], **changes: Any) -> "FileMatrix":
+        """Give the same files, with other attributes for the shards of these kinds."""
         shards = list(map(copy, self.shards))
         for shard in shards:
-            vars(shard).update(changes)
+            if isinstance(shard, kinds):
+                vars(shard).update(changes)
         return FileMatrix(shards + self._empty, self._other_files)
 
     def __len__(self) -> int:
