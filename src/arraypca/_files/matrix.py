@@ -261,6 +261,14 @@ class FileMatrix:
                 cursor.close()
         return found
 
+    def locate(self, start: int, stop: int) -> Iterator[tuple[Shard, range]]:
+        """Give each shard that holds rows from `start` to `stop`, with their numbers within it."""
+        self._check_the_empty_shards()
+        for index in range(self._shard_of(start), self._shard_of(stop - 1) + 1):
+            shard = self.shards[index]
+            top = int(self.starts[index])
+            yield shard, range(max(start - top, 0), min(stop - top, shard.shape[0]))
+
     def place(self, row: int) -> str:
         index = self._shard_of(row)
         return f"row {row - self.starts[index]} of {str(self.shards[index].path)!r}"

@@ -30,6 +30,15 @@ class Raw(Shard):
 
     _offset = 0
 
+    def read_into(self, first_row: int, out: HostArray) -> None:
+        """Fill C-ordered `out` with the file's bytes, from where `first_row` starts.
+
+        The file must hold nothing between its rows. Several threads may call at once.
+        """
+        self.check_unchanged()
+        with self.naming_the_file(), open_replaceable(self.path) as file:
+            self._fill_rows(out, file, first_row)
+
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
         with open_replaceable(self.path) as file:
@@ -37,11 +46,19 @@ class Raw(Shard):
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
         rows = np.empty((stop - start, self.shape[1]), self.dtype)
-        _fill(rows, file, self._offset + start * self.row_bytes)
+        self._fill_rows(rows, file, start)
         return start, rows
+
+    def _fill_rows(self, rows: HostArray, file: BufferedReader, first_row: int) -> None:
+        _fill(rows, file, self._offset + first_row * self.row_bytes)
 
 
 class Npy(Raw):
+    @property
+    def is_by_columns(self) -> bool:
+        """Whether the file stores one column after another."""
+        return self._by_columns
+
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         with self.path.open("rb") as file:
             shape, self._by_columns, self.dtype = npy_header(file)
