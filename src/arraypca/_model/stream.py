@@ -107,7 +107,7 @@ class Stream:
     def _copied(self, data: Dataset) -> Batch | None:
         """Copy rows that are to wait. They stay on their GPU, if that has room for them."""
         n_rows = 3 * (self._n_waiting + data.shape[0])  # with the work arrays that they will need
-        may_stay = resident.can_keep(data.device) and str(self.device) != "cpu"
+        may_stay = data.space.has_kernels and str(self.device) != "cpu"
         stays = may_stay and memory.fits(8 * n_rows * self.width, data.space)
         if not stays:
             self._check_room(n_rows)
