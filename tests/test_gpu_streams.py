@@ -127,6 +127,14 @@ def test_batches_from_the_host_and_from_two_gpus(gpu, rows):
     assert_promise(model, rows)
 
 
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
+def test_weighted_rows_of_one_gpu_are_fitted_on_another(gpu, kind):
+    last = gpu.cuda.runtime.getDeviceCount() - 1
+    counts = np.arange(len(X)) % 3
+    model = kind(4, device=f"cuda:{last}").fit(gpu.asarray(X), sample_weight=counts)
+    assert_promise(model, np.repeat(X, counts, axis=0))
+
+
 def test_weights_and_growing_units_on_a_gpu(gpu):
     rows = np.ldexp(X * np.repeat([0, 1e-3, 1], 400)[:, None], 40).astype(np.float32)
     counts = np.arange(len(rows)) % 3

@@ -140,7 +140,8 @@ class Device:
         """These rows of a dense matrix."""
         if self.is_numpy or not len(rows):
             return matrix[rows] if len(rows) else matrix[:0, :]
-        return self.xp.take(matrix, self.from_numpy(rows), axis=0)
+        with self.active():  # it may not be the device that computes
+            return self.xp.take(matrix, self.from_numpy(rows), axis=0)
 
     def overlap(self, first: Array, second: Array) -> bool:
         """Whether two arrays may share memory."""
