@@ -217,6 +217,14 @@ def test_a_nan_is_left_to_the_portable_kernels(gpu):
     assert_close(model.transform(gpu.asarray(rows)), model.transform(rows), 4e-6)
 
 
+def test_scores_that_could_overflow_are_left_to_the_portable_kernels(gpu):
+    rows = np.array([[8, 8], [-8, -8], [4, -4], [-4, 4]], np.float32)
+    model = PCA(2, standardize=True).fit(rows)
+    scores = np.full((1, 2), 1e38, np.float32)  # whose terms overflow, and in one column cancel
+    restored = host(model.inverse_transform(gpu.asarray(scores)))
+    assert np.isfinite(restored).tolist() == [[False, True]]
+
+
 def test_a_copy_that_does_not_fit_leaves_the_work_to_blocks(gpu, emulator):
     rows = np.tile(ROWS, (16, 1))
     model = PCA(2, whiten=True).fit(ROWS)

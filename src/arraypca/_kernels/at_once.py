@@ -111,14 +111,16 @@ def _project_on_tensor_cores(
 
 
 def restore(backward: Backward, basis: Array, space: Space, block: Block, out: Array) -> bool:
-    """Write the rows that a block of scores stands for to `out`. Return whether those are finite.
+    """Write the rows that a block of scores stands for to `out`. Return whether they stand.
 
-    A small mean joins the basis, and a column of ones the scores, so that the product adds it.
+    They do not if a score is not finite, or is so large that the product could overflow. A small
+    mean joins the basis, and a column of ones the scores, so that the product adds it.
     """
     if backward.units is not None:
         basis = basis * backward.units
     basis = space.xp.concat([basis, backward.mean_rows])
-    adjuster = _Adjuster(space)
+    # The squares of the units are in range, so sums of their products with such scores are too.
+    adjuster = _Adjuster(space, math.sqrt(space.finfo.max) / len(basis))
     tallest = min(_tallest_copy(len(basis), space), _MOST_CELLS // basis.shape[1])
     for run in _runs(len(out), tallest):
         scores = space.put(block.values[run])
