@@ -131,6 +131,21 @@ def test_an_array_that_cupy_cannot_take_stays_as_it_is(gpu, monkeypatch, fault):
     assert as_view(X, device_of(X))[0] is X
 
 
+@pytest.mark.usefixtures("untried_cupy")
+def test_a_pool_that_fills_the_card_does_not_rule_cupy_out(gpu, monkeypatch):
+    X = stand_in.library(gpu, like_jax=False).asarray(ROWS)
+    pool = gpu.cuda.MemoryPool()
+    with X.cells.device:
+        pool.set_limit(1)
+    usual = gpu.cuda.get_allocator()
+    monkeypatch.setattr(devices.Device, "release_pool", lambda _: gpu.cuda.set_allocator(usual))
+    gpu.cuda.set_allocator(pool.malloc)
+    try:
+        assert isinstance(as_view(X, device_of(X))[0], gpu.ndarray)
+    finally:
+        gpu.cuda.set_allocator(usual)
+
+
 def test_a_library_is_handed_only_aligned_memory(library, monkeypatch):
     X = library.asarray(ROWS)
     monkeypatch.setattr(device_of(X), "_import", lambda array: array)

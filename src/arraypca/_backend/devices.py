@@ -68,7 +68,7 @@ class Device:
         """CuPy's device for this GPU of another library, if CuPy is installed and works."""
         if self.gpu_index is None or isinstance(self, CuPy) or not VIEW_AS_CUPY:
             return None
-        return _working_cupy(self.gpu_index)
+        return _working_cupy(self)
 
     def to_cupy(self, array: Array) -> Array | None:
         """View an array of this device as CuPy's, or give None if CuPy cannot take it as it is.
@@ -509,8 +509,8 @@ def device_of(array: Array) -> Device:
 
 
 @cache
-def _working_cupy(index: int) -> Device | None:
-    """Give CuPy's device for a GPU, after a trial of its compiler, cuBLAS and cuSOLVER.
+def _working_cupy(owner: Device) -> Device | None:
+    """Give CuPy's device for another library's GPU, if it passes a trial there.
 
     The caller did not ask for CuPy, so one that is old or lacks a library must not fail the call.
     """
@@ -519,12 +519,23 @@ def _working_cupy(index: int) -> Device | None:
 
         if tuple(map(int, cupy.__version__.split(".")[:2])) < _OLDEST_CUPY:
             return None
-        with cupy.cuda.Device(index):
-            one = cupy.asarray(np.ones((1, 1)))
-            device = device_of(one)
-            device.cholesky(cuda_kernels.weighted_sum(((1, one), (1, device.matmul(one, one)))))
+        try:
+            return _tried_cupy(owner.gpu_index)
+        except Exception:  # the owner's pool may hold all the memory, and the verdict is for good
+            owner.release_pool()
+            return _tried_cupy(owner.gpu_index)
     except Exception:  # a broken installation can raise nearly anything
         return None
+
+
+def _tried_cupy(index: int | None) -> Device:
+    """Give CuPy's device for a GPU, after one use each of its compiler, cuBLAS and cuSOLVER."""
+    import cupy
+
+    with cupy.cuda.Device(index):
+        one = cupy.asarray(np.ones((1, 1)))
+        device = device_of(one)
+        device.cholesky(cuda_kernels.weighted_sum(((1, one), (1, device.matmul(one, one)))))
     return device
 
 
