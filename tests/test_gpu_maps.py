@@ -240,6 +240,17 @@ def test_scores_that_could_overflow_are_left_to_the_portable_kernels(gpu):
     assert np.isfinite(restored).tolist() == [[False, True]]
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_the_holes_of_rows_on_one_gpu_are_filled_on_another_device(gpu, device):
+    rows = ROWS[:50].copy()
+    model = PCA(4, missing="impute").fit(rows)
+    rows[7, 3] = np.nan
+    expected = model.transform(rows)
+    with gpu.cuda.Device(gpu.cuda.runtime.getDeviceCount() - 1):
+        far = gpu.asarray(rows)
+    assert_close(model.set_params(device=device).transform(far), expected, 4e-6)
+
+
 def test_a_copy_that_does_not_fit_leaves_the_work_to_blocks(gpu, emulator):
     rows = np.tile(ROWS, (16, 1))
     model = PCA(2, whiten=True).fit(ROWS)

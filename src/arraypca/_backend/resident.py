@@ -1,18 +1,14 @@
-"""Keep arrays on a GPU from one call to the next, as a stream's state is kept."""
+"""Keep arrays on a GPU from one call to the next, as a stream's state is kept.
+
+Only CuPy's are kept, in a space that `has_kernels`. Whether JAX has float64, for one, can change
+from one call to the next.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .devices import CuPy, Device
+from .devices import Device
 from .space import HOST, Array, Space
-
-
-def can_keep(device: Device) -> bool:
-    """Whether arrays may stay on this device between calls, and not go to the host.
-
-    Only CuPy's may. Whether JAX has float64, for one, can change from one call to the next.
-    """
-    return isinstance(device, CuPy)
 
 
 def meeting_space(*arrays: Array) -> Space:

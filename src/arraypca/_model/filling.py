@@ -44,7 +44,9 @@ class Filler:
         if is_sparse(block.values):  # which has no way to say that a cell is missing
             return function(block, out)
         stored = Space.of(block.values)
-        if math.isfinite(checksum(stored.put(block.values), stored)):
+        with stored.device.active():  # it may not be the device that computes
+            is_finite = math.isfinite(checksum(stored.put(block.values), stored))
+        if is_finite:
             return function(block, out)
         rows = np.array(HOST.put(block.values))
         if np.isinf(rows).any():

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._backend import linalg, resident
+from .._backend import linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
@@ -48,7 +48,7 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
         (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
         centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
         matrix = np.linalg.qr(HOST.put(centred), mode="r")
-    stays = form != "short" and resident.can_keep(work.device)
+    stays = form != "short" and work.has_kernels
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
     return Summary(
