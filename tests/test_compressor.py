@@ -8,7 +8,7 @@ import pytest
 from oracle import host
 from scipy.sparse import csr_array
 
-from arraypca import Compressor, open_matrix
+from arraypca import Compressor, Index, open_matrix
 from arraypca._backend.space import HOST_SINGLE, Space, to_numpy
 from arraypca._kernels import bits, trellis
 from arraypca._kernels.best import SortedBest, ThresholdBest
@@ -116,6 +116,54 @@ def test_the_unit_of_the_rows_does_not_matter(metric, recipe, size):
         compressor = Compressor(**recipe, metric=metric).fit(FITTED * unit)
         found.append(compressor.search(Q * unit, compressor.encode(X * unit), 10)[1])
     assert recall(*found) > 0.99
+
+
+def at_every_scale(rows, dtype):
+    """Give the rows times 1, 0 and some extreme numbers in turn, and then times only 1 or 0."""
+    exponents = [-100, -70, 70, 100] if dtype == "f4" else [-1000, -530, -140, 140, 1000]
+    scales = np.resize([1, 0, *np.ldexp(1.0, exponents)], (len(rows), 1))
+    return (rows * scales).astype(dtype), (rows * (scales > 0)).astype(dtype)
+
+
+@pytest.mark.backends("numpy", "strict", "cupy")
+@pytest.mark.parametrize("recipe", [{"n_bytes": 12}, {"n_components": 9}])
+@pytest.mark.parametrize(("dtype", "unit"), [("f4", 2.0**80), ("f8", 1)])
+def test_cosine_does_not_depend_on_the_scale_of_a_row(backend, recipe, dtype, unit):
+    if dtype == "f8" and not backend.has_double:
+        pytest.skip("This device has no float64.")
+    compressor = Compressor(**recipe).fit(FITTED[:300, :21] * np.float32(unit))
+    scaled, ordinary = at_every_scale(X[:14, :21], dtype)
+    codes = compressor.encode(backend(ordinary))
+    for some in (slice(None), slice(2, 3)):  # a short row alone has no long one to give it away
+        found = compressor.decode(compressor.encode(backend(scaled[some])))
+        np.testing.assert_allclose(host(found), host(compressor.decode(codes))[some], atol=1e-5)
+    found = compressor.encode_queries(backend(scaled))
+    np.testing.assert_allclose(host(found), compressor.encode_queries(ordinary), atol=1e-5)
+    for rerank, expected_rerank in [(None, None), (backend(scaled), ordinary)]:
+        found = compressor.search(backend(scaled), codes, 3, rerank=rerank)[0]
+        expected = compressor.search(ordinary, to_numpy(codes), 3, rerank=expected_rerank)[0]
+        np.testing.assert_allclose(host(found), expected, atol=1e-5)
+
+
+@pytest.mark.backends("numpy", "cupy")
+@pytest.mark.parametrize("n_bytes", [12, 100], ids=["packed", "layers"])
+def test_a_cosine_index_takes_rows_and_queries_of_any_scale(backend, n_bytes):
+    device = "cuda" if Space.of(backend(X[:1])).is_gpu else "cpu"
+    compressor = Compressor(n_bytes=n_bytes).fit(FITTED[:300, :21])
+    scaled, ordinary = at_every_scale(X[:14, :21], "f8")
+    index = Index(compressor)
+    index.device = device
+    index.add(scaled)
+    expected = compressor.search(ordinary, compressor.encode(ordinary), 3)[0]
+    np.testing.assert_allclose(index.search(scaled, 3)[0], expected, atol=1e-5)
+    reranked = index.search(scaled, 1, rerank=scaled)[0]
+    np.testing.assert_allclose(reranked[:, 0], ordinary.any(axis=1), atol=1e-6)
+    for value, message in [(np.nan, "NaN"), (np.inf, "infinity")]:
+        scaled[1, 4] = value  # in a row that is otherwise zero
+        with pytest.raises(ValueError, match=message):
+            index.add(scaled)
+        with pytest.raises(ValueError, match=message):
+            index.search(scaled, 1)
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.space import HostArray
-from .geometry import normalised
+from .._backend.space import HostArray, Space
+from .geometry import directions_of, normalised
 
 
 class Baseline(NamedTuple):
@@ -38,7 +38,7 @@ def truncation(width: int, metric: str) -> Baseline:
 
 def scalar_int8(sample: HostArray, metric: str) -> Baseline:
     """256 even levels across each column's range in the sample. Queries stay as they are."""
-    sample = normalised(sample) if metric == "cosine" else sample
+    sample = directions_of(sample, Space.of(sample)) if metric == "cosine" else sample
     low, steps = sample.min(axis=0), np.ptp(sample, axis=0) / 255
 
     def rounded(rows: HostArray) -> HostArray:

@@ -13,11 +13,11 @@ from .._execute.executor import Executor
 from .._execute.finite import finite_range, finite_rows
 from .._kernels.kernel import CODING, Block, BlockFunction, RowMap
 from .._kernels.rows import checksum
-from .._kernels.standardize import standardize
+from .._kernels.standardize import densified, standardize
 from .._stats.standardizer import AS_STORED
 from . import layered, neighbours, plain
 from .cuda_encoder import CudaEncoder
-from .geometry import Geometry, OutOfRange, lengths_of, normalised
+from .geometry import Geometry, OutOfRange, directions_of, lengths_of
 from .layered import Layered
 from .packed import Packed
 from .plain import Plain
@@ -97,7 +97,7 @@ class Codec:
         codes = self.code.encode(*geometry.locate(rows, space))
         restored = geometry.restorer(space)(space.put(self.code.decode(space.float32.put(codes))))
         if geometry.metric == "cosine":
-            return float(np.mean(to_numpy(lengths_of(normalised(rows) - restored)) ** 2))
+            return float(np.mean(to_numpy(lengths_of(directions_of(rows, space) - restored)) ** 2))
         errors = to_numpy(lengths_of(rows - restored))
         lengths = to_numpy(lengths_of(rows - space.put(geometry.mean * geometry.unit)))
         return float(np.mean((errors / np.where(lengths, lengths, np.inf)) ** 2))
@@ -186,8 +186,9 @@ class Codec:
             standardizer, locate = self.geometry.standardizer(space), self.geometry.locator(space)
 
             def encode(block: Block, out: Array | None) -> Array:
+                block = densified(block)
                 coordinates, lengths, block.scratch["check"] = locate(
-                    standardize(block, standardizer, space)
+                    standardize(block, standardizer, space), block.values
                 )
                 return finish(coordinates, lengths)
 

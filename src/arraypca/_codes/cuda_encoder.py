@@ -11,7 +11,7 @@ from .._backend.space import Array, Space
 from .._kernels import cuda_encoding
 from .._kernels.kernel import Block, BlockFunction
 from .._kernels.standardize import densified
-from .geometry import Geometry
+from .geometry import Geometry, shortest_measurable
 from .layered import Layered
 from .packed import Packed
 
@@ -69,6 +69,7 @@ class CudaEncoder:
             geometry.standardizer(self._space),
             self._space,
             self._dtype,
+            shortest_measurable(self._space, geometry.unit),
             geometry.longest,
             keeps_lengths=geometry.metric != "cosine",
         )

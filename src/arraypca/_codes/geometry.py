@@ -92,14 +92,21 @@ class Geometry:
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
 
-    def locator(self, work: Space) -> Callable[[Array], Located]:
-        """The function that locates the rows of a standardized block."""
+    def locator(self, work: Space) -> Callable[[Array, Array | None], Located]:
+        """Give the function that locates the rows of a standardized block.
+
+        It also takes the dense rows as they were stored, or None if they have been normalised.
+        """
         if work not in self._bases:
             self._bases[work] = work.put(self.components).T
         basis, xp = self._bases[work], work.xp
 
-        def locate(block: Array) -> Located:
-            lengths, coordinates = lengths_of(block), linalg.matmul(block, basis)
+        def locate(block: Array, stored: Array | None) -> Located:
+            if self.metric == "cosine" and stored is not None:
+                block, lengths = _measurable(block, stored, self.unit)
+            else:
+                lengths = lengths_of(block)
+            coordinates = linalg.matmul(block, basis)
             sound = lengths < self.longest
             # Zeros stand in for a bad row until the check is read, as they are safe to index with.
             coordinates = zeroed_unless(sound, coordinates, work)
@@ -115,17 +122,17 @@ class Geometry:
     def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
         """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
         work = space.ladder[-1]
-        return self._located(work.put(rows) / self.unit - work.put(self.mean), work)
+        return self._located(work.put(rows) / self.unit - work.put(self.mean), rows, work)
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
         """As `locate`, but with the product in float32, which is twice as fast."""
         rows = HOST.put(queries) / self.unit - self.mean
         if self.metric == "cosine":
-            rows = normalised(rows)
-        return self._located(HOST_SINGLE.put(rows), HOST_SINGLE)
+            rows = divided(*_measurable(rows, queries, self.unit))
+        return self._located(HOST_SINGLE.put(rows), None, HOST_SINGLE)
 
-    def _located(self, rows: Array, work: Space) -> tuple[Array, Array]:
-        coordinates, lengths, check = self.locator(work)(rows)
+    def _located(self, rows: Array, stored: Array | None, work: Space) -> tuple[Array, Array]:
+        coordinates, lengths, check = self.locator(work)(rows, stored)
         if not math.isfinite(check):
             raise OutOfRange
         return coordinates, lengths
@@ -183,4 +190,43 @@ def divided(rows: Array, lengths: Array) -> Array:
 
 
 def normalised(rows: Array) -> Array:
+    """Divide each row by its length. Its squares must be in range: see `directions_of`."""
     return divided(rows, lengths_of(rows))
+
+
+def directions_of(rows: Array, space: Space) -> Array:
+    """Normalise rows of any scale, and give them in `space`."""
+    return divided(*_measurable(space.put(rows), rows, 1.0))
+
+
+def shortest_measurable(space: Space, unit: float) -> float:
+    """Give the length, in `unit`s, above which underflow in `space` costs a row no digits.
+
+    Both its squares and its values before the division by `unit` must be well above the least
+    normal number, since a GPU takes anything less for zero.
+    """
+    tiny = float(space.finfo.tiny)
+    return max(math.sqrt(tiny), tiny / unit) / space.eps
+
+
+def _measurable(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
+    """Give rows with the same directions whose squares are in range, and their lengths.
+
+    `rows` is `stored / unit`, which may have overflowed or underflowed too. So a row whose length
+    is out of range is made again from `stored`, over its peak. The others stay as they are.
+    """
+    space = Space.of(rows)
+    lengths = lengths_of(rows)
+    in_range = (lengths > shortest_measurable(space, unit)) & (lengths < math.inf)
+    if (kept := to_numpy(in_range)).all():
+        return rows, lengths
+    home = Space.of(stored).device
+    with home.active():
+        extreme = HOST.put(home.take(stored, np.flatnonzero(~kept)))
+    if not extreme.any() and space.xp.all(space.xp.isfinite(lengths)):  # they are only zero rows
+        return rows, lengths
+    with np.errstate(invalid="ignore"):  # an infinity becomes a NaN, which the caller finds
+        rescaled = space.put(divided(extreme, np.abs(extreme).max(axis=1)))
+    places = np.maximum(np.cumsum(~kept) - 1, 0)
+    rows = space.xp.where(in_range[:, None], rows, space.device.take(rescaled, places))
+    return rows, lengths_of(rows)

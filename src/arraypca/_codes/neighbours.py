@@ -15,7 +15,7 @@ from .._kernels.kernel import CODING, Block, Reduction, Totals
 from .._kernels.rows import checksum
 from .._kernels.standardize import standardize
 from .._stats.standardizer import Standardizer
-from .geometry import OutOfRange, lengths_of, normalised
+from .geometry import OutOfRange, directions_of, lengths_of
 
 Scorer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
 """Takes a block. Gives a function from a slice of the queries to the scores of rows by queries,
@@ -110,12 +110,15 @@ def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) 
     space = rows.space.ladder[-1]
     order, parts = np.argsort(wanted, axis=None), list[Array]()
     step = max(_CELLS_AT_ONCE * (8 if space.is_gpu else 1) // rows.shape[1], 1)
+
+    def comparable(values: Array) -> Array:
+        return directions_of(values, space) if metric == "cosine" else space.put(values)
+
     with space.device.active():
-        queries = normalised(space.put(queries)) if metric == "cosine" else space.put(queries)
+        queries = comparable(queries)
         for pairs in (order[start : start + step] for start in range(0, wanted.size, step)):
             distinct, repeats = np.unique(wanted.take(pairs), return_inverse=True)
-            found = space.put(rows.take_as_stored(distinct))
-            found = space.device.take(normalised(found) if metric == "cosine" else found, repeats)
+            found = space.device.take(comparable(rows.take_as_stored(distinct)), repeats)
             asking = space.device.take(queries, pairs // wanted.shape[1])
             terms = -((found - asking) ** 2) if metric == "l2" else found * asking
             parts.append(space.xp.sum(terms, axis=1))

@@ -12,7 +12,7 @@ from .._execute.finite import finite_range
 from .._stats.standardizer import AS_STORED
 from . import neighbours
 from .baselines import Baseline
-from .geometry import OutOfRange, normalised
+from .geometry import OutOfRange, directions_of
 
 NEIGHBOURS = 10
 
@@ -77,7 +77,7 @@ def nearest(
     """Each query's best k rows, or all if there are fewer, when they are compared in that way."""
 
     def vectors(values: HostArray, convert: Callable[[HostArray], HostArray]) -> HostArray:
-        return convert(normalised(values) if metric == "cosine" else values)
+        return convert(directions_of(values, HOST) if metric == "cosine" else values)
 
     def in_range(values: HostArray) -> HostArray:
         return HOST_SINGLE.put((values - origin) / size if metric != "cosine" else values)

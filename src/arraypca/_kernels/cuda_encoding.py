@@ -57,14 +57,19 @@ class RowScaler:
         standardizer: Standardizer,
         space: Space,
         dtype: str,
+        shortest: float,
         longest: float,
         keeps_lengths: bool,
     ) -> None:
-        """The `standardizer` must have no gain. Unless it `keeps_lengths`, each is 1 or 0."""
+        """The `standardizer` must have no gain.
+
+        Unless it `keeps_lengths`, each is 1 or 0, and there must be no shift. A row whose length is
+        not between `shortest` and `longest` is then divided by its peak instead of the unit.
+        """
         self._standardizer = standardizer
         self._space = space
         self._dtype = dtype
-        self._length_rules = float(longest), int(keeps_lengths)
+        self._length_rules = float(shortest), float(longest), int(keeps_lengths)
         parts = standardizer.unit, standardizer.shift, standardizer.remainder
         self._operands = [None if part is None else space.put(part) for part in parts]
         self.check = space.float32.zeros()

@@ -24,18 +24,40 @@ struct Matrix {
     }
 };
 
+// Gives the length of `query / unit - mean` to every thread of the warp.
+__device__ inline double centred_length(
+    const Matrix& queries, long long query, double unit, const double* mean
+) {
+    double squares = 0;
+    for (long long column = threadIdx.x; column < queries.width; column += 32) {
+        const double value = queries(query, column) / unit - mean[column];
+        squares += value * value;
+    }
+    return sqrt(sum_in_warp(squares));
+}
+
+// Gives a query's largest magnitude, leaving out any NaN, to every thread of the warp.
+__device__ inline double peak_of(const Matrix& queries, long long query) {
+    double peak = 0;
+    for (long long column = threadIdx.x; column < queries.width; column += 32)
+        peak = fmax(peak, fabs(queries(query, column)));
+    for (int step = 16; step; step /= 2) peak = fmax(peak, __shfl_xor_sync(~0u, peak, step));
+    return peak;
+}
+
 // Writes `query / unit - mean`, and for cosine its direction, as `Geometry.locate_queries` does.
 extern "C" __global__ void arraypca_centre_queries(
     Matrix queries, double unit, const double* mean, long long normalises,
     long long writes_double, void* centred, QueryTerms* terms
 ) {
     const long long query = blockIdx.x;
-    double squares = 0;
-    for (long long column = threadIdx.x; column < queries.width; column += 32) {
-        const double value = queries(query, column) / unit - mean[column];
-        squares += value * value;
+    double length = centred_length(queries, query, unit, mean);
+    // Beyond these lengths, squares come near the ends of float64's range. The mean is zero here.
+    if (normalises && !(1e-130 < length && length < 1e130)) {
+        const double peak = peak_of(queries, query);
+        if (peak > 0) unit = peak;
+        length = centred_length(queries, query, unit, mean);
     }
-    const double length = sqrt(sum_in_warp(squares));
     const double divisor = normalises && length > 0 ? length : 1;
     for (long long column = threadIdx.x; column < queries.width; column += 32) {
         const double value = queries(query, column) / unit - mean[column];
