@@ -43,6 +43,7 @@ class CudaEncoder:
         self._dtype = _type_of_product(geometry, code, error, space)
         self._basis = self._make_basis()
         self._part_height = min(_MOST_ROWS, max(_MOST_CELLS // max(self._basis.shape), 1))
+        space.device.wait()  # so that any stream may read the basis
 
     def for_one_pass(self) -> BlockFunction:
         """Give the function from a block to its codes, as a `RowMap` needs it."""

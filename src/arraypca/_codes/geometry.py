@@ -98,7 +98,9 @@ class Geometry:
         It also takes the dense rows as they were stored, or None if they have been normalised.
         """
         if work not in self._bases:
-            self._bases[work] = work.put(self.components).T
+            uploaded = work.put(self.components).T
+            work.device.wait()  # so that any stream may read it
+            self._bases[work] = uploaded
         basis, xp = self._bases[work], work.xp
 
         def locate(block: Array, stored: Array | None) -> Located:

@@ -173,6 +173,7 @@ class _Coder:
         self._fields = bits.Fields(code.field_widths, space)
         self._trellis = trellis.Trellis(code.levels, code.bits, code.importance, space)
         self._length_step = math.asinh(_LONGEST_LOG / code.log_length_spread) / _USUAL_LENGTH
+        space.device.wait()  # so that any stream may read the tables
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool) -> Array:
         space, xp, rest = self._space, self._space.xp, coordinates[:, 1:]

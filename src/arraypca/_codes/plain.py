@@ -113,7 +113,9 @@ class Plain:
 
     def _rotation_for(self, vectors: Array) -> Array:
         if (space := Space.of(vectors)) not in self._rotations:
-            self._rotations[space] = space.put(self.rotation)
+            uploaded = space.put(self.rotation)
+            space.device.wait()  # so that any stream may read it
+            self._rotations[space] = uploaded
         return self._rotations[space]
 
     def _stored(self, vectors: Array) -> Array:

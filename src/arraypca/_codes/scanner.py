@@ -261,7 +261,9 @@ class Scanner:
                 yield some, self.codes_at(segment, some)
         elif len(chosen):
             if device not in segment.memo:
-                segment.memo[device] = device.from_numpy(self.codes_at(segment, slots))
+                uploaded = device.from_numpy(self.codes_at(segment, slots))
+                device.wait()  # so that any stream may read it
+                segment.memo[device] = uploaded
             with device.active():
                 codes = segment.memo[device]
                 codes = codes if len(chosen) == len(slots) else device.take(codes, chosen)

@@ -144,6 +144,7 @@ class LayerEncoder:
             *(upload(tables.widths[:n_header].astype(np.int32)), n_header),
             *(self.width, 8 * self.width - int(tables.widths.sum())),
         )
+        space.device.wait()  # so that any stream may read the tables
 
     def encode(self, coordinates: Array, lengths: Array) -> Array:
         """Give the codes of rows whose float32 `coordinates` are rows too, in any layout."""
