@@ -3,6 +3,7 @@
 import gc
 import pickle
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from test_cuda_kernels import every_layout
 
 from arraypca import Compressor
 from arraypca._backend import blas
+from arraypca._backend.space import Memo, Space
 from arraypca._codes import cuda_encoder, layered
 from arraypca._reference import planted
 
@@ -95,6 +97,43 @@ def test_parts_and_host_rows_and_a_pickle_give_the_same_codes(gpu, monkeypatch):
     streaming = pickle.loads(pickle.dumps(compressor)).set_params(device="cuda")
     assert share_of_equal_rows(streaming.encode(rows), expected) > 0.95
     assert share_of_equal_rows(streaming.encode(csr_array(rows)), expected) > 0.95
+
+
+@pytest.mark.parametrize("recipe", [{"n_bytes": 13}, {"n_components": 9, "dtype": "int8"}])
+def test_a_table_is_written_before_it_is_cached(gpu, monkeypatch, recipe):
+    compressor = Compressor(**recipe).fit(FITTED[:300, :21])
+    codec = compressor._codec
+    memos = [
+        memo
+        for owner in (codec, codec.geometry, codec.code)
+        for memo in vars(owner).values()
+        if isinstance(memo, Memo)
+    ]
+    rows = gpu.asarray(X[:, :21])
+    device = type(Space.of(rows).device)
+    events = []
+
+    def record(owner, name):
+        method = getattr(owner, name)
+
+        def recording(*arguments):
+            events.append(name)
+            return method(*arguments)
+
+        monkeypatch.setattr(owner, name, recording)
+
+    def cache_table(memo, space, table):
+        if any(memo is own for own in memos) and space.is_gpu:
+            events.append("cache")
+        dict.__setitem__(memo, space, table)
+
+    record(device, "from_numpy")
+    record(device, "wait")
+    monkeypatch.setattr(Memo, "__setitem__", cache_table)
+    compressor.decode(compressor.encode(rows))
+    compressor.encode_queries(rows)
+    before_caching = [first for first, second in pairwise(events) if second == "cache"]
+    assert before_caching == ["wait"] * (4 if "n_bytes" in recipe else 2)
 
 
 def test_long_integers_are_shifted_before_they_are_rounded(gpu):
