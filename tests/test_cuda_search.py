@@ -13,6 +13,7 @@ from arraypca._codes import cuda_search, filters
 from arraypca._codes.packed import Packed
 from arraypca._codes.scanner import Scanner
 from arraypca._kernels import cuda_select
+from arraypca._kernels.cuda_scan import CudaScan
 
 METRICS = ["cosine", "ip", "l2"]
 RNG = np.random.default_rng(0)
@@ -149,6 +150,27 @@ def test_rows_that_float16_cannot_tell_apart(monkeypatch, metric):
     monkeypatch.setattr(cuda_search, "_MOST_SCORED_DIRECTLY", 8)
     float32_error = 1e-6 * (1 if metric == "cosine" else X[0] @ X[0])
     assert_allclose(from_short_lists, index.search(rows[10:18], 5)[0], 1e-6, float32_error)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_tight_clusters_have_sound_bounds_and_take_one_pass(emulator, monkeypatch, metric):
+    rng = np.random.default_rng(1)
+    centres = rng.standard_normal((3, 43))
+    rows = (centres[np.arange(2400) % 3] + 0.05 * rng.standard_normal((2400, 43))).astype("f4")
+    index = Index(Compressor(n_bytes=19, metric=metric).fit(rows[:600]))
+    index.add(rows)
+    rescored = CudaScan.rescored
+
+    def checking_the_bounds(scan, listed):
+        exact = rescored(scan, listed)
+        assert (exact.get()[:, :, 0] <= listed.get()[:, :, 0]).all()
+        return exact
+
+    monkeypatch.setattr(CudaScan, "rescored", checking_the_bounds)
+    with emulator.meter(traffic=False) as used:
+        on_gpu(index).search(rows[:4], 10)
+    assert used.calls["arraypca_decode_rows"] == 1
+    on_gpu(index).search(np.vstack([rows[:2], -rows[:1], Q[:1]]), 1100)  # which lists most rows
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -97,42 +97,75 @@ extern "C" __global__ void arraypca_score_rows(
 
 // Bounds
 
-// What turns a row's float16 product with a query's direction into a bound on its score.
+// Writes each centroid's products with the queries' rests, a thread for each. They are summed as
+// the exact scores are, and so have the same worst error.
+extern "C" __global__ void arraypca_multiply_centroids(
+    Code code, Queries queries, float* products
+) {
+    const long long at = thread_number(), list = at / queries.count, query = at % queries.count;
+    if (list >= code.n_lists) return;
+    const Eight* centroid = centroid_of(code, list);
+    Product product{(const Eight*)(queries.rests + query * code.width), 0};
+    for (int first = 0; first < code.width; first += 8) product(first, centroid[first / 8]);
+    products[at] = product.total;
+}
+
+// What turns a residual's float16 product with a query's direction into a bound on its row's score.
 struct alignas(16) RowTerms {
     float base, first, factor;
-    float margin;  // for float16, and a query's rest of unit length
+    float margin;  // for the products, and a query's rest of unit length
     float rounding;  // the margin for float32, and a query of unit length
     unsigned serial;
     int list;
     int exists;
 };
 
-struct Column {
+// Writes a row less its centroid. Rounding the whole row would hide how a list's rows differ.
+struct ResidualColumn {
+    const Eight* centroid;
     float16* top;
     long long step;
+    float squares;
 
     __device__ void operator()(int first, const Eight& values) {
+        const Eight centre = centroid[first / 8];
         #pragma unroll
-        for (int j = 0; j < 8; j++) top[(first + j) * step] = float16(values.at[j]);
+        for (int j = 0; j < 8; j++) {
+            const float residual = values.at[j] - centre.at[j];
+            top[(first + j) * step] = float16(residual);
+            squares += residual * residual;
+        }
     }
 };
 
-// Decodes `count` rows from `first_row` on, a thread for each, into the columns of `decoded`.
+// The worst errors of a product with a vector of unit length. `cuda_scan.py` derives them.
+struct Errors {
+    double in_half;  // over the length of a residual
+    double in_single;  // over the length of a row or a centroid
+    double absolute;
+};
+
+// Decodes the residuals of `count` rows from `first_row` on into the columns of `decoded`, a thread
+// for each.
 extern "C" __global__ void arraypca_decode_rows(
-    Code code, Rows rows, long long first_row, long long count, double relative_error,
-    double absolute_error, float16* decoded, RowTerms* terms
+    Code code, Rows rows, long long first_row, long long count, Errors errors, float16* decoded,
+    RowTerms* terms
 ) {
     const long long at = thread_number();
     if (at >= count) return;
     const Stored stored = stored_row(code, rows, first_row + at);
     const Header header = header_of(code, stored.row);
-    Column column{decoded + at, count};
+    ResidualColumn column{centroid_of(code, header.list), decoded + at, count, 0};
     const float size = sqrtf(decode(code, stored.row, header, column));
+    const float residual_size = sqrtf(column.squares);
+    const float centroid_size = size + residual_size;  // at most
+    const float error = (float)errors.in_half * residual_size
+        + (float)errors.in_single * (size + centroid_size) + (float)errors.absolute;
     RowTerms own;
     own.base = -(float)code.halved * header.length * header.length * (1 - ROUNDING_OF_A_BOUND);
     own.first = header.length * header.cosine;
     own.factor = header.length * header.sine / size;
-    own.margin = fabsf(own.factor) * ((float)relative_error * size + (float)absolute_error);
+    own.margin = fabsf(own.factor) * error;
     own.rounding = header.length * ROUNDING_OF_A_BOUND;
     own.serial = stored.serial;
     own.list = header.list;
@@ -140,12 +173,13 @@ extern "C" __global__ void arraypca_decode_rows(
     terms[at] = own;
 }
 
-// The products of some decoded tiles with the queries' directions.
+// The products of some tiles' residuals with the queries' directions.
 struct Products {
     long long first_tile, n_tiles;
     const RowTerms* terms;
     const float* values;  // by row, and then by query
     long long row_step;
+    const float* of_centroids;  // with the queries' rests, by list and then by query
 };
 
 // Bounds one query's scores with the rows of one tile, which counts from the first decoded one.
@@ -169,8 +203,9 @@ struct Bounds {
         const long long at = tile * LANES + lane;
         const RowTerms row = products.terms[at];
         const float product = products.values[at * products.row_step + query];
+        const float of_centroid = products.of_centroids[row.list * queries.count + query];
         const float bound = row.base + row.first * asked.first + row.rounding * asked.kept_length
-            + (row.factor * product + row.margin) * asked.rest_length;
+            + row.factor * of_centroid + (row.factor * product + row.margin) * asked.rest_length;
         const bool eligible =
             row.exists && !(excluded >> lane & 1) && probes(code, queries, query, row.list);
         return eligible ? key_of(bound, row.serial) : 0;

@@ -1,8 +1,8 @@
 """The scan of packed codes in tiles on a GPU. `cuda_select` describes the entries that it gives.
 
-A row's exact score takes a thread, which decodes it. That suits a query or two. For more, each row
-is decoded once, to float16, and the tensor cores multiply. A product plus its worst error is a
-bound, and only the rows with the highest bounds need exact scores.
+A row's exact score takes a thread, which decodes it. That suits a query or two. For more, each
+residual is decoded once, to float16, and the tensor cores multiply. That product, its centroid's in
+float32 and their worst errors make a bound. Only rows with the highest bounds need exact scores.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,8 +23,12 @@ _ROW_TERMS_BYTES = 32  # the size of a `RowTerms` of cuda_scan.cu
 
 # The worst errors of a product of two vectors in float16, over the product of their lengths.
 _ERROR_OF_ROUNDING = 2 * 2.0**-11  # both vectors are rounded
-_ERROR_OF_A_TERM = 2 * 2.0**-23  # this sum and the exact score's may each lose a bit a term
-_ERROR_OF_A_SUBNORMAL = 2.0**-25  # which is not relative to the row's length
+_ERROR_OF_A_TERM = 2 * 2.0**-23  # a tensor core truncates, and this allows it two bits a term
+_ERROR_OF_A_SUBNORMAL = 2.0**-25  # which is not relative to the residual's length
+
+# A float32 product adds up eight terms at a time, and then those sums. Each step rounds once.
+_ERROR_OF_A_STEP = 2.0**-24
+_FIXED_STEPS = 8 + 8  # within eight terms, and in joining the product to a score or a bound
 
 
 class CudaSegment(NamedTuple):
@@ -117,9 +121,10 @@ class CudaScan:
         """Give the entries of each query's `count` highest bounds."""
         decoded_bytes = 2 * self._code.width + _ROW_TERMS_BYTES
         query_bytes = (4 + 1) * len(self._queries.directions)  # a product, and a share of the peaks
+        of_centroids = self._products_of_centroids()
         best = None
         for tiles in self._runs_of_tiles(decoded_bytes + query_bytes):
-            best = cuda_select.best(self._bounded(tiles, count), count, earlier=best)
+            best = cuda_select.best(self._bounded(tiles, of_centroids, count), count, earlier=best)
         return best
 
     def rescored(self, listed: Array) -> Array:
@@ -147,13 +152,12 @@ class CudaScan:
         launch(kernel("score_rows"), len(scored) * count, *arguments)
         return scored
 
-    def _bounded(self, tiles: range, count: int) -> Array:
+    def _bounded(self, tiles: range, of_centroids: Array, count: int) -> Array:
         """Bound the rows of each query's `count` best tiles, which hold its `count` best rows."""
         n_queries = self._queries.n_queries
         terms, values = self._products(tiles)
-        products = structure(
-            tiles.start, len(tiles), address(terms), address(values), values.shape[1]
-        )
+        of_residuals = address(terms), address(values), values.shape[1]
+        products = structure(tiles.start, len(tiles), *of_residuals, address(of_centroids))
         peaks = empty_entries(n_queries, len(tiles))
         launch(kernel("bound_tiles"), n_queries * len(tiles), *self._common, products, peaks)
 
@@ -163,14 +167,25 @@ class CudaScan:
         launch(kernel("bound_rows"), n_queries * bounded.shape[1], *arguments)
         return bounded
 
+    def _products_of_centroids(self) -> Array:
+        """Give each centroid's products with the queries' rests."""
+        products = empty("float32", self._code.n_lists, self._queries.n_queries)
+        arguments = self._code.argument, self._queries.argument, products
+        launch(kernel("multiply_centroids"), products.size, *arguments)
+        return products
+
     def _products(self, tiles: range) -> tuple[Array, Array]:
-        """Give these tiles' `RowTerms`, and their rows' products with the queries' directions."""
+        """Give these tiles' `RowTerms`, and their residuals' products with the directions."""
         width = self._code.width
         n_rows = LANES * len(tiles)
         decoded = empty("float16", width, n_rows)
         terms = empty("uint8", n_rows, _ROW_TERMS_BYTES)
-        errors = _ERROR_OF_ROUNDING + width * _ERROR_OF_A_TERM, width**0.5 * _ERROR_OF_A_SUBNORMAL
-        given = self._code.argument, self._rows, LANES * tiles.start, n_rows, *errors
+        errors = structure(
+            _ERROR_OF_ROUNDING + width * _ERROR_OF_A_TERM,
+            (_FIXED_STEPS + width // 8) * _ERROR_OF_A_STEP,
+            width**0.5 * _ERROR_OF_A_SUBNORMAL,
+        )
+        given = self._code.argument, self._rows, LANES * tiles.start, n_rows, errors
         launch(kernel("decode_rows"), n_rows, *given, decoded, terms)
 
         directions = self._queries.directions

@@ -61,11 +61,15 @@ __device__ inline Header header_of(const Code& code, Row row) {
     return header;
 }
 
+__device__ inline const Eight* centroid_of(const Code& code, long long list) {
+    return (const Eight*)(code.centroids + list * code.width);
+}
+
 // Decodes the centroid plus the residual, and calls `visit(first, values)` for each eight of its
 // coordinates. Returns its squared length.
 template <class Visit>
 __device__ inline float decode(const Code& code, Row row, const Header& header, Visit& visit) {
-    const Eight* centroid = (const Eight*)(code.centroids + header.list * code.width);
+    const Eight* centroid = centroid_of(code, header.list);
     const int width = code.width, n_coded = code.n_coded, n_planes = code.n_planes;
     unsigned branches = 0;  // bit j + 3 is the branch bit of field first + j
     float squares = 0;
