@@ -128,9 +128,10 @@ class Geometry:
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
         """As `locate`, but with the product in float32, which is twice as fast."""
-        rows = HOST.put(queries) / self.unit - self.mean
         if self.metric == "cosine":
-            rows = divided(*_measurable(rows, queries, self.unit))
+            rows = directions_of(queries, HOST)
+        else:
+            rows = HOST.put(queries) / self.unit - self.mean
         return self._located(HOST_SINGLE.put(rows), None, HOST_SINGLE)
 
     def _located(self, rows: Array, stored: Array | None, work: Space) -> tuple[Array, Array]:
@@ -220,8 +221,9 @@ def _measurable(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
     space = Space.of(rows)
     lengths = lengths_of(rows)
     in_range = (lengths > shortest_measurable(space, unit)) & (lengths < math.inf)
-    if (kept := to_numpy(in_range)).all():
+    if space.xp.all(in_range):
         return rows, lengths
+    kept = to_numpy(in_range)
     home = Space.of(stored).device
     with home.active():
         extreme = HOST.put(home.take(stored, np.flatnonzero(~kept)))
