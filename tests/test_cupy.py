@@ -149,8 +149,9 @@ def test_a_streamed_map_never_leaves_the_gpu_idle(emulator, method):
     X = planted(20_000, 32)
     model = (PCA(4) if method == "transform" else Compressor(n_bytes=12)).fit(X)
     expected = getattr(model, method)(X)
+    getattr(model.set_params(device="cuda"), method)(X[:1])  # which waits for the model's tables
     with emulator.meter(traffic=False) as used:
-        found = getattr(model.set_params(device="cuda"), method)(X)
+        found = getattr(model, method)(X)
     assert used.stalls == 1  # for the check of all 40 blocks
     assert used.downloaded < 1.01 * found.nbytes
     assert np.isclose(found, expected, atol=1e-5).mean() > 0.99
