@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from .blas import WORTH_THREADS, routine
+from .blas import WORTH_THREADS, matmul, routine
 from .precision import DOUBLE_EPS
 from .space import HostArray, Space
 
 # Adding a float32 scatter to the float64 total costs as much as multiplying some 200 rows.
 _ROWS_BETWEEN_FLUSHES = 16_384
 _SMALLEST_WORTH_STEPS = 96  # below this, one call for every eigenvector is quicker
+_GROUP = 16  # eigenvalues: fewer would save less in `stein` than its calls cost
+_WIDE_GAP = 1e-7  # of the first eigenvalue, so that overlaps across it are about 1e-9 at most
+_MOST_OVERLAP = 1e-8  # whose square is what a step of Newton's method leaves
 
 
 class SyrkTotal:
@@ -103,7 +106,7 @@ def eigenpairs(
     values = _checked(lapack.dsterf(diagonal, beside))[0][::-1]
     count = wanted(values)
     ascending = (
-        _inverse_iteration(diagonal, beside, values[:count][::-1]) if count <= size // 8 else None
+        _inverse_iteration(diagonal, beside, values[:count][::-1]) if count <= size // 3 else None
     )
     if ascending is None:
         ascending = _divide_and_conquer(diagonal, beside)[-count:]
@@ -136,13 +139,32 @@ def _inverse_iteration(
     """
     size = len(diagonal)
     one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
-    vectors, status = lapack.dstein(diagonal, beside, values, *one_block)
-    vectors = vectors.T
+    groups = [lapack.dstein(diagonal, beside, group, *one_block) for group in _groups(values)]
+    if any(status != 0 for _, status in groups):
+        return None
+    vectors = np.concatenate([columns.T for columns, _ in groups])
+    if len(groups) > 1:
+        # The overlaps are about eps over a gap, so one step of Newton's method removes them.
+        alone = 4 * len(values) ** 2 * size >= WORTH_THREADS
+        multiply = np.matmul if alone else matmul
+        overlaps = multiply(vectors, vectors.T) - np.eye(len(values))
+        if not np.abs(overlaps).max() < _MOST_OVERLAP:
+            return None
+        vectors -= multiply(overlaps / 2, vectors)
     residuals = vectors * (diagonal - values[:, None])
     residuals[:, 1:] += vectors[:, :-1] * beside
     residuals[:, :-1] += vectors[:, 1:] * beside
-    sound = status == 0 and np.abs(residuals).max() < 64 * DOUBLE_EPS * values[-1]
+    sound = np.abs(residuals).max() < 64 * DOUBLE_EPS * values[-1]
     return vectors if sound else None
+
+
+def _groups(values: HostArray) -> list[HostArray]:
+    """Cut ascending eigenvalues into short groups, at gaps across which vectors part by themselves.
+
+    `stein` makes the vectors of each group orthogonal one by one, which is slow for a long group.
+    """
+    cuts = np.flatnonzero(np.diff(values) > _WIDE_GAP * values[-1]) + 1
+    return np.split(values, cuts[_GROUP - 1 :: _GROUP])
 
 
 def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:
