@@ -15,8 +15,8 @@ from arraypca._data import dataset
 from arraypca._data import sparse as sparse_data
 from arraypca._execute.executor import LOCAL
 from arraypca._kernels import int8, reductions
-from arraypca._reference import exact_variances, planted, worst_error
-from arraypca._solvers import choice, costs, plans, rungs
+from arraypca._reference import planted
+from arraypca._solvers import choice, rungs
 from arraypca._stats.standardizer import Standardizer
 
 loops = pytest.importorskip("arraypca._kernels.loops")
@@ -28,8 +28,6 @@ def whatever_the_size_and_the_processor(monkeypatch):
     monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
     monkeypatch.setattr(extras, "_has_vnni", lambda: True)
     monkeypatch.setattr(rungs, "_WORTH_INT8", 0)
-    monkeypatch.setattr(costs, "_WORTH_ROUNDING", 0)
-    monkeypatch.setattr(costs, "_NARROWEST_TO_ROUND", 0)
     monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
 
 
@@ -88,48 +86,7 @@ def test_8_bit_columns_that_hardly_vary(kind):
     assert_promise(kind(30).fit(X), X)
 
 
-@pytest.fixture
-def rounded(monkeypatch):
-    """The spectra that int8 rounding gives."""
-    found, run = [], plans.Covariance.run
-
-    def spy(plan, Z, request, *others):
-        if isinstance(plan.rung, rungs.RoundedBytes):
-            found.append(run(plan, Z, request))  # with no others, it answers however badly
-        return run(plan, Z, request, *others)
-
-    monkeypatch.setattr(plans.Covariance, "run", spy)
-    return found
-
-
-@pytest.mark.parametrize("kind", ["plain", "repeated", "counts", "tails", "outlier", "flat"])
-def test_rounding_to_int8_stays_inside_its_bound(rounded, kind):
-    rng, X = np.random.default_rng(0), planted(50_001, 96)
-    if kind == "repeated":
-        X = np.tile(X[:20], (2500, 1))
-    if kind == "counts":
-        X = rng.poisson(np.exp(2 * X)).astype("f4")
-    if kind == "tails":
-        X *= np.abs(rng.standard_t(1.5, (len(X), 1))).astype("f4")
-    if kind == "flat":
-        X = np.linalg.qr(X - X.mean(axis=0))[0]
-    X[5] += 1e4 * (kind == "outlier")
-    model = PCA(12, tol=1e-2, svd_solver="covariance_eigh").fit(X)
-    (spectrum,), exact = rounded, exact_variances(X)
-    assert (np.abs(spectrum.variances - exact[:12]) <= spectrum.errors).all()
-    assert worst_error(model.explained_variance_, exact) <= 1e-2
-    assert kind != "plain" or np.allclose(model.explained_variance_, spectrum.variances, 1e-7)
-
-
-def test_floats_are_rounded_only_under_a_tol_and_a_nan_still_shows(rounded):
-    PCA(4).fit(X := planted(50_000, 96))
-    assert not rounded
-    X[77, 3] = np.nan
-    with pytest.raises(ValueError, match="NaN at row 77, column 3"):
-        PCA(4, tol=1e-2, svd_solver="covariance_eigh").fit(X)
-
-
-def test_dense_and_small_sparse_calls_import_no_compiler():
+def test_small_calls_import_no_compiler():
     script = """
 import sys, numpy as np, scipy.sparse, arraypca
 X = np.random.default_rng(0).integers(256, size=(20_000, 128), dtype="u1")
@@ -145,11 +102,3 @@ def test_a_true_of_any_byte_is_one():
     mask = planted(3000, 64) > 0
     stored = np.concatenate([mask[:1500] * np.uint8(255), mask[1500:].view("u1")]).view(bool)
     assert_promise(PCA(4).fit(stored), mask)
-
-
-def test_rounding_does_not_pass_for_the_noise_of_low_rank_rows(rounded):
-    rng = np.random.default_rng(1)
-    X = rng.normal(size=(20_001, 5)) @ rng.normal(size=(5, 64)) + rng.normal(0, 1e-3, (20_001, 64))
-    model = PCA(5, tol=1e-2, svd_solver="covariance_eigh").fit(X)
-    assert rounded
-    assert model.noise_variance_ == pytest.approx(exact_variances(X)[5:].mean(), rel=1e-2)

@@ -1,13 +1,16 @@
 """Which libraries of the `fast` extra there are. Asking does not import numba, which is slow to."""
 
+import os
 from functools import cache
 from importlib.util import find_spec
 
 import numpy as np
 
+from . import forks
 from .space import Array, Space
 
 _WITH_VNNI = ("icelake", "alder", "sierra")  # as NumKong names the instruction sets
+_QUICK_WITHOUT_VNNI = ("znver3",)  # as LLVM names the processors. Zen 2 multiplies half as fast
 
 
 @cache
@@ -28,6 +31,23 @@ def can_compile_for(space: Space) -> bool:
 def has_quick_int8(space: Space) -> bool:
     """Whether NumKong is there, on a processor whose int8 products are known to beat `ssyrk`."""
     return space.is_numpy and _has_vnni()
+
+
+def has_quick_int16(space: Space) -> bool:
+    """Whether numba is there, for a processor whose int16 products are known to beat `ssyrk`."""
+    return can_compile_for(space) and _multiplies_pairs_quickly()
+
+
+@cache
+def _multiplies_pairs_quickly() -> bool:
+    if any(name in os.environ for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")):
+        return False  # numba then compiles for another processor than this one
+    with forks.postponed():
+        from llvmlite import binding
+
+    features = binding.get_host_cpu_features()
+    is_known = binding.get_host_cpu_name() in _QUICK_WITHOUT_VNNI
+    return bool(features.get("avx512vnni") or (is_known and features.get("avx2")))
 
 
 @cache

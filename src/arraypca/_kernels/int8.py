@@ -1,6 +1,6 @@
-"""Scatters by NumKong's int8 products, which are exact, and several times as fast as `ssyrk`.
+"""A scatter by NumKong's int8 products, which are exact, and several times as fast as `ssyrk`.
 
-Each gives what `reductions.scatter` does, for host rows without weights or units.
+It gives what `reductions.scatter` does, for host rows without weights or units.
 """
 
 from collections.abc import Iterable
@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import forks, lapack
+from .._backend import lapack
 from .._backend.space import HostArray, Space, to_numpy
 from .._stats.standardizer import Standardizer, or_zero
-from .kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
+from .kernel import Appetite, Block, Reduction, Totals
 
 _APPETITE = Appetite(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
 _STRIP = 128  # rows, which NumPy transposes within the cache
-
-DITHERS = 2**16
-"""How many different offsets a value can be given before it is rounded down."""
 
 
 class _Products:
@@ -59,33 +56,3 @@ def exact_scatter(standardizer: Standardizer, width: int, unsigned: bool) -> Red
         return matrix, sums
 
     return Reduction(run, appetite=_APPETITE, cost=width // 8, state=3 * width**2)
-
-
-def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """For float rows, each block's columns rounded up or down at random to 255 levels.
-
-    The sums and the diagonal are of the values themselves. A third result is the most variance
-    that the rounding can have added to each column.
-    """
-
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
-        with forks.postponed():
-            from . import loops
-
-        shift, products = space.put(or_zero(standardizer.shift) + np.zeros(width)), _Products(width)
-        total, moments, coarsest = np.zeros((width, width)), np.zeros((2, width)), np.zeros(width)
-        evenly = (np.random.default_rng(0).permutation(DITHERS) + 0.5) / DITHERS
-        dither = space.put(np.resize(evenly, DITHERS + width))
-        for block in blocks:
-            rows = np.ascontiguousarray(space.put(block.values))
-            if missing := -len(rows) % loops.ROWS_AT_ONCE:
-                rows = np.concatenate([rows, np.tile(shift, (missing, 1))])
-            starts = np.random.default_rng(block.rows.start).integers(DITHERS, size=len(rows))
-            steps = loops.steps_for_int8(rows, shift, moments)
-            columns = loops.round_to_int8(rows, shift, space.put(1 / steps), dither, starts)
-            loops.add_scaled_upper(products.of(columns), steps, total)
-            coarsest = np.maximum(coarsest, steps)
-        np.fill_diagonal(total, moments[1])
-        return lapack.mirror_upper(total), moments[0], coarsest**2 / 4
-
-    return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=2 * width**2)

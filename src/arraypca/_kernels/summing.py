@@ -32,7 +32,10 @@ class Summing:
         if isinstance(Z, SparseRows):
             sums, squares = Z.sums_and_squares()
         else:
-            sums, squares = self._weighted_sums(Z, block), linalg.column_squares(Z, self._space)
+            sums, squares = (
+                weighted_sums(Z, block, self._space),
+                linalg.column_squares(Z, self._space),
+            )
         self._add(sums, squares)
 
     def add_and_standardize(self, block: Block, with_squares: bool) -> Array:
@@ -42,7 +45,7 @@ class Summing:
             return self._add_fused(block, space.precision.stored)
         Z = standardize(block, self._standardizer, space)
         squares = linalg.close_column_squares(Z, space) if with_squares else None
-        self._add(self._weighted_sums(Z, block), squares)
+        self._add(weighted_sums(Z, block, space), squares)
         return Z
 
     def add_and_round(self, block: Block) -> Array:
@@ -89,11 +92,12 @@ class Summing:
         row_roots = None if block.weights is None else roots(block, self._space)
         return self._fused.add(block, row_roots, dtype)
 
-    def _weighted_sums(self, Z: Array, block: Block) -> Array:
-        """The rows of Z carry the roots of their weights, and a sum needs the whole weights."""
-        if block.weights is not None and not block.transposed:
-            Z = Z * roots(block, self._space)
-        return linalg.column_sums(Z, self._space)
+
+def weighted_sums(Z: Array, block: Block, space: Space) -> Array:
+    """Sum a standardized block's columns. Z has the weights' roots, and a sum needs them whole."""
+    if block.weights is not None and not block.transposed:
+        Z = Z * roots(block, space)
+    return linalg.column_sums(Z, space)
 
 
 def _dither(shape: tuple[int, int], space: Space) -> Array:

@@ -1,16 +1,18 @@
 """Short vectors for compiled loops, which stay in registers and take Python's operators.
 
-They are LLVM's own vector types, which suit any processor. Their integers are unsigned. A position
-in an array counts its elements in the order of memory, and is not checked.
+They are LLVM's own vector types, which suit any processor. Their integers are unsigned, except in
+a cast from int32 to a float. A position in an array counts its elements in the order of memory, and
+is not checked.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _INSTRUCTIONS: dict[Any, tuple[str, str | None]] = {  # for integers, and for floats
@@ -27,6 +29,9 @@ _BYTE_SHUFFLES = {
     "+avx512bw": (64, "llvm.x86.avx512.pshuf.b.512"),
     "+avx2": (32, "llvm.x86.avx2.pshuf.b"),
 }
+
+FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+"""The instruction sets that numba compiles for, such as "+avx2"."""
 
 
 class Vector(types.Type):
@@ -141,10 +146,12 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 @_primitive
 def cast(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as another type. A float is rounded toward zero."""
+    """Give each lane another type. A float is widened, or rounded toward zero to an integer."""
     old, kind = vector.dtype, Vector(dtype.instance_type, vector.lanes)
-    if isinstance(old, types.Float) or isinstance(kind.dtype, types.Float):
-        instruction = "fptosi" if isinstance(old, types.Float) else "uitofp"
+    if isinstance(old, types.Float):
+        instruction = "fpext" if isinstance(kind.dtype, types.Float) else "fptosi"
+    elif isinstance(kind.dtype, types.Float):
+        instruction = "sitofp" if old == types.int32 else "uitofp"
     else:
         instruction = "zext" if kind.dtype.bitwidth > old.bitwidth else "trunc"
 
@@ -225,8 +232,8 @@ def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, Vector(types.uint8, 16))
-        table, features = builder.load(address, align=1), context.codegen().magic_tuple()[2]
-        known = (found for name, found in _BYTE_SHUFFLES.items() if name in features.split(","))
+        table = builder.load(address, align=1)
+        known = (found for name, found in _BYTE_SHUFFLES.items() if name in FEATURES)
         lanes, instruction = next(known, (16, None))
         starts = range(0, nibbles.lanes, lanes)
         parts = (_shuffled(builder, values[2], values[2], range(i, i + lanes)) for i in starts)
@@ -270,3 +277,63 @@ def interleaved(_: Any, even: Any, odd: Any) -> Any:
         return _shuffled(builder, values[0], values[1], order)
 
     return Vector(even.dtype, 2 * even.lanes)(even, odd), generate
+
+
+@_primitive
+def larger_size(_: Any, sizes: Any, values: Any) -> Any:
+    """In each lane of floats, give the larger of `sizes` and `abs(values)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, vectors: Any) -> Any:
+        shape = ir.FunctionType(vectors[1].type, [vectors[1].type])
+        name = f"llvm.fabs.v{values.lanes}f{values.dtype.bitwidth}"
+        new = builder.call(get_or_insert_function(builder.module, shape, name), [vectors[1]])
+        return builder.select(builder.fcmp_ordered("<", vectors[0], new), new, vectors[0])
+
+    return sizes(sizes, values), generate
+
+
+@_primitive
+def repeated(_: Any, count: Any, vector: Any) -> Any:
+    """Make a tuple of so many copies of a vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_tuple(builder, signature.return_type, [values[1]] * count.literal_value)
+
+    return types.UniTuple(vector, count.literal_value)(count, vector), generate
+
+
+@_primitive
+def add_pair_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
+    """To each lane of `sums`, add the dot product of two pairs of int16, each held in an int32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = 16 if "+avx512vnni" in FEATURES else 8
+        registers = []
+        for first in range(0, sums.lanes, lanes):
+            chosen = range(first, first + lanes)
+            parts = (_shuffled(builder, vector, vector, chosen) for vector in values)
+            registers.append(_add_pair_products_in_register(builder, *parts))
+        return _joined(builder, registers)
+
+    return sums(sums, left, right), generate
+
+
+def _add_pair_products_in_register(builder: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Use the processor's own instruction for pairs, or else shifts and products."""
+
+    def call(instruction: str, *operands: Any) -> Any:
+        shape = ir.FunctionType(sums.type, [operand.type for operand in operands])
+        return builder.call(get_or_insert_function(builder.module, shape, instruction), operands)
+
+    shorts = ir.VectorType(ir.IntType(16), 2 * sums.type.count)
+    pairs = [builder.bitcast(words, shorts) for words in (left, right)]
+    if "+avx512vnni" in FEATURES:
+        takes_shorts = binding.llvm_version_info[0] >= 22  # and words before that version
+        operands = pairs if takes_shorts else [left, right]
+        return call("llvm.x86.avx512.vpdpwssd.512", sums, *operands)
+    if "+avx2" in FEATURES:
+        return builder.add(sums, call("llvm.x86.avx2.pmadd.wd", *pairs))
+    sixteen = ir.Constant(sums.type, [16] * sums.type.count)
+    lows = [builder.ashr(builder.shl(words, sixteen), sixteen) for words in (left, right)]
+    highs = [builder.ashr(words, sixteen) for words in (left, right)]
+    return builder.add(sums, builder.add(builder.mul(*lows), builder.mul(*highs)))

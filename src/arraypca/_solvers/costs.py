@@ -9,7 +9,7 @@ from .._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
 from .._backend.linalg import NARROWEST_FOR_SYRK
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
-from .._promise import SINGLE
+from .._kernels import int16
 from . import krylov
 from .centred import CentredMatrix
 from .leading import Goal, block_width
@@ -26,14 +26,13 @@ from .plans import (
     Randomized,
 )
 from .rounding import DEVIATIONS
-from .rungs import HALF_NOISE, Floats, RoundedBytes, Rung, TensorCores, plain_rung, suits_int8
+from .rungs import HALF_NOISE, Floats, Rung, Shorts, TensorCores, plain_rung
 from .spectrum import Request
 
 # Of a sparse product beside a dense one, for each stored entry.
 _SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
 
-_INT8_ERROR_OF_ONE_ROW = 0.5  # its bound on Gaussian rows, which falls as the root of their number
-_NARROWEST_TO_ROUND, _WORTH_ROUNDING = 256, 2e11  # columns, and multiplications that repay numba
+_WORTH_LOADING_NUMBA = 0.05  # predicted seconds of a float32 pass, about a sixth of the loading
 
 _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
 _USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
@@ -41,6 +40,7 @@ _USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
 
 _LOPSIDED = 4  # times as many rows as the other scatter has
 _MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
+_MARGIN_OVER_LAPACK = 2  # at which the two took as long, on one core and real embeddings
 _LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
 _MOST_PRODUCTS = 1000
 _LAUNCHES_IN_A_STEP = 30
@@ -71,11 +71,9 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
         if by_gram:
             found.append(_gram(Z, request, Floats(work)))
     if by_covariance:
-        found += _on_tensor_cores(Z, request, _covariance, n, p)
+        found += _rounded(Z, request, _covariance, n, p)
     if by_gram:
-        found += _on_tensor_cores(Z, request, _gram, p, n)
-    if _may_round_to_int8(Z, request):
-        found.append(_covariance(Z, request, RoundedBytes(space)))
+        found += _rounded(Z, request, _gram, p, n)
     if isinstance(request.rank, float):
         surest = min((plan.seconds for plan in found if plan.fits), default=0)
         probes = [_lanczos(Probe, Z, PROBED_RANK, least, work) for work in works]
@@ -83,21 +81,28 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
     return sorted(found, key=lambda plan: plan.seconds * plan.margin)
 
 
-def _on_tensor_cores(
+def _rounded(
     Z: CentredMatrix, request: Request, plan_for: Callable[..., Plan], length: int, size: int
 ) -> list[Plan]:
-    """Plan a scatter on tensor cores, if they would keep the promise were the j-th variance 1 / j.
+    """Plan a scatter of 16-bit values, if it would keep the promise were the j-th variance 1 / j.
 
     The scatter has `size` rows, and each of its entries sums `length` products.
     """
-    if size < _SMALLEST_FOR_CORES or not _offers_tensor_cores(Z, 2 * length * size**2):
+    rung: Rung
+    if size >= _SMALLEST_FOR_CORES and _offers_tensor_cores(Z, 2 * length * size**2):
+        rung = TensorCores(Z.space)
+        drift, noise = _USUAL_CORE_DRIFT, HALF_NOISE * _USUAL_PEAK_SQUARE
+    elif size >= int16.NARROWEST and _offers_shorts(Z, request, length, size):
+        rung = Shorts(Z.space)
+        drift, noise = int16.DRIFT, int16.USUAL_STEP**2
+    else:
         return []
     load = request.likely_count(min(length, size)) * math.log(size) / size
-    jitter = math.sqrt(load * HALF_NOISE * _USUAL_PEAK_SQUARE / length)
-    share = (_USUAL_CORE_DRIFT * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
+    jitter = math.sqrt(load * noise / length)
+    share = (drift * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
     if share > 1:
         return []
-    plan, latency = plan_for(Z, request, TensorCores(Z.space)), rates(Z.space).latency
+    plan, latency = plan_for(Z, request, rung), rates(Z.space).latency
     seconds = plan.seconds + latency  # to choose the scale and to judge the rounding
     # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
     second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
@@ -117,13 +122,15 @@ def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
     return remote.has_tensor_cores and is_large and not Z.space.double
 
 
-def _may_round_to_int8(Z: CentredMatrix, request: Request) -> bool:
-    """Only for float rows, under a `tol` of the caller's that so many are likely to keep."""
-    (n, p), tolerance = Z.data.shape, request.promise.tolerance
-    loose = tolerance > SINGLE.tolerance and tolerance * n**0.5 >= _INT8_ERROR_OF_ONE_ROW
-    large = p >= _NARROWEST_TO_ROUND and n * p * p >= _WORTH_ROUNDING
-    is_float = Z.data.stored_eps > 0
-    return loose and large and is_float and suits_int8(Z.data, Z.space) and extras.has_numba()
+def _offers_shorts(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
+    """Whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
+
+    The rule never asks what is loaded already, so that the same input gives the same bits.
+    """
+    if request.promise.tolerance <= int16.DRIFT or not Z.data.is_local:
+        return False
+    is_large = _scatter_seconds(length, size, Floats(Z.space)) >= _WORTH_LOADING_NUMBA
+    return is_large and extras.has_quick_int16(Z.space)
 
 
 def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
@@ -155,19 +162,21 @@ def _eigensolver(
 ) -> tuple[Goal | None, float, float]:
     """Choose `eigh` or an iteration for a scatter. Give any goal, the time and the memory."""
     space, whole = work.float64, eigh_seconds(size, request.likely_count(rank), work)
-    if not space.is_gpu:
-        return None, whole, 8 * size**2 * (3 if request.least_count <= size // 8 else 5)
-    # A GPU that has no room for `eigh` leaves it to the host.
-    n_bytes = 8 * size**2 * (1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3)
+    if space.is_gpu:  # one that has no room for `eigh` leaves it to the host
+        copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3
+    else:
+        copies = 3 if request.least_count <= size // 3 else 5
     if isinstance(request.rank, float) or 2 * (width := block_width(request.rank)) > size:
-        return None, whole, n_bytes
+        return None, whole, 8 * size**2 * copies
     product = _product_seconds(size**2, width, space)
     goal, seconds = _subspace(request, width, size, product, whole, space)
-    return (goal, seconds, 8 * size**2 * 3) if _MARGIN * seconds < whole else (None, whole, n_bytes)
+    if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < whole:
+        return goal, seconds, 8 * size**2 * 3
+    return None, whole, 8 * size**2 * copies
 
 
 def _product_seconds(cells: int, width: int, work: Space) -> float:
-    """Predict one product of a block of `width` rows with a dense matrix on a GPU."""
+    """Predict one product of a block of `width` rows with a dense matrix."""
     rate = rates(work)
     launches = 2 * rate.latency / _LAUNCHES_IN_A_STEP
     return max(cells * 2 * width / rate.product, cells / rate.reading / 2.5, launches)

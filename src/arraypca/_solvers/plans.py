@@ -21,13 +21,14 @@ from .full import full
 from .leading import Goal, block_width
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
 from .rounding import least_variance
-from .rungs import Rung
+from .rungs import Rung, Shorts
 from .spectrum import Request, Spectrum
 
 RESIDUAL_SHARE = 1 / 4
 """Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
 
 _CLOSE = 2e-3  # a relative error whose square, over the gap, is likely to be within the promise
+_USUAL_FLOAT32_DRIFT = 3e-6  # as `Floats` measures it on Gaussian rows
 
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
@@ -96,9 +97,15 @@ class Plan(ABC):
         """Whether this answer of its own leaves nothing for another plan to do."""
         if self.grade > Grade.ROUNDED:
             return spectrum.satisfies(request)
-        # No later pass could mend the discarded variance of such components, or their signs.
-        promises_signs = request.promise.tolerance <= SINGLE.tolerance
-        return spectrum.is_final(request) and not (promises_signs and spectrum.has_tied_signs)
+        # No later pass could mend the signs of such components, or all that they leave out.
+        promise = request.promise
+        # A GPU takes a finer scatter in less time than it measures what is left out.
+        is_measurable = not self.work.is_gpu and spectrum.lets_discarded_be_measured(promise)
+        if not (
+            spectrum.satisfies(request) and (spectrum.knows_discarded(promise) or is_measurable)
+        ):
+            return False
+        return not (promise.tolerance <= SINGLE.tolerance and spectrum.has_tied_signs)
 
     def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
         """Pick the plans that are worth trying, as this answer has not settled the problem."""
@@ -160,6 +167,8 @@ class Covariance(Plan):
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
         finer = super().successors(others, spectrum)
+        if isinstance(self.rung, Shorts) and not (spectrum and _may_suit_float32(spectrum)):
+            finer = [plan for plan in finer if plan.grade > Grade.COARSE]
         if spectrum and self.grade is Grade.ROUNDED and (check := Confirmation.of(self, spectrum)):
             return [check, *finer]
         return finer
@@ -347,6 +356,15 @@ class Probe(Randomized):
         if spectrum is not None and spectrum.stalled:
             return _without_probes(others)
         return super().successors(others, spectrum)
+
+
+def _may_suit_float32(spectrum: Spectrum) -> bool:
+    """Whether float32 products might keep their promise for these variances.
+
+    They drift more than 16-bit integers do, so they help only where jitter was the trouble.
+    """
+    usual_load = np.median(spectrum.columns.variances)
+    return bool(_USUAL_FLOAT32_DRIFT * usual_load <= SINGLE.tolerance * spectrum.variances[-1])
 
 
 def _without_probes(plans: Sequence[Plan]) -> list[Plan]:

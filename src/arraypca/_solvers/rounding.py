@@ -39,8 +39,6 @@ class Rounding:
     """The most that an entry can lean one way, over `sqrt(C_ii C_jj)`."""
     jitter: HostArray | None = None
     """For each column, the variance of the relative error that random rounding gives `C_ii`."""
-    replaces_diagonal: bool = False
-    """Whether exact squares replaced the diagonal, whose jitter then no longer cancels the rest."""
     check: Check | None = None
 
     @property
@@ -116,7 +114,7 @@ def bound(
         drift = rounding.drift * (sizes + loads.diagonal) + factoring
         if rounding.jitter is None:
             return drift, np.zeros(len(variances))
-        deviations = np.sqrt((sizes + rounding.replaces_diagonal * loads.diagonal) * loads.jitter)
+        deviations = np.sqrt(sizes * loads.jitter)
         multiple = DEVIATIONS + _crowding(values, variances, deviations, size)
         # The last term is the second-order push of all the distant values.
         return drift, multiple * deviations + size * loads.jitter

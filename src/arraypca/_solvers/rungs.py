@@ -14,7 +14,7 @@ from .._backend import extras, linalg
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
-from .._kernels import int8, reductions, sampling
+from .._kernels import int8, int16, reductions, sampling
 from .._kernels.kernel import DENSE, Reduction, Totals
 from .._stats.columns import power_of_two
 from .._stats.standardizer import Standardizer, or_one
@@ -142,8 +142,7 @@ class TensorCores(Rung):
 
         errors = _relative_errors(linalg.host_diagonal(matrix), squares)
         rounding = self._rounding(errors, peaks, squares)
-        # Most of the error is a factor on each column, which the exact squares give away.
-        correction = 1 / (scale * np.sqrt(1 + np.where(np.abs(errors) < 1, errors, 0)))
+        correction = _correction(errors) / scale
         return Products(matrix, sums / scale, squares / scale / scale, rounding, correction)
 
     def _scaled_pass(self, rows: Pass, scale: HostArray) -> tuple[Array, ...]:
@@ -210,36 +209,45 @@ class ExactBytes(Rung):
 
 
 @dataclass(frozen=True)
-class RoundedBytes(Rung):
-    """Integer products of host floats that are rounded to int8. Only a loose `tol` allows that."""
+class Shorts(Rung):
+    """Exact products on the host, of values that are rounded to 16-bit integers at random."""
 
-    speed = 2.5
+    speed = 1.6  # over float32 products: 1.5 as measured with AVX2, and more with VNNI
     rounds_values = True
 
     def multiply(self, rows: Pass) -> Products:
-        if rows.standardizer.unit is not None or rows.standardizer.remainder is not None:
+        kernel = int16.rounded_scatter(rows.standardizer, rows.size)
+        matrix, sums, squares, coarsest = rows.fold(kernel, self.work)
+        if self.work.double and not int16.is_in_range(squares):
             return Floats(self.work).multiply(rows)
-        kernel = int8.rounded_scatter(rows.standardizer, rows.size)
-        matrix, sums, noise = rows.fold(kernel, self.work)
-        squares = linalg.diagonal(matrix)
-        jitter = 4 * noise / np.where(squares > 0, squares, np.inf)
-        # Only the short runs of its sums and squares are not exact.
-        rounding = Rounding(16 * self.work.eps, jitter, replaces_diagonal=True)
-        return Products(matrix, sums, squares, rounding)
+        # A rounding's variance is at most a quarter of a step squared. A square doubles the error.
+        jitter = coarsest**2 / np.where(squares > 0, squares, np.inf)
+        errors = _relative_errors(linalg.diagonal(matrix), squares)
+        rounding = Rounding(int16.DRIFT, jitter)
+        return Products(matrix, sums, squares, rounding, _correction(errors))
 
 
 def plain_rung(data: Dataset, work: Space) -> Rung:
     """Give the quickest rung for a covariance that is as precise as `work`."""
-    is_bytes = data.type_name in ("int8", "uint8", "bool")
-    return ExactBytes(work) if is_bytes and suits_int8(data, work) else Floats(work)
+    return ExactBytes(work) if _suits_int8(data, work) else Floats(work)
 
 
-def suits_int8(data: Dataset, work: Space) -> bool:
-    """Whether the covariance of these rows would be quicker from int8 products."""
+def _suits_int8(data: Dataset, work: Space) -> bool:
+    """Whether these rows are bytes whose covariance would be quicker from int8 products."""
+    if data.type_name not in ("int8", "uint8", "bool"):
+        return False
     n, p = data.shape
     plain = data.is_local and data.density is None and data.weights is None
     large = p >= _NARROWEST_FOR_INT8 and n * p * p >= _WORTH_INT8
     return plain and large and extras.has_quick_int8(work)
+
+
+def _correction(errors: HostArray) -> HostArray:
+    """Give the factors on a scatter's rows and columns that undo these errors of its diagonal.
+
+    Setting the diagonal alone would spoil a small variance, whose errors cancel across the entries.
+    """
+    return 1 / np.sqrt(1 + np.where(np.abs(errors) < 1, errors, 0))
 
 
 def _relative_errors(found: HostArray, exact: HostArray) -> HostArray:

@@ -99,6 +99,16 @@ class Spectrum:
         """Whether the variance that is left out is accurate enough for `noise_variance_`."""
         return not self.discarded_error > 10 * promise.tolerance * self.discarded
 
+    def lets_discarded_be_measured(self, promise: Promise) -> bool:
+        """Whether a pass that projects these components out would find the discarded variance.
+
+        A component whose variance w is off by e leans toward each other direction by about e / w,
+        and so leaves `e**2 / w` of its own variance in each.
+        """
+        leaks = self.errors**2 / np.maximum(self.variances, self.errors + np.finfo(float).tiny)
+        leaked = leaks.sum() * self.components.shape[1]
+        return bool(leaked <= 10 * promise.tolerance * (self.discarded - self.discarded_error))
+
     def satisfies(self, request: Request) -> bool:
         """Whether a more precise solver has nothing to add."""
         if not self.keeps(request.promise):

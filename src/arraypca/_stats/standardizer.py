@@ -65,6 +65,11 @@ class Standardizer:
         return Standardizer(*(None if part is None else part[columns] for part in parts))
 
     @property
+    def only_shifts(self) -> bool:
+        """Whether it has no part but `shift`."""
+        return self.unit is None and self.remainder is None and self.gain is None
+
+    @property
     def without_remainder(self) -> "Standardizer":
         """For a product, which is cheaper to correct afterwards than each block is."""
         return replace(self, remainder=None)

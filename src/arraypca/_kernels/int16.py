@@ -1,0 +1,97 @@
+"""A scatter on the host from 16-bit integers, which a processor multiplies twice as fast as floats.
+
+The values are rounded up or down at random, to steps of about a 2,000th of their column's usual
+size. That is as fine as float16, and the sums of their products are exact.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend import forks, lapack
+from .._backend.space import HostArray, Space
+from .._stats.standardizer import Standardizer
+from .kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
+from .standardize import standardize
+from .summing import weighted_sums
+
+RUN = 512
+"""The rows that share their steps. More would make the steps coarser, and fewer the tiles short."""
+
+LONGEST = 46_300
+"""A run's column is at most this many steps long. Rounding adds up to `sqrt(RUN)` to that, which
+leaves its square below 2**31. By Cauchy and Schwarz, so is every sum of products."""
+
+HIGHEST = 32_760
+"""A value is at most this many steps, so that it can be rounded up within int16."""
+
+NARROWEST = 32
+"""The fewest columns, which fill the widest strip of any processor."""
+
+USUAL_STEP = RUN**0.5 / LONGEST
+"""A step, over the root mean square of its column."""
+
+_MOST_NOISE = RUN / HIGHEST**2 / 4  # that the rounding adds to a column's squares, relatively
+DRIFT = 8 * float(np.finfo(np.float32).eps) + _MOST_NOISE
+"""The error that leans one way: of the shifted values and of the exact squares, and the noise."""
+
+_APPETITE = Appetite(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
+_SQUARES_RANGE = 2.0**-80, 2.0**120  # within which float32 squares keep their digits
+
+
+class Shift(NamedTuple):
+    """What is still to be taken off some rows, in float32: a value for each row and each column."""
+
+    of_rows: HostArray
+    of_columns: HostArray
+
+
+def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
+    """Give `Z.T @ Z` of the rounded values. Then each column's sum, squares and largest step."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        with forks.postponed():
+            from .int16_loops import RoundedScatter
+
+        scatter, weighted = RoundedScatter(width), []
+        for block in blocks:
+            rows, shift = _rows_and_shift(block, standardizer, space)
+            along = block.columns if block.transposed else block.rows
+            scatter.add(rows, along.start, shift)
+            if block.weights is not None:
+                weighted.append(weighted_sums(rows, block, space))
+        products, sums, squares, coarsest = scatter.value()
+        if weighted:
+            sums = np.sum(weighted, axis=0, dtype=np.float64)
+        return lapack.mirror_upper(products), sums, squares, coarsest
+
+    return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=width**2)
+
+
+def is_in_range(squares: HostArray) -> bool:
+    """Whether columns with these sums of squares could be taken as float32."""
+    low, high = _SQUARES_RANGE
+    return bool(squares.any() and ((squares == 0) | ((low < squares) & (squares < high))).all())
+
+
+def _rows_and_shift(
+    block: Block, standardizer: Standardizer, space: Space
+) -> tuple[HostArray, Shift]:
+    """Give a block as float32 rows, and the shift that standardizes them.
+
+    The loops take a shift off by themselves, so the commonest blocks need no copy.
+    """
+    values = block.values
+    is_plain = isinstance(values, np.ndarray) and values.dtype == space.host_dtype == np.float32
+    if not (
+        is_plain and values.flags.aligned and block.weights is None and standardizer.only_shifts
+    ):
+        rows = standardize(block, standardizer, space).astype(np.float32, copy=False)
+        return rows, Shift(*(np.zeros(length, np.float32) for length in rows.shape))
+    height, width = values.shape
+    none = np.zeros(height, np.float32)
+    shift = np.zeros(width, np.float32)
+    if standardizer.shift is not None:
+        shift[:] = standardizer.shift[block.columns]
+    return (values.T, Shift(shift, none)) if block.transposed else (values, Shift(none, shift))
