@@ -63,7 +63,7 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
                 weighted.append(weighted_sums(rows, block, space))
         products, sums, squares, coarsest = scatter.value()
         if weighted:
-            sums = np.sum(weighted, axis=0, dtype=np.float64)
+            sums = np.array(weighted, np.float64).sum(axis=0)
         return lapack.mirror_upper(products), sums, squares, coarsest
 
     return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=width**2)

@@ -127,7 +127,7 @@ def _dither() -> HostArray:
 
 
 def _zeros(length: int, dtype: type) -> HostArray:
-    return aligned_zeros(1, length, np.dtype(dtype))[0]  # type: ignore[no-any-return]
+    return aligned_zeros(1, length, np.dtype(dtype))[0]
 
 
 def _read_only(array: HostArray) -> HostArray:
