@@ -146,6 +146,7 @@ def draw_randomized(results, to):
             "auto": f"{auto.ran[change]}, {seconds(auto.seconds[change])}",
         }
         for change, gain in gains.iterrows()
+        if change not in ("p=2048", "decay=1")  # which are the problem of k=16 again
     ]
     figure, axes = panels(1, 3, (9, 3.5), sharey=True)
     titles = {
@@ -176,7 +177,7 @@ def draw_choice(results, to):
             {
                 "Problem": problem,
                 "auto took": auto.ran,
-                "auto": timed(auto),
+                "Its error": f"{auto.error:.0e}",
                 "Fastest": best.solver,
                 "auto over it": f"{auto.seconds / best.seconds:.2f}x",
             }

@@ -8,7 +8,7 @@ from sklearn import decomposition
 import arraypca
 
 from .common import _Benchmark, require
-from .data import Planted
+from .data import Planted, Wine
 from .shapes import Bytes, Cells, LowRank, Text
 
 
@@ -27,23 +27,27 @@ class Call:
     """Whether scikit-learn's `covariance_eigh` is a rival, and not already its default."""
 
 
-_TALL, _SPARSE_CELLS = Planted(60_000, 768), Cells(50_000, 2_000, 0.1)
+_TALL = Planted(60_000, 768)
+_SPARSE_CELLS = Cells(50_000, 2_000, 0.1)
+_TEXT = Text(50_000, 200_000)
 CALLS = {
     "150 x 4": Call(Planted(150, 4, "float64"), 2, 1),
+    "wine": Call(Wine(), None, 1),
     "5,000 x 50": Call(Planted(5_000, 50, "float64"), 10, 1),
     "every component": Call(_TALL, None, 1),
     "8-bit": Call(Bytes(60_000, 768), 50, 3),
-    "tol=1e-3": Call(Planted(1_000_000, 768), 128, 1.8, options={"tol": 1e-3}),
+    "full, nearly square": Call(Planted(4_096, 2_048), None, 1, options={"svd_solver": "full"}),
     "cells": Call(Cells(50_000, 2_000, 0.1, dense=True), 50, 1, suits_eigh=True),
     "cells, CSR": Call(_SPARSE_CELLS, 50, 3, suits_eigh=True),
     "all the genes": Call(Cells(50_000, 20_000, 0.055), 50, 3),
-    "text": Call(Text(50_000, 200_000), 20, 1.5),
+    "text": Call(_TEXT, 20, 1.5),
     "rank 10, k=10": Call(LowRank(20_000, 4_000), 10, 1),
     "rank 10, 95%": Call(LowRank(20_000, 4_000), 0.95, 1, suits_eigh=True),
     "transform 1": Call(_TALL, 128, 3, "transform", 1),
     "transform 32": Call(_TALL, 128, 1.5, "transform", 32),
     "transform 1,000": Call(_TALL, 128, 1, "transform", 1_000),
     "transform CSR": Call(_SPARSE_CELLS, 50, 1.2, "transform"),
+    "transform text": Call(_TEXT, 20, 1.2, "transform"),
     "inverse 1": Call(_TALL, 128, 2, "inverse_transform", 1),
     "inverse 60,000": Call(_TALL, 128, 1, "inverse_transform"),
     "online": Call(Planted(6_400, 384), 16, 0.5, "online", 64),
@@ -64,7 +68,7 @@ class Calls(_Benchmark):
         module = arraypca if peer == "arraypca" else decomposition
         options = {"arraypca": job.options, "sklearn-eigh": {"svd_solver": "covariance_eigh"}}
         X = self.use(job.data)
-        k, self.promise = self.count(job.k, X), job.options.get("tol", self.promise)
+        k = self.count(job.k, X)
         if job.method in ("online", "stream"):
             self.stream(lambda: module.IncrementalPCA(k), X, job.rows, job.method == "online")
             return

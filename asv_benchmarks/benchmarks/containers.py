@@ -15,7 +15,7 @@ class Containers(_Benchmark):
     """`file` and `dask` are the `tall` workload, from a .npy file and in ten chunks on threads."""
 
     param_names = ("container", "peer")
-    params = (["sparse", "stream", "array", "file", "dask"], ["arraypca", "sklearn", "dask-ml"])
+    params = (["sparse", "stream", "file", "dask"], ["arraypca", "sklearn", "dask-ml"])
     process_by = "peer"
 
     def setup(self, container, peer):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from scipy.fft import dct
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 
 from . import reference
 
@@ -136,3 +136,13 @@ class Digits:
 
     def variances(self):
         return reference.exact_variances(load_digits().data)
+
+
+class Wine:
+    """scikit-learn's table of 178 wines, whose 13 columns have very different units."""
+
+    def rows(self):
+        return load_wine().data
+
+    def variances(self):
+        return reference.exact_variances(self.rows())

@@ -1,11 +1,7 @@
 """Every public call, on small and large input, and through each container that it takes."""
 
 import contextlib
-import inspect
 import io
-import os
-import subprocess
-import sys
 import tempfile
 from functools import cache
 from importlib import import_module
@@ -20,7 +16,6 @@ import arraypca
 
 from .common import _Benchmark, require
 from .data import TINY, Planted
-from .shapes import Clusters
 
 _SIZES = {"small": Planted(64, 48), "medium": Planted(2_000, 192), "large": Planted(20_000, 192)}
 # These commands measure recall. On the large input, each would take over a second a call.
@@ -165,25 +160,3 @@ class Interfaces(_Benchmark):
 def _finished(result):
     """Dask's results are lazy."""
     return result.compute() if hasattr(result, "compute") else result
-
-
-class StartUp(_Benchmark):
-    """A fresh process, from its launch to its first fit. Compiled loops are in numba's cache."""
-
-    param_names = ("rows", "peer")
-    params = (["dense", "sparse"], ["arraypca", "sklearn"])
-
-    def setup(self, rows, peer):
-        require(not TINY or peer == "arraypca", "one is enough")
-        data = Planted(20_000, 192) if rows == "dense" else Clusters(20_000, 2_000)
-        self.use(data)
-        module = "arraypca" if peer == "arraypca" else "sklearn.decomposition"
-        library, load = ("numpy", "load") if rows == "dense" else ("scipy.sparse", "load_npz")
-        script = f"import sys, {module}, {library}; "
-        script += f"{module}.PCA(20).fit({library}.{load}(sys.argv[1]))"
-        # The package that is being measured need not be the one that is installed.
-        paths = [str(Path(inspect.getfile(arraypca)).parents[1]), os.environ.get("PYTHONPATH", "")]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-        command = [sys.executable, "-c", script, data.path()]
-        self.call = lambda: subprocess.run(command, env=env, check=True)
-        self.warm_up()

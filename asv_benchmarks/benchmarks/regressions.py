@@ -9,6 +9,7 @@ from .shapes import Bytes, Cells, Clusters, Text
 
 CASES = {
     "covariance": (Planted(40_000, 384), 64, {}),
+    "16-bit": (Planted(40_000, 640), 64, {}),
     "narrow": (Planted(1_500_000, 32), 8, {}),
     "standardized": (Planted(40_000, 384), 64, {"standardize": True, "whiten": True}),
     "float16": (Planted(40_000, 384, "float16"), 64, {}),

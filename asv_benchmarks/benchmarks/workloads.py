@@ -21,7 +21,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "tall": Workload(Planted(250_000, 768), 128, 1.0),
+    "tall": Workload(Planted(250_000, 768), 128, 2.0),
     "embed": Workload(Planted(100_000, 1_536), 256, 4.5),
     "narrow": Workload(Planted(5_000_000, 32), 8, 2.0),
     "square": Workload(Planted(12_000, 8_000), 50, 2.5),
