@@ -24,9 +24,8 @@ pytest.importorskip("numkong")
 
 
 @pytest.fixture(autouse=True)
-def whatever_the_size_and_the_processor(monkeypatch):
+def whatever_the_size(monkeypatch):
     monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
-    monkeypatch.setattr(extras, "_has_vnni", lambda: True)
     monkeypatch.setattr(rungs, "_WORTH_INT8", 0)
     monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
 
@@ -68,10 +67,12 @@ def test_a_sparse_fit_is_the_same_without_numba(monkeypatch, shape, options, wei
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "?"])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_8_bit_products_are_exact(dtype, order):
+@pytest.mark.parametrize("in_integers", [True, False])
+def test_8_bit_products_are_exact(dtype, order, in_integers):
     X = np.random.default_rng(0).integers(-128, 128, (4500, 70)).astype(dtype, order=order)
+    X[:, 5], X[1:, 6], X[1:, 7] = X.min(), X.min(), X.max()  # whose sums are the largest
     data, origin = dataset(X), Standardizer(shift=np.arange(70) / 4)
-    found = LOCAL.fold(data, int8.exact_scatter(origin, 70, dtype == "u1"), HOST)
+    found = LOCAL.fold(data, int8.exact_scatter(origin, 70, dtype == "u1", in_integers), HOST)
     for ours, portable in zip(
         found, LOCAL.fold(data, reductions.scatter(origin, 70), HOST), strict=True
     ):
@@ -97,8 +98,10 @@ assert not {"numba", "ml_dtypes"} & set(sys.modules)
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_a_true_of_any_byte_is_one():
+@pytest.mark.parametrize("in_integers", [True, False])
+def test_a_true_of_any_byte_is_one(monkeypatch, in_integers):
     """Pillow's one-bit images hold it as 255."""
+    monkeypatch.setattr(extras, "has_quick_int8", lambda: in_integers)
     mask = planted(3000, 64) > 0
     stored = np.concatenate([mask[:1500] * np.uint8(255), mask[1500:].view("u1")]).view(bool)
     assert_promise(PCA(4).fit(stored), mask)

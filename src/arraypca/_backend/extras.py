@@ -28,11 +28,6 @@ def can_compile_for(space: Space) -> bool:
     return space.is_numpy and has_numba()
 
 
-def has_quick_int8(space: Space) -> bool:
-    """Whether NumKong is there, on a processor whose int8 products are known to beat `ssyrk`."""
-    return space.is_numpy and _has_vnni()
-
-
 def has_quick_int16(space: Space) -> bool:
     """Whether numba is there, for a processor whose int16 products are known to beat `ssyrk`."""
     return can_compile_for(space) and _multiplies_pairs_quickly()
@@ -51,7 +46,8 @@ def _multiplies_pairs_quickly() -> bool:
 
 
 @cache
-def _has_vnni() -> bool:
+def has_quick_int8() -> bool:
+    """Whether NumKong is there, on a processor whose int8 products are known to beat `ssyrk`."""
     if find_spec("numkong") is None:
         return False
     import numkong

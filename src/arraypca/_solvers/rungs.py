@@ -195,14 +195,15 @@ class TensorCores(Rung):
 
 @dataclass(frozen=True)
 class ExactBytes(Rung):
-    """Exact integer products, for rows of int8, uint8 or bool on the host."""
+    """Exact products, for rows of int8, uint8 or bool on the host."""
 
-    speed = 4
+    speed = 2  # as float32 products are. Integer ones are quicker still
 
     def multiply(self, rows: Pass) -> Products:
         if rows.standardizer.unit is not None:
             return Floats(self.work).multiply(rows)
-        kernel = int8.exact_scatter(rows.standardizer, rows.size, rows.data.type_name == "uint8")
+        unsigned = rows.data.type_name == "uint8"
+        kernel = int8.exact_scatter(rows.standardizer, rows.size, unsigned, extras.has_quick_int8())
         matrix, sums = rows.fold(kernel, self.work)
         drift = rows.executor.layout(rows.data, DENSE, self.work).drift
         return Products(matrix, sums, linalg.diagonal(matrix), Rounding(drift))
@@ -233,13 +234,13 @@ def plain_rung(data: Dataset, work: Space) -> Rung:
 
 
 def _suits_int8(data: Dataset, work: Space) -> bool:
-    """Whether these rows are bytes whose covariance would be quicker from int8 products."""
+    """Whether these rows are bytes whose covariance would be quicker from `ExactBytes`."""
     if data.type_name not in ("int8", "uint8", "bool"):
         return False
     n, p = data.shape
-    plain = data.is_local and data.density is None and data.weights is None
+    plain = work.is_numpy and data.is_local and data.density is None and data.weights is None
     large = p >= _NARROWEST_FOR_INT8 and n * p * p >= _WORTH_INT8
-    return plain and large and extras.has_quick_int8(work)
+    return plain and large
 
 
 def _correction(errors: HostArray) -> HostArray:
