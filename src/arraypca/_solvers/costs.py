@@ -32,7 +32,7 @@ from .spectrum import Request
 # Of a sparse product beside a dense one, for each stored entry.
 _SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
 
-_WORTH_LOADING_NUMBA = 0.05  # predicted seconds of a float32 pass, about a sixth of the loading
+_WORTH_LOADING_NUMBA = 0.04  # predicted seconds of a float32 pass, about an eighth of the loading
 
 _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
 _USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
