@@ -3,25 +3,22 @@
 Splitting the rows beats a threaded BLAS, most of all on narrow data. But OpenBLAS has one thread
 limit for the whole process. Lowering it during a fit would slow the program's other threads, change
 the last bits of their results, and race with `threadpool_limits`. So the limit is never touched.
-Instead the OpenBLAS that is already loaded is loaded once more, privately, with one thread.
+Instead the OpenBLAS of NumPy or SciPy is loaded once more, privately, with one thread.
 
 Where that cannot be done (MKL, Accelerate, or not Linux), there is one worker, and the BLAS keeps
 its threads.
 """
 
 import ctypes
-import os
-import shutil
+import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
-from threadpoolctl import ThreadpoolController
 
-from . import forks
+from . import forks, loader
 from .devices import HostArray
 
 ALWAYS_SERIAL = 2**18
@@ -34,16 +31,9 @@ gets them only if it has more operations than this."""
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
 
 
-@cache
-def libraries() -> Any:
-    """The process's BLAS libraries, as threadpoolctl sees them."""
-    with forks.postponed():  # threadpoolctl holds the loader's lock while it lists them
-        return ThreadpoolController().select(user_api="blas")
-
-
 def thread_limit() -> int:
     """As many threads as the caller allows the BLAS."""
-    return min((library.num_threads for library in libraries().lib_controllers), default=1)
+    return min((library.num_threads for library in loader.blas_libraries()), default=1)
 
 
 def worker_limit() -> int:
@@ -52,15 +42,20 @@ def worker_limit() -> int:
     return limit if limit == 1 or _serial() else 1
 
 
+def explain_worker_limit() -> str:
+    """Say why `worker_limit` is what it is, and what would change it."""
+    if not loader.blas_libraries():
+        return "NumPy's BLAS has no thread limit to read, so it keeps its own threads"
+    if thread_limit() > 1 and not _serial():
+        return f"the BLAS keeps its {thread_limit()} threads, because {_load()}"
+    return "the thread limit of NumPy's BLAS, which OMP_NUM_THREADS or threadpoolctl can change"
+
+
 class _SerialOpenBlas:
     """A second instance of the library at `path`, which nothing else in the process knows of."""
 
     def __init__(self, path: str) -> None:
-        # The loader gives one instance for each file, so load a copy. Its descriptor stays open.
-        copy = os.memfd_create("arraypca-serial-blas")
-        with Path(path).open("rb") as source, open(copy, "wb", closefd=False) as target:
-            shutil.copyfileobj(source, target)
-        self._library = ctypes.CDLL(f"/proc/self/fd/{copy}", os.RTLD_LOCAL | os.RTLD_DEEPBIND)
+        self._library = loader.load_copy(path)
         spellings = ("scipy_{}64_", "scipy_{}", "{}64_", "{}")  # with 64-bit integers, and without
         self._spelling = next(
             name for name in spellings if hasattr(self._library, name.format("dsytrd_"))
@@ -102,19 +97,26 @@ class _SerialOpenBlas:
 @cache
 def _serial() -> _SerialOpenBlas | None:
     with forks.postponed():  # which also keeps several first calls from loading one each
-        return _load()
+        loaded = _load()
+    return loaded if isinstance(loaded, _SerialOpenBlas) else None
 
 
 @cache
-def _load() -> _SerialOpenBlas | None:
-    for library in sorted(libraries().lib_controllers, key=lambda library: library.filepath):
+def _load() -> _SerialOpenBlas | str:
+    """Load the private copy, or else give the reason why there is none."""
+    if sys.platform != "linux":
+        return "workers need Linux"
+    reason = "workers need an OpenBLAS that is built on pthreads, as in NumPy's wheels"
+    for library in loader.blas_libraries():
         whole = library.prefix in ("libscipy_openblas", "libopenblas")  # and not a thin wrapper
-        if whole and library.threading_layer == "pthreads" and hasattr(os, "memfd_create"):
+        if whole and library.threading_layer == "pthreads":
             try:
                 return _SerialOpenBlas(library.filepath)
-            except (AttributeError, OSError, StopIteration):  # a sandbox, or a build without LAPACK
-                continue
-    return None
+            except OSError as error:
+                reason = f"the workers' copy of it cannot be loaded: {error}"
+            except (AttributeError, StopIteration):
+                reason = "workers need an OpenBLAS that is built with CBLAS and LAPACK"
+    return reason
 
 
 def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:

@@ -6,7 +6,7 @@ import re
 from importlib.metadata import distributions
 from pathlib import Path
 
-from . import blas, cuda
+from . import cuda, loader
 
 _PACKAGES = re.compile(
     r"arraypca|numpy|scipy|scikit-learn(-intelex)?|array-api-compat|threadpoolctl"
@@ -21,7 +21,7 @@ def describe() -> dict[str, str]:
     pools = (
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'generic')}, "
         f"{pool['num_threads']} threads)"
-        for pool in blas.libraries().info()
+        for pool in (library.info() for library in loader.blas_libraries())
     )
     return {
         "python": platform.python_version(),
