@@ -13,8 +13,7 @@ from oracle import assert_promise
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from arraypca import PCA, Compressor
-from arraypca._backend import blas, linalg
-from arraypca._execute import threads
+from arraypca._backend import blas, linalg, threads
 from arraypca._reference import planted
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -145,3 +144,40 @@ def test_an_error_or_an_interrupt_in_one_worker_stops_the_others(error, failing)
     with pytest.raises(error):
         threads.in_parallel(task, shares)
     assert not any(thread.name == "arraypca" for thread in threading.enumerate())
+
+
+@pytest.fixture
+def many_threads(monkeypatch):
+    """Workers for a limit of 7, even on small work, while the BLAS itself has one thread."""
+    if blas.worker_limit() < 2:
+        pytest.skip("this BLAS keeps its own threads")
+    monkeypatch.setattr(blas, "thread_limit", lambda: 7)
+    monkeypatch.setattr(threads, "_FLOPS_WORTH_A_THREAD", 1e4)
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The threads that are started."""
+    found, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda new: found.append(new) or start(new))
+    return found
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(500, 90, 70), (70, 90, 500), (1, 4000, 500), (500, 4000, 1)])
+def test_a_large_product_uses_every_thread(many_threads, started, shape, order):
+    rng = np.random.default_rng(0)
+    a = rng.random(shape[:2]).astype("f4", order=order)
+    b = rng.random(shape[1:]).astype("f4", order=order)
+    out = np.empty(shape[::2], "f4")
+    assert linalg.matmul(a, b, out) is out
+    np.testing.assert_allclose(out, a @ b, rtol=1e-5)
+    assert len(started) == 6
+
+
+def test_a_workers_product_stays_in_its_thread(many_threads, started):
+    threads.for_each(lambda rows: linalg.matmul(rows, rows.T), [X[:500], X[500:1000]])
+    assert len(started) == 1
+    assert threads.is_alone()

@@ -120,7 +120,10 @@ def _load() -> _SerialOpenBlas | str:
 
 
 def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
-    """`a @ b` in this thread alone, for float matrices of one type. `out` must be C-ordered."""
+    """`a @ b` in this thread alone, for float matrices of one type.
+
+    `out` must be C-ordered, or some columns of such a matrix if the result is no vector.
+    """
     (m, k), n = a.shape, b.shape[1]
     if m * k * n < ALWAYS_SERIAL or a.dtype != b.dtype or not (library := _serial()):
         return np.matmul(a, b, out)
@@ -135,7 +138,8 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
     else:
         (flag_a, a, stride_a), (flag_b, b, stride_b) = _by_rows(a), _by_rows(b)
         operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
-        gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, out.ctypes.data, n)
+        result = out.ctypes.data, out.strides[0] // out.itemsize
+        gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, *result)
     return out
 
 

@@ -5,13 +5,16 @@ from typing import Protocol
 
 import numpy as np
 
-from . import blas, cuda_kernels, cuda_totals, lapack
+from . import blas, cuda_kernels, cuda_totals, lapack, threads
 from .accumulators import Total
 from .devices import CuPy, device_of
 from .space import HOST, Array, HostArray, Space
 
 _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
+_THINNEST_SHARE = (
+    32  # rows: on fewer, a thread spends more on packing the other operand than on them
+)
 
 NARROWEST_FOR_SYRK = 1280
 """On fewer columns, `syrk` leaves most of an H100 idle."""
@@ -27,10 +30,35 @@ def contiguous(matrix: Array) -> Array:
 
 
 def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False) -> Array:
-    """`a @ b` for two matrices. It may use the BLAS's threads if `alone`: the only worker."""
+    """`a @ b` for two matrices. A large one uses every core, unless this is one of several workers.
+
+    If `alone`, in the only worker of a pass, it goes to the BLAS's own threads whatever its size.
+    """
     if not isinstance(a, np.ndarray):
         return device_of(a).matmul(a, b, out)
-    return np.matmul(a, b, out) if alone else blas.matmul(a, b, out)
+    if alone:
+        return np.matmul(a, b, out)
+    count = threads.useful_threads(2 * a.size * b.shape[1])
+    return blas.matmul(a, b, out) if count == 1 else _shared_product(a, b, out, count)
+
+
+def _shared_product(a: HostArray, b: HostArray, out: HostArray | None, count: int) -> HostArray:
+    """Share the rows or the columns of `a @ b` among at most `count` threads.
+
+    These end with the product. The BLAS's own would go on spinning, in the way of the next pass.
+    """
+    height, width = a.shape[0], b.shape[1]
+    count = min(count, max(height, width) // _THINNEST_SHARE)
+    if count < 2 or a.dtype != b.dtype:
+        return blas.matmul(a, b, out)
+    product = np.empty((height, width), a.dtype) if out is None else out
+    if height >= width:
+        shares = [(a[rows], b, product[rows]) for rows in threads.even_runs(height, count)]
+    else:
+        runs = threads.even_runs(width, count)
+        shares = [(a, b[:, columns], product[:, columns]) for columns in runs]
+    threads.for_each(lambda share: blas.matmul(*share), shares)
+    return product
 
 
 def matmul_between_passes(a: Array, b: Array) -> Array:

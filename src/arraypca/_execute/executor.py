@@ -7,12 +7,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
-from .._backend import memory
+from .._backend import memory, threads
 from .._backend.linalg import RUN
 from .._backend.output import Output
 from .._backend.rates import Rates
@@ -21,7 +20,6 @@ from .._data import Dataset
 from .._kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
 from .._kernels.rows import checksum
 from .._kernels.standardize import TILE
-from . import threads
 
 Result = TypeVar("Result")
 
@@ -179,8 +177,8 @@ def _run(
     length = data.shape[transposed]
     if workers == 1 and not data.on_disk:
         return [task(data.blocks(0, length, height, transposed), space)]
-    bounds = pairwise(length * worker // workers for worker in range(workers + 1))
-    shares = [data.blocks(start, stop, height, transposed) for start, stop in bounds]
+    runs = threads.even_runs(length, workers)
+    shares = [data.blocks(run.start, run.stop, height, transposed) for run in runs]
     if not data.on_disk:
         return threads.in_parallel(task, shares, space)
     # The bar shows only if standard error is a terminal, and the pass turns out to be long.
