@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -13,7 +14,10 @@ from oracle import assert_promise
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from arraypca import PCA, Compressor
-from arraypca._backend import blas, linalg, threads
+from arraypca._backend import blas, linalg, threads, triangles
+from arraypca._backend.space import HOST
+from arraypca._execute.merging import merged
+from arraypca._kernels.kernel import Reduction, add, add_all_but_peaks
 from arraypca._reference import planted
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -181,3 +185,22 @@ def test_a_workers_product_stays_in_its_thread(many_threads, started):
     threads.for_each(lambda rows: linalg.matmul(rows, rows.T), [X[:500], X[500:1000]])
     assert len(started) == 1
     assert threads.is_alone()
+
+
+@pytest.mark.parametrize("merge", [add, add_all_but_peaks, lambda *both: add(*both)])
+def test_totals_are_merged_on_several_threads_as_they_would_be_in_turn(
+    many_threads, started, merge
+):
+    rng = np.random.default_rng(0)
+    parts = [(rng.integers(9, size=(60, 60)) * 1.0, rng.integers(9, size=3)) for _ in range(7)]
+    found = merged(parts, Reduction(tuple, merge, state=2**20), HOST)
+    expected = reduce(lambda first, second: merge(first, second, HOST), parts)
+    np.testing.assert_equal(found, expected)
+    assert started
+
+
+@pytest.mark.parametrize("n_rows", [250, 900, 2000])
+def test_full_on_many_threads(many_threads, monkeypatch, n_rows):
+    monkeypatch.setattr(triangles, "WORTH_THREADS", 0)
+    rows = planted(n_rows, 190)
+    assert_promise(PCA(svd_solver="full").fit(rows), rows)

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from . import lapack, linalg, memory
+from . import lapack, linalg, memory, triangles
 from .accumulators import Total
 from .cholesky import cholesky_qr, roughly_apart, well_apart
 from .devices import device_of
@@ -29,7 +29,7 @@ EIGH_COPIES = 6
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
     """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
     if space.is_numpy:
-        return lapack.triangle(blocks, width)
+        return triangles.of_blocks(blocks, width)
     R = space.zeros(width, width)
     probe, squares = space.random(width), Total(space)
     for block in blocks:
@@ -37,6 +37,13 @@ def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
         R = _updated_triangle(R, block, space)
     _verify("QR factorisation", R, (R @ probe) @ R, squares.value())
     return space.float64.put(R)
+
+
+def merged_triangles(first: Array, second: Array, space: Space) -> Array:
+    """As `triangle`, for two blocks that are float64 triangles already."""
+    if space.is_numpy:
+        return triangles.merged(first, second)
+    return triangle((first, second), first.shape[1], space)
 
 
 def _updated_triangle(R: Array, block: Array, space: Space) -> Array:

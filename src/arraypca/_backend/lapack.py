@@ -1,6 +1,6 @@
 """BLAS and LAPACK shortcuts for NumPy arrays, behind `linalg` and `factorisations`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,39 +21,41 @@ _MOST_OVERLAP = 1e-8  # whose square is what a step of Newton's method leaves
 class SyrkTotal:
     """The sum of `block.T @ block` in float64, by `syrk`, which computes only one triangle."""
 
-    def __init__(self, space: Space, width: int) -> None:
-        self._syrk, self._one = routine("dsyrk" if space.double else "ssyrk"), space.ones(1)
-        self._total, self._partial, self._rows = (
-            np.zeros((width, width)),
-            space.zeros(width, width),
-            0,
-        )
+    def __init__(self, space: Space, width: int, alone: bool) -> None:
+        """If `alone`, with no other worker beside it, a large block gets the BLAS's threads."""
+        self._name = "dsyrk" if space.double else "ssyrk"
+        self._alone = alone
+        self._one = space.ones(1)
+        self._partial = space.zeros(width, width)
+        self._partial_rows = 0
+        self._flushed: HostArray | None = None  # a worker's rows are often too few to need it
 
     def add(self, block: HostArray) -> None:
+        if self._partial_rows >= _ROWS_BETWEEN_FLUSHES:
+            self._flush()
         by_column, (height, width) = block.flags.f_contiguous, block.shape
         block = np.asarray(block, self._one.dtype, order="F" if by_column else "C")
         transpose, stride = (b"T", height) if by_column else (b"N", width)
+        syrk = routine(self._name, self._alone and height * width**2 >= WORTH_THREADS)
         # Fortran's lower triangle is the upper one of a C-ordered array.
-        self._syrk(
-            b"L",
-            transpose,
-            width,
-            height,
-            self._one,
-            block,
-            stride,
-            self._one,
-            self._partial,
-            width,
-        )
-        self._rows += height
-        if self._rows >= _ROWS_BETWEEN_FLUSHES:
-            self._total += self._partial
-            self._partial[...], self._rows = 0, 0
+        one = self._one
+        syrk(b"L", transpose, width, height, one, block, stride, one, self._partial, width)
+        self._partial_rows += height
 
     def value(self) -> HostArray:
-        self._total += self._partial
-        return mirror_upper(self._total)
+        if self._flushed is None:
+            return mirror_upper(self._partial).astype(np.float64, copy=False)
+        self._flushed += self._partial
+        return mirror_upper(self._flushed)
+
+    def _flush(self) -> None:
+        """Move the partial sum into the float64 one."""
+        if self._flushed is None:
+            self._flushed = self._partial.astype(np.float64)
+        else:
+            self._flushed += self._partial
+        self._partial[...] = 0
+        self._partial_rows = 0
 
 
 def mirror_upper(matrix: HostArray) -> HostArray:
@@ -64,20 +66,6 @@ def mirror_upper(matrix: HostArray) -> HostArray:
         np.copyto(corner, corner.T, where=corner == 0)
         matrix[strip, :start] = matrix[:start, strip].T
     return matrix
-
-
-def triangle(blocks: Iterable[HostArray], width: int) -> HostArray:
-    """The R of the stacked blocks' QR factorisation, updated block by block by `tpqrt`."""
-    panel = min(width, 8 if width < 128 else 32)
-    R = np.zeros((width, width), order="F")
-    reflectors, scratch = np.empty(panel * width), np.empty(panel * width)
-    for block in blocks:
-        rows = np.array(block, np.float64, order="F")  # overwritten
-        height = len(rows)
-        _call(
-            "dtpqrt", 0, height, width, 0, panel, R, width, rows, height, reflectors, panel, scratch
-        )
-    return R
 
 
 def orthonormal_rows(rows: HostArray) -> HostArray:

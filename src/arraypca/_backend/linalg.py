@@ -1,5 +1,8 @@
 """Products and sums on any array library, with a shortcut for one library where it pays."""
 
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Protocol
 
@@ -12,6 +15,7 @@ from .space import HOST, Array, HostArray, Space
 
 _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
+_COST_OF_ADDING = 100  # float32 operations that take as long as adding a float64 from memory: 1 ns
 _THINNEST_SHARE = (
     32  # rows: on fewer, a thread spends more on packing the other operand than on them
 )
@@ -128,6 +132,23 @@ def weighted_sum(*terms: tuple[float, Array]) -> Array:
     return total
 
 
+def host_sum(terms: Sequence[HostArray]) -> HostArray:
+    """Add up two or more NumPy arrays of one shape and type, in their order, on every core."""
+    first, second, *others = terms
+    count = threads.useful_threads(_COST_OF_ADDING * len(terms) * np.size(first), multiplies=False)
+    if count == 1:
+        return reduce(operator.iadd, others, first + second)
+    total = np.empty_like(first)
+
+    def add_run(rows: slice) -> None:
+        run = np.add(first[rows], second[rows], out=total[rows])
+        for term in others:
+            run += term[rows]
+
+    threads.for_each(add_run, threads.even_runs(len(total), count))
+    return total
+
+
 class ProductTotal(Total):
     """The sum of `a.T @ b` over the blocks that are added, or of `a.T @ a`."""
 
@@ -165,7 +186,7 @@ def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal:
         return cuda_totals.SyrkTotal(width)
     # NumPy's own product also calls `syrk`, but on the BLAS's threads, and it mirrors each result.
     if space.is_numpy and not (alone and width <= _WIDEST_QUICK_TO_MIRROR):
-        return lapack.SyrkTotal(space, width)
+        return lapack.SyrkTotal(space, width, alone)
     return ProductTotal(space)
 
 

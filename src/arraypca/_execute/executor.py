@@ -6,7 +6,6 @@ Small data takes the same code as large: it is one block, on one worker, in the 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
@@ -18,8 +17,10 @@ from .._backend.rates import Rates
 from .._backend.space import Space
 from .._data import Dataset
 from .._kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
+from .._kernels.reductions import Factoring
 from .._kernels.rows import checksum
 from .._kernels.standardize import TILE
+from .merging import merged
 
 Result = TypeVar("Result")
 
@@ -117,10 +118,12 @@ class Executor:
         """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
         space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
+        if isinstance(kernel, Factoring):
+            workers = kernel.useful_workers(*data.shape, workers)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
         parts = _run(kernel.reduce, _for(kernel.appetite, data), space, height, workers, transposed)
-        return reduce(lambda first, second: kernel.merge(first, second, space), parts)
+        return merged(parts, kernel, space)
 
     def map(
         self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from .._backend import factorisations, linalg, lines
+from .._backend import factorisations, linalg, lines, triangles
 from .._backend.accumulators import Total
 from .._backend.space import HOST, Array, Space
 from .._backend.sparse import as_dense, is_sparse
@@ -61,6 +61,18 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
     return Reduction(run, add_all_but_peaks, cost=width // 2, state=2 * width**2)
 
 
+class Factoring(Reduction):
+    """A reduction to a triangle, two of which take as long to merge as a third as many rows."""
+
+    def useful_workers(self, n_rows: int, width: int, available: int) -> int:
+        """Give each worker as many rows as columns, or else leave the cores to LAPACK."""
+        squares = n_rows // width
+        is_nearly_square = squares < max(available, triangles.GATHERED_WIDTHS)
+        if is_nearly_square and triangles.is_worth_threads(width):
+            return 1
+        return max(min(available, squares), 1)
+
+
 def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
     """The triangular factor of Z with a column of ones in front, weighted as the rest are.
 
@@ -75,9 +87,9 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
         )
 
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
-        return (factorisations.triangle(first + second, width + 1, space.float64),)
+        return (factorisations.merged_triangles(first[0], second[0], space.float64),)
 
-    return Reduction(run, merge, cost=4 * width, state=width**2)
+    return Factoring(run, merge, cost=4 * width, state=width**2)
 
 
 def normal_product(
