@@ -68,14 +68,20 @@ def mirror_upper(matrix: HostArray) -> HostArray:
     return matrix
 
 
-def orthonormal_rows(rows: HostArray) -> HostArray:
-    """By `geqrt`, whose recursive panels suit a few long rows."""
-    (count, length), packed = rows.shape, np.array(rows, np.float64, order="C")
-    flops, panel, Q = count**2 * length, min(count, 64), np.eye(count, length)
-    reflectors, scratch = np.empty((2, panel * count))
+def orthonormal_rows(rows: HostArray, completed: bool = False) -> HostArray:
+    """Orthonormalise by `geqrt`, whose recursive panels suit a few long rows.
+
+    If `completed`, more rows follow, which make a basis of the whole space.
+    """
+    count, length = rows.shape
+    packed = np.array(rows, np.float64, order="C")
+    Q = np.eye(length if completed else count, length)
+    panel = min(count, 64)
+    reflectors, scratch = np.empty((2, panel * len(Q)))
     factors = packed, length, reflectors, panel
-    _call("dgeqrt", flops, length, count, panel, *factors, scratch)
-    _call("dgemqrt", flops, b"L", b"N", length, count, count, panel, *factors, Q, length, scratch)
+    _call("dgeqrt", count**2 * length, length, count, panel, *factors, scratch)
+    sizes = length, len(Q), count, panel
+    _call("dgemqrt", count * Q.size, b"L", b"N", *sizes, *factors, Q, length, scratch)
     return Q
 
 
