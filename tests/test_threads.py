@@ -157,6 +157,7 @@ def many_threads(monkeypatch):
         pytest.skip("this BLAS keeps its own threads")
     monkeypatch.setattr(blas, "thread_limit", lambda: 7)
     monkeypatch.setattr(threads, "_FLOPS_WORTH_A_THREAD", 1e4)
+    monkeypatch.setattr(threads, "_FLOPS_TO_START_A_THREAD", 1e3)
     with threadpool_limits(1):
         yield
 

@@ -42,7 +42,8 @@ def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False
         return device_of(a).matmul(a, b, out)
     if alone:
         return np.matmul(a, b, out)
-    count = threads.useful_threads(2 * a.size * b.shape[1])
+    flops = 2 * a.size * b.shape[1]
+    count = threads.useful_threads(flops * a.itemsize / 4)  # float64 takes twice float32's time
     return blas.matmul(a, b, out) if count == 1 else _shared_product(a, b, out, count)
 
 

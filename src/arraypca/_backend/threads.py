@@ -1,5 +1,6 @@
 """Run one step on several threads. Calls share no lock and no pool, so none waits for another."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
@@ -11,6 +12,7 @@ from . import blas
 Result = TypeVar("Result")
 
 _FLOPS_WORTH_A_THREAD = 1.5e8  # about a millisecond. For less, the BLAS's waiting threads do better
+_FLOPS_TO_START_A_THREAD = 2e7  # 0.14 ms of the caller's CPU time on a Zen 3, for each of 15
 
 _has_company = ContextVar("has_company", default=False)
 
@@ -22,7 +24,9 @@ def is_alone() -> bool:
 
 def useful_threads(flops: float, multiplies: bool = True) -> int:
     """How many threads a step of this size can keep busy, within the caller's BLAS limit."""
-    wanted = int(flops / _FLOPS_WORTH_A_THREAD)
+    # Threads start in turn, so n of them take `flops / n + n * start`, which is least at this n.
+    quickest = math.sqrt(flops / _FLOPS_TO_START_A_THREAD)
+    wanted = int(min(flops / _FLOPS_WORTH_A_THREAD, quickest))
     if wanted < 2 or not is_alone():
         return 1
     return min(wanted, blas.worker_limit() if multiplies else blas.thread_limit())
