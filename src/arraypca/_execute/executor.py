@@ -119,7 +119,7 @@ class Executor:
         space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
         if isinstance(kernel, Factoring):
-            workers = kernel.useful_workers(*data.shape, workers)
+            workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
         parts = _run(kernel.reduce, _for(kernel.appetite, data), space, height, workers, transposed)
