@@ -47,6 +47,11 @@ def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Re
     return [result for (result,) in in_parallel(of_one, [iter([item]) for item in items])]
 
 
+def on_runs(function: Callable[[slice], Result], length: int, flops: float) -> list[Result]:
+    """Cut `length` items into a run for each useful thread, and give `function` of each run."""
+    return for_each(function, even_runs(length, max(min(useful_threads(flops), length), 1)))
+
+
 def in_parallel(
     task: Callable[..., Result], shares: Sequence[Iterator[Any]], *arguments: Any
 ) -> list[Result]:

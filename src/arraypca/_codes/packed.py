@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._backend import extras, forks, linalg
+from .._backend import extras, forks, linalg, threads
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._cached import cached_property
 from .._kernels import bits, cuda_encoding, scan_tables, stages, tiles, trellis
@@ -26,6 +26,7 @@ _ANGLE_STEP = math.pi / (_ZERO_ROW - 1)
 _LENGTH_STEPS = 2 ** sum(_LENGTH_FIELDS)
 _USUAL_LENGTH = _LENGTH_STEPS // 2  # the step of the usual length
 _LONGEST_LOG = 42.0  # lengths are coded up to e^42 times the usual one, and down to 1 / e^42
+_COST_OF_A_SPARSE_SUM = 50  # operations of a product that take as long as adding one cell: 0.5 ns
 _HEADROOM = 4  # spreads are stored this much larger, so that a gain can be 15 times the usual one
 
 
@@ -325,8 +326,18 @@ class _Coder:
 
 
 def _nearest(rows: Array, centroids: Array) -> Array:
-    closeness = linalg.matmul(rows, centroids.T) - lengths_of(centroids) ** 2 / 2
-    return Space.of(rows).xp.argmax(closeness, axis=1)
+    """Find the index of the centroid that is nearest to each row."""
+    space = Space.of(rows)
+    half_squares = lengths_of(centroids) ** 2 / 2
+
+    def of_run(run: slice) -> Array:
+        closeness = linalg.matmul(rows[run, :], centroids.T)
+        closeness -= half_squares
+        return space.xp.argmax(closeness, axis=1)
+
+    if not space.device.needs_workers:
+        return of_run(slice(None))
+    return np.concatenate(threads.on_runs(of_run, len(rows), 2 * rows.size * len(centroids)))
 
 
 def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
@@ -336,7 +347,9 @@ def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
         members = space.put(space.xp.arange(count, device=space.device.place)[:, None] == nearest)
         return to_numpy(linalg.matmul(members, rows))
     n = len(rows)
-    return csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n)) @ rows
+    members = csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n))
+    flops = _COST_OF_A_SPARSE_SUM * rows.size
+    return np.concatenate(threads.on_runs(lambda run: members[run] @ rows, count, flops))
 
 
 def centroids_of(coordinates: Array) -> HostArray:
