@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[1]
 LIMITS = {"time": 1.22, "host_memory": 1.25, "error": 1.5}  # 1.22 is midway to a 1.5x slowdown
 _COUNTS = ("launches", "waits", "moved", "downloaded", "estimate")
 LIMITS |= dict.fromkeys(_COUNTS, 1.15) | {"estimate": 1.1}
+_SERIAL_COUNTS = ("one_thread",)
+LIMITS |= dict.fromkeys(_SERIAL_COUNTS, 1.25)
 _PAIRS, _MORE_PAIRS = 11, 30
 _FEWEST_PAIRS = 3  # of which a median outvotes one that the machine disturbed
 _BUDGET, _MORE_BUDGET = 1.5, 6  # seconds for a case's pairs, so that 200 cases take 5 minutes
@@ -53,7 +55,8 @@ def time_ratios(old, new, benchmark, count, budget):
 
 
 def ratios(old, new, benchmark):
-    found, tracked = {}, _COUNTS
+    found = {}
+    tracked = _SERIAL_COUNTS if benchmark == "SerialWork" else _COUNTS
     if benchmark in _TIMING:
         times = list(time_ratios(old, new, benchmark, _PAIRS, _BUDGET))
         if statistics.median(times) > LIMITS["time"] ** 0.5:  # look harder before deciding
@@ -83,7 +86,8 @@ def every_case():
         if (case["size"], case["peer"]) == ("tenth", "arraypca")
     }
     timed["impute"] = "Imputation", {"table": "10,000 x 12", "peer": "arraypca"}
-    return timed | start | counted
+    serial = {f"serial/{case['case']}": ("SerialWork", case) for case in cases(known["SerialWork"])}
+    return timed | start | serial | counted
 
 
 def set_up(old, new, benchmark, params):

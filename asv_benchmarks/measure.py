@@ -10,12 +10,13 @@ from pathlib import Path
 
 from arraypca._backend.machine import describe
 
-from .benchmarks import counts, embeddings
+from .benchmarks import counts, embeddings, serial
 from .benchmarks.data import TINY
 from .worker import Failure, Worker, cases, classes
 
 RESULTS = Path(__file__).with_name("results")
 _SEARCHES = ("search_1", "search_8", "search_300")
+_SAME_EACH_TIME = ("Compression", "GpuCounts", "SerialWork")
 _SLOWEST_STEP = 45  # seconds, when there is a deadline
 _machine = cache(describe)  # which reads every package's metadata, too slow to follow each case
 
@@ -30,7 +31,7 @@ def measure(jobs, *, rounds=1, deadline=None, save=None):
     try:
         for turn in range(rounds):
             for index, (name, params) in enumerate(jobs):
-                if turn and name in ("Compression", "GpuCounts"):  # slow, and the same each time
+                if turn and name in _SAME_EACH_TIME:
                     continue
                 key = _process_name(known[name], params)
                 record = {"benchmark": name, "params": params}
@@ -91,6 +92,8 @@ def _measure(workers, key, name, params, deadline, thorough):
     ask("setup", name, params)
     if name == "GpuCounts":
         return ask("tracked", *counts.MEASURES)
+    if name == "SerialWork":
+        return ask("tracked", *serial.MEASURES)
     if name == "Search":
         return ask("tracked", "missed", *_SEARCHES)
     if name == "Compression":

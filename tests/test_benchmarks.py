@@ -36,7 +36,8 @@ def python(*arguments, check=True, tiny=True):
 def test_every_benchmark_runs_and_is_drawn(tmp_path):
     python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
     records = json.loads((tmp_path / "cpu.json").read_text())["records"]
-    assert len({record["benchmark"] for record in records}) == (14 if NO_EMULATOR else 15)
+    names = {record["benchmark"] for record in records}
+    assert len(names - {"SerialWork"}) == (14 if NO_EMULATOR else 15)  # which needs workers
     ours = [record for record in records if {"ran", "error"} <= record.keys()]
     exact = [record for record in ours if record["ran"] != "impute"]  # which needs more rows
     assert all(record["error"] <= record["promise"] for record in exact)
