@@ -82,10 +82,8 @@ class Codec:
         fresh, fitted = rows[: held or None], rows[held:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
         geometry = geometry.completed(home) if is_short else geometry
-        shares = np.array_split(np.arange(len(fitted)), len(fitted) // 2048 + 1)
-        parts = [geometry.locate(fitted[share[0] : share[-1] + 1], home) for share in shares]
-        coordinates, lengths = map(home.xp.concat, zip(*parts, strict=True))
-        code = layered.fit(metric, n_bytes, (coordinates, lengths), geometry.locate(fresh, home))
+        located = geometry.locate_many(fitted, home)
+        code = layered.fit(metric, n_bytes, located, geometry.locate_many(fresh, home))
         codec = Codec(geometry, code)
         return replace(codec, error=codec.error_of(fresh[:512]))
 

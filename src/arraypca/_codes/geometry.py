@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from .._backend import factorisations, linalg
+from .._backend import factorisations, linalg, threads
 from .._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
@@ -23,6 +24,7 @@ from .._stats.standardizer import Standardizer, unless_all
 METRICS = ("cosine", "ip", "l2")
 
 _LARGE = 16
+_LOCATED_AT_ONCE = 2048  # rows, which bounds the memory of their float64 copies
 _ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
 
 
@@ -125,6 +127,20 @@ class Geometry:
         """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
         work = space.ladder[-1]
         return self._located(work.put(rows) / self.unit - work.put(self.mean), rows, work)
+
+    def locate_many(self, rows: Array, space: Space) -> tuple[Array, Array]:
+        """As `locate`, in blocks, and on the host on every core."""
+
+        def of_run(run: slice) -> list[tuple[Array, Array]]:
+            some = rows[run, :]
+            blocks = threads.even_runs(len(some), math.ceil(len(some) / _LOCATED_AT_ONCE))
+            return [self.locate(some[block, :], space) for block in blocks]
+
+        self.locator(space.ladder[-1])  # which puts the basis there once, for all the workers
+        flops = 4 * len(rows) * self.components.size  # as float64 takes twice float32's time
+        runs = threads.on_runs(of_run, len(rows), flops if space.device.needs_workers else 0)
+        coordinates, lengths = zip(*chain.from_iterable(runs), strict=True)
+        return space.xp.concat(coordinates), space.xp.concat(lengths)
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
         """As `locate`, but with the product in float32, which is twice as fast."""
