@@ -53,3 +53,11 @@ def test_a_finer_tolerance_gets_the_svd(monkeypatch):
     monkeypatch.setattr(factorisations, "right_svd", lambda R: calls.append(R) or right_svd(R))
     PCA(svd_solver="full", tol=1e-9).fit(MATRICES["steep"].astype("f4"))
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("units", [1, np.logspace(0, -12, 90)], ids=["alike", "graded"])
+def test_nearly_square_rows_are_their_own_factor(monkeypatch, units):
+    monkeypatch.setattr("arraypca._backend.triangles.WORTH_THREADS", 0)
+    monkeypatch.setattr("arraypca._solvers.centred.measure_factor", None)
+    X = (MATRICES["plain"] * units).astype("f4")
+    assert_promise(PCA(svd_solver="full").fit(X), X)

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._backend import linalg
+from .._backend import linalg, triangles
 from .._backend.output import Output
 from .._backend.space import HOST, Array, HostArray, Space
 from .._cached import cached_property
@@ -126,9 +126,12 @@ class CentredMatrix:
         return Scatter(columns, matrix, diagonal, np.zeros_like(diagonal), products.rounding)
 
     def factor(self, work: Space) -> Factor:
-        """The triangle of a QR factorisation of Z, or Z itself if that is the smaller."""
+        """The triangle of a QR factorisation of Z, or Z itself if a QR would save nothing."""
         n, p = self.data.shape
-        if n <= p and self.data.is_local:
+        # For float32 results the host squares the factor, which takes less than its QR would.
+        is_squared = work is HOST and not self.space.double and triangles.is_worth_threads(p)
+        tallest = triangles.GATHERED_WIDTHS * p if is_squared else p
+        if n <= tallest and self.data.is_local:
             columns = self.column_stats(work)
 
             def bind(space: Space) -> BlockFunction:

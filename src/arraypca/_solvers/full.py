@@ -57,6 +57,8 @@ def _by_squares(factor: Factor, request: Request, work: Space) -> Spectrum:
 
 def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
     columns, matrix = factor
+    if matrix.shape[0] > matrix.shape[1]:  # the rows themselves, whose U an SVD would form
+        matrix = factorisations.triangle([matrix], matrix.shape[1], work)
     singular, vectors = factorisations.right_svd(matrix)
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
