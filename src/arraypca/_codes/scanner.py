@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import extras, forks, linalg
+from .._backend import extras, forks, linalg, threads
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._cached import cached_property
 from .._data import Dataset
-from .._execute import threads
 from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
 from .._kernels import cuda_tiles, scan_tables, tiles

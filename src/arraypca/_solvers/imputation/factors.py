@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from ..._backend import factorisations, linalg
+from ..._backend import factorisations, linalg, threads
 from ..._backend.space import HOST, HostArray
-from ..._execute import threads
 from ..._stats import holes
 from .acceleration import fixed_point
 from .completed import Completed

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend import linalg
+from ..._backend import linalg, threads
 from ..._backend.space import HostArray
-from ..._execute import threads
 
 _ENTRIES_AT_ONCE = 2**16  # of the matrices C, so that a batch's work stays in cache
 _COST_OF_AN_ENTRY = 4000  # multiplications that take as long as an entry of C does
