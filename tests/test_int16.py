@@ -11,7 +11,7 @@ from arraypca._backend import extras
 from arraypca._backend.space import HOST_SINGLE
 from arraypca._data import dataset
 from arraypca._execute.executor import LOCAL
-from arraypca._kernels import int16, reductions
+from arraypca._kernels import int16, int16_steps, reductions
 from arraypca._promise import SINGLE
 from arraypca._reference import exact_variances, planted, worst_error
 from arraypca._solvers import choice, costs, rungs
@@ -68,7 +68,7 @@ def test_the_scatter_is_the_portable_one_within_its_steps(shape, layout):
     lengths = np.sqrt(exact.diagonal())
     deviations = (np.outer(lengths, steps) + np.outer(steps, lengths)) / 2
     assert (np.abs(matrix - exact) <= 6 * deviations).all()
-    assert (steps <= lengths / int16.HIGHEST * 1.001).all()
+    assert (steps <= lengths / int16_steps.HIGHEST * 1.001).all()
     np.testing.assert_allclose(squares, exact.diagonal(), rtol=1e-6)
     np.testing.assert_allclose(sums, exact_sums, atol=1e-6 * shape[0] * 9)
 

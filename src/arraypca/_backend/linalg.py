@@ -16,9 +16,7 @@ from .space import HOST, Array, HostArray, Space
 _WIDEST_QUICK_TO_MIRROR = 128
 _SHORT_RUN = 32
 _COST_OF_ADDING = 100  # float32 operations that take as long as adding a float64 from memory: 1 ns
-_THINNEST_SHARE = (
-    32  # rows: on fewer, a thread spends more on packing the other operand than on them
-)
+_THINNEST_SHARE = 32  # rows: on fewer, packing the other operand outlasts their products
 
 NARROWEST_FOR_SYRK = 1280
 """On fewer columns, `syrk` leaves most of an H100 idle."""

@@ -5,46 +5,19 @@ size. That is as fine as float16, and the sums of their products are exact.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import forks, lapack
 from .._backend.space import HostArray, Space
 from .._stats.standardizer import Standardizer
+from .int16_steps import RUN, Shift
 from .kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
 from .standardize import standardize
 from .summing import weighted_sums
 
-RUN = 512
-"""The rows that share their steps. More would make the steps coarser, and fewer the tiles short."""
-
-LONGEST = 46_300
-"""A run's column is at most this many steps long. Rounding adds up to `sqrt(RUN)` to that, which
-leaves its square below 2**31. By Cauchy and Schwarz, so is every sum of products."""
-
-HIGHEST = 32_760
-"""A value is at most this many steps, so that it can be rounded up within int16."""
-
-NARROWEST = 32
-"""The fewest columns, which fill the widest strip of any processor."""
-
-USUAL_STEP = RUN**0.5 / LONGEST
-"""A step, over the root mean square of its column."""
-
-_MOST_NOISE = RUN / HIGHEST**2 / 4  # that the rounding adds to a column's squares, relatively
-DRIFT = 8 * float(np.finfo(np.float32).eps) + _MOST_NOISE
-"""The error that leans one way: of the shifted values and of the exact squares, and the noise."""
-
 _APPETITE = Appetite(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
 _SQUARES_RANGE = 2.0**-80, 2.0**120  # within which float32 squares keep their digits
-
-
-class Shift(NamedTuple):
-    """What is still to be taken off some rows, in float32: a value for each row and each column."""
-
-    of_rows: HostArray
-    of_columns: HostArray
 
 
 def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:

@@ -15,7 +15,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from .._backend.lines import CACHE_LINE, aligned_zeros
 from .._backend.space import HostArray
 from .compiler import compiled, inlined, part
-from .int16 import HIGHEST, LONGEST, RUN, Shift
+from .int16_steps import HIGHEST, LONGEST, RUN, Shift
 from .vectors import (
     FEATURES,
     add_pair_products,

@@ -9,7 +9,7 @@ from .._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
 from .._backend.linalg import NARROWEST_FOR_SYRK
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
-from .._kernels import int16
+from .._kernels import int16_steps
 from . import krylov
 from .centred import CentredMatrix
 from .leading import Goal, block_width
@@ -92,9 +92,9 @@ def _rounded(
     if size >= _SMALLEST_FOR_CORES and _offers_tensor_cores(Z, 2 * length * size**2):
         rung = TensorCores(Z.space)
         drift, noise = _USUAL_CORE_DRIFT, HALF_NOISE * _USUAL_PEAK_SQUARE
-    elif size >= int16.NARROWEST and _offers_shorts(Z, request, length, size):
+    elif size >= int16_steps.NARROWEST and _offers_shorts(Z, request, length, size):
         rung = Shorts(Z.space)
-        drift, noise = int16.DRIFT, int16.USUAL_STEP**2
+        drift, noise = int16_steps.DRIFT, int16_steps.USUAL_STEP**2
     else:
         return []
     load = request.likely_count(min(length, size)) * math.log(size) / size
@@ -127,7 +127,7 @@ def _offers_shorts(Z: CentredMatrix, request: Request, length: int, size: int) -
 
     The rule never asks what is loaded already, so that the same input gives the same bits.
     """
-    if request.promise.tolerance <= int16.DRIFT or not Z.data.is_local:
+    if request.promise.tolerance <= int16_steps.DRIFT or not Z.data.is_local:
         return False
     is_large = _scatter_seconds(length, size, Floats(Z.space)) >= _WORTH_LOADING_NUMBA
     return is_large and extras.has_quick_int16(Z.space)

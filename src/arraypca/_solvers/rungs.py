@@ -14,7 +14,7 @@ from .._backend import extras, linalg
 from .._backend.space import HOST, Array, HostArray, Space
 from .._data import Dataset
 from .._execute.executor import Executor
-from .._kernels import int8, int16, reductions, sampling
+from .._kernels import int8, int16, int16_steps, reductions, sampling
 from .._kernels.kernel import DENSE, Reduction, Totals
 from .._stats.columns import power_of_two
 from .._stats.standardizer import Standardizer, or_one
@@ -224,7 +224,7 @@ class Shorts(Rung):
         # A rounding's variance is at most a quarter of a step squared. A square doubles the error.
         jitter = coarsest**2 / np.where(squares > 0, squares, np.inf)
         errors = _relative_errors(linalg.diagonal(matrix), squares)
-        rounding = Rounding(int16.DRIFT, jitter)
+        rounding = Rounding(int16_steps.DRIFT, jitter)
         return Products(matrix, sums, squares, rounding, _correction(errors))
 
 
@@ -238,7 +238,12 @@ def _suits_int8(data: Dataset, work: Space) -> bool:
     if data.type_name not in ("int8", "uint8", "bool"):
         return False
     n, p = data.shape
-    plain = work.is_numpy and data.is_local and data.density is None and data.weights is None
+    plain = (
+        work.device.needs_workers
+        and data.is_local
+        and data.density is None
+        and data.weights is None
+    )
     large = p >= _NARROWEST_FOR_INT8 and n * p * p >= _WORTH_INT8
     return plain and large
 
