@@ -10,6 +10,7 @@ from .._backend.linalg import NARROWEST_FOR_SYRK
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
 from .._kernels import int16_steps
+from .._promise import SINGLE
 from . import krylov
 from .centred import CentredMatrix
 from .leading import Goal, block_width
@@ -38,6 +39,10 @@ _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that
 _USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
 _USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
 
+# Up to both of these, `full` took no longer than ranking the plans and running the first did.
+_TINY_CELLS = 5_000
+_TINY_WORK = 60_000  # cells times the shorter side
+
 _LOPSIDED = 4  # times as many rows as the other scatter has
 _MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
 _MARGIN_OVER_LAPACK = 2  # at which the two took as long, on one core and real embeddings
@@ -49,11 +54,14 @@ _LAUNCHES_IN_A_STEP = 30
 def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]:
     """List the plans, cheapest first. Times are for the likely rank, and memory for the least.
 
-    Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one.
+    Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one,
+    and offers only `full` for most of a tiny table's components.
     """
     (n, p), space = Z.data.shape, Z.space.ladder[0]
     k, least = request.likely_count(min(n, p)), request.least_count
     found: list[Plan] = [_full(Z, space.float64)]
+    if not every and 3 * k > min(n, p) and _suits_only_full(Z, request):
+        return found
     if not space.has_double:  # so that the rows only go to the host as a last resort
         found = [_full(Z, space), replace(found[0], seconds=math.inf)]
     works = space.ladder[::-1]
@@ -79,6 +87,15 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
         probes = [_lanczos(Probe, Z, PROBED_RANK, least, work) for work in works]
         found += [probe for probe in probes if probe.seconds < PROBE_SHARE * surest]
     return sorted(found, key=lambda plan: plan.seconds * plan.margin)
+
+
+def _suits_only_full(Z: CentredMatrix, request: Request) -> bool:
+    """Whether `full` is as quick on this table as a scatter, which might also break the promise."""
+    n, p = Z.data.shape
+    is_tiny = n * p <= _TINY_CELLS and n * p * min(n, p) <= _TINY_WORK
+    is_plain = Z.space.device is HOST.device and Z.data.is_local
+    is_strict = request.promise.tolerance <= SINGLE.tolerance
+    return is_tiny and is_plain and is_strict and Z.data.density is None
 
 
 def _rounded(
