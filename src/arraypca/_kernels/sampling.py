@@ -49,7 +49,10 @@ def _mean(rows: Array, space: Space) -> HostArray:
     if is_fusable(rows, space):
         return HOST.put(fused.centre_and_reach(rows, space)[0])
     first = rows[0, :]
-    return HOST.put(first + linalg.column_sums(rows - first, space) / rows.shape[0])
+    differences = rows - first
+    # On so few rows, NumPy's own sum is done before a product with ones is set up.
+    sums = differences.sum(axis=0) if space.is_numpy else linalg.column_sums(differences, space)
+    return HOST.put(first + sums / rows.shape[0])
 
 
 def _median(rows: Array, space: Space) -> HostArray:

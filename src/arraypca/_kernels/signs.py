@@ -30,8 +30,11 @@ def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Arr
 def _signs(components: Array, tie: float, space: Space) -> Array:
     """Give the sign of each row's leading loading, as a column."""
     xp, sizes = space.xp, abs(components)
-    ties = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
-    leaders = xp.argmax(ties if space.is_numpy else space.cast(ties, "int8"), axis=1)
+    if space.is_numpy:  # whose methods take half the time of its functions on a small matrix
+        leaders = (sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    else:
+        ties = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
+        leaders = xp.argmax(space.cast(ties, "int8"), axis=1)
     rows = xp.arange(components.shape[0], device=space.device.place)
     return xp.sign(components[rows, leaders])[:, None]
 

@@ -74,6 +74,8 @@ def _worth_trying(
 ) -> list[Plan]:
     """Leave out the less precise plans, if they cannot do or would save next to nothing."""
     precise = [plan for plan in possible if plan.grade > Grade.COARSE]
+    if len(precise) == len(possible):
+        return possible
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
     trifling = saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.is_slow_at_double

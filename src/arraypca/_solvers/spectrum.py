@@ -93,7 +93,10 @@ class Spectrum:
         )
 
     def keeps(self, promise: Promise) -> bool:
-        return np.count_nonzero(kept(self.variances, self.errors, promise)) == len(self.variances)
+        """Whether every variance is as accurate as the promise asks."""
+        if self._worst_error <= promise.tolerance:
+            return True
+        return bool(kept(self.variances, self.errors, promise).all())
 
     def knows_discarded(self, promise: Promise) -> bool:
         """Whether the variance that is left out is accurate enough for `noise_variance_`."""
@@ -124,8 +127,14 @@ class Spectrum:
 
     def is_beyond_doubt(self, promise: Promise) -> bool:
         """Whether its errors are so small that a closer estimate of them would change nothing."""
-        small = self.errors <= min(promise.tolerance, _RESOLVED) * self.variances
-        return bool(small.all()) and self.knows_discarded(promise)
+        is_close = self._worst_error <= min(promise.tolerance, _RESOLVED)
+        return is_close and self.knows_discarded(promise)
+
+    @cached_property
+    def _worst_error(self) -> float:
+        """The largest relative error, which settles most questions. NaN if it is 0 / 0."""
+        with np.errstate(all="ignore"):
+            return float((self.errors / self.variances).max())
 
     @cached_property
     def has_tied_signs(self) -> bool:
@@ -145,16 +154,19 @@ class Spectrum:
         """Which variances stand clear of the data's own rounding, and of the solver's."""
         return (self.variances > self._rounding()) & self._resolved(promise)
 
-    def _rounding(self) -> HostArray:
+    def _rounding(self) -> HostArray | float:
         """Give the variance that storing the values may have added along each component.
 
         If even the largest of any column is below every variance, that stands in for them all.
         """
         if (most := self.columns.rounding.max()) < self.variances.min():
-            return np.full(len(self.variances), most)
+            return float(most)
         return uncancelled(self.components, self.columns.rounding)
 
-    def _resolved(self, promise: Promise) -> HostArray:
+    def _resolved(self, promise: Promise) -> HostArray | bool:
+        """Say which variances stand clear of the solver's error, or True if they all do."""
+        if self._worst_error <= _RESOLVED:
+            return True
         covered = self.variances > promise.floor * self.variances[0]
         return self.errors <= np.where(covered, 1, _RESOLVED) * self.variances
 
