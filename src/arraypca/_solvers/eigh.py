@@ -11,12 +11,16 @@ from functools import partial
 import numpy as np
 
 from .._backend import factorisations, linalg
+from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, Array, Space
 from . import bulk, leading
 from .centred import CentredMatrix, Scatter
 from .leading import Eigenpairs
 from .rounding import Exposure, Rounding, bound
 from .spectrum import Request, Spectrum
+
+_LARGEST_TO_FACTOR = 63  # rows, up to which an SVD takes under a millisecond longer than `eigh`
+_USUAL_CANCELLATION = 100  # a column's variance, over the part that the others do not explain
 
 
 def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
@@ -26,6 +30,35 @@ def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
     on_gpu = factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu
     values, vectors = factorisations.eigenpairs(scatter.matrix, len if on_gpu else counted)
     return _spectrum(scatter, Eigenpairs(values, vectors, np.zeros(counted(values))), request)
+
+
+def is_graded(scatter: Scatter, request: Request) -> bool:
+    """Whether a small scatter's columns differ so in size that `eigh` may lose a wanted variance.
+
+    `eigh` leaves each variance an error of a few eps of the first.
+    """
+    if scatter.size > _LARGEST_TO_FACTOR:
+        return False
+    descending = sorted(scatter.diagonal.tolist(), reverse=True)
+    last = descending[min(request.least_count, scatter.size) - 1] / _USUAL_CANCELLATION
+    return bool(4 * DOUBLE_EPS * descending[0] > request.promise.tolerance * last > 0)
+
+
+def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
+    """Find every eigenvalue by the SVD of a Cholesky factor. Return None if there is no factor.
+
+    Cholesky rounds each column to its own scale, and the factor spans only half as many orders of
+    magnitude as the scatter does. So columns in very different units need no second pass.
+    """
+    try:
+        factor = np.linalg.cholesky(HOST.put(scatter.matrix)).T
+    except np.linalg.LinAlgError:
+        return None
+    singular, vectors = factorisations.right_svd(factor)
+    values = singular**2
+    count = request.count(values, scatter.columns)
+    found = Eigenpairs(values, Space.of(scatter.matrix).put(vectors), np.zeros(count))
+    return _spectrum(scatter, found, request, by_factor=True)
 
 
 def by_products(
@@ -90,7 +123,9 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
     return replace(spectrum, components=factorisations.orthonormal_rows(combined))
 
 
-def _spectrum(scatter: Scatter, found: Eigenpairs, request: Request) -> Spectrum:
+def _spectrum(
+    scatter: Scatter, found: Eigenpairs, request: Request, by_factor: bool = False
+) -> Spectrum:
     """Give the eigenpairs their errors, with no more work than it takes to judge them."""
     values, count, columns = found.values, len(found.errors), scatter.columns
     variances, components = values[:count], found.vectors[:count, :]
@@ -103,7 +138,7 @@ def _spectrum(scatter: Scatter, found: Eigenpairs, request: Request) -> Spectrum
         discarded = scatter.trace - float(variances.sum())
 
     def judged(exposure: Exposure, rounding: Rounding) -> Spectrum:
-        errors, doubt = bound(values, count, scatter.size, discarded, exposure, rounding)
+        errors, doubt = bound(values, count, scatter.size, discarded, exposure, rounding, by_factor)
         errors, doubt = errors + found.errors, doubt + found.errors.sum()
         return Spectrum.clipped(
             columns, variances, components, errors, discarded, doubt, rest, found.vectors

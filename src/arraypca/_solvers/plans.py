@@ -186,6 +186,8 @@ class Covariance(Plan):
         elif self.goal is not None:
             # An iteration's early values are too low, by up to half.
             found = eigh.by_products(scatter, request, replace(self.goal, least=least / 2), start)
+        elif eigh.is_graded(scatter, request):
+            found = eigh.by_cholesky(scatter, request)
         return found or eigh.by_eigh(scatter, request)
 
     def _least_worth_finding(

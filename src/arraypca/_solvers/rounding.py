@@ -102,16 +102,24 @@ def bound(
     discarded: float,
     exposure: Exposure,
     rounding: Rounding,
+    by_factor: bool = False,
 ) -> tuple[HostArray, float]:
     """Bound the errors of the first `count` variances, and that of the `discarded` variance.
 
-    `values` are the known eigenvalues of a scatter with `size` rows.
+    `values` are the known eigenvalues of a scatter with `size` rows. If `by_factor`, they are the
+    squared singular values of its Cholesky factor, whose errors shrink with their roots.
     """
     factoring = 4 * DOUBLE_EPS * abs(values[0])
 
     def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
         sizes = np.abs(variances) + loads.offset
-        drift = rounding.drift * (sizes + loads.diagonal) + factoring
+        drift = rounding.drift * (sizes + loads.diagonal)
+        if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
+            drift += size * DOUBLE_EPS * loads.diagonal
+            drift += 2 * math.sqrt(4 * DOUBLE_EPS * factoring) * np.sqrt(sizes)
+            drift += 4 * DOUBLE_EPS * factoring
+        else:
+            drift += factoring
         if rounding.jitter is None:
             return drift, np.zeros(len(variances))
         deviations = np.sqrt(sizes * loads.jitter)
