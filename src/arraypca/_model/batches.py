@@ -33,6 +33,10 @@ class Batch:
         """The same rows as NumPy's."""
         return replace(self, values=to_numpy(self.values))
 
+    def after(self, n_rows: int) -> "Batch":
+        """Give the rows that follow the first `n_rows`."""
+        return Batch(self.values[n_rows:], None if self.weights is None else self.weights[n_rows:])
+
     @property
     def data(self) -> Dataset:
         return Dataset(self.values).weighted(self.weights)

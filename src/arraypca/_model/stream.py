@@ -1,5 +1,6 @@
 """All that an IncrementalPCA has seen, and its decomposition."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,7 @@ from .._solvers.choice import solve
 from .._solvers.eigh import by_eigh, by_products
 from .._solvers.full import full
 from .._solvers.leading import Goal
+from .._solvers.plans import RESIDUAL_SHARE
 from .._solvers.spectrum import Request, Spectrum, most_components
 from .._solvers.streams import CentredSummary, Form, summarise
 from .._stats.summary import Summary
@@ -32,8 +34,16 @@ from .model import Model
 Result = TypeVar("Result")
 
 _FEWEST_WORTH_A_MERGE = 256  # a merge costs as much as this many rows, and rounds the whole state
-_RESIDUAL_SHARE = 1 / 100  # of the tolerance, so that a warm start's components are like `eigh`'s
+_WIDEST_WORTH_AN_EARLY_SCATTER = 1024  # beyond it, the Cholesky proof outweighs the Gram matrix
 _PRODUCTS_PER_FEATURE = 3  # with one vector each, that take about as long as `eigh`
+
+
+class _Subtotal(NamedTuple):
+    """The scatter that a warm start last used, to which the next one adds only the newer rows."""
+
+    summary: Summary
+    n_waiting: int
+    """How many of the waiting rows it has, besides those of the stream's own summary."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,8 @@ class Stream:
     """Rows near the leading components, from the last time that a result was read."""
     device: Any = None
     """The estimator's option, which says where to compute."""
+    subtotal: _Subtotal | None = None
+    """Kept only on the host, and only until the stream's own summary changes."""
 
     @property
     def count(self) -> float:
@@ -90,6 +102,7 @@ class Stream:
             waiting=tuple(batch.on_host for batch in self.waiting),
             start=None if start is None else to_numpy(start),
             device=None,
+            subtotal=None,
         )
 
     def with_batch(self, data: Dataset) -> "Stream":
@@ -97,7 +110,9 @@ class Stream:
         n = data.shape[0]
         if data.n_rows == 0:
             return self
-        of_batch = partial(replace, self, stored_eps=data.stored_eps, double=data.home.double)
+        of_batch = partial(
+            replace, self, stored_eps=data.stored_eps, double=data.home.double, subtotal=None
+        )
         few = n < _FEWEST_WORTH_A_MERGE and not data.home.is_gpu
         if data.is_local and (few or self._is_wide(n)) and (copied := self._copied(data)):
             return self + of_batch(summary=None, waiting=(copied,))
@@ -144,15 +159,22 @@ class Stream:
             stored_eps=max(self.stored_eps, other.stored_eps),
             double=self.double or other.double,
             start=other._next_start if start is None else start,
+            subtotal=self._subtotal_with(other),
         )
         return (
             both if both._n_waiting < _FEWEST_WORTH_A_MERGE or both._is_wide() else both.settled()
         )
 
+    def _subtotal_with(self, other: "Stream") -> _Subtotal | None:
+        """Give a subtotal that still holds when the other stream's rows follow these."""
+        if self.summary is None and not self.waiting:
+            return other._next_subtotal
+        return self._next_subtotal if other.summary is None else None
+
     def settled(self) -> "Stream":
         """With no rows waiting."""
         summary = self._within_memory(lambda stream: stream._all_rows(self._keeps_factor))
-        return replace(self, summary=summary, waiting=())
+        return replace(self, summary=summary, waiting=(), subtotal=None)
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -164,7 +186,7 @@ class Stream:
         home = space_on(self.home.device, FLOAT64 if self.double else FLOAT32)
         request = Request(rank or 1, DOUBLE if self._keeps_factor else SINGLE)
         with np.errstate(all="ignore"):
-            found = self._from_rows(request, home) or self._from_start(request, home)
+            found = self._from_start(request, home) or self._from_rows(request, home)
             found = found or self._from_summary(request, home)
         device = Space.of(found.spectrum.components).device
         with np.errstate(all="ignore"), resident.completing(device):
@@ -173,7 +195,8 @@ class Stream:
             more = {"svd_solver_": found.solver, "var_": home.put(found.column_variances)}
             # A copy, as a view could keep all of a GPU's eigenvectors in its memory.
             basis = 1 * found.basis if _warm_goal(request, self.width) else None
-            return to_attributes(model, home) | more | {"_model": model, "_basis": basis}
+            private = {"_model": model, "_basis": basis, "_subtotal": found.subtotal}
+            return to_attributes(model, home) | more | private
 
     def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
         """As `PCA` fits them, while they are fewer than the columns."""
@@ -196,17 +219,29 @@ class Stream:
     def _from_start(self, request: Request, home: Space) -> "_Decomposition | None":
         """From the last components, if there are any, and if that is quicker and as sure."""
         goal = _warm_goal(request, self.width)
-        if self.start is None or goal is None or self._stays_short(self._n_waiting):
+        if self.start is None or goal is None or not self._is_worth_a_scatter:
             return None
-        Z = self._centred(home, request, as_factor=False)
+        subtotal = None if self._uses_a_gpu else _Subtotal(self._host_scatter(), self._n_waiting)
+        summary = subtotal.summary if subtotal else self._all_rows(as_factor=False)
+        Z = self._centred(summary, home, request)
         with Z.summary.space.device.active():
             found = by_products(Z.covariance(), request, goal, self.start)
         if found is None or not found.is_final(request):
             return None
-        return _Decomposition("covariance_eigh", found, Z.column_variances, found.basis)
+        return _Decomposition("covariance_eigh", found, Z.column_variances, found.basis, subtotal)
+
+    def _host_scatter(self) -> Summary:
+        """Sum up all the rows as a scatter, going on from the subtotal if there is one."""
+        summary, n_summed = self.subtotal or (self.summary and self.summary.squared, 0)
+        if summary is not None and n_summed == self._n_waiting:
+            return summary
+        newer = joined(self.waiting).after(n_summed).data
+        if summary is None:
+            return self._summarise_as("scatter", newer)
+        return summary + self._summarise_as("rows", newer) if newer.n_rows else summary
 
     def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
-        Z = self._centred(home, request, self._keeps_factor)
+        Z = self._centred(self._all_rows(self._keeps_factor), home, request)
         with Z.summary.space.device.active():
             if Z.summary.is_factor:
                 solver, spectrum = "full", full(Z, request, Z.summary.space)
@@ -214,8 +249,7 @@ class Stream:
                 solver, spectrum = "covariance_eigh", by_eigh(Z.covariance(), request)
         return _Decomposition(solver, spectrum, Z.column_variances, spectrum.components)
 
-    def _centred(self, home: Space, request: Request, as_factor: bool) -> CentredSummary:
-        summary = self._all_rows(as_factor)
+    def _centred(self, summary: Summary | None, home: Space, request: Request) -> CentredSummary:
         assert summary is not None
         if (missing := request.least_count - len(summary.matrix)) > 0:  # only for heavy weights
             summary = replace(summary, matrix=np.pad(summary.matrix, [(0, missing), (0, 0)]))
@@ -225,7 +259,12 @@ class Stream:
     def _all_rows(self, as_factor: bool) -> Summary | None:
         if not self.waiting:
             return self.summary
-        return _merged(self.summary, self._summarise(joined(self.waiting).data, as_factor))
+        summary, data = self.summary, joined(self.waiting).data
+        is_alike = summary and len(summary.matrix) == self.width and summary.is_factor == as_factor
+        if is_alike and not self._uses_a_gpu:
+            # The rows join it as they are, which spares them a square matrix of their own.
+            return _merged(summary, self._summarise_as("rows", data))
+        return _merged(summary, self._summarise(data, as_factor))
 
     @property
     def _keeps_factor(self) -> bool:
@@ -247,6 +286,18 @@ class Stream:
     @property
     def _next_start(self) -> Array | None:
         return vars(self)["attributes"].get("_basis") if "attributes" in vars(self) else self.start
+
+    @property
+    def _next_subtotal(self) -> _Subtotal | None:
+        return vars(self).get("attributes", {}).get("_subtotal") or self.subtotal
+
+    @property
+    def _is_worth_a_scatter(self) -> bool:
+        """Whether the rows are so many that a warm start on their scatter beats a fit to them."""
+        if not self._stays_short(self._n_waiting):
+            return True
+        is_narrow = self.width <= _WIDEST_WORTH_AN_EARLY_SCATTER and not self._uses_a_gpu
+        return is_narrow and 2 * self.n_rows > self.width
 
     def _is_wide(self, more: int = 0) -> bool:
         """Whether its rows, with so many more, take less room than their summary would."""
@@ -270,7 +321,7 @@ class Stream:
         state = vars(self.on_host) | {"home": None}
         if found := vars(self).get("attributes"):
             arrays = {name: to_numpy(found[name]) for name in (*ARRAYS, "var_")}
-            state["attributes"] = found | arrays | {"_basis": state["start"]}
+            state["attributes"] = found | arrays | {"_basis": state["start"], "_subtotal": None}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -286,6 +337,10 @@ class Stream:
             form = "short"
         elif self.summary is None or len(self.summary.matrix) < self.width:
             self._check_room(7 * self.width)
+        return self._summarise_as(form, data)
+
+    def _summarise_as(self, form: Form, data: Dataset) -> Summary:
+        space = workspace(data, data.home.precision, self.device)
 
         def task(executor: Executor, data: Dataset) -> Summary:
             with resident.completing(space.device):
@@ -300,6 +355,7 @@ class _Decomposition(NamedTuple):
     column_variances: HostArray
     basis: Array
     """What the next one can start from."""
+    subtotal: _Subtotal | None = None
 
 
 def _needs_factor(stored_eps: float) -> bool:
@@ -312,9 +368,9 @@ def _warm_goal(request: Request, n_features: int) -> Goal | None:
     count = request.rank
     if not (isinstance(count, int) and n_features >= max(128, 6 * count)):
         return None
-    width = count + max(count // 2, 8)
+    width = 8 * math.ceil((count + max(count // 2, 8)) / 8)  # the BLAS pays for whole tiles
     patience = _PRODUCTS_PER_FEATURE * n_features / width
-    return Goal(count, width, _RESIDUAL_SHARE * request.promise.tolerance, patience, round_cost=2)
+    return Goal(count, width, RESIDUAL_SHARE * request.promise.tolerance, patience, round_cost=2)
 
 
 def _merged(first: Summary | None, second: Summary | None) -> Summary | None:

@@ -28,8 +28,9 @@ from .survey import Measure, Survey, measure_factor, measure_scatter, measure_su
 
 _SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
 
-Form: TypeAlias = Literal["scatter", "factor", "short"]
-"""What a summary holds: sums of products, a square factor of those, or one with few rows."""
+Form: TypeAlias = Literal["scatter", "factor", "short", "rows"]
+"""What a summary holds: sums of products, a square factor of those, or one with few rows. The
+centred rows are a factor too, which suits a summary that is about to join a square one."""
 
 
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
@@ -44,10 +45,10 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
     sums, matrix = survey.uncancelled(measure, *measure(first))
     if form == "scatter":
         matrix = _about_the_mean(matrix.matrix, sums.offset * math.sqrt(sums.count), work)
-    if form == "short":
+    if form in ("short", "rows"):
         (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
         centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
-        matrix = np.linalg.qr(HOST.put(centred), mode="r")
+        matrix = np.linalg.qr(HOST.put(centred), mode="r") if form == "short" else centred
     stays = form != "short" and work.has_kernels
     shift = np.full_like(unit, or_zero(sums.standardizer.shift))
     mean = shift, or_zero(sums.standardizer.remainder) + sums.offset

@@ -48,6 +48,10 @@ class Summary:
         between = self.space.put(between)
         if is_factor:
             matrix = _joined_factors([first.matrix, second.matrix, between[None]], self.space)
+        elif second.is_factor:
+            rows = self.space.xp.concat([second.matrix, between[None]])
+            matrix = rows.T @ rows
+            matrix += first.scatter
         else:
             matrix = joined_scatters(first.scatter, second.scatter, between)
 
@@ -101,6 +105,11 @@ class Summary:
     def scatter(self) -> Array:
         """The sums of products."""
         return self.matrix.T @ self.matrix if self.is_factor else self.matrix
+
+    @property
+    def squared(self) -> "Summary":
+        """The same summary, with the sums of products in place of any factor."""
+        return replace(self, matrix=self.scatter, is_factor=False)
 
 
 def _joined_factors(parts: list[Array], space: Space) -> Array:
