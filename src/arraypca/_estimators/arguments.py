@@ -25,7 +25,7 @@ def _refuse(name: str, value: Any, requirement: str) -> ValueError:
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, int | Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -47,7 +47,7 @@ def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
 
 
 def tolerance(value: Any) -> float:
-    if not (isinstance(value, float | Real) and 0 <= float(value) < math.inf):
+    if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
         raise _refuse("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
     return float(value)
 

@@ -1,5 +1,6 @@
 """What a solver is asked for, and what it answers."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -132,9 +133,10 @@ class Spectrum:
 
     @cached_property
     def _worst_error(self) -> float:
-        """The largest relative error, which settles most questions. NaN if it is 0 / 0."""
-        with np.errstate(all="ignore"):
-            return float((self.errors / self.variances).max())
+        """The largest relative error, which settles most questions, or inf if a variance is 0."""
+        if not self.variances[-1] > 0:
+            return math.inf
+        return float((self.errors / self.variances).max())
 
     @cached_property
     def has_tied_signs(self) -> bool:

@@ -132,7 +132,7 @@ def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: boo
         scale,
         magnitude,
         variances=deviation**2 * unbiased,
-        rounding=np.where(varying, rounding**2 * unbiased, 0),
+        rounding=np.where(varying, rounding**2 * unbiased, 0.0),
         max_rank=min(sums.n_rows - (centred.shift is not None), int(np.count_nonzero(varying))),
     )
 
