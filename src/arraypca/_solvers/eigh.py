@@ -19,6 +19,7 @@ from .leading import Eigenpairs
 from .rounding import Exposure, Rounding, bound
 from .spectrum import Request, Spectrum
 
+_EIGH_ERROR = 4 * DOUBLE_EPS  # in each variance, as a share of the first
 _LARGEST_TO_FACTOR = 63  # rows, up to which an SVD takes under a millisecond longer than `eigh`
 _USUAL_CANCELLATION = 100  # a column's variance, over the part that the others do not explain
 
@@ -33,15 +34,13 @@ def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
 
 
 def is_graded(scatter: Scatter, request: Request) -> bool:
-    """Whether a small scatter's columns differ so in size that `eigh` may lose a wanted variance.
-
-    `eigh` leaves each variance an error of a few eps of the first.
-    """
-    if scatter.size > _LARGEST_TO_FACTOR:
+    """Whether a small scatter's columns differ so in size that `eigh` may break the promise."""
+    promise = request.promise
+    if scatter.size > _LARGEST_TO_FACTOR or promise.tolerance * promise.floor >= _EIGH_ERROR:
         return False
     descending = sorted(scatter.diagonal.tolist(), reverse=True)
     last = descending[min(request.least_count, scatter.size) - 1] / _USUAL_CANCELLATION
-    return bool(4 * DOUBLE_EPS * descending[0] > request.promise.tolerance * last > 0)
+    return bool(_EIGH_ERROR * descending[0] > promise.tolerance * last > 0)
 
 
 def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
