@@ -160,6 +160,13 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def _address(array: HostArray) -> Any:
+    """Point to an array's first value. A buffer gives that in a third of `array.ctypes`'s time."""
+    if array.flags.carray and array.size:
+        return ctypes.byref(ctypes.c_char.from_buffer(array))
+    return ctypes.c_void_p(array.ctypes.data)
+
+
 @cache
 def routine(name: str, threaded: bool = False) -> Callable[..., None]:
     """A Fortran routine of the BLAS or LAPACK, which runs in this thread unless `threaded`.
@@ -180,9 +187,7 @@ def routine(name: str, threaded: bool = False) -> Callable[..., None]:
         return value if isinstance(value, bytes) else ctypes.byref(integer(value))
 
     def reference(value: Any) -> Any:
-        return (
-            ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else constant(value)
-        )
+        return _address(value) if isinstance(value, np.ndarray) else constant(value)
 
     lengths = [ctypes.c_size_t(1)] * 3  # Fortran takes those of its flags after the arguments
     return lambda *arguments: function(*map(reference, arguments), *lengths)

@@ -63,7 +63,7 @@ def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
     least_slack = _SLACK * DOUBLE_EPS * singular[0]
-    if _is_graded(columns) and smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2:
+    if smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2 and _is_graded(columns):
         singular, vectors = factorisations.graded_svd(matrix)  # whitening needs such a variance
         least_slack = 0
     return _spectrum(columns, singular, vectors[:count, :], work, least_slack)
