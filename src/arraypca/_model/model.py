@@ -10,7 +10,8 @@ from .._backend.space import HOST, Array, HostArray, Space, to_numpy
 from .._cached import cached_property
 from .._kernels.signs import signed_and_rounded
 from .._promise import Promise
-from .._solvers.spectrum import DOUBLE_TIE, SINGLE_TIE, Spectrum, uncancelled
+from .._solvers.spectrum import Spectrum, uncancelled
+from .._solvers.ties import DOUBLE_TIE, SINGLE_TIE
 from .._stats.columns import ColumnStats
 
 # Whitening divides a float32 product's rounding by a deviation: past this ratio it would show.

@@ -10,14 +10,10 @@ from .._backend.space import HOST, Array, HostArray, Space
 from .._cached import cached_property
 from .._promise import Promise
 from .._stats.columns import ColumnStats
+from . import ties
 
 _RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
 _LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide the rank
-
-SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
-"""Loadings whose sizes are this close, relatively, tie for the one that is made positive."""
-_NEAR_TIE = 2e-2  # more than rounded values move a loading, beside its largest
-_WITNESSES, _TIES_OF_A_SYMMETRY = 32, 3  # so many ties in so many components are no accident
 
 
 @dataclass(frozen=True)
@@ -140,17 +136,12 @@ class Spectrum:
 
     @cached_property
     def has_tied_signs(self) -> bool:
-        """Whether a symmetry of the data, as of mirrored images, ties loadings of opposite signs.
-
-        Only components that are far more exact than the tie then get the right signs. The first
-        ones are, and so show the symmetry. It matters if a later one is near a tie, but not in it.
-        """
-        xp = Space.of(self.components).xp
-        high, low = (HOST.put(end(self.components, axis=1)) for end in (xp.max, xp.min))
-        leads = np.abs(high + low) / np.maximum(high, -low)
-        tied = leads < SINGLE_TIE / 2
-        is_symmetric = np.count_nonzero(tied[:_WITNESSES]) >= _TIES_OF_A_SYMMETRY
-        return bool(is_symmetric and (~tied & (leads < _NEAR_TIE)).any())
+        """Whether a symmetry of the data leaves a sign to the errors of these components."""
+        after = np.zeros(0) if self.rest is None else self.rest[:1]
+        steps = -np.diff(np.concatenate([[np.inf], self.variances, after, [-np.inf]]))
+        gaps = np.minimum(steps[:-1], steps[1:])[: len(self.variances)]
+        angles = self.errors / np.maximum(gaps, self.errors + np.finfo(float).tiny)
+        return ties.has_tied_signs(self.components, angles)
 
     def signal(self, promise: Promise) -> HostArray:
         """Which variances stand clear of the data's own rounding, and of the solver's."""
