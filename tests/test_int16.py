@@ -15,8 +15,9 @@ from arraypca._kernels import int16, int16_steps, reductions
 from arraypca._promise import SINGLE
 from arraypca._reference import exact_variances, planted, worst_error
 from arraypca._solvers import choice, costs, rungs
+from arraypca._solvers.centred import CentredMatrix
 from arraypca._solvers.plans import Covariance, Grade, Gram
-from arraypca._solvers.rungs import Shorts
+from arraypca._solvers.rungs import RoundedIntegers
 from arraypca._solvers.spectrum import Request
 from arraypca._stats.standardizer import Standardizer
 
@@ -28,7 +29,8 @@ X = planted(30_001, 70) + np.float32(1000)
 def passes(monkeypatch):
     """Offer the rung for any size and processor, and list the scatters that a fit then takes."""
     monkeypatch.setattr(extras, "_multiplies_pairs_quickly", lambda: True)
-    monkeypatch.setattr(costs, "_WORTH_LOADING_NUMBA", 0)
+    monkeypatch.setattr(costs, "_is_worth_rounding", lambda *problem: True)
+    monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
     taken = []
 
     def rounded_first(*arguments, **options):
@@ -36,7 +38,7 @@ def passes(monkeypatch):
         return sorted(plans, key=lambda plan: plan.grade > Grade.ROUNDED)
 
     monkeypatch.setattr(choice, "plans", rounded_first)
-    for rung in (Shorts, rungs.Floats):
+    for rung in (RoundedIntegers, rungs.Floats):
 
         def multiply(self, rows, multiply=rung.multiply):
             taken.append("int16" if self.rounds_values else self.work.host_dtype.name)
@@ -88,7 +90,7 @@ def test_the_bound_covers_the_error(kind, plan):
     exact = exact_variances(rows)
     for count in (12, 49):
         with centred_matrix(rows) as Z:
-            found = plan(Shorts(Z.space)).run(Z, Request(count, SINGLE))
+            found = plan(RoundedIntegers(Z.space)).run(Z, Request(count, SINGLE))
         assert (np.abs(found.variances - exact[:count]) <= found.errors + 1e-14 * exact[0]).all()
         assert (
             abs(found.discarded - exact[count:].sum()) <= found.discarded_error + 1e-14 * exact[0]
@@ -121,6 +123,26 @@ def test_other_containers_and_weights(passes, convert):
     assert passes == ["int16"]
     dense = rows.toarray() if sparse.issparse(rows) else rows
     assert_promise(model, np.repeat(dense, weights, axis=0))
+
+
+@pytest.mark.parametrize("k", [2, 4, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_mirrored_rows_keep_their_signs(passes, seed, k):
+    half = planted(10_000, 128, decay=0.1, seed=seed)
+    half = half @ np.linalg.qr(np.random.default_rng(seed).normal(size=(128, 128)))[0].astype("f4")
+    rows = np.vstack([half, half[:, ::-1]])
+    exact = PCA(k, svd_solver="full").fit(rows)
+    np.testing.assert_allclose(fit(rows, k).components_, exact.components_, atol=1e-2)
+    assert passes[0] == "int16"
+
+
+def test_one_huge_value_needs_no_other_pass(passes, monkeypatch):
+    monkeypatch.delattr(CentredMatrix, "variance_outside")
+    rows = X - np.float32(1000)
+    rows[77, 5] = 1e5
+    found = fit(rows, 8, tol=1e-3).noise_variance_
+    assert found == pytest.approx(exact_variances(rows)[8:].mean(), rel=1e-4)
+    assert passes == ["int16"]
 
 
 def test_nearly_equal_columns_go_straight_to_float64(passes):

@@ -163,7 +163,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def _address(array: HostArray) -> Any:
     """Point to an array's first value. A buffer gives that in a third of `array.ctypes`'s time."""
     if array.flags.carray and array.size:
-        return ctypes.byref(ctypes.c_char.from_buffer(array))
+        return ctypes.byref(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return ctypes.c_void_p(array.ctypes.data)
 
 

@@ -71,6 +71,12 @@ class Dataset:
         return type_name(self._like)
 
     @property
+    def is_float32_by_rows(self) -> bool:
+        """Whether it is a float32 array on the host, with one row after another in memory."""
+        X = self.X
+        return isinstance(X, np.ndarray) and X.dtype == np.float32 and X.flags.c_contiguous
+
+    @property
     def total_weight(self) -> float:
         """The sum of the rows' weights, which without weights is their number."""
         return self.shape[0] if self._weights is None else self._weights.total

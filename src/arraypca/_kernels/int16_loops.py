@@ -213,6 +213,7 @@ def _round(
             low = cast((load(rows, even * width + column, STRIP) - origin) * gains, np.int32)
             high = cast((load(rows, odd * width + column, STRIP) - origin) * gains, np.int32)
             # With a random fraction added, the upper 16 bits of each are its rounded value.
+            # A vector's `>>` shifts in zeros, whatever the sign.
             low = low + (offsets & 0xFFFF)
             high = high + (offsets >> 16)
             store(room.words, strip * _STRIP_WORDS + pair * STRIP, low >> 16 | high & high_half)

@@ -9,6 +9,7 @@ from .._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
 from .._backend.linalg import NARROWEST_FOR_SYRK
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
+from .._data import Dataset
 from .._kernels import int16_steps
 from .._promise import SINGLE
 from . import krylov
@@ -27,13 +28,16 @@ from .plans import (
     Randomized,
 )
 from .rounding import DEVIATIONS
-from .rungs import HALF_NOISE, Floats, Rung, Shorts, TensorCores, plain_rung
+from .rungs import HALF_NOISE, Floats, RoundedIntegers, Rung, TensorCores, plain_rung
 from .spectrum import Request
 
 # Of a sparse product beside a dense one, for each stored entry.
 _SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
 
-_WORTH_LOADING_NUMBA = 0.04  # predicted seconds of a float32 pass, about an eighth of the loading
+# On two cores, a float32 pass of this many multiplications takes an eighth of numba's loading.
+_WORTH_LOADING_NUMBA = 1.2e10
+_COST_OF_READING = 115  # multiplications that take as long as reading one cell
+_NARROWEST_TO_COPY = 128  # rows of a scatter: for fewer, a copy costs more than 16 bits save
 
 _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
 _USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
@@ -45,7 +49,7 @@ _TINY_WORK = 60_000  # cells times the shorter side
 
 _LOPSIDED = 4  # times as many rows as the other scatter has
 _MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
-_MARGIN_OVER_LAPACK = 2  # at which the two took as long, on one core and real embeddings
+_MARGIN_OVER_LAPACK = 2  # predicted, where an iteration and `eigh` took as long on real embeddings
 _LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
 _MOST_PRODUCTS = 1000
 _LAUNCHES_IN_A_STEP = 30
@@ -109,8 +113,8 @@ def _rounded(
     if size >= _SMALLEST_FOR_CORES and _offers_tensor_cores(Z, 2 * length * size**2):
         rung = TensorCores(Z.space)
         drift, noise = _USUAL_CORE_DRIFT, HALF_NOISE * _USUAL_PEAK_SQUARE
-    elif size >= int16_steps.NARROWEST and _offers_shorts(Z, request, length, size):
-        rung = Shorts(Z.space)
+    elif size >= int16_steps.NARROWEST and _offers_int16(Z, request, length, size):
+        rung = RoundedIntegers(Z.space)
         drift, noise = int16_steps.DRIFT, int16_steps.USUAL_STEP**2
     else:
         return []
@@ -139,15 +143,22 @@ def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
     return remote.has_tensor_cores and is_large and not Z.space.double
 
 
-def _offers_shorts(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
+def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
     """Whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
 
     The rule never asks what is loaded already, so that the same input gives the same bits.
     """
     if request.promise.tolerance <= int16_steps.DRIFT or not Z.data.is_local:
         return False
-    is_large = _scatter_seconds(length, size, Floats(Z.space)) >= _WORTH_LOADING_NUMBA
-    return is_large and extras.has_quick_int16(Z.space)
+    return _is_worth_rounding(Z.data, length, size) and extras.has_quick_int16(Z.space)
+
+
+def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
+    """Whether 16-bit integers save enough on this scatter to repay loading numba."""
+    if length * size * (size + _COST_OF_READING) < _WORTH_LOADING_NUMBA:
+        return False
+    is_read_in_place = data.is_float32_by_rows and data.weights is None and size == data.shape[1]
+    return size >= _NARROWEST_TO_COPY or is_read_in_place
 
 
 def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:

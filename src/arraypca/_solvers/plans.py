@@ -21,7 +21,7 @@ from .full import full
 from .leading import Goal, block_width
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
 from .rounding import least_variance
-from .rungs import Rung, Shorts
+from .rungs import RoundedIntegers, Rung
 from .spectrum import Request, Spectrum
 
 RESIDUAL_SHARE = 1 / 4
@@ -167,7 +167,9 @@ class Covariance(Plan):
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
         finer = super().successors(others, spectrum)
-        if isinstance(self.rung, Shorts) and not (spectrum and _may_suit_float32(spectrum)):
+        if isinstance(self.rung, RoundedIntegers) and not (
+            spectrum and _may_suit_float32(spectrum)
+        ):
             finer = [plan for plan in finer if plan.grade > Grade.COARSE]
         if spectrum and self.grade is Grade.ROUNDED and (check := Confirmation.of(self, spectrum)):
             return [check, *finer]
@@ -237,7 +239,8 @@ class Confirmation(Plan):
         """Plan to confirm this answer, if it is close, and has few components and a gap after."""
         count, size = len(spectrum.variances), spectrum.basis.shape[1]
         width = min(block_width(count), spectrum.basis.shape[0])
-        is_thin = 3 * width <= size  # or a finer scatter would take little longer
+        # Any wider, and a finer scatter would take little longer. The host's is half a product.
+        is_thin = (3 if plan.work.is_gpu else 8) * width <= size
         if not is_thin or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
             return None
         # With errors far below these gaps, no variance can have come in from outside the block.
@@ -252,7 +255,8 @@ class Confirmation(Plan):
     @property
     def work(self) -> Space:
         space = self.of_plan.work
-        return space if space.device.slow_at_double() else space.ladder[-1]
+        is_double_free = space.is_gpu and not space.device.slow_at_double()
+        return space.ladder[-1] if is_double_free else space
 
     @property
     def grade(self) -> Grade:

@@ -133,8 +133,31 @@ def bound(
         drift, more = drift_and_jitter(values[count : count + 1], exposure.rival)
         errors[-1] = max(errors[-1], values[count] + drift[0] + more[0] - values[count - 1])
     # The trace has no jitter, so what the kept variances gain by that, the others lose.
-    discarded_error = math.sqrt(jitter @ jitter) + factoring * math.sqrt(size - count)
+    discarded_error = math.sqrt(jitter @ jitter)
+    if rounding.jitter is not None and count < len(values):
+        own = _own_jitter_of_discarded(values[: count + 1], jitter, size, discarded, exposure)
+        discarded_error = min(discarded_error, own)
+    discarded_error += factoring * math.sqrt(size - count)
     return errors, discarded_error + rounding.drift * (exposure.outside + abs(discarded))
+
+
+def _own_jitter_of_discarded(
+    values: HostArray, jitter: HostArray, size: int, discarded: float, exposure: Exposure
+) -> float:
+    """Bound the discarded variance's jitter by its own size, which is less if that is small.
+
+    `values` are the kept variances, whose errors from jitter are given, and then the next one.
+    """
+    kept, after = values[:-1], abs(values[-1])
+    load = float(exposure.rival.jitter)
+    # The columns' corrections can add as much again to the jitter of the products.
+    first_order = 2 * DEVIATIONS * math.sqrt(abs(discarded) * load)
+    # A kept variance that is twice the next or more only pushes the others, to second order.
+    is_far = kept > 2 * after
+    shares = after / np.where(is_far, kept, np.inf)
+    pushes = 2 * size * (load + shares * exposure.leading.jitter)
+    near = jitter[~is_far]
+    return first_order + float(pushes[is_far].sum()) + math.sqrt(near @ near)
 
 
 def _times(matrix: Array, vector: HostArray) -> HostArray:

@@ -210,7 +210,7 @@ class ExactBytes(Rung):
 
 
 @dataclass(frozen=True)
-class Shorts(Rung):
+class RoundedIntegers(Rung):
     """Exact products on the host, of values that are rounded to 16-bit integers at random."""
 
     speed = 1.6  # over float32 products: 1.5 as measured with AVX2, and more with VNNI
