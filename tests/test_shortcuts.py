@@ -19,7 +19,7 @@ from arraypca._reference import planted
 from arraypca._solvers import choice, rungs
 from arraypca._stats.standardizer import Standardizer
 
-loops = pytest.importorskip("arraypca._kernels.loops")
+loops = pytest.importorskip("arraypca._kernels.sparse_loops")
 pytest.importorskip("numkong")
 
 

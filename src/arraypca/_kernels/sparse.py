@@ -119,18 +119,18 @@ class SparseRows:
     def _stored_times(self, thin: Array, transposed: bool) -> Array:
         if self.compiled:
             with forks.postponed():
-                from . import loops
+                from . import sparse_loops
 
-            return loops.sparse_product(self.stored, thin, transposed)
+            return sparse_loops.sparse_product(self.stored, thin, transposed)
         return (self.stored.T if transposed else self.stored) @ thin
 
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
         """For each column, the weight, the sum and the squares of its shifted entries."""
         if self.compiled and self.roots is None:
             with forks.postponed():
-                from . import loops
+                from . import sparse_loops
 
-            return tuple(loops.stored_moments(self.stored, shift))
+            return tuple(sparse_loops.stored_moments(self.stored, shift))
         values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
         weighted = values if weights is None else values * weights
         return tuple(map(self._column_totals, (weights, weighted, weighted * values)))

@@ -1,0 +1,105 @@
+"""Compiled loops over a CSR matrix. Import this only for work that repays loading numba.
+
+A product reads or changes one row of a thin matrix for each stored entry. LLVM does not vectorise
+so short a loop by itself, so those rows are padded to whole cache lines, and a line is one vector.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from .._backend.lines import CACHE_LINE, aligned_zeros, in_whole_lines
+from .._backend.space import HostArray
+from .compiler import compiled, inlined
+from .vectors import load, store
+
+
+def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
+    """Give `X @ dense` or `X.T @ dense` in the type of `dense`, for a CSR matrix of any type."""
+    padded = in_whole_lines(dense)
+    product = aligned_zeros(X.shape[transposed], padded.shape[1], padded.dtype)
+    loop = _scatter_rows if transposed else _gather_rows
+    loop(X.indptr, X.indices, X.data, padded, product)
+    return product[:, : dense.shape[1]]
+
+
+def stored_moments(X: Any, shift: HostArray) -> HostArray:
+    """Give the count, the sum and the sum of squares of each column's shifted entries."""
+    moments = np.zeros((X.shape[1], 3))
+    _add_moments(X.indices, X.data, shift.astype(np.float64), moments)
+    return moments.T
+
+
+def _line(matrix: Any, at: int) -> Any:
+    """Load the cache line that starts at this position. Only compiled loops can call this."""
+    raise NotImplementedError
+
+
+@overload(_line, strict=False)  # type: ignore[untyped-decorator]
+def _line_of_any_type(matrix: Any, at: Any) -> Any:
+    """Compile `_line` for a matrix's type, since `load` takes its number of lanes as a constant."""
+    lanes = 8 * CACHE_LINE // matrix.dtype.bitwidth
+    return lambda matrix, at: load(matrix, at, lanes)
+
+
+@inlined
+def _gathered(total: Any, columns: Any, values: Any, dense: Any, lane: int) -> Any:
+    """Add to `total` a line from each of these rows of `dense`, times its value."""
+    width = dense.shape[1]
+    real = dense.dtype.type  # since a vector cannot be multiplied by a bool
+    # Four at a time, so that the additions do not all wait on each other.
+    for quartet in range(len(values) // 4):
+        entry = 4 * quartet
+        part = _line(dense, columns[entry] * width + lane) * real(values[entry])
+        part = part + _line(dense, columns[entry + 1] * width + lane) * real(values[entry + 1])
+        part = part + _line(dense, columns[entry + 2] * width + lane) * real(values[entry + 2])
+        part = part + _line(dense, columns[entry + 3] * width + lane) * real(values[entry + 3])
+        total = total + part
+    for entry in range(len(values) // 4 * 4, len(values)):
+        total = total + _line(dense, columns[entry] * width + lane) * real(values[entry])
+    return total
+
+
+@inlined
+def _scatter(line: Any, columns: Any, values: Any, product: Any, lane: int) -> None:
+    """Add `line`, times each value, to a line of each of these rows of `product`."""
+    width = product.shape[1]
+    real = product.dtype.type
+    for entry in range(len(values)):
+        at = columns[entry] * width + lane
+        store(product, at, _line(product, at) + line * real(values[entry]))
+
+
+@compiled
+def _gather_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
+    """Add `X @ dense` to `product`."""
+    width = dense.shape[1]
+    for row in range(len(pointers) - 1):
+        entries = slice(pointers[row], pointers[row + 1])
+        for lane in range(0, width, CACHE_LINE // dense.itemsize):
+            at = row * width + lane
+            total = _gathered(_line(product, at), columns[entries], values[entries], dense, lane)
+            store(product, at, total)
+
+
+@compiled
+def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
+    """Add `X.T @ dense` to `product`."""
+    width = dense.shape[1]
+    for row in range(len(pointers) - 1):
+        entries = slice(pointers[row], pointers[row + 1])
+        for lane in range(0, width, CACHE_LINE // dense.itemsize):
+            line = _line(dense, row * width + lane)
+            _scatter(line, columns[entries], values[entries], product, lane)
+
+
+@compiled
+def _add_moments(columns: Any, values: Any, shift: Any, moments: Any) -> None:
+    """Add each entry's count, shifted value and square to its column's row of `moments`."""
+    for entry in range(len(values)):
+        column = np.uint64(columns[entry])  # unsigned, so that numba skips a check for negatives
+        value = values[entry] - shift[column]
+        moments[column, 0] += 1
+        moments[column, 1] += value
+        moments[column, 2] += value * value
