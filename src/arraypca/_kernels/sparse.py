@@ -1,6 +1,7 @@
 """A standardized block that stays sparse: its shift and gain are applied around each product."""
 
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,13 +24,14 @@ class SparseRows:
 
     stored: Any
     shift: Array | None
+    """The shift is zero for the `filled` columns."""
     gain: Array | None
-    """It is zero for the `filled` columns."""
     roots: Array | None
     """The square roots of the rows' weights, as a column."""
     space: Space
     compiled: bool
     filled: Array | None = None
+    """The columns that are held dense. Their entries in `stored` do not count."""
     dense: Array = None
     """The `filled` columns, standardized."""
 
@@ -56,15 +58,15 @@ class SparseRows:
         part = block._replace(values=block.values[:, filled], scratch={})
         return replace(
             rows,
-            shift=space.put(shift * ~is_filled),
-            gain=space.put(~is_filled if gain is None else gain * ~is_filled),
+            shift=_put(unless_all(0, shift * ~is_filled), space),
             filled=filled,
             dense=standardize(part, standardizer.of_columns(columns), space),
         )
 
     def times(self, thin: Array) -> Array:
         """`Z @ thin`."""
-        scaled = thin if self.gain is None else thin * self.gain[:, None]
+        gain = self._gain_of_stored()
+        scaled = thin if gain is None else thin * gain[:, None]
         product = self._stored_times(scaled, transposed=False)
         if self.shift is not None:
             product -= linalg.matmul(self.shift[None, :], scaled)
@@ -105,9 +107,10 @@ class SparseRows:
         """Each row's sum of squares."""
         space, stored = self.space, self.stored
         values, shift = space.put(stored.data), self.shift
-        if self.gain is not None:
-            values = values * self.gain[stored.indices]
-            shift = None if shift is None else shift * self.gain
+        gain = self._gain_of_stored()
+        if gain is not None:
+            values = values * gain[stored.indices]
+            shift = None if shift is None else shift * gain
         changes = values * (values if shift is None else values - 2 * shift[stored.indices])
         squares = with_values(stored, changes) @ space.ones(stored.shape[1])
         if shift is not None:
@@ -116,33 +119,36 @@ class SparseRows:
             squares *= self.roots[:, 0] * self.roots[:, 0]
         return squares if self.filled is None else squares + linalg.row_squares(self.dense, space)
 
+    def _gain_of_stored(self) -> Array | None:
+        """Give the gain, with zeros for the `filled` columns."""
+        if self.filled is None:
+            return self.gain
+        gain = self.space.ones(self.stored.shape[1]) if self.gain is None else self.gain.copy()
+        gain[self.filled] = 0
+        return gain
+
     def _stored_times(self, thin: Array, transposed: bool) -> Array:
         if self.compiled:
-            with forks.postponed():
-                from . import sparse_loops
-
-            return sparse_loops.sparse_product(self.stored, thin, transposed)
+            return compiled_loops().sparse_product(self.stored, thin, transposed)
         return (self.stored.T if transposed else self.stored) @ thin
 
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
         """For each column, the weight, the sum and the squares of its shifted entries."""
         if self.compiled and self.roots is None:
-            with forks.postponed():
-                from . import sparse_loops
-
-            return tuple(sparse_loops.stored_moments(self.stored, shift))
+            return tuple(compiled_loops().stored_moments(self.stored, shift))
         values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
         weighted = values if weights is None else values * weights
         return tuple(map(self._column_totals, (weights, weighted, weighted * values)))
 
     def _stored_share(self) -> Array:
         """For each column, the share of the rows' weight that is on its stored entries."""
-        space, (height, width) = self.space, self.stored.shape
+        space = self.space
+        height = self.stored.shape[0]
         if self.roots is not None:
             total = space.xp.sum(self.roots * self.roots) + float(space.finfo.tiny)
             return self._column_totals(self._entry_weights()) / total
         if self.compiled:
-            return self._stored_moments(space.zeros(width))[0] / height
+            return compiled_loops().stored_counts(self.stored) / height
         return self._column_totals(None) / height
 
     def _entry_weights(self) -> Array | None:
@@ -181,6 +187,14 @@ def multiply(rows: Any, thin: Array, out: Array | None = None, alone: bool = Fal
     if isinstance(rows, SparseRows):
         return rows.times(thin)
     return linalg.matmul(rows, thin, out, alone)
+
+
+def compiled_loops() -> ModuleType:
+    """Import `sparse_loops`, and with it numba, which only work that repays it should load."""
+    with forks.postponed():
+        from . import sparse_loops
+
+    return sparse_loops
 
 
 def _put(vector: Array | None, space: Space) -> Array | None:

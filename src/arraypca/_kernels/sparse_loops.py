@@ -31,6 +31,13 @@ def stored_moments(X: Any, shift: HostArray) -> HostArray:
     return moments.T
 
 
+def stored_counts(X: Any) -> HostArray:
+    """Count each column's entries. `bincount` would first copy the indices, and hold the GIL."""
+    counts = np.zeros(X.shape[1], X.indptr.dtype)
+    _add_counts(X.indices, counts)
+    return counts
+
+
 def _line(matrix: Any, at: int) -> Any:
     """Load the cache line that starts at this position. Only compiled loops can call this."""
     raise NotImplementedError
@@ -92,6 +99,13 @@ def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product:
         for lane in range(0, width, CACHE_LINE // dense.itemsize):
             line = _line(dense, row * width + lane)
             _scatter(line, columns[entries], values[entries], product, lane)
+
+
+@compiled
+def _add_counts(columns: Any, counts: Any) -> None:
+    """Count each entry in its column."""
+    for column in columns:
+        counts[np.uint64(column)] += 1
 
 
 @compiled
