@@ -7,6 +7,10 @@ from scipy import sparse
 from test_resources import peak_bytes
 
 from arraypca import PCA, IncrementalPCA
+from arraypca._backend.space import HOST
+from arraypca._data import dataset
+from arraypca._data import sparse as sparse_data
+from arraypca._kernels import sweep
 
 
 def matrix(n=600, p=80, dtype="f4"):
@@ -107,3 +111,57 @@ def test_a_fraction_that_few_components_reach(n, strong):
 def test_a_fraction_that_is_out_of_reach_is_refused_early():
     with pytest.raises(MemoryError, match=r"n_components=0.9 takes over [\d,]+ components"):
         PCA(0.9).fit(words(100_000))
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """Compile whatever the size, and list the shapes of the vectors that sweeps multiply."""
+    pytest.importorskip("numba")
+    monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
+    shapes = []
+    swept_product = sweep.swept_product
+
+    def spy(vectors):
+        shapes.append(vectors.shape)
+        return swept_product(vectors)
+
+    monkeypatch.setattr(sweep, "swept_product", spy)
+    return shapes
+
+
+def documents(n, p):
+    """Counts of words by Zipf's law, of which the commonest are in most rows."""
+    chosen = (p ** np.random.default_rng(0).random(20 * n)).astype("i4") - 1
+    rows = np.arange(n, dtype="i4").repeat(20)
+    return sparse.csr_array((np.ones(20 * n, "f4"), (rows, chosen)), (n, p))
+
+
+@pytest.mark.parametrize("count", [1, 8, 11])
+def test_a_sweep_gives_scipys_product_over_several_runs(sweeps, monkeypatch, count):
+    monkeypatch.setattr(sweep, "LONGEST_RUN", 100)
+    X = documents(300, 50)
+    weights = np.arange(300.0) % 3
+    vectors = np.random.default_rng(0).random((count, 50))
+    blocks = dataset(X).weighted(weights).blocks(0, 300, 40, transposed=False)
+    (found,) = sweep.swept_product(vectors).reduce(blocks, HOST)
+    np.testing.assert_allclose(found, (vectors @ X.T * weights) @ X, rtol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(400, 150), (150, 400)])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_text_is_swept_along_its_longer_side(sweeps, shape, options, weighted):
+    X = documents(*shape)
+    weights = np.arange(shape[0]) % 3 if weighted else None
+    model = PCA(5, svd_solver="randomized", **options).fit(X, sample_weight=weights)
+    exact = PCA(5, svd_solver="full", **options).fit(X.astype("f8"), sample_weight=weights)
+    assert set(sweeps) == {(8, 150)}
+    np.testing.assert_allclose(model.explained_variance_, exact.explained_variance_, rtol=1e-6)
+    np.testing.assert_allclose(model.components_, exact.components_, atol=1e-3)
+
+
+def test_a_column_with_a_large_mean_is_not_swept(sweeps):
+    X = documents(400, 150).toarray()
+    X[:, 7] += 1e6
+    assert_promise(PCA(5, svd_solver="randomized").fit(sparse.csr_array(X)), X)
+    assert not sweeps

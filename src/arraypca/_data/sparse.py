@@ -49,6 +49,10 @@ class SparseDataset(Dataset):
         large = self.density is not None and self.X.nnz >= ENTRIES_WORTH_COMPILING
         return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
 
+    def transposed(self) -> "SparseDataset":
+        """Copy a matrix on the host, with its columns as the rows, and with no weights."""
+        return SparseDataset(self.X.T)._with(compiled=self.compiled)
+
     def take_as_stored(self, rows: HostArray) -> Array:
         if sparse.is_on_gpu(self.X):
             return sparse.dense_part(self.X, self.device.from_numpy(rows), slice(0, self.shape[1]))

@@ -12,7 +12,13 @@ from numba.extending import overload
 from .._backend.lines import CACHE_LINE, aligned_zeros, in_whole_lines
 from .._backend.space import HostArray
 from .compiler import compiled, inlined
-from .vectors import load, store
+from .vectors import full, load, prefetch, store
+
+SWEPT_AT_ONCE = CACHE_LINE // 8
+"""A sweep multiplies this many float64 vectors, whose entries for one column fill a cache line."""
+
+_PAIR = 2 * SWEPT_AT_ONCE
+_ENTRIES_AHEAD = 32  # fetching this far ahead took a fifth off a sweep of text on a Zen 3
 
 
 def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
@@ -22,6 +28,15 @@ def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
     loop = _scatter_rows if transposed else _gather_rows
     loop(X.indptr, X.indices, X.data, padded, product)
     return product[:, : dense.shape[1]]
+
+
+def sweep(X: Any, weights: HostArray | None, pairs: HostArray) -> None:
+    """Add `X.T @ diag(weights) @ X @ pairs[:, 0]` to `pairs[:, 1]`, for a CSR matrix of any type.
+
+    `pairs` is float64, C-ordered, and of shape (columns, 2, `SWEPT_AT_ONCE`).
+    """
+    weights = np.ones(X.shape[0]) if weights is None else np.array(weights, np.float64)
+    _sweep_rows(X.indptr, X.indices, X.data, weights, pairs)
 
 
 def stored_moments(X: Any, shift: HostArray) -> HostArray:
@@ -99,6 +114,26 @@ def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product:
         for lane in range(0, width, CACHE_LINE // dense.itemsize):
             line = _line(dense, row * width + lane)
             _scatter(line, columns[entries], values[entries], product, lane)
+
+
+@compiled
+def _sweep_rows(pointers: Any, columns: Any, values: Any, weights: Any, pairs: Any) -> None:
+    """Multiply by each row, and at once by its transpose, while its pairs are still in cache."""
+    # Positions are unsigned, so that numba skips a check for negatives.
+    last = np.uint64(len(columns) - 1)
+    for row in range(len(weights)):
+        start, stop = np.uint64(pointers[row]), np.uint64(pointers[row + 1])
+        scores = full(SWEPT_AT_ONCE, np.float64(0))
+        for entry in range(start, stop):
+            # The processor cannot guess where a short row ends, and so cannot look ahead itself.
+            ahead = columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)] * _PAIR
+            prefetch(pairs, ahead)
+            prefetch(pairs, ahead + SWEPT_AT_ONCE)
+            scores = scores + _line(pairs, columns[entry] * _PAIR) * np.float64(values[entry])
+        scores = scores * weights[row]
+        for entry in range(start, stop):
+            at = columns[entry] * _PAIR + SWEPT_AT_ONCE
+            store(pairs, at, _line(pairs, at) + scores * np.float64(values[entry]))
 
 
 @compiled

@@ -13,11 +13,11 @@ from .._cached import cached_property
 from .._kernels import at_once, halves, rows
 from .._kernels.kernel import PRODUCTS, UNCOPIED, Block, BlockFunction, RowMap
 from .._promise import SINGLE
+from .._stats.offsets import has_small_mean
 from .._stats.standardizer import Standardizer, or_one, or_zero, unless_all
 from .attributes import with_components
 from .model import Model
 
-_LARGEST_MEAN_LEFT_IN = 8  # deviations of its column
 _NEGLIGIBLE = 8  # eps of a column's deviation: about what the product rounds away in any case
 
 
@@ -121,13 +121,7 @@ class Projection:
 
     @cached_property
     def _has_small_mean(self) -> bool:
-        """Whether the values are in range, and each column's mean is within a few deviations."""
-        columns = self._model.columns
-        found = columns.standardizer
-        if found.unit is not None:
-            return False
-        sizes = np.abs(or_zero(found.shift) * or_one(found.gain))
-        return bool((sizes <= _LARGEST_MEAN_LEFT_IN * np.sqrt(columns.variances)).all())
+        return has_small_mean(self._model.columns)
 
     @cached_property
     def _gain(self) -> HostArray | None:

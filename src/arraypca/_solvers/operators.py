@@ -9,14 +9,21 @@ import numpy as np
 
 from .._backend import linalg, lines
 from .._backend.space import HOST, Array, HostArray, Space
-from .._kernels import reductions
+from .._data import Dataset
+from .._data.sparse import SparseDataset
+from .._execute.executor import drift as drift_of_runs
+from .._kernels import reductions, sweep
 from .._kernels.kernel import PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
 from .._kernels.sparse import Kept, SparseRows, standardize_lazily
 from .._kernels.standardize import standardize
 from .._stats.columns import ColumnStats
-from .._stats.standardizer import or_one, or_zero
+from .._stats.offsets import has_small_mean
+from .._stats.standardizer import Standardizer, or_one, or_zero
 from .centred import CentredMatrix
 from .spectrum import Spectrum, uncancelled
+
+# For each column. At 8 bytes each, they take what `krylov.bytes_needed` gives to 13 components.
+_MOST_ENTRIES_COPIED = 64
 
 Product: TypeAlias = Callable[[Array], Array]
 """A function from `rows` to `rows @ matrix`."""
@@ -73,8 +80,13 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
         return Operator(columns, _product_with(whole, work), columns.variances, drift, work)
 
-    standardizer = Z.for_products(columns)
-    product = _product_by_blocks(Z, columns, work, transposed=False)
+    if _may_sweep(Z, columns, work):
+        standardizer = _unshifted(columns.standardizer)
+        product = _swept_covariance_product(Z, columns)
+        drift = _drift_of_a_sweep(min(Z.data.shape[0], sweep.LONGEST_RUN))
+    else:
+        standardizer = Z.for_products(columns)
+        product = _product_by_blocks(Z, columns, work, transposed=False)
     leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
     offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
     correction = work.float64.put(offset)[None, :]
@@ -93,7 +105,12 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
         diagonal = HOST.put(linalg.row_squares(whole, work))
         return Operator(columns, _product_with(whole.T, work), diagonal, drift, work)
 
-    if is_sparse:
+    standardizer = Z.for_products(columns)
+    if _may_sweep(Z, columns, work) and (by_columns := _small_transpose(Z.data)):
+        standardizer = _unshifted(columns.standardizer)
+        product = _swept_gram_product(Z, columns, by_columns)
+        drift = _drift_of_a_sweep(Z.data.shape[0])
+    elif is_sparse:
         product = _sparse_gram_product(Z, columns, work)
     else:
         product = _product_by_blocks(Z, columns, work, transposed=True)
@@ -101,7 +118,8 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
     def apply(rows: Array) -> Array:
         return Z.less_the_mean(product(Z.less_the_mean(rows)))
 
-    return Operator(columns, apply, _gram_diagonal(Z, columns, work), drift, work)
+    diagonal = _row_squares(Z, standardizer.without_remainder, work) / columns.dof
+    return Operator(columns, apply, diagonal, drift, work)
 
 
 def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array | None:
@@ -158,8 +176,58 @@ def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) ->
     return product
 
 
-def _gram_diagonal(Z: CentredMatrix, columns: ColumnStats, work: Space) -> HostArray:
-    standardizer = Z.for_products(columns).without_remainder
+def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
+    """Whether compiled float64 products can take the rows as they are stored, with no shift."""
+    if not (Z.data.compiled and work.is_numpy):
+        return False
+    space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
+    return space.double and has_small_mean(columns)
+
+
+def _unshifted(standardizer: Standardizer) -> Standardizer:
+    """Leave the whole mean as the remainder, which products leave out."""
+    mean = or_zero(standardizer.shift) + or_zero(standardizer.remainder)
+    return Standardizer(remainder=mean, gain=standardizer.gain)
+
+
+def _drift_of_a_sweep(run: int) -> float:
+    """Give the drift of two products in turn, if a column is added up in runs of this length."""
+    return 2 * drift_of_runs(run, HOST)
+
+
+def _small_transpose(data: Dataset) -> Dataset | None:
+    """Copy a sparse matrix by columns, if that takes about as much memory as a fit does anyway."""
+    if isinstance(data, SparseDataset) and data.X.nnz <= _MOST_ENTRIES_COPIED * data.shape[1]:
+        return data.transposed()
+    return None
+
+
+def _swept_covariance_product(Z: CentredMatrix, columns: ColumnStats) -> Product:
+    """Make the product in one sweep along the rows."""
+    return _swept_product(Z, Z.data, or_one(columns.standardizer.gain), columns.dof)
+
+
+def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Dataset) -> Product:
+    """Make the product in one sweep along the columns, where weights and gains change places."""
+    gain = columns.standardizer.gain
+    weighted = by_columns.weighted(None if gain is None else gain * gain)
+    return _swept_product(Z, weighted, np.sqrt(or_one(Z.data.weights)), columns.dof)
+
+
+def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float) -> Product:
+    """Make the product with the scatter of `data * gain`, over the degrees of freedom."""
+    factors = gain / math.sqrt(dof)
+
+    def product(rows: Array) -> Array:
+        (image,) = Z.executor.fold(data, sweep.swept_product(rows * factors), HOST)
+        image *= factors
+        return image
+
+    return product
+
+
+def _row_squares(Z: CentredMatrix, standardizer: Standardizer, work: Space) -> HostArray:
+    """Give the sum of squares of each standardized, weighted row."""
 
     def bind(space: Space) -> BlockFunction:
         return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]
@@ -169,4 +237,4 @@ def _gram_diagonal(Z: CentredMatrix, columns: ColumnStats, work: Space) -> HostA
         _, squares = Z.executor.fold(Z.data, kernel, work, transposed=True)
     else:
         squares = Z.mapped(RowMap(bind, 1, PRODUCTS), work, transposed=False)[:, 0]
-    return np.maximum(HOST.put(squares), 0) / columns.dof
+    return np.maximum(HOST.put(squares), 0)
