@@ -4,6 +4,7 @@ It is a randomized range finder that keeps every power iterate (Musco and Musco,
 block Lanczos with full reorthogonalisation and thick restarts (Wu and Simon, 2000).
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,13 @@ from .._backend.devices import to_numpy_together
 from .._backend.linalg import matmul_between_passes as matmul
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import Array, HostArray
+from .long_rows import less_combinations, overlaps
 from .operators import Operator
 
 _BROKEN = 1e-6  # rounding leaves about 1e-15
+# Rows made from their Gram matrix are askew by this, times the ratio of its extreme eigenvalues.
+_GRAM_ROUNDING = 8 * DOUBLE_EPS  # at most 6 eps was measured, on text, cells and Gaussian rows
+_USUAL_RATIO = 4  # after the first few passes on those, that ratio was 2 to 4
 
 
 @dataclass(frozen=True)
@@ -79,21 +84,10 @@ class Lanczos:
         xp, old = self.space.xp, len(self)
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
-        overlap = matmul(image, self.rows.T)
-        remainder, new = image - matmul(overlap, self.rows), overlap[:, self.n_locked :]
+        may_use_gram = self.space.is_numpy and self.skew >= _USUAL_RATIO * _GRAM_ROUNDING
+        overlap = self._advance_on_host(image) if may_use_gram else self._advance(image)
 
-        # The noise supplies new directions where the data has no more.
-        size = xp.max(xp.abs(new))
-        size = xp.where(size > 0, size, xp.ones_like(size))
-        mixing = self.space.put(self.rng.uniform(-DOUBLE_EPS, DOUBLE_EPS, self.dimension))
-        self.block = self._orthonormal(
-            remainder + self._noise[: image.shape[0], :] * (size * mixing)
-        )
-        self.coupling = matmul(remainder, self.block.T)
-        if self.space.is_gpu:  # whose QR can fail in silence
-            lost = remainder - matmul(self.coupling, self.block)
-            self._defects.append(xp.max(xp.abs(lost)) / xp.maximum(size, xp.max(xp.abs(image))))
-
+        new = overlap[:, self.n_locked :]
         corner = (new[:, old:] + new[:, old:].T) / 2
         above = xp.concat([self.projection, new[:, :old].T], axis=1)
         self.projection = xp.concat([above, xp.concat([new[:, :old], corner], axis=1)])
@@ -129,6 +123,65 @@ class Lanczos:
         self.projection = self.space.put(np.diag(ritz.values[:count]))
         self.spreads = self.space.put(ritz.spreads[:count])
 
+    def _advance(self, image: Array) -> Array:
+        """Make the next block from the last one's `image`, and give its overlaps with `rows`."""
+        overlap = overlaps(image, self.rows)
+        self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
+        return overlap
+
+    def _advance_on_host(self, image: HostArray) -> HostArray:
+        """Do as `_advance` does, but usually with no QR, and one or two products with the basis.
+
+        Except after a restart, an image overlaps only the last two blocks by more than rounding.
+        Once those are taken out, one subtraction is sure to do for the others, if any is needed.
+        """
+        recent = self.rows[-2 * len(image) :]
+        recent_overlap = overlaps(image, recent)
+        remainder = less_combinations(image, recent_overlap, recent)
+        overlap = overlaps(remainder, self.rows)
+        leftover = np.linalg.norm(overlap)
+        lengths, directions = self._singular_pairs(remainder)
+        # The leftover changes the remainder's Gram matrix by its square.
+        is_quick = leftover < math.sqrt(DOUBLE_EPS) * lengths[-1]
+        if not (is_quick and leftover <= self.skew * lengths[-1]):
+            remainder = less_combinations(remainder, overlap, self.rows)
+        overlap[:, -len(recent) :] += recent_overlap
+        if is_quick:
+            self.block = matmul(directions / lengths[:, None], remainder)
+            self.coupling = directions.T * lengths
+        else:
+            self._advance_with_checks(image, overlap, remainder)
+        return overlap
+
+    def _singular_pairs(self, remainder: HostArray) -> tuple[HostArray, HostArray]:
+        """Give a remainder's singular values and left vectors, from its Gram matrix.
+
+        The values are zeros if a block that is made from them might not keep `skew`, or not fit.
+        """
+        gram = overlaps(remainder, remainder)
+        has_room = len(self.rows) + len(remainder) <= self.dimension
+        if has_room and np.isfinite(gram).all():
+            squares, directions = factorisations.eigenpairs(gram)
+            is_in_range = squares[-1] > self.space.finfo.tiny / DOUBLE_EPS
+            if is_in_range and _GRAM_ROUNDING * squares[0] <= self.skew * squares[-1]:
+                return np.sqrt(squares), directions
+        return np.zeros(len(gram)), np.eye(len(gram))
+
+    def _advance_with_checks(self, image: Array, overlap: Array, remainder: Array) -> None:
+        """Make the next block from the `remainder` of an image, whatever its rank."""
+        xp = self.space.xp
+        # The noise supplies new directions where the data has no more.
+        size = xp.max(xp.abs(overlap[:, self.n_locked :]))
+        size = xp.where(size > 0, size, xp.ones_like(size))
+        mixing = self.space.put(self.rng.uniform(-DOUBLE_EPS, DOUBLE_EPS, self.dimension))
+        self.block = self._orthonormal(
+            remainder + self._noise[: image.shape[0], :] * (size * mixing)
+        )
+        self.coupling = overlaps(remainder, self.block)
+        if self.space.is_gpu:  # whose QR can fail in silence
+            lost = less_combinations(remainder, self.coupling, self.block)
+            self._defects.append(xp.max(xp.abs(lost)) / xp.maximum(size, xp.max(xp.abs(image))))
+
     def _orthonormal(self, block: Array) -> Array:
         """New directions from `block`, as many as there is room for."""
         width, xp = min(block.shape[0], self.dimension - self.rows.shape[0]), self.space.xp
@@ -139,11 +192,11 @@ class Lanczos:
             block = factorisations.householder_rows(block)
             if not self.rows.shape[0]:
                 break
-            overlap = matmul(block, self.rows.T)
+            overlap = overlaps(block, self.rows)
             worst = xp.max(xp.abs(overlap))
             # Asking a GPU whether that is small enough would take longer than another round.
             if not rounds_left or (not on_gpu and float(worst) <= self.skew):
                 self._overlaps.append(worst)
                 break
-            block = block - matmul(overlap, self.rows)
+            block = less_combinations(block, overlap, self.rows)
         return block

@@ -1,0 +1,58 @@
+"""Products of a block of a few long float64 rows with a basis of many, between passes.
+
+These wait on memory, and have too few operations for a BLAS to give them its threads. So on the
+host the columns are shared among threads.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from .._backend import linalg
+from .._backend.space import Array, HostArray, Space
+from .._execute import threads
+
+_COST_OF_A_CELL = 150  # float32 operations in the 1 ns that 8 rows took for each cell, on a Zen 3
+
+
+def overlaps(block: Array, basis: Array) -> Array:
+    """Give `block @ basis.T`."""
+    runs = _runs_of_columns(basis)
+    if len(runs) == 1:
+        return linalg.matmul_between_passes(block, basis.T)
+    parts = _on_threads(lambda run: linalg.matmul(block[:, run], basis[:, run].T), runs)
+    return np.sum(parts, axis=0)
+
+
+def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
+    """Give `block - coefficients @ basis`."""
+    runs = _runs_of_columns(basis)
+    if len(runs) == 1:
+        return block - linalg.matmul_between_passes(coefficients, basis)
+    result = np.empty(block.shape)
+
+    def fill(run: slice) -> HostArray:
+        combinations = linalg.matmul(coefficients, basis[:, run])
+        return np.subtract(block[:, run], combinations, out=result[:, run])
+
+    _on_threads(fill, runs)
+    return result
+
+
+def _runs_of_columns(basis: Array) -> list[slice]:
+    """Cut the columns into a run for each thread that is worth starting."""
+    height, length = basis.shape
+    is_on_host = Space.of(basis).is_numpy
+    count = threads.useful_threads(_COST_OF_A_CELL * height * length) if is_on_host else 1
+    bounds = (length * index // count for index in range(count + 1))
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
+
+
+def _on_threads(function: Callable[[slice], HostArray], runs: list[slice]) -> list[HostArray]:
+    """Give `function` of each run, and use a thread for each."""
+
+    def of_share(share: Iterator[slice]) -> list[HostArray]:
+        return [function(run) for run in share]
+
+    return [part for (part,) in threads.in_parallel(of_share, [iter([run]) for run in runs])]

@@ -1,0 +1,59 @@
+"""The host's quick steps of block Lanczos keep the basis as orthogonal as it is said to be."""
+
+import numpy as np
+import pytest
+
+from arraypca._backend.space import HOST
+from arraypca._solvers import long_rows
+from arraypca._solvers.lanczos import Lanczos
+from arraypca._solvers.operators import Operator
+
+SIZE = 500
+SPECTRA = {
+    "slow": 1 / np.arange(1.0, SIZE + 1) ** 0.5,
+    "steep": 0.7 ** np.arange(SIZE),
+    "one huge": np.append(1e9, np.linspace(2, 1, SIZE - 1)),
+    "low rank": np.arange(SIZE) < 11,
+    "tiny": np.linspace(2, 1, SIZE) * 1e-170,
+}
+
+
+def basis_for(values):
+    """An empty basis for the diagonal matrix of these values, with the drift of float32."""
+    operator = Operator(None, lambda rows: rows * values, values, 1e-5, HOST)
+    return Lanczos(operator, np.zeros((0, SIZE)), 8, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+def test_the_basis_is_orthonormal_and_knows_its_residuals(name):
+    values = SPECTRA[name] / 1
+    basis = basis_for(values)
+    for step in range(16):
+        if step == 10:
+            basis.restart(basis.ritz(), 30)
+        basis.extend()
+    ritz = basis.ritz()
+    rows = np.concatenate([basis.rows, basis.block])
+    assert np.abs(rows @ rows.T - np.eye(len(rows))).max() <= basis.skew
+    vectors = basis.vectors(ritz, 20)
+    residuals = np.linalg.norm((values - ritz.values[:20, None]) / values[0] * vectors, axis=1)
+    np.testing.assert_allclose(ritz.residuals[:20] / values[0], residuals, atol=basis.skew)
+
+
+def test_a_slow_spectrum_takes_no_qr(monkeypatch):
+    basis = basis_for(SPECTRA["slow"])
+    monkeypatch.delattr(Lanczos, "_orthonormal")
+    for _ in range(10):
+        basis.extend()
+    np.testing.assert_allclose(basis.ritz().values[:4], SPECTRA["slow"][:4], rtol=1e-9)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_shared_columns_give_the_plain_products():
+    rng = np.random.default_rng(0)
+    block = rng.random((8, 50_001))
+    basis = rng.random((48, 50_001))
+    overlap = long_rows.overlaps(block, basis)
+    np.testing.assert_allclose(overlap, block @ basis.T, rtol=1e-12)
+    rest = long_rows.less_combinations(block, overlap, basis)
+    np.testing.assert_allclose(rest, block - overlap @ basis, rtol=1e-12)
