@@ -123,8 +123,11 @@ class _Search:
         """
         rng = np.random.default_rng(self.request.seed)
         locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
+        room = capacity(self.request.least_count, width) + width
         while True:
-            found = locked + self._stage(Lanczos(self.operator, locked.vectors, width, rng), locked)
+            basis = Lanczos(self.operator, locked.vectors, width, rng, room)
+            found = locked + self._stage(basis, locked)
+            del basis  # before the next stage makes its own
             accurate = kept(found.values, found.errors, self.request.promise)
             prefix = int(accurate.argmin())  # zero if all are
             if prefix <= len(locked.values) or self.stalled or not self.staged:

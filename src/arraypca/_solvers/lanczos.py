@@ -53,11 +53,16 @@ class Lanczos:
     """
 
     def __init__(
-        self, operator: Operator, locked: Array, width: int, rng: np.random.Generator
+        self, operator: Operator, locked: Array, width: int, rng: np.random.Generator, room: int = 0
     ) -> None:
+        """`room` is how many rows the basis may reach. The host reserves them, at no cost."""
         self.operator, self.rng, self.space = operator, rng, operator.space
         self.stack = Stack(locked)  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
+        if self.space.is_numpy:  # whose memory is taken only once it is written to
+            height = min(self.n_locked + room, self.dimension)
+            self.stack = Stack(self.space.empty(height, self.dimension))
+            self._replace_rows(0, locked)
         self.projection, self.spreads = self.space.zeros(0, 0), self.space.zeros(0)
         self.skew = min(operator.drift / 64, 1e-12)
         """How far from orthogonal the basis is: as far as does no harm, or as was seen."""
@@ -118,10 +123,15 @@ class Lanczos:
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Shrink the basis to its best `count` vectors. The next block still extends them."""
-        kept = [self.rows[: self.n_locked, :], self.vectors(ritz, count)]
-        self.stack, self._random_rows = Stack(self.space.xp.concat(kept)), 0
+        self._replace_rows(self.n_locked, self.vectors(ritz, count))
+        self._random_rows = 0
         self.projection = self.space.put(np.diag(ritz.values[:count]))
         self.spreads = self.space.put(ritz.spreads[:count])
+
+    def _replace_rows(self, start: int, rows: Array) -> None:
+        """Put these rows in place of all those from `start` on."""
+        self.stack.rows = self.rows[:start, :]
+        self.stack.append(rows)
 
     def _advance(self, image: Array) -> Array:
         """Make the next block from the last one's `image`, and give its overlaps with `rows`."""
