@@ -8,6 +8,7 @@ from test_resources import peak_bytes
 
 from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import HOST
+from arraypca._backend.sparse import product_in_runs
 from arraypca._data import dataset
 from arraypca._data import sparse as sparse_data
 from arraypca._kernels import sweep
@@ -165,3 +166,20 @@ def test_a_column_with_a_large_mean_is_not_swept(sweeps):
     X[:, 7] += 1e6
     assert_promise(PCA(5, svd_solver="randomized").fit(sparse.csr_array(X)), X)
     assert not sweeps
+
+
+@pytest.mark.parametrize("rows", [slice(0, 0), slice(3, 4), slice(0, 20), slice(None)])
+@pytest.mark.parametrize("center", [True, False])
+def test_scores_of_few_or_many_documents(rows, center):
+    X = documents(100, 4000)
+    model = PCA(3, center=center).fit(X)
+    exact = (X[rows].toarray().astype("f8") - model.mean_) @ model.components_.T
+    np.testing.assert_allclose(model.transform(X[rows]), exact, atol=1e-5)
+
+
+def test_a_long_float32_row_is_added_up_in_runs():
+    lengths = np.array([0, 200_000, 3, 0, 1024, 1025, 0])
+    X = sparse.csr_array(np.arange(200_000) < lengths[:, None], dtype="f4")
+    found = product_in_runs(X, np.full((200_000, 2), 0.1, "f4"))
+    assert found.dtype == "f4"
+    np.testing.assert_allclose(found[:, 1], 0.1 * lengths, rtol=2e-5)  # one run is 2e-3 out

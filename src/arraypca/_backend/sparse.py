@@ -9,9 +9,11 @@ from scipy.sparse import csr_array, issparse
 
 from . import cuda_kernels
 from .devices import device_of
+from .linalg import RUN
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
+_COST_OF_A_USED_ROW = 8  # rows that are transposed in order in the same time, on a Zen 3
 
 
 def is_sparse(X: Any) -> bool:
@@ -107,6 +109,37 @@ def row_range(X: Any, rows: slice) -> Any:
     return _assembled(X, X.data[entries], X.indices[entries], pointers - pointers[0])
 
 
+def product_in_runs(X: Any, dense: Array) -> Array:
+    """Give `X @ dense` for a CSR matrix. SciPy is given a long float32 row in short runs.
+
+    It adds a row's terms in turn, so that with like terms a long row would lose digits.
+    """
+    if not issparse(X) or dense.dtype != np.float32:
+        return X @ dense
+    lengths = np.diff(X.indptr)
+    if lengths.max(initial=0) <= RUN:
+        return X @ dense
+    counts = -(-lengths // RUN)
+    first_runs = np.append(0, np.cumsum(counts))
+    runs = np.arange(first_runs[-1])
+    runs_before = runs - np.repeat(first_runs[:-1], counts)
+    starts = np.repeat(X.indptr[:-1], counts) + RUN * runs_before
+    pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
+    parts = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
+    return by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs)) @ parts
+
+
+def has_few_entries(X: Any) -> bool:
+    """Whether `product_with_used_rows` is quicker than laying all of an operand out by rows."""
+    return issparse(X) and _COST_OF_A_USED_ROW * X.nnz < X.shape[1]
+
+
+def product_with_used_rows(X: Any, dense: Array) -> Array:
+    """Do as `product_in_runs` does, with a copy of only the rows of `dense` that it reads."""
+    entries = np.arange(X.nnz, dtype=X.indices.dtype)
+    return product_in_runs(by_rows(X.data, entries, X.indptr, X.nnz), dense[X.indices])
+
+
 def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
     shape = len(pointers) - 1, like.shape[1]
     if not issparse(like):
@@ -115,7 +148,7 @@ def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any
 
 
 def by_rows(values: Array, indices: Array, pointers: Array, width: int) -> Any:
-    """SciPy's matrix of these arrays, which must be canonical."""
+    """Make SciPy's matrix of these arrays. For more than a product, they must be canonical."""
     shape = len(pointers) - 1, width
     matrix = csr_array(shape, dtype=values.dtype)  # its constructor would copy parts of arrays
     matrix.data, matrix.indices, matrix.indptr = values, indices, pointers

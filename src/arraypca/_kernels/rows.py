@@ -1,15 +1,35 @@
 """The kernels that give a row of results for each row of a block."""
 
+import threading
+
 import numpy as np
 
-from .._backend import linalg
+from .._backend import linalg, sparse
 from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import AS_STORED, Standardizer
 from .kernel import Block
-from .sparse import SparseRows, multiply, standardize_lazily
+from .sparse import SparseRows, standardize_lazily
 from .standardize import standardize
 
 FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
+
+
+class SharedTranspose:
+    """A basis with a row for each feature, which the first worker that needs it makes for all.
+
+    A sparse product reads it at random, so it is only quick while one copy stays in their cache.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._transpose: Array = None
+
+    def of(self, basis: Array) -> Array:
+        """Give the transpose of `basis`, which must be the same in every call."""
+        with self._lock:
+            if self._transpose is None:
+                self._transpose = linalg.contiguous(basis.T)
+            return self._transpose
 
 
 def project(
@@ -20,16 +40,23 @@ def project(
     space: Space,
     block: Block,
     out: HostArray | None,
+    transpose: SharedTranspose | None = None,
 ) -> Array:
     """Each standardized row's products with the rows of `basis`, times `gain`.
 
     With `shift_afterwards`, the standardizer is only a small shift, which the scores can take.
+    Without the `transpose` of a whole pass, each worker makes its own for sparse blocks.
     """
-    afterwards = shift_afterwards and block.values.shape[0] > FEWEST_WORTH_A_BIAS
+    is_worth_a_bias = block.values.shape[0] > FEWEST_WORTH_A_BIAS or sparse.is_sparse(block.values)
+    afterwards = shift_afterwards and is_worth_a_bias
     Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
-    if isinstance(Z, SparseRows) and "by feature" not in block.scratch:  # or SciPy would each time
-        block.scratch["by feature"] = linalg.contiguous(basis.T)
-    scores = multiply(Z, block.scratch.get("by feature", basis.T), out, block.alone)
+    if not isinstance(Z, SparseRows):
+        scores = linalg.matmul(Z, basis.T, out, block.alone)
+    elif Z.is_as_stored and sparse.has_few_entries(Z.stored):
+        scores = sparse.product_with_used_rows(Z.stored, basis.T)
+    else:
+        transpose = transpose or block.scratch.setdefault("transpose", SharedTranspose())
+        scores = Z.times(transpose.of(basis))
     if afterwards:
         if "bias" not in block.scratch:
             shift = standardizer.operands(space)[0][1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import forks, linalg
 from .._backend.space import HOST, Array, Space
-from .._backend.sparse import is_sparse, with_values
+from .._backend.sparse import is_sparse, product_in_runs, with_values
 from .._stats.standardizer import Standardizer, or_zero, unless_all
 from .kernel import Block
 from .standardize import roots, standardize
@@ -62,6 +62,11 @@ class SparseRows:
             filled=filled,
             dense=standardize(part, standardizer.of_columns(columns), space),
         )
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether this matrix is `stored` itself."""
+        return all(part is None for part in (self.shift, self.gain, self.roots, self.filled))
 
     def times(self, thin: Array) -> Array:
         """`Z @ thin`."""
@@ -130,7 +135,7 @@ class SparseRows:
     def _stored_times(self, thin: Array, transposed: bool) -> Array:
         if self.compiled:
             return compiled_loops().sparse_product(self.stored, thin, transposed)
-        return (self.stored.T if transposed else self.stored) @ thin
+        return self.stored.T @ thin if transposed else product_in_runs(self.stored, thin)
 
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
         """For each column, the weight, the sum and the squares of its shifted entries."""
@@ -173,20 +178,13 @@ Kept: TypeAlias = dict[tuple[int, ...], Any]
 def standardize_lazily(
     block: Block, standardizer: Standardizer, space: Space, kept: Kept | None = None
 ) -> Any:
-    """As `standardize`, but a sparse block stays sparse, and so is good only for `multiply`."""
+    """As `standardize`, but a sparse block stays sparse, and so is good only for products."""
     make = SparseRows.of if is_sparse(block.values) else standardize
     if kept is None:
         return make(block, standardizer, space)
     if (place := (block.rows.start, block.rows.stop, block.columns.start)) not in kept:
         kept[place] = make(block, standardizer, space)
     return kept[place]
-
-
-def multiply(rows: Any, thin: Array, out: Array | None = None, alone: bool = False) -> Array:
-    """`rows @ thin`, for a result of `standardize_lazily`. It may be written to `out`."""
-    if isinstance(rows, SparseRows):
-        return rows.times(thin)
-    return linalg.matmul(rows, thin, out, alone)
 
 
 def compiled_loops() -> ModuleType:

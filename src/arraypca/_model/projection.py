@@ -193,7 +193,8 @@ class Projection:
     def _bind_scores(self, space: Space, components: Array = None) -> BlockFunction:
         basis = linalg.contiguous(space.put(self.components if components is None else components))
         operands = self.standardizer(space), basis, self._gain_in(space)
-        return partial(rows.project, *operands, self._shifts_afterwards, space)
+        transpose = rows.SharedTranspose()
+        return partial(rows.project, *operands, self._shifts_afterwards, space, transpose=transpose)
 
     def _bind_exact_scores(self, space: Space) -> BlockFunction:
         return self._bind_scores(space, self.current().exact_components)
