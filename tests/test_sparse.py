@@ -183,3 +183,11 @@ def test_a_long_float32_row_is_added_up_in_runs():
     found = product_in_runs(X, np.full((200_000, 2), 0.1, "f4"))
     assert found.dtype == "f4"
     np.testing.assert_allclose(found[:, 1], 0.1 * lengths, rtol=2e-5)  # one run is 2e-3 out
+
+
+@pytest.mark.parametrize(("height", "is_compiled"), [(1000, False), (6000, True)])
+def test_text_repays_numba_with_fewer_entries(height, is_compiled):
+    pytest.importorskip("numba")
+    entries = np.arange(600_000)
+    X = sparse.csr_array((np.ones(600_000), (entries % height, entries // 3)))
+    assert dataset(X).for_many_passes().compiled == is_compiled

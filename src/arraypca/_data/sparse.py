@@ -13,6 +13,11 @@ from .dataset import Dataset
 
 # Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
 ENTRIES_WORTH_COMPILING = 2_000_000
+# SciPy is slower on a matrix like text, whose products are in float64 and outgrow the cache. On a
+# Zen 3, compiled loops saved such a fit 0.7 to 1 us for each entry, and took 0.44 s to load.
+_SLOWNESS_OF_TEXT = 4
+_DENSEST_TEXT = 1 / 128  # below this, blocks are too tall for float32
+_SHORTEST_SIDE_OF_TEXT = 4096  # with a shorter side, a solver that needs no such products may win
 SAMPLED_SPARSE_ROWS = 15
 
 
@@ -46,7 +51,11 @@ class SparseDataset(Dataset):
         return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
 
     def for_many_passes(self) -> Self:
-        large = self.density is not None and self.X.nnz >= ENTRIES_WORTH_COMPILING
+        if self.density is None:
+            return self
+        is_like_text = self.density < _DENSEST_TEXT and min(self.shape) >= _SHORTEST_SIDE_OF_TEXT
+        slowness = _SLOWNESS_OF_TEXT if is_like_text else 1
+        large = slowness * self.X.nnz >= ENTRIES_WORTH_COMPILING
         return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
 
     def transposed(self) -> "SparseDataset":
