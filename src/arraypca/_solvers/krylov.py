@@ -22,9 +22,13 @@ _GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
-    if Z.data.compiled:  # whose passes cost the same for each cache line of a block's columns
-        space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
-        return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)
+    data = Z.data
+    is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
+    if data.compiled or (is_sparse_in_memory and work.is_numpy):
+        space = Z.executor.layout(data, THIN_PRODUCTS, work).space
+        # Such passes cost the same for each cache line of a block's columns.
+        if data.compiled or space.double:
+            return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)
     width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
     return 2 * width if work.is_gpu else width  # where launches cost more than products
 
