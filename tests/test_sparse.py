@@ -137,6 +137,13 @@ def documents(n, p):
     return sparse.csr_array((np.ones(20 * n, "f4"), (rows, chosen)), (n, p))
 
 
+def test_a_compiled_product_that_outgrows_the_cache_is_scipys():
+    loops = pytest.importorskip("arraypca._kernels.sparse_loops")
+    X = documents(50, 8000)
+    thin = np.random.default_rng(0).random((50, 21))
+    np.testing.assert_allclose(loops.sparse_product(X, thin, transposed=True), X.T @ thin, 1e-14)
+
+
 @pytest.mark.parametrize("count", [1, 8, 11])
 def test_a_sweep_gives_scipys_product_over_several_runs(sweeps, monkeypatch, count):
     monkeypatch.setattr(sweep, "LONGEST_RUN", 100)

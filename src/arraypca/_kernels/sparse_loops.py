@@ -17,6 +17,7 @@ from .vectors import full, load, prefetch, store
 SWEPT_AT_ONCE = CACHE_LINE // 8
 """A sweep multiplies this many float64 vectors, whose entries for one column fill a cache line."""
 
+_SECOND_CACHE = 2**20  # bytes. Into less, the loop for wide rows took up to 40% longer on a Zen 3
 _PAIR = 2 * SWEPT_AT_ONCE
 _ENTRIES_AHEAD = 32  # fetching this far ahead took a fifth off a sweep of text on a Zen 3
 
@@ -25,7 +26,9 @@ def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
     """Give `X @ dense` or `X.T @ dense` in the type of `dense`, for a CSR matrix of any type."""
     padded = in_whole_lines(dense)
     product = aligned_zeros(X.shape[transposed], padded.shape[1], padded.dtype)
-    loop = _scatter_rows if transposed else _gather_rows
+    is_wide = product.nbytes > _SECOND_CACHE and product.strides[0] > CACHE_LINE
+    scatter = _scatter_wide_rows if is_wide else _scatter_rows
+    loop = scatter if transposed else _gather_rows
     loop(X.indptr, X.indices, X.data, padded, product)
     return product[:, : dense.shape[1]]
 
@@ -116,22 +119,40 @@ def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product:
             _scatter(line, columns[entries], values[entries], product, lane)
 
 
+@inlined
+def _column_ahead(columns: Any, entry: Any) -> Any:
+    """Give the column of a later entry, which a processor cannot foresee past a short row's end."""
+    return columns[min(np.uint64(entry) + np.uint64(_ENTRIES_AHEAD), np.uint64(len(columns) - 1))]
+
+
+@compiled
+def _scatter_wide_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
+    """Do as `_scatter_rows` does, but with each entry's lines together, fetched ahead of time."""
+    width = dense.shape[1]
+    for row in range(len(pointers) - 1):
+        for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+            value = dense.dtype.type(values[entry])
+            start = columns[entry] * width
+            ahead = _column_ahead(columns, entry) * width
+            for lane in range(0, width, CACHE_LINE // dense.itemsize):
+                prefetch(product, ahead + lane)
+                term = _line(dense, row * width + lane) * value
+                store(product, start + lane, _line(product, start + lane) + term)
+
+
 @compiled
 def _sweep_rows(pointers: Any, columns: Any, values: Any, weights: Any, pairs: Any) -> None:
     """Multiply by each row, and at once by its transpose, while its pairs are still in cache."""
-    # Positions are unsigned, so that numba skips a check for negatives.
-    last = np.uint64(len(columns) - 1)
     for row in range(len(weights)):
+        # Positions are unsigned, so that numba skips a check for negatives.
         start, stop = np.uint64(pointers[row]), np.uint64(pointers[row + 1])
         scores = full(SWEPT_AT_ONCE, np.float64(0))
         for entry in range(start, stop):
-            # The processor cannot guess where a short row ends, and so cannot look ahead itself.
-            ahead = columns[min(entry + np.uint64(_ENTRIES_AHEAD), last)] * _PAIR
-            prefetch(pairs, ahead)
-            prefetch(pairs, ahead + SWEPT_AT_ONCE)
+            prefetch(pairs, _column_ahead(columns, entry) * _PAIR)
             scores = scores + _line(pairs, columns[entry] * _PAIR) * np.float64(values[entry])
         scores = scores * weights[row]
         for entry in range(start, stop):
+            prefetch(pairs, _column_ahead(columns, entry) * _PAIR + SWEPT_AT_ONCE)
             at = columns[entry] * _PAIR + SWEPT_AT_ONCE
             store(pairs, at, _line(pairs, at) + scores * np.float64(values[entry]))
 
