@@ -24,7 +24,7 @@ def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     """Narrow blocks need the fewest products, and wide ones the fewest passes."""
     data = Z.data
     is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
-    if data.compiled or (is_sparse_in_memory and work.is_numpy):
+    if data.compiled or (is_sparse_in_memory and not work.is_gpu):
         space = Z.executor.layout(data, THIN_PRODUCTS, work).space
         # Such passes cost the same for each cache line of a block's columns.
         if data.compiled or space.double:

@@ -14,7 +14,7 @@ from .._backend.accumulators import Stack
 from .._backend.devices import to_numpy_together
 from .._backend.linalg import matmul_between_passes as matmul
 from .._backend.precision import DOUBLE_EPS
-from .._backend.space import Array, HostArray
+from .._backend.space import HOST, Array, HostArray
 from .long_rows import less_combinations, overlaps
 from .operators import Operator
 
@@ -59,7 +59,7 @@ class Lanczos:
         self.operator, self.rng, self.space = operator, rng, operator.space
         self.stack = Stack(locked)  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
-        if self.space.is_numpy:  # whose memory is taken only once it is written to
+        if self.space.device.mutable and not self.space.is_gpu:  # a page is taken on first use
             height = min(self.n_locked + room, self.dimension)
             self.stack = Stack(self.space.empty(height, self.dimension))
             self._replace_rows(0, locked)
@@ -89,7 +89,7 @@ class Lanczos:
         xp, old = self.space.xp, len(self)
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
-        may_use_gram = self.space.is_numpy and self.skew >= _USUAL_RATIO * _GRAM_ROUNDING
+        may_use_gram = not self.space.is_gpu and self.skew >= _USUAL_RATIO * _GRAM_ROUNDING
         overlap = self._advance_on_host(image) if may_use_gram else self._advance(image)
 
         new = overlap[:, self.n_locked :]
@@ -139,37 +139,40 @@ class Lanczos:
         self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
         return overlap
 
-    def _advance_on_host(self, image: HostArray) -> HostArray:
+    def _advance_on_host(self, image: Array) -> Array:
         """Do as `_advance` does, but usually with no QR, and one or two products with the basis.
 
         Except after a restart, an image overlaps only the last two blocks by more than rounding.
         Once those are taken out, one subtraction is sure to do for the others, if any is needed.
         """
-        recent = self.rows[-2 * len(image) :]
+        put = self.space.put
+        n_older = max(self.rows.shape[0] - 2 * image.shape[0], 0)
+        recent = self.rows[n_older:, :]
         recent_overlap = overlaps(image, recent)
         remainder = less_combinations(image, recent_overlap, recent)
         overlap = overlaps(remainder, self.rows)
-        leftover = np.linalg.norm(overlap)
+        leftover = np.linalg.norm(HOST.put(overlap))
         lengths, directions = self._singular_pairs(remainder)
         # The leftover changes the remainder's Gram matrix by its square.
         is_quick = leftover < math.sqrt(DOUBLE_EPS) * lengths[-1]
         if not (is_quick and leftover <= self.skew * lengths[-1]):
             remainder = less_combinations(remainder, overlap, self.rows)
-        overlap[:, -len(recent) :] += recent_overlap
+        older_overlap = self.space.zeros(image.shape[0], n_older)
+        overlap = overlap + self.space.xp.concat([older_overlap, recent_overlap], axis=1)
         if is_quick:
-            self.block = matmul(directions / lengths[:, None], remainder)
-            self.coupling = directions.T * lengths
+            self.block = matmul(put(directions / lengths[:, None]), remainder)
+            self.coupling = put(directions.T * lengths)
         else:
             self._advance_with_checks(image, overlap, remainder)
         return overlap
 
-    def _singular_pairs(self, remainder: HostArray) -> tuple[HostArray, HostArray]:
+    def _singular_pairs(self, remainder: Array) -> tuple[HostArray, HostArray]:
         """Give a remainder's singular values and left vectors, from its Gram matrix.
 
         The values are zeros if a block that is made from them might not keep `skew`, or not fit.
         """
-        gram = overlaps(remainder, remainder)
-        has_room = len(self.rows) + len(remainder) <= self.dimension
+        gram = HOST.put(overlaps(remainder, remainder))
+        has_room = self.rows.shape[0] + len(gram) <= self.dimension
         if has_room and np.isfinite(gram).all():
             squares, directions = factorisations.eigenpairs(gram)
             is_in_range = squares[-1] > self.space.finfo.tiny / DOUBLE_EPS

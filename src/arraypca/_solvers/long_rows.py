@@ -43,8 +43,8 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
 def _runs_of_columns(basis: Array) -> list[slice]:
     """Cut the columns into a run for each thread that is worth starting."""
     height, length = basis.shape
-    is_on_host = Space.of(basis).is_numpy
-    count = threads.useful_threads(_COST_OF_A_CELL * height * length) if is_on_host else 1
+    needs_workers = Space.of(basis).device.needs_workers
+    count = threads.useful_threads(_COST_OF_A_CELL * height * length) if needs_workers else 1
     bounds = (length * index // count for index in range(count + 1))
     return [slice(start, stop) for start, stop in pairwise(bounds)]
 

@@ -178,7 +178,7 @@ def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) ->
 
 def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
     """Whether compiled float64 products can take the rows as they are stored, with no shift."""
-    if not (Z.data.compiled and work.is_numpy):
+    if work.is_gpu or not Z.data.compiled:
         return False
     space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
     return space.double and has_small_mean(columns)
