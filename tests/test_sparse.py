@@ -198,3 +198,14 @@ def test_text_repays_numba_with_fewer_entries(height, is_compiled):
     entries = np.arange(600_000)
     X = sparse.csr_array((np.ones(600_000), (entries % height, entries // 3)))
     assert dataset(X).for_many_passes().compiled == is_compiled
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_unsorted_and_repeated_entries_are_transformed_as_they_stand(whiten):
+    X = documents(100, 300)
+    model = PCA(3, whiten=whiten).fit(X)
+    halves = sparse.hstack([X, X], format="csr") / 2
+    halves = sparse.csr_array((halves.data, halves.indices % 300, halves.indptr), X.shape)
+    indices = halves.indices.copy()
+    np.testing.assert_allclose(model.transform(halves), model.transform(X.toarray()), atol=1e-5)
+    np.testing.assert_array_equal(halves.indices, indices)

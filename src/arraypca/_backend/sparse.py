@@ -59,7 +59,10 @@ def in_rows(X: Any) -> Any:
     """`X` as a CSR matrix that is ready to be made dense.
 
     On a GPU its entries may stay unsorted and repeated, unless they are bools, which do not add up.
+    On the host only floats may, since sums of short integers can wrap around.
     """
+    if issparse(X) and X.dtype in (np.float32, np.float64):
+        return csr_array(X)
     return X.tocsr() if is_on_gpu(X) and X.dtype != bool else canonical(X)
 
 
@@ -77,7 +80,7 @@ def moved(X: Any, space: Space) -> Any:
     """A result of `in_rows`, on the host or on the current GPU, as `space` is."""
     if space.holds(X.data):
         return X
-    on_host = X if issparse(X) else canonical(X.get())
+    on_host = canonical(X if issparse(X) else X.get())
     if space.is_numpy:
         return on_host
     from cupyx.scipy.sparse import csr_matrix

@@ -124,6 +124,10 @@ class Dataset:
         """The same rows, for a kernel that has no use for sparse blocks."""
         return self
 
+    def in_stored_order(self) -> Self:
+        """Give the same rows, for a kernel whose sparse blocks need not be canonical."""
+        return self
+
     def weighted(self, weights: HostArray | None) -> Self:
         """The same rows, with a weight for each."""
         return self if weights is None else self._with(_weights=Weights(weights))

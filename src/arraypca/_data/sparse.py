@@ -9,6 +9,7 @@ from .._backend import extras, integers, sparse
 from .._backend.cuda import Window
 from .._backend.space import Array, HostArray, Space
 from .._cached import cached_property
+from .._kernels.kernel import Block
 from .dataset import Dataset
 
 # Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
@@ -50,6 +51,16 @@ class SparseDataset(Dataset):
         """On the host, a kernel makes each block dense for itself, in cache."""
         return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
 
+    def in_stored_order(self) -> Self:
+        """Spare a sorted copy on the host, which takes longer to make than a product does."""
+        stored = self._forms.stored
+        return self if sparse.is_on_gpu(stored) else self._with(_forms=_Forms(stored, sorts=False))
+
+    def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
+        if not sparse.is_on_gpu(self._forms.stored):
+            _ = self._forms.by_rows  # in the caller's thread, or each worker would make its own
+        return super().blocks(start, stop, height, transposed)
+
     def for_many_passes(self) -> Self:
         if self.density is None:
             return self
@@ -83,26 +94,28 @@ class SparseDataset(Dataset):
 class _Forms:
     """A CSR matrix, and the other forms of it that sparse blocks need, each made at most once."""
 
-    def __init__(self, stored: Any) -> None:
+    def __init__(self, stored: Any, sorts: bool = True) -> None:
         self.stored = stored
+        self._sorts = sorts
         self._column_parts = dict[tuple[int, int], Any]()
 
     def part(self, rows: slice, columns: slice) -> Any:
-        """Give a canonical matrix of some whole rows, or of some whole columns."""
+        """Give some whole rows, or some whole columns."""
         span = columns.start, columns.stop
         if span == (0, self.stored.shape[1]):
-            return sparse.row_range(self._canonical, rows)
+            return sparse.row_range(self.by_rows, rows)
         if span not in self._column_parts:
             self._column_parts[span] = self._by_columns[:, columns].tocsr()
         return self._column_parts[span]
 
     @cached_property
-    def _canonical(self) -> Any:
-        return sparse.canonical(self.stored)
+    def by_rows(self) -> Any:
+        """The canonical matrix, or the stored one if that is not to be sorted."""
+        return sparse.canonical(self.stored) if self._sorts else self.stored
 
     @cached_property
     def _by_columns(self) -> Any:
-        return self._canonical.tocsc()
+        return self.by_rows.tocsc()
 
 
 def in_memory(matrix: Any) -> Dataset:

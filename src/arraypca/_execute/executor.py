@@ -99,6 +99,8 @@ class Executor:
             entries = 2**24 if space.is_gpu else max(2**17, 8 * width)
             height = int(min(entries / max(data.density * width, 1e-9), 2**16))
             height = max(height, min(_LONGEST_SPARSE_RUN, 2**24 // max(width, 1)), 16)
+            if appetite.only_multiplies and not space.is_gpu:  # SciPy takes each row in runs
+                return Layout(space, height, 2 * drift(RUN, space))
             space = space if height <= _LONGEST_SPARSE_RUN else space.ladder[-1]
             return Layout(space, height, 2 * drift(min(height, length), space))
         row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
@@ -158,6 +160,8 @@ LOCAL = Executor()
 
 def _for(appetite: Appetite, data: Dataset) -> Dataset:
     """Give the dataset whose blocks suit this appetite."""
+    if appetite.only_multiplies:
+        return data.in_stored_order()
     return data if appetite.keeps_sparse else data.in_dense_blocks()
 
 

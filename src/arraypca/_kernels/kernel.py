@@ -33,6 +33,9 @@ class Appetite(NamedTuple):
 
     fewest_rows: int
     keeps_sparse: bool
+    only_multiplies: bool = False
+    """Whether it only takes `block @ matrix`. Tall sparse blocks then lose no digits, and their
+    entries may be unsorted or repeated."""
 
 
 DENSE = Appetite(448, keeps_sparse=False)  # a BLAS multiplies at most about this many rows at once

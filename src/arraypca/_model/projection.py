@@ -51,6 +51,9 @@ class Projection:
         )
         bind = self._bind_exact_scores if delicate else self._bind_scores
         appetite = UNCOPIED if self._shifts_afterwards else PRODUCTS
+        standardizer = self._model.columns.standardizer
+        if self._shifts_afterwards or not (self.whiten or standardizer.steps):
+            appetite = appetite._replace(only_multiplies=True)
         needs: Any = "float64" if delicate else "speed"
         shortcut = None if delicate else self._project_at_once
         return RowMap(
