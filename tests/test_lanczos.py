@@ -57,3 +57,13 @@ def test_shared_columns_give_the_plain_products():
     np.testing.assert_allclose(overlap, block @ basis.T, rtol=1e-12)
     rest = long_rows.less_combinations(block, overlap, basis)
     np.testing.assert_allclose(rest, block - overlap @ basis, rtol=1e-12)
+
+
+@pytest.mark.parametrize("last", ["apart", "zero", "repeated"])
+def test_long_rows_are_made_orthonormal_in_their_order(last):
+    rows = np.random.default_rng(0).standard_normal((6, 30_000)) * np.logspace(0, -9, 6)[:, None]
+    rows[5] = {"apart": rows[5], "zero": 0, "repeated": rows[0]}[last]
+    found = long_rows.orthonormal(rows)
+    np.testing.assert_allclose(found @ found.T, np.eye(6), atol=1e-14)
+    exact = np.linalg.qr(rows.T)[0].T
+    np.testing.assert_allclose(np.abs(found[:5]), np.abs(exact[:5]), atol=1e-14)

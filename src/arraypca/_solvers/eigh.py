@@ -13,7 +13,7 @@ import numpy as np
 from .._backend import factorisations, linalg
 from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, Array, Space
-from . import bulk, leading
+from . import bulk, leading, long_rows
 from .centred import CentredMatrix, Scatter
 from .leading import Eigenpairs
 from .rounding import Exposure, Rounding, bound
@@ -119,7 +119,7 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
     order takes that out again. It also completes the basis where a variance is zero.
     """
     combined = Z.combine_rows(spectrum.components, spectrum.columns, work)
-    return replace(spectrum, components=factorisations.orthonormal_rows(combined))
+    return replace(spectrum, components=long_rows.orthonormal(combined))
 
 
 def _spectrum(

@@ -4,16 +4,18 @@ These wait on memory, and have too few operations for a BLAS to give them its th
 host the columns are shared among threads.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from .._backend import linalg
-from .._backend.space import Array, HostArray, Space
+from .._backend import factorisations, linalg
+from .._backend.space import HOST, Array, HostArray, Space
 from .._execute import threads
 
 _COST_OF_A_CELL = 150  # float32 operations in the 1 ns that 8 rows took for each cell, on a Zen 3
+_FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few milliseconds
 
 
 def overlaps(block: Array, basis: Array) -> Array:
@@ -38,6 +40,26 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
 
     _on_threads(fill, runs)
     return result
+
+
+def orthonormal(rows: Array) -> Array:
+    """Do as `factorisations.orthonormal_rows` does, by two products if the rows are nearly done.
+
+    Rows that are all but orthogonal lose nothing to a Cholesky factor of their cosines.
+    """
+    space = Space.of(rows)
+    if space.is_gpu or math.prod(rows.shape) < _FEWEST_CELLS_FOR_CHOLESKY:
+        return factorisations.orthonormal_rows(rows)
+    gram = HOST.put(overlaps(rows, rows))
+    squares = gram.diagonal()
+    if not space.finfo.tiny / space.eps < squares.min() <= squares.max() < np.inf:
+        return factorisations.orthonormal_rows(rows)
+    lengths = np.sqrt(squares)
+    cosines = gram / lengths / lengths[:, None]
+    if np.linalg.norm(cosines - np.eye(len(gram))) > 1 / 4:  # so their condition is below 5 / 3
+        return factorisations.orthonormal_rows(rows)
+    inverse = np.linalg.inv(np.linalg.cholesky(cosines))
+    return linalg.matmul_between_passes(space.put(inverse / lengths), rows)
 
 
 def _runs_of_columns(basis: Array) -> list[slice]:
