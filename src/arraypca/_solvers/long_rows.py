@@ -5,14 +5,11 @@ host the columns are shared among threads.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
-from .._backend import factorisations, linalg
+from .._backend import factorisations, linalg, threads
 from .._backend.space import HOST, Array, HostArray, Space
-from .._execute import threads
 
 _COST_OF_A_CELL = 150  # float32 operations in the 1 ns that 8 rows took for each cell, on a Zen 3
 _FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few milliseconds
@@ -23,7 +20,7 @@ def overlaps(block: Array, basis: Array) -> Array:
     runs = _runs_of_columns(basis)
     if len(runs) == 1:
         return linalg.matmul_between_passes(block, basis.T)
-    parts = _on_threads(lambda run: linalg.matmul(block[:, run], basis[:, run].T), runs)
+    parts = threads.for_each(lambda run: linalg.matmul(block[:, run], basis[:, run].T), runs)
     return np.sum(parts, axis=0)
 
 
@@ -38,7 +35,7 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
         combinations = linalg.matmul(coefficients, basis[:, run])
         return np.subtract(block[:, run], combinations, out=result[:, run])
 
-    _on_threads(fill, runs)
+    threads.for_each(fill, runs)
     return result
 
 
@@ -67,14 +64,4 @@ def _runs_of_columns(basis: Array) -> list[slice]:
     height, length = basis.shape
     needs_workers = Space.of(basis).device.needs_workers
     count = threads.useful_threads(_COST_OF_A_CELL * height * length) if needs_workers else 1
-    bounds = (length * index // count for index in range(count + 1))
-    return [slice(start, stop) for start, stop in pairwise(bounds)]
-
-
-def _on_threads(function: Callable[[slice], HostArray], runs: list[slice]) -> list[HostArray]:
-    """Give `function` of each run, and use a thread for each."""
-
-    def of_share(share: Iterator[slice]) -> list[HostArray]:
-        return [function(run) for run in share]
-
-    return [part for (part,) in threads.in_parallel(of_share, [iter([run]) for run in runs])]
+    return threads.even_runs(length, count)
