@@ -28,3 +28,14 @@ def test_merged_triangles(X):
     before = [R.copy() for R in both]
     assert_is_the_triangle(triangles.merged(*both), X)
     np.testing.assert_equal(both, before)
+
+
+@every_matrix
+def test_rows_join_a_triangle_that_is_left_as_it_was(X):
+    width = X.shape[1]
+    first, second = (triangles.of_blocks([rows], width) for rows in (X[::3], X[1::3]))
+    before = first.copy()
+    assert triangles.is_triangle(first)
+    assert not triangles.is_triangle(np.ones((2, 2)))
+    assert_is_the_triangle(triangles.with_rows(first, [X[2::6], second, X[5::6]]), X)
+    np.testing.assert_array_equal(first, before)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy.linalg import bandwidth
 
 from . import threads
 from .blas import WORTH_THREADS
@@ -35,6 +36,24 @@ def of_blocks(blocks: Iterable[HostArray], width: int) -> HostArray:
 def merged(first: HostArray, second: HostArray) -> HostArray:
     """Give the triangle of one triangle stacked on another, for a third of the work of any rows."""
     return _take_in(_by_columns(first), _by_columns(second), is_triangle=True)
+
+
+def is_triangle(matrix: HostArray) -> bool:
+    """Whether a matrix is square, with only zeros below its diagonal."""
+    return matrix.shape[0] == matrix.shape[1] and bandwidth(matrix)[0] == 0
+
+
+def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:
+    """Give the triangle of these blocks stacked under one, which is not factored again."""
+    R = _by_columns(triangle)
+    others = list[HostArray]()
+    for block in blocks:
+        if is_triangle(block):
+            R = _take_in(R, _by_columns(block), is_triangle=True)
+        else:
+            others.append(block)
+    # These join together, as even one row takes a pass over the whole of R.
+    return _take_in(R, _by_columns(np.concatenate(others)), is_triangle=False) if others else R
 
 
 def _is_threaded(width: int) -> bool:
