@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.linalg import bandwidth
 
 from . import threads
 from .blas import WORTH_THREADS
@@ -40,7 +39,7 @@ def merged(first: HostArray, second: HostArray) -> HostArray:
 
 def is_triangle(matrix: HostArray) -> bool:
     """Whether a matrix is square, with only zeros below its diagonal."""
-    return matrix.shape[0] == matrix.shape[1] and bandwidth(matrix)[0] == 0
+    return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
 
 
 def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:

@@ -117,10 +117,10 @@ def _joined_factors(parts: list[Array], space: Space) -> Array:
     width = parts[0].shape[1]
     if sum(map(len, parts)) < width:
         return np.linalg.qr(np.concatenate(parts), mode="r")  # only the host holds short factors
-    if space.is_numpy and triangles.is_triangle(parts[0]):
-        return triangles.with_rows(parts[0], parts[1:])
     if space.is_gpu:  # where each part would take a factorisation of its own
         parts = [space.xp.concat(parts)]
+    elif triangles.is_triangle(parts[0]):
+        return triangles.with_rows(parts[0], parts[1:])
     return factorisations.triangle(parts, width, space)
 
 
