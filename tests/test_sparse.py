@@ -209,3 +209,26 @@ def test_unsorted_and_repeated_entries_are_transformed_as_they_stand(whiten):
     indices = halves.indices.copy()
     np.testing.assert_allclose(model.transform(halves), model.transform(X.toarray()), atol=1e-5)
     np.testing.assert_array_equal(halves.indices, indices)
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_one_long_row_of_like_terms_keeps_its_score(center):
+    rng = np.random.default_rng(0)
+    cells = np.arange(50_000), rng.integers(20_000, size=50_000)
+    short = sparse.csr_array((np.ones(50_000, "f4"), cells), shape=(50_000, 20_000))
+    X = sparse.vstack([short, np.float32(3) * (np.arange(20_000) < 2000)[None, :]], "csr", "f4")
+    model = PCA(1, center=center).fit(X)
+    component = model.components_[0].astype("f8")
+    exact = X.astype("f8") @ component - model.mean_.astype("f8") @ component
+    assert np.abs(model.transform(X)[:, 0] - exact).max() <= 1e-4 * model.explained_variance_**0.5
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_mean_that_is_small_in_each_of_many_columns_keeps_the_scores(convert):
+    rng = np.random.default_rng(0)
+    X = np.float32(7.2) + rng.standard_normal((2000, 3000), "f4")
+    X += np.float32(0.04) * rng.standard_normal((2000, 1), "f4")
+    model = PCA(1).fit(X)
+    exact = (X - X.mean(axis=0, dtype="f8")) @ model.components_.T.astype("f8")
+    errors = np.abs(model.transform(convert(X[:100])) - exact[:100])
+    assert errors.max() <= 2e-5 * model.explained_variance_**0.5

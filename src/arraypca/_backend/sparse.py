@@ -9,10 +9,10 @@ from scipy.sparse import csr_array, issparse
 
 from . import cuda_kernels
 from .devices import device_of
-from .linalg import RUN
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
+_RUN = 64  # terms, whose float32 sum is within 16 eps even if they are all alike
 _COST_OF_A_USED_ROW = 8  # rows that are transposed in order in the same time, on a Zen 3
 
 
@@ -120,16 +120,17 @@ def product_in_runs(X: Any, dense: Array) -> Array:
     if not issparse(X) or dense.dtype != np.float32:
         return X @ dense
     lengths = np.diff(X.indptr)
-    if lengths.max(initial=0) <= RUN:
+    if lengths.max(initial=0) <= 2 * _RUN:
         return X @ dense
-    counts = -(-lengths // RUN)
+    counts = -(-lengths // _RUN)
     first_runs = np.append(0, np.cumsum(counts))
     runs = np.arange(first_runs[-1])
     runs_before = runs - np.repeat(first_runs[:-1], counts)
-    starts = np.repeat(X.indptr[:-1], counts) + RUN * runs_before
+    starts = np.repeat(X.indptr[:-1], counts) + _RUN * runs_before
     pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
     parts = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
-    return by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs)) @ parts
+    adder = by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs))
+    return product_in_runs(adder, parts)
 
 
 def has_few_entries(X: Any) -> bool:

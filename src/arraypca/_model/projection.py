@@ -19,6 +19,7 @@ from .attributes import with_components
 from .model import Model
 
 _NEGLIGIBLE = 8  # eps of a column's deviation: about what the product rounds away in any case
+_LONGEST_MEAN = 64  # first deviations: a float32 score that holds such a mean is off by up to 3e-5
 
 
 class Projection:
@@ -124,7 +125,12 @@ class Projection:
 
     @cached_property
     def _has_small_mean(self) -> bool:
-        return has_small_mean(self._model.columns)
+        """Whether the mean is small in each column, and for float32 also as a whole."""
+        if not has_small_mean(self._model.columns):
+            return False
+        standardizer = self._model.columns.standardizer
+        length = np.linalg.norm(self._centre(standardizer) * or_one(standardizer.gain))
+        return self.double or bool(length**2 <= _LONGEST_MEAN**2 * self._model.variances.max())
 
     @cached_property
     def _gain(self) -> HostArray | None:
