@@ -190,3 +190,12 @@ def test_only_a_device_without_float64_warns_below_its_floor(backend):
     else:
         with pytest.warns(AccuracyWarning, match="without float64"):
             assert_promise(PCA().fit(X), X)
+
+
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh"])
+def test_the_components_of_constant_columns_are_their_axes(solver):
+    X = np.random.default_rng(0).standard_normal((1000, 10))
+    X[:, [0, 4]] = 3
+    found = PCA(svd_solver=solver).fit(X).components_
+    np.testing.assert_allclose(found[8:], np.eye(10)[[0, 4]], atol=1e-12)
+    np.testing.assert_allclose(found @ found.T, np.eye(10), atol=1e-12)

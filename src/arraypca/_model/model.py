@@ -124,10 +124,13 @@ def _leading(spectrum: Spectrum, count: int, promise: Promise) -> Array:
         return components
     real = np.flatnonzero(variances > np.minimum(spectrum.errors[:count], floor))
     rank = int(real[-1]) + 1 if real.size else 0
-    varying = np.count_nonzero(spectrum.columns.variances)
-    if found == count and rank in (count, width - 1, varying):  # the data cannot tell choices apart
+    if found == count and rank in (count, width - 1):  # which leaves no choice
         return components
     space, basis = Space.of(components), components[:rank, :]
+    constant = np.flatnonzero(spectrum.columns.variances == 0)
+    if rank + len(constant) == width:  # the constant columns are all that is left
+        axes = np.arange(width) == constant[: count - rank, None]
+        return space.xp.concat([basis, space.put(axes.astype(np.float64))])
     others = space.put(np.random.default_rng(0).standard_normal((count - rank, width)))
     for _ in range(2):  # the second time takes out what the first one's rounding let back in
         others = factorisations.orthonormal_rows(others - others @ basis.T @ basis)
