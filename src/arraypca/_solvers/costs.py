@@ -9,6 +9,7 @@ from .._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
 from .._backend.linalg import NARROWEST_FOR_SYRK
 from .._backend.rates import eigh_seconds, rates
 from .._backend.space import HOST, Space
+from .._backend.triangles import GATHERED_WIDTHS
 from .._data import Dataset
 from .._kernels import int16_steps
 from .._promise import SINGLE
@@ -229,6 +230,8 @@ def _full(Z: CentredMatrix, work: Space) -> Plan:
     factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
     seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
     n_bytes = 8 * (4 * short * p + 5 * short**2)
+    if p < n <= GATHERED_WIDTHS * p:  # nearly square rows may be held whole, as their own factor
+        n_bytes += 8 * n * p
     return Full(work, seconds=seconds + 2 * rate.latency, n_bytes=n_bytes)
 
 
