@@ -207,7 +207,8 @@ def test_a_missing_data_set_or_no_case_at_all_is_an_error(tmp_path, monkeypatch)
 
 
 def test_the_cases_use_only_public_names():
-    for path in (ROOT / "asv_benchmarks" / "benchmarks").glob("*.py"):
+    folder = ROOT / "asv_benchmarks" / "benchmarks"
+    for path in set(folder.glob("*.py")) - {folder / "serial.py"}:  # which counts inner calls
         assert not re.search(r"arraypca(\.| import )_", path.read_text()), path
 
 

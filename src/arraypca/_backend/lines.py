@@ -29,8 +29,13 @@ def in_whole_lines(matrix: HostArray) -> HostArray:
     return padded
 
 
+def is_by_rows(matrix: Any) -> bool:
+    """Whether this is an array on the host, with one row after another in memory."""
+    return isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous
+
+
 def _is_aligned(matrix: HostArray) -> bool:
-    return matrix.flags.c_contiguous and matrix.ctypes.data % CACHE_LINE == 0
+    return is_by_rows(matrix) and matrix.ctypes.data % CACHE_LINE == 0
 
 
 def aligned_zeros(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:

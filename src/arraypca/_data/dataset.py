@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backend import cuda
+from .._backend import cuda, lines
 from .._backend.cuda import Window
 from .._backend.devices import as_view
 from .._backend.precision import stored_eps, type_name
@@ -73,8 +73,7 @@ class Dataset:
     @property
     def is_float32_by_rows(self) -> bool:
         """Whether it is a float32 array on the host, with one row after another in memory."""
-        X = self.X
-        return isinstance(X, np.ndarray) and X.dtype == np.float32 and X.flags.c_contiguous
+        return self.type_name == "float32" and lines.is_by_rows(self.X)
 
     @property
     def total_weight(self) -> float:
