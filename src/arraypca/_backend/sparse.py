@@ -12,7 +12,7 @@ from .devices import device_of
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
-_RUN = 64  # terms, whose float32 sum is within 16 eps even if they are all alike
+_SHORTEST_RUN, _LONGEST_RUN = 64, 256  # terms: if all are alike, their sum is off by 16 to 64 eps
 _COST_OF_A_USED_ROW = 8  # rows that are transposed in order in the same time, on a Zen 3
 
 
@@ -120,13 +120,15 @@ def product_in_runs(X: Any, dense: Array) -> Array:
     if not issparse(X) or dense.dtype != np.float32:
         return X @ dense
     lengths = np.diff(X.indptr)
-    if lengths.max(initial=0) <= 2 * _RUN:
+    # Rows of the usual length stay whole. The far longer ones are those with the largest products.
+    run = min(max(X.nnz // max(len(lengths), 1), _SHORTEST_RUN), _LONGEST_RUN)
+    if lengths.max(initial=0) <= 2 * run:
         return X @ dense
-    counts = -(-lengths // _RUN)
+    counts = -(-lengths // run)
     first_runs = np.append(0, np.cumsum(counts))
     runs = np.arange(first_runs[-1])
     runs_before = runs - np.repeat(first_runs[:-1], counts)
-    starts = np.repeat(X.indptr[:-1], counts) + _RUN * runs_before
+    starts = np.repeat(X.indptr[:-1], counts) + run * runs_before
     pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
     parts = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
     adder = by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs))
