@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .._backend import forks, lapack
+from .._backend.accumulators import Total
 from .._backend.space import HostArray, Space
 from .._stats.standardizer import Standardizer
 from .int16_steps import RUN, Shift
@@ -27,16 +28,17 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
         with forks.postponed():
             from .int16_loops import RoundedScatter
 
-        scatter, weighted = RoundedScatter(width), []
+        scatter = RoundedScatter(width)
+        weighted = Total(space)
         for block in blocks:
             rows, shift = _rows_and_shift(block, standardizer, space)
             along = block.columns if block.transposed else block.rows
             scatter.add(rows, along.start, shift)
             if block.weights is not None:
-                weighted.append(weighted_sums(rows, block, space))
+                weighted.add(weighted_sums(rows, block, space))
         products, sums, squares, coarsest = scatter.value()
-        if weighted:
-            sums = np.array(weighted, np.float64).sum(axis=0)
+        if weighted.value() is not None:  # the loops' own sums have only the weights' roots
+            sums = weighted.value()
         return lapack.mirror_upper(products), sums, squares, coarsest
 
     return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=width**2)
@@ -56,15 +58,16 @@ def _rows_and_shift(
     The loops take a shift off by themselves, so the commonest blocks need no copy.
     """
     values = block.values
-    is_plain = isinstance(values, np.ndarray) and values.dtype == space.host_dtype == np.float32
-    if not (
-        is_plain and values.flags.aligned and block.weights is None and standardizer.only_shifts
-    ):
+    is_float32 = isinstance(values, np.ndarray) and values.dtype == space.host_dtype == np.float32
+    needs_only_a_shift = standardizer.only_shifts and block.weights is None
+    if not (is_float32 and needs_only_a_shift and values.flags.aligned):
         rows = standardize(block, standardizer, space).astype(np.float32, copy=False)
         return rows, Shift(*(np.zeros(length, np.float32) for length in rows.shape))
     height, width = values.shape
-    none = np.zeros(height, np.float32)
+    no_shift = np.zeros(height, np.float32)
     shift = np.zeros(width, np.float32)
     if standardizer.shift is not None:
         shift[:] = standardizer.shift[block.columns]
-    return (values.T, Shift(shift, none)) if block.transposed else (values, Shift(none, shift))
+    if block.transposed:
+        return values.T, Shift(of_rows=shift, of_columns=no_shift)
+    return values, Shift(of_rows=no_shift, of_columns=shift)
