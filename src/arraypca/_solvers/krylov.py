@@ -17,6 +17,7 @@ from .operators import Operator
 from .spectrum import Request, Spectrum, kept
 
 _MOST_PASSES = 1000
+_SHORTEST_WORTH_RESERVING = 2**14  # a basis of shorter rows grows within the cache, at little cost
 _GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
 
 
@@ -127,7 +128,8 @@ class _Search:
         """
         rng = np.random.default_rng(self.request.seed)
         locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
-        room = capacity(self.request.least_count, width) + width
+        is_long = self.operator.size >= _SHORTEST_WORTH_RESERVING
+        room = capacity(self.request.least_count, width) + width if is_long else 0
         while True:
             basis = Lanczos(self.operator, locked.vectors, width, rng, room)
             found = locked + self._stage(basis, locked)
