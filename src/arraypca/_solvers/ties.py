@@ -7,6 +7,7 @@ than the tie then decides the sign, so such data needs finer products.
 
 import numpy as np
 
+from .._backend import linalg
 from .._backend.space import HOST, Array, HostArray, Space
 
 SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
@@ -33,12 +34,13 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
     suspects = np.flatnonzero(is_near & (leads < 4 * angles))
     if not len(suspects):
         return False
-    return _has_opposite_pairs(HOST.put(space.device.take(components, suspects)), angles[suspects])
+    return _has_opposite_pairs(space.device.take(components, suspects), angles[suspects])
 
 
-def _has_opposite_pairs(components: HostArray, angles: HostArray) -> bool:
+def _has_opposite_pairs(components: Array, angles: HostArray) -> bool:
     """Whether in some component every loading has its negative, as far as its angle can tell."""
-    ascending = np.sort(components, axis=1)
-    imbalances = np.linalg.norm(ascending + ascending[:, ::-1], axis=1)
+    xp = Space.of(components).xp
+    ascending = xp.sort(components, axis=1, stable=False)
+    imbalances = np.sqrt(linalg.host_row_squares(ascending + xp.flip(ascending, axis=1)))
     unlikely = _UNLIKELY_IMBALANCE / np.sqrt(components.shape[1])
     return bool((imbalances <= np.minimum(2 * angles, unlikely)).any())
