@@ -85,6 +85,7 @@ def draw_workloads(results, to):
         ax.axhline(ours.promise, color="0.4", linestyle="--", linewidth=1, label="our promise")
         ax.set(title=name, yscale="log", xlim=(0, 1.12 * by_peer.seconds.max()))
         ax.margins(y=0.12)
+        ax.tick_params(axis="y", which="minor", labelleft=False)
         ax.locator_params(axis="x", nbins=4)
     for ax in axes[6:]:
         ax.set_xlabel("Seconds")

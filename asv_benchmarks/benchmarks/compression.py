@@ -95,6 +95,8 @@ class Compression:
         else:
             self.coder = Faiss(self.metric, peer, p, n_bytes)
         self.fit_seconds = _seconds(self.coder.fit, self.split.fitted)
+        if peer == "arraypca":
+            self.coder.encode(self.split.encoded)  # which may compile its loops
         self.encode_seconds = _seconds(self.coder.encode, self.split.encoded)
 
     @unit("1 - recall@10")
