@@ -129,9 +129,10 @@ def _leading(spectrum: Spectrum, count: int, promise: Promise) -> Array:
     space, basis = Space.of(components), components[:rank, :]
     constant = np.flatnonzero(spectrum.columns.variances == 0)
     if rank + len(constant) == width:  # the constant columns are all that is left
-        axes = np.arange(width) == constant[: count - rank, None]
-        return space.xp.concat([basis, space.put(axes.astype(np.float64))])
-    others = space.put(np.random.default_rng(0).standard_normal((count - rank, width)))
+        starts = (np.arange(width) == constant[: count - rank, None]).astype(np.float64)
+    else:
+        starts = np.random.default_rng(0).standard_normal((count - rank, width))
+    others = space.put(starts)
     for _ in range(2):  # the second time takes out what the first one's rounding let back in
         others = factorisations.orthonormal_rows(others - others @ basis.T @ basis)
     return space.xp.concat([basis, others])
