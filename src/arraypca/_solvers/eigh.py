@@ -11,15 +11,13 @@ from functools import partial
 import numpy as np
 
 from .._backend import factorisations, linalg
-from .._backend.precision import DOUBLE_EPS
 from .._backend.space import HOST, Array, Space
 from . import bulk, leading, long_rows
 from .centred import CentredMatrix, Scatter
 from .leading import Eigenpairs
-from .rounding import Exposure, Rounding, bound
+from .rounding import FACTORING_ERROR, Exposure, Rounding, bound
 from .spectrum import Request, Spectrum
 
-_EIGH_ERROR = 4 * DOUBLE_EPS  # in each variance, as a share of the first
 _LARGEST_TO_FACTOR = 63  # rows, up to which an SVD takes under a millisecond longer than `eigh`
 _USUAL_CANCELLATION = 100  # a column's variance, over the part that the others do not explain
 
@@ -36,11 +34,11 @@ def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
 def is_graded(scatter: Scatter, request: Request) -> bool:
     """Whether a small scatter's columns differ so in size that `eigh` may break the promise."""
     promise = request.promise
-    if scatter.size > _LARGEST_TO_FACTOR or promise.tolerance * promise.floor >= _EIGH_ERROR:
+    if scatter.size > _LARGEST_TO_FACTOR or promise.tolerance * promise.floor >= FACTORING_ERROR:
         return False
     descending = sorted(scatter.diagonal.tolist(), reverse=True)
     last = descending[min(request.least_count, scatter.size) - 1] / _USUAL_CANCELLATION
-    return bool(_EIGH_ERROR * descending[0] > promise.tolerance * last > 0)
+    return bool(FACTORING_ERROR * descending[0] > promise.tolerance * last > 0)
 
 
 def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:

@@ -22,6 +22,9 @@ from .._backend.space import HOST, Array, HostArray, Space
 DEVIATIONS = 6
 """By Hoeffding's inequality, jitter exceeds so many of its deviations with a chance of 3e-8."""
 
+FACTORING_ERROR = 4 * DOUBLE_EPS
+"""The error that `eigh` or an SVD leaves in each value, as a share of the first."""
+
 
 class Check(NamedTuple):
     """A further pass that would measure a scatter's drift, which is rarely near the worst."""
@@ -109,15 +112,15 @@ def bound(
     `values` are the known eigenvalues of a scatter with `size` rows. If `by_factor`, they are the
     squared singular values of its Cholesky factor, whose errors shrink with their roots.
     """
-    factoring = 4 * DOUBLE_EPS * abs(values[0])
+    factoring = FACTORING_ERROR * abs(values[0])
 
     def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
         sizes = np.abs(variances) + loads.offset
         drift = rounding.drift * (sizes + loads.diagonal)
         if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
             drift += size * DOUBLE_EPS * loads.diagonal
-            drift += 2 * math.sqrt(4 * DOUBLE_EPS * factoring) * np.sqrt(sizes)
-            drift += 4 * DOUBLE_EPS * factoring
+            drift += 2 * math.sqrt(FACTORING_ERROR * factoring) * np.sqrt(sizes)
+            drift += FACTORING_ERROR * factoring
         else:
             drift += factoring
         if rounding.jitter is None:
