@@ -37,7 +37,7 @@ _SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
 
 # On two cores, a float32 pass of this many multiplications takes an eighth of numba's loading.
 _WORTH_LOADING_NUMBA = 1.2e10
-_COST_OF_READING = 115  # multiplications that take as long as reading one cell
+_COLUMNS_OF_READING = 115  # of a scatter, whose products with a cell take as long as reading it
 _NARROWEST_TO_COPY = 128  # rows of a scatter: for fewer, a copy costs more than 16 bits save
 
 _SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
@@ -156,7 +156,7 @@ def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) ->
 
 def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
     """Whether 16-bit integers save enough on this scatter to repay loading numba."""
-    if length * size * (size + _COST_OF_READING) < _WORTH_LOADING_NUMBA:
+    if length * size * (size + _COLUMNS_OF_READING) < _WORTH_LOADING_NUMBA:
         return False
     is_read_in_place = data.is_float32_by_rows and data.weights is None and size == data.shape[1]
     return size >= _NARROWEST_TO_COPY or is_read_in_place
