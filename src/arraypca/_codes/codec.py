@@ -24,6 +24,8 @@ from .plain import Plain
 
 _SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
 _MOST_FRESH = 4096
+_ERROR_OF_A_COPY = 0.05**2  # a row that was stored in bfloat16 or int8 is off by less than 5%
+_CLEARLY_WORSE = 1.5  # at the fewest bits a code's error nears 1, and that of another row 2
 _WIDEST_COMPLETED = 4096  # columns, whose components then take 64 MB
 
 
@@ -88,17 +90,35 @@ class Codec:
         return replace(codec, error=codec.error_of(fresh[:512]))
 
     def error_of(self, rows: Array) -> float:
-        """The mean of each row's squared reconstruction error, over its squared length."""
+        """Encode some rows, and give the mean of their `errors`."""
+        space = Space.of(rows).float64
+        rows = space.put(rows)
+        return float(
+            np.mean(self.errors(rows, self.code.encode(*self.geometry.locate(rows, space))))
+        )
+
+    def errors(self, rows: Array, codes: Array) -> HostArray:
+        """Give each row's squared distance from its decoded code, over its squared length."""
         geometry = self.geometry
         space = Space.of(rows).float64
         rows = space.put(rows)
-        codes = self.code.encode(*geometry.locate(rows, space))
         restored = geometry.restorer(space)(space.put(self.code.decode(space.float32.put(codes))))
         if geometry.metric == "cosine":
-            return float(np.mean(to_numpy(lengths_of(directions_of(rows, space) - restored)) ** 2))
+            return to_numpy(lengths_of(directions_of(rows, space) - restored)) ** 2
         errors = to_numpy(lengths_of(rows - restored))
         lengths = to_numpy(lengths_of(rows - space.put(geometry.mean * geometry.unit)))
-        return float(np.mean((errors / np.where(lengths, lengths, np.inf)) ** 2))
+        shares: HostArray = errors / np.where(lengths, lengths, np.inf)
+        return shares**2
+
+    def are_other_rows(self, rows: HostArray, codes: HostArray) -> HostArray:
+        """Tell for each row whether its code was made from another row, which differs clearly."""
+        excess = (self.errors(rows, codes) - _ERROR_OF_A_COPY) / _CLEARLY_WORSE
+        are_suspect = excess > self.error
+        if not are_suspect.any():
+            return are_suspect
+        # A row that is unlike those of the fit is far from its own code too.
+        own_codes = self.code.encode(*self.geometry.locate(rows))
+        return are_suspect & (excess > self.errors(rows, own_codes))
 
     def encoder(self, compiled: bool) -> RowMap:
         """From rows to their codes. With `compiled`, the work repays loading numba."""
