@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
-from .._codes import codec
+from .._codes import codec, drift
 from .._estimators.compressor import Compressor
 from .._estimators.index import Index
 from .._estimators.storage import load
@@ -20,8 +20,6 @@ from .common import check_outputs, origin, show, size, warn
 from .results import check_result, holds_ids, refuse_csv_codes, result_file
 from .source import Source
 
-_MUCH_WORSE = 1.5
-_HARMLESS = 1e-4  # of the fit's variance
 _SAMPLED_ROWS = 2000
 _SAMPLED_CELLS = 2**23
 
@@ -58,10 +56,7 @@ def run(
     if facts.get("worse"):
         error, usual = facts["reconstruction_error"], facts["fit_reconstruction_error"]
         effect = "expect less recall" if isinstance(fitted, Compressor) else "the scores miss more"
-        warn(
-            f"these rows reconstruct much worse than those of the fit (error {error:.3g} against "
-            f"{usual:.3g}), so {effect}. Fit on rows like them."
-        )
+        warn(drift.complaint(error, usual, effect))
     show(facts, [read, f"Wrote      {wrote}"], json)
 
 
@@ -82,7 +77,7 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
     if isinstance(fitted, Compressor):
         error = fitted._codec.error_of(codec.sample(fitted._rows(rows), _SAMPLED_ROWS)[0])
         usual = fitted.reconstruction_error_
-        limit = _MUCH_WORSE * usual
+        limit = drift.MUCH_WORSE * usual
     else:
         shares = np.asarray(getattr(fitted, "explained_variance_ratio_", ()), float)
         model = fitted._projection().current()
@@ -96,6 +91,6 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
         usual = max(1 - float(shares.sum()), 0)
         # Even rows like the fit's are missed by more, and the mean of a few varies by chance.
         growth = Distances(model, model.columns.effective_rows).growth_for_new_rows()
-        limit = max(_MUCH_WORSE, 1 + 3 * math.sqrt(2 / count)) * growth * usual
-    worse = bool(error > max(limit, _HARMLESS))
+        limit = max(drift.MUCH_WORSE, 1 + 3 * math.sqrt(2 / count)) * growth * usual
+    worse = bool(error > max(limit, drift.HARMLESS))
     return {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}
