@@ -100,7 +100,7 @@ class Trial:
     def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
         """The rows that an index of all of them gives."""
         count = self.truth.asked_for(reranked)
-        return index._found(index._store, dataset(queries), count, None, None, 1.0).serials
+        return index._serials_of_best(queries, count)
 
     def short_list(self, baseline: Baseline) -> HostArray:
         """The rows that another method would give to be reranked."""

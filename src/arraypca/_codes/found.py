@@ -1,6 +1,6 @@
 """What a search of an index may choose from, and what it finds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,8 +52,21 @@ class Found(NamedTuple):
 
     @property
     def serials(self) -> HostArray:
-        return self.ranks >> 32
+        return serials_of(self.ranks)
 
     @property
     def places(self) -> HostArray:
-        return self.ranks & (2**32 - 1)
+        return places_of(self.ranks)
+
+
+def rank_of(serials: Any, places: Any) -> Any:
+    """Join serials and places, which are Python's integers or int64, into ranks."""
+    return serials << 32 | places
+
+
+def serials_of(ranks: HostArray) -> HostArray:
+    return ranks >> 32
+
+
+def places_of(ranks: HostArray) -> HostArray:
+    return ranks & (2**32 - 1)

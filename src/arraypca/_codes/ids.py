@@ -1,7 +1,8 @@
-"""The ids of an index's rows: all integers, or all strings."""
+"""Read the ids of an index's rows, or the values of a tag: all integers, or all strings."""
 
-from bisect import bisect_left
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -9,61 +10,75 @@ import numpy as np
 
 from .._backend.inputs import is_array, on_host
 from .._backend.space import HostArray
+from .lookup import Ids, first_positions
+from .texts import Texts
 
-TEXT = np.dtypes.StringDType()
-TYPES: dict[str, Any] = {"int64": np.dtype("int64"), "uint64": np.dtype("uint64"), "text": TEXT}
-"""The types of id, by name. An index keeps that of its first ids."""
+TEXT = "text"
+"""The name of the type of strings. The other two types of id are "int64" and "uint64"."""
 
-_STEPS_A_BISECTION = 64  # as many ids as can be put in order in the time of one search by Python
+_IDS = "the ids of this index"
+_OBJECTS_AT_ONCE = 4096  # reading so many holds the GIL for about 0.2 ms
 
 
-def type_name(ids: HostArray) -> str:
-    return "text" if ids.dtype.kind == "T" else ids.dtype.name
+def type_name(ids: Ids) -> str:
+    return TEXT if isinstance(ids, Texts) else ids.dtype.name
+
+
+def empty(kind: str | None) -> Ids:
+    """Give no ids, of the type named `kind`."""
+    return Texts.from_bytes(b"") if kind == TEXT else np.empty(0, kind or "int64")
+
+
+def joined(parts: Sequence[Any]) -> Ids:
+    """Put some ids of one type one after another."""
+    return Texts.joined(parts) if isinstance(parts[0], Texts) else np.concatenate(parts)
 
 
 def as_ids(
-    given: Any, kind: str | None, argument: str = "ids", in_order: bool = False
-) -> HostArray:
-    """One id or many as a new array, of the type named `kind` if there is one.
+    given: Any,
+    kind: str | None,
+    argument: str = "ids",
+    in_order: bool = False,
+    subject: str = _IDS,
+) -> Ids:
+    """Copy one id or many, as the type named `kind` if there is one.
 
-    Those that are to be paired with rows must be `in_order`. Others may have any shape.
+    Ids that are to be paired with rows must be `in_order`. Others may have any shape. A message
+    calls what was given `argument`, and what it must be like `subject`.
     """
     if in_order and isinstance(given, set | frozenset):
         raise ValueError(f"{argument} is a set, which has no order. Pass a list, one for each row.")
-    values = _as_array(given)
-    if values.dtype.kind in "mM":
-        raise ValueError(f"{argument} holds dates or times. Convert them to integers or strings.")
-    if values.ndim > 1 and in_order:
-        raise ValueError(f"{argument} has shape {values.shape}. Pass one id for each row.")
-    values = values.reshape(-1)
-    if not values.size:
-        return np.empty(0, TYPES[kind or "int64"])
-    ids = values if values.dtype.kind in "iu" else _from_objects(values.tolist(), argument)
-    if (is_text := ids.dtype.kind == "T") != (kind == "text") and kind:
-        held = "integers" if is_text else "strings"
+    ids = given if isinstance(given, Texts) else _read(given, argument, in_order, subject)
+    if not len(ids):
+        return empty(kind)
+    if kind and isinstance(ids, Texts) != (kind == TEXT):
+        held = "strings" if kind == TEXT else "integers"
+        first = ids[np.arange(1)]
         raise ValueError(
-            f"{argument} holds {shown(ids[:1])}, but the ids of this index are {held}. "
-            "Convert them."
+            f"{argument} holds {shown(first)}, but {subject} are {held}. Convert them."
         )
-    if is_text:
+    if isinstance(ids, Texts):
         return ids
-    low, high = int(ids.min()), int(ids.max())
+    low = int(ids.min())
+    high = int(ids.max())
     kind = kind or ("uint64" if ids.dtype == np.uint64 or high >= 2**63 else "int64")
-    if not np.iinfo(kind).min <= low <= high <= np.iinfo(kind).max:
+    if not (is_possible(low, kind) and is_possible(high, kind)):
         raise ValueError(
-            f"{argument} runs from {low} to {high}, but the ids of this index are {kind}. Use "
-            "strings for larger ones."
+            f"{argument} runs from {low} to {high}, but {subject} are {kind}. Use strings for "
+            "larger ones."
         )
-    return ids.astype(kind)
+    return ids.astype(kind, copy=False)
 
 
-def _as_array(given: Any) -> HostArray:
-    """Without NumPy's guesses, which would turn a mixed list into text or into floats."""
-    if np.ma.is_masked(given):
-        return np.array(given.tolist(), object)
-    if is_array_like(given):
-        return on_host(given)
-    return np.array(list(given) if is_many(given) else [given], object)
+def is_possible(value: Any, kind: str) -> bool:
+    """Whether a single value could be an id of the type named `kind`."""
+    if kind == TEXT:
+        return isinstance(value, str) and not any(map(_is_forbidden, value))
+    return is_integer(value) and np.iinfo(kind).min <= int(value) <= np.iinfo(kind).max
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64)
 
 
 def is_array_like(given: Any) -> bool:
@@ -73,6 +88,18 @@ def is_array_like(given: Any) -> bool:
     return is_array(given) or hasattr(given, "__array__")
 
 
+def is_column(given: Any) -> bool:
+    """Whether this is a column of a table of pandas, polars, Arrow or the like."""
+    if not is_array_like(given) or is_array(given) or not hasattr(given, "__len__"):
+        return False
+    return len(getattr(given, "shape", [len(given)])) == 1
+
+
+def rows_of_column(column: Any, start: int, stop: int) -> HostArray:
+    """Convert a part of a column to NumPy."""
+    return on_host(getattr(column, "iloc", column)[start:stop])
+
+
 def is_many(given: Any) -> bool:
     """Whether this is a collection, and not a single value such as a string."""
     if is_array_like(given):
@@ -80,40 +107,24 @@ def is_many(given: Any) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
-def _from_objects(items: list[Any], argument: str) -> HostArray:
-    kinds = set(map(type, items))
-    if all(issubclass(kind, str) for kind in kinds):
-        if "\0" in "".join(items):
-            raise ValueError(f"{argument} holds a NUL character, which no id may. Remove it.")
-        return np.array(items, TEXT)
-    if all(issubclass(kind, Integral) for kind in kinds) and bool not in kinds:
-        return np.array(list(map(int, items)), object)
-    first = str if isinstance(items[0], str) else Integral
-    odd = (item for item in items if not isinstance(item, first) or isinstance(item, bool))
-    missing = (item for item in items if item is None or (item == item) is False)  # or is NaN
-    raise ValueError(
-        f"{argument} holds {next(missing, next(odd))!r}, but ids must be all integers or all "
-        "strings, with none missing."
-    )
+def shown(ids: Ids) -> str:
+    """Write the first of these ids for a message, with how many more there are."""
+    first = repr(ids[np.arange(1)].tolist()[0])
+    return first if len(ids) == 1 else f"{first} and {len(ids) - 1:,} more"
 
 
-def shown(ids: HostArray) -> str:
-    """The first of these ids for a message, with how many more there are."""
-    return repr(ids[:1].tolist()[0]) + (f" and {len(ids) - 1:,} more" if len(ids) > 1 else "")
+def refuse_repeats(ids: Ids) -> None:
+    firsts = first_positions(ids)
+    repeated = np.unique(firsts[firsts != np.arange(len(ids))])
+    if len(repeated):
+        raise ValueError(f"The ids repeat {shown(ids[repeated])}. Give each row an id of its own.")
 
 
-def refuse_repeats(ids: HostArray) -> None:
-    if ids.dtype.kind == "T" and len(set(ids.tolist())) == len(ids):  # quicker than sorting them
-        return
-    ordered = np.sort(ids)
-    if len(repeated := np.unique(ordered[1:][ordered[1:] == ordered[:-1]])):
-        raise ValueError(f"The ids repeat {shown(repeated)}. Give each row an id of its own.")
-
-
-def narrowed(ids: HostArray) -> HostArray:
-    """In four bytes each, if they are integers that fit."""
-    fit = ids.dtype.kind in "iu" and len(ids) and 0 <= ids.min() <= ids.max() < 2**32
-    return ids.astype(np.uint32) if fit else ids
+def narrowed(ids: Ids) -> Ids:
+    """Keep ids in four bytes each, if they are integers that fit."""
+    if isinstance(ids, Texts) or not len(ids):
+        return ids
+    return ids.astype(np.uint32) if 0 <= ids.min() <= ids.max() < 2**32 else ids
 
 
 def order_of(ids: HostArray) -> HostArray:
@@ -121,12 +132,90 @@ def order_of(ids: HostArray) -> HostArray:
     return np.argsort(ids).astype(np.uint32)
 
 
-def find(wanted: HostArray, ids: HostArray, order: HostArray) -> HostArray:
-    """The position of each wanted id among `ids`, of which there are some, or -1."""
-    if len(wanted) * _STEPS_A_BISECTION < len(ids) or len(wanted) == 1:
-        ranks = [bisect_left(order, one, key=ids.item) for one in wanted.tolist()]
-    else:  # NumPy copies its own strings for each search, but not Python's
-        kind = object if ids.dtype.kind == "T" else wanted.dtype
-        ranks = ids[order].astype(kind).searchsorted(wanted.astype(kind))  # type: ignore[assignment]
-    positions = order[np.minimum(np.asarray(ranks, np.int64), len(ids) - 1)].astype(np.int64)
-    return np.where(ids[positions] == wanted, positions, -1)
+def _read(given: Any, argument: str, in_order: bool, subject: str) -> Ids:
+    """Copy strings, or integers of any size, without keeping other threads from the GIL."""
+    parts = list[Ids]()
+    for piece in _pieces(given, argument, in_order):
+        if parts:
+            time.sleep(0)  # which hands the GIL to any thread that waits for it
+        is_text = isinstance(parts[0], Texts) if parts else isinstance(piece[0], str)
+        read = _as_texts if is_text else _as_integers
+        parts.append(read(piece, argument, subject))
+    return joined(parts) if parts else empty(None)
+
+
+def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | list[Any]]:
+    """Give the values as arrays of integers, or as short lists of Python's objects.
+
+    NumPy is never asked to convert a list: it would turn a mixed one into text or into floats.
+    """
+    if is_column(given):
+        for start in range(0, len(given), _OBJECTS_AT_ONCE):
+            some = rows_of_column(given, start, start + _OBJECTS_AT_ONCE)
+            yield from _pieces(some, argument, in_order)
+    elif is_array_like(given):
+        values = given if np.ma.is_masked(given) else on_host(given)
+        if values.dtype.kind in "mM":
+            raise ValueError(
+                f"{argument} holds dates or times. Convert them to integers or strings."
+            )
+        if values.ndim > 1 and in_order:
+            raise ValueError(f"{argument} has shape {values.shape}. Pass one value for each row.")
+        values = values.reshape(-1)
+        if values.size and values.dtype.kind in "iu" and not np.ma.is_masked(values):
+            yield values
+        else:
+            for start in range(0, values.size, _OBJECTS_AT_ONCE):
+                yield values[start : start + _OBJECTS_AT_ONCE].tolist()
+    else:
+        items = iter(given if is_many(given) else [given])
+        while piece := list(islice(items, _OBJECTS_AT_ONCE)):
+            if not in_order and is_many(piece[0]):  # the rows of a search's result, as lists
+                piece = [item for row in piece for item in (row if is_many(row) else [row])]
+            if piece:
+                yield piece
+
+
+def _as_texts(piece: Any, argument: str, subject: str) -> Texts:
+    try:
+        texts = Texts.from_bytes("\0".join(piece).encode() + b"\0")
+        if len(texts) == len(piece):
+            return texts
+    except TypeError:
+        odd = [item for item in piece if not isinstance(item, str)]
+        raise _mixed_error(odd, argument, subject) from None
+    except UnicodeEncodeError:
+        pass
+    odd = next(item for item in piece if not is_possible(item, TEXT))
+    raise ValueError(
+        f"{argument} holds {odd!r:.60}, with a NUL character or half of a surrogate pair, which "
+        "cannot be stored. Remove that character."
+    )
+
+
+def _as_integers(piece: HostArray | list[Any], argument: str, subject: str) -> HostArray:
+    """Give integers of any size, exactly."""
+    if not isinstance(piece, list):
+        return piece
+    if set(map(type, piece)) != {int}:
+        if odd := [item for item in piece if not is_integer(item)]:
+            raise _mixed_error(odd, argument, subject)
+        piece = list(map(int, piece))
+    try:
+        return np.array(piece, np.int64)
+    except OverflowError:
+        return np.array(piece, object)
+
+
+def _mixed_error(odd: list[Any], argument: str, subject: str) -> ValueError:
+    """Name a missing value if there is one, since it may have made floats of the others."""
+    missing = (item for item in odd if item is None or (item == item) is False)  # or is NaN
+    return ValueError(
+        f"{argument} holds {next(missing, odd[0])!r:.60}, but {subject} must be all integers or "
+        "all strings, with none missing."
+    )
+
+
+def _is_forbidden(character: str) -> bool:
+    """Whether this is a NUL, which ends a stored string, or a surrogate, which UTF-8 lacks."""
+    return character == "\0" or "\ud800" <= character <= "\udfff"

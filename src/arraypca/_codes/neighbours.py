@@ -24,11 +24,6 @@ and the rows' lengths."""
 _CELLS_AT_ONCE = 2**21
 
 
-def short_list(k: int) -> int:
-    """How many rows to score exactly, for the best k."""
-    return max(20 * k, 200)
-
-
 @contextmanager
 def queries_of(asking: Dataset) -> Iterator[Array]:
     """Its rows, for a search that is in range unless one is not finite: the error says which."""

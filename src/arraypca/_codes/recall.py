@@ -13,6 +13,7 @@ from .._stats.standardizer import AS_STORED
 from . import neighbours
 from .baselines import Baseline
 from .geometry import OutOfRange, directions_of
+from .reranking import default_short_list
 
 NEIGHBOURS = 10
 
@@ -52,7 +53,7 @@ class TrueNeighbours:
 
     def asked_for(self, reranked: bool) -> int:
         """How many rows to search for."""
-        count = neighbours.short_list(self.k) if reranked else self.k
+        count = default_short_list(self.k) if reranked else self.k
         return min(count + (self.own_rows is not None), self.rows.shape[0])
 
     def recalls(self, found: HostArray) -> tuple[float, float]:

@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from .._backend.inputs import is_array
+from .._backend.space import HostArray
 from .._files import archive
 from . import ids
 from .codec import Codec
 from .geometry import Geometry
 from .layered import Layered
+from .lookup import Ids
 from .packed import Packed
 from .plain import Plain
 from .segment import Segment
 from .store import Store
+from .tags import Tag, TagTypes
+from .texts import Texts
 
 _FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each stored name holds
     Geometry: {
@@ -83,6 +87,8 @@ def hash_of(codec: Codec) -> str:
 
 def store_entries(store: Store) -> dict[str, Any]:
     entries: dict[str, Any] = {"index.added": store.n_added, "index.id_type": store.id_type}
+    if store.tag_types:
+        entries["index.tags"] = [list(pair) for pair in store.tag_types.items()]
     if (whole := store.whole()) is None:
         return entries
     entries |= {
@@ -91,31 +97,48 @@ def store_entries(store: Store) -> dict[str, Any]:
         "index.starts": whole.starts,
         "index.serials": whole.serials,
     }
-    if whole.ids is not None and store.id_type == "text":
-        return entries | {
-            "index.text": np.frombuffer("\0".join(whole.ids.tolist()).encode(), np.uint8)
-        }
-    return entries if whole.ids is None else entries | {"index.ids": whole.ids}
+    if whole.ids is not None:
+        entries["index.text" if store.id_type == ids.TEXT else "index.ids"] = _stored(whole.ids)
+    for number, name in enumerate(store.tag_types):
+        if (tag := whole.tags.get(name)) is not None and len(tag.values):
+            entries[f"index.tag{number}.values"] = _stored(tag.values)
+            entries[f"index.tag{number}.numbers"] = tag.numbers
+    return entries
 
 
 def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -> Store:
-    segments, given = list[Segment](), entries.get("index.ids")
-    if "index.text" in entries:
-        given = np.array(entries["index.text"].tobytes().decode().split("\0"), ids.TEXT)
+    tag_types = dict(entries.get("index.tags", []))
+    segments = []
     if archive.MAPPED in entries:
         tiles = entries[archive.MAPPED].view(np.uint8)
-        scales, starts, serials = (
-            entries[f"index.{name}"] for name in ("scales", "starts", "serials")
+        text = entries.get("index.text")
+        segment = Segment(
+            tiles=tiles,
+            scales=entries["index.scales"],
+            starts=entries["index.starts"],
+            serials=entries["index.serials"],
+            ids=entries.get("index.ids") if text is None else _texts_from(text),
+            removed=np.zeros(len(tiles), np.uint64),
+            check=check_unchanged,
+            tags=_tags_from(entries, tag_types),
         )
-        segments.append(
-            Segment(
-                tiles,
-                scales,
-                starts,
-                serials,
-                given,
-                np.zeros(len(tiles), np.uint64),
-                check_unchanged,
-            )
-        )
-    return Store(tuple(segments), entries["index.added"], entries["index.id_type"])
+        segments.append(segment)
+    return Store(tuple(segments), entries["index.added"], entries["index.id_type"], tag_types)
+
+
+def _tags_from(entries: dict[str, Any], tag_types: TagTypes) -> dict[str, Tag]:
+    tags = {}
+    for number, (name, kind) in enumerate(tag_types.items()):
+        if (values := entries.get(f"index.tag{number}.values")) is not None:
+            values = _texts_from(values) if kind == ids.TEXT else values
+            tags[name] = Tag(values, entries[f"index.tag{number}.numbers"])
+    return tags
+
+
+def _stored(values: Ids) -> HostArray:
+    """Give integers as they are, and one or more strings as UTF-8 with a NUL between them."""
+    return values.as_bytes[:-1] if isinstance(values, Texts) else values
+
+
+def _texts_from(stored: HostArray) -> Texts:
+    return Texts.from_bytes(stored.tobytes() + b"\0")

@@ -1,6 +1,6 @@
 """Some rows of an index, in the order of their centroids. A segment never changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 from .._backend.space import HostArray, Memo
 from .._kernels import tiles
 from . import ids as identifiers
+from .lookup import Ids, lookup_of
+from .tags import Tag, without_values
 
 SLOTS_AT_ONCE = 32 * tiles.LANES
 """So many rows stay in cache while they are rearranged."""
@@ -25,12 +27,14 @@ class Segment:
     """The first slot of each centroid's list, and then the number of slots."""
     serials: HostArray
     """How many rows the index had been given before each."""
-    ids: HostArray | None
+    ids: Ids | None
     """None if they are the serials."""
     removed: HostArray
     """A bit for each slot."""
     check: Callable[[], object] = tuple
     """Raises if the tiles are mapped from a file that has changed since. `tuple` does nothing."""
+    tags: Mapping[str, Tag] = field(default_factory=dict)
+    """Each tag, with a row for each slot. A tag that came after all of its rows is absent."""
     memo: Memo[Any, Any] = field(default_factory=Memo, repr=False)
 
     def __len__(self) -> int:
@@ -41,24 +45,31 @@ class Segment:
         return vars(self) | {"check": tuple}
 
     @property
-    def every_id(self) -> HostArray:
-        """Those of the removed rows too."""
+    def every_id(self) -> Ids:
+        """The id of each slot, also if its row was removed."""
         return self.serials if self.ids is None else self.ids
 
     def slots_except(self, excluded: HostArray) -> HostArray:
-        """Those whose bits are not set."""
+        """List the slots whose bits are not set."""
         return np.flatnonzero(~tiles.as_flags(excluded, len(self.serials)))
 
     def centroids_at(self, slots: HostArray) -> HostArray:
         return self.starts.searchsorted(slots, side="right") - 1
 
-    def slots_of(self, wanted: HostArray) -> HostArray:
-        """The slot of each id, or -1 if its row is not here or was removed."""
-        if "order" not in self.memo:
-            self.memo["order"] = identifiers.order_of(self.every_id)
-        slots = identifiers.find(wanted, self.every_id, self.memo["order"])
-        words, bits = self.removed[slots // tiles.LANES], (slots % tiles.LANES).astype(np.uint64)
-        return np.where(words >> bits & 1, -1, slots)
+    def slots_of(self, wanted: Ids) -> HostArray:
+        """Find the slot of each id, or -1 if its row is not here or was removed."""
+        if "lookup" not in self.memo:
+            self.memo["lookup"] = lookup_of(self.every_id)
+        slots: HostArray = self.memo["lookup"].positions_of(wanted)
+        words = self.removed[slots // tiles.LANES]
+        lanes = (slots & tiles.LANES - 1).astype(np.uint64)
+        return np.where(words >> lanes & 1, -1, slots)
+
+    def has_any_of(self, name: str, values: Ids) -> HostArray:
+        """Tell for each slot whether its tag of this name has one of these values."""
+        if name not in self.tags:
+            return np.zeros(len(self.serials), bool)
+        return self.tags[name].has_any_of(values)
 
     def bits_of(self, slots: HostArray) -> HostArray:
         words = np.zeros_like(self.removed)
@@ -100,6 +111,21 @@ def merged(segments: Sequence[Segment]) -> Segment:
             own = sources[some] == index
             rows[own] = tiles.rows_of(part.tiles, slots[some][own])
         tiles.fill(whole.tiles, first, rows)
+    tags = {name: tag[order] for name, tag in _joined_tags(segments, kept).items()}
     if all(part.ids is None for part in segments):
-        return whole
-    return replace(whole, ids=joined(lambda part, slots: part.every_id[slots])[order])
+        return replace(whole, tags=tags)
+    ids = [part.every_id[slots] for part, slots in zip(segments, kept, strict=True)]
+    return replace(whole, ids=identifiers.joined(ids)[order], tags=tags)
+
+
+def _joined_tags(segments: Sequence[Segment], kept: list[HostArray]) -> dict[str, Tag]:
+    """Join each tag of the `kept` slots of these segments, the last of which has every tag."""
+    joined = {}
+    for name, newest in segments[-1].tags.items():
+        kind = identifiers.type_name(newest.values)
+        parts = [
+            part.tags[name][slots] if name in part.tags else without_values(kind, len(slots))
+            for part, slots in zip(segments, kept, strict=True)
+        ]
+        joined[name] = Tag.joined(parts)
+    return joined

@@ -1,17 +1,21 @@
 """All the rows of an index at one moment. A change makes a new store, so a search needs no lock."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from .._backend.space import Array, HostArray
 from .._cached import cached_property
 from . import ids as identifiers
-from .found import Part
+from .found import Part, places_of, rank_of, serials_of
+from .lookup import Ids
 from .scanner import Scanner
 from .segment import Segment, merged
+from .tags import Tag, TagTypes
+from .texts import Texts
 
 MOST_ROWS = 2**31 - 1
 """How many rows an index may be given, over its whole life."""
@@ -28,82 +32,101 @@ class Store:
     segments: tuple[Segment, ...] = ()
     n_added: int = 0
     id_type: str | None = None
-    """A name in `ids.TYPES`, once there have been any rows."""
+    """The name of the ids' type, once there have been any rows."""
+    tag_types: TagTypes = field(default_factory=dict)
 
     @cached_property
     def n_rows(self) -> int:
         return sum(map(len, self.segments))
 
-    def new_ids(self, given: HostArray | None, count: int) -> HostArray | None:
-        """The ids of so many more rows, or None for their serials. An error names a taken one."""
+    def new_ids(self, given: Any, count: int, replacing: bool = False) -> Ids | None:
+        """Read the ids of so many more rows, or give None if they are to be their serials.
+
+        An error names an id that is taken, unless the new rows are `replacing` the old.
+        """
         if self.n_added + count > MOST_ROWS:
             raise ValueError(
                 f"An index takes {MOST_ROWS:,} rows in all, removed ones included, and this one "
                 f"has had {self.n_added:,}. Start another."
             )
-        if given is None and self.id_type == "text" and count:
+        if given is None and replacing:
+            raise ValueError("replace=True needs ids, to know which rows to replace. Pass them.")
+        if given is None and self.id_type == identifiers.TEXT and count:
             raise ValueError("The ids of this index are strings. Pass ids, one for each row.")
         if given is None and all(segment.ids is None for segment in self.segments):
             return None
         counting = np.arange(self.n_added, self.n_added + count)
-        ids = identifiers.as_ids(counting if given is None else given, self.id_type)
+        ids = identifiers.as_ids(counting if given is None else given, self.id_type, in_order=True)
         if len(ids) != count:
             raise ValueError(f"There are {len(ids):,} ids for {count:,} rows. Pass one for each.")
         identifiers.refuse_repeats(ids)
-        if len(taken := ids[self._has(ids)]):
-            remedy = "Pass ids" if given is None else "Remove those rows first, to replace them"
-            raise ValueError(f"The index already has the id {identifiers.shown(taken)}. {remedy}.")
+        if not replacing and len(taken := np.flatnonzero(self._find(ids) >= 0)):
+            remedy = "Pass ids" if given is None else "Pass replace=True to replace those rows"
+            shown = identifiers.shown(ids[taken])
+            raise ValueError(f"The index already has the id {shown}. {remedy}.")
         return ids
 
-    def added(self, scanner: Scanner, codes: Array, given: HostArray | None) -> "Store":
-        ids = self.new_ids(given, len(codes))
+    def added(
+        self, scanner: Scanner, codes: Array, ids: Ids | None, tags: dict[str, Tag]
+    ) -> "Store":
+        """Make a store that has these rows too, in the place of any that have their ids."""
         if not len(codes):
             return self
         segment, order = scanner.segment(codes, self.n_added)
+        segment = replace(segment, tags={name: tag[order] for name, tag in tags.items()})
+        older = list(self.segments)
         if ids is not None:
             segment = replace(segment, ids=identifiers.narrowed(ids[order]))
-        kind = self.id_type or ("int64" if ids is None else identifiers.type_name(ids))
-        return Store(_tidied([*self.segments, segment]), self.n_added + len(codes), kind)
+            older = self._segments_without(self._find(ids))
+        return Store(
+            _tidied([*older, segment]),
+            self.n_added + len(codes),
+            self.id_type or ("int64" if ids is None else identifiers.type_name(ids)),
+            {name: identifiers.type_name(tag.values) for name, tag in tags.items()},
+        )
 
-    def without(self, given: HostArray) -> "Store":
+    def without(self, given: Any) -> "Store":
+        """Make a store that lacks the rows with these ids."""
         ids = identifiers.as_ids(given, self.id_type)
         identifiers.refuse_repeats(ids)
-        pairs = zip(self.segments, self._slots_of(ids), strict=True)
-        return replace(self, segments=_tidied([part.without(slots) for part, slots in pairs]))
+        return replace(self, segments=_tidied(self._segments_without(self.places_of(ids))))
 
-    def parts(self, allowed: HostArray | None) -> tuple[list[Part], int]:
-        """What a search of these ids, or of every row, may choose from, and how many rows it is."""
-        excluded, count = [segment.removed for segment in self.segments], self.n_rows
-        if allowed is not None:
-            slots = self._slots_of(allowed)
-            bits = list(map(Segment.bits_of, self.segments, slots))
-            excluded = [~words for words in bits]
-            count = sum(int(np.bitwise_count(words).sum()) for words in bits)
+    def has(self, value: Any) -> bool:
+        """Whether a row has this single value as its id."""
+        if self.id_type is None or not identifiers.is_possible(value, self.id_type):
+            return False
+        return bool(self._find(identifiers.as_ids(value, self.id_type))[0] >= 0)
+
+    def places_of(self, ids: Ids) -> HostArray:
+        """Find the place of each id's row. An error names an unknown one."""
+        places = self._find(ids)
+        if len(unknown := np.flatnonzero(places < 0)):
+            raise ValueError(f"The index has no row with the id {identifiers.shown(ids[unknown])}.")
+        return places
+
+    def parts(self) -> list[Part]:
+        """Give each segment as a search takes it, with only the removed rows excluded."""
         for segment in self.segments:
             segment.check()
-        return list(map(Part, self.segments, excluded, self._offsets)), count
-
-    def parts_for_each(self, filters: list[HostArray]) -> tuple[list[Part], HostArray]:
-        """Give `parts` with a row of bits for each filter of ids, and each filter's count."""
-        parts_by_filter, counts = zip(*map(self.parts, filters), strict=True)
-        stacked = [
-            alike[0]._replace(excluded=np.stack([part.excluded for part in alike]))
-            for alike in zip(*parts_by_filter, strict=True)
-        ]
-        return stacked, np.array(counts)
-
-    @property
-    def filter_bytes(self) -> int:
-        """The size of one filter's bits."""
-        return sum(segment.removed.nbytes for segment in self.segments)
+        removed = [segment.removed for segment in self.segments]
+        return list(map(Part, self.segments, removed, self._offsets))
 
     def ids_at(self, places: HostArray) -> HostArray:
-        """Integers, or Python's strings."""
-        kind = object if self.id_type == "text" else self.id_type or "int64"
+        """Give the ids of the rows at these places, as integers or as Python's strings."""
+        kind = object if self.id_type == identifiers.TEXT else self.id_type or "int64"
         ids = np.empty(places.shape, kind)
         for segment, own, slots in self._split(places):
-            ids[own] = segment.every_id[slots]
+            theirs = segment.every_id[slots]
+            ids[own] = np.array(theirs.tolist(), object) if isinstance(theirs, Texts) else theirs
         return ids
+
+    def codes_at(self, places: HostArray, scanner: Scanner) -> HostArray:
+        """Give the codes of the rows at these places, as `encode` gave them."""
+        codes = np.empty((len(places), scanner.width), np.uint8)
+        for segment, own, slots in self._split(places):
+            segment.check()
+            codes[own] = scanner.codes_at(segment, slots)
+        return codes
 
     def unused_id(self) -> int | None:
         """Find an id that no row has, to stand where a query found no row.
@@ -111,35 +134,30 @@ class Store:
         It is None among strings. An integer is as far from 0 as can be, since -1 may be an id, and
         as a position in an array it would pick the last row.
         """
-        if self.id_type == "text":
+        if self.id_type == identifiers.TEXT:
             return None
         limits = np.iinfo(self.id_type or "int64")
         candidate = limits.min if limits.min < 0 else limits.max
-        while self._has(np.array([candidate], limits.dtype))[0]:
+        while self.has(candidate):
             candidate += 1 if candidate < 0 else -1
         return candidate
 
-    def centroids_at(self, places: HostArray) -> HostArray:
-        centroids = np.empty(places.shape, np.int64)
-        for segment, own, slots in self._split(places):
-            centroids[own] = segment.centroids_at(slots)
-        return centroids
-
     @cached_property
     def serials(self) -> HostArray:
-        """Those of the rows that were not removed, in order."""
+        """The serials of the rows that were not removed, in order."""
         kept = [part.serials[part.slots_except(part.removed)] for part in self.segments]
         return np.sort(np.concatenate([np.empty(0, np.uint32), *kept]))
 
     @cached_property
-    def newest_place(self) -> int:
-        """That of the last row to be added, of those that were not removed."""
+    def newest_rank(self) -> int:
+        """The rank of the last row to be added, of those that were not removed."""
         last = self.segments[-1]
         slots = last.slots_except(last.removed)
-        return self._offsets[-2] + int(slots[last.serials[slots].argmax()])
+        slot = int(slots[last.serials[slots].argmax()])
+        return int(rank_of(int(last.serials[slot]), self._offsets[-2] + slot))
 
     def ids(self) -> HostArray:
-        """Those of the rows that were not removed, in the order in which they were added."""
+        """Give the ids of the rows that were not removed, in the order in which they were added."""
         pairs = zip(self.segments, self._offsets, strict=False)
         places = [np.empty(0, np.int64)]
         for segment, offset in pairs:
@@ -148,13 +166,13 @@ class Store:
         return self.ids_at(np.concatenate(places))
 
     def purged(self) -> "Store":
-        """Return a store of the same rows that holds no id and no code of a removed row."""
+        """Return a store of the same rows that holds no id, tag or code of a removed row."""
         if self.n_rows == self._offsets[-1]:
             return self
         return replace(self, segments=(merged(self.segments),))
 
     def whole(self) -> Segment | None:
-        """One segment of every row, if there are any."""
+        """Give one segment of every row, if there are any."""
         if len(self.segments) == 1 and self.n_rows == len(self.segments[0].serials):
             self.segments[0].check()
             return self.segments[0]
@@ -165,32 +183,64 @@ class Store:
         return list(accumulate((len(segment.serials) for segment in self.segments), initial=0))
 
     def _split(self, places: HostArray) -> Iterator[tuple[Segment, HostArray, HostArray]]:
-        """Each segment, with which of these places are in it, and their slots."""
+        """Give each segment, with which of these places are in it, and their slots."""
         for segment, (start, stop) in zip(self.segments, pairwise(self._offsets), strict=True):
             own = (start <= places) & (places < stop)
             yield segment, own, places[own] - start
 
-    def _has(self, ids: HostArray) -> HostArray:
-        """For each of these ids, whether a row has it."""
-        found = np.zeros(len(ids), bool)
-        for segment in self.segments:
-            found |= segment.slots_of(ids) >= 0
-        return found
+    def _find(self, ids: Ids) -> HostArray:
+        """Find the place of each id's row, or -1."""
+        places = np.full(len(ids), -1)
+        unknown = np.arange(len(ids))
+        for segment, offset in zip(self.segments, self._offsets, strict=False):
+            if len(unknown):
+                slots = segment.slots_of(ids if len(unknown) == len(ids) else ids[unknown])
+                is_held = slots >= 0
+                places[unknown[is_held]] = offset + slots[is_held]
+                unknown = unknown[~is_held]
+        return places
 
-    def _slots_of(self, ids: HostArray) -> list[HostArray]:
-        """For each segment, the slots of those that it holds. An error names an unknown one."""
-        found, unknown = list[HostArray](), ids
-        for segment in self.segments:
-            slots = segment.slots_of(unknown) if len(unknown) else np.empty(0, np.int64)
-            found.append(slots[slots >= 0])
-            unknown = unknown[slots < 0]
-        if len(unknown):
-            raise ValueError(f"The index has no row with the id {identifiers.shown(unknown)}.")
-        return found
+    def _segments_without(self, places: HostArray) -> list[Segment]:
+        """Give the segments with the rows at these places removed. A place of -1 is passed over."""
+        return [segment.without(slots) for segment, _, slots in self._split(places)]
+
+
+@dataclass(frozen=True)
+class IndexedRows:
+    """The rows of an index as `reranking.Searched`."""
+
+    store: Store
+    scanner: Scanner
+
+    @property
+    def id_type(self) -> str | None:
+        return self.store.id_type
+
+    def ids_of(self, ranks: HostArray) -> HostArray:
+        return self.store.ids_at(places_of(ranks))
+
+    def codes_of(self, ranks: HostArray) -> HostArray:
+        return self.store.codes_at(places_of(ranks), self.scanner)
+
+    def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
+        store = self.store
+        if n_originals >= store.n_added:  # more rows may be on their way into the index
+            return serials_of(ranks)
+        if n_originals == store.n_rows:
+            return store.serials.searchsorted(serials_of(ranks).astype(np.uint32))
+        kept = f", or the {store.n_rows:,} that are left" if store.n_rows < store.n_added else ""
+        raise ValueError(
+            f"rerank has {n_originals:,} rows. Pass the {store.n_added:,} that were added{kept}, "
+            "in the order in which they were added, or a function from ids to rows."
+        )
+
+    def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
+        """A row that was replaced is now the last, but its caller may have edited it in place."""
+        return [self.store.newest_rank] if n_originals < self.store.n_added else []
 
 
 def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:
-    """With the newest merged as far as `_GROWTH` asks, and none with a quarter of it removed."""
+    """Merge the newest segments as far as `_GROWTH` asks, and purge any that lost a quarter."""
     sized = [(segment, size) for segment in segments if (size := len(segment))]
     kept, newest, total = list(sized), list[Segment](), 0
     while kept and (not newest or kept[-1][1] < _GROWTH * total):

@@ -36,6 +36,7 @@ class Dataset:
     _stored_eps: float | None = None
     _weights: Weights | None = None
     _uploader: cuda.Uploader | None = None
+    _row_names: HostArray | None = None
 
     def __init__(self, X: Any, like: Array | None = None) -> None:
         """`like` is an array of the type and on the device of `X`, if that is not an array."""
@@ -115,6 +116,10 @@ class Dataset:
         """The same rows, which are a copy of values that were stored with that rounding."""
         return self._with(_stored_eps=eps)
 
+    def with_row_names(self, ids: HostArray) -> Self:
+        """Give the same rows, which a message is to call by these ids."""
+        return self._with(_row_names=ids)
+
     def for_many_passes(self) -> Self:
         """The same rows, ready to be multiplied again and again."""
         return self
@@ -185,6 +190,8 @@ class Dataset:
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
+        if self._row_names is not None:
+            return f"the row of the id {self._row_names.item(row)!r}"
         return f"row {row}"
 
     def cell(self, row: int, column: int) -> str:

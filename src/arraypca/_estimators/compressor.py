@@ -11,21 +11,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._backend.devices import is_out_of_memory
 from .._backend.inputs import as_rows, on_host
-from .._backend.precision import FLOAT32, type_name
+from .._backend.precision import FLOAT32
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._codes import codec, neighbours, packed, plain
 from .._codes.codec import Codec
+from .._codes.found import Found, rank_of
 from .._codes.geometry import METRICS
-from .._codes.originals import rows_of_ids
+from .._codes.loose import LooseRows, dataset_of_codes
+from .._codes.reranking import Reranker, originals_from
 from .._codes.scanner import Scanner
-from .._codes.schema import hash_of
 from .._codes.store import MOST_ROWS
 from .._data import Dataset, dataset
-from .._data.files import FileDataset
 from .._execute.executor import LOCAL
 from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
-from .._files.matrix import FileMatrix
 from . import arguments
 from .base import OnDevice
 
@@ -131,7 +130,9 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         """Float32 rows from their codes. For cosine, they stand for the normalised rows."""
         return map_rows(self._fitted.decoder, self._codes(codes), self.device)
 
-    def search(self, Q: Any, codes: Any, k: int, *, rerank: Any = None) -> tuple[Array, Array]:
+    def search(
+        self, Q: Any, codes: Any, k: int, *, rerank: Any = None, shortlist: int | None = None
+    ) -> tuple[Array, Array]:
         """Each query's best k rows, best first.
 
         Parameters
@@ -142,9 +143,12 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             From `encode`. A memory map or `open_matrix` is scanned in blocks. Parquet files that
             the commands wrote with another model are refused.
         k : int
-        rerank : array of shape (n_rows, n_features), optional
+        rerank : array of shape (n_rows, n_features), or a function, optional
             The original rows, on disk or not. A short list of them is scored exactly. They are
             matched by id if they and the codes both have an `id_column`, and otherwise by order.
+            A function is given the codes' ids, or else their row numbers, and returns those rows.
+        shortlist : int, optional
+            How many rows to rerank for each query. The default is 20 times k, and at least 200.
 
         Returns
         -------
@@ -152,29 +156,25 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             Cosines, inner products or squared distances.
         indices : integer array of shape (n_queries, k)
         """
-        asking, stored = self._rows(as_rows(Q)).counted(), self._codes(codes)
+        asking = self._searched_rows(Q)
+        stored = self._codes(codes)
         stored = stored if stored.is_local else dataset(on_host(stored.X))
-        n, metric = stored.shape[0], self._fitted.geometry.metric
+        n = stored.shape[0]
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
-        originals = None if rerank is None else self._rows(rerank).counted()
-        by_id = originals is not None and originals.ids is not None and stored.ids is not None
-        if originals is not None and originals.shape[0] != n and not by_id:
-            raise ValueError(
-                f"rerank has {originals.shape[0]} rows, but there are {n} codes. Pass the rows "
-                "that were encoded, in the same order."
-            )
-        listed = int(k) if originals is None else min(neighbours.short_list(int(k)), n)
-        scores, rows = np.zeros((0, k)), np.zeros((0, k), np.int64)
+        listed = min(arguments.short_list(int(k), rerank, shortlist), n)
+        reranker = None
+        if rerank is not None:
+            originals = originals_from(rerank, self._searched_rows)
+            reranker = Reranker(self._fitted, LooseRows(stored), originals)
+        found = Found.nothing(0, k)
         if asking.shape[0]:
             with neighbours.queries_of(asking) as queries:
-                scores, rows = self._scan(queries, stored, listed)
-                if originals is not None:
-                    theirs = rows_of_ids(stored, rows, originals) if by_id else rows
-                    scores = neighbours.exact_scores(queries, originals, theirs, metric)
-                    scores, rows = neighbours.best_first(scores, rows, k)
-        scores = neighbours.as_reported(scores, metric)
-        return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(rows)
+                found = self._scan(queries, stored, listed)
+                if reranker is not None:
+                    found = reranker.best(found, queries, k)
+        scores = neighbours.as_reported(found.scores, self._fitted.geometry.metric)
+        return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(found.serials)
 
     def to_linear(self) -> tuple[HostArray, HostArray]:
         """Float32 `(weight, bias)` of plain vectors, such that queries are `Q @ weight.T + bias`.
@@ -245,17 +245,24 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
                 return Codec.fit_packed(sample, self.metric, int(self.n_bytes), space)
             return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
 
-    def _scan(self, queries: Array, codes: Dataset, k: int) -> tuple[HostArray, HostArray]:
-        fitted, space = self._fitted, workspace(codes, FLOAT32, self.device)
-        n, cells = codes.shape[0], codes.shape[0] * len(fitted.geometry.components)
-        if not isinstance(fitted.code, plain.Plain) and n <= MOST_ROWS and codes.density is None:
+    def _scan(self, queries: Array, codes: Dataset, k: int) -> Found:
+        """Find each query's best k codes. The serial of each is its row."""
+        fitted = self._fitted
+        space = workspace(codes, FLOAT32, self.device)
+        n = codes.shape[0]
+        if n > MOST_ROWS:
+            raise ValueError(
+                f"There are {n:,} codes, but a search takes {MOST_ROWS:,}. Split them."
+            )
+        if not isinstance(fitted.code, plain.Plain) and codes.density is None:
             if space.has_kernels:
-                found = self._scanner.search_codes_on_gpu(queries, codes, k, space)
-                return found.scores, found.serials
+                return self._scanner.search_codes_on_gpu(queries, codes, k, space)
+            cells = n * len(fitted.geometry.components)
             if cells >= _CELLS_WORTH_COMPILING and self._scanner.is_compiled_in(space):
-                found = self._scanner.search_codes(to_numpy(queries), codes, k)
-                return found.scores, found.serials
-        return run(partial(fitted.search, space=space, queries=queries, k=k), LOCAL, codes, space)
+                return self._scanner.search_codes(to_numpy(queries), codes, k)
+        search = partial(fitted.search, space=space, queries=queries, k=k)
+        scores, rows = run(search, LOCAL, codes, space)
+        return Found(scores, rank_of(rows, 0))
 
     @property
     def _fitted(self) -> Codec:
@@ -269,31 +276,15 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         scanner: Scanner = self._memo.setdefault("scanner", Scanner(self._fitted))
         return scanner
 
-    @property
-    def _hash(self) -> str:
-        return self._memo.get("hash") or self._memo.setdefault("hash", hash_of(self._fitted))
-
     def _rows(self, X: Any) -> Dataset:
         return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
+    def _searched_rows(self, X: Any) -> Dataset:
+        """Give the dataset of some queries or originals, which may be a single row."""
+        return self._rows(as_rows(X)).counted()
+
     def _codes(self, codes: Any) -> Dataset:
-        code = self._fitted.code
-        is_on_disk = isinstance(codes, FileMatrix)
-        rows = FileDataset(codes, may_be_codes=True) if is_on_disk else dataset(codes)
-        for shard in codes.shards if is_on_disk else ():
-            if shard.model_hash and shard.model_hash != self._hash:
-                raise ValueError(
-                    f"{str(shard.path)!r} holds the codes of another model, which would give wrong "
-                    f"results with this one: its hash starts with {shard.model_hash[:12]!r}, and "
-                    f"this one's with {self._hash[:12]!r}. Load the model that encoded them."
-                )
-        found = type_name(rows.X)
-        if rows.shape[1] != code.width or (found != code.dtype and "int8" in found + code.dtype):
-            raise ValueError(
-                f"codes has {rows.shape[1]} columns of {found}, but this Compressor's codes have "
-                f"{code.width} of {code.dtype}. Pass the result of its encode."
-            )
-        return rows
+        return dataset_of_codes(codes, self._fitted)
 
     def _check_arguments(self, n: int, p: int) -> str:
         """Returns the name of `dtype`."""

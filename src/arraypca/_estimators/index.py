@@ -1,5 +1,6 @@
 """The Index. It does not import scikit-learn, so that a new process answers soon."""
 
+from collections.abc import Mapping
 from copy import copy
 from functools import partial
 from numbers import Real
@@ -8,16 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._backend import cuda, forks
-from .._backend.inputs import as_rows, column_names
+from .._backend.inputs import as_rows, column_names, is_array, on_host
 from .._backend.precision import FLOAT32
-from .._backend.space import HOST_SINGLE, Array, HostArray
-from .._codes import filters, neighbours, originals
+from .._backend.space import HOST_SINGLE, Array, HostArray, Space
+from .._codes import filters, neighbours
 from .._codes.codec import Codec
+from .._codes.drift import DriftWatch
+from .._codes.filters import Selection
 from .._codes.found import Found
-from .._codes.ids import as_ids
+from .._codes.ids import TEXT, as_ids, is_many
+from .._codes.loose import dataset_of_codes, holds_packed_codes
 from .._codes.plain import Plain
+from .._codes.reranking import Reranker, originals_from
 from .._codes.scanner import Scanner
-from .._codes.store import Store
+from .._codes.store import IndexedRows, Store
+from .._codes.tags import read_tags
 from .._data import Dataset, dataset
 from .._execute.jobs import workspace
 from .._execute.mapping import map_rows
@@ -34,7 +40,7 @@ class State(NamedTuple):
     codec: Codec
     device: Any
     names: list[str] | None
-    """Those of the fit's columns."""
+    """The names of the fit's columns."""
     store: Store
     id_column: str | None
 
@@ -84,6 +90,11 @@ class Index:
     def __len__(self) -> int:
         return self._store.n_rows
 
+    def __contains__(self, id_: Any) -> bool:
+        if is_many(id_):
+            raise TypeError(f"`in` takes one id, not a {type(id_).__name__}. Ask for each in turn.")
+        return self._store.has(on_host(id_).item() if is_array(id_) else id_)
+
     def __repr__(self) -> str:
         return (
             f"<Index of {len(self):,} rows, {self._scanner.width:,} bytes each, by {self.metric}>"
@@ -94,13 +105,15 @@ class Index:
         return State(self._scanner.codec, self.device, self._names, store, self.id_column)
 
     def __deepcopy__(self, memo: Any) -> "Index":
-        """Share the codes and ids, which never change. NumPy 2.1 crashes on a deep copy of text."""
+        """Share the codes, ids and tags, which never change."""
         return copy(self)
 
     def __setstate__(self, state: State) -> None:
         self.device, self.id_column = cuda.unless_absent(state.device), state.id_column
         self._names = None if state.names is None else list(state.names)
-        self._scanner, self._store = Scanner(state.codec), state.store
+        self._scanner = Scanner(state.codec)
+        self._store = state.store
+        self._drift_watch = DriftWatch(state.codec)
 
     @property
     def metric(self) -> str:
@@ -113,42 +126,89 @@ class Index:
         return self._store.ids()
 
     @property
+    def tag_types(self) -> dict[str, type]:
+        """The name of each tag, with the type of its values: `str` or `int`."""
+        return {name: str if kind == TEXT else int for name, kind in self._store.tag_types.items()}
+
+    @property
     def compressor(self) -> "Compressor":
         """A new Compressor with the index's model."""
         from .compressor import Compressor
 
         return Compressor._of(self._scanner.codec, self.device, self._names)
 
-    def add(self, X: Any, ids: Any = None) -> None:
+    def add(self, X: Any, ids: Any = None, *, tags: Any = None, replace: bool = False) -> None:
         """Encode rows and keep their codes. If it fails, the index is as it was.
+
+        It warns if the model reconstructs the rows much worse than it did those of its fit.
 
         Parameters
         ----------
         X : array of shape (n_rows, n_features), or one row
-            Anything that `PCA.fit` takes.
+            Anything that `PCA.fit` takes. It may also be `open_matrix` of the Parquet files that
+            `arraypca compress` or `apply` wrote with this model, whose codes are kept as they are.
         ids : integers or strings, optional
-            One for each row, which the index does not have yet. The default is the `id_column` of
-            `open_matrix`, or else a count of the rows that were ever added.
+            One for each row. The default is the `id_column` of `open_matrix`, or else a count of
+            the rows that were ever added.
+        tags : dict or table, optional
+            Under each name, a string or an integer for each row, or one for all of them. Once the
+            index has a tag, every `add` must give it.
+        replace : bool, default=False
+            Whether rows take the place of any that have their ids, which is otherwise an error. A
+            search sees either all of the old rows or all of the new.
         """
-        rows = self._rows(X)
-        name = X.id_column if ids is None and isinstance(X, FileMatrix) else None
-        if (ids := rows.ids if ids is None else ids) is not None:
-            ids = as_ids(ids, self._store.id_type, in_order=True)
-        if rows.shape[0] > 1000:  # so that a bad id does not wait for the encoding
-            self._store.new_ids(ids, rows.shape[0])
-        codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
-        map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
+        replacing = arguments.flag("replace", replace)
+        are_codes = holds_packed_codes(X)
+        if are_codes:
+            X = X.with_own_ids()
+        rows = dataset_of_codes(X, self._scanner.codec) if are_codes else self._rows(X)
+        id_column = X.id_column if ids is None and isinstance(X, FileMatrix) else None
+        n_rows = rows.shape[0]
+        store = self._store
+        # Ids and tags are read first, so that a bad one does not wait for the encoding.
+        given_ids = rows.ids if ids is None else ids
+        if given_ids is not None:
+            given_ids = as_ids(given_ids, store.id_type, in_order=True)
+        new_ids = store.new_ids(given_ids, n_rows, replacing)
+        new_tags = read_tags(tags, store.tag_types, n_rows)
+        codes = X[:] if are_codes else self._encoded(rows)
         with forks.lock_of(self):
-            self._store = self._store.added(self._scanner, codes, ids)
-            self.id_column = self.id_column or name
+            if self._store is not store:  # another thread has changed the index meanwhile
+                new_ids = self._store.new_ids(given_ids, n_rows, replacing)
+                new_tags = read_tags(new_tags, self._store.tag_types, n_rows)
+            self._store = self._store.added(self._scanner, codes, new_ids, new_tags)
+            self.id_column = self.id_column or id_column
 
     def remove(self, ids: Any) -> None:
         """Remove the rows with this id or these ids. If one is unknown, none is removed."""
         with forks.lock_of(self):
             self._store = self._store.without(ids)
 
+    def get(self, ids: Any) -> HostArray:
+        """Decode the rows with this id or these ids. An unknown id is an error.
+
+        Returns
+        -------
+        rows : float32 NumPy array of shape (n_ids, n_features)
+            For cosine, they stand for the normalised rows. For the 2-D array of ids that `search`
+            returns, the shape is (n_queries, k, n_features).
+        """
+        store = self._store
+        places = store.places_of(as_ids(ids, store.id_type))
+        codes = dataset(store.codes_at(places, self._scanner))
+        rows: HostArray = map_rows(self._scanner.codec.decoder, codes, None)
+        return rows.reshape(*ids.shape, rows.shape[1]) if getattr(ids, "ndim", 1) > 1 else rows
+
     def search(
-        self, Q: Any, k: int, *, allowed: Any = None, rerank: Any = None, probe: float = 1.0
+        self,
+        Q: Any,
+        k: int,
+        *,
+        allowed: Any = None,
+        where: Mapping[str, Any] | None = None,
+        rerank: Any = None,
+        shortlist: int | None = None,
+        probe: float = 1.0,
     ) -> tuple[Array, Array]:
         """Each query's best k rows, best first, or all that there are to choose from if fewer.
 
@@ -158,10 +218,16 @@ class Index:
         k : int
         allowed : ids, or a list of ids for each query, optional
             Choose only among these. A list of lists or a 2-D array is one filter for each query.
-        rerank : array or the result of `open_matrix`, optional
-            The original rows, against which a short list is scored exactly. They are in the order
-            in which they were added, with or without the removed ones. With an `id_column`, they
-            may be in any order.
+        where : dict, optional
+            Choose only among rows whose tags have these values, as in `{"tenant": "acme"}`. A list
+            means any of its values, and several names must all hold.
+        rerank : function, array or the result of `open_matrix`, optional
+            The original rows, against which a short list is scored exactly. A function is given a
+            NumPy array of distinct ids, and returns their rows in that order. An array has the
+            rows in the order in which they were added, with or without the removed ones. Files
+            with an `id_column` may have them in any order.
+        shortlist : int, optional
+            How many rows to rerank for each query. The default is 20 times k, and at least 200.
         probe : float, default=1.0
             The share of the centroids' lists to scan. Less is faster, and finds fewer neighbours.
 
@@ -175,13 +241,25 @@ class Index:
             row has: None among strings, the lowest int64, or the highest uint64.
         """
         k = arguments.count("k", k, least=1)
+        listed = arguments.short_list(k, rerank, shortlist)
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
             raise ValueError(f"probe={probe!r} is not valid: it must be above 0 and at most 1.")
-        if isinstance(rerank, bool):
-            raise ValueError(f"rerank={rerank} is not valid: it takes the original rows.")
-        store, asking = self._store, self._rows(Q)
-        exact = None if rerank is None else self._rows(rerank)
-        found = self._found(store, asking, k, allowed, exact, float(probe))
+        store = self._store  # which stays as it is, whatever other threads add or remove
+        asking = self._rows(Q)
+        reranker = None
+        if rerank is not None:
+            originals = originals_from(rerank, self._rows)
+            reranker = Reranker(self._scanner.codec, IndexedRows(store, self._scanner), originals)
+        selection = Selection.of(store, where)
+        if allowed is not None:
+            allowed = filters.read_allowed(allowed, asking.shape[0], store)
+        space = self._search_space(asking)
+
+        with neighbours.queries_of(asking) as queries:
+            found = self._scan_allowed(queries, selection, allowed, listed, float(probe), space)
+            if reranker is not None:
+                found = reranker.best(found, queries, k)
+
         ids = store.ids_at(found.places)
         if allowed is not None and found.vacant.any():
             ids[found.vacant] = store.unused_id()
@@ -190,51 +268,52 @@ class Index:
         scores = home.from_numpy(neighbours.as_reported(found.scores, self.metric))
         return scores, home.from_numpy(ids) if on_device else ids
 
-    def _found(
-        self,
-        store: Store,
-        asking: Dataset,
-        k: int,
-        allowed: Any,
-        exact: Dataset | None,
-        probe: float,
-    ) -> Found:
-        """Find each query's best k rows by their codes, or by the `exact` rows if there are any."""
-        if allowed is not None:
-            allowed = filters.read(allowed, asking.shape[0], store.id_type)
-        listed = k if exact is None else neighbours.short_list(k)
+    def _encoded(self, rows: Dataset) -> Array:
+        """Encode new rows, and warn if they have drifted from those of the fit."""
+        codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
+        map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
+        self._drift_watch.observe(rows, codes)
+        return codes
+
+    def _search_space(self, asking: Dataset) -> Space:
+        """Choose where to scan for these queries: on a GPU, or with NumPy."""
         space = workspace(asking, FLOAT32, self.device)
-        space = space if space.is_gpu else HOST_SINGLE
+        return space if space.is_gpu else HOST_SINGLE
 
-        def scan(queries: Array, ids: HostArray | None) -> Found:
-            parts, eligible = store.parts(ids)
-            count = min(listed, eligible)
-            if not (queries.shape[0] and count):
-                return Found.nothing(queries.shape[0], count)
-            return self._scanner.search(queries, parts, count, probe, space)
-
-        with neighbours.queries_of(asking) as queries:
-            if not isinstance(allowed, list):
-                found = scan(queries, allowed)
-            elif space.has_kernels:
-                search = partial(self._scanner.search, probe=probe, space=space)
-                found = filters.search_together(search, queries, allowed, store, listed)
-            else:
-                found = filters.search_in_turn(scan, queries, allowed)
-            return found if exact is None else self._reranked(found, queries, exact, store, k)
-
-    def _reranked(
-        self, found: Found, queries: Array, exact: Dataset, store: Store, k: int
+    def _scan_allowed(
+        self,
+        queries: Array,
+        selection: Selection,
+        allowed: HostArray | list[filters.Group] | None,
+        k: int,
+        probe: float,
+        space: Space,
     ) -> Found:
-        """Score the short lists against the `exact` rows, and keep the best k of each."""
-        if not found.ranks.size:
-            return Found(found.scores[:, :k], found.ranks[:, :k])
-        # Any real row fills the vacancies for a moment, so that one pass serves every query.
-        filled = found._replace(ranks=np.where(found.vacant, found.ranks.min(), found.ranks))
-        rows = originals.rows_for(filled, exact, store, self._scanner)
-        scores = neighbours.exact_scores(queries, exact, rows, self.metric)
-        scores[found.vacant] = -np.inf
-        return Found(*neighbours.best_first(scores, found.ranks, k))
+        """Find each query's best k codes, among the selected rows that it is `allowed`."""
+        scan = partial(self._scan, k=k, probe=probe, space=space)
+        if allowed is None:
+            return scan(queries, selection)
+        if not isinstance(allowed, list):
+            return scan(queries, selection.among(allowed))
+        if space.has_kernels:
+            search = partial(self._scanner.search, probe=probe, space=space)
+            return filters.search_together(search, queries, allowed, selection, k)
+        return filters.search_in_turn(scan, queries, allowed, selection)
+
+    def _scan(
+        self, queries: Array, selection: Selection, k: int, probe: float, space: Space
+    ) -> Found:
+        """Find each query's best k codes among the selected rows, or all of those if fewer."""
+        count = min(k, selection.n_rows)
+        if not (queries.shape[0] and count):
+            return Found.nothing(queries.shape[0], count)
+        return self._scanner.search(queries, selection.parts, count, probe, space)
+
+    def _serials_of_best(self, queries: HostArray, k: int) -> HostArray:
+        """Search with unnamed queries, and give the hits by the order in which they were added."""
+        space = self._search_space(dataset(queries))
+        with np.errstate(all="ignore"):
+            return self._scan(queries, Selection.of(self._store, None), k, 1.0, space).serials
 
     def _rows(self, X: Any) -> Dataset:
         """The dataset of `X`, which must have the columns of the fit."""
