@@ -14,8 +14,8 @@ from .lookup import Ids, Lookup, first_positions, lookup_of
 NO_VALUE = 0
 """The number of a row that was added before its index had the tag."""
 
-# Comparing every row with one value takes about a thirtieth of the time of looking each row up.
-_MOST_COMPARED = 16
+# On a million rows, comparing each with one value took 0.1 ms, and looking each up took 0.9 ms.
+_MOST_COMPARED = 8
 
 TagTypes = Mapping[str, str]
 """The name of each tag's type, as for ids."""
@@ -65,7 +65,7 @@ class Tag:
         if len(numbers) > _MOST_COMPARED:
             is_wanted = np.zeros(len(self.values) + 1, bool)
             is_wanted[numbers] = True
-            return is_wanted[self.numbers]
+            return is_wanted.take(self.numbers)
         flags = np.zeros(len(self.numbers), bool)
         for number in numbers.tolist():
             flags |= self.numbers == number

@@ -40,7 +40,7 @@ def find(
     wanted_data: HostArray,
     wanted_starts: HostArray,
 ) -> HostArray:
-    """Give the position of each wanted string among those of the table, or -1."""
+    """Give the position of each wanted string in a table that is not empty, or else -1."""
     hashes = _hashes(wanted_data, wanted_starts, seed)
     last = len(hashes) - 1
     positions = np.empty(len(hashes), np.int64)
@@ -48,7 +48,10 @@ def find(
         # A lookup reads an entry, then a start, then the text. Each read is begun some turns early.
         prefetch(table, _home(table, hashes[min(index + 3 * _AHEAD, last)]))
         prefetch(starts, _likely_position(table, hashes[min(index + 2 * _AHEAD, last)]))
-        prefetch(data, starts[_likely_position(table, hashes[min(index + _AHEAD, last)])])
+        soon = _likely_position(table, hashes[min(index + _AHEAD, last)])
+        prefetch(data, starts[soon])
+        prefetch(data, (starts[soon] + starts[soon + 1]) // 2)
+        prefetch(data, starts[soon + 1])
         text = wanted_data[wanted_starts[index] : wanted_starts[index + 1]]
         entry = table[_entry_for(text, hashes[index], table, data, starts)]
         positions[index] = np.int64(entry & _LOW_HALF) - 1
@@ -124,7 +127,8 @@ def _entry_for(
 def _are_equal(one: HostArray, other: HostArray) -> bool:
     if len(one) != len(other):
         return False
-    differences = 0
-    for at in range(len(one)):
-        differences |= one[at] ^ other[at]
-    return differences == 0
+    whole = len(one) // 8 * 8
+    differences = _word(one, whole, len(one) - whole) ^ _word(other, whole, len(one) - whole)
+    for at in range(0, whole, 8):
+        differences |= _word(one, at, 8) ^ _word(other, at, 8)
+    return not differences
