@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.preprocessing import MinMaxScaler, normalize
 from test_compressor import ROWS, scores_of
 
 from arraypca import PCA, Compressor, load, open_matrix, save
@@ -231,20 +232,37 @@ def test_evaluate_takes_sizes_and_k(run):
     assert (table.reranked >= table.recall).all()
     assert (table.loc["packed"].query_seconds > 0).all()
     assert table.recall["scalar int8", 96] > 0.95 > table.recall["packed", 12]
-    assert (
-        table.recall["packed", 12] > table.recall["sign bits", 12] > table.recall["truncation", 12]
-    )
+    assert table.recall["packed", 12] > table.recall["sign bits", 12]
+    assert list(table.loc["truncated int8"].index) == [12, 24, 48]
 
 
 def test_reranked_recall_and_the_baselines_are_the_true_ones(run):
-    np.save("queries.npy", queries := ROWS[3000:3200])
-    table = run("evaluate rows.npy --bytes 40 --queries queries.npy")["results"]
-    row = next(row for row in table if row["code"] == "truncation")
-    true = np.argsort(-scores_of(queries, ROWS[:3000], "cosine"))[:, :10]
-    found = np.argsort(-scores_of(queries[:, :10], ROWS[:3000, :10], "cosine"))
-    for measure, listed in (("recall", 10), ("reranked", 200)):
-        share = (true[:, :, None] == found[:, None, :listed]).any(axis=2).mean()
-        assert row[measure] == pytest.approx(share, abs=1e-3)
+    rows, queries = ROWS[:3000], ROWS[3000:3200]
+    np.save("queries.npy", queries)
+    table = run("evaluate rows.npy --bytes 8 --queries queries.npy")["results"]
+    by_code = {row["code"]: row for row in table}
+    true = np.argsort(-scores_of(queries, rows, "cosine"))[:, :10]
+
+    first = normalize(rows[:, :8])
+    levels = MinMaxScaler((0, 255)).fit(first)
+    rounded = levels.inverse_transform(levels.transform(first).round())
+    scores = {
+        "truncated int8": queries[:, :8] @ rounded.T,
+        "truncated sign bits": np.sign(queries[:, :64]) @ np.sign(rows[:, :64]).T,
+    }
+    for code, score in scores.items():
+        found = np.argsort(-score, kind="stable")
+        assert by_code[code]["bytes"] == 8
+        for measure, listed in (("recall", 10), ("reranked", 200)):
+            share = (true[:, :, None] == found[:, None, :listed]).any(axis=2).mean()
+            assert by_code[code][measure] == pytest.approx(share, abs=1e-3)
+
+
+def test_evaluate_keeps_the_id_column_out_of_the_matrix(run):
+    table = pd.DataFrame(ROWS[:100, :8]).add_prefix("x").assign(serial=np.arange(100) * 7)
+    table.to_csv("a.csv", index=False)
+    facts = run("evaluate a.csv --bytes 8 --id-column serial")
+    assert (facts["columns"], facts["id_column"], facts["left_out"]) == (8, "serial", [])
 
 
 def test_a_model_never_takes_the_place_of_data(refused):

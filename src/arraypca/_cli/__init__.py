@@ -184,7 +184,7 @@ def _parser() -> argparse.ArgumentParser:
         *files,
     )
     evaluate = command(
-        "evaluate", "Tabulate recall against bytes.", "inputs", "-k", *measuring
+        "evaluate", "Tabulate recall against bytes.", "inputs", "--id-column", "-k", *measuring
     ).add_argument
     evaluate(
         "--bytes",

@@ -25,6 +25,18 @@ from .trial import Trial
 _RATIOS = (96, 48, 24, 12, 6)  # to float32
 _MOST_TIMED, _TIMING_SECONDS = 21, 0.5
 
+# Truncation and the quantiser that follows it share a colour. Our own codes take the first two.
+_STYLES = {
+    "packed": "C0o-",
+    "plain float32": "C1o-",
+    "plain float16": "C1o-",
+    "plain int8": "C1o-",
+    "truncated int8": "C2^--",
+    "scalar int8": "C2D",
+    "truncated sign bits": "C3v--",
+    "sign bits": "C3s",
+}
+
 _Row = dict[str, Any]
 
 
@@ -54,12 +66,12 @@ def run(
     title = f"{n:,} rows of {p:,}, {trial.metric}, {trial.n_queries:,} queries left out of the fit"
     (facts, read), table = origin(trial.rows), list[_Row]()
     say(f"{read}\n{title}")
-    say(f"code{'bytes':>18}  smaller{f'recall@{k}':>12}  reranked   one query")
+    say(f"code{'bytes':>23}  smaller{f'recall@{k}':>12}  reranked   one query")
     for step in tqdm(steps, unit=" codes", leave=False, disable=None):
         table.append(row := step())
         taken = "" if row["query_seconds"] is None else f"{1e3 * row['query_seconds']:,.2f} ms"
         say(
-            "{code:<15}{bytes:>7,}{ratio:>8.1f}x{recall:>12.3f}{reranked:>10.3f}".format(**row)
+            "{code:<20}{bytes:>7,}{ratio:>8.1f}x{recall:>12.3f}{reranked:>10.3f}".format(**row)
             + f"{taken:>12}"
         )
     if plot and figure:
@@ -75,21 +87,21 @@ def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row
     """A function for each row of the table."""
     n, p = trial.rows.shape
 
-    def widths(itemsize: int, most: int) -> list[int]:
-        return sorted({min(max(size // itemsize, 1), most) for size in sizes})
+    def widths(bits_a_column: int, most: int) -> set[int]:
+        return {min(max(8 * size // bits_a_column, 1), most) for size in sizes}
 
+    def int8(width: int) -> _Row:
+        return _other(trial, baselines.scalar_int8(width, trial.fitted_rows, trial.metric))
+
+    def sign_bits(width: int) -> _Row:
+        return _other(trial, baselines.sign_bits(width, p))
+
+    plain_widths = widths(8 * np.dtype(dtype).itemsize, min(p, n // 2))
     return [
         *(partial(_packed, trial, size) for size in sizes),
-        *(
-            partial(_plain, trial, width, dtype)
-            for width in widths(np.dtype(dtype).itemsize, min(p, n // 2))
-        ),
-        partial(_other, trial, baselines.sign_bits(p)),
-        lambda: _other(trial, baselines.scalar_int8(trial.fitted_rows, trial.metric)),
-        *(
-            partial(_other, trial, baselines.truncation(width, trial.metric))
-            for width in widths(4, p)
-        ),
+        *(partial(_plain, trial, width, dtype) for width in sorted(plain_widths)),
+        *(partial(int8, width) for width in sorted(widths(8, p) | {p})),
+        *(partial(sign_bits, width) for width in sorted(widths(1, p) | {p})),
     ]
 
 
@@ -140,15 +152,13 @@ def _figure(path: Path) -> Any:
 
 
 def _draw(figure: Any, table: list[_Row], title: str, k: int) -> None:
-    ticker, codes = (
-        extra("matplotlib.ticker", "plot", "--plot"),
-        dict.fromkeys(row["code"] for row in table),
-    )
+    ticker = extra("matplotlib.ticker", "plot", "--plot")
+    codes = dict.fromkeys(row["code"] for row in table)
     panels = {"recall": "From the codes alone", "reranked": "Reranked from the original rows"}
     for ax, (measure, heading) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for code, style in zip(codes, ("o-", "o-", "s", "D", "^--"), strict=True):
+        for code in codes:
             points = [(row["bytes"], row[measure]) for row in table if row["code"] == code]
-            ax.plot(*zip(*points, strict=True), style, label=code)
+            ax.plot(*zip(*points, strict=True), _STYLES[code], label=code)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
         ax.set(ylim=(0, 1.03), xlabel="Bytes a row", ylabel=f"Recall@{k}", title=heading)

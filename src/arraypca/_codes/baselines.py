@@ -1,12 +1,13 @@
 """What people would use in place of our codes, for `arraypca evaluate` to measure beside them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backend.space import HostArray, Space
-from .geometry import directions_of, normalised
+from .geometry import directions_of
 
 
 class Baseline(NamedTuple):
@@ -18,31 +19,36 @@ class Baseline(NamedTuple):
     queries: Callable[[HostArray], HostArray]
 
 
-def sign_bits(width: int) -> Baseline:
-    """Rows and queries alike, so that rows are ranked by the Hamming distance."""
+def sign_bits(width: int, n_columns: int) -> Baseline:
+    """Keep the sign of each of the first `width` columns, in rows and queries alike.
+
+    The rows are then ranked by their Hamming distance.
+    """
 
     def signs(rows: HostArray) -> HostArray:
-        return np.where(rows > 0, np.float32(1), np.float32(-1))
+        return np.where(rows[:, :width] > 0, np.float32(1), np.float32(-1))
 
-    return Baseline("sign bits", -(-width // 8), signs, signs)
-
-
-def truncation(width: int, metric: str) -> Baseline:
-    """The first so many columns, in float32."""
-
-    def first(rows: HostArray) -> HostArray:
-        return normalised(rows[:, :width]) if metric == "cosine" else rows[:, :width]
-
-    return Baseline("truncation", 4 * width, first, first)
+    name = "sign bits" if width == n_columns else "truncated sign bits"
+    return Baseline(name, math.ceil(width / 8), signs, signs)
 
 
-def scalar_int8(sample: HostArray, metric: str) -> Baseline:
-    """256 even levels across each column's range in the sample. Queries stay as they are."""
-    sample = directions_of(sample, Space.of(sample)) if metric == "cosine" else sample
-    low, steps = sample.min(axis=0), np.ptp(sample, axis=0) / 255
+def scalar_int8(width: int, sample: HostArray, metric: str) -> Baseline:
+    """Round each of the first `width` columns to 256 even levels across its range in the sample.
+
+    For cosine, those columns are first scaled to unit length. Queries are not rounded.
+    """
+
+    def truncated(rows: HostArray) -> HostArray:
+        first = rows[:, :width]
+        return directions_of(first, Space.of(first)) if metric == "cosine" else first
+
+    calibration = truncated(sample)
+    low = calibration.min(axis=0)
+    steps = np.ptp(calibration, axis=0) / 255
 
     def rounded(rows: HostArray) -> HostArray:
-        levels = np.rint((rows - low) / np.where(steps > 0, steps, 1))
+        levels = np.rint((truncated(rows) - low) / np.where(steps > 0, steps, 1))
         return np.clip(levels, 0, 255) * steps + low
 
-    return Baseline("scalar int8", sample.shape[1], rounded, np.asarray)
+    name = "scalar int8" if width == sample.shape[1] else "truncated int8"
+    return Baseline(name, width, rounded, truncated)
