@@ -69,14 +69,14 @@ def gene_names(root: Any, matrix_name: str) -> list[str] | None:
     return list(map(str, _column(root, table, _index_name(root[table]))))
 
 
-def check_id_column(root: Any, name: str) -> None:
-    """Raise unless `ids` can read a column of this name."""
+def check_obs_column(root: Any, name: str, use: str) -> None:
+    """Raise unless `obs_column` can read this name. `use` is what it is for, as "ids"."""
     known = [OBS_NAMES, *(column for column in _members(root["obs"]) if column != "__categories")]
     if name not in known:
-        raise ValueError(f"it has no {name!r} for ids. Its obs has {listed(known)}")
+        raise ValueError(f"it has no {name!r} for {use}. Its obs has {listed(known)}")
 
 
-def ids(root: Any, name: str) -> HostArray:
+def obs_column(root: Any, name: str) -> HostArray:
     """Read a column of `obs`, or its index, with None for each missing value."""
     return _column(root, "obs", _index_name(root["obs"]) if name == OBS_NAMES else name)
 

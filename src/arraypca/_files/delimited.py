@@ -13,7 +13,7 @@ from .body import Body
 from .cells import Column
 from .layout import Layout, layout_of, separator_of
 from .readings import Choice, Entry, Key, parts_of, unreadable_columns
-from .text import Text, one_ahead
+from .text import Piece, Text, one_ahead
 
 _MOST_LABELS = 8  # columns in which a row of totals may say what it is
 
@@ -22,6 +22,7 @@ class Delimited(Text):
     """A table with one row on each line, and a separator or spaces between its cells."""
 
     takes_header = True
+    has_typed_cells = False
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         separator = separator_of(self.path, self.header)
@@ -37,7 +38,7 @@ class Delimited(Text):
             self._parse_table(copy, separator, key, precedent)
 
     def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
-        named = {*parts_of(key), *self.exclude, self.id_column or ""} - {""}
+        named = {*parts_of(key), *self.exclude, *self.set_aside} - {""}
         layout = layout_of(path, separator, self.header, named)
         body = Body(path, layout)
         self.dtype = np.dtype(np.float64)
@@ -93,15 +94,15 @@ class Delimited(Text):
             self.own_ids = row_names
         return {places[name]: columns[name] for name in self.choice.chosen}
 
-    def _pieces(
-        self, layout: Layout, body: Body, chosen: dict[int, Column]
-    ) -> Iterator[tuple[HostArray, Any]]:
-        """Parse each batch, into its numbers and the Arrow column of its ids, if it has any."""
+    def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
+        """Parse each batch into its numbers, and keep the text of the columns beside them."""
         arrow = self._library("pyarrow", "tables")
         compute = self._library("pyarrow.compute", "tables")
         others = [place for place in range(len(layout.names)) if place not in chosen]
         id_column = self.id_column or self.own_ids
-        id_place = None if id_column is None else layout.names.index(id_column)
+        kept = {
+            name: layout.names.index(name) for name in (id_column, *self.beside) if name is not None
+        }
         summaries = totals.Totals(self.shape[1])
         first = 0
         for batch in one_ahead(body.batches()):
@@ -110,7 +111,7 @@ class Delimited(Text):
                 body.refuse_runaway_quotes(arrow.concat_arrays(texts), len(chosen))
             rows = self._values_of(batch, chosen, first)
             summaries.add(rows, texts[:_MOST_LABELS])
-            yield rows, None if id_place is None else compute.utf8_trim_whitespace(batch[id_place])
+            yield rows, {name: compute.utf8_trim_whitespace(batch[at]) for name, at in kept.items()}
             first += len(rows)
         summaries.check()
 

@@ -52,9 +52,9 @@ class Feather(Columnar):
 
             yield fetch
 
-    def _id_pieces(self) -> Iterator[HostArray]:
-        for batch in self._batches([str(self.id_column)], 0):
-            yield arrow.cells(batch[self.id_column])
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        for batch in self._batches([name], 0):
+            yield arrow.cells(batch[name])
 
     def _batches(self, names: list[str], height: int) -> Iterator[Any]:
         with self._numbered(names) as numbered:

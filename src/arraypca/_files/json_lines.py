@@ -18,7 +18,7 @@ from .columnar import Columnar
 from .ranges import Columns
 from .readings import Choice, Key, unreadable_columns
 from .refusal import Option, Refusal, escaped
-from .text import Text
+from .text import Piece, Text
 
 _BARE = "values"  # the name of a line that is only a list
 _BLOCKS_AT_ONCE = 8
@@ -45,8 +45,9 @@ class JsonLines(Text, Columnar):
 
         # A column of whole numbers may have a fraction further down.
         kinds = {name: self._as_floats(head[name].type) for name in self.choice.chosen}
-        if self.id_column is not None:
-            kinds[self.id_column] = head[self.id_column].type
+        kinds |= {name: head[name].type for name in self.set_aside}
+        # A key that is only null in the first lines does not show its type.
+        kinds |= {name: pyarrow.string() for name in self.beside if not head[name].drop_null()}
         self.dtype = np.dtype(np.float64)
         schema = pyarrow.schema(self._fields({places[name]: kind for name, kind in kinds.items()}))
         known = None
@@ -78,7 +79,7 @@ class JsonLines(Text, Columnar):
             columns[".".join(place)] = pyarrow.concat_arrays([column, absent])
         return {".".join(place): place for place in values}, pyarrow.record_batch(columns)
 
-    def _pieces(self, schema: Any, known: set[str] | None) -> Iterator[tuple[HostArray, Any]]:
+    def _pieces(self, schema: Any, known: set[str] | None) -> Iterator[Piece]:
         """If there are `known` keys, any other that holds numbers is an error."""
         pyarrow = self._library("pyarrow", "tables")
         first = 0
@@ -98,8 +99,7 @@ class JsonLines(Text, Columnar):
             for batch in filter(len, table.to_batches()):
                 rows = self._rows(batch, first)
                 self._refuse_lost_digits(rows, text)
-                ids = None if self.id_column is None else batch[self.id_column].cast("string")
-                yield rows, ids
+                yield rows, {name: batch[name] for name in self.set_aside}
                 first += len(batch)
 
     def _by_arrow(self, text: bytes, schema: Any, watches_other_keys: bool) -> tuple[Any, set[str]]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from functools import partial
@@ -17,11 +17,12 @@ from .._backend.integers import common_type
 from .._backend.space import HostArray, Memo, Space
 from .._backend.sparse import as_dense
 from .._cached import cached_property
-from . import listing
+from . import listing, side_columns
 from .columnar import Columnar
 from .formats import reader_of
 from .readings import Choice, Key, listed, parts_of
 from .shard import Cursor, Header, Shard
+from .side_columns import SideColumn
 from .spool import sharing_files
 from .text import Text
 
@@ -74,6 +75,25 @@ def open_matrix(
     >>> PCA(2).fit(open_matrix("part-*.npy")).n_samples_
     300
     """
+    return open_with_side_columns(
+        paths_or_glob, {}, key=key, id_column=id_column, exclude=exclude, header=header
+    )
+
+
+def open_with_side_columns(
+    paths_or_glob: PathLike | Iterable[PathLike],
+    beside: Mapping[str, str],
+    *,
+    key: Key = None,
+    id_column: str | None = None,
+    exclude: Key = None,
+    header: Header = "auto",
+) -> "FileMatrix":
+    """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
+
+    `beside` maps each one's name to what errors say that it is for, such as "tags". They are named
+    now so that none becomes a part of the matrix, and so that text is parsed only once.
+    """
     if header not in ("auto", None) and not (type(header) is int and header >= 0):
         raise ValueError(f"header={header!r} is not valid. Use 'auto', None, or a row from 0.")
     single = isinstance(paths_or_glob, str | os.PathLike)
@@ -83,7 +103,7 @@ def open_matrix(
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
     paths = [path.absolute() for part in found for path in part.files]
     with sharing_files():
-        shards = _shards(paths, key, id_column, parts_of(exclude), header)
+        shards = _shards(paths, key, id_column, parts_of(exclude), header, beside)
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
@@ -132,6 +152,27 @@ class FileMatrix:
         if first is None and self.id_column is not None:
             yield np.empty(0, np.int64)
 
+    def side_column(self, name: str, *, reads_decimals: bool = True) -> SideColumn:
+        """Read a column that `open_with_side_columns` set aside, from all the files, as one type.
+
+        Without `reads_decimals`, a cell such as 1.10 in CSV or Excel stays the text that it is.
+        """
+        stored = [shard.cells_of(name) for shard in self.shards]
+        untyped = [index for index, shard in enumerate(self.shards) if not shard.has_typed_cells]
+        texts = {text for index in untyped for text in stored[index] if text is not None}
+        meanings = side_columns.meanings(name, texts, reads_decimals)
+        for index in untyped:
+            stored[index] = np.fromiter(map(meanings.get, stored[index]), object)
+
+        def name_row(start: int, row: int) -> str:
+            return self.place(start + row)
+
+        parts = [
+            side_columns.typed(name, cells, partial(name_row, start))
+            for cells, start in zip(stored, self.starts[:-1], strict=True)
+        ]
+        return side_columns.joined(parts, self.place)
+
     def refuse_packed_codes(self) -> None:
         """Refuse rows that are the bytes which `compress` wrote, since those are no coordinates."""
         for shard in self.shards:
@@ -156,9 +197,10 @@ class FileMatrix:
     def left_out(self) -> list[str]:
         """The names of what else the files hold, and of what else is in their folder."""
         choices = [shard.choice for shard in self.shards if shard.choice]
-        entries = [name for choice in choices for name in choice.left_out if name != self.id_column]
+        set_aside = self.shards[0].set_aside
+        entries = [name for choice in choices for name in choice.left_out if name not in set_aside]
         entries += [name for shard in self.shards for name in shard.other_parts]
-        read = {self.id_column, *(name for choice in choices for name in choice.chosen)}
+        read = {*set_aside, *(name for choice in choices for name in choice.chosen)}
         return list(
             dict.fromkeys([*entries, *(name for name in self._other_files if name not in read)])
         )
@@ -297,7 +339,12 @@ def _first_row(shard: Shard) -> HostArray:
 
 
 def _shards(
-    paths: list[Path], key: Key, id_column: str | None, exclude: list[str], header: Header
+    paths: list[Path],
+    key: Key,
+    id_column: str | None,
+    exclude: list[str],
+    header: Header,
+    beside: Mapping[str, str],
 ) -> list[Shard]:
     """The first file of a fair size settles what is read from the others that are like it."""
     readers = list(map(reader_of, paths))
@@ -305,7 +352,7 @@ def _shards(
     leader = int(np.argmax(2 * sizes >= sizes.max()))
 
     def shard(index: int, precedent: Choice | None) -> Shard:
-        return readers[index](paths[index], key, precedent, id_column, exclude, header)
+        return readers[index](paths[index], key, precedent, id_column, exclude, header, beside)
 
     first = shard(leader, None)
     shards = [

@@ -78,10 +78,10 @@ class Npz(Npy):
         stop = max(stop, start + self.piece_height)
         return start, self._spool[:].reshape(self.shape[::-1])[:, start:stop].copy().T
 
-    def _id_pieces(self) -> Iterator[HostArray]:
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
         with np.load(self.path) as archive:
-            ids = archive[self.id_column]
-        yield np.strings.decode(ids) if ids.dtype.kind == "S" else ids
+            stored = archive[name]
+        yield np.strings.decode(stored) if stored.dtype.kind == "S" else stored
 
 
 def _entry(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:

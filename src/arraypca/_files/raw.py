@@ -111,9 +111,9 @@ class Safetensors(Raw):
         bits = sum(math.prod(shape) * _bits(kind) for shape, kind in rest)
         self._offset = self.path.stat().st_size - bits // 8
 
-    def _id_pieces(self) -> Iterator[HostArray]:
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
         with safe_open(self.path, "np") as file:
-            yield file.get_tensor(self.id_column)
+            yield file.get_tensor(name)
 
 
 class Vecs(Raw):

@@ -6,7 +6,7 @@ would kill the process, where a read merely fails.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import pairwise, zip_longest
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 from .._backend.space import HostArray
 from .._backend.sparse import as_dense
 from .._extras import extra
+from . import side_columns
 from .readings import Choice, Entry, Key, choose, listed, parts_of
 from .refusal import Option, Refusal, escaped
 
@@ -49,9 +50,13 @@ class Shard(ABC):
     """What else it leaves out, beside that which `choice` does."""
     own_ids: str | None = None
     """The `id_column` in which the file itself names its rows, if it does."""
+    beside: Mapping[str, str] = {}
+    """The columns other than the ids that are read beside the matrix, each with what it is for."""
     _names: list[str] | None = None
     slow_to_seek: ClassVar[bool] = False
     takes_header: ClassVar[bool] = False
+    has_typed_cells: ClassVar[bool] = True
+    """Whether the format tells the number 7 from the text "7"."""
 
     def __init__(
         self,
@@ -61,11 +66,13 @@ class Shard(ABC):
         id_column: str | None = None,
         exclude: Sequence[str] = (),
         header: Header = "auto",
+        beside: Mapping[str, str] | None = None,
     ) -> None:
         self.path = path
         self.id_column = id_column
         self.exclude = exclude
         self.header = header
+        self.beside = beside or {}
         self._stamp = self._current_stamp()
         with self.naming_the_file():
             if header != "auto" and not self.takes_header:
@@ -75,8 +82,9 @@ class Shard(ABC):
             if not path.is_dir():
                 refuse_lfs_pointer(path)
             self._read_header(key, precedent)
-            if id_column is not None and self.choice is None:
-                raise ValueError(f"it holds only a matrix, and so has no {id_column!r} for ids")
+            if self.set_aside and self.choice is None:
+                name, use = next(iter(self.set_aside.items()))
+                raise ValueError(f"it holds only a matrix, and so has no {name!r} for {use}")
             if exclude and self.choice is None:
                 raise ValueError(f"it holds only a matrix, and so has no {exclude[0]!r} to exclude")
 
@@ -88,21 +96,49 @@ class Shard(ABC):
     def _opened(self) -> AbstractContextManager[Fetch]:
         """Open the file, for as long as its rows are being fetched."""
 
-    def _id_pieces(self) -> Iterator[HostArray]:
-        """The values of `id_column` in turn. Every format that sets `choice` has this."""
+    @property
+    def set_aside(self) -> dict[str, str]:
+        """The columns that are never part of the matrix, each with what it is for, as "ids"."""
+        ids = {} if self.id_column is None else {self.id_column: "ids"}
+        return {**self.beside, **ids}
+
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Read a column that was set aside, some rows at a time, with None or NaN for a blank.
+
+        Every format that sets `choice` has this.
+        """
         raise NotImplementedError
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        """Read the cells of `id_column`, some rows at a time."""
+        return self._column_pieces(str(self.id_column))
 
     def id_pieces(self) -> Iterator[HostArray]:
         """Its ids, some at a time: as integers, or as Python's strings."""
+        name = str(self.id_column)
         count = 0
+
+        def name_row(row: int) -> str:
+            return f"row {count + row}"
+
         with self.naming_the_file():
             for piece in self._id_pieces():
-                yield as_ids(piece, str(self.id_column), count)
+                yield side_columns.typed(name, piece, name_row).as_labels("id", name_row)
                 count += len(piece)
-            if count != self.shape[0]:
-                raise ValueError(
-                    f"it has {count:,} ids in {self.id_column!r} for {self.shape[0]:,} rows"
-                )
+            self._check_length(name, count)
+
+    def cells_of(self, name: str) -> HostArray:
+        """Read all of a column that is `beside` the matrix, with None or NaN for each blank."""
+        with self.naming_the_file():
+            pieces = [np.atleast_1d(piece) for piece in self._column_pieces(name)]
+            self._check_length(name, sum(map(len, pieces)))
+        return np.concatenate(pieces) if pieces else np.empty(0, object)
+
+    def _check_length(self, name: str, count: int) -> None:
+        if count != self.shape[0]:
+            raise ValueError(
+                f"it has {count:,} {self.set_aside[name]} in {name!r} for {self.shape[0]:,} rows"
+            )
 
     def _choose(
         self,
@@ -111,13 +147,14 @@ class Shard(ABC):
         key: Key,
         precedent: Choice | None,
     ) -> Choice:
-        """`readings.choose`, among all but the ids."""
-        if self.id_column is not None and self.id_column not in names:
-            raise ValueError(f"it has no {self.id_column!r} for ids. Its keys are {listed(names)}")
-        if self.id_column is not None and self.id_column in parts_of(key):
-            raise ValueError(f"{self.id_column!r} cannot be both the ids and a part of the key")
+        """Choose the matrix by `readings.choose`, among all that is not set aside."""
+        for name, use in self.set_aside.items():
+            if name not in names:
+                raise ValueError(f"it has no {name!r} for {use}. Its keys are {listed(names)}")
+            if name in parts_of(key):
+                raise ValueError(f"{name!r} cannot be both the {use} and a part of the key")
         others = [name for name in names if name != self.id_column]
-        exclude = [name for name in self.exclude if name != self.id_column]
+        exclude = [name for name in (*self.exclude, *self.beside) if name != self.id_column]
         return choose(others, describe, key, exclude, precedent)
 
     @property
@@ -133,7 +170,9 @@ class Shard(ABC):
                 f"The columns of {str(self.path)!r} are not those that are needed, in their order: "
                 f"they first differ at {odd!r}. Save it with the same ones, as adata[:, names]."
             )
-        return type(self)(self.path, names, None, self.id_column, self.exclude, self.header)
+        return type(self)(
+            self.path, names, None, self.id_column, self.exclude, self.header, self.beside
+        )
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
         """So that each chunk is decoded only once, unless they are too tall to hold."""
@@ -222,31 +261,6 @@ class Cursor:
         if not 0 <= start - self._first < len(self._piece):
             self._first, self._piece = self._fetch(start, stop)
         return self._piece[start - self._first : stop - self._first]
-
-
-def as_ids(values: HostArray, name: str, first_row: int) -> HostArray:
-    """Integers if they are whole numbers, and otherwise text. An error locates a missing one."""
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.dtype.kind in "iu" and values.ndim == 1:
-        return values.astype(np.uint64 if values.dtype == np.uint64 else np.int64)
-    cells = values.tolist()
-    if set(map(type, cells)) <= {str}:
-        return np.array(cells, object)
-    for row, cell in enumerate(cells, first_row):
-        if cell is None or cell != cell:
-            raise ValueError(f"row {row} has no id in {name!r}. Give it one, or drop it")
-        if isinstance(cell, list | dict) or (
-            isinstance(cell, float) and not (cell.is_integer() and abs(cell) <= 2**53)
-        ):
-            raise ValueError(
-                f"row {row} has {cell!r:.40} in {name!r}, but an id must be an integer or text"
-            )
-    if values.dtype.kind == "f":
-        return values.astype(np.int64)
-    return np.array(
-        [cell.hex() if isinstance(cell, bytes) else str(cell) for cell in cells], object
-    )
 
 
 def refuse_lfs_pointer(path: Path) -> None:

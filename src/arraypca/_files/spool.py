@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._backend.space import HostArray
+from .._extras import extra
 
 _SMALLEST_MAP = 2**20  # bytes. A map holds its file open, so a smaller part is copied out of it
 
@@ -105,6 +107,27 @@ class Spool:
     def rows(self, width: int, start: int, stop: int) -> tuple[int, HostArray]:
         """A `Fetch`, once it is given the width of the matrix that it holds."""
         return start, self[start * width : stop * width].reshape(-1, width)
+
+
+class ColumnSpool:
+    """An Arrow column on disk. Pieces of one type are appended, and then read back in turn."""
+
+    def __init__(self) -> None:
+        self._bytes = Spool(np.uint8)
+        self._ends = [0]
+        self._schema: Any = None
+
+    def append(self, piece: Any) -> None:
+        batch = extra("pyarrow", "tables", "Reading text").record_batch([piece], ["column"])
+        self._schema = batch.schema
+        self._bytes.append(np.frombuffer(batch.serialize(), np.uint8))
+        self._ends.append(len(self._bytes))
+
+    def __iter__(self) -> Iterator[Any]:
+        pyarrow = extra("pyarrow", "tables", "Reading text")
+        for start, stop in pairwise(self._ends):
+            stored = pyarrow.py_buffer(self._bytes[start:stop].copy())
+            yield pyarrow.ipc.read_record_batch(stored, self._schema)[0]
 
 
 def _holding(values: HostArray) -> Spool:

@@ -6,10 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import partial
-from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from .._backend import blas
 from .._backend.space import HostArray
@@ -17,9 +14,11 @@ from . import arrow
 from .lines import NOT_UTF_8
 from .readings import Choice, Key
 from .shard import Fetch, Shard
-from .spool import Spool
+from .side_columns import PLAIN_INTEGER
+from .spool import ColumnSpool, Spool
 
-_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+Piece = tuple[HostArray, dict[str, Any]]
+"""Some parsed rows, and their Arrow column for the ids and each other name that is set aside."""
 
 
 class Text(Shard):
@@ -56,7 +55,7 @@ class Text(Shard):
         own = {shard.own_ids for shard in filled}
         if len(texts) < len(shards) or len(own) != 1 or None in own or filled[0].id_column:
             return
-        pieces = [ids for shard in filled for ids in shard._spooled_ids()]
+        pieces = [ids for shard in filled for ids in shard._typed_ids()]
         row_names = filled[0]._library("pyarrow", "tables").chunked_array(pieces)
         are_distinct = len(row_names.unique()) == len(row_names)
         for shard in filled:
@@ -65,38 +64,40 @@ class Text(Shard):
             elif are_distinct:
                 shard.id_column = shard.own_ids
 
-    def _keep(self, pieces: Iterable[tuple[HostArray, Any]], ids_are_text: bool) -> None:
-        """Spool these rows, each piece with an Arrow column of its ids as text, or None."""
-        self._values, self._ids = Spool(self.dtype), Spool(np.uint8)
-        self._id_ends, self._ids_are_integers, count = [0], not ids_are_text, 0
-        for rows, ids in pieces:
+    def _keep(self, pieces: Iterable[Piece], ids_are_text: bool) -> None:
+        """Spool these rows and their other columns."""
+        self._values = Spool(self.dtype)
+        self._ids = ColumnSpool()
+        self._side_spools = {name: ColumnSpool() for name in self.beside}
+        self._ids_are_integers = not ids_are_text
+        id_column = self.id_column or self.own_ids
+        count = 0
+        for rows, columns in pieces:
             self._values.append(rows)
-            if ids is not None and len(ids):
-                self._keep_ids(ids)
+            if id_column in columns:
+                self._keep_ids(columns[id_column].cast("string"))
+            for name, spool in self._side_spools.items():
+                spool.append(columns[name])
             count += len(rows)
         self.shape = count, self.shape[1]
         self._spooled = self.choice.chosen
 
     def _keep_ids(self, ids: Any) -> None:
-        compute, pyarrow = (
-            self._library(name, "tables") for name in ("pyarrow.compute", "pyarrow")
-        )
+        compute = self._library("pyarrow.compute", "tables")
         self._ids_are_integers &= (
-            compute.all(compute.match_substring_regex(ids, _PLAIN_INTEGER)).as_py() is not False
+            compute.all(compute.match_substring_regex(ids, PLAIN_INTEGER)).as_py() is not False
         )
-        batch = pyarrow.record_batch([ids.cast(pyarrow.string())], ["id"])
-        self._ids.append(np.frombuffer(batch.serialize(), np.uint8))
-        self._id_ends.append(len(self._ids))
+        self._ids.append(ids)
+
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        return map(arrow.cells, self._side_spools[name])
 
     def _id_pieces(self) -> Iterator[HostArray]:
-        return map(arrow.cells, self._spooled_ids())
+        return map(arrow.cells, self._typed_ids())
 
-    def _spooled_ids(self) -> Iterator[Any]:
-        """Read the ids back, as an Arrow array for each batch."""
-        pyarrow = self._library("pyarrow", "tables")
-        for start, stop in pairwise(self._id_ends):
-            stored = pyarrow.py_buffer(self._ids[start:stop].copy())
-            ids = pyarrow.ipc.read_record_batch(stored, pyarrow.schema({"id": pyarrow.string()}))[0]
+    def _typed_ids(self) -> Iterator[Any]:
+        """Read the ids back, as an Arrow array of integers or of text for each batch."""
+        for ids in self._ids:
             yield ids.cast("int64") if self._ids_are_integers else ids
 
     def _opened(self) -> AbstractContextManager[Fetch]:

@@ -65,9 +65,9 @@ class Tree(Shard):
             key = "X"
         if key == "raw/X" and "raw.X" in names:  # its name before anndata 0.7
             key = "raw.X"
-        if self.id_column is not None:
-            annotated.check_id_column(root, self.id_column)
-            names.append(self.id_column)
+        for name, use in self.set_aside.items():
+            annotated.check_obs_column(root, name, use)
+            names.append(name)
         self.choice = self._choose(names, partial(self._entries, root), key, precedent)
         self._names = annotated.gene_names(root, self.choice.chosen[0])
 
@@ -127,14 +127,15 @@ class Tree(Shard):
         rows = (stored.T if self._reversed else stored).reshape(-1, self.shape[1])
         return start, self._packing.unpack(rows, start)
 
-    def _id_pieces(self) -> Iterator[HostArray]:
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
         with self._root() as root:
             if self._is_annotated:
-                yield annotated.ids(root, str(self.id_column))
-            elif " since " in str(root[self.id_column].attrs.get("units")):
-                raise ValueError(f"{self.id_column!r} holds encoded times. Save the ids as text")
+                yield annotated.obs_column(root, name)
+            elif " since " in str(root[name].attrs.get("units")):
+                use = self.set_aside[name]
+                raise ValueError(f"{name!r} holds encoded times. Save the {use} as text")
             else:
-                yield self._cells(root[self.id_column])
+                yield self._cells(root[name])
 
 
 def shape_of(array: Any) -> tuple[int, ...]:

@@ -96,9 +96,9 @@ class Zarr(Tree):
         for position in itertools.product(*grid):
             yield posixpath.join(array.path, array.metadata.encode_chunk_key(position))
 
-    def _id_pieces(self) -> Iterator[HostArray]:
-        """Read the ids, which come all at once, and then check the whole store."""
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Read a column, which comes all at once, and then check the whole store."""
         try:
-            yield from super()._id_pieces()
+            yield from super()._column_pieces(name)
         finally:
             self._snapshot.compare_all()

@@ -1,0 +1,140 @@
+"""Columns that are read beside a matrix, in each format that can have them."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
+
+from arraypca._files.matrix import open_with_side_columns
+
+X = np.random.default_rng(0).standard_normal((6, 3)).round(4)
+MATRIX = pd.DataFrame(X, columns=["a", "b", "c"])
+FULL = {"code": ["007", "12", "NA", "7", "é", "12"], "year": [2020, -1, 7, 2020, 0, 5]}
+HOLED = pd.DataFrame(
+    {
+        "code": ["007", None, "NA", "7", "é", "12"],
+        "year": pd.array([2020, None, 7, 2020, 0, 5], "Int64"),
+        "dose": [0.5, None, 2, 1.1, 3, 4],
+    }
+)
+
+
+def save_table(path, others):
+    table = MATRIX.join(others)
+    if path.suffix == ".h5ad":
+        anndata = pytest.importorskip("anndata")
+        obs = others.astype({"code": "category"}).rename(index=str)
+        obs.index = obs.index.astype(object)
+        with anndata.settings.override(allow_write_nullable_strings=True):
+            anndata.AnnData(X, obs).write_h5ad(path)
+    elif path.suffix == ".xlsx":
+        pytest.importorskip("openpyxl")
+        table.to_excel(path, index=False)
+    elif path.suffix == ".jsonl":
+        table.to_json(path, orient="records", lines=True)
+    elif path.suffix == ".arrow":
+        table.to_feather(path)
+    elif path.suffix == ".parquet":
+        table.to_parquet(path)
+    else:
+        table.to_csv(path, index=False)
+
+
+def save_arrays(path, arrays):
+    if path.suffix == ".npz":
+        np.savez(path, X=X, **arrays)
+    elif path.suffix == ".h5":
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file.update(X=X, **arrays)
+    else:
+        group = pytest.importorskip("zarr").open_group(path, mode="w")
+        group["X"] = X
+        group["year"] = np.array(arrays["year"])
+        group.create_array("code", shape=(6,), dtype=str)[:] = arrays["code"]
+
+
+def opened(paths, *names, **options):
+    return open_with_side_columns(paths, dict.fromkeys(names, "tags"), **options)
+
+
+def written(folder, *texts):
+    """Write a CSV file for each text, whose words are the cells of its column t."""
+    paths = [folder / f"{number}.csv" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        MATRIX[:3].assign(t=text.split(" ")).to_csv(path, index=False)
+    return paths
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet", "arrow", "h5ad"])
+def test_a_table_gives_text_integers_and_floats_with_their_blanks(tmp_path, suffix):
+    save_table(path := tmp_path / f"a.{suffix}", HOLED)
+    rows = opened([path, path], *HOLED)
+    assert_array_equal(rows[:6], X)
+    assert rows.left_out == []
+    for name, kind in {"code": "O", "year": "i", "dose": "f"}.items():
+        column = rows.side_column(name)
+        assert column.values.dtype.kind == kind
+        assert np.flatnonzero(column.is_blank).tolist() == [1, 7]
+        assert column.values[~column.is_blank].tolist() == 2 * HOLED[name].dropna().tolist()
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5", "zarr"])
+def test_a_file_of_arrays_gives_its_flat_ones(tmp_path, suffix):
+    save_arrays(path := tmp_path / f"a.{suffix}", FULL)
+    rows = opened(path, *FULL)
+    assert (rows.key, rows.left_out) == ("X", [])
+    assert {name: rows.side_column(name).values.tolist() for name in FULL} == FULL
+
+
+def test_a_column_must_have_one_value_for_each_row(tmp_path):
+    arrays = {"X": X, "good": np.arange(6), "short": np.arange(5), "wide": np.ones((6, 2))}
+    save_file(arrays, tmp_path / "a.safetensors")
+    rows = opened(tmp_path / "a.safetensors", "good", "short", "wide")
+    assert_array_equal(rows.side_column("good").values, range(6))
+    with pytest.raises(ValueError, match="5 tags in 'short' for 6 rows"):
+        rows.side_column("short")
+    with pytest.raises(ValueError, match=r"row 0 of .* has \[1.0, 1.0\] in 'wide'"):
+        rows.side_column("wide")
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["1 2 3", "4 NA 6"], [1, 2, 3, 4, None, 6]),
+        (["1 2 3", "4 007 NA"], ["1", "2", "3", "4", "007", "NA"]),
+        (["1 2 3", "NA 1.10 6"], [1.0, 2.0, 3.0, None, 1.1, 6.0]),
+        (["NA NA NA", "EU  US"], ["NA", "NA", "NA", "EU", None, "US"]),
+        (["  ", "1 2 3"], [None, None, None, 1, 2, 3]),
+    ],
+)
+def test_all_the_files_settle_the_type_of_a_column_of_text(tmp_path, texts, expected):
+    column = opened(written(tmp_path, *texts), "t").side_column("t")
+    found = np.where(column.is_blank, None, column.values).tolist()
+    assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
+
+
+def test_decimals_may_stay_as_they_were_written(tmp_path):
+    rows = opened(written(tmp_path, "1.1 1.10 2"), "t")
+    assert rows.side_column("t", reads_decimals=False).values.tolist() == ["1.1", "1.10", "2"]
+
+
+def test_files_that_disagree_on_a_type_are_refused(tmp_path):
+    MATRIX.assign(t=1).to_parquet(tmp_path / "a.parquet")
+    MATRIX.assign(t="1").to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match=r"b.parquet' has text in 't', .*a.parquet' has a number"):
+        opened(tmp_path, "t").side_column("t")
+
+
+def test_a_side_column_outlives_a_choice_of_columns_and_a_pickle(tmp_path):
+    rows = opened(written(tmp_path, "4 5 6"), "t", key=["a", "b"]).with_columns(["c", "a"])
+    assert pickle.loads(pickle.dumps(rows)).side_column("t").values.tolist() == [4, 5, 6]
+
+
+def test_a_range_passes_over_a_side_column_but_a_key_may_not_name_it(tmp_path):
+    paths = written(tmp_path, "4 5 6")
+    assert opened(paths, "b", key="a..c").names == ["a", "c"]
+    with pytest.raises(ValueError, match="'t' cannot be both the tags and a part of the key"):
+        opened(paths, "t", key=["a", "t"])
