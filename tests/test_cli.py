@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -48,6 +49,17 @@ def test_a_bad_file_gets_one_line(tmp_path, capsys, save, message):
     assert main(["demo", str(tmp_path / "X.npy")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(("action", "status"), [("default", 0), ("error", 1)])
+def test_a_warning_is_one_line(monkeypatch, capsys, action, status):
+    def warn():
+        warnings.warn("These rows\nhave \x1b drifted.", stacklevel=1)
+
+    monkeypatch.setattr("arraypca._cli.info.run", warn)
+    with warnings.catch_warnings(action=action):
+        assert main(["info"]) == status
+    assert capsys.readouterr().err == "arraypca: These rows have \\x1b drifted.\n"
 
 
 def test_help_imports_nothing_heavy():

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -19,18 +20,38 @@ _OF_THE_SOURCE = "key", "exclude", "header", "id_column"
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     try:
-        with instead_of_dying(signal.default_int_handler):  # so that temporary files are removed
+        # A signal becomes an exception, so that temporary files are removed.
+        with instead_of_dying(signal.default_int_handler), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
             if reading := {name: options.pop(name) for name in _OF_THE_SOURCE if name in options}:
                 options["source"] = import_module(".source", __name__).Source(**reading)
             import_module(f".{options.pop('command')}", __name__).run(**options)
-    except (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        ImportError,
+        MemoryError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        Warning,
+    ) as error:
         message = error.worded(flags.spelt) if isinstance(error, Refusal) else str(error)
-        print("arraypca:", escaped(" ".join(message.splitlines())) or repr(error), file=sys.stderr)
+        _tell(message or repr(error))
         return 1
     except KeyboardInterrupt:
-        print("arraypca: interrupted", file=sys.stderr)
+        _tell("interrupted")
         return 130
     return 0
+
+
+def _tell(message: str) -> None:
+    """Write a message on standard error, as one line that a terminal will not obey."""
+    print("arraypca:", escaped(" ".join(message.splitlines())), file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_origin: Any, **_destination: Any) -> None:
+    """Show a Python warning without its file and its line of code, which mean nothing to a user."""
+    _tell(str(message))
 
 
 class _Parser(argparse.ArgumentParser):
