@@ -14,7 +14,7 @@ from .._files.refusal import Refusal, escaped
 from .._signals import instead_of_dying
 from . import flags
 
-_OF_THE_SOURCE = "key", "exclude", "header", "id_column"
+_OF_THE_SOURCE = "key", "exclude", "header", "id_column", "tags"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -235,6 +235,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="INDEX.safetensors",
         help="the index to write",
     )
+    index.add_argument(
+        "--tags",
+        type=flags.name_list,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="columns to store with the rows, for `search --where`",
+    )
     size = index.add_mutually_exclusive_group(required=True).add_argument
     size("--bytes", type=int, metavar="N", dest="n_bytes", help="codes of N bytes a row")
     size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
@@ -257,6 +265,20 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SHARE",
         help="of the lists to scan (default: 1)",
     )
+    search(
+        "--where",
+        type=flags.condition,
+        action="append",
+        default=[],
+        metavar="A=VALUE",
+        help="only rows whose tag A has this value. Repeat it for other values, or other tags",
+    )
     search("--rerank", nargs="+", metavar="IN", help="the original rows, for exact scores")
+    search(
+        "--shortlist",
+        type=int,
+        metavar="N",
+        help="how many rows --rerank scores for each query (default: 20 times k, at least 200)",
+    )
     command("inspect", "Describe a saved model or index.", "model", "--json")
     return parser

@@ -1,4 +1,4 @@
-"""The options of `open_matrix` on a command line: how they are read, and how they are suggested."""
+"""Options that name columns and rows: how they are read, and how errors suggest them."""
 
 import argparse
 import csv
@@ -8,10 +8,23 @@ import shlex
 from .._files.refusal import Option, escaped
 
 
+def name_list(text: str) -> list[str]:
+    """Read names with commas between them. One that has a comma is in quotes."""
+    return next(csv.reader([text])) or [""]
+
+
 def names(text: str) -> str | list[str]:
-    """Read one name, or several with commas between them. One that has a comma is in quotes."""
-    cells = next(csv.reader([text])) or [""]
+    """Read one name as a string, or several as a list."""
+    cells = name_list(text)
     return cells if len(cells) > 1 else cells[0]
+
+
+def condition(text: str) -> tuple[str, str]:
+    """Read a tag's name and a value, which may itself hold an equals sign."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} must be a tag and a value, as in tenant=acme")
+    return name, value
 
 
 def header(text: str) -> int | str | None:

@@ -7,6 +7,7 @@ from .._estimators.compressor import Compressor
 from .._estimators.index import Index
 from .._estimators.storage import loaded
 from .._files import archive
+from . import tags
 from .common import show
 
 _ATTRIBUTES = ("n_features_in_", "n_samples_", "n_components_", "svd_solver_")
@@ -16,7 +17,11 @@ def run(*, model: Path, json: bool) -> None:
     fitted = loaded(contents := archive.read(model), model)
     facts = {"kind": type(fitted).__name__, "format_version": contents.version}
     if isinstance(fitted, Index):
-        facts |= {"rows": len(fitted), "id_column": fitted.id_column}
+        facts |= {
+            "rows": len(fitted),
+            "id_column": fitted.id_column,
+            "tags": tags.type_names(fitted),
+        }
         fitted = fitted.compressor
     facts |= fitted.get_params()
     facts |= {name: getattr(fitted, name) for name in _ATTRIBUTES if hasattr(fitted, name)}

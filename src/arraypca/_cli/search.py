@@ -11,7 +11,8 @@ import numpy as np
 from .._estimators.index import Index
 from .._estimators.storage import load
 from .._files.matrix import FileMatrix
-from .common import origin, printable, show
+from . import tags
+from .common import origin, printable, show, warn
 from .source import Source
 
 _SCORES = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}
@@ -23,11 +24,17 @@ def run(
     queries: str,
     k: int,
     probe: float,
+    where: list[tuple[str, str]],
     rerank: list[str] | None,
+    shortlist: int | None,
     source: Source,
     device: str | None,
     json: bool,
 ) -> None:
+    if shortlist is not None and not rerank:
+        raise ValueError(
+            "--shortlist is how many rows are reranked. Add --rerank, or leave it out."
+        )
     loaded = load(index)
     if not isinstance(loaded, Index):
         raise ValueError(
@@ -35,10 +42,15 @@ def run(
             "with `arraypca index`."
         )
     loaded.device = device
+    wanted = tags.read_where(where, loaded)
     asked: Any = _one_query(queries)
     asked = source.open_beside(queries, loaded._names) if asked is None else asked
     exact = _originals(rerank, source, loaded) if rerank else None
-    scores, ids = loaded.search(asked, k, probe=probe, rerank=exact)
+    scores, ids = loaded.search(
+        asked, k, where=wanted or None, rerank=exact, shortlist=shortlist, probe=probe
+    )
+    if wanted and len(ids) and not ids.size:
+        warn(f"there are no hits, since no row has {tags.in_words(wanted)}.")
 
     facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
     labels = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
@@ -46,6 +58,7 @@ def run(
         "query_id_column": getattr(asked, "id_column", None),
         "metric": loaded.metric,
         "id_column": loaded.id_column,
+        "where": wanted,
         "queries": labels,
     }
     facts |= {"ids": ids.tolist(), "scores": scores.tolist()}

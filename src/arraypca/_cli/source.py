@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .._files.matrix import FileMatrix, open_matrix
+from .._files.matrix import FileMatrix, open_with_side_columns
 from .._files.readings import Key
 from .._files.shard import Header
 
@@ -17,14 +17,20 @@ class Source:
     exclude: Key = None
     header: Header = "auto"
     id_column: str | None = None
+    tags: Sequence[str] = ()
 
     def open(self, paths: str | Sequence[str], names: Sequence[str] | None = None) -> FileMatrix:
         """Open some files. With no key, a model's `names` for its columns are tried as one."""
         if names and self.key is None:
             with suppress(ValueError):
                 return replace(self, key=names).open(paths)
-        rows = open_matrix(
-            paths, key=self.key, id_column=self.id_column, exclude=self.exclude, header=self.header
+        rows = open_with_side_columns(
+            paths,
+            dict.fromkeys(self.tags, "tags"),
+            key=self.key,
+            id_column=self.id_column,
+            exclude=self.exclude,
+            header=self.header,
         )
         rows.refuse_packed_codes()
         return rows

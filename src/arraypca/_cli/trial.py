@@ -44,7 +44,8 @@ class Trial:
         self.metric, self._device, self._k = metric, device, k
         self._queries = None
         if queries is not None:
-            self._queries = replace(source, id_column=None).open_beside(queries, self.rows.names)
+            only_matrix = replace(source, id_column=None, tags=())
+            self._queries = only_matrix.open_beside(queries, self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
         n, p = self.rows.shape
         if n < _FEWEST_ROWS:
