@@ -32,6 +32,7 @@ def save_table(path, others):
             anndata.AnnData(X, obs).write_h5ad(path)
     elif path.suffix == ".xlsx":
         pytest.importorskip("openpyxl")
+        pytest.importorskip("fastexcel")
         table.to_excel(path, index=False)
     elif path.suffix == ".jsonl":
         table.to_json(path, orient="records", lines=True)
@@ -114,6 +115,14 @@ def test_all_the_files_settle_the_type_of_a_column_of_text(tmp_path, texts, expe
     column = opened(written(tmp_path, *texts), "t").side_column("t")
     found = np.where(column.is_blank, None, column.values).tolist()
     assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
+
+
+@pytest.mark.parametrize(("last", "expected"), [("7", [7]), ('"7"', ["7"]), ("null", [])])
+def test_a_json_key_may_be_null_in_all_the_first_lines(tmp_path, last, expected):
+    lines = [f'{{"v": [0.5, 1.5], "t": {value}}}\n' for value in ["null"] * 1001 + [last]]
+    (tmp_path / "a.jsonl").write_text("".join(lines))
+    column = opened(tmp_path / "a.jsonl", "t").side_column("t")
+    assert column.values[~column.is_blank].tolist() == expected
 
 
 def test_decimals_may_stay_as_they_were_written(tmp_path):

@@ -46,8 +46,8 @@ class JsonLines(Text, Columnar):
         # A column of whole numbers may have a fraction further down.
         kinds = {name: self._as_floats(head[name].type) for name in self.choice.chosen}
         kinds |= {name: head[name].type for name in self.set_aside}
-        # A key that is only null in the first lines does not show its type.
-        kinds |= {name: pyarrow.string() for name in self.beside if not head[name].drop_null()}
+        unseen = [name for name in self.beside if head[name].null_count == len(head)]
+        kinds |= {name: self._first_type(places[name]) for name in unseen}
         self.dtype = np.dtype(np.float64)
         schema = pyarrow.schema(self._fields({places[name]: kind for name, kind in kinds.items()}))
         known = None
@@ -78,6 +78,14 @@ class JsonLines(Text, Columnar):
             absent = pyarrow.nulls(len(records) - len(found), column.type)
             columns[".".join(place)] = pyarrow.concat_arrays([column, absent])
         return {".".join(place): place for place in values}, pyarrow.record_batch(columns)
+
+    def _first_type(self, place: Place) -> Any:
+        """Look through the whole file for the Arrow type of the first value that a key has."""
+        for text in self._texts():
+            for line in filter(bytes.strip, text.splitlines()):
+                if (value := dict(_flattened(json.loads(line))).get(place)) is not None:
+                    return self._column([value]).type
+        return self._library("pyarrow", "tables").string()
 
     def _pieces(self, schema: Any, known: set[str] | None) -> Iterator[Piece]:
         """If there are `known` keys, any other that holds numbers is an error."""
