@@ -1,7 +1,6 @@
 """The matrix of a table that Arrow holds: one column of vectors, or several of plain numbers."""
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -54,12 +53,6 @@ class Columnar(Shard):
                 {np.dtype(arrow.numpy_type(types[name])) for name in key},
                 (sample for sample in samples if sample is not None),
             )
-
-    def _column_pieces(self, name: str) -> Iterator[HostArray]:
-        """Read any column as the format reads that of its ids."""
-        other = copy(self)
-        other.id_column = name
-        return other._id_pieces()
 
     def _rows(self, batch: Any, first: int) -> HostArray:
         """Those of a batch of the chosen columns, which starts at row `first`."""

@@ -45,10 +45,10 @@ class Parquet(Columnar):
                 self._fetch, _Batches(file, starts, self.choice.chosen, self.piece_height)
             )
 
-    def _id_pieces(self) -> Iterator[HostArray]:
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
         with self._file() as file:
-            for batch in file.iter_batches(columns=[self.id_column], use_threads=False):
-                yield arrow.cells(batch[self.id_column])
+            for batch in file.iter_batches(columns=[name], use_threads=False):
+                yield arrow.cells(batch[name])
 
     def _fetch(self, batches: "_Batches", start: int, stop: int) -> tuple[int, HostArray]:
         first, batch = batches.holding(start)
