@@ -13,6 +13,7 @@ from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
 from .pages import beside_peers, fill, finish, panels, seconds, table, timed
 from .search_figures import draw_search
+from .serving_figures import draw_serving
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {
@@ -267,6 +268,7 @@ DRAWINGS = {
     "Imputation": draw_imputation,
     "Compression": draw_compression,
     "Search": draw_search,
+    "Serving": draw_serving,
 }
 
 

@@ -96,6 +96,10 @@ def _measure(workers, key, name, params, deadline, thorough):
         return ask("tracked", *serial.MEASURES)
     if name == "Search":
         return ask("tracked", "missed", *_SEARCHES)
+    if name == "Serving":
+        found = ask("tracked", "seconds")
+        ask("teardown")
+        return found
     if name == "Compression":
         steps = ["fit", "encode"] if peer in ("arraypca", "pq") else []
         return ask("tracked", "missed", *steps)
@@ -145,6 +149,7 @@ def main():
         and re.search(options.match, " ".join(map(str, case.values())))
     ]
     real = {case["data"].split()[0] for name, case in jobs if name in ("Compression", "Search")}
+    real |= {"xlmr" for name, _ in jobs if name == "Serving"}
     if absent := embeddings.missing(real):
         parser.exit(
             1, f"These data sets are missing: {', '.join(sorted(absent))}. {embeddings.HINT}\n"
