@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numba
 import pytest
+from numba.core.codegen import JITCPUCodegen
 from test_layers import MODULES, ROOT, imported
 
-from arraypca._kernels import cache, sources
+from arraypca._kernels import cache, cache_folders, compiler, sources
 
+WITH_LOOPS = [name for name, path in MODULES.items() if b"@compiled" in path.read_bytes()]
 LOOP = """
 from arraypca._kernels.compiler import compiled
 from arraypca._backend.lines import CACHE_LINE
@@ -27,6 +29,9 @@ def loop(x):
 def new_loop(tmp_path, monkeypatch):
     """A function that defines the loop anew, as a new process would."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache_folders, "_IN_PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(cache_folders, "user_cache_dir", lambda *_, **__: tmp_path / "home")
+    monkeypatch.setattr(compiler, "LOOPS", [])
     (path := tmp_path / "example.py").write_text(LOOP)
 
     def new_loop():
@@ -44,8 +49,12 @@ def is_from_the_cache(loop, x=1):
     return not loop.stats.cache_misses
 
 
-def files_of(loop):
-    return sorted(Path(loop.stats.cache_path).iterdir())
+def files():
+    return sorted(cache_folders.preferred().iterdir())
+
+
+def refuse(*args, **options):
+    raise PermissionError
 
 
 def test_each_signature_is_kept(new_loop):
@@ -73,20 +82,19 @@ def test_an_upgrade_of_a_constant_in_another_module(tmp_path):
 
 
 def test_an_upgrade_of_numba_replaces_the_files(new_loop, monkeypatch):
-    loop = new_loop()
+    cache_folders.prepare(cache_folders.preferred())
     for name in ("scan.scan-43.py311.nbi", "scan.scan-43.py311.1.nbc", "scan.cpython-311.pyc"):
-        Path(loop.stats.cache_path, name).touch()
-    assert not is_from_the_cache(loop)
+        (cache_folders.preferred() / name).touch()
+    assert not is_from_the_cache(new_loop())
     monkeypatch.setattr(cache, "_VERSIONS", b"later")
     assert not is_from_the_cache(new_loop())
-    assert [path.suffix for path in files_of(loop)] == [".loop", ".pyc"]
+    assert [path.suffix for path in files()] == [".loop", ".pyc"]
 
 
 def test_a_process_that_was_upgraded_while_it_ran_keeps_nothing(new_loop, monkeypatch):
     monkeypatch.setitem(sources._AT_IMPORT, Path(cache.__file__), (0, 0))
-    loop = new_loop()
-    assert not is_from_the_cache(loop)
-    assert not files_of(loop)
+    assert not is_from_the_cache(new_loop())
+    assert not files()
 
 
 @pytest.mark.parametrize(
@@ -99,35 +107,79 @@ def test_a_process_that_was_upgraded_while_it_ran_keeps_nothing(new_loop, monkey
     ids=["empty", "cut", "flipped"],
 )
 def test_a_damaged_file_is_made_again(new_loop, damage):
-    loop = new_loop()
-    assert not is_from_the_cache(loop)
-    (path,) = files_of(loop)
+    assert not is_from_the_cache(new_loop())
+    (path,) = files()
     path.write_bytes(damage(path.read_bytes()))
     assert not is_from_the_cache(new_loop())
     assert is_from_the_cache(new_loop())
 
 
 def test_a_file_that_can_be_neither_read_nor_written(new_loop):
-    loop = new_loop()
-    assert not is_from_the_cache(loop)
-    (path,) = files_of(loop)
+    assert not is_from_the_cache(new_loop())
+    (path,) = files()
     path.unlink()
     path.mkdir()
     assert not is_from_the_cache(new_loop())
 
 
 def test_no_folder_that_can_be_written(new_loop, monkeypatch):
-    def refuse(self):
-        raise PermissionError
-
-    loop = new_loop()
-    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
-    assert not is_from_the_cache(loop)  # whose folder was lost after it was chosen
     assert not is_from_the_cache(new_loop())
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)  # as a read-only file system would
+    assert is_from_the_cache(new_loop())
+    assert not is_from_the_cache(new_loop(), 0.5)
+    assert len(files()) == 1
+
+
+def test_the_package_is_read_if_another_folder_is_named_later(new_loop, monkeypatch):
+    with monkeypatch.context() as during_the_build:
+        during_the_build.setattr(numba.config, "CACHE_DIR", "")
+        assert not is_from_the_cache(new_loop())
+    assert is_from_the_cache(new_loop())
+
+
+def test_the_home_is_the_last_resort(new_loop, tmp_path):
+    (tmp_path / "cache").touch()
+    (tmp_path / "package").touch()
+    assert not is_from_the_cache(new_loop())
+    assert is_from_the_cache(new_loop())
+    assert len(list(tmp_path.glob("home/*/*.loop"))) == 1
+
+
+def test_the_code_of_another_processor_is_passed_over_and_left(new_loop, monkeypatch):
+    assert not is_from_the_cache(new_loop())
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(JITCPUCodegen, "magic_tuple", lambda _: ("x86_64", "other", "+sse2"))
+        assert not is_from_the_cache(new_loop())
+    assert is_from_the_cache(new_loop())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such permissions")
+@pytest.mark.parametrize("opened", ["folder", "file"])
+@pytest.mark.parametrize("to", ["everyone", "another owner"])
+def test_code_that_a_stranger_could_have_written_is_not_loaded(new_loop, opened, to):
+    assert not is_from_the_cache(new_loop())
+    path = files()[0] if opened == "file" else cache_folders.preferred()
+    if to == "everyone":
+        path.chmod(0o777)
+    elif os.geteuid() == 0:
+        os.chown(path, 54321, -1)
+    else:
+        pytest.skip("only root can give a file away")
+    assert not is_from_the_cache(new_loop())
+    assert is_from_the_cache(new_loop())  # since it was saved again, in a safe place
+
+
+def test_a_loose_umask_does_not_spoil_the_cache(new_loop):
+    usual = os.umask(0)
+    try:
+        assert not is_from_the_cache(new_loop())
+    finally:
+        os.umask(usual)
+    assert is_from_the_cache(new_loop())
 
 
 def test_the_hashed_folders_hold_all_that_the_loops_draw_on():
-    waiting = [name for name in MODULES if "arraypca._kernels.compiler" in imported(name)]
+    waiting = WITH_LOOPS.copy()
     reached = set(waiting)
     while waiting:
         more = (set(imported(waiting.pop())) & set(MODULES)) - reached

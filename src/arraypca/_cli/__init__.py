@@ -145,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("file", nargs="?", type=_path, metavar="FILE.npy", help="your own matrix")
     demo.add_argument("--components", type=int, metavar="K", help="default: a sixth, up to 256")
     command("info", "Show the libraries, the BLAS and the devices that are found.")
+    command("compile", "Compile the loops now, as when an image is built, so that no call waits.")
 
     files = *_CHOOSING, "--device", "--force", "--json"
     fit = command(

@@ -1,0 +1,70 @@
+"""Small calls that reach every compiled loop, with every signature that it can be given.
+
+numba compiles a loop for the types of its arguments, and for the layout of each array. Sizes and
+values make no difference, except where they choose the loop.
+"""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._backend import extras
+from .._backend.space import HOST_SINGLE
+from .._estimators.compressor import Compressor
+from .._estimators.index import Index
+from .._kernels import int16_loops, sparse_loops
+from .._kernels.int16_steps import NARROWEST, Shift
+
+_ROWS = 2**12  # the fewest whose string ids are looked up by a compiled loop
+_SPARSE_WIDTH = 2**14  # enough for a product of 32 columns to take the loop for wide rows
+_SPARSE_INDEX_TYPES = ("int32", "int64")
+_SPARSE_VALUE_TYPES = (
+    *("float32", "float64", "bool"),
+    *("int8", "int16", "int32", "int64"),
+    *("uint8", "uint16", "uint32", "uint64"),
+)
+
+
+def steps() -> dict[str, Callable[[], None]]:
+    """Give the calls that this processor needs, each under the name of what it serves."""
+    needed = {"Index and Compressor": _add_and_search, "PCA of sparse rows": _multiply_sparse}
+    if extras.has_quick_int16(HOST_SINGLE):
+        needed["PCA in 16-bit integers"] = _multiply_rounded
+    return needed
+
+
+def _add_and_search() -> None:
+    """Use one index. Every other has the same signatures, and so has a `Compressor`."""
+    rows = np.random.default_rng(0).standard_normal((_ROWS, 16), np.float32)
+    ids = [str(row) for row in range(len(rows))]
+    index = Index(Compressor(n_bytes=8).fit(rows))
+    index.add(rows, ids)
+    index.search(rows[0], 1)
+    index.search(rows[0], 1, allowed=ids)
+
+
+def _multiply_sparse() -> None:
+    """Run the sparse loops on each type of matrix, since they take it as it is stored."""
+    for index_type, value_type in product(_SPARSE_INDEX_TYPES, _SPARSE_VALUE_TYPES):
+        X = csr_array(np.eye(2, _SPARSE_WIDTH, dtype=value_type))
+        X.indices = X.indices.astype(index_type)
+        X.indptr = X.indptr.astype(index_type)
+        height, width = X.shape
+        sparse_loops.stored_counts(X)
+        sparse_loops.stored_moments(X, np.zeros(width))
+        sparse_loops.sweep(X, None, np.zeros((width, 2, sparse_loops.SWEPT_AT_ONCE)))
+        for precision in ("float32", "float64") if value_type == "float32" else ("float64",):
+            sparse_loops.sparse_product(X, np.zeros((width, 1), precision), transposed=False)
+            for count in (1, 32):
+                thin = np.zeros((height, count), precision)
+                sparse_loops.sparse_product(X, thin, transposed=True)
+
+
+def _multiply_rounded() -> None:
+    """Add rows in each layout that numba tells apart: by rows, by columns, and with gaps."""
+    square = np.ones((NARROWEST, NARROWEST), np.float32)
+    for rows in (square, square.T, square[::2]):
+        shift = Shift(np.ones(len(rows), np.float32), np.zeros(NARROWEST, np.float32))
+        int16_loops.RoundedScatter(NARROWEST).add(rows, 0, shift)
