@@ -188,8 +188,9 @@ def draw_choice(results, to):
 
 
 def draw_start_up(results, to):
+    blank = dict.fromkeys(results.peer, "")  # no library is a peer in every row
     rows = [
-        {"Rows": name} | {row.peer: seconds(row.seconds) for row in peers.itertuples()}
+        {"Rows": name} | blank | {row.peer: seconds(row.seconds) for row in peers.itertuples()}
         for name, peers in results.groupby("rows")
     ]
     return {"start_up": table(rows)}

@@ -84,7 +84,7 @@ assert os.waitpid(child, 0)[1] == 0
 """
 
 
-@pytest.mark.parametrize("paused_in", ["numba.<module>", "numba.core.caching.load_overload"])
+@pytest.mark.parametrize("paused_in", ["numba.<module>", "arraypca._kernels.cache.load_overload"])
 def test_a_fork_while_numba_is_imported_or_compiles(tmp_path, paused_in):
     save(index_of(), tmp_path / "index")
     command = [sys.executable, "-c", FORK_DURING_THE_FIRST_ADD, paused_in]

@@ -34,6 +34,13 @@ def is_by_rows(matrix: Any) -> bool:
     return isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous
 
 
+def read_only(array: HostArray) -> HostArray:
+    """Give a view that cannot be written to, as numba would compile a loop for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def _is_aligned(matrix: HostArray) -> bool:
     return is_by_rows(matrix) and matrix.ctypes.data % CACHE_LINE == 0
 

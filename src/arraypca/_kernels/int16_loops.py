@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from .._backend.lines import CACHE_LINE, aligned_zeros
+from .._backend.lines import CACHE_LINE, aligned_zeros, read_only
 from .._backend.space import HostArray
 from .compiler import compiled, inlined, part
 from .int16_steps import HIGHEST, LONGEST, RUN, Shift
@@ -98,13 +98,13 @@ class RoundedScatter:
         of_columns = shift.of_columns[self._columns]
         state = self._dither, self._room, self._sums
         if rows.flags.c_contiguous and not shift.of_rows.any():
-            _add_rows(_read_only(rows), of_columns, first_row, *state)
+            _add_rows(read_only(rows), of_columns, first_row, *state)
             return
         for top in range(0, len(rows), RUN):
             run = slice(top, top + RUN)
             copy = self._copy[: len(rows[run])]
-            _gather(_read_only(rows[run]), shift.of_rows[run], copy)
-            _add_rows(_read_only(copy), of_columns, first_row + top, *state)
+            _gather(read_only(rows[run]), shift.of_rows[run], copy)
+            _add_rows(read_only(copy), of_columns, first_row + top, *state)
 
     def value(self) -> tuple[HostArray, ...]:
         """Give the fields of `_Sums`, for each column once. Only the upper triangle is filled."""
@@ -128,13 +128,6 @@ def _dither() -> HostArray:
 
 def _zeros(length: int, dtype: type) -> HostArray:
     return aligned_zeros(1, length, np.dtype(dtype))[0]
-
-
-def _read_only(array: HostArray) -> HostArray:
-    """Give a view that cannot be written to, as numba would compile a loop for each kind."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @compiled

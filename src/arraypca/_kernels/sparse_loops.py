@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from .._backend.lines import CACHE_LINE, aligned_zeros, in_whole_lines
+from .._backend.lines import CACHE_LINE, aligned_zeros, in_whole_lines, read_only
 from .._backend.space import HostArray
 from .compiler import compiled, inlined
 from .vectors import full, load, prefetch, store
@@ -29,7 +29,7 @@ def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
     is_wide = product.nbytes > _SECOND_CACHE and product.strides[0] > CACHE_LINE
     scatter = _scatter_wide_rows if is_wide else _scatter_rows
     loop = scatter if transposed else _gather_rows
-    loop(X.indptr, X.indices, X.data, padded, product)
+    loop(*_arrays_of(X), padded, product)
     return product[:, : dense.shape[1]]
 
 
@@ -39,21 +39,26 @@ def sweep(X: Any, weights: HostArray | None, pairs: HostArray) -> None:
     `pairs` is float64, C-ordered, and of shape (columns, 2, `SWEPT_AT_ONCE`).
     """
     weights = np.ones(X.shape[0]) if weights is None else np.array(weights, np.float64)
-    _sweep_rows(X.indptr, X.indices, X.data, weights, pairs)
+    _sweep_rows(*_arrays_of(X), weights, pairs)
 
 
 def stored_moments(X: Any, shift: HostArray) -> HostArray:
     """Give the count, the sum and the sum of squares of each column's shifted entries."""
     moments = np.zeros((X.shape[1], 3))
-    _add_moments(X.indices, X.data, shift.astype(np.float64), moments)
+    _add_moments(read_only(X.indices), read_only(X.data), shift.astype(np.float64), moments)
     return moments.T
 
 
 def stored_counts(X: Any) -> HostArray:
     """Count each column's entries. `bincount` would first copy the indices, and hold the GIL."""
     counts = np.zeros(X.shape[1], X.indptr.dtype)
-    _add_counts(X.indices, counts)
+    _add_counts(read_only(X.indices), counts)
     return counts
+
+
+def _arrays_of(X: Any) -> tuple[HostArray, HostArray, HostArray]:
+    """Give a CSR matrix's pointers, columns and values, as read-only views."""
+    return read_only(X.indptr), read_only(X.indices), read_only(X.data)
 
 
 def _line(matrix: Any, at: int) -> Any:
