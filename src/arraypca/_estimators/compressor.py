@@ -37,7 +37,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     Parameters
     ----------
     n_components : int, optional
-        Make plain vectors of this width, for any vector database.
+        Make plain vectors of this width, for a vector database. Check that it can search the
+        `dtype`: LanceDB cannot search int8.
     n_bytes : int, optional
         Make packed codes of at most this many bytes a row, for `search`. They keep far more for
         their size. Give exactly one of the two.
