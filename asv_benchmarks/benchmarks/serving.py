@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from copy import copy
 from functools import cache, partial
 from importlib import import_module
@@ -84,18 +85,13 @@ class Serving:
     timeout = 600
 
     def setup(self, call, peer):
+        self.afterwards = ExitStack()
         require(peer == "arraypca" or (call in _FOR_TURBOVEC and find_spec(peer)), "no such call")
-        self.folder = tempfile.TemporaryDirectory()
-        self.done = threading.Event()
-        self.neighbour = None
         self.call = self.ours(call) if peer == "arraypca" else self.turbovec(call)
         self.call(corpus().queries[:1])
 
     def teardown(self, *params):
-        self.done.set()
-        if self.neighbour:
-            self.neighbour.join()
-        self.folder.cleanup()
+        self.afterwards.close()
 
     @unit("seconds")
     def track_seconds(self, call, peer):
@@ -124,7 +120,8 @@ class Serving:
             case ["rerank", "function"]:
                 return partial(search, rerank=lambda ids: data.rows[[int(i[4:]) for i in ids]])
             case ["rerank", "parquet"]:
-                path = Path(self.folder.name, "rows.parquet")
+                folder = self.afterwards.enter_context(tempfile.TemporaryDirectory())
+                path = Path(folder, "rows.parquet")
                 pd.DataFrame({"id": data.ids, "v": list(data.rows)}).to_parquet(path)
                 return partial(search, rerank=arraypca.open_matrix(path, id_column="id"))
             case ["replace"]:
@@ -134,10 +131,13 @@ class Serving:
 
     def keep_calling(self, search):
         """Have another thread search again and again, until the case is over."""
+        done = threading.Event()
 
         def repeat():
-            while not self.done.is_set():
+            while not done.is_set():
                 search(corpus().queries[:1])
 
-        self.neighbour = threading.Thread(target=repeat)
-        self.neighbour.start()
+        neighbour = threading.Thread(target=repeat)
+        neighbour.start()
+        self.afterwards.callback(neighbour.join)
+        self.afterwards.callback(done.set)
