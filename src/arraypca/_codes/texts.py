@@ -30,7 +30,9 @@ class Texts:
         """Put the strings of these parts one after another."""
         if len(parts) == 1:
             return parts[0]
-        return cls.from_bytes(b"".join([part.data for part in parts]))
+        offsets = np.cumsum([0, *(len(part.data) for part in parts)])
+        starts = [part.starts[:-1] + offset for part, offset in zip(parts, offsets, strict=False)]
+        return cls(b"".join([part.data for part in parts]), np.concatenate([*starts, offsets[-1:]]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
