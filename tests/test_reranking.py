@@ -54,6 +54,7 @@ def test_a_function_may_return_rows_of_any_backend(backend):
     [
         ({"rerank": lambda ids: ROWS[ids[1:]]}, "returned 199 rows for 200 ids"),
         ({"rerank": lambda ids: ROWS[ids[::-1]]}, r"id \d+ does not match.*order of the ids"),
+        ({"rerank": lambda ids: ROWS[np.sort(ids)]}, "in the order of the ids"),
         ({"rerank": lambda ids: ROWS[ids, 1:]}, "expecting 96"),
         ({"rerank": lambda ids: ROWS[ids] * np.where(ids == 7, np.nan, 1)[:, None]}, "id 7,"),
         ({"rerank": ROWS[::-1]}, r"id \d+ does not match.*in which they were added"),

@@ -118,7 +118,7 @@ class Reranker:
         """Give a dataset that holds the originals of these rows, and where each is in it."""
         originals = self.originals
         if not isinstance(originals, Dataset):
-            return _fetched(originals, self.searched.ids_of(ranks)), np.arange(len(ranks))
+            return _fetched(originals, self.searched.ids_of(ranks))
         if self._is_by_id:
             positions = _by_id(self.searched.ids_of(ranks), originals, self.searched.id_type)
         else:
@@ -172,15 +172,20 @@ def _agree(estimated: HostArray, exact: HostArray) -> bool:
     return bool(estimated @ exact > needed * np.linalg.norm(estimated) * np.linalg.norm(exact))
 
 
-def _fetched(fetch: Fetch, ids: HostArray) -> Dataset:
-    """Ask the caller's function for the rows of these ids."""
-    rows = fetch(ids.copy())
+def _fetched(fetch: Fetch, ids: HostArray) -> tuple[Dataset, HostArray]:
+    """Ask the caller's function for the rows of these ids. Give them, and where each id's row is.
+
+    The ids are shuffled. A function that returns rows in its database's order then fails at once.
+    In the order of adding it would pass every test, and go wrong when a row is first replaced.
+    """
+    shuffled = np.random.default_rng(0).permutation(len(ids))
+    rows = fetch(ids[shuffled])
     if rows.shape[0] != len(ids):
         raise ValueError(
             f"rerank returned {rows.shape[0]:,} rows for {len(ids):,} ids. Return one row for each "
             "id, in their order."
         )
-    return rows.with_row_names(ids)
+    return rows.with_row_names(ids[shuffled]), np.argsort(shuffled)
 
 
 def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
