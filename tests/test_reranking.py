@@ -80,8 +80,11 @@ def test_a_few_stale_rows_fail_no_search_by_id(tmp_path):
     ):
         for row in range(1, 20):
             assert index.search(ROWS[row], 1, rerank=originals, shortlist=40)[1] == NAMES[row]
-        with pytest.raises(ValueError, match=f"id '{NAMES[50]}' does not match"):
-            index.search(Q[0], 1, rerank=originals, allowed=NAMES[50])
+        assert index.search(ROWS[50], 1, rerank=originals, allowed=NAMES[:101:50])[1] == NAMES[50]
+        with pytest.raises(ValueError, match=f"id '{NAMES[0]}' does not match"):
+            index.search(Q[0], 1, rerank=originals, allowed=NAMES[:1500:50])
+    with pytest.raises(ValueError, match="does not match"):  # two rows that have changed places
+        index.search(Q[0], 1, rerank=lambda ids: [row_of[n] for n in ids[::-1]], allowed=NAMES[1:3])
 
 
 @pytest.mark.filterwarnings("ignore:Drift")

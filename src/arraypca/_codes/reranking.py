@@ -24,7 +24,8 @@ Fetch = Callable[[HostArray], Dataset]
 
 _CELLS_AT_ONCE = 2**25  # of the original rows that are held in memory: 128 MB of float32
 _CHECKED = 8  # rows that are compared with their codes, when the scores give cause for doubt
-_CONVINCING_CORRELATION = 0.7
+_FEW = 3  # rows, all of which a narrow filter may well find stale
+_CONVINCING_CORRELATION = 0.7  # which real embeddings mostly reach, from one bit a dimension
 _STANDARD_ERRORS = 4  # of the correlation of unrelated scores, which chance hardly ever reaches
 
 
@@ -138,15 +139,12 @@ class Reranker:
                 self._check(ranks, self.originals, self.searched.positions_of(ranks, n_originals))
 
     def _check(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
-        """Refuse originals that are not those of the codes, as they would mislead in silence.
-
-        Rows that are matched by id may lag behind an index, or lead it, while some are replaced.
-        So those are refused only if most of them differ.
-        """
+        """Refuse originals that are not those of the codes, as they would mislead in silence."""
         ascending, turns = np.unique(positions, return_inverse=True)
         values = finite_rows(rows, ascending)[turns]
-        differs = self.codec.are_other_rows(values, self.searched.codes_of(ranks))
-        if differs.mean() <= (0.5 if self._is_by_id else 0):
+        codes = self.searched.codes_of(ranks)
+        differs = self.codec.are_other_rows(values, codes)
+        if not differs.any() or (self._is_by_id and self._may_be_stale(values, codes, differs)):
             return
         if not isinstance(self.originals, Dataset):
             fix = "Return the current row of each id, in the order of the ids."
@@ -162,6 +160,21 @@ class Reranker:
             f"rerank's rows are not those that were added: its row for the id {example!r} does not "
             f"match that id's code. {fix}"
         )
+
+    def _may_be_stale(self, rows: HostArray, codes: HostArray, differs: HostArray) -> bool:
+        """Whether the rows that differ from their codes may merely be older or newer versions.
+
+        Rows that are matched by id lag behind an index, or lead it, while some are replaced. That
+        explains a minority of them, or a few, unless those have one another's codes.
+        """
+        if differs.mean() <= 0.5:
+            return True
+        odd = np.flatnonzero(differs)
+        if len(odd) > _FEW:
+            return False
+        every_row = rows[np.repeat(odd, len(odd))]
+        every_code = codes[np.tile(odd, len(odd))]
+        return bool(self.codec.are_other_rows(every_row, every_code).all())
 
 
 def _agree(estimated: HostArray, exact: HostArray) -> bool:
