@@ -59,6 +59,7 @@ def test_a_function_may_return_rows_of_any_backend(backend):
         ({"rerank": lambda ids: ROWS[ids] * np.where(ids == 7, np.nan, 1)[:, None]}, "id 7,"),
         ({"rerank": ROWS[::-1]}, r"id \d+ does not match.*in which they were added"),
         ({"rerank": ROWS, "shortlist": 4}, "at least 5, which is k"),
+        ({"rerank": lambda ids: None}, "rerank must return an array"),
         ({"rerank": True}, "rerank=True"),
         ({"shortlist": 50}, "there is no rerank"),
     ],

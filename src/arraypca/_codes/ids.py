@@ -212,7 +212,7 @@ def _mixed_error(odd: list[Any], argument: str, subject: str) -> ValueError:
     missing = (item for item in odd if item is None or (item == item) is False)  # or is NaN
     return ValueError(
         f"{argument} holds {next(missing, odd[0])!r:.60}, but {subject} must be all integers or "
-        "all strings, with none missing."
+        "all strings, with none missing. Convert them, or fill them in."
     )
 
 

@@ -56,9 +56,18 @@ def default_short_list(k: int) -> int:
 
 def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fetch:
     """Take the `rerank` of a search. `read` makes a dataset of rows, and checks its width."""
-    if callable(rerank):
-        return lambda ids: read(rerank(ids))
-    return read(rerank)
+
+    def fetch(ids: HostArray) -> Dataset:
+        rows = rerank(ids)
+        try:
+            return read(rows)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"rerank must return an array with a row for each id, but the "
+                f"{type(rows).__name__} that it returned is refused: {error}"
+            ) from None
+
+    return fetch if callable(rerank) else read(rerank)
 
 
 @dataclass(frozen=True)

@@ -190,8 +190,8 @@ class Index:
         Returns
         -------
         rows : float32 NumPy array of shape (n_ids, n_features)
-            For cosine, they stand for the normalised rows. For the 2-D array of ids that `search`
-            returns, the shape is (n_queries, k, n_features).
+            For cosine, they stand for the normalised rows. For an array of ids with two axes,
+            the result has those and then the features.
         """
         store = self._store
         places = store.places_of(as_ids(ids, store.id_type))
