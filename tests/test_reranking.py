@@ -8,7 +8,7 @@ from oracle import host
 from test_compressor import Q, X
 from test_index import NAMES, fitted
 
-from arraypca import Index, open_matrix
+from arraypca import Compressor, Index, open_matrix
 from arraypca._codes import reranking
 
 ROWS = X[:1500]
@@ -96,3 +96,10 @@ def test_true_rows_pass_the_check_however_badly_they_are_coded(n_bytes):
     index.add(odd)
     for originals in (odd, odd.astype("f2")):
         assert index.search(odd[3], 1, rerank=originals)[1] == 3
+
+
+def test_a_float16_copy_of_rows_far_from_zero_passes_the_check():
+    rows = ROWS / ROWS.std() + 1000
+    index = Index(Compressor(n_bytes=64, metric="l2").fit(rows))
+    index.add(rows)
+    assert index.search(rows[3], 1, rerank=rows.astype("f2"), shortlist=8)[1] == 3

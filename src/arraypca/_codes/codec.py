@@ -17,14 +17,15 @@ from .._kernels.standardize import densified, standardize
 from .._stats.standardizer import AS_STORED
 from . import layered, neighbours, plain
 from .cuda_encoder import CudaEncoder
-from .geometry import Geometry, OutOfRange, directions_of, lengths_of
+from .geometry import Geometry, OutOfRange, directions_of, divided, lengths_of
 from .layered import Layered
 from .packed import Packed
 from .plain import Plain
 
 _SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
 _MOST_FRESH = 4096
-_ERROR_OF_A_COPY = 0.05**2  # a row that was stored in bfloat16 or int8 is off by less than 5%
+_ERROR_OF_A_COPY = 0.05**2  # a row that was stored in int8 is off by less than 5%
+_ROUNDING_OF_A_COPY = 2**-8  # in bfloat16
 _CLEARLY_WORSE = 1.5  # at the fewest bits a code's error nears 1, and that of another row 2
 _WIDEST_COMPLETED = 4096  # columns, whose components then take 64 MB
 
@@ -112,7 +113,11 @@ class Codec:
 
     def are_other_rows(self, rows: HostArray, codes: HostArray) -> HostArray:
         """Tell for each row whether its code was made from another row, which differs clearly."""
-        excess = (self.errors(rows, codes) - _ERROR_OF_A_COPY) / _CLEARLY_WORSE
+        # Errors are relative to the distance from the mean, but rounding is to that from zero.
+        from_mean = lengths_of(HOST.put(rows) - self.geometry.mean * self.geometry.unit)
+        rounding = _ROUNDING_OF_A_COPY * divided(lengths_of(HOST.put(rows))[:, None], from_mean)
+        allowed = _ERROR_OF_A_COPY + rounding[:, 0] ** 2
+        excess = (self.errors(rows, codes) - allowed) / _CLEARLY_WORSE
         are_suspect = excess > self.error
         if not are_suspect.any():
             return are_suspect
