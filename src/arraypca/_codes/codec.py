@@ -65,6 +65,8 @@ class Codec:
     code: Plain | Packed | Layered
     error: float = 0.0
     """What `error_of` gave for the fit's rows."""
+    memo: Memo[str, str] = field(default_factory=Memo, init=False, repr=False)
+    """For its hash."""
     _cuda_encoders: Memo[Space, CudaEncoder] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod

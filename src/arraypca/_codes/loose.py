@@ -37,14 +37,12 @@ def holds_packed_codes(X: Any) -> bool:
 
 
 def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
-    signed = [shard for shard in codes.shards if shard.model_hash]
-    model_hash = hash_of(codec) if signed else ""
-    for shard in signed:
-        if shard.model_hash != model_hash:
+    for shard in codes.shards:
+        if shard.model_hash and shard.model_hash != hash_of(codec):
             raise ValueError(
                 f"{str(shard.path)!r} holds the codes of another model, which would give wrong "
-                f"results with this one: its hash starts with {str(shard.model_hash)[:12]!r}, and "
-                f"this one's with {model_hash[:12]!r}. Load the model that encoded them."
+                f"results with this one: its hash starts with {shard.model_hash[:12]!r}, and "
+                f"this one's with {hash_of(codec)[:12]!r}. Load the model that encoded them."
             )
 
 

@@ -79,7 +79,12 @@ def codec_from(entries: dict[str, Any]) -> Codec:
 
 def hash_of(codec: Codec) -> str:
     """What tells this model from any other, in any process and after `save` and `load`."""
-    entries = codec_entries(codec)
+    if "hash" not in codec.memo:
+        codec.memo["hash"] = _hash_of(codec_entries(codec))
+    return codec.memo["hash"]
+
+
+def _hash_of(entries: dict[str, Any]) -> str:
     arrays = {name: entry for name, entry in entries.items() if is_array(entry) and entry.ndim}
     values = {name: entry for name, entry in entries.items() if name not in arrays}
     return archive.checksum(json.dumps(values, sort_keys=True), arrays)
