@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from pyarrow import parquet
 from test_compressor import METRICS, Q, X
 from test_index import NAMES, NUMBERS, fitted
 
@@ -106,6 +107,16 @@ def test_codes_from_a_file_are_not_encoded_again(tmp_path, monkeypatch):
         assert_array_equal(index.search(Q, 5, where={"batch": 1})[1], wanted[1])
     with pytest.raises(ValueError, match="codes of another model"):
         Index(fitted("ip")).add(open_matrix("c.parquet"))
+
+    table = parquet.read_table("c.parquet")
+    parquet.write_table(table.append_column("tenant", table["name"]), "wider.parquet")
+    parquet.write_table(table.select(["code"]), "bare.parquet")
+    for paths in ("wider.parquet", ["c.parquet", "bare.parquet"]):
+        with pytest.raises(ValueError, match="Open them with an id_column"):
+            Index(fitted()).add(open_matrix(paths))
+    index = Index(fitted())
+    index.add(open_matrix("wider.parquet", exclude="tenant"))
+    assert_array_equal(index.ids, NAMES[:200])
 
 
 @pytest.mark.parametrize("metric", METRICS)

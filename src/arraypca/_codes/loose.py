@@ -8,6 +8,7 @@ from .._backend.space import HostArray
 from .._data import Dataset, dataset
 from .._data.files import FileDataset
 from .._files.matrix import FileMatrix
+from .._files.readings import listed
 from . import ids as identifiers
 from .codec import Codec
 from .found import serials_of
@@ -34,6 +35,18 @@ def dataset_of_codes(codes: Any, codec: Codec) -> Dataset:
 def holds_packed_codes(X: Any) -> bool:
     """Whether these are files that say that they hold packed codes, and not vectors."""
     return isinstance(X, FileMatrix) and all(shard.holds_packed_codes for shard in X.shards)
+
+
+def with_their_ids(codes: FileMatrix) -> FileMatrix:
+    """Take the one column beside packed codes as their ids. Refuse files that leave doubt."""
+    codes = codes.with_own_ids()
+    others = dict.fromkeys(name for shard in codes.shards for name in shard.unused_columns)
+    if codes.id_column is None and others:
+        raise ValueError(
+            f"The files have {listed(list(others))} beside their codes, and not one column of ids that "
+            "they share. Open them with an id_column, or pass ids."
+        )
+    return codes
 
 
 def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:

@@ -18,7 +18,7 @@ from .._codes.drift import DriftWatch
 from .._codes.filters import Selection
 from .._codes.found import Found
 from .._codes.ids import TEXT, as_ids, is_many
-from .._codes.loose import dataset_of_codes, holds_packed_codes
+from .._codes.loose import dataset_of_codes, holds_packed_codes, with_their_ids
 from .._codes.plain import Plain
 from .._codes.reranking import Reranker, originals_from
 from .._codes.scanner import Scanner
@@ -159,8 +159,8 @@ class Index:
         """
         replacing = arguments.flag("replace", replace)
         are_codes = holds_packed_codes(X)
-        if are_codes:
-            X = X.with_own_ids()
+        if are_codes and ids is None:
+            X = with_their_ids(X)
         rows = dataset_of_codes(X, self._scanner.codec) if are_codes else self._rows(X)
         id_column = X.id_column if ids is None and isinstance(X, FileMatrix) else None
         n_rows = rows.shape[0]

@@ -33,8 +33,8 @@ class Parquet(Columnar):
             self.model_hash = (schema.metadata or {}).get(MODEL_HASH, b"").decode() or None
             self._settle(schema, file.metadata.num_rows, batches, key, precedent)
         self.holds_packed_codes = self.model_hash is not None and self.choice.key == PACKED_CODES
-        if self.holds_packed_codes and len(self.choice.left_out) == 1:
-            self.own_ids = self.choice.left_out[0]  # the commands write nothing else beside codes
+        if self.holds_packed_codes and len(self.unused_columns) == 1:
+            self.own_ids = self.unused_columns[0]  # the commands write nothing else beside codes
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:

@@ -162,6 +162,12 @@ class Shard(ABC):
         """Those of its columns, if they have any."""
         return self.choice.key if self.choice and isinstance(self.choice.key, list) else self._names
 
+    @property
+    def unused_columns(self) -> list[str]:
+        """The names of what it leaves out, but for those that it was told to exclude."""
+        left_out = self.choice.left_out if self.choice else []
+        return [name for name in left_out if name not in self.exclude]
+
     def with_columns(self, names: list[str]) -> "Shard":
         """The same file with these of its plain columns, in this order."""
         if self._names is not None:
