@@ -125,10 +125,12 @@ def test_drift_is_noticed_in_a_batch_and_in_single_rows(metric):
     with pytest.raises(UserWarning, match="reconstruct much worse"):  # warnings are errors here
         index.add(NOISE)
     assert len(index) == 200
+    with pytest.raises(UserWarning, match="reconstruct much worse"):
+        index.add(np.vstack([X[:900], NOISE]))
     index.add(np.vstack([X[:31], NOISE[0]]))  # one odd row is no drift
     for row in NOISE[:31]:
         index.add(row)
-    with pytest.warns(UserWarning, match="reconstruct much worse") as caught:
+    with pytest.warns(UserWarning, match="the last 32 rows reconstruct much worse") as caught:
         index.add(NOISE[31])
     assert caught[0].filename == __file__
     assert len(index) == 264
