@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
-from arraypca._files.matrix import open_with_side_columns
+from arraypca._files.matrix import open_matrix, open_with_side_columns
 
 X = np.random.default_rng(0).standard_normal((6, 3)).round(4)
 MATRIX = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -88,6 +88,11 @@ def test_a_file_of_arrays_gives_its_flat_ones(tmp_path, suffix):
     rows = opened(path, *FULL)
     assert (rows.key, rows.left_out) == ("X", [])
     assert {name: rows.side_column(name).values.tolist() for name in FULL} == FULL
+
+
+def test_times_in_nanoseconds_are_text_as_other_times_are(tmp_path):
+    np.savez(tmp_path / "a.npz", X=X, at=np.arange(6).astype("M8[ns]"))
+    assert open_matrix(tmp_path / "a.npz", id_column="at").ids.tolist() == list("012345")
 
 
 def test_a_column_must_have_one_value_for_each_row(tmp_path):

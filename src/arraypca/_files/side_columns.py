@@ -67,6 +67,8 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
     if stored.ndim == 1 and stored.dtype.kind == "f":
         return SideColumn(name, stored.astype(np.float64), np.isnan(stored))
     objects = stored.tolist()
+    if stored.dtype.kind in "mM":  # of which Python would make integers if they are nanoseconds
+        objects = [cell if cell is None else str(cell) for cell in objects]
     types = set(map(type, objects))
     if types <= {str}:
         return SideColumn(name, np.array(objects, object), np.zeros(len(stored), bool))
