@@ -43,8 +43,8 @@ def with_their_ids(codes: FileMatrix) -> FileMatrix:
     others = dict.fromkeys(name for shard in codes.shards for name in shard.unused_columns)
     if codes.id_column is None and others:
         raise ValueError(
-            f"The files have {listed(list(others))} beside their codes, and not one column of ids that "
-            "they share. Open them with an id_column, or pass ids."
+            f"The files have {listed(list(others))} beside their codes, and not one column of "
+            "ids that they share. Open them with an id_column, or pass ids."
         )
     return codes
 
