@@ -1,5 +1,6 @@
-"""The tables and the plot of the `Search` benchmark."""
+"""The tables and the plots of the `Search` benchmark."""
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -7,36 +8,85 @@ from .pages import table
 
 _STYLES = {
     "arraypca": "C3*-",
-    "fastscan": "C1v",
-    "turbovec": "C2s",
+    "fastscan": "C1v-",
+    "turbovec": "C2s-",
     "ivf-fastscan": "C1^-",
     "rabitqlib": "C0o-",
     "flat": "kD",
 }
+_OF_SEVERAL_SIZES = ("arraypca", "fastscan", "turbovec")
 _TIMES = ("search_1", "search_8", "search_300")
-
-
-def _cell(row):
-    times = " / ".join(f"{1e3 * row[time]:,.{2 if row[time] < 0.01 else 0}f}" for time in _TIMES)
-    return f"{1 - row.missed:.3f}; {times}"
+_BATCHES = {"search_1": "one query", "search_300": "300 queries"}
 
 
 def draw_search(results, to):
-    scans, peers = results[results.probe == 1], ("arraypca", "fastscan", "turbovec")
+    scans = results[results.probe == 1]
+    of_one_size = results[~results.data.str.contains(" x")]
+    sizes = of_one_size[(of_one_size.probe == 1) & of_one_size.peer.isin(_OF_SEVERAL_SIZES)]
+    _plot(of_one_size[of_one_size.bits == 2], to / "search.png")
+    _plot(sizes, to / "search_sizes.png")
+    return {"search": _at_equal_bits(scans), "search_at_equal_recall": _at_equal_recall(sizes)}
+
+
+def _cell(row):
+    times = " / ".join(_milliseconds(row[time]) for time in _TIMES)
+    return f"{1 - row.missed:.3f}; {times}"
+
+
+def _milliseconds(seconds):
+    return f"{1e3 * seconds:,.{2 if seconds < 0.01 else 0}f}"
+
+
+def _at_equal_bits(scans):
+    """Tabulate each peer's recall and times, at each size that several of them have."""
+    compared = scans[scans.peer.isin(_OF_SEVERAL_SIZES)]
     rows = [
-        {"Data": data, "Bits": f"{bits:.0f}"}
-        | dict.fromkeys(peers, "")
-        | {row.peer: _cell(row) for _, row in case.iterrows() if row.peer in peers}
-        for (data, bits), case in scans.groupby(["data", "bits"], sort=False)
+        {"Data": data, "Bits": f"{bits:g}"}
+        | dict.fromkeys(_OF_SEVERAL_SIZES, "")
+        | {row.peer: _cell(row) for _, row in case.iterrows()}
+        for (data, bits), case in compared.groupby(["data", "bits"], sort=False)
+        if len(case) > 1
     ]
-    curves = results[(results.bits == 2) & ~results.data.str.contains(" x")]
+    return table(rows)
+
+
+def _at_equal_recall(sizes):
+    """Tabulate our size and time at each recall of turbovec's, beside its own time."""
+    rows = []
+    for _, theirs in sizes[sizes.peer == "turbovec"].iterrows():
+        ours = sizes[(sizes.peer == "arraypca") & (sizes.data == theirs.data)]
+        for time, batch in _BATCHES.items():
+            row = {
+                "Data": theirs.data,
+                "Batch": batch,
+                "Recall@10": f"{1 - theirs.missed:.3f}",
+                "turbovec's bits": f"{theirs.bits:g}",
+                "turbovec's ms": _milliseconds(theirs[time]),
+            }
+            cells = ["", "", ""]  # unless our sizes lie on either side of that recall
+            if ours.missed.min() < theirs.missed < ours.missed.max():
+                bits = _read_off(ours, "bits", theirs.missed)
+                seconds = _read_off(ours, time, theirs.missed)
+                cells = [f"{bits:.1f}", _milliseconds(seconds), f"{seconds / theirs[time]:.2f}"]
+            names = ["Our bits", "Our ms", "Our time over turbovec's"]
+            rows.append(row | dict(zip(names, cells, strict=True)))
+    return table(rows) if rows else "turbovec was not measured.\n"
+
+
+def _read_off(curve, column, missed):
+    """Interpolate a column in the logarithm of `missed`, which each bit lowers about alike."""
+    curve = curve[curve.missed > 0].sort_values("missed")
+    return np.interp(np.log(missed), np.log(curve.missed), curve[column])
+
+
+def _plot(curves, path):
+    """Draw recall against time, with a line for each peer and a panel for each data and batch."""
     tables = list(curves.groupby("data", sort=False))
     figure = Figure((9, 3.3 * len(tables) + 0.4), layout="constrained")
-    titles = {"search_1": "one query", "search_300": "300 queries"}
     for axes, (data, case) in zip(
         figure.subplots(len(tables), 2, squeeze=False), tables, strict=True
     ):
-        for ax, (time, title) in zip(axes, titles.items(), strict=True):
+        for ax, (time, title) in zip(axes, _BATCHES.items(), strict=True):
             for peer, curve in case.groupby("peer", sort=False):
                 ax.semilogx(1e3 * curve[time], 1 - curve.missed, _STYLES[peer], label=peer)
             ax.set(title=f"{data}, {title}", xlabel="Milliseconds", ylabel="Recall@10")
@@ -49,5 +99,4 @@ def draw_search(results, to):
     figure.legend(
         *ax.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
     )
-    figure.savefig(to / "search.png", dpi=100)
-    return {"search": table(rows)}
+    figure.savefig(path, dpi=100)

@@ -20,7 +20,8 @@ _PACKAGES = {"fastscan": "faiss", "ivf-fastscan": "faiss", "flat": "faiss"}
 
 
 def ours(sample, parts, bits):
-    index = arraypca.Index(arraypca.Compressor(n_bytes=sample.shape[1] * bits // 8).fit(sample))
+    n_bytes = int(sample.shape[1] * bits / 8)
+    index = arraypca.Index(arraypca.Compressor(n_bytes=n_bytes).fit(sample))
     for part in parts:
         index.add(part)
     return lambda queries, probe: index.search(queries, 10, probe=probe)[1]
@@ -47,6 +48,7 @@ def faiss_of(recipe):
 
 def turbovec(sample, parts, bits):
     index = import_module("turbovec").TurboQuantIndex(sample.shape[1], bits)
+    index.calibrate(sample)  # which is a random one, as the rows are stored in random order
     for part in parts:
         index.add(part)
     return lambda queries, probe: index.search(queries, 10)[1]
@@ -70,6 +72,9 @@ PEERS = {
     "rabitqlib": rabitqlib,
     "flat": faiss_of("Flat"),
 }
+
+# Our sizes lie on either side of each recall of turbovec's, so that our time there can be read off.
+_BITS = {"arraypca": [1, 1.5, 2, 3, 4], "fastscan": [1, 2, 4], "turbovec": [2, 4]}
 
 
 def parts_of(data):
@@ -105,9 +110,9 @@ class Search:
     param_names = ("data", "bits", "peer", "probe")
     params = (
         [*embeddings.TABLES, "multilingual x10"],
-        [1, 2, 4],
+        _BITS["arraypca"],
         list(PEERS),
-        [1.0, 0.25, 0.125, 0.0625, 0.03125],
+        [1.0, 0.25, 0.125, 0.03125],
     )
     process_by = "peer"
     timeout = 1200
@@ -119,11 +124,8 @@ class Search:
             probe == 1 or (bits == 2 and peer in ("arraypca", "ivf-fastscan", "rabitqlib")),
             "no curve",
         )
-        require(
-            bits == 2 or peer in ("arraypca", "fastscan") or (peer, bits) == ("turbovec", 4),
-            "no such code",
-        )
-        tenfold = bits == 2 and peer in ("arraypca", "fastscan", "turbovec") and probe == 1
+        require(bits in _BITS.get(peer, [2]), "no such code")
+        tenfold = bits == 2 and peer in ("arraypca", "turbovec") and probe == 1
         require(" x" not in data or tenfold, "one size is enough")
         (self.queries, self.true), self.probe = queries_and_truth(data), probe
         self.search = built(data, bits, peer)
