@@ -13,9 +13,13 @@ from sklearn.preprocessing import StandardScaler
 from test_compressor import FITTED, METRICS, Q, X, best, recall, scores_of
 
 from arraypca import Compressor, Index, load, save
-from arraypca._backend import extras
+from arraypca._backend import blas, extras
+from arraypca._backend.space import HOST_SINGLE
+from arraypca._codes import host_search
+from arraypca._codes.found import Part
 from arraypca._codes.scanner import Scanner
 from arraypca._estimators import compressor as compressor_module
+from arraypca._kernels import bits, header, stages, tiles
 
 needs_numba = pytest.mark.skipif(not extras.has_numba(), reason="numba is not installed")
 
@@ -77,6 +81,49 @@ def test_the_bounds_hold_for_rows_that_are_not_gaussian(metric, kind, n_bytes):
     found = np.take_along_axis(exact, index.search(queries, 10)[1], 1)
     tenth = np.sort(exact)[:, -10:-9]
     assert np.mean(found >= tenth - 1e-6 * np.abs(exact).max(axis=1, keepdims=True)) > 0.998
+
+
+def test_the_header_has_its_stored_layout():
+    values = {header.CENTROID: 0xAB, header.ANGLE: 0x337, header.GAIN: 0x2F, header.LENGTH: 0x123}
+    pieces = np.stack(header.pieces_of({f: np.array([v], "i2") for f, v in values.items()}))
+    packed = bits.Fields(np.array(header.piece_widths("l2")), HOST_SINGLE).pack(pieces)
+    assert packed.tobytes().hex() == "abcdef1230"
+    assert {field: header.value_of(field, pieces)[0] for field in values} == values
+
+
+@pytest.fixture(scope="module")
+def wide():
+    """Give a scanner whose code has all three stages, a segment, queries and their exact scores."""
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((300, 160))[rng.integers(300, size=6040)]
+    rows = (rows + rng.standard_normal(rows.shape)) * np.geomspace(3, 1, 160)
+    queries, rows = np.split(rows.astype("f4"), [40])
+    compressor = Compressor(n_bytes=60, metric="ip").fit(rows[:1500])
+    scanner, codes = Scanner(compressor._codec), compressor.encode(rows)
+    assert len(scanner._tables.stages[stages.MIDDLE].pair_bytes)
+    segment, order = scanner.segment(codes, 0)
+    return scanner, segment, queries, queries @ compressor.decode(codes[order]).T
+
+
+@needs_numba
+@pytest.mark.parametrize(("n_queries", "n_threads"), [(40, 1), (40, 3), (3, 3)])
+@pytest.mark.parametrize("passing", [1.0, 0.2, 0.004, "some lists"])
+def test_any_filter_and_any_threads_give_the_best_rows(
+    monkeypatch, wide, passing, n_queries, n_threads
+):
+    scanner, segment, queries, exact = wide
+    monkeypatch.setattr(host_search, "_SECONDS_TO_START_A_THREAD", 1e-12)
+    monkeypatch.setattr(blas, "thread_limit", lambda: n_threads)
+    slots = np.arange(len(segment))
+    if passing == "some lists":
+        allowed = segment.centroids_at(slots) % 8 == 0
+    else:
+        allowed = np.random.default_rng(0).random(len(slots)) < passing
+    parts = [Part(segment, ~tiles.as_bits(allowed))]
+    found = scanner.search(queries[:n_queries], parts, 10, 1.0, HOST_SINGLE)
+    assert_array_equal(
+        found.places, np.argsort(-np.where(allowed, exact, -np.inf))[:n_queries, :10]
+    )
 
 
 @needs_numba

@@ -126,7 +126,11 @@ class Geometry:
     def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
         """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
         work = space.ladder[-1]
-        return self._located(work.put(rows) / self.unit - work.put(self.mean), rows, work)
+        standardized = work.put(rows) / self.unit - work.put(self.mean)
+        coordinates, lengths, check = self.locator(work)(standardized, rows)
+        if not math.isfinite(check):
+            raise OutOfRange
+        return coordinates, lengths
 
     def locate_many(self, rows: Array, space: Space) -> tuple[Array, Array]:
         """As `locate`, in blocks, and on the host on every core."""
@@ -143,18 +147,19 @@ class Geometry:
         return space.xp.concat(coordinates), space.xp.concat(lengths)
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
-        """As `locate`, but with the product in float32, which is twice as fast."""
+        """Locate rows with the product in float32, which is twice as fast as `locate`'s.
+
+        This takes few calls, since those are most of the time that one query takes here.
+        """
         if self.metric == "cosine":
             rows = directions_of(queries, HOST)
         else:
             rows = HOST.put(queries) / self.unit - self.mean
-        return self._located(HOST_SINGLE.put(rows), None, HOST_SINGLE)
-
-    def _located(self, rows: Array, stored: Array | None, work: Space) -> tuple[Array, Array]:
-        coordinates, lengths, check = self.locator(work)(rows, stored)
-        if not math.isfinite(check):
+        rows = HOST_SINGLE.put(rows)
+        lengths = lengths_of(rows)
+        if not (lengths < self.longest).all():
             raise OutOfRange
-        return coordinates, lengths
+        return linalg.matmul(rows, self.components.T), lengths
 
     def restorer(self, space: Space) -> Callable[[Array], Array]:
         """The function from coordinates to rows, which for cosine stand for the normalised ones."""

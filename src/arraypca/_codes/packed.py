@@ -15,15 +15,12 @@ from scipy.sparse import csr_array
 from .._backend import extras, forks, linalg, threads
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._cached import cached_property
-from .._kernels import bits, cuda_encoding, scan_tables, stages, tiles, trellis
+from .._kernels import bits, cuda_encoding, header, scan_tables, stages, tiles, trellis
+from .._kernels.header import ANGLE, ANGLE_STEP, CENTROID, GAIN, LENGTH, ZERO_ROW
 from .geometry import divided, lengths_of, mean_squares, normalised
 from .neighbours import Scorer
 
-_DIRECTION_FIELDS = [8, 8, 2, 6]  # the centroid, the angle in two parts, and the residual's gain
-_LENGTH_FIELDS = [8, 4]
-_ZERO_ROW = 1023  # in place of an angle
-_ANGLE_STEP = math.pi / (_ZERO_ROW - 1)
-_LENGTH_STEPS = 2 ** sum(_LENGTH_FIELDS)
+_LENGTH_STEPS = LENGTH.mask + 1
 _USUAL_LENGTH = _LENGTH_STEPS // 2  # the step of the usual length
 _LONGEST_LOG = 42.0  # lengths are coded up to e^42 times the usual one, and down to 1 / e^42
 _COST_OF_A_SPARSE_SUM = 50  # operations of a product that take as long as adding one cell: 0.5 ns
@@ -31,11 +28,8 @@ _HEADROOM = 4  # spreads are stored this much larger, so that a gain can be 15 t
 
 
 def fewest_bytes(metric: str) -> int:
-    return bits.size(np.array(_header(metric))) + 1
-
-
-def _header(metric: str) -> list[int]:
-    return _DIRECTION_FIELDS + (_LENGTH_FIELDS if metric != "cosine" else [])
+    """Give the size of the smallest code, which has one byte more than its header takes."""
+    return math.ceil(header.size(metric) / 8) + 1
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class Packed:
         floor = evenly * squares.sum() / (4 * len(squares) + 1)
         spread = np.sqrt(np.maximum(squares, max(floor, 1e-8)))
         importance = spread**2 * np.sqrt(mean_squares(rest) + 1e-8 + floor)
-        allotted = trellis.allot(importance, 8 * n_bytes - sum(_header(metric)))
+        allotted = trellis.allot(importance, 8 * n_bytes - header.size(metric))
         coded = np.argsort(-importance, kind="stable")[: np.count_nonzero(allotted)]
 
         logs = np.log(lengths[lengths > 0]) if lengths.any() else np.zeros(1)
@@ -100,11 +94,11 @@ class Packed:
 
     @property
     def header_bits(self) -> int:
-        return sum(_header(self.metric))
+        return header.size(self.metric)
 
     @property
     def field_widths(self) -> HostArray:
-        return np.concatenate([_header(self.metric), self.bits])
+        return np.concatenate([header.piece_widths(self.metric), self.bits])
 
     @property
     def layers(self) -> tuple["Packed", ...]:
@@ -131,9 +125,9 @@ class Packed:
         """The squared length of each row's centroid plus its residual."""
         return self._coder(HOST_SINGLE.empty(0)).parts(codes).squares
 
-    def for_scan(self, centroids: HostArray) -> scan_tables.Code:
-        """The tables of the compiled scan, given the centroids in its order of coordinates."""
-        return self._coder(HOST_SINGLE.empty(0)).for_scan(centroids)
+    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
+        """Make the compiled scan's tables, given its `order` of coordinates and those centroids."""
+        return self._coder(HOST_SINGLE.empty(0)).for_scan(order, centroids)
 
     def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
         """Give the tables of CuPy's encoder, on the GPU of `space`."""
@@ -179,30 +173,30 @@ class _Coder:
     def encode(self, coordinates: Array, lengths: Array, compiled: bool) -> Array:
         space, xp, rest = self._space, self._space.xp, coordinates[:, 1:]
         sines = lengths_of(rest)
-        angles = xp.round(xp.atan2(sines, coordinates[:, 0]) / _ANGLE_STEP)
-        angles = space.cast(xp.where(lengths == 0, float(_ZERO_ROW), angles), "int16")
+        angles = xp.round(xp.atan2(sines, coordinates[:, 0]) / ANGLE_STEP)
+        angles = space.cast(xp.where(lengths == 0, float(ZERO_ROW), angles), "int16")
         products = divided(linalg.matmul(rest, self._centroids.T), sines)
         products -= self._centroid_squares / 2
         nearest = xp.argmax(products, axis=1)
-        header = [nearest, angles >> 2, angles & 3, 0 * angles]  # the gain comes with the residual
+        values = {CENTROID: space.cast(nearest, "int16"), ANGLE: angles}
         if self._code.metric != "cosine":
-            steps = self._encode_lengths(lengths)
-            header += [steps >> 4, steps & 15]
-        header = [space.cast(part, "int16") for part in header]
+            values[LENGTH] = self._encode_lengths(lengths)
         if compiled and extras.can_compile_for(space):
             with forks.postponed():
                 from .._kernels import trellis_loop
 
             codes = np.empty((len(sines), self._code.width), np.uint8)
             rows = linalg.contiguous(coordinates)
-            trellis_loop.encode(self._for_loop, rows, sines, np.stack(header), codes)
+            values[GAIN] = np.zeros_like(angles)  # which the loop finds with the residual
+            pieces = np.stack(header.pieces_of(values))
+            trellis_loop.encode(self._for_loop, rows, sines, pieces, codes)
             return codes
         coded = space.device.lookup(divided(rest, sines).T, self._coded)
         residuals = (coded - self._centroids_of(nearest)) / self._spread
         gains = self._trellis.gains(residuals)
-        header[trellis.GAIN_FIELD] = space.cast(gains, "int16")
+        values[GAIN] = space.cast(gains, "int16")
         fields = self._trellis.encode(residuals / trellis.gain_of(gains))
-        return self._fields.pack(xp.concat([xp.stack(header), fields]))
+        return self._fields.pack(xp.concat([xp.stack(header.pieces_of(values)), fields]))
 
     def decode(self, codes: Array) -> Array:
         space, lookup = self._space, self._space.device.lookup
@@ -232,50 +226,48 @@ class _Coder:
 
         return prepare
 
-    def for_scan(self, centroids: HostArray) -> scan_tables.Code:
+    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
         code = self._code
-        header = self._header_values()
-        trellised = code.levels, code.bits, code.spread.astype(np.float32)
+        meanings = self._header_values()
+        spread = code.spread.astype(np.float32)
         return scan_tables.Code(
-            code.width,
-            0.5 * (code.metric == "l2"),
-            _ANGLE_STEP,
-            header.directions,
-            header.gains,
-            header.lengths,
-            centroids,
-            np.pad(trellised[2], (0, centroids.shape[1] - len(code.coded))),
-            code.levels,
-            code.bits.astype(np.uint8),
-            tiles.plane_sizes(code.bits),
-            (
-                stages.coarse(*trellised, code.centroids.shape[1]),
-                stages.fine(*trellised),
-            ),
+            width=code.width,
+            halved=0.5 if code.metric == "l2" else 0.0,
+            directions=meanings.directions,
+            gains=meanings.gains,
+            lengths=meanings.lengths,
+            order=order.astype(np.uint32),
+            centroids=centroids,
+            spread=np.pad(spread, (0, centroids.shape[1] - len(code.coded))),
+            levels=code.levels,
+            bits=code.bits.astype(np.uint8),
+            planes=tiles.plane_sizes(code.bits),
+            stages=stages.for_code(code.levels, code.bits, spread, code.centroids.shape[1]),
         )
 
     def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
         """Upload the tables of this coder, which is the host's, to the GPU of `space`."""
-        header = self._header_values()
-        return cuda_encoding.LayerEncoder(self._for_loop, self._code.levels, header, space)
+        meanings = self._header_values()
+        return cuda_encoding.LayerEncoder(self._for_loop, self._code.levels, meanings, space)
 
     def parts(self, codes: Array) -> _Parts:
-        space, xp, count = self._space, self._space.xp, len(_header(self._code.metric))
+        space, xp = self._space, self._space.xp
+        count = len(header.piece_widths(self._code.metric))
         fields = self._fields.unpack(codes)
-        header = [fields[index, :] for index in range(count)]
-        nearest = linalg.clip(header[0], 0, self._centroids.shape[0] - 1)
-        angles = space.put(header[1] << 2 | header[2])
+        nearest = linalg.clip(header.value_of(CENTROID, fields), 0, self._centroids.shape[0] - 1)
+        angles = space.put(header.value_of(ANGLE, fields))
         levels = self._trellis.decode(fields[count:, :]) if fields.shape[0] > count else 0.0
-        residuals = levels * trellis.gain_of(space.put(header[3])) * self._spread
+        gains = trellis.gain_of(space.put(header.value_of(GAIN, fields)))
+        residuals = levels * gains * self._spread
         crossed = 2 * self._centroids_of(nearest) + residuals
         squares = space.device.lookup(self._centroid_squares, nearest) + linalg.column_dots(
             crossed, residuals, space
         )
 
-        lengths = space.put(angles != _ZERO_ROW)
+        lengths = space.put(angles != ZERO_ROW)
         if self._code.metric != "cosine":
-            lengths = lengths * self._decode_lengths(header[4] << 4 | header[5])
-        radians = angles * _ANGLE_STEP
+            lengths = lengths * self._decode_lengths(header.value_of(LENGTH, fields))
+        radians = angles * ANGLE_STEP
         factor = lengths * xp.sin(radians) / xp.sqrt(linalg.clip(squares, 1e-12, math.inf))
         return _Parts(nearest, residuals, lengths * xp.cos(radians), factor, lengths, squares)
 
@@ -288,9 +280,9 @@ class _Coder:
     def _header_values(self) -> cuda_encoding.Header:
         """Decode every value that a header can hold. This coder must be the host's."""
         code = self._code
-        radians = np.arange(_ZERO_ROW + 1, dtype=np.float32) * _ANGLE_STEP
+        radians = np.arange(ZERO_ROW + 1, dtype=np.float32) * ANGLE_STEP
         directions = np.stack([np.cos(radians), np.sin(radians)], axis=1)
-        directions[_ZERO_ROW] = 0
+        directions[ZERO_ROW] = 0
         length_steps = np.arange(0 if code.metric == "cosine" else _LENGTH_STEPS)
         with np.errstate(over="ignore"):  # no row has the longest
             lengths = self._decode_lengths(length_steps)
@@ -298,7 +290,6 @@ class _Coder:
             centroids=code.centroids,
             centroid_squares=self._centroid_squares,
             directions=directions,
-            angle_step=_ANGLE_STEP,
             gains=trellis.gain_of(np.arange(trellis.LARGEST_GAIN + 1, dtype=np.float32)),
             lengths=lengths,
             log_length=code.log_length,
@@ -359,7 +350,7 @@ def centroids_of(coordinates: Array) -> HostArray:
     """
     space = Space.of(coordinates)
     rows = normalised(coordinates[:, 1:])
-    n, count = len(rows), min(max(len(rows) // 16, 1), 256)
+    n, count = len(rows), min(max(len(rows) // 16, 1), CENTROID.mask + 1)
     chosen = np.random.default_rng(0).choice(n, count, replace=False)
     centroids = to_numpy(space.device.take(rows, chosen))
     for _ in range(6):

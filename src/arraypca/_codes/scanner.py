@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,36 +14,21 @@ from .._data import Dataset
 from .._execute.executor import LOCAL, Executor
 from .._execute.jobs import run
 from .._kernels import cuda_tiles, scan_tables, tiles
-from .._kernels.scan_tables import (
-    FIRST,
-    LATER,
-    LEAST_SQUARES,
-    MOST_SCALE,
-    NOBODY,
-    ROUNDING_OF_A_BOUND,
-    SCALE_UNIT,
-    Asked,
-    Best,
-    Rows,
-)
+from .._kernels.scan_tables import LEAST_SQUARES, MOST_SCALE, NOBODY, SCALE_UNIT
+from . import host_search, neighbours
 from . import ids as identifiers
-from . import neighbours
 from .codec import Codec
 from .cuda_search import CudaSearch, explaining_lack_of_memory
 from .cuda_tables import CudaTables
 from .found import Choices, Found, Part
-from .geometry import divided, lengths_of, normalised
+from .geometry import lengths_of, normalised
 from .packed import Packed
 from .plain import Plain
 from .segment import SLOTS_AT_ONCE, Segment, blank
 from .tiled_layer import TiledLayer
 
-_QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
-_FIRST_LISTS = 4
-_ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT  # which is stored in those units, with some to spare
 _ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
-# Multiplications that take as long as a byte of a code takes, for `useful_threads`.
-_COST_OF_SCANNING, _COST_OF_READING, _COST_OF_ARRANGING = 4, 6, 400
+_COST_OF_ARRANGING = 400  # multiplications that take as long as a byte of a code does
 
 
 class Scanner:
@@ -177,53 +162,17 @@ class Scanner:
         return self._cuda_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
-        located = self.codec.geometry.locate_queries(queries)
-        asked, bests = self._asked(located[0], probe), list[Best]()
-        coarse_bytes = len(self._layers[0].order) / 8
-        for segment, excluded, offset in parts:
-            rows = Rows(
-                segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
-            )
-            cost = len(queries) * _COST_OF_SCANNING + _COST_OF_READING
-            read = len(segment.serials) * min(self.width, coarse_bytes)
-            workers = threads.useful_threads(read * probe * cost, multiplies=False)
-            # Workers share out the queries if each can have a few, and else the rows.
-            sharing = 1 if len(queries) >= 4 * workers else workers
-            while len(bests) < sharing:
-                bests.append(Best(*Found.nothing(len(queries), k)))
-            work = partial(self._scan_share, rows=rows, asked=asked, bests=bests[:sharing])
-            threads.in_parallel(work, _shares(len(queries), workers, sharing))
-        scores, ranks = (np.concatenate(both, axis=1) for both in zip(*bests, strict=True))
-        scores[ranks == NOBODY] = -np.inf
-        scores, ranks = neighbours.best_first(scores, ranks, k)
-        return Found(self.codec.in_metric(scores, *located), ranks)
-
-    def _scan_share(
-        self, share: Iterator[tuple[slice, int]], rows: Rows, asked: Asked, bests: list[Best]
-    ) -> None:
-        scan = _compiled_scan()
-        for some, worker in share:
-            group = Asked(*(values[some] for values in asked))
-            best = Best(bests[worker].scores[some], bests[worker].ranks[some])
-            scan(self._tables, rows, group, best, worker, len(bests))
-
-    def _asked(self, coordinates: HostArray, probe: float) -> Asked:
-        head = self._layers[0]
-        rest = coordinates.take(head.order, axis=1)
-        products, lengths = linalg.matmul(rest, head.centroids.T), lengths_of(coordinates)
-        count, ranked = math.ceil(probe * self.n_lists), np.sort(products, axis=1)
-        order = (products >= ranked[:, -count, None]) * np.uint8(LATER)
-        order[products >= ranked[:, -min(count, _FIRST_LISTS), None]] = FIRST
-        sines = lengths_of(coordinates[:, 1:])
-        residuals = divided(rest, sines) - head.centroids[products.argmax(axis=1)]
-        return Asked(
-            first=coordinates[:, 0].copy(),
-            rest=rest,
-            residuals=residuals,
-            centroids=products + sines[:, None] * _ROUNDING_OF_A_SCALE,
-            rounding=ROUNDING_OF_A_BOUND * lengths,
-            order=order,
+        """Search by the compiled scan."""
+        coordinates, lengths = self.codec.geometry.locate_queries(queries)
+        scores, ranks = host_search.search(
+            self._tables, self._probing(coordinates, probe), parts, k
         )
+        return Found(self.codec.in_metric(scores, coordinates, lengths), ranks)
+
+    def _probing(self, coordinates: HostArray, probe: float) -> scan_tables.Queries:
+        """Describe the queries at these coordinates, which scan the share `probe` of the lists."""
+        products = linalg.matmul(coordinates[:, 1:], self._head.centroids.T)
+        return scan_tables.Queries(coordinates, products, math.ceil(probe * self.n_lists))
 
     def _decode_and_score(
         self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
@@ -232,7 +181,8 @@ class Scanner:
         probed: Any = np.ones(self.n_lists, bool)
         if probe < 1:
             coordinates = self.codec.geometry.locate_queries(to_numpy(queries))[0]
-            probed = self._asked(coordinates, probe).order.any(axis=0)
+            _, products, n_probed = self._probing(coordinates, probe)
+            probed = (products >= np.sort(products, axis=1)[:, -n_probed, None]).any(axis=0)
         scores, ranks = Found.nothing(queries.shape[0], k)
         for segment, excluded, offset in parts:
             wanted = np.repeat(probed, np.diff(segment.starts))
@@ -286,24 +236,3 @@ class Scanner:
     @cached_property
     def _arrangement(self) -> tiles.Arrangement:
         return tiles.Arrangement(self._head.header_bits, self._head.bits, self.width)
-
-
-@cache
-def _compiled_scan() -> Any:
-    """Import the scan once, so that later searches take no lock."""
-    with forks.postponed():
-        from .._kernels.scan import scan
-
-    return scan
-
-
-def _shares(n_queries: int, workers: int, sharing: int) -> list[Iterator[tuple[slice, int]]]:
-    """For each worker, its groups of queries, each with the share of the rows that it scans."""
-    owners = workers // sharing
-    rounds = -(-n_queries // (owners * _QUERIES_AT_ONCE))
-    size = -(-n_queries // (owners * rounds * 4)) * 4  # the scan takes queries in fours
-    groups = [slice(start, start + size) for start in range(0, n_queries, size)]
-    return [
-        iter([(group, worker % sharing) for group in groups[worker // sharing :: owners]])
-        for worker in range(workers)
-    ]

@@ -29,7 +29,7 @@ class TiledLayer:
 
     @cached_property
     def tables(self) -> scan_tables.Code:
-        return self.code.for_scan(self.centroids)
+        return self.code.for_scan(self.order, self.centroids)
 
     @cached_property
     def arrangement(self) -> tiles.Arrangement:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import cuda_kernels
 from .._backend.space import Array, HostArray
-from . import scan_tables, tiles
+from . import header, scan_tables, tiles
 
 # Each file may use what those before it define.
 _SOURCES = (
@@ -22,10 +22,7 @@ _SOURCES = (
 )
 _MACROS = {
     "LANES": tiles.LANES,
-    "CENTROID_BYTE": tiles.CENTROID_BYTE,
-    "ANGLE_BYTE": tiles.ANGLE_BYTE,
-    "GAIN_BYTE": tiles.GAIN_BYTE,
-    "LENGTH_BYTE": tiles.LENGTH_BYTE,
+    **header.CUDA_MACROS,
     "WIDTH_STEP": scan_tables.WIDTH_STEP,
     "SCALE_UNIT": scan_tables.SCALE_UNIT,
     "MOST_SCALE": scan_tables.MOST_SCALE,

@@ -12,7 +12,7 @@ from .._backend import cuda_kernels, linalg
 from .._backend.cuda_kernels import c_type
 from .._backend.space import Array, HostArray, Space
 from .._stats.standardizer import Standardizer
-from . import bits, trellis
+from . import bits, header, trellis
 from .kernel import Block
 from .standardize import is_fusable, must_split, standardize
 
@@ -20,7 +20,8 @@ _SCALE_ROWS = Path(__file__).with_name("scale_rows.cu")
 _ENCODE_ROWS = Path(__file__).with_name("encode_rows.cu")
 _ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
 
-_TRELLIS_CONSTANTS = {
+_MACROS = {
+    **header.CUDA_MACROS,
     "CELLS": trellis.CELLS,
     "REACH": trellis.REACH,
     "GAIN_OF_ONE": trellis.GAIN_OF_ONE,
@@ -108,7 +109,6 @@ class Header(NamedTuple):
     centroid_squares: HostArray
     directions: HostArray
     """The cosine and the sine of each angle. The last is a zero row's, and has neither."""
-    angle_step: float
     gains: HostArray
     lengths: HostArray
     """Empty if the code stores no length."""
@@ -121,27 +121,30 @@ class LayerEncoder:
     """One layer of a packed code on one GPU, made from the tables of the CPU's compiled loop."""
 
     def __init__(
-        self, tables: trellis.Tables, levels: HostArray, header: Header, space: Space
+        self, tables: trellis.Tables, levels: HostArray, meanings: Header, space: Space
     ) -> None:
         single = space.float32
         upload = space.device.from_numpy
-        n_centroids, n_rest = header.centroids.shape
+        n_centroids, n_rest = meanings.centroids.shape
         n_header = len(tables.widths) - len(tables.coded)
         self._space = single
         self._n_coded = len(tables.coded)
         self.width = bits.size(tables.widths)
         """The bytes of a row's code."""
-        self.centroids = single.put(np.pad(header.centroids, ((0, 0), (1, 0))).T).T
+        self.centroids = single.put(np.pad(meanings.centroids, ((0, 0), (1, 0))).T).T
         """A row for each centroid, over all the coordinates. The first of those is zero."""
         self._code = (
             *(upload(_coordinates(tables, n_rest).view(np.int32)), n_rest, self._n_coded),
-            *(self.centroids, single.put(header.centroid_squares), n_centroids),
+            *(self.centroids, single.put(meanings.centroid_squares), n_centroids),
             *(single.put(tables.errors), upload(tables.indices)),
-            *(single.put(levels), single.put(header.gains)),
-            *(single.put(header.directions), len(header.directions), np.float32(header.angle_step)),
-            *(single.put(header.lengths), len(header.lengths)),
-            *np.array([header.log_length, header.log_length_spread, header.length_step], "f4"),
-            *(upload(tables.widths[:n_header].astype(np.int32)), n_header),
+            *(single.put(levels), single.put(meanings.gains)),
+            *(single.put(meanings.directions), len(meanings.directions)),
+            np.float32(header.ANGLE_STEP),
+            *(single.put(meanings.lengths), len(meanings.lengths)),
+            *np.array(
+                [meanings.log_length, meanings.log_length_spread, meanings.length_step], "f4"
+            ),
+            int(tables.widths[:n_header].sum()),
             *(self.width, 8 * self.width - int(tables.widths.sum())),
         )
         space.device.wait()  # so that any stream may read the tables
@@ -175,7 +178,7 @@ class LayerEncoder:
         choices = xp.empty((self._n_coded, stride), dtype=xp.uint8)
         rows = height, stride, coordinates, products, lengths, choices
         target = codes, codes.strides[0], int(leaves_errors)
-        kernel = cuda_kernels.from_file(_ENCODE_ROWS, **_TRELLIS_CONSTANTS)
+        kernel = cuda_kernels.from_file(_ENCODE_ROWS, **_MACROS)
         cuda_kernels.launch(kernel, height, *rows, *target, *self._code)
 
 

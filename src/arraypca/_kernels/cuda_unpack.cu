@@ -1,6 +1,6 @@
 // Reads one row of a tile, as `unpack.py` does on the CPU. `tiles.py` describes the layout.
 //
-// `cuda_code.py` defines the macros, from the constants of `tiles.py` and `scan_tables.py`.
+// `cuda_code.py` defines the macros, from `header.py`, `tiles.py` and `scan_tables.py`.
 
 typedef unsigned char Byte;
 
@@ -46,17 +46,22 @@ struct Header {
     float gain, length, cosine, sine;
 };
 
+// Reads the header's bits from `start` to `stop`. A row ends with the header's bytes, backwards.
+__device__ inline unsigned field_of(const Code& code, Row row, int start, int stop) {
+    const long long last = code.n_bytes - 1;
+    const unsigned both = row[last - start / 8] << 8 | row[last - (stop - 1) / 8];
+    return both >> (7 - (stop - 1) % 8) & ((1u << (stop - start)) - 1);
+}
+
 __device__ inline Header header_of(const Code& code, Row row) {
-    const long long end = code.n_bytes;
-    const unsigned angle = row[end - ANGLE_BYTE] << 2 | row[end - GAIN_BYTE] >> 6;
+    const unsigned angle = field_of(code, row, ANGLE_START, ANGLE_STOP);
     Header header;
-    header.list = min((int)row[end - CENTROID_BYTE], (int)code.n_lists - 1);
-    header.gain = code.gains[row[end - GAIN_BYTE] & 63];
+    header.list = min((int)field_of(code, row, CENTROID_START, CENTROID_STOP), (int)code.n_lists - 1);
+    header.gain = code.gains[field_of(code, row, GAIN_START, GAIN_STOP)];
     header.cosine = code.directions[2 * angle];
     header.sine = code.directions[2 * angle + 1];
     header.length = 1;
-    if (code.lengths)
-        header.length = code.lengths[row[end - LENGTH_BYTE] << 4 | row[end - LENGTH_BYTE - 1] >> 4];
+    if (code.lengths) header.length = code.lengths[field_of(code, row, LENGTH_START, LENGTH_STOP)];
     if (header.cosine == 0 && header.sine == 0) header.length = 0;  // a zero row
     return header;
 }

@@ -1,14 +1,13 @@
 // Turns rows' coordinates into one layer of a packed code. `_codes/packed.py` is the portable form.
 //
-// `cuda_encoding.py` defines a macro for each constant of `trellis.py` that is used here.
+// `cuda_encoding.py` defines a macro for each constant of `header.py` and `trellis.py` used here.
 //
 // One thread encodes one row, and writes only that row's cells, so no two threads meet. The
 // coordinates, the products and the choices have a column for each row, so that neighbouring
 // threads touch neighbouring cells.
 
 constexpr int STATES = 8;
-constexpr int LOADS = 4;               // of errors, that a thread has under way at once
-constexpr int MOST_HEADER_FIELDS = 6;  // of which the last two hold the length
+constexpr int LOADS = 4;  // of errors, that a thread has under way at once
 constexpr float FAR = 1e30f;
 
 // A coordinate after the first. This is `_COORDINATE` in `cuda_encoding.py`.
@@ -39,6 +38,11 @@ struct BackwardWriter {
         }
     }
 };
+
+// Puts a field that ends at bit `stop` of the header in a word whose highest bit is the first.
+__device__ inline unsigned long long placed(int value, int stop) {
+    return (unsigned long long)value << (64 - stop);
+}
 
 // Gives 0 for a NaN, so the result is always safe to index with.
 __device__ inline int clipped(float value, long long count) {
@@ -101,8 +105,7 @@ extern "C" __global__ void arraypca_encode_rows(
     const float* __restrict__ directions, long long n_angles, float angle_step,
     const float* __restrict__ coded_lengths, long long n_lengths,
     float log_length, float log_length_spread, float length_step,
-    const int* __restrict__ header_bits, long long n_header,
-    long long code_width, long long spare_bits
+    long long header_bits, long long code_width, long long spare_bits
 ) {
     const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (row >= height) return;
@@ -186,15 +189,11 @@ extern "C" __global__ void arraypca_encode_rows(
         if (leaves_errors) choices[t * stride] = subset_of(branches);
         state = branches >> 1;
     }
-    // The angle and the length each take two fields, the high bits first.
-    if (n_header == MOST_HEADER_FIELDS) {
-        writer.put(length_code & ((1 << header_bits[5]) - 1), header_bits[5]);
-        writer.put(length_code >> header_bits[5], header_bits[4]);
-    }
-    writer.put(gain, header_bits[3]);
-    writer.put(angle & ((1 << header_bits[2]) - 1), header_bits[2]);
-    writer.put(angle >> header_bits[2], header_bits[1]);
-    writer.put(nearest, header_bits[0]);
+    unsigned long long header = placed(nearest, CENTROID_STOP) | placed(angle, ANGLE_STOP)
+                                | placed(gain, GAIN_STOP) | placed(length_code, LENGTH_STOP);
+    header >>= 64 - header_bits;
+    for (int left = header_bits; left > 0; left -= 8, header >>= 8)
+        writer.put(header & 255, min(left, 8));
     if (!leaves_errors) return;
 
     // The next layer codes this one's errors, down to float32's precision, so sums are in double.

@@ -1,203 +1,255 @@
 """The compiled scan of packed codes in tiles. `scan_tables` describes what it is given.
 
-An estimate of a row's score, plus a margin for its error, is a bound. A tile is passed over if its
-coarse bounds are all below a query's best k so far. Otherwise it gets fine bounds, and the few rows
-that those leave are scored exactly.
+An estimate of a row's score, plus a margin for its error, is a bound. The scan goes like this:
+
+1. `_plan` lists the tiles to visit, those of each query's likeliest lists first.
+2. `_sift` bounds a tile's rows at each stage in turn, from the coarse to the fine. A query drops
+   out as soon as all of its bounds are below its k-th best score so far.
+3. The rows that pass the last stage wait, until `_settle` scores them exactly.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from . import heaps, nibbles, unpack
+from .._backend.space import HostArray
+from . import heaps, nibbles, row_terms, unpack
+from .asking import FIRST, LATER, Asked, ask
 from .compiler import compiled, inlined, part
-from .scan_tables import FIRST, LATER, MOST_SCALE, NOBODY, ROUNDING_OF_A_BOUND, SCALE_UNIT
-from .tiles import ANGLE_BYTE, GAIN_BYTE, LANES, LENGTH_BYTE
-from .trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
-from .vectors import cast, full, lanes_at_least, load, lowest_bit, prefetch, store, take, where_less
+from .nibbles import Tally
+from .row_terms import RowTerms
+from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
+from .stages import COARSE, FINE, MIDDLE
+from .tiles import LANES
+from .vectors import Vector, lanes_at_least, lowest_bit, store
 
-_MOST_WAITING = 128  # rows that a query holds before it scores some exactly
-_TILES_IN_A_TURN = 32  # of one worker, when several share the rows
+# A query holds so many rows before it scores some exactly. Holding more saves exact scores, but
+# keeps its threshold low. In the later lists, 16 left 7% fewer tiles to the fine stage than 128.
+_MOST_WAITING = 128
+_MOST_WAITING_LATER = 16
+_SHARE_OF_RETRIES = 1 / 16  # of the tiles, on which a middle stage that does not pay is tried again
+_TILES_DEALT_AT_ONCE = 32  # to one worker, when several share the rows
 _TILES_AHEAD = 4  # of the scan, that memory is asked for
-_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1))
-_SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
-_EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
+_LINES_AHEAD = 32  # within a tile, that a later stage asks for
 
 
-class _Work(NamedTuple):
-    """One worker's own arrays."""
+class _Visit(NamedTuple):
+    """The rows of one tile that are in one list."""
 
-    tallies: Any
-    """Those of the coarse stage and of the fine."""
-    probing: Any
-    """The queries that scan the current list, then those that the current tile may interest."""
-    bounds: Any
-    """Those of each query's waiting rows, negated."""
-    slots: Any
-    n_waiting: Any
-    lanes: Any
-    room: Any
+    centroid: int
+    tile: int
+    eligible: np.uint64
+    """A bit for each lane that is in the list and is not excluded."""
+    upcoming_tile: int
+    """The tile of a visit that is soon to come, for which memory is asked meanwhile."""
+
+
+class _Waiting(NamedTuple):
+    """For each query, the rows that passed every stage, and have no exact score yet."""
+
+    counts: HostArray
+    negated_bounds: HostArray
+    slots: HostArray
+
+
+class _Job(NamedTuple):
+    """What one worker was given, and then the arrays that it works in."""
+
+    code: Code
+    rows: Rows
+    asked: Asked
+    best: Best
+    tallies: tuple[Tally, ...]
+    """The queries' tables, for each stage."""
+    planned_centroids: HostArray
+    planned_tiles: HostArray
+    probing: HostArray
+    """The queries that scan the current list, with room to fill up the last `GROUP`."""
+    interested: HostArray
+    """The queries for which some row of the current tile passed the last `_sift`."""
+    waiting: _Waiting
+    lane_bounds: HostArray
+    room: unpack.Room
 
 
 @compiled
-def scan(code: Any, rows: Any, asked: Any, best: Any, worker: int, workers: int) -> None:
-    """Offer one worker's share of `rows` to each query's `best`."""
-    count, most = len(asked.first), _MOST_WAITING + LANES
-    work = _Work(
-        (
-            nibbles.tabulate(code.stages[0], asked.rest, asked.residuals),
-            nibbles.tabulate(code.stages[1], asked.rest, asked.residuals),
+def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
+    """Offer one worker's `share` of the `rows` to each query's `best`."""
+    asked = ask(code, queries)
+    n_queries = len(asked.first)
+    most_visits = len(rows.tiles) + len(rows.starts)
+    job = _Job(
+        code,
+        rows,
+        asked,
+        best,
+        tallies=(
+            nibbles.tabulate(code.stages[COARSE], asked.rest, asked.residuals),
+            nibbles.tabulate(code.stages[MIDDLE], asked.rest, asked.residuals),
+            nibbles.tabulate(code.stages[FINE], asked.rest, asked.residuals),
         ),
-        np.zeros((2, count + 3), np.uint32),
-        np.empty((count, most)),
-        np.empty((count, most), np.int64),
-        np.zeros(count, np.int64),
-        np.empty(LANES, np.float32),
-        unpack.workspace(code),
+        planned_centroids=np.empty(most_visits, np.int64),
+        planned_tiles=np.empty(most_visits, np.int64),
+        probing=np.zeros(n_queries + GROUP, np.uint32),
+        interested=np.zeros(n_queries + GROUP, np.uint32),
+        waiting=_Waiting(
+            counts=np.zeros(n_queries, np.int64),
+            negated_bounds=np.empty((n_queries, _MOST_WAITING + LANES)),
+            slots=np.empty((n_queries, _MOST_WAITING + LANES), np.int64),
+        ),
+        lane_bounds=np.empty(LANES, np.float32),
+        room=unpack.room_for(code),
     )
-    # Every worker scans all of the likeliest lists, as its threshold would otherwise be too low.
-    _scan_lists(code, rows, asked, best, work, FIRST, (0, 1, worker > 0))
-    _scan_lists(code, rows, asked, best, work, LATER, (worker, workers, False))
+    for turn in range(FIRST, LATER + 1):
+        # Every worker scans all of the likeliest lists, as its threshold would otherwise be too
+        # low. Only the first reports their rows.
+        n_visits = _plan(job, turn, Share(0, 1) if turn == FIRST else share)
+        _visit_tiles(job, turn, n_visits, turn != FIRST or share.worker == 0)
 
 
 @part
-def _scan_lists(
-    code: Any, rows: Any, asked: Any, best: Any, work: Any, when: int, share: Any
-) -> None:
-    """The lists that are due `when`. If another worker has the same rows, they are `borrowed`."""
-    (worker, workers, borrowed), turn, n_queries = share, 0, len(work.n_waiting)
+def _plan(job: _Job, turn: int, share: Share) -> int:
+    """List this share of the tiles that have eligible rows in the lists of a turn. Count them."""
+    rows = job.rows
+    n_visits = 0
+    owner = 0
+    left_to_owner = _TILES_DEALT_AT_ONCE
     for centroid in range(len(rows.starts) - 1):
-        count, start, stop = 0, rows.starts[centroid], rows.starts[centroid + 1]
-        for query in range(n_queries if stop > start else 0):
-            work.probing[0, count] = query
-            count += asked.order[query, centroid] == when
-        for tile in range(start // LANES, (stop + LANES - 1) // LANES if count else 0):
-            turn += 1
-            eligible = _lanes_between(start - tile * LANES, stop - tile * LANES)
-            eligible &= ~rows.excluded[tile]
-            if not eligible or turn // _TILES_IN_A_TURN % workers != worker:
+        start, stop = rows.starts[centroid], rows.starts[centroid + 1]
+        if start == stop or not _find_probing(job, turn, centroid):
+            continue
+        for tile in range(start // LANES, (stop - 1) // LANES + 1):
+            if not ~rows.excluded[tile] or not _eligible_lanes(rows, centroid, tile):
                 continue
-            terms, place, left = _row_terms(code, rows, tile), (centroid, tile, eligible), count
-            for stage in range(2):
-                left = _sift(code, rows, asked, best, work, terms, place, stage, left)
-            for index in range(left):
-                asking = np.int64(work.probing[1, index])
-                if work.n_waiting[asking] >= _MOST_WAITING:
-                    _settle(code, rows, asked, best, work, asking, borrowed)
-    for query in range(n_queries):
-        _settle(code, rows, asked, best, work, query, borrowed)
+            job.planned_centroids[n_visits] = centroid
+            job.planned_tiles[n_visits] = tile
+            n_visits += owner == share.worker
+            left_to_owner -= 1
+            if not left_to_owner:
+                owner = (owner + 1) % share.n_workers
+                left_to_owner = _TILES_DEALT_AT_ONCE
+    return n_visits
 
 
 @inlined
-def _sift(
-    code: Any,
-    rows: Any,
-    asked: Any,
-    best: Any,
-    work: Any,
-    terms: Any,
-    place: Any,
-    stage: int,
-    count: int,
-) -> int:
-    """Keep those of so many queries that a bound reaches. At the fine stage, its row waits."""
-    (lengths, first, factors, gains, base), (centroid, tile, eligible) = terms, place
-    probing, tally, kept = work.probing[stage], work.tallies[stage], 0
-    # The coarse stage will go on to the next tiles, but the fine one seldom will.
-    runs, ahead = code.stages[stage].runs, 32 if stage else _TILES_AHEAD * rows.tiles.shape[1]
-    for group in range(0, count, 4):
-        four = probing[group], probing[group + 1], probing[group + 2], probing[group + 3]
-        sums = nibbles.sum_tables(runs, rows.tiles, tile, ahead, tally, four, count - group)
-        for index in range(4):
-            if group + index == count:
-                break
-            query = four[index]
-            bounds = base + lengths * asked.rounding[query] + first * asked.first[query]
-            bounds = bounds + (sums[index] * gains + asked.centroids[query, centroid]) * factors
-            passing = lanes_at_least(bounds, best.scores[query, 0]) & eligible
-            if passing:
-                work.probing[1, kept], kept = query, kept + 1
-            if passing and stage:
-                store(work.lanes, 0, bounds)
-                while passing:
-                    lane, at = lowest_bit(passing), work.n_waiting[query]
-                    work.bounds[query, at], work.slots[query, at] = (
-                        -work.lanes[lane],
-                        tile * LANES + lane,
-                    )
-                    work.n_waiting[query], passing = at + 1, passing & passing - np.uint64(1)
-    return kept
+def _find_probing(job: _Job, turn: int, centroid: int) -> int:
+    """List the queries that scan a centroid's list in this turn, and count them."""
+    count = 0
+    for query in range(len(job.asked.first)):
+        job.probing[count] = query
+        count += job.asked.turns[query, centroid] == turn
+    return count
 
 
-@part
-def _lanes_between(start: int, stop: int) -> Any:
+@inlined
+def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
+    """Give a bit for each row of the tile that is in the centroid's list and is not excluded."""
+    before = max(rows.starts[centroid] - tile * LANES, 0)
+    after = max((tile + 1) * LANES - rows.starts[centroid + 1], 0)
     every = ~np.uint64(0)
-    return every << np.uint64(max(start, 0)) & every >> np.uint64(max(LANES - stop, 0))
-
-
-@inlined
-def _row_terms(code: Any, rows: Any, tile: int) -> Any:
-    """What the header and the scale of each row in a tile add to its bound, for any query.
-
-    Series are several times as quick here as the tables that an exact score uses.
-    """
-    tiles, stride = rows.tiles, rows.tiles.shape[1] * LANES
-    end, nothing = tile * stride + code.width * LANES, full(LANES, np.float32(0))
-    for byte in range(2, 6 if len(code.lengths) else 4):
-        prefetch(tiles, end + _TILES_AHEAD * stride - byte * LANES)
-    high = load(tiles, end - ANGLE_BYTE * LANES, LANES)
-    low = load(tiles, end - GAIN_BYTE * LANES, LANES)
-    steps = cast(cast(high, np.uint16) << 2 | cast(low >> 6, np.uint16), np.float32)
-    tilts = steps * -code.angle_step + np.pi / 2  # from the equator
-    cosines, sines = _series(tilts * tilts, _SINC) * tilts, _series(tilts * tilts, _COSINE)
-    gains = (cast(low & 63, np.float32) - GAIN_OF_ONE) * (np.log(2) / GAINS_AN_OCTAVE / 16)
-    gains = _series(gains, _EXPONENTIAL)
-    for _ in range(4):
-        gains = gains * gains
-    lengths = nothing + 1
-    if len(code.lengths):
-        high = load(tiles, end - LENGTH_BYTE * LANES, LANES)
-        low = load(tiles, end - (LENGTH_BYTE + 1) * LANES, LANES)
-        (lengths,) = take(code.lengths, cast(high, np.uint32) << 4 | cast(low >> 4, np.uint32), 1)
-    lengths = where_less(
-        steps, len(code.directions) - 1, lengths, nothing
-    )  # the last is a zero row
-    scales, base = (
-        load(rows.scales, tile * LANES, LANES),
-        lengths * lengths * (-code.halved * (1 - ROUNDING_OF_A_BOUND)),
-    )
-    factors = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
-    # A scale that is too coarse or too large for its 16 bits gives no bound.
-    base = where_less(
-        scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, nothing + np.inf
-    )
-    return lengths, lengths * cosines, factors, gains, base
-
-
-@inlined
-def _series(x: Any, coefficients: Any) -> Any:
-    """A polynomial, from its highest power down."""
-    total = full(LANES, np.float32(coefficients[0]))
-    for power in range(1, len(coefficients)):
-        total = total * x + coefficients[power]
-    return total
+    return every << np.uint64(before) & every >> np.uint64(after) & ~rows.excluded[tile]
 
 
 @part
-def _settle(
-    code: Any, rows: Any, asked: Any, best: Any, work: Any, query: int, borrowed: bool
-) -> None:
+def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
+    """Scan the planned tiles. Unless it `reports` them, their rows only raise the thresholds."""
+    most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
+    middle_pairs = len(job.code.stages[MIDDLE].pair_bytes)
+    fine_pairs = len(job.code.stages[FINE].pair_bytes)
+    # Most tiles of the likeliest lists would pass the middle stage too. Elsewhere it is used while
+    # it has saved more pairs of bytes than it has read, which it does not for rows of pure noise.
+    has_middle = turn != FIRST and middle_pairs > 0
+    saved_pairs = 0.0
+    centroid = -1
+    n_probing = 0
+    for step in range(n_visits):
+        if job.planned_centroids[step] != centroid:
+            centroid = job.planned_centroids[step]
+            n_probing = _find_probing(job, turn, centroid)
+        tile = job.planned_tiles[step]
+        upcoming_tile = job.planned_tiles[min(step + _TILES_AHEAD, n_visits - 1)]
+        visit = _Visit(centroid, tile, _eligible_lanes(job.rows, centroid, tile), upcoming_tile)
+        row_terms.prefetch_for(job.code, job.rows, upcoming_tile)
+        terms = row_terms.of_tile(job.code, job.rows, tile)
+        n_interested = n_probing
+        for stage in range(COARSE, FINE + 1):
+            if stage == MIDDLE and (not has_middle or saved_pairs < 0):
+                saved_pairs += _SHARE_OF_RETRIES * n_interested * middle_pairs
+            elif n_interested:
+                n_before = n_interested
+                n_interested = _sift(job, visit, terms, stage, n_before)
+                if stage == MIDDLE:
+                    saved_pairs += (n_before - n_interested) * fine_pairs - n_before * middle_pairs
+        for index in range(n_interested):
+            if job.waiting.counts[job.interested[index]] >= most_waiting:
+                _settle(job, np.int64(job.interested[index]), reports)
+    for query in range(len(job.asked.first)):
+        _settle(job, query, reports)
+
+
+@inlined
+def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> int:
+    """Bound a tile's rows for so many queries, and count those that stay `interested`.
+
+    The coarse stage takes the `probing` queries, and a later one those that are still interested.
+    """
+    asked, tiles = job.asked, job.rows.tiles
+    queries = job.probing if stage == COARSE else job.interested
+    estimate, tally = job.code.stages[stage], job.tallies[stage]
+    lines_ahead = _LINES_AHEAD
+    if stage == COARSE:  # which will go on to the upcoming tile, as a later stage seldom will
+        lines_ahead = (visit.upcoming_tile - visit.tile) * tiles.shape[1]
+    n_kept = 0
+    for first in range(0, count, GROUP):
+        group = queries[first], queries[first + 1], queries[first + 2], queries[first + 3]
+        size = min(count - first, GROUP)
+        sums = nibbles.sum_tables(estimate, tiles, visit.tile, lines_ahead, tally, group, size)
+        for index in range(GROUP):  # a constant count, so that the sums stay in registers
+            if index == size:
+                break
+            query = group[index]
+            of_rest = sums[index] * terms.gains + asked.centroids[query, visit.centroid]
+            bounds = terms.base + terms.lengths * asked.rounding[query]
+            bounds = bounds + terms.first * asked.first[query] + terms.rest * of_rest
+            passing = lanes_at_least(bounds, job.best.scores[query, 0]) & visit.eligible
+            if passing:
+                job.interested[n_kept] = query
+                n_kept += 1
+                if stage == FINE:
+                    _add_waiting(job, query, visit.tile, passing, bounds)
+    return n_kept
+
+
+@inlined
+def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vector) -> None:
+    """Add the rows whose bits are set in `lanes` to those that wait for a query."""
+    waiting = job.waiting
+    store(job.lane_bounds, 0, bounds)
+    while lanes:
+        lane = lowest_bit(lanes)
+        waiting.negated_bounds[query, waiting.counts[query]] = -job.lane_bounds[lane]
+        waiting.slots[query, waiting.counts[query]] = tile * LANES + lane
+        waiting.counts[query] += 1
+        lanes &= lanes - np.uint64(1)
+
+
+@part
+def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
     """Score a query's waiting rows, from the highest bound down, while one could be of the best."""
-    bounds, slots, count = work.bounds[query], work.slots[query], work.n_waiting[query]
-    scores, ranks, work.n_waiting[query] = best.scores[query], best.ranks[query], 0
+    rows = job.rows
+    negated_bounds, slots = job.waiting.negated_bounds[query], job.waiting.slots[query]
+    scores, ranks = job.best.scores[query], job.best.ranks[query]
+    first, rest = job.asked.first[query], job.asked.rest[query]
+    count = job.waiting.counts[query]
+    job.waiting.counts[query] = 0
     for index in range(count // 2 - 1, -1, -1):
-        heaps.sink(bounds, slots, count, index, bounds[index], slots[index])
-    while count and not -bounds[0] < scores[0]:
-        slot, count = slots[0], count - 1
-        heaps.sink(bounds, slots, count, 0, bounds[count], slots[count])
-        tile, first, rest = rows.tiles[slot // LANES], asked.first[query], asked.rest[query]
-        score = unpack.score(code, tile, slot % LANES, work.room, first, rest)
-        rank = NOBODY if borrowed else np.int64(rows.serials[slot]) << 32 | rows.offset + slot
+        heaps.sink(negated_bounds, slots, count, index, negated_bounds[index], slots[index])
+    while count and not -negated_bounds[0] < scores[0]:
+        slot = slots[0]
+        count -= 1
+        heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
+        tile = rows.tiles[slot // LANES]
+        score = unpack.score(job.code, tile, slot % LANES, job.room, first, rest)
+        rank = np.int64(rows.serials[slot]) << 32 | rows.offset + slot if reports else NOBODY
         if heaps.is_worse(scores[0], ranks[0], score, rank):
             heaps.sink(scores, ranks, len(scores), 0, score, rank)

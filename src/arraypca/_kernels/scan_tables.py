@@ -23,33 +23,35 @@ ROUNDING_OF_A_BOUND = 2e-6
 WIDTH_STEP = 32
 """Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this."""
 
+GROUP = 4
+"""How many queries share the work of reading a tile's nibbles."""
+
 NOBODY = np.iinfo(np.int64).max
 """The rank of a place among the best that no row has taken, or that only holds up a threshold."""
 
-NEVER, FIRST, LATER = range(3)
-"""When a query scans a list. Its likeliest come first, so that few later rows are worth scoring."""
-
 
 class Code(NamedTuple):
-    """A packed code's tables. Those of floats are float32."""
+    """A packed code's tables. Its floats are float32."""
 
     width: int
+    """The bytes of a row."""
     halved: float
     """What a squared length takes off a score: a half for L2, and otherwise nothing."""
-    angle_step: float
     directions: HostArray
     """The cosine and the sine of each angle, which are both 0 for a zero row."""
     gains: HostArray
     lengths: HostArray
-    """That of each step. For cosine there are none."""
+    """The length that each step stands for. For cosine there are none."""
+    order: HostArray
+    """The component of each coordinate of the rest, as uint32. It is 0 for the padding."""
     centroids: HostArray
     spread: HostArray
     levels: HostArray
     bits: HostArray
     planes: HostArray
     """See `tiles.plane_sizes`."""
-    stages: tuple[Stage, Stage]
-    """The coarse one and the fine."""
+    stages: tuple[Stage, Stage, Stage]
+    """The coarse, the middle and the fine estimate."""
 
 
 class Rows(NamedTuple):
@@ -67,19 +69,22 @@ class Rows(NamedTuple):
     """What to add to a slot, to tell it from those of other `Rows` in the same search."""
 
 
-class Asked(NamedTuple):
-    """Some queries."""
+class Queries(NamedTuple):
+    """Some queries, in float32."""
 
-    first: HostArray
-    rest: HostArray
-    residuals: HostArray
-    """The direction of each rest, less its likeliest centroid."""
-    centroids: HostArray
-    """Their products with each centroid, with a margin for the rounding of a row's scale."""
-    rounding: HostArray
-    """The margin for float32's rounding, for a row of unit length."""
-    order: HostArray
-    """When each query scans each list, as uint8."""
+    coordinates: HostArray
+    """A row for each query, in the order of the components."""
+    products: HostArray
+    """Each query's product with each centroid."""
+    n_probed: int
+    """How many lists a query scans: those of its highest products, and any that tie with them."""
+
+
+class Share(NamedTuple):
+    """One worker's part of the rows, when several scan them for the same queries."""
+
+    worker: int
+    n_workers: int
 
 
 class Best(NamedTuple):

@@ -3,7 +3,7 @@
 A tile holds 64 rows, byte by byte, so that one cache line has the same byte of each. Within a row,
 bits count from the lowest of its first byte. The trellis's branch bits come first. Then come the
 planes of the indices: the highest bit that any field has, of each that has it, then the next, and
-so on. After any zeros comes the header, backwards, so that the row ends with its centroid.
+so on. After any zeros come the header's bytes, backwards: its byte i is the row's byte -1 - i.
 """
 
 import numpy as np
@@ -13,15 +13,6 @@ from .._backend.space import HostArray
 
 LANES = 64
 """The rows in a tile."""
-
-# How far each of the header's bytes is from the end of a row.
-CENTROID_BYTE = 1
-ANGLE_BYTE = 2
-"""This holds the angle's highest 8 bits."""
-GAIN_BYTE = 3
-"""This holds the angle's lowest 2 bits, above the gain's 6."""
-LENGTH_BYTE = 4
-"""This holds a length's highest 8 bits. Its lowest 4 are the high half of the byte before."""
 
 
 def empty(n_rows: int, width: int) -> HostArray:

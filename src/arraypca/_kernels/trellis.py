@@ -15,14 +15,14 @@ from scipy.special import ndtr, ndtri
 
 from .._backend import linalg
 from .._backend.space import Array, HostArray, Space
+from . import header
 
 MOST_BITS = 8
 
-GAIN_OF_ONE, GAINS_AN_OCTAVE, LARGEST_GAIN = 48, 8, 63
-"""A row's values are divided by a gain, which is stored as one of these steps."""
-
-GAIN_FIELD = 3
-"""The gain's place among the fields of a code's header."""
+LARGEST_GAIN = header.GAIN.mask
+"""A row's values are divided by a gain, which is stored as a step from 0 to this."""
+GAIN_OF_ONE = 48
+GAINS_AN_OCTAVE = 8
 
 STEPS_A_REBASE = 16
 """After so many steps the least cost is taken off every state's, or else the finest coordinates'

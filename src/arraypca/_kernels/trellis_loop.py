@@ -4,25 +4,31 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.space import HostArray
+from . import header
 from .compiler import compiled, part
 from .trellis import (
     CELLS,
-    GAIN_FIELD,
     GAIN_OF_ONE,
     GAINS_AN_OCTAVE,
     LARGEST_GAIN,
     REACH,
     STEPS_A_REBASE,
+    Tables,
 )
 from .vectors import cast, full, load, store, take, where_less
 
 _LANES = 16
+_CENTROID_PIECE = header.first_piece(header.CENTROID)
+_GAIN_PIECE = header.first_piece(header.GAIN)
 
 
 @compiled
-def encode(code: Any, coordinates: Any, sines: Any, header: Any, codes: Any) -> None:
-    """Fill `codes`, given their header's fields but for the gain. `code` is a `trellis.Tables`."""
-    count, n_header = len(code.coded), len(header)
+def encode(
+    code: Tables, coordinates: HostArray, sines: HostArray, pieces: HostArray, codes: HostArray
+) -> None:
+    """Fill `codes`, given the `pieces` of their headers, of which the gain's is ignored."""
+    count, n_header = len(code.coded), len(pieces)
     residuals, cells = np.empty(count, np.float32), np.zeros((_LANES, count), np.uint32)
     by_field, choices = np.empty((count, _LANES), np.uint32), np.empty((count, _LANES), np.uint32)
     fields = np.zeros((n_header + count, _LANES), np.uint32)
@@ -32,10 +38,10 @@ def encode(code: Any, coordinates: Any, sines: Any, header: Any, codes: Any) -> 
         for lane in range(height):
             row = first + lane
             for field in range(n_header):
-                fields[field, lane] = header[field, row]
-            centroid = code.centroids[header[0, row]]
+                fields[field, lane] = pieces[field, row]
+            centroid = code.centroids[pieces[_CENTROID_PIECE, row]]
             gain = _find_cells(code, coordinates[row], sines[row], centroid, residuals, cells[lane])
-            fields[GAIN_FIELD, lane] = gain
+            fields[_GAIN_PIECE, lane] = gain
         _transpose(cells, by_field)
         _trace_back(
             code, by_field, choices, _go_forward(code, by_field, choices), fields[n_header:]
@@ -54,7 +60,9 @@ def _transpose(matrix: Any, transposed: Any) -> None:
 
 
 @part
-def _find_cells(code: Any, row: Any, sine: Any, centroid: Any, residuals: Any, cells: Any) -> Any:
+def _find_cells(
+    code: Tables, row: Any, sine: Any, centroid: Any, residuals: Any, cells: Any
+) -> Any:
     """Write the cell of each of a row's residuals, and return their gain."""
     scale, squares = np.float32(1) / sine if sine > 0 else np.float32(1), np.float32(0)
     for field in range(len(cells)):
@@ -75,7 +83,7 @@ def _find_cells(code: Any, row: Any, sine: Any, centroid: Any, residuals: Any, c
 
 
 @part
-def _go_forward(code: Any, cells: Any, choices: Any) -> Any:
+def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
     """Write each step's choices, a bit for each state. Returns the best state to end in."""
     far = full(_LANES, np.float32(1e30))
     s0, s1, s2, s3, s4, s5, s6, s7 = full(_LANES, np.float32(0)), far, far, far, far, far, far, far
@@ -122,7 +130,7 @@ def _least(costs: Any) -> Any:
 
 
 @part
-def _trace_back(code: Any, cells: Any, choices: Any, state: Any, fields: Any) -> None:
+def _trace_back(code: Tables, cells: Any, choices: Any, state: Any, fields: Any) -> None:
     for field in range(len(cells) - 1, -1, -1):
         path = state | (load(choices, field * _LANES, _LANES) >> state & 1) << 3
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) << 1 | path >> 2 & 1
