@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from .._backend.space import HostArray
-from .compiler import compiled, part
+from .compiler import part
 from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Queries
 
 NEVER, FIRST, LATER = range(3)
@@ -30,7 +31,7 @@ class Asked(NamedTuple):
     """For each list, `NEVER`, `FIRST` or `LATER`."""
 
 
-@compiled
+@register_jitable
 def ask(code: Code, queries: Queries) -> Asked:
     """Put the queries in the order of the code's fields, and decide when they scan each list."""
     n_queries, n_lists = queries.products.shape

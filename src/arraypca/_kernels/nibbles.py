@@ -6,9 +6,10 @@ This is the fast scan of André, Kermarrec and Le Scouarnec (2015).
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from .._backend.space import HostArray
-from .compiler import compiled, inlined, part
+from .compiler import inlined, part
 from .stages import STEPS_A_UNIT, Stage
 from .tiles import LANES
 from .vectors import Vector, as_pairs, cast, full, interleaved, load, look_up, prefetch, store
@@ -47,7 +48,7 @@ class _Totals(NamedTuple):
 _FourNibbles = tuple[Vector, Vector, Vector, Vector]
 
 
-@compiled
+@register_jitable
 def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
     """Make the queries' tables, from the rest of their coordinates and their own residuals."""
     count = len(queries)

@@ -101,9 +101,11 @@ def for_code(
 
     # More bits cost time in every tile, but leave fewer tiles to the later stages. This many were
     # near the quickest for real rows of 384 and of 768 columns, at 1.5 to 3.5 bits for each.
-    coarse = np.clip(16 * math.sqrt(n_coordinates), 0.6 * n_coordinates, 1.5 * n_coordinates)
+    coarse = np.clip(18 * math.sqrt(n_coordinates), 0.6 * n_coordinates, 1.5 * n_coordinates)
     coarse = min(coarse, bits.sum())
-    middle = 2 * coarse if 2 * coarse < 0.75 * len(every.fields) else 0  # or it would save little
+    middle = 1.8 * coarse
+    if middle > 0.75 * len(every.fields):  # and so it would save little of the fine stage
+        middle = 0
     fine = _stage(every, levels, bits, spread, deviations=4.0, ratio=3)
     return from_the_best(coarse), from_the_best(middle), fine
 

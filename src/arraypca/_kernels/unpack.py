@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from .._backend.space import HostArray
-from .compiler import compiled, inlined, part
+from .compiler import compiled, inlined
 from .header import ANGLE, CENTROID, GAIN, LENGTH, Field
 from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP, Code
 from .tiles import LANES
@@ -28,7 +29,7 @@ class Room(NamedTuple):
     levels: HostArray
 
 
-@compiled
+@register_jitable
 def room_for(code: Code) -> Room:
     """Allocate the room to decode a row of this code."""
     words = np.zeros((_LEAD + WIDTH_STEP) // 8 + code.width, np.uint64)
@@ -50,7 +51,7 @@ def direction_scales(
         scales[slot] = min(SCALE_UNIT / np.sqrt(squares) + 0.5, MOST_SCALE)
 
 
-@part
+@inlined
 def score(
     code: Code, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
 ) -> float:
@@ -74,7 +75,7 @@ def _field_of_row(code: Code, tile: HostArray, lane: int, field: Field) -> np.in
     return (high << 8 | low) >> field.shift & field.mask
 
 
-@part
+@inlined
 def _decode(
     code: Code, tile: HostArray, lane: int, room: Room, rest: HostArray
 ) -> tuple[float, float]:
