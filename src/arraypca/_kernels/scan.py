@@ -1,6 +1,7 @@
 """The compiled scan of packed codes in tiles. `scan_tables` describes what it is given.
 
-An estimate of a row's score, plus a margin for its error, is a bound. The scan goes like this:
+An estimate of a row's score, plus a margin for its error, is a bound. `nibbles` makes the estimate
+for a row's residual, and `row_terms` has the rest of it. After `asking` has prepared the queries:
 
 1. `_plan` lists the tiles to visit, those of each query's likeliest lists first.
 2. `_sift` bounds a tile's rows at each stage in turn, from the coarse to the fine. A query drops

@@ -11,8 +11,10 @@ import numpy as np
 from .._backend.space import HostArray
 from .stages import Stage
 
-SCALE_UNIT, MOST_SCALE = 2**14, 2**16 - 1
-"""A row's scale is stored in 16 bits, in units of 1 / SCALE_UNIT."""
+SCALE_UNIT = 2**14
+MOST_SCALE = 2**16 - 1
+"""A row's scale is one over the length of its centroid plus its residual. It is stored in 16 bits,
+in units of 1 / SCALE_UNIT."""
 
 LEAST_SQUARES = 1e-12
 """The squared length of a centroid plus a residual counts as no less than this."""

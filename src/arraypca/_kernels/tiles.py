@@ -16,13 +16,13 @@ LANES = 64
 
 
 def empty(n_rows: int, width: int) -> HostArray:
-    """Zeros of shape (tiles, width, LANES), with room for so many rows."""
+    """Make zeros of shape (tiles, width, LANES), with room for so many rows."""
     count = -(-n_rows // LANES)
     return aligned_zeros(count, width * LANES, np.dtype(np.uint8)).reshape(count, width, LANES)
 
 
 def rows_of(tiles: HostArray, slots: HostArray) -> HostArray:
-    """The bytes of the rows in these slots, one row for each."""
+    """Gather the bytes of the rows in these slots, one row for each."""
     return tiles[slots // LANES, :, slots % LANES]
 
 
@@ -37,7 +37,7 @@ def fill(tiles: HostArray, first: int, rows: HostArray) -> None:
 
 
 def as_bits(flags: HostArray) -> HostArray:
-    """One uint64 for each tile, from one flag for each slot."""
+    """Pack one flag for each slot into one uint64 for each tile."""
     words = np.zeros(-(-len(flags) // LANES), "<u8")
     packed = np.packbits(flags, bitorder="little")
     words.view(np.uint8)[: len(packed)] = packed
@@ -45,12 +45,12 @@ def as_bits(flags: HostArray) -> HostArray:
 
 
 def as_flags(words: HostArray, count: int) -> HostArray:
-    """The inverse of `as_bits`, for so many slots."""
+    """Undo `as_bits`, for so many slots."""
     return np.unpackbits(words.view(np.uint8), count=count, bitorder="little").view(bool)
 
 
 def plane_sizes(bits: HostArray) -> HostArray:
-    """How many fields have each bit of an index, from the highest. They are the first so many."""
+    """Count the fields that have each bit of an index, from the highest. Those come first."""
     return np.count_nonzero(bits >= np.arange(bits.max(initial=1), 1, -1)[:, None], axis=1)
 
 

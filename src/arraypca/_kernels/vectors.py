@@ -68,7 +68,7 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
-    """That of a vector in the array that is the first argument, at the second."""
+    """Give the address of a vector in the array that is the first argument, at the second."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     at = context.cast(builder, values[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [at]), context.get_value_type(kind).as_pointer())
@@ -243,7 +243,7 @@ def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
 
 
 def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) -> Any:
-    """By that instruction. Without one, by a form in which LLVM can find the processor's own."""
+    """Look nibbles up by `instruction`, or by a form in which LLVM finds the processor's own."""
     if instruction:
         shape = ir.FunctionType(nibbles.type, [nibbles.type] * 2)
         tables = _shuffled(builder, table, table, list(range(16)) * (nibbles.type.count // 16))
