@@ -31,7 +31,7 @@ class Asked(NamedTuple):
     """For each list, `NEVER`, `FIRST` or `LATER`."""
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def ask(code: Code, queries: Queries) -> Asked:
     """Put the queries in the order of the code's fields, and decide when they scan each list."""
     n_queries, n_lists = queries.products.shape

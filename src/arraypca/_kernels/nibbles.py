@@ -48,7 +48,7 @@ class _Totals(NamedTuple):
 _FourNibbles = tuple[Vector, Vector, Vector, Vector]
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
     """Make the queries' tables, from the rest of their coordinates and their own residuals."""
     count = len(queries)

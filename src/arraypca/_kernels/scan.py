@@ -22,7 +22,7 @@ from .row_terms import RowTerms
 from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
 from .stages import COARSE, FINE, MIDDLE
 from .tiles import LANES
-from .vectors import Vector, lanes_at_least, lowest_bit, store
+from .vectors import Vector, align_stack, lanes_at_least, lowest_bit, store
 
 # A query holds so many rows before it scores some exactly. Holding more saves exact scores, but
 # keeps its threshold low. In the later lists, 16 left 7% fewer tiles to the fine stage than 128.
@@ -154,6 +154,7 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
 @part
 def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     """Scan the planned tiles. Unless it `reports` them, their rows only raise the thresholds."""
+    align_stack()
     most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
     middle_pairs = len(job.code.stages[MIDDLE].pair_bytes)
     fine_pairs = len(job.code.stages[FINE].pair_bytes)

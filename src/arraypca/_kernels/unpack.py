@@ -29,7 +29,7 @@ class Room(NamedTuple):
     levels: HostArray
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def room_for(code: Code) -> Room:
     """Allocate the room to decode a row of this code."""
     words = np.zeros((_LEAD + WIDTH_STEP) // 8 + code.width, np.uint64)

@@ -145,6 +145,20 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 @_primitive
+def align_stack(_: Any) -> Any:
+    """Start the calling function's frame on a cache line, for the vectors that it spills there.
+
+    Otherwise that is left to chance in each process, and half of them may straddle two lines.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("noinline")  # so that the frame is its own
+        builder.function.attributes.alignstack = 64
+
+    return types.void(), generate
+
+
+@_primitive
 def cast(_: Any, vector: Any, dtype: Any) -> Any:
     """Give each lane another type. A float is widened, or rounded toward zero to an integer."""
     old, kind = vector.dtype, Vector(dtype.instance_type, vector.lanes)
