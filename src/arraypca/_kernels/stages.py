@@ -22,6 +22,9 @@ STEPS_A_UNIT = 32
 _STEPS = 5 * STEPS_A_UNIT  # which reach beyond the highest level
 _LONGEST_RUN = 128  # pairs of bytes, whose entries then add up within 16 bits
 _PARITY = 1  # the bit of an index that is one
+# Parities take more instructions, and lie apart from the highest planes. On real rows this was the
+# quickest of 0.3, 0.5, 0.7 and 1, and up to a fifth quicker than 1 for one query.
+_DISCOUNT_OF_PARITIES = 0.7
 _PAIR = 16  # bits in the two bytes that the scan reads at a time
 # For each index, 1 where a bit is set and -1 where it is not.
 _SIGNS = 2.0 * (np.arange(2 << MOST_BITS)[:, None] >> np.arange(MOST_BITS + 1) & 1) - 1
@@ -93,6 +96,7 @@ def for_code(
     """Make the coarse, the middle and the fine stage. The middle one may read nothing."""
     every = _every_bit(bits)
     worth = _worth_of(every, levels, bits, spread)
+    worth[every.planes == _PARITY] *= _DISCOUNT_OF_PARITIES
 
     def from_the_best(budget: float) -> Stage:
         pairs = np.argsort(-np.bincount(every.pairs, worth), kind="stable")
