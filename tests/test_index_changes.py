@@ -126,7 +126,7 @@ def test_drift_is_noticed_in_a_batch_and_in_single_rows(metric):
         index.add(NOISE)
     assert len(index) == 200
     with pytest.raises(UserWarning, match="reconstruct much worse"):
-        index.add(np.vstack([X[:500], NOISE]))
+        index.add(np.vstack([X[:200], NOISE]))
     index.add(np.vstack([X[:31], NOISE[0]]))  # one odd row is no drift
     for row in NOISE[:31]:
         index.add(row)
