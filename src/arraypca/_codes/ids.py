@@ -127,11 +127,6 @@ def narrowed(ids: Ids) -> Ids:
     return ids.astype(np.uint32) if 0 <= ids.min() <= ids.max() < 2**32 else ids
 
 
-def order_of(ids: HostArray) -> HostArray:
-    """The positions that put these distinct ids in order, for `find`."""
-    return np.argsort(ids).astype(np.uint32)
-
-
 def _read(given: Any, argument: str, in_order: bool, subject: str) -> Ids:
     """Copy strings, or integers of any size, without keeping other threads from the GIL."""
     parts = list[Ids]()

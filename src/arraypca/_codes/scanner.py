@@ -16,12 +16,10 @@ from .._execute.jobs import run
 from .._kernels import cuda_tiles, scan_tables, tiles
 from .._kernels.scan_tables import LEAST_SQUARES, MOST_SCALE, NOBODY, SCALE_UNIT
 from . import host_search, neighbours
-from . import ids as identifiers
 from .codec import Codec
 from .cuda_search import CudaSearch, explaining_lack_of_memory
 from .cuda_tables import CudaTables
 from .found import Choices, Found, Part
-from .geometry import lengths_of, normalised
 from .packed import Packed
 from .plain import Plain
 from .segment import SLOTS_AT_ONCE, Segment, blank
@@ -90,19 +88,6 @@ class Scanner:
             rows = tiles.rows_of(segment.tiles, slots[start : start + SLOTS_AT_ONCE])
             codes[start : start + len(rows)] = self._arrangement.as_codes(rows)
         return codes
-
-    def could_have(self, coordinates: HostArray, centroids: HostArray) -> bool:
-        """Whether these rows could be those that were given these centroids.
-
-        A copy in a coarser type may be nearer to another one. But most rows are not, and no row has
-        many that are nearer.
-        """
-        every, rest = self._head.centroids, coordinates[:, 1:]
-        closeness = linalg.matmul(normalised(rest), every.T) - lengths_of(every) ** 2 / 2
-        own = closeness[np.arange(len(centroids)), centroids, None]
-        has_direction = lengths_of(rest) > 1e-2 * lengths_of(coordinates)
-        nearer = (closeness > own + 1e-3).sum(axis=1) * has_direction
-        return bool(np.mean(nearer > 0) <= 0.5 and nearer.max() <= len(every) // 16 + 2)
 
     def search(
         self,
@@ -201,7 +186,7 @@ class Scanner:
     ) -> Iterator[tuple[HostArray, Array]]:
         """The wanted slots and their codes, oldest first. A GPU keeps its copy of the codes."""
         if "oldest first" not in segment.memo:
-            segment.memo["oldest first"] = identifiers.order_of(segment.serials)
+            segment.memo["oldest first"] = np.argsort(segment.serials).astype(np.uint32)
         slots, device = segment.memo["oldest first"], space.device
         chosen = np.flatnonzero(wanted[slots])
         if not space.is_gpu:
