@@ -125,8 +125,6 @@ def test_drift_is_noticed_in_a_batch_and_in_single_rows(metric):
     with pytest.raises(UserWarning, match="reconstruct much worse"):  # warnings are errors here
         index.add(NOISE)
     assert len(index) == 200
-    with pytest.raises(UserWarning, match="reconstruct much worse"):
-        index.add(np.vstack([X[:200], NOISE]))
     index.add(np.vstack([X[:31], NOISE[0]]))  # one odd row is no drift
     for row in NOISE[:31]:
         index.add(row)
@@ -134,3 +132,8 @@ def test_drift_is_noticed_in_a_batch_and_in_single_rows(metric):
         index.add(NOISE[31])
     assert caught[0].filename == __file__
     assert len(index) == 264
+
+
+def test_drift_is_noticed_in_a_sixth_of_a_batch():
+    with pytest.warns(UserWarning, match="these rows reconstruct much worse"):
+        small_index(None).add(np.vstack([X[:500], NOISE]))
