@@ -25,7 +25,7 @@ def folder():
     root = Path(os.environ.get("CUPY_ON_CPU_CACHE") or user / "cupy_on_cpu").absolute()
     wheels = map(importlib.metadata.version, ("cupy-cuda13x", "nvidia-cuda-runtime"))
     sources = (path.read_text() for path in sorted(NATIVE.iterdir()))
-    path = root / _digest(_gxx("--version"), *wheels, *sources)
+    path = root / digest(_gxx("--version"), *wheels, *sources)
     path.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -52,17 +52,17 @@ def native():
 
 def library(source, flags=()):
     """The path of a shared library made from C++ text."""
-    path = folder() / f"{_digest(source, *flags)}.so"
+    path = folder() / f"{digest(source, *flags)}.so"
     _make(path, "-shared", "-x", "c++", "-", "-x", "none", *flags, source=source)
     return path
 
 
 def kernel_library(source, prelude, flags, key=""):
     """The same for a kernel, after a precompiled prelude. `key` stands for other inputs."""
-    path = folder() / f"{_digest(source, prelude, *flags, key)}.so"
+    path = folder() / f"{digest(source, prelude, *flags, key)}.so"
     if not path.exists():
         flags = (*flags, f"-I{NATIVE}", *includes())
-        header = folder() / f"{_digest(prelude, *flags)}.h"
+        header = folder() / f"{digest(prelude, *flags)}.h"
         if not header.exists():
             _publish(header, lambda draft: draft.write_text(prelude))
         _make(header.with_suffix(".h.gch"), *flags, "-x", "c++-header", header)
@@ -92,5 +92,5 @@ def _gxx(*arguments, source=""):
     return done.stdout
 
 
-def _digest(*texts):
+def digest(*texts):
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:24]

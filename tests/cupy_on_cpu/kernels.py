@@ -235,5 +235,5 @@ def _check(kernel, grid, block, dynamic):
         )
     ours = module.is_ours(name)
     if not module.checked and (settings.nvrtc == "all" or (settings.nvrtc == "ours" and ours)):
-        nvrtc.compile_cuda(module.source, module.options, module.templates)
+        nvrtc.check(module.source, module.options, module.templates)
         module.checked = True
