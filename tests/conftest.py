@@ -1,17 +1,26 @@
 import json
 import os
 from contextlib import suppress
+from importlib.metadata import distributions
 from pathlib import Path
 
 import cupy_on_cpu
 import pytest
-from backends import BACKENDS, NO_EMULATOR, missing
+from backends import BACKENDS, HAS_GPU, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
 
 from arraypca._backend import extras, factorisations
 from arraypca._cli import main
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
+
+# JAX compiles each operation for each shape, which takes longer than running it on the tests'
+# small arrays. These two settings take a third off the time of its tests on a CPU.
+if not HAS_GPU:
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    # XLA ends the process at a flag that it does not know, so only a release that was tried has it.
+    if any(each.version.startswith("0.10.") for each in distributions(name="jaxlib")):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 collect_ignore = ["cupy_on_cpu"]  # whose modules can be imported only in order
 
