@@ -10,9 +10,10 @@ EXTRAS = ("anndata", "dask", "fast", "hdf5", "parquet", "plot", "tables", "zarr"
 
 
 def install(session, *groups):
-    session.install(
-        "-e", f".[{','.join(EXTRAS)}]", *nox.project.dependency_groups(PROJECT, *groups)
-    )
+    """Few of the installed modules are used, so each is compiled when it is first imported."""
+    packages = nox.project.dependency_groups(PROJECT, *groups)
+    session.install("--no-compile", "-e", f".[{','.join(EXTRAS)}]", *packages)
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or every process would compile them again
 
 
 def pytest(session, *arguments, **env):
