@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from contextlib import suppress
@@ -48,6 +49,11 @@ def pytest_collection_modifyitems(config, items):
     if names := config.getoption("backend", None):
         wanted = {"backend", "gpu"} if "cupy" in names else {"backend"}
         items[:] = [item for item in items if wanted & set(getattr(item, "fixturenames", ()))]
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the imported modules and the list of tests, which both stay."""
+    gc.freeze()
 
 
 def pytest_report_header():
