@@ -36,12 +36,15 @@ def check(session):
     asv(session, "check", "--environment", "existing")
     session.run("sphinx-build", "-qW", "docs", "docs/_build")
     pytest(session, *session.posargs)
-    # These tests are long, and check the same on any card.
-    names = "benchmarks", "factorisations", "leading"
+    # That run emulated an H100. A T4 differs in all that the source asks of a card: it is slow at
+    # float64, has no bfloat16 or TF32, and has the least shared memory.
+    names = "benchmarks", "factorisations", "leading"  # long, and the same on any card
     any_card = [f"--ignore=tests/test_{name}.py" for name in names]
     any_card += ["-k", "not (any_layout or bound_covers or errors_cover)"]
-    for capability in ("89", "75"):  # an RTX 4090 and a T4, after the H100 of the run above
-        pytest(session, "tests", "--backend", "cupy", *any_card, CUPY_ON_CPU_CAPABILITY=capability)
+    pytest(session, "tests", "--backend", "cupy", *any_card, CUPY_ON_CPU_CAPABILITY="75")
+    # An RTX 4090 takes the paths of a T4, except where it uses bfloat16 or TF32.
+    newer_types = ["-k", "test_gpu_maps or bfloat16 or knows_the_card"]
+    pytest(session, "tests", "--backend", "cupy", *newer_types, CUPY_ON_CPU_CAPABILITY="89")
 
 
 @nox.session
