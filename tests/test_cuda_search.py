@@ -256,11 +256,12 @@ def test_tiles_that_are_filled_on_the_gpu(gpu, metric, n_bytes):
     assert_allclose(found.scales, expected.scales.astype(int), atol=1)
 
 
-def test_adding_rows_of_a_gpu_downloads_only_their_codes(emulator, gpu):
+def test_adding_rows_of_a_gpu_downloads_only_their_codes_and_a_sample(emulator, gpu):
     index = Index(fitted())
     rows = gpu.asarray(X[:640])
     with emulator.meter(traffic=False) as used:
         index.add(rows)
-    assert used.downloaded < 640 * (19 + 4)  # a row's centroid and its scale take three more
+    judged_for_drift = 32 * (X[0].nbytes + 19)
+    assert used.downloaded < 640 * (19 + 4) + judged_for_drift  # a centroid and a scale take three
     assert used.calls["arraypca_fill_tiles"] == 1
     assert_array_equal(index.search(X[:20], 1)[1][:, 0], np.arange(20))

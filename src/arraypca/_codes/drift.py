@@ -18,7 +18,7 @@ HARMLESS = 1e-4
 
 _FEWEST_ROWS = 32  # that are judged together. Single rows of the fit's own kind vary too much
 _MOST_ROWS = 512
-_ONE_ROW_IN = 64  # so that the check takes a few per cent of the time of encoding
+_ONE_ROW_IN = 256  # so that the check takes little of the time of encoding, or of a GPU's traffic
 _RUNS = 32  # of adjacent rows in a sample, since some files are slow to seek in
 
 
