@@ -37,7 +37,7 @@ def test_every_benchmark_runs_and_is_drawn(tmp_path):
     python("-m", "asv_benchmarks.measure", tmp_path / "cpu.json", "--rounds", "1")
     records = json.loads((tmp_path / "cpu.json").read_text())["records"]
     names = {record["benchmark"] for record in records}
-    assert len(names - {"SerialWork"}) == (14 if NO_EMULATOR else 15)  # which needs workers
+    assert len(names - {"SerialWork"}) == (15 if NO_EMULATOR else 16)  # which needs workers
     ours = [record for record in records if {"ran", "error"} <= record.keys()]
     exact = [record for record in ours if record["ran"] != "impute"]  # which needs more rows
     assert all(record["error"] <= record["promise"] for record in exact)
@@ -52,7 +52,10 @@ def test_every_benchmark_runs_and_is_drawn(tmp_path):
 
 
 def test_the_pages_show_the_committed_results(tmp_path):
-    manual = (Path(f"docs/{name}.md") for name in ("benchmarks", "compression", "gpu-benchmarks"))
+    manual = (
+        Path(f"docs/{name}.md")
+        for name in ("benchmarks", "compression", "serving", "gpu-benchmarks")
+    )
     pages = [Path("README.md"), *manual]
     (tmp_path / "docs").mkdir()
     for page in pages:
