@@ -138,6 +138,7 @@ def sum_tables(
 ) -> tuple[Vector, Vector, Vector, Vector]:
     """Add up each row's entries, for the first `count` of a `GROUP` of queries.
 
+    A pair's second byte is always within the row, since the header follows the fields.
     Memory is asked for the line that is `lines_ahead` of each that is read.
     Each query has variables of its own, since an array of vectors would not stay in registers.
     """

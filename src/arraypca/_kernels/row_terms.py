@@ -49,6 +49,7 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
     zeros = full(LANES, np.float32(0))
     angles = cast(_field_of_rows(code, rows.tiles, tile, ANGLE), np.float32)
     tilts = angles * -ANGLE_STEP + np.pi / 2  # from the equator
+    # The angle's cosine is the tilt's sine, and its sine is the tilt's cosine.
     cosines = _series(tilts * tilts, _SINC) * tilts
     sines = _series(tilts * tilts, _COSINE)
 
@@ -65,7 +66,8 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
 
     scales = load(rows.scales, tile * LANES, LANES)
     base = lengths * lengths * (-code.halved * (1 - ROUNDING_OF_A_BOUND))
-    # A scale that is too coarse or too large for its 16 bits gives no bound.
+    # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
+    # wraps around in uint16, so one comparison tests both ends of the range.
     base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
     rest = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
     return RowTerms(base, lengths * cosines, rest, gains, lengths)

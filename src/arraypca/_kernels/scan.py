@@ -122,6 +122,7 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
         for tile in range(start // LANES, (stop - 1) // LANES + 1):
             if not ~rows.excluded[tile] or not _eligible_lanes(rows, centroid, tile):
                 continue
+            # Every tile is written, to spare a branch. The next overwrites it unless it is ours.
             job.planned_centroids[n_visits] = centroid
             job.planned_tiles[n_visits] = tile
             n_visits += owner == share.worker
@@ -137,7 +138,7 @@ def _find_probing(job: _Job, turn: int, centroid: int) -> int:
     """List the queries that scan a centroid's list in this turn, and count them."""
     count = 0
     for query in range(len(job.asked.first)):
-        job.probing[count] = query
+        job.probing[count] = query  # which the next overwrites, unless it is counted
         count += job.asked.turns[query, centroid] == turn
     return count
 
@@ -194,6 +195,8 @@ def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> 
     """Bound a tile's rows for so many queries, and count those that stay `interested`.
 
     The coarse stage takes the `probing` queries, and a later one those that are still interested.
+    It rewrites that list in place, never ahead of where it reads. The last group may be filled up
+    with earlier entries, whose sums go unused.
     """
     asked, tiles = job.asked, job.rows.tiles
     queries = job.probing if stage == COARSE else job.interested
@@ -246,6 +249,7 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
     job.waiting.counts[query] = 0
     for index in range(count // 2 - 1, -1, -1):
         heaps.sink(negated_bounds, slots, count, index, negated_bounds[index], slots[index])
+    # A bound of NaN must count as high, as it does in `lanes_at_least`. Hence `not <`.
     while count and not -negated_bounds[0] < scores[0]:
         slot = slots[0]
         count -= 1
