@@ -1,7 +1,6 @@
 """The report of `arraypca fit`: one page of HTML, with its pictures inside it and no scripts."""
 
 import base64
-import copy
 import io
 import warnings
 from collections.abc import Callable
@@ -20,13 +19,10 @@ from .._drawing.shares import percent
 from .._estimators.pca import PCA
 from .._files.matrix import FileMatrix
 from .._files.ranges import with_ranges
+from .outliers import model_for_outliers
 
 _MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
 _RULING_SHARE = 0.9
-# The limits for outliers hold while each component has about ten rows. With many components, little
-# is left for Q to judge by, and every odd row gets a component of its own.
-_MOST_FOR_OUTLIERS = 5
-_ROWS_PER_COMPONENT = 10
 _WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
 
 
@@ -34,7 +30,7 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
     """`holes` counts the missing cells of each column."""
     summary, loadings = report.summary(pca), report.loadings(pca)
     features = loadings.index
-    leading = _for_outliers(pca)
+    leading = model_for_outliers(pca)
     outliers = report.outliers(leading, rows)
     limits = np.array([outliers.attrs["t2_limit"], outliers.attrs["q_limit"] or np.inf])
     excess = (outliers[["t2", "q"]].to_numpy() / limits).max(axis=1)
@@ -81,23 +77,6 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
         most_names=_MOST_NAMES,
         version=metadata.version("arraypca"),
     )
-
-
-def _for_outliers(pca: PCA) -> PCA:
-    """Cut a copy of the model to the few components by which rows are judged."""
-    width = pca.n_features_in_
-    allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
-    count = max(allowed, 1)
-    if count >= pca.n_components_:
-        return pca
-    discarded = pca.noise_variance_ * (width - pca.n_components_)
-    discarded += float(pca.explained_variance_[count:].sum())
-    leading = copy.deepcopy(pca)
-    leading.n_components_ = count
-    leading.components_ = pca.components_[:count]
-    leading.explained_variance_ = pca.explained_variance_[:count]
-    leading.noise_variance_ = discarded / (width - count)
-    return leading
 
 
 def _figure(value: float) -> str:
