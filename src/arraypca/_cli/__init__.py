@@ -70,8 +70,8 @@ class _Version(argparse.Action):
 
 
 def _result(text: str) -> Path:
-    if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ".csv", ""):
-        raise argparse.ArgumentTypeError(f"{text!r} must end in .npy, .parquet or .csv")
+    if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ".csv", ".xlsx", ""):
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .npy, .parquet, .csv or .xlsx")
     return _path(text)
 
 
@@ -100,7 +100,7 @@ _SHARED: dict[str, dict[str, Any]] = {
         "type": _result,
         "required": True,
         "metavar": "OUT",
-        "help": "the result, as .npy, or as .parquet or .csv with the ids",
+        "help": "the result, as .npy, or as .parquet, .csv or .xlsx with the ids",
     },
     "--id-column": {"metavar": "NAME", "help": "the column or dataset that holds each row's id"},
     "-k": {"type": int, "default": 10, "help": "how many neighbours (default: 10)"},
@@ -174,7 +174,7 @@ def _parser() -> argparse.ArgumentParser:
         "--output",
         type=_result,
         metavar="SCORES",
-        help="as .npy, or as .parquet or .csv with the ids",
+        help="as .npy, or as .parquet, .csv or .xlsx with the ids",
     )
     fit("--model", type=_path, metavar="M.safetensors", help="the model to write")
     fit("--report", type=_path, metavar="R.html", help="a page of tables and plots to write")

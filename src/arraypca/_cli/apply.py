@@ -17,7 +17,7 @@ from .._files.matrix import FileMatrix
 from .._files.output import atomically
 from .._model.outliers import Distances
 from .common import check_outputs, origin, show, size, warn
-from .results import check_result, holds_ids, refuse_csv_codes, result_file
+from .results import check_result, holds_ids, refuse_codes_for_people, result_file
 from .source import Source
 
 _SAMPLED_ROWS = 2000
@@ -37,7 +37,7 @@ def run(
     loaded = load(model)
     fitted = (loaded.compressor if isinstance(loaded, Index) else loaded).set_params(device=device)
     if isinstance(fitted, Compressor):
-        refuse_csv_codes(output)
+        refuse_codes_for_people(output)
     remembered = loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
     names = list(getattr(fitted, "feature_names_in_", []))
     rows = _opened(inputs, source, names, remembered)

@@ -6,7 +6,7 @@ from typing import Any
 from .._estimators.storage import save
 from .._files.output import atomically
 from .common import check_outputs, refuse_other_than_model, remember_ids, show, size
-from .results import check_result, refuse_csv_codes, result_file
+from .results import check_result, refuse_codes_for_people, result_file
 from .trial import Trial
 
 
@@ -24,7 +24,7 @@ def run(
 ) -> None:
     if n_bytes is not None and dtype is not None:
         raise ValueError("--dtype is for plain vectors. Leave it out, or use --components.")
-    refuse_csv_codes(output)
+    refuse_codes_for_people(output)
     trial = Trial(**reading)
     check_outputs([output, model], trial.paths, force)
     check_result(output, trial.rows, needs_ids=reading["source"].id_column is not None)

@@ -1,20 +1,26 @@
 """Write a model's rows in the format that the output's suffix names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from .._backend.space import HostArray
 from .._codes.plain import Plain
 from .._codes.schema import hash_of
 from .._estimators.compressor import Compressor
-from .._estimators.tables import numbered
+from .._estimators.pca import PCA
+from .._estimators.tables import feature_names, numbered
 from .._extras import extra
-from .._files import tables
+from .._files import spreadsheet, tables
 from .._files.matrix import FileMatrix
 from .._files.output import refuse_other_formats, scratch_beside
 from .._files.parquet import PACKED_CODES
 from .._files.raw import Npy
+from .._files.side_columns import SideColumn
+from .._files.tables import Table
 from .common import warn
 
 
@@ -24,32 +30,59 @@ def holds_ids(path: Path) -> bool:
 
 
 def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
-    """Before any long work. `--force` replaces only a file that is of its format, or named so."""
-    if holds_ids(path):
-        extra("pyarrow", "parquet", "Writing a table")
-        linked = tables.FORMATS.get(path.resolve().suffix.lower())
-        if path.exists() and linked != tables.FORMATS[path.suffix.lower()]:
-            raise ValueError(f"The output {str(path)!r} is a link to another kind of file.")
-        for _ in rows.id_pieces():  # so that a missing id is found now
-            pass
-        return
-    if needs_ids:
+    """Check, before any long work, that a result for each of these rows can be written."""
+    if needs_ids and not holds_ids(path):
         raise ValueError(
             f"A .npy file cannot hold the ids in {rows.id_column!r}. End the output in .parquet, "
             "or leave out --id-column."
         )
-    if path.resolve().suffix.lower() != ".npy":
-        refuse_other_formats(path)
+    check_format(path, len(rows))
+    if holds_ids(path):
+        for _ in rows.id_pieces():  # so that a missing id is found now
+            pass
 
 
-def refuse_csv_codes(path: Path) -> None:
-    if path.suffix.lower() == ".csv":
-        raise ValueError("CSV is for a PCA's scores. End the output in .npy or .parquet.")
+def check_format(path: Path, n_rows: int) -> None:
+    """Check that so many rows can be written. `--force` replaces only a file of their format."""
+    if not holds_ids(path):
+        if path.resolve().suffix.lower() != ".npy":
+            refuse_other_formats(path)
+        return
+    extra("pyarrow", "parquet", "Writing a table")
+    if path.exists() and _format_of(path.resolve()) != _format_of(path):
+        raise ValueError(f"The output {str(path)!r} is a link to another kind of file.")
+    if _format_of(path) == "Excel":
+        spreadsheet.refuse_too_large(n_rows, 1)
+
+
+def require_table(path: Path | None, option: str) -> None:
+    """Refuse an option that adds columns to the output, unless that is a table."""
+    if path is None or not holds_ids(path):
+        raise ValueError(
+            f"{option} adds columns to a table. Pass -o with a name that ends in .csv, .parquet or "
+            ".xlsx."
+        )
+
+
+def refuse_codes_for_people(path: Path) -> None:
+    """Refuse to write codes in a format that is meant to be read."""
+    if (name := _format_of(path)) in ("CSV", "Excel"):
+        raise ValueError(f"{name} is for a PCA's scores. End the output in .npy or .parquet.")
 
 
 @contextmanager
-def result_file(path: Path, draft: Path, rows: FileMatrix, model: Any) -> Iterator[Path]:
-    """Where to write a model's result for `rows` as .npy, so that it becomes `path`'s draft."""
+def result_file(
+    path: Path,
+    draft: Path,
+    rows: FileMatrix,
+    model: Any,
+    labels: Sequence[SideColumn] = (),
+    measures: Mapping[str, HostArray] | None = None,
+) -> Iterator[Path]:
+    """Say where to write a model's result for `rows` as .npy, so that it becomes `path`'s draft.
+
+    In a table, the `labels` come before the result, and the `measures` after it.
+    """
     if not holds_ids(path):
         yield draft
         return
@@ -58,11 +91,37 @@ def result_file(path: Path, draft: Path, rows: FileMatrix, model: Any) -> Iterat
         values = FileMatrix([Npy(array, None)])
         if isinstance(model, Compressor):
             name = "vector" if isinstance(model._codec.code, Plain) else PACKED_CODES
-            tables.write_parquet(draft, values, name, rows, hash_of(model._codec))
-        elif path.suffix.lower() != ".csv":
-            tables.write_parquet(draft, values, numbered(values.shape[1]), rows)
-        elif n_escaped := tables.write_csv(draft, values, numbered(values.shape[1]), rows):
-            warn(
-                f"a spreadsheet would run {n_escaped:,} of the ids as formulas, so each is written "
-                "after an apostrophe. A .parquet output keeps every id as it is."
-            )
+            tables.write_parquet(draft, Table(values, name, rows, labels), hash_of(model._codec))
+        else:
+            names = numbered(values.shape[1])
+            _write_table(path, draft, Table(values, names, rows, labels, measures or {}))
+
+
+def write_loadings(path: Path, draft: Path, pca: PCA) -> None:
+    """Write `path`'s draft, with a row for each feature and a column for each component."""
+    loadings = pca.components_.T
+    if not holds_ids(path):
+        with draft.open("wb") as file:
+            np.save(file, np.ascontiguousarray(loadings))
+        return
+    names = np.array([str(name) for name in feature_names(pca, len(loadings))], object)
+    features = SideColumn("feature", names, np.zeros(len(names), bool))
+    _write_table(path, draft, Table(loadings, numbered(loadings.shape[1]), labels=[features]))
+
+
+def _write_table(path: Path, draft: Path, table: Table) -> None:
+    """Write the draft of a table, in the format that `path` names."""
+    if _format_of(path) == "Parquet":
+        tables.write_parquet(draft, table)
+    elif _format_of(path) == "Excel":
+        tables.write_excel(draft, table)
+    elif n_escaped := tables.write_csv(draft, table):
+        texts = "ids or labels" if table.labels else "ids"
+        warn(
+            f"a spreadsheet would run {n_escaped:,} of the {texts} as formulas, so each is "
+            "written after an apostrophe. A .xlsx or .parquet output keeps every one as it is."
+        )
+
+
+def _format_of(path: Path) -> str | None:
+    return tables.FORMATS.get(path.suffix.lower())
