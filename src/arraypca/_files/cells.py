@@ -9,7 +9,7 @@ from .._backend.integers import EXACT_IN_DOUBLE
 from .._backend.space import HostArray
 from .._extras import extra
 from . import column_names, encoded
-from .readings import Entry
+from .readings import IS_EMPTY, Entry
 
 MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # noqa: SIM905
 """How people write a missing number, in lower case."""
@@ -85,7 +85,7 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
     """Describe a column from the first of its cells that are not missing."""
     distinct = list(dict.fromkeys(cells))
     if not cells:
-        return Column(Entry(name, "label", problem="is empty"), "text")
+        return Column(Entry(name, "label", problem=IS_EMPTY), "text")
     if all(cell.lower() in _TRUTHS for cell in distinct):
         return Column(Entry(name, "column", integers=True), "truth")
     if all(map(_items, distinct[:16])):

@@ -27,7 +27,8 @@ class Columnar(Shard):
         """Set `shape`, `dtype` and `choice`, for a table of so many rows."""
         types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
         index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
-        if len(index) == 1 and index[0] in schema.names and index[0] not in self.exclude:
+        unwanted = [*self.exclude, *self.exclude_if_present]
+        if len(index) == 1 and index[0] in schema.names and index[0] not in unwanted:
             self.own_ids = index[0]
 
         def describe(names: list[str]) -> list[Entry]:
@@ -42,6 +43,7 @@ class Columnar(Shard):
             # A shard with no rows may have lost its types, and there is nothing to misread.
             self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
             return
+        self._find_ids(describe)
         key = self.choice.key
         if isinstance(key, str):
             self.shape = count, entries[key].size * bool(count)

@@ -38,7 +38,7 @@ class Delimited(Text):
             self._parse_table(copy, separator, key, precedent)
 
     def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
-        named = {*parts_of(key), *self.exclude, *self.set_aside} - {""}
+        named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}
         layout = layout_of(path, separator, self.header, named)
         body = Body(path, layout)
         self.dtype = np.dtype(np.float64)
@@ -90,8 +90,9 @@ class Delimited(Text):
             return [columns[name].entry for name in names]
 
         self.choice = self._choose(list(places), describe, key, precedent)
-        if row_names not in (*self.choice.chosen, *self.exclude):
+        if row_names not in (*self.choice.chosen, *self.excluded):
             self.own_ids = row_names
+        self._find_ids(describe)
         return {places[name]: columns[name] for name in self.choice.chosen}
 
     def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:

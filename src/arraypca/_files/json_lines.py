@@ -52,7 +52,10 @@ class JsonLines(Text, Columnar):
         schema = pyarrow.schema(self._fields({places[name]: kind for name, kind in kinds.items()}))
         known = None
         if key is None and isinstance(self.choice.key, list):
-            known = {name for name in places if head[name].null_count < len(head)} | {*self.exclude}
+            known = {name for name in places if head[name].null_count < len(head)} | {
+                *self.exclude,
+                *self.exclude_if_present,
+            }
         ids_are_text = str(kinds.get(str(self.id_column))) == "string"
         self._keep(self._pieces(schema, known), ids_are_text)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from functools import partial
@@ -25,8 +25,12 @@ from .shard import Cursor, Header, Shard
 from .side_columns import SideColumn
 from .spool import sharing_files
 from .text import Text
+from .transposed import Transposed, transposed
 
 PathLike = str | os.PathLike[str]
+
+ShardOpener = Callable[[Path, Choice | None], Shard]
+"""Given a file, and the choice that was made for another like it, the file's shard."""
 
 
 def open_matrix(
@@ -36,6 +40,7 @@ def open_matrix(
     id_column: str | None = None,
     exclude: Key = None,
     header: Header = "auto",
+    transpose: bool = False,
 ) -> "FileMatrix":
     """Rows on disk, to pass wherever X is taken. They are read in blocks, in each pass.
 
@@ -59,6 +64,10 @@ def open_matrix(
     header : "auto", int or None, default="auto"
         For text and Excel, the number of the row that has the columns' names, counted from 0 with
         the empty rows. None says that there is no such row.
+    transpose : bool, default=False
+        Whether the samples are the stored columns, as in a table of genes by samples. The other
+        options describe the file as it is stored. Its columns' names become the `ids`, and its
+        rows' ids become the `names`. The table is held in memory, and may have 2 billion cells.
 
     Returns
     -------
@@ -76,7 +85,13 @@ def open_matrix(
     300
     """
     return open_with_side_columns(
-        paths_or_glob, {}, key=key, id_column=id_column, exclude=exclude, header=header
+        paths_or_glob,
+        {},
+        key=key,
+        id_column=id_column,
+        exclude=exclude,
+        header=header,
+        transpose=transpose,
     )
 
 
@@ -88,22 +103,45 @@ def open_with_side_columns(
     id_column: str | None = None,
     exclude: Key = None,
     header: Header = "auto",
+    transpose: bool = False,
+    exclude_if_present: Sequence[str] = (),
 ) -> "FileMatrix":
     """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
 
     `beside` maps each one's name to what errors say that it is for, such as "tags". They are named
     now so that none becomes a part of the matrix, and so that text is parsed only once.
+    `exclude_if_present` has exact names, which are left out of the files that have them.
     """
     if header not in ("auto", None) and not (type(header) is int and header >= 0):
         raise ValueError(f"header={header!r} is not valid. Use 'auto', None, or a row from 0.")
+    if not isinstance(transpose, bool | np.bool_):
+        raise ValueError(f"transpose={transpose!r} is not valid. Use True or False.")
+    if transpose and beside:
+        raise ValueError(
+            f"A transposed table has no column {next(iter(beside))!r} for its samples."
+        )
     single = isinstance(paths_or_glob, str | os.PathLike)
     given: Any = [paths_or_glob] if single else paths_or_glob
     found = [listing.expand(Path(pattern).expanduser()) for pattern in given]
     if not found:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
     paths = [path.absolute() for part in found for path in part.files]
+
+    def open_shard(path: Path, precedent: Choice | None) -> Shard:
+        return reader_of(path)(
+            path,
+            key,
+            precedent,
+            id_column,
+            parts_of(exclude),
+            header,
+            beside,
+            exclude_if_present,
+            needs_ids=transpose,
+        )
+
     with sharing_files():
-        shards = _shards(paths, key, id_column, parts_of(exclude), header, beside)
+        shards = _transposed_shards(paths, open_shard) if transpose else _shards(paths, open_shard)
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
@@ -194,6 +232,16 @@ class FileMatrix:
         return self.shards[0].names
 
     @property
+    def is_transposed(self) -> bool:
+        """Whether its rows are the columns that the files store."""
+        return isinstance(self.shards[0], Transposed)
+
+    @property
+    def excluded(self) -> list[str]:
+        """The exact names that were excluded, with each range spelt out."""
+        return list(dict.fromkeys(name for shard in self.shards for name in shard.excluded))
+
+    @property
     def left_out(self) -> list[str]:
         """The names of what else the files hold, and of what else is in their folder."""
         choices = [shard.choice for shard in self.shards if shard.choice]
@@ -211,8 +259,7 @@ class FileMatrix:
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
         keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
-        ids = "" if self.id_column is None else f", with ids in {self.id_column!r}"
-        return f"{keys}in {len(self.paths):,} file(s){ids}{left_out}"
+        return f"{keys}in {len(self.paths):,} file(s){self.shards[0].labelling}{left_out}"
 
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
         """The plain columns of these names, in this order."""
@@ -313,7 +360,7 @@ class FileMatrix:
 
     def place(self, row: int) -> str:
         index = self._shard_of(row)
-        return f"row {row - self.starts[index]} of {str(self.shards[index].path)!r}"
+        return self.shards[index].place(int(row - self.starts[index]))
 
     def _shard_of(self, row: int) -> int:
         return int(self.starts.searchsorted(row, side="right")) - 1
@@ -338,32 +385,36 @@ def _first_row(shard: Shard) -> HostArray:
         return as_dense(cursor.read(0, 1))
 
 
-def _shards(
-    paths: list[Path],
-    key: Key,
-    id_column: str | None,
-    exclude: list[str],
-    header: Header,
-    beside: Mapping[str, str],
-) -> list[Shard]:
+def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
     """The first file of a fair size settles what is read from the others that are like it."""
-    readers = list(map(reader_of, paths))
+    for path in paths:
+        reader_of(path)  # which refuses an unknown format before any file is parsed
     sizes = np.array([path.stat().st_size for path in paths])
     leader = int(np.argmax(2 * sizes >= sizes.max()))
-
-    def shard(index: int, precedent: Choice | None) -> Shard:
-        return readers[index](paths[index], key, precedent, id_column, exclude, header, beside)
-
-    first = shard(leader, None)
+    first = open_shard(paths[leader], None)
     shards = [
-        first if index == leader else shard(index, first.choice) for index in range(len(paths))
+        first if index == leader else open_shard(path, first.choice)
+        for index, path in enumerate(paths)
     ]
     Text.agree_on_ids(shards)
     return shards
 
 
+def _transposed_shards(paths: list[Path], open_shard: ShardOpener) -> Sequence[Shard]:
+    """Open each file on its own, as its columns are no other's, and transpose it.
+
+    An empty cell becomes NaN, so that a later error can name its sample and its gene.
+    """
+    tables = [FileMatrix([open_shard(path, None)]) for path in paths]
+    for table in tables:
+        table.refuse_packed_codes()
+    return transposed([table.with_own_ids().with_holes().shards[0] for table in tables])
+
+
 def _match(shard: Shard, first: Shard) -> None:
     """Check that `shard` has the columns of `first`, and read named ones in the same order."""
+    if isinstance(shard, Transposed):  # whose genes were matched as it was transposed
+        return
     names = f"{str(shard.path)!r}", f"{str(first.path)!r}"
     ours, theirs = shard.choice, first.choice
     if ours and theirs and isinstance(ours.key, list) and isinstance(theirs.key, list):

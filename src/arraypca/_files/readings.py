@@ -16,6 +16,9 @@ from .refusal import Option, Refusal, either
 
 Key: TypeAlias = str | Sequence[str] | None
 
+IS_EMPTY = "is empty"
+"""The problem of a column that has no cell at all."""
+
 _MOST_LISTED = 20
 _NEARLY_ALL = 0.8  # of a table's numeric columns. Four of five is still an ordinary table
 
@@ -54,6 +57,10 @@ class Choice(NamedTuple):
         chosen = set(self.chosen)
         return [name for name in self.names if name not in chosen]
 
+    def without(self, unwanted: str | None) -> "Choice":
+        """Make the same choice in a file that lacks this entry."""
+        return self._replace(names=[name for name in self.names if name != unwanted])
+
 
 def choose(
     names: list[str],
@@ -71,8 +78,8 @@ def choose(
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
     # Only the first shard must have what is excluded.
-    excluded = set(_named(exclude, columns, must_exist=precedent is None))
-    wanted = names if key is None else _named(parts_of(key), columns)
+    excluded = set(expanded(exclude, columns, must_exist=precedent is None))
+    wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
     if key is None:
         entries = _only_reading(entries, columns)
@@ -81,6 +88,21 @@ def choose(
     _refuse_unreadable(entries, exclude)
     is_table = entries[0].role == "column"
     return Choice([entry.name for entry in entries] if is_table else entries[0].name, names)
+
+
+def only_label(entries: list[Entry]) -> str | None:
+    """Find the column that names a table's rows, among some that are left out of its matrix.
+
+    It is the one column of text or, if there is no text, the one column of numbers that are ids.
+    """
+    labels = [entry for entry in entries if entry.role == "label" and entry.problem != IS_EMPTY]
+    labels = labels or [entry for entry in entries if column_names.is_id(entry.name, entry.sample)]
+    if len(labels) > 1:
+        raise Refusal(
+            "several of its columns could name its rows. Choose with ",
+            *either([Option("id_column", entry.name) for entry in labels[:_MOST_LISTED]]),
+        )
+    return labels[0].name if labels else None
 
 
 def parts_of(key: Key) -> list[str]:
@@ -105,7 +127,7 @@ def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
-def _named(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
+def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
     """Expand the names and the ranges in a key."""
     found = list[str]()
     for part in parts:

@@ -18,7 +18,8 @@ from .._backend.space import HostArray
 from .._backend.sparse import as_dense
 from .._extras import extra
 from . import side_columns
-from .readings import Choice, Entry, Key, choose, listed, parts_of
+from .ranges import Columns
+from .readings import Choice, Entry, Key, choose, expanded, listed, only_label, parts_of
 from .refusal import Option, Refusal, escaped
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
@@ -52,6 +53,8 @@ class Shard(ABC):
     """The `id_column` in which the file itself names its rows, if it does."""
     beside: Mapping[str, str] = {}
     """The columns other than the ids that are read beside the matrix, each with what it is for."""
+    excluded: Sequence[str] = ()
+    """The exact names that it was told to leave out, and has."""
     _names: list[str] | None = None
     slow_to_seek: ClassVar[bool] = False
     takes_header: ClassVar[bool] = False
@@ -67,10 +70,15 @@ class Shard(ABC):
         exclude: Sequence[str] = (),
         header: Header = "auto",
         beside: Mapping[str, str] | None = None,
+        exclude_if_present: Sequence[str] = (),
+        needs_ids: bool = False,
     ) -> None:
+        """With `needs_ids`, a table without row names takes its one column of labels as ids."""
         self.path = path
         self.id_column = id_column
         self.exclude = exclude
+        self.exclude_if_present = exclude_if_present
+        self._needs_ids = needs_ids
         self.header = header
         self.beside = beside or {}
         self._stamp = self._current_stamp()
@@ -154,8 +162,26 @@ class Shard(ABC):
             if name in parts_of(key):
                 raise ValueError(f"{name!r} cannot be both the {use} and a part of the key")
         others = [name for name in names if name != self.id_column]
-        exclude = [name for name in (*self.exclude, *self.beside) if name != self.id_column]
-        return choose(others, describe, key, exclude, precedent)
+        present = [name for name in self.exclude_if_present if name in others]
+        exclude = [name for name in (*self.exclude, *present) if name != self.id_column]
+        beside = [name for name in self.beside if name != self.id_column]
+        choice = choose(others, describe, key, [*exclude, *beside], precedent)
+        self.excluded = list(dict.fromkeys(expanded(exclude, Columns(others), must_exist=False)))
+        return choice
+
+    def _find_ids(self, describe: Callable[[list[str]], list[Entry]]) -> None:
+        """Set `id_column` once a table's matrix is chosen, if ids are needed and none are named."""
+        if self._needs_ids and self.id_column is None:
+            self.id_column = self.own_ids or only_label(describe(self.unused_columns))
+
+    @property
+    def labelling(self) -> str:
+        """The words that say how its rows are labelled, to follow those for its file."""
+        return "" if self.id_column is None else f", with ids in {self.id_column!r}"
+
+    def place(self, row: int) -> str:
+        """Name one of its rows, for an error."""
+        return f"row {row} of {str(self.path)!r}"
 
     @property
     def names(self) -> list[str] | None:
@@ -166,7 +192,8 @@ class Shard(ABC):
     def unused_columns(self) -> list[str]:
         """The names of what it leaves out, but for those that it was told to exclude."""
         left_out = self.choice.left_out if self.choice else []
-        return [name for name in left_out if name not in self.exclude]
+        excluded = set(self.excluded)
+        return [name for name in left_out if name not in excluded]
 
     def with_columns(self, names: list[str]) -> "Shard":
         """The same file with these of its plain columns, in this order."""
@@ -177,7 +204,14 @@ class Shard(ABC):
                 f"they first differ at {odd!r}. Save it with the same ones, as adata[:, names]."
             )
         return type(self)(
-            self.path, names, None, self.id_column, self.exclude, self.header, self.beside
+            self.path,
+            names,
+            None,
+            self.id_column,
+            self.exclude,
+            self.header,
+            self.beside,
+            self.exclude_if_present,
         )
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:

@@ -1,0 +1,194 @@
+"""A table of genes by samples, held in memory as samples by genes.
+
+The words are those of the commonest use. A "gene" is any stored row, and a "sample" is any stored
+column.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from copy import copy
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .._backend import memory
+from .._backend.space import HostArray
+from .readings import Choice, Key
+from .shard import Cursor, Fetch, Shard
+
+SAMPLE = "sample"
+"""The `id_column` of a transposed table, whose ids are the names of its stored columns."""
+
+MOST_CELLS = 2 * 10**9
+"""The limit on what is transposed: 16 GB of float64, or 60,000 genes by 33,000 samples."""
+
+_INDEX_BYTES = 8  # at most, for each cell of a sparse matrix
+
+
+class Transposed(Shard):
+    """The columns of one file, as rows. Its `choice` describes the file as it is stored."""
+
+    def __init__(self, stored: Shard) -> None:
+        self.path = stored.path
+        self._stamp = self._current_stamp()
+        self.choice = stored.choice and stored.choice.without(stored.id_column)
+        self.excluded = stored.excluded
+        self.other_parts = stored.other_parts
+        self.gene_column = stored.id_column
+        """The stored column from which `names` come, if there is one."""
+        self._samples = stored.names
+        self.id_column = None if self._samples is None else SAMPLE
+        self._names = _gene_names(stored)
+        self._values = _dense(stored) if stored.n_stored is None else _sparse(stored)
+        self._places: HostArray | None = None
+        """The columns of `_values` that are read, or None for all of them."""
+        self.shape = stored.shape[1], stored.shape[0]
+        self.dtype = self._values.dtype
+        self.n_stored = stored.n_stored
+
+    @property
+    def names(self) -> list[str] | None:
+        """The genes' names, some of which may be repeated."""
+        return self._names
+
+    @property
+    def labelling(self) -> str:
+        if self.gene_column is None:
+            return ", transposed"
+        return f", transposed, with names in {self.gene_column!r}"
+
+    def place(self, row: int) -> str:
+        label = row if self._samples is None else self._samples[row]
+        return f"sample {label!r} of {str(self.path)!r}"
+
+    def with_columns(self, names: list[str]) -> "Transposed":
+        """Pick these genes by name. Only the same order of all genes tells repeated ones apart."""
+        if names == self._names:
+            return self
+        counts = Counter(self._names)
+        missing = [name for name in names if name not in counts]
+        if missing:
+            raise ValueError(
+                f"{str(self.path)!r} has no row {missing[0]!r} in {self.gene_column!r}. It lacks "
+                f"{len(missing):,} of the {len(names):,} that are needed. Pass a table that has "
+                "them all, named in the same way."
+            )
+        needed = Counter(names)
+        repeated = [name for name in names if counts[name] > 1 or needed[name] > 1]
+        if repeated:
+            raise ValueError(
+                f"Several rows are named {repeated[0]!r}, and {str(self.path)!r} does not have "
+                "exactly the rows that are needed in their order, so they cannot be told apart. "
+                "Give it those rows in that order, or give each row a name of its own."
+            )
+        by_name = {name: place for place, name in enumerate(self._names or ())}
+        places = np.array([by_name[name] for name in names], np.intp)
+        other = copy(self)
+        other._names = names
+        other._places = places if self._places is None else self._places[places]
+        other.shape = self.shape[0], len(names)
+        return other
+
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Do nothing, since the stored shard has read the header."""
+
+    def _opened(self) -> AbstractContextManager[Fetch]:
+        return nullcontext(self._fetch)
+
+    def _fetch(self, start: int, stop: int) -> tuple[int, HostArray]:
+        rows = self._values[start:stop]
+        if self._places is None:
+            return start, rows
+        if self.n_stored is None:
+            return start, rows.take(self._places, axis=1)
+        return start, rows[:, self._places].sorted_indices()
+
+    def _id_pieces(self) -> Iterator[HostArray]:
+        yield np.array(self._samples, object)
+
+
+def transposed(stored: Sequence[Shard]) -> list[Transposed]:
+    """Transpose each file. Several must hold different samples of the same genes."""
+    if len(stored) > 1:
+        _refuse_other_than_more_samples(stored)
+    _refuse_too_large(stored)
+    first, *others = map(Transposed, stored)
+    return [first, *(_with_the_genes_of(first, other) for other in others)]
+
+
+def _refuse_other_than_more_samples(stored: Sequence[Shard]) -> None:
+    """Refuse files that could as well be the parts of one table, each with some of its genes."""
+    rule = (
+        "Several files are transposed only if each names the same rows, and columns of its own. "
+        "Join them into one table first."
+    )
+    owners = dict[str, Shard]()
+    for shard in stored:
+        if shard.names is None or shard.id_column is None:
+            raise ValueError(f"{str(shard.path)!r} does not name both its rows and columns. {rule}")
+        for name in shard.names:
+            if (owner := owners.setdefault(name, shard)) is not shard:
+                raise ValueError(
+                    f"{str(owner.path)!r} and {str(shard.path)!r} both have the column {name!r}. "
+                    f"{rule}"
+                )
+
+
+def _with_the_genes_of(first: Transposed, other: Transposed) -> Transposed:
+    """Put a file's genes in the order of the first file's, which must be the same ones."""
+    aligned = other.with_columns(first.names or [])
+    first.with_columns(other.names or [])  # which names a gene that only the other has
+    return aligned
+
+
+def _refuse_too_large(stored: Sequence[Shard]) -> None:
+    """Refuse tables that are over the limit, or for which there is no memory."""
+    cells = sum(map(_held_cells, stored))
+    cure = "Save it with one row for each sample, which is read in blocks."
+    if cells > MOST_CELLS:
+        raise ValueError(
+            f"The table has {cells:,} cells, but the limit for transposing is {MOST_CELLS:,}, as "
+            f"it is held in memory. {cure}"
+        )
+    needed = sum(map(_needed_bytes, stored))
+    if not memory.fits(needed):
+        raise MemoryError(
+            f"Transposing holds the table in memory, and needs {needed / 1e9:,.1f} GB, which is "
+            f"not free. {cure}"
+        )
+
+
+def _held_cells(stored: Shard) -> int:
+    return stored.shape[0] * stored.shape[1] if stored.n_stored is None else stored.n_stored
+
+
+def _needed_bytes(stored: Shard) -> int:
+    """Count the bytes for one file. A sparse matrix is held both ways while it is turned."""
+    if stored.n_stored is None:
+        return _held_cells(stored) * stored.dtype.itemsize
+    return 2 * stored.n_stored * (stored.dtype.itemsize + _INDEX_BYTES)
+
+
+def _gene_names(stored: Shard) -> list[str] | None:
+    if stored.id_column is None:
+        return None
+    return [str(name) for piece in stored.id_pieces() for name in piece.tolist()]
+
+
+def _dense(stored: Shard) -> HostArray:
+    """Read a few rows at a time into their columns, so that the table is held only once."""
+    n_genes, n_samples = stored.shape
+    values = np.empty((n_samples, n_genes), stored.dtype)
+    done = 0
+    with closing(Cursor(stored)) as cursor:
+        while done < n_genes:
+            rows = cursor.read(done, min(done + stored.piece_height, n_genes))
+            values[:, done : done + len(rows)] = rows.T
+            done += len(rows)
+    return values
+
+
+def _sparse(stored: Shard) -> HostArray:
+    with closing(Cursor(stored)) as cursor:
+        return csr_array(cursor.read(0, stored.shape[0]).T)
