@@ -1,6 +1,7 @@
 """CSV and its kin. `layout` reads the first lines, and `body` the rest."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +19,19 @@ from .text import Piece, Text, one_ahead
 _MOST_LABELS = 8  # columns in which a row of totals may say what it is
 
 
+@contextmanager
+def singly_separated(path: Path, separator: str) -> Iterator[Path]:
+    """Give a table's path, or that of a copy with only one space between cells, as Arrow needs."""
+    if separator != " ":
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "table.txt")
+        with copy.open("wb") as file:
+            file.writelines(map(lines.single_spaced, lines.blocks(path, lines.BLOCK_BYTES)))
+        yield copy
+
+
 class Delimited(Text):
     """A table with one row on each line, and a separator or spaces between its cells."""
 
@@ -26,16 +40,8 @@ class Delimited(Text):
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         separator = separator_of(self.path, self.header)
-        if separator != " ":
-            self._parse_table(self.path, separator, key, precedent)
-            return
-        with TemporaryDirectory() as folder:  # Arrow takes only one space between cells
-            copy = Path(folder, "table.txt")
-            with copy.open("wb") as file:
-                file.writelines(
-                    map(lines.single_spaced, lines.blocks(self.path, lines.BLOCK_BYTES))
-                )
-            self._parse_table(copy, separator, key, precedent)
+        with singly_separated(self.path, separator) as path:
+            self._parse_table(path, separator, key, precedent)
 
     def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
         named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}

@@ -1,6 +1,8 @@
 """A sheet of an Excel workbook. It is written out as CSV, and then read as any other table."""
 
 import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +13,7 @@ from .._backend.integers import EXACT_IN_DOUBLE
 from .._extras import extra
 from .cells import loses_digits
 from .delimited import Delimited
+from .layout import MOST_NOTES
 from .readings import Choice, Key, listed, parts_of
 from .refusal import Option, Refusal, either
 from .shard import Shard
@@ -33,11 +36,7 @@ class Excel(Delimited):
         names_sheet = parts and parts[0] in workbook.sheets and (self._has_others or not parts[1:])
         self._sheet = parts[0] if names_sheet else _only_sheet(workbook, reader)
         workbook.check(self._sheet)
-        with TemporaryDirectory() as folder:
-            copy = Path(folder, "sheet.csv")
-            csv = self._library("pyarrow.csv", "tables")
-            options = csv.WriteOptions(include_header=False)
-            csv.write_csv(_as_text(reader, self._sheet), str(copy), options)
+        with as_csv(reader, self._sheet) as copy:
             try:
                 self._parse_table(copy, ",", (parts[1:] or None) if names_sheet else key, precedent)
             except Refusal as error:
@@ -55,6 +54,24 @@ class Excel(Delimited):
         if isinstance(part, Option) and part.name == "key" and self._has_others:
             return Option("key", [self._sheet, *parts_of(part.value)])
         return part
+
+
+@contextmanager
+def as_csv(reader: Any, name: str) -> Iterator[Path]:
+    """Write a sheet to a temporary CSV file, and give its path."""
+    csv = extra("pyarrow.csv", "tables", "Reading a sheet")
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "sheet.csv")
+        csv.write_csv(_as_text(reader, name), str(copy), csv.WriteOptions(include_header=False))
+        yield copy
+
+
+def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str]) -> bool:
+    """Whether one of these words is a cell of a sheet, in a row that could be its header."""
+    workbook.check_extent(name)
+    top = reader.load_sheet(name, header_row=None, n_rows=MOST_NOTES + 1, dtypes="string")
+    cells = (cell for column in top.to_arrow() for cell in column.drop_null().to_pylist())
+    return any(cell.strip() in words for cell in cells)
 
 
 def _only_sheet(workbook: Workbook, reader: Any) -> str:

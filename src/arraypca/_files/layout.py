@@ -67,8 +67,7 @@ def separator_of(path: Path, header: Header) -> str:
     text = _enough_text(path, ",")[0]
 
     def merit(separator: str) -> tuple[float, ...]:
-        spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
-        rows = _of_the_table(_rows(spaced, separator), header)
+        rows = _split_by(separator, text, header)
         width = _usual_width(rows)
         alike = [row for row in rows if len(row) == width]
         some = [cell for row in alike[-10:] for cell in row[:64] + row[64:][-64:]]
@@ -77,7 +76,47 @@ def separator_of(path: Path, header: Header) -> str:
             digits = 0
         return digits > 0, len(alike) / max(len(rows), 1), width > 1, separator != " ", digits
 
-    return max((one for one in _SEPARATORS if one in text or one == "\t"), key=merit)
+    return max(_possible_separators(text), key=merit)
+
+
+def separator_of_words(path: Path) -> str:
+    """Find the separator of a table that may have no numbers: the one that splits most lines alike.
+
+    Spaces are taken only if no other separator splits most lines, since words are full of them.
+    """
+    text = _enough_text(path, ",")[0]
+
+    def merit(separator: str) -> tuple[float, ...]:
+        rows = _split_by(separator, text, "auto")
+        width = _usual_width(rows)
+        n_alike = sum(len(row) == width for row in rows)
+        splits_most = width > 1 and 2 * n_alike >= len(rows)
+        return splits_most, separator != " ", width > 1, n_alike
+
+    return max(_possible_separators(text), key=merit)
+
+
+def names_row_of(path: Path, separator: str, named: Collection[str]) -> int:
+    """Find the number of the header's row, in a table that has one but may have no numbers.
+
+    It is the first row as wide as the table that has a cell of `named`, or else the first that
+    is no title. A title has only its first cell filled.
+    """
+    rows = list(islice(_rows(_enough_text(path, separator)[0], separator), _SAMPLED_ROWS))
+    if not rows:
+        raise ValueError("it is empty")
+    width = _usual_width(_of_the_table(rows, "auto"))
+    # R writes no cell above the rows' names.
+    wide = [row for row in rows[: MOST_NOTES + 1] if len(row.cells) >= width - 1]
+    for row in wide:
+        if not set(row.cells).isdisjoint(named):
+            return row.number
+    wide = [row for row in wide if not is_note(row.cells, width)]
+    n_filled = [sum(map(bool, row.cells)) for row in wide]
+    for row, count in zip(wide, n_filled, strict=True):
+        if count > 1 or not row.cells[0] or max(n_filled) == 1:
+            return row.number
+    return rows[0].number
 
 
 def layout_of(path: Path, separator: str, header: Header, named: Collection[str]) -> Layout:
@@ -123,6 +162,16 @@ def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
         if len(rows) > enough:
             return text[: rows[-1].offset], False  # the last may be cut short inside its quotes
     return text, is_whole
+
+
+def _possible_separators(text: str) -> list[str]:
+    return [separator for separator in _SEPARATORS if separator in text or separator == "\t"]
+
+
+def _split_by(separator: str, text: str, header: Header) -> list[list[str]]:
+    """Split some first rows of a table as they would be if this were its separator."""
+    spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
+    return _of_the_table(_rows(spaced, separator), header)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

@@ -37,6 +37,17 @@ def blocks(path: Path, size: int) -> Iterator[bytes]:
 
 
 @contextmanager
+def expecting_utf_8() -> Iterator[None]:
+    """Turn Python's and Arrow's errors about another encoding into one that says what to do."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise ValueError(NOT_UTF_8) from error
+        raise
+
+
+@contextmanager
 def arrow_stream(path: Path, skipped: int) -> Iterator[Any]:
     """Open the file for Arrow, after any byte-order mark and so many more bytes."""
     with _open(path)("rb") as file:

@@ -250,8 +250,7 @@ class Shard(ABC):
             raise Refusal(f"Cannot read {str(self.path)!r}: ", *error.args) from None
         except Exception as error:  # each library has errors of its own, which may quote the file
             self.check_unchanged()
-            reason = escaped(" ".join(str(error).split())).rstrip(".")
-            raise ValueError(f"Cannot read {str(self.path)!r}: {reason}.") from error
+            raise cannot_read(self.path, error) from error
         self.check_unchanged()
 
     def _current_stamp(self) -> tuple[int, int]:
@@ -301,6 +300,12 @@ class Cursor:
         if not 0 <= start - self._first < len(self._piece):
             self._first, self._piece = self._fetch(start, stop)
         return self._piece[start - self._first : stop - self._first]
+
+
+def cannot_read(path: Path, error: Exception) -> ValueError:
+    """Word any library's error as one line that names the file."""
+    reason = escaped(" ".join(str(error).split())).rstrip(".")
+    return ValueError(f"Cannot read {str(path)!r}: {reason}.")
 
 
 def refuse_lfs_pointer(path: Path) -> None:

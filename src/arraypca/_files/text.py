@@ -11,7 +11,7 @@ from typing import Any
 from .._backend import blas
 from .._backend.space import HostArray
 from . import arrow
-from .lines import NOT_UTF_8
+from .lines import expecting_utf_8
 from .readings import Choice, Key
 from .shard import Fetch, Shard
 from .side_columns import PLAIN_INTEGER
@@ -29,12 +29,8 @@ class Text(Shard):
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         self._library("pyarrow", "tables")
-        try:
+        with expecting_utf_8():
             self._parse(key, precedent)
-        except ValueError as error:
-            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                raise ValueError(NOT_UTF_8) from error
-            raise
 
     @abstractmethod
     def _parse(self, key: Key, precedent: Choice | None) -> None:

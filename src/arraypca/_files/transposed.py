@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from copy import copy
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -40,7 +41,7 @@ class Transposed(Shard):
         self._samples = stored.names
         self.id_column = None if self._samples is None else SAMPLE
         self._names = _gene_names(stored)
-        self._values = _dense(stored) if stored.n_stored is None else _sparse(stored)
+        self._values: Any = _dense(stored) if stored.n_stored is None else _sparse(stored)
         self._places: HostArray | None = None
         """The columns of `_values` that are read, or None for all of them."""
         self.shape = stored.shape[1], stored.shape[0]
@@ -189,6 +190,6 @@ def _dense(stored: Shard) -> HostArray:
     return values
 
 
-def _sparse(stored: Shard) -> HostArray:
+def _sparse(stored: Shard) -> Any:
     with closing(Cursor(stored)) as cursor:
         return csr_array(cursor.read(0, stored.shape[0]).T)
