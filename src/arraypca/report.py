@@ -148,8 +148,9 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
 def reconstruction_error(model: Any, X: Any) -> Any:
     """Each row's squared distance from `inverse_transform(transform(X))`, in the input's units.
 
-    For a Pipeline, those are the units that reach the PCA. To find unusual rows,
-    use `outliers`, which is not ruled by the columns with the largest units.
+    For a Pipeline, those are the units that reach the PCA, and for a model with `log_` those of
+    log(1 + X). To find unusual rows, use `outliers`, which is not ruled by the columns with the
+    largest units.
 
     Returns
     -------

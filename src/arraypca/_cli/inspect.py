@@ -11,6 +11,7 @@ from . import tags
 from .common import show
 
 _ATTRIBUTES = ("n_features_in_", "n_samples_", "n_components_", "svd_solver_")
+_OPTIONS_OF_THE_COMMAND = ("log_", "transposed_", "excluded_")
 
 
 def run(*, model: Path, json: bool) -> None:
@@ -24,7 +25,8 @@ def run(*, model: Path, json: bool) -> None:
         }
         fitted = fitted.compressor
     facts |= fitted.get_params()
-    facts |= {name: getattr(fitted, name) for name in _ATTRIBUTES if hasattr(fitted, name)}
+    names = (*_ATTRIBUTES, *_OPTIONS_OF_THE_COMMAND)
+    facts |= {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}
     if isinstance(fitted, Compressor):
         facts["dtype"] = fitted._codec.code.dtype
         facts["code_size_"] = fitted.code_size_

@@ -12,6 +12,7 @@ from .._backend import cuda
 from .._backend.inputs import contents, is_array, is_dask, is_plain, on_host
 from .._backend.space import HOST, Array, Memo, Space
 from .._data import Dataset, dataset
+from .._data.logged import logged
 from .._execute.mapping import map_rows
 from .._kernels.kernel import RowMap
 from .._model.attributes import ARRAYS, Attributes, from_attributes, vectors_of
@@ -123,10 +124,13 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
                 f"X has {scores.shape[1]} columns, but inverse_transform takes scores, with one "
                 f"for each of the {self._n_features_out} components. Pass the result of transform."
             )
-        return tables.of_features(self, map_rows(projection.restored, scores, self.device), X)
+        kernel = projection.restored_from_logs if self._is_logged else projection.restored
+        return tables.of_features(self, map_rows(kernel, scores, self.device), X)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA, in the input's units.
+
+        For a model with `log_`, it is the likelihood of log(1 + X).
 
         Parameters
         ----------
@@ -168,6 +172,12 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         weight : array of shape (n_components, n_features)
         bias : array of shape (n_components,)
         """
+        if self._is_logged:
+            raise ValueError(
+                "This model was fitted with --log, so it takes log(1 + x) of each cell, which no "
+                "weight and bias can do. Use transform, or fit a PCA on np.log1p(X) and apply "
+                "its weight and bias to np.log1p(X)."
+            )
         with np.errstate(all="ignore"):
             weight, bias = self._projection().linear()
             return self._home.put(weight), self._home.put(bias)
@@ -185,13 +195,20 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     def _home(self) -> Space:
         return Space.of(self._projection().components)
 
+    @property
+    def _is_logged(self) -> bool:
+        """Whether the model is of log(1 + X)."""
+        return self.__dict__.get("log_", False)
+
     def _attributes(self) -> dict[str, Any]:
         """The fitted attributes, as they stand."""
         return self.__dict__
 
     def _rows(self, X: Any, projection: Projection) -> Dataset:
+        """Check the columns of X, and give its rows in the units that were fitted."""
         X = arguments.with_holes(X) if self.missing == "impute" else X
-        return arguments.fitted_rows(self, X, projection.components.shape[1])
+        data = arguments.fitted_rows(self, X, projection.components.shape[1])
+        return logged(data) if self._is_logged else data
 
     def _map(
         self,

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from .._backend import memory
 from .._backend.space import Space
 from .._data import Dataset
+from .._data.logged import LoggedDataset, logged
 from .._execute.cluster import executor_for
 from .._execute.executor import Executor
 from .._execute.jobs import run, workspace
@@ -84,6 +85,10 @@ class PCA(BasePCA):
     n_features_in_ : int
     feature_names_in_ : array of str
         Only after a fit on a table whose columns have names.
+    log_ : bool
+        Only in a model that `arraypca fit --log` saved, where it is True. Its methods take raw rows
+        and `inverse_transform` gives them, but the attributes describe log(1 + X), as likelihoods,
+        covariances and errors do. A new `fit` forgets it.
 
     Notes
     -----
@@ -150,12 +155,18 @@ class PCA(BasePCA):
         -------
         self
         """
+        return self._fit(X, sample_weight, log=False)
+
+    def _fit(self, X: Any, sample_weight: Any, log: bool) -> Self:
+        """Fit `X`, or with `log` fit log(1 + X) and remember to have done so."""
         self._check_arguments()
         imputes = self.missing == "impute"
         data = arguments.rows_to_fit(arguments.with_holes(X) if imputes else X, sample_weight)
         if imputes:
             arguments.rows_to_impute(data)
-            data = without_empty_rows(data)
+            data = without_empty_rows(LoggedDataset(data).copied() if log else data)
+        elif log:
+            data = logged(data)
         (n, p), home, names = data.shape, data.home, arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
@@ -180,6 +191,8 @@ class PCA(BasePCA):
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
         fitted = run(compute, executor_for(data, self.device), data, space, rereads=True)
+        if log:
+            fitted["log_"] = True
         self._replace_fit(fitted | names | {"n_samples_": data.total_weight})
         if home.is_gpu:
             self._prepare(fitted["_model"])

@@ -86,6 +86,8 @@ def loaded(contents: archive.Contents, path: PathLike) -> Any:
 
 def _version_for(entries: dict[str, Any]) -> int:
     """Find the oldest format whose readers give the right results from these entries."""
+    if entries.get("log_") or entries.get("transposed_"):
+        return 5
     if "index.tags" in entries:
         return 4
     for part in ("model.columns", "stream"):

@@ -14,6 +14,7 @@ from .._backend.output import Output
 from .._backend.space import Array, Space, to_numpy
 from .._data import Dataset
 from .._data.chunked import DaskDataset, check_chunk
+from .._data.logged import LoggedDataset
 from .._files import output as files
 from .._files.raw import map_npy
 from .._kernels import at_once
@@ -116,6 +117,7 @@ def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Data
     if device.shares_host_memory:
         for file in possible_files(out):
             files.refuse_inputs(file, possible_files(data.X))
-    if type(data) is Dataset and device is data.device and device.overlap(data.X, out):
+    raw = data.raw if isinstance(data, LoggedDataset) else data
+    if type(raw) is Dataset and device is raw.device and device.overlap(raw.X, out):
         raise ValueError("out overlaps X, which is never written to. Pass another array.")
     return np.dtype(name)

@@ -21,7 +21,7 @@ from .matrix import PathLike
 from .output import atomically
 from .shard import PIECE_BYTES, refuse_lfs_pointer
 
-VERSION = 4
+VERSION = 5
 """The newest format. A file has the oldest version that can hold it."""
 
 MAPPED = "index.codes"

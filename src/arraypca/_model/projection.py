@@ -75,6 +75,11 @@ class Projection:
         )
 
     @property
+    def restored_from_logs(self) -> RowMap:
+        """From scores to raw rows, for a model of log(1 + X)."""
+        return replace(self.restored, bind=self._bind_restored_from_logs, at_once=None)
+
+    @property
     def squared_errors(self) -> RowMap:
         """From rows to the squared errors of their reconstructions, in the input's units."""
         cost = 2 * len(self._model.variances)
@@ -211,6 +216,10 @@ class Projection:
     def _bind_restored(self, space: Space) -> BlockFunction:
         (scaling, inverse), basis = self._inverse, linalg.contiguous(space.put(self.components))
         return partial(rows.restore, scaling, basis, inverse, space)
+
+    def _bind_restored_from_logs(self, space: Space) -> BlockFunction:
+        restore = self._bind_restored(space)
+        return lambda block, out: space.xp.expm1(restore(block, out))
 
     def _bind_squared_errors(self, space: Space) -> BlockFunction:
         kept = self.current().exact_components[self._model.signal if self.whiten else slice(None)]
