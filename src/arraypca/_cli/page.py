@@ -19,6 +19,7 @@ from .._drawing.shares import percent
 from .._estimators.pca import PCA
 from .._files.matrix import FileMatrix
 from .._files.ranges import with_ranges
+from .._files.side_columns import SideColumn
 from .outliers import model_for_outliers
 
 _MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
@@ -26,8 +27,18 @@ _RULING_SHARE = 0.9
 _WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
 
 
-def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
-    """`holes` counts the missing cells of each column."""
+def page(
+    pca: PCA,
+    rows: FileMatrix,
+    holes: HostArray,
+    colour: SideColumn | None = None,
+    command: str = "",
+) -> str:
+    """Write the report of a model and the rows that it was fitted on.
+
+    `holes` counts the missing cells of each column. `colour` has a value for each row, and
+    `command` is the line that made the page, quoted for a shell.
+    """
     summary, loadings = report.summary(pca), report.loadings(pca)
     features = loadings.index
     leading = model_for_outliers(pca)
@@ -53,7 +64,8 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
     if len(summary) > 1:
         draw = plot.biplot if rows.names else plot.scores
         names = _some_names(outliers.index, worst)
-        pictures["scores"] = _picture(lambda ax: draw(pca, rows, names=names, ax=ax), width=9)
+        labels = colour and colour.values
+        pictures["scores"] = _picture(lambda ax: draw(pca, rows, labels, names=names, ax=ax), 9)
 
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -73,6 +85,7 @@ def page(pca: PCA, rows: FileMatrix, holes: HostArray) -> str:
         outlier_components=leading.n_components_,
         worst=listed,
         pictures=pictures,
+        command=command,
         most_rows=_MOST_ROWS,
         most_names=_MOST_NAMES,
         version=metadata.version("arraypca"),
