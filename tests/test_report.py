@@ -15,6 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from arraypca import PCA, IncrementalPCA, plot, report
 from arraypca._cli import main
+from arraypca._drawing import features
 
 NAMES = ["$x_$", "_hidden", r"50% \frac{", "plain"]
 TABLE = pd.DataFrame(cloud(p=4) * [1, 10, 100, 1], columns=NAMES, index=np.arange(500) * 2)
@@ -241,3 +242,50 @@ def test_the_page_judges_outliers_by_a_few_components(tmp_path, shape):
     assert set(map(int, re.findall(r"<tr><th>(\d+)<td>", section))) == set(expected.index[expected])
     assert expected[7]
     assert expected.sum() <= 4
+
+
+def test_names_cover_no_outlier():
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(0, 1, (300, 2)), rng.normal(9, 0.5, (6, 2)), [[-9, 0], [0, -9]]])
+    model, names = PCA().fit(X), [None] * 300 + [f"outlier {row}" for row in range(8)]
+    ax = drawn(plot.biplot(model, X, names=names))
+    dots = ax.transData.transform(model.transform(X))
+    assert len(ax.texts) == 2 + 8
+    assert not any(box.padded(2).count_contains(dots) for box in boxes(ax.texts))
+    assert_apart(boxes(ax.texts))
+
+
+def test_blanks_are_grey_and_lie_underneath():
+    labels = [*(f"c{row % 20}" for row in range(400)), *[None] * 100]
+    colours = plot.scores(PCA(2).fit(TABLE), TABLE, labels).collections[0].get_facecolors()[:, :3]
+    assert list(np.ptp(colours, axis=1) == 0) == [True] * 100 + [False] * 400
+    assert len(np.unique(colours, axis=0)) == 21
+
+
+@pytest.mark.parametrize("name", [int, "{0} [YR{0}]".format])
+def test_a_heat_map_skips_no_year(name):
+    table = pd.DataFrame(cloud(90, 61).cumsum(axis=1), columns=map(name, range(1960, 2021)))
+    model = PCA(3).fit(table)
+    ax = drawn(plot.loadings(model))
+    np.testing.assert_allclose(ax.images[0].get_array(), model.components_.T)
+    labels = ax.get_yticklabels()
+    assert [text.get_text() for text in labels] == list(map(str, table.columns[ax.get_yticks()]))
+    assert len(labels) > 6
+    assert_apart(boxes(labels))
+    assert len(plot.loadings(model, top=9).images[0].get_array()) == 9
+
+
+@pytest.mark.parametrize("names", [["b2", "b1", "b3"], ["a1", "b2", "b3"], ["b1", "b1", "b3"]])
+def test_other_names_are_no_series(names):
+    assert not features.are_drawn_whole([*names, *(f"b{number}" for number in range(4, 40))])
+
+
+def test_every_component_has_its_share_of_the_heaviest():
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 0.1, (60, 500))
+    X[:, :470] += rng.normal(0, 1, (60, 1))
+    X[:, 470:] += rng.normal(0, 1, (60, 1))
+    model = PCA(2).fit(X)
+    sizes = report.loadings(model).abs()
+    expected = [*sizes.PC1.nlargest(13).index, *sizes.PC2.nlargest(12).index]
+    assert [text.get_text() for text in plot.loadings(model).get_yticklabels()] == expected

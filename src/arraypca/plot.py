@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from . import report
-from ._backend.inputs import on_host
 from ._backend.space import HostArray
 from ._data.containers import row_labels
-from ._drawing import points, shares, text
+from ._drawing import arrows, colours, features, heat_map, point_names, points, shares, text
+from ._drawing.components import scores_on, titles_of
 from ._estimators import arguments
 from ._estimators.fitted import Fitted
-from ._estimators.tables import numbered
 from ._extras import extra
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
@@ -56,7 +55,7 @@ def scree(
         log = bool(len(each) > 12 and np.median(each) < each.max() / 12)
     ax = _axes(ax)
     shares.draw(ax, each, fitted.current().signal, threshold, arguments.flag("log", log))
-    _mark_components(ax, np.arange(1, len(each) + 1), _titles(fitted), or_numbers=True)
+    text.mark_components(ax, np.arange(1, len(each) + 1), titles_of(fitted), or_numbers=True)
     return ax
 
 
@@ -78,8 +77,8 @@ def scores(
         Of more than 20,000 rows a sample is drawn, which leaves out no class and no extreme.
     labels : one value for each row, optional
         Up to 20 classes get a colour each, or else the most common 19. More numbers get a scale.
-        The name of a Series is the legend's title. If it has the index of `X` in another order, it
-        is matched by that.
+        Blanks are grey. The name of a Series is the legend's title. If it has the index of `X` in
+        another order, it is matched by that.
     names : one value for each row, or True, optional
         Written beside the points: up to 60 of them, from the outside in, where there is room.
         True takes the index or the ids of `X`. A row whose name is None or "" gets none.
@@ -95,7 +94,7 @@ def scores(
     'PC1 (92.5%)'
     """
     ax, places, note = _scatter(Fitted.of(model), X, labels, components, ax)
-    _note(ax, note)
+    text.note(ax, note)
     _name_points(ax, places, X, names)
     return ax
 
@@ -112,8 +111,8 @@ def biplot(
 ) -> Any:
     """`scores`, with an arrow along the weights of each of `top` features.
 
-    They are the heaviest on each axis, and then the heaviest on both together. The arrows share one
-    scale, chosen to fill the plot.
+    The two components take turns to pick their heaviest feature. The arrows share one scale, chosen
+    to fill the plot.
 
     Examples
     --------
@@ -126,16 +125,11 @@ def biplot(
     """
     fitted = Fitted.of(model)
     every = report.loadings(model).iloc[:, _chosen(fitted, components, count=2)]
-    weights = _heaviest(every, top)
+    picked, _ = features.heaviest(every.to_numpy(), arguments.count("top", top, least=1))
+    weights = every.iloc[np.sort(picked)]
     ax, places, note = _scatter(fitted, X, labels, components, ax)
-    _note(ax, note, _how_many(weights, every))
-    tips, room = weights.to_numpy(), ax.dataLim.size / 2
-    tips = tips * 0.75 / (np.max(np.abs(tips) / np.where(room > 0, room, 1)) or 1)
-    arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004, "color": "0.15"}
-    ax.quiver(*(0 * tips.T), *tips.T, **arrows)
-    ax.update_datalim(tips)
-    ax.autoscale_view()
-    text.name_along_the_edges(ax, tips, weights.index)
+    text.note(ax, note, features.how_many(len(weights), len(every)))
+    arrows.draw(ax, weights.to_numpy(), weights.index)
     _name_points(ax, places, X, names)
     return ax
 
@@ -145,10 +139,22 @@ def loadings(
     *,
     components: Sequence[int] | None = None,
     kind: Any = "weights",
-    top: int = 25,
+    top: int | None = None,
     ax: Any = None,
 ) -> Any:
-    """A heat map of `report.loadings`: the `top` features, on the first 6 components or on these.
+    """A heat map of `report.loadings`.
+
+    Parameters
+    ----------
+    model : fitted PCA, IncrementalPCA or Pipeline
+    components : integers, optional
+        By default, the first 6.
+    kind : {"weights", "correlations"}
+    top : int, optional
+        How many features to draw. The components take turns to pick their heaviest. By default it
+        is 25, but a series of up to 400 is drawn whole: features whose names differ only in numbers
+        that rise or fall throughout, such as years.
+    ax : Axes, optional
 
     Examples
     --------
@@ -162,15 +168,15 @@ def loadings(
     chosen = _chosen(
         fitted, range(1, min(every.shape[1], 6) + 1) if components is None else components
     )
-    table, ax, titles = _heaviest(every.iloc[:, chosen], top), _axes(ax), _titles(fitted)
+    if top is not None:
+        top = arguments.count("top", top, least=1)
+    table = every.iloc[:, chosen]
     limit = 1 if kind == "correlations" else np.abs(table.to_numpy()).max() or 1
-    image = ax.imshow(table, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=kind.capitalize()[:-1])
-    ax.set_yticks(
-        range(len(table)), map(text.short, table.index), fontsize="small", **text.AS_TYPED
+    titles = titles_of(fitted)
+    ax = _axes(ax)
+    heat_map.draw(
+        ax, table, [titles[index] for index in chosen], kind.capitalize()[:-1], limit, top
     )
-    _note(ax, _how_many(table, every))
-    _mark_components(ax, np.arange(len(chosen)), [titles[index] for index in chosen])
     return ax
 
 
@@ -178,11 +184,21 @@ def _scatter(
     fitted: Fitted, X: Any, labels: Any, components: Sequence[int], ax: Any
 ) -> tuple[Any, HostArray, str | None]:
     """The axes, the rows' places on them, and a note if only some are drawn."""
-    chosen, whole = _chosen(fitted, components, count=2), fitted.pca._projection()
-    places = on_host(fitted.pca._map(whole.only(chosen).scores, whole, fitted.rows(X)))
-    ax, titles = _axes(ax), _titles(fitted)
+    chosen = _chosen(fitted, components, count=2)
+    places = scores_on(fitted, X, chosen)
+    colouring: colours.Colouring = colours.plain(len(places))
+    if labels is not None:
+        labels = points.one_for_each(_aligned(labels, X), len(places), "labels")
+        colouring = colours.of_labels(labels)
+    titles = titles_of(fitted)
+    ax = _axes(ax)
     ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
-    return ax, places, points.scatter(ax, places, _aligned(labels, X))
+    shown = points.sample(places, colouring)
+    points.scatter(ax, places, colouring, shown)
+    if labels is not None:
+        has_title = isinstance(labels.name, str) and labels.name
+        colouring.add_key(ax, labels.name if has_title else "Label")
+    return ax, places, points.how_many(len(shown), len(places))
 
 
 def _aligned(values: Any, X: Any) -> Any:
@@ -202,47 +218,13 @@ def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
     names = points.one_for_each(_aligned(names, X), len(places), "names")
     named = np.flatnonzero(names.notna() & (names.astype(object) != ""))
     named = named[points.outermost(places[named], _MOST_NAMED)]
-    text.name_points(ax, places[named], names.iloc[named].tolist())
-
-
-def _mark_components(
-    ax: Any, places: HostArray, titles: list[str], or_numbers: bool = False
-) -> None:
-    """Write each one's title under the axes if there is room, and otherwise something less."""
-    text.settle(ax)
-    room = ax.bbox.width * 72 / ax.figure.dpi / len(places)  # in points
-    if room >= 48:
-        ax.set_xticks(places, [title.replace(" ", "\n") for title in titles], fontsize="small")
-    elif or_numbers:
-        ticker = extra("matplotlib.ticker", "plot", "A plot")
-        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    else:
-        step = int(12 // room) + 1
-        ax.set_xticks(places[::step], titles[::step], fontsize="small", rotation=90)
-
-
-def _note(ax: Any, *notes: str | None) -> None:
-    ax.set_title(". ".join(filter(None, notes)), loc="right", fontsize="small")
-
-
-def _how_many(shown: Any, every: Any) -> str:
-    if len(shown) == len(every):
-        return f"All {len(every)} features" if len(every) > 1 else "The one feature"
-    return f"The heaviest {len(shown)} of {len(every):,} features"
+    point_names.write(ax, places[named], names.iloc[named].tolist())
 
 
 def _axes(ax: Any) -> Any:
     if ax is not None:
         return ax
     return extra("matplotlib.pyplot", "plot", "A plot").subplots(layout="constrained")[1]
-
-
-def _titles(fitted: Fitted) -> list[str]:
-    each = fitted.shares()
-    return [
-        f"{name} ({shares.percent(share)})"
-        for name, share in zip(numbered(len(each)), each, strict=True)
-    ]
 
 
 def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None) -> list[int]:
@@ -254,11 +236,3 @@ def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None)
             f"model's {kept}. Choose others, or fit more components."
         )
     return [number - 1 for number in components]
-
-
-def _heaviest(table: Any, top: int) -> Any:
-    """The heaviest feature of each component, and then of all together, in their own order."""
-    squares = np.square(table.to_numpy())
-    weights = squares.sum(axis=1)
-    weights[squares.argmax(axis=0)] += squares.shape[1]
-    return table.iloc[np.sort(np.argsort(-weights)[: arguments.count("top", top, least=1)])]

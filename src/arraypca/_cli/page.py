@@ -1,28 +1,34 @@
 """The report of `arraypca fit`: one page of HTML, with its pictures inside it and no scripts."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
 from importlib import metadata, resources
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
-from .. import plot, report
+from .. import report
 from .._backend.space import HostArray
 from .._data import dataset
-from .._drawing import points, text
+from .._drawing import colours, features, points
+from .._drawing.components import scores_on, titles_of
 from .._drawing.shares import percent
+from .._estimators.fitted import Fitted
 from .._estimators.pca import PCA
 from .._files.matrix import FileMatrix
 from .._files.ranges import with_ranges
 from .._files.side_columns import SideColumn
+from . import page_pictures as pictures
 from .outliers import model_for_outliers
+from .page_groups import colour_column
 
-_MOST_ROWS, _MOST_NAMES, _MOST_COMPONENTS, _NAMED_OUTLIERS = 25, 200, 6, 10
+_MOST_ROWS = 25  # of a table
+_MOST_NAMES = 200
+_COMPONENTS_IN_LOADINGS = 6
+_COMPONENTS_IN_PAIRS = 4
+_LISTED_FOR_A_COMPONENT = 5
+_MOST_ARROWS = 10
+_NAMED_OUTLIERS = 10
+_MOST_ROWS_TO_NAME_ALL = 60
 _RULING_SHARE = 0.9
 _WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
 
@@ -39,34 +45,8 @@ def page(
     `holes` counts the missing cells of each column. `colour` has a value for each row, and
     `command` is the line that made the page, quoted for a shell.
     """
-    summary, loadings = report.summary(pca), report.loadings(pca)
-    features = loadings.index
-    leading = model_for_outliers(pca)
-    outliers = report.outliers(leading, rows)
-    limits = np.array([outliers.attrs["t2_limit"], outliers.attrs["q_limit"] or np.inf])
-    excess = (outliers[["t2", "q"]].to_numpy() / limits).max(axis=1)
-    farthest = np.argsort(-excess, kind="stable")[:_MOST_ROWS]
-    worst = farthest[: outliers["outlier"].sum()]
-    listed = outliers.iloc[worst]
-    if len(worst) and len(features) <= _WIDEST_EXPLAINED:
-        listed = listed.assign(column=features[_oddest_cells(leading, rows, worst)])
-    shown = loadings.iloc[:, :_MOST_COMPONENTS]
-    heaviest = np.sort(np.argsort(-np.square(shown.to_numpy()).sum(axis=1))[:_MOST_ROWS])
-    variances = pca._model.columns.variances
-    is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
-
-    named = farthest[: np.clip(len(worst), 3, _NAMED_OUTLIERS)]
-    pictures = {
-        "scree": _picture(lambda ax: plot.scree(pca, ax=ax)),
-        "loadings": _picture(lambda ax: plot.loadings(pca, ax=ax)),
-        "outliers": _picture(lambda ax: _draw_outliers(ax, outliers, named)),
-    }
-    if len(summary) > 1:
-        draw = plot.biplot if rows.names else plot.scores
-        names = _some_names(outliers.index, worst)
-        labels = colour and colour.values
-        pictures["scores"] = _picture(lambda ax: draw(pca, rows, labels, names=names, ax=ax), 9)
-
+    loadings = report.loadings(pca)
+    outliers = _outliers_section(pca, rows, loadings.index)
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _figure}
@@ -74,22 +54,124 @@ def page(
         pca=pca,
         rows=rows,
         files=[path.name for path in rows.paths],
-        used=with_ranges(rows.names) if rows.names else [rows.key] * bool(rows.key),
-        left_out=with_ranges(rows.left_out),
-        constant=list(features[variances == 0]),
-        holes=[(features[at], holes[at]) for at in np.argsort(-holes, kind="stable") if holes[at]],
-        ruler=is_ruled and (features[variances.argmax()], variances.max() / variances.sum()),
-        summary=summary,
-        loadings=shown.iloc[heaviest],
-        outliers=outliers,
-        outlier_components=leading.n_components_,
-        worst=listed,
-        pictures=pictures,
         command=command,
+        columns=_columns_section(pca, rows, loadings.index, holes),
+        summary=report.summary(pca),
+        scree=pictures.scree(pca),
+        scores=_scores_section(pca, rows, loadings, colour, outliers["worst"]),
+        loadings=_loadings_section(pca, loadings),
+        outliers=outliers,
         most_rows=_MOST_ROWS,
         most_names=_MOST_NAMES,
+        most_groups=colours.MOST_GROUPS,
+        blank_grey=colours.BLANK_GREY,
         version=metadata.version("arraypca"),
     )
+
+
+def _columns_section(pca: PCA, rows: FileMatrix, names: Any, holes: HostArray) -> dict[str, Any]:
+    """Gather which columns were used, left out, constant or imputed, and any that rules the fit."""
+    variances = pca._model.columns.variances
+    is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
+    key = [rows.key] if rows.key else []
+    return {
+        "used": with_ranges(rows.names) if rows.names else key,
+        "left_out": with_ranges(rows.left_out),
+        "constant": list(names[variances == 0]),
+        "holes": [(names[at], holes[at]) for at in np.argsort(-holes, kind="stable") if holes[at]],
+        "ruler": is_ruled and (names[variances.argmax()], variances.max() / variances.sum()),
+    }
+
+
+def _scores_section(
+    pca: PCA, rows: FileMatrix, loadings: Any, colour: SideColumn | None, worst: HostArray
+) -> dict[str, Any]:
+    """Draw the biplot, and with a colour the pairs of components, from one pass over the rows.
+
+    `worst` has the numbers of the farthest outliers. Rows that had no cell are left out.
+    """
+    fitted = Fitted.of(pca)
+    count = _n_shown(pca, _COMPONENTS_IN_PAIRS if colour else 2)
+    kept = _fitted_rows(pca, rows)
+    scores = scores_on(fitted, rows, list(range(count)))[kept]
+    column = None
+    if colour:
+        colour = SideColumn(colour.name, colour.values[kept], colour.is_blank[kept])
+        column = colour_column(colour, scores)
+    colouring = column.colouring if column else colours.plain(len(scores))
+
+    named = np.searchsorted(kept, worst[np.isin(worst, kept)][:_NAMED_OUTLIERS])
+    if len(scores) <= _MOST_ROWS_TO_NAME_ALL:
+        outermost = points.outermost(scores[:, :2], len(scores))
+        named = np.concatenate([named, outermost[~np.isin(outermost, named)]])
+    shown = points.sample(scores, colouring)
+    cloud = pictures.Cloud(scores, titles_of(fitted)[:count], colouring, shown)
+
+    weights = loadings.iloc[:, :2]
+    picked, _ = features.heaviest(weights.to_numpy(), _MOST_ARROWS if rows.names else 0)
+    names = kept[named] if rows.ids is None else rows.ids[kept[named]]
+    return {
+        "colour": column,
+        "n_components": count,
+        "n_rows": len(scores),
+        "n_drawn": len(shown),
+        "n_arrows": len(picked),
+        "pairs": column and pictures.pairs(cloud),
+        "biplot": count > 1 and pictures.biplots(cloud, weights.iloc[picked], named, names),
+    }
+
+
+def _loadings_section(pca: PCA, loadings: Any) -> dict[str, Any]:
+    """Draw the heat map, and list the weights of all the columns or of the heaviest."""
+    count = _n_shown(pca, _COMPONENTS_IN_LOADINGS)
+    weights = loadings.iloc[:, :count]
+    return {
+        "picture": pictures.loadings(weights, titles_of(Fitted.of(pca))[:count]),
+        "is_whole": features.are_drawn_whole(weights.index),
+        "weights": weights,
+        "heaviest": {name: _heaviest_of(column) for name, column in weights.items()},
+    }
+
+
+def _heaviest_of(weights: Any) -> Any:
+    """Take the heaviest few from the Series of one component's weights, heaviest first."""
+    picked, _ = features.heaviest(weights.to_numpy()[:, None], _LISTED_FOR_A_COMPONENT)
+    return weights.iloc[picked]
+
+
+def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
+    """Judge every row, and list the farthest outliers with the name of each one's oddest column."""
+    leading = model_for_outliers(pca)
+    table = report.outliers(leading, rows)
+    limits = np.array([table.attrs["t2_limit"], table.attrs["q_limit"] or np.inf])
+    excess = (table[["t2", "q"]].to_numpy() / limits).max(axis=1)
+    farthest = np.argsort(-excess, kind="stable")[:_MOST_ROWS]
+    count = table["outlier"].sum()
+    worst = farthest[:count]
+    listed = table.iloc[worst]
+    if count and len(names) <= _WIDEST_EXPLAINED:
+        listed = listed.assign(column=names[_oddest_cells(leading, rows, worst)])
+    return {
+        "n_components": leading.n_components_,
+        "t2_limit": table.attrs["t2_limit"],
+        "q_limit": table.attrs["q_limit"],
+        "count": count,
+        "worst": worst,
+        "listed": listed,
+        "picture": pictures.outliers(table, farthest[: np.clip(count, 3, _NAMED_OUTLIERS)]),
+    }
+
+
+def _n_shown(pca: PCA, most: int) -> int:
+    """Count the components to draw: up to `most`, but no later one that is only rounding."""
+    return int(np.clip(pca._model.signal.sum(), 1, most))
+
+
+def _fitted_rows(pca: PCA, rows: FileMatrix) -> HostArray:
+    """List the numbers of the rows that took part in the fit, as one with no cell does not."""
+    if pca.n_samples_ == len(rows):
+        return np.arange(len(rows))
+    return np.flatnonzero(~np.isnan(rows.with_holes()[:]).all(axis=1))
 
 
 def _figure(value: float) -> str:
@@ -106,39 +188,3 @@ def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
     known, precision = ~np.isnan(values), pca.get_precision()
     centred = np.where(known, values, pca.inverse_transform(scores)) - pca.mean_
     return (known * np.abs(centred @ precision) / np.sqrt(precision.diagonal())).argmax(axis=1)
-
-
-def _some_names(index: Any, worst: HostArray) -> HostArray:
-    """Those of all the rows if they are few, and otherwise those of the worst outliers."""
-    names = np.full(len(index), None)
-    named = np.arange(len(index)) if len(index) <= 60 else worst[:_NAMED_OUTLIERS]
-    names[named] = index[named]
-    return names
-
-
-def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
-    has_residuals = table.attrs["q_limit"] > 0
-    places = table[["t2", "q"]].to_numpy()
-    if not has_residuals:
-        places = np.column_stack([np.arange(len(table)), table["t2"]])
-    note = points.scatter(
-        ax, places, table["outlier"].map({False: "no", True: "yes"}).rename("Outlier")
-    )
-    ax.set_title(note, loc="right", fontsize="small")
-    limits = [(ax.axvline if has_residuals else ax.axhline, "t2_limit"), (ax.axhline, "q_limit")]
-    for line, name in limits:
-        if 0 < table.attrs[name] < np.inf:
-            line(table.attrs[name], color="0.4", linestyle="--")
-    along, across = "T², along the components", "Q, away from the components"
-    ax.set(xlabel=along if has_residuals else "Row", ylabel=across if has_residuals else along)
-    text.name_points(ax, places[named], table.index[named])
-
-
-def _picture(draw: Callable[[Any], Any], width: float = 7) -> str:
-    """As the address of an image."""
-    figure, file = Figure((width, 4.8), dpi=144, layout="constrained"), io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have every name in full
-        draw(figure.subplots())
-        figure.savefig(file, format="png", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

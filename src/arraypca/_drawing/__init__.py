@@ -1,1 +1,1 @@
-"""The parts of the plots that are about ink and room, and not about PCA."""
+"""The parts that the plots and the report of `arraypca fit` are both drawn with."""

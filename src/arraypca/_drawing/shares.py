@@ -1,6 +1,5 @@
 """Bars of shares, with their running total."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,7 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
         of_totals.set_ylabel("Cumulative share", color="C1")
     of_totals.set_ylim(0, 1.04 * top)
     for axis in {ax.yaxis, of_totals.yaxis}:
-        is_deep = axis.get_scale() == "log" and axis.get_view_interval()[0] < 1e-7
-        axis.set_major_formatter(partial(_tick, ".0e" if is_deep else ".4g"))
+        axis.set_major_formatter(_tick)
         axis.set_minor_formatter(ticker.NullFormatter())
     if ax.get_yscale() == "log" and ax.get_ylim()[1] < 300 * ax.get_ylim()[0]:
         ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
@@ -55,8 +53,8 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
     ax.legend(handles=keys, fontsize="small", columnspacing=1, handletextpad=0.4, **above)
 
 
-def _tick(style: str, share: float, position: int) -> str:
-    return f"{100 * share:{style}}%"
+def _tick(share: float, position: int) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def percent(share: float) -> str:

@@ -1,0 +1,157 @@
+"""The pictures of the report, each as the address of an image that holds its own pixels."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from .. import plot
+from .._backend.space import HostArray
+from .._drawing import arrows, colours, features, heat_map, point_names, points, text
+from .._estimators.pca import PCA
+
+# In inches. A phone of 390 px shows a picture 358 px wide, where matplotlib's "small" font of
+# 8.33 points is then 10.4 px. The style sheet shows the wide picture at 700 px or more.
+_WIDTH = 4
+_DESK_WIDTH = 8
+_DOTS_PER_INCH = 180  # two for each px of a phone
+_LONGEST_ON_A_PHONE = 6  # characters of an arrow's name, beyond which a letter stands for it
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """The rows, as the plots of their scores show them."""
+
+    scores: HostArray
+    titles: list[str]
+    """The title of each column of `scores`."""
+    colouring: colours.Colouring
+    shown: HostArray
+    """The numbers of the rows that are drawn, in that order."""
+
+
+def scree(pca: PCA) -> str:
+    """Draw the components' shares of the variance."""
+    return _picture(lambda ax: plot.scree(pca, ax=ax), height=3.6)
+
+
+def pairs(cloud: Cloud) -> dict[str, str]:
+    """Draw each pair of components, or a lone one against the rows' order, under a description."""
+    if len(cloud.titles) == 1:
+        places = np.column_stack([np.arange(len(cloud.scores)), cloud.scores])
+        cloud = Cloud(places, ["Row", *cloud.titles], cloud.colouring, cloud.shown)
+    return {
+        f"{cloud.titles[y]} against {cloud.titles[x]}": _picture(
+            partial(_draw_pair, cloud=cloud, x=x, y=y), height=3
+        )
+        for x, y in combinations(range(len(cloud.titles)), 2)
+    }
+
+
+def biplots(cloud: Cloud, weights: Any, named: HostArray, names: Any) -> dict[str, Any]:
+    """Draw the first two components for a desk and for a phone, with the `named` rows' `names`.
+
+    `weights` has a row for each arrow, and may have none. A phone has no room for long names beside
+    the points, so its arrows may have letters, which are then returned with their meanings.
+    """
+
+    def draw(ax: Any, arrow_names: Any) -> None:
+        _draw_pair(ax, cloud, 0, 1)
+        points.scatter(ax, cloud.scores[:, :2], cloud.colouring, named)  # again, large and on top
+        if len(weights):
+            arrows.draw(ax, weights.to_numpy(), arrow_names)
+        point_names.write(ax, cloud.scores[named, :2], names)
+
+    letters = {}
+    if any(len(str(name)) > _LONGEST_ON_A_PHONE for name in weights.index):
+        letters = dict(zip(ascii_uppercase, weights.index, strict=False))
+    return {
+        "desk": _picture(lambda ax: draw(ax, weights.index), height=4.8, width=_DESK_WIDTH),
+        "phone": _picture(lambda ax: draw(ax, list(letters or weights.index)), height=4),
+        "letters": letters,
+    }
+
+
+def loadings(table: Any, titles: list[str]) -> str:
+    """Draw the heat map of a table of weights.
+
+    In a wide table, a component that is spread over many columns would look empty beside one that
+    has a few heavy ones. So there each component has a scale of its own.
+    """
+    sizes = table.abs().max()
+    if features.are_drawn_whole(table.index):
+        draw = partial(heat_map.draw, table=table, label="Weight", limit=sizes.max())
+    else:
+        draw = partial(heat_map.draw, table=table / sizes, label="Relative weight", limit=1)
+    n_lines = min(len(table), features.USUAL_COUNT)
+    return _picture(partial(draw, titles=titles), height=2.2 + 0.135 * n_lines)
+
+
+def outliers(table: Any, named: HostArray) -> str:
+    """Draw the distances of `report.outliers` with their limits, and name some of the rows."""
+    return _picture(lambda ax: _draw_outliers(ax, table, named), height=3.8)
+
+
+def _draw_pair(ax: Any, cloud: Cloud, x: int, y: int) -> None:
+    """Draw the rows on two of the components."""
+    points.scatter(ax, cloud.scores[:, [x, y]], cloud.colouring, cloud.shown)
+    ax.set(xlabel=cloud.titles[x], ylabel=cloud.titles[y])
+    ax.locator_params(nbins=5)
+
+
+def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
+    """Draw Q against T², or T² against the rows' order if the components leave nothing."""
+    along = "T², along the components"
+    if table.attrs["q_limit"] > 0:
+        places = table[["t2", "q"]].to_numpy()
+        limits = {ax.axvline: table.attrs["t2_limit"], ax.axhline: table.attrs["q_limit"]}
+        ax.set(xlabel=along, ylabel="Q, away from the components")
+    else:
+        places = np.column_stack([np.arange(len(table)), table["t2"]])
+        limits = {ax.axhline: table.attrs["t2_limit"]}
+        ax.set(xlabel="Row", ylabel=along)
+    colouring = colours.of_groups(table["outlier"].to_numpy(int), ["within", "past"])
+    shown = points.sample(places, colouring)
+    points.scatter(ax, places, colouring, shown)
+    points.scatter(ax, places, colouring, named)  # again, large and on top
+    text.note(ax, points.how_many(len(shown), len(places)))
+    for draw_line, limit in limits.items():
+        if 0 < limit < np.inf:
+            draw_line(limit, color="0.6", linestyle="--", linewidth=1)
+    ax.margins(0.08)
+    ax.locator_params(nbins=5)
+    point_names.write(ax, places[named], table.index[named])
+
+
+def _picture(draw: Callable[[Any], Any], height: float, width: float = _WIDTH) -> str:
+    """Call `draw` on the axes of a new figure, and give that as the address of an image."""
+    figure = Figure((width, height), dpi=_DOTS_PER_INCH, layout="constrained")
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have every name in full
+        draw(figure.subplots())
+        canvas.draw()
+    return "data:image/png;base64," + base64.b64encode(_png(canvas.buffer_rgba())).decode()
+
+
+def _png(pixels: Any) -> bytes:
+    """Encode RGBA pixels with 256 colours, which is enough for a plot, and far smaller."""
+    image = Image.fromarray(np.asarray(pixels)).convert("RGB")
+    image = image.quantize(method=Image.Quantize.FASTOCTREE)
+    # White has been averaged with its neighbours, and would show as a grey box on the page.
+    palette = np.reshape(image.getpalette() or [], (-1, 3))
+    palette[palette.sum(axis=1).argmax()] = 255
+    image.putpalette(palette.ravel().tolist())
+    file = io.BytesIO()
+    image.save(file, "png")
+    return file.getvalue()

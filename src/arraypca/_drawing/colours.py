@@ -1,0 +1,151 @@
+"""The rows' colours: one for each group, or a scale for numbers, with grey for the blanks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._extras import extra
+from .text import AS_TYPED, short
+
+MOST_GROUPS = 20
+BLANK_GREY = "#c4c4c4"
+_OTHERS_GREY = "#6b6b6b"
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A colour for each group of rows. The rarest groups may share one."""
+
+    keys: HostArray
+    """Each row's place in `names` and `colours`."""
+    names: list[str]
+    colours: list[str]
+    n_coloured: int
+    """How many of the keys are single groups. Those that follow are grey: others, then blanks."""
+
+    @property
+    def is_grey(self) -> HostArray:
+        """Whether each row lacks a colour of its own."""
+        return self.keys >= self.n_coloured
+
+    def paint(self, rows: HostArray) -> dict[str, Any]:
+        """Give the arguments of `Axes.scatter` that colour these rows."""
+        if len(self.colours) == 1:  # which is drawn several times faster
+            return {"color": self.colours[0]}
+        return {"c": _matplotlib().colors.to_rgba_array(self.colours)[self.keys[rows]]}
+
+    def add_key(self, ax: Any, title: str) -> None:
+        """Put a legend beside the axes."""
+        legend = ax.legend(
+            [ax.scatter([], [], color=colour) for colour in self.colours],
+            ["-"] * len(self.names),
+            title="-",
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            fontsize="small",
+        )
+        texts = [legend.get_title(), *legend.get_texts()]
+        for text, name in zip(texts, [title, *self.names], strict=True):
+            text.set(text=short(name), **AS_TYPED)  # only now, or it would hide "_name"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A colour for each row's number, from the least to the greatest. NaN is a blank."""
+
+    values: HostArray
+
+    @property
+    def is_grey(self) -> HostArray:
+        """Whether each row is blank."""
+        return ~np.isfinite(self.values)
+
+    @property
+    def keys(self) -> HostArray:
+        """0 for each row that has a number, and 1 for each blank."""
+        return self.is_grey.astype(int)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest number."""
+        numbers = self.values[~self.is_grey]
+        return numbers.min(), numbers.max()
+
+    @property
+    def colours(self) -> list[str]:
+        """Evenly spaced colours from one end to the other, enough to draw the scale with."""
+        return list(map(_matplotlib().colors.to_hex, _colour_map()(np.linspace(0, 1, 9))))
+
+    def paint(self, rows: HostArray) -> dict[str, Any]:
+        """Give the arguments of `Axes.scatter` that colour these rows."""
+        norm = _matplotlib().colors.Normalize(*self.ends)
+        return {"c": self.values[rows], "cmap": _colour_map(), "norm": norm, "plotnonfinite": True}
+
+    def add_key(self, ax: Any, title: str) -> None:
+        """Put a colour bar beside the axes, for the points that were drawn last."""
+        ax.figure.colorbar(ax.collections[-1], ax=ax).set_label(short(title), **AS_TYPED)
+
+
+Colouring = Groups | Scale
+
+
+def plain(n_rows: int) -> Groups:
+    """Give all the rows one colour."""
+    return Groups(np.zeros(n_rows, int), [""], ["C0"], n_coloured=1)
+
+
+def of_labels(labels: Any) -> Colouring:
+    """Colour a Series by its groups, unless it has more numbers or dates than there are colours."""
+    pandas = extra("pandas", "plot", "A plot")
+    groups, names = pandas.factorize(labels, sort=True)
+    if len(names) > MOST_GROUPS:
+        if labels.dtype.kind == "M":
+            labels = labels.dt.year + (labels.dt.dayofyear - 1) / 366
+        if pandas.api.types.is_numeric_dtype(labels):
+            return Scale(labels.to_numpy(float, na_value=np.nan))
+    return of_groups(groups, names)
+
+
+def of_groups(groups: HostArray, names: Any) -> Groups:
+    """Colour each row by its place in `names`, in which -1 is a blank.
+
+    If there are more groups than colours, the most common ones get a colour each.
+    """
+    is_blank = groups < 0
+    sizes = np.bincount(groups[~is_blank], minlength=len(names))
+    n_coloured = len(names) if len(names) <= MOST_GROUPS else MOST_GROUPS - 1
+    coloured = np.sort(np.argsort(-sizes, kind="stable")[:n_coloured])
+    legend = [str(names[group]) for group in coloured]
+    colours = _palette()[:n_coloured]
+    keys = np.full(len(groups), n_coloured)
+    has_colour = np.isin(groups, coloured)
+    keys[has_colour] = np.searchsorted(coloured, groups[has_colour])
+    if n_coloured < len(names):
+        legend.append("others")
+        colours.append(_OTHERS_GREY)
+    if is_blank.any():
+        keys[is_blank] = len(legend)
+        legend.append("blank")
+        colours.append(BLANK_GREY)
+    return Groups(keys, legend, colours, n_coloured)
+
+
+def _palette() -> list[str]:
+    """List ten strong colours and then ten pale ones, of which none is grey."""
+    matplotlib = _matplotlib()
+    pairs = np.reshape(matplotlib.colormaps["tab20"].colors, (10, 2, 3))
+    navy = matplotlib.colormaps["tab20b"].colors[0:3:2]
+    pairs = np.concatenate([np.delete(pairs, 7, axis=0), [navy]])  # in the place of the greys
+    return list(map(matplotlib.colors.to_hex, [*pairs[:, 0], *pairs[:, 1]]))
+
+
+def _colour_map() -> Any:
+    """Take matplotlib's default map for numbers, with grey for the blanks."""
+    matplotlib = _matplotlib()
+    return matplotlib.colormaps[matplotlib.rcParams["image.cmap"]].with_extremes(bad=BLANK_GREY)
+
+
+def _matplotlib() -> Any:
+    return extra("matplotlib", "plot", "A plot")

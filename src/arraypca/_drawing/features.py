@@ -1,0 +1,56 @@
+"""Which features a plot shows, when it has no room for all."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._backend.space import HostArray
+
+USUAL_COUNT = 25
+"""How many features a heat map names, unless it is told otherwise."""
+
+_LONGEST_SERIES = 400  # about a pixel for each, in a heat map of the usual height
+_NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
+
+
+def heaviest(weights: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    """Let the components take turns to pick their heaviest feature, until `count` are picked.
+
+    A ranking over all components would miss one that is spread over many features, as the first
+    often is, since each of its weights is small. `weights` is features by components.
+
+    Returns the features' numbers, and the component that picked each. They are sorted by that
+    component, and then heaviest first.
+    """
+    sizes = np.abs(weights)
+    pickers = np.arange(min(count, len(sizes))) % sizes.shape[1]
+    picked = np.empty_like(pickers)
+    for turn, component in enumerate(pickers):
+        picked[turn] = sizes[:, component].argmax()
+        sizes[picked[turn]] = -1
+    order = np.argsort(pickers, kind="stable")
+    return picked[order], pickers[order]
+
+
+def are_drawn_whole(names: Sequence[Any]) -> bool:
+    """Whether a heat map shows all these features by default: if they are few, or a series."""
+    return len(names) <= USUAL_COUNT or (len(names) <= _LONGEST_SERIES and _is_series(names))
+
+
+def _is_series(names: Sequence[Any]) -> bool:
+    """Whether the names differ only in numbers that rise or fall throughout, as years do."""
+    pieces = [_NUMBER.split(str(name)) for name in names]
+    if any(piece[::2] != pieces[0][::2] for piece in pieces):
+        return False
+    steps = list(pairwise([float(number) for number in piece[1::2]] for piece in pieces))
+    return all(a < b for a, b in steps) or all(a > b for a, b in steps)
+
+
+def how_many(shown: int, total: int) -> str:
+    """Say how many of the features are drawn."""
+    if shown < total:
+        return f"The heaviest {shown} of {total:,} features"
+    return f"All {total} features" if total > 1 else "The one feature"

@@ -1,0 +1,58 @@
+"""A heat map of features by components."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backend.space import HostArray
+from .._extras import extra
+from . import features, text
+
+_LINE = 1.15  # the least distance between two names, over the size of their font
+_NARROW = 4  # inches of axes, below which the scale goes underneath, to leave room for the names
+
+
+def draw(
+    ax: Any, table: Any, titles: list[str], label: str, limit: float, top: int | None = None
+) -> None:
+    """Draw a DataFrame of loadings, on a scale from `-limit` to `limit` that has this `label`.
+
+    If only the `top` features are drawn, they are not neighbours in the table. So they are grouped
+    by the component that picked them, and white lines keep them from reading as a series.
+    """
+    total = len(table)
+    if top is None:
+        top = total if features.are_drawn_whole(table.index) else features.USUAL_COUNT
+    if top < total:
+        picked, pickers = features.heaviest(table.to_numpy(), top)
+        table = table.iloc[picked]
+        widths = np.where(np.diff(pickers) > 0, 3, 0.75)
+        ax.hlines(np.arange(1, top) - 0.5, -0.5, len(titles) - 0.5, "white", linewidths=widths)
+    image = ax.imshow(
+        table, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
+    if ax.bbox.width < _NARROW * ax.figure.dpi:
+        ax.figure.colorbar(image, ax=ax, label=label, location="bottom", pad=0.02)
+    else:
+        ax.figure.colorbar(image, ax=ax, label=label)
+    text.note(ax, features.how_many(len(table), total))
+    # At first only enough are named to give the axes their size, as each name takes time to place.
+    _name_rows(ax, table.index, np.arange(min(len(table), features.USUAL_COUNT)))
+    text.mark_components(ax, np.arange(len(titles)), titles)
+    if len(table) > features.USUAL_COUNT:
+        _name_rows(ax, table.index, _rows_with_room(ax, len(table)))
+
+
+def _name_rows(ax: Any, names: Any, rows: HostArray) -> None:
+    """Write the names of these rows beside them."""
+    ax.set_yticks(rows, map(text.short, names[rows]), fontsize="small", **text.AS_TYPED)
+
+
+def _rows_with_room(ax: Any, count: int) -> HostArray:
+    """Choose every row, or every 2nd, 5th, 10th and so on, so that their names do not touch."""
+    ticker = extra("matplotlib.ticker", "plot", "A plot")
+    height = ax.bbox.height * 72 / ax.figure.dpi  # in points
+    lines = max(int(height / (_LINE * ax.get_yticklabels()[0].get_fontsize())), 1)
+    locator = ticker.MaxNLocator(lines, integer=True, steps=[1, 2, 5, 10])
+    first, second = locator.tick_values(0, count)[:2]
+    return np.arange(0, count, int(second - first))
