@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from arraypca import PCA, IncrementalPCA, plot, report
 from arraypca._cli import main
-from arraypca._drawing import features
+from arraypca._drawing import colours, features, points
 
 NAMES = ["$x_$", "_hidden", r"50% \frac{", "plain"]
 TABLE = pd.DataFrame(cloud(p=4) * [1, 10, 100, 1], columns=NAMES, index=np.arange(500) * 2)
@@ -78,18 +78,18 @@ def test_scores_are_drawn_on_the_given_axes():
     model, ax = PCA(whiten=True, standardize=True).fit(TABLE), Figure().subplots()
     assert plot.scores(model, TABLE, components=(3, 1), ax=ax) is ax
     assert ax.get_xlabel() == f"PC3 ({model.explained_variance_ratio_[2]:.1%})"
-    points = np.sort(ax.collections[0].get_offsets(), axis=0)
-    np.testing.assert_allclose(points, np.sort(model.transform(TABLE)[:, [2, 0]], axis=0))
+    places = np.sort(ax.collections[0].get_offsets(), axis=0)
+    np.testing.assert_allclose(places, np.sort(model.transform(TABLE)[:, [2, 0]], axis=0))
 
 
 def test_a_sample_of_many_rows_keeps_rare_classes_and_outliers():
     X, labels = cloud(300_000, 3), np.zeros(300_000, int)
     X[5], labels[7] = 500, 1
     model = PCA(2).fit(X)
-    points = plot.scores(model, X, labels).collections[0].get_offsets()
-    assert len(points) < 21_000
+    places = plot.scores(model, X, labels).collections[0].get_offsets()
+    assert len(places) < 21_000
     for wanted in model.transform(X[[5, 7]]):
-        assert np.isclose(points, wanted).all(axis=1).any()
+        assert np.isclose(places, wanted).all(axis=1).any()
 
 
 @pytest.mark.parametrize(
@@ -257,9 +257,9 @@ def test_names_cover_no_outlier():
 
 def test_blanks_are_grey_and_lie_underneath():
     labels = [*(f"c{row % 20}" for row in range(400)), *[None] * 100]
-    colours = plot.scores(PCA(2).fit(TABLE), TABLE, labels).collections[0].get_facecolors()[:, :3]
-    assert list(np.ptp(colours, axis=1) == 0) == [True] * 100 + [False] * 400
-    assert len(np.unique(colours, axis=0)) == 21
+    painted = plot.scores(PCA(2).fit(TABLE), TABLE, labels).collections[0].get_facecolors()[:, :3]
+    assert list(np.ptp(painted, axis=1) == 0) == [True] * 100 + [False] * 400
+    assert len(np.unique(painted, axis=0)) == 21
 
 
 @pytest.mark.parametrize("name", [int, "{0} [YR{0}]".format])
@@ -289,3 +289,10 @@ def test_every_component_has_its_share_of_the_heaviest():
     sizes = report.loadings(model).abs()
     expected = [*sizes.PC1.nlargest(13).index, *sizes.PC2.nlargest(12).index]
     assert [text.get_text() for text in plot.loadings(model).get_yticklabels()] == expected
+
+
+def test_a_sample_of_many_rows_makes_no_group_of_its_extremes():
+    X = np.random.default_rng(0).standard_normal((300_000, 2))
+    shown = X[points.sample(X, colours.plain(len(X)))]
+    counts, _ = np.histogram(np.abs(shown), [2.8, 3.1, 3.4, 3.7, 4])
+    assert list(counts) == sorted(counts, reverse=True)

@@ -11,6 +11,10 @@ from .colours import Colouring
 
 _MOST_POINTS = 20_000  # more only paint over each other
 
+# The ranks from each end of an axis that a sample keeps: the first few, and then ever fewer. A
+# sudden stop would leave a dense band beyond the sampled rows, which would look like a group.
+_EXTREME_RANKS = np.unique(np.geomspace(1, 1000, 50).astype(int)) - 1
+
 
 def scatter(ax: Any, points: HostArray, colouring: Colouring, shown: HostArray) -> None:
     """Draw the `shown` rows in that order, with smaller dots the more there are."""
@@ -33,7 +37,8 @@ def sample(points: HostArray, colouring: Colouring) -> HostArray:
     if len(points) > _MOST_POINTS:
         keys = colouring.keys[order]
         rare = [order[keys == key][:100] for key in range(keys.max() + 1)]
-        extreme = np.argpartition(points, [100, -100], axis=0)[np.r_[:100, -100:0]]
+        ranks = np.concatenate([_EXTREME_RANKS, -1 - _EXTREME_RANKS])
+        extreme = np.argpartition(points, ranks, axis=0)[ranks]
         wanted = np.zeros(len(points), bool)
         wanted[np.concatenate([order[:_MOST_POINTS], *rare, extreme.ravel()])] = True
         order = order[wanted[order]]
