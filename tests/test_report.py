@@ -296,3 +296,10 @@ def test_a_sample_of_many_rows_makes_no_group_of_its_extremes():
     shown = X[points.sample(X, colours.plain(len(X)))]
     counts, _ = np.histogram(np.abs(shown), [2.8, 3.1, 3.4, 3.7, 4])
     assert list(counts) == sorted(counts, reverse=True)
+
+
+def test_a_polars_series_names_its_legend():
+    labels = pytest.importorskip("polars").Series("kind", ["a", "b"] * 250)
+    assert (
+        plot.scores(PCA(2).fit(TABLE), TABLE, labels).get_legend().get_title().get_text() == "kind"
+    )

@@ -188,17 +188,22 @@ def _scatter(
     places = scores_on(fitted, X, chosen)
     colouring: colours.Colouring = colours.plain(len(places))
     if labels is not None:
-        labels = points.one_for_each(_aligned(labels, X), len(places), "labels")
-        colouring = colours.of_labels(labels)
+        series = points.one_for_each(_aligned(labels, X), len(places), "labels")
+        colouring = colours.of_labels(series)
     titles = titles_of(fitted)
     ax = _axes(ax)
     ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
     shown = points.sample(places, colouring)
     points.scatter(ax, places, colouring, shown)
     if labels is not None:
-        has_title = isinstance(labels.name, str) and labels.name
-        colouring.add_key(ax, labels.name if has_title else "Label")
+        colouring.add_key(ax, _title_of(labels))
     return ax, places, points.how_many(len(shown), len(places))
+
+
+def _title_of(labels: Any) -> str:
+    """Take the name of a Series, of any library, as the title of its legend."""
+    name = getattr(labels, "name", None)
+    return name if isinstance(name, str) and name and hasattr(labels, "to_numpy") else "Label"
 
 
 def _aligned(values: Any, X: Any) -> Any:
