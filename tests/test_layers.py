@@ -30,6 +30,7 @@ LAYERS = [
     "_drawing",
     "report",
     "plot",
+    "single_cell",
     "_cli",
 ]
 MODULES = {

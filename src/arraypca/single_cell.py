@@ -1,0 +1,185 @@
+"""PCA of an AnnData, stored where scanpy looks for it. scanpy itself is not needed."""
+
+from typing import Any
+
+import numpy as np
+
+from ._backend import sparse
+from ._backend.columns import take_columns
+from ._backend.inputs import on_host
+from ._backend.space import HostArray
+from ._data import dataset
+from ._data.containers import Named, is_anndata, unwrapped
+from ._estimators import arguments
+from ._estimators.pca import PCA
+from ._files.chosen_columns import ChosenColumns
+from ._files.matrix import FileMatrix
+from ._files.readings import listed
+
+__all__ = ["pca"]
+
+_DEFAULT_N_COMPS = 50
+_DEFAULT_MASK = "highly_variable"
+
+
+def pca(
+    adata: Any,
+    n_comps: int | None = _DEFAULT_N_COMPS,
+    *,
+    layer: str | None = None,
+    mask_var: Any = None,
+    key_added: str | None = None,
+    device: str | None = None,
+) -> None:
+    """Fit a PCA to the cells, and fill `obsm`, `varm` and `uns` as `scanpy.pp.pca` does.
+
+    The scores go to `obsm["X_pca"]` in float32, and the loadings to `varm["PCs"]`, with zeros for
+    the genes that were left out. `uns["pca"]` gets "variance", "variance_ratio" and "params". All
+    of the arrays are NumPy's. If the call fails, `adata` stays as it was.
+
+    Parameters
+    ----------
+    adata : AnnData
+        Its matrix may be dense or sparse, and in memory, on disk, in Dask or on a GPU. The matrix
+        is never written to.
+    n_comps : int or None, default=50
+        How many components to keep. With at most 50 cells or chosen genes, 50 and None both give
+        one component fewer than the smaller of those counts.
+    layer : str, optional
+        The layer to use in place of `X`.
+    mask_var : str, array of bool, False or None, default=None
+        Which genes to use: the name of a boolean column of `var`, or a boolean for each gene. None
+        takes `var["highly_variable"]` if it exists. False takes every gene, as scanpy's None does.
+    key_added : str, optional
+        One key for `obsm`, `varm` and `uns`, in place of the three above.
+    device : str or None, default=None
+        Where to compute, as for `PCA`. "cuda" sends host data through a GPU.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from anndata import AnnData
+    >>> from arraypca import single_cell
+    >>> adata = AnnData(np.log1p(np.random.default_rng(0).poisson(1, (300, 100))))
+    >>> single_cell.pca(adata)
+    >>> adata.obsm["X_pca"].shape, adata.varm["PCs"].shape
+    ((300, 50), (100, 50))
+    """
+    _check_target(adata, key_added)
+    mask_name = _mask_name(adata, mask_var)
+    mask = _mask(adata, mask_var, mask_name)
+    genes = np.arange(adata.n_vars) if mask is None else np.flatnonzero(mask)
+    n_comps = _n_comps(n_comps, adata.n_obs, len(genes))
+    cells = Named(_only_genes(_matrix(adata, layer), genes), list(adata.var_names[genes]))
+
+    model = PCA(n_comps, device=device).set_output(transform="default").fit(cells)
+    scores = on_host(model.transform(dataset(cells))).astype(np.float32, copy=False)
+    loadings = on_host(model.components_).T
+    if mask is not None:
+        every_gene = np.zeros((adata.n_vars, n_comps))
+        every_gene[mask] = loadings
+        loadings = every_gene
+    params = {
+        "zero_center": True,
+        "use_highly_variable": mask_name == _DEFAULT_MASK,
+        "mask_var": mask if mask_name is None else mask_name,
+    }
+    if layer is not None:
+        params["layer"] = layer
+    summary = {
+        "params": params,
+        "variance": on_host(model.explained_variance_),
+        "variance_ratio": on_host(model.explained_variance_ratio_),
+    }
+
+    adata.obsm[key_added or "X_pca"] = scores
+    adata.varm[key_added or "PCs"] = loadings
+    adata.uns[key_added or "pca"] = summary
+
+
+def _check_target(adata: Any, key_added: Any) -> None:
+    """Refuse, before any work is done, whatever could not take the results."""
+    if not is_anndata(adata):
+        raise TypeError(
+            f"adata is a {type(adata).__name__}, but it must be an AnnData. For a matrix, use "
+            "arraypca.PCA."
+        )
+    if adata.isbacked and adata.is_view:
+        raise ValueError(
+            "adata is a view of a backed AnnData, which cannot take results. Choose genes with "
+            "mask_var, or pass adata.to_memory() or adata.copy(filename='subset.h5ad')."
+        )
+    if key_added is not None and not (isinstance(key_added, str) and key_added):
+        raise ValueError(f"key_added={key_added!r} is not valid: it must be a name, or None.")
+
+
+def _mask_name(adata: Any, mask_var: Any) -> str | None:
+    """Give the column of `var` that chooses the genes, or None if no column does."""
+    if mask_var is None and _DEFAULT_MASK in adata.var.columns:
+        return _DEFAULT_MASK
+    if not isinstance(mask_var, str):
+        return None
+    if mask_var not in adata.var.columns:
+        raise ValueError(
+            f"mask_var={mask_var!r} is not a column of adata.var, which has "
+            f"{listed(list(adata.var.columns)) or 'none'}. Add it, or pass a boolean for each gene."
+        )
+    return mask_var
+
+
+def _mask(adata: Any, mask_var: Any, mask_name: str | None) -> HostArray | None:
+    """Give a new array with a boolean for each gene, or None if there is no mask."""
+    if mask_name is not None:
+        subject = f"adata.var[{mask_name!r}]"
+        mask = np.array(adata.var[mask_name])
+    elif mask_var is None or mask_var is False:
+        return None
+    else:
+        subject = "mask_var"
+        mask = on_host(mask_var).copy()
+    if mask.dtype != bool or mask.shape != (adata.n_vars,):
+        raise ValueError(
+            f"{subject} has type {mask.dtype} and shape {mask.shape}, but a mask needs True or "
+            f"False for each of the {adata.n_vars:,} genes, with none missing. For a list of "
+            "genes, pass mask_var=adata.var_names.isin(names). For all, pass mask_var=False."
+        )
+    if not mask.any():
+        raise ValueError(f"{subject} chooses no gene. Choose some, or pass mask_var=False for all.")
+    return mask
+
+
+def _n_comps(n_comps: Any, n_cells: int, n_genes: int) -> int:
+    """Give the number of components. Only the default shrinks to suit small data."""
+    arguments.fit_shape(n_cells, n_genes)
+    most = min(n_cells, n_genes)
+    wanted = _DEFAULT_N_COMPS if n_comps is None else arguments.count("n_comps", n_comps, least=1)
+    if wanted == _DEFAULT_N_COMPS and most <= wanted:
+        return max(most - 1, 1)
+    if wanted > most:
+        raise ValueError(
+            f"n_comps={wanted} is too many for {n_cells:,} cells and {n_genes:,} chosen genes. Ask "
+            f"for at most {most:,}."
+        )
+    return wanted
+
+
+def _matrix(adata: Any, layer: str | None) -> Any:
+    """Give `X` or the layer. One that is on disk comes as a `FileMatrix`."""
+    if layer is not None and layer not in adata.layers:
+        raise ValueError(
+            f"layer={layer!r} is not in adata.layers, which has "
+            f"{listed(list(adata.layers)) or 'none'}. Pass one of them, or None for adata.X."
+        )
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is None:
+        raise ValueError("adata has no X. Pass the name of one of its layers, as layer='counts'.")
+    return unwrapped(matrix)[0]
+
+
+def _only_genes(matrix: Any, genes: HostArray) -> Any:
+    """Give these columns, in a form that the fit and the projection need not each convert."""
+    if len(genes) < matrix.shape[1]:
+        if isinstance(matrix, FileMatrix):
+            return FileMatrix([ChosenColumns(matrix, genes)])
+        matrix = take_columns(matrix, genes)
+    return sparse.in_rows(matrix) if sparse.is_sparse(matrix) else matrix
