@@ -14,11 +14,14 @@ from .._files.refusal import Refusal, escaped
 from .._signals import instead_of_dying
 from . import flags
 
-_OF_THE_SOURCE = "key", "exclude", "header", "id_column", "tags"
+_OF_THE_SOURCE = "key", "exclude", "header", "id_column", "tags", "transpose"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(argv))
+    arguments = sys.argv[1:] if argv is None else argv
+    options = vars(_parser().parse_args(arguments))
+    if "report" in options:
+        options["command_line"] = flags.command_line(arguments)
     try:
         # A signal becomes an exception, so that temporary files are removed.
         with instead_of_dying(signal.default_int_handler), warnings.catch_warnings():
@@ -122,6 +125,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "ROW|none",
         "help": "the row of a table that has its names, from 0",
     },
+    "--keep": {
+        "type": flags.name_list,
+        "action": "extend",
+        "default": [],
+        "metavar": "A,B",
+        "help": "columns to copy to the scores",
+    },
+    "--outliers": {"action": "store_true", "help": "add t2, q and outlier to the scores"},
     "--device": {"help": "cuda or cuda:1, to work on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
@@ -153,8 +164,12 @@ def _parser() -> argparse.ArgumentParser:
         "Fit a PCA, and write its scores, the model and a report.",
         "inputs",
         "--id-column",
+        "--keep",
+        "--outliers",
         *files,
     ).add_argument
+    fit("--transpose", action="store_true", help="take each column for a sample, as for genes")
+    fit("--log", action="store_true", help="fit log(1 + x), as for counts")
     fit(
         "--components",
         type=_rank,
@@ -178,6 +193,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     fit("--model", type=_path, metavar="M.safetensors", help="the model to write")
     fit("--report", type=_path, metavar="R.html", help="a page of tables and plots to write")
+    fit("--color", metavar="COLUMN", help="colour the report's points by this column")
+    fit(
+        "--samples",
+        type=_path,
+        metavar="SHEET",
+        help="a table of ids with the columns for --color and --keep",
+    )
+    fit(
+        "--loadings",
+        type=_result,
+        metavar="FILE",
+        help="each column's weight in each component, as .csv, .xlsx, .parquet or .npy",
+    )
 
     measuring = "--metric", "--dtype", "--queries", *files
     compress = command(
@@ -203,6 +231,8 @@ def _parser() -> argparse.ArgumentParser:
         "inputs",
         "-o --output",
         "--id-column",
+        "--keep",
+        "--outliers",
         *files,
     )
     evaluate = command(

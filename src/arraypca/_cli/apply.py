@@ -12,13 +12,22 @@ from .._backend.space import HostArray
 from .._codes import codec, drift
 from .._estimators.compressor import Compressor
 from .._estimators.index import Index
+from .._estimators.logged import in_fitted_units
 from .._estimators.storage import load
 from .._files.matrix import FileMatrix
 from .._files.output import atomically
 from .._model.outliers import Distances
 from .common import check_outputs, origin, show, size, warn
-from .results import check_result, holds_ids, refuse_codes_for_people, result_file
-from .source import Source
+from .labels import Labels, kept
+from .outliers import judge
+from .results import (
+    check_columns_to_add,
+    check_result,
+    holds_ids,
+    refuse_codes_for_people,
+    result_file,
+)
+from .source import Source, as_remembered
 
 _SAMPLED_ROWS = 2000
 _SAMPLED_CELLS = 2**23
@@ -30,6 +39,8 @@ def run(
     inputs: list[str],
     source: Source,
     device: str | None,
+    keep: list[str],
+    outliers: bool,
     output: Path,
     force: bool,
     json: bool,
@@ -38,26 +49,43 @@ def run(
     fitted = (loaded.compressor if isinstance(loaded, Index) else loaded).set_params(device=device)
     if isinstance(fitted, Compressor):
         refuse_codes_for_people(output)
+        if outliers:
+            raise ValueError(
+                f"--outliers is for a PCA, but {str(model)!r} compresses. Leave it out."
+            )
+    check_columns_to_add(output, keep, outliers)
     remembered = loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
     names = list(getattr(fitted, "feature_names_in_", []))
-    rows = _opened(inputs, source, names, remembered)
+    labels = Labels(keep, as_remembered(source, fitted))
+    rows = _opened(inputs, labels.source, names, remembered)
     if holds_ids(output) and not isinstance(fitted, Compressor):
         rows = rows.with_own_ids()
     check_outputs([output], [model, *rows.paths], force)
-    check_result(output, rows, needs_ids=source.id_column is not None)
-    with atomically(output) as (draft,), result_file(output, draft, rows, fitted) as array:
+    check_result(output, rows, needs_ids=source.id_column is not None and not rows.is_transposed)
+    copied = kept(labels.read(rows), keep, rows)
+    facts, read = origin(rows)
+    lines = [read]
+    measures = dict[str, HostArray]()
+    if outliers:
+        measures, more_facts, line = judge(fitted, rows)
+        facts |= more_facts
+        lines.append(line)
+
+    with (
+        atomically(output) as (draft,),
+        result_file(output, draft, rows, fitted, copied, measures) as array,
+    ):
         result = fitted.set_output(transform="default").transform(rows, out=array)
         fit_facts = _reconstruction(fitted, rows.with_columns(names) if names else rows, result)
         wrote = f"{len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
         del result  # a file that is still mapped cannot be moved on Windows
 
-    facts, read = origin(rows)
     facts |= {"rows": len(rows), "output_bytes": output.stat().st_size} | fit_facts
     if facts.get("worse"):
         error, usual = facts["reconstruction_error"], facts["fit_reconstruction_error"]
         effect = "expect less recall" if isinstance(fitted, Compressor) else "the scores miss more"
         warn(drift.complaint(error, usual, effect))
-    show(facts, [read, f"Wrote      {wrote}"], json)
+    show(facts, [*lines, f"Wrote      {wrote}"], json)
 
 
 def _opened(
@@ -85,7 +113,8 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
             return {}  # the model does not say what its fit missed, or the fit could miss nothing
         count = min(len(rows), _SAMPLED_ROWS, max(_SAMPLED_CELLS // rows.shape[1], 20))
         sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
-        missed = rows.with_holes().take(sampled) - fitted.inverse_transform(result[sampled])
+        restored = in_fitted_units(fitted, fitted.inverse_transform(result[sampled]))
+        missed = in_fitted_units(fitted, rows.with_holes().take(sampled)) - restored
         squares = np.square(missed / model.columns.units, dtype=float)
         error = float(np.nansum(squares) / count / model.columns.total)
         usual = max(1 - float(shares.sum()), 0)

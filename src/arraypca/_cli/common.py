@@ -35,12 +35,6 @@ def refuse_other_than_model(path: Path) -> None:
         )
 
 
-def remember_ids(model: Any, rows: FileMatrix) -> None:
-    """Have a model that is about to be saved keep the name of the id column, for `apply`."""
-    if rows.id_column is not None:
-        model.id_column_ = rows.id_column
-
-
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
     """What was read and what was left out, as facts and as a line."""
     return {

@@ -1,13 +1,15 @@
 """`arraypca fit`."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._backend import memory
 from .._backend.space import HostArray
 from .._data.containers import Named
+from .._estimators.logged import fit_logged
 from .._estimators.pca import PCA
 from .._estimators.storage import save
 from .._estimators.tables import numbered
@@ -15,9 +17,11 @@ from .._extras import extra
 from .._files.arrow import IMPUTING
 from .._files.matrix import FileMatrix
 from .._files.output import atomically
-from .common import check_outputs, origin, printable, refuse_other_than_model, remember_ids, show
-from .results import check_result, result_file
-from .source import Source
+from .common import check_outputs, origin, printable, refuse_other_than_model, show
+from .labels import Labels, kept
+from .outliers import judge
+from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
+from .source import Source, remember_reading
 
 _USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
 _SHOWN_EMPTY_ROWS = 20
@@ -27,59 +31,117 @@ _COPIES_TO_IMPUTE = 7
 def run(
     *,
     inputs: list[str],
+    source: Source,
+    log: bool,
     components: int | float | None,
     standardize: bool,
     whiten: bool,
     missing: Literal["error", "impute"],
-    source: Source,
     device: str | None,
+    keep: list[str],
+    color: str | None,
+    samples: Path | None,
+    outliers: bool,
     output: Path | None,
+    loadings: Path | None,
     model: Path | None,
     report: Path | None,
+    command_line: str,
     force: bool,
     json: bool,
 ) -> None:
-    for library in ("jinja2", "matplotlib", "pandas") if report else ():
-        extra(library, "plot", "A report")
-    rows = source.open(inputs).with_own_ids()
-    paths = [path for path in (output, model, report) if path]
-    check_outputs(paths, rows.paths, force)
-    if output:
-        check_result(output, rows, needs_ids=False)
-    if model:
-        refuse_other_than_model(model)
-    if report and report.exists() and report.resolve().suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"{str(report)!r} exists and is not a page, so it is not replaced.")
-    if isinstance(components, int) and components > min(rows.shape) > 1:
-        raise ValueError(
-            f"--components is {components}, but {rows.shape[0]:,} rows of {rows.shape[1]:,} "
-            f"columns have only {min(rows.shape):,}."
-        )
+    outputs = _Outputs(output, loadings, model, report)
+    _check_options(outputs, keep, color, samples, outliers)
+    labels = Labels(keep if color is None else [*keep, color], source, samples)
+    rows = labels.source.open(inputs).with_own_ids()
+    outputs.check(rows, samples, force)
+    columns = labels.read(rows)
 
-    rank = components or min(*rows.shape, _USUAL_COMPONENTS)
+    rank = _rank(components, rows)
     pca = PCA(rank, standardize=standardize, whiten=whiten, missing=missing, device=device)
-    holes, empty_rows = _fit(pca, rows)
-    remember_ids(pca, rows)
-    with atomically(*paths) as drafts:
-        draft = dict(zip(paths, drafts, strict=True))
+    holes, empty_rows = _fit(pca, rows, log)
+    remember_reading(pca, rows, source)
+    facts, lines = _described(pca, rows, holes, empty_rows)
+    lines[1:1] = labels.described(rows)
+    measures = dict[str, HostArray]()
+    if outliers:
+        measures, more_facts, line = judge(pca, rows)
+        facts |= more_facts
+        lines.append(line)
+
+    with atomically(*outputs.paths) as drafts:
+        draft = dict(zip(outputs.paths, drafts, strict=True))
         if output:
-            with result_file(output, draft[output], rows, pca) as array:
+            copied = kept(columns, keep, rows)
+            with result_file(output, draft[output], rows, pca, copied, measures) as array:
                 pca.transform(rows, out=array)
+        if loadings:
+            write_loadings(loadings, draft[loadings], pca)
         if model:
             save(pca, draft[model])
         if report:
             from .page import page
 
-            draft[report].write_text(page(pca, rows, holes), encoding="utf-8")
-    facts, lines = _described(pca, rows, holes, empty_rows)
-    show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in paths)], json)
+            colour = None if color is None else columns[color]
+            draft[report].write_text(page(pca, rows, holes, colour, command_line), encoding="utf-8")
+    show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in outputs.paths)], json)
 
 
-def _fit(pca: PCA, rows: FileMatrix) -> tuple[HostArray, HostArray]:
+class _Outputs(NamedTuple):
+    """The files that were asked for."""
+
+    scores: Path | None
+    loadings: Path | None
+    model: Path | None
+    report: Path | None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in self if path]
+
+    def check(self, rows: FileMatrix, samples: Path | None, force: bool) -> None:
+        """Refuse, before any long work, an output that could not be written or must not be."""
+        check_outputs(self.paths, [*rows.paths, *([samples] if samples else [])], force)
+        if self.scores:
+            check_result(self.scores, rows, needs_ids=False)
+        if self.loadings:
+            check_format(self.loadings, rows.shape[1])
+        if self.model:
+            refuse_other_than_model(self.model)
+        page = self.report
+        if page and page.exists() and page.resolve().suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"{str(page)!r} exists and is not a page, so it is not replaced.")
+
+
+def _check_options(
+    outputs: _Outputs, keep: list[str], color: str | None, samples: Path | None, outliers: bool
+) -> None:
+    """Refuse an option that would have no effect, or whose libraries are missing."""
+    check_columns_to_add(outputs.scores, keep, outliers)
+    if color is not None and not outputs.report:
+        raise ValueError("--color is for the plots of the report. Pass --report too.")
+    if samples and color is None and not keep:
+        raise ValueError("--samples has the columns for --color and --keep. Pass one of those too.")
+    for library in ("jinja2", "matplotlib", "pandas") if outputs.report else ():
+        extra(library, "plot", "A report")
+
+
+def _rank(components: int | float | None, rows: FileMatrix) -> int | float:
+    """Choose how many components to keep, or what share of the variance."""
+    if isinstance(components, int) and components > min(rows.shape) > 1:
+        raise ValueError(
+            f"--components is {components}, but {rows.shape[0]:,} rows of {rows.shape[1]:,} "
+            f"columns have only {min(rows.shape):,}."
+        )
+    return components or min(*rows.shape, _USUAL_COMPONENTS)
+
+
+def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
     """Fit the rows. Returns how many cells each column had imputed, and the rows with no cell."""
+    fit = partial(fit_logged, pca) if log else pca.fit
     if pca.missing == "error":
         try:
-            pca.fit(rows)
+            fit(rows)
         except ValueError as error:
             raise ValueError(str(error).replace(IMPUTING, "pass --missing impute")) from None
         return np.zeros(rows.shape[1], int), np.zeros(0, int)
@@ -91,7 +153,7 @@ def _fit(pca: PCA, rows: FileMatrix) -> tuple[HostArray, HostArray]:
             "which is not free. Fit some of the rows, and pass the rest to `arraypca apply`."
         )
     values = rows.with_holes()[:]
-    pca.fit(Named(values, rows.names))
+    fit(Named(values, rows.names))
     absent = np.isnan(values)
     is_empty = absent.all(axis=1)
     return absent[~is_empty].sum(axis=0), np.flatnonzero(is_empty)
@@ -113,10 +175,13 @@ def _described(
         "variances": pca.explained_variance_.tolist(),
         "shares": shares.tolist(),
     }
-    imputed = f", with {holes.sum():,} missing cells imputed" * bool(holes.any())
+    facts["log"] = getattr(pca, "log_", False)
+    how = " as log(1 + x)" if facts["log"] else ""
+    if holes.any():
+        how += f", with {holes.sum():,} missing cells imputed"
     lines = [
         read,
-        f"Fitted     {len(rows) - len(empty_rows):,} rows of {rows.shape[1]:,} column(s){imputed}",
+        f"Fitted     {len(rows) - len(empty_rows):,} rows of {rows.shape[1]:,} column(s){how}",
         *_skipped(empty_labels),
         f"Kept       {len(shares):,} component(s), with {shares.sum():.1%} of the variance",
         f"{'':<11}{'variance':>10}{'share':>9}{'cumulative':>12}",

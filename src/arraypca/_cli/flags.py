@@ -4,6 +4,7 @@ import argparse
 import csv
 import io
 import shlex
+from collections.abc import Sequence
 
 from .._files.refusal import Option, escaped
 
@@ -45,6 +46,11 @@ def spelt(option: Option) -> str:
     value = line.getvalue().removesuffix("\r\n")
     joint = "=" if value.startswith("-") else " "  # which would be taken for the next option
     return f"--{option.name}{joint}{_quoted(value)}"
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """Write a command so that it can be pasted into a shell."""
+    return " ".join(["arraypca", *map(_quoted, arguments)])
 
 
 def _quoted(text: str) -> str:

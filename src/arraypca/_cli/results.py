@@ -55,13 +55,15 @@ def check_format(path: Path, n_rows: int) -> None:
         spreadsheet.refuse_too_large(n_rows, 1)
 
 
-def require_table(path: Path | None, option: str) -> None:
-    """Refuse an option that adds columns to the output, unless that is a table."""
-    if path is None or not holds_ids(path):
+def check_columns_to_add(path: Path | None, keep: Sequence[str], outliers: bool) -> None:
+    """Refuse `--keep` and `--outliers` unless the scores go to a table."""
+    if (keep or outliers) and (path is None or not holds_ids(path)):
         raise ValueError(
-            f"{option} adds columns to a table. Pass -o with a name that ends in .csv, .parquet or "
-            ".xlsx."
+            f"{'--keep' if keep else '--outliers'} adds columns to the scores. Pass -o with a name "
+            "that ends in .csv, .xlsx or .parquet."
         )
+    if outliers:
+        extra("pandas", "plot", "--outliers")
 
 
 def refuse_codes_for_people(path: Path) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .._files.matrix import FileMatrix, open_with_side_columns
 from .._files.readings import Key
@@ -18,19 +19,25 @@ class Source:
     header: Header = "auto"
     id_column: str | None = None
     tags: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    """The columns that `--color` and `--keep` take from these files."""
+    transpose: bool = False
+    exclude_if_present: Sequence[str] = ()
 
     def open(self, paths: str | Sequence[str], names: Sequence[str] | None = None) -> FileMatrix:
         """Open some files. With no key, a model's `names` for its columns are tried as one."""
-        if names and self.key is None:
+        if names and self.key is None and not self.transpose:
             with suppress(ValueError):
                 return replace(self, key=names).open(paths)
         rows = open_with_side_columns(
             paths,
-            dict.fromkeys(self.tags, "tags"),
+            dict.fromkeys(self.tags, "tags") | dict.fromkeys(self.labels, "labels"),
             key=self.key,
             id_column=self.id_column,
             exclude=self.exclude,
             header=self.header,
+            transpose=self.transpose,
+            exclude_if_present=self.exclude_if_present,
         )
         rows.refuse_packed_codes()
         return rows
@@ -47,3 +54,24 @@ class Source:
                 with suppress(ValueError):
                     return plain.open(paths, names)
             raise
+
+
+def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
+    """Have a model that is about to be saved keep what `apply` needs to read other files alike."""
+    id_column = source.id_column if source.transpose else rows.id_column  # as the files name it
+    if id_column is not None:
+        model.id_column_ = id_column
+    if source.transpose:
+        model.transposed_ = True
+    if rows.excluded:
+        model.excluded_ = list(rows.excluded)
+
+
+def as_remembered(source: Source, model: Any) -> Source:
+    """Give a source that transposes and excludes as the model's fit did."""
+    remembered = vars(model)
+    return replace(
+        source,
+        transpose=remembered.get("transposed_", False),
+        exclude_if_present=remembered.get("excluded_", ()),
+    )

@@ -1,0 +1,55 @@
+"""The columns that `--color` and `--keep` name, from the rows' own files or from a sample sheet."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .._files.matrix import FileMatrix
+from .._files.readings import listed
+from .._files.sheet import Sheet, read_sheet
+from .._files.side_columns import SideColumn
+from .._files.transposed import SAMPLE
+from .source import Source
+
+
+class Labels:
+    """Finds some named columns. Those that a sheet has come from there."""
+
+    def __init__(self, names: Sequence[str], source: Source, samples: Path | None = None) -> None:
+        self._sheet: Sheet | None = None
+        self._own = list(dict.fromkeys(names))
+        """The names of those that the rows' own files must have."""
+        if samples is not None:
+            id_name = SAMPLE if source.transpose else source.id_column
+            self._sheet = read_sheet(samples, id_name, self._own)
+            self._own = [name for name in self._own if name not in self._sheet.columns]
+        if self._own and source.transpose:
+            cure = "Those of `fit` come from a sheet with a row for each sample, as --samples"
+            if self._sheet is not None:
+                cure = f"The sheet has {listed(self._sheet.all_names)}"
+            raise ValueError(f"A transposed table has no label {self._own[0]!r}. {cure}.")
+        self.source = replace(source, labels=self._own)
+        """How to open the rows, so that these columns are set aside."""
+
+    def read(self, rows: FileMatrix) -> dict[str, SideColumn]:
+        """Give each column under its name, lined up with rows that were opened by `source`."""
+        columns = {name: rows.side_column(name) for name in self._own}
+        if self._sheet is None:
+            return columns
+        if rows.ids is None:
+            raise ValueError(
+                "--samples is matched with the rows by id, but they have no ids. Pass --id-column."
+            )
+        return columns | self._sheet.matched(rows.ids)
+
+    def described(self, rows: FileMatrix) -> list[str]:
+        """Write the line that names the files' columns which were labels, and so not data."""
+        unfitted = [name for name in self._own if name not in (rows.names or ())]
+        return [f"Labels     {listed(unfitted)}, beside the data"] if unfitted else []
+
+
+def kept(
+    columns: dict[str, SideColumn], names: Sequence[str], rows: FileMatrix
+) -> list[SideColumn]:
+    """Select the columns to copy to the scores, where the ids are in any case."""
+    return [columns[name] for name in dict.fromkeys(names) if name != rows.id_column]

@@ -1,0 +1,86 @@
+"""A table of genes by samples takes one command, and `apply` then reads another in the same way."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from arraypca import PCA, load
+from arraypca._cli import page
+
+SAMPLES = [f"S{number:02}" for number in range(12)]
+GENES = pd.Index([f"gene{number}" for number in range(150)], name="gene")
+RATES = np.random.default_rng(0).lognormal(3, 1, (150, 1)) * np.ones(12)
+RATES[:30, 6:] *= 8
+COUNTS = pd.DataFrame(np.random.default_rng(1).poisson(RATES), GENES, SAMPLES)
+SHEET = pd.DataFrame({"name": SAMPLES, "treated": ["no"] * 6 + ["yes"] * 6, "dose": range(12)})
+FIT = "fit counts.csv --exclude Length --transpose --log --components 3"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    COUNTS.assign(Length=np.arange(150) * 100).to_csv("counts.csv")
+    SHEET[::-1].to_csv("sheet.csv", index=False)
+
+
+def test_one_command_fits_the_logged_samples_and_labels_them(run, monkeypatch):
+    given = []
+    monkeypatch.setattr(page, "page", lambda *arguments: given.extend(arguments) or "")
+    line = f"{FIT} --samples sheet.csv --color treated --keep dose -o s.csv --report r.html"
+    facts = run(line)
+    scores = pd.read_csv("s.csv", index_col=0)
+    assert (list(scores.index), list(scores.dose)) == (SAMPLES, list(range(12)))
+    assert_allclose(scores.iloc[:, 1:], PCA(3).fit_transform(np.log1p(COUNTS.T)), atol=1e-8)
+    assert (facts["rows"], facts["columns"], facts["log"]) == (12, 150, True)
+    colour, command = given[3:]
+    assert (colour.values.tolist(), command) == (list(SHEET.treated), f"arraypca {line} --json")
+
+
+@pytest.mark.parametrize("options", ["", "--id-column gene", "--missing impute"])
+def test_apply_does_the_same_to_other_samples_with_their_genes_in_any_order(run, capsys, options):
+    run(f"{FIT} {options} -o s.csv --model m")
+    expected = pd.read_csv("s.csv", index_col=0)
+    assert not run("apply m counts.csv -o same.csv")["worse"]
+    assert_allclose(pd.read_csv("same.csv", index_col=0), expected, atol=1e-9)
+    COUNTS.iloc[::-1, [7, 2]].to_csv("new.csv")  # which has no Length to exclude
+    run("apply m new.csv -o new_scores.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("new_scores.csv", index_col=0), expected.iloc[[7, 2]])
+    assert_allclose(load("m").transform(COUNTS.T), expected, atol=1e-9)
+
+
+def test_apply_names_a_gene_that_is_missing(run, refused):
+    run(f"{FIT} --model m")
+    COUNTS.drop("gene7").to_csv("new.csv")
+    assert "'gene7'" in refused("apply m new.csv -o s.csv")
+
+
+def test_a_sheet_is_matched_by_id_for_an_ordinary_table_too(run, refused):
+    COUNTS.T.rename_axis("name").assign(site="here").to_csv("rows.csv")
+    SHEET[["dose", "name"]].to_csv("sheet.csv", index=False)
+    options = "--samples sheet.csv --keep dose,site -o s.csv"
+    assert "Pass --id-column" in refused(f"fit rows.csv {options}")
+    run(f"fit rows.csv --id-column name {options}")
+    assert pd.read_csv("s.csv").iloc[5, :3].tolist() == ["S05", 5, "here"]
+
+
+def test_what_is_refused(refused):
+    labelled = f"{FIT} --samples sheet.csv --keep"
+    assert "The sheet has 'name', 'treated'" in refused(f"{labelled} batch -o s.csv")
+    assert "is also an input" in refused(f"{labelled} dose -o sheet.csv --force")
+    assert "as --samples" in refused(f"{FIT} --keep dose -o s.csv")
+    SHEET.drop(4).to_csv("sheet.csv", index=False)
+    assert "'S04'" in refused(f"{labelled} dose -o s.csv")
+    assert not Path("s.csv").exists()
+
+
+def test_an_imputing_model_takes_a_batch_with_a_blank_column(run):
+    table = COUNTS.reset_index(drop=True).astype(float)
+    table.to_csv("full.csv", index=False)
+    run("fit full.csv --missing impute --components 2 --model m")
+    batch = table[:3].assign(S03=np.nan)
+    batch.to_csv("batch.csv", index=False)
+    run("apply m batch.csv --outliers -o s.csv")
+    assert_allclose(pd.read_csv("s.csv")[["PC1", "PC2"]], load("m").transform(batch))
