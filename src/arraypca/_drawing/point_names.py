@@ -22,20 +22,21 @@ _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.6, "pad": 0}
 def write(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
     """Write each name in turn at the nearest place where it covers nothing.
 
-    In a crowd that has no such place, it may cover points that are neither named nor among the
-    outermost. A name that has no place even then is left out.
+    In a crowd that has no such place, it may cover a dotted line, or points that are neither named
+    nor among the outermost. A name that has no place even then is left out.
     """
     if not len(points):
         return
     settle(ax)
     unit = ax.figure.dpi / 72
     to_pixels = ax.transData.transform
-    dots = to_pixels(np.vstack([np.asarray(dots.get_offsets()) for dots in ax.collections]))
+    dots = to_pixels(np.vstack([np.asarray(drawn.get_offsets()) for drawn in ax.collections]))
     taken = [box_of(text) for text in ax.texts]
     protected = [to_pixels(points), dots[outermost(dots, _NEVER_COVERED)]]
     for text, box in zip(ax.texts, taken, strict=True):  # a biplot's arrows, and their dotted lines
         tip = to_pixels(text.xy)
-        protected += [_along(to_pixels((0, 0)), tip), _along(tip, _nearest_in(box, tip))]
+        protected.append(_along(to_pixels((0, 0)), tip))
+        dots = np.vstack([dots, _along(tip, _nearest_in(box, tip))])
 
     for point, name in zip(points, names, strict=True):
         pixel = to_pixels(point)
