@@ -32,7 +32,7 @@ def draw(
         table, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
     )
     if ax.bbox.width < _NARROW * ax.figure.dpi:
-        ax.figure.colorbar(image, ax=ax, label=label, location="bottom", pad=0.02)
+        ax.figure.colorbar(image, ax=ax, label=label, location="bottom", pad=0.02, shrink=0.85)
     else:
         ax.figure.colorbar(image, ax=ax, label=label)
     text.note(ax, features.how_many(len(table), total))
