@@ -15,6 +15,7 @@ from scipy import stats
 from arraypca import PCA, open_matrix
 from arraypca._cli import page, page_pictures
 from arraypca._cli.page_groups import colour_column
+from arraypca._estimators.logged import fit_logged
 from arraypca._files.side_columns import typed
 
 SCORES = cloud(60, 4)
@@ -172,3 +173,19 @@ def test_no_text_in_a_picture_is_under_10_px_on_a_phone(page_of, drawings):
         shown_width = 358 if width == page_pictures._WIDTH else 704
         smallest = min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text())
         assert smallest / 72 * shown_width / width >= 10
+
+
+def test_the_page_of_transposed_counts_is_that_of_their_logs(page_of, drawings, tmp_path):
+    logs = np.abs(cloud(80, 8, [3, 2, *[0.1] * 6]))
+    logs[:, 0] += 8
+    logs[4, 5] += 9
+    samples = [f"s{row}" for row in range(80)]
+    genes = pd.Index(list("abcdefgg"), name="gene")
+    pd.DataFrame(np.expm1(logs.T), genes, samples).to_csv(tmp_path / "genes.csv")
+    rows = open_matrix(tmp_path / "genes.csv", id_column="gene", header=0, transpose=True)
+    found = words(page.page(fit_logged(PCA(2), rows), rows, np.zeros(8, int)))
+    assert "taken as log(1 + x)" in found
+    assert "was transposed" in found
+    plain = words(page_of(pd.DataFrame(logs, samples, list("abcdefgh")), n_components=2))
+    outlier = re.compile(r"Oddest cell (s4 \S+ \S+ f)")
+    assert outlier.search(found)[1] == outlier.search(plain)[1]

@@ -13,6 +13,7 @@ from .._drawing import colours, features, points
 from .._drawing.components import scores_on, titles_of
 from .._drawing.shares import percent
 from .._estimators.fitted import Fitted
+from .._estimators.logged import in_fitted_units
 from .._estimators.pca import PCA
 from .._files.matrix import FileMatrix
 from .._files.ranges import with_ranges
@@ -52,6 +53,7 @@ def page(
     environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _figure}
     return environment.from_string(source).render(
         pca=pca,
+        is_logged=pca._is_logged,
         rows=rows,
         files=[path.name for path in rows.paths],
         command=command,
@@ -181,10 +183,13 @@ def _figure(value: float) -> str:
 
 
 def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
-    """For each of these rows, the column that is farthest from what its others predict."""
+    """Find, for each of these rows, the column that is farthest from what its others predict."""
     ascending, places = np.unique(wanted, return_inverse=True)
-    values, projection = rows.with_holes().take(ascending)[places], pca._projection()
+    values = in_fitted_units(pca, rows.with_holes().take(ascending)[places])
+    projection = pca._projection()
     scores = pca._map(projection.scores, projection, dataset(values))
-    known, precision = ~np.isnan(values), pca.get_precision()
-    centred = np.where(known, values, pca.inverse_transform(scores)) - pca.mean_
+    restored = in_fitted_units(pca, pca.inverse_transform(scores))
+    known = ~np.isnan(values)
+    centred = np.where(known, values, restored) - pca.mean_
+    precision = pca.get_precision()
     return (known * np.abs(centred @ precision) / np.sqrt(precision.diagonal())).argmax(axis=1)
