@@ -1,6 +1,7 @@
-"""Files of arrays, which have no empty cells, where those of a table would be read as NaN."""
+"""Empty cells, which a table can have and an array cannot, and which are read as NaN to impute."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import cloud
 from safetensors.numpy import save_file
@@ -35,3 +36,43 @@ def test_a_table_beside_an_array_keeps_its_holes(tmp_path):
     parquet.write_table(pa.table({"x": [3, None], "y": [5, 7]}), tmp_path / "1.parquet")
     rows = open_matrix([tmp_path / "0.npy", tmp_path / "1.parquet"]).with_holes()
     np.testing.assert_array_equal(rows[:], [[1, 2], [3, 5], [np.nan, 7]])
+
+
+def save_batch(path, batch):
+    """Save a table whose blank column has the type that pandas or polars would give it."""
+    if path.suffix == ".xlsx":
+        pytest.importorskip("openpyxl")
+        pytest.importorskip("fastexcel")
+        batch.to_excel(path, index=False)
+    elif path.suffix == ".csv":
+        batch.to_csv(path, index=False, na_rep="NA" if path.stem == "na" else "")
+    elif path.suffix == ".jsonl":
+        batch.to_json(path, orient="records", lines=True)
+    elif path.suffix == ".arrow":
+        batch.to_feather(path)
+    else:
+        blanks = batch.columns[batch.isna().all()] if path.stem == "text" else []
+        batch.astype(dict.fromkeys(blanks, "string")).to_parquet(path)
+
+
+@pytest.mark.parametrize("n_rows", [1, 4])
+@pytest.mark.parametrize("blank", ["a", "c"])
+@pytest.mark.parametrize(
+    "name", ["a.csv", "na.csv", "a.xlsx", "a.jsonl", "a.arrow", "null.parquet", "text.parquet"]
+)
+def test_a_named_column_that_is_all_blank_is_all_holes(tmp_path, name, blank, n_rows):
+    table = pd.DataFrame(X[:, :3] + 0.5, columns=["a", "b", "c"])
+    batch = table[:n_rows].assign(**{blank: None})
+    save_batch(tmp_path / name, batch)
+    rows = open_matrix(tmp_path / name, key=list(table))
+    np.testing.assert_array_equal(rows.with_holes()[:], batch.astype(float))
+    with pytest.raises(ValueError, match=f"'{blank}'.*impute"):
+        PCA(2).fit(table).transform(rows)
+
+
+def test_a_blank_column_of_a_later_file_is_all_holes(tmp_path):
+    table = pd.DataFrame(X[:, :3] + 0.5, columns=["a", "b", "c"])
+    table.to_parquet(tmp_path / "0.parquet")
+    table[:2].assign(b=None).to_parquet(tmp_path / "1.parquet")
+    holes = np.isnan(open_matrix(tmp_path).with_holes()[:])
+    assert np.argwhere(holes).tolist() == [[60, 1], [61, 1]]

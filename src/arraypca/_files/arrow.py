@@ -8,13 +8,14 @@ import numpy as np
 
 from .._backend.space import HostArray
 from . import encoded
-from .readings import Entry
+from .readings import IS_EMPTY, Entry
 from .shard import as_rows
 
 IMPUTING = "fill them in, as PCA(missing='impute') does for a dense table in memory"
 """The end of an error about a missing cell."""
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_TYPES_OF_BLANKS = ("null", "string", "large_string", "string_view")  # pandas's, and polars's
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 
 
@@ -52,6 +53,8 @@ def entry(name: str, kind: Any, sample: Any) -> Entry:
         elif as_rows((2, *shape)) is None:
             problem = f"holds a tensor of shape {shape} in each row. Save one vector a row"
         return Entry(name, "vectors", math.prod(shape), dtype.kind != "f", problem)
+    if not len(sample) and str(kind) in _TYPES_OF_BLANKS:
+        return Entry(name, "label", problem=IS_EMPTY)
     may_hide_numbers = kind.num_fields or re.search("string|binary|json", str(kind))
     return encoded.entry(name, str(kind), sample.to_pylist() if may_hide_numbers else [])
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend.integers import beyond_double, common_type
 from .._backend.space import HostArray
 from . import arrow, column_names
-from .readings import Choice, Entry, Key, unreadable_columns
+from .readings import IS_EMPTY, Choice, Entry, Key, unreadable_columns
 from .shard import Shard
 
 Batches: TypeAlias = Callable[[list[str], int], Iterator[Any]]
@@ -31,8 +31,14 @@ class Columnar(Shard):
         if len(index) == 1 and index[0] in schema.names and index[0] not in unwanted:
             self.own_ids = index[0]
 
+        read_elsewhere = set(precedent.chosen if precedent else ())
+
         def describe(names: list[str]) -> list[Entry]:
             entries.update(_entries(schema, {name: types[name] for name in names}, batches))
+            for name in names:
+                is_wanted = key is not None or name in read_elsewhere
+                if is_wanted and entries[name].problem == IS_EMPTY:
+                    entries[name] = Entry(name, "column")  # all holes
             return [Entry(name, "label") if name in index else entries[name] for name in names]
 
         try:
@@ -51,8 +57,10 @@ class Columnar(Shard):
         else:
             samples = (entries[name].sample for name in key)
             self.shape = count, len(key)
+            # A column that is all holes has no type of numbers.
+            dtypes = [arrow.numpy_type(types[name]) for name in key]
             self.dtype = common_type(
-                {np.dtype(arrow.numpy_type(types[name])) for name in key},
+                {dtype for dtype in dtypes if dtype is not None} or {np.dtype(np.float64)},
                 (sample for sample in samples if sample is not None),
             )
 
