@@ -147,8 +147,69 @@ def test_a_side_column_outlives_a_choice_of_columns_and_a_pickle(tmp_path):
     assert pickle.loads(pickle.dumps(rows)).side_column("t").values.tolist() == [4, 5, 6]
 
 
-def test_a_range_passes_over_a_side_column_but_a_key_may_not_name_it(tmp_path):
+def test_a_range_passes_over_a_tag_and_a_key_may_not_name_it(tmp_path):
     paths = written(tmp_path, "4 5 6")
     assert opened(paths, "b", key="a..c").names == ["a", "c"]
     with pytest.raises(ValueError, match="'t' cannot be both the tags and a part of the key"):
         opened(paths, "t", key=["a", "t"])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
+def test_a_side_column_is_fitted_too_only_if_a_key_or_a_model_names_it(tmp_path, suffix):
+    save_table(path := tmp_path / f"a.{suffix}", HOLED)
+    beside = dict.fromkeys(["b", "code", "year"], "copying")
+    unkeyed = open_with_side_columns(path, beside, exclude="dose")
+    assert unkeyed.names == ["a", "c"]
+    spanning = open_with_side_columns(path, beside, key="a..year", exclude="c")
+    named = open_with_side_columns(path, beside, key=["a", "b", "year"])
+    for rows in (spanning, named, unkeyed.with_columns(["a", "b", "year"])):
+        holed = rows.with_holes().with_own_ids()
+        assert_array_equal(holed[:], MATRIX[["a", "b"]].join(HOLED["year"]).astype(float))
+        assert_array_equal(holed.side_column("b").values, X[:, 1])
+        year = holed.side_column("year")
+        assert year.values[~year.is_blank].tolist() == HOLED["year"].dropna().tolist()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "h5ad"])
+def test_a_side_column_may_be_the_ids(tmp_path, suffix):
+    save_table(path := tmp_path / f"a.{suffix}", pd.DataFrame(FULL))
+    rows = open_with_side_columns(path, {"code": "copying", "year": "copying"}, id_column="code")
+    assert_array_equal(rows[:], X)
+    assert rows.ids.tolist() == rows.side_column("code").values.tolist() == FULL["code"]
+
+
+def test_every_kind_of_column_in_obs_is_a_side_column(tmp_path):
+    columns = {
+        "code": ["x", "y", None, "x", "y", "x"],
+        "cluster": pd.Categorical([3, 1, None, 3, 1, 3]),
+        "is_doublet": [True, False] * 3,
+        "passed": pd.array([True, False, None] * 2, "boolean"),
+        "note": pd.array(["p", "q", None, "r", "s", "t"], "string"),
+        "share": np.array([0.5, 1, np.nan, 2, 3, 4], "f4"),
+    }
+    save_table(path := tmp_path / "a.h5ad", pd.DataFrame(columns))
+    beside = dict.fromkeys([*columns, "obs_names"], "copying")
+    rows = open_with_side_columns(path, beside).with_own_ids().with_holes()
+    found = {name: rows.side_column(name) for name in beside}
+    assert {
+        name: np.where(c.is_blank, None, c.values)[:3].tolist() for name, c in found.items()
+    } == {
+        "code": ["x", "y", None],
+        "cluster": [3, 1, None],
+        "is_doublet": ["True", "False", "True"],
+        "passed": ["True", "False", None],
+        "note": ["p", "q", None],
+        "share": [0.5, 1.0, None],
+        "obs_names": ["0", "1", "2"],
+    }
+    assert found["cluster"].values.dtype.kind == "i"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_the_names_that_one_file_excluded_are_left_out_of_another_that_has_them(tmp_path, suffix):
+    save_table(first := tmp_path / f"a.{suffix}", pd.DataFrame(FULL))
+    excluded = open_with_side_columns(first, {"a": "copying"}, exclude="c..year").excluded
+    assert excluded == ["c", "code", "year"]
+    save_table(second := tmp_path / f"b.{suffix}", pd.DataFrame(FULL)[["year"]])
+    rows = open_with_side_columns(second, {}, exclude_if_present=excluded)
+    assert (rows.names, rows.excluded) == (["a", "b"], ["c", "year"])

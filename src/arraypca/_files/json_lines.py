@@ -45,9 +45,10 @@ class JsonLines(Text, Columnar):
 
         # A column of whole numbers may have a fraction further down.
         kinds = {name: self._as_floats(head[name].type) for name in self.choice.chosen}
-        kinds |= {name: head[name].type for name in self.set_aside}
-        unseen = [name for name in self.beside if head[name].null_count == len(head)]
-        kinds |= {name: self._first_type(places[name]) for name in unseen}
+        only_aside = [name for name in self.set_aside if name not in kinds]
+        kinds |= {name: head[name].type for name in only_aside}
+        unseen = [name for name in only_aside if head[name].null_count == len(head)]
+        kinds |= {name: self._first_type(places[name]) for name in unseen if name in self.beside}
         self.dtype = np.dtype(np.float64)
         schema = pyarrow.schema(self._fields({places[name]: kind for name, kind in kinds.items()}))
         known = None

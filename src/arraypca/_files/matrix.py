@@ -109,7 +109,9 @@ def open_with_side_columns(
     """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
 
     `beside` maps each one's name to what errors say that it is for, such as "tags". They are named
-    now so that none becomes a part of the matrix, and so that text is parsed only once.
+    now so that text is parsed only once. None is a part of the matrix, unless `key` has it too and
+    it is not for "tags".
+
     `exclude_if_present` has exact names, which are left out of the files that have them.
     """
     if header not in ("auto", None) and not (type(header) is int and header >= 0):

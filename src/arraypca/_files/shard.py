@@ -30,6 +30,7 @@ Header: TypeAlias = int | Literal["auto"] | None
 
 PIECE_BYTES = 2**22
 _CHEAPER_THAN_A_SEEK = 2**15  # bytes between two wanted rows, which are read rather than skipped
+_NEVER_IN_THE_MATRIX = ("ids", "tags")  # of the uses for which a column is set aside
 _SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
 
 
@@ -106,7 +107,7 @@ class Shard(ABC):
 
     @property
     def set_aside(self) -> dict[str, str]:
-        """The columns that are never part of the matrix, each with what it is for, as "ids"."""
+        """The columns that are read on their own, each with what it is for, as "ids"."""
         ids = {} if self.id_column is None else {self.id_column: "ids"}
         return {**self.beside, **ids}
 
@@ -155,19 +156,32 @@ class Shard(ABC):
         key: Key,
         precedent: Choice | None,
     ) -> Choice:
-        """Choose the matrix by `readings.choose`, among all that is not set aside."""
+        """Choose the matrix by `readings.choose`. It has a side column only if the key has it."""
         for name, use in self.set_aside.items():
             if name not in names:
                 raise ValueError(f"it has no {name!r} for {use}. Its keys are {listed(names)}")
-            if name in parts_of(key):
+            if name in parts_of(key) and use in _NEVER_IN_THE_MATRIX:
                 raise ValueError(f"{name!r} cannot be both the {use} and a part of the key")
         others = [name for name in names if name != self.id_column]
         present = [name for name in self.exclude_if_present if name in others]
         exclude = [name for name in (*self.exclude, *present) if name != self.id_column]
-        beside = [name for name in self.beside if name != self.id_column]
+        shared = self._side_columns_in(key, others, describe)
+        beside = [name for name in self.beside if name not in (self.id_column, *shared)]
         choice = choose(others, describe, key, [*exclude, *beside], precedent)
         self.excluded = list(dict.fromkeys(expanded(exclude, Columns(others), must_exist=False)))
         return choice
+
+    def _side_columns_in(
+        self, key: Key, names: list[str], describe: Callable[[list[str]], list[Entry]]
+    ) -> list[str]:
+        """List the side columns that a key names, and the numeric ones that its ranges span."""
+        allowed = [name for name, use in self.beside.items() if use not in _NEVER_IN_THE_MATRIX]
+        if not allowed:
+            return []
+        parts = parts_of(key)
+        spanned = set(expanded(parts, Columns(names), must_exist=False))
+        entries = describe([name for name in allowed if name in spanned])
+        return [entry.name for entry in entries if entry.name in parts or entry.role == "column"]
 
     def _find_ids(self, describe: Callable[[list[str]], list[Entry]]) -> None:
         """Set `id_column` once a table's matrix is chosen, if ids are needed and none are named."""
