@@ -9,14 +9,18 @@ from .._backend.space import HostArray
 # Each pattern is matched against the end of a name, so a long name costs no more than a short one.
 _NAME_END = 32
 _WORD_START = r"(^|[_ ./-])"
-_ID = re.compile(rf"(?i:{_WORD_START}(id|[gu]uid)|^(row|doc|user|item|p|q)id)$|[a-z](Id|ID)$")
-_POSITION = re.compile(rf"(?i:{_WORD_START}(ids|idx|index))$|[a-z](Id|ID)s$")  # or else a measure
+_ID = re.compile(
+    rf"(?i:{_WORD_START}(id|[gu]uid)|^(row|doc|user|item|gene|entrez|p|q)id|^id_ref)$|[a-z](Id|ID)$"
+)
+_POSITION = re.compile(  # or else a measure
+    rf"(?i:{_WORD_START}(ids|idx|index)|^(gene|entrez))$|[a-z](Id|ID)s$"
+)
 _DIGEST = re.compile(rf"(?i){_WORD_START}(hash|md5|sha\d*|digest|checksum)$")
 _ROW_NAMES = re.compile(r"(?i)row[._ ]?names|__index_level_\d+__|unnamed: \d+|")
 _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|subject")
 
-PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
-"""The columns that PLINK writes before the genotypes."""
+_PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # PLINK's, before the genotypes
+_LOCUS = ["Chr", "Start", "End", "Strand", "Length"]  # featureCounts's, before the counts
 
 _FEWEST_TO_TELL = 10  # rows, before counting up is more than chance
 
@@ -26,9 +30,16 @@ def holds_row_names(name: str) -> bool:
     return bool(_ROW_NAMES.fullmatch(name))
 
 
-def has_pedigree(names: list[str]) -> bool:
-    """Whether these are the columns of a PLINK table, less any that holds the ids."""
-    return any(names[start : start + 4] == PEDIGREE[2:] for start in (1, 2))
+def annotation(names: list[str]) -> list[str]:
+    """List the columns that PLINK or featureCounts wrote before the data, if one of them did.
+
+    `names` are those of all the table's columns, less any that holds the ids.
+    """
+    if any(names[start : start + 4] == _PEDIGREE[2:] for start in (1, 2)):
+        return _PEDIGREE
+    if any(names[start : start + len(_LOCUS)] == _LOCUS for start in (0, 1)):
+        return _LOCUS
+    return []
 
 
 def may_be_id(name: str) -> bool:

@@ -49,7 +49,8 @@ class Columnar(Shard):
             # A shard with no rows may have lost its types, and there is nothing to misread.
             self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
             return
-        self._find_ids(describe)
+        own_ids_are_numbers = "int" in str(types.get(self.own_ids))
+        self._find_ids(describe, own_ids_are_numbers)
         key = self.choice.key
         if isinstance(key, str):
             self.shape = count, entries[key].size * bool(count)

@@ -98,7 +98,10 @@ class Delimited(Text):
         self.choice = self._choose(list(places), describe, key, precedent)
         if row_names not in (*self.choice.chosen, *self.excluded):
             self.own_ids = row_names
-        self._find_ids(describe)
+        own_ids_are_numbers = self.own_ids is not None and all(
+            map(str.isdecimal, samples[places[self.own_ids]])
+        )
+        self._find_ids(describe, own_ids_are_numbers)
         return {places[name]: columns[name] for name in self.choice.chosen}
 
     def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:

@@ -139,7 +139,7 @@ def open_with_side_columns(
             header,
             beside,
             exclude_if_present,
-            needs_ids=transpose,
+            to_transpose=transpose,
         )
 
     with sharing_files():

@@ -90,19 +90,24 @@ def choose(
     return Choice([entry.name for entry in entries] if is_table else entries[0].name, names)
 
 
-def only_label(entries: list[Entry]) -> str | None:
+def only_label(entries: list[Entry], row_numbers: str | None) -> str | None:
     """Find the column that names a table's rows, among some that are left out of its matrix.
 
     It is the one column of text or, if there is no text, the one column of numbers that are ids.
+    `row_numbers` names a column of row names that are whole numbers, if there is one. Beside text
+    those leave doubt, as they may only count the rows.
     """
-    labels = [entry for entry in entries if entry.role == "label" and entry.problem != IS_EMPTY]
-    labels = labels or [entry for entry in entries if column_names.is_id(entry.name, entry.sample)]
+    others = [entry for entry in entries if entry.name != row_numbers and entry.problem != IS_EMPTY]
+    labels = [entry.name for entry in others if entry.role == "label"]
+    labels = labels or [one.name for one in others if column_names.is_id(one.name, one.sample)]
+    if row_numbers is not None:
+        labels.append(row_numbers)
     if len(labels) > 1:
         raise Refusal(
             "several of its columns could name its rows. Choose with ",
-            *either([Option("id_column", entry.name) for entry in labels[:_MOST_LISTED]]),
+            *either([Option("id_column", name) for name in labels[:_MOST_LISTED]]),
         )
-    return labels[0].name if labels else None
+    return labels[0] if labels else None
 
 
 def parts_of(key: Key) -> list[str]:
@@ -151,8 +156,8 @@ def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
 
 
 def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
-    if column_names.has_pedigree(columns.names):
-        entries = [entry for entry in entries if entry.name not in column_names.PEDIGREE]
+    annotation = column_names.annotation(columns.names)
+    entries = [entry for entry in entries if entry.name not in annotation]
     readings = _readings(entries)
     if not readings:
         raise ValueError(f"it holds no matrix of numbers, only {listed([e.name for e in entries])}")

@@ -17,7 +17,7 @@ import numpy as np
 from .._backend.space import HostArray
 from .._backend.sparse import as_dense
 from .._extras import extra
-from . import side_columns
+from . import column_names, side_columns
 from .ranges import Columns
 from .readings import Choice, Entry, Key, choose, expanded, listed, only_label, parts_of
 from .refusal import Option, Refusal, escaped
@@ -72,14 +72,14 @@ class Shard(ABC):
         header: Header = "auto",
         beside: Mapping[str, str] | None = None,
         exclude_if_present: Sequence[str] = (),
-        needs_ids: bool = False,
+        to_transpose: bool = False,
     ) -> None:
-        """With `needs_ids`, a table without row names takes its one column of labels as ids."""
+        """A table that is opened `to_transpose` looks for a column that names its rows."""
         self.path = path
         self.id_column = id_column
         self.exclude = exclude
         self.exclude_if_present = exclude_if_present
-        self._needs_ids = needs_ids
+        self._to_transpose = to_transpose
         self.header = header
         self.beside = beside or {}
         self._stamp = self._current_stamp()
@@ -183,10 +183,18 @@ class Shard(ABC):
         entries = describe([name for name in allowed if name in spanned])
         return [entry.name for entry in entries if entry.name in parts or entry.role == "column"]
 
-    def _find_ids(self, describe: Callable[[list[str]], list[Entry]]) -> None:
-        """Set `id_column` once a table's matrix is chosen, if ids are needed and none are named."""
-        if self._needs_ids and self.id_column is None:
-            self.id_column = self.own_ids or only_label(describe(self.unused_columns))
+    def _find_ids(
+        self, describe: Callable[[list[str]], list[Entry]], own_ids_are_numbers: bool
+    ) -> None:
+        """Set `id_column` once a table's matrix is chosen, if it will be transposed and has none."""
+        if not self._to_transpose or self.id_column is not None or self.choice is None:
+            return
+        if self.own_ids is not None and not own_ids_are_numbers:
+            self.id_column = self.own_ids
+            return
+        annotation = column_names.annotation(self.choice.names)
+        candidates = [name for name in self.unused_columns if name not in annotation]
+        self.id_column = only_label(describe(candidates), self.own_ids)
 
     @property
     def labelling(self) -> str:
