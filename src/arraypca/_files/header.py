@@ -20,6 +20,11 @@ _LONG_SCALE = 10  # numbers, which are in order by chance once in 1.8 million ro
 _WHOLE_PART = re.compile(r"\W?+(\d*+)([.,]?+)")
 
 
+def is_geo_metadata(cells: list[str]) -> bool:
+    """Whether a line is one of those above a GEO series matrix. Some are as wide as its rows."""
+    return cells[0].startswith(("!Series_", "!Sample_"))
+
+
 class Row(NamedTuple):
     """One of the first rows of a table that are not empty."""
 
@@ -38,6 +43,7 @@ class Head:
 
     def __init__(self, rows: list[Row], width: int) -> None:
         rows = [row for row in rows if len(row.cells) == width and row.cells[0][:2] != "# "]
+        rows = [row for row in rows if not is_geo_metadata(row.cells)]
         later = [row.cells for row in rows[(len(rows) + 2) // 3 :][:_JUDGED_ROWS]]
         self._numeric = [
             place

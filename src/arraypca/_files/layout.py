@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from . import lines
 from .cells import is_missing, is_value, is_word
-from .header import Head, Row, are_row_names, counts_from_zero
+from .header import Head, Row, are_row_names, counts_from_zero, is_geo_metadata
 from .refusal import Option, Refusal
 from .shard import Header
 
@@ -52,6 +52,8 @@ class Layout(NamedTuple):
 
 def is_note(cells: list[str], width: int) -> bool:
     """Whether a line is a remark and could not be a row: a comment, `Source: ...` or a sentence."""
+    if is_geo_metadata(cells):
+        return True
     text = " ".join(filter(None, cells))
     has_a_label = len(cells) == width and cells[0] != "#" and not is_value(cells[0][2:])
     if text.startswith("# ") and not (has_a_label and any(map(is_value, cells))):  # as "# of legs"
@@ -159,7 +161,7 @@ def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
         if is_whole:
             break
         rows = list(islice(_rows(text, separator), _SAMPLED_ROWS + 1))
-        if len(rows) > enough:
+        if sum(not is_geo_metadata(row.cells) for row in rows) > enough:
             return text[: rows[-1].offset], False  # the last may be cut short inside its quotes
     return text, is_whole
 
@@ -188,6 +190,7 @@ def _of_the_table(rows: Iterable[Row], header: Header) -> list[list[str]]:
     """Take the cells of some first rows, but for comments and what is above a given header."""
     start = header if isinstance(header, int) else 0
     kept = (row.cells for row in rows if row.number >= start and not _COMMENT.match(row.cells[0]))
+    kept = (cells for cells in kept if not is_geo_metadata(cells))
     return list(islice(kept, 2 * MOST_NOTES + 2))
 
 
