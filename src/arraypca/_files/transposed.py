@@ -24,6 +24,12 @@ SAMPLE = "sample"
 MOST_CELLS = 2 * 10**9
 """The limit on what is transposed: 16 GB of float64, or 60,000 genes by 33,000 samples."""
 
+_COUNTERS = {
+    *("__no_feature", "__ambiguous", "__too_low_aQual", "__not_aligned", "__alignment_not_unique"),
+    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
+}
+"""The rows in which HTSeq and STAR count the reads of no gene. Those would rule a fit."""
+
 _INDEX_BYTES = 8  # at most, for each cell of a sparse matrix
 
 
@@ -47,6 +53,7 @@ class Transposed(Shard):
         self.shape = stored.shape[1], stored.shape[0]
         self.dtype = self._values.dtype
         self.n_stored = stored.n_stored
+        self._leave_out_counters()
 
     @property
     def names(self) -> list[str] | None:
@@ -84,12 +91,23 @@ class Transposed(Shard):
                 "Give it those rows in that order, or give each row a name of its own."
             )
         by_name = {name: place for place, name in enumerate(self._names or ())}
-        places = np.array([by_name[name] for name in names], np.intp)
         other = copy(self)
-        other._names = names
-        other._places = places if self._places is None else self._places[places]
-        other.shape = self.shape[0], len(names)
+        other._narrow([by_name[name] for name in names])
         return other
+
+    def _leave_out_counters(self) -> None:
+        names = self._names or []
+        if counters := [name for name in names if name in _COUNTERS]:
+            self.other_parts = [*counters, *self.other_parts]
+            self._narrow([place for place, name in enumerate(names) if name not in _COUNTERS])
+
+    def _narrow(self, places: list[int]) -> None:
+        """Read only these of the present columns, without copying `_values`."""
+        self._names = self._names and [self._names[place] for place in places]
+        self._places = np.array(places, np.intp) if self._places is None else self._places[places]
+        self.shape = self.shape[0], len(places)
+        if self.n_stored is not None:
+            self.n_stored = int(np.isin(self._values.indices, self._places).sum())
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         """Do nothing, since the stored shard has read the header."""
