@@ -20,7 +20,7 @@ from .._cached import cached_property
 from . import listing, side_columns
 from .columnar import Columnar
 from .formats import reader_of
-from .readings import Choice, Key, listed, parts_of
+from .readings import Choice, Key, first_repeat, listed, parts_of
 from .shard import Cursor, Header, Shard
 from .side_columns import SideColumn
 from .spool import sharing_files
@@ -267,6 +267,12 @@ class FileMatrix:
         """The plain columns of these names, in this order."""
         if self.names is None or self.names == list(names):
             return self
+        if (repeated := first_repeat(names)) is not None:
+            raise ValueError(
+                f"Several of the columns that are needed are named {repeated!r}, so they cannot be "
+                f"found by name in {str(self.paths[0])!r}. Pass a table that has exactly those of "
+                "the fit in their order, or give each a name of its own and fit again."
+            )
         for shard in self.shards + self._empty:
             shard.check_unchanged()
         with sharing_files():

@@ -5,6 +5,7 @@ data from those, whether or not arraypca can read it. With one reading, that is 
 several the file is refused, and the error gives the key of each.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
@@ -74,6 +75,8 @@ def choose(
     `precedent` is the choice for another shard. It holds for a file with the same entries, so that
     a shard of a few rows is not judged on so little.
     """
+    if (repeated := first_repeat(parts_of(key))) is not None:
+        raise ValueError(f"the key has {repeated!r} more than once. Name each column once")
     columns = Columns(names)
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
@@ -108,6 +111,13 @@ def only_label(entries: list[Entry], row_numbers: str | None) -> str | None:
             *either([Option("id_column", name) for name in labels[:_MOST_LISTED]]),
         )
     return labels[0] if labels else None
+
+
+def first_repeat(names: Sequence[str]) -> str | None:
+    """Find a name that is there more than once, if there is one."""
+    if len(set(names)) == len(names):
+        return None
+    return next(name for name, count in Counter(names).items() if count > 1)
 
 
 def parts_of(key: Key) -> list[str]:
