@@ -239,6 +239,12 @@ class FileMatrix:
         return isinstance(self.shards[0], Transposed)
 
     @property
+    def stored_id_column(self) -> str | None:
+        """The `id_column` that opens the files in this way. If transposed, it gave the `names`."""
+        first = self.shards[0]
+        return first.gene_column if isinstance(first, Transposed) else self.id_column
+
+    @property
     def excluded(self) -> list[str]:
         """The exact names that were excluded, with each range spelt out."""
         return list(dict.fromkeys(name for shard in self.shards for name in shard.excluded))

@@ -96,13 +96,15 @@ def choose(
 def only_label(entries: list[Entry], row_numbers: str | None) -> str | None:
     """Find the column that names a table's rows, among some that are left out of its matrix.
 
-    It is the one column of text or, if there is no text, the one column of numbers that are ids.
+    It is the one column of text or, if there is no text, the one column of numbers that may be ids.
     `row_numbers` names a column of row names that are whole numbers, if there is one. Beside text
     those leave doubt, as they may only count the rows.
     """
     others = [entry for entry in entries if entry.name != row_numbers and entry.problem != IS_EMPTY]
     labels = [entry.name for entry in others if entry.role == "label"]
-    labels = labels or [one.name for one in others if column_names.is_id(one.name, one.sample)]
+    if not labels:
+        verdicts = {entry.name: column_names.is_id(entry.name, entry.sample) for entry in others}
+        labels = [name for name, verdict in verdicts.items() if verdict is not False]
     if row_numbers is not None:
         labels.append(row_numbers)
     if len(labels) > 1:

@@ -186,7 +186,7 @@ class Shard(ABC):
     def _find_ids(
         self, describe: Callable[[list[str]], list[Entry]], own_ids_are_numbers: bool
     ) -> None:
-        """Set `id_column` once a table's matrix is chosen, if it will be transposed and has none."""
+        """Set `id_column` once the matrix is chosen, if it will be transposed and has none."""
         if not self._to_transpose or self.id_column is not None or self.choice is None:
             return
         if self.own_ids is not None and not own_ids_are_numbers:
