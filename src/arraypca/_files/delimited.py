@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
-from . import cells, column_names, lines, totals
+from . import cells, column_names, held, lines, totals
 from .body import Body
 from .cells import Column
 from .layout import Layout, layout_of, separator_of
@@ -58,6 +58,8 @@ class Delimited(Text):
             return
         columns = self._choose_columns(layout, body, key, precedent)
         self.shape = 0, sum(column.entry.size for column in columns.values())
+        if self._to_transpose:
+            held.refuse_too_much_text(path, self.shape[1])
         self._keep(self._pieces(layout, body, columns), ids_are_text=False)
         skipped = dict.fromkeys(layout.titles + body.notes)
         self.other_parts = [f"the line {line:.40}" for line in skipped]

@@ -54,7 +54,7 @@ def arrow_stream(path: Path, skipped: int) -> Iterator[Any]:
         if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
             skipped += len(codecs.BOM_UTF8)
     pyarrow = extra("pyarrow", "tables", "Reading text")
-    with pyarrow.input_stream(str(path), "gzip" if _is_gzipped(path) else None) as stream:
+    with pyarrow.input_stream(str(path), "gzip" if is_gzipped(path) else None) as stream:
         stream.read(skipped)
         yield stream
 
@@ -87,8 +87,8 @@ def _rest_of_line(file: Any) -> Any:
 
 
 def _open(path: Path) -> Any:
-    return partial(gzip.open if _is_gzipped(path) else open, path)
+    return partial(gzip.open if is_gzipped(path) else open, path)
 
 
-def _is_gzipped(path: Path) -> bool:
+def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"

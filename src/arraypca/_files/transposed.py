@@ -13,16 +13,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._backend import memory
 from .._backend.space import HostArray
+from . import held
 from .readings import Choice, Key
 from .shard import Cursor, Fetch, Shard
 
 SAMPLE = "sample"
 """The `id_column` of a transposed table, whose ids are the names of its stored columns."""
-
-MOST_CELLS = 2 * 10**9
-"""The limit on what is transposed: 16 GB of float64, or 60,000 genes by 33,000 samples."""
 
 _COUNTERS = {
     *("__no_feature", "__ambiguous", "__too_low_aQual", "__not_aligned", "__alignment_not_unique"),
@@ -131,7 +128,7 @@ def transposed(stored: Sequence[Shard]) -> list[Transposed]:
     """Transpose each file. Several must hold different samples of the same genes."""
     if len(stored) > 1:
         _refuse_other_than_more_samples(stored)
-    _refuse_too_large(stored)
+    held.refuse_too_large(sum(map(_held_cells, stored)), sum(map(_needed_bytes, stored)))
     first, *others = map(Transposed, stored)
     return [first, *(_with_the_genes_of(first, other) for other in others)]
 
@@ -159,23 +156,6 @@ def _with_the_genes_of(first: Transposed, other: Transposed) -> Transposed:
     aligned = other.with_columns(first.names or [])
     first.with_columns(other.names or [])  # which names a gene that only the other has
     return aligned
-
-
-def _refuse_too_large(stored: Sequence[Shard]) -> None:
-    """Refuse tables that are over the limit, or for which there is no memory."""
-    cells = sum(map(_held_cells, stored))
-    cure = "Save it with one row for each sample, which is read in blocks."
-    if cells > MOST_CELLS:
-        raise ValueError(
-            f"The table has {cells:,} cells, but the limit for transposing is {MOST_CELLS:,}, as "
-            f"it is held in memory. {cure}"
-        )
-    needed = sum(map(_needed_bytes, stored))
-    if not memory.fits(needed):
-        raise MemoryError(
-            f"Transposing holds the table in memory, and needs {needed / 1e9:,.1f} GB, which is "
-            f"not free. {cure}"
-        )
 
 
 def _held_cells(stored: Shard) -> int:
