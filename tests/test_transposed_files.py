@@ -172,14 +172,12 @@ def test_a_hole_is_imputed_or_named_by_its_sample_and_its_gene(tmp_path, suffix)
             "!series_matrix_table_end\n",
             id="GEO",
         ),
-        pytest.param("\t", lambda row: [GENES[row]], "__no_feature\t9\t8\t9\t7\n", id="HTSeq"),
     ],
 )
 def test_the_tables_of_common_tools_need_no_options(tmp_path, head, labels, tail):
     rows = turned(written(tmp_path, head, labels, tail))
     assert_array_equal(rows[:], COUNTS.T)
     assert (rows.ids.tolist(), rows.names) == (SAMPLES, GENES)
-    assert ("__no_feature" in rows.left_out) == ("__no_feature" in tail)
 
 
 @pytest.mark.parametrize("head", ["", "GeneID\t", "ID_REF\t"])

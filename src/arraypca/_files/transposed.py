@@ -21,12 +21,6 @@ from .shard import Cursor, Fetch, Shard
 SAMPLE = "sample"
 """The `id_column` of a transposed table, whose ids are the names of its stored columns."""
 
-_COUNTERS = {
-    *("__no_feature", "__ambiguous", "__too_low_aQual", "__not_aligned", "__alignment_not_unique"),
-    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
-}
-"""The rows in which HTSeq and STAR count the reads of no gene. Those would rule a fit."""
-
 _INDEX_BYTES = 8  # at most, for each cell of a sparse matrix
 
 
@@ -50,7 +44,6 @@ class Transposed(Shard):
         self.shape = stored.shape[1], stored.shape[0]
         self.dtype = self._values.dtype
         self.n_stored = stored.n_stored
-        self._leave_out_counters()
 
     @property
     def names(self) -> list[str] | None:
@@ -91,12 +84,6 @@ class Transposed(Shard):
         other = copy(self)
         other._narrow([by_name[name] for name in names])
         return other
-
-    def _leave_out_counters(self) -> None:
-        names = self._names or []
-        if counters := [name for name in names if name in _COUNTERS]:
-            self.other_parts = [*counters, *self.other_parts]
-            self._narrow([place for place, name in enumerate(names) if name not in _COUNTERS])
 
     def _narrow(self, places: list[int]) -> None:
         """Read only these of the present columns, without copying `_values`."""
