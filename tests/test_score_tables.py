@@ -48,6 +48,7 @@ def test_kept_columns_are_copied_and_not_fitted(run, monkeypatch):
     assert_allclose(scores[["PC1", "PC2"]].astype(float), pca.transform(X), atol=1e-9)
     judged = report.outliers(pca, X)
     assert_allclose(scores[["t2", "q", "outlier"]].astype(float), judged.astype(float), atol=1e-9)
+    assert facts["labels"] == ["year", "group"]
     assert facts["outliers"] == judged.outlier.sum() > 0
 
     run(f"apply m t.csv {options} -o again.parquet")

@@ -37,7 +37,7 @@ def run(
     with atomically(output, model) as (codes_draft, model_draft):
         with result_file(output, codes_draft, trial.rows, compressor) as array:
             measured = trial.recall(compressor, compressor.encode(trial.rows, out=array))
-        remember_reading(compressor, trial.rows, reading["source"])
+        remember_reading(compressor, trial.rows)
         save(compressor, model_draft)
 
     facts, lines = trial.described(compressor, measured)

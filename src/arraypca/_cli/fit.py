@@ -17,6 +17,7 @@ from .._extras import extra
 from .._files.arrow import IMPUTING
 from .._files.matrix import FileMatrix
 from .._files.output import atomically
+from .._files.readings import listed
 from .common import check_outputs, origin, printable, refuse_other_than_model, show
 from .labels import Labels, kept
 from .outliers import judge
@@ -60,9 +61,8 @@ def run(
     rank = _rank(components, rows)
     pca = PCA(rank, standardize=standardize, whiten=whiten, missing=missing, device=device)
     holes, empty_rows = _fit(pca, rows, log)
-    remember_reading(pca, rows, source)
+    remember_reading(pca, rows)
     facts, lines = _described(pca, rows, holes, empty_rows)
-    lines[1:1] = labels.described(rows)
     measures = dict[str, HostArray]()
     if outliers:
         measures, more_facts, line = judge(pca, rows)
@@ -179,8 +179,10 @@ def _described(
     how = " as log(1 + x)" if facts["log"] else ""
     if holes.any():
         how += f", with {holes.sum():,} missing cells imputed"
+    facts["labels"] = rows.only_beside
     lines = [
         read,
+        *([f"Labels     {listed(rows.only_beside)}, not fitted"] if rows.only_beside else []),
         f"Fitted     {len(rows) - len(empty_rows):,} rows of {rows.shape[1]:,} column(s){how}",
         *_skipped(empty_labels),
         f"Kept       {len(shares):,} component(s), with {shares.sum():.1%} of the variance",

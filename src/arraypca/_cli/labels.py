@@ -42,11 +42,6 @@ class Labels:
             )
         return columns | self._sheet.matched(rows.ids)
 
-    def described(self, rows: FileMatrix) -> list[str]:
-        """Write the line that names the files' columns which were labels, and so not data."""
-        unfitted = [name for name in self._own if name not in (rows.names or ())]
-        return [f"Labels     {listed(unfitted)}, beside the data"] if unfitted else []
-
 
 def kept(
     columns: dict[str, SideColumn], names: Sequence[str], rows: FileMatrix

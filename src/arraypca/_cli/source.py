@@ -56,12 +56,11 @@ class Source:
             raise
 
 
-def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
+def remember_reading(model: Any, rows: FileMatrix) -> None:
     """Have a model that is about to be saved keep what `apply` needs to read other files alike."""
-    id_column = source.id_column if source.transpose else rows.id_column  # as the files name it
-    if id_column is not None:
-        model.id_column_ = id_column
-    if source.transpose:
+    if rows.stored_id_column is not None:
+        model.id_column_ = rows.stored_id_column
+    if rows.is_transposed:
         model.transposed_ = True
     if rows.excluded:
         model.excluded_ = list(rows.excluded)

@@ -245,6 +245,12 @@ class FileMatrix:
         return first.gene_column if isinstance(first, Transposed) else self.id_column
 
     @property
+    def only_beside(self) -> list[str]:
+        """The names of the columns that are only read beside the matrix, but for its ids."""
+        in_use = {self.id_column, *(self.names or ())}
+        return [name for name in self.shards[0].beside if name not in in_use]
+
+    @property
     def excluded(self) -> list[str]:
         """The exact names that were excluded, with each range spelt out."""
         return list(dict.fromkeys(name for shard in self.shards for name in shard.excluded))
