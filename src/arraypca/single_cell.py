@@ -122,7 +122,7 @@ def _mask_name(adata: Any, mask_var: Any) -> str | None:
     if mask_var not in adata.var.columns:
         raise ValueError(
             f"mask_var={mask_var!r} is not a column of adata.var, which has "
-            f"{listed(list(adata.var.columns)) or 'none'}. Add it, or pass a boolean for each gene."
+            f"{listed(list(adata.var.columns))}. Add it, or pass a boolean for each gene."
         )
     return mask_var
 
@@ -168,7 +168,7 @@ def _matrix(adata: Any, layer: str | None) -> Any:
     if layer is not None and layer not in adata.layers:
         raise ValueError(
             f"layer={layer!r} is not in adata.layers, which has "
-            f"{listed(list(adata.layers)) or 'none'}. Pass one of them, or None for adata.X."
+            f"{listed(list(adata.layers))}. Pass one of them, or None for adata.X."
         )
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
