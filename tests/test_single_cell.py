@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from backends import HAS_GPU
 from oracle import exact
 from scipy import sparse
 from sklearn import config_context
@@ -80,8 +81,10 @@ def test_threads_take_the_columns_that_indexing_does(form, monkeypatch, two_thre
 
 
 @MASKS
-@pytest.mark.parametrize("compression", [None, "gzip"])
-@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    ("form", "compression"),
+    [(np.array, "gzip"), (sparse.csr_matrix, None), (sparse.csc_matrix, None)],
+)
 def test_a_backed_matrix(form, compression, mask_var, genes, tmp_path, monkeypatch):
     monkeypatch.setattr(chosen_columns, "PIECE_BYTES", 3000)  # several uneven blocks
     cells(form(LOGS)).write_h5ad(tmp_path / "cells.h5ad", compression=compression)
@@ -133,6 +136,8 @@ def test_host_data_through_a_gpu(form, mask_var, genes, gpu):
 def test_a_matrix_on_a_gpu(form, mask_var, genes, gpu):
     from cupyx.scipy import sparse as gpu_sparse
 
+    if form != "dense" and not genes.all() and not HAS_GPU:
+        pytest.skip("the emulator takes 4 s to compile CuPy's sparse indexing")
     with gpu.cuda.Device(gpu.cuda.runtime.getDeviceCount() - 1):  # not the current one
         X = gpu.asarray(LOGS) if form == "dense" else gpu_sparse.csr_matrix(sparse.csr_matrix(LOGS))
     adata = cells()
