@@ -146,6 +146,19 @@ def test_a_matrix_on_a_gpu(form, mask_var, genes, gpu):
     assert_exact(adata, LOGS, genes)
 
 
+def test_a_subclass_of_csc_on_another_gpu(gpu):
+    from cupyx.scipy.sparse import csc_matrix
+
+    class View(csc_matrix):
+        """A subclass from another module, as the matrix of an AnnData's view is."""
+
+    adata = cells()
+    with gpu.cuda.Device(gpu.cuda.runtime.getDeviceCount() - 1):
+        adata._X = View(sparse.csc_matrix(LOGS))
+    single_cell.pca(adata, 3, mask_var=False)
+    assert_exact(adata, LOGS, EVERY)
+
+
 @pytest.mark.parametrize(
     ("mask_var", "recorded", "genes"),
     [

@@ -19,7 +19,10 @@ _COST_OF_A_USED_ROW = 8  # rows that are transposed in order in the same time, o
 def is_sparse(X: Any) -> bool:
     if isinstance(X, np.ndarray):
         return False
-    return issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse")
+    if issparse(X):
+        return True
+    # The matrix of an AnnData's view is of a subclass, which anndata's own module defines.
+    return any(kind.__module__.startswith("cupyx.scipy.sparse") for kind in type(X).__mro__)
 
 
 def as_dense(X: Any) -> Array:
@@ -63,7 +66,10 @@ def in_rows(X: Any) -> Any:
     """
     if issparse(X) and X.dtype in (np.float32, np.float64):
         return csr_array(X)
-    return X.tocsr() if is_on_gpu(X) and X.dtype != bool else canonical(X)
+    if not is_on_gpu(X):
+        return canonical(X)
+    with device_of(X.data).active():  # which may not be the current GPU
+        return canonical(X) if X.dtype == bool else X.tocsr()
 
 
 def canonical(X: Any) -> Any:

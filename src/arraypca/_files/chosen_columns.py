@@ -12,7 +12,7 @@ from .._backend.space import HostArray
 from .matrix import FileMatrix
 from .readings import Choice, Key
 from .shard import PIECE_BYTES, Fetch, Shard
-from .sparse_group import _assembled
+from .sparse_group import rows_between
 from .spool import Spool
 
 
@@ -52,7 +52,7 @@ class ChosenColumns(Shard):
 
     def _sparse_rows(self, start: int, stop: int) -> tuple[int, Any]:
         pointers = self._pointers[start : stop + 1]
-        return start, _assembled(pointers, self._indices, self._values, self.shape[1])
+        return start, rows_between(pointers, self._indices, self._values, self.shape[1])
 
     def _current_stamp(self) -> tuple[int, int]:
         return 0, 0  # nothing else can write to a spool

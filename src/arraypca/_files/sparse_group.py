@@ -58,7 +58,7 @@ class SparseGroup:
             if self._spooled is None:
                 return start, self._lines(*arrays, start, stop)
             parts = [
-                _assembled(pointers[start : stop + 1], indices, values, width)
+                rows_between(pointers[start : stop + 1], indices, values, width)
                 for pointers, indices, values, width in self._spooled
             ]
             return start, parts[0] if len(parts) == 1 else hstack(parts, format="csr")
@@ -68,7 +68,7 @@ class SparseGroup:
     def _lines(self, indices: Any, values: Any, start: int, stop: int) -> Any:
         """These rows, or these columns as rows if it is stored by columns."""
         width = self.shape[self._by_rows]
-        lines = _assembled(self._pointers[start : stop + 1], indices, values, width)
+        lines = rows_between(self._pointers[start : stop + 1], indices, values, width)
         if not self._is_clean[start:stop].all():
             if lines.nnz and not 0 <= lines.indices.min() <= lines.indices.max() < width:
                 raise ValueError("its sparse matrix is damaged: an index is out of range")
@@ -98,7 +98,7 @@ class SparseGroup:
         return spooled
 
 
-def _assembled(pointers: HostArray, indices: Any, values: Any, width: int) -> Any:
+def rows_between(pointers: HostArray, indices: Any, values: Any, width: int) -> Any:
     """The rows between these pointers, which are taken to be canonical."""
     entries = slice(int(pointers[0]), int(pointers[-1]))
     columns, found = indices[entries], values[entries]
