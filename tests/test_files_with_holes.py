@@ -1,5 +1,7 @@
 """Empty cells, which a table can have and an array cannot, and which are read as NaN to impute."""
 
+"""Files under a model that imputes: a table's empty cells are NaN, and an array has none."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,3 +78,11 @@ def test_a_blank_column_of_a_later_file_is_all_holes(tmp_path):
     table[:2].assign(b=None).to_parquet(tmp_path / "1.parquet")
     holes = np.isnan(open_matrix(tmp_path).with_holes()[:])
     assert np.argwhere(holes).tolist() == [[60, 1], [61, 1]]
+
+
+def test_a_file_may_have_nulls_and_its_columns_in_another_order(tmp_path):
+    table = pd.DataFrame({"a": [1, 2, None, 4, 6], "b": [2, 4, 7, None, 9], "c": [0, 1, 1, 3, 2]})
+    model = PCA(1, missing="impute").fit(table)
+    table[["c", "b", "a"]].to_parquet(tmp_path / "rows.parquet")
+    scores = model.transform(open_matrix(tmp_path / "rows.parquet"))
+    np.testing.assert_allclose(scores, model.transform(table))

@@ -201,12 +201,13 @@ def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
     return vars(probe) or {"_column_labels": data.names}  # scikit-learn keeps only strings
 
 
-def fitted_rows(model: Any, X: Any, n_features: int) -> Dataset:
+def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = False) -> Dataset:
     """The dataset of `X`, which must have the columns that `model` was fitted on."""
     names = vars(model).get("feature_names_in_")
     if isinstance(X, FileMatrix):
-        data = dataset(X if names is None else X.with_columns(names))
-    elif (data := dataset(X)).names is None:
+        X = X if names is None else X.with_columns(names)  # first, as that opens the files anew
+        data = dataset(X.with_holes() if may_have_holes else X)
+    elif (data := dataset(with_holes(X) if may_have_holes else X)).names is None:
         if names is not None:  # scikit-learn's check is slow, but has a warning for this
             _note_names(model, None, reset=False)
     elif not is_anndata(X):

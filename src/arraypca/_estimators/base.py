@@ -206,8 +206,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def _rows(self, X: Any, projection: Projection) -> Dataset:
         """Check the columns of X, and give its rows in the units that were fitted."""
-        X = arguments.with_holes(X) if self.missing == "impute" else X
-        data = arguments.fitted_rows(self, X, projection.components.shape[1])
+        width = projection.components.shape[1]
+        data = arguments.fitted_rows(self, X, width, may_have_holes=self.missing == "impute")
         return logged(data) if self._is_logged else data
 
     def _map(
