@@ -6,12 +6,16 @@ from typing import Any, Literal, Self
 from .._backend import memory
 from .._backend.space import Space
 from .._data import Dataset
+from .._data.completion import check_completable, completed
 from .._data.logged import LoggedDataset, logged
 from .._execute.cluster import executor_for
 from .._execute.executor import Executor
 from .._execute.jobs import run, workspace
+from .._execute.mapping import map_rows
+from .._files.matrix import FileMatrix
 from .._model.attributes import to_attributes
 from .._model.evidence import most_likely_rank
+from .._model.filling import Filler
 from .._model.model import Model
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
 from .._solvers.centred import CentredMatrix
@@ -19,7 +23,7 @@ from .._solvers.choice import SOLVERS, solve
 from .._solvers.imputation import has_holes, imputed, without_empty_rows
 from .._solvers.range_finder import range_finder
 from .._solvers.spectrum import Request, Spectrum, most_components
-from . import arguments
+from . import arguments, tables
 from .base import BasePCA
 
 
@@ -156,6 +160,49 @@ class PCA(BasePCA):
         self
         """
         return self._fit(X, sample_weight, log=False)
+
+    def impute(self, X: Any) -> Any:
+        """Give a copy of `X` with its holes filled, and its known cells untouched.
+
+        A hole gets its mean under the model, given the rest of its row, which is the guess that
+        `transform` makes. A row with no cell gets `mean_`. The model may have been fitted on
+        complete rows, with any `missing`, and `whiten` has no effect.
+
+        Parameters
+        ----------
+        X : array or table of shape (n_samples, n_features)
+            A dense array of any library, a table of pandas, polars or Arrow, or the result of
+            `open_matrix`. A NaN, a null, None and a masked cell are holes. An infinity is an error.
+
+        Returns
+        -------
+        array or table of shape (n_samples, n_features)
+            Of the kind of `X`, with its labels and on its device. Floats keep their type, as does
+            whatever has no hole, and the rest becomes float64. Lists give a NumPy array. So do rows
+            on disk, unless `set_output` names a kind of table.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from arraypca import PCA
+        >>> sizes = {"size": [40, 60, None, 100, 120], "rooms": [1, 2, 3, 4, 5]}
+        >>> flats = pd.DataFrame(sizes, index=list("abcde"))
+        >>> PCA(1, missing="impute").fit(flats).impute(flats).round()
+            size  rooms
+        a   40.0      1
+        b   60.0      2
+        c   80.0      3
+        d  100.0      4
+        e  120.0      5
+        """
+        projection = self._projection()
+        raw = arguments.fitted_rows(self, X, projection.components.shape[1], may_have_holes=True)
+        check_completable(X, raw)
+        kernel = Filler(projection).guesses(are_logs=self._is_logged)
+        # Holes are filled on the host, so the option `device` would only send rows back and forth.
+        guesses = map_rows(kernel, logged(raw) if self._is_logged else raw)
+        result = completed(X, raw, guesses)
+        return tables.of_features(self, result, X) if isinstance(X, FileMatrix) else result
 
     def _fit(self, X: Any, sample_weight: Any, log: bool) -> Self:
         """Fit `X`, or with `log` fit log(1 + X) and remember to have done so."""

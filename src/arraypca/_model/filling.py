@@ -33,6 +33,15 @@ class Filler:
 
         return replace(kernel, bind=bind)
 
+    def guesses(self, are_logs: bool) -> RowMap:
+        """From rows to the same rows with their holes filled, and made raw if they `are_logs`."""
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(_raw_rows, are_logs, space)
+
+        rank, width = self.projection.components.shape
+        return self.around(RowMap(bind, width, cost=2 * rank), is_density=False)
+
     def _apply(
         self,
         function: BlockFunction,
@@ -89,3 +98,8 @@ class Filler:
     @cached_property
     def _for_values(self) -> Guesser:
         return Guesser.for_values(Gaussian.of(self._model, invertible=False))
+
+
+def _raw_rows(are_logs: bool, space: Space, block: Block, out: HostArray | None) -> Array:
+    rows = space.put(block.values)
+    return space.xp.expm1(rows) if are_logs else rows
