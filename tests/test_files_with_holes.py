@@ -1,7 +1,5 @@
 """Empty cells, which a table can have and an array cannot, and which are read as NaN to impute."""
 
-"""Files under a model that imputes: a table's empty cells are NaN, and an array has none."""
-
 import numpy as np
 import pandas as pd
 import pytest
