@@ -388,6 +388,7 @@ def test_a_file_that_was_only_touched_is_still_read(tmp_path):
     assert_array_equal(index.search(Q, 3)[1], expected)
 
 
+@pytest.mark.filterwarnings("ignore:Drift")  # so few rows understate the error
 def test_a_fit_on_fewer_rows_than_columns_serves_later_rows():
     index = Index(Compressor(n_bytes=X.shape[1]).fit(FITTED[: X.shape[1] // 2]))
     index.add(X)

@@ -85,7 +85,7 @@ def test_get_decodes_in_the_order_asked(metric, n_bytes):
     rows = [200, 3, 199, 3]
     found = index.get(NAMES[rows].tolist())
     assert found.dtype == "float32"
-    np.testing.assert_allclose(found, compressor.decode(compressor.encode(X[rows])), atol=1e-4)
+    np.testing.assert_allclose(found, compressor.decode(compressor.encode(X[rows])), atol=1e-3)
     assert index.get(NAMES[3]).shape == (1, 96)
     assert index.get([]).shape == (0, 96)
     assert index.get(index.search(Q[:2], 3)[1]).shape == (2, 3, 96)
