@@ -9,7 +9,6 @@ import pytest
 os.environ["MPLBACKEND"] = "agg"
 
 _PAGES_NEED = {
-    "guide.md": ("anndata",),
     "single-cell.md": ("anndata",),
     "arraypca.single_cell.pca": ("anndata",),
     "exports.md": ("faiss", "lancedb", "onnx", "onnxruntime", "sentence_transformers"),
