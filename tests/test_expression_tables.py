@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from arraypca import PCA, load
-from arraypca._cli import page
+from arraypca._cli import main, page
 
 SAMPLES = [f"S{number:02}" for number in range(12)]
 GENES = pd.Index([f"gene{number}" for number in range(150)], name="gene")
@@ -70,7 +70,7 @@ def test_what_is_refused(refused):
     labelled = f"{FIT} --samples sheet.csv --keep"
     assert "The sheet has 'name', 'treated'" in refused(f"{labelled} batch -o s.csv")
     assert "is also an input" in refused(f"{labelled} dose -o sheet.csv --force")
-    assert "as --samples" in refused(f"{FIT} --keep dose -o s.csv")
+    assert "passed as --samples" in refused(f"{FIT} --keep dose -o s.csv")
     SHEET.drop(4).to_csv("sheet.csv", index=False)
     assert "'S04'" in refused(f"{labelled} dose -o s.csv")
     assert not Path("s.csv").exists()
@@ -84,3 +84,12 @@ def test_an_imputing_model_takes_a_batch_with_a_blank_column(run):
     batch.to_csv("batch.csv", index=False)
     run("apply m batch.csv --outliers -o s.csv")
     assert_allclose(pd.read_csv("s.csv")[["PC1", "PC2"]], load("m").transform(batch))
+
+
+def test_a_label_is_not_fitted_if_the_table_repeats_it(run, capsys):
+    COUNTS.T.rename_axis("name").assign(dose=np.arange(12) % 3 * 1e6).to_csv("rows.csv")
+    line = "fit rows.csv --id-column name --samples sheet.csv --keep dose -o s.csv"
+    facts = run(line)
+    assert (facts["columns"], facts["left_out"]) == (150, ["dose"])
+    assert main([*line.split(), "--force"]) == 0
+    assert "'dose' from 'sheet.csv', matched by its column 'name'" in capsys.readouterr().out

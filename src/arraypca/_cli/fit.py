@@ -63,6 +63,7 @@ def run(
     holes, empty_rows = _fit(pca, rows, log)
     remember_reading(pca, rows)
     facts, lines = _described(pca, rows, holes, empty_rows)
+    lines[1:1] = labels.sheet_lines()
     measures = dict[str, HostArray]()
     if outliers:
         measures, more_facts, line = judge(pca, rows)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._files.matrix import FileMatrix
-from .._files.readings import listed
+from .._files.readings import listed, parts_of
 from .._files.sheet import Sheet, read_sheet
 from .._files.side_columns import SideColumn
 from .._files.transposed import SAMPLE
@@ -16,19 +16,23 @@ class Labels:
     """Finds some named columns. Those that a sheet has come from there."""
 
     def __init__(self, names: Sequence[str], source: Source, samples: Path | None = None) -> None:
+        names = list(dict.fromkeys(names))
         self._sheet: Sheet | None = None
-        self._own = list(dict.fromkeys(names))
-        """The names of those that the rows' own files must have."""
         if samples is not None:
             id_name = SAMPLE if source.transpose else source.id_column
-            self._sheet = read_sheet(samples, id_name, self._own)
-            self._own = [name for name in self._own if name not in self._sheet.columns]
+            self._sheet = read_sheet(samples, id_name, names)
+        of_sheet = [] if self._sheet is None else list(self._sheet.columns)
+        self._own = [name for name in names if name not in of_sheet]
+        """The names of the columns that the rows' own files must have."""
         if self._own and source.transpose:
-            cure = "Those of `fit` come from a sheet with a row for each sample, as --samples"
+            cure = "Only `fit` can label its samples, from a sheet that is passed as --samples"
             if self._sheet is not None:
                 cure = f"The sheet has {listed(self._sheet.all_names)}"
             raise ValueError(f"A transposed table has no label {self._own[0]!r}. {cure}.")
-        self.source = replace(source, labels=self._own)
+        # A label is no data, also if the rows' own files repeat a column of the sheet.
+        repeated = [name for name in of_sheet if name not in parts_of(source.key)]
+        unfitted = [*source.exclude_if_present, *([] if source.transpose else repeated)]
+        self.source = replace(source, labels=self._own, exclude_if_present=unfitted)
         """How to open the rows, so that these columns are set aside."""
 
     def read(self, rows: FileMatrix) -> dict[str, SideColumn]:
@@ -41,6 +45,13 @@ class Labels:
                 "--samples is matched with the rows by id, but they have no ids. Pass --id-column."
             )
         return columns | self._sheet.matched(rows.ids)
+
+    def sheet_lines(self) -> list[str]:
+        """Write the line that says how the sheet was matched, if there is a sheet."""
+        if (sheet := self._sheet) is None:
+            return []
+        taken = f"{listed(list(sheet.columns))} from {sheet.path.name!r}"
+        return [f"Samples    {taken}, matched by its column {sheet.id_column!r}"]
 
 
 def kept(
