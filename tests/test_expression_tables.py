@@ -93,3 +93,10 @@ def test_a_label_is_not_fitted_if_the_table_repeats_it(run, capsys):
     assert (facts["columns"], facts["left_out"]) == (150, ["dose"])
     assert main([*line.split(), "--force"]) == 0
     assert "'dose' from 'sheet.csv', matched by its column 'name'" in capsys.readouterr().out
+
+
+def test_the_suggested_column_of_genes_can_be_pasted(run, refused):
+    COUNTS.assign(**{"name, long": "x" + GENES}).to_csv("two.csv")
+    message = refused("fit two.csv --transpose")
+    assert "--id-column gene or --id-column 'name, long'" in message
+    assert run("fit two.csv --transpose --id-column gene")["columns"] == 150

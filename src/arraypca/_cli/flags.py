@@ -44,8 +44,10 @@ def spelt(option: Option) -> str:
     line = io.StringIO()
     csv.writer(line).writerow([option.value] if isinstance(option.value, str) else option.value)
     value = line.getvalue().removesuffix("\r\n")
+    if option.name == "id_column":  # which is one name, and so is not read as a line of CSV
+        value = str(option.value)
     joint = "=" if value.startswith("-") else " "  # which would be taken for the next option
-    return f"--{option.name}{joint}{_quoted(value)}"
+    return f"--{option.name.replace('_', '-')}{joint}{_quoted(value)}"
 
 
 def command_line(arguments: Sequence[str]) -> str:
