@@ -122,3 +122,10 @@ def test_an_error_names_the_sheet_and_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"Cannot read .*{name}.*{cause}"):
         read_sheet(tmp_path / name, None, ["group"])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_count_of_the_rows_is_not_taken_for_the_ids(tmp_path, first):
+    sheet = from_text(tmp_path, f",id,group\n{first},2,a\n{first + 1},1,b\n")
+    assert sheet.matched([1, 2])["group"].values.tolist() == ["b", "a"]
+    assert from_text(tmp_path, ",group\n1,a\n2,b\n").ids.tolist() == ["1", "2"]

@@ -12,9 +12,11 @@ from .._backend.space import HostArray
 from .._extras import extra
 from . import arrow, column_names, excel, side_columns
 from .body import Body
+from .column_names import holds_row_names
 from .delimited import Delimited, singly_separated
 from .feather import Feather
 from .formats import reader_of
+from .header import counts_from_zero
 from .layout import layout_of, names_row_of, separator_of_words
 from .lines import expecting_utf_8
 from .parquet import Parquet
@@ -51,7 +53,7 @@ class Sheet:
                 f"{str(self.path)!r} has no row for {missing[0]!r} in its column "
                 f"{self.id_column!r}, which starts with {some or 'nothing'}. It lacks "
                 f"{len(missing):,} of the {len(wanted):,} ids. Give it a row for each, with the "
-                f"id in its first column.{self._remark_about(missing[0])}"
+                f"id in that column.{self._remark_about(missing[0])}"
             )
         repeated = [name for name in wanted if counts[name] > 1]
         if repeated:
@@ -92,7 +94,7 @@ def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> S
     path.stat()  # so that a missing file is an error of the usual kind
     try:
         table = _table(path, names, id_name)
-        id_column = id_name if id_name in table.columns else next(iter(table.columns))
+        id_column = id_name if id_name in table.columns else _first_column(table, names)
         ids = _as_written(arrow.cells(table.columns[id_column]))
         columns = {name: _side_column(table, name) for name in names if name in table.columns}
     except (ImportError, MemoryError, PermissionError):
@@ -100,6 +102,16 @@ def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> S
     except Exception as error:  # each library has errors of its own
         raise cannot_read(path, error) from error
     return Sheet(path, id_column, ids, columns, list(table.columns), table.remarks)
+
+
+def _first_column(table: _Table, names: Sequence[str]) -> str:
+    """Name the first column, or the second if the first is only R's or pandas's count of rows."""
+    first, *others = table.columns
+    if holds_row_names(first) and others and others[0] not in names:
+        cells = _as_written(arrow.cells(table.columns[first])).tolist()
+        if counts_from_zero(cells) or counts_from_zero(["0", *cells]):
+            return others[0]
+    return first
 
 
 def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
