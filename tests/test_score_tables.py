@@ -136,3 +136,19 @@ def test_more_rows_than_a_sheet_holds_are_refused_before_the_fit(refused, monkey
     monkeypatch.setattr(spreadsheet, "_MOST_ROWS", 79)
     monkeypatch.setattr(PCA, "fit", None)
     assert "would have 80" in refused("fit t.csv --exclude id,year -o s.xlsx")
+
+
+@pytest.mark.parametrize("codes", [["1.1", "1.10"], ["1E5", "2E3"]])
+def test_labels_that_only_look_like_numbers_stay_as_they_are(run, codes):
+    TABLE.assign(group=codes * 40).to_csv("t.csv")
+    run("fit t.csv --exclude id,year --keep group -o s.parquet")
+    assert pd.read_parquet("s.parquet").group.tolist() == codes * 40
+
+
+def test_na_is_copied_but_is_no_group(run, monkeypatch):
+    given = []
+    monkeypatch.setattr("arraypca._cli.page.page", lambda *values: given.extend(values) or "")
+    TABLE.assign(group=["NA", "male"] * 40).to_csv("t.csv")
+    run("fit t.csv --exclude id,year --keep group --color group -o s.parquet --report r.html")
+    assert pd.read_parquet("s.parquet").group[0] == "NA"
+    assert given[3].is_blank.tolist() == [True, False] * 40

@@ -19,7 +19,7 @@ from .._files.matrix import FileMatrix
 from .._files.output import atomically
 from .._files.readings import listed
 from .common import check_outputs, origin, printable, refuse_other_than_model, show
-from .labels import Labels, kept
+from .labels import Labels, as_colour, kept
 from .outliers import judge
 from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
 from .source import Source, remember_reading
@@ -83,7 +83,7 @@ def run(
         if report:
             from .page import page
 
-            colour = None if color is None else columns[color]
+            colour = None if color is None else as_colour(columns[color])
             draft[report].write_text(page(pca, rows, holes, colour, command_line), encoding="utf-8")
     show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in outputs.paths)], json)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from .._files.matrix import FileMatrix
 from .._files.readings import listed, parts_of
 from .._files.sheet import Sheet, read_sheet
@@ -59,3 +61,11 @@ def kept(
 ) -> list[SideColumn]:
     """Select the columns to copy to the scores, where the ids are in any case."""
     return [columns[name] for name in dict.fromkeys(names) if name != rows.id_column]
+
+
+def as_colour(column: SideColumn) -> SideColumn:
+    """Take NA for a blank among text too, since R writes a missing group so."""
+    if not column.is_text:
+        return column
+    is_blank = column.is_blank | (column.values == "NA")
+    return SideColumn(column.name, np.where(is_blank, "", column.values), is_blank)

@@ -111,7 +111,7 @@ def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]
     parse: Callable[[str], int | float]
     if filled and all(map(re.compile(PLAIN_INTEGER).fullmatch, filled)):
         parse = int
-    elif reads_decimals and _are_numbers(name, filled):
+    elif reads_decimals and _are_numbers(name, filled) and not _are_codes(filled):
         parse = cells.as_float
     else:
         return {text: text or None for text in texts}
@@ -122,6 +122,13 @@ def _are_numbers(name: str, texts: list[str]) -> bool:
     """Whether these cells could be a column of the matrix, as codes such as "007" could not."""
     column = cells.described(name, texts, cells.has_decimal_commas([texts]))
     return column.kind == "number" and column.entry.problem is None
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Whether some distinct numbers are names: the well 1E5, or the version 1.10 beside 1.1."""
+    decimals = [text for text in texts if "." in text]
+    are_merged = len(set(map(cells.as_float, decimals))) < len(decimals)
+    return are_merged or any(re.fullmatch("[0-9]+[eE][0-9]+", text) for text in texts)
 
 
 def _of_one_type(objects: HostArray) -> HostArray:
