@@ -100,3 +100,10 @@ def test_the_suggested_column_of_genes_can_be_pasted(run, refused):
     message = refused("fit two.csv --transpose")
     assert "--id-column gene or --id-column 'name, long'" in message
     assert run("fit two.csv --transpose --id-column gene")["columns"] == 150
+
+
+def test_a_sample_of_any_file_can_be_excluded(run, refused):
+    COUNTS.iloc[:, :6].to_csv("a.csv")
+    COUNTS.iloc[:, 6:].to_csv("b.csv")
+    assert run("fit a.csv b.csv --transpose --exclude S09,S01..S02")["rows"] == 9
+    assert "None of the files has 'S99'" in refused("fit a.csv b.csv --transpose --exclude S99")

@@ -20,7 +20,8 @@ from .._cached import cached_property
 from . import listing, side_columns
 from .columnar import Columnar
 from .formats import reader_of
-from .readings import Choice, Key, first_repeat, listed, parts_of
+from .ranges import Columns
+from .readings import Choice, Key, expanded, first_repeat, listed, parts_of
 from .shard import Cursor, Header, Shard
 from .side_columns import SideColumn
 from .spool import sharing_files
@@ -143,7 +144,10 @@ def open_with_side_columns(
         )
 
     with sharing_files():
-        shards = _transposed_shards(paths, open_shard) if transpose else _shards(paths, open_shard)
+        if transpose:
+            shards = _transposed_shards(paths, open_shard, parts_of(exclude))
+        else:
+            shards = _shards(paths, open_shard)
     return FileMatrix(shards, [name for part in found for name in part.left_out])
 
 
@@ -420,12 +424,20 @@ def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
     return shards
 
 
-def _transposed_shards(paths: list[Path], open_shard: ShardOpener) -> Sequence[Shard]:
+def _transposed_shards(
+    paths: list[Path], open_shard: ShardOpener, exclude: list[str]
+) -> Sequence[Shard]:
     """Open each file on its own, as its columns are no other's, and transpose it.
 
     An empty cell becomes NaN, so that a later error can name its sample and its gene.
     """
-    tables = [FileMatrix([open_shard(path, None)]) for path in paths]
+    # With a precedent, a file need not have each excluded name. Some file must.
+    precedent = Choice([], []) if exclude and len(paths) > 1 else None
+    tables = [FileMatrix([open_shard(path, precedent)]) for path in paths]
+    columns = [Columns(table.shards[0].choice.names) for table in tables if table.shards[0].choice]
+    for part in exclude if precedent is not None else ():
+        if not any(expanded([part], own, must_exist=False) for own in columns):
+            raise ValueError(f"None of the files has {part!r} to exclude. Check its spelling.")
     for table in tables:
         table.refuse_packed_codes()
     return transposed([table.with_own_ids().with_holes().shards[0] for table in tables])
