@@ -107,3 +107,28 @@ def test_a_sample_of_any_file_can_be_excluded(run, refused):
     COUNTS.iloc[:, 6:].to_csv("b.csv")
     assert run("fit a.csv b.csv --transpose --exclude S09,S01..S02")["rows"] == 9
     assert "None of the files has 'S99'" in refused("fit a.csv b.csv --transpose --exclude S99")
+
+
+def test_apply_projects_a_sample_that_the_fit_excluded_if_asked(run):
+    run("fit counts.csv --exclude Length,S03 --transpose --model m")
+    assert run("apply m counts.csv -o a.csv")["rows"] == 11
+    assert run("apply m counts.csv --key S03 -o b.csv")["rows"] == 1
+
+
+def test_apply_never_scores_what_the_key_of_the_fit_left_out_unasked(run, refused):
+    run("fit counts.csv --key S00..S11 --transpose --model m")
+    assert "pass --exclude Length" in refused("apply m counts.csv -o s.csv")
+    assert run("apply m counts.csv --exclude Length -o s.csv")["rows"] == 12
+
+
+def test_apply_takes_the_logs_of_the_layer_that_was_fitted(run, refused):
+    anndata = pytest.importorskip("anndata")
+    counts = COUNTS.T.to_numpy(float)
+    anndata.AnnData(np.log1p(counts), layers={"counts": counts}).write_h5ad("both.h5ad")
+    anndata.AnnData(counts).write_h5ad("raw.h5ad")
+    run("fit both.h5ad --key layers/counts --log --components 2 -o fit.npy --model m")
+    run("apply m both.h5ad -o both.npy")
+    assert "pass --key X" in refused("apply m raw.h5ad -o raw.npy")
+    run("apply m raw.h5ad --key X -o raw.npy")
+    for name in ("both.npy", "raw.npy"):
+        assert_allclose(np.load(name), np.load("fit.npy"), atol=1e-9)

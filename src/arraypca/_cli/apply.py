@@ -1,8 +1,6 @@
 """`arraypca apply`."""
 
 import math
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from .._model.outliers import Distances
 from .common import check_outputs, origin, show, size, warn
 from .labels import Labels, kept
 from .outliers import judge
+from .remembering import as_remembered, open_as_fitted
 from .results import (
     check_columns_to_add,
     check_result,
@@ -27,7 +26,7 @@ from .results import (
     refuse_codes_for_people,
     result_file,
 )
-from .source import Source, as_remembered
+from .source import Source
 
 _SAMPLED_ROWS = 2000
 _SAMPLED_CELLS = 2**23
@@ -57,7 +56,7 @@ def run(
     remembered = loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
     names = list(getattr(fitted, "feature_names_in_", []))
     labels = Labels(keep, as_remembered(source, fitted))
-    rows = _opened(inputs, labels.source, names, remembered)
+    rows = open_as_fitted(inputs, labels.source, fitted, remembered)
     if holds_ids(output) and not isinstance(fitted, Compressor):
         rows = rows.with_own_ids()
     check_outputs([output], [model, *rows.paths], force)
@@ -86,16 +85,6 @@ def run(
         effect = "expect less recall" if isinstance(fitted, Compressor) else "the scores miss more"
         warn(drift.complaint(error, usual, effect))
     show(facts, [*lines, f"Wrote      {wrote}"], json)
-
-
-def _opened(
-    inputs: list[str], source: Source, names: list[str], remembered: str | None
-) -> FileMatrix:
-    """Open the rows, with the id column of the fit if none is named and the files have that one."""
-    if remembered is not None and source.id_column is None:
-        with suppress(ValueError):
-            return replace(source, id_column=remembered).open(inputs, names)
-    return source.open(inputs, names)
 
 
 def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:

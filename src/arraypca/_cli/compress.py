@@ -6,8 +6,8 @@ from typing import Any
 from .._estimators.storage import save
 from .._files.output import atomically
 from .common import check_outputs, refuse_other_than_model, show, size
+from .remembering import remember_reading
 from .results import check_result, refuse_codes_for_people, result_file
-from .source import remember_reading
 from .trial import Trial
 
 
@@ -37,7 +37,7 @@ def run(
     with atomically(output, model) as (codes_draft, model_draft):
         with result_file(output, codes_draft, trial.rows, compressor) as array:
             measured = trial.recall(compressor, compressor.encode(trial.rows, out=array))
-        remember_reading(compressor, trial.rows)
+        remember_reading(compressor, trial.rows, reading["source"])
         save(compressor, model_draft)
 
     facts, lines = trial.described(compressor, measured)

@@ -21,8 +21,9 @@ from .._files.readings import listed
 from .common import check_outputs, origin, printable, refuse_other_than_model, show
 from .labels import Labels, as_colour, kept
 from .outliers import judge
+from .remembering import remember_reading
 from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
-from .source import Source, remember_reading
+from .source import Source
 
 _USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
 _SHOWN_EMPTY_ROWS = 20
@@ -61,7 +62,7 @@ def run(
     rank = _rank(components, rows)
     pca = PCA(rank, standardize=standardize, whiten=whiten, missing=missing, device=device)
     holes, empty_rows = _fit(pca, rows, log)
-    remember_reading(pca, rows)
+    remember_reading(pca, rows, source)
     facts, lines = _described(pca, rows, holes, empty_rows)
     lines[1:1] = labels.sheet_lines()
     measures = dict[str, HostArray]()

@@ -11,7 +11,7 @@ from . import tags
 from .common import show
 
 _ATTRIBUTES = ("n_features_in_", "n_samples_", "n_components_", "svd_solver_")
-_OPTIONS_OF_THE_COMMAND = ("log_", "transposed_", "excluded_")
+_OPTIONS_OF_THE_COMMAND = ("log_", "transposed_", "excluded_", "key_")
 
 
 def run(*, model: Path, json: bool) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from .._files.matrix import FileMatrix, open_with_side_columns
 from .._files.readings import Key
@@ -54,23 +53,3 @@ class Source:
                 with suppress(ValueError):
                     return plain.open(paths, names)
             raise
-
-
-def remember_reading(model: Any, rows: FileMatrix) -> None:
-    """Have a model that is about to be saved keep what `apply` needs to read other files alike."""
-    if rows.stored_id_column is not None:
-        model.id_column_ = rows.stored_id_column
-    if rows.is_transposed:
-        model.transposed_ = True
-    if rows.excluded:
-        model.excluded_ = list(rows.excluded)
-
-
-def as_remembered(source: Source, model: Any) -> Source:
-    """Give a source that transposes and excludes as the model's fit did."""
-    remembered = vars(model)
-    return replace(
-        source,
-        transpose=remembered.get("transposed_", False),
-        exclude_if_present=remembered.get("excluded_", ()),
-    )

@@ -1,0 +1,79 @@
+"""What a saved model keeps of how its rows were read, and how `apply` reads other files alike."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from .._files.matrix import FileMatrix
+from .._files.readings import listed
+from .._files.refusal import Option, Refusal
+from .source import Source
+
+
+def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
+    """Set the attributes that say how these rows were read, on a model that is to be saved."""
+    if rows.stored_id_column is not None:
+        model.id_column_ = rows.stored_id_column
+    if rows.excluded:
+        model.excluded_ = list(rows.excluded)
+    if source.key is not None and isinstance(rows.key, str):
+        model.key_ = rows.key
+    if rows.is_transposed:
+        model.transposed_ = True
+    if rows.is_transposed and source.key is not None:
+        model.outside_key_ = [name for shard in rows.shards for name in shard.unused_columns]
+
+
+def as_remembered(source: Source, model: Any) -> Source:
+    """Give a source that transposes as the fit did, and that without a key excludes as it did."""
+    remembered = vars(model)
+    return replace(
+        source,
+        transpose=remembered.get("transposed_", False),
+        exclude_if_present=remembered.get("excluded_", ()) if source.key is None else (),
+    )
+
+
+def open_as_fitted(
+    inputs: list[str], source: Source, model: Any, id_column: str | None
+) -> FileMatrix:
+    """Open rows for a model, with its own matrix or columns unless the source has a key.
+
+    The fit's `id_column` serves if the source names none and the files have it.
+    """
+    remembered = vars(model)
+    names = list(remembered.get("feature_names_in_", []))
+    key = remembered.get("key_") if source.key is None else None
+    if key is not None:
+        with suppress(ValueError):
+            return _with_ids_if_present(inputs, replace(source, key=key), names, id_column)
+    rows = _with_ids_if_present(inputs, source, names, id_column)
+    if key is not None and isinstance(rows.key, str) and remembered.get("log_"):
+        raise Refusal(
+            f"The model takes the logs of {key!r}, which these files lack. If {rows.key!r} holds "
+            "raw values too, pass ",
+            Option("key", rows.key),
+        )
+    if source.key is None and source.exclude is None:
+        _refuse_samples_in_doubt(rows, remembered.get("outside_key_", []))
+    return rows
+
+
+def _with_ids_if_present(
+    inputs: list[str], source: Source, names: list[str], id_column: str | None
+) -> FileMatrix:
+    if id_column is not None and source.id_column is None:
+        with suppress(ValueError):
+            return replace(source, id_column=id_column).open(inputs, names)
+    return source.open(inputs, names)
+
+
+def _refuse_samples_in_doubt(rows: FileMatrix, outside_key: list[str]) -> None:
+    """Refuse columns that a transposed fit passed over, as they may be no samples at all."""
+    samples = set() if rows.ids is None or not outside_key else set(rows.ids)
+    if doubtful := [name for name in outside_key if name in samples]:
+        raise Refusal(
+            f"The fit's key left out {listed(doubtful)}, which may be no samples. Name the samples "
+            "with --key, or pass ",
+            Option("exclude", doubtful),
+        )
