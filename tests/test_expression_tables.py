@@ -117,8 +117,9 @@ def test_apply_projects_a_sample_that_the_fit_excluded_if_asked(run):
 
 def test_apply_never_scores_what_the_key_of_the_fit_left_out_unasked(run, refused):
     run("fit counts.csv --key S00..S11 --transpose --model m")
-    assert "pass --exclude Length" in refused("apply m counts.csv -o s.csv")
-    assert run("apply m counts.csv --exclude Length -o s.csv")["rows"] == 12
+    COUNTS.iloc[:, :3].assign(Length=np.arange(150) % 7 * 100).to_csv("new.csv")
+    assert "pass --exclude Length" in refused("apply m new.csv -o s.csv")
+    assert run("apply m new.csv --exclude Length -o s.csv")["rows"] == 3
 
 
 def test_apply_takes_the_logs_of_the_layer_that_was_fitted(run, refused):
