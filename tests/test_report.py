@@ -303,3 +303,9 @@ def test_a_polars_series_names_its_legend():
     assert (
         plot.scores(PCA(2).fit(TABLE), TABLE, labels).get_legend().get_title().get_text() == "kind"
     )
+
+
+@pytest.mark.parametrize("top", [40, 60])
+def test_every_feature_that_is_asked_for_is_named(top):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 60))).add_prefix("gene")
+    assert len(plot.loadings(PCA(3).fit(table), top=top).get_yticklabels()) == top

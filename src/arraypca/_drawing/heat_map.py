@@ -21,8 +21,9 @@ def draw(
     by the component that picked them, and white lines keep them from reading as a series.
     """
     total = len(table)
+    is_series = top is None and features.are_drawn_whole(table.index)
     if top is None:
-        top = total if features.are_drawn_whole(table.index) else features.USUAL_COUNT
+        top = total if is_series else features.USUAL_COUNT
     if top < total:
         picked, pickers = features.heaviest(table.to_numpy(), top)
         table = table.iloc[picked]
@@ -40,7 +41,9 @@ def draw(
     _name_rows(ax, table.index, np.arange(min(len(table), features.USUAL_COUNT)))
     text.mark_components(ax, np.arange(len(titles)), titles)
     if len(table) > features.USUAL_COUNT:
-        _name_rows(ax, table.index, _rows_with_room(ax, len(table)))
+        # Only in a series can a row that has no name be told from its neighbours.
+        named = _rows_with_room(ax, len(table)) if is_series else np.arange(len(table))
+        _name_rows(ax, table.index, named)
 
 
 def _name_rows(ax: Any, names: Any, rows: HostArray) -> None:
