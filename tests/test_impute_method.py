@@ -149,3 +149,10 @@ def test_what_cannot_be_completed_is_refused():
         MODEL.impute([[np.nan, 1, np.inf, 1, 1]])
     with pytest.raises(ValueError, match=r"column 2 \('c'\).*would round"):
         NAMED.impute(pl.DataFrame(CELLS | {"c": [None, 2**53 + 1, 0]}))
+
+
+def test_a_transposed_table_with_holes_is_fitted_with_its_names(tmp_path):
+    pd.DataFrame(HOLED.T, NAMES).add_prefix("sample ").to_csv(tmp_path / "genes.csv")
+    model = PCA(2, missing="impute").fit(open_matrix(tmp_path / "genes.csv", transpose=True))
+    assert list(model.feature_names_in_) == NAMES
+    assert_allclose(model.components_, PCA(2, missing="impute").fit(HOLED).components_, atol=1e-6)

@@ -150,6 +150,14 @@ def with_holes(X: Any) -> Any:
     return X.with_holes() if isinstance(X, FileMatrix) else masked_as_nan(X)
 
 
+def table_to_impute(X: Any) -> Any:
+    """Give `with_holes(X)` for a fit. A transposed file is in memory, and so can be an array."""
+    X = with_holes(X)
+    if isinstance(X, FileMatrix) and X.is_transposed and X.n_stored is None:
+        return Named(X[:], X.names)
+    return X
+
+
 def rows_to_impute(data: Dataset) -> None:
     """Refuse a container that is too large to have every cell filled in."""
     if data.on_disk:

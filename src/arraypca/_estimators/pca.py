@@ -208,7 +208,7 @@ class PCA(BasePCA):
         """Fit `X`, or with `log` fit log(1 + X) and remember to have done so."""
         self._check_arguments()
         imputes = self.missing == "impute"
-        data = arguments.rows_to_fit(arguments.with_holes(X) if imputes else X, sample_weight)
+        data = arguments.rows_to_fit(arguments.table_to_impute(X) if imputes else X, sample_weight)
         if imputes:
             arguments.rows_to_impute(data)
             data = without_empty_rows(LoggedDataset(data).copied() if log else data)
