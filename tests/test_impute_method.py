@@ -156,3 +156,14 @@ def test_a_transposed_table_with_holes_is_fitted_with_its_names(tmp_path):
     model = PCA(2, missing="impute").fit(open_matrix(tmp_path / "genes.csv", transpose=True))
     assert list(model.feature_names_in_) == NAMES
     assert_allclose(model.components_, PCA(2, missing="impute").fit(HOLED).components_, atol=1e-6)
+
+
+def test_the_labels_of_pandas_survive_arrow_and_are_not_shared():
+    table = pd.DataFrame({"a": pd.array([1, None, 3, 4], "Int64"), "b": [1.0, 2, 3, 5]})
+    table.index = range(100, 104)
+    model = PCA(1).fit(table.dropna())
+    completed = model.impute(table)
+    through_arrow = model.impute(pa.table(table)).to_pandas()
+    pd.testing.assert_frame_equal(through_arrow, completed.astype(float))
+    completed.index.name = completed.columns.name = "renamed"
+    assert table.index.name is table.columns.name is None

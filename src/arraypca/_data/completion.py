@@ -3,6 +3,7 @@
 Floats keep their type. Any other column or array becomes float64, but only if it has a hole.
 """
 
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,10 +75,12 @@ def _pandas(table: Any, cells: _Cells) -> Any:
     pandas = import_module("pandas")
     if set(table.dtypes) == {cells.data.X.dtype}:  # a loop over 20,000 columns takes seconds
         filled = with_nan_replaced(cells.data.X, cells.guesses)
-        result = pandas.DataFrame(filled, index=table.index, copy=False)
+        result = pandas.DataFrame(filled, index=table.index.copy(), copy=False)
     else:
-        result = pandas.DataFrame(_pandas_columns(table, cells), index=table.index, copy=True)
-    result.columns = table.columns
+        result = pandas.DataFrame(
+            _pandas_columns(table, cells), index=table.index.copy(), copy=True
+        )
+    result.columns = table.columns.copy()
     return result.__finalize__(table)  # which copies `attrs`
 
 
@@ -115,9 +118,19 @@ def _arrow(table: Any, cells: _Cells) -> Any:
         is_float = pyarrow.types.is_floating(fields[index].type)
         if not is_float:
             fields[index] = fields[index].with_type(pyarrow.float64())
-            metadata.pop(b"pandas", None)  # by which `to_pandas` would restore the old type
+            _forget_pandas_type(metadata, fields[index].name)
         columns[index] = pyarrow.array(cells.filled(index, is_float)).cast(fields[index].type)
     return type(table).from_arrays(columns, schema=pyarrow.schema(fields, metadata or None))
+
+
+def _forget_pandas_type(metadata: dict[bytes, bytes], name: str) -> None:
+    """Keep `to_pandas` from restoring a column's old type. The metadata also holds the index."""
+    if b"pandas" in metadata:
+        described = json.loads(metadata[b"pandas"])
+        for column in described["columns"]:
+            if column["field_name"] == name:
+                column.update(pandas_type="float64", numpy_type="float64", metadata=None)
+        metadata[b"pandas"] = json.dumps(described).encode()
 
 
 _TABLES: dict[str, Callable[[Any, _Cells], Any]] = {
