@@ -284,3 +284,10 @@ def test_scanpy_stores_the_same():
         assert list(found) == list(expected)
         for key, values in expected.items():
             np.testing.assert_allclose(found[key], values, atol=1e-4, strict=True)
+
+
+def test_raw_is_refused_with_the_way_to_an_anndata():
+    adata = anndata.AnnData(np.eye(4))
+    adata.raw = adata
+    with pytest.raises(TypeError, match="to_adata"):
+        single_cell.pca(adata.raw)

@@ -104,6 +104,8 @@ def _check_target(adata: Any, key_added: Any) -> None:
             f"adata is a {type(adata).__name__}, but it must be an AnnData. For a matrix, use "
             "arraypca.PCA."
         )
+    if not hasattr(adata, "obsm"):
+        raise TypeError("adata is a Raw, which cannot take results. Pass adata.raw.to_adata().")
     if adata.isbacked and adata.is_view:
         raise ValueError(
             "adata is a view of a backed AnnData, which cannot take results. Choose genes with "
