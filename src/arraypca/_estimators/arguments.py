@@ -10,7 +10,6 @@ import numpy as np
 from .._backend.inputs import masked_as_nan, on_host
 from .._backend.space import HostArray
 from .._backend.sparse import is_sparse
-from .._codes.reranking import default_short_list
 from .._data import Dataset, dataset
 from .._data.containers import Named, is_anndata
 from .._files.matrix import FileMatrix
@@ -45,22 +44,6 @@ def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
     if not (is_integer(value) and value >= least):
         raise _refuse(name, value, f"an integer of at least {least}{otherwise}")
     return int(value)
-
-
-def short_list(k: int, rerank: Any, shortlist: Any) -> int:
-    """Check a search's options for reranking, and give how many rows its scan is to find."""
-    if isinstance(rerank, bool):
-        raise _refuse("rerank", rerank, "the original rows, or a function from ids to their rows")
-    if rerank is None and shortlist is not None:
-        raise ValueError(
-            f"shortlist={shortlist!r} is how many rows to rerank, but there is no rerank. Pass "
-            "that too, or leave out shortlist."
-        )
-    if rerank is None:
-        return k
-    if shortlist is None:
-        return default_short_list(k)
-    return count("shortlist", shortlist, least=k, otherwise=", which is k")
 
 
 def tolerance(value: Any) -> float:

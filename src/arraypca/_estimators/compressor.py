@@ -27,6 +27,7 @@ from .._execute.jobs import run, workspace
 from .._execute.mapping import map_rows
 from . import arguments
 from .base import OnDevice
+from .search_arguments import rows_to_find
 
 _CELLS_WORTH_COMPILING = 2**22  # loading numba takes as long as the portable form on a few such
 
@@ -163,7 +164,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         n = stored.shape[0]
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
-        listed = min(arguments.short_list(int(k), rerank, shortlist), n)
+        listed = min(rows_to_find(int(k), rerank, shortlist), n)
         reranker = None
         if rerank is not None:
             originals = originals_from(rerank, self._searched_rows)

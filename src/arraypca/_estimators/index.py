@@ -29,6 +29,7 @@ from .._execute.jobs import workspace
 from .._execute.mapping import map_rows
 from .._files.matrix import FileMatrix
 from . import arguments
+from .search_arguments import rows_to_find
 
 if TYPE_CHECKING:
     from .compressor import Compressor
@@ -241,7 +242,7 @@ class Index:
             row has: None among strings, the lowest int64, or the highest uint64.
         """
         k = arguments.count("k", k, least=1)
-        listed = arguments.short_list(k, rerank, shortlist)
+        listed = rows_to_find(k, rerank, shortlist)
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
             raise ValueError(f"probe={probe!r} is not valid: it must be above 0 and at most 1.")
         store = self._store  # which stays as it is, whatever other threads add or remove
