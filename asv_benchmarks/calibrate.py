@@ -11,10 +11,10 @@ from scipy.optimize import least_squares
 
 from arraypca._backend import rates
 from arraypca._backend.space import HOST_SINGLE
-from arraypca._data import Dataset
+from arraypca._engine.datasets import Dataset
+from arraypca._pca.solvers.costs import plans
+from arraypca._pca.solvers.spectrum import Request
 from arraypca._promise import SINGLE
-from arraypca._solvers.costs import plans
-from arraypca._solvers.spectrum import Request
 
 from .benchmarks.sweeps import CostLaw, Randomized
 

@@ -202,11 +202,11 @@ def main():
     if options.rehearse:
         os.environ["ARRAYPCA_BENCH_TINY"] = "1"
     check_packages(options.rehearse)
-    from arraypca._backend import cuda
+    from arraypca._backend.cuda import gpus
 
     if not options.rehearse:
         try:
-            cuda.gpu()
+            gpus.gpu()
         except (ImportError, RuntimeError) as error:
             parser.exit(1, f"There is no GPU to run on: {error}\n")
     run = Run(options)

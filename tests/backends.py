@@ -9,7 +9,8 @@ from unittest import mock
 import cupy_on_cpu
 import numpy as np
 
-from arraypca._backend import cuda, devices
+from arraypca._backend import devices
+from arraypca._backend.cuda import gpus
 from arraypca._backend.space import Space
 
 HAS_GPU = cupy_on_cpu.real_gpus() > 0
@@ -68,7 +69,7 @@ def _portable(backend):
 
 def _cupy():
     """On a GPU if there is one, and otherwise on the emulator."""
-    if NO_EMULATOR and not cuda.has_gpu():
+    if NO_EMULATOR and not gpus.has_gpu():
         raise RuntimeError(f"CuPy finds no GPU, and {NO_EMULATOR}")
     cupy = import_module("cupy")
 

@@ -10,7 +10,8 @@ import pytest
 from backends import BACKENDS, HAS_GPU, NO_EMULATOR, missing
 from threadpoolctl import threadpool_limits
 
-from arraypca._backend import extras, factorisations
+from arraypca._backend import factorisations
+from arraypca._backend.cpu import extras
 from arraypca._cli import main
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others

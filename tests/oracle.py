@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from arraypca._backend.space import Space, to_numpy
-from arraypca._data import dataset
-from arraypca._execute.executor import Executor
-from arraypca._solvers.centred import CentredMatrix
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.executor import Executor
+from arraypca._pca.solvers.centred import CentredMatrix
 
 SOLVERS = ["auto", "full", "covariance_eigh", "gram_eigh", "randomized"]
 

@@ -11,8 +11,8 @@ from scipy import sparse
 from test_files import WRITERS, X, hdf5, lists, pa, parquet, pq
 
 from arraypca import PCA, Compressor, open_matrix
-from arraypca._files import shard
-from arraypca._files.snapshot import Snapshot
+from arraypca._io import shard
+from arraypca._io.binary.snapshot import Snapshot
 
 FORMATS = ["c.npy", "fortran.npy", "a.safetensors", "list.parquet", "plain.h5", "a.fvecs"]
 

@@ -56,7 +56,7 @@ def test_a_warning_is_one_line(monkeypatch, capsys, action, status):
     def warn():
         warnings.warn("These rows\nhave \x1b drifted.", stacklevel=1)
 
-    monkeypatch.setattr("arraypca._cli.info.run", warn)
+    monkeypatch.setattr("arraypca._cli.info_command.run", warn)
     with warnings.catch_warnings(action=action):
         assert main(["info"]) == status
     assert capsys.readouterr().err == "arraypca: These rows have \\x1b drifted.\n"

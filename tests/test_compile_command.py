@@ -13,13 +13,14 @@ from test_layers import ROOT
 from test_loop_cache import WITH_LOOPS
 
 from arraypca import Compressor, Index, save
+from arraypca._backend.cpu import cache_folders, compiler
 from arraypca._cli import warm_up
-from arraypca._kernels import cache_folders, compiler, sparse_loops
+from arraypca._engine.kernels import sparse_loops
 
 BUILD = """
 import importlib, sys
 from arraypca._cli import main, warm_up
-from arraypca._kernels.compiler import LOOPS
+from arraypca._backend.cpu.compiler import LOOPS
 
 warm_up._SPARSE_INDEX_TYPES = ["int32"]  # every type would take half a minute with a cold cache
 warm_up._SPARSE_VALUE_TYPES = ["float32"]
@@ -39,7 +40,7 @@ SERVE = """
 import sys
 import numpy as np
 from arraypca import load
-from arraypca._kernels import compiler
+from arraypca._backend.cpu import compiler
 
 rows = np.random.default_rng(1).standard_normal((5000, 24))
 ids = [f"new-{row}" for row in range(len(rows))]

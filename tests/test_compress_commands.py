@@ -14,7 +14,7 @@ from test_compressor import ROWS, scores_of
 
 from arraypca import PCA, Compressor, load, open_matrix, save
 from arraypca._cli import main
-from arraypca._files.output import NpyRows
+from arraypca._io.writing.drafts import NpyRows
 
 COMPRESS = "compress rows.npy -o codes.npy --model m.safetensors"
 

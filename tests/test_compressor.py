@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 
 from arraypca import Compressor, Index, open_matrix
 from arraypca._backend.space import HOST_SINGLE, Space, to_numpy
-from arraypca._kernels import bits, trellis
-from arraypca._kernels.best import SortedBest, ThresholdBest
 from arraypca._reference import planted
+from arraypca._search.codes import bits, trellis
+from arraypca._search.scan.best import SortedBest, ThresholdBest
 
 METRICS = ["cosine", "ip", "l2"]
 ROWS = planted(9200, 96) * np.random.default_rng(0).lognormal(0, 0.2, (9200, 1)).astype("f4")

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 from test_cuda_kernels import every_layout
 
 from arraypca import Compressor
-from arraypca._backend import blas
+from arraypca._backend.cpu import blas
 from arraypca._backend.space import Memo, Space
-from arraypca._codes import cuda_encoder, layered
 from arraypca._reference import planted
+from arraypca._search.codes import cuda_encoder, layered
 
 ROWS = planted(1101, 150) * np.random.default_rng(0).lognormal(0, 0.2, (1101, 1)).astype("f4")
 FITTED, X = np.split(ROWS, [1000])

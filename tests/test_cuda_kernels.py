@@ -9,15 +9,17 @@ from oracle import assert_promise, cloud, host
 from scipy import sparse
 
 from arraypca import PCA, load, save
-from arraypca._backend import cuda_totals, linalg
+from arraypca._backend import linalg
+from arraypca._backend.cuda import cuda_totals
 from arraypca._backend.space import HOST, Space
 from arraypca._backend.sparse import dense_part
-from arraypca._data import dataset
-from arraypca._execute.executor import Executor
-from arraypca._kernels import reductions, sampling
-from arraypca._kernels.signs import signed_and_rounded
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.executor import Executor
+from arraypca._engine.kernels import reductions
+from arraypca._engine.kernels.signs import signed_and_rounded
+from arraypca._engine.statistics.standardizer import Standardizer
+from arraypca._pca.products import sampling
 from arraypca._reference import planted
-from arraypca._stats.standardizer import Standardizer
 
 LAYOUTS = {
     "by rows": lambda X: X,

@@ -21,8 +21,8 @@ from test_cuda_search import (
 from arraypca import Compressor, Index
 from arraypca._backend import memory
 from arraypca._backend.space import HOST, Space
-from arraypca._kernels import cuda_select
-from arraypca._kernels.best import ThresholdBest, best_for
+from arraypca._search.scan.best import ThresholdBest, best_for
+from arraypca._search.scan.cuda import cuda_select
 
 WIDTH = 9
 QUERIES = Q[:5, :WIDTH]

@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import host
 
 from arraypca import Compressor, Index
-from arraypca._backend import extras, memory
-from arraypca._codes import cuda_search, filters
-from arraypca._codes.packed import Packed
-from arraypca._codes.scanner import Scanner
-from arraypca._kernels import cuda_select
-from arraypca._kernels.cuda_scan import CudaScan
+from arraypca._backend import memory
+from arraypca._backend.cpu import extras
+from arraypca._search.codes.packed import Packed
+from arraypca._search.scan.cuda import cuda_search, cuda_select
+from arraypca._search.scan.cuda.cuda_scan import CudaScan
+from arraypca._search.scan.scanner import Scanner
+from arraypca._search.store import filters
 
 METRICS = ["cosine", "ip", "l2"]
 RNG = np.random.default_rng(0)

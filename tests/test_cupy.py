@@ -15,7 +15,7 @@ from oracle import SOLVERS, assert_promise, cloud, host
 from arraypca import PCA, Compressor
 from arraypca._backend import factorisations, memory
 from arraypca._cli import main
-from arraypca._execute import jobs
+from arraypca._engine.executors import jobs
 from arraypca._reference import planted
 
 

@@ -1,6 +1,6 @@
 """Text that could be vectors in another form."""
 
-from arraypca._files import encoded
+from arraypca._io import encoded
 
 
 def test_printed_bytes_are_vectors():

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 from test_resources import peak_bytes
 
 from arraypca import PCA, IncrementalPCA, open_matrix
-from arraypca._execute import executor
-from arraypca._files import shard
+from arraypca._engine.executors import executor
+from arraypca._io import shard
 
 h5py = pytest.importorskip("h5py")
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")

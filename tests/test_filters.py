@@ -12,7 +12,7 @@ from test_compressor import Q, X
 from test_index import NAMES, NUMBERS, fitted, index_of
 
 from arraypca import Index
-from arraypca._codes.scanner import Scanner
+from arraypca._search.scan.scanner import Scanner
 
 pl = pytest.importorskip("polars")
 

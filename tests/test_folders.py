@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from oracle import cloud
 
 from arraypca import open_matrix
-from arraypca._files import listing
+from arraypca._io import listing
 
 X = cloud(60, 4)
 

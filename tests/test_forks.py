@@ -13,8 +13,8 @@ from test_compressor import X
 from test_index import index_of
 
 from arraypca import save
-from arraypca._codes.store import Store
-from arraypca._files.output import atomically
+from arraypca._io.writing.drafts import atomically
+from arraypca._search.store.store import Store
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux can fork beside threads"),
@@ -84,7 +84,9 @@ assert os.waitpid(child, 0)[1] == 0
 """
 
 
-@pytest.mark.parametrize("paused_in", ["numba.<module>", "arraypca._kernels.cache.load_overload"])
+@pytest.mark.parametrize(
+    "paused_in", ["numba.<module>", "arraypca._backend.cpu.loop_cache.load_overload"]
+)
 def test_a_fork_while_numba_is_imported_or_compiles(tmp_path, paused_in):
     save(index_of(), tmp_path / "index")
     command = [sys.executable, "-c", FORK_DURING_THE_FIRST_ADD, paused_in]

@@ -10,14 +10,16 @@ import stand_in
 from oracle import assert_promise, cloud, host
 
 from arraypca import PCA, Compressor, IncrementalPCA, Index
-from arraypca._backend import cuda, devices, extras
+from arraypca._backend import devices
+from arraypca._backend.cpu import extras
+from arraypca._backend.cuda import gpus
 from arraypca._backend.devices import as_view, device_of
 from arraypca._backend.precision import FLOAT32
 from arraypca._backend.space import Space, space_on
-from arraypca._data import dataset
-from arraypca._execute import jobs, mapping
-from arraypca._execute.executor import LOCAL
-from arraypca._kernels import at_once, halves
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors import jobs, mapping
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import at_once, halves
 
 ROWS = (cloud(2000, 32) + 1).astype(np.float32)
 
@@ -334,7 +336,7 @@ def test_tensor_cores_give_way_where_the_promise_is_in_doubt(emulator, doubt):
     model = PCA(5, **{name: options[name] for name in options if name == doubt}).fit(rows)
     if doubt == "outlier":  # which is short enough to be tried, but whose score is too large
         allowance = halves.Allowance(1e-4, model.explained_variance_[0] ** 0.5, mean_length=0)
-        largest_sum = allowance.largest_sum(32, space_on(cuda.gpu(), FLOAT32))
+        largest_sum = allowance.largest_sum(32, space_on(gpus.gpu(), FLOAT32))
         rows[7] = 1.2 * largest_sum * model.components_[0]
     if doubt == "edit":
         model.components_[0, 0] = 20  # which is beyond the range of the parts
@@ -370,6 +372,6 @@ def test_the_longest_row_is_the_one_that_numpy_finds(gpu, monkeypatch, layout):
 
 def test_host_rows_reach_another_librarys_gpu_without_cupys_uploader(gpu, monkeypatch):
     space = Space.of(stand_in.library(gpu, like_jax=False).asarray(ROWS))
-    monkeypatch.setattr(cuda, "Uploader", None)
+    monkeypatch.setattr(gpus, "Uploader", None)
     taken = jobs.run(lambda executor, data: data.X, LOCAL, dataset(ROWS), space)
     assert taken is ROWS

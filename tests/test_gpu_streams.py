@@ -11,12 +11,13 @@ import pytest
 from oracle import assert_promise, cloud, host
 
 from arraypca import PCA, IncrementalPCA, load, open_matrix, save
-from arraypca._backend import accumulators, rates, staging
+from arraypca._backend import accumulators, rates
+from arraypca._backend.cuda import staging
 from arraypca._backend.space import Space
-from arraypca._data import dataset
-from arraypca._execute import cluster, jobs
-from arraypca._execute.executor import LOCAL
-from arraypca._kernels import reductions
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors import cluster, jobs
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import reductions
 from arraypca._reference import planted
 
 X = (cloud(1200, 100) + 100).astype(np.float32)

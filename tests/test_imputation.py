@@ -8,7 +8,7 @@ from oracle import exact
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 
 from arraypca import PCA
-from arraypca._solvers.imputation import refusals
+from arraypca._pca.imputation import refusals
 
 REAL = {
     "wine": load_wine().data,

@@ -18,8 +18,8 @@ from sklearn.exceptions import NotFittedError
 from test_compressor import FITTED, METRICS, Q, X, best, recall, scores_of
 
 from arraypca import Compressor, Index, load, open_matrix, save
-from arraypca._codes import store
-from arraypca._kernels import tiles
+from arraypca._search.scan import tiles
+from arraypca._search.store import store
 
 NAMES = np.array([f"doc-{row * 7919 % 6007}é" for row in range(len(X))], object)
 NUMBERS = np.random.default_rng(0).permutation(len(X)) * 2**40 - 5

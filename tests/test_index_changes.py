@@ -13,7 +13,7 @@ from test_index import NAMES, NUMBERS, fitted
 
 from arraypca import Index, open_matrix, save
 from arraypca._cli import main
-from arraypca._codes.codec import Codec
+from arraypca._search.codes.codec import Codec
 
 NOISE = np.random.default_rng(0).standard_normal((100, 96)).astype("f4") * X.std()
 

@@ -7,19 +7,20 @@ from oracle import assert_promise, centred_matrix
 from scipy import sparse
 
 from arraypca import PCA, Compressor
-from arraypca._backend import extras
+from arraypca._backend.cpu import extras
 from arraypca._backend.space import HOST_SINGLE
-from arraypca._data import dataset
-from arraypca._execute.executor import LOCAL
-from arraypca._kernels import int16, int16_steps, reductions
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import reductions
+from arraypca._engine.statistics.standardizer import Standardizer
+from arraypca._pca.products import int16, int16_steps
+from arraypca._pca.solvers import choice, costs, rungs
+from arraypca._pca.solvers.centred import CentredMatrix
+from arraypca._pca.solvers.plans import Covariance, Grade, Gram
+from arraypca._pca.solvers.rungs import RoundedIntegers
+from arraypca._pca.solvers.spectrum import Request
 from arraypca._promise import SINGLE
 from arraypca._reference import exact_variances, planted, worst_error
-from arraypca._solvers import choice, costs, rungs
-from arraypca._solvers.centred import CentredMatrix
-from arraypca._solvers.plans import Covariance, Grade, Gram
-from arraypca._solvers.rungs import RoundedIntegers
-from arraypca._solvers.spectrum import Request
-from arraypca._stats.standardizer import Standardizer
 
 pytest.importorskip("numba")
 X = planted(30_001, 70) + np.float32(1000)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from arraypca._backend.space import HOST
-from arraypca._solvers import long_rows
-from arraypca._solvers.lanczos import Lanczos
-from arraypca._solvers.operators import Operator
+from arraypca._pca.solvers import long_rows
+from arraypca._pca.solvers.lanczos import Lanczos
+from arraypca._pca.solvers.operators import Operator
 
 SIZE = 500
 SPECTRA = {

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import importlib.util
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,21 +19,27 @@ LAYERS = [
     "_promise",
     "_reference",
     "_backend",
-    "_files",
-    "_stats",
-    "_kernels",
-    "_data",
-    "_execute",
-    "_solvers",
-    "_model",
-    "_codes",
-    "_estimators",
+    "_io",
+    "_engine.statistics",
+    "_engine.kernels",
+    "_engine.datasets",
+    "_engine.executors",
+    "_engine",
+    "_pca.products",
+    "_pca.solvers",
+    "_pca.imputation",
+    "_pca.model",
+    "_pca",
+    "_search",
+    "_storage",
     "_drawing",
     "report",
     "plot",
     "single_cell",
     "_cli",
 ]
+KERNELS_AND_BACKEND = ["_backend", "_engine.kernels", "_pca.products", "_search.scan"]
+BELOW_THE_INDEX = ["_search.codes", "_search.scan", "_search.store"]
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
@@ -57,19 +64,24 @@ def imported(module):
             yield from (name if name in MODULES else source for name in names)
 
 
-def layer(module):
-    return module.split(".")[1]
+def is_within(module, folders):
+    return f"{module}.".startswith(tuple(f"arraypca.{folder}." for folder in folders))
+
+
+def height(module):
+    """The place in `LAYERS` of the innermost folder that holds this module."""
+    return next(place for place, layer in enumerate(LAYERS) if is_within(module, [layer]))
 
 
 @pytest.mark.parametrize("module", MODULES)
 def test_imports_point_downward(module):
     ours = [name for name in imported(module) if name in MODULES]
-    assert all(LAYERS.index(layer(name)) <= LAYERS.index(layer(module)) for name in ours)
-    if LAYERS.index(layer(module)) < LAYERS.index("_estimators"):
+    assert all(height(name) <= height(module) for name in ours)
+    if height(module) < LAYERS.index("_pca") or is_within(module, BELOW_THE_INDEX):
         assert not any(name.startswith("sklearn") for name in imported(module))
 
 
-@pytest.mark.parametrize("module", [m for m in MODULES if layer(m) not in ("_backend", "_kernels")])
+@pytest.mark.parametrize("module", [m for m in MODULES if not is_within(m, KERNELS_AND_BACKEND)])
 def test_only_the_backend_and_the_kernels_ask_which_library_they_hold(module):
     packages = {name.partition(".")[0] for name in imported(module)}
     assert not packages & {"array_api_compat", "cupy", "cupyx", "jax", "torch"}
@@ -79,3 +91,8 @@ def test_only_the_backend_and_the_kernels_ask_which_library_they_hold(module):
 def test_there_is_no_cycle_of_imports():
     order = graphlib.TopologicalSorter({module: set(imported(module)) for module in MODULES})
     assert set(order.static_order()) >= set(MODULES)
+
+
+def test_no_two_modules_have_one_name():
+    names = Counter(path.name for path in MODULES.values() if path.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 1] == []

@@ -7,14 +7,14 @@ from oracle import assert_promise, centred_matrix, cloud, host, planted
 from arraypca import PCA, report
 from arraypca._backend import factorisations
 from arraypca._backend.space import Space
-from arraypca._estimators import pca
+from arraypca._pca import pca
+from arraypca._pca.solvers import choice, leading
+from arraypca._pca.solvers.leading import Goal, Symmetric
+from arraypca._pca.solvers.plans import Covariance, Gram, Randomized
+from arraypca._pca.solvers.rungs import Floats
+from arraypca._pca.solvers.spectrum import Request
 from arraypca._promise import DOUBLE, SINGLE
 from arraypca._reference import exact_variances
-from arraypca._solvers import choice, leading
-from arraypca._solvers.leading import Goal, Symmetric
-from arraypca._solvers.plans import Covariance, Gram, Randomized
-from arraypca._solvers.rungs import Floats
-from arraypca._solvers.spectrum import Request
 
 SIZE = 300
 AXES = np.linalg.qr(cloud(SIZE, SIZE))[0]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from arraypca._backend import blas, loader
+from arraypca._backend.cpu import blas, loader
 from arraypca._cli import main
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -61,7 +61,7 @@ assert blas.worker_limit() == 2
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_info_gives_the_number_of_workers(openblas, capsys, monkeypatch, limit):
-    monkeypatch.setattr("arraypca._cli.info.describe", dict)
+    monkeypatch.setattr("arraypca._cli.info_command.describe", dict)
     with threadpool_limits(limit):
         assert main(["info"]) == 0
     assert f"{limit} for a large fit: the thread limit" in capsys.readouterr().out

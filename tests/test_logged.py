@@ -9,9 +9,9 @@ from scipy.sparse import csr_array, save_npz
 
 from arraypca import PCA, load, open_matrix, report, save
 from arraypca._backend.inputs import on_host
-from arraypca._data.containers import Named
-from arraypca._estimators.logged import fit_logged, in_fitted_units
-from arraypca._files import archive
+from arraypca._engine.datasets.containers import Named
+from arraypca._io.writing import archive
+from arraypca._pca.logged import fit_logged, in_fitted_units
 
 RATES = np.exp(np.random.default_rng(0).normal(size=(60, 3)) @ np.cos(np.arange(27)).reshape(3, 9))
 COUNTS = np.random.default_rng(1).poisson(RATES).clip(0, 255)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from arraypca._codes import ids, lookup
+from arraypca._search.store import ids, lookup
 
 pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")

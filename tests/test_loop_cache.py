@@ -12,12 +12,12 @@ import pytest
 from numba.core.codegen import JITCPUCodegen
 from test_layers import MODULES, ROOT, imported
 
-from arraypca._kernels import cache, cache_folders, compiler, sources
+from arraypca._backend.cpu import cache_folders, compiler, loop_cache, loop_sources
 
 WITH_LOOPS = [name for name, path in MODULES.items() if b"@compiled" in path.read_bytes()]
 LOOP = """
-from arraypca._kernels.compiler import compiled
-from arraypca._backend.lines import CACHE_LINE
+from arraypca._backend.cpu.compiler import compiled
+from arraypca._backend.cpu.cache_lines import CACHE_LINE
 
 @compiled
 def loop(x):
@@ -65,15 +65,15 @@ def test_each_signature_is_kept(new_loop):
 def test_an_upgrade_of_a_constant_in_another_module(tmp_path):
     package = tmp_path / "arraypca"
     shutil.copytree(ROOT, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "_kernels" / "example.py").write_text(LOOP)
+    (package / "_search" / "example.py").write_text(LOOP)
     env = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
 
     def result():
-        script = "from arraypca._kernels.example import loop; print(loop(0))"
+        script = "from arraypca._search.example import loop; print(loop(0))"
         return int(subprocess.check_output([sys.executable, "-B", "-c", script], env=env))
 
     assert result() == 64
-    constants = package / "_backend" / "lines.py"
+    constants = package / "_backend" / "cpu" / "cache_lines.py"
     before = constants.stat()
     constants.write_bytes(constants.read_bytes().replace(b"LINE = 64", b"LINE = 32"))
     os.utime(constants, ns=(before.st_atime_ns, before.st_mtime_ns))  # as some builds do
@@ -86,13 +86,13 @@ def test_an_upgrade_of_numba_replaces_the_files(new_loop, monkeypatch):
     for name in ("scan.scan-43.py311.nbi", "scan.scan-43.py311.1.nbc", "scan.cpython-311.pyc"):
         (cache_folders.preferred() / name).touch()
     assert not is_from_the_cache(new_loop())
-    monkeypatch.setattr(cache, "_VERSIONS", b"later")
+    monkeypatch.setattr(loop_cache, "_VERSIONS", b"later")
     assert not is_from_the_cache(new_loop())
     assert [path.suffix for path in files()] == [".loop", ".pyc"]
 
 
 def test_a_process_that_was_upgraded_while_it_ran_keeps_nothing(new_loop, monkeypatch):
-    monkeypatch.setitem(sources._AT_IMPORT, Path(cache.__file__), (0, 0))
+    monkeypatch.setitem(loop_sources._AT_IMPORT, Path(loop_cache.__file__), (0, 0))
     assert not is_from_the_cache(new_loop())
     assert not files()
 
@@ -185,5 +185,5 @@ def test_the_hashed_folders_hold_all_that_the_loops_draw_on():
         more = (set(imported(waiting.pop())) & set(MODULES)) - reached
         reached |= more
         waiting += more
-    assert "arraypca._backend.lines" in reached
-    assert not {name for name in reached if MODULES[name] not in sources._AT_IMPORT}
+    assert "arraypca._backend.cpu.cache_lines" in reached
+    assert not {name for name in reached if MODULES[name] not in loop_sources._AT_IMPORT}

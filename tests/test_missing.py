@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 from sklearn.utils.estimator_checks import check_estimator
 
 from arraypca import PCA, AccuracyWarning, load, open_matrix, report, save
-from arraypca._solvers.imputation import acceleration
+from arraypca._pca.imputation import acceleration
 
 pl = pytest.importorskip("polars")
 

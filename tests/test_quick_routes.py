@@ -11,17 +11,17 @@ from test_resources import peak_bytes
 import arraypca
 from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import HOST
-from arraypca._data import dataset
-from arraypca._execute.executor import LOCAL
-from arraypca._kernels import reductions
-from arraypca._model import stream
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import reductions
+from arraypca._pca.model import stream
+from arraypca._pca.solvers.centred import CentredMatrix
+from arraypca._pca.solvers.krylov import krylov
+from arraypca._pca.solvers.lanczos import Lanczos
+from arraypca._pca.solvers.operators import covariance_operator
+from arraypca._pca.solvers.spectrum import Request
 from arraypca._promise import SINGLE
 from arraypca._reference import exact_variances, planted
-from arraypca._solvers.centred import CentredMatrix
-from arraypca._solvers.krylov import krylov
-from arraypca._solvers.lanczos import Lanczos
-from arraypca._solvers.operators import covariance_operator
-from arraypca._solvers.spectrum import Request
 
 
 def calls_of(monkeypatch, owner, name):

@@ -9,7 +9,7 @@ from test_compressor import Q, X
 from test_index import NAMES, fitted
 
 from arraypca import Compressor, Index, open_matrix
-from arraypca._codes import reranking
+from arraypca._search import reranking
 
 ROWS = X[:1500]
 

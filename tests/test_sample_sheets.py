@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arraypca._files.sheet import read_sheet
+from arraypca._io.sheet import read_sheet
 
 SHEET = pd.DataFrame(
     {

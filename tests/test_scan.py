@@ -13,13 +13,13 @@ from sklearn.preprocessing import StandardScaler
 from test_compressor import FITTED, METRICS, Q, X, best, recall, scores_of
 
 from arraypca import Compressor, Index, load, save
-from arraypca._backend import blas, extras
+from arraypca._backend.cpu import blas, extras
 from arraypca._backend.space import HOST_SINGLE
-from arraypca._codes import host_search
-from arraypca._codes.found import Part
-from arraypca._codes.scanner import Scanner
-from arraypca._estimators import compressor as compressor_module
-from arraypca._kernels import bits, header, stages, tiles
+from arraypca._search import compressor as compressor_module
+from arraypca._search.codes import bits, code_header
+from arraypca._search.scan import host_search, stages, tiles
+from arraypca._search.scan.found import Part
+from arraypca._search.scan.scanner import Scanner
 
 needs_numba = pytest.mark.skipif(not extras.has_numba(), reason="numba is not installed")
 
@@ -47,7 +47,7 @@ def test_the_compiled_routes_give_the_portable_results(monkeypatch, metric, n_by
     rows = np.vstack([X[:2001], 0 * X[:1], 1e6 * X[:1], np.eye(96, dtype="f4")[:5]])
     codes, found = compressor.encode(rows), compressor.search(Q, compressor.encode(rows), 10)
     monkeypatch.setattr(compressor_module, "_CELLS_WORTH_COMPILING", 0)
-    monkeypatch.setattr("arraypca._codes.scanner._ROWS_AT_ONCE", 700)
+    monkeypatch.setattr("arraypca._search.scan.scanner._ROWS_AT_ONCE", 700)
     assert (compressor.encode(rows) == codes).all(axis=1).mean() > 0.99
     scores, indices = compressor.search(Q, codes, 10)
     assert_allclose(scores, found[0], rtol=1e-3, atol=1e-4)
@@ -84,11 +84,16 @@ def test_the_bounds_hold_for_rows_that_are_not_gaussian(metric, kind, n_bytes):
 
 
 def test_the_header_has_its_stored_layout():
-    values = {header.CENTROID: 0xAB, header.ANGLE: 0x337, header.GAIN: 0x2F, header.LENGTH: 0x123}
-    pieces = np.stack(header.pieces_of({f: np.array([v], "i2") for f, v in values.items()}))
-    packed = bits.Fields(np.array(header.piece_widths("l2")), HOST_SINGLE).pack(pieces)
+    values = {
+        code_header.CENTROID: 0xAB,
+        code_header.ANGLE: 0x337,
+        code_header.GAIN: 0x2F,
+        code_header.LENGTH: 0x123,
+    }
+    pieces = np.stack(code_header.pieces_of({f: np.array([v], "i2") for f, v in values.items()}))
+    packed = bits.Fields(np.array(code_header.piece_widths("l2")), HOST_SINGLE).pack(pieces)
     assert packed.tobytes().hex() == "abcdef1230"
-    assert {field: header.value_of(field, pieces)[0] for field in values} == values
+    assert {field: code_header.value_of(field, pieces)[0] for field in values} == values
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +140,7 @@ def test_the_byte_shuffle_on_other_processors(features):
         pytest.skip("this processor has no AVX2")
     script = """
 import numba, numpy as np
-from arraypca._kernels.vectors import load, look_up, store
+from arraypca._backend.cpu.vectors import load, look_up, store
 table, nibbles = np.random.default_rng(0).integers(0, 16, (2, 64), np.uint8)
 found = np.empty(64, np.uint8)
 numba.njit(lambda t, n, f: store(f, 0, look_up(t, 16, load(n, 0, 64))))(table, nibbles, found)

@@ -11,7 +11,7 @@ from oracle import cloud
 
 from arraypca import PCA, IncrementalPCA, load, report, save
 from arraypca._cli import main
-from arraypca._files import spreadsheet, tables
+from arraypca._io.writing import spreadsheet, tables
 
 openpyxl = pytest.importorskip("openpyxl")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from arraypca import PCA, Compressor
-from arraypca._backend import blas, threads, triangles
+from arraypca._backend.cpu import blas, threads, triangles
 from arraypca._reference import planted
 from asv_benchmarks.benchmarks.serial import tallied
 
@@ -38,7 +38,7 @@ def test_more_threads_leave_less_to_the_caller(call):
 
 def test_nearly_square_data_is_factored_once_on_the_threads_of_the_blas(monkeypatch):
     for module in ("lapack", "triangles"):
-        monkeypatch.setattr(f"arraypca._backend.{module}.WORTH_THREADS", 1e6)
+        monkeypatch.setattr(f"arraypca._backend.cpu.{module}.WORTH_THREADS", 1e6)
     monkeypatch.setattr(triangles, "merged", None)
     X = planted(400, 200, "f4")
     assert operations(lambda: PCA(svd_solver="full").fit(X), 16) < 200**3 / 10

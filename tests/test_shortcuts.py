@@ -9,17 +9,18 @@ from oracle import assert_promise
 from scipy import sparse
 
 from arraypca import PCA, IncrementalPCA
-from arraypca._backend import extras
+from arraypca._backend.cpu import extras
 from arraypca._backend.space import HOST
-from arraypca._data import dataset
-from arraypca._data import sparse as sparse_data
-from arraypca._execute.executor import LOCAL
-from arraypca._kernels import int8, reductions
+from arraypca._engine.datasets import dataset
+from arraypca._engine.datasets import sparse_dataset as sparse_data
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import reductions
+from arraypca._engine.statistics.standardizer import Standardizer
+from arraypca._pca.products import int8
+from arraypca._pca.solvers import choice, rungs
 from arraypca._reference import planted
-from arraypca._solvers import choice, rungs
-from arraypca._stats.standardizer import Standardizer
 
-loops = pytest.importorskip("arraypca._kernels.sparse_loops")
+loops = pytest.importorskip("arraypca._engine.kernels.sparse_loops")
 pytest.importorskip("numkong")
 
 

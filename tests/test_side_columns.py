@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
-from arraypca._files.matrix import open_matrix, open_with_side_columns
+from arraypca._io.matrix import open_matrix, open_with_side_columns
 
 X = np.random.default_rng(0).standard_normal((6, 3)).round(4)
 MATRIX = pd.DataFrame(X, columns=["a", "b", "c"])

@@ -13,8 +13,8 @@ from sklearn import config_context
 
 import arraypca
 from arraypca import single_cell
-from arraypca._backend import columns
-from arraypca._files import chosen_columns
+from arraypca._backend import copying_columns
+from arraypca._io import chosen_columns
 
 anndata = pytest.importorskip("anndata")
 
@@ -75,8 +75,8 @@ def test_unsorted_and_repeated_entries_stay_as_they_are(mask_var, genes):
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
 def test_threads_take_the_columns_that_indexing_does(form, monkeypatch, two_threads):
-    monkeypatch.setattr(columns, "_FLOPS_FOR_A_CELL", 1e9)
-    taken = columns.take_columns(form(LOGS), np.flatnonzero(VARIABLE))
+    monkeypatch.setattr(copying_columns, "_FLOPS_FOR_A_CELL", 1e9)
+    taken = copying_columns.take_columns(form(LOGS), np.flatnonzero(VARIABLE))
     np.testing.assert_array_equal(sparse.csr_array(taken).toarray(), LOGS[:, VARIABLE])
 
 

@@ -6,7 +6,7 @@ from oracle import cloud, exact
 from sklearn.datasets import load_breast_cancer, load_wine
 
 from arraypca import PCA
-from arraypca._solvers.centred import CentredMatrix
+from arraypca._pca.solvers.centred import CentredMatrix
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

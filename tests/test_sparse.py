@@ -9,9 +9,9 @@ from test_resources import peak_bytes
 from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import HOST
 from arraypca._backend.sparse import product_in_runs
-from arraypca._data import dataset
-from arraypca._data import sparse as sparse_data
-from arraypca._kernels import sweep
+from arraypca._engine.datasets import dataset
+from arraypca._engine.datasets import sparse_dataset as sparse_data
+from arraypca._pca.products import sweep
 
 
 def matrix(n=600, p=80, dtype="f4"):
@@ -138,7 +138,7 @@ def documents(n, p):
 
 
 def test_a_compiled_product_that_outgrows_the_cache_is_scipys():
-    loops = pytest.importorskip("arraypca._kernels.sparse_loops")
+    loops = pytest.importorskip("arraypca._engine.kernels.sparse_loops")
     X = documents(50, 8000)
     thin = np.random.default_rng(0).random((50, 21))
     np.testing.assert_allclose(loops.sparse_product(X, thin, transposed=True), X.T @ thin, 1e-14)

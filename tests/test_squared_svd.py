@@ -6,7 +6,7 @@ from oracle import assert_promise, cloud
 
 from arraypca import PCA
 from arraypca._backend import factorisations
-from arraypca._backend.squared_svd import squared_svd
+from arraypca._backend.cpu.squared_svd import squared_svd
 
 MATRICES = {
     "plain": cloud(200, 90),
@@ -57,7 +57,7 @@ def test_a_finer_tolerance_gets_the_svd(monkeypatch):
 
 @pytest.mark.parametrize("units", [1, np.logspace(0, -12, 90)], ids=["alike", "graded"])
 def test_nearly_square_rows_are_their_own_factor(monkeypatch, units):
-    monkeypatch.setattr("arraypca._backend.triangles.WORTH_THREADS", 0)
-    monkeypatch.setattr("arraypca._solvers.centred.measure_factor", None)
+    monkeypatch.setattr("arraypca._backend.cpu.triangles.WORTH_THREADS", 0)
+    monkeypatch.setattr("arraypca._pca.solvers.centred.measure_factor", None)
     X = (MATRICES["plain"] * units).astype("f4")
     assert_promise(PCA(svd_solver="full").fit(X), X)

@@ -9,7 +9,7 @@ from oracle import SOLVERS, assert_promise, cloud, host
 from safetensors.numpy import save_file
 
 from arraypca import PCA, Compressor, IncrementalPCA, load, save
-from arraypca._files import archive
+from arraypca._io.writing import archive
 
 X = (cloud(700, 12) + 50).astype(np.float32)
 MODELS = {

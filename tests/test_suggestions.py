@@ -13,7 +13,7 @@ from oracle import cloud
 
 from arraypca import open_matrix
 from arraypca._cli import flags, main
-from arraypca._files.refusal import Option, Refusal
+from arraypca._io.refusal import Option, Refusal
 
 pytest.importorskip("pyarrow")
 

@@ -10,17 +10,17 @@ from oracle import planted as with_variances
 from arraypca import PCA
 from arraypca._backend import devices
 from arraypca._backend.space import Space
-from arraypca._data import dataset
-from arraypca._execute.executor import Executor
-from arraypca._kernels import summing
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.executor import Executor
+from arraypca._engine.kernels import summing
+from arraypca._engine.statistics.standardizer import Standardizer
+from arraypca._pca.solvers import choice
+from arraypca._pca.solvers.leading import Goal
+from arraypca._pca.solvers.plans import Confirmation, Covariance, Gram
+from arraypca._pca.solvers.rungs import Floats, Pass, TensorCores
+from arraypca._pca.solvers.spectrum import Request
 from arraypca._promise import SINGLE, Promise
 from arraypca._reference import exact_variances, planted
-from arraypca._solvers import choice
-from arraypca._solvers.leading import Goal
-from arraypca._solvers.plans import Confirmation, Covariance, Gram
-from arraypca._solvers.rungs import Floats, Pass, TensorCores
-from arraypca._solvers.spectrum import Request
-from arraypca._stats.standardizer import Standardizer
 
 pytestmark = pytest.mark.usefixtures("eigh_on_the_gpu")
 X = planted(60_000, 64) + np.float32(1000)

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import cloud, exact
 
 from arraypca import PCA, open_matrix
-from arraypca._files import lines, spool, text
+from arraypca._io import spool
+from arraypca._io.text import lines, text_shard
 
 pytest.importorskip("pyarrow")
 
@@ -306,7 +307,7 @@ def test_a_bad_line_of_json(saved, last, cause):
 
 def test_text_is_parsed_once(saved, monkeypatch):
     rows = open_matrix(saved(CLEAN))
-    monkeypatch.setattr(text.Text, "_read_header", None)
+    monkeypatch.setattr(text_shard.Text, "_read_header", None)
     model = PCA(2, svd_solver="randomized").fit(pickle.loads(pickle.dumps(rows)))
     assert_allclose(model.explained_variance_, exact(X)[0][:2])
     turned = PCA(2).fit(TABLE[NAMES[::-1]])

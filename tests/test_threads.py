@@ -14,10 +14,11 @@ from oracle import assert_promise
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from arraypca import PCA, Compressor
-from arraypca._backend import blas, linalg, threads, triangles
+from arraypca._backend import linalg
+from arraypca._backend.cpu import blas, threads, triangles
 from arraypca._backend.space import HOST
-from arraypca._execute.merging import merged
-from arraypca._kernels.kernel import Reduction, add, add_all_but_peaks
+from arraypca._engine.executors.merging import merged
+from arraypca._engine.kernels.kernel import Reduction, add, add_all_but_peaks
 from arraypca._reference import planted
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -130,7 +131,7 @@ def test_a_small_call_starts_no_thread(monkeypatch):
 def test_without_a_serial_blas_there_is_one_worker(monkeypatch, solver):
     monkeypatch.setattr(blas, "_serial", lambda: None)
     monkeypatch.setattr(blas, "routine", blas.routine.__wrapped__)
-    monkeypatch.setattr("arraypca._backend.lapack.routine", blas.routine)
+    monkeypatch.setattr("arraypca._backend.cpu.lapack.routine", blas.routine)
     assert threads.useful_threads(1e12) == 1
     assert_promise(PCA(4, svd_solver=solver).fit(X), X)
 

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from arraypca import PCA, load, open_matrix, save
 from arraypca._backend import memory
-from arraypca._files import held, shard
-from arraypca._files.delimited import Delimited
+from arraypca._io import held, shard
+from arraypca._io.text.delimited import Delimited
 
 COUNTS = np.random.default_rng(0).poisson(40, (12, 4))
 GENES = [f"{letter}2M" for letter in "ABCDEFGHIJKL"]

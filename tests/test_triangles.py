@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from test_factorisations import EPS, every_matrix
 
-from arraypca._backend import triangles
+from arraypca._backend.cpu import triangles
 
 
 def assert_is_the_triangle(R, X):

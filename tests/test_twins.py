@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from oracle import cloud, host, planted
 
-from arraypca._backend import blas, factorisations, linalg
+from arraypca._backend import factorisations, linalg
 from arraypca._backend.accumulators import Total
+from arraypca._backend.cpu import blas
 from arraypca._backend.space import HOST, Space
-from arraypca._data import dataset
-from arraypca._kernels.standardize import standardize
-from arraypca._stats.standardizer import Standardizer
+from arraypca._engine.datasets import dataset
+from arraypca._engine.kernels.standardize import standardize
+from arraypca._engine.statistics.standardizer import Standardizer
 
 strict = pytest.importorskip("array_api_strict")
 

@@ -65,7 +65,7 @@ def tallied(limit=LIMIT):
 
     The real limit is 1, since the BLAS's threads crawl if they outnumber the cores.
     """
-    from arraypca._backend import blas  # only here, as a compared commit may lack it
+    from arraypca._backend.cpu import blas  # only here, as a compared commit may lack it
 
     tally = Tally()
     caller = threading.current_thread()

@@ -55,9 +55,9 @@ def searching(X, peer, folder):
 
 
 def copy_that_no_cache_serves(package, folder):
-    """Copy the package with a comment added to its kernels, whose hash names their machine code."""
+    """Copy the package with a comment added to its source, whose hash names its machine code."""
     copy = shutil.copytree(package, folder / package.name)
-    with (copy / "_kernels" / "__init__.py").open("a") as source:
+    with (copy / "_backend" / "__init__.py").open("a") as source:
         source.write("# cold\n")
     return copy
 

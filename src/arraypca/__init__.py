@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from ._promise import AccuracyWarning
 
 if TYPE_CHECKING:
-    from ._estimators.compressor import Compressor
-    from ._estimators.incremental import IncrementalPCA
-    from ._estimators.index import Index
-    from ._estimators.pca import PCA
-    from ._estimators.storage import load, save
-    from ._files.matrix import open_matrix
+    from ._io.matrix import open_matrix
+    from ._pca.incremental import IncrementalPCA
+    from ._pca.pca import PCA
+    from ._search.compressor import Compressor
+    from ._search.index import Index
+    from ._storage.saving import load, save
 
 __all__ = [
     "PCA",
@@ -26,13 +26,13 @@ __all__ = [
 
 # scikit-learn takes over a second to import, which `--help` and Dask's workers should not pay.
 _MODULES = {
-    "PCA": "._estimators.pca",
-    "IncrementalPCA": "._estimators.incremental",
-    "Compressor": "._estimators.compressor",
-    "Index": "._estimators.index",
-    "save": "._estimators.storage",
-    "load": "._estimators.storage",
-    "open_matrix": "._files.matrix",
+    "PCA": "._pca.pca",
+    "IncrementalPCA": "._pca.incremental",
+    "Compressor": "._search.compressor",
+    "Index": "._search.index",
+    "save": "._storage.saving",
+    "load": "._storage.saving",
+    "open_matrix": "._io.matrix",
 }
 
 

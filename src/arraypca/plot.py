@@ -11,12 +11,12 @@ import numpy as np
 
 from . import report
 from ._backend.space import HostArray
-from ._data.containers import row_labels
-from ._drawing import arrows, colours, features, heat_map, point_names, points, shares, text
+from ._drawing import arrows, colours, features, heat_map, lettering, point_names, points, shares
 from ._drawing.components import scores_on, titles_of
-from ._estimators import arguments
-from ._estimators.fitted import Fitted
+from ._engine.datasets.containers import row_labels
 from ._extras import extra
+from ._pca import arguments
+from ._pca.fitted import Fitted
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
 
@@ -55,7 +55,7 @@ def scree(
         log = bool(len(each) > 12 and np.median(each) < each.max() / 12)
     ax = _axes(ax)
     shares.draw(ax, each, fitted.current().signal, threshold, arguments.flag("log", log))
-    text.mark_components(ax, np.arange(1, len(each) + 1), titles_of(fitted), or_numbers=True)
+    lettering.mark_components(ax, np.arange(1, len(each) + 1), titles_of(fitted), or_numbers=True)
     return ax
 
 
@@ -94,7 +94,7 @@ def scores(
     'PC1 (92.5%)'
     """
     ax, places, note = _scatter(Fitted.of(model), X, labels, components, ax)
-    text.note(ax, note)
+    lettering.note(ax, note)
     _name_points(ax, places, X, names)
     return ax
 
@@ -128,7 +128,7 @@ def biplot(
     picked, _ = features.heaviest(every.to_numpy(), arguments.count("top", top, least=1))
     weights = every.iloc[np.sort(picked)]
     ax, places, note = _scatter(fitted, X, labels, components, ax)
-    text.note(ax, note, features.how_many(len(weights), len(every)))
+    lettering.note(ax, note, features.how_many(len(weights), len(every)))
     arrows.draw(ax, weights.to_numpy(), weights.index)
     _name_points(ax, places, X, names)
     return ax

@@ -13,14 +13,14 @@ import numpy as np
 
 from ._backend.inputs import on_host
 from ._backend.space import HostArray
-from ._data import Dataset
-from ._data.containers import row_labels
-from ._data.sparse import in_memory
-from ._estimators import arguments
-from ._estimators.base import BasePCA
-from ._estimators.fitted import Fitted
+from ._engine.datasets import Dataset
+from ._engine.datasets.containers import row_labels
+from ._engine.datasets.sparse_dataset import in_memory
 from ._extras import extra
-from ._model.outliers import FEWEST_RESIDUALS, Distances
+from ._pca import arguments
+from ._pca.base import BasePCA
+from ._pca.fitted import Fitted
+from ._pca.model.outliers import FEWEST_RESIDUALS, Distances
 
 __all__ = ["loadings", "outliers", "reconstruction_error", "summary"]
 

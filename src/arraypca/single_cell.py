@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from ._backend import sparse
-from ._backend.columns import take_columns
+from ._backend.copying_columns import take_columns
 from ._backend.inputs import on_host
 from ._backend.space import HostArray
-from ._data import dataset
-from ._data.containers import Named, is_anndata, unwrapped
-from ._estimators import arguments
-from ._estimators.pca import PCA
-from ._files.chosen_columns import ChosenColumns
-from ._files.matrix import FileMatrix
-from ._files.readings import listed
+from ._engine.datasets import dataset
+from ._engine.datasets.containers import Named, is_anndata, unwrapped
+from ._io.chosen_columns import ChosenColumns
+from ._io.matrix import FileMatrix
+from ._io.readings import listed
+from ._pca import arguments
+from ._pca.pca import PCA
 
 __all__ = ["pca"]
 

@@ -1,6 +1,6 @@
 """Gather many results, whether or not a library has float64 or arrays that can be written to."""
 
-from . import cuda_kernels, cuda_totals
+from .cuda import cuda_kernels, cuda_totals
 from .space import HOST, Array, Space
 
 

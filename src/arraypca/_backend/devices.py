@@ -16,7 +16,7 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
-from . import cublas, cuda_kernels, cusolver
+from .cuda import cublas, cuda_kernels, cusolver
 
 Array: TypeAlias = Any
 """An array of any library, on any device."""

@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from . import lapack, linalg, memory, triangles
+from . import linalg, memory
 from .accumulators import Total
 from .cholesky import cholesky_qr, roughly_apart, well_apart
+from .cpu import lapack, triangles
 from .devices import device_of
 from .space import HOST, Array, HostArray, Space
 

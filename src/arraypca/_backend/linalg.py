@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from . import blas, cuda_kernels, cuda_totals, lapack, threads
 from .accumulators import Total
+from .cpu import blas, lapack, threads
+from .cuda import cuda_kernels, cuda_totals
 from .devices import CuPy, device_of
 from .space import HOST, Array, HostArray, Space
 

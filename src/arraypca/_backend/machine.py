@@ -6,7 +6,8 @@ import re
 from importlib.metadata import distributions
 from pathlib import Path
 
-from . import cuda, loader
+from .cpu import loader
+from .cuda import gpus
 
 _PACKAGES = re.compile(
     r"arraypca|numpy|scipy|scikit-learn(-intelex)?|array-api-compat|threadpoolctl"
@@ -40,7 +41,7 @@ def _processor() -> str:
 
 def _gpus() -> dict[str, str]:
     try:
-        cuda.gpu()
+        gpus.gpu()
     except (ImportError, RuntimeError) as error:
         return {"gpu": f"none: {error}"}
     from cupy.cuda import runtime

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .cuda import Downloader
+from .cuda.gpus import Downloader
 from .devices import HOST_DEVICE, CuPy, Device, as_view, device_of
 from .space import Array, Space, to_numpy
 

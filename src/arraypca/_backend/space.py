@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import cuda_kernels
+from .cuda import cuda_kernels
 from .devices import HOST_DEVICE, Array, CuPy, Device, HostArray, device_of, to_numpy
 from .precision import FLOAT32, FLOAT64, Precision, is_narrow
 

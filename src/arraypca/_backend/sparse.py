@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from . import cuda_kernels
+from .cuda import cuda_kernels
 from .devices import device_of
 from .space import Array, Space
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._files.refusal import Refusal, escaped
+from .._io.refusal import Refusal, escaped
 from .._signals import instead_of_dying
 from . import flags
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             if reading := {name: options.pop(name) for name in _OF_THE_SOURCE if name in options}:
                 options["source"] = import_module(".source", __name__).Source(**reading)
-            import_module(f".{options.pop('command')}", __name__).run(**options)
+            import_module(f".{options.pop('command')}_command", __name__).run(**options)
     except (
         ImportError,
         MemoryError,

@@ -7,9 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from .._files import archive
-from .._files.matrix import FileMatrix
-from .._files.output import refuse_inputs, refuse_protected
+from .._io.matrix import FileMatrix
+from .._io.writing import archive
+from .._io.writing.drafts import refuse_inputs, refuse_protected
 
 
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:

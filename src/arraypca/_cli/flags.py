@@ -6,7 +6,7 @@ import io
 import shlex
 from collections.abc import Sequence
 
-from .._files.refusal import Option, escaped
+from .._io.refusal import Option, escaped
 
 
 def name_list(text: str) -> list[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .._files.matrix import FileMatrix
-from .._files.readings import listed, parts_of
-from .._files.sheet import Sheet, read_sheet
-from .._files.side_columns import SideColumn
-from .._files.transposed import SAMPLE
+from .._io.matrix import FileMatrix
+from .._io.readings import listed, parts_of
+from .._io.sheet import Sheet, read_sheet
+from .._io.side_columns import SideColumn
+from .._io.transposed import SAMPLE
 from .source import Source
 
 

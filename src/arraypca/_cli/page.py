@@ -8,18 +8,18 @@ import numpy as np
 
 from .. import report
 from .._backend.space import HostArray
-from .._data import dataset
 from .._drawing import colours, features, points
 from .._drawing.components import scores_on, titles_of
 from .._drawing.shares import percent
-from .._estimators.fitted import Fitted
-from .._estimators.logged import in_fitted_units
-from .._estimators.pca import PCA
-from .._files.matrix import FileMatrix
-from .._files.ranges import with_ranges
-from .._files.side_columns import SideColumn
+from .._engine.datasets import dataset
+from .._io.matrix import FileMatrix
+from .._io.ranges import with_ranges
+from .._io.side_columns import SideColumn
+from .._pca.fitted import Fitted
+from .._pca.logged import in_fitted_units
+from .._pca.pca import PCA
 from . import page_pictures as pictures
-from .outliers import model_for_outliers
+from .outlier_columns import model_for_outliers
 from .page_groups import colour_column
 
 _MOST_ROWS = 25  # of a table

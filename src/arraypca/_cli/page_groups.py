@@ -9,7 +9,7 @@ from .._backend.integers import EXACT_IN_DOUBLE
 from .._backend.space import HostArray
 from .._drawing import colours
 from .._extras import extra
-from .._files.side_columns import SideColumn
+from .._io.side_columns import SideColumn
 
 # Four components are judged, so an unrelated column passes on one of them in about 4% of pages.
 _LEVEL = 0.99

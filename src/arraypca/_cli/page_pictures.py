@@ -17,8 +17,8 @@ from PIL import Image
 
 from .. import plot
 from .._backend.space import HostArray
-from .._drawing import arrows, colours, features, heat_map, point_names, points, text
-from .._estimators.pca import PCA
+from .._drawing import arrows, colours, features, heat_map, lettering, point_names, points
+from .._pca.pca import PCA
 
 # In inches. A phone of 390 px shows a picture 358 px wide, where matplotlib's "small" font of
 # 8.33 points is then 10.4 px. The style sheet shows the wide picture at 700 px or more.
@@ -124,7 +124,7 @@ def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
     shown = points.sample(places, colouring)
     points.scatter(ax, places, colouring, shown)
     points.scatter(ax, places, colouring, named)  # again, large and on top
-    text.note(ax, points.how_many(len(shown), len(places)))
+    lettering.note(ax, points.how_many(len(shown), len(places)))
     for draw_line, limit in limits.items():
         if 0 < limit < np.inf:
             draw_line(limit, color="0.6", linestyle="--", linewidth=1)

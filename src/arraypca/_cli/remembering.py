@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .._files.matrix import FileMatrix
-from .._files.readings import listed
-from .._files.refusal import Option, Refusal
+from .._io.matrix import FileMatrix
+from .._io.readings import listed
+from .._io.refusal import Option, Refusal
 from .source import Source
 
 

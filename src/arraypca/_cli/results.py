@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
-from .._codes.plain import Plain
-from .._codes.schema import hash_of
-from .._estimators.compressor import Compressor
-from .._estimators.pca import PCA
-from .._estimators.tables import feature_names, numbered
 from .._extras import extra
-from .._files import spreadsheet, tables
-from .._files.matrix import FileMatrix
-from .._files.output import refuse_other_formats, scratch_beside
-from .._files.parquet import PACKED_CODES
-from .._files.raw import Npy
-from .._files.side_columns import SideColumn
-from .._files.tables import Table
+from .._io.arrow.parquet import PACKED_CODES
+from .._io.binary.raw import Npy
+from .._io.matrix import FileMatrix
+from .._io.side_columns import SideColumn
+from .._io.writing import spreadsheet, tables
+from .._io.writing.drafts import refuse_other_formats, scratch_beside
+from .._io.writing.tables import Table
+from .._pca.pca import PCA
+from .._pca.table_labels import feature_names, numbered
+from .._search.codes.plain import Plain
+from .._search.compressor import Compressor
+from .._search.search_schema import hash_of
 from .common import warn
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .._files.matrix import FileMatrix, open_with_side_columns
-from .._files.readings import Key
-from .._files.shard import Header
+from .._io.matrix import FileMatrix, open_with_side_columns
+from .._io.readings import Key
+from .._io.shard import Header
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,18 @@ from tqdm import tqdm
 
 from .._backend.space import HOST, Array, HostArray
 from .._cached import cached_property
-from .._codes import codec, recall
-from .._codes.baselines import Baseline
-from .._codes.layered import MOST_LAYERS
-from .._codes.packed import fewest_bytes
-from .._codes.recall import NEIGHBOURS, TrueNeighbours
-from .._data import dataset
-from .._estimators.arguments import feature_names
-from .._estimators.compressor import Compressor
-from .._estimators.index import Index
-from .._execute.executor import LOCAL
-from .._execute.jobs import run
+from .._engine.datasets import dataset
+from .._engine.executors.executor import LOCAL
+from .._engine.executors.jobs import run
+from .._pca.arguments import feature_names
+from .._search import recall
+from .._search.baselines import Baseline
+from .._search.codes import codec
+from .._search.codes.layered import MOST_LAYERS
+from .._search.codes.packed import fewest_bytes
+from .._search.compressor import Compressor
+from .._search.index import Index
+from .._search.recall import NEIGHBOURS, TrueNeighbours
 from .common import origin, size
 from .source import Source
 

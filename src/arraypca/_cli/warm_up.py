@@ -10,12 +10,13 @@ from itertools import product
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._backend import extras
+from .._backend.cpu import extras
 from .._backend.space import HOST_SINGLE
-from .._estimators.compressor import Compressor
-from .._estimators.index import Index
-from .._kernels import int16_loops, sparse_loops
-from .._kernels.int16_steps import NARROWEST, Shift
+from .._engine.kernels import sparse_loops
+from .._pca.products import int16_loops
+from .._pca.products.int16_steps import NARROWEST, Shift
+from .._search.compressor import Compressor
+from .._search.index import Index
 
 _ROWS = 2**12  # the fewest whose string ids are looked up by a compiled loop
 _SPARSE_WIDTH = 2**14  # enough for a product of 32 columns to take the loop for wide rows

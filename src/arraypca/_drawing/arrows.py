@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from .._backend.space import HostArray
-from .text import AS_TYPED, box_of, settle, short
+from .lettering import AS_TYPED, box_of, settle, short
 
 _LEADER = {"arrowstyle": "-", "color": "0.4", "linewidth": 0.7, "linestyle": ":"}
 _WIDEST_MARGIN = 0.3  # of the axes, for the names on one side

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backend.space import HostArray
 from .._extras import extra
-from .text import AS_TYPED, short
+from .lettering import AS_TYPED, short
 
 MOST_GROUPS = 20
 BLANK_GREY = "#c4c4c4"

@@ -4,8 +4,8 @@ from typing import Any
 
 from .._backend.inputs import on_host
 from .._backend.space import HostArray
-from .._estimators.fitted import Fitted
-from .._estimators.tables import numbered
+from .._pca.fitted import Fitted
+from .._pca.table_labels import numbered
 from .shares import percent
 
 

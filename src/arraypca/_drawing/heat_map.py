@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend.space import HostArray
 from .._extras import extra
-from . import features, text
+from . import features, lettering
 
 _LINE = 1.15  # the least distance between two names, over the size of their font
 _NARROW = 4  # inches of axes, below which the scale goes underneath, to leave room for the names
@@ -36,10 +36,10 @@ def draw(
         ax.figure.colorbar(image, ax=ax, label=label, location="bottom", pad=0.02, shrink=0.85)
     else:
         ax.figure.colorbar(image, ax=ax, label=label)
-    text.note(ax, features.how_many(len(table), total))
+    lettering.note(ax, features.how_many(len(table), total))
     # At first only enough are named to give the axes their size, as each name takes time to place.
     _name_rows(ax, table.index, np.arange(min(len(table), features.USUAL_COUNT)))
-    text.mark_components(ax, np.arange(len(titles)), titles)
+    lettering.mark_components(ax, np.arange(len(titles)), titles)
     if len(table) > features.USUAL_COUNT:
         # Only in a series can a row that has no name be told from its neighbours.
         named = _rows_with_room(ax, len(table)) if is_series else np.arange(len(table))
@@ -48,7 +48,7 @@ def draw(
 
 def _name_rows(ax: Any, names: Any, rows: HostArray) -> None:
     """Write the names of these rows beside them."""
-    ax.set_yticks(rows, map(text.short, names[rows]), fontsize="small", **text.AS_TYPED)
+    ax.set_yticks(rows, map(lettering.short, names[rows]), fontsize="small", **lettering.AS_TYPED)
 
 
 def _rows_with_room(ax: Any, count: int) -> HostArray:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend.space import HostArray
+from .lettering import AS_TYPED, box_of, settle, short
 from .points import outermost
-from .text import AS_TYPED, box_of, settle, short
 
 # Lengths are in typographic points, of which the largest dot has a radius of 2.5.
 _CLEARANCE = 3

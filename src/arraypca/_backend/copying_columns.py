@@ -1,0 +1,50 @@
+"""Copy some columns of a matrix, in the way that is quickest for its library and its layout."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse, vstack
+
+from . import sparse
+from .cpu import threads
+from .devices import device_of
+from .inputs import is_dask
+from .space import HostArray
+
+# On a Zen 3, SciPy took 2.7 ns to keep or drop a stored cell, and NumPy 1.8 ns to copy a dense one.
+# A core does about 300 floating-point operations in 2 ns, in the units of `threads`.
+_FLOPS_FOR_A_CELL = 300
+
+
+def take_columns(X: Any, columns: HostArray) -> Any:
+    """Copy these columns, which ascend, of a dense or a sparse matrix. Dask's copy is lazy."""
+    if is_dask(X):
+        return X[:, columns]
+    if isinstance(X, np.ndarray):
+        return _of_dense_rows(X, columns) if X.flags.c_contiguous else X[:, columns]
+    if issparse(X):
+        return X[:, columns] if X.format == "csc" else _of_sparse_rows(X.tocsr(), columns)
+    device = device_of(X.data if sparse.is_sparse(X) else X)
+    with device.active():  # which may not be the current GPU
+        return X[:, device.from_numpy(columns)]
+
+
+def _of_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
+    """Copy row by row. Indexing would go column by column, which takes three times as long."""
+    taken = np.empty((len(X), len(columns)), X.dtype)
+
+    def take_run(rows: slice) -> None:
+        np.take(X[rows], columns, axis=1, out=taken[rows], mode="clip")  # "raise" needs a buffer
+
+    threads.on_runs(take_run, len(X), _FLOPS_FOR_A_CELL * taken.size)
+    return taken
+
+
+def _of_sparse_rows(X: Any, columns: HostArray) -> Any:
+    """Share the rows of a CSR matrix among threads, since SciPy would use only one."""
+
+    def take_run(rows: slice) -> Any:
+        return sparse.row_range(X, rows)[:, columns]
+
+    parts = threads.on_runs(take_run, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)
+    return parts[0] if len(parts) == 1 else vstack(parts, format="csr")

@@ -1,0 +1,194 @@
+"""A BLAS that stays in the calling thread, so that workers can split a matrix by rows.
+
+Splitting the rows beats a threaded BLAS, most of all on narrow data. But OpenBLAS has one thread
+limit for the whole process. Lowering it during a fit would slow the program's other threads, change
+the last bits of their results, and race with `threadpool_limits`. So the limit is never touched.
+Instead the OpenBLAS of NumPy or SciPy is loaded once more, privately, with one thread.
+
+Where that cannot be done (MKL, Accelerate, or not Linux), there is one worker, and the BLAS keeps
+its threads.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cython_blas, cython_lapack
+
+from .. import forks
+from ..devices import HostArray
+from . import loader
+
+ALWAYS_SERIAL = 2**18
+"""OpenBLAS starts no threads for a product of fewer multiplications than this."""
+
+WORTH_THREADS = 5e8
+"""OpenBLAS's threads spin for some 100 ms after a call, in the workers' way. So a factorisation
+gets them only if it has more operations than this."""
+
+_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
+
+
+def thread_limit() -> int:
+    """As many threads as the caller allows the BLAS."""
+    return min((library.num_threads for library in loader.blas_libraries()), default=1)
+
+
+def worker_limit() -> int:
+    """How many workers may multiply at once."""
+    limit = thread_limit()
+    return limit if limit == 1 or _serial() else 1
+
+
+def explain_worker_limit() -> str:
+    """Say why `worker_limit` is what it is, and what would change it."""
+    if not loader.blas_libraries():
+        return "NumPy's BLAS has no thread limit to read, so it keeps its own threads"
+    if thread_limit() > 1 and not _serial():
+        return f"the BLAS keeps its {thread_limit()} threads, because {_load()}"
+    return "the thread limit of NumPy's BLAS, which OMP_NUM_THREADS or threadpoolctl can change"
+
+
+class _SerialOpenBlas:
+    """A second instance of the library at `path`, which nothing else in the process knows of."""
+
+    def __init__(self, path: str) -> None:
+        self._library = loader.load_copy(path)
+        spellings = ("scipy_{}64_", "scipy_{}", "{}64_", "{}")  # with 64-bit integers, and without
+        self._spelling = next(
+            name for name in spellings if hasattr(self._library, name.format("dsytrd_"))
+        )
+        self.integer = ctypes.c_int64 if self._spelling.endswith("64_") else ctypes.c_int
+        self.function("openblas_set_num_threads")(1)
+        getattr(self._library, "blas_thread_shutdown_", int)()  # the threads that it had started
+        self.products = {
+            np.dtype(real): (self._gemm(letter, real), self._gemv(letter, real))
+            for letter, real in (("s", ctypes.c_float), ("d", ctypes.c_double))
+        }
+
+    def function(self, name: str, *argument_types: Any) -> Any:
+        function: Any = self._library[self._spelling.format(name)]
+        function.restype, function.argtypes = None, argument_types or None
+        return function
+
+    def _gemm(self, letter: str, real: Any) -> Any:
+        flags, sizes, matrix = (
+            [ctypes.c_int] * 3,
+            [self.integer] * 3,
+            [ctypes.c_void_p, self.integer],
+        )
+        return self.function(
+            f"cblas_{letter}gemm", *flags, *sizes, real, *matrix * 2, real, *matrix
+        )
+
+    def _gemv(self, letter: str, real: Any) -> Any:
+        flags, sizes, matrix = (
+            [ctypes.c_int] * 2,
+            [self.integer] * 2,
+            [ctypes.c_void_p, self.integer],
+        )
+        return self.function(
+            f"cblas_{letter}gemv", *flags, *sizes, real, *matrix * 2, real, *matrix
+        )
+
+
+@cache
+def _serial() -> _SerialOpenBlas | None:
+    with forks.postponed():  # which also keeps several first calls from loading one each
+        loaded = _load()
+    return loaded if isinstance(loaded, _SerialOpenBlas) else None
+
+
+@cache
+def _load() -> _SerialOpenBlas | str:
+    """Load the private copy, or else give the reason why there is none."""
+    if sys.platform != "linux":
+        return "workers need Linux"
+    reason = "workers need an OpenBLAS that is built on pthreads, as in NumPy's wheels"
+    for library in loader.blas_libraries():
+        whole = library.prefix in ("libscipy_openblas", "libopenblas")  # and not a thin wrapper
+        if whole and library.threading_layer == "pthreads":
+            try:
+                return _SerialOpenBlas(library.filepath)
+            except OSError as error:
+                reason = f"the workers' copy of it cannot be loaded: {error}"
+            except (AttributeError, StopIteration):
+                reason = "workers need an OpenBLAS that is built with CBLAS and LAPACK"
+    return reason
+
+
+def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
+    """`a @ b` in this thread alone, for float matrices of one type.
+
+    `out` must be C-ordered, or some columns of such a matrix if the result is no vector.
+    """
+    (m, k), n = a.shape, b.shape[1]
+    if m * k * n < ALWAYS_SERIAL or a.dtype != b.dtype or not (library := _serial()):
+        return np.matmul(a, b, out)
+    if b.shape[0] != k or (out is not None and (out.shape, out.dtype) != ((m, n), a.dtype)):
+        raise ValueError(f"Matrices of shapes {a.shape} and {b.shape} do not match their result.")
+    (gemm, gemv), out = library.products[a.dtype], np.empty((m, n), a.dtype) if out is None else out
+    if m == 1 or n == 1:
+        matrix, vector = (b.T, np.ascontiguousarray(a)) if m == 1 else (a, np.ascontiguousarray(b))
+        flag, stored, stride = _by_rows(matrix)
+        operands = stored.ctypes.data, stride, vector.ctypes.data, 1
+        gemv(_ROW_MAJOR, flag, *stored.shape, 1, *operands, 0, out.ctypes.data, 1)
+    else:
+        (flag_a, a, stride_a), (flag_b, b, stride_b) = _by_rows(a), _by_rows(b)
+        operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
+        result = out.ctypes.data, out.strides[0] // out.itemsize
+        gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, *result)
+    return out
+
+
+def _by_rows(matrix: HostArray) -> tuple[int, HostArray, int]:
+    """How the BLAS takes `matrix`: a flag, it or its transpose by rows, and their stride."""
+    for flag, form in ((_AS_IS, matrix), (_TRANSPOSED, matrix.T)):
+        between, within = form.strides
+        if within == form.itemsize and between >= form.shape[1] * within and form.flags.aligned:
+            return flag, form, between // within
+    return _AS_IS, np.array(matrix, order="C"), matrix.shape[1]
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _address(array: HostArray) -> Any:
+    """Point to an array's first value. A buffer gives that in a third of `array.ctypes`'s time."""
+    if array.flags.carray and array.size:
+        return ctypes.byref(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+@cache
+def routine(name: str, threaded: bool = False) -> Callable[..., None]:
+    """A Fortran routine of the BLAS or LAPACK, which runs in this thread unless `threaded`.
+
+    SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here arrays are
+    passed as bare addresses: the caller answers for their type, layout and size.
+    """
+    if not threaded and (library := _serial()):
+        function, integer = library.function(f"{name}_"), library.integer
+    else:
+        capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+        signature = _capsule_name(capsule)
+        function = ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, signature))
+        integer = ctypes.c_int if b" int *" in signature else ctypes.c_int64
+
+    @lru_cache(256)
+    def constant(value: bytes | int) -> Any:
+        return value if isinstance(value, bytes) else ctypes.byref(integer(value))
+
+    def reference(value: Any) -> Any:
+        return _address(value) if isinstance(value, np.ndarray) else constant(value)
+
+    lengths = [ctypes.c_size_t(1)] * 3  # Fortran takes those of its flags after the arguments
+    return lambda *arguments: function(*map(reference, arguments), *lengths)

@@ -1,0 +1,94 @@
+"""Find the BLAS libraries that NumPy and SciPy call, and load a private copy of a library."""
+
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from .. import forks
+
+_CALLERS_OF_THE_BLAS = ("numpy._core._multiarray_umath", "scipy.linalg.cython_blas")
+_NAME_OF_A_COPY = "arraypca-serial-blas"
+
+
+@cache
+def blas_libraries() -> list[Any]:
+    """Give threadpoolctl's controller of each BLAS that NumPy or SciPy calls, by its path.
+
+    Other packages bring their own. OpenCV's is old and slow, and that of SCS has one thread.
+    """
+    paths = [import_module(name).__file__ for name in _CALLERS_OF_THE_BLAS]
+    with forks.postponed():  # threadpoolctl holds the loader's lock while it lists them
+        loaded = ThreadpoolController().select(user_api="blas").lib_controllers
+        # Windows cannot look for a symbol among a module's dependencies, so there all count.
+        if sys.platform != "win32":
+            callers = [ctypes.CDLL(path) for path in paths]
+            loaded = [library for library in loaded if _is_called(library, callers)]
+    return sorted(loaded, key=lambda library: library.filepath)
+
+
+def _is_called(library: Any, callers: list[ctypes.CDLL]) -> bool:
+    """Whether one of these extension modules finds a symbol of the BLAS in this very library."""
+    return any(
+        _address(caller, symbol) == address
+        for symbol in library.check_symbols
+        if (address := _address(library.dynlib, symbol))
+        for caller in callers
+    )
+
+
+def _address(library: ctypes.CDLL, symbol: str) -> int | None:
+    """Look for a symbol in a library, and then in those that it depends on."""
+    if not hasattr(library, symbol):
+        return None
+    return ctypes.cast(library[symbol], ctypes.c_void_p).value
+
+
+def load_copy(path: str) -> ctypes.CDLL:
+    """Load the Linux library at `path` once more, with its own state. Raise OSError on failure.
+
+    The loader gives one instance for each file, so this loads a copy of the file.
+    """
+    try:
+        return _load_from_memory(path)
+    except (AttributeError, OSError):  # an old C library, a sandbox, or no /proc
+        return _load_from_temporary_file(path)
+
+
+def _load_from_memory(path: str) -> ctypes.CDLL:
+    """Load a copy that needs no directory in which files can be both written and run."""
+    # The Pythons of conda-forge and uv lack `os.memfd_create`, though the C library has it.
+    close_on_exec = 1
+    descriptor = ctypes.CDLL(None).memfd_create(_NAME_OF_A_COPY.encode(), close_on_exec)
+    if descriptor < 0:
+        raise OSError("The system refuses to make a file in memory.")
+    try:
+        with Path(path).open("rb") as source, open(descriptor, "wb", closefd=False) as target:
+            shutil.copyfileobj(source, target)
+        # The descriptor stays open, since the loader would take a later file for this one.
+        return _load_privately(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        os.close(descriptor)
+        raise
+
+
+def _load_from_temporary_file(path: str) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(prefix=_NAME_OF_A_COPY) as copy:
+        shutil.copyfile(path, copy.name)
+        return _load_privately(copy.name)
+
+
+def _load_privately(path: str) -> ctypes.CDLL:
+    """Load a library that hides its symbols, and prefers them to any others of the same names."""
+    prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # which musl lacks
+    library = ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
+    if not prefers_its_own and _address(ctypes.CDLL(None), "blas_cpu_number"):
+        raise OSError("The copy would share its thread limit with an OpenBLAS that is global.")
+    return library

@@ -1,0 +1,102 @@
+"""Keep the machine code of compiled loops on disk, in one of the `cache_folders`.
+
+numba's own files would not do. They are keyed to the file of the loop alone, so they outlive a fix
+to a helper. They have no checksum, so damage can crash the process. And their index is written
+before their code, so a full disk can leave a new index that points to old code.
+"""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+
+from . import cache_folders, loop_sources
+
+_SUFFIX = ".loop"
+_SUFFIXES_OF_NUMBA = (".nbi", ".nbc")  # which earlier releases left in the same folder
+_CHECKSUM_BYTES = 32
+_VERSIONS = f"{numba.__version__} {llvmlite.__version__} {np.__version__}".encode()
+
+
+class LoopCache(caching.NullCache):
+    """One function's machine code: a file for each signature and processor, with a checksum first.
+
+    A file that is half written fails its checksum, so processes need no lock to share a folder.
+    numba calls `load_overload` and `save_overload`. Trouble with the files only costs them time.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function_name = f"{function.__module__}.{function.__qualname__}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load the code for these types of arguments. Give None if it has to be compiled."""
+        name = self._file_name(signature, context)
+        if name is None or (code := _read(name, cache_folders.to_read())) is None:
+            return None
+        # numba's own cache calls `context.refresh` here, which imports all that a compiler needs.
+        # Finished code needs only the runtime, which allocates its arrays.
+        rtsys.initialize(context)
+        return CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """Keep code that was just compiled, if some folder takes it."""
+        if folder := cache_folders.to_write():
+            with suppress(OSError):
+                self.keep(signature, result, folder)
+
+    def keep(self, signature: Any, result: Any, folder: Path) -> None:
+        """See that `folder` has the code that numba compiled or loaded, or raise an OSError."""
+        name = self._file_name(signature, result.target_context)
+        if name is None:
+            raise OSError("arraypca's source is in a zip file, or has changed since its import")
+        if result.library.has_dynamic_globals:
+            raise OSError(f"{self._function_name} holds an address that only this process has")
+        if _read(name, [folder]) is not None:
+            return
+        # numba cannot serialize code that it has loaded, so that is copied from its file.
+        code = _read(name, cache_folders.to_read()) or serialize.dumps(result._reduce())
+        _remove_other_versions(folder, name)
+        cache_folders.write(folder, name, _checksum(name, code) + code)
+
+    def _file_name(self, signature: Any, context: Any) -> str | None:
+        """Name a file after all that its code depends on. Give None if the source is unknown."""
+        if (source := loop_sources.digest()) is None:
+            return None
+        processor = context.codegen().magic_tuple()
+        identity = repr((self._function_name, signature, processor, sys.implementation.cache_tag))
+        return f"{source}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}{_SUFFIX}"
+
+
+def _read(name: str, folders: Iterable[Path]) -> bytes | None:
+    """Give the code in the first file of this name that is whole and up to date, if any is."""
+    for folder in folders:
+        with suppress(OSError):
+            stored = cache_folders.read(folder, name)
+            checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum == _checksum(name, code):
+                return code
+    return None
+
+
+def _remove_other_versions(folder: Path, name: str) -> None:
+    """Remove the code of every other source than this file's. Only our loops use the folder."""
+    source = name.partition("-")[0]
+    for path in folder.iterdir():
+        if path.suffix in (_SUFFIX, *_SUFFIXES_OF_NUMBA) and not path.name.startswith(source):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    """Hash the code with the libraries' versions, so that an upgrade of one overwrites the file."""
+    return hashlib.sha256(_VERSIONS + name.encode() + code).digest()

@@ -1,0 +1,39 @@
+"""Tell one version of the compiled loops' source from another.
+
+Machine code holds each helper and each constant that a loop uses, from whatever module. All of
+those are in `FOLDERS`, which a test checks.
+"""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[2]
+FOLDERS = [_PACKAGE / name for name in ("_backend", "_engine/kernels", "_pca/products", "_search")]
+
+
+def digest() -> str | None:
+    """Hash the source that this process runs. Return None if that source cannot be seen.
+
+    A package in a zip file shows none. After an upgrade under a running process, the files are no
+    longer those that it imported.
+    """
+    return _hash_of_files() if _AT_IMPORT and _stamps() == _AT_IMPORT else None
+
+
+def _stamps() -> dict[Path, tuple[int, int]]:
+    """Return the size and the time of each source file, which cost less than its text."""
+    try:
+        statuses = {path: path.stat() for folder in FOLDERS for path in folder.rglob("*.py")}
+    except OSError:  # an upgrade is under way
+        return {}
+    return {path: (status.st_size, status.st_mtime_ns) for path, status in statuses.items()}
+
+
+@cache
+def _hash_of_files() -> str:
+    hashes = (hashlib.sha256(path.read_bytes()).digest() for path in sorted(_AT_IMPORT))
+    return hashlib.sha256(b"".join(hashes)).hexdigest()[:16]
+
+
+_AT_IMPORT = _stamps()

@@ -1,0 +1,115 @@
+"""The triangle R of a QR factorisation of NumPy blocks, by LAPACK. Q is never formed."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..space import HostArray
+from . import threads
+from .blas import WORTH_THREADS
+from .lapack import _call
+
+GATHERED_WIDTHS = 4
+"""The rows that one call factors on the BLAS's threads, in widths. The SVD after it takes as much
+memory."""
+
+
+def is_worth_threads(width: int) -> bool:
+    """Whether a factorisation of as many rows as columns would repay the BLAS's threads."""
+    return 2 * width**3 >= WORTH_THREADS
+
+
+def of_blocks(blocks: Iterable[HostArray], width: int) -> HostArray:
+    """Give the triangle of the stacked blocks, which have `width` columns."""
+    is_threaded = _is_threaded(width)
+    R = None
+    for rows in _gathered(blocks, width) if is_threaded else map(_by_columns, blocks):
+        if is_threaded and len(rows) >= width:
+            part = _of_tall_rows(rows)
+            R = part if R is None else _take_in(R, part, is_triangle=True)
+        else:
+            R = _take_in(_empty(width) if R is None else R, rows, is_triangle=False)
+    return _empty(width) if R is None else R
+
+
+def merged(first: HostArray, second: HostArray) -> HostArray:
+    """Give the triangle of one triangle stacked on another, for a third of the work of any rows."""
+    return _take_in(_by_columns(first), _by_columns(second), is_triangle=True)
+
+
+def is_triangle(matrix: HostArray) -> bool:
+    """Whether a matrix is square, with only zeros below its diagonal."""
+    return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
+
+
+def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:
+    """Give the triangle of these blocks stacked under one, which is not factored again."""
+    R = _by_columns(triangle)
+    others = list[HostArray]()
+    for block in blocks:
+        if is_triangle(block):
+            R = _take_in(R, _by_columns(block), is_triangle=True)
+        else:
+            others.append(block)
+    # These join together, as even one row takes a pass over the whole of R.
+    return _take_in(R, _by_columns(np.concatenate(others)), is_triangle=False) if others else R
+
+
+def _is_threaded(width: int) -> bool:
+    return is_worth_threads(width) and threads.is_alone()
+
+
+def _empty(width: int) -> HostArray:
+    """Give the triangle of no rows."""
+    return np.zeros((width, width), order="F")
+
+
+def _by_columns(rows: HostArray) -> HostArray:
+    """Make a copy that LAPACK may overwrite."""
+    return np.array(rows, np.float64, order="F")
+
+
+def _gathered(blocks: Iterable[HostArray], width: int) -> Iterator[HostArray]:
+    """Copy the blocks' rows into a tall buffer, by columns. Yield it when full, and at the end."""
+    buffer = np.empty((GATHERED_WIDTHS * width, width), order="F")
+    filled = 0
+    for block in blocks:
+        while len(block):
+            count = min(len(block), len(buffer) - filled)
+            buffer[filled : filled + count] = block[:count]
+            block = block[count:]
+            filled += count
+            if filled == len(buffer):
+                yield buffer
+                filled = 0
+    if filled:
+        yield buffer[:filled]
+
+
+def _of_tall_rows(rows: HostArray) -> HostArray:
+    """Factor by `geqrt`, whose recursive panels keep many threads busy. `rows` is consumed."""
+    height, width = rows.shape
+    panel = min(width, 128)  # of 32, 64 and 128, the quickest on 1,024 columns
+    reflectors, scratch = np.empty((2, panel * width))
+    matrix = rows, _stride(rows)
+    flops = 2 * height * width**2
+    _call("dgeqrt", flops, height, width, panel, *matrix, reflectors, panel, scratch)
+    return np.tril(rows[:width].T).T
+
+
+def _take_in(R: HostArray, rows: HostArray, is_triangle: bool) -> HostArray:
+    """Update R in place by `tpqrt`, and return it. `rows` is consumed."""
+    height, width = rows.shape
+    panel = min(width, 8 if width < 128 else 32 if width < 1024 else 64)
+    reflectors, scratch = np.empty((2, panel * width))
+    sizes = height, width, height if is_triangle else 0, panel
+    matrices = R, width, rows, _stride(rows)
+    operations = 2 * height * width**2 / (3 if is_triangle else 1)
+    flops = operations if _is_threaded(width) else 0
+    _call("dtpqrt", flops, *sizes, *matrices, reflectors, panel, scratch)
+    return R
+
+
+def _stride(rows: HostArray) -> int:
+    """Count the values from one column's start to the next one's."""
+    return max(rows.strides[1] // rows.itemsize, len(rows), 1)

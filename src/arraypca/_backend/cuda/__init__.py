@@ -1,0 +1,1 @@
+"""What only a GPU needs: CuPy's transfers and kernels, cuBLAS and cuSOLVER."""

@@ -1,0 +1,98 @@
+"""Fill and empty the host's buffers for a GPU on several threads, as one is slower than PCIe.
+
+The helping threads start with the first large copy, and then last. They are daemons, so they do
+not hold up the exit, and a forked child starts its own. No caller waits for a part that has not
+been started: it does that part itself.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from functools import cache, partial
+from itertools import pairwise
+from queue import SimpleQueue
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import forks
+from ..devices import HostArray
+
+_MOST_THREADS = 4  # with the caller's. Beside an H100, so many staged 46 GB/s of the link's 55
+_BYTES_WORTH_A_THREAD = 2**21  # 0.2 ms at a quarter of that rate, which repays waking a thread
+
+_Parts: TypeAlias = SimpleQueue[tuple[Future[None], Callable[[], object]]]
+
+
+def copy(target: HostArray, source: HostArray) -> None:
+    """Copy between two matrices of one shape, casting as an assignment does."""
+
+    def copy_rows(rows: slice) -> None:
+        np.copyto(target[rows], source[rows], casting="unsafe")
+
+    in_parts(copy_rows, len(target), target.nbytes)
+
+
+def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
+    """Call `task` on runs of rows that together cover `n_rows`, which hold `n_bytes`.
+
+    When this returns or raises, no thread is still working on them.
+    """
+    count = min(n_bytes // _BYTES_WORTH_A_THREAD, n_rows, _count_threads())
+    if count < 2 or (queue := _helpers()) is None:
+        task(slice(0, n_rows))
+        return
+    bounds = pairwise(n_rows * index // count for index in range(count + 1))
+    first, *others = (partial(task, slice(start, stop)) for start, stop in bounds)
+    offered = {Future[None](): part for part in others}
+    try:
+        for outcome, part in offered.items():
+            queue.put((outcome, partial(copy_context().run, part)))
+        first()
+        for outcome, part in offered.items():
+            if outcome.cancel():  # the helpers are busy with another call
+                part()
+            else:
+                outcome.result()
+    finally:
+        wait([outcome for outcome in offered if not outcome.cancel()])
+
+
+@cache
+def _count_threads() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+@cache
+def _helpers() -> _Parts | None:
+    """Start the helping threads, and give their queue. Give None if they cannot be started."""
+    queue = _Parts()
+    try:
+        for _ in range(_count_threads() - 1):
+            threading.Thread(
+                target=_serve, args=(queue,), name="arraypca-staging", daemon=True
+            ).start()
+    except RuntimeError:  # Python is exiting, or the process may have no more threads
+        return None
+    return queue
+
+
+def _serve(queue: _Parts) -> None:
+    while True:
+        _do(*queue.get())  # in a frame of its own, so that an idle thread holds no array
+
+
+def _do(outcome: Future[None], part: Callable[[], object]) -> None:
+    if not outcome.set_running_or_notify_cancel():
+        return
+    try:
+        part()
+    except BaseException as error:
+        outcome.set_exception(error)
+    else:
+        outcome.set_result(None)
+
+
+forks.call_in_child(_helpers.cache_clear)

@@ -1,0 +1,55 @@
+"""How the commands judge outliers, in the report and in the scores alike."""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+from .. import report
+from .._backend.space import HostArray
+from .._io.matrix import FileMatrix
+from .._pca.pca import PCA
+
+# The limits for outliers hold while each component has about ten rows. With many components, little
+# is left for Q to judge by, and every odd row gets a component of its own.
+_MOST_FOR_OUTLIERS = 5
+_ROWS_PER_COMPONENT = 10
+
+
+def model_for_outliers(pca: PCA) -> PCA:
+    """Cut a copy of the model to the few components by which rows are judged."""
+    width = pca.n_features_in_
+    allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
+    count = max(allowed, 1)
+    if count >= pca.n_components_:
+        return pca
+    discarded = pca.noise_variance_ * (width - pca.n_components_)
+    discarded += float(pca.explained_variance_[count:].sum())
+    leading = copy.deepcopy(pca)
+    leading.n_components_ = count
+    leading.components_ = pca.components_[:count]
+    leading.explained_variance_ = pca.explained_variance_[:count]
+    leading.noise_variance_ = discarded / (width - count)
+    return leading
+
+
+class Outliers(NamedTuple):
+    """The verdict on each row."""
+
+    measures: dict[str, HostArray]
+    """The columns t2, q and outlier."""
+    facts: dict[str, Any]
+    line: str
+
+
+def judge(pca: PCA, rows: FileMatrix) -> Outliers:
+    """Measure each row's distances, for `--outliers`."""
+    leading = model_for_outliers(pca)
+    table = report.outliers(leading, rows)
+    count = int(table["outlier"].sum())
+    facts: dict[str, Any] = {"outliers": count, "outlier_components": leading.n_components_}
+    facts |= {
+        name: limit if math.isfinite(limit := float(table.attrs[name])) else None
+        for name in ("t2_limit", "q_limit")
+    }
+    line = f"Outliers   {count:,} row(s), by the first {leading.n_components_} component(s)"
+    return Outliers({name: table[name].to_numpy() for name in table}, facts, line)

@@ -1,0 +1,51 @@
+"""Tags in the commands: from a table's columns to an index, and from `--where` to a search."""
+
+from collections.abc import Sequence
+
+from .._io.matrix import FileMatrix
+from .._io.readings import listed
+from .._search.index import Index
+from .._search.store.tags import Tag, read_tags
+
+Where = dict[str, list[str | int]]
+"""The values that each tag may have."""
+
+
+def read_columns(rows: FileMatrix, names: Sequence[str]) -> dict[str, Tag]:
+    """Read these side columns as tags, and so refuse now whatever `Index.add` would refuse."""
+    columns = (rows.side_column(name, reads_decimals=False) for name in dict.fromkeys(names))
+    values = {column.name: column.as_labels("tag", rows.place) for column in columns}
+    return read_tags(values, {}, len(rows))
+
+
+def type_names(index: Index) -> dict[str, str]:
+    """Say of each tag of an index whether it holds text or integers."""
+    return {name: "text" if kind is str else "integers" for name, kind in index.tag_types.items()}
+
+
+def read_where(conditions: Sequence[tuple[str, str]], index: Index) -> Where:
+    """Gather the values that `--where` gives for each tag, in the type of that tag."""
+    types = index.tag_types
+    where = Where()
+    for name, text in conditions:
+        if name not in types:
+            cure = "Make it again with `arraypca index --tags`"
+            if types:
+                cure = f"Its tags are {listed(list(types))}"
+            raise ValueError(f"--where names {name!r}, but the index has no such tag. {cure}.")
+        try:
+            value = types[name](text)
+        except ValueError:
+            raise ValueError(
+                f"--where gives {text!r} for {name!r}, but that tag holds integers. Give one "
+                "integer, and repeat --where for each other."
+            ) from None
+        where.setdefault(name, []).append(value)
+    return where
+
+
+def in_words(where: Where) -> str:
+    """Write a filter for a message, as in: 'a' or 'b' in 'tenant', and 2020 in 'year'."""
+    return ", and ".join(
+        f"{' or '.join(map(repr, values))} in {name!r}" for name, values in where.items()
+    )

@@ -1,1 +1,0 @@
-"""Short codes for embeddings that keep their nearest neighbours."""

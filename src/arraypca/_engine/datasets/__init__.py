@@ -1,0 +1,26 @@
+"""Datasets: whatever a caller passes as X, as something that gives raw blocks of its rows."""
+
+from typing import Any
+
+from ..._backend.inputs import as_matrix, is_dask, is_plain
+from ..._io.matrix import FileMatrix
+from .containers import unwrapped
+from .dask_dataset import DaskDataset
+from .dataset import Dataset
+from .file_dataset import FileDataset
+from .sparse_dataset import in_memory
+
+__all__ = ["Dataset", "dataset"]
+
+
+def dataset(X: Any) -> Dataset:
+    """The dataset for `X`, or an error that says why it is not a matrix of real numbers."""
+    inner, names = (X, None) if is_plain(X) or isinstance(X, FileMatrix) else unwrapped(X)
+    if isinstance(inner, FileMatrix):
+        data: Dataset = FileDataset(inner)
+    else:
+        matrix = as_matrix(inner)
+        data = DaskDataset(matrix) if is_dask(matrix) else in_memory(matrix)
+    if names is not None and len(names) == data.shape[1]:
+        data.names = names
+    return data

@@ -1,0 +1,165 @@
+"""A copy of a caller's table or array, of the same kind and with guesses in its holes.
+
+Floats keep their type. Any other column or array becomes float64, but only if it has a hole.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..._backend.inputs import as_matrix, is_array, library_of
+from ..._backend.replacing import with_nan_replaced
+from ..._backend.space import Array, HostArray
+from ..._backend.sparse import is_sparse
+from .dataset import Dataset
+
+_LONGEST_EXACT_INTEGER = 2**53 - 1  # in float64, where 2**53 may be a rounded 2**53 + 1
+
+
+def check_completable(X: Any, data: Dataset) -> None:
+    """Refuse an `X` that `completed` cannot give back. `data` is its dataset."""
+    if data.density is not None or is_sparse(data.X):
+        raise TypeError(
+            "X is a sparse matrix, whose absent cells are zeros, so it has no holes to impute. "
+            "Pass X.toarray(), with NaN in the cells that are missing."
+        )
+    is_table = _table_library(X) is not None and data.names is not None
+    is_matrix = isinstance(X, list | tuple) or is_array(X) or library_of(X) == "xarray"
+    is_stored = data.on_disk and library_of(X) != "anndata"
+    if not (is_table or is_matrix or is_stored):
+        raise TypeError(
+            f"impute cannot give back this {type(X).__name__} of {library_of(X)}. Pass its numbers "
+            "as an array, or as a table of pandas, polars or Arrow with a column for each feature."
+        )
+
+
+def completed(X: Any, data: Dataset, guesses: Array) -> Any:
+    """Copy `X`, with `guesses` where its dataset `data` has NaN. Rows on disk give an array."""
+    if library := _table_library(X):
+        has_holes = np.isnan(data.X).any(axis=0)
+        return _TABLES[library](X, _Cells(data, guesses, has_holes))
+    if data.on_disk:
+        cells = data.take_as_stored(np.arange(data.shape[0]))
+    else:
+        cells = as_matrix(X) if is_array(X) and not np.ma.isMaskedArray(X) else data.X
+    filled = with_nan_replaced(cells, guesses)
+    if np.ma.isMaskedArray(X):
+        return _masked(X, data, filled)
+    return X.copy(data=filled) if library_of(X) == "xarray" else filled
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """The cells of a table, and a guess at each."""
+
+    data: Dataset
+    guesses: HostArray
+    has_holes: HostArray
+    """Which columns have any."""
+
+    def filled(self, index: int, is_float: bool) -> HostArray:
+        """Complete a column. `is_float` says whether the table stores it as floats."""
+        cells = self.data.X[:, index]
+        if not is_float:
+            _refuse_long_integers(cells, f"X has holes in {self.data.column(index)}")
+        filled = with_nan_replaced(cells, self.guesses[:, index])
+        return filled if is_float else filled.astype(np.float64)
+
+
+def _pandas(table: Any, cells: _Cells) -> Any:
+    pandas = import_module("pandas")
+    if set(table.dtypes) == {cells.data.X.dtype}:  # a loop over 20,000 columns takes seconds
+        filled = with_nan_replaced(cells.data.X, cells.guesses)
+        result = pandas.DataFrame(filled, index=table.index.copy(), copy=False)
+    else:
+        result = pandas.DataFrame(
+            _pandas_columns(table, cells), index=table.index.copy(), copy=True
+        )
+    result.columns = table.columns.copy()
+    return result.__finalize__(table)  # which copies `attrs`
+
+
+def _pandas_columns(table: Any, cells: _Cells) -> dict[int, Any]:
+    pandas = import_module("pandas")
+    columns = dict[int, Any]()  # by position, as a name may stand for several
+    for index, (_, column) in enumerate(table.items()):
+        if not cells.has_holes[index]:
+            columns[index] = column.array
+            continue
+        is_float = column.dtype.kind == "f"
+        is_nullable = getattr(column.dtype, "na_value", None) is pandas.NA
+        floats = "Float64" if is_nullable else "float64"
+        dtype = column.dtype if is_float else floats
+        columns[index] = pandas.Series(cells.filled(index, is_float)).astype(dtype).array
+    return columns
+
+
+def _polars(table: Any, cells: _Cells) -> Any:
+    polars = import_module("polars")
+    changed = []
+    for index, (name, dtype) in enumerate(table.schema.items()):
+        if cells.has_holes[index]:
+            column = polars.Series(name, cells.filled(index, dtype.is_float()))
+            changed.append(column.cast(dtype) if dtype.is_float() else column)
+    return table.with_columns(changed)
+
+
+def _arrow(table: Any, cells: _Cells) -> Any:
+    pyarrow = import_module("pyarrow")
+    columns = table.columns
+    fields = list(table.schema)
+    metadata = dict(table.schema.metadata or {})
+    for index in np.flatnonzero(cells.has_holes).tolist():
+        is_float = pyarrow.types.is_floating(fields[index].type)
+        if not is_float:
+            fields[index] = fields[index].with_type(pyarrow.float64())
+            _forget_pandas_type(metadata, fields[index].name)
+        columns[index] = pyarrow.array(cells.filled(index, is_float)).cast(fields[index].type)
+    return type(table).from_arrays(columns, schema=pyarrow.schema(fields, metadata or None))
+
+
+def _forget_pandas_type(metadata: dict[bytes, bytes], name: str) -> None:
+    """Keep `to_pandas` from restoring a column's old type. The metadata also holds the index."""
+    if b"pandas" in metadata:
+        described = json.loads(metadata[b"pandas"])
+        for column in described["columns"]:
+            if column["field_name"] == name:
+                column.update(pandas_type="float64", numpy_type="float64", metadata=None)
+        metadata[b"pandas"] = json.dumps(described).encode()
+
+
+_TABLES: dict[str, Callable[[Any, _Cells], Any]] = {
+    "pandas": _pandas,
+    "polars": _polars,
+    "pyarrow": _arrow,
+}
+
+
+def _table_library(X: Any) -> str | None:
+    """Name the library in `_TABLES` that `X` is of, if any. GeoPandas, for one, extends pandas."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.DataFrame):
+        return "pandas"
+    return library_of(X) if library_of(X) in _TABLES else None
+
+
+def _masked(X: Any, data: Dataset, filled: HostArray) -> Any:
+    """Give a masked array that hides no cell."""
+    if X.dtype.kind == "f":
+        return np.ma.array(filled, X.dtype, mask=False)
+    if np.ma.is_masked(X):
+        _refuse_long_integers(data.X, "X has holes")
+    return np.ma.array(filled, mask=False)
+
+
+def _refuse_long_integers(cells: HostArray, subject: str) -> None:
+    if (np.abs(cells) > _LONGEST_EXACT_INTEGER).any():
+        raise ValueError(
+            f"{subject}, whose guesses need floats, but also integers of 2**53 or more, which "
+            "floats would round. Convert them to floats first, or subtract an offset."
+        )

@@ -1,0 +1,144 @@
+"""The dataset of a Dask array. Its rows stay with the workers, as a dataset for each chunk."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._backend import sparse
+from ..._backend.cuda import gpus
+from ..._backend.inputs import as_matrix
+from ..._backend.space import Array, HostArray, Space, to_numpy
+from ..._cached import cached_property
+from .dataset import Dataset
+from .sparse_dataset import in_memory
+
+
+class DaskDataset(Dataset):
+    """The client works in NumPy whatever the chunks are, so it needs no GPU."""
+
+    has_columns = False
+    is_local = False
+
+    def __init__(self, X: Any) -> None:
+        if np.isnan(X.shape[1]):
+            X = X.copy().compute_chunk_sizes()
+        super().__init__(X, like=np.empty(0, X.dtype))
+        self.density = 0.05 if sparse.is_sparse(X._meta) else None  # a guess, to rank the solvers
+
+    @property
+    def has_cupy_chunks(self) -> bool:
+        """Whether the array declares that its chunks are CuPy's, dense or sparse."""
+        return gpus.holds(self.X._meta)
+
+    def counted(self) -> "DaskDataset":
+        unknown = np.isnan(self.shape[0])
+        return DaskDataset(self.X.copy().compute_chunk_sizes()) if unknown else self
+
+    def take_as_stored(self, rows: HostArray) -> HostArray:
+        import dask
+
+        shares = np.split(rows, np.searchsorted(rows, list(self.chunks)[1:]))
+        parts = [
+            dask.delayed(_take)(chunk, share - start)
+            for (start, chunk), share in zip(self.chunks.items(), shares, strict=True)
+            if share.size
+        ]
+        return np.concatenate([np.empty((0, self.shape[1]), self.X.dtype), *dask.compute(*parts)])
+
+    def sample(self) -> HostArray:
+        """From the one chunk that holds the middle of the weight."""
+        return self._sampled
+
+    @cached_property
+    def _sampled(self) -> HostArray:
+        """The sample, which is kept because taking it computes a chunk."""
+        from dask import delayed
+
+        middle = self.shape[0] // 2 if self._weights is None else self._weights.evenly_spread(1)[0]
+        return delayed(_sample)(self.chunks[max(s for s in self.chunks if s <= middle)]).compute()
+
+    @cached_property
+    def chunks(self) -> dict[int, Any]:
+        """Each run of rows that is not empty, delayed, by its first row. See `opened`."""
+        from dask import delayed
+
+        heights, grid = self.X.chunks[0], self.X.to_delayed()
+        starts, groups = np.cumsum([0, *heights]).tolist(), dict[int, list[Any]]()
+        # A run that is said to be empty is counted along with a neighbour.
+        last = max((i for i, height in enumerate(heights) if height), default=0)
+        for i, height in enumerate(heights):
+            groups.setdefault(min(starts[i], starts[last]), []).append((list(grid[i]), height))
+        stops = [*list(groups)[1:], self.shape[0]]
+        return {
+            start: delayed(_counted)(
+                runs,
+                self.shape[1],
+                start,
+                None if self.weights is None else self.weights[start:stop],
+            )
+            for (start, runs), stop in zip(groups.items(), stops, strict=True)
+        }
+
+    def lazily(self, function: Callable[[Dataset], Array], width: int, dtype: Any) -> Any:
+        """A Dask array of `function` of each run of rows, which gives `width` columns."""
+        import dask
+        from dask.array import blockwise
+
+        like = self.X._meta.data if sparse.is_sparse(self.X._meta) else self.X._meta
+        shared = dask.delayed([function], traverse=False)[0]  # sent once, not with each task
+        meta = np.empty_like(like, dtype, shape=(0, 0))
+        return blockwise(_apply, "ik", shared, None, self.X, "ij", new_axes={"k": width}, meta=meta)
+
+
+def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
+    """Dask takes the word of `map_blocks` and `from_delayed` for the shapes of their results."""
+    if tuple(found) != declared:
+        raise ValueError(
+            f"A chunk of X has shape {tuple(found)}, but the Dask array declares {declared}. Call "
+            "X.compute_chunk_sizes() first."
+        )
+
+
+def _counted(
+    runs: list[tuple[list[Any], int]], width: int, first_row: int, weights: HostArray | None
+) -> list[Any]:
+    """The one run that has rows, once each has shown its declared shape."""
+    for parts, height in runs:
+        for part in parts:
+            check_chunk((part.shape[0], sum(part.shape[1] for part in parts)), (height, width))
+    return [max(runs, key=lambda run: run[1])[0], first_row, weights]
+
+
+def opened(chunk: Sequence[Any]) -> Dataset:
+    """The dataset for a computed item of `chunks`, which is a plain list so that it travels."""
+    parts, first_row, weights = chunk
+    data = _side_by_side(parts).weighted(weights)
+    data.first_row = first_row
+    return data
+
+
+def _side_by_side(parts: Sequence[Any]) -> Dataset:
+    matrices = list(map(as_matrix, parts))
+    if len(matrices) == 1:
+        return in_memory(matrices[0])
+    is_sparse = sparse.is_sparse(matrices[0])
+    home = Space.of(sparse.in_rows(matrices[0]).data if is_sparse else matrices[0])
+    with home.device.active():
+        return in_memory(
+            sparse.side_by_side(matrices) if is_sparse else home.xp.concat(matrices, axis=1)
+        )
+
+
+def _apply(function: Callable[[Dataset], Array], parts: Sequence[Any]) -> Array:
+    return function(_side_by_side(parts))
+
+
+def _take(chunk: Sequence[Any], rows: HostArray) -> HostArray:
+    with (data := opened(chunk)).device.active():
+        return to_numpy(data.take_as_stored(rows))
+
+
+def _sample(chunk: Sequence[Any]) -> HostArray:
+    with (data := opened(chunk)).device.active():
+        return to_numpy(data.sample())

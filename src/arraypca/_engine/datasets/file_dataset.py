@@ -1,0 +1,84 @@
+"""The dataset of rows on disk."""
+
+from collections.abc import Iterable, Iterator
+from itertools import tee
+from typing import Self
+
+import numpy as np
+
+from ..._backend.cpu import extras
+from ..._backend.cuda import staging
+from ..._backend.cuda.gpus import Uploader, Window
+from ..._backend.precision import stored_eps
+from ..._backend.space import Array, HostArray, Space
+from ..._backend.sparse import as_dense
+from ..._io.binary import direct
+from ..._io.matrix import FileMatrix
+from .dataset import SAMPLED_ROWS, Dataset
+from .sparse_dataset import ENTRIES_WORTH_COMPILING, SAMPLED_SPARSE_ROWS
+
+
+class FileDataset(Dataset):
+    """The result of `open_matrix`, in any format."""
+
+    has_columns = False
+    on_disk = True
+    X: FileMatrix
+
+    def __init__(self, X: FileMatrix, may_be_codes: bool = False) -> None:
+        if not may_be_codes:
+            X.refuse_packed_codes()
+        super().__init__(X, like=np.empty(0, X.dtype))
+        self.names = X.names
+        if X.n_stored is not None:
+            self.density = X.n_stored / max(X.shape[0] * X.shape[1], 1)
+
+    def for_many_passes(self) -> Self:
+        large = self.density is not None and (self.X.n_stored or 0) >= ENTRIES_WORTH_COMPILING
+        return self._with(compiled=large and extras.can_compile(self._like))
+
+    def on_gpu(self, space: Space, keep: bool) -> Self:
+        """Sparse blocks are made dense on their way."""
+        return Dataset.on_gpu(self._with(density=None), space, keep)
+
+    @property
+    def ids(self) -> HostArray | None:
+        return self.X.ids
+
+    @property
+    def stored_eps(self) -> float:
+        return max(map(stored_eps, self.X.shards))
+
+    def take_as_stored(self, rows: HostArray) -> Array:
+        return self.X.take(rows)
+
+    def place(self, row: int) -> str:
+        return self.X.place(row)
+
+    def _spread_rows(self) -> HostArray:
+        """From the top of a few shards, since some formats are slow to seek in."""
+        starts = self.X.starts[: -1 : max(len(self.X.shards) // 8, 1)]
+        count = SAMPLED_ROWS if self.density is None else SAMPLED_SPARSE_ROWS
+        rows = np.unique(starts[:, None] + np.arange(count // len(starts) or 1))
+        return self.X.take(rows[rows < self.shape[0]])
+
+    def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        uploader = self._uploader
+        if uploader and uploader.dtype == self.X.dtype and direct.can_read_into(self.X):
+            return ((window, self._read_pinned(window[0], uploader)) for window in windows)
+        return self._read_any_format(windows)
+
+    def _read_pinned(self, rows: slice, uploader: Uploader) -> HostArray:
+        """Read whole rows on several threads, straight into memory that the GPU can fetch."""
+        buffer = uploader.buffer(rows.stop - rows.start)
+
+        def read_part(part: slice) -> None:
+            direct.read_into(self.X, rows.start + part.start, buffer[part])
+
+        staging.in_parts(read_part, len(buffer), buffer.nbytes)
+        return buffer
+
+    def _read_any_format(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        windows, wanted = tee(windows)
+        for values, window in zip(self.X.read(wanted), windows, strict=True):
+            yield window, as_dense(values) if self.density is None else values

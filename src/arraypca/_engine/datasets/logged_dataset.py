@@ -1,0 +1,134 @@
+"""The dataset of log(1 + X), for any dataset of X. Each block is logged as it is read."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from ..._backend import sparse
+from ..._backend.space import Array, HostArray, Space, to_numpy
+from ..kernels.kernel import Block
+from .dask_dataset import DaskDataset
+from .dataset import Dataset
+
+CellNamer = Callable[[int, int], str]
+"""From a row and a column of some values to where that cell is in X, for a message."""
+
+
+def logged(data: Dataset) -> Dataset:
+    """Give the dataset of log(1 + X), in the type of the results. No row is read yet."""
+    if not isinstance(data, DaskDataset):
+        return LoggedDataset(data)
+    raw = data.counted().X
+    chunks = DaskDataset(raw.map_blocks(_log_chunk, meta=raw._meta.astype(data.home.host_dtype)))
+    chunks.names = data.names
+    return chunks.weighted(data.weights)
+
+
+class LoggedDataset(Dataset):
+    """The logarithms of the rows of `raw`, which reads, uploads and keeps them as they are stored.
+
+    `X` is still the raw matrix. Only `blocks`, `take` and `sample` give logarithms.
+    """
+
+    def __init__(self, raw: Dataset) -> None:
+        self.raw = raw
+        self.X = raw.X
+        self.shape = raw.shape
+        self.home = raw.home
+        self.device = raw.device
+        self.has_columns = raw.has_columns
+        self.on_disk = raw.on_disk
+        self.density = raw.density  # as log(1 + 0) is 0
+        self.compiled = raw.compiled
+        self.names = raw.names
+        self._like = raw.home.host.empty(0)
+        self._weights = raw._weights
+
+    @property
+    def n_bytes(self) -> int:
+        return self.raw.n_bytes
+
+    @property
+    def stays_on_gpu(self) -> bool:
+        return self.raw.stays_on_gpu
+
+    def for_many_passes(self) -> Self:
+        return type(self)(self.raw.for_many_passes())
+
+    def in_dense_blocks(self) -> Self:
+        return type(self)(self.raw.in_dense_blocks())
+
+    def weighted(self, weights: HostArray | None) -> Self:
+        return type(self)(self.raw.weighted(weights))
+
+    def within_reach(self, space: Space) -> Self:
+        return type(self)(self.raw.within_reach(space))
+
+    def on_gpu(self, space: Space, keep: bool) -> Self:
+        return type(self)(self.raw.on_gpu(space, keep))
+
+    def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
+        return map(self._log_block, self.raw.blocks(start, stop, height, transposed))
+
+    def take_as_stored(self, rows: HostArray) -> Array:
+        values = self.raw.take_as_stored(rows)
+        return _checked_log(values, lambda row, column: self.cell(int(rows[row]), column))
+
+    def sample(self) -> Array:
+        """A value with no logarithm is not finite here. A pass then says where it is."""
+        values = self.raw.sample()
+        space = Space.of(values)
+        return space.xp.log1p(space.put(values))
+
+    def place(self, row: int) -> str:
+        return self.raw.place(row)
+
+    def copied(self) -> Dataset:
+        """Give a dense dataset whose `X` holds all the logarithms."""
+        whole = Dataset(self.take_as_stored(np.arange(self.shape[0])))
+        whole.names = self.names
+        return whole.weighted(self.weights)
+
+    def _log_block(self, block: Block) -> Block:
+        def name_cell(row: int, column: int) -> str:
+            return self.cell(block.rows.start + row, block.columns.start + column)
+
+        return block._replace(values=_checked_log(block.values, name_cell))
+
+
+def _log_chunk(values: Array, block_info: Any = None) -> Array:
+    """Take the logarithms of a chunk of a Dask array. Dask fills in `block_info`."""
+    (top, _), (left, _) = block_info[0]["array-location"]
+    return _checked_log(values, lambda row, column: f"row {top + row}, column {left + column}")
+
+
+def _checked_log(values: Array, name_cell: CellNamer) -> Array:
+    """Give log(1 + values) for a dense or a sparse matrix. A NaN stays one."""
+    if not sparse.is_sparse(values):
+        return _log_cells(values, name_cell)
+    matrix = sparse.canonical(values)  # repeated entries must be added up before the logarithm
+    entries = _log_cells(matrix.data, partial(_name_entry, matrix, name_cell))
+    return sparse.with_values(matrix, entries)
+
+
+def _name_entry(matrix: Any, name_cell: CellNamer, entry: int) -> str:
+    row = np.searchsorted(to_numpy(matrix.indptr), entry, side="right") - 1
+    return name_cell(int(row), int(matrix.indices[entry]))
+
+
+def _log_cells(cells: Array, name_cell: Callable[..., str]) -> Array:
+    """Give log(1 + cells). For an error, `name_cell` is given an index along each axis."""
+    space = Space.of(cells)
+    with space.device.active():  # it may not be the device that computes
+        floats = space.put(cells)
+        is_too_low = floats <= -1
+        if not space.xp.any(is_too_low):
+            return space.xp.log1p(floats)
+        index = tuple(np.argwhere(to_numpy(is_too_low))[0].tolist())
+        value = float(floats[index])
+    raise ValueError(
+        f"X has {value:g} at {name_cell(*index)}, but the model takes log(1 + x), which needs "
+        "values above -1. Correct it, or fit without --log."
+    )

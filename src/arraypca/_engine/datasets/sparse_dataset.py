@@ -1,0 +1,124 @@
+"""The dataset of a sparse matrix. Its blocks are sparse too, and a kernel decides what to do."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from ..._backend import integers, sparse
+from ..._backend.cpu import extras
+from ..._backend.cuda.gpus import Window
+from ..._backend.space import Array, HostArray, Space
+from ..._cached import cached_property
+from ..kernels.kernel import Block
+from .dataset import Dataset
+
+# Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
+ENTRIES_WORTH_COMPILING = 2_000_000
+# SciPy is slower on a matrix like text, whose products are in float64 and outgrow the cache. On a
+# Zen 3, compiled loops saved such a fit 0.7 to 1 us for each entry, and took 0.44 s to load.
+_SLOWNESS_OF_TEXT = 4
+_DENSEST_TEXT = 1 / 128  # below this, blocks are too tall for float32
+_SHORTEST_SIDE_OF_TEXT = 4096  # with a shorter side, a solver that needs no such products may win
+SAMPLED_SPARSE_ROWS = 15
+
+
+class SparseDataset(Dataset):
+    """A sparse matrix of SciPy or CuPy, by rows."""
+
+    _sample_size = SAMPLED_SPARSE_ROWS
+
+    def __init__(self, X: Any) -> None:
+        X = sparse.in_rows(X)
+        super().__init__(X, like=X.data)
+        # A sparse product would round such integers before their shift, so their blocks are dense.
+        if not integers.beyond_double(X.data):
+            self.density = X.nnz / max(X.shape[0] * X.shape[1], 1)
+        self._forms = _Forms(X)
+
+    def on_gpu(self, space: Space, keep: bool) -> Self:
+        """It is uploaded whole, in its sparse form."""
+        if self.density is None:
+            return self
+        return self._with(_forms=_Forms(sparse.moved(self.X, space)))
+
+    def within_reach(self, space: Space) -> Self:
+        """A matrix on another GPU than that of `space` is moved whole, in its sparse form."""
+        if not sparse.is_on_gpu(self.X) or space.holds(self.X.data):
+            return self
+        return self._with(_forms=_Forms(sparse.moved(self.X, space)))
+
+    def in_dense_blocks(self) -> Self:
+        """On the host, a kernel makes each block dense for itself, in cache."""
+        return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
+
+    def in_stored_order(self) -> Self:
+        """Spare a sorted copy on the host, which takes longer to make than a product does."""
+        stored = self._forms.stored
+        return self if sparse.is_on_gpu(stored) else self._with(_forms=_Forms(stored, sorts=False))
+
+    def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
+        if not sparse.is_on_gpu(self._forms.stored):
+            _ = self._forms.by_rows  # in the caller's thread, or each worker would make its own
+        return super().blocks(start, stop, height, transposed)
+
+    def for_many_passes(self) -> Self:
+        if self.density is None:
+            return self
+        is_like_text = self.density < _DENSEST_TEXT and min(self.shape) >= _SHORTEST_SIDE_OF_TEXT
+        slowness = _SLOWNESS_OF_TEXT if is_like_text else 1
+        large = slowness * self.X.nnz >= ENTRIES_WORTH_COMPILING
+        return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
+
+    def transposed(self) -> "SparseDataset":
+        """Copy a matrix on the host, with its columns as the rows, and with no weights."""
+        return SparseDataset(self.X.T)._with(compiled=self.compiled)
+
+    def take_as_stored(self, rows: HostArray) -> Array:
+        if sparse.is_on_gpu(self.X):
+            return sparse.dense_part(self.X, self.device.from_numpy(rows), slice(0, self.shape[1]))
+        return self.X[rows].toarray()
+
+    def _spread_rows(self) -> Array:
+        return self.take_as_stored(np.linspace(0, self.shape[0] - 1, self._sample_size).astype(int))
+
+    def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        for rows, columns in windows:
+            if self.density is None and sparse.is_on_gpu(self._forms.stored):
+                part = sparse.dense_part(self._forms.stored, rows, columns)
+            else:
+                part = self._forms.part(rows, columns)
+                part = part.toarray() if self.density is None else part
+            yield (rows, columns), part
+
+
+class _Forms:
+    """A CSR matrix, and the other forms of it that sparse blocks need, each made at most once."""
+
+    def __init__(self, stored: Any, sorts: bool = True) -> None:
+        self.stored = stored
+        self._sorts = sorts
+        self._column_parts = dict[tuple[int, int], Any]()
+
+    def part(self, rows: slice, columns: slice) -> Any:
+        """Give some whole rows, or some whole columns."""
+        span = columns.start, columns.stop
+        if span == (0, self.stored.shape[1]):
+            return sparse.row_range(self.by_rows, rows)
+        if span not in self._column_parts:
+            self._column_parts[span] = self._by_columns[:, columns].tocsr()
+        return self._column_parts[span]
+
+    @cached_property
+    def by_rows(self) -> Any:
+        """The canonical matrix, or the stored one if that is not to be sorted."""
+        return sparse.canonical(self.stored) if self._sorts else self.stored
+
+    @cached_property
+    def _by_columns(self) -> Any:
+        return self.by_rows.tocsc()
+
+
+def in_memory(matrix: Any) -> Dataset:
+    """The dataset of a dense or a sparse matrix."""
+    return SparseDataset(matrix) if sparse.is_sparse(matrix) else Dataset(matrix)

@@ -1,0 +1,40 @@
+"""The weights of a dataset's rows. A look at a million of them takes as long as a GPU's pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from ..._cached import cached_property
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A weight for each row, and what follows from them, which is worked out only once."""
+
+    values: HostArray
+
+    @cached_property
+    def total(self) -> float:
+        """The sum of the weights, as an integer if it is one."""
+        total = float(self.values.sum())
+        return int(total) if total.is_integer() else total
+
+    @cached_property
+    def squares(self) -> float:
+        """The sum of the squares of the weights."""
+        return float(np.einsum("i,i", self.values, self.values))  # `@` would wake BLAS's threads
+
+    @cached_property
+    def n_rows(self) -> int:
+        """How many rows have any weight."""
+        return int(np.count_nonzero(self.values > 0))
+
+    def evenly_spread(self, count: int) -> HostArray:
+        """Pick `count` rows, each from the middle of an equal share of the weight."""
+        running = self._running_total
+        return np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
+
+    @cached_property
+    def _running_total(self) -> HostArray:
+        return np.cumsum(self.values)

@@ -1,0 +1,201 @@
+"""Fold and map over the blocks of a dataset in this process.
+
+Small data takes the same code as large: it is one block, on one worker, in the caller's thread.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tqdm import tqdm
+
+from ..._backend import memory
+from ..._backend.cpu import threads
+from ..._backend.linalg import RUN
+from ..._backend.output import Output
+from ..._backend.rates import Rates
+from ..._backend.space import Space
+from ..datasets import Dataset
+from ..kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
+from ..kernels.reductions import Factoring
+from ..kernels.rows import checksum
+from ..kernels.standardize import TILE
+from .merging import merged
+
+Result = TypeVar("Result")
+
+BLAS_RUN = 512
+"""A BLAS on the host adds up at most this many terms in one run."""
+
+_CACHED_BYTES = 2**19  # about half of a core's L2 cache
+_TALLEST_ON_A_CPU = 2**14
+_LONGEST_SPARSE_RUN = 1024  # a sparse product adds up each column of a block in one run
+_COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
+_QUIET_SECONDS = 1
+
+
+def drift(run: int, space: Space) -> float:
+    """The relative error of a sum that is taken in runs of this length, at worst.
+
+    Rounding errors usually cancel, to about one eps. With repeated values, zeros or heavy tails
+    they all lean one way: each addition then loses about a quarter of an eps of the sum so far.
+    """
+    return max(run / 4, 8) * space.eps
+
+
+class Layout(NamedTuple):
+    """How one pass is cut into blocks."""
+
+    space: Space
+    """Where it computes, which may be more precise than was asked for."""
+    height: int
+    """The rows in a block."""
+    drift: float
+    """The worst relative error of its sums."""
+
+
+class RemoteGpu(NamedTuple):
+    """What the choice of a plan needs to know of a GPU that another process computes on."""
+
+    slow_at_double: bool
+    has_tensor_cores: bool
+    rates: Rates
+    """The speeds of the card in float32."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Runs kernels over a dataset. With `transposed`, its columns take the place of its rows."""
+
+    block_bytes: int = 2**24
+    """The most that a standardized block may take."""
+    roomy: bool = True
+    """False once the device has run out of memory."""
+
+    def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
+        """Describe the GPU that multiplies these rows, if that is not this process's own."""
+        return None
+
+    def may_hold_whole(self, data: Dataset, space: Space) -> bool:
+        """Whether a standardized copy of a dense matrix may stay on a GPU between passes."""
+        if not (space.is_gpu and self.roomy and data.stays_on_gpu and data.density is None):
+            return False
+        n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
+        copies = 1.5 if data.weights is None else 4  # with those that making it takes
+        return memory.fits(copies * n_bytes, space)
+
+    def layout(
+        self,
+        data: Dataset,
+        appetite: Appetite,
+        space: Space,
+        transposed: bool = False,
+        wide: int = 1,
+    ) -> Layout:
+        """The blocks for a kernel with this appetite, whose results are `wide` values a row."""
+        length, width = data.shape[::-1] if transposed else data.shape
+        if data.density is not None and appetite.keeps_sparse:
+            # Enough entries to outweigh the dense result that each block adds to a total.
+            entries = 2**24 if space.is_gpu else max(2**17, 8 * width)
+            height = int(min(entries / max(data.density * width, 1e-9), 2**16))
+            height = max(height, min(_LONGEST_SPARSE_RUN, 2**24 // max(width, 1)), 16)
+            if appetite.only_multiplies and not space.is_gpu:  # SciPy takes each row in runs
+                return Layout(space, height, 2 * drift(RUN, space))
+            space = space if height <= _LONGEST_SPARSE_RUN else space.ladder[-1]
+            return Layout(space, height, 2 * drift(min(height, length), space))
+        row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
+        height = run = max(self.block_bytes // row_bytes, 16)
+        if space.device.needs_workers:  # what stays in cache, but enough to keep the BLAS busy
+            cached = _CACHED_BYTES // row_bytes // TILE * TILE
+            height, run = min(height, max(cached, appetite.fewest_rows)), BLAS_RUN
+        elif not space.double:
+            height, run = height // RUN * RUN or height, RUN
+        if not space.is_gpu:
+            height = min(height, _TALLEST_ON_A_CPU)
+        return Layout(space, height, drift(min(run, length), space))
+
+    def fold(
+        self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
+    ) -> Totals:
+        """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
+        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.wide)
+        workers = _count_workers(data, kernel.cost, space, transposed)
+        if isinstance(kernel, Factoring):
+            workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
+        while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
+            workers -= 1
+        parts = _run(kernel.reduce, _for(kernel.appetite, data), space, height, workers, transposed)
+        return merged(parts, kernel, space)
+
+    def map(
+        self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False
+    ) -> bool:
+        """Write the kernel's rows to `output`. Returns whether there are some, all finite."""
+        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.width)
+        function = kernel.bind(space)
+
+        def fill(blocks: Iterator[Block], space: Space) -> Any:
+            total = 0.0
+            for block in blocks:
+                rows = block.columns if transposed else block.rows
+                room = output.room(rows, space)
+                values = function(block, room)
+                if kernel.dtype is None:  # cheap while they are in cache
+                    total += checksum(
+                        values[:, kernel.checked] if kernel.checked else values, space
+                    )
+                else:
+                    total += block.scratch.pop("check")
+                if values is not room:
+                    output.write(rows, values)
+            return total
+
+        workers = _count_workers(data, kernel.cost, space, transposed)
+        checksums = _run(fill, _for(kernel.appetite, data), space, height, workers, transposed)
+        return math.isfinite(sum(checksums)) and kernel.width > 0
+
+
+LOCAL = Executor()
+
+
+def _for(appetite: Appetite, data: Dataset) -> Dataset:
+    """Give the dataset whose blocks suit this appetite."""
+    if appetite.only_multiplies:
+        return data.in_stored_order()
+    return data if appetite.keeps_sparse else data.in_dense_blocks()
+
+
+def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:
+    if not space.device.needs_workers:
+        return 1
+    flops = 2 * data.shape[0] * data.shape[1] * (cost + _COST_OF_READING)
+    return min(threads.useful_threads(flops), data.shape[transposed] // 16 + 1)
+
+
+def _run(
+    task: Callable[[Iterator[Block], Space], Result],
+    data: Dataset,
+    space: Space,
+    height: int,
+    workers: int,
+    transposed: bool,
+) -> list[Result]:
+    """`task` of a fixed run of blocks for each worker, so that sums always have one order."""
+    length = data.shape[transposed]
+    if workers == 1 and not data.on_disk:
+        return [task(data.blocks(0, length, height, transposed), space)]
+    runs = threads.even_runs(length, workers)
+    shares = [data.blocks(run.start, run.stop, height, transposed) for run in runs]
+    if not data.on_disk:
+        return threads.in_parallel(task, shares, space)
+    # The bar shows only if standard error is a terminal, and the pass turns out to be long.
+    style: Any = {"unit": " rows", "unit_scale": True, "leave": False, "disable": None}
+    with tqdm(total=length, delay=_QUIET_SECONDS, **style) as bar:
+        return threads.in_parallel(task, [_counted(share, bar) for share in shares], space)
+
+
+def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        bar.update(block.values.shape[0])

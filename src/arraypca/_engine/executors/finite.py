@@ -1,0 +1,36 @@
+"""Locate a NaN or an infinity. Passes do not look for one: their results show if there is any."""
+
+import numpy as np
+
+from ..._backend.space import HOST, HostArray, Space
+from ..._io.arrow.arrow_columns import IMPUTING
+from ..datasets import Dataset
+from ..kernels import reductions
+from .executor import Executor
+
+
+def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostArray, HostArray]:
+    """Each column's least and greatest value, or an error that locates a NaN or an infinity."""
+    kernel = reductions.extremes(weighted=data.weights is not None)
+    low, high = map(HOST.put, executor.fold(data, kernel, space))
+    for column in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))[:1].tolist():
+        (found,) = executor.fold(data, reductions.first_not_finite(column), space)
+        row, value = found if found.size else (0, np.inf)  # finite as stored, but not in `space`
+        raise not_finite(data.cell(int(row), column), value)
+    return low, high
+
+
+def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
+    """`data.take(rows)`, or an error that locates a NaN or an infinity among them."""
+    values = data.take(rows)
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise not_finite(data.cell(rows[row], int(column)), values[row, column])
+    return values
+
+
+def not_finite(place: str, value: float) -> ValueError:
+    what, cure = "infinity", "Correct it, or drop that row."
+    if np.isnan(value):
+        what, cure = "NaN", f"Drop such rows, or {IMPUTING}."
+    return ValueError(f"X contains {what} at {place}, but PCA needs finite values. {cure}")

@@ -1,0 +1,123 @@
+"""Apply a kernel to every row of any dataset: into a new array, the caller's array or a file."""
+
+import os
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._backend.devices import HOST_DEVICE, as_view, device_of
+from ..._backend.origins import possible_files
+from ..._backend.output import Output
+from ..._backend.space import Array, Space, to_numpy
+from ..._io.binary.raw import map_npy
+from ..._io.writing import drafts as files
+from ..datasets import Dataset
+from ..datasets.dask_dataset import DaskDataset, check_chunk
+from ..datasets.logged_dataset import LoggedDataset
+from ..kernels import at_once
+from ..kernels.kernel import RowMap
+from .executor import LOCAL, Executor
+from .finite import finite_range
+from .jobs import run, workspace
+
+
+def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
+    """The kernel's rows, where the data lives or in `out`. For a Dask array they are lazy.
+
+    `device` is an estimator's option, which says where to compute.
+    """
+    home = data.home.ladder[-1] if kernel.double else data.home
+    dtype = np.dtype(kernel.dtype) if kernel.dtype else home.host_dtype
+    if out is None and isinstance(data, DaskDataset):
+        return _lazily(kernel, data, device, dtype)
+    data = data.counted()
+    shape = data.shape[0], kernel.width
+    if out is None:
+        output = Output(home.device, shape, dtype, through_cupy=data.is_viewed_as_cupy)
+        return _fill(kernel, data, home, device, output)
+    if not isinstance(out, str | os.PathLike):
+        dtype = _check_array(out, shape, kernel.dtype, data)
+        return _fill(kernel, data, home, device, Output(device_of(out), shape, dtype, out))
+    files.refuse_inputs(out, possible_files(data.X))
+    files.refuse_other_formats(out)
+    is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
+    if not data.is_local or is_host_tensor:  # a task or a tensor hides a file
+        files.refuse_possible_input(out, data.shape[1], shape)
+    with files.atomically(out) as (draft,), draft.open("wb") as file:
+        rows = files.NpyRows(file, shape, dtype)
+        _fill(kernel, data, home, device, Output(HOST_DEVICE, shape, dtype, rows))
+    return map_npy(Path(out).expanduser())
+
+
+def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Output) -> Array:
+    if isinstance(data, DaskDataset):
+        start = 0
+        for block in _lazily(kernel, data, device, kernel.dtype or home.host_dtype).blocks:
+            values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
+            check_chunk((len(values), data.shape[1]), (block.shape[0], data.shape[1]))
+            output.write(slice(start, start := start + len(values)), values)
+        return output.result()
+    space = workspace(data, home.precision, device)
+
+    def task(executor: Executor, data: Dataset) -> Array:
+        rungs = space.ladder
+        cheap = rungs[0] if space.device.slow_at_double() else rungs[-1]
+        first = {"speed": rungs[0], "precision": cheap}.get(kernel.needs) or space.float64
+        if first.is_gpu and executor.roomy and _fill_at_once(kernel, data, first, output):
+            return output.result()
+        if executor.map(data, kernel, first, output) or 0 in data.shape:
+            return output.result()
+        # The results show a NaN in the data for much less than a look at the data costs.
+        finite_range(executor, data, space.float64)
+        kernel.explain()  # a NaN may be the model's. If not, a product overflowed
+        if not executor.map(data, kernel, space.float64, output) and kernel.overflow:
+            raise kernel.overflow
+        return output.result()
+
+    return run(task, LOCAL, data, space)
+
+
+def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -> bool:
+    """Try the kernel's shortcut, if the rows and the results are dense arrays on a GPU."""
+    is_resident = type(data) is Dataset and data.device is space.device and output.is_on_gpu
+    if kernel.at_once is None or not is_resident or 0 in (*data.shape, kernel.width):
+        return False
+    height = data.shape[0]
+    (block,) = data.blocks(0, height, height, transposed=False)
+    if not at_once.applies(block, space):
+        return False
+    room = output.room(block.rows, space)
+    dtype = kernel.dtype or space.dtype
+    results = space.xp.empty((height, kernel.width), dtype=dtype) if room is None else room
+    is_written = kernel.at_once(space, block, results)
+    if is_written and room is None:
+        output.write(block.rows, results)
+    return is_written
+
+
+def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:
+    detached = deepcopy(kernel)  # from later edits to the model
+    return data.lazily(partial(map_rows, detached, device=device), kernel.width, dtype)
+
+
+def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Dataset) -> Any:
+    """The type of `out`, or an error if the results cannot go there."""
+    name = str(getattr(out, "dtype", type(out).__name__)).rpartition(".")[2]
+    found, wanted = tuple(getattr(out, "shape", ())), (codes,) if codes else ("float32", "float64")
+    if found != shape or name not in wanted or not (device := device_of(out)).mutable:
+        raise ValueError(
+            f"out has shape {found} and type {name}, but it must be a writable "
+            f"{' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
+        )
+    if device is not data.device:
+        out, device = as_view(out, device)
+    if device.shares_host_memory:
+        for file in possible_files(out):
+            files.refuse_inputs(file, possible_files(data.X))
+    raw = data.raw if isinstance(data, LoggedDataset) else data
+    if type(raw) is Dataset and device is raw.device and device.overlap(raw.X, out):
+        raise ValueError("out overlaps X, which is never written to. Pass another array.")
+    return np.dtype(name)

@@ -1,0 +1,161 @@
+"""CuPy's shortcuts for standardizing and summing up a block, each in one trip through memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._backend.cuda import cuda_kernels
+from ..._backend.cuda.cuda_kernels import c_type
+from ..._backend.space import Array, HostArray, Space
+from ..statistics.standardizer import Standardizer, Step
+from .kernel import Block
+
+_SYMBOLS = {"divide": "/", "subtract": "-", "multiply": "*"}
+_THREADS = 2**17  # enough to fill an H100
+_FEWEST_ROWS_A_THREAD = 64  # or the threads' totals would be a large share of the traffic
+_MOST_LANES_TO_SUM = 256  # for more, a product with ones is quicker than CuPy's sum
+_VECTOR = 4  # cells in one load, where the layout allows it
+_HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
+_EXTREMES_SOURCE = Path(__file__).with_name("extremes.cu")
+_SUMMING_SOURCE = Path(__file__).with_name("standardize_and_sum.cu")
+
+_CENTRE_AND_REACH = """
+const ptrdiff_t height = rows.shape()[0], top[] = {0, i};
+const T first = rows[top];
+T sum = 0;
+reach = 0;
+#pragma unroll 8
+for (ptrdiff_t row = 1; row < height; row++) {
+    const ptrdiff_t cell[] = {row, i};
+    sum += rows[cell] - first;
+    reach = max(reach, abs(rows[cell] - first));
+}
+centre = first + sum / height;
+"""
+
+
+def standardize(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    """`values` after `steps`, in `space`. There must be at least one step."""
+    formula, inputs = "(T)value", ["X value"]
+    for index, (name, _) in enumerate(steps):
+        formula = f"({formula} {_SYMBOLS[name]} operand{index})"
+        inputs.append(f"T operand{index}")
+    kernel = cuda_kernels.elementwise("standardize", ", ".join(inputs), "T z", f"z = {formula}")
+    operands = [vector for _, vector in steps]
+    if _by_columns(values):
+        return kernel(values.T, *(vector[:, None] for vector in operands)).T
+    return kernel(values, *operands)
+
+
+def centre_and_reach(rows: Array, space: Space) -> Array:
+    """Give two rows: each column's mean, and its greatest distance from its first value."""
+    kernel = cuda_kernels.elementwise(
+        "centre_and_reach", "raw T rows", "T centre, T reach", _CENTRE_AND_REACH
+    )
+    found = space.empty(2, rows.shape[1])
+    kernel(rows, found[0], found[1])
+    return found
+
+
+def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Array, Array]:
+    """Give each column's least and greatest value, as `reductions.extremes` describes them."""
+    on_gpu = None if weights is None else space.float64.put(weights)
+    lows, highs = _extremes_of_lanes(values, values, on_gpu, space)
+    while len(lows) > 1:
+        lows, highs = _extremes_of_lanes(lows, highs, None, space)
+    return lows[0], highs[0]
+
+
+def _extremes_of_lanes(
+    lows: Array, highs: Array, weights: Array | None, space: Space
+) -> tuple[Array, Array]:
+    """Reduce two matrices of one layout to far fewer rows: by minima, and by maxima."""
+    height, width = lows.shape
+    lanes = _count_lanes(height, width)
+    found = space.empty(2, lanes, width)
+    kernel = cuda_kernels.from_file(
+        _EXTREMES_SOURCE, Stored=c_type(lows.dtype), Work=c_type(space.host_dtype)
+    )
+    source = lows, highs, height, width, *cuda_kernels.steps(lows), weights
+    cuda_kernels.launch(kernel, lanes * width, *source, lanes, int(_by_columns(lows)), found)
+    return found[0], found[1]
+
+
+class Sums:
+    """Standardizes a run of blocks, and adds up their columns in float64 as it does so."""
+
+    def __init__(self, standardizer: Standardizer, space: Space, first: Block) -> None:
+        """No later block may be taller than the `first`."""
+        height, width = _oriented(first).shape
+        self._space = space
+        parts = standardizer.unit, standardizer.shift, standardizer.remainder, standardizer.gain
+        self._operands = [None if part is None else space.put(part) for part in parts]
+        self._lanes = _count_lanes(height, width // _vector(_oriented(first)))
+        room = space.float64.zeros(2 * self._lanes + 1, width)
+        self._totals = room[:-1].reshape(self._lanes, 2 * width)
+        self.peaks = room[-1]
+        """The largest size in each column, of the blocks that were rounded to float16."""
+
+    def add(self, block: Block, roots: Array | None, dtype: str | None) -> Array:
+        """Add a block, whose rows' weights have these `roots`. Return it as `dtype`, if given.
+
+        A float16 result may have more rows, which are zero, and more columns, which mean nothing.
+        """
+        values, work = _oriented(block), self._space.host_dtype
+        height, width = values.shape
+        by_columns, vector = _by_columns(values), _vector(values)
+        out = None
+        if dtype:
+            multiple = _HALF_ALIGNMENT if dtype == "float16" else 1
+            shape = height + -height % multiple, width + -width % multiple
+            out = self._space.xp.empty(shape, dtype=dtype, order="F" if by_columns else "C")
+        kernel = cuda_kernels.from_file(
+            _SUMMING_SOURCE,
+            Stored=c_type(values.dtype),
+            Work=c_type(work),
+            Multiplied=c_type(dtype or work),
+            HALF=int(dtype == "float16"),
+            VECTOR=vector,
+            TRANSPOSED=int(block.transposed),
+        )
+        first_row = block.columns.start if block.transposed else block.rows.start
+        operands = self._operands
+        if block.transposed:
+            operands = [None if part is None else part[block.columns] for part in operands]
+        source = values, height, width, *cuda_kernels.steps(values), first_row
+        target = (None, height, 0, 0) if out is None else (out, len(out), *cuda_kernels.steps(out))
+        sums = self._lanes, int(by_columns), self._totals, self.peaks
+        threads = self._lanes * width // vector
+        cuda_kernels.launch(kernel, threads, *source, *operands, roots, *target, *sums)
+        return out
+
+    def value(self) -> tuple[Array, Array]:
+        """Each column's weighted sum, and its sum of squares."""
+        if self._lanes <= _MOST_LANES_TO_SUM:
+            totals = self._totals.sum(axis=0)
+        else:
+            totals = self._space.float64.ones(self._lanes) @ self._totals
+        sums, squares = totals.reshape(2, -1)
+        return sums, squares
+
+
+def _count_lanes(height: int, threads_a_row: int) -> int:
+    """Say among how many threads to share out a column's rows."""
+    lanes = min(_THREADS // threads_a_row, height // _FEWEST_ROWS_A_THREAD)
+    return lanes // cuda_kernels.WARP * cuda_kernels.WARP or max(lanes, 1)
+
+
+def _oriented(block: Block) -> Array:
+    """Give the block's values with the axis that the pass goes along first."""
+    return block.values.T if block.transposed else block.values
+
+
+def _by_columns(values: Array) -> bool:
+    return abs(values.strides[0]) < abs(values.strides[1])
+
+
+def _vector(values: Array) -> int:
+    """Say how many neighbouring cells one load can take. A GPU refuses a misaligned load."""
+    row_step, column_step = cuda_kernels.steps(values)
+    offsets = values.data.ptr // values.itemsize, row_step, values.shape[1]
+    is_aligned = all(offset % _VECTOR == 0 for offset in offsets)
+    return _VECTOR if is_aligned and column_step == 1 and not _by_columns(values) else 1

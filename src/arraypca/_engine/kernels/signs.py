@@ -1,0 +1,52 @@
+"""Give components their signs and the type of the results, on the device where they are."""
+
+from pathlib import Path
+
+from ..._backend import linalg
+from ..._backend.cuda import cuda_kernels
+from ..._backend.space import Array, Space
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_THREADS = 512
+
+
+def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Array, Array | None]:
+    """Make each row's largest loading positive: the first, of those within `tie` of the largest.
+
+    Return the float64 rows if `double`. Otherwise return them in float32, with what that rounded
+    off. They are row by row in memory, as a file keeps them, since a BLAS rounds a product
+    differently in the other order.
+    """
+    space = Space.of(components)
+    results = space if double else space.float32
+    if cuda_kernels.is_cupy(components) and components.size:
+        return _in_one_launch(components, tie, results)
+    exact = linalg.contiguous(components * _signs(components, tie, space))
+    if double:
+        return exact, None
+    rounded = results.put(exact)
+    return rounded, results.put(exact - space.put(rounded))
+
+
+def _signs(components: Array, tie: float, space: Space) -> Array:
+    """Give the sign of each row's leading loading, as a column."""
+    xp, sizes = space.xp, abs(components)
+    if space.is_numpy:  # whose methods take half the time of its functions on a small matrix
+        leaders = (sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    else:
+        ties = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
+        leaders = xp.argmax(space.cast(ties, "int8"), axis=1)
+    rows = xp.arange(components.shape[0], device=space.device.place)
+    return xp.sign(components[rows, leaders])[:, None]
+
+
+def _in_one_launch(components: Array, tie: float, results: Space) -> tuple[Array, Array | None]:
+    count, width = components.shape
+    rounded = results.empty(count, width)
+    rounded_off = None if results.double else results.empty(count, width)
+    kernel = cuda_kernels.from_file(
+        _SOURCE, Result=cuda_kernels.c_type(results.host_dtype), THREADS=_THREADS
+    )
+    arguments = components, width, *cuda_kernels.steps(components), tie, rounded, rounded_off
+    kernel((count,), (_THREADS,), arguments)
+    return rounded, rounded_off

@@ -1,0 +1,199 @@
+"""A standardized block that stays sparse: its shift and gain are applied around each product."""
+
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..._backend import forks, linalg
+from ..._backend.space import HOST, Array, Space
+from ..._backend.sparse import is_sparse, product_in_runs, with_values
+from ..statistics.standardizer import Standardizer, or_zero, unless_all
+from .kernel import Block
+from .standardize import roots, standardize
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """The matrix `roots * (stored - shift) * gain`, which is never formed. None changes nothing.
+
+    Subtracting after a product would cancel for a column such as a year. Only a column that is
+    mostly stored can have a mean far above its spread, so those few are held dense.
+    """
+
+    stored: Any
+    shift: Array | None
+    """The shift is zero for the `filled` columns."""
+    gain: Array | None
+    roots: Array | None
+    """The square roots of the rows' weights, as a column."""
+    space: Space
+    compiled: bool
+    filled: Array | None = None
+    """The columns that are held dense. Their entries in `stored` do not count."""
+    dense: Array = None
+    """The `filled` columns, standardized."""
+
+    @staticmethod
+    def of(block: Block, standardizer: Standardizer, space: Space) -> "SparseRows":
+        """What `standardize` would give for a sparse block, whose arrays it shares if it can."""
+        stored, unit, gain = block.values, standardizer.unit, standardizer.gain
+        if unit is not None:  # the products of such values would be out of range
+            stored = with_values(stored, space.put(stored.data) / space.put(unit)[stored.indices])
+        elif not block.compiled:
+            stored = with_values(stored, space.put(stored.data))
+        shift = unless_all(0, or_zero(standardizer.shift) + or_zero(standardizer.remainder))
+        row_roots = None if block.weights is None else roots(block, space)
+        rows = SparseRows(
+            stored, _put(shift, space), _put(gain, space), row_roots, space, block.compiled
+        )
+        if shift is None:
+            return rows
+        is_filled = (HOST.put(rows._stored_share()) > 1 / 2) & (shift != 0)
+        if not is_filled.any():
+            return rows
+        columns = np.flatnonzero(is_filled)
+        filled = space.device.from_numpy(columns)
+        part = block._replace(values=block.values[:, filled], scratch={})
+        return replace(
+            rows,
+            shift=_put(unless_all(0, shift * ~is_filled), space),
+            filled=filled,
+            dense=standardize(part, standardizer.of_columns(columns), space),
+        )
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether this matrix is `stored` itself."""
+        return all(part is None for part in (self.shift, self.gain, self.roots, self.filled))
+
+    def times(self, thin: Array) -> Array:
+        """`Z @ thin`."""
+        gain = self._gain_of_stored()
+        scaled = thin if gain is None else thin * gain[:, None]
+        product = self._stored_times(scaled, transposed=False)
+        if self.shift is not None:
+            product -= linalg.matmul(self.shift[None, :], scaled)
+        if self.roots is not None:
+            product *= self.roots
+        if self.filled is not None:
+            product += linalg.matmul(self.dense, thin[self.filled])
+        return product
+
+    def transposed_times(self, thin: Array) -> Array:
+        """`Z.T @ thin`."""
+        weighted = thin if self.roots is None else thin * self.roots
+        product = self._stored_times(weighted, transposed=True)
+        if self.shift is not None:
+            product -= self.shift[:, None] * linalg.column_sums(weighted, self.space)
+        if self.gain is not None:
+            product *= self.gain[:, None]
+        if self.filled is not None:
+            product[self.filled] = linalg.matmul(self.dense.T, thin)
+        return product
+
+    def sums_and_squares(self) -> tuple[Array, Array]:
+        """Each column's weighted sum, and its sum of squares."""
+        space, (height, width) = self.space, self.stored.shape
+        shift = space.zeros(width) if self.shift is None else self.shift
+        row_roots = space.ones(height, 1) if self.roots is None else self.roots
+        present, sums, squares = self._stored_moments(shift)
+        absent = space.xp.sum(row_roots * row_roots) - present
+        sums, squares = sums - absent * shift, squares + absent * shift * shift
+        if self.gain is not None:
+            sums, squares = sums * self.gain, squares * self.gain * self.gain
+        if self.filled is not None:
+            sums[self.filled] = linalg.column_sums(self.dense * row_roots, space)
+            squares[self.filled] = linalg.column_squares(self.dense, space)
+        return sums, squares
+
+    def row_squares(self) -> Array:
+        """Each row's sum of squares."""
+        space, stored = self.space, self.stored
+        values, shift = space.put(stored.data), self.shift
+        gain = self._gain_of_stored()
+        if gain is not None:
+            values = values * gain[stored.indices]
+            shift = None if shift is None else shift * gain
+        changes = values * (values if shift is None else values - 2 * shift[stored.indices])
+        squares = with_values(stored, changes) @ space.ones(stored.shape[1])
+        if shift is not None:
+            squares += space.xp.sum(shift * shift)
+        if self.roots is not None:
+            squares *= self.roots[:, 0] * self.roots[:, 0]
+        return squares if self.filled is None else squares + linalg.row_squares(self.dense, space)
+
+    def _gain_of_stored(self) -> Array | None:
+        """Give the gain, with zeros for the `filled` columns."""
+        if self.filled is None:
+            return self.gain
+        gain = self.space.ones(self.stored.shape[1]) if self.gain is None else self.gain.copy()
+        gain[self.filled] = 0
+        return gain
+
+    def _stored_times(self, thin: Array, transposed: bool) -> Array:
+        if self.compiled:
+            return compiled_loops().sparse_product(self.stored, thin, transposed)
+        return self.stored.T @ thin if transposed else product_in_runs(self.stored, thin)
+
+    def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
+        """For each column, the weight, the sum and the squares of its shifted entries."""
+        if self.compiled and self.roots is None:
+            return tuple(compiled_loops().stored_moments(self.stored, shift))
+        values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
+        weighted = values if weights is None else values * weights
+        return tuple(map(self._column_totals, (weights, weighted, weighted * values)))
+
+    def _stored_share(self) -> Array:
+        """For each column, the share of the rows' weight that is on its stored entries."""
+        space = self.space
+        height = self.stored.shape[0]
+        if self.roots is not None:
+            total = space.xp.sum(self.roots * self.roots) + float(space.finfo.tiny)
+            return self._column_totals(self._entry_weights()) / total
+        if self.compiled:
+            return compiled_loops().stored_counts(self.stored) / height
+        return self._column_totals(None) / height
+
+    def _entry_weights(self) -> Array | None:
+        """For each stored entry, the weight of its row."""
+        if self.roots is None:
+            return None
+        xp, stored = self.space.xp, self.stored
+        rows = xp.searchsorted(stored.indptr, xp.arange(stored.nnz), side="right") - 1
+        return (self.roots * self.roots)[:, 0][rows]
+
+    def _column_totals(self, values: Array | None) -> Array:
+        space, stored = self.space, self.stored
+        if stored.nnz == 0:
+            return space.zeros(stored.shape[1])
+        return space.put(space.xp.bincount(stored.indices, values, minlength=stored.shape[1]))
+
+
+Kept: TypeAlias = dict[tuple[int, ...], Any]
+"""Standardized blocks by their places, which stay from one pass to the next."""
+
+
+def standardize_lazily(
+    block: Block, standardizer: Standardizer, space: Space, kept: Kept | None = None
+) -> Any:
+    """As `standardize`, but a sparse block stays sparse, and so is good only for products."""
+    make = SparseRows.of if is_sparse(block.values) else standardize
+    if kept is None:
+        return make(block, standardizer, space)
+    if (place := (block.rows.start, block.rows.stop, block.columns.start)) not in kept:
+        kept[place] = make(block, standardizer, space)
+    return kept[place]
+
+
+def compiled_loops() -> ModuleType:
+    """Import `sparse_loops`, and with it numba, which only work that repays it should load."""
+    with forks.postponed():
+        from . import sparse_loops
+
+    return sparse_loops
+
+
+def _put(vector: Array | None, space: Space) -> Array | None:
+    return None if vector is None else space.put(vector)

@@ -1,0 +1,122 @@
+"""Cast, shift, scale and weigh a raw block, without touching the matrix that it comes from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._backend import integers
+from ..._backend.devices import CuPy
+from ..._backend.space import Array, HostArray, Space, to_numpy
+from ..._backend.sparse import as_dense, is_sparse
+from ..statistics.standardizer import Standardizer, Step
+from . import fused
+from .kernel import Block
+
+TILE = 64
+"""NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
+_WIDEST_WORTH_TILING = 128
+_FEWEST_WORTH_TILING = 8 * TILE
+
+
+def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array:
+    """The block as a dense matrix in `space`: for reading only, until the next block is asked for.
+
+    Each row is multiplied by the square root of its weight, so that its products count that often.
+    """
+    values, steps = densified(block).values, standardizer.operands(space)
+    if block.transposed:
+        steps = [(name, vector[block.columns]) for name, vector in steps]
+    if must_split(values, standardizer, space):
+        rows = in_two_parts(values, steps, space)
+    elif space.is_numpy:
+        rows = _in_place(to_numpy(values), steps, space, block.scratch)
+    elif steps and is_fusable(values, space):
+        rows = fused.standardize(values, steps, space)
+    else:
+        rows = _portable(values, steps, space)
+    if block.weights is not None:
+        rows = rows * (factors := roots(block, space))
+        if not block.weights.all():  # a row of no weight may have overflowed, but a NaN must show
+            rows = space.xp.where((factors == 0) & space.xp.isfinite(space.put(values)), 0.0, rows)
+    return rows.T if block.transposed else rows
+
+
+def is_fusable(values: Array, space: Space) -> bool:
+    """Whether these values are CuPy's, dense and in `space`, so that `fused` can take them."""
+    return isinstance(space.device, CuPy) and not is_sparse(values) and space.holds(values)
+
+
+def roots(block: Block, space: Space) -> Array:
+    """The square root of each row's weight, as a column."""
+    if block.weights is None:
+        return space.ones(block.values.shape[0], 1)
+    return space.put(np.sqrt(block.weights)[:, None])
+
+
+def must_split(values: Array, standardizer: Standardizer, space: Space) -> bool:
+    """Whether rounding `values` before the shift would lose digits that the shift would keep.
+
+    That takes a shift beyond the integers that `space` holds. After a smaller one, any value that
+    is rounded is still so far from the mean that its rounding does not matter.
+    """
+    return integers.outgrows(values, space) and standardizer.largest_shift * space.eps > 0.5
+
+
+def densified(block: Block) -> Block:
+    """Give the block with dense values. On the host they go to a buffer that stays in cache."""
+    values, scratch = block.values, block.scratch
+    if not is_sparse(values):
+        return block
+    if not isinstance(values.data, np.ndarray):
+        return block._replace(values=as_dense(values))
+    if "dense" not in scratch or scratch["dense"].shape != values.shape:
+        scratch["dense"] = np.empty(values.shape, values.dtype)
+    return block._replace(values=values.toarray(out=scratch["dense"]))
+
+
+def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    # The first step widens float32 by itself, which saves a trip through memory.
+    if not (steps and space.holds(values) and values.dtype == space.xp.float32):
+        values = space.put(values)
+    for name, vector in steps:
+        values = getattr(space.xp, name)(values, vector)
+    return values
+
+
+def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    """Shift long integers before they are rounded: their low digits join after the subtraction."""
+    rows, low = integers.split(values, space)
+    for name, vector in steps:
+        rows = getattr(space.xp, name)(rows, vector)
+        if name == "divide":
+            low = low / vector
+        elif low is not None:
+            rows, low = rows + low, None
+    return rows
+
+
+def _in_place(
+    values: HostArray, steps: Sequence[Step], space: Space, scratch: dict[str, Any]
+) -> HostArray:
+    """Write every block of a run into one buffer, which stays in cache, in its own layout."""
+    (height, width), same_type = values.shape, values.dtype == space.host_dtype
+    if not steps and same_type and values.flags.forc and values.flags.aligned:
+        return values
+    rows = scratch.get("rows")
+    if rows is None or rows.shape != values.shape:
+        rows = scratch["rows"] = np.empty_like(values, space.host_dtype, subok=False)
+    target = rows
+    if not (steps and same_type):
+        rows[...] = values
+        values = rows
+    narrow = width <= _WIDEST_WORTH_TILING and height >= _FEWEST_WORTH_TILING
+    if narrow and height % TILE == 0 and values.flags.c_contiguous and rows.flags.c_contiguous:
+        if scratch.get("tiled from") is not steps:
+            scratch["tiled"] = [(name, np.tile(vector, TILE)) for name, vector in steps]
+            scratch["tiled from"] = steps
+        steps = scratch["tiled"]
+        values, target = values.reshape(-1, TILE * width), rows.reshape(-1, TILE * width)
+    for name, vector in steps:
+        values = getattr(np, name)(values, vector, target)
+    return rows

@@ -1,0 +1,95 @@
+"""The change of origin and units through which a matrix is read."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..._backend.space import Array, HostArray, Memo, Space
+from ..._cached import cached_property
+
+Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], Array]
+"""An operation on a matrix, and its right operand for each column."""
+
+
+@dataclass(frozen=True)
+class Standardizer:
+    """Reads a row x as `(x / unit - shift - remainder) * gain`, with one of each per column.
+
+    `unit` is a power of two that keeps squares in range. `shift` is exact in the type of the
+    results, so that subtracting it loses nothing however large the offset is, and `remainder` is
+    what that type could not hold of the mean. A part that is None changes nothing.
+    """
+
+    unit: HostArray | None = None
+    shift: HostArray | None = None
+    remainder: HostArray | None = None
+    gain: HostArray | None = None
+    _operands: Memo[Space, list[Step]] = field(default_factory=Memo, init=False, repr=False)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The operations that change anything, with their operands on the host."""
+        steps: list[Step] = [
+            ("divide", self.unit),
+            ("subtract", None if self.shift is None else unless_all(0, self.shift)),
+            ("subtract", self.remainder),
+            ("multiply", self.gain),
+        ]
+        return [step for step in steps if step[1] is not None]
+
+    def operands(self, space: Space) -> list[Step]:
+        """`steps`, with their operands in `space`."""
+        if space not in self._operands:
+            self._operands[space] = [(name, space.put(vector)) for name, vector in self.steps]
+        return self._operands[space]
+
+    @cached_property
+    def largest_shift(self) -> float:
+        """In the input's units."""
+        return float(np.abs(or_zero(self.shift) * or_one(self.unit)).max(initial=0))
+
+    def shifted(self, offset: HostArray | float, space: Space) -> "Standardizer":
+        """With its origin moved by `offset`, and a shift that is exact in `space`."""
+        if self.shift is None:
+            return self
+        rest = or_zero(self.remainder) + offset
+        shift = space.host.put(self.shift + rest).astype(np.float64, copy=False)
+        return Standardizer(self.unit, shift, (self.shift - shift) + rest, self.gain)
+
+    def with_gain(self, gain: HostArray) -> "Standardizer":
+        return Standardizer(self.unit, self.shift, self.remainder, gain)
+
+    def of_columns(self, columns: HostArray | slice) -> "Standardizer":
+        parts = self.unit, self.shift, self.remainder, self.gain
+        return Standardizer(*(None if part is None else part[columns] for part in parts))
+
+    @property
+    def only_shifts(self) -> bool:
+        """Whether it has no part but `shift`."""
+        return self.unit is None and self.remainder is None and self.gain is None
+
+    @property
+    def without_remainder(self) -> "Standardizer":
+        """For a product, which is cheaper to correct afterwards than each block is."""
+        return replace(self, remainder=None)
+
+
+def or_zero(part: HostArray | None) -> HostArray:
+    """A shift or a remainder, for arithmetic."""
+    return _ZERO if part is None else part
+
+
+def or_one(part: HostArray | None) -> HostArray:
+    """A unit or a gain, for arithmetic."""
+    return _ONE if part is None else part
+
+
+def unless_all(neutral: float, part: HostArray) -> HostArray | None:
+    """`part`, or None if it would change nothing."""
+    return part if np.count_nonzero(part != neutral) else None
+
+
+AS_STORED = Standardizer()
+
+_ZERO, _ONE = np.zeros(()), np.ones(())

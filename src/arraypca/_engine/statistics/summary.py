@@ -1,0 +1,132 @@
+"""An exact summary of some rows, which merges with another into that of all their rows."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._backend import factorisations, linalg
+from ..._backend.accumulators import joined_scatters
+from ..._backend.cpu import triangles
+from ..._backend.cuda import resident
+from ..._backend.space import HOST, Array, HostArray, Space
+from .columns import ColumnSums, power_of_two
+from .standardizer import Standardizer, unless_all
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The mean is `(shift + remainder) * unit`, and `matrix` is about that mean, in `unit`s."""
+
+    count: float
+    """The sum of the rows' weights."""
+    weight_squares: float
+    """The sum of the squares of the rows' weights."""
+    n_rows: int
+    low: HostArray
+    high: HostArray
+    unit: HostArray
+    shift: HostArray
+    remainder: HostArray
+    matrix: Array
+    """In float64: on the host, or on the GPU that made it. It is never written to."""
+    is_factor: bool
+    """Whether the sums of products are `matrix.T @ matrix`, or `matrix` itself."""
+
+    def __add__(self, other: "Summary") -> "Summary":
+        """Merge by the update of Chan, Golub and LeVeque (1983), on a GPU if either is on one."""
+        space = resident.meeting_space(self.matrix, other.matrix)
+        with resident.completing(space.device):
+            return self.moved_to(space)._merged_with(other.moved_to(space))
+
+    def _merged_with(self, other: "Summary") -> "Summary":
+        count, n_rows = self.count + other.count, self.n_rows + other.n_rows
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        unit, is_factor = unit_for(low, high, HOST), self.is_factor and other.is_factor
+        first, second = self.in_units(unit), other.in_units(unit)
+
+        apart = (second.shift - first.shift) + (second.remainder - first.remainder)
+        between = apart * math.sqrt(first.count * second.count / count)
+        between = self.space.put(between)
+        if is_factor:
+            matrix = _joined_factors([first.matrix, second.matrix, between[None]], self.space)
+        elif second.is_factor:
+            rows = self.space.xp.concat([second.matrix, between[None]])
+            matrix = rows.T @ rows
+            matrix += first.scatter
+        else:
+            matrix = joined_scatters(first.scatter, second.scatter, between)
+
+        # Move from the larger part's mean, and keep what the new shift cannot hold.
+        start, share = (
+            (first, second.count) if first.count >= second.count else (second, -first.count)
+        )
+        offset = start.remainder + apart * (share / count)
+        shift = start.shift + offset
+        remainder = (start.shift - shift) + offset
+        weight_squares = self.weight_squares + other.weight_squares
+        return Summary(
+            count, weight_squares, n_rows, low, high, unit, shift, remainder, matrix, is_factor
+        )
+
+    @property
+    def space(self) -> Space:
+        """The space of the matrix."""
+        return Space.of(self.matrix)
+
+    def moved_to(self, space: Space) -> "Summary":
+        """Give the same summary, with its matrix in a float64 `space`."""
+        return self if space is self.space else replace(self, matrix=space.put(self.matrix))
+
+    def in_units(self, unit: HostArray) -> "Summary":
+        """The same rows, in other powers of two."""
+        if (unit == self.unit).all():
+            return self
+        ratio = self.unit / unit
+        factors = self.space.put(ratio)
+        matrix = self.matrix * factors
+        if not self.is_factor:
+            matrix *= factors[:, None]
+        shift, remainder = self.shift * ratio, self.remainder * ratio
+        return replace(self, unit=unit, shift=shift, remainder=remainder, matrix=matrix)
+
+    def column_sums(self, center: bool) -> ColumnSums:
+        """As a pass about the exact mean would find them."""
+        origin = (self.shift, self.remainder) if center else ()
+        standardizer = Standardizer(unless_all(1, self.unit), *origin)
+        if self.is_factor:
+            squares = HOST.put(linalg.column_squares(self.matrix, self.space))
+        else:
+            squares = linalg.host_diagonal(self.matrix)
+        offset = np.zeros_like(squares)
+        return ColumnSums(
+            standardizer, self.count, self.weight_squares, self.n_rows, offset, squares
+        )
+
+    @property
+    def scatter(self) -> Array:
+        """The sums of products."""
+        return self.matrix.T @ self.matrix if self.is_factor else self.matrix
+
+    @property
+    def squared(self) -> "Summary":
+        """The same summary, with the sums of products in place of any factor."""
+        return replace(self, matrix=self.scatter, is_factor=False)
+
+
+def _joined_factors(parts: list[Array], space: Space) -> Array:
+    """Give the triangular factor of these matrices' rows. Fewer rows than columns stay so."""
+    width = parts[0].shape[1]
+    if sum(map(len, parts)) < width:
+        return np.linalg.qr(np.concatenate(parts), mode="r")  # only the host holds short factors
+    if space.is_gpu:  # where each part would take a factorisation of its own
+        parts = [space.xp.concat(parts)]
+    elif triangles.is_triangle(parts[0]):
+        return triangles.with_rows(parts[0], parts[1:])
+    return factorisations.triangle(parts, width, space)
+
+
+def unit_for(low: HostArray, high: HostArray, space: Space) -> HostArray:
+    """One for a column of ordinary size. For any other, a power of two near its size."""
+    size = np.maximum(-low, high)
+    return np.where((size > 2.0**-16) & (size < 2.0**32), 1, power_of_two(size, space))

@@ -1,1 +1,0 @@
-"""The scikit-learn estimators: they check arguments, call the core and present."""

@@ -1,1 +1,0 @@
-"""Running kernels over a dataset: in this thread, on several, on a GPU or on Dask workers."""

@@ -1,0 +1,1 @@
+"""Read the tables that Arrow stores: Parquet and Feather."""

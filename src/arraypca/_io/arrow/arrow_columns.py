@@ -1,0 +1,139 @@
+"""Arrow columns: what each may hold, and their values as NumPy arrays."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from .. import encoded
+from ..readings import IS_EMPTY, Entry
+from ..shard import as_rows
+
+IMPUTING = "fill them in, as PCA(missing='impute') does for a dense table in memory"
+"""The end of an error about a missing cell."""
+
+_FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_TYPES_OF_BLANKS = ("null", "string", "large_string", "string_view")  # pandas's, and polars's
+_SPARK_FIELDS = ["type", "size", "indices", "values"]
+
+
+def numpy_type(kind: Any) -> np.dtype[Any] | None:
+    """The NumPy type for an Arrow type of real numbers."""
+    name = str(kind)
+    if re.fullmatch(r"u?int\d+|bool", name):
+        return np.dtype(name)
+    name = "double" if name.startswith("decimal") else name
+    return np.dtype(_FLOATS[name]) if name in _FLOATS else None
+
+
+def element_type(kind: Any) -> np.dtype[Any] | None:
+    """The type of the numbers in a column of vectors: lists, nested or not, or Spark's structs."""
+    kind = getattr(kind, "storage_type", kind)
+    if _is_spark(kind):
+        kind = kind.field("values").type
+    if not _is_list(kind):
+        return None
+    return numpy_type(kind.value_type) or element_type(kind.value_type)
+
+
+def entry(name: str, kind: Any, sample: Any) -> Entry:
+    """Describe a column from its type and its first values, which a plain one may go without."""
+    if (dtype := numpy_type(kind)) is not None:
+        known = None if sample is None else numbers(sample.drop_null(), name, 0)
+        return Entry(name, "column", integers=dtype.kind != "f", sample=known)
+    sample = sample.drop_null()
+    if (dtype := element_type(kind)) is not None:
+        shape, problem = cell_shape(sample), None
+        if _is_spark(kind) and 0 in sample.field("type").to_pylist():
+            problem = "holds Spark's sparse vectors. Save them dense, with vector_to_array"
+        elif len(sample) and 0 in shape:
+            problem = "has an empty vector in its first row. Drop such rows"
+        elif as_rows((2, *shape)) is None:
+            problem = f"holds a tensor of shape {shape} in each row. Save one vector a row"
+        return Entry(name, "vectors", math.prod(shape), dtype.kind != "f", problem)
+    if not len(sample) and str(kind) in _TYPES_OF_BLANKS:
+        return Entry(name, "label", problem=IS_EMPTY)
+    may_hide_numbers = kind.num_fields or re.search("string|binary|json", str(kind))
+    return encoded.entry(name, str(kind), sample.to_pylist() if may_hide_numbers else [])
+
+
+def cell_shape(column: Any) -> tuple[int, ...]:
+    """The shape of the first cell of a column of vectors."""
+    if hasattr(column.type, "shape"):  # a tensor, which is stored flat
+        return tuple(column.type.shape)
+    return _nesting(_lists(column[:1], "", 0, strict=False))
+
+
+def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = False) -> HostArray:
+    """A column of vectors as a matrix. An error locates a null, or a row of another length."""
+    values, per_row = _lists(column, name, first_row), 1
+    while _is_list(values.type):
+        lengths = numbers(values.value_lengths(), name, first_row, per_row)
+        usual = width // per_row if numpy_type(values.type.value_type) else int(lengths[0])
+        if (odd := np.flatnonzero(lengths != usual)).size or usual * per_row not in (1, width):
+            place = int(odd[0]) if odd.size else 0
+            raise ValueError(
+                f"row {first_row + place // per_row} has {lengths[place]} values in {name!r}, but "
+                f"the first has {usual}"
+            )
+        values, per_row = values.flatten(), per_row * usual
+    return numbers(values, name, first_row, width, holes).reshape(len(column), width)
+
+
+def numbers(
+    column: Any, name: str, first_row: int, per_row: int = 1, holes: bool = False
+) -> HostArray:
+    """Plain numbers as a NumPy array. A null is NaN if there may be `holes`, and else an error."""
+    if column.null_count and holes:
+        return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    if column.null_count:
+        place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
+        raise ValueError(
+            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or "
+            f"{IMPUTING}"
+        )
+    return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
+
+
+def cells(column: Any) -> HostArray:
+    """A column of any type, with Python's objects for all but whole columns of numbers."""
+    if hasattr(column, "dictionary_decode"):
+        column = column.dictionary_decode()
+    if (
+        numpy_type(column.type) is not None
+        and not column.null_count
+        and "decimal" not in str(column.type)
+    ):
+        return column.to_numpy(zero_copy_only=False)
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
+def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
+    """A column of vectors as plain lists, without Spark's struct or an extension type."""
+    column = getattr(column, "storage", column)
+    if not _is_spark(column.type):
+        return column
+    is_dense, *_, values = column.flatten()
+    if strict and not (dense := numbers(is_dense, name, first_row) == 1).all():
+        raise ValueError(
+            f"row {first_row + dense.argmin()} has a sparse Spark vector in {name!r}. Save them "
+            "dense, with vector_to_array"
+        )
+    return values
+
+
+def _nesting(lists: Any) -> tuple[int, ...]:
+    if not _is_list(lists.type):
+        return ()
+    inner = lists[:1].flatten()
+    return len(inner), *_nesting(inner)
+
+
+def _is_list(kind: Any) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
+def _is_spark(kind: Any) -> bool:
+    return str(kind).startswith("struct") and [field.name for field in kind] == _SPARK_FIELDS

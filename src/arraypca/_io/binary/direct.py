@@ -1,0 +1,25 @@
+"""Read rows straight into the caller's memory, from files that store them just as it does."""
+
+from ..._backend.space import HostArray
+from ..matrix import FileMatrix
+from ..shard import Shard
+from .raw import Bin, Npy, Raw, Safetensors
+
+
+def can_read_into(matrix: FileMatrix) -> bool:
+    """Whether every file holds whole rows side by side, in the matrix's own type."""
+    return all(_is_plain(shard) and shard.dtype == matrix.dtype for shard in matrix.shards)
+
+
+def read_into(matrix: FileMatrix, first_row: int, out: HostArray) -> None:
+    """Fill C-ordered `out` with the rows from `first_row` on. Several threads may call at once."""
+    for shard, rows in matrix.locate(first_row, first_row + len(out)):
+        assert isinstance(shard, Raw)
+        shard.read_into(rows.start, out[: len(rows)])
+        out = out[len(rows) :]
+
+
+def _is_plain(shard: Shard) -> bool:
+    if type(shard) is Npy:  # and not an archive, which may be compressed
+        return not shard.is_by_columns
+    return isinstance(shard, Bin | Safetensors)

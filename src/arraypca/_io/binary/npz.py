@@ -1,0 +1,93 @@
+"""An array of a .npz archive, or the sparse matrix that SciPy saved as one."""
+
+import math
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..._backend import sparse
+from ..._backend.space import HostArray
+from ..readings import Choice, Entry, Key
+from ..shard import PIECE_BYTES, Fetch, array_entry, array_problem, as_rows
+from ..spool import Spool
+from .raw import Npy, npy_header
+
+_OF_SCIPY = {"format", "shape", "data"}
+
+
+class Npz(Npy):
+    """A compressed array is unpacked once, to a spool. A sparse matrix is held in memory."""
+
+    _matrix: Any = None
+    _spool: Spool | None = None
+
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        with zipfile.ZipFile(self.path) as archive:
+            members = {
+                member.filename.removesuffix(".npy"): member for member in archive.infolist()
+            }
+            if set(members) >= _OF_SCIPY and set(members) & {"indptr", "row", "coords", "offsets"}:
+                self._read_sparse()
+                return
+
+            def describe(names: list[str]) -> list[Entry]:
+                return [_entry(name, archive, members[name]) for name in names]
+
+            self.choice = self._choose(list(members), describe, key, precedent)
+            with archive.open(member := members[self.choice.chosen[0]]) as file:
+                shape, self._by_columns, self.dtype = npy_header(file)
+                self.shape, self._offset = as_rows(shape) or (0, 0), file.tell()
+                if member.file_size - self._offset != math.prod(shape) * self.dtype.itemsize:
+                    raise ValueError(f"{member.filename!r} is not of the size that it claims")
+                self._spool = Spool(self.dtype) if member.compress_type else None
+                while piece := file.read(PIECE_BYTES):  # which also checks the archive's checksum
+                    if self._spool is not None:
+                        self._spool.append(np.frombuffer(piece, self.dtype))
+        with self.path.open("rb") as file:  # a member's values follow its name and an extra field
+            file.seek(member.header_offset + 26)
+            self._offset += member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+
+    def _read_sparse(self) -> None:
+        matrix = scipy.sparse.load_npz(self.path)
+        if matrix.format in ("csr", "csc"):
+            matrix.check_format()
+        if problem := array_problem(matrix.shape, matrix.dtype):
+            raise ValueError(f"it {problem}")
+        self._matrix = sparse.canonical(matrix)
+        self.shape, self.dtype, self.n_stored = matrix.shape, matrix.dtype, matrix.nnz
+
+    def _opened(self) -> AbstractContextManager[Fetch]:  # type: ignore[override]
+        if self._matrix is not None:
+            return nullcontext(
+                lambda start, stop: (start, sparse.row_range(self._matrix, slice(start, stop)))
+            )
+        if self._spool is None:
+            return super()._opened()
+        return nullcontext(
+            self._spooled_columns if self._by_columns else partial(self._spool.rows, self.shape[1])
+        )
+
+    def _spooled_columns(self, start: int, stop: int) -> tuple[int, HostArray]:
+        assert self._spool is not None
+        stop = max(stop, start + self.piece_height)
+        return start, self._spool[:].reshape(self.shape[::-1])[:, start:stop].copy().T
+
+    def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        with np.load(self.path) as archive:
+            stored = archive[name]
+        yield np.strings.decode(stored) if stored.dtype.kind == "S" else stored
+
+
+def _entry(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
+    with archive.open(member) as file:
+        shape, _, dtype = npy_header(file)
+    problem = array_problem(shape, dtype)
+    if dtype.kind in "SUMm":
+        return Entry(name, "label", problem=problem)
+    return array_entry(name, shape, dtype.kind in "iu", problem)

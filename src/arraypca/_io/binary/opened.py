@@ -1,0 +1,43 @@
+"""An array on disk that the caller has opened: with h5py, zarr, xarray or AnnData."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from ..readings import Choice, Key
+from ..shard import Fetch, Shard, array_problem
+from .sparse_group import SparseGroup
+
+
+class Opened(Shard):
+    """Its values are those that slicing it gives."""
+
+    def __init__(self, array: Any) -> None:
+        """`array` may also be the group of a sparse matrix."""
+        file = getattr(getattr(array, "file", None), "filename", None)
+        self.path, self.id_column = Path(file or getattr(array, "name", None) or "X"), None
+        self._array, self._stamp = array, (0, 0)
+        with self.naming_the_file():
+            self._read_header(None, None)
+
+    def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        self._sparse = None if hasattr(self._array, "shape") else SparseGroup(self._array)
+        matrix = self._sparse or self._array
+        self.shape, self.dtype = matrix.shape, np.dtype(matrix.dtype)
+        self.n_stored = self._sparse.n_stored if self._sparse else None
+        if problem := array_problem(self.shape, self.dtype):
+            raise ValueError(f"it {problem}")
+
+    def _opened(self) -> AbstractContextManager[Fetch]:
+        return nullcontext(self._sparse.reader(self._array) if self._sparse else self._fetch)
+
+    def _fetch(self, start: int, stop: int) -> tuple[int, HostArray]:
+        chunks = getattr(self._array, "chunks", None)  # Dask lists each one's size
+        start, stop = self._whole_chunks(chunks and int(np.max(chunks[0])), start, stop)
+        return start, np.asarray(self._array[start:stop])
+
+    def _current_stamp(self) -> tuple[int, int]:
+        return 0, 0

@@ -1,0 +1,45 @@
+"""The limits on a table that is held in memory to be transposed."""
+
+from pathlib import Path
+
+from .._backend import memory
+from .text import lines
+from .text.layout import MOST_NOTES
+
+MOST_CELLS = 2 * 10**9
+"""The limit on what is transposed: 16 GB of float64, or 60,000 genes by 33,000 samples."""
+
+_CURE = "Save it with one row for each sample, which is read in blocks."
+_BYTES_OF_A_FLOAT = 8
+_CELLS_IN_A_BYTE = 0.5  # at most, for a digit and a separator
+_CELLS_IN_A_GZIPPED_BYTE = 50  # if it shrank a hundredfold, as mostly zeros can
+
+
+def refuse_too_large(n_cells: int, n_bytes: int) -> None:
+    """Refuse a table that is over the limit, or for which there is no memory."""
+    if n_cells > MOST_CELLS:
+        raise ValueError(
+            f"The table has about {n_cells:,} cells, but the limit for transposing is "
+            f"{MOST_CELLS:,}, as it is held in memory. {_CURE}"
+        )
+    if not memory.fits(n_bytes):
+        raise MemoryError(
+            f"Transposing holds the table in memory, and needs {n_bytes / 1e9:,.1f} GB, which is "
+            f"not free. {_CURE}"
+        )
+
+
+def refuse_too_much_text(path: Path, width: int) -> None:
+    """Refuse a table in text before it is parsed, which would take minutes at that size.
+
+    Its lines are counted only if its size leaves doubt.
+    """
+    density = _CELLS_IN_A_GZIPPED_BYTE if lines.is_gzipped(path) else _CELLS_IN_A_BYTE
+    most_cells = density * path.stat().st_size
+    if most_cells <= MOST_CELLS and memory.fits(_BYTES_OF_A_FLOAT * most_cells):
+        return
+    n_lines = 0
+    for block in lines.blocks(path, lines.BLOCK_BYTES):
+        n_lines += sum(map(bool, block.splitlines()))
+    n_cells = max(n_lines - 2 * MOST_NOTES - 1, 0) * width  # less the remarks and the header
+    refuse_too_large(n_cells, _BYTES_OF_A_FLOAT * n_cells)

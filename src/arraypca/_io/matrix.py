@@ -1,0 +1,472 @@
+"""`open_matrix`: the rows of one or more files, as one matrix."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from copy import copy
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import vstack
+
+from .._backend.integers import common_type
+from .._backend.space import HostArray, Memo, Space
+from .._backend.sparse import as_dense
+from .._cached import cached_property
+from . import listing, side_columns
+from .arrow.columnar import Columnar
+from .formats import reader_of
+from .ranges import Columns
+from .readings import Choice, Key, expanded, first_repeat, listed, parts_of
+from .shard import Cursor, Header, Shard
+from .side_columns import SideColumn
+from .spool import sharing_files
+from .text.text_shard import Text
+from .transposed import Transposed, transposed
+
+PathLike = str | os.PathLike[str]
+
+ShardOpener = Callable[[Path, Choice | None], Shard]
+"""Given a file, and the choice that was made for another like it, the file's shard."""
+
+
+def open_matrix(
+    paths_or_glob: PathLike | Iterable[PathLike],
+    *,
+    key: Key = None,
+    id_column: str | None = None,
+    exclude: Key = None,
+    header: Header = "auto",
+    transpose: bool = False,
+) -> "FileMatrix":
+    """Rows on disk, to pass wherever X is taken. They are read in blocks, in each pass.
+
+    Text is parsed now, into a temporary file. Of most other formats, this reads only the headers.
+
+    Parameters
+    ----------
+    paths_or_glob : path, or list of paths
+        Files, folders or globs, of .npy, .npz, .safetensors, Parquet, Arrow, HDF5, .h5ad, zarr,
+        .fvecs, .bvecs, .fbin, CSV, JSONL or .xlsx. A list keeps its order. A folder or a glob is
+        read in natural order: part-9 comes before part-10.
+    key : str, list of str or None, default=None
+        The tensor, dataset, sheet or column of vectors, or a list of a table's plain columns, in
+        which "first..last" stands for adjacent ones. None takes the matrix if the file has only one
+        reasonable reading. Otherwise the error gives the key of each.
+    id_column : str, optional
+        The column, dataset or tensor that holds an id for each row. It is never part of the matrix.
+        By default, the ids of a table in text are the row names that R or pandas wrote, if any.
+    exclude : str or list of str, optional
+        Columns, tensors or datasets to leave out, written as in `key`.
+    header : "auto", int or None, default="auto"
+        For text and Excel, the number of the row that has the columns' names, counted from 0 with
+        the empty rows. None says that there is no such row.
+    transpose : bool, default=False
+        Whether the samples are the stored columns, as in a table of genes by samples. The other
+        options describe the file as it is stored. Its columns' names become the `ids`, and its
+        rows' ids become the `names`. The table is held in memory, and may have 2 billion cells.
+
+    Returns
+    -------
+    FileMatrix
+        With `shape`, `dtype`, `paths`, `key`, `names`, `left_out` and `ids`. A slice of its rows
+        is a NumPy array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from arraypca import PCA, open_matrix
+    >>> for part in range(3):
+    ...     np.save(f"part-{part}.npy", np.random.default_rng(part).random((100, 8)))
+    >>> PCA(2).fit(open_matrix("part-*.npy")).n_samples_
+    300
+    """
+    return open_with_side_columns(
+        paths_or_glob,
+        {},
+        key=key,
+        id_column=id_column,
+        exclude=exclude,
+        header=header,
+        transpose=transpose,
+    )
+
+
+def open_with_side_columns(
+    paths_or_glob: PathLike | Iterable[PathLike],
+    beside: Mapping[str, str],
+    *,
+    key: Key = None,
+    id_column: str | None = None,
+    exclude: Key = None,
+    header: Header = "auto",
+    transpose: bool = False,
+    exclude_if_present: Sequence[str] = (),
+) -> "FileMatrix":
+    """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
+
+    `beside` maps each one's name to what errors say that it is for, such as "tags". They are named
+    now so that text is parsed only once. None is a part of the matrix, unless `key` has it too and
+    it is not for "tags".
+
+    `exclude_if_present` has exact names, which are left out of the files that have them.
+    """
+    if header not in ("auto", None) and not (type(header) is int and header >= 0):
+        raise ValueError(f"header={header!r} is not valid. Use 'auto', None, or a row from 0.")
+    if not isinstance(transpose, bool | np.bool_):
+        raise ValueError(f"transpose={transpose!r} is not valid. Use True or False.")
+    if transpose and beside:
+        raise ValueError(
+            f"A transposed table has no column {next(iter(beside))!r} for its samples."
+        )
+    single = isinstance(paths_or_glob, str | os.PathLike)
+    given: Any = [paths_or_glob] if single else paths_or_glob
+    found = [listing.expand(Path(pattern).expanduser()) for pattern in given]
+    if not found:
+        raise ValueError("open_matrix was given no paths. Pass at least one file.")
+    paths = [path.absolute() for part in found for path in part.files]
+
+    def open_shard(path: Path, precedent: Choice | None) -> Shard:
+        return reader_of(path)(
+            path,
+            key,
+            precedent,
+            id_column,
+            parts_of(exclude),
+            header,
+            beside,
+            exclude_if_present,
+            to_transpose=transpose,
+        )
+
+    with sharing_files():
+        if transpose:
+            shards = _transposed_shards(paths, open_shard, parts_of(exclude))
+        else:
+            shards = _shards(paths, open_shard)
+    return FileMatrix(shards, [name for part in found for name in part.left_out])
+
+
+class FileMatrix:
+    """The rows of some files, one after another. See `open_matrix`."""
+
+    def __init__(self, shards: Sequence[Shard], other_files: Sequence[str] = ()) -> None:
+        self.paths, self._other_files = [shard.path for shard in shards], other_files
+        self.shards = [shard for shard in shards if shard.shape[0]] or [shards[0]]
+        self._empty = [shard for shard in shards if not shard.shape[0]]
+        for shard in self.shards[1:]:
+            _match(shard, self.shards[0])
+        self.starts = np.cumsum([0, *(shard.shape[0] for shard in self.shards)])
+        self.shape = int(self.starts[-1]), self.shards[0].shape[1]
+        self.dtype = common_type(
+            {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
+        )
+        stored = [shard.n_stored for shard in self.shards]
+        self.n_stored = None if None in stored else sum(filter(None, stored))
+        """How many cells it stores, if every shard is sparse. `read` then gives CSR."""
+        self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
+        self.id_column = self.shards[0].id_column
+        self.memo = Memo[Any, Any]()
+        """For what others work out from its ids."""
+
+    @cached_property
+    def ids(self) -> HostArray | None:
+        """Those of `id_column`, in the order of the rows: integers, or Python's strings."""
+        return None if self.id_column is None else np.concatenate(list(self.id_pieces()))
+
+    def id_pieces(self) -> Iterator[HostArray]:
+        """`ids`, some at a time."""
+        first = None
+        for shard in self.shards if self.id_column is not None else ():
+            for piece in shard.id_pieces():
+                first = first or (piece.dtype, shard.path)
+                if piece.dtype != first[0]:
+                    kinds = (
+                        "text" if kind.kind == "O" else kind for kind in (piece.dtype, first[0])
+                    )
+                    raise ValueError(
+                        f"The ids of {str(shard.path)!r} are {next(kinds)}, but those of "
+                        f"{str(first[1])!r} are {next(kinds)}. Save them as one type."
+                    )
+                yield piece
+        if first is None and self.id_column is not None:
+            yield np.empty(0, np.int64)
+
+    def side_column(self, name: str, *, reads_decimals: bool = True) -> SideColumn:
+        """Read a column that `open_with_side_columns` set aside, from all the files, as one type.
+
+        Without `reads_decimals`, a cell such as 1.10 in CSV or Excel stays the text that it is.
+        """
+        stored = [shard.cells_of(name) for shard in self.shards]
+        untyped = [index for index, shard in enumerate(self.shards) if not shard.has_typed_cells]
+        texts = {text for index in untyped for text in stored[index] if text is not None}
+        meanings = side_columns.meanings(name, texts, reads_decimals)
+        for index in untyped:
+            stored[index] = np.fromiter(map(meanings.get, stored[index]), object)
+
+        def name_row(start: int, row: int) -> str:
+            return self.place(start + row)
+
+        parts = [
+            side_columns.typed(name, cells, partial(name_row, start))
+            for cells, start in zip(stored, self.starts[:-1], strict=True)
+        ]
+        return side_columns.joined(parts, self.place)
+
+    def refuse_packed_codes(self) -> None:
+        """Refuse rows that are the bytes which `compress` wrote, since those are no coordinates."""
+        for shard in self.shards:
+            if shard.holds_packed_codes:
+                raise ValueError(
+                    f"{str(shard.path)!r} holds packed codes, which are not vectors. Pass the rows "
+                    "that were compressed, or decode the codes with their model first."
+                )
+
+    @property
+    def key(self) -> str | list[str] | None:
+        """The tensor, dataset or columns that are read, in a format that names them."""
+        choice = self.shards[0].choice
+        return choice and choice.key
+
+    @property
+    def names(self) -> list[str] | None:
+        """Those of the columns, if they are a table's plain ones or an AnnData's genes."""
+        return self.shards[0].names
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its rows are the columns that the files store."""
+        return isinstance(self.shards[0], Transposed)
+
+    @property
+    def stored_id_column(self) -> str | None:
+        """The `id_column` that opens the files in this way. If transposed, it gave the `names`."""
+        first = self.shards[0]
+        return first.gene_column if isinstance(first, Transposed) else self.id_column
+
+    @property
+    def only_beside(self) -> list[str]:
+        """The names of the columns that are only read beside the matrix, but for its ids."""
+        in_use = {self.id_column, *(self.names or ())}
+        return [name for name in self.shards[0].beside if name not in in_use]
+
+    @property
+    def excluded(self) -> list[str]:
+        """The exact names that were excluded, with each range spelt out."""
+        return list(dict.fromkeys(name for shard in self.shards for name in shard.excluded))
+
+    @property
+    def left_out(self) -> list[str]:
+        """The names of what else the files hold, and of what else is in their folder."""
+        choices = [shard.choice for shard in self.shards if shard.choice]
+        set_aside = self.shards[0].set_aside
+        entries = [name for choice in choices for name in choice.left_out if name not in set_aside]
+        entries += [name for shard in self.shards for name in shard.other_parts]
+        read = {*set_aside, *(name for choice in choices for name in choice.chosen)}
+        return list(
+            dict.fromkeys([*entries, *(name for name in self._other_files if name not in read)])
+        )
+
+    @property
+    def origin(self) -> str:
+        """What is read and what is left out, in words."""
+        chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
+        keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
+        left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
+        return f"{keys}in {len(self.paths):,} file(s){self.shards[0].labelling}{left_out}"
+
+    def with_columns(self, names: Sequence[str]) -> "FileMatrix":
+        """The plain columns of these names, in this order."""
+        if self.names is None or self.names == list(names):
+            return self
+        if (repeated := first_repeat(names)) is not None:
+            raise ValueError(
+                f"Several of the columns that are needed are named {repeated!r}, so they cannot be "
+                f"found by name in {str(self.paths[0])!r}. Pass a table that has exactly those of "
+                "the fit in their order, or give each a name of its own and fit again."
+            )
+        for shard in self.shards + self._empty:
+            shard.check_unchanged()
+        with sharing_files():
+            shards = [shard.with_columns(list(names)) for shard in self.shards]
+        return FileMatrix(shards + self._empty, self._other_files)
+
+    def with_own_ids(self) -> "FileMatrix":
+        """If no ids were asked for, take those by which the files name their own rows, if any."""
+        own = {shard.own_ids for shard in self.shards}
+        if self.id_column is not None or len(own) > 1 or None in own:
+            return self
+        return self._with_shards_changed((Shard,), id_column=own.pop())
+
+    def with_holes(self) -> "FileMatrix":
+        """The same rows, with those of a table as floats, and NaN for each of its empty cells.
+
+        An array has no empty cells. It keeps its type, which says how its bytes are to be read.
+        """
+        floats = Space.of(np.empty(0, self.dtype)).host_dtype
+        return self._with_shards_changed((Columnar, Text), has_holes=True, dtype=floats)
+
+    def _with_shards_changed(self, kinds: tuple[type, ...], **changes: Any) -> "FileMatrix":
+        """Give the same files, with other attributes for the shards of these kinds."""
+        shards = list(map(copy, self.shards))
+        for shard in shards:
+            if isinstance(shard, kinds):
+                vars(shard).update(changes)
+        return FileMatrix(shards + self._empty, self._other_files)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{self.shape[0]:,} x {self.shape[1]:,} {self.dtype} {self.origin}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_paused": []}
+
+    def __getitem__(self, rows: slice) -> HostArray:
+        if not isinstance(rows, slice):
+            raise TypeError(f"Rows on disk take a slice, such as X[:100], not {rows!r}.")
+        wanted = np.arange(*rows.indices(len(self)))
+        return self.take(wanted) if (rows.step or 1) > 0 else self.take(wanted[::-1])[::-1]
+
+    def read(self, windows: Iterable[tuple[slice, slice]]) -> Iterator[HostArray]:
+        """Windows that follow on from each other share one open file."""
+        self._check_the_empty_shards()
+        cursor = None
+        try:
+            for rows, columns in windows:
+                parts, position = list[HostArray](), rows.start
+                while position < rows.stop:
+                    index = self._shard_of(position)
+                    shard, start = self.shards[index], int(self.starts[index])
+                    cursor = _moved(cursor, shard)
+                    part = cursor.read(position - start, min(rows.stop - start, shard.shape[0]))
+                    part = part if self.n_stored is not None else as_dense(part)[:, columns]
+                    parts.append(part.astype(self.dtype, copy=False))
+                    position += part.shape[0]
+                join = np.concatenate if self.n_stored is None else partial(vstack, format="csr")
+                yield parts[0] if len(parts) == 1 else join(parts)
+        finally:
+            if cursor:
+                cursor.close()
+
+    def take(self, rows: HostArray) -> HostArray:
+        """These rows, which ascend."""
+        self._check_the_empty_shards()
+        found = np.empty((len(rows), self.shape[1]), self.dtype)
+        indices = np.searchsorted(self.starts, rows, side="right") - 1
+        try:
+            cursor = self._paused.pop()  # atomically, so that no two threads share one
+        except IndexError:
+            cursor = None
+        try:
+            for first, stop in pairwise([*np.flatnonzero(np.diff(indices, prepend=-1)), len(rows)]):
+                cursor = _moved(cursor, self.shards[indices[first]])
+                cursor.take(rows[first:stop] - self.starts[indices[first]], found[first:stop])
+            if cursor and cursor.shard.slow_to_seek and len(self) - 1 not in rows[-1:]:
+                self._paused[:], cursor = [cursor], None
+        finally:
+            if cursor:
+                cursor.close()
+        return found
+
+    def locate(self, start: int, stop: int) -> Iterator[tuple[Shard, range]]:
+        """Give each shard that holds rows from `start` to `stop`, with their numbers within it."""
+        self._check_the_empty_shards()
+        for index in range(self._shard_of(start), self._shard_of(stop - 1) + 1):
+            shard = self.shards[index]
+            top = int(self.starts[index])
+            yield shard, range(max(start - top, 0), min(stop - top, shard.shape[0]))
+
+    def place(self, row: int) -> str:
+        index = self._shard_of(row)
+        return self.shards[index].place(int(row - self.starts[index]))
+
+    def _shard_of(self, row: int) -> int:
+        return int(self.starts.searchsorted(row, side="right")) - 1
+
+    def _check_the_empty_shards(self) -> None:
+        """No read would reach one, and so notice that it has grown."""
+        for shard in self._empty:
+            shard.check_unchanged()
+
+
+def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
+    """A cursor on `shard`: this one if it is there already, and otherwise a new one."""
+    if cursor and cursor.shard is shard:
+        return cursor
+    if cursor:
+        cursor.close()
+    return Cursor(shard)
+
+
+def _first_row(shard: Shard) -> HostArray:
+    with closing(Cursor(shard)) as cursor:
+        return as_dense(cursor.read(0, 1))
+
+
+def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
+    """The first file of a fair size settles what is read from the others that are like it."""
+    for path in paths:
+        reader_of(path)  # which refuses an unknown format before any file is parsed
+    sizes = np.array([path.stat().st_size for path in paths])
+    leader = int(np.argmax(2 * sizes >= sizes.max()))
+    first = open_shard(paths[leader], None)
+    shards = [
+        first if index == leader else open_shard(path, first.choice)
+        for index, path in enumerate(paths)
+    ]
+    Text.agree_on_ids(shards)
+    return shards
+
+
+def _transposed_shards(
+    paths: list[Path], open_shard: ShardOpener, exclude: list[str]
+) -> Sequence[Shard]:
+    """Open each file on its own, as its columns are no other's, and transpose it.
+
+    An empty cell becomes NaN, so that a later error can name its sample and its gene.
+    """
+    # With a precedent, a file need not have each excluded name. Some file must.
+    precedent = Choice([], []) if exclude and len(paths) > 1 else None
+    tables = [FileMatrix([open_shard(path, precedent)]) for path in paths]
+    columns = [Columns(table.shards[0].choice.names) for table in tables if table.shards[0].choice]
+    for part in exclude if precedent is not None else ():
+        if not any(expanded([part], own, must_exist=False) for own in columns):
+            raise ValueError(f"None of the files has {part!r} to exclude. Check its spelling.")
+    for table in tables:
+        table.refuse_packed_codes()
+    return transposed([table.with_own_ids().with_holes().shards[0] for table in tables])
+
+
+def _match(shard: Shard, first: Shard) -> None:
+    """Check that `shard` has the columns of `first`, and read named ones in the same order."""
+    if isinstance(shard, Transposed):  # whose genes were matched as it was transposed
+        return
+    names = f"{str(shard.path)!r}", f"{str(first.path)!r}"
+    ours, theirs = shard.choice, first.choice
+    if ours and theirs and isinstance(ours.key, list) and isinstance(theirs.key, list):
+        for one, other, files in ((ours, theirs, names), (theirs, ours, names[::-1])):
+            if missing := sorted(set(other.key) - set(one.key)):
+                raise ValueError(
+                    f"{files[0]} lacks the column {missing[0]!r}, which {files[1]} has."
+                )
+        shard.choice = ours._replace(key=theirs.key)
+    elif ours and theirs and type(shard) is type(first):
+        stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}  # as in batch_0
+        if len(stems) > 1:
+            raise ValueError(
+                f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
+                f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
+            )
+    if shard.names != first.names and None not in (shard.names, first.names):
+        shard.with_columns(first.names or [])  # which says where they differ
+    if shard.shape[1] != first.shape[1]:
+        raise ValueError(
+            f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "
+            "Pass only the shards of one matrix."
+        )

@@ -1,0 +1,181 @@
+"""What a column of text holds, to judge by its first cells, and those cells as numbers."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..._backend.integers import EXACT_IN_DOUBLE
+from ..._backend.space import HostArray
+from ..._extras import extra
+from .. import column_names, encoded
+from ..readings import IS_EMPTY, Entry
+
+MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # noqa: SIM905
+"""How people write a missing number, in lower case."""
+
+_MINUS = "\N{MINUS SIGN}"
+_TRUTHS = {"true": "1", "false": "0"}
+_NUMBER = re.compile(
+    rf"[-+{_MINUS}]?+((\d++(\.\d*+|,\d++)?+|[.,]\d++)(e[-+{_MINUS}]?+\d++)?+|inf(inity)?+)",
+    re.IGNORECASE | re.ASCII,
+)
+_NUMBERS = re.compile(rf"({_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
+_PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"  # for Arrow, which is linear
+_MARKED = re.compile(  # $3, 9%, 5 mg/kg, 0.3 ± 0.1
+    r"[^\w#@]{0,3}+\d[\d.,'\u2019±\s]*+([^\W\d]{1,4}+(/[^\W\d]{1,4}+)?+)?+[^\w\s]{0,2}+"
+)
+_DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
+_CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
+_THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
+_MOST_CATEGORIES = 10
+
+
+class Column(NamedTuple):
+    """A column's part in the readings of its table, and the way to parse its cells."""
+
+    entry: Entry
+    kind: Literal["number", "truth", "vector", "text"]
+
+
+class Unreadable(Exception):
+    """A cell is neither a number nor missing. The argument is its position."""
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a list of them, or a truth value."""
+    return is_number(cell) or bool(_items(cell)) or cell.lower() in _TRUTHS
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell could be a name, and not a value, even one such as <0.1. Na is sodium."""
+    is_bound = cell.startswith(("<", ">")) and is_number(cell[1:].lstrip("= "))
+    return cell == "Na" or not (is_value(cell) or is_missing(cell) or is_bound)
+
+
+def as_float(cell: str) -> float:
+    return float(_as_python_writes(cell))
+
+
+def loses_digits(cell: str) -> bool:
+    """Whether a cell is a whole number that float64 would round."""
+    digits = cell.strip().lstrip(f"-+{_MINUS}")
+    return digits.isdecimal() and f"{float(digits):.0f}" != digits.lstrip("0").zfill(1)
+
+
+def has_decimal_commas(columns: list[list[str]]) -> bool:
+    """Whether a column of numbers has a comma that could not stand between thousands."""
+    return any(
+        "," in cell and not _THOUSANDS.fullmatch(cell)
+        for cells in columns
+        if "," in "".join(cells) and all(map(is_number, cells))
+        for cell in cells
+    )
+
+
+def described(name: str, cells: list[str], has_commas: bool) -> Column:
+    """Describe a column from the first of its cells that are not missing."""
+    distinct = list(dict.fromkeys(cells))
+    if not cells:
+        return Column(Entry(name, "label", problem=IS_EMPTY), "text")
+    if all(cell.lower() in _TRUTHS for cell in distinct):
+        return Column(Entry(name, "column", integers=True), "truth")
+    if all(map(_items, distinct[:16])):
+        integers = "." not in "".join(distinct[:16])
+        return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
+    joined = "\0".join(cells) + "\0"
+    odd = [] if _NUMBERS.fullmatch(joined) else [cell for cell in distinct if not is_number(cell)]
+    is_code = all(map(str.isalnum, distinct)) and any(map(_CODE.fullmatch, distinct))
+    if is_code or (odd and _is_text(name, cells, odd)):
+        return Column(encoded.entry(name, "text", cells[:16]), "text")
+    other_mark = "." if has_commas else ","
+    if odd or other_mark in joined:
+        first = odd[0] if odd else next(cell for cell in cells if other_mark in cell)
+        return Column(Entry(name, "column", problem=not_a_number(first)), "number")
+    integers = "." not in joined and "," not in joined
+    sample = np.array(_as_python_writes(joined).split("\0")[:-1][:256], float)
+    return Column(Entry(name, "column", integers=integers, sample=sample), "number")
+
+
+def not_a_number(cell: str) -> str:
+    """Say why a cell cannot be read, as the end of a sentence that starts with a column's name."""
+    if loses_digits(cell):
+        return f"holds {cell!r:.60}, a whole number whose last digits float64 would lose"
+    if is_number(cell):
+        mark = "comma" if "," in cell else "point"
+        return (
+            f"holds {cell!r:.60}, whose {mark} could be a decimal one or stand between thousands, "
+            "where it needs a decimal point and no other mark"
+        )
+    return f"holds {cell!r:.60}, which is not a plain number"
+
+
+def numbers(cells: Any, has_commas: bool) -> HostArray:
+    """Parse an Arrow array of text as float64, with NaN for each missing cell."""
+    arrow = extra("pyarrow", "tables", "Reading text")
+    compute = extra("pyarrow.compute", "tables", "Reading text")
+    if has_commas:  # so a point between digits is one between thousands, which is refused
+        pointed = compute.match_substring_regex(cells, r"\d\.|\.\d")
+        cells = compute.if_else(pointed, "points", compute.replace_substring(cells, ",", "."))
+    try:
+        parsed = cells.cast("float64")
+    except arrow.ArrowInvalid:  # they need tidying, which takes several times as long
+        cells = compute.replace_substring(compute.utf8_trim_whitespace(cells), _MINUS, "-")
+        is_absent = compute.is_in(compute.ascii_lower(cells), arrow.array(MISSING))
+        cells = compute.if_else(is_absent, None, cells)
+        position = compute.index(compute.match_substring_regex(cells, _PLAIN), False).as_py()
+        if position >= 0:
+            raise Unreadable(position) from None
+        parsed = cells.cast("float64")
+    values = parsed.to_numpy(zero_copy_only=False)
+    large = np.flatnonzero(np.abs(values) >= EXACT_IN_DOUBLE)
+    for position, cell in zip(large, cells.take(large).to_pylist(), strict=True):
+        if loses_digits(cell):
+            raise Unreadable(int(position))
+    return values
+
+
+def truths_as_digits(cells: Any) -> Any:
+    """Replace each true and false in an Arrow array of text with 1 and 0."""
+    compute = extra("pyarrow.compute", "tables", "Reading text")
+    cells = compute.ascii_lower(cells)
+    for word, digit in _TRUTHS.items():
+        cells = compute.replace_substring(cells, word, digit)
+    return cells
+
+
+def _as_python_writes(numbers: str) -> str:
+    return numbers.replace(",", ".").replace(_MINUS, "-")
+
+
+def _items(cell: str) -> list[str]:
+    """Split a list of numbers such as "[0.1, 0.2]". Any other cell has no items."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return []
+    items = cell[1:-1].replace(",", " ").split()
+    return items if all(is_number(item) or item.lower() == "nan" for item in items) else []
+
+
+def _is_text(name: str, cells: list[str], odd: list[str]) -> bool:
+    """Whether a column holds words or categories, given its distinct cells that are no numbers.
+
+    Numbers with units, or with a few words among them, are not text, so they are never left out.
+    """
+    n_distinct = len(set(cells))
+    words = [cell for cell in odd if not _MARKED.fullmatch(cell) or _DATE.fullmatch(cell)]
+    if 2 * len(words) > n_distinct or column_names.may_be_id(name):
+        return True
+    if len(odd) < n_distinct:
+        return False
+    has_ranges = bool(words) or any(cell.startswith(("<", ">")) for cell in odd)  # <1l, 1-1.5l
+    endings = {cell.lstrip("0123456789") for cell in odd}  # 1A, 2nd
+    are_categories = has_ranges and n_distinct <= min(_MOST_CATEGORIES, len(cells) / 4)
+    return are_categories or (len(endings) > 1 and all(map(str.isalpha, endings)))

@@ -1,0 +1,172 @@
+"""CSV and its kin. `layout` reads the first lines, and `body` the rest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from .. import column_names, held
+from ..readings import Choice, Entry, Key, parts_of, unreadable_columns
+from . import cells, lines, totals
+from .body import Body
+from .cells import Column
+from .layout import Layout, layout_of, separator_of
+from .text_shard import Piece, Text, one_ahead
+
+_MOST_LABELS = 8  # columns in which a row of totals may say what it is
+
+
+@contextmanager
+def singly_separated(path: Path, separator: str) -> Iterator[Path]:
+    """Give a table's path, or that of a copy with only one space between cells, as Arrow needs."""
+    if separator != " ":
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "table.txt")
+        with copy.open("wb") as file:
+            file.writelines(map(lines.single_spaced, lines.blocks(path, lines.BLOCK_BYTES)))
+        yield copy
+
+
+class Delimited(Text):
+    """A table with one row on each line, and a separator or spaces between its cells."""
+
+    takes_header = True
+    has_typed_cells = False
+
+    def _parse(self, key: Key, precedent: Choice | None) -> None:
+        separator = separator_of(self.path, self.header)
+        with singly_separated(self.path, separator) as path:
+            self._parse_table(path, separator, key, precedent)
+
+    def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
+        named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}
+        layout = layout_of(path, separator, self.header, named)
+        body = Body(path, layout)
+        self.dtype = np.dtype(np.float64)
+        if not layout.sample:
+            if precedent is None or not layout.is_whole:
+                reason = "it has a header, but no rows, or a quote there is never closed"
+                raise ValueError(reason if layout.names else "it is empty")
+            self.choice = precedent
+            self.shape = 0, 0
+            self._keep([], ids_are_text=False)
+            return
+        columns = self._choose_columns(layout, body, key, precedent)
+        self.shape = 0, sum(column.entry.size for column in columns.values())
+        if self._to_transpose:
+            held.refuse_too_much_text(path, self.shape[1])
+        self._keep(self._pieces(layout, body, columns), ids_are_text=False)
+        skipped = dict.fromkeys(layout.titles + body.notes)
+        self.other_parts = [f"the line {line:.40}" for line in skipped]
+
+    def _choose_columns(
+        self, layout: Layout, body: Body, key: Key, precedent: Choice | None
+    ) -> dict[int, Column]:
+        """Set `choice` and `own_ids`. Returns the chosen columns, by their places in a row."""
+        samples = [
+            [cell for cell in column if cell.lower() not in cells.MISSING]
+            for column in zip(*layout.sample, strict=True)
+        ]
+        if not layout.is_whole:
+            empty = [place for place, sample in enumerate(samples) if not sample]
+            for place, sample in body.first_values(empty).items():
+                samples[place] = sample
+        places = {
+            name: place
+            for place, name in enumerate(layout.names)
+            if samples[place] or place not in layout.unnamed
+        }
+        row_names = next(filter(column_names.holds_row_names, list(places)[:1]), None)
+        self._has_commas = cells.has_decimal_commas(samples)
+        read_elsewhere = set(precedent.chosen if precedent else ())
+        columns = dict[str, Column]()
+
+        def describe(names: list[str]) -> list[Entry]:
+            for name in names:
+                sample = samples[places[name]]
+                if not sample and (key is not None or name in read_elsewhere):
+                    columns[name] = Column(Entry(name, "column"), "number")  # all holes
+                else:
+                    columns[name] = cells.described(name, sample, self._has_commas)
+            if key is None and len(places) > 1 and row_names in names:
+                columns[row_names] = Column(Entry(row_names, "label"), "text")
+            return [columns[name].entry for name in names]
+
+        self.choice = self._choose(list(places), describe, key, precedent)
+        if row_names not in (*self.choice.chosen, *self.excluded):
+            self.own_ids = row_names
+        own_ids_are_numbers = self.own_ids is not None and all(
+            map(str.isdecimal, samples[places[self.own_ids]])
+        )
+        self._find_ids(describe, own_ids_are_numbers)
+        return {places[name]: columns[name] for name in self.choice.chosen}
+
+    def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
+        """Parse each batch into its numbers, and keep the text of the columns beside them."""
+        arrow = self._library("pyarrow", "tables")
+        compute = self._library("pyarrow.compute", "tables")
+        others = [place for place in range(len(layout.names)) if place not in chosen]
+        id_column = self.id_column or self.own_ids
+        kept = {
+            name: layout.names.index(name) for name in (id_column, *self.beside) if name is not None
+        }
+        summaries = totals.Totals(self.shape[1])
+        first = 0
+        for batch in one_ahead(body.batches()):
+            texts = [batch[place] for place in others]
+            if texts:
+                body.refuse_runaway_quotes(arrow.concat_arrays(texts), len(chosen))
+            rows = self._values_of(batch, chosen, first)
+            summaries.add(rows, texts[:_MOST_LABELS])
+            yield rows, {name: compute.utf8_trim_whitespace(batch[at]) for name, at in kept.items()}
+            first += len(rows)
+        summaries.check()
+
+    def _values_of(self, batch: Any, chosen: dict[int, Column], first: int) -> HostArray:
+        """Parse the chosen columns of a batch that starts at row `first`."""
+        columns = list(chosen.values())
+        texts = [
+            cells.truths_as_digits(batch[place]) if column.kind == "truth" else batch[place]
+            for place, column in chosen.items()
+        ]
+        if columns[0].kind == "vector":
+            return self._vectors_of(texts[0], columns[0].entry, first)
+        joined = self._library("pyarrow", "tables").concat_arrays(texts)
+        try:
+            return cells.numbers(joined, self._has_commas).reshape(len(texts), -1).T
+        except cells.Unreadable as error:
+            index, row = divmod(error.args[0], len(batch))
+            name = columns[index].entry.name
+            problem = cells.not_a_number(texts[index][row].as_py().strip())
+            reason = f"row {first + row} of {name!r} {problem}"
+            raise unreadable_columns(reason, [name], self.exclude) from None
+
+    def _vectors_of(self, texts: Any, entry: Entry, first: int) -> HostArray:
+        """Parse a column of lists of numbers. An empty cell gives a row of NaN."""
+        compute = self._library("pyarrow.compute", "tables")
+        spaced = compute.replace_substring(texts.fill_null(""), ",", " ")
+        inner = compute.ascii_trim(spaced, "[] \t\r\n")
+        lists = compute.ascii_split_whitespace(inner)
+        filled = compute.not_equal(inner, "").to_numpy(zero_copy_only=False)
+        lengths = lists.value_lengths().to_numpy()
+        if (odd := filled & (lengths != entry.size)).any():
+            row = int(odd.argmax())
+            raise ValueError(
+                f"row {first + row} has {lengths[row]} values in {entry.name!r}, but the first has "
+                f"{entry.size}"
+            )
+        rows = np.full((len(texts), entry.size), np.nan)
+        values = lists.filter(filled).flatten()
+        try:
+            rows[filled] = cells.numbers(values, has_commas=False).reshape(-1, entry.size)
+        except cells.Unreadable as error:
+            row = np.flatnonzero(filled)[error.args[0] // entry.size]
+            problem = cells.not_a_number(values[error.args[0]].as_py())
+            raise ValueError(f"row {first + row} of {entry.name!r} {problem}") from None
+        return rows

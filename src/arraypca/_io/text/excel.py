@@ -1,0 +1,136 @@
+"""A sheet of an Excel workbook. It is written out as CSV, and then read as any other table."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ..._backend.integers import EXACT_IN_DOUBLE
+from ..._extras import extra
+from ..readings import Choice, Key, listed, parts_of
+from ..refusal import Option, Refusal, either
+from ..shard import Shard
+from .cells import loses_digits
+from .delimited import Delimited
+from .layout import MOST_NOTES
+from .workbook import Workbook
+
+_ROWS_TO_JUDGE = 1000
+_WIDEST_WITH_GAPS = 256  # columns, beyond which the empty ones are not worth their cost
+_ERROR = re.compile(r"Error\((\w+)\)")
+_DAY_OF_A_TIME = "1899-12-31 "  # which the library puts before a time of day
+
+
+class Excel(Delimited):
+    """A key may start with the name of a sheet."""
+
+    def _parse(self, key: Key, precedent: Choice | None) -> None:
+        workbook = Workbook(self.path)
+        reader = self._library("fastexcel", "tables").read_excel(self.path.read_bytes())
+        parts = parts_of(key)
+        self._has_others = len(workbook.sheets) > 1
+        names_sheet = parts and parts[0] in workbook.sheets and (self._has_others or not parts[1:])
+        self._sheet = parts[0] if names_sheet else _only_sheet(workbook, reader)
+        workbook.check(self._sheet)
+        with as_csv(reader, self._sheet) as copy:
+            try:
+                self._parse_table(copy, ",", (parts[1:] or None) if names_sheet else key, precedent)
+            except Refusal as error:
+                raise Refusal(*map(self._in_its_sheet, error.args)) from None
+        others = [f"sheet {name}" for name in workbook.sheets if name != self._sheet]
+        self.other_parts = [*self.other_parts, *others]
+
+    def with_columns(self, names: list[str]) -> Shard:
+        if self._has_others and not set(names) <= set(self._spooled):
+            names = [self._sheet, *names]
+        return super().with_columns(names)
+
+    def _in_its_sheet(self, part: str | Option) -> str | Option:
+        """Put the sheet's name in a key that an error suggests."""
+        if isinstance(part, Option) and part.name == "key" and self._has_others:
+            return Option("key", [self._sheet, *parts_of(part.value)])
+        return part
+
+
+@contextmanager
+def as_csv(reader: Any, name: str) -> Iterator[Path]:
+    """Write a sheet to a temporary CSV file, and give its path."""
+    csv = extra("pyarrow.csv", "tables", "Reading a sheet")
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "sheet.csv")
+        csv.write_csv(_as_text(reader, name), str(copy), csv.WriteOptions(include_header=False))
+        yield copy
+
+
+def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str]) -> bool:
+    """Whether one of these words is a cell of a sheet, in a row that could be its header."""
+    workbook.check_extent(name)
+    top = reader.load_sheet(name, header_row=None, n_rows=MOST_NOTES + 1, dtypes="string")
+    cells = (cell for column in top.to_arrow() for cell in column.drop_null().to_pylist())
+    return any(cell.strip() in words for cell in cells)
+
+
+def _only_sheet(workbook: Workbook, reader: Any) -> str:
+    """Find the one sheet in which at least two rows have a number."""
+
+    def has_numbers(name: str) -> bool:
+        workbook.check_extent(name)
+        sheet = reader.load_sheet(name, header_row=None, n_rows=_ROWS_TO_JUDGE, dtypes="float")
+        filled = [column.is_valid().to_numpy(zero_copy_only=False) for column in sheet.to_arrow()]
+        return int(np.count_nonzero(np.any(filled, axis=0))) > 1
+
+    sheets = list(workbook.sheets)
+    tables = sheets if len(sheets) == 1 else list(filter(has_numbers, sheets))
+    if not tables:
+        raise ValueError(f"it holds no matrix of numbers, only the sheets {listed(sheets)}")
+    if len(tables) > 1:
+        keys = either([Option("key", name) for name in tables])
+        raise Refusal("it holds several sheets that could be the matrix. Choose with ", *keys)
+    return tables[0]
+
+
+def _as_text(reader: Any, name: str) -> Any:
+    """Read a sheet as an Arrow table of text, from its first row, with every digit."""
+    arrow = extra("pyarrow", "tables", "Reading a sheet")
+
+    def load(kind: str) -> Any:
+        return reader.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
+    texts, errors = load("string").to_arrow_with_errors()
+    columns = list(map(_with_every_digit, texts.columns, load("float").to_arrow().columns))
+    # The library gives an error such as #DIV/0! as an empty cell, which would be imputed.
+    with_errors = dict[int, list[str | None]]()
+    for error in errors.errors if errors else ():
+        row, place = error.offset_position
+        if place not in with_errors:
+            with_errors[place] = columns[place].to_pylist()
+        kind = _ERROR.search(error.detail)
+        with_errors[place][row] = f"#{kind[1].upper() if kind else 'ERROR'}"
+    for place, cells in with_errors.items():
+        columns[place] = arrow.array(cells, arrow.string())
+    if len(columns) > _WIDEST_WITH_GAPS:
+        columns = [column for column in columns if column.null_count < len(column)]
+    return arrow.table(columns, list(map(str, range(len(columns)))))
+
+
+def _with_every_digit(texts: Any, floats: Any) -> Any:
+    """Mend a column's numbers, whose text the library rounds to nine decimals.
+
+    Text that has the same value stays, as the id 007 must.
+    """
+    if texts.null_count == len(texts):
+        return texts
+    compute = extra("pyarrow.compute", "tables", "Reading a sheet")
+    is_number = compute.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
+    rounded = compute.if_else(is_number, texts, None).cast("float64")
+    differs = compute.not_equal(rounded, floats).fill_null(False)
+    is_large = compute.greater_equal(compute.abs(rounded), float(EXACT_IN_DOUBLE)).fill_null(False)
+    # A large float is written out in full, as a long id is. Only ids have digits beyond a float's.
+    if not any(map(loses_digits, texts.filter(is_large).to_pylist())):
+        differs = compute.or_(differs, is_large)
+    texts = compute.replace_substring(texts, _DAY_OF_A_TIME, "")
+    return compute.if_else(differs, floats.cast("string"), texts)

@@ -1,0 +1,152 @@
+"""Arrays and a JSON document in one safetensors file, with a format version and a checksum."""
+
+import hashlib
+import json
+import mmap
+import os
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from ..._backend.cpu.cache_lines import CACHE_LINE
+from ..._backend.space import HostArray
+from ..matrix import PathLike
+from ..shard import PIECE_BYTES, refuse_lfs_pointer
+from .drafts import atomically
+from .in_use import open_replaceable
+
+VERSION = 5
+"""The newest format. A file has the oldest version that can hold it."""
+
+MAPPED = "index.codes"
+"""The one tensor that stays on disk. It is of uint64, which puts it first in the file."""
+
+
+class Contents(NamedTuple):
+    version: int
+    document: dict[str, Any]
+    arrays: dict[str, HostArray]
+    check_unchanged: Any
+    """Call it before each use of the mapped tensor."""
+
+
+def write(
+    path: PathLike, version: int, document: dict[str, Any], arrays: dict[str, HostArray]
+) -> None:
+    # safetensors scrambles an array of any other layout.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    text = json.dumps(document)
+    metadata = {"arraypca": str(version), "document": text, "sha256": checksum(text, arrays)}
+    stored = memoryview(safetensors.numpy.save(arrays, metadata))
+    # The format lets spaces pad the header. These make a scan's loads start on cache lines.
+    start = 8 + int.from_bytes(stored[:8], "little")
+    header = bytes(stored[8:start]) + b" " * (-start % CACHE_LINE)
+    with atomically(path) as (draft,), draft.open("wb") as file:
+        file.writelines([len(header).to_bytes(8, "little"), header, stored[start:]])
+
+
+def read(path: PathLike) -> Contents:
+    name, path = repr(os.fspath(path)), Path(path).expanduser()
+    try:
+        refuse_lfs_pointer(path)  # which also gives the usual error if the file cannot be read
+    except ValueError as error:
+        raise ValueError(f"Cannot read {name}: {error}.") from None
+    while True:
+        with open_replaceable(path) as file:
+            try:
+                return _read(path, file, name)
+            except ValueError:  # unless `save` replaced it between two of the reads
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    raise
+
+
+def may_be_model(path: Path) -> bool:
+    """Whether `write` made this file, or it is damaged and named as if it had."""
+    try:
+        with safe_open(path, "np") as tensors:
+            return "arraypca" in (tensors.metadata() or {})
+    except SafetensorError:
+        return path.resolve().suffix.lower() == ".safetensors"
+
+
+def _read(path: Path, file: BinaryIO, name: str) -> Contents:
+    try:
+        with safe_open(path, "np") as tensors:
+            metadata, keys = tensors.metadata() or {}, tensors.offset_keys()
+            version = _version(metadata.get("arraypca"), name)
+            arrays = {key: tensors.get_tensor(key) for key in keys if key != MAPPED}
+            shape = tensors.get_slice(MAPPED).get_shape() if MAPPED in keys else None
+        mapped = shape and _Mapped(file, shape, name)
+    except (SafetensorError, TypeError) as error:
+        raise ValueError(
+            f"{name} is damaged, or is not a model saved by arraypca: {error}"
+        ) from None
+    text, arrays = metadata.get("document", ""), arrays | ({MAPPED: mapped.array} if mapped else {})
+    if metadata.get("sha256") != checksum(text, arrays, mapped.pieces(file) if mapped else None):
+        raise ValueError(f"{name} is damaged: its checksum does not match. Restore it from a copy.")
+    return Contents(version, json.loads(text), arrays, mapped.check_unchanged if mapped else tuple)
+
+
+class _Mapped:
+    """The first tensor of a file, as a memory map."""
+
+    def __init__(self, file: BinaryIO, shape: list[int], name: str) -> None:
+        """`file` must not have been read from yet."""
+        self._name = name
+        self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self._stamp = self._current_stamp()
+        # Nothing writes to it, but for a read-only array numba would compile the scan again.
+        whole = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
+        # On Windows `mmap` rewinds the offset that `file` shares, so no read may come before it.
+        self._start = 8 + int.from_bytes(file.read(8), "little")
+        self.array = np.ndarray(shape, np.uint64, whole, self._start)
+
+    def pieces(self, file: BinaryIO) -> Iterator[bytes]:
+        """Its bytes, which would stay in this process's memory if they came through the map."""
+        file.seek(self._start)
+        self._crc = 0
+        for done in range(0, self.array.nbytes, PIECE_BYTES):
+            yield (piece := file.read(min(PIECE_BYTES, self.array.nbytes - done)))
+            self._crc = zlib.crc32(piece, self._crc)
+
+    def check_unchanged(self) -> None:
+        if (stamp := self._current_stamp()) == self._stamp:
+            return
+        if stamp[0] != self._stamp[0] or zlib.crc32(self.array.data) != self._crc:
+            raise ValueError(
+                f"{self._name} was written to after it was loaded, and the index reads its codes "
+                "from there. Load it again. To replace it in use, `save` to it or rename a file."
+            )
+        self._stamp = stamp  # only its time has changed, as `touch` does it
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+def _version(version: str | None, name: str) -> int:
+    if version is None:
+        raise ValueError(f"{name} is a safetensors file, but not a model saved by arraypca.")
+    if version not in map(str, range(1, VERSION + 1)):
+        raise ValueError(
+            f"{name} has format version {version!r}, but this arraypca reads up to {VERSION}. It "
+            "was saved by a newer release: upgrade arraypca."
+        )
+    return int(version)
+
+
+def checksum(text: str, arrays: dict[str, HostArray], mapped: Iterable[bytes] | None = None) -> str:
+    """The SHA-256 of a document and its arrays, given the bytes of the one that is `mapped`."""
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        for piece in mapped if mapped and name == MAPPED else [array.ravel().view(np.uint8).data]:
+            digest.update(piece)
+    return digest.hexdigest()

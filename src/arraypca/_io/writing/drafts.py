@@ -1,0 +1,156 @@
+"""Write files so that they appear whole or not at all."""
+
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..._backend import forks
+from ..._backend.space import HostArray
+from ..._signals import instead_of_dying
+from ..matrix import PathLike
+from . import in_use, privacy
+
+_drafts = set[Path]()  # of every thread, since only the main one hears a signal
+forks.call_in_child(_drafts.clear)  # or a child that is killed would remove those of its parent
+
+
+def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse an output that is one of these files, under any name."""
+    target = Path(path).expanduser()
+    files = (one for one in map(os.path.expanduser, inputs) if os.path.isfile(one))  # noqa: PTH113
+    if target.exists() and any(map(target.samefile, files)):
+        raise ValueError(f"The output {os.fspath(path)!r} is also an input. Name another file.")
+
+
+def refuse_other_formats(path: PathLike) -> None:
+    """Refuse to put an array in the place of a file that holds something else."""
+    target, magic = Path(path).expanduser(), np.lib.format.MAGIC_PREFIX
+    if target.is_file():
+        with target.open("rb") as file:
+            if file.read(len(magic)) not in (magic, b""):
+                raise ValueError(
+                    f"The output {os.fspath(path)!r} exists and is not a .npy file, so it is not "
+                    "replaced. Name another file, or delete that one."
+                )
+
+
+def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, int]) -> None:
+    """For rows whose files cannot be seen: refuse to replace what looks like some of them."""
+    target = Path(path).expanduser()
+    if target.is_file() and target.stat().st_size:
+        shape = np.load(target, mmap_mode="r").shape
+        if shape[1:] == (width,) and shape != result_shape:
+            raise ValueError(
+                f"The output {os.fspath(path)!r} has {width} columns, as X does, so it may be an "
+                "input. Name another file, or delete that one."
+            )
+
+
+def refuse_protected(target: Path) -> None:
+    """A rename would replace these, though nothing could write to them."""
+    if target.exists() and not target.is_file():
+        raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
+    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise PermissionError(
+            f"The output {str(target)!r} is read-only. Name another file, or make it writable."
+        )
+
+
+@contextmanager
+def atomically(*paths: PathLike) -> Iterator[list[Path]]:
+    """A new file beside each path. They take their places together, unless an error is raised."""
+    targets = [Path(path).expanduser().resolve() for path in paths]
+    drafts = [_new_name_beside(target) for target in targets]
+    pairs = list(zip(drafts, targets, strict=True))
+    try:
+        with _removed_if_killed(drafts):
+            for draft, target in pairs:
+                refuse_protected(target)
+                in_use.refuse_held(target)
+                privacy.create(draft, target)
+            yield drafts
+            for draft, target in pairs:
+                with draft.open("rb+") as file:
+                    privacy.share_like(draft, target)
+                    os.fsync(file.fileno())
+                in_use.refuse_held(target)  # again, since the work may have been long
+            try:
+                _put_in_place(pairs)
+            except KeyboardInterrupt:  # too late to keep the old files, so do not mix old and new
+                _put_in_place(pairs)
+                raise
+    except OSError as error:
+        names = {str(draft): os.fspath(path) for draft, path in zip(drafts, paths, strict=True)}
+        if error.errno and error.filename in (None, *names):
+            name = names.get(error.filename, os.fspath(paths[0]))
+            raise OSError(error.errno, error.strerror, name) from None
+        raise
+    finally:
+        for draft in drafts:
+            in_use.remove(draft)
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """An empty file that is removed afterwards. It is on the disk of `path`, and as private."""
+    scratch = _new_name_beside(path)
+    try:
+        with _removed_if_killed([scratch]):
+            privacy.create(scratch, path)
+            yield scratch
+    finally:
+        in_use.remove(scratch)
+
+
+def _new_name_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.partial")
+
+
+@contextmanager
+def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
+    """A closed terminal ends Python without running `finally`, so tidy up in a handler first."""
+
+    def tidy_and_die(number: int, frame: Any) -> None:
+        for draft in list(_drafts):
+            in_use.remove(draft)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    _drafts.update(drafts)
+    try:
+        with instead_of_dying(tidy_and_die):
+            yield
+    finally:
+        _drafts.difference_update(drafts)
+
+
+def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
+    for draft, target in pairs:
+        if draft.exists():
+            in_use.replace(draft, target)
+
+
+class NpyRows:
+    """A .npy file that threads assign rows to. A memory map would crash on a full disk."""
+
+    def __init__(self, file: BinaryIO, shape: tuple[int, int], dtype: Any) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        self._start = file.tell()
+
+    def __setitem__(self, window: tuple[slice, slice], values: HostArray) -> None:
+        rows = np.ascontiguousarray(values, self.dtype)
+        with self._lock:
+            self._file.seek(self._start + window[0].start * self.shape[1] * self.dtype.itemsize)
+            self._file.write(rows.tobytes())

@@ -1,0 +1,166 @@
+"""Write a matrix as a table in Parquet, CSV or Excel, with the ids and labels of its rows."""
+
+import codecs
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from ..._extras import extra
+from ..arrow.parquet import MODEL_HASH
+from ..matrix import FileMatrix
+from ..side_columns import SideColumn
+from . import spreadsheet
+
+FORMATS = {".parquet": "Parquet", ".pq": "Parquet", ".csv": "CSV", ".xlsx": "Excel"}
+"""The format that each suffix of a table stands for."""
+
+_CELLS_IN_A_GROUP = 2**22
+_ROWS_OF_OBJECTS = 1024  # that are turned into Python's objects at once
+_FORMULA = r"^\s*[=+@-]|^[\t\r]"  # what a spreadsheet would run, unless it is a plain number
+_SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Table:
+    """What is to be written. Its columns are the ids, the labels, the values and the measures."""
+
+    values: FileMatrix | HostArray
+    names: str | list[str]
+    """A name for each column of the values, or the name of a single column of vectors."""
+    source: FileMatrix | None = None
+    """The files whose ids the rows have, if those files have any."""
+    labels: Sequence[SideColumn] = ()
+    measures: Mapping[str, HostArray] = field(default_factory=dict)
+
+    @property
+    def id_column(self) -> str | None:
+        return None if self.source is None else self.source.id_column
+
+    @property
+    def column_names(self) -> list[str]:
+        return [
+            *([] if self.id_column is None else [self.id_column]),
+            *(label.name for label in self.labels),
+            *([self.names] if isinstance(self.names, str) else self.names),
+            *self.measures,
+        ]
+
+    def in_arrow(self) -> Iterator[Any]:
+        """Give Arrow tables of some rows each. There is at least one."""
+        arrow = _arrow()
+        if twice := [name for name, count in Counter(self.column_names).items() if count > 1]:
+            raise ValueError(f"The output has a column {twice[0]!r} too. Rename the input's.")
+        for some, ids in self._pieces():
+            columns = [] if ids is None else [_arrow_column(ids)]
+            columns += [_arrow_column(one.values[some], one.is_blank[some]) for one in self.labels]
+            rows = self.values[some]
+            if isinstance(self.names, str):
+                columns.append(arrow.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]))
+            else:
+                columns.extend(np.ascontiguousarray(rows.T))
+            columns += [measure[some] for measure in self.measures.values()]
+            yield arrow.table(columns, self.column_names)
+
+    def is_ascii(self) -> bool:
+        """Whether all of its names, ids and labels are ASCII."""
+        id_pieces = () if self.source is None else self.source.id_pieces()
+        texts = chain(id_pieces, (label.values for label in self.labels))
+        return "".join(self.column_names).isascii() and all(
+            "".join(cells).isascii() for cells in texts if cells.dtype == object
+        )
+
+    def _pieces(self) -> Iterator[tuple[slice, HostArray | None]]:
+        """Give some rows at a time, with their ids. There is at least one piece."""
+        n_rows, width = self.values.shape
+        height = max(_CELLS_IN_A_GROUP // max(width, 32), 1)
+        pieces = [slice(at, min(at + height, n_rows)) for at in range(0, max(n_rows, 1), height)]
+        if self.source is None or self.id_column is None:
+            yield from ((some, None) for some in pieces)
+            return
+        pending = self.source.id_pieces()
+        ids = next(pending)
+        for some in pieces:
+            count = some.stop - some.start
+            while len(ids) < count:
+                ids = np.concatenate([ids, next(pending)])
+            yield some, ids[:count]
+            ids = ids[count:]
+
+
+def write_parquet(path: Path, table: Table, model_hash: str | None = None) -> None:
+    """Write Parquet, with the hash of the model if the values are its codes."""
+    pieces = table.in_arrow()
+    first = next(pieces).replace_schema_metadata(model_hash and {MODEL_HASH: model_hash})
+    with _arrow("parquet").ParquetWriter(
+        path, first.schema, write_page_checksum=True, use_dictionary=False
+    ) as writer:
+        writer.write_table(first)
+        for later in pieces:
+            writer.write_table(later)
+
+
+def write_csv(path: Path, table: Table) -> int:
+    """Write UTF-8, with the byte-order mark that Excel needs if any text goes beyond ASCII.
+
+    Returns how many cells were escaped, since a spreadsheet would have run them as formulas.
+    """
+    names, n_escaped = _without_formulas(_arrow().array(table.column_names))
+    with path.open("wb") as file:
+        file.write(b"" if table.is_ascii() else codecs.BOM_UTF8)
+        for number, piece in enumerate(_with_ids_as_text(table)):
+            columns = piece.columns
+            for index, column in enumerate(columns):
+                if column.type == "string":
+                    columns[index], count = _without_formulas(column)
+                    n_escaped += count
+            options = _arrow("csv").WriteOptions(include_header=number == 0)
+            _arrow("csv").write_csv(_arrow().table(columns, names.to_pylist()), file, options)
+    return n_escaped
+
+
+def write_excel(path: Path, table: Table) -> None:
+    """Write a workbook of one sheet, in which every name, id and text label is a text cell."""
+    spreadsheet.refuse_too_large(table.values.shape[0], len(table.column_names))
+    spreadsheet.write(path, table.column_names, _rows_of(_with_ids_as_text(table)))
+
+
+def _rows_of(pieces: Iterator[Any]) -> Iterator[tuple[Any, ...]]:
+    """Give each row of some Arrow tables as Python's values."""
+    for piece in pieces:
+        for batch in piece.to_batches(max_chunksize=_ROWS_OF_OBJECTS):
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _with_ids_as_text(table: Table) -> Iterator[Any]:
+    for piece in table.in_arrow():
+        if table.id_column is None:
+            yield piece
+        else:
+            yield piece.set_column(0, table.id_column, piece[0].cast("string"))
+
+
+def _without_formulas(cells: Any) -> tuple[Any, int]:
+    """Put an apostrophe before each cell that a spreadsheet would run, and count those cells."""
+    compute = _arrow("compute")
+    is_formula = compute.and_not(
+        compute.match_substring_regex(cells, _FORMULA),
+        compute.match_substring_regex(cells, _SIGNED_NUMBER),
+    )
+    escaped = compute.if_else(is_formula, compute.binary_join_element_wise("'", cells, ""), cells)
+    return escaped, compute.sum(is_formula, min_count=0).as_py()
+
+
+def _arrow_column(cells: HostArray, is_blank: HostArray | None = None) -> Any:
+    """Convert numbers, or Python's strings."""
+    kind = _arrow().string() if cells.dtype == object else None
+    return _arrow().array(cells, kind, mask=is_blank)
+
+
+def _arrow(part: str = "") -> Any:
+    return extra(f"pyarrow.{part}".rstrip("."), "parquet", "Writing a table")

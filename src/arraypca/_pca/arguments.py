@@ -1,0 +1,228 @@
+"""Checks of what a caller passes. Each error gives the value and what would do instead."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backend.inputs import masked_as_nan, on_host
+from .._backend.space import HostArray
+from .._backend.sparse import is_sparse
+from .._engine.datasets import Dataset, dataset
+from .._engine.datasets.containers import Named, is_anndata
+from .._engine.statistics.counts import degrees_of_freedom
+from .._io.matrix import FileMatrix
+
+_MOST_WEIGHT = 2.0**53
+_LEAST_WEIGHT = 1 / _MOST_WEIGHT  # far lighter rows would underflow in float32 products
+_LEAST_FREEDOM = 1e-8  # of the total weight: rounding takes half of the digits of any less
+
+
+def _refuse(name: str, value: Any, requirement: str) -> ValueError:
+    return ValueError(f"{name}={value!r} is not valid: it must be {requirement}.")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise _refuse(name, value, "True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Sequence[str], note: str = "") -> str:
+    if not (isinstance(value, str) and value in options):
+        raise _refuse(name, value, f"one of {', '.join(map(repr, options))}{note}")
+    return value
+
+
+def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
+    if not (is_integer(value) and value >= least):
+        raise _refuse(name, value, f"an integer of at least {least}{otherwise}")
+    return int(value)
+
+
+def tolerance(value: Any) -> float:
+    if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
+        raise _refuse("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
+    return float(value)
+
+
+def seed(random_state: Any) -> int:
+    if random_state is None:
+        return 0
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8))
+    return count("random_state", random_state, otherwise=", a NumPy generator or None")
+
+
+def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
+    """`n_components` for a matrix of p columns, which has `most` components."""
+    if n_components is None:
+        return most
+    if isinstance(n_components, str) and n_components == "mle":
+        if most < p:
+            raise ValueError(
+                f"n_components='mle' needs n_samples >= n_features, but X has {most} samples and "
+                f"{p} features. Give a number of components, or a fraction of the variance."
+            )
+        return "mle"
+    if is_integer(n_components) and 0 <= n_components <= most:
+        return int(n_components)
+    if isinstance(n_components, Real) and 0 < float(n_components) < 1:
+        return float(n_components)
+    raise _refuse(
+        "n_components",
+        n_components,
+        f"an integer between 0 and min(n_samples, n_features)={most}, a fraction of the "
+        f"variance strictly between 0 and 1, 'mle', or None to keep all (n_features={p})",
+    )
+
+
+def weights(sample_weight: Any, n: int) -> HostArray | None:
+    """A float64 copy of one weight for each of n rows. A single number stands for all."""
+    if sample_weight is None:
+        return None
+    values = on_host(sample_weight)
+    if values.dtype.kind not in "biufO" and values.dtype.name != "bfloat16":
+        raise ValueError(f"sample_weight holds {values.dtype} values, but it needs real numbers.")
+    if values.shape not in ((n,), ()):
+        raise ValueError(
+            f"sample_weight has shape {values.shape}, but X has {n} rows. Pass one weight for "
+            f"each, of shape ({n},)."
+        )
+    values = np.full(n, values, np.float64)
+    if np.ma.is_masked(sample_weight):
+        values[np.ma.getmaskarray(sample_weight)] = np.nan
+    for row in np.flatnonzero(~((values >= 0) & (values < math.inf)))[:1]:
+        raise ValueError(
+            f"sample_weight is {values[row]} at row {row}, but weights must be finite and not "
+            "negative. Give a row that should not count a weight of zero."
+        )
+    if values.sum() > _MOST_WEIGHT:
+        raise ValueError(
+            f"sample_weight adds up to {values.sum():.3g}, but the most is {_MOST_WEIGHT:.0e}. "
+            "Divide it by its mean."
+        )
+    return values
+
+
+def too_little_weight(total: float, squares: float) -> str | None:
+    """Say why rows have no variance, if they have none, from the sums of their weights."""
+    if total == 0:
+        return "sample_weight adds up to zero. Give at least two rows some weight."
+    if total < _LEAST_WEIGHT:
+        return (
+            f"sample_weight adds up to {total:.3g}, but the least is {_LEAST_WEIGHT:.0e}. "
+            "Divide it by its mean."
+        )
+    if degrees_of_freedom(total, squares) <= _LEAST_FREEDOM * total:
+        return (
+            f"sample_weight adds up to {total:.6g}, all of it on one row, which leaves no degree "
+            "of freedom for a variance. Give at least two rows some weight."
+        )
+    return None
+
+
+def with_holes(X: Any) -> Any:
+    """`X`, with NaN for each cell that its container marks as missing in another way."""
+    return X.with_holes() if isinstance(X, FileMatrix) else masked_as_nan(X)
+
+
+def table_to_impute(X: Any) -> Any:
+    """Give `with_holes(X)` for a fit. A transposed file is in memory, and so can be an array."""
+    X = with_holes(X)
+    if isinstance(X, FileMatrix) and X.is_transposed and X.n_stored is None:
+        return Named(X[:], X.names)
+    return X
+
+
+def rows_to_impute(data: Dataset) -> None:
+    """Refuse a container that is too large to have every cell filled in."""
+    if data.on_disk:
+        kind, cure = "on disk", "Load it first, as with pandas or X[:]"
+    elif not data.is_local:
+        kind, cure = "a Dask array", "Pass X.compute()"
+    elif is_sparse(data.X):
+        kind, cure = "a sparse matrix, whose absent cells are zeros", "Pass X.toarray()"
+    else:
+        return
+    raise ValueError(
+        f"missing='impute' needs a dense table in memory, but X is {kind}. {cure}, or leave the "
+        "option out if no cell is missing."
+    )
+
+
+def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
+    """The weighted dataset of `X`, which must have enough rows for a variance."""
+    data = dataset(X).counted()
+    fit_shape(*data.shape)
+    data = data.weighted(weights(sample_weight, data.shape[0]))
+    if reason := too_little_weight(data.total_weight, data.weight_squares):
+        raise ValueError(reason)
+    return data
+
+
+def fit_shape(n: int, p: int) -> None:
+    if p < 1:
+        raise ValueError(
+            f"X has 0 feature(s) (shape=({n}, 0)) while a minimum of 1 is required. "
+            "Check how its columns were selected."
+        )
+    if n < 2:
+        raise ValueError(
+            f"X has {n} sample(s) (shape=({n}, {p})), but a variance needs at least 2. Pass more "
+            "rows, or X.T if the samples are its columns."
+        )
+
+
+def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
+    """The `feature_names_in_` that a fit on `X`, whose dataset this is, would have, if any."""
+    if data.names is None:
+        return {}
+    if isinstance(X, FileMatrix | Named) or is_anndata(X):
+        return {"feature_names_in_": np.array(data.names, dtype=object)}
+    from sklearn.base import BaseEstimator
+
+    _note_names(probe := BaseEstimator(), X, reset=True)
+    return vars(probe) or {"_column_labels": data.names}  # scikit-learn keeps only strings
+
+
+def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = False) -> Dataset:
+    """The dataset of `X`, which must have the columns that `model` was fitted on."""
+    names = vars(model).get("feature_names_in_")
+    if isinstance(X, FileMatrix):
+        X = X if names is None else X.with_columns(names)  # first, as that opens the files anew
+        data = dataset(X.with_holes() if may_have_holes else X)
+    elif (data := dataset(with_holes(X) if may_have_holes else X)).names is None:
+        if names is not None:  # scikit-learn's check is slow, but has a warning for this
+            _note_names(model, None, reset=False)
+    elif not is_anndata(X):
+        _note_names(model, X, reset=False)
+    elif names is not None and list(names) != data.names:
+        raise ValueError(
+            "The var_names of X are not those of the fit, in their order. Pass "
+            "X[:, model.feature_names_in_]."
+        )
+    width(data, n_features, type(model).__name__)
+    return data
+
+
+def width(data: Dataset, n_features: int, model: str) -> None:
+    if data.shape[1] != n_features:
+        raise ValueError(
+            f"X has {data.shape[1]} features, but {model} is expecting {n_features} features as "
+            "input. Pass the columns that it was fitted on."
+        )
+
+
+def _note_names(model: Any, X: Any, reset: bool) -> None:
+    """Set or check a model's `feature_names_in_`. An Index gets by without this slow import."""
+    from sklearn.utils.validation import validate_data
+
+    table = getattr(X, "_meta", X)  # of a Dask table, which has its columns and no rows
+    validate_data(model, table, reset=reset, skip_check_array=True, ensure_2d=False)

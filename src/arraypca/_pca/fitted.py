@@ -1,0 +1,78 @@
+"""A fitted PCA as the tables and the plots see it: on its own, or at the end of a Pipeline."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from .._backend.inputs import on_host
+from .._backend.space import HostArray
+from .._engine.datasets import Dataset
+from . import table_labels
+from .base import BasePCA
+from .model.model import Model
+
+
+@dataclass(frozen=True)
+class Fitted:
+    pca: BasePCA
+    earlier: tuple[Pipeline, ...]
+    """The steps before it: a part of each Pipeline, from the outermost in."""
+
+    @staticmethod
+    def of(model: Any) -> "Fitted":
+        last, earlier = model, list[Pipeline]()
+        while isinstance(last, Pipeline):
+            earlier += [last[:-1]] * (len(last) > 1)
+            last = last[-1]
+        if not isinstance(last, BasePCA):
+            raise TypeError(
+                "This takes arraypca's PCA or IncrementalPCA, or a Pipeline that ends in one, not "
+                f"a {'Pipeline that ends in a ' * (last is not model)}{type(last)}."
+            )
+        return Fitted(last, tuple(earlier))
+
+    def rows(self, X: Any) -> Dataset:
+        """Those that reach the PCA."""
+        for steps in self.earlier:
+            X = steps.transform(X)
+        return self.pca._rows(X, self.pca._projection())
+
+    def current(self) -> Model:
+        """What the attributes now say. There must be a variance for each component."""
+        current = self.pca._projection().current()
+        self.pca._check_variances()
+        return current
+
+    def shares(self) -> HostArray:
+        """`explained_variance_ratio_`, unless that is missing or was left behind by other edits."""
+        current, given = self.current(), on_host(getattr(self.pca, "explained_variance_ratio_", ()))
+        fit = self.pca._attributes().get("_model")
+        untouched = fit and np.array_equal(given, fit.ratios.astype(given.dtype))
+        left_behind = fit and untouched and not np.array_equal(current.variances, fit.variances)
+        if given.shape == current.variances.shape and not left_behind:
+            return given.astype(float)
+        if not current.columns.count and np.isnan(current.noise):
+            raise ValueError("Shares need explained_variance_ratio_ or noise_variance_. Set one.")
+        return current.ratios
+
+    def component_names(self) -> list[str]:
+        """Those of its scores if they come as tables, and otherwise PC1, PC2 and so on."""
+        count = self.pca._n_features_out
+        if table_labels.output_of(self.pca) == "default":
+            return table_labels.numbered(count)
+        return table_labels.score_names(self.pca)
+
+    def feature_names(self) -> list[Any]:
+        """The PCA's own, or else those that the earlier steps give to their columns."""
+        names = None
+        for step in (step for steps in self.earlier for step in steps.named_steps.values()):
+            if step not in (None, "passthrough"):
+                try:
+                    names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
+                except AttributeError:  # it does not say, though a later step may know
+                    names = None
+        if names is None or hasattr(self.pca, "feature_names_in_"):
+            return table_labels.feature_names(self.pca, self.pca._projection().components.shape[1])
+        return list(names)

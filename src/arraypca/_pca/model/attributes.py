@@ -1,0 +1,248 @@
+"""From a model to its public attributes, and back.
+
+The attributes are the model: people flip or drop components, regularise variances, or set all of
+them from another library's fit. The `Model` of the fit only refines an entry that still has the
+value that the fit gave it, with digits or a range that the attribute's type lacks.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backend.inputs import on_host
+from ..._backend.space import HOST, HostArray, Space
+from ..._engine.statistics.columns import ColumnStats
+from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero, unless_all
+from ..._promise import DOUBLE, SINGLE
+from .model import Model
+
+ARRAYS = (
+    "components_",
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "mean_",
+    "scale_",
+)
+
+
+class Attributes(NamedTuple):
+    """The attributes that a model's results depend on, as they stand. A missing one is None."""
+
+    components_: Any
+    mean_: Any
+    scale_: Any
+    explained_variance_: Any
+    noise_variance_: Any
+
+
+def to_attributes(model: Model, home: Space) -> dict[str, Any]:
+    """The public attributes, with arrays in `home` that share no memory with the model."""
+    count, width = model.components.shape
+    vectors = {name: home.put(vector) for name, vector in vectors_of(model).items()}
+    return vectors | {
+        "components_": home.put(1 * model.components),
+        "noise_variance_": float(model.reported(model.noise)),
+        "n_components_": count,
+        "n_features_in_": width,
+    }
+
+
+def vectors_of(model: Model) -> dict[str, HostArray]:
+    """Give copies of the public attributes that are vectors, in float64 on the host."""
+    columns = model.columns
+    return {
+        "explained_variance_": model.reported(model.variances).copy(),
+        "explained_variance_ratio_": model.ratios,
+        "singular_values_": np.sqrt(model.variances) * (columns.magnitude * math.sqrt(columns.dof)),
+        "mean_": columns.mean.copy(),
+        "scale_": columns.scale.copy(),
+    }
+
+
+def from_attributes(given: Attributes, fitted: Model | None) -> Model:
+    """The model that the attributes describe. Its variances are NaN if they do not say."""
+    components = _read_components(given.components_)
+    width, fitted = components.shape[1], fitted and fitted.on_host
+    if fitted is not None and len(fitted.columns.scale) != width:
+        if given.scale_ is not None and np.array_equal(
+            on_host(given.scale_), np.ones_like(fitted.columns.scale)
+        ):
+            given = given._replace(scale_=None)  # whoever picks columns need not know of it
+        fitted = None
+    sources, signs = _match(components, (fitted or _blank(components)).components)
+    if fitted and not signs.all() and given.mean_ is not None:
+        mean = _per_column("mean_", given.mean_, width)
+        fitted = fitted if _unchanged(mean, fitted.columns.mean).all() else None  # another model's
+    known = fitted or _blank(components)
+    variances, signal = _variances(given.explained_variance_, known, sources)
+    noise = _noise(given.noise_variance_, known)
+    model = Model(
+        _columns(given, known.columns),
+        components,
+        _rounded_off(known, sources, signs),
+        variances,
+        signal,
+        noise,
+        known.least_variance,
+        _discarded_variances(known, sources),
+    )
+    return model if fitted and fitted.columns.count else _with_implied_columns(model)
+
+
+def with_components(model: Model, components: Any) -> Model:
+    """`model` with these components, which may have been edited in place since it was made."""
+    components, model = _read_components(components), model.on_host
+    rounded_off = _rounded_off(model, *_match(components, model.components))
+    return replace(model, components=components, rounded_off=rounded_off)
+
+
+def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
+    """A copy of an attribute on the host, as float32 if it has no more digits, or else float64."""
+    values = on_host(value)
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+        raise ValueError(f"{name} holds {values.dtype} values, but it must be an array of numbers.")
+    if values.ndim != ndim and not (ndim == 1 and values.shape[:1] == (1,) and values.ndim == 2):
+        raise ValueError(f"{name} has shape {values.shape}, but it must have {ndim} dimension(s).")
+    return np.array(values if ndim == 2 else values.ravel(), Space.of(values).dtype, order="C")
+
+
+def _read_components(value: Any) -> HostArray:
+    components = _read("components_", value, ndim=2)
+    if not np.isfinite(components).all():
+        raise ValueError("components_ holds a NaN or an infinity. Correct it.")
+    return components
+
+
+def _per_column(name: str, value: Any, width: int) -> HostArray:
+    values = _read(name, value)
+    if len(values) != width:
+        raise ValueError(
+            f"{name} has {len(values)} entries, but components_ has {width} columns. Give it one "
+            "for each."
+        )
+    return values
+
+
+def _unchanged(attribute: HostArray, exact: HostArray) -> HostArray:
+    """Which entries of an attribute are what the fit's exact values round to."""
+    return attribute == exact.astype(attribute.dtype)
+
+
+def _match(components: HostArray, fitted: HostArray) -> tuple[HostArray, HostArray]:
+    """For each row, the fitted row that it is, or -1, and the sign that it has been given."""
+    count = len(components)
+    if np.array_equal(components, fitted[:count]):
+        return np.arange(count), np.ones(count)
+    known = {
+        (sign * row + 0).tobytes(): (j, sign) for j, row in enumerate(fitted) for sign in (1, -1)
+    }
+    found = np.array(
+        [known.get((row + 0).tobytes(), (-1, 0)) for row in components]
+    )  # +0 is not -0
+    return found[:, 0], found[:, 1]
+
+
+def _rounded_off(fitted: Model, sources: HostArray, signs: HostArray) -> HostArray | None:
+    if fitted.rounded_off is None or not signs.any():
+        return None
+    return fitted.rounded_off[sources] * signs[:, None].astype(np.float32)
+
+
+def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
+    """With those of the components that were dropped since the fit."""
+    if fitted.discarded_variances is None or (sources < 0).any():
+        return None
+    dropped = np.delete(fitted.variances, sources)
+    return np.concatenate([dropped, fitted.discarded_variances])
+
+
+def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostArray, HostArray]:
+    """The variance of each component in working units, and whether it is signal."""
+    count, places = len(sources), np.arange(len(sources))
+    given = np.zeros(0) if attribute is None else _read("explained_variance_", attribute)
+    if len(given) == len(fitted.variances) > count and np.array_equal(sources, places):
+        given = given[:count]  # only the last components were dropped
+    if len(given) != count:
+        return np.full(count, np.nan), np.zeros(count, bool)
+    magnitude = fitted.columns.magnitude
+    variances = HOST.put(given) / magnitude / magnitude
+    signal = variances > 0  # one that was set is meant
+    for origins in (places, sources):  # a component's own source has the last word
+        (some,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
+        some = some[_unchanged(given[some], fitted.reported(fitted.variances[origins[some]]))]
+        variances[some], signal[some] = (
+            fitted.variances[origins[some]],
+            fitted.signal[origins[some]],
+        )
+    if not (np.isfinite(variances) & (variances >= 0)).all():
+        raise ValueError("explained_variance_ holds a negative or non-finite value. Correct it.")
+    return variances, signal
+
+
+def _noise(attribute: Any, fitted: Model) -> float:
+    if attribute is None:
+        return math.nan
+    noise, magnitude = on_host(attribute).item(), fitted.columns.magnitude
+    if noise == fitted.reported(fitted.noise):
+        return fitted.noise
+    if not 0 <= noise < math.inf:
+        raise ValueError(f"noise_variance_ is {noise}, but it must be finite and at least 0.")
+    return noise / magnitude / magnitude
+
+
+def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
+    """The fit's columns, with the mean and the scale that the attributes give."""
+    if given.mean_ is None:
+        raise ValueError("This model has components_, but no mean_. Set it, to zeros if need be.")
+    width, standardizer = len(fitted.scale), fitted.standardizer
+    mean, unit = _per_column("mean_", given.mean_, width), standardizer.unit
+    if not (same := _unchanged(mean, fitted.mean)).all():
+        if not np.isfinite(mean).all():
+            raise ValueError("mean_ holds a NaN or an infinity. Correct it.")
+        remainder = np.where(same, or_zero(standardizer.remainder), 0)
+        standardizer = replace(
+            standardizer, shift=HOST.put(mean) / or_one(unit), remainder=remainder
+        )
+    scale = np.ones(width) if given.scale_ is None else _per_column("scale_", given.scale_, width)
+    if (same := _unchanged(scale, fitted.scale)).all():
+        return replace(fitted, standardizer=standardizer)
+    if not (np.isfinite(scale) & (scale > 0)).all():
+        raise ValueError("scale_ holds a value that is not positive and finite. Correct it.")
+    scale = np.where(same, fitted.scale, scale)
+    gain = np.where(same, or_one(standardizer.gain), or_one(unit) / scale / fitted.magnitude)
+    standardizer, change = (
+        replace(standardizer, gain=unless_all(1, gain)),
+        (fitted.scale / scale) ** 2,
+    )
+    variances, rounding = fitted.variances * change, fitted.rounding * change
+    return replace(
+        fitted, standardizer=standardizer, scale=scale, variances=variances, rounding=rounding
+    )
+
+
+def _blank(components: HostArray) -> Model:
+    """What is known of a model that was never fitted here: nothing, from no rows."""
+    width, nothing = components.shape[1], np.zeros(0)
+    columns = ColumnStats(
+        count=0,
+        weight_squares=0,
+        standardizer=Standardizer(),
+        scale=np.ones(width),
+        magnitude=1.0,
+        variances=np.zeros(width),
+        rounding=np.zeros(width),
+        max_rank=width,
+    )
+    return Model(columns, components[:0], None, nothing, nothing > 0, 0.0, 0.0)
+
+
+def _with_implied_columns(model: Model) -> Model:
+    """With the variances of the columns that the model itself implies, and a floor to go by."""
+    variances, noise = np.nan_to_num(model.variances), np.nan_to_num(model.noise)
+    implied = np.maximum(variances - noise, 0) @ HOST.put(model.components) ** 2 + noise
+    floor = (DOUBLE if model.components.dtype == np.float64 else SINGLE).floor
+    least = floor * float(variances.max(initial=noise) or 1)
+    return replace(model, columns=replace(model.columns, variances=implied), least_variance=least)

@@ -1,0 +1,105 @@
+"""Let a kernel take rows with missing cells, by giving it the model's best guess at each."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._backend.sparse import is_sparse
+from ..._cached import cached_property
+from ..._engine.executors.finite import not_finite
+from ..._engine.kernels.kernel import Block, BlockFunction, RowMap
+from ..._engine.kernels.rows import checksum
+from ..._engine.statistics.standardizer import or_one, or_zero
+from .gaussian import Gaussian
+from .guesses import Guesser
+from .model import Model
+from .projection import Projection
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Puts in each hole its mean under the model, given the rest of its row. It uses the host."""
+
+    projection: Projection
+
+    def around(self, kernel: RowMap, is_density: bool) -> RowMap:
+        """If the kernel gives log-densities, they become those of the known cells alone."""
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(self._apply, kernel.bind(space), is_density, space)
+
+        return replace(kernel, bind=bind)
+
+    def guesses(self, are_logs: bool) -> RowMap:
+        """From rows to the same rows with their holes filled, and made raw if they `are_logs`."""
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(_raw_rows, are_logs, space)
+
+        rank, width = self.projection.components.shape
+        return self.around(RowMap(bind, width, cost=2 * rank), is_density=False)
+
+    def _apply(
+        self,
+        function: BlockFunction,
+        is_density: bool,
+        space: Space,
+        block: Block,
+        out: HostArray | None,
+    ) -> Array:
+        if is_sparse(block.values):  # which has no way to say that a cell is missing
+            return function(block, out)
+        stored = Space.of(block.values)
+        with stored.device.active():  # it may not be the device that computes
+            is_finite = math.isfinite(checksum(stored.put(block.values), stored))
+        if is_finite:
+            return function(block, out)
+        rows = np.array(HOST.put(block.values))
+        if np.isinf(rows).any():
+            row, column = np.argwhere(np.isinf(rows))[0]
+            raise not_finite(f"row {block.rows.start + row}, column {column}", np.inf)
+        log_volumes = self._fill(rows, is_density)
+        results = function(block._replace(values=stored.put(rows)), out)
+        return results + space.put(log_volumes[:, None]) if is_density else results
+
+    def _fill(self, rows: HostArray, is_density: bool) -> HostArray:
+        """Fill the holes. Return, if asked, minus the log-density of each row's holes there."""
+        columns = self._model.columns
+        unit = or_one(columns.standardizer.unit)
+        shift = or_zero(columns.standardizer.shift)
+        remainder = or_zero(columns.standardizer.remainder)
+        gain = or_one(columns.standardizer.gain)
+        absent = np.isnan(rows)
+        Z = (rows / unit - shift - remainder) * gain
+        guesser = self._for_densities if is_density else self._for_values
+        log_volumes = guesser.fill(Z, absent, is_density) / 2
+        np.copyto(rows, (Z / gain + remainder + shift) * unit, where=absent)
+        if is_density:
+            log_volumes += absent @ np.log(math.sqrt(2 * math.pi) * columns.units)
+        return log_volumes
+
+    @cached_property
+    def _model(self) -> Model:
+        model = self.projection.current()
+        if np.isnan(model.variances).any() or np.isnan(model.noise):
+            raise ValueError(
+                "Filling in missing cells needs noise_variance_, and an explained_variance_ for "
+                "each component. Set them."
+            )
+        return model
+
+    @cached_property
+    def _for_densities(self) -> Guesser:
+        return Guesser.for_densities(Gaussian.of(self._model, invertible=True))
+
+    @cached_property
+    def _for_values(self) -> Guesser:
+        return Guesser.for_values(Gaussian.of(self._model, invertible=False))
+
+
+def _raw_rows(are_logs: bool, space: Space, block: Block, out: HostArray | None) -> Array:
+    rows = space.put(block.values)
+    return space.xp.expm1(rows) if are_logs else rows

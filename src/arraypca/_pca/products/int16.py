@@ -1,0 +1,74 @@
+"""A scatter on the host from 16-bit integers, which a processor multiplies twice as fast as floats.
+
+The values are rounded up or down at random, to steps of about a 2,000th of their column's usual
+size. That is as fine as float16, and the sums of their products are exact.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..._backend import forks
+from ..._backend.accumulators import Total
+from ..._backend.cpu import lapack
+from ..._backend.space import HostArray, Space
+from ..._engine.kernels.kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
+from ..._engine.kernels.standardize import standardize
+from ..._engine.kernels.summing import weighted_sums
+from ..._engine.statistics.standardizer import Standardizer
+from .int16_steps import RUN, Shift
+
+_APPETITE = Appetite(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
+_SQUARES_RANGE = 2.0**-80, 2.0**120  # within which float32 squares keep their digits
+
+
+def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
+    """Give `Z.T @ Z` of the rounded values. Then each column's sum, squares and largest step."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        with forks.postponed():
+            from .int16_loops import RoundedScatter
+
+        scatter = RoundedScatter(width)
+        weighted = Total(space)
+        for block in blocks:
+            rows, shift = _rows_and_shift(block, standardizer, space)
+            along = block.columns if block.transposed else block.rows
+            scatter.add(rows, along.start, shift)
+            if block.weights is not None:
+                weighted.add(weighted_sums(rows, block, space))
+        products, sums, squares, coarsest = scatter.value()
+        if weighted.value() is not None:  # the loops' own sums have only the weights' roots
+            sums = weighted.value()
+        return lapack.mirror_upper(products), sums, squares, coarsest
+
+    return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=width**2)
+
+
+def is_in_range(squares: HostArray) -> bool:
+    """Whether columns with these sums of squares could be taken as float32."""
+    low, high = _SQUARES_RANGE
+    return bool(squares.any() and ((squares == 0) | ((low < squares) & (squares < high))).all())
+
+
+def _rows_and_shift(
+    block: Block, standardizer: Standardizer, space: Space
+) -> tuple[HostArray, Shift]:
+    """Give a block as float32 rows, and the shift that standardizes them.
+
+    The loops take a shift off by themselves, so the commonest blocks need no copy.
+    """
+    values = block.values
+    is_float32 = isinstance(values, np.ndarray) and values.dtype == space.host_dtype == np.float32
+    needs_only_a_shift = standardizer.only_shifts and block.weights is None
+    if not (is_float32 and needs_only_a_shift and values.flags.aligned):
+        rows = standardize(block, standardizer, space).astype(np.float32, copy=False)
+        return rows, Shift(*(np.zeros(length, np.float32) for length in rows.shape))
+    height, width = values.shape
+    no_shift = np.zeros(height, np.float32)
+    shift = np.zeros(width, np.float32)
+    if standardizer.shift is not None:
+        shift[:] = standardizer.shift[block.columns]
+    if block.transposed:
+        return values.T, Shift(of_rows=shift, of_columns=no_shift)
+    return values, Shift(of_rows=no_shift, of_columns=shift)

@@ -1,0 +1,34 @@
+"""How rows are rounded to 16-bit integers, for the loops that do it and the plans that use it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend.space import HostArray
+
+RUN = 512
+"""The rows that share their steps. More would make the steps coarser, and fewer the tiles short."""
+
+LONGEST = 46_300
+"""A run's column is at most this many steps long. Rounding adds up to `sqrt(RUN)` to that, which
+leaves its square below 2**31. By Cauchy and Schwarz, so is every sum of products."""
+
+HIGHEST = 32_760
+"""A value is at most this many steps, so that it can be rounded up within int16."""
+
+NARROWEST = 32
+"""The fewest columns, which fill the widest strip of any processor."""
+
+USUAL_STEP = RUN**0.5 / LONGEST
+"""A step, over the root mean square of its column."""
+
+_MOST_NOISE = RUN / HIGHEST**2 / 4  # that the rounding adds to a column's squares, relatively
+DRIFT = 8 * float(np.finfo(np.float32).eps) + _MOST_NOISE
+"""The error that leans one way: of the shifted values and of the exact squares, and the noise."""
+
+
+class Shift(NamedTuple):
+    """What is still to be taken off some rows, in float32: a value for each row and each column."""
+
+    of_rows: HostArray
+    of_columns: HostArray

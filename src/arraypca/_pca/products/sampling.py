@@ -1,0 +1,61 @@
+"""Learn from a few rows where each column's values lie, before a pass over all of them."""
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._engine.kernels import fused
+from ..._engine.kernels.standardize import in_two_parts, is_fusable, must_split
+from ..._engine.statistics.standardizer import Standardizer
+
+
+def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool) -> Standardizer:
+    """A standardizer about the centre of some rows: exact in `space`, and for a constant column.
+
+    If `robust` that is their median, as the few large entries of a sparse column would throw a mean
+    off.
+    """
+    centre = _median if robust else _mean
+    found = Standardizer(unit, centre(_in_units(sample, unit, space), space))
+    if not must_split(sample, found, space):
+        return found
+    remainder = centre(in_two_parts(sample, found.operands(space), space), space)
+    return Standardizer(unit, found.shift, remainder)
+
+
+def reach(sample: Array, unit: HostArray | None, space: Space) -> HostArray:
+    """Give the greatest distance of each column's values from its first, in these units."""
+    rows = _in_units(sample, unit, space)
+    if is_fusable(rows, space):
+        return HOST.put(fused.centre_and_reach(rows, space)[1])
+    return HOST.put(space.xp.max(space.xp.abs(rows - rows[0, :]), axis=0))
+
+
+def is_near_zero(sample: Array, space: Space) -> bool:
+    """Whether a host sample's means are within a few deviations of zero. A GPU gains nothing."""
+    if not space.is_numpy:
+        return False
+    rows = space.put(sample)
+    sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
+    return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
+
+
+def _in_units(sample: Array, unit: HostArray | None, space: Space) -> Array:
+    rows = space.put(sample)
+    return rows if unit is None else rows / space.put(unit)
+
+
+def _mean(rows: Array, space: Space) -> HostArray:
+    if is_fusable(rows, space):
+        return HOST.put(fused.centre_and_reach(rows, space)[0])
+    first = rows[0, :]
+    differences = rows - first
+    # On so few rows, NumPy's own sum is done before a product with ones is set up.
+    sums = differences.sum(axis=0) if space.is_numpy else linalg.column_sums(differences, space)
+    return HOST.put(first + sums / rows.shape[0])
+
+
+def _median(rows: Array, space: Space) -> HostArray:
+    if space.is_gpu:  # so that only one row is downloaded
+        return HOST.put(space.xp.sort(rows, axis=0)[rows.shape[0] // 2, :])
+    return np.median(HOST.put(rows), axis=0)

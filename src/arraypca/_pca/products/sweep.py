@@ -1,0 +1,66 @@
+"""The product with `X.T @ X` in one compiled sweep over the rows of a sparse X, as it is stored.
+
+A matrix such as text has few entries for each column. Two separate products then spend their time
+on making, clearing and adding up thin matrices that outgrow the cache. A sweep makes none of them.
+"""
+
+import math
+from collections.abc import Iterable
+
+from ..._backend.cpu import cache_lines
+from ..._backend.space import HostArray, Space
+from ..._engine.kernels.kernel import THIN_PRODUCTS, Block, Reduction, Totals
+from ..._engine.kernels.sparse_rows import compiled_loops
+
+LONGEST_RUN = 2**18
+"""A sweep adds up at most this many rows in one run, which keeps its drift below 2e-11."""
+
+
+def swept_product(vectors: HostArray) -> Reduction:
+    """Make the kernel for `vectors @ X.T @ diag(weights) @ X`, in float64."""
+
+    def run(blocks: Iterable[Block], space: Space) -> Totals:
+        product = _RunningProduct(vectors)
+        for block in blocks:
+            product.add(block)
+        return (product.value(),)
+
+    count, length = vectors.shape
+    return Reduction(run, appetite=THIN_PRODUCTS, cost=2 * count, state=3 * length * count)
+
+
+class _RunningProduct:
+    """One worker's copy of the vectors, in groups, with their running products beside them."""
+
+    def __init__(self, vectors: HostArray) -> None:
+        self._loops = compiled_loops()
+        group_size = self._loops.SWEPT_AT_ONCE
+        count, length = vectors.shape
+        n_groups = math.ceil(count / group_size)
+        room = cache_lines.aligned_zeros(n_groups * length, 2 * group_size, vectors.dtype)
+        self._pairs = room.reshape(n_groups, length, 2, group_size)
+        for group, pairs in enumerate(self._pairs):
+            some = vectors[group * group_size : (group + 1) * group_size]
+            pairs[:, 0, : len(some)] = some.T
+        self._count = count
+        self._rows_in_run = 0
+        self._earlier_runs: HostArray | None = None
+
+    def add(self, block: Block) -> None:
+        """Add the products with one sparse block."""
+        height = block.values.shape[0]
+        if self._rows_in_run + height > LONGEST_RUN:
+            self._earlier_runs = self.value()
+            self._pairs[:, :, 1] = 0
+            self._rows_in_run = 0
+        for pairs in self._pairs:
+            self._loops.sweep(block.values, block.weights, pairs)
+        self._rows_in_run += height
+
+    def value(self) -> HostArray:
+        """Give the products so far, as a new matrix with a row for each vector."""
+        by_vector = self._pairs[:, :, 1].transpose(0, 2, 1).copy()
+        products = by_vector.reshape(-1, by_vector.shape[2])[: self._count]
+        if self._earlier_runs is not None:
+            products += self._earlier_runs
+        return products

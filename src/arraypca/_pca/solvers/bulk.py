@@ -1,0 +1,45 @@
+"""Estimate the variances that an iteration did not find. The limits for outliers need them."""
+
+import math
+
+import numpy as np
+
+from ..._backend.space import HostArray
+
+
+def trusted(count: int, width: int) -> int:
+    """Say how many of a block's values are near eigenvalues, once its first `count` are."""
+    return (count + width + 1) // 2
+
+
+def after(known: HostArray, count: int, rank: int, trace: float, squares: float) -> HostArray:
+    """Estimate the eigenvalues after the first `count` of a matrix with this rank and trace.
+
+    The leading ones are `known`, and the others have this sum of `squares`.
+    """
+    unknown = _falling(rank - len(known), known[-1], trace - known.sum(), squares)
+    return np.concatenate([known[count:], unknown])
+
+
+def _falling(length: int, top: float, total: float, squares: float) -> HostArray:
+    """Give `length` values that fall from about `top`, with this sum and about these squares.
+
+    They lie on the curve `bottom + span * (1 - x) ** power`, for x from 0 to 1. Its mean is
+    `span * power / (power + 1)` below its top, and its variance is the square of that over
+    `2 * power + 1`. So the sum and the sum of squares give its two unknowns. If its bottom would be
+    near zero or below, that is held there and its top is the unknown.
+    """
+    if length <= 0 or not total > 0:
+        return np.zeros(max(length, 0))
+    mean = total / length
+    drop, variance = top - mean, squares / length - mean**2
+    if not (drop > 0 and variance > 0):
+        return np.full(length, mean)
+    power = max((drop**2 / variance - 1) / 2, 1 / 2)  # any less, and the curve would hug its top
+    bottom = mean - drop / power
+    if bottom < mean / 1000:
+        bottom = mean / 1000
+        spread = variance / (mean - bottom) ** 2  # which is `power**2 / (2 * power + 1)`
+        power = spread + math.sqrt(spread**2 + spread)
+    curve = (1 - (np.arange(length) + 0.5) / length) ** min(power, length)
+    return bottom + (mean - bottom) * curve / curve.mean()

@@ -1,0 +1,210 @@
+"""The operations through which a solver sees the data.
+
+Z stands for the centred rows in working units, each times the root of its weight, over the root of
+the degrees of freedom. So `Z.T @ Z` is the covariance, and `Z @ Z.T` the Gram matrix. Z is never
+formed. Each operation takes a rung, or the space `work`, for its products. It gives float64 results
+on that device, along with the statistics of the columns.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.cpu import triangles
+from ..._backend.output import Output
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._cached import cached_property
+from ..._engine.datasets import Dataset
+from ..._engine.executors.executor import Executor, RemoteGpu
+from ..._engine.kernels import reductions
+from ..._engine.kernels.kernel import PRODUCTS, BlockFunction, RowMap
+from ..._engine.kernels.rows import project
+from ..._engine.kernels.standardize import standardize
+from ..._engine.statistics.columns import ColumnStats, ColumnSums, describe
+from ..._engine.statistics.standardizer import Standardizer, or_one
+from .rounding import Rounding
+from .rungs import Pass, Rung
+from .survey import Survey, measure_factor, measure_scatter, measure_sums
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The covariance or the Gram matrix, and the sizes that its rounding errors scale with."""
+
+    columns: ColumnStats
+    matrix: Array
+    diagonal: HostArray
+    """Its diagonal before the offset was corrected for."""
+    offset: HostArray
+    """How far the origin of the products was from the mean."""
+    rounding: Rounding
+
+    @property
+    def size(self) -> int:
+        return len(self.diagonal)
+
+    @property
+    def trace(self) -> float:
+        """The sum of its eigenvalues."""
+        return self._moments[0]
+
+    @property
+    def squares(self) -> float:
+        """The sum of its eigenvalues' squares."""
+        return self._moments[1]
+
+    @cached_property
+    def _moments(self) -> list[float]:
+        return linalg.diagonal_and_squares(self.matrix, self.matrix).sum(axis=1).tolist()
+
+
+class Factor(NamedTuple):
+    """A matrix R such that `R.T @ R` is the covariance."""
+
+    columns: ColumnStats
+    matrix: Array
+
+
+class Factorable(Protocol):
+    """Rows that have a factor, which takes one look at each, so that a stream has one too."""
+
+    def factor(self, work: Space) -> Factor: ...
+
+
+@dataclass(frozen=True)
+class CentredMatrix:
+    """Z, for rows that can be read again."""
+
+    executor: Executor
+    data: Dataset
+    space: Space
+    """The device that computes, and the precision of the results."""
+    center: bool
+    standardize: bool
+    _stats: dict[Space, ColumnStats] = field(default_factory=dict)
+
+    @cached_property
+    def remote_gpu(self) -> RemoteGpu | None:
+        """The GPU on which a cluster's workers multiply the rows, if they do."""
+        return self.executor.remote_gpu(self.data)
+
+    @property
+    def is_slow_at_double(self) -> bool:
+        """Whether the rows are multiplied on a GPU that is far slower in float64."""
+        remote = self.remote_gpu
+        return remote.slow_at_double if remote else self.space.device.slow_at_double()
+
+    def column_stats(self, work: Space) -> ColumnStats:
+        """From a pass of their own, which is made only once."""
+        if work not in self._stats:
+            sums, _ = self._survey.in_range(partial(measure_sums, work), self._survey.origin())
+            self._stats[work] = self._describe(sums)
+        return self._stats[work]
+
+    def covariance(self, rung: Rung) -> Scatter:
+        """`Z.T @ Z`, p by p."""
+        origin = self._survey.origin_for(rung)
+        sums, products = self._survey.in_range(partial(measure_scatter, rung), origin)
+        columns = self._describe(sums)
+        gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
+        offset, correction = sums.offset * math.sqrt(sums.count), products.correction
+        matrix = linalg.downdate_and_scale(products.matrix, offset / correction, gain * correction)
+        diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
+        return Scatter(columns, matrix, diagonal, offset * gain, products.rounding)
+
+    def gram(self, rung: Rung) -> Scatter:
+        """`Z @ Z.T`, n by n."""
+        columns = self.column_stats(rung.work)
+        standardizer = columns.standardizer.without_remainder
+        products = rung.multiply(Pass(self.executor, self.data, standardizer, transposed=True))
+        gain = np.asarray(products.correction / math.sqrt(columns.dof))
+        matrix = self.less_the_mean(self.less_the_mean(linalg.scale(products.matrix, gain)).T)
+        diagonal = products.squares / columns.dof
+        return Scatter(columns, matrix, diagonal, np.zeros_like(diagonal), products.rounding)
+
+    def factor(self, work: Space) -> Factor:
+        """The triangle of a QR factorisation of Z, or Z itself if a QR would save nothing."""
+        n, p = self.data.shape
+        # For float32 results the host squares the factor, which takes less than its QR would.
+        is_squared = work is HOST and not self.space.double and triangles.is_worth_threads(p)
+        tallest = triangles.GATHERED_WIDTHS * p if is_squared else p
+        if n <= tallest and self.data.is_local:
+            columns = self.column_stats(work)
+
+            def bind(space: Space) -> BlockFunction:
+                return lambda block, _: standardize(block, columns.standardizer, space)
+
+            Z = self.mapped(RowMap(bind, p), work, transposed=False)
+            Z /= math.sqrt(columns.dof)
+            return Factor(columns, Z)
+        sums, R = self._survey.in_range(partial(measure_factor, work), self._survey.origin())
+        columns = self._describe(sums)
+        gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
+        return Factor(columns, R * work.float64.put(np.full(p, gain)))
+
+    def combine_rows(self, coefficients: Array, columns: ColumnStats, work: Space) -> Array:
+        """`coefficients @ Z`, up to a factor."""
+        standardizer = self.for_products(columns).without_remainder
+        basis = self.less_the_mean(coefficients)
+        if self.data.density is not None:
+            fold = reductions.transposed_product(standardizer, basis.T, self.data.shape[1], None)
+            return self.executor.fold(self.data, fold, work)[0].T
+        return self._project(standardizer, basis, work, transposed=True).T
+
+    def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
+        """What is left of the total variance when `components` are projected out of each row."""
+        if work is not (finest := self.space.ladder[-1]):
+            columns = self.column_stats(finest)
+        if self.data.density is not None and self.data.is_local:
+            # Residuals are dense, so take a difference instead, unless that cancels.
+            scores = self._project(columns.standardizer, components, finest, transposed=False)
+            inside = HOST.put(linalg.column_squares(scores, finest.float64)).sum() / columns.dof
+            if columns.total - inside > 1e11 * finest.eps * columns.total:
+                return float(columns.total - inside)
+        kernel = reductions.residual_squares(columns.standardizer, components)
+        (squares,) = self.executor.fold(self.data, kernel, finest)
+        return float(HOST.put(squares).sum()) / columns.dof
+
+    def mapped(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
+        """Gather a kernel's results for all the rows, or all the columns, in float64."""
+        shape = self.data.shape[transposed], kernel.width
+        output = Output(work.float64.device, shape, HOST.host_dtype)
+        self.executor.map(self.data, kernel, work, output, transposed)
+        return output.result()
+
+    def for_products(self, columns: ColumnStats) -> Standardizer:
+        """Give the standardizer for products, with which sparse blocks mostly need no shift."""
+        return columns.standardizer if self.data.density is None else columns.sparing
+
+    def less_the_mean(self, rows: Array) -> Array:
+        """Coefficients for the n rows of Z, made blind to the offsets of its columns."""
+        if not self.center:
+            return rows
+        space = Space.of(rows)
+        if self.data.weights is None:
+            return rows - space.xp.mean(rows, axis=1, keepdims=True)
+        direction = space.put(np.sqrt(self.data.weights / self.data.total_weight)[None, :])
+        return rows - linalg.matmul(rows, direction.T) * direction
+
+    def _project(
+        self, standardizer: Standardizer, basis: Array, work: Space, transposed: bool
+    ) -> Array:
+        """The products of each standardized row, or column, with the rows of `basis`."""
+
+        def bind(space: Space) -> BlockFunction:
+            return partial(project, standardizer, space.put(basis), None, False, space)
+
+        return self.mapped(
+            RowMap(bind, basis.shape[0], PRODUCTS, cost=basis.shape[0]), work, transposed
+        )
+
+    def _describe(self, sums: ColumnSums) -> ColumnStats:
+        return describe(sums, self.space, self.data.stored_eps, self.standardize)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.executor, self.data, self.space, self.center, self.standardize)

@@ -1,0 +1,114 @@
+"""Run the cheapest plan, check its answer, and move on to a more precise one if need be."""
+
+from dataclasses import replace
+from itertools import dropwhile
+
+from ..._backend import memory
+from ..._backend.rates import rates
+from ..._backend.space import Space
+from ..._promise import warn
+from .centred import CentredMatrix
+from .costs import plans
+from .plans import Grade, Plan, Probe, Randomized
+from .spectrum import Request, Spectrum, kept
+
+SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack")
+
+_TRIFLING_SHARE = 1 / 4  # of a step's latency: saving less is not worth risking a second try
+_FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
+
+
+def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectrum]:
+    """Give the name of the solver that answered, and its answer. Warn if that falls short."""
+    plan, spectrum = climb(suitable_plans(Z, request, solver), Z, request)
+    _warn_if_short(plan, spectrum, request, Z.space)
+    if not spectrum.knows_discarded(request.promise):
+        discarded = Z.variance_outside(spectrum.components, spectrum.columns, plan.work)
+        spectrum = replace(spectrum, discarded=discarded)
+    return plan.solver, spectrum
+
+
+def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Plan, Spectrum]:
+    """Run the plans that fit in turn, until one settles the problem. Give the last answer."""
+    answer = None
+    while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
+        plan, *others = remaining
+        spectrum = plan.run(Z, request, answer and answer[1], others)
+        if spectrum is not None:
+            answer = plan, spectrum
+            if plan.settles(spectrum, request):
+                break
+        remaining = plan.successors(others, spectrum)
+    if answer is None:
+        raise MemoryError("The memory that the fit was counting on was taken while it ran.")
+    return answer
+
+
+def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
+    """List the plans that `solver` may take, cheapest first, or refuse if none of them fits."""
+    possible = plans(Z, request, every=solver != "auto")
+    suitable = _worth_trying(_named(possible, solver), Z, request, solver)
+    if not any(plan.fits for plan in suitable):
+        raise _no_room(suitable, possible, solver)
+    return suitable
+
+
+def _named(possible: list[Plan], solver: str) -> list[Plan]:
+    if solver == "auto":
+        return possible
+    possible = [plan for plan in possible if not isinstance(plan, Probe)]
+    if solver == "arpack":
+        iterations = (plan for plan in possible if isinstance(plan, Randomized))
+        return [replace(plan, goal=None, residual_share=0) for plan in iterations]
+    possible = [plan for plan in possible if plan.solver == solver]
+    if not possible:
+        raise ValueError(
+            f"svd_solver={solver!r} needs blocks of columns, which files and Dask arrays do not "
+            "offer. Use svd_solver='auto' or 'randomized', or load X into memory."
+        )
+    return possible
+
+
+def _worth_trying(
+    possible: list[Plan], Z: CentredMatrix, request: Request, solver: str
+) -> list[Plan]:
+    """Leave out the less precise plans, if they cannot do or would save next to nothing."""
+    precise = [plan for plan in possible if plan.grade > Grade.COARSE]
+    if len(precise) == len(possible):
+        return possible
+    delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
+    saving = precise[0].seconds - possible[0].seconds
+    trifling = saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.is_slow_at_double
+    if solver == "arpack" or delicate or trifling:
+        return precise
+    return possible
+
+
+def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryError:
+    needed = min(plan.n_bytes for plan in suitable)
+    free = memory.free_bytes(suitable[0].work.float64)
+    others = [plan.solver for plan in possible if plan.fits]
+    fix = f"Use svd_solver={others[0]!r}" if others else "Ask for fewer components"
+    return MemoryError(
+        f"svd_solver={solver!r} needs about {needed / 1e9:,.1f} GB for its work arrays, but "
+        f"{free / 1e9:,.1f} GB of memory is free. {fix}."
+    )
+
+
+def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:
+    promise, variances = request.promise, spectrum.variances
+    if not spectrum.keeps(promise):
+        first = int(kept(variances, spectrum.errors, promise).argmin())
+        fix = "Allow a larger tol" if plan.solver == "full" else "Use svd_solver='full'"
+        warn(
+            f"svd_solver={plan.solver!r} cannot show that the variance of component {first} is "
+            f"within {promise.tolerance:.0e} of the exact one. {fix}, or keep fewer components."
+        )
+    elif not space.has_double:
+        below = variances[: spectrum.columns.max_rank] < promise.floor * variances[0]
+        if below.any():
+            warn(
+                f"{below.sum()} of the kept variances are below {promise.floor:.0e} of the first, "
+                "which a device without float64 cannot resolve. Keep fewer components, or fit on "
+                "a device that has float64."
+            )

@@ -1,0 +1,289 @@
+"""List the plans for a problem, with the time and the memory that each should take."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..._backend.cpu import extras
+from ..._backend.cpu.triangles import GATHERED_WIDTHS
+from ..._backend.factorisations import EIGH_COPIES, LARGEST_ON_GPU
+from ..._backend.linalg import NARROWEST_FOR_SYRK
+from ..._backend.rates import eigh_seconds, rates
+from ..._backend.space import HOST, Space
+from ..._engine.datasets import Dataset
+from ..._promise import SINGLE
+from ..products import int16_steps
+from . import krylov
+from .centred import CentredMatrix
+from .leading import Goal, block_width
+from .operators import on_gram_side
+from .plans import (
+    PROBE_SHARE,
+    PROBED_RANK,
+    RESIDUAL_SHARE,
+    Covariance,
+    Full,
+    Gram,
+    Plan,
+    Probe,
+    Randomized,
+)
+from .rounding import DEVIATIONS
+from .rungs import HALF_NOISE, Floats, RoundedIntegers, Rung, TensorCores, plain_rung
+from .spectrum import Request
+
+# Of a sparse product beside a dense one, for each stored entry.
+_SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
+
+# On two cores, a float32 pass of this many multiplications takes an eighth of numba's loading.
+_WORTH_LOADING_NUMBA = 1.2e10
+_COLUMNS_OF_READING = 115  # of a scatter, whose products with a cell take as long as reading it
+_NARROWEST_TO_COPY = 128  # rows of a scatter: for fewer, a copy costs more than 16 bits save
+
+_SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
+_USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
+_USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
+
+# Up to both of these, `full` took no longer than ranking the plans and running the first did.
+_TINY_CELLS = 5_000
+_TINY_WORK = 60_000  # cells times the shorter side
+
+_LOPSIDED = 4  # times as many rows as the other scatter has
+_MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
+_MARGIN_OVER_LAPACK = 2  # predicted, where an iteration and `eigh` took as long on real embeddings
+_LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
+_MOST_PRODUCTS = 1000
+_LAUNCHES_IN_A_STEP = 30
+
+
+def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]:
+    """List the plans, cheapest first. Times are for the likely rank, and memory for the least.
+
+    Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one,
+    and offers only `full` for most of a tiny table's components.
+    """
+    (n, p), space = Z.data.shape, Z.space.ladder[0]
+    k, least = request.likely_count(min(n, p)), request.least_count
+    found: list[Plan] = [_full(Z, space.float64)]
+    if not every and 3 * k > min(n, p) and _suits_only_full(Z, request):
+        return found
+    if not space.has_double:  # so that the rows only go to the host as a last resort
+        found = [_full(Z, space), replace(found[0], seconds=math.inf)]
+    works = space.ladder[::-1]
+    if (space.is_gpu or Z.remote_gpu) and not Z.is_slow_at_double:
+        works = works[:1]  # float32 would take as long, and might not do
+    by_covariance = every or p <= _LOPSIDED * n or not Z.data.has_columns
+    by_gram = Z.data.has_columns and (every or n <= _LOPSIDED * p)
+    for work in works:
+        found.append(_randomized(Z, request, work))
+        if by_covariance:
+            # Most of the components include small ones, for which the worst drift is too gloomy.
+            measured = not work.double and 3 * k > p
+            rung = Floats(work, measures_drift=True) if measured else plain_rung(Z.data, work)
+            found.append(_covariance(Z, request, rung))
+        if by_gram:
+            found.append(_gram(Z, request, Floats(work)))
+    if by_covariance:
+        found += _rounded(Z, request, _covariance, n, p)
+    if by_gram:
+        found += _rounded(Z, request, _gram, p, n)
+    if isinstance(request.rank, float):
+        surest = min((plan.seconds for plan in found if plan.fits), default=0)
+        probes = [_lanczos(Probe, Z, PROBED_RANK, least, work) for work in works]
+        found += [probe for probe in probes if probe.seconds < PROBE_SHARE * surest]
+    return sorted(found, key=lambda plan: plan.seconds * plan.margin)
+
+
+def _suits_only_full(Z: CentredMatrix, request: Request) -> bool:
+    """Whether `full` is as quick on this table as a scatter, which might also break the promise."""
+    n, p = Z.data.shape
+    is_tiny = n * p <= _TINY_CELLS and n * p * min(n, p) <= _TINY_WORK
+    is_plain = Z.space.device is HOST.device and Z.data.is_local
+    is_strict = request.promise.tolerance <= SINGLE.tolerance
+    return is_tiny and is_plain and is_strict and Z.data.density is None
+
+
+def _rounded(
+    Z: CentredMatrix, request: Request, plan_for: Callable[..., Plan], length: int, size: int
+) -> list[Plan]:
+    """Plan a scatter of 16-bit values, if it would keep the promise were the j-th variance 1 / j.
+
+    The scatter has `size` rows, and each of its entries sums `length` products.
+    """
+    rung: Rung
+    if size >= _SMALLEST_FOR_CORES and _offers_tensor_cores(Z, 2 * length * size**2):
+        rung = TensorCores(Z.space)
+        drift, noise = _USUAL_CORE_DRIFT, HALF_NOISE * _USUAL_PEAK_SQUARE
+    elif size >= int16_steps.NARROWEST and _offers_int16(Z, request, length, size):
+        rung = RoundedIntegers(Z.space)
+        drift, noise = int16_steps.DRIFT, int16_steps.USUAL_STEP**2
+    else:
+        return []
+    load = request.likely_count(min(length, size)) * math.log(size) / size
+    jitter = math.sqrt(load * noise / length)
+    share = (drift * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
+    if share > 1:
+        return []
+    plan, latency = plan_for(Z, request, rung), rates(Z.space).latency
+    seconds = plan.seconds + latency  # to choose the scale and to judge the rounding
+    # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
+    second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
+    return [replace(plan, seconds=seconds, margin=1 + share / 2 * second / seconds)]
+
+
+def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
+    """Whether a scatter of so many operations can be taken on tensor cores.
+
+    A cluster's plans are ranked by the host's rates, which overstate what the cores would save. So
+    there the plain products must also outlast the step that it takes to judge the rounding.
+    """
+    remote = Z.remote_gpu
+    if remote is None:
+        return Z.space.has_tensor_cores
+    is_large = operations / remote.rates.product > remote.rates.latency
+    return remote.has_tensor_cores and is_large and not Z.space.double
+
+
+def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
+    """Whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
+
+    The rule never asks what is loaded already, so that the same input gives the same bits.
+    """
+    if request.promise.tolerance <= int16_steps.DRIFT or not Z.data.is_local:
+        return False
+    return _is_worth_rounding(Z.data, length, size) and extras.has_quick_int16(Z.space)
+
+
+def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
+    """Whether 16-bit integers save enough on this scatter to repay loading numba."""
+    if length * size * (size + _COLUMNS_OF_READING) < _WORTH_LOADING_NUMBA:
+        return False
+    is_read_in_place = data.is_float32_by_rows and data.weights is None and size == data.shape[1]
+    return size >= _NARROWEST_TO_COPY or is_read_in_place
+
+
+def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
+    n, p = Z.data.shape
+    goal, solving, n_bytes = _eigensolver(p, min(n, p), request, rung.work)
+    seconds = _scatter_seconds(n, p, rung) + solving
+    return Covariance(rung, goal, seconds=seconds, n_bytes=n_bytes + 24 * request.least_count * p)
+
+
+def _gram(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
+    (n, p), work = Z.data.shape, rung.work
+    goal, solving, n_bytes = _eigensolver(n, min(n, p), request, work)
+    combining = _combining_seconds(n * p, p, request.likely_count(min(n, p)), work)
+    seconds = n * p / rates(work).reading + _scatter_seconds(p, n, rung) + solving + combining
+    return Gram(rung, goal, seconds=seconds, n_bytes=n_bytes + 40 * request.least_count * p)
+
+
+def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
+    """Predict the pass for a scatter of `size` rows, whose entries sum `length` products."""
+    work, rate = rung.work, rates(rung.work)
+    is_halved = not work.is_gpu or (work.double and size >= NARROWEST_FOR_SYRK)
+    operations = length * size**2 * (1 if is_halved else 2)
+    cells = length * size + (4 * size**2 if work.is_gpu else 0)  # with the passes over the result
+    return cells / rate.reading + operations / rate.product / rung.speed
+
+
+def _eigensolver(
+    size: int, rank: int, request: Request, work: Space
+) -> tuple[Goal | None, float, float]:
+    """Choose `eigh` or an iteration for a scatter. Give any goal, the time and the memory."""
+    space, whole = work.float64, eigh_seconds(size, request.likely_count(rank), work)
+    if space.is_gpu:  # one that has no room for `eigh` leaves it to the host
+        copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3
+    else:
+        copies = 3 if request.least_count <= size // 3 else 5
+    if isinstance(request.rank, float) or 2 * (width := block_width(request.rank)) > size:
+        return None, whole, 8 * size**2 * copies
+    product = _product_seconds(size**2, width, space)
+    goal, seconds = _subspace(request, width, size, product, whole, space)
+    if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < whole:
+        return goal, seconds, 8 * size**2 * 3
+    return None, whole, 8 * size**2 * copies
+
+
+def _product_seconds(cells: int, width: int, work: Space) -> float:
+    """Predict one product of a block of `width` rows with a dense matrix."""
+    rate = rates(work)
+    launches = 2 * rate.latency / _LAUNCHES_IN_A_STEP
+    return max(cells * 2 * width / rate.product, cells / rate.reading / 2.5, launches)
+
+
+def _subspace(
+    request: Request, width: int, size: int, product: float, rival: float, space: Space
+) -> tuple[Goal, float]:
+    """Give a subspace iteration's goal and time, from the times of a `product` and a `rival`."""
+    rate, tolerance = rates(space), RESIDUAL_SHARE * request.promise.tolerance
+    a_round = rate.latency + 8 * width**2 * size / rate.qr
+    patience = min(rival / product, _MOST_PRODUCTS)
+    goal = Goal(request.least_count, width, tolerance, patience, a_round / product)
+    products = 6 - math.log(min(tolerance, 1))  # each gains a factor of about e
+    return goal, products * product + _LIKELY_ROUNDS * a_round + eigh_seconds(width, width, space)
+
+
+def _full(Z: CentredMatrix, work: Space) -> Plan:
+    (n, p), rate = Z.data.shape, rates(work)
+    gathered = n <= p and Z.data.is_local
+    short, long = (n, p) if gathered else (p, n)
+    factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
+    seconds = 2 * n * p / rate.reading + factoring + 3.5 * eigh_seconds(short, short, work)
+    n_bytes = 8 * (4 * short * p + 5 * short**2)
+    if p < n <= GATHERED_WIDTHS * p:  # nearly square rows may be held whole, as their own factor
+        n_bytes += 8 * n * p
+    return Full(work, seconds=seconds + 2 * rate.latency, n_bytes=n_bytes)
+
+
+def _randomized(Z: CentredMatrix, request: Request, work: Space) -> Plan:
+    """Plan block Lanczos, and on a GPU a subspace iteration before it, if that is quicker."""
+    (n, p), k = Z.data.shape, request.likely_count(min(Z.data.shape))
+    plan = _lanczos(Randomized, Z, k, request.least_count, work)
+    if not work.float64.is_gpu or isinstance(request.rank, float):
+        return plan
+    size, (cells, slowness) = n if on_gram_side(Z) else p, _stored_cells(Z, work)
+    width = min(block_width(k), size)
+    product = 2 * _product_seconds(cells * slowness, width, work)
+    # A spectrum that slows this iteration down slows Lanczos too, so it is given more time.
+    goal, seconds = _subspace(request, width, size, product, 3 * plan.seconds, work.float64)
+    seconds += 2 * cells * slowness / rates(work).reading
+    if on_gram_side(Z):
+        seconds += _combining_seconds(cells, p, k, work)
+    if seconds >= plan.seconds:
+        return plan
+    return replace(plan, goal=goal, product_seconds=product, seconds=seconds)
+
+
+def _lanczos(
+    kind: type[Randomized], Z: CentredMatrix, k: int, least: int, work: Space
+) -> Randomized:
+    (n, p), rate = Z.data.shape, rates(work)
+    dimension, width = n if on_gram_side(Z) else p, krylov.block_width(Z, k, work)
+    passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
+    size, (cells, slowness) = min(passes * width, dimension), _stored_cells(Z, work)
+    product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
+    orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
+    looking = eigh_seconds(size, size, work if work.is_gpu else HOST) / 3
+    upkeep = orthogonalising + looking + 2 * rate.latency
+    reading = cells * (1 if work.is_gpu else slowness) / rate.reading
+    seconds = reading + passes * (product + upkeep)
+    if on_gram_side(Z):
+        seconds += passes * cells / rate.reading / 2 + _combining_seconds(cells, p, k, work)
+    n_bytes = krylov.bytes_needed(least, width, dimension, p)
+    return kind(work, seconds / passes, seconds=seconds, n_bytes=n_bytes, margin=_MARGIN)
+
+
+def _stored_cells(Z: CentredMatrix, work: Space) -> tuple[int, int]:
+    """Give the cells that a product reads, and how many dense cells each is as slow as."""
+    cells = Z.data.shape[0] * Z.data.shape[1]
+    if Z.data.density is None:
+        return cells, 1
+    slowness = _COMPILED_SLOWNESS if Z.data.compiled else _SPARSE_SLOWNESS
+    return round(cells * Z.data.density), _GPU_SPARSE_SLOWNESS if work.is_gpu else slowness
+
+
+def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
+    """Predict the time to turn eigenvectors of the Gram matrix into components."""
+    rate = rates(work)
+    product = cells * (1 / rate.reading + 2 * k / rate.product)
+    return product + 4 * (k + 64) * k * p / rate.qr + rate.latency

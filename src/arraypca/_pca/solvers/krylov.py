@@ -1,0 +1,223 @@
+"""Block Lanczos for the randomized solver: grow a basis until its residuals prove the promise."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._backend import memory
+from ..._backend.cpu.cache_lines import CACHE_LINE
+from ..._backend.precision import DOUBLE_EPS
+from ..._backend.space import Array, HostArray, Space
+from ..._engine.kernels.kernel import THIN_PRODUCTS
+from ..._engine.statistics.columns import ColumnStats
+from .centred import CentredMatrix
+from .lanczos import Lanczos, Ritz
+from .operators import Operator
+from .spectrum import Request, Spectrum, kept
+
+_MOST_PASSES = 1000
+_SHORTEST_WORTH_RESERVING = 2**14  # a basis of shorter rows grows within the cache, at little cost
+_GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
+
+
+def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
+    """Narrow blocks need the fewest products, and wide ones the fewest passes."""
+    data = Z.data
+    is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
+    if data.compiled or (is_sparse_in_memory and not work.is_gpu):
+        space = Z.executor.layout(data, THIN_PRODUCTS, work).space
+        # Such passes cost the same for each cache line of a block's columns.
+        if data.compiled or space.double:
+            return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)
+    width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
+    return 2 * width if work.is_gpu else width  # where launches cost more than products
+
+
+def likely_passes(count: int, width: int) -> float:
+    """To the float32 promise, fitted to runs on spectra that fall as 1 / j."""
+    return 4.5 + 2.2 * count / width + math.log2(count) / 2
+
+
+def capacity(count: int, width: int) -> int:
+    """The size at which a basis is restarted."""
+    return 3 * count + 24 * width
+
+
+def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int:
+    """The memory for the basis and for `count` components."""
+    return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
+
+
+def krylov(
+    operator: Operator, request: Request, width: int, aim: float, patience: float
+) -> Spectrum:
+    """Iterate on blocks of `width` rows, until each residual is `aim` times the last variance.
+
+    It stalls as soon as more than `patience` further passes seem to be needed. The components of
+    the result are the operator's eigenvectors.
+    """
+    columns, work = operator.columns, operator.work
+    search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
+    found = search.run(width)
+    if not search.stalled and found.may_hide_copies(width):
+        found = search.run(len(found.values))
+    spectrum = operator.spectrum(found.values, found.vectors, found.errors, search.rest)
+    return replace(spectrum, stalled=search.stalled)
+
+
+def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
+    """To shrink a residual by `excess`, given the first value that the block does not reach."""
+    if beyond <= 0:
+        return 1
+    return max(min(np.log(excess) / np.arccosh(2 * max(wanted / beyond, 1) - 1), _MOST_PASSES), 1)
+
+
+def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
+    """No fewer components reach the variance `goal`, given the leading Ritz values."""
+    settled = int(np.argmin(np.append(residuals < values / 4, False)))
+    ceilings = (values + residuals)[:settled]
+    return settled + (goal - ceilings.sum()) / ceilings[-1] if settled else 0
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    values: HostArray
+    vectors: Array
+    errors: HostArray
+
+    def __add__(self, more: "_Pairs") -> "_Pairs":
+        return _Pairs(
+            np.concatenate([self.values, more.values]),
+            Space.of(self.vectors).xp.concat([self.vectors, more.vectors]),
+            np.concatenate([self.errors, more.errors]),
+        )
+
+    def __getitem__(self, index: HostArray) -> "_Pairs":
+        vectors = Space.of(self.vectors).device.take(self.vectors, index)
+        return _Pairs(self.values[index], vectors, self.errors[index])
+
+    def may_hide_copies(self, width: int) -> bool:
+        """A block finds no more copies of a repeated value than it is wide."""
+        if len(self.values) <= width:
+            return False
+        first, last = self.values[: 1 - width], self.values[width - 1 :]
+        repeated = first - last <= 1e-3 * last
+        above_the_rest = first - self.values[-1] > self.errors[-1] + self.errors[: 1 - width]
+        return bool((repeated & above_the_rest).any())
+
+
+@dataclass
+class _Search:
+    operator: Operator
+    columns: ColumnStats
+    request: Request
+    aim: float
+    patience: float
+    staged: bool
+    passes: int = 0
+    stalled: bool = False
+    rest: HostArray | None = None
+    """An estimate of the variances beyond those that were found."""
+
+    def run(self, width: int) -> _Pairs:
+        """Find the pairs in stages, if one is not enough.
+
+        Small variances drown in the rounding of large ones that share their basis. So a stage locks
+        those that it found accurately, and the next searches only what is orthogonal to them.
+        """
+        rng = np.random.default_rng(self.request.seed)
+        locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
+        is_long = self.operator.size >= _SHORTEST_WORTH_RESERVING
+        room = capacity(self.request.least_count, width) + width if is_long else 0
+        while True:
+            basis = Lanczos(self.operator, locked.vectors, width, rng, room)
+            found = locked + self._stage(basis, locked)
+            del basis  # before the next stage makes its own
+            accurate = kept(found.values, found.errors, self.request.promise)
+            prefix = int(accurate.argmin())  # zero if all are
+            if prefix <= len(locked.values) or self.stalled or not self.staged:
+                return found[np.argsort(-found.values, kind="stable")]
+            locked = found[np.arange(prefix)]
+
+    def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
+        rank, width = self.request.rank, basis.block.shape[0]
+        next_look = rank - basis.n_locked if isinstance(rank, int) else 0
+        while True:
+            basis.extend()
+            self.passes += 1
+            if len(basis) < next_look and not basis.exhausted:
+                continue
+            ritz = basis.ritz()
+            values = np.concatenate([locked.values, ritz.values])
+            count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
+            to_go = self._passes_to_go(ritz, count, width, values[0])
+            if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
+                self._check_room(rank, ritz, basis, width)
+            if basis.exhausted or to_go == 0:
+                if basis.census and len(basis.census.values) > count:
+                    left = basis.dimension - basis.n_locked - count
+                    self.rest = basis.census.beyond(count, left)
+                return self._pairs(basis, ritz, count, locked)
+            foreseen = max(to_go, self._passes_foreseen(basis, ritz, count, width, values[0]))
+            if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
+                self.stalled = True
+                pairs = self._pairs(basis, ritz, count, locked)
+                return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
+            if len(basis) >= capacity(count, width):
+                basis.restart(ritz, (count + len(basis)) // 2)
+            # A look costs the cube of the size, so skip those that cannot find convergence.
+            skip = max(len(basis) // 16, int(to_go / 1.5) * width)
+            next_look = min(len(basis) + skip, capacity(count, width))
+
+    def _check_room(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
+        """Refuse a fraction once it is known to take more components than there is room for."""
+        # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
+        leading = ritz.values[:width], ritz.residuals[:width]
+        bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
+        count, n_features = max(int(bound), len(basis) // 3), len(self.columns.variances)
+        if not memory.fits(
+            needed := bytes_needed(count, width, basis.dimension, n_features), basis.space
+        ):
+            raise MemoryError(
+                f"n_components={fraction} takes over {count:,} components, which need over "
+                f"{needed / 1e9:,.1f} GB, but {memory.free_bytes(basis.space) / 1e9:,.1f} GB of "
+                "memory is free. Ask for a smaller fraction, or for a number of components."
+            )
+
+    def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
+        """Zero on convergence, and otherwise a hopeful estimate."""
+        if count > len(ritz.values):
+            return 1
+        excess = self._excess(ritz, count, first)
+        if excess <= 1:
+            return 0
+        if count + width > len(ritz.values):
+            return 1
+        smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
+        return _chebyshev_passes(excess, smallest, ritz.values[count + width - 1])
+
+    def _passes_foreseen(
+        self, basis: Lanczos, ritz: Ritz, count: int, width: int, first: float
+    ) -> float:
+        """A sober estimate, which sees a flat bulk long before the Ritz values have found it."""
+        if ritz.places is None or count > len(basis) or len(basis) < 3 * width:
+            return 0
+        smallest, beyond = np.interp([count, count + width], ritz.places, ritz.values)
+        wanted = max(float(smallest), self.request.promise.floor * first)
+        return _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _GLOOM
+
+    def _excess(self, ritz: Ritz, count: int, first: float) -> float:
+        """The worst residual, over that at which to stop."""
+        smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
+        target = max(self.aim * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
+        worst = ritz.residuals[:count].max()
+        return worst / target if worst else 0
+
+    def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
+        values, spreads = ritz.values[:count], ritz.spreads[:count]
+        vectors = basis.vectors(ritz, count)
+        products = self.operator.rounding_errors(values, spreads, vectors)
+        factoring = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
+        leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
+        return _Pairs(values, vectors, ritz.residuals[:count] + products + factoring + leak)

@@ -1,0 +1,68 @@
+"""Products of a block of a few long float64 rows with a basis of many, between passes.
+
+These wait on memory, and have too few operations for a BLAS to give them its threads. So on the
+host the columns are shared among threads.
+"""
+
+import math
+
+import numpy as np
+
+from ..._backend import factorisations, linalg
+from ..._backend.cpu import threads
+from ..._backend.space import HOST, Array, HostArray, Space
+
+_COST_OF_A_CELL = 150  # float32 operations in the 1 ns that 8 rows took for each cell, on a Zen 3
+_FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few milliseconds
+
+
+def overlaps(block: Array, basis: Array) -> Array:
+    """Give `block @ basis.T`."""
+    runs = _runs_of_columns(basis)
+    if len(runs) == 1:
+        return linalg.matmul_between_passes(block, basis.T)
+    parts = threads.for_each(lambda run: linalg.matmul(block[:, run], basis[:, run].T), runs)
+    return np.sum(parts, axis=0)
+
+
+def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
+    """Give `block - coefficients @ basis`."""
+    runs = _runs_of_columns(basis)
+    if len(runs) == 1:
+        return block - linalg.matmul_between_passes(coefficients, basis)
+    result = np.empty(block.shape)
+
+    def fill(run: slice) -> HostArray:
+        combinations = linalg.matmul(coefficients, basis[:, run])
+        return np.subtract(block[:, run], combinations, out=result[:, run])
+
+    threads.for_each(fill, runs)
+    return result
+
+
+def orthonormal(rows: Array) -> Array:
+    """Do as `factorisations.orthonormal_rows` does, by two products if the rows are nearly done.
+
+    Rows that are all but orthogonal lose nothing to a Cholesky factor of their cosines.
+    """
+    space = Space.of(rows)
+    if space.is_gpu or math.prod(rows.shape) < _FEWEST_CELLS_FOR_CHOLESKY:
+        return factorisations.orthonormal_rows(rows)
+    gram = HOST.put(overlaps(rows, rows))
+    squares = gram.diagonal()
+    if not space.finfo.tiny / space.eps < squares.min() <= squares.max() < np.inf:
+        return factorisations.orthonormal_rows(rows)
+    lengths = np.sqrt(squares)
+    cosines = gram / lengths / lengths[:, None]
+    if np.linalg.norm(cosines - np.eye(len(gram))) > 1 / 4:  # so their condition is below 5 / 3
+        return factorisations.orthonormal_rows(rows)
+    inverse = np.linalg.inv(np.linalg.cholesky(cosines))
+    return linalg.matmul_between_passes(space.put(inverse / lengths), rows)
+
+
+def _runs_of_columns(basis: Array) -> list[slice]:
+    """Cut the columns into a run for each thread that is worth starting."""
+    height, length = basis.shape
+    needs_workers = Space.of(basis).device.needs_workers
+    count = threads.useful_threads(_COST_OF_A_CELL * height * length) if needs_workers else 1
+    return threads.even_runs(length, count)

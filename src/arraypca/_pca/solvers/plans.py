@@ -1,0 +1,389 @@
+"""A plan is one way to solve a problem: a solver, its products and its eigensolver.
+
+Each can be run by itself. `costs` makes the plans for a problem, and `choice` runs them in turn.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from typing import ClassVar
+
+import numpy as np
+
+from ..._backend import memory
+from ..._backend.space import Array, Space
+from ..._promise import SINGLE
+from . import eigh, krylov, randomized
+from .centred import CentredMatrix, Scatter
+from .full import full
+from .leading import Goal, block_width
+from .operators import Operator, covariance_operator, gram_operator, on_gram_side
+from .rounding import least_variance
+from .rungs import RoundedIntegers, Rung
+from .spectrum import Request, Spectrum
+
+RESIDUAL_SHARE = 1 / 4
+"""Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
+
+_CLOSE = 2e-3  # a relative error whose square, over the gap, is likely to be within the promise
+_USUAL_FLOAT32_DRIFT = 3e-6  # as `Floats` measures it on Gaussian rows
+
+PROBED_RANK = 16
+PROBE_SHARE = 1 / 6
+"""A probe that fails wastes at most about this share of the time that the next plan takes."""
+
+
+class Grade(IntEnum):
+    """How precise a plan is. If one is not precise enough, nor is another of the same grade."""
+
+    ROUNDED = auto()
+    """The plan's values are rounded to fewer than 32 bits."""
+    COARSE = auto()
+    """It multiplies in float32, where the device has float64."""
+    SQUARED = auto()
+    """It decomposes a scatter of the device's finest products."""
+    STAGED = auto()
+    """It takes those products, and searches for small variances apart from the large ones."""
+    FACTORED_IN_SINGLE = auto()
+    FACTORED = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(ABC):
+    """What every plan has: its predicted time and memory, and its place on the ladder."""
+
+    is_exact: ClassVar[bool] = True
+    """Whether its time does not depend on the spectrum."""
+    seconds: float = 0
+    n_bytes: float = 0
+    margin: float = 1
+    """The factor by which it must promise to beat a plan that is surer to succeed."""
+
+    @property
+    @abstractmethod
+    def solver(self) -> str:
+        """The name by which a caller asks for it."""
+
+    @property
+    @abstractmethod
+    def work(self) -> Space:
+        """The space in which it multiplies."""
+
+    @property
+    @abstractmethod
+    def grade(self) -> Grade:
+        """How precise it is."""
+
+    @abstractmethod
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence["Plan"] = (),
+    ) -> Spectrum | None:
+        """Solve the problem, starting from the answer of an `earlier` plan if that helps.
+
+        It returns None only if it sees that one of the `others` should take over.
+        """
+
+    @property
+    def fits(self) -> bool:
+        return memory.fits(self.n_bytes, self.work.float64)
+
+    def settles(self, spectrum: Spectrum, request: Request) -> bool:
+        """Whether this answer of its own leaves nothing for another plan to do."""
+        if self.grade > Grade.ROUNDED:
+            return spectrum.satisfies(request)
+        # No later pass could mend the signs of such components, or all that they leave out.
+        promise = request.promise
+        # A GPU takes a finer scatter in less time than it measures what is left out.
+        is_measurable = not self.work.is_gpu and spectrum.lets_discarded_be_measured(promise)
+        if not (
+            spectrum.satisfies(request) and (spectrum.knows_discarded(promise) or is_measurable)
+        ):
+            return False
+        return not (promise.tolerance <= SINGLE.tolerance and spectrum.has_tied_signs)
+
+    def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
+        """Pick the plans that are worth trying, as this answer has not settled the problem."""
+        return [other for other in others if other.grade > self.grade]
+
+
+@dataclass(frozen=True)
+class Full(Plan):
+    """The SVD of a triangular factor."""
+
+    solver = "full"
+    space: Space
+
+    @property
+    def work(self) -> Space:
+        return self.space
+
+    @property
+    def grade(self) -> Grade:
+        return Grade.FACTORED if self.work.double else Grade.FACTORED_IN_SINGLE
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum:
+        return full(Z, request, self.work)
+
+
+@dataclass(frozen=True)
+class Covariance(Plan):
+    """The eigenpairs of the p x p covariance, which suits tall data."""
+
+    solver = "covariance_eigh"
+    rung: Rung
+    goal: Goal | None = None
+    """For an iteration that is tried before `eigh`, if that should be quicker."""
+
+    @property
+    def work(self) -> Space:
+        return self.rung.work
+
+    @property
+    def grade(self) -> Grade:
+        if self.rung.rounds_values:
+            return Grade.ROUNDED
+        return Grade.SQUARED if self.work is self.work.ladder[-1] else Grade.COARSE
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        return self._decompose(Z.covariance(self.rung), request, earlier, others)
+
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        finer = super().successors(others, spectrum)
+        if isinstance(self.rung, RoundedIntegers) and not (
+            spectrum and _may_suit_float32(spectrum)
+        ):
+            finer = [plan for plan in finer if plan.grade > Grade.COARSE]
+        if spectrum and self.grade is Grade.ROUNDED and (check := Confirmation.of(self, spectrum)):
+            return [check, *finer]
+        return finer
+
+    def _decompose(
+        self, scatter: Scatter, request: Request, earlier: Spectrum | None, others: Sequence[Plan]
+    ) -> Spectrum | None:
+        least = self._least_worth_finding(scatter, request, others)
+        if least and eigh.is_hopeless(scatter, request, least):
+            return None
+        start, found = _start_for(scatter, earlier), None
+        if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
+            if earlier and not earlier.has_tied_signs:
+                found = eigh.by_earlier_vectors(scatter, request, start)
+        elif self.goal is not None:
+            # An iteration's early values are too low, by up to half.
+            found = eigh.by_products(scatter, request, replace(self.goal, least=least / 2), start)
+        elif eigh.is_graded(scatter, request):
+            found = eigh.by_cholesky(scatter, request)
+        return found or eigh.by_eigh(scatter, request)
+
+    def _least_worth_finding(
+        self, scatter: Scatter, request: Request, others: Sequence[Plan]
+    ) -> float:
+        """Give the variance below which a finer plan is sure to be needed, or 0 if none fits."""
+        finer = self.successors(others, None)
+        if self.grade is Grade.SQUARED or not any(plan.fits for plan in finer):
+            return 0
+        tolerance = request.promise.tolerance
+        if self.goal is not None and self.grade is Grade.ROUNDED:  # a near miss can be confirmed
+            tolerance = max(tolerance, _CLOSE / 4)
+        return least_variance(tolerance, scatter.diagonal, scatter.rounding)
+
+
+@dataclass(frozen=True)
+class Gram(Covariance):
+    """The eigenpairs of the n x n Gram matrix, which suits wide data."""
+
+    solver = "gram_eigh"
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
+        return spectrum and eigh.with_components(spectrum, Z, self.work)
+
+
+@dataclass(frozen=True)
+class Confirmation(Plan):
+    """One thin product with the rows, which measures the errors that a coarse scatter only bounded.
+
+    The bound allows for the worst that the data could be like, so it narrowly fails many answers
+    that are right. This shows that they are, for a fraction of the cost of a finer scatter.
+    """
+
+    of_plan: Covariance
+    width: int
+    """How many of the earlier answer's vectors it multiplies."""
+
+    @staticmethod
+    def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
+        """Plan to confirm this answer, if it is close, and has few components and a gap after."""
+        count, size = len(spectrum.variances), spectrum.basis.shape[1]
+        width = min(block_width(count), spectrum.basis.shape[0])
+        # Any wider, and a finer scatter would take little longer. The host's is half a product.
+        is_thin = (3 if plan.work.is_gpu else 8) * width <= size
+        if not is_thin or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
+            return None
+        # With errors far below these gaps, no variance can have come in from outside the block.
+        gaps = spectrum.variances - spectrum.rest[width - count - 1]
+        is_close = (spectrum.errors <= np.minimum(_CLOSE * spectrum.variances, gaps / 8)).all()
+        return Confirmation(plan, width) if is_close else None
+
+    @property
+    def solver(self) -> str:
+        return self.of_plan.solver
+
+    @property
+    def work(self) -> Space:
+        space = self.of_plan.work
+        is_double_free = space.is_gpu and not space.device.slow_at_double()
+        return space.ladder[-1] if is_double_free else space
+
+    @property
+    def grade(self) -> Grade:
+        return self.of_plan.grade
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        if earlier is None or earlier.keeps(request.promise) or isinstance(request.rank, float):
+            return None  # its doubt was of something else
+        Z, is_gram = replace(Z, data=Z.data.in_dense_blocks()), isinstance(self.of_plan, Gram)
+        operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
+        spectrum = randomized.confirmed(operator, earlier, self.width)
+        return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
+
+
+@dataclass(frozen=True)
+class Randomized(Plan):
+    """An iteration on the rows themselves, for as long as no exact plan would be quicker."""
+
+    solver = "randomized"
+    is_exact = False
+    space: Space
+    pass_seconds: float = 0
+    """The predicted time of one pass of block Lanczos."""
+    goal: Goal | None = None
+    """For a subspace iteration that is tried before block Lanczos, if that should be quicker."""
+    product_seconds: float = 0
+    """The predicted time of one of that iteration's products."""
+    residual_share: float = RESIDUAL_SHARE
+    """Zero iterates to working precision."""
+
+    @property
+    def work(self) -> Space:
+        return self.space
+
+    @property
+    def grade(self) -> Grade:
+        return Grade.STAGED if self.work is self.work.ladder[-1] else Grade.COARSE
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum | None:
+        rival = next((other.seconds for other in others if other.is_exact and other.fits), math.inf)
+        operator, spectrum = self._operator(Z), None
+        if self.goal is not None:
+            patience = min(self.goal.patience, _ratio(rival, self.product_seconds))
+            spectrum = randomized.by_subspace(
+                operator, request, replace(self.goal, patience=patience)
+            )
+            if spectrum is None and patience < self.goal.patience:
+                return None
+            # Lanczos can still part the variances that drown in the rounding of larger ones.
+            if spectrum and self.grade is Grade.STAGED and not spectrum.satisfies(request):
+                spectrum = None
+        spectrum = spectrum or self._lanczos(Z, operator, request, rival)
+        return self._with_components(spectrum, Z)
+
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        if spectrum is None or spectrum.stalled:
+            return [other for other in others if other.is_exact]
+        return super().successors(others, spectrum)
+
+    def _operator(self, Z: CentredMatrix) -> Operator:
+        return (gram_operator if on_gram_side(Z) else covariance_operator)(Z, self.work)
+
+    def _lanczos(
+        self, Z: CentredMatrix, operator: Operator, request: Request, seconds: float
+    ) -> Spectrum:
+        width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
+        aim = self.residual_share * request.promise.tolerance
+        return krylov.krylov(operator, request, width, aim, _ratio(seconds, self.pass_seconds))
+
+    def _with_components(self, spectrum: Spectrum, Z: CentredMatrix) -> Spectrum:
+        return eigh.with_components(spectrum, Z, self.work) if on_gram_side(Z) else spectrum
+
+
+@dataclass(frozen=True)
+class Probe(Randomized):
+    """A short try at a fraction of the variance, in the hope that few components reach it."""
+
+    def run(
+        self,
+        Z: CentredMatrix,
+        request: Request,
+        earlier: Spectrum | None = None,
+        others: Sequence[Plan] = (),
+    ) -> Spectrum:
+        rivals = (other.seconds for other in _without_probes(others) if other.fits)
+        seconds = PROBE_SHARE * next(rivals, math.inf) / 2  # Lanczos may take twice its patience
+        hoped = replace(request, expected=PROBED_RANK)
+        return self._with_components(self._lanczos(Z, self._operator(Z), hoped, seconds), Z)
+
+    def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        if spectrum is not None and spectrum.stalled:
+            return _without_probes(others)
+        return super().successors(others, spectrum)
+
+
+def _may_suit_float32(spectrum: Spectrum) -> bool:
+    """Whether float32 products might keep their promise for these variances.
+
+    They drift more than 16-bit integers do, so they help only where jitter was the trouble.
+    """
+    usual_load = np.median(spectrum.columns.variances)
+    return bool(_USUAL_FLOAT32_DRIFT * usual_load <= SINGLE.tolerance * spectrum.variances[-1])
+
+
+def _without_probes(plans: Sequence[Plan]) -> list[Plan]:
+    return [plan for plan in plans if not isinstance(plan, Probe)]
+
+
+def _ratio(seconds: float, step: float) -> float:
+    """Say how many steps fit into `seconds`. A plan with no predicted time never gives up."""
+    return seconds / step if step else math.inf
+
+
+def _start_for(scatter: Scatter, earlier: Spectrum | None) -> Array | None:
+    """Give the eigenvectors of an earlier plan's scatter, if that was of the same size."""
+    if earlier is None or earlier.basis is None or earlier.basis.shape[1] != scatter.size:
+        return None
+    return earlier.basis

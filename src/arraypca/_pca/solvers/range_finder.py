@@ -1,0 +1,52 @@
+"""The classical randomized SVD (Halko, Martinsson and Tropp, 2011), which promises nothing."""
+
+import numpy as np
+
+from ..._backend import factorisations
+from ..._backend.space import Space
+from .centred import CentredMatrix
+from .operators import covariance_operator
+from .spectrum import Request, Spectrum
+
+_FIRST_GUESS = 16
+
+
+def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversamples: int) -> Spectrum:
+    """Sketch with k + `oversamples` columns. For a fraction, k doubles until it is enough."""
+    limit, work = min(Z.data.shape[0], Z.data.shape[1]), Z.space.ladder[0]
+    rank = request.rank if isinstance(request.rank, int) else _FIRST_GUESS
+    while True:
+        width = min(rank + oversamples, limit)
+        spectrum = _sketch(Z, request, work, width, iterations)
+        if request.count(spectrum.variances, spectrum.columns) > rank and width < limit:
+            rank *= 2
+        elif work is not work.ladder[-1] and (spectrum.variances < 100 * spectrum.errors).any():
+            work = work.ladder[-1]
+        else:
+            return spectrum
+
+
+def _sketch(
+    Z: CentredMatrix, request: Request, work: Space, width: int, iterations: int
+) -> Spectrum:
+    operator = covariance_operator(Z, work)
+    columns, space = operator.columns, operator.space
+    image = space.put(np.random.default_rng(request.seed).standard_normal((width, Z.data.shape[1])))
+    for _ in range(iterations + 1):
+        basis = factorisations.orthonormal_rows(image)
+        image = operator.apply(basis)
+
+    # With Q an orthonormal basis of Z @ basis.T, this is Q.T @ Z, without Q's n rows being stored.
+    # The lift keeps the division safe where the rank runs out.
+    lift = 4 * work.eps * (columns.total or 1.0)
+    image = image + lift * basis
+    overlap = image @ basis.T
+    values, rotation = factorisations.eigenpairs((overlap + overlap.T) / 2)
+    projected = (rotation @ image) / space.put(np.sqrt(np.maximum(values, lift / 2)))[:, None]
+
+    singular, vectors = factorisations.right_svd(projected)
+    variances = singular**2 - lift
+    count = min(request.count(variances, columns), width)
+    variances, errors = variances[:count], np.full(count, lift)
+    discarded = columns.total - float(variances.sum())
+    return Spectrum.clipped(columns, variances, vectors[:count, :], errors, discarded)

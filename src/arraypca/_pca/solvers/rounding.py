@@ -1,0 +1,210 @@
+"""The one bound on how far a scatter's rounding can move its eigenvalues.
+
+An entry (i, j) of a scatter C is rounded in proportion to sqrt(C_ii C_jj), so the variance along v
+is off in proportion to its load, `sum(v_i^2 C_ii)`. The textbook `eps * C_max` is far too gloomy
+when the columns have different units.
+
+Rounding has two parts. Drift leans one way, as a long sum's does, and grows with the load. Jitter
+comes from values that were rounded at random, and grows only as a root.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.precision import DOUBLE_EPS
+from ..._backend.space import HOST, Array, HostArray, Space
+
+DEVIATIONS = 6
+"""By Hoeffding's inequality, jitter exceeds so many of its deviations with a chance of 3e-8."""
+
+FACTORING_ERROR = 4 * DOUBLE_EPS
+"""The error that `eigh` or an SVD leaves in each value, as a share of the first."""
+
+
+class Check(NamedTuple):
+    """A further pass that would measure a scatter's drift, which is rarely near the worst."""
+
+    least_drift: float
+    """The best that it could find."""
+    measure_drift: Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How a rung's products were rounded. It is all that the bound knows of the rung."""
+
+    drift: float
+    """The most that an entry can lean one way, over `sqrt(C_ii C_jj)`."""
+    jitter: HostArray | None = None
+    """For each column, the variance of the relative error that random rounding gives `C_ii`."""
+    check: Check | None = None
+
+    @property
+    def least_drift(self) -> float:
+        return self.drift if self.check is None else self.check.least_drift
+
+
+class Loads(NamedTuple):
+    """The sizes that the errors along some unit vectors scale with, or limits on those sizes."""
+
+    diagonal: HostArray | float
+    """`sum(v**2 * diagonal)` for each vector v."""
+    jitter: HostArray | float
+    """`sum(v**2 * diagonal * jitter)`."""
+    offset: HostArray | float = 0.0
+    """The variance along v that was taken off after the products, for their origin."""
+
+
+class Exposure(NamedTuple):
+    """How much of a scatter's rounding reaches its leading eigenvectors, and the rest."""
+
+    leading: Loads
+    rival: Loads
+    """The loads of the worst vector that is orthogonal to the leading ones."""
+    outside: float
+    """The sum of the diagonal's loads over a basis of all such vectors."""
+
+    @staticmethod
+    def at_most(
+        vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
+    ) -> "Exposure":
+        """Give what no vectors' squares could exceed. That often suffices, for far less work."""
+        jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
+        rival = Loads(diagonal.max(), jitter)
+        # The whole offset is a small share of the total variance, but not of the last one kept.
+        along = float(offset @ offset) if rounding.jitter is None else _times(vectors, offset) ** 2
+        return Exposure(rival._replace(offset=along), rival, diagonal.sum())
+
+    @staticmethod
+    def of(
+        vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
+    ) -> "Exposure":
+        """Compute it where the vectors are."""
+        space, squares = Space.of(vectors), vectors * vectors
+        jitter = None if rounding.jitter is None else diagonal * rounding.jitter
+        along_jitter = 0 if jitter is None else _times(squares, jitter)
+        leading = Loads(_times(squares, diagonal), along_jitter, _times(vectors, offset) ** 2)
+        if vectors.shape[0] == vectors.shape[1]:
+            return Exposure(leading, Loads(0, 0), 0)
+        room = np.maximum(1 - HOST.put(linalg.column_sums(squares, space)), 0)
+        rival_jitter = 0 if jitter is None else _largest_load(room, jitter)
+        return Exposure(
+            leading, Loads(_largest_load(room, diagonal), rival_jitter), room @ diagonal
+        )
+
+
+def bound(
+    values: HostArray,
+    count: int,
+    size: int,
+    discarded: float,
+    exposure: Exposure,
+    rounding: Rounding,
+    by_factor: bool = False,
+) -> tuple[HostArray, float]:
+    """Bound the errors of the first `count` variances, and that of the `discarded` variance.
+
+    `values` are the known eigenvalues of a scatter with `size` rows. If `by_factor`, they are the
+    squared singular values of its Cholesky factor, whose errors shrink with their roots.
+    """
+    factoring = FACTORING_ERROR * abs(values[0])
+
+    def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
+        sizes = np.abs(variances) + loads.offset
+        drift = rounding.drift * (sizes + loads.diagonal)
+        if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
+            drift += size * DOUBLE_EPS * loads.diagonal
+            drift += 2 * math.sqrt(FACTORING_ERROR * factoring) * np.sqrt(sizes)
+            drift += FACTORING_ERROR * factoring
+        else:
+            drift += factoring
+        if rounding.jitter is None:
+            return drift, np.zeros(len(variances))
+        deviations = np.sqrt(sizes * loads.jitter)
+        multiple = DEVIATIONS + _crowding(values, variances, deviations, size)
+        # The last term is the second-order push of all the distant values.
+        return drift, multiple * deviations + size * loads.jitter
+
+    drift, jitter = drift_and_jitter(values[:count], exposure.leading)
+    errors = drift + jitter
+    if count < len(values):  # rounding may have pushed a larger variance out of the leading ones
+        drift, more = drift_and_jitter(values[count : count + 1], exposure.rival)
+        errors[-1] = max(errors[-1], values[count] + drift[0] + more[0] - values[count - 1])
+    # The trace has no jitter, so what the kept variances gain by that, the others lose.
+    discarded_error = math.sqrt(jitter @ jitter)
+    if rounding.jitter is not None and count < len(values):
+        own = _own_jitter_of_discarded(values[: count + 1], jitter, size, discarded, exposure)
+        discarded_error = min(discarded_error, own)
+    discarded_error += factoring * math.sqrt(size - count)
+    return errors, discarded_error + rounding.drift * (exposure.outside + abs(discarded))
+
+
+def _own_jitter_of_discarded(
+    values: HostArray, jitter: HostArray, size: int, discarded: float, exposure: Exposure
+) -> float:
+    """Bound the discarded variance's jitter by its own size, which is less if that is small.
+
+    `values` are the kept variances, whose errors from jitter are given, and then the next one.
+    """
+    kept, after = values[:-1], abs(values[-1])
+    load = float(exposure.rival.jitter)
+    # The columns' corrections can add as much again to the jitter of the products.
+    first_order = 2 * DEVIATIONS * math.sqrt(abs(discarded) * load)
+    # A kept variance that is twice the next or more only pushes the others, to second order.
+    is_far = kept > 2 * after
+    shares = after / np.where(is_far, kept, np.inf)
+    pushes = 2 * size * (load + shares * exposure.leading.jitter)
+    near = jitter[~is_far]
+    return first_order + float(pushes[is_far].sum()) + math.sqrt(near @ near)
+
+
+def _times(matrix: Array, vector: HostArray) -> HostArray:
+    """Multiply a matrix by a vector where the matrix is, and download the result."""
+    if not vector.any():
+        return np.zeros(matrix.shape[0])
+    column = Space.of(matrix).put(vector[:, None])
+    return HOST.put(linalg.matmul_between_passes(matrix, column))[:, 0]
+
+
+def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, size: int) -> Array:
+    """Say how many more deviations each variance can be off by, for having close neighbours.
+
+    Jitter spreads m equal eigenvalues over a semicircle, whose radius is 2 sqrt(m) deviations.
+    """
+    ascending, crowd = values[::-1], np.full(len(variances), size)
+    for _ in range(3):  # toward the most values that lie within their own semicircle
+        diameter = 4 * deviations * np.sqrt(crowd)
+        below = ascending.searchsorted(variances - diameter)
+        crowd = np.maximum(ascending.searchsorted(variances + diameter, "right") - below, 1)
+        if crowd.max() == 1:
+            break
+    return 2 * (np.sqrt(crowd) - 1)
+
+
+def _largest_load(room: HostArray, diagonal: HostArray) -> float:
+    """The greatest `sum(v**2 * diagonal)` of a unit vector v whose squares are at most `room`."""
+    order = np.argsort(-diagonal)
+    filled = np.minimum(np.cumsum(room[order]), 1)
+    return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
+
+
+def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) -> float:
+    """Give a variance below which `bound` is sure to exceed the relative `tolerance`.
+
+    No load is less than the least column's, so a variance of `1 / x**2` has a relative error of at
+    least `drift + a * x**2 + b * x`.
+    """
+    varying, room = diagonal > 0, tolerance - rounding.least_drift
+    if not room > 0:
+        return math.inf
+    if not varying.any():
+        return 0.0
+    a, b = rounding.least_drift * diagonal[varying].min(), 0.0
+    if rounding.jitter is not None:
+        b = DEVIATIONS * math.sqrt((diagonal * rounding.jitter)[varying].min())
+    return ((b + math.sqrt(b * b + 4 * a * room)) / (2 * room)) ** 2

@@ -1,0 +1,263 @@
+"""The rungs of the ladder: the ways to multiply out a scatter, from the quickest to the finest.
+
+Each has one function, `multiply`, which gives the products and a description of their rounding.
+`rounding.bound` turns that description into errors, and needs to know no more of the rung.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.cpu import extras
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._engine.datasets import Dataset
+from ..._engine.executors.executor import Executor
+from ..._engine.kernels import reductions
+from ..._engine.kernels.kernel import DENSE, Reduction, Totals
+from ..._engine.statistics.columns import power_of_two
+from ..._engine.statistics.standardizer import Standardizer, or_one
+from ..products import int8, int16, int16_steps, sampling
+from .rounding import Check, Rounding
+
+_NARROWEST_FOR_INT8, _WORTH_INT8 = 64, 2e8  # columns, and multiplications
+
+HALF_NOISE = 2.0**-20 / 6
+"""The mean variance that rounding to float16 at random gives to values just above 1."""
+
+_HALF_PEAK = 16  # a sample's largest size is scaled to this, which leaves room for 2,000 times it
+_HALF_PEAKS = (
+    2.0**-6,
+    2.0**15,
+)  # between which a column's largest size keeps all of float16's digits
+_SAMPLED_COLUMNS = 1024
+_WORST_HALF_ERROR = 4e-3  # twice what rounding alone can do to a square
+
+
+class Pass(NamedTuple):
+    """One reading of the data. If `transposed` it goes along the columns, for a Gram matrix."""
+
+    executor: Executor
+    data: Dataset
+    standardizer: Standardizer
+    transposed: bool = False
+
+    @property
+    def size(self) -> int:
+        """The rows of its scatter."""
+        return self.data.shape[not self.transposed]
+
+    def fold(self, kernel: Reduction, work: Space) -> Totals:
+        return self.executor.fold(self.data, kernel, work, self.transposed)
+
+
+class Products(NamedTuple):
+    """The sums of products of the standardized rows, and the sums that were taken beside them."""
+
+    matrix: Array
+    sums: HostArray
+    squares: HostArray
+    """The diagonal, or the sums of squares if those were taken apart and more exactly."""
+    rounding: Rounding
+    correction: HostArray | float = 1.0
+    """A factor on each row and column of `matrix`, which is left for the caller's own scaling."""
+
+
+@dataclass(frozen=True)
+class Rung(ABC):
+    """One way to multiply, for blocks that are standardized in the space `work`."""
+
+    work: Space
+    speed: ClassVar[float] = 1
+    """The rate of its products, over that of plain ones in `work`."""
+    rounds_values: ClassVar[bool] = False
+    """Whether it multiplies coarser values than those of `work`."""
+
+    @abstractmethod
+    def multiply(self, rows: Pass) -> Products:
+        """Make the pass."""
+
+
+@dataclass(frozen=True)
+class Floats(Rung):
+    """Plain float32 or float64 products."""
+
+    measures_drift: bool = False
+    """Whether to measure the drift on the way, which costs far less than a pass of its own."""
+
+    def multiply(self, rows: Pass) -> Products:
+        work = self.work
+        kernel = reductions.scatter(rows.standardizer, rows.size, self.measures_drift)
+        matrix, sums, *exact = rows.fold(kernel, work)
+        worst = rows.executor.layout(rows.data, DENSE, work, rows.transposed).drift
+        squares = HOST.put(exact[0]) if exact else linalg.host_diagonal(matrix)
+
+        def measure_drift() -> float:
+            kernel = reductions.squares(rows.standardizer, by_columns=rows.transposed)
+            return self._drift_seen(squares, HOST.put(rows.fold(kernel, work.ladder[-1])[1]))
+
+        if exact:  # on the host, those squares are themselves short float32 sums
+            seen = self._drift_seen(linalg.host_diagonal(matrix), squares)
+            rounding = Rounding(min(worst, seen + (0 if work.is_gpu else 16 * work.eps)))
+        elif work.double:
+            rounding = Rounding(worst)
+        else:
+            rounding = Rounding(worst, check=Check(self._least_drift, measure_drift))
+        return Products(matrix, HOST.put(sums), squares, rounding)
+
+    def _drift_seen(self, diagonal: HostArray, squares: HostArray) -> float:
+        """Give the drift to allow for a scatter with this diagonal, if these are the exact squares.
+
+        The diagonal is a sample of the entries, and its sums have one sign, which makes them drift
+        the most. Four times its worst error covers the rest.
+        """
+        return self._least_drift + 4 * float(np.abs(_relative_errors(diagonal, squares)).max())
+
+    @property
+    def _least_drift(self) -> float:
+        """The rounding of the standardized values, and of exact squares that are only float32."""
+        return (8 if self.work.has_double else 24) * self.work.eps
+
+
+@dataclass(frozen=True)
+class TensorCores(Rung):
+    """float16 products on tensor cores, of values that are rounded up or down at random.
+
+    How the cores truncate their sums differs from card to card, so each pass measures it, by
+    comparing the diagonal with the exact sums of squares.
+    """
+
+    speed = 8  # as an H100 measured, in runs of 1,024 rows
+    rounds_values = True
+
+    def multiply(self, rows: Pass) -> Products:
+        scale = self._scale_from_sample(rows)
+        matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
+        sizes = peaks.max(keepdims=True) if rows.transposed else peaks
+        misjudged = (sizes > 0) & ((sizes < _HALF_PEAKS[0]) | (sizes > _HALF_PEAKS[1]))
+        if misjudged.any() and np.isfinite(squares).all():
+            del matrix
+            scale = scale * self._scale_for(sizes)
+            matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
+
+        errors = _relative_errors(linalg.host_diagonal(matrix), squares)
+        rounding = self._rounding(errors, peaks, squares)
+        correction = _correction(errors) / scale
+        return Products(matrix, sums / scale, squares / scale / scale, rounding, correction)
+
+    def _scaled_pass(self, rows: Pass, scale: HostArray) -> tuple[Array, ...]:
+        gain = or_one(rows.standardizer.gain) * scale * np.ones(rows.data.shape[1])
+        kernel = reductions.half_scatter(rows.standardizer.with_gain(gain), rows.size)
+        matrix, *totals = rows.fold(kernel, self.work)
+        return matrix, *map(HOST.put, totals)
+
+    def _scale_from_sample(self, rows: Pass) -> HostArray:
+        """Choose the powers of two that should bring the values into float16's range.
+
+        A Gram matrix adds its columns together, so they all get the same one.
+        """
+        data = rows.data
+        some = slice(None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if rows.transposed else 1)
+        standardizer = rows.standardizer.of_columns(some)
+        reach = sampling.reach(data.sample()[:, some], standardizer.unit, self.work)
+        reach = reach * or_one(standardizer.gain) * (data.total_weight / data.n_rows) ** 0.5
+        if rows.transposed or not reach.any():
+            return self._scale_for(reach.max(keepdims=True))
+        if data.density is None and reach.all():
+            return self._scale_for(reach)
+        # A few rows say little of a column that is mostly zeros.
+        usual = np.median(reach[reach > 0])
+        is_known = reach > (0 if data.density is None else usual)
+        return self._scale_for(np.where(is_known, reach, usual))
+
+    def _scale_for(self, peaks: HostArray) -> HostArray:
+        return np.where(peaks > 0, _HALF_PEAK / power_of_two(peaks, self.work), 1)
+
+    def _rounding(self, errors: HostArray, peaks: HostArray, squares: HostArray) -> Rounding:
+        """Describe the rounding, from the relative errors of the diagonal.
+
+        Their median is the cores' truncation, which leans one way. The noise of the rounded values
+        adds to the diagonal however many rows there are, so it is drift too.
+
+        Their scatter about that median is jitter. It understates the jitter of a component whose
+        variance lies in a few rows, as an outlier's does, since so few errors do not average out.
+        At worst those rows hold each column's peak. `HALF_NOISE` times the peak's share of the
+        squares covers four deviations of even that case.
+        """
+        varying = squares > 0
+        if not (varying.any() and np.abs(errors).max() < _WORST_HALF_ERROR):
+            return Rounding(drift=1.0 if varying.any() else 0.0)
+        bias = float(np.median(errors[varying]))
+        at_worst = HALF_NOISE * peaks**2 / np.where(varying, squares, 1)
+        jitter = np.maximum((errors - bias) ** 2, at_worst)
+        return Rounding(abs(bias) + 1.5 * HALF_NOISE + 2 * self.work.eps, jitter)
+
+
+@dataclass(frozen=True)
+class ExactBytes(Rung):
+    """Exact products, for rows of int8, uint8 or bool on the host."""
+
+    speed = 2  # as float32 products are. Integer ones are quicker still
+
+    def multiply(self, rows: Pass) -> Products:
+        if rows.standardizer.unit is not None:
+            return Floats(self.work).multiply(rows)
+        unsigned = rows.data.type_name == "uint8"
+        kernel = int8.exact_scatter(rows.standardizer, rows.size, unsigned, extras.has_quick_int8())
+        matrix, sums = rows.fold(kernel, self.work)
+        drift = rows.executor.layout(rows.data, DENSE, self.work).drift
+        return Products(matrix, sums, linalg.diagonal(matrix), Rounding(drift))
+
+
+@dataclass(frozen=True)
+class RoundedIntegers(Rung):
+    """Exact products on the host, of values that are rounded to 16-bit integers at random."""
+
+    speed = 1.6  # over float32 products: 1.5 as measured with AVX2, and more with VNNI
+    rounds_values = True
+
+    def multiply(self, rows: Pass) -> Products:
+        kernel = int16.rounded_scatter(rows.standardizer, rows.size)
+        matrix, sums, squares, coarsest = rows.fold(kernel, self.work)
+        if self.work.double and not int16.is_in_range(squares):
+            return Floats(self.work).multiply(rows)
+        # A rounding's variance is at most a quarter of a step squared. A square doubles the error.
+        jitter = coarsest**2 / np.where(squares > 0, squares, np.inf)
+        errors = _relative_errors(linalg.diagonal(matrix), squares)
+        rounding = Rounding(int16_steps.DRIFT, jitter)
+        return Products(matrix, sums, squares, rounding, _correction(errors))
+
+
+def plain_rung(data: Dataset, work: Space) -> Rung:
+    """Give the quickest rung for a covariance that is as precise as `work`."""
+    return ExactBytes(work) if _suits_int8(data, work) else Floats(work)
+
+
+def _suits_int8(data: Dataset, work: Space) -> bool:
+    """Whether these rows are bytes whose covariance would be quicker from `ExactBytes`."""
+    if data.type_name not in ("int8", "uint8", "bool"):
+        return False
+    n, p = data.shape
+    plain = (
+        work.device.needs_workers
+        and data.is_local
+        and data.density is None
+        and data.weights is None
+    )
+    large = p >= _NARROWEST_FOR_INT8 and n * p * p >= _WORTH_INT8
+    return plain and large
+
+
+def _correction(errors: HostArray) -> HostArray:
+    """Give the factors on a scatter's rows and columns that undo these errors of its diagonal.
+
+    Setting the diagonal alone would spoil a small variance, whose errors cancel across the entries.
+    """
+    return 1 / np.sqrt(1 + np.where(np.abs(errors) < 1, errors, 0))
+
+
+def _relative_errors(found: HostArray, exact: HostArray) -> HostArray:
+    """Give `found / exact - 1`, or zero where `exact` is."""
+    return np.divide(found, exact, out=np.ones_like(exact), where=exact > 0) - 1

@@ -1,0 +1,107 @@
+"""Rows that are seen once: summing a batch up, and offering the summary to a solver.
+
+A stream cannot be read again if its answer turns out too coarse, so it takes the safe route at
+once: float64 products for narrower rows, and merged QR factors for float64 rows.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.precision import DOUBLE_EPS
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._engine.datasets import Dataset
+from ..._engine.executors.executor import Executor
+from ..._engine.executors.finite import finite_range
+from ..._engine.kernels.standardize import standardize
+from ..._engine.statistics.columns import ColumnStats, describe
+from ..._engine.statistics.standardizer import or_one, or_zero, unless_all
+from ..._engine.statistics.summary import Summary, unit_for
+from .centred import Factor, Scatter
+from .rounding import Rounding
+from .rungs import Pass, plain_rung
+from .survey import Measure, Survey, measure_factor, measure_scatter, measure_sums
+
+_SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
+
+Form: TypeAlias = Literal["scatter", "factor", "short", "rows"]
+"""What a summary holds: sums of products, a square factor of those, or one with few rows. The
+centred rows are a factor too, which suits a summary that is about to join a square one."""
+
+
+def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
+    """Sum up one batch. A square matrix stays on the GPU that made it, if that can keep it."""
+    low, high = finite_range(executor, data.in_dense_blocks(), space)
+    unit, work = unit_for(low, high, HOST), space.float64
+    measure: Measure[Any] = partial(measure_factor if form == "factor" else measure_sums, work)
+    if form == "scatter":
+        measure = partial(measure_scatter, plain_rung(data, work))
+    survey = Survey(executor, data, work, center, standardize=False)
+    first = Pass(executor, data, survey.origin(unless_all(1, unit)))
+    sums, matrix = survey.uncancelled(measure, *measure(first))
+    if form == "scatter":
+        matrix = _about_the_mean(matrix.matrix, sums.offset * math.sqrt(sums.count), work)
+    if form in ("short", "rows"):
+        (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
+        centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
+        matrix = np.linalg.qr(HOST.put(centred), mode="r") if form == "short" else centred
+    stays = form != "short" and work.has_kernels
+    shift = np.full_like(unit, or_zero(sums.standardizer.shift))
+    mean = shift, or_zero(sums.standardizer.remainder) + sums.offset
+    return Summary(
+        sums.count,
+        sums.weight_squares,
+        sums.n_rows,
+        low,
+        high,
+        unit,
+        *mean,
+        matrix if stays else HOST.put(matrix),
+        form != "scatter",
+    )
+
+
+def _about_the_mean(scatter: Array, offset: HostArray, work: Space) -> Array:
+    """Give `scatter - outer(offset, offset)`. `scatter` is consumed."""
+    if work.is_gpu:  # where this takes one launch, and no second matrix
+        return linalg.downdate_and_scale(scatter, offset, np.ones(()))
+    return linalg.downdate(scatter, offset)
+
+
+@dataclass(frozen=True)
+class CentredSummary:
+    """The operations of `CentredMatrix` that a summary can give."""
+
+    summary: Summary
+    columns: ColumnStats
+    column_variances: HostArray
+    """In the input's units, with no correction for the degrees of freedom."""
+
+    @staticmethod
+    def of(
+        summary: Summary, home: Space, stored_eps: float, center: bool, standardize: bool
+    ) -> "CentredSummary":
+        """For results in `home`."""
+        constant = (summary.low == summary.high) & center
+        summary = summary.in_units(np.where(constant, 1, unit_for(summary.low, summary.high, home)))
+        sums = summary.column_sums(center)
+        variances = sums.squares / sums.count * summary.unit * summary.unit
+        return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
+
+    def covariance(self) -> Scatter:
+        matrix = linalg.scale(self.summary.scatter.copy(), self._gain)
+        variances = self.columns.variances
+        offset = np.zeros_like(variances)
+        return Scatter(self.columns, matrix, variances, offset, Rounding(_SUMMARY_DRIFT))
+
+    def factor(self, work: Space) -> Factor:
+        gain = self.summary.space.put(np.full(len(self.summary.unit), self._gain))
+        return Factor(self.columns, self.summary.matrix * gain)
+
+    @property
+    def _gain(self) -> HostArray:
+        return or_one(self.columns.standardizer.gain) / math.sqrt(self.columns.dof)

@@ -1,0 +1,117 @@
+"""The first pass over the data, from an origin and in units that keep its sums accurate.
+
+The pass is optimistic. Its own results show whether the data is finite and in range, so ordinary
+data is read once, and only hard or bad data is read again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.space import HOST, Array, HostArray, Space
+from ..._engine.datasets import Dataset
+from ..._engine.executors.executor import Executor
+from ..._engine.executors.finite import finite_range
+from ..._engine.kernels import reductions
+from ..._engine.statistics.columns import ColumnSums, power_of_two
+from ..._engine.statistics.standardizer import Standardizer
+from ..products.sampling import is_near_zero, near_mean
+from .rungs import Pass, Products, Rung
+
+_WORTH_NOT_COPYING = 20_000  # cells
+
+Found = TypeVar("Found")
+Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
+"""A pass that gives the columns' sums, and whatever else it makes."""
+
+
+def measure_sums(work: Space, rows: Pass) -> tuple[ColumnSums, None]:
+    """Find only the columns' sums."""
+    sums, squares = rows.fold(reductions.squares(rows.standardizer), work)
+    return _column_sums(rows, sums, squares), None
+
+
+def measure_scatter(rung: Rung, rows: Pass) -> tuple[ColumnSums, Products]:
+    """Also find the p x p sums of products about the standardizer's origin."""
+    products = rung.multiply(rows)
+    return _column_sums(rows, products.sums, products.squares), products
+
+
+def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
+    """Also find a matrix R such that `R.T @ R` is the sums of products about the mean."""
+    (R,) = rows.fold(reductions.bordered_triangle(rows.standardizer, rows.size), work)
+    shifted = R[:, 1:]
+    sums = _column_sums(rows, R[0, 0] * R[0, 1:], linalg.column_squares(shifted, work.float64))
+    return sums, shifted if rows.standardizer.shift is None else R[1:, 1:]
+
+
+def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
+    standardizer = rows.standardizer
+    data = rows.data
+    count = data.total_weight
+    offset = np.zeros(rows.size) if standardizer.shift is None else HOST.put(sums) / count
+    return ColumnSums(
+        standardizer, count, data.weight_squares, data.n_rows, offset, HOST.put(squares)
+    )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Chooses the origin and the units of a first pass, and repeats the pass if they were wrong."""
+
+    executor: Executor
+    data: Dataset
+    space: Space
+    """The device that computes, and the precision of the results."""
+    center: bool
+    standardize: bool
+
+    def origin(self, unit: HostArray | None = None) -> Standardizer:
+        """Give a standardizer to begin with, whose origin is the centre of a few rows."""
+        if not self.center:
+            return Standardizer(unit)
+        return near_mean(self.data.sample(), unit, self.space, robust=self.data.density is not None)
+
+    def origin_for(self, rung: Rung) -> Standardizer:
+        """As `origin`, but zero if the rung can spare the four bits that a small mean costs.
+
+        Blocks then need no copy.
+        """
+        n, p = self.data.shape
+        if not (self.center and rung.work.double and n * p >= _WORTH_NOT_COPYING):
+            return self.origin()
+        if is_near_zero(sample := self.data.sample(), self.space):
+            return Standardizer(shift=np.zeros(p))
+        return near_mean(sample, None, self.space, robust=self.data.density is not None)
+
+    def in_range(self, measure: Measure[Found], origin: Standardizer) -> tuple[ColumnSums, Found]:
+        """Measure from `origin`, or else in units in which results neither overflow nor vanish."""
+        sums, found = measure(Pass(self.executor, self.data, origin))
+        if not self._is_in_range(sums, slice(None)):
+            low, high = finite_range(self.executor, self.data, self.space)
+            size = np.maximum(-low, high)
+            varying = high > low if self.center else size > 0
+            if not self._is_in_range(sums, varying):
+                unit = np.where(varying, power_of_two(size, self.space), 1.0)
+                sums, found = measure(Pass(self.executor, self.data, self.origin(unit)))
+        return self.uncancelled(measure, sums, found)
+
+    def uncancelled(
+        self, measure: Measure[Found], sums: ColumnSums, found: Found
+    ) -> tuple[ColumnSums, Found]:
+        """Keep a measurement, unless its own sums show that its origin was far from the mean."""
+        if not sums.cancelled:
+            return sums, found
+        return measure(Pass(self.executor, self.data, sums.nearer(self.space)))
+
+    def _is_in_range(self, sums: ColumnSums, varying: HostArray | slice) -> bool:
+        """Whether the variances that matter leave room for long sums above and small ones below."""
+        limit, squares = 2.0 ** (400 if self.space.double else 80), sums.shifted_squares
+        if not (largest := squares.max()) < limit * sums.count:  # or is NaN
+            return False
+        if not isinstance(varying, slice) and not varying.any():
+            return True
+        return bool((squares[varying].min() if self.standardize else largest) > sums.count / limit)

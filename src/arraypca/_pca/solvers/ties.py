@@ -1,0 +1,46 @@
+"""Tell whether rounded products can have given a component the wrong sign.
+
+A component's largest loading is made positive, and the first of them if several tie. A symmetry of
+the data, as of mirrored images, ties loadings of opposite signs exactly. An error that is larger
+than the tie then decides the sign, so such data needs finer products.
+"""
+
+import numpy as np
+
+from ..._backend import linalg
+from ..._backend.space import HOST, Array, HostArray, Space
+
+SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
+"""Loadings whose sizes are this close, relatively, tie for the one that is made positive."""
+
+_NEAR_TIE = 2e-2  # more than rounded values move a loading, beside its largest
+_WITNESSES, _TIES_OF_A_SYMMETRY = 32, 3  # so many ties in so many components are no accident
+_UNLIKELY_IMBALANCE = 0.3  # over the root of a vector's length. A random vector has about 2
+
+
+def has_tied_signs(components: Array, angles: HostArray) -> bool:
+    """Whether a component is near a tie but not in it, and a symmetry may be the cause.
+
+    The `angles` bound how far each component is from the exact one.
+    """
+    space = Space.of(components)
+    high, low = (HOST.put(end(components, axis=1)) for end in (space.xp.max, space.xp.min))
+    leads = np.abs(high + low) / np.maximum(high, -low)
+    tied = leads < SINGLE_TIE / 2
+    is_near = ~tied & (leads < _NEAR_TIE)
+    # The first components are usually exact enough to show the symmetry.
+    if np.count_nonzero(tied[:_WITNESSES]) >= _TIES_OF_A_SYMMETRY:
+        return bool(is_near.any())
+    suspects = np.flatnonzero(is_near & (leads < 4 * angles))
+    if not len(suspects):
+        return False
+    return _has_opposite_pairs(space.device.take(components, suspects), angles[suspects])
+
+
+def _has_opposite_pairs(components: Array, angles: HostArray) -> bool:
+    """Whether in some component every loading has its negative, as far as its angle can tell."""
+    xp = Space.of(components).xp
+    ascending = xp.sort(components, axis=1, stable=False)
+    imbalances = np.sqrt(linalg.host_row_squares(ascending + xp.flip(ascending, axis=1)))
+    unlikely = _UNLIKELY_IMBALANCE / np.sqrt(components.shape[1])
+    return bool((imbalances <= np.minimum(2 * angles, unlikely)).any())

@@ -1,0 +1,1 @@
+"""Compressor and Index: short codes for embeddings, which keep their nearest neighbours."""

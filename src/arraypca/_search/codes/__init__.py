@@ -1,0 +1,1 @@
+"""Fit a code, and turn rows into codes and back."""

@@ -1,0 +1,125 @@
+"""From rows to packed codes with CuPy: a kernel that scales them, a product, a kernel that encodes.
+
+The product gives each row's coordinates and its products with the centroids at once. A further
+layer takes one more product and one more kernel. `Codec._row_map` is the portable form.
+"""
+
+import math
+
+from ..._backend import linalg
+from ..._backend.space import Array, Space
+from ..._engine.kernels.kernel import Block, BlockFunction
+from ..._engine.kernels.standardize import densified
+from . import cuda_encoding
+from .geometry import Geometry, shortest_measurable
+from .layered import Layered
+from .packed import Packed
+
+# float16 rounds a row and the components, each by a mean square of at most 2^-22 / 3 of the row's
+# squared length. A code may take that if it adds under a thousandth to its own squared error.
+_LEAST_ERROR_FOR_HALF = 1000 * 2 * 2.0**-22 / 3
+
+# An H100 does 50 float32 operations while it moves 2.7 bytes. Each result takes two operations for
+# each column, and its 4 bytes are written and read. So at 74 columns the two take as long.
+# float16 makes some codes differ from a CPU's, so it is used only where it can halve that time.
+_NARROWEST_FOR_HALF = 2 * 74
+
+# A thread takes a row, and an H100 holds about this many threads. More rows would only take memory.
+_MOST_ROWS = 2**18
+_MOST_CELLS = 2**28  # of a product, which lets rows of up to 768 columns reach that number
+
+
+class CudaEncoder:
+    """A geometry and a packed code on one GPU, for rows that are standardized in `space`."""
+
+    def __init__(
+        self, geometry: Geometry, code: Packed | Layered, error: float, space: Space
+    ) -> None:
+        """`error` is the code's mean squared error, over a row's squared length."""
+        self._geometry = geometry
+        self._space = space
+        self._width = code.width
+        self._layers = [layer.for_cuda(space) for layer in code.layers]
+        self._dtype = _type_of_product(geometry, code, error, space)
+        self._basis = self._make_basis()
+        self._part_height = min(_MOST_ROWS, max(_MOST_CELLS // max(self._basis.shape), 1))
+        space.device.wait()  # so that any stream may read the basis
+
+    def for_one_pass(self) -> BlockFunction:
+        """Give the function from a block to its codes, as a `RowMap` needs it."""
+        xp = self._space.xp
+        scaler = self._new_scaler()
+
+        def encode(block: Block, out: Array | None) -> Array:
+            codes = xp.empty((block.values.shape[0], self._width), dtype=xp.uint8)
+            self._fill(scaler, block, codes)
+            block.scratch["check"] = scaler.check
+            return codes
+
+        return encode
+
+    def at_once(self, block: Block, codes: Array) -> bool:
+        """Write the codes of all the rows, and say whether each row was finite and in range."""
+        scaler = self._new_scaler()
+        self._fill(scaler, block, codes)
+        return math.isfinite(scaler.check)
+
+    def _new_scaler(self) -> cuda_encoding.RowScaler:
+        geometry = self._geometry
+        return cuda_encoding.RowScaler(
+            geometry.standardizer(self._space),
+            self._space,
+            self._dtype,
+            shortest_measurable(self._space, geometry.unit),
+            geometry.longest,
+            keeps_lengths=geometry.metric != "cosine",
+        )
+
+    def _fill(self, scaler: cuda_encoding.RowScaler, block: Block, codes: Array) -> None:
+        """Write the codes of a block of any height, a part at a time."""
+        block = densified(block)
+        for start in range(0, len(codes), self._part_height):
+            part = slice(start, start + self._part_height)
+            rows, lengths = scaler.scale(block._replace(values=block.values[part]))
+            self._write(rows, lengths, codes[part])
+
+    def _make_basis(self) -> Array:
+        """Stack the components and the first layer's centroids, both over the rows' columns."""
+        space = self._space if self._dtype == "float64" else self._space.float32
+        components = space.put(self._geometry.components)
+        centroids = linalg.matmul(space.put(self._layers[0].centroids), components)
+        count, width = components.shape
+        shape = count + len(centroids), cuda_encoding.aligned(width)
+        basis = space.xp.zeros(shape, dtype=self._dtype)
+        basis[:count, :width] = components
+        basis[count:, :width] = centroids
+        return basis
+
+    def _write(self, rows: Array, lengths: Array, codes: Array) -> None:
+        """Fill `codes` from scaled rows. `lengths` is consumed."""
+        if self._dtype == "float64":
+            both = self._space.float32.put(linalg.matmul(self._basis, rows.T))
+        else:
+            both = self._space.device.multiply_runs(self._basis.T, rows.T, 1)[0]
+        count = len(self._geometry.components)
+        coordinates = both[:count]
+        start = 0
+        for layer in self._layers:
+            products = both[count:] if layer is self._layers[0] else layer.products(coordinates)
+            own_bytes = codes[:, start : start + layer.width]
+            is_last = layer is self._layers[-1]
+            layer.write(coordinates, products, lengths, own_bytes, leaves_errors=not is_last)
+            start += layer.width
+
+
+def _type_of_product(geometry: Geometry, code: Packed | Layered, error: float, space: Space) -> str:
+    """Name the type in which rows are multiplied.
+
+    Their number plays no part, so that a row's code does not depend on the size of its batch.
+    """
+    if isinstance(code, Layered):  # which can keep all that float32 does
+        return space.host_dtype.name
+    is_wide = geometry.components.shape[1] >= _NARROWEST_FOR_HALF
+    if is_wide and error >= _LEAST_ERROR_FOR_HALF and space.device.has_tensor_cores():
+        return "float16"
+    return "float32"

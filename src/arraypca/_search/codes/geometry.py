@@ -1,0 +1,258 @@
+"""The principal coordinates in which a metric's neighbours are kept best."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import factorisations, linalg
+from ..._backend.cpu import threads
+from ..._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
+from ..._engine.datasets import Dataset
+from ..._engine.executors.executor import LOCAL, Executor
+from ..._engine.executors.jobs import run
+from ..._engine.kernels.rows import checksum, zeroed_unless
+from ..._engine.statistics.columns import power_of_two
+from ..._engine.statistics.standardizer import Standardizer, unless_all
+from ..._pca.solvers.centred import CentredMatrix
+from ..._pca.solvers.choice import climb, suitable_plans
+from ..._pca.solvers.spectrum import Request
+from ..._promise import Promise
+
+METRICS = ("cosine", "ip", "l2")
+
+_LARGE = 16
+_LOCATED_AT_ONCE = 2048  # rows, which bounds the memory of their float64 copies
+_ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
+
+
+class Located(NamedTuple):
+    """Where some rows are in a geometry, in float32."""
+
+    coordinates: Array
+    lengths: Array
+    """Of the whole rows, with whatever the components leave out."""
+    check: Array
+    """A scalar that is not finite if some row was not, or was too long."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A row x has the coordinates `components @ (x / unit - mean)`.
+
+    Only distances survive a change of origin, so the mean is zero for the other metrics.
+    """
+
+    metric: str
+    unit: float
+    """A power of two near a row's length, which keeps float32 in range."""
+    mean: HostArray
+    components: HostArray
+    _bases: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
+
+    @staticmethod
+    def fit(sample: Array, metric: str, count: int, space: Space) -> "Geometry":
+        """Find `count` components in `space`. The `sample` is there, or on the host."""
+        home = Space.of(sample)
+        xp = home.xp
+        mean = _robust_mean(sample) if metric == "l2" else np.zeros(sample.shape[1])
+        rows = sample - home.put(mean)
+        peaks = xp.maximum(xp.max(rows, axis=1), -xp.min(rows, axis=1))
+        unit = _unit_for(to_numpy(peaks))
+        if metric == "cosine":  # by the peak first, so that no square overflows
+            rows /= xp.where(peaks > 0, peaks, 1)[:, None]
+            rows /= xp.maximum(lengths_of(rows), 1)[:, None]
+        else:  # a few huge rows must not take over the components, so they count as merely large
+            rows /= xp.maximum(peaks / _LARGE, unit)[:, None]
+        single = space.float32
+
+        def directions(executor: Executor, data: Dataset) -> HostArray:
+            Z = CentredMatrix(executor, data, single, center=False, standardize=False)
+            request = Request(count, _ENOUGH)
+            _, spectrum = climb(suitable_plans(Z, request, "auto"), Z, request)
+            return np.ascontiguousarray(HOST_SINGLE.put(spectrum.components))  # as it will load
+
+        components = run(directions, LOCAL, Dataset(home.float32.put(rows)), single, rereads=True)
+        return Geometry(metric, unit, mean / unit, components)
+
+    def completed(self, space: Space) -> "Geometry":
+        """Add random components for the directions that are lacking, working in `space`."""
+        count, width = self.components.shape
+        others = np.random.default_rng(0).standard_normal((width - count, width))
+        every = space.float64.put(np.concatenate([self.components, others]))
+        components = np.ascontiguousarray(HOST_SINGLE.put(factorisations.orthonormal_rows(every)))
+        return Geometry(self.metric, self.unit, self.mean, components)
+
+    @property
+    def longest(self) -> float:
+        """The length, in `unit`s, from which a row is refused: its square must fit in float32."""
+        return math.inf if self.metric == "cosine" else 2.0**60
+
+    def standardizer(self, work: Space) -> Standardizer:
+        unit = unless_all(1, np.full_like(self.mean, self.unit))
+        return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
+
+    def locator(self, work: Space) -> Callable[[Array, Array | None], Located]:
+        """Give the function that locates the rows of a standardized block.
+
+        It also takes the dense rows as they were stored, or None if they have been normalised.
+        """
+        if work not in self._bases:
+            uploaded = work.put(self.components).T
+            work.device.wait()  # so that any stream may read it
+            self._bases[work] = uploaded
+        basis, xp = self._bases[work], work.xp
+
+        def locate(block: Array, stored: Array | None) -> Located:
+            if self.metric == "cosine" and stored is not None:
+                block, lengths = _measurable(block, stored, self.unit)
+            else:
+                lengths = lengths_of(block)
+            coordinates = linalg.matmul(block, basis)
+            sound = lengths < self.longest
+            # Zeros stand in for a bad row until the check is read, as they are safe to index with.
+            coordinates = zeroed_unless(sound, coordinates, work)
+            check = checksum(xp.where(sound, lengths, math.nan), work)
+            lengths = xp.where(sound, lengths, 0.0)
+            if self.metric == "cosine":
+                coordinates /= xp.where(lengths > 0, lengths, 1.0)[:, None]
+                lengths = work.put(lengths > 0)
+            return Located(work.float32.put(coordinates), work.float32.put(lengths), check)
+
+        return locate
+
+    def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
+        """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
+        work = space.ladder[-1]
+        standardized = work.put(rows) / self.unit - work.put(self.mean)
+        coordinates, lengths, check = self.locator(work)(standardized, rows)
+        if not math.isfinite(check):
+            raise OutOfRange
+        return coordinates, lengths
+
+    def locate_many(self, rows: Array, space: Space) -> tuple[Array, Array]:
+        """As `locate`, in blocks, and on the host on every core."""
+
+        def of_run(run: slice) -> list[tuple[Array, Array]]:
+            some = rows[run, :]
+            blocks = threads.even_runs(len(some), math.ceil(len(some) / _LOCATED_AT_ONCE))
+            return [self.locate(some[block, :], space) for block in blocks]
+
+        self.locator(space.ladder[-1])  # which puts the basis there once, for all the workers
+        flops = 4 * len(rows) * self.components.size  # as float64 takes twice float32's time
+        runs = threads.on_runs(of_run, len(rows), flops if space.device.needs_workers else 0)
+        coordinates, lengths = zip(*chain.from_iterable(runs), strict=True)
+        return space.xp.concat(coordinates), space.xp.concat(lengths)
+
+    def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
+        """Locate rows with the product in float32, which is twice as fast as `locate`'s.
+
+        This takes few calls, since those are most of the time that one query takes here.
+        """
+        if self.metric == "cosine":
+            rows = directions_of(queries, HOST)
+        else:
+            rows = HOST.put(queries) / self.unit - self.mean
+        rows = HOST_SINGLE.put(rows)
+        lengths = lengths_of(rows)
+        if not (lengths < self.longest).all():
+            raise OutOfRange
+        return linalg.matmul(rows, self.components.T), lengths
+
+    def restorer(self, space: Space) -> Callable[[Array], Array]:
+        """The function from coordinates to rows, which for cosine stand for the normalised ones."""
+        basis, mean = space.put(self.components), space.put(self.mean * self.unit)
+
+        def restore(coordinates: Array) -> Array:
+            rows = linalg.matmul(coordinates[:, : basis.shape[0]], basis)
+            return rows if self.metric == "cosine" else rows * self.unit + mean
+
+        return restore
+
+
+def _unit_for(peaks: HostArray) -> float:
+    """Choose a power of two near the median of the rows' peaks, leaving out those that are zero."""
+    return float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
+
+
+def _robust_mean(rows: Array) -> HostArray:
+    """Find the mean of the rows that are not far beyond the others."""
+    space = Space.of(rows).float64
+    xp = space.xp
+    some = space.put(rows[: max(2**22 // rows.shape[1], 64)])
+    middle = space.put(np.median(to_numpy(some[:255]), axis=0))
+    distances = to_numpy(xp.max(xp.abs(some - middle), axis=1))
+    near = distances <= max(_LARGE * np.median(distances), distances.min())
+    return to_numpy(xp.mean(space.device.take(some, np.flatnonzero(near)), axis=0))
+
+
+class OutOfRange(ValueError):
+    """A row is not finite, or is too long. Whoever can look at the data tells which."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "A row is over 1e18 times as long as those of the fit, which is more than a code can "
+            "hold. Drop it, or fit on rows like it."
+        )
+
+
+def lengths_of(rows: Array) -> Array:
+    space = Space.of(rows)
+    return space.xp.sqrt(linalg.row_squares(rows, space))
+
+
+def mean_squares(rows: Array) -> HostArray:
+    """Give the mean square of each column, on the host."""
+    return to_numpy(Space.of(rows).xp.mean(rows**2, axis=0))
+
+
+def divided(rows: Array, lengths: Array) -> Array:
+    """Each row over its length. Zero rows stay zero."""
+    return rows / Space.of(rows).xp.where(lengths > 0, lengths, 1.0)[:, None]
+
+
+def normalised(rows: Array) -> Array:
+    """Divide each row by its length. Its squares must be in range: see `directions_of`."""
+    return divided(rows, lengths_of(rows))
+
+
+def directions_of(rows: Array, space: Space) -> Array:
+    """Normalise rows of any scale, and give them in `space`."""
+    return divided(*_measurable(space.put(rows), rows, 1.0))
+
+
+def shortest_measurable(space: Space, unit: float) -> float:
+    """Give the length, in `unit`s, above which underflow in `space` costs a row no digits.
+
+    Both its squares and its values before the division by `unit` must be well above the least
+    normal number, since a GPU takes anything less for zero.
+    """
+    tiny = float(space.finfo.tiny)
+    return max(math.sqrt(tiny), tiny / unit) / space.eps
+
+
+def _measurable(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
+    """Give rows with the same directions whose squares are in range, and their lengths.
+
+    `rows` is `stored / unit`, which may have overflowed or underflowed too. So a row whose length
+    is out of range is made again from `stored`, over its peak. The others stay as they are.
+    """
+    space = Space.of(rows)
+    lengths = lengths_of(rows)
+    in_range = (lengths > shortest_measurable(space, unit)) & (lengths < math.inf)
+    if space.xp.all(in_range):
+        return rows, lengths
+    kept = to_numpy(in_range)
+    home = Space.of(stored).device
+    with home.active():
+        extreme = HOST.put(home.take(stored, np.flatnonzero(~kept)))
+    if not extreme.any() and space.xp.all(space.xp.isfinite(lengths)):  # they are only zero rows
+        return rows, lengths
+    with np.errstate(invalid="ignore"):  # an infinity becomes a NaN, which the caller finds
+        rescaled = space.put(divided(extreme, np.abs(extreme).max(axis=1)))
+    places = np.maximum(np.cumsum(~kept) - 1, 0)
+    rows = space.xp.where(in_range[:, None], rows, space.device.take(rescaled, places))
+    return rows, lengths_of(rows)

@@ -1,0 +1,224 @@
+"""Score each query's short list exactly, against the original rows, and keep its best k.
+
+An index and a search of loose codes both come here. Each describes its rows as `Searched`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._backend.space import Array, HostArray
+from .._engine.datasets import Dataset, dataset
+from .._engine.executors.finite import finite_rows
+from .codes.codec import Codec
+from .scan import neighbours
+from .scan.found import Found
+from .store import ids as identifiers
+from .store.lookup import lookup_of
+
+Fetch = Callable[[HostArray], Dataset]
+"""A function from some ids to their original rows."""
+
+_CELLS_AT_ONCE = 2**25  # of the original rows that are held in memory: 128 MB of float32
+_CHECKED = 8  # rows that are compared with their codes, when the scores give cause for doubt
+_FEW = 3  # rows, all of which a narrow filter may well find stale
+_CONVINCING_CORRELATION = 0.7  # which real embeddings mostly reach, from one bit a dimension
+_STANDARD_ERRORS = 4  # of the correlation of unrelated scores, which chance hardly ever reaches
+
+
+class Searched(Protocol):
+    """The rows that a search chose from. Each is known by its rank, as in `Found`."""
+
+    @property
+    def id_type(self) -> str | None:
+        """The name of the ids' type, or None if the rows have only their numbers."""
+
+    def ids_of(self, ranks: HostArray) -> HostArray:
+        """Give the ids of these rows, or else their numbers."""
+
+    def codes_of(self, ranks: HostArray) -> HostArray:
+        """Give the codes of these rows, whose ranks ascend."""
+
+    def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
+        """Find these rows among so many originals, which are in order, or refuse that number."""
+
+    def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
+        """List the ranks of any rows that a caller may well have put in the wrong order."""
+
+
+def default_short_list(k: int) -> int:
+    """Choose how many rows to score exactly, for the best k."""
+    return max(20 * k, 200)
+
+
+def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fetch:
+    """Take the `rerank` of a search. `read` makes a dataset of rows, and checks its width."""
+
+    def fetch(ids: HostArray) -> Dataset:
+        rows = rerank(ids)
+        try:
+            return read(rows)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"rerank must return an array with a row for each id, but the "
+                f"{type(rows).__name__} that it returned is refused: {error}"
+            ) from None
+
+    return fetch if callable(rerank) else read(rerank)
+
+
+@dataclass(frozen=True)
+class Reranker:
+    """Reranks the results of one search."""
+
+    codec: Codec
+    searched: Searched
+    originals: Dataset | Fetch
+
+    def __post_init__(self) -> None:
+        """Refuse a wrong number of originals before the scan."""
+        if isinstance(self.originals, Dataset) and not self._is_by_id:
+            self.searched.positions_of(np.empty(0, np.int64), self.originals.shape[0])
+
+    def best(self, found: Found, queries: Array, k: int) -> Found:
+        """Give each query's best k of the rows that were found, with their exact scores."""
+        best = Found.nothing(len(found.ranks), min(k, found.ranks.shape[1]))
+        asking = np.flatnonzero(~found.vacant.all(axis=1))
+        step = max(len(asking), 1)  # a file is then read only once
+        if not isinstance(self.originals, Dataset):
+            cells_of_a_query = max(found.ranks.shape[1], 1) * queries.shape[1]
+            step = max(_CELLS_AT_ONCE // cells_of_a_query, 1)
+        for start in range(0, len(asking), step):
+            some = asking[start : start + step]
+            listed = Found(found.scores[some], found.ranks[some])
+            scores = self._exact_scores(listed, neighbours.some_queries(queries, some))
+            best.scores[some], best.ranks[some] = neighbours.best_first(scores, listed.ranks, k)
+        return best
+
+    def _exact_scores(self, listed: Found, queries: Array) -> HostArray:
+        # A real row fills each vacancy for a moment, so that one pass serves every query.
+        filled = np.where(listed.vacant, listed.ranks.min(), listed.ranks)
+        ranks, which = np.unique(filled, return_inverse=True)
+        which = which.reshape(filled.shape)
+        rows, positions = self._rows_of(ranks)
+        scores = neighbours.exact_scores(
+            queries, rows, positions[which], self.codec.geometry.metric
+        )
+
+        fullest = listed.vacant.sum(axis=1).argmin()
+        is_hit = ~listed.vacant[fullest]
+        if not _agree(listed.scores[fullest, is_hit], scores[fullest, is_hit]):
+            checked = np.unique(np.linspace(0, len(ranks) - 1, _CHECKED, dtype=int))
+            self._check(ranks[checked], rows, positions[checked])
+        self._check_order()
+        scores[listed.vacant] = -np.inf
+        return scores
+
+    @property
+    def _is_by_id(self) -> bool:
+        """Whether the originals are matched by their ids, and not by their order."""
+        if not isinstance(self.originals, Dataset):
+            return True
+        return self.originals.ids is not None and self.searched.id_type is not None
+
+    def _rows_of(self, ranks: HostArray) -> tuple[Dataset, HostArray]:
+        """Give a dataset that holds the originals of these rows, and where each is in it."""
+        originals = self.originals
+        if not isinstance(originals, Dataset):
+            return _fetched(originals, self.searched.ids_of(ranks))
+        if self._is_by_id:
+            positions = _by_id(self.searched.ids_of(ranks), originals, self.searched.id_type)
+        else:
+            positions = self.searched.positions_of(ranks, originals.shape[0])
+        if originals.on_disk and len(ranks) * originals.shape[1] <= _CELLS_AT_ONCE:
+            # A check then need not read the file again.
+            ascending, positions = np.unique(positions, return_inverse=True)
+            return dataset(finite_rows(originals, ascending)), positions
+        return originals, positions
+
+    def _check_order(self) -> None:
+        """Check the rows that are likeliest to be out of order, which a search may never list."""
+        if isinstance(self.originals, Dataset) and not self._is_by_id:
+            n_originals = self.originals.shape[0]
+            ranks = np.array(self.searched.likeliest_to_be_misplaced(n_originals), np.int64)
+            if len(ranks):
+                self._check(ranks, self.originals, self.searched.positions_of(ranks, n_originals))
+
+    def _check(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
+        """Refuse originals that are not those of the codes, as they would mislead in silence."""
+        ascending, turns = np.unique(positions, return_inverse=True)
+        values = finite_rows(rows, ascending)[turns]
+        codes = self.searched.codes_of(ranks)
+        differs = self.codec.are_other_rows(values, codes)
+        if not differs.any() or (self._is_by_id and self._may_be_stale(values, codes, differs)):
+            return
+        if not isinstance(self.originals, Dataset):
+            fix = "Return the current row of each id, in the order of the ids."
+        elif self._is_by_id:
+            fix = "Pass a file that has the current row of each id."
+        else:
+            fix = (
+                "Pass them in the order in which they were added, whatever their ids, with a "
+                "replaced row last. Or pass a function from ids to rows."
+            )
+        example = self.searched.ids_of(ranks[differs]).tolist()[0]
+        raise ValueError(
+            f"rerank's rows are not those that were added: its row for the id {example!r} does not "
+            f"match that id's code. {fix}"
+        )
+
+    def _may_be_stale(self, rows: HostArray, codes: HostArray, differs: HostArray) -> bool:
+        """Whether the rows that differ from their codes may merely be older or newer versions.
+
+        Rows that are matched by id lag behind an index, or lead it, while some are replaced. That
+        explains a minority of them, or a few, unless those have one another's codes.
+        """
+        if differs.mean() <= 0.5:
+            return True
+        odd = np.flatnonzero(differs)
+        if len(odd) > _FEW:
+            return False
+        every_row = rows[np.repeat(odd, len(odd))]
+        every_code = codes[np.tile(odd, len(odd))]
+        return bool(self.codec.are_other_rows(every_row, every_code).all())
+
+
+def _agree(estimated: HostArray, exact: HostArray) -> bool:
+    """Whether exact scores follow those of the codes, as the scores of other rows would not."""
+    needed = max(_CONVINCING_CORRELATION, _STANDARD_ERRORS / math.sqrt(len(exact)))
+    estimated = estimated - estimated.mean()
+    exact = exact - exact.mean()
+    return bool(estimated @ exact > needed * np.linalg.norm(estimated) * np.linalg.norm(exact))
+
+
+def _fetched(fetch: Fetch, ids: HostArray) -> tuple[Dataset, HostArray]:
+    """Ask the caller's function for the rows of these ids. Give them, and where each id's row is.
+
+    The ids are shuffled. A function that returns rows in its database's order then fails at once.
+    In the order of adding it would pass every test, and go wrong when a row is first replaced.
+    """
+    shuffled = np.random.default_rng(0).permutation(len(ids))
+    rows = fetch(ids[shuffled])
+    if rows.shape[0] != len(ids):
+        raise ValueError(
+            f"rerank returned {rows.shape[0]:,} rows for {len(ids):,} ids. Return one row for each "
+            "id, in their order."
+        )
+    return rows.with_row_names(ids[shuffled]), np.argsort(shuffled)
+
+
+def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
+    """Find the row of a file that has each of these ids, whose type has the name `kind`."""
+    memo: dict[Any, Any] = originals.X.memo
+    if kind not in memo:
+        theirs = identifiers.as_ids(originals.ids, kind, "rerank's id column")
+        identifiers.refuse_repeats(theirs)
+        memo[kind] = lookup_of(theirs)
+    wanted = identifiers.as_ids(ids, kind)
+    positions: HostArray = memo[kind].positions_of(wanted)
+    if len(missing := np.flatnonzero(positions < 0)):
+        raise ValueError(f"rerank has no row with the id {identifiers.shown(wanted[missing])}.")
+    return positions

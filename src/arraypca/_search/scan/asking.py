@@ -1,0 +1,84 @@
+"""What the compiled scan works out about its queries, before it reads any row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from ..._backend.cpu.compiler import part
+from ..._backend.space import HostArray
+from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Queries
+
+NEVER, FIRST, LATER = range(3)
+"""When a query scans a list. Its likeliest come first, so that few later rows are worth scoring."""
+
+_FIRST_LISTS = 4  # with 32, half as many rows again were scored exactly on real embeddings
+_ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT  # which is stored in those units, with some to spare
+
+
+class Asked(NamedTuple):
+    """Some queries. Each array has a row for each."""
+
+    first: HostArray
+    rest: HostArray
+    residuals: HostArray
+    """The direction of each rest, less its likeliest centroid."""
+    centroids: HostArray
+    """The product with each centroid, plus a margin for the rounding of a row's scale."""
+    rounding: HostArray
+    """The margin for float32's rounding, for a row of unit length."""
+    turns: HostArray
+    """For each list, `NEVER`, `FIRST` or `LATER`."""
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def ask(code: Code, queries: Queries) -> Asked:
+    """Put the queries in the order of the code's fields, and decide when they scan each list."""
+    n_queries, n_lists = queries.products.shape
+    asked = Asked(
+        first=np.empty(n_queries, np.float32),
+        rest=np.empty((n_queries, len(code.order)), np.float32),
+        residuals=np.empty((n_queries, len(code.order)), np.float32),
+        centroids=np.empty((n_queries, n_lists), np.float32),
+        rounding=np.empty(n_queries, np.float32),
+        turns=np.empty((n_queries, n_lists), np.uint8),
+    )
+    for query in range(n_queries):
+        _fill(code, queries, query, asked)
+    return asked
+
+
+@part
+def _fill(code: Code, queries: Queries, query: int, asked: Asked) -> None:
+    """Write one query's row of each array."""
+    coordinates, products = queries.coordinates[query], queries.products[query]
+    squares = np.float32(0)
+    for index in range(1, len(coordinates)):
+        squares += coordinates[np.uint64(index)] * coordinates[np.uint64(index)]
+    rest_length = np.sqrt(squares)
+    asked.first[query] = coordinates[0]
+    asked.rounding[query] = ROUNDING_OF_A_BOUND * np.sqrt(squares + coordinates[0] * coordinates[0])
+
+    likeliest = 0
+    for centroid in range(len(products)):
+        asked.centroids[query, centroid] = products[centroid] + rest_length * _ROUNDING_OF_A_SCALE
+        n_likelier = _count_above(products, products[centroid])
+        turn = FIRST if n_likelier < _FIRST_LISTS else LATER
+        asked.turns[query, centroid] = turn if n_likelier < queries.n_probed else NEVER
+        if products[centroid] > products[likeliest]:
+            likeliest = centroid
+
+    scale = np.float32(1) / rest_length if rest_length > 0 else np.float32(1)
+    for field in range(len(code.order)):
+        value = coordinates[code.order[field]]
+        asked.rest[query, field] = value
+        asked.residuals[query, field] = value * scale - code.centroids[likeliest, field]
+
+
+@part
+def _count_above(values: HostArray, limit: np.float32) -> np.int32:
+    """Count the values that exceed `limit`, in 32 bits so that the loop takes eight at a time."""
+    count = np.int32(0)
+    for index in range(len(values)):
+        count = np.int32(count + (values[index] > limit))
+    return count

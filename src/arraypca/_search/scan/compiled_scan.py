@@ -1,0 +1,261 @@
+"""The compiled scan of packed codes in tiles. `scan_tables` describes what it is given.
+
+An estimate of a row's score, plus a margin for its error, is a bound. `nibbles` makes the estimate
+for a row's residual, and `row_terms` has the rest of it. After `asking` has prepared the queries:
+
+1. `_plan` lists the tiles to visit, those of each query's likeliest lists first.
+2. `_sift` bounds a tile's rows at each stage in turn, from the coarse to the fine. A query drops
+   out as soon as all of its bounds are below its k-th best score so far.
+3. The rows that pass the last stage wait, until `_settle` scores them exactly.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend.cpu.compiler import compiled, inlined, part
+from ..._backend.cpu.vectors import Vector, align_stack, lanes_at_least, lowest_bit, store
+from ..._backend.space import HostArray
+from . import heaps, nibbles, row_terms, unpack
+from .asking import FIRST, LATER, Asked, ask
+from .nibbles import Tally
+from .row_terms import RowTerms
+from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
+from .stages import COARSE, FINE, MIDDLE
+from .tiles import LANES
+
+# A query holds so many rows before it scores some exactly. Holding more saves exact scores, but
+# keeps its threshold low. In the later lists, 16 left 7% fewer tiles to the fine stage than 128.
+_MOST_WAITING = 128
+_MOST_WAITING_LATER = 16
+_SHARE_OF_RETRIES = 1 / 16  # of the tiles, on which a middle stage that does not pay is tried again
+_TILES_DEALT_AT_ONCE = 32  # to one worker, when several share the rows
+_TILES_AHEAD = 4  # of the scan, that memory is asked for
+_LINES_AHEAD = 32  # within a tile, that a later stage asks for
+
+
+class _Visit(NamedTuple):
+    """The rows of one tile that are in one list."""
+
+    centroid: int
+    tile: int
+    eligible: np.uint64
+    """A bit for each lane that is in the list and is not excluded."""
+    upcoming_tile: int
+    """The tile of a visit that is soon to come, for which memory is asked meanwhile."""
+
+
+class _Waiting(NamedTuple):
+    """For each query, the rows that passed every stage, and have no exact score yet."""
+
+    counts: HostArray
+    negated_bounds: HostArray
+    slots: HostArray
+
+
+class _Job(NamedTuple):
+    """What one worker was given, and then the arrays that it works in."""
+
+    code: Code
+    rows: Rows
+    asked: Asked
+    best: Best
+    tallies: tuple[Tally, ...]
+    """The queries' tables, for each stage."""
+    planned_centroids: HostArray
+    planned_tiles: HostArray
+    probing: HostArray
+    """The queries that scan the current list, with room to fill up the last `GROUP`."""
+    interested: HostArray
+    """The queries for which some row of the current tile passed the last `_sift`."""
+    waiting: _Waiting
+    lane_bounds: HostArray
+    room: unpack.Room
+
+
+@compiled
+def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
+    """Offer one worker's `share` of the `rows` to each query's `best`."""
+    asked = ask(code, queries)
+    n_queries = len(asked.first)
+    most_visits = len(rows.tiles) + len(rows.starts)
+    job = _Job(
+        code,
+        rows,
+        asked,
+        best,
+        tallies=(
+            nibbles.tabulate(code.stages[COARSE], asked.rest, asked.residuals),
+            nibbles.tabulate(code.stages[MIDDLE], asked.rest, asked.residuals),
+            nibbles.tabulate(code.stages[FINE], asked.rest, asked.residuals),
+        ),
+        planned_centroids=np.empty(most_visits, np.int64),
+        planned_tiles=np.empty(most_visits, np.int64),
+        probing=np.zeros(n_queries + GROUP, np.uint32),
+        interested=np.zeros(n_queries + GROUP, np.uint32),
+        waiting=_Waiting(
+            counts=np.zeros(n_queries, np.int64),
+            negated_bounds=np.empty((n_queries, _MOST_WAITING + LANES)),
+            slots=np.empty((n_queries, _MOST_WAITING + LANES), np.int64),
+        ),
+        lane_bounds=np.empty(LANES, np.float32),
+        room=unpack.room_for(code),
+    )
+    for turn in range(FIRST, LATER + 1):
+        # Every worker scans all of the likeliest lists, as its threshold would otherwise be too
+        # low. Only the first reports their rows.
+        n_visits = _plan(job, turn, Share(0, 1) if turn == FIRST else share)
+        _visit_tiles(job, turn, n_visits, turn != FIRST or share.worker == 0)
+
+
+@part
+def _plan(job: _Job, turn: int, share: Share) -> int:
+    """List this share of the tiles that have eligible rows in the lists of a turn. Count them."""
+    rows = job.rows
+    n_visits = 0
+    owner = 0
+    left_to_owner = _TILES_DEALT_AT_ONCE
+    for centroid in range(len(rows.starts) - 1):
+        start, stop = rows.starts[centroid], rows.starts[centroid + 1]
+        if start == stop or not _find_probing(job, turn, centroid):
+            continue
+        for tile in range(start // LANES, (stop - 1) // LANES + 1):
+            if not ~rows.excluded[tile] or not _eligible_lanes(rows, centroid, tile):
+                continue
+            # Every tile is written, to spare a branch. The next overwrites it unless it is ours.
+            job.planned_centroids[n_visits] = centroid
+            job.planned_tiles[n_visits] = tile
+            n_visits += owner == share.worker
+            left_to_owner -= 1
+            if not left_to_owner:
+                owner = (owner + 1) % share.n_workers
+                left_to_owner = _TILES_DEALT_AT_ONCE
+    return n_visits
+
+
+@inlined
+def _find_probing(job: _Job, turn: int, centroid: int) -> int:
+    """List the queries that scan a centroid's list in this turn, and count them."""
+    count = 0
+    for query in range(len(job.asked.first)):
+        job.probing[count] = query  # which the next overwrites, unless it is counted
+        count += job.asked.turns[query, centroid] == turn
+    return count
+
+
+@inlined
+def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
+    """Give a bit for each row of the tile that is in the centroid's list and is not excluded."""
+    before = max(rows.starts[centroid] - tile * LANES, 0)
+    after = max((tile + 1) * LANES - rows.starts[centroid + 1], 0)
+    every = ~np.uint64(0)
+    return every << np.uint64(before) & every >> np.uint64(after) & ~rows.excluded[tile]
+
+
+@part
+def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
+    """Scan the planned tiles. Unless it `reports` them, their rows only raise the thresholds."""
+    align_stack()
+    most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
+    middle_pairs = len(job.code.stages[MIDDLE].pair_bytes)
+    fine_pairs = len(job.code.stages[FINE].pair_bytes)
+    # Most tiles of the likeliest lists would pass the middle stage too. Elsewhere it is used while
+    # it has saved more pairs of bytes than it has read, which it does not for rows of pure noise.
+    has_middle = turn != FIRST and middle_pairs > 0
+    saved_pairs = 0.0
+    centroid = -1
+    n_probing = 0
+    for step in range(n_visits):
+        if job.planned_centroids[step] != centroid:
+            centroid = job.planned_centroids[step]
+            n_probing = _find_probing(job, turn, centroid)
+        tile = job.planned_tiles[step]
+        upcoming_tile = job.planned_tiles[min(step + _TILES_AHEAD, n_visits - 1)]
+        visit = _Visit(centroid, tile, _eligible_lanes(job.rows, centroid, tile), upcoming_tile)
+        row_terms.prefetch_for(job.code, job.rows, upcoming_tile)
+        terms = row_terms.of_tile(job.code, job.rows, tile)
+        n_interested = n_probing
+        for stage in range(COARSE, FINE + 1):
+            if stage == MIDDLE and (not has_middle or saved_pairs < 0):
+                saved_pairs += _SHARE_OF_RETRIES * n_interested * middle_pairs
+            elif n_interested:
+                n_before = n_interested
+                n_interested = _sift(job, visit, terms, stage, n_before)
+                if stage == MIDDLE:
+                    saved_pairs += (n_before - n_interested) * fine_pairs - n_before * middle_pairs
+        for index in range(n_interested):
+            if job.waiting.counts[job.interested[index]] >= most_waiting:
+                _settle(job, np.int64(job.interested[index]), reports)
+    for query in range(len(job.asked.first)):
+        _settle(job, query, reports)
+
+
+@inlined
+def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> int:
+    """Bound a tile's rows for so many queries, and count those that stay `interested`.
+
+    The coarse stage takes the `probing` queries, and a later one those that are still interested.
+    It rewrites that list in place, never ahead of where it reads. The last group may be filled up
+    with earlier entries, whose sums go unused.
+    """
+    asked, tiles = job.asked, job.rows.tiles
+    queries = job.probing if stage == COARSE else job.interested
+    estimate, tally = job.code.stages[stage], job.tallies[stage]
+    lines_ahead = _LINES_AHEAD
+    if stage == COARSE:  # which will go on to the upcoming tile, as a later stage seldom will
+        lines_ahead = (visit.upcoming_tile - visit.tile) * tiles.shape[1]
+    n_kept = 0
+    for first in range(0, count, GROUP):
+        group = queries[first], queries[first + 1], queries[first + 2], queries[first + 3]
+        size = min(count - first, GROUP)
+        sums = nibbles.sum_tables(estimate, tiles, visit.tile, lines_ahead, tally, group, size)
+        for index in range(GROUP):  # a constant count, so that the sums stay in registers
+            if index == size:
+                break
+            query = group[index]
+            of_rest = sums[index] * terms.gains + asked.centroids[query, visit.centroid]
+            bounds = terms.base + terms.lengths * asked.rounding[query]
+            bounds = bounds + terms.first * asked.first[query] + terms.rest * of_rest
+            passing = lanes_at_least(bounds, job.best.scores[query, 0]) & visit.eligible
+            if passing:
+                job.interested[n_kept] = query
+                n_kept += 1
+                if stage == FINE:
+                    _add_waiting(job, query, visit.tile, passing, bounds)
+    return n_kept
+
+
+@inlined
+def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vector) -> None:
+    """Add the rows whose bits are set in `lanes` to those that wait for a query."""
+    waiting = job.waiting
+    store(job.lane_bounds, 0, bounds)
+    while lanes:
+        lane = lowest_bit(lanes)
+        waiting.negated_bounds[query, waiting.counts[query]] = -job.lane_bounds[lane]
+        waiting.slots[query, waiting.counts[query]] = tile * LANES + lane
+        waiting.counts[query] += 1
+        lanes &= lanes - np.uint64(1)
+
+
+@part
+def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
+    """Score a query's waiting rows, from the highest bound down, while one could be of the best."""
+    rows = job.rows
+    negated_bounds, slots = job.waiting.negated_bounds[query], job.waiting.slots[query]
+    scores, ranks = job.best.scores[query], job.best.ranks[query]
+    first, rest = job.asked.first[query], job.asked.rest[query]
+    count = job.waiting.counts[query]
+    job.waiting.counts[query] = 0
+    for index in range(count // 2 - 1, -1, -1):
+        heaps.sink(negated_bounds, slots, count, index, negated_bounds[index], slots[index])
+    # A bound of NaN must count as high, as it does in `lanes_at_least`. Hence `not <`.
+    while count and not -negated_bounds[0] < scores[0]:
+        slot = slots[0]
+        count -= 1
+        heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
+        tile = rows.tiles[slot // LANES]
+        score = unpack.score(job.code, tile, slot % LANES, job.room, first, rest)
+        rank = np.int64(rows.serials[slot]) << 32 | rows.offset + slot if reports else NOBODY
+        if heaps.is_worse(scores[0], ranks[0], score, rank):
+            heaps.sink(scores, ranks, len(scores), 0, score, rank)

@@ -1,0 +1,1 @@
+"""Scan packed codes with CuPy's kernels. `cuda_code` compiles them as one program."""

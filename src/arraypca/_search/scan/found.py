@@ -1,0 +1,72 @@
+"""What a search of an index may choose from, and what it finds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backend.space import HostArray
+from ..store.segment import Segment
+from .scan_tables import NOBODY
+
+
+class Part(NamedTuple):
+    """The rows of a segment that one search may choose from."""
+
+    segment: Segment
+    excluded: HostArray
+    """A bit for each slot. With `Choices`, a row of such bits for each filter."""
+    offset: int = 0
+    """What tells its slots from those of the search's other parts."""
+
+
+class Choices(NamedTuple):
+    """What each query may choose from, in a search of several filters at once."""
+
+    filters: HostArray
+    """Each query's row of the parts' `excluded`."""
+    counts: HostArray
+    """How many rows each query must find: k, or all that its filter leaves if those are fewer."""
+
+    def of(self, queries: HostArray) -> "Choices":
+        """Select the choices of these queries."""
+        return Choices(self.filters[queries], self.counts[queries])
+
+
+class Found(NamedTuple):
+    """Each query's best rows, best first."""
+
+    scores: HostArray
+    """In the metric, but higher when better."""
+    ranks: HostArray
+    """Each row's serial times 2^32, plus its slot with its part's offset."""
+
+    @classmethod
+    def nothing(cls, n_queries: int, k: int) -> "Found":
+        """Make room for k rows for each query, all of it vacant."""
+        return cls(np.full((n_queries, k), -np.inf), np.full((n_queries, k), NOBODY))
+
+    @property
+    def vacant(self) -> HostArray:
+        """True where no row was found."""
+        return self.ranks == NOBODY
+
+    @property
+    def serials(self) -> HostArray:
+        return serials_of(self.ranks)
+
+    @property
+    def places(self) -> HostArray:
+        return places_of(self.ranks)
+
+
+def rank_of(serials: Any, places: Any) -> Any:
+    """Join serials and places, which are Python's integers or int64, into ranks."""
+    return serials << 32 | places
+
+
+def serials_of(ranks: HostArray) -> HostArray:
+    return ranks >> 32
+
+
+def places_of(ranks: HostArray) -> HostArray:
+    return ranks & (2**32 - 1)

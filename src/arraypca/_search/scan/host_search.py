@@ -1,0 +1,99 @@
+"""Share a search out among threads, each of which runs the compiled scan."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend import forks
+from ..._backend.cpu import blas, threads
+from ..._backend.space import HostArray
+from . import neighbours
+from .found import Found, Part
+from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
+from .stages import COARSE
+
+_QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
+
+# These were measured on a Zen 3, for 250,000 real rows of 384 and of 768 columns. A pair is two
+# bytes of each row in a tile that the coarse stage reads, with its share of the later stages.
+_SECONDS_TO_READ_A_PAIR = 8e-9
+_SECONDS_TO_SCORE_A_PAIR = 7e-9  # for each query
+_SECONDS_TO_START_A_THREAD = 1.4e-4
+
+
+class _Task(NamedTuple):
+    """One call of the compiled scan."""
+
+    queries: Queries
+    best: Best
+    share: Share
+
+
+def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found:
+    """Find each query's best k rows. Scores are the scan's own, and not yet in the metric."""
+    n_queries = len(queries.coordinates)
+    bests = list[Best]()  # one for each share of the rows
+    for segment, excluded, offset in parts:
+        rows = Rows(
+            segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
+        )
+        n_workers = _useful_threads(code, queries, excluded)
+        # Workers share out the queries if each can have a group, and else the rows.
+        n_shares = 1 if n_queries >= GROUP * n_workers else n_workers
+        while len(bests) < n_shares:
+            bests.append(Best(*Found.nothing(n_queries, k)))
+        tasks = _tasks_of_workers(queries, bests[:n_shares], n_workers)
+        threads.in_parallel(_run, tasks, code, rows)
+    scores, ranks = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
+    scores[ranks == NOBODY] = -np.inf
+    return Found(*neighbours.best_first(scores, ranks, k))
+
+
+def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
+    """Count the threads that would scan the tiles that are not wholly `excluded` soonest."""
+    n_queries, n_lists = queries.products.shape
+    n_pairs = np.count_nonzero(~excluded) * len(code.stages[COARSE].pair_bytes)
+    probe = queries.n_probed / n_lists
+    seconds = n_pairs * probe * (_SECONDS_TO_READ_A_PAIR + n_queries * _SECONDS_TO_SCORE_A_PAIR)
+    # Threads start in turn, so n of them take `seconds / n + n * start`, which is least at this n.
+    quickest = int(math.sqrt(seconds / _SECONDS_TO_START_A_THREAD))
+    return min(quickest, blas.thread_limit()) if quickest > 1 and threads.is_alone() else 1
+
+
+def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> list[Iterator[_Task]]:
+    """Deal out runs of the queries. There is a `Best` for each share of the rows."""
+    n_queries = len(queries.coordinates)
+    n_teams = n_workers // len(bests)  # each of which has its own queries, and scans every row
+    n_runs = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
+    size = GROUP * math.ceil(n_queries / (n_runs * GROUP))
+
+    def tasks_of(worker: int) -> Iterator[_Task]:
+        team, member = divmod(worker, len(bests))
+        for start in range(team * size, n_queries, n_teams * size):
+            run = slice(start, start + size)
+            yield _Task(
+                Queries(queries.coordinates[run], queries.products[run], queries.n_probed),
+                Best(bests[member].scores[run], bests[member].ranks[run]),
+                Share(member, len(bests)),
+            )
+
+    return [tasks_of(worker) for worker in range(n_workers)]
+
+
+def _run(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
+    """Do one worker's tasks."""
+    scan = _compiled_scan()
+    for task in tasks:
+        scan(code, rows, task.queries, task.best, task.share)
+
+
+@cache
+def _compiled_scan() -> Callable[[Code, Rows, Queries, Best, Share], None]:
+    """Import the scan once, so that later searches take no lock."""
+    with forks.postponed():
+        from .compiled_scan import scan
+
+    return scan

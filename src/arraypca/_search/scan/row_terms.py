@@ -1,0 +1,96 @@
+"""What the header and the scale of each row in a tile add to its bound, whatever the query."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend.cpu.compiler import inlined
+from ..._backend.cpu.vectors import Vector, cast, full, load, prefetch, take, where_less
+from ..._backend.space import HostArray
+from ..codes.code_header import ANGLE, ANGLE_STEP, GAIN, LENGTH, ZERO_ROW, Field
+from ..codes.trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
+from .scan_tables import MOST_SCALE, ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Rows
+from .tiles import LANES
+
+# Taylor's series, from the highest power down. The first two are in the square of the angle.
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1))
+_SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
+_EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
+_SQUARINGS = 4  # of a root of the gain, whose logarithm is small enough for that series
+
+
+class RowTerms(NamedTuple):
+    """Vectors of float32, with a lane for each row of a tile. A row's score for a query q is
+
+    base + first * q[0] + rest * (q[1:] @ centroid + gains * q[1:] @ residual)
+    """
+
+    base: Vector
+    first: Vector
+    rest: Vector
+    gains: Vector
+    lengths: Vector
+
+
+@inlined
+def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
+    """Ask memory for what `of_tile` will read of this tile."""
+    last_byte = LENGTH.last_byte if len(code.lengths) else GAIN.last_byte
+    for byte in range(ANGLE.first_byte, last_byte + 1):
+        prefetch(rows.tiles, _header_line(code, rows.tiles, tile, byte))
+    prefetch(rows.scales, tile * LANES)
+    prefetch(rows.scales, tile * LANES + LANES // 2)
+
+
+@inlined
+def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
+    """Work out a tile's terms by series, which are several times as quick here as tables."""
+    zeros = full(LANES, np.float32(0))
+    angles = cast(_field_of_rows(code, rows.tiles, tile, ANGLE), np.float32)
+    tilts = angles * -ANGLE_STEP + np.pi / 2  # from the equator
+    # The angle's cosine is the tilt's sine, and its sine is the tilt's cosine.
+    cosines = _series(tilts * tilts, _SINC) * tilts
+    sines = _series(tilts * tilts, _COSINE)
+
+    steps = cast(_field_of_rows(code, rows.tiles, tile, GAIN), np.float32) - GAIN_OF_ONE
+    gains = _series(steps * (np.log(2) / GAINS_AN_OCTAVE / 2**_SQUARINGS), _EXPONENTIAL)
+    for _ in range(_SQUARINGS):
+        gains = gains * gains
+
+    lengths = zeros + 1
+    if len(code.lengths):
+        length_steps = cast(_field_of_rows(code, rows.tiles, tile, LENGTH), np.uint32)
+        (lengths,) = take(code.lengths, length_steps, 1)
+    lengths = where_less(angles, ZERO_ROW, lengths, zeros)
+
+    scales = load(rows.scales, tile * LANES, LANES)
+    base = lengths * lengths * (-code.halved * (1 - ROUNDING_OF_A_BOUND))
+    # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
+    # wraps around in uint16, so one comparison tests both ends of the range.
+    base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
+    rest = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
+    return RowTerms(base, lengths * cosines, rest, gains, lengths)
+
+
+@inlined
+def _header_line(code: Code, tiles: HostArray, tile: int, byte: int) -> int:
+    """Give the position in `tiles` of this byte of the headers of a tile's rows."""
+    return (tile * tiles.shape[1] + code.width - 1 - byte) * LANES
+
+
+@inlined
+def _field_of_rows(code: Code, tiles: HostArray, tile: int, field: Field) -> Vector:
+    """Read one field of the header of each row in a tile, as uint16."""
+    high = load(tiles, _header_line(code, tiles, tile, field.first_byte), LANES)
+    low = load(tiles, _header_line(code, tiles, tile, field.last_byte), LANES)
+    return (cast(high, np.uint16) << 8 | cast(low, np.uint16)) >> field.shift & field.mask
+
+
+@inlined
+def _series(x: Vector, coefficients: tuple[float, ...]) -> Vector:
+    """Evaluate a polynomial, whose coefficients go from its highest power down."""
+    total = full(LANES, np.float32(coefficients[0]))
+    for power in range(1, len(coefficients)):
+        total = total * x + coefficients[power]
+    return total

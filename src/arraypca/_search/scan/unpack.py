@@ -1,0 +1,114 @@
+"""Exact arithmetic on one row of a tile, in compiled loops."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from ..._backend.cpu.compiler import compiled, inlined
+from ..._backend.cpu.vectors import cast, full, load, store, where_less
+from ..._backend.space import HostArray
+from ..codes.code_header import ANGLE, CENTROID, GAIN, LENGTH, Field
+from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP, Code
+from .tiles import LANES
+
+_LEAD = 8  # zeros before a row's bits, which stand for the branch bits before its first
+_NUMBERS = np.arange(WIDTH_STEP, dtype=np.uint8)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
+
+
+class Room(NamedTuple):
+    """The arrays in which one row is decoded."""
+
+    bits: HostArray
+    """A byte for each of the row's bits, after `_LEAD` zeros."""
+    words: HostArray
+    """The same memory as `bits`, eight bytes at a time."""
+    level_indices: HostArray
+    """For each field, where its level is in `Code.levels`."""
+    levels: HostArray
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def room_for(code: Code) -> Room:
+    """Allocate the room to decode a row of this code."""
+    words = np.zeros((_LEAD + WIDTH_STEP) // 8 + code.width, np.uint64)
+    n_fields = len(code.spread)
+    return Room(
+        words.view(np.uint8), words, np.zeros(n_fields, np.uint16), np.zeros(n_fields, np.float32)
+    )
+
+
+@compiled
+def direction_scales(
+    code: Code, tiles: HostArray, first: int, stop: int, scales: HostArray
+) -> None:
+    """For these slots, write one over the length of the centroid plus the residual."""
+    room = room_for(code)
+    no_query = np.zeros(len(code.spread), np.float32)
+    for slot in range(first, stop):
+        _, squares = _decode(code, tiles[slot // LANES], slot % LANES, room, no_query)
+        scales[slot] = min(SCALE_UNIT / np.sqrt(squares) + 0.5, MOST_SCALE)
+
+
+@inlined
+def score(
+    code: Code, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
+) -> float:
+    """Multiply a row with a query's coordinates. For L2, take off half of its squared length."""
+    angle = _field_of_row(code, tile, lane, ANGLE)
+    cosine, sine = np.float64(code.directions[angle, 0]), np.float64(code.directions[angle, 1])
+    radius = np.sqrt(cosine * cosine + sine * sine)  # which is 1 but for rounding, or else 0
+    if radius == 0:
+        return 0.0
+    length = code.lengths[_field_of_row(code, tile, lane, LENGTH)] if len(code.lengths) else 1.0
+    product, squares = _decode(code, tile, lane, room, rest)
+    along = (cosine * first + sine * product / np.sqrt(squares)) / radius
+    return length * (along - code.halved * length)
+
+
+@inlined
+def _field_of_row(code: Code, tile: HostArray, lane: int, field: Field) -> np.int64:
+    """Read one field of a row's header."""
+    high = np.int64(tile[code.width - 1 - field.first_byte, lane])
+    low = np.int64(tile[code.width - 1 - field.last_byte, lane])
+    return (high << 8 | low) >> field.shift & field.mask
+
+
+@inlined
+def _decode(
+    code: Code, tile: HostArray, lane: int, room: Room, rest: HostArray
+) -> tuple[float, float]:
+    """Decode the centroid plus the residual. Give its product with `rest`, and with itself."""
+    bits, levels = room.bits, room.levels
+    for byte in range(code.width):
+        room.words[byte + _LEAD // 8] = _BITS[tile[byte, np.uint64(lane)]]
+    for first in range(0, len(code.bits), WIDTH_STEP):
+        # The 1 ends as the highest bit, which finds the levels of a field's size.
+        indices = full(WIDTH_STEP, np.uint8(1))
+        at = _LEAD + len(code.bits) + first
+        for size in code.planes:
+            if first < size:
+                longer = indices << 1 | load(bits, at, WIDTH_STEP)
+                n_longer = min(size - first, WIDTH_STEP)
+                indices = where_less(load(_NUMBERS, 0, WIDTH_STEP), n_longer, longer, indices)
+            at += size
+        at = _LEAD + first
+        parities = (
+            load(bits, at, WIDTH_STEP)
+            ^ load(bits, at - 1, WIDTH_STEP)
+            ^ load(bits, at - 3, WIDTH_STEP)
+        )
+        subsets = cast(parities << 1 | load(bits, at - 2, WIDTH_STEP), np.uint16)
+        store(room.level_indices, first, cast(indices, np.uint16) << 2 | subsets)
+    for field in range(len(code.bits)):
+        levels[field] = code.levels[room.level_indices[field]]
+    nearest = min(_field_of_row(code, tile, lane, CENTROID), np.int64(len(code.centroids) - 1))
+    centroid = code.centroids[nearest]
+    gain = code.gains[_field_of_row(code, tile, lane, GAIN)]
+    product = squares = 0.0
+    for field in range(len(levels)):
+        value = np.float64(centroid[field] + gain * code.spread[field] * levels[field])
+        product += value * rest[field]
+        squares += value * value
+    return product, max(squares, LEAST_SQUARES)

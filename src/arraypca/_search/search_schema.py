@@ -1,0 +1,149 @@
+"""The names under which a codec and an index are stored.
+
+Each name in quotes is in users' files, and never changes. `docs/formats.md` says what they mean.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._backend.inputs import is_array
+from .._backend.space import HostArray
+from .._io.writing import archive
+from .codes.codec import Codec
+from .codes.geometry import Geometry
+from .codes.layered import Layered
+from .codes.packed import Packed
+from .codes.plain import Plain
+from .store import ids
+from .store.lookup import Ids
+from .store.segment import Segment
+from .store.store import Store
+from .store.tags import Tag, TagTypes
+from .store.texts import Texts
+
+_FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each stored name holds
+    Geometry: {
+        "geometry.metric": "metric",
+        "geometry.unit": "unit",
+        "geometry.mean": "mean",
+        "geometry.components": "components",
+    },
+    Plain: {
+        "plain.metric": "metric",
+        "plain.dtype": "dtype",
+        "plain.width": "width",
+        "plain.scale": "scale",
+        "plain.rotation": "rotation",
+    },
+    Packed: {
+        "packed.metric": "metric",
+        "packed.centroids": "centroids",
+        "packed.coded": "coded",
+        "packed.bits": "bits",
+        "packed.spread": "spread",
+        "packed.importance": "importance",
+        "packed.levels": "levels",
+        "packed.log_length": "log_length",
+        "packed.log_length_spread": "log_length_spread",
+    },
+}
+
+
+def codec_entries(codec: Codec) -> dict[str, Any]:
+    first, *later = (codec.code,) if isinstance(codec.code, Plain) else codec.code.layers
+    parts = [("", codec.geometry), ("", first)]
+    parts += [(f"layer{number}.", layer) for number, layer in enumerate(later, start=2)]
+    found = {
+        prefix + name: getattr(part, field)
+        for prefix, part in parts
+        for name, field in _FIELDS[type(part)].items()
+    }
+    return found | {"error": codec.error}
+
+
+def codec_from(entries: dict[str, Any]) -> Codec:
+    def build(kind: type, prefix: str = "") -> Any:
+        return kind(**{field: entries[prefix + name] for name, field in _FIELDS[kind].items()})
+
+    code = build(Packed if "packed.bits" in entries else Plain)
+    prefixes = sorted(
+        name[: -len("packed.bits")] for name in entries if name.endswith(".packed.bits")
+    )
+    if prefixes:
+        code = Layered((code, *(build(Packed, prefix) for prefix in prefixes)))
+    return Codec(build(Geometry), code, entries["error"])
+
+
+def hash_of(codec: Codec) -> str:
+    """What tells this model from any other, in any process and after `save` and `load`."""
+    if "hash" not in codec.memo:
+        codec.memo["hash"] = _hash_of(codec_entries(codec))
+    return codec.memo["hash"]
+
+
+def _hash_of(entries: dict[str, Any]) -> str:
+    arrays = {name: entry for name, entry in entries.items() if is_array(entry) and entry.ndim}
+    values = {name: entry for name, entry in entries.items() if name not in arrays}
+    return archive.checksum(json.dumps(values, sort_keys=True), arrays)
+
+
+def store_entries(store: Store) -> dict[str, Any]:
+    entries: dict[str, Any] = {"index.added": store.n_added, "index.id_type": store.id_type}
+    if store.tag_types:
+        entries["index.tags"] = [list(pair) for pair in store.tag_types.items()]
+    if (whole := store.whole()) is None:
+        return entries
+    entries |= {
+        archive.MAPPED: whole.tiles.view(np.uint64),
+        "index.scales": whole.scales,
+        "index.starts": whole.starts,
+        "index.serials": whole.serials,
+    }
+    if whole.ids is not None:
+        entries["index.text" if store.id_type == ids.TEXT else "index.ids"] = _stored(whole.ids)
+    for number, name in enumerate(store.tag_types):
+        if (tag := whole.tags.get(name)) is not None and len(tag.values):
+            entries[f"index.tag{number}.values"] = _stored(tag.values)
+            entries[f"index.tag{number}.numbers"] = tag.numbers
+    return entries
+
+
+def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -> Store:
+    tag_types = dict(entries.get("index.tags", []))
+    segments = []
+    if archive.MAPPED in entries:
+        tiles = entries[archive.MAPPED].view(np.uint8)
+        text = entries.get("index.text")
+        segment = Segment(
+            tiles=tiles,
+            scales=entries["index.scales"],
+            starts=entries["index.starts"],
+            serials=entries["index.serials"],
+            ids=entries.get("index.ids") if text is None else _texts_from(text),
+            removed=np.zeros(len(tiles), np.uint64),
+            check=check_unchanged,
+            tags=_tags_from(entries, tag_types),
+        )
+        segments.append(segment)
+    return Store(tuple(segments), entries["index.added"], entries["index.id_type"], tag_types)
+
+
+def _tags_from(entries: dict[str, Any], tag_types: TagTypes) -> dict[str, Tag]:
+    tags = {}
+    for number, (name, kind) in enumerate(tag_types.items()):
+        if (values := entries.get(f"index.tag{number}.values")) is not None:
+            values = _texts_from(values) if kind == ids.TEXT else values
+            tags[name] = Tag(values, entries[f"index.tag{number}.numbers"])
+    return tags
+
+
+def _stored(values: Ids) -> HostArray:
+    """Give integers as they are, and one or more strings as UTF-8 with a NUL between them."""
+    return values.as_bytes[:-1] if isinstance(values, Texts) else values
+
+
+def _texts_from(stored: HostArray) -> Texts:
+    return Texts.from_bytes(stored.tobytes() + b"\0")

@@ -1,0 +1,92 @@
+"""Find where some ids are among many. A lookup is built once, and any thread may use it."""
+
+import secrets
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._backend import forks
+from ..._backend.cpu import extras
+from ..._backend.space import HOST, HostArray
+from .texts import Texts
+
+Ids = HostArray | Texts
+"""Integers, or strings."""
+
+_WORTH_COMPILING = 4096  # strings. A dict of so many takes half a megabyte, and a millisecond
+
+
+class Lookup(Protocol):
+    def positions_of(self, wanted: Any) -> HostArray:
+        """Give the first position of each wanted id, or -1. They have the type of those held."""
+
+
+def lookup_of(ids: Ids) -> Lookup:
+    """Build the quickest lookup for these ids, which may repeat."""
+    if not isinstance(ids, Texts):
+        return SortedIntegers(ids)
+    if len(ids) >= _WORTH_COMPILING and extras.can_compile_for(HOST):
+        return HashedTexts(ids)
+    return TextsInDict(ids)
+
+
+def first_positions(ids: Ids) -> HostArray:
+    """Give for each id the position of the first that is equal to it."""
+    return lookup_of(ids).positions_of(ids)
+
+
+class SortedIntegers:
+    """Finds integers by bisection."""
+
+    def __init__(self, ids: HostArray) -> None:
+        order = np.argsort(ids)
+        self._sorted = ids[order]
+        if (self._sorted[1:] == self._sorted[:-1]).any():  # a stable sort is far slower
+            order = np.argsort(ids, kind="stable")
+        self._order = order.astype(np.uint32)
+
+    def positions_of(self, wanted: HostArray) -> HostArray:
+        positions = np.full(len(wanted), -1)
+        if len(self._sorted):
+            turns = np.argsort(wanted)  # so that each bisection finds its memory in cache
+            wanted = wanted[turns]
+            # The cast may wrap around, but the comparison after it is of the true values.
+            ranks = self._sorted[:-1].searchsorted(wanted.astype(self._sorted.dtype))
+            is_held = self._sorted[ranks] == wanted
+            positions[turns[is_held]] = self._order[ranks[is_held]]
+        return positions
+
+
+class TextsInDict:
+    """Finds strings with Python's dict. This is the portable twin of `HashedTexts`."""
+
+    def __init__(self, ids: Texts) -> None:
+        backwards = reversed(list(enumerate(ids.tolist())))
+        self._positions = {text: position for position, text in backwards}
+
+    def positions_of(self, wanted: Texts) -> HostArray:
+        return np.array([self._positions.get(text, -1) for text in wanted.tolist()], np.int64)
+
+
+class HashedTexts:
+    """Finds strings with a compiled hash table, of 12 bytes a string."""
+
+    def __init__(self, ids: Texts) -> None:
+        seed = secrets.randbits(63)  # so that no fixed set of ids always collides
+        table = np.zeros(3 * len(ids) // 2 + 1, np.uint64)
+        self._held = (ids.as_bytes, ids.starts, seed, table)
+        _text_table().build(*self._held)
+
+    def positions_of(self, wanted: Texts) -> HostArray:
+        positions: HostArray = _text_table().find(*self._held, wanted.as_bytes, wanted.starts)
+        return positions
+
+
+@cache
+def _text_table() -> Any:
+    """Import the compiled loops once, so that later lookups take no lock."""
+    with forks.postponed():
+        from . import text_table
+
+    return text_table

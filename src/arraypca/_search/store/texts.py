@@ -1,0 +1,61 @@
+"""Many strings in one block of bytes, which compiled loops can read without the GIL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._backend.space import HostArray
+
+_BYTES_AT_ONCE = 2**18  # of a gather, whose index takes eight times as much and stays in cache
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """A sequence of strings, none of which holds a NUL. It never changes."""
+
+    data: bytes
+    """The UTF-8 of each string, followed by a NUL."""
+    starts: HostArray
+    """Where each string starts in `data`, and then the length of `data`."""
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Texts":
+        """Find the strings in these bytes, where each ends in a NUL."""
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1
+        return cls(data, np.concatenate([[0], ends]))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Texts"]) -> "Texts":
+        """Put the strings of these parts one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = np.cumsum([0, *(len(part.data) for part in parts)])
+        starts = [part.starts[:-1] + offset for part, offset in zip(parts, offsets, strict=False)]
+        return cls(b"".join([part.data for part in parts]), np.concatenate([*starts, offsets[-1:]]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, positions: HostArray) -> "Texts":
+        """Take the strings at these positions, which are integers from 0."""
+        sources = self.starts[positions]
+        sizes = self.starts[1:][positions] - sources
+        starts = np.concatenate([[0], sizes.cumsum()])
+        step = max(_BYTES_AT_ONCE * len(sizes) // max(starts[-1], 1), 1)
+        pieces = []
+        for first in range(0, len(sizes), step):
+            stop = min(first + step, len(sizes))
+            shifts = np.repeat(sources[first:stop] - starts[first:stop], sizes[first:stop])
+            shifts += np.arange(starts[first], starts[stop])
+            pieces.append(self.as_bytes.take(shifts).tobytes())
+        return Texts(b"".join(pieces), starts)
+
+    @property
+    def as_bytes(self) -> HostArray:
+        """A read-only view of `data`, as uint8."""
+        return np.frombuffer(self.data, np.uint8)
+
+    def tolist(self) -> list[str]:
+        """Give the strings as Python's."""
+        return self.data.decode().split("\0")[:-1]
