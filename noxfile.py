@@ -38,8 +38,9 @@ def check(session):
     pytest(session, *session.posargs)
     # That run emulated an H100. A T4 differs in all that the source asks of a card: it is slow at
     # float64, has no bfloat16 or TF32, and has the least shared memory.
-    names = "benchmarks", "factorisations", "leading"  # long, and the same on any card
-    any_card = [f"--ignore=tests/test_{name}.py" for name in names]
+    # These three are long, and the same on any card.
+    names = "test_benchmarks", "backend/test_factorisations", "pca/test_leading"
+    any_card = [f"--ignore=tests/{name}.py" for name in names]
     any_card += ["-k", "not (any_layout or bound_covers or errors_cover)"]
     pytest(session, "tests", "--backend", "cupy", *any_card, CUPY_ON_CPU_CAPABILITY="75")
     # An RTX 4090 takes the paths of a T4, except where it uses bfloat16 or TF32.

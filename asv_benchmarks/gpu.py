@@ -16,7 +16,7 @@ _SECONDS_FOR_A_QUICK_RUN = 120  # at most. Its 40 or so cases are each timed for
 _SECONDS_FOR_CUPY = 100  # of tests, which took 45 on 12 processes beside an H200
 _SECONDS_TO_START_TESTS = 20  # a guess at the least in which pytest gets beyond its imports
 _MOST_TEST_PROCESSES = 12
-_REHEARSED_TESTS = "tests/test_estimator.py::test_every_solver_on_every_shape"
+_REHEARSED_TESTS = "tests/pca/test_estimator.py::test_every_solver_on_every_shape"
 _VIEWED_AS_CUPY = {"torch": "torch-cuda", "jax": "jax-gpu"}  # each library's backend in the tests
 _PORTABLE = {"torch": "torch-cuda-portable", "jax": "jax-gpu-portable"}
 _HEADLINE, _OTHER_CALL, _GPU_SWEEP, _FOR_COMPARISON, _OPTIONAL = range(5)  # the cases' order
@@ -49,7 +49,7 @@ def run_tests(backend, seconds, tests="tests"):
     # A borrowed machine has whatever versions it has, and they must not stop the run.
     pytest += ["-W", "default::DeprecationWarning", "--continue-on-collection-errors"]
     pytest += ["-p", "no:benchmark", "--ignore", "tests/test_benchmarks.py"]
-    pytest += ["--ignore", "tests/test_loop_cache.py"]  # which imports numba, and uses no GPU
+    pytest += ["--ignore", "tests/backend/test_loop_cache.py"]  # which uses numba, and no GPU
     if find_spec("xdist") and backend != "numpy":
         pytest += ["-n", str(min(os.cpu_count(), _MOST_TEST_PROCESSES))]
     env = {"OMP_NUM_THREADS": "1", "ARRAYPCA_FAILURES_AT_ONCE": "1", "PYTHONUNBUFFERED": "1"}

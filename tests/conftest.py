@@ -24,7 +24,7 @@ if not HAS_GPU:
     if any(each.version.startswith("0.10.") for each in distributions(name="jaxlib")):
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
-collect_ignore = ["cupy_on_cpu"]  # whose modules can be imported only in order
+collect_ignore = ["support/cupy_on_cpu"]  # whose modules can be imported only in order
 
 
 def pytest_addoption(parser):

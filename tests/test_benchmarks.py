@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def python(*arguments, check=True, tiny=True):
-    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    paths = os.pathsep.join([str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH", "")])
     env = os.environ | {
         "ARRAYPCA_BENCH_TINY": str(int(tiny)),
         "PYTHONPATH": paths,

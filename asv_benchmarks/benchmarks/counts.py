@@ -1,4 +1,4 @@
-"""What each call asks of an H100, counted by the emulator in `tests/cupy_on_cpu`.
+"""What each call asks of an H100, counted by the emulator in `tests/support/cupy_on_cpu`.
 
 The counts are the same on every run, so they catch a GPU regression on a machine with no GPU. They
 are not times, and this is not a GPU run. Nor is the estimate, which only weighs them together.
@@ -114,7 +114,7 @@ MEASURES = ("launches", "waits", "moved", "downloaded", "estimate")
 
 def emulator():
     """It must be installed before anything imports CuPy, so these cases have their own process."""
-    sys.path.append(str(Path(__file__).parents[2] / "tests"))
+    sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))
     import cupy_on_cpu
 
     require(not cupy_on_cpu.unavailable(), cupy_on_cpu.unavailable())

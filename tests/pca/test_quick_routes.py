@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracle import assert_promise
 from scipy import sparse
-from test_resources import peak_bytes
+from test_memory_use import peak_bytes
 
 import arraypca
 from arraypca import PCA, IncrementalPCA

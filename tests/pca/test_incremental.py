@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from sklearn import decomposition
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from test_properties import problem
+from test_random_problems import problem
 
 from arraypca import PCA, IncrementalPCA
 from arraypca._backend import factorisations

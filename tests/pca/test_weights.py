@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from scipy import sparse
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from test_properties import problem
+from test_random_problems import problem
 from test_sparse import matrix
 
 from arraypca import PCA, IncrementalPCA, load, open_matrix, report, save
@@ -165,7 +165,7 @@ def test_only_shares_take_format_3(tmp_path, kind, weights, version):
 
 @pytest.mark.parametrize("name", ["pca-shares", "incremental-shares"])
 def test_format_3_opens(name):
-    folder = Path(__file__).with_name("format_3")
+    folder = Path(__file__).parents[1] / "storage" / "format_3"
     stored = load_file(folder / "results.safetensors")
     model = load(folder / f"{name}.safetensors")
     covariance = np.cov(stored["X"].T, aweights=stored["weights"])

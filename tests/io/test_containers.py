@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import cloud, exact
 from scipy import sparse
-from test_resources import peak_bytes
+from test_memory_use import peak_bytes
 
 from arraypca import PCA, Compressor, IncrementalPCA, open_matrix
 

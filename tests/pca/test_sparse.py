@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from oracle import SOLVERS, assert_promise, host
 from scipy import sparse
-from test_resources import peak_bytes
+from test_memory_use import peak_bytes
 
 from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import HOST

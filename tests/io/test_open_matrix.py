@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from oracle import assert_promise, cloud, host
 from safetensors.numpy import save_file
-from test_resources import peak_bytes
+from test_memory_use import peak_bytes
 
 from arraypca import PCA, IncrementalPCA, open_matrix
 from arraypca._engine.executors import executor

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from oracle import assert_promise
 from scipy import sparse
-from test_files import WRITERS, X, hdf5, lists, pa, parquet, pq
+from test_open_matrix import WRITERS, X, hdf5, lists, pa, parquet, pq
 
 from arraypca import PCA, Compressor, open_matrix
 from arraypca._io import shard

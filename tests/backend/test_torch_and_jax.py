@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracle import SOLVERS, assert_promise, cloud, host
-from test_resources import peak_bytes
+from test_memory_use import peak_bytes
 
 from arraypca import PCA
 from arraypca._backend.space import Space
