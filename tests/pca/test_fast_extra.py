@@ -28,7 +28,7 @@ pytest.importorskip("numkong")
 def whatever_the_size(monkeypatch):
     monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
     monkeypatch.setattr(rungs, "_WORTH_INT8", 0)
-    monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
+    monkeypatch.setattr(choice, "_LEAST_SAVING", -np.inf)
 
 
 def counts(n, p, dtype="f4", index="i4"):

@@ -31,7 +31,7 @@ def passes(monkeypatch):
     """Offer the rung for any size and processor, and list the scatters that a fit then takes."""
     monkeypatch.setattr(extras, "_multiplies_pairs_quickly", lambda: True)
     monkeypatch.setattr(costs, "_is_worth_rounding", lambda *problem: True)
-    monkeypatch.setattr(choice, "_TRIFLING_SHARE", -np.inf)
+    monkeypatch.setattr(choice, "_LEAST_SAVING", -np.inf)
     taken = []
 
     def rounded_first(*arguments, **options):

@@ -14,7 +14,7 @@ from ..._backend.rates import rates
 from ..._backend.space import HOST, Space, space_on
 from ..datasets import Dataset
 from ..datasets.dask_dataset import DaskDataset, opened
-from ..kernels.kernel import Appetite, Reduction, Totals
+from ..kernels.kernel import BlockShape, Reduction, Totals
 from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
 from .jobs import run, workspace
 
@@ -43,7 +43,7 @@ class ClusterExecutor(Executor):
     def layout(
         self,
         data: Dataset,
-        appetite: Appetite,
+        block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
         wide: int = 1,
@@ -78,7 +78,7 @@ def _describe_gpu(index: int | None) -> RemoteGpu:
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
     data = opened(chunk)
     space = workspace(data, precision, option)
-    is_made_dense = space.is_gpu and not kernel.appetite.keeps_sparse
+    is_made_dense = space.is_gpu and not kernel.block_shape.keeps_sparse
     if data.density is not None and not is_made_dense:  # whose runs are longer than `layout` says
         space = space_on(space.device, FLOAT64)
 

@@ -17,7 +17,7 @@ from ..._backend.output import Output
 from ..._backend.rates import Rates
 from ..._backend.space import Space
 from ..datasets import Dataset
-from ..kernels.kernel import Appetite, Block, Reduction, RowMap, Totals
+from ..kernels.kernel import Block, BlockShape, Reduction, RowMap, Totals
 from ..kernels.reductions import Factoring
 from ..kernels.rows import checksum
 from ..kernels.standardize import TILE
@@ -88,19 +88,19 @@ class Executor:
     def layout(
         self,
         data: Dataset,
-        appetite: Appetite,
+        block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
         wide: int = 1,
     ) -> Layout:
-        """The blocks for a kernel with this appetite, whose results are `wide` values a row."""
+        """The blocks for a kernel with this block shape, whose results are `wide` values a row."""
         length, width = data.shape[::-1] if transposed else data.shape
-        if data.density is not None and appetite.keeps_sparse:
+        if data.density is not None and block_shape.keeps_sparse:
             # Enough entries to outweigh the dense result that each block adds to a total.
             entries = 2**24 if space.is_gpu else max(2**17, 8 * width)
             height = int(min(entries / max(data.density * width, 1e-9), 2**16))
             height = max(height, min(_LONGEST_SPARSE_RUN, 2**24 // max(width, 1)), 16)
-            if appetite.only_multiplies and not space.is_gpu:  # SciPy takes each row in runs
+            if block_shape.only_multiplies and not space.is_gpu:  # SciPy takes each row in runs
                 return Layout(space, height, 2 * drift(RUN, space))
             space = space if height <= _LONGEST_SPARSE_RUN else space.ladder[-1]
             return Layout(space, height, 2 * drift(min(height, length), space))
@@ -108,7 +108,7 @@ class Executor:
         height = run = max(self.block_bytes // row_bytes, 16)
         if space.device.needs_workers:  # what stays in cache, but enough to keep the BLAS busy
             cached = _CACHED_BYTES // row_bytes // TILE * TILE
-            height, run = min(height, max(cached, appetite.fewest_rows)), BLAS_RUN
+            height, run = min(height, max(cached, block_shape.fewest_rows)), BLAS_RUN
         elif not space.double:
             height, run = height // RUN * RUN or height, RUN
         if not space.is_gpu:
@@ -119,20 +119,22 @@ class Executor:
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
         """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
-        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.wide)
+        space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
         if isinstance(kernel, Factoring):
             workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
-        parts = _run(kernel.reduce, _for(kernel.appetite, data), space, height, workers, transposed)
+        parts = _run(
+            kernel.reduce, _for(kernel.block_shape, data), space, height, workers, transposed
+        )
         return merged(parts, kernel, space)
 
     def map(
         self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False
     ) -> bool:
         """Write the kernel's rows to `output`. Returns whether there are some, all finite."""
-        space, height, _ = self.layout(data, kernel.appetite, space, transposed, kernel.width)
+        space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
         function = kernel.bind(space)
 
         def fill(blocks: Iterator[Block], space: Space) -> Any:
@@ -152,18 +154,18 @@ class Executor:
             return total
 
         workers = _count_workers(data, kernel.cost, space, transposed)
-        checksums = _run(fill, _for(kernel.appetite, data), space, height, workers, transposed)
+        checksums = _run(fill, _for(kernel.block_shape, data), space, height, workers, transposed)
         return math.isfinite(sum(checksums)) and kernel.width > 0
 
 
 LOCAL = Executor()
 
 
-def _for(appetite: Appetite, data: Dataset) -> Dataset:
-    """Give the dataset whose blocks suit this appetite."""
-    if appetite.only_multiplies:
+def _for(block_shape: BlockShape, data: Dataset) -> Dataset:
+    """Give the dataset whose blocks suit this block shape."""
+    if block_shape.only_multiplies:
         return data.in_stored_order()
-    return data if appetite.keeps_sparse else data.in_dense_blocks()
+    return data if block_shape.keeps_sparse else data.in_dense_blocks()
 
 
 def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:

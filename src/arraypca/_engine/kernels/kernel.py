@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """Whether it is of a sparse matrix, and of work long enough to repay loading numba."""
 
 
-class Appetite(NamedTuple):
+class BlockShape(NamedTuple):
     """The blocks on which a kernel runs best."""
 
     fewest_rows: int
@@ -38,11 +38,13 @@ class Appetite(NamedTuple):
     entries may be unsorted or repeated."""
 
 
-DENSE = Appetite(448, keeps_sparse=False)  # a BLAS multiplies at most about this many rows at once
-PRODUCTS = Appetite(448, keeps_sparse=True)
-THIN_PRODUCTS = Appetite(128, keeps_sparse=True)  # these wait on memory, so must stay in cache
-UNCOPIED = Appetite(2048, keeps_sparse=True)  # with no copy to keep in cache, taller is better
-CODING = Appetite(2048, keeps_sparse=False)  # which makes a NumPy call for each column
+DENSE = BlockShape(
+    448, keeps_sparse=False
+)  # a BLAS multiplies at most about this many rows at once
+PRODUCTS = BlockShape(448, keeps_sparse=True)
+THIN_PRODUCTS = BlockShape(128, keeps_sparse=True)  # these wait on memory, so must stay in cache
+UNCOPIED = BlockShape(2048, keeps_sparse=True)  # with no copy to keep in cache, taller is better
+CODING = BlockShape(2048, keeps_sparse=False)  # which makes a NumPy call for each column
 
 
 def add(first: Totals, second: Totals, space: Space) -> Totals:
@@ -62,7 +64,7 @@ class Reduction:
     """Reduces one worker's run of blocks."""
     merge: Callable[[Totals, Totals, Space], Totals] = add
     """Joins two runs' results. It changes neither, so that a distributed task can be retried."""
-    appetite: Appetite = DENSE
+    block_shape: BlockShape = DENSE
     cost: int = 1
     """Multiplications for each cell."""
     state: int = 0
@@ -82,7 +84,7 @@ class RowMap:
     bind: Callable[[Space], BlockFunction]
     """Puts the operands in a space, once for a pass."""
     width: int
-    appetite: Appetite = DENSE
+    block_shape: BlockShape = DENSE
     cost: int = 1
     """Multiplications for each cell."""
     needs: Literal["speed", "precision", "float64"] = "speed"

@@ -28,7 +28,7 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
             summing.add(block)
         return summing.value()
 
-    return Reduction(run, appetite=PRODUCTS if by_columns else THIN_PRODUCTS)
+    return Reduction(run, block_shape=PRODUCTS if by_columns else THIN_PRODUCTS)
 
 
 def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:
@@ -109,8 +109,8 @@ def normal_product(
         return (total.value(),)
 
     length, count = thin.shape
-    appetite = PRODUCTS if by_columns else THIN_PRODUCTS
-    return Reduction(run, appetite=appetite, cost=2 * count, state=2 * length * count)
+    block_shape = PRODUCTS if by_columns else THIN_PRODUCTS
+    return Reduction(run, block_shape=block_shape, cost=2 * count, state=2 * length * count)
 
 
 def transposed_product(
@@ -126,7 +126,7 @@ def transposed_product(
         return (total.value(),)
 
     count = thin.shape[1]
-    return Reduction(run, appetite=PRODUCTS, cost=count, state=2 * width * count)
+    return Reduction(run, block_shape=PRODUCTS, cost=count, state=2 * width * count)
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:

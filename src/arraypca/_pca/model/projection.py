@@ -51,14 +51,21 @@ class Projection:
             self.whiten and not self._model.whitens_in_single,
         )
         bind = self._bind_exact_scores if delicate else self._bind_scores
-        appetite = UNCOPIED if self._shifts_afterwards else PRODUCTS
+        block_shape = UNCOPIED if self._shifts_afterwards else PRODUCTS
         standardizer = self._model.columns.standardizer
         if self._shifts_afterwards or not (self.whiten or standardizer.steps):
-            appetite = appetite._replace(only_multiplies=True)
+            block_shape = block_shape._replace(only_multiplies=True)
         needs: Any = "float64" if delicate else "speed"
         shortcut = None if delicate else self._project_at_once
         return RowMap(
-            bind, count, appetite, count, needs, self.double, explain=self.current, at_once=shortcut
+            bind,
+            count,
+            block_shape,
+            count,
+            needs,
+            self.double,
+            explain=self.current,
+            at_once=shortcut,
         )
 
     @cached_property

@@ -12,13 +12,13 @@ from ..._backend import forks
 from ..._backend.accumulators import Total
 from ..._backend.cpu import lapack
 from ..._backend.space import HostArray, Space
-from ..._engine.kernels.kernel import Appetite, Block, Reduction, Totals, add_all_but_peaks
+from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals, add_all_but_peaks
 from ..._engine.kernels.standardize import standardize
 from ..._engine.kernels.summing import weighted_sums
 from ..._engine.statistics.standardizer import Standardizer
 from .int16_steps import RUN, Shift
 
-_APPETITE = Appetite(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
+_BLOCK_SHAPE = BlockShape(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
 _SQUARES_RANGE = 2.0**-80, 2.0**120  # within which float32 squares keep their digits
 
 
@@ -42,7 +42,7 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
             sums = weighted.value()
         return lapack.mirror_upper(products), sums, squares, coarsest
 
-    return Reduction(run, add_all_but_peaks, _APPETITE, cost=width // 4, state=width**2)
+    return Reduction(run, add_all_but_peaks, _BLOCK_SHAPE, cost=width // 4, state=width**2)
 
 
 def is_in_range(squares: HostArray) -> bool:

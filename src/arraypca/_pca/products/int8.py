@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._backend.cpu import blas, lapack
 from ..._backend.space import HostArray, Space, to_numpy
-from ..._engine.kernels.kernel import Appetite, Block, Reduction, Totals
+from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals
 from ..._engine.statistics.standardizer import Standardizer, or_zero
 
-_APPETITE = Appetite(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
+_BLOCK_SHAPE = BlockShape(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
 _STRIP = 128  # rows, which NumPy transposes within the cache
 _EXACT_IN_SINGLE = 2**24 // 128**2  # rows, whose sums of products float32 holds exactly
 
@@ -80,4 +80,4 @@ def exact_scatter(
             matrix, sums = matrix - np.outer(step, sums) - np.outer(shifted, step), shifted
         return matrix, sums
 
-    return Reduction(run, appetite=_APPETITE, cost=width // 8, state=3 * width**2)
+    return Reduction(run, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)

@@ -26,7 +26,7 @@ def swept_product(vectors: HostArray) -> Reduction:
         return (product.value(),)
 
     count, length = vectors.shape
-    return Reduction(run, appetite=THIN_PRODUCTS, cost=2 * count, state=3 * length * count)
+    return Reduction(run, block_shape=THIN_PRODUCTS, cost=2 * count, state=3 * length * count)
 
 
 class _RunningProduct:

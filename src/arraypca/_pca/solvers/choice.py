@@ -14,7 +14,7 @@ from .spectrum import Request, Spectrum, kept
 
 SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack")
 
-_TRIFLING_SHARE = 1 / 4  # of a step's latency: saving less is not worth risking a second try
+_LEAST_SAVING = 1 / 4  # of a step's latency: saving less is not worth risking a second try
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
@@ -78,8 +78,8 @@ def _worth_trying(
         return possible
     delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
     saving = precise[0].seconds - possible[0].seconds
-    trifling = saving < rates(Z.space).latency * _TRIFLING_SHARE and not Z.is_slow_at_double
-    if solver == "arpack" or delicate or trifling:
+    saves_too_little = saving < rates(Z.space).latency * _LEAST_SAVING and not Z.is_slow_at_double
+    if solver == "arpack" or delicate or saves_too_little:
         return precise
     return possible
 

@@ -18,7 +18,7 @@ from .spectrum import Request, Spectrum, kept
 
 _MOST_PASSES = 1000
 _SHORTEST_WORTH_RESERVING = 2**14  # a basis of shorter rows grows within the cache, at little cost
-_GLOOM = 1.25  # by which an early forecast of the passes tends to be too high
+_FORECAST_EXCESS = 1.25  # by which an early forecast of the passes tends to be too high
 
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
@@ -155,9 +155,9 @@ class _Search:
             if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
                 self._check_room(rank, ritz, basis, width)
             if basis.exhausted or to_go == 0:
-                if basis.census and len(basis.census.values) > count:
+                if basis.spectrum_estimate and len(basis.spectrum_estimate.values) > count:
                     left = basis.dimension - basis.n_locked - count
-                    self.rest = basis.census.beyond(count, left)
+                    self.rest = basis.spectrum_estimate.beyond(count, left)
                 return self._pairs(basis, ritz, count, locked)
             foreseen = max(to_go, self._passes_foreseen(basis, ritz, count, width, values[0]))
             if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
@@ -205,7 +205,9 @@ class _Search:
             return 0
         smallest, beyond = np.interp([count, count + width], ritz.places, ritz.values)
         wanted = max(float(smallest), self.request.promise.floor * first)
-        return _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _GLOOM
+        return (
+            _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _FORECAST_EXCESS
+        )
 
     def _excess(self, ritz: Ritz, count: int, first: float) -> float:
         """The worst residual, over that at which to stop."""

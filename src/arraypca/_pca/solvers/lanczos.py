@@ -70,7 +70,7 @@ class Lanczos:
         self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
         self.block = self._orthonormal(self._noise)
         self._random_rows = self.block.shape[0]
-        self.census: Ritz | None = None
+        self.spectrum_estimate: Ritz | None = None
         """The last look from before any restart, whose `counts` describe the whole spectrum."""
 
     def __len__(self) -> int:
@@ -115,7 +115,7 @@ class Lanczos:
         places = np.cumsum(counts) - counts / 2 if self._random_rows else None
         residuals = np.hypot.reduce(last, axis=1, initial=0)
         found = Ritz(values, coordinates, residuals, spreads, places, counts)
-        self.census = found if self._random_rows else self.census
+        self.spectrum_estimate = found if self._random_rows else self.spectrum_estimate
         return found
 
     def vectors(self, ritz: Ritz, count: int) -> Array:

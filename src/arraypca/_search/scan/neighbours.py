@@ -89,7 +89,7 @@ def scan(
                 best.offer(score(group), block.rows.start)
         return check, *bests
 
-    kernel = Reduction(run, appetite=CODING, cost=count + 100, wide=max(width, min(count, step)))
+    kernel = Reduction(run, block_shape=CODING, cost=count + 100, wide=max(width, min(count, step)))
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):
         raise OutOfRange
