@@ -49,7 +49,7 @@ def test_another_packages_blas_does_not_count(openblas, tmp_path):
     script = """
 import ctypes, sys, numpy, scipy.linalg, threadpoolctl
 ctypes.CDLL(sys.argv[1])
-from arraypca._backend import blas, loader
+from arraypca._backend.cpu import blas, loader
 threadpoolctl.threadpool_limits(2)
 threadpoolctl.ThreadpoolController().select(filepath=sys.argv[1]).limit(limits=1)
 assert 1 in [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]

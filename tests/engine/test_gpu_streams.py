@@ -238,7 +238,7 @@ def test_a_staging_threads_error_reaches_the_caller():
 
 STAGING_AFTER_A_FORK_AND_AT_EXIT = """
 import atexit, os, threading
-from arraypca._backend import staging
+from arraypca._backend.cuda import staging
 staging._count_threads = lambda: 2
 
 def with_a_helper():
