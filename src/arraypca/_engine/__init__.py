@@ -1,1 +1,1 @@
-"""What PCA and the search share: rows in blocks, the kernels, and the executors that run them."""
+"""The engine that PCA and the search share: datasets, kernels, and the executors that run them."""

@@ -1,1 +1,1 @@
-"""What is known of the columns, and the change of origin and units that follows from it."""
+"""The columns' statistics, and the standardizer that centres and scales rows by them."""

@@ -1,4 +1,4 @@
-"""How many rows some weighted rows count as, given the sum of the weights and of their squares.
+"""Find the sample size of weighted rows, from the sum of the weights and of their squares.
 
 Counts, which say how often each row occurs, have `squares >= total`, and stand for `total` rows.
 Shares have smaller squares, and stand for Kish's `total**2 / squares` rows whatever their scale.
@@ -6,19 +6,23 @@ Shares have smaller squares, and stand for Kish's `total**2 / squares` rows what
 
 
 def degrees_of_freedom(total: float, squares: float) -> float:
-    """Give the divisor that makes a variance of the rows' weighted sum of squares."""
+    """Give the divisor that turns a weighted sum of squares into a variance.
+
+    Without weights, it is n - 1.
+    """
     return total - _weight_of_one_row(total, squares)
 
 
 def effective_rows(total: float, squares: float) -> float:
-    """Give the number of rows that limits and likelihoods take."""
+    """Give the sample size that the weighted rows stand for, in limits and likelihoods."""
     return total / _weight_of_one_row(total, squares)
 
 
 def are_shares(total: float, squares: float) -> bool:
-    """Say whether the weights are so light that their total is not the number of rows."""
+    """Tell whether the weights are shares, which are too light for their total to count rows."""
     return 0 < squares < total
 
 
 def _weight_of_one_row(total: float, squares: float) -> float:
+    """Give the weight that counts as one observation: 1 for counts, and less for shares."""
     return squares / total if are_shares(total, squares) else 1

@@ -28,24 +28,33 @@ class Holes(NamedTuple):
     """For each of the rows, the columns that it lacks."""
 
     def fill(self, Z: HostArray, loadings: HostArray, scores: HostArray) -> HostArray:
-        """Write their means to Z, given each row's `B.T @ x`. Returns the G of each of the rows."""
+        """Write each hole's conditional mean into Z, and return the regression G of each row.
+
+        `scores` holds `B.T @ x` for every row of Z. The result has the shape (rows, holes, rank).
+        """
         G = _regressions(loadings[self.columns])
         Z[self.rows[:, None], self.columns] = (G @ scores[self.rows, :, None])[:, :, 0]
         return G
 
 
 def grouped(absent: HostArray, rank: int) -> Iterator[Holes]:
-    """The true cells of `absent`, in groups of a good size for loadings of this rank."""
+    """Group the rows that have holes by their number of holes, in batches that stay in cache.
+
+    `absent` is a boolean matrix that is true at each hole. `rank` is the number of components.
+    """
     counts = np.count_nonzero(absent, axis=1)
     for count in np.unique(counts[counts > 0]).tolist():
         rows = np.flatnonzero(counts == count)
         height = max(_LOADINGS_AT_ONCE // (count * max(rank, 1)), 1)
-        for some in np.split(rows, range(height, len(rows), height)):
-            yield Holes(some, np.nonzero(absent[some])[1].reshape(len(some), count))
+        for batch in np.split(rows, range(height, len(rows), height)):
+            yield Holes(batch, np.nonzero(absent[batch])[1].reshape(len(batch), count))
 
 
 def _regressions(M: HostArray) -> HostArray:
-    """G for each M of a stack. It is also `M @ inv(I - M.T @ M)`, which may be less work."""
+    """Give `G = inv(I - M @ M.T) @ M` for each M of a stack.
+
+    G is also `M @ inv(I - M.T @ M)`, which is used if it is less work.
+    """
     inverses = np.linalg.inv(_smaller_system(M))
     return inverses @ M if M.shape[1] <= M.shape[2] else M @ inverses
 
@@ -56,5 +65,6 @@ def log_determinants(M: HostArray) -> HostArray:
 
 
 def _smaller_system(M: HostArray) -> HostArray:
+    """Give the smaller of `I - M @ M.T` and `I - M.T @ M`, for each M of a stack."""
     products = M @ M.mT if M.shape[1] <= M.shape[2] else M.mT @ M
     return np.subtract(np.eye(products.shape[1]), products, out=products)

@@ -1,15 +1,19 @@
-"""Whether the columns' means are small enough to be taken off after a product."""
+"""Decide whether the columns' means are small enough to be subtracted after a product."""
 
 import numpy as np
 
 from .columns import ColumnStats
 from .standardizer import or_one, or_zero
 
-_LARGEST_MEAN_LEFT_IN = 8  # deviations of its column, which cost each term three bits
+# In standard deviations of the column. A mean of 8 = 2**3 costs each term of a product three bits.
+_LARGEST_MEAN_LEFT_IN = 8
 
 
 def has_small_mean(columns: ColumnStats) -> bool:
-    """Whether the values are in range, and each column's mean is within a few deviations."""
+    """Tell whether every column's mean is within a few standard deviations of zero.
+
+    The answer is also False if the values are so large or small that they need a unit.
+    """
     standardizer = columns.standardizer
     if standardizer.unit is not None:
         return False

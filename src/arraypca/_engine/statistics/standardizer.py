@@ -14,7 +14,7 @@ Step: TypeAlias = tuple[Literal["divide", "subtract", "multiply"], Array]
 
 @dataclass(frozen=True)
 class Standardizer:
-    """Reads a row x as `(x / unit - shift - remainder) * gain`, with one of each per column.
+    """A rule that reads a row x as `(x / unit - shift - remainder) * gain`, column by column.
 
     `unit` is a power of two that keeps squares in range. `shift` is exact in the type of the
     results, so that subtracting it loses nothing however large the offset is, and `remainder` is
@@ -39,18 +39,22 @@ class Standardizer:
         return [step for step in steps if step[1] is not None]
 
     def operands(self, space: Space) -> list[Step]:
-        """`steps`, with their operands in `space`."""
+        """Give `steps` with their operands in `space`. They are copied there only once."""
         if space not in self._operands:
             self._operands[space] = [(name, space.put(vector)) for name, vector in self.steps]
         return self._operands[space]
 
     @cached_property
     def largest_shift(self) -> float:
-        """In the input's units."""
+        """The largest absolute shift of any column, in the input's units."""
         return float(np.abs(or_zero(self.shift) * or_one(self.unit)).max(initial=0))
 
     def shifted(self, offset: HostArray | float, space: Space) -> "Standardizer":
-        """With its origin moved by `offset`, and a shift that is exact in `space`."""
+        """Give a standardizer that subtracts `offset` more, with a shift that is exact in `space`.
+
+        What the shift cannot hold goes to the remainder. A standardizer with no shift does not
+        centre, and is returned unchanged.
+        """
         if self.shift is None:
             return self
         rest = or_zero(self.remainder) + offset
@@ -58,38 +62,41 @@ class Standardizer:
         return Standardizer(self.unit, shift, (self.shift - shift) + rest, self.gain)
 
     def with_gain(self, gain: HostArray) -> "Standardizer":
+        """Give a copy whose gain is replaced by `gain`."""
         return Standardizer(self.unit, self.shift, self.remainder, gain)
 
     def of_columns(self, columns: HostArray | slice) -> "Standardizer":
+        """Give the standardizer for only these columns."""
         parts = self.unit, self.shift, self.remainder, self.gain
         return Standardizer(*(None if part is None else part[columns] for part in parts))
 
     @property
     def only_shifts(self) -> bool:
-        """Whether it has no part but `shift`."""
+        """Whether the standardizer has no unit, remainder or gain."""
         return self.unit is None and self.remainder is None and self.gain is None
 
     @property
     def without_remainder(self) -> "Standardizer":
-        """For a product, which is cheaper to correct afterwards than each block is."""
+        """A copy with no remainder, since a product is cheaper to correct than each block is."""
         return replace(self, remainder=None)
 
 
 def or_zero(part: HostArray | None) -> HostArray:
-    """A shift or a remainder, for arithmetic."""
+    """Give a standardizer's shift or remainder, or zero if it is None."""
     return _ZERO if part is None else part
 
 
 def or_one(part: HostArray | None) -> HostArray:
-    """A unit or a gain, for arithmetic."""
+    """Give a standardizer's unit or gain, or one if it is None."""
     return _ONE if part is None else part
 
 
 def unless_all(neutral: float, part: HostArray) -> HostArray | None:
-    """`part`, or None if it would change nothing."""
+    """Give `part`, or None if all its values equal `neutral` and so would change nothing."""
     return part if np.count_nonzero(part != neutral) else None
 
 
 AS_STORED = Standardizer()
+"""The standardizer that changes nothing."""
 
 _ZERO, _ONE = np.zeros(()), np.ones(())

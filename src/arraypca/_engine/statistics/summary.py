@@ -1,4 +1,4 @@
-"""An exact summary of some rows, which merges with another into that of all their rows."""
+"""An exact summary of some rows, which can be merged with a summary of other rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,7 +16,11 @@ from .standardizer import Standardizer, unless_all
 
 @dataclass(frozen=True)
 class Summary:
-    """The mean is `(shift + remainder) * unit`, and `matrix` is about that mean, in `unit`s."""
+    """The count, range, mean and scatter of some rows, from which PCA can be fitted without them.
+
+    The mean is `(shift + remainder) * unit`. `matrix` is the scatter about that mean, or a factor
+    of it, with each column divided by its `unit`. `low` and `high` bound each column's values.
+    """
 
     count: float
     """The sum of the rows' weights."""
@@ -29,24 +33,30 @@ class Summary:
     shift: HostArray
     remainder: HostArray
     matrix: Array
-    """In float64: on the host, or on the GPU that made it. It is never written to."""
+    """The scatter or its factor in float64, on the host or on the GPU that made it. Read-only."""
     is_factor: bool
     """Whether the sums of products are `matrix.T @ matrix`, or `matrix` itself."""
 
     def __add__(self, other: "Summary") -> "Summary":
-        """Merge by the update of Chan, Golub and LeVeque (1983), on a GPU if either is on one."""
+        """Merge two summaries by the update of Chan, Golub and LeVeque (1983).
+
+        The work is done on a GPU if either matrix is on one.
+        """
         space = resident.meeting_space(self.matrix, other.matrix)
         with resident.completing(space.device):
             return self.moved_to(space)._merged_with(other.moved_to(space))
 
     def _merged_with(self, other: "Summary") -> "Summary":
-        count, n_rows = self.count + other.count, self.n_rows + other.n_rows
+        """Give the summary of both sets of rows. The two matrices must be in the same space."""
+        count = self.count + other.count
+        n_rows = self.n_rows + other.n_rows
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        unit, is_factor = unit_for(low, high, HOST), self.is_factor and other.is_factor
+        unit = unit_for(low, high, HOST)
+        is_factor = self.is_factor and other.is_factor
         first, second = self.in_units(unit), other.in_units(unit)
 
-        apart = (second.shift - first.shift) + (second.remainder - first.remainder)
-        between = apart * math.sqrt(first.count * second.count / count)
+        mean_difference = (second.shift - first.shift) + (second.remainder - first.remainder)
+        between = mean_difference * math.sqrt(first.count * second.count / count)
         between = self.space.put(between)
         if is_factor:
             matrix = _joined_factors([first.matrix, second.matrix, between[None]], self.space)
@@ -58,12 +68,12 @@ class Summary:
             matrix = joined_scatters(first.scatter, second.scatter, between)
 
         # Move from the larger part's mean, and keep what the new shift cannot hold.
-        start, share = (
+        larger, signed_count = (
             (first, second.count) if first.count >= second.count else (second, -first.count)
         )
-        offset = start.remainder + apart * (share / count)
-        shift = start.shift + offset
-        remainder = (start.shift - shift) + offset
+        offset = larger.remainder + mean_difference * (signed_count / count)
+        shift = larger.shift + offset
+        remainder = (larger.shift - shift) + offset
         weight_squares = self.weight_squares + other.weight_squares
         return Summary(
             count, weight_squares, n_rows, low, high, unit, shift, remainder, matrix, is_factor
@@ -79,7 +89,7 @@ class Summary:
         return self if space is self.space else replace(self, matrix=space.put(self.matrix))
 
     def in_units(self, unit: HostArray) -> "Summary":
-        """The same rows, in other powers of two."""
+        """Give the same summary, rescaled to `unit`, which has a power of two for each column."""
         if (unit == self.unit).all():
             return self
         ratio = self.unit / unit
@@ -91,7 +101,10 @@ class Summary:
         return replace(self, unit=unit, shift=shift, remainder=remainder, matrix=matrix)
 
     def column_sums(self, center: bool) -> ColumnSums:
-        """As a pass about the exact mean would find them."""
+        """Give the column sums that a pass would measure if it were centred on the exact mean.
+
+        Without `center`, their standardizer has no shift.
+        """
         origin = (self.shift, self.remainder) if center else ()
         standardizer = Standardizer(unless_all(1, self.unit), *origin)
         if self.is_factor:
@@ -105,17 +118,20 @@ class Summary:
 
     @property
     def scatter(self) -> Array:
-        """The sums of products."""
+        """The columns' sums of products, which are multiplied out if `matrix` is a factor."""
         return self.matrix.T @ self.matrix if self.is_factor else self.matrix
 
     @property
     def squared(self) -> "Summary":
-        """The same summary, with the sums of products in place of any factor."""
+        """A copy of the summary that holds the scatter itself, in place of any factor."""
         return replace(self, matrix=self.scatter, is_factor=False)
 
 
 def _joined_factors(parts: list[Array], space: Space) -> Array:
-    """Give the triangular factor of these matrices' rows. Fewer rows than columns stay so."""
+    """Stack the parts, and give the triangular factor R of their QR decomposition.
+
+    If the parts have fewer rows than columns in all, so has the factor.
+    """
     width = parts[0].shape[1]
     if sum(map(len, parts)) < width:
         return np.linalg.qr(np.concatenate(parts), mode="r")  # only the host holds short factors
@@ -127,6 +143,9 @@ def _joined_factors(parts: list[Array], space: Space) -> Array:
 
 
 def unit_for(low: HostArray, high: HostArray, space: Space) -> HostArray:
-    """One for a column of ordinary size. For any other, a power of two near its size."""
+    """Choose a divisor for each column that keeps its squares in range, given its extremes.
+
+    The divisor is 1 for a column of ordinary size, and otherwise a power of two near its size.
+    """
     size = np.maximum(-low, high)
     return np.where((size > 2.0**-16) & (size < 2.0**32), 1, power_of_two(size, space))
