@@ -1,4 +1,4 @@
-"""Fold over a Dask array. Each worker reduces a chunk as it would any matrix, and totals travel."""
+"""Reduce a Dask array. Each worker reduces its own chunks, and sends back only their totals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from ..kernels.kernel import BlockShape, Reduction, Totals
 from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
 from .jobs import run, workspace
 
-_MERGED_AT_ONCE = 8
+_MERGED_AT_ONCE = 8  # the number of totals that one task merges, in the tree of merges
 
 
 @dataclass(frozen=True)
 class ClusterExecutor(Executor):
-    """Sends each kernel to Dask's workers, which compute where the option `device` says."""
+    """An executor that sends each kernel to Dask's workers, which compute on `device`."""
 
     device: Any = None
 
@@ -48,11 +48,13 @@ class ClusterExecutor(Executor):
         transposed: bool = False,
         wide: int = 1,
     ) -> Layout:
+        """Give a layout whose drift allows for any worker. Workers choose their own blocks."""
         return Layout(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
+        """Reduce each chunk on a Dask worker, and merge the totals in a tree, as NumPy arrays."""
         from dask import delayed
 
         assert isinstance(data, DaskDataset)
@@ -66,20 +68,29 @@ class ClusterExecutor(Executor):
 
 
 def executor_for(data: Dataset, option: Any) -> Executor:
-    """The executor that can reach the rows of `data`, given an estimator's `device` option."""
+    """Choose the local executor, or Dask's for a Dask array.
+
+    `option` is the estimator's `device`.
+    """
     return LOCAL if data.is_local else ClusterExecutor(device=option)
 
 
 def _describe_gpu(index: int | None) -> RemoteGpu:
+    """Describe one of this worker's GPUs, for a client that has to choose a plan."""
     space = space_on(gpus.gpu(index), FLOAT32)
     return RemoteGpu(space.device.slow_at_double(), space.has_tensor_cores, rates(space))
 
 
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
+    """Reduce one chunk on a Dask worker, and give its totals on the host.
+
+    `option` is the estimator's `device`, and `chunk` is a computed item of `DaskDataset.chunks`.
+    """
     data = opened(chunk)
     space = workspace(data, precision, option)
     is_made_dense = space.is_gpu and not kernel.block_shape.keeps_sparse
-    if data.density is not None and not is_made_dense:  # whose runs are longer than `layout` says
+    # Sparse blocks are summed in longer runs than `layout` says, so they need float64.
+    if data.density is not None and not is_made_dense:
         space = space_on(space.device, FLOAT64)
 
     def task(executor: Executor, data: Dataset) -> Totals:
@@ -89,5 +100,6 @@ def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[
 
 
 def _merge(kernel: Reduction, parts: Sequence[Totals]) -> Totals:
+    """Merge several chunks' totals in order, on the host."""
     with np.errstate(all="ignore"):
         return reduce(lambda first, second: kernel.merge(first, second, HOST), parts)

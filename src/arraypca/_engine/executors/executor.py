@@ -29,14 +29,14 @@ BLAS_RUN = 512
 """A BLAS on the host adds up at most this many terms in one run."""
 
 _CACHED_BYTES = 2**19  # about half of a core's L2 cache
-_TALLEST_ON_A_CPU = 2**14
+_TALLEST_ON_A_CPU = 2**14  # the most rows in a dense block
 _LONGEST_SPARSE_RUN = 1024  # a sparse product adds up each column of a block in one run
 _COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
-_QUIET_SECONDS = 1
+_QUIET_SECONDS = 1  # how long a pass over files runs before its progress bar appears
 
 
 def drift(run: int, space: Space) -> float:
-    """The relative error of a sum that is taken in runs of this length, at worst.
+    """Give the worst relative error of a sum that is taken in runs of `run` terms.
 
     Rounding errors usually cancel, to about one eps. With repeated values, zeros or heavy tails
     they all lean one way: each addition then loses about a quarter of an eps of the sum so far.
@@ -48,15 +48,15 @@ class Layout(NamedTuple):
     """How one pass is cut into blocks."""
 
     space: Space
-    """Where it computes, which may be more precise than was asked for."""
+    """The space in which the pass computes, which may be more precise than was asked for."""
     height: int
-    """The rows in a block."""
+    """The number of rows in a block."""
     drift: float
-    """The worst relative error of its sums."""
+    """The worst relative error of the pass's sums."""
 
 
 class RemoteGpu(NamedTuple):
-    """What the choice of a plan needs to know of a GPU that another process computes on."""
+    """The facts about another process's GPU that are needed to choose a plan."""
 
     slow_at_double: bool
     has_tensor_cores: bool
@@ -66,23 +66,29 @@ class RemoteGpu(NamedTuple):
 
 @dataclass(frozen=True)
 class Executor:
-    """Runs kernels over a dataset. With `transposed`, its columns take the place of its rows."""
+    """Cuts a dataset into blocks, and runs a kernel over them on one or more threads.
+
+    In a method that is given `transposed`, the columns take the place of the rows.
+    """
 
     block_bytes: int = 2**24
-    """The most that a standardized block may take."""
+    """The most bytes that a standardized block may take."""
     roomy: bool = True
-    """False once the device has run out of memory."""
+    """Whether memory is plentiful. It is False once the device has run out."""
 
     def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
-        """Describe the GPU that multiplies these rows, if that is not this process's own."""
+        """Describe the GPU of the Dask workers that multiply these rows.
+
+        A local pass gives None.
+        """
         return None
 
     def may_hold_whole(self, data: Dataset, space: Space) -> bool:
-        """Whether a standardized copy of a dense matrix may stay on a GPU between passes."""
+        """Tell whether a standardized copy of a dense matrix may stay on a GPU between passes."""
         if not (space.is_gpu and self.roomy and data.stays_on_gpu and data.density is None):
             return False
         n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
-        copies = 1.5 if data.weights is None else 4  # with those that making it takes
+        copies = 1.5 if data.weights is None else 4  # counting the temporary copies
         return memory.fits(copies * n_bytes, space)
 
     def layout(
@@ -93,7 +99,11 @@ class Executor:
         transposed: bool = False,
         wide: int = 1,
     ) -> Layout:
-        """The blocks for a kernel with this block shape, whose results are `wide` values a row."""
+        """Choose the height of a pass's blocks and its space, and give the drift that follows.
+
+        `wide` is the number of values that the kernel makes for each row. It limits the height if
+        it is more than the row's own width.
+        """
         length, width = data.shape[::-1] if transposed else data.shape
         if data.density is not None and block_shape.keeps_sparse:
             # Enough entries to outweigh the dense result that each block adds to a total.
@@ -106,11 +116,13 @@ class Executor:
             return Layout(space, height, 2 * drift(min(height, length), space))
         row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
         height = run = max(self.block_bytes // row_bytes, 16)
-        if space.device.needs_workers:  # what stays in cache, but enough to keep the BLAS busy
-            cached = _CACHED_BYTES // row_bytes // TILE * TILE
-            height, run = min(height, max(cached, block_shape.fewest_rows)), BLAS_RUN
+        if space.device.needs_workers:  # a block should stay in cache, yet keep the BLAS busy
+            cached_rows = _CACHED_BYTES // row_bytes // TILE * TILE
+            height = min(height, max(cached_rows, block_shape.fewest_rows))
+            run = BLAS_RUN
         elif not space.double:
-            height, run = height // RUN * RUN or height, RUN
+            height = height // RUN * RUN or height
+            run = RUN
         if not space.is_gpu:
             height = min(height, _TALLEST_ON_A_CPU)
         return Layout(space, height, drift(min(run, length), space))
@@ -118,11 +130,15 @@ class Executor:
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
-        """Reduce one run of blocks on each worker, and merge the results in the rows' order."""
+        """Reduce all the blocks of `data` with the kernel, and give its totals.
+
+        Each worker reduces one run of blocks, and their results are merged in the rows' order.
+        """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
         if isinstance(kernel, Factoring):
             workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
+        # Each further worker needs room for two copies of its state, at 8 bytes a number.
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
         parts = _run(
@@ -133,7 +149,10 @@ class Executor:
     def map(
         self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False
     ) -> bool:
-        """Write the kernel's rows to `output`. Returns whether there are some, all finite."""
+        """Run the kernel on every block, and write its rows to `output`.
+
+        Return True if the results have at least one column, and are all finite.
+        """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
         function = kernel.bind(space)
 
@@ -143,7 +162,7 @@ class Executor:
                 rows = block.columns if transposed else block.rows
                 room = output.room(rows, space)
                 values = function(block, room)
-                if kernel.dtype is None:  # cheap while they are in cache
+                if kernel.dtype is None:  # the check is cheap while the values are in cache
                     total += checksum(
                         values[:, kernel.checked] if kernel.checked else values, space
                     )
@@ -162,13 +181,14 @@ LOCAL = Executor()
 
 
 def _for(block_shape: BlockShape, data: Dataset) -> Dataset:
-    """Give the dataset whose blocks suit this block shape."""
+    """Give a view of `data` whose blocks are dense, sparse or unsorted, as `block_shape` asks."""
     if block_shape.only_multiplies:
         return data.in_stored_order()
     return data if block_shape.keeps_sparse else data.in_dense_blocks()
 
 
 def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:
+    """Count the threads that a pass can use, if it takes `cost` multiplications for each cell."""
     if not space.device.needs_workers:
         return 1
     flops = 2 * data.shape[0] * data.shape[1] * (cost + _COST_OF_READING)
@@ -183,7 +203,10 @@ def _run(
     workers: int,
     transposed: bool,
 ) -> list[Result]:
-    """`task` of a fixed run of blocks for each worker, so that sums always have one order."""
+    """Call `task(blocks, space)` on each worker's share of the rows, and list the results in order.
+
+    The shares are fixed, so that sums always have one order. A pass over files shows its progress.
+    """
     length = data.shape[transposed]
     if workers == 1 and not data.on_disk:
         return [task(data.blocks(0, length, height, transposed), space)]
@@ -198,6 +221,7 @@ def _run(
 
 
 def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
+    """Yield the blocks, and advance the progress bar by the rows of each."""
     for block in blocks:
         yield block
         bar.update(block.values.shape[0])

@@ -10,7 +10,7 @@ from .executor import Executor
 
 
 def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostArray, HostArray]:
-    """Each column's least and greatest value, or an error that locates a NaN or an infinity."""
+    """Give each column's least and greatest value, or raise an error that locates a NaN or inf."""
     kernel = reductions.extremes(weighted=data.weights is not None)
     low, high = map(HOST.put, executor.fold(data, kernel, space))
     for column in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))[:1].tolist():
@@ -21,7 +21,7 @@ def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostA
 
 
 def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
-    """`data.take(rows)`, or an error that locates a NaN or an infinity among them."""
+    """Give these rows as a dense NumPy array, or raise an error that locates a NaN or inf."""
     values = data.take(rows)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
@@ -30,7 +30,10 @@ def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
 
 
 def not_finite(place: str, value: float) -> ValueError:
-    what, cure = "infinity", "Correct it, or drop that row."
+    """Make the error for a NaN or an infinity. `place` names its cell, as `Dataset.cell` does."""
+    kind = "infinity"
+    remedy = "Correct it, or drop that row."
     if np.isnan(value):
-        what, cure = "NaN", f"Drop such rows, or {IMPUTING}."
-    return ValueError(f"X contains {what} at {place}, but PCA needs finite values. {cure}")
+        kind = "NaN"
+        remedy = f"Drop such rows, or {IMPUTING}."
+    return ValueError(f"X contains {kind} at {place}, but PCA needs finite values. {remedy}")

@@ -15,7 +15,8 @@ from .executor import Executor
 
 Result = TypeVar("Result")
 
-# A fit starts with the first size, which keeps an H100 busy between launches.
+# A fit starts with the first size, which keeps an H100 busy between launches. Each later size is
+# tried if the GPU runs out of memory with the one before it.
 _GPU_BLOCK_BYTES = (2**29, 2**26, 2**23, 2**20, 2**17)
 # Other calls hold several arrays of a block's size, and a stream holds pinned ones on the host.
 _MODEST_BLOCK_BYTES = 2**27
@@ -24,7 +25,10 @@ _ROOM_TO_PLAN = 4 * _GPU_BLOCK_BYTES[0]  # for a block, its copies and its produ
 
 
 def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
-    """Where to compute on `data`, given an estimator's `device` option."""
+    """Choose the space in which to compute on `data`. `option` is the estimator's `device`.
+
+    With None, the data's own device is used.
+    """
     device = data.device
     if option is not None:
         kind, index = gpus.parse_device(option)
@@ -42,9 +46,10 @@ def run(
     space: Space,
     rereads: bool = False,
 ) -> Result:
-    """`task(executor, data)`. If a GPU runs out of memory, it starts again with smaller blocks.
+    """Give `task(executor, data)`, run with the settings of the device of `space`.
 
-    If the task `rereads` host data through a GPU, the data stays there if it fits.
+    If a GPU runs out of memory, the task starts again with smaller blocks. `rereads` says that the
+    task makes several passes, so host data is then kept on the GPU if it fits.
     """
     with space.device.active(), np.errstate(all="ignore"):  # results are checked instead
         if not space.is_gpu:
@@ -71,11 +76,12 @@ def run(
 
 
 def _lacks_room(space: Space, roomy: bool, rereads: bool) -> bool:
-    """Whether the GPU has run out of memory, or has too little for a fit to plan freely."""
+    """Tell whether the GPU has run out of memory, or has too little for a fit to plan freely."""
     return not roomy or (rereads and not memory.fits(_ROOM_TO_PLAN, space))
 
 
 def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
+    """Give a dataset whose blocks reach the GPU. With `keep`, host rows stay there if they fit."""
     if data.device.gpu_index is not None or 0 in data.shape or not space.has_kernels:
         return data.within_reach(space)
     return data.on_gpu(space, keep and memory.fits(_ROOM_TO_STAY * data.n_bytes, space))

@@ -25,8 +25,10 @@ from .jobs import run, workspace
 
 
 def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
-    """The kernel's rows, where the data lives or in `out`. For a Dask array they are lazy.
+    """Apply the kernel to every row of `data`, and give the matrix of results.
 
+    `out` may be an array to fill, or the path of a .npy file, which is returned memory-mapped.
+    Without it, the results are a new array where the data lives, and are lazy for a Dask array.
     `device` is an estimator's option, which says where to compute.
     """
     home = data.home.ladder[-1] if kernel.double else data.home
@@ -53,6 +55,11 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
 
 
 def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Output) -> Array:
+    """Write the kernel's rows to `output`, and give the finished array.
+
+    If a result is not finite, raise an error for any NaN or infinity in the data. If there is none,
+    compute again in float64. `home` is the space of the results.
+    """
     if isinstance(data, DaskDataset):
         start = 0
         for block in _lazily(kernel, data, device, kernel.dtype or home.host_dtype).blocks:
@@ -63,12 +70,18 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
     space = workspace(data, home.precision, device)
 
     def task(executor: Executor, data: Dataset) -> Array:
-        rungs = space.ladder
-        cheap = rungs[0] if space.device.slow_at_double() else rungs[-1]
-        first = {"speed": rungs[0], "precision": cheap}.get(kernel.needs) or space.float64
-        if first.is_gpu and executor.roomy and _fill_at_once(kernel, data, first, output):
+        ladder = space.ladder
+        most_precise_if_fast = ladder[0] if space.device.slow_at_double() else ladder[-1]
+        first_space = {"speed": ladder[0], "precision": most_precise_if_fast}.get(
+            kernel.needs
+        ) or space.float64
+        if (
+            first_space.is_gpu
+            and executor.roomy
+            and _fill_at_once(kernel, data, first_space, output)
+        ):
             return output.result()
-        if executor.map(data, kernel, first, output) or 0 in data.shape:
+        if executor.map(data, kernel, first_space, output) or 0 in data.shape:
             return output.result()
         # The results show a NaN in the data for much less than a look at the data costs.
         finite_range(executor, data, space.float64)
@@ -81,7 +94,10 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
 
 
 def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -> bool:
-    """Try the kernel's shortcut, if the rows and the results are dense arrays on a GPU."""
+    """Try the kernel's shortcut for all the rows at once, and tell whether it wrote the results.
+
+    The shortcut applies only if the rows and the results are dense arrays on a GPU.
+    """
     is_resident = type(data) is Dataset and data.device is space.device and output.is_on_gpu
     if kernel.at_once is None or not is_resident or 0 in (*data.shape, kernel.width):
         return False
@@ -99,18 +115,24 @@ def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -
 
 
 def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:
-    detached = deepcopy(kernel)  # from later edits to the model
+    """Give a lazy Dask array of the kernel's results, which are computed chunk by chunk."""
+    detached = deepcopy(kernel)  # so that later edits to the model do not change the results
     return data.lazily(partial(map_rows, detached, device=device), kernel.width, dtype)
 
 
 def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Dataset) -> Any:
-    """The type of `out`, or an error if the results cannot go there."""
+    """Check that the caller's array `out` can take the results, and give its dtype.
+
+    It must be writable, have this `shape`, and not overlap the data. `codes` names the type that it
+    must have if the results are codes. With None, it must be float32 or float64.
+    """
     name = str(getattr(out, "dtype", type(out).__name__)).rpartition(".")[2]
-    found, wanted = tuple(getattr(out, "shape", ())), (codes,) if codes else ("float32", "float64")
-    if found != shape or name not in wanted or not (device := device_of(out)).mutable:
+    out_shape = tuple(getattr(out, "shape", ()))
+    allowed_types = (codes,) if codes else ("float32", "float64")
+    if out_shape != shape or name not in allowed_types or not (device := device_of(out)).mutable:
         raise ValueError(
-            f"out has shape {found} and type {name}, but it must be a writable "
-            f"{' or '.join(wanted)} array of shape {shape}, or the path of a .npy file."
+            f"out has shape {out_shape} and type {name}, but it must be a writable "
+            f"{' or '.join(allowed_types)} array of shape {shape}, or the path of a .npy file."
         )
     if device is not data.device:
         out, device = as_view(out, device)

@@ -16,7 +16,10 @@ _STATE_WORTH_THREADS = 2**15  # numbers: two triangles of that size take a milli
 
 
 def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
-    """Merge the totals of consecutive runs of rows. Only a pass on the host has several."""
+    """Merge the workers' totals, which are in the rows' order, into the totals of the whole pass.
+
+    Only a pass on the host has several parts. Large totals are merged in pairs, on several threads.
+    """
     if len(parts) == 1:
         return parts[0]
     if kernel.merge is add:
