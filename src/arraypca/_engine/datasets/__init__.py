@@ -1,4 +1,4 @@
-"""Datasets: whatever a caller passes as X, as something that gives raw blocks of its rows."""
+"""Wrap whatever a caller passes as X in a dataset, which gives raw blocks of its rows."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ __all__ = ["Dataset", "dataset"]
 
 
 def dataset(X: Any) -> Dataset:
-    """The dataset for `X`, or an error that says why it is not a matrix of real numbers."""
+    """Wrap `X` in the dataset for its kind, or raise an error if it is not a matrix of reals."""
     inner, names = (X, None) if is_plain(X) or isinstance(X, FileMatrix) else unwrapped(X)
     if isinstance(inner, FileMatrix):
         data: Dataset = FileDataset(inner)

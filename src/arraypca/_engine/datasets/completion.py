@@ -1,4 +1,4 @@
-"""A copy of a caller's table or array, of the same kind and with guesses in its holes.
+"""Copy a caller's table or array as the same kind of object, with guesses in its holes.
 
 Floats keep their type. Any other column or array becomes float64, but only if it has a hole.
 """
@@ -22,7 +22,7 @@ _LONGEST_EXACT_INTEGER = 2**53 - 1  # in float64, where 2**53 may be a rounded 2
 
 
 def check_completable(X: Any, data: Dataset) -> None:
-    """Refuse an `X` that `completed` cannot give back. `data` is its dataset."""
+    """Raise a TypeError if `completed` cannot copy this kind of `X`. `data` is its dataset."""
     if data.density is not None or is_sparse(data.X):
         raise TypeError(
             "X is a sparse matrix, whose absent cells are zeros, so it has no holes to impute. "
@@ -60,10 +60,13 @@ class _Cells:
     data: Dataset
     guesses: HostArray
     has_holes: HostArray
-    """Which columns have any."""
+    """For each column, whether it has a hole."""
 
     def filled(self, index: int, is_float: bool) -> HostArray:
-        """Complete a column. `is_float` says whether the table stores it as floats."""
+        """Give column `index` with guesses in its holes. It becomes float64 unless `is_float`.
+
+        `is_float` says whether the table stores the column as floats.
+        """
         cells = self.data.X[:, index]
         if not is_float:
             _refuse_long_integers(cells, f"X has holes in {self.data.column(index)}")
@@ -72,6 +75,7 @@ class _Cells:
 
 
 def _pandas(table: Any, cells: _Cells) -> Any:
+    """Copy a pandas table with its holes filled, keeping its index, names and `attrs`."""
     pandas = import_module("pandas")
     if set(table.dtypes) == {cells.data.X.dtype}:  # a loop over 20,000 columns takes seconds
         filled = with_nan_replaced(cells.data.X, cells.guesses)
@@ -85,6 +89,7 @@ def _pandas(table: Any, cells: _Cells) -> Any:
 
 
 def _pandas_columns(table: Any, cells: _Cells) -> dict[int, Any]:
+    """Give each column of a pandas table with its holes filled, keyed by its position."""
     pandas = import_module("pandas")
     columns = dict[int, Any]()  # by position, as a name may stand for several
     for index, (_, column) in enumerate(table.items()):
@@ -100,6 +105,7 @@ def _pandas_columns(table: Any, cells: _Cells) -> dict[int, Any]:
 
 
 def _polars(table: Any, cells: _Cells) -> Any:
+    """Copy a polars table with its holes filled."""
     polars = import_module("polars")
     changed = []
     for index, (name, dtype) in enumerate(table.schema.items()):
@@ -110,6 +116,7 @@ def _polars(table: Any, cells: _Cells) -> Any:
 
 
 def _arrow(table: Any, cells: _Cells) -> Any:
+    """Copy an Arrow table or record batch with its holes filled, keeping its metadata."""
     pyarrow = import_module("pyarrow")
     columns = table.columns
     fields = list(table.schema)
@@ -124,7 +131,10 @@ def _arrow(table: Any, cells: _Cells) -> Any:
 
 
 def _forget_pandas_type(metadata: dict[bytes, bytes], name: str) -> None:
-    """Keep `to_pandas` from restoring a column's old type. The metadata also holds the index."""
+    """Mark a column as float64 in Arrow's metadata, lest `to_pandas` restore its old type.
+
+    The metadata is edited in place and not dropped, since it also holds the index.
+    """
     if b"pandas" in metadata:
         described = json.loads(metadata[b"pandas"])
         for column in described["columns"]:
@@ -149,7 +159,7 @@ def _table_library(X: Any) -> str | None:
 
 
 def _masked(X: Any, data: Dataset, filled: HostArray) -> Any:
-    """Give a masked array that hides no cell."""
+    """Wrap `filled` as a masked array that hides no cell, for a caller whose `X` was masked."""
     if X.dtype.kind == "f":
         return np.ma.array(filled, X.dtype, mask=False)
     if np.ma.is_masked(X):
@@ -158,6 +168,7 @@ def _masked(X: Any, data: Dataset, filled: HostArray) -> Any:
 
 
 def _refuse_long_integers(cells: HostArray, subject: str) -> None:
+    """Raise an error if float64 would round any of these integers. `subject` opens the message."""
     if (np.abs(cells) > _LONGEST_EXACT_INTEGER).any():
         raise ValueError(
             f"{subject}, whose guesses need floats, but also integers of 2**53 or more, which "

@@ -1,4 +1,4 @@
-"""The matrix inside other libraries' containers. None of those libraries is imported to ask."""
+"""Find the matrix inside other libraries' containers, without importing those libraries."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,11 @@ class Named(NamedTuple):
 
 
 def unwrapped(X: Any) -> tuple[Any, list[Any] | None]:
-    """What `as_matrix` takes or a `FileMatrix`, and the names of its columns if it has any."""
+    """Give the matrix inside a container, and its columns' names or None.
+
+    The matrix is a `FileMatrix`, or something that `as_matrix` takes. A container that holds
+    several matrices, or a lazy query, raises a TypeError.
+    """
     library = library_of(X)
     if isinstance(X, Named):
         return X
@@ -54,6 +58,7 @@ def unwrapped(X: Any) -> tuple[Any, list[Any] | None]:
 
 
 def is_query(X: Any) -> bool:
+    """Tell whether X is a lazy query that has yet to be collected, such as polars's LazyFrame."""
     return hasattr(type(X), "columns") and hasattr(type(X), "explain")
 
 
@@ -62,7 +67,7 @@ def is_anndata(X: Any) -> bool:
 
 
 def row_labels(X: Any) -> Any:
-    """The index or the ids that X has for its rows, or None."""
+    """Give the labels of X's rows: a pandas index, AnnData's names or a file's ids. Else None."""
     if is_anndata(X):
         return X.obs_names
     if isinstance(X, FileMatrix):
@@ -71,12 +76,14 @@ def row_labels(X: Any) -> Any:
 
 
 def _of_anndata(annotated: Any) -> Any:
+    """Give the matrix that an AnnData holds as its X."""
     if (X := annotated.X) is None:
         raise ValueError("This AnnData has no X. Pass one of its layers, or a matrix of its obsm.")
     return unwrapped(X)[0]
 
 
 def _of_dask_table(table: Any) -> tuple[Any, list[Any]]:
+    """Convert a Dask table of numbers to a Dask array, and give it with the columns' names."""
     for name, kind in table.dtypes.items():
         if getattr(kind, "kind", "O") not in "biuf":
             raise ValueError(
@@ -88,7 +95,10 @@ def _of_dask_table(table: Any) -> tuple[Any, list[Any]]:
 
 
 def _of_sparse_table(table: Any) -> Any:
-    """Columns that are not sparse, or whose usual value is not zero, are stored in full."""
+    """Convert a pandas table that has sparse columns to a SciPy CSC matrix.
+
+    Columns that are not sparse, or whose fill value is not zero, are stored in full.
+    """
     rows, values = list[HostArray](), list[HostArray]()
     for index, kind in enumerate(table.dtypes):
         if getattr(kind, "fill_value", None) == 0 and kind.subtype.kind in "biuf":
@@ -103,7 +113,10 @@ def _of_sparse_table(table: Any) -> Any:
 
 
 def _vectors(column: Any, subject: str) -> HostArray | None:
-    """The rows of a column or a list that holds a vector in each cell, or None if it does not."""
+    """Stack a column or a list that has a vector in each cell into a matrix, or else give None.
+
+    `subject` is what an error message calls the column.
+    """
     kind = getattr(column, "dtype", None)
     if hasattr(column, "to_arrow") and hasattr(kind, "inner"):  # polars's, with no need of pyarrow
         return _of_polars(column, subject)
@@ -123,6 +136,7 @@ def _vectors(column: Any, subject: str) -> HostArray | None:
 
 
 def _stacked(cells: list[HostArray], subject: str) -> HostArray:
+    """Stack vectors of one length as the rows of a matrix, or raise an error for a misfit."""
     for row, cell in enumerate(cells):
         if not cell.ndim or cell.shape[:-1] not in ((), (1,)):
             what = f"an array of shape {cell.shape}" if cell.ndim else repr(cell.item())
@@ -136,6 +150,7 @@ def _stacked(cells: list[HostArray], subject: str) -> HostArray:
 
 
 def _of_polars(column: Any, subject: str) -> HostArray:
+    """Convert a polars column of lists or arrays to a matrix. Refuse nulls and ragged rows."""
     if column.null_count():
         raise ValueError(
             f"{subject} has a null at row {column.is_null().arg_max()}. Drop such rows."
@@ -149,24 +164,24 @@ def _of_polars(column: Any, subject: str) -> HostArray:
 
 
 def _of_arrow(column: Any, subject: str) -> HostArray | None:
+    """Convert an Arrow column of vectors to a matrix. Give None if it holds no vectors."""
     if arrow_columns.element_type(column.type) is None or not len(column):
         return None
     chunks = [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
-    width, parts, first = (
-        int(np.prod(arrow_columns.cell_shape(chunks[0].drop_null()))),
-        list[HostArray](),
-        0,
-    )
+    width = int(np.prod(arrow_columns.cell_shape(chunks[0].drop_null())))
+    parts = list[HostArray]()
+    first_row = 0
     try:
         for chunk in chunks:
-            parts.append(arrow_columns.vectors(chunk, subject, first, width, holes=True))
-            first += len(chunk)
+            parts.append(arrow_columns.vectors(chunk, subject, first_row, width, holes=True))
+            first_row += len(chunk)
     except ValueError as error:
         raise ValueError(f"X is not a matrix: {error}.") from None
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _ragged(subject: str, row: int, size: int, usual: int) -> ValueError:
+    """Make the error for a row that has `size` values, when the first row has `usual`."""
     return ValueError(
         f"{subject} must have rows of one length, but row {row} has {size} values and the first "
         f"has {usual}. Pad or drop the others."

@@ -15,7 +15,7 @@ from .sparse_dataset import in_memory
 
 
 class DaskDataset(Dataset):
-    """The client works in NumPy whatever the chunks are, so it needs no GPU."""
+    """The dataset of a Dask array. The client works in NumPy, so it needs no GPU of its own."""
 
     has_columns = False
     is_local = False
@@ -47,7 +47,7 @@ class DaskDataset(Dataset):
         return np.concatenate([np.empty((0, self.shape[1]), self.X.dtype), *dask.compute(*parts)])
 
     def sample(self) -> HostArray:
-        """From the one chunk that holds the middle of the weight."""
+        """Give a few rows from the one chunk that holds the middle of the rows' total weight."""
         return self._sampled
 
     @cached_property
@@ -60,11 +60,16 @@ class DaskDataset(Dataset):
 
     @cached_property
     def chunks(self) -> dict[int, Any]:
-        """Each run of rows that is not empty, delayed, by its first row. See `opened`."""
+        """A delayed value for each chunk of rows that is not empty, keyed by its first row.
+
+        On a worker, `opened` turns the computed value into a dataset.
+        """
         from dask import delayed
 
-        heights, grid = self.X.chunks[0], self.X.to_delayed()
-        starts, groups = np.cumsum([0, *heights]).tolist(), dict[int, list[Any]]()
+        heights = self.X.chunks[0]
+        grid = self.X.to_delayed()
+        starts = np.cumsum([0, *heights]).tolist()
+        groups = dict[int, list[Any]]()
         # A run that is said to be empty is counted along with a neighbour.
         last = max((i for i, height in enumerate(heights) if height), default=0)
         for i, height in enumerate(heights):
@@ -81,7 +86,10 @@ class DaskDataset(Dataset):
         }
 
     def lazily(self, function: Callable[[Dataset], Array], width: int, dtype: Any) -> Any:
-        """A Dask array of `function` of each run of rows, which gives `width` columns."""
+        """Give a lazy Dask array that applies `function` to the dataset of each chunk of rows.
+
+        `function` must give a row of `width` values of type `dtype` for each row.
+        """
         import dask
         from dask.array import blockwise
 
@@ -92,7 +100,10 @@ class DaskDataset(Dataset):
 
 
 def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
-    """Dask takes the word of `map_blocks` and `from_delayed` for the shapes of their results."""
+    """Raise an error if a computed chunk's shape is not the one that its Dask array declares.
+
+    Dask itself takes the word of `map_blocks` and `from_delayed` for the shapes of their results.
+    """
     if tuple(found) != declared:
         raise ValueError(
             f"A chunk of X has shape {tuple(found)}, but the Dask array declares {declared}. Call "
@@ -103,7 +114,11 @@ def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
 def _counted(
     runs: list[tuple[list[Any], int]], width: int, first_row: int, weights: HostArray | None
 ) -> list[Any]:
-    """The one run that has rows, once each has shown its declared shape."""
+    """Check the shapes of computed chunks, and give `[parts, first_row, weights]` for `opened`.
+
+    Each of `runs` holds the parts that lie side by side in some rows, and their declared height.
+    Only one run has any rows, and its parts are the ones that are returned.
+    """
     for parts, height in runs:
         for part in parts:
             check_chunk((part.shape[0], sum(part.shape[1] for part in parts)), (height, width))
@@ -111,7 +126,10 @@ def _counted(
 
 
 def opened(chunk: Sequence[Any]) -> Dataset:
-    """The dataset for a computed item of `chunks`, which is a plain list so that it travels."""
+    """Make the dataset for a computed item of `DaskDataset.chunks`.
+
+    The item is a plain list, so that Dask can send it between workers.
+    """
     parts, first_row, weights = chunk
     data = _side_by_side(parts).weighted(weights)
     data.first_row = first_row
@@ -119,6 +137,7 @@ def opened(chunk: Sequence[Any]) -> Dataset:
 
 
 def _side_by_side(parts: Sequence[Any]) -> Dataset:
+    """Join chunks that hold different columns of the same rows into one dataset in memory."""
     matrices = list(map(as_matrix, parts))
     if len(matrices) == 1:
         return in_memory(matrices[0])
@@ -131,14 +150,17 @@ def _side_by_side(parts: Sequence[Any]) -> Dataset:
 
 
 def _apply(function: Callable[[Dataset], Array], parts: Sequence[Any]) -> Array:
+    """Call `function` on the dataset of these chunks, joined side by side."""
     return function(_side_by_side(parts))
 
 
 def _take(chunk: Sequence[Any], rows: HostArray) -> HostArray:
+    """Give these rows of a computed chunk as a NumPy array. `rows` count from the chunk's top."""
     with (data := opened(chunk)).device.active():
         return to_numpy(data.take_as_stored(rows))
 
 
 def _sample(chunk: Sequence[Any]) -> HostArray:
+    """Give a few rows of a computed chunk, as a NumPy array."""
     with (data := opened(chunk)).device.active():
         return to_numpy(data.sample())

@@ -15,14 +15,17 @@ from ..._backend.space import Array, HostArray, Space, space_on, to_numpy
 from ..kernels.kernel import Block
 from .weights import Weights
 
-SAMPLED_ROWS = 256
+SAMPLED_ROWS = 256  # about how many rows are sampled, to estimate the mean before a pass
 
 
 class Dataset:
-    """A matrix that gives raw blocks, with their places and their rows' weights."""
+    """A matrix that gives raw blocks, with their positions and their rows' weights.
+
+    A method that returns a dataset leaves this one unchanged, and shares its values if it can.
+    """
 
     has_columns = True
-    """Whether it offers blocks of columns, as the Gram matrix needs."""
+    """Whether the dataset offers blocks of columns, as the Gram matrix needs."""
     is_local = True
     """Whether its rows may be brought into this process."""
     on_disk = False
@@ -31,17 +34,18 @@ class Dataset:
     compiled = False
     """Whether its sparse blocks are to be multiplied by compiled loops."""
     names: Sequence[Any] | None = None
-    """Those of a table's columns."""
+    """The names of the columns, if X is a table."""
     first_row = 0
-    """Where its rows start, if it is one chunk of a larger matrix."""
+    """The number of its first row in the whole matrix, if the dataset is one chunk of that."""
     _stored_eps: float | None = None
     _weights: Weights | None = None
     _uploader: gpus.Uploader | None = None
     _row_names: HostArray | None = None
 
     def __init__(self, X: Any, like: Array | None = None) -> None:
-        """`like` is an array of the type and on the device of `X`, if that is not an array."""
-        self.shape, self._like = tuple(X.shape), X if like is None else like
+        """Wrap `X`. If it is not an array, `like` is an array of its type and on its device."""
+        self.shape = tuple(X.shape)
+        self._like = X if like is None else like
         self.home = Space.of(self._like)
         """The space in which results come back."""
         self.X, self.device = as_view(X, self.home.device)
@@ -59,7 +63,7 @@ class Dataset:
 
     @property
     def ids(self) -> HostArray | None:
-        """Those of its rows, if they are a file's and it has an id column."""
+        """The rows' ids if they come from a file with an id column, and otherwise None."""
         return None
 
     @property
@@ -69,7 +73,7 @@ class Dataset:
 
     @property
     def type_name(self) -> str:
-        """That of its values, as they are stored."""
+        """The name of the type in which the values are stored, such as "float32"."""
         return type_name(self._like)
 
     @property
@@ -89,7 +93,7 @@ class Dataset:
 
     @property
     def n_rows(self) -> int:
-        """How many rows have any weight."""
+        """The number of rows whose weight is above zero. Without weights, every row counts."""
         return self.shape[0] if self._weights is None else self._weights.n_rows
 
     @property
@@ -99,7 +103,7 @@ class Dataset:
 
     @property
     def n_bytes(self) -> int:
-        """What its cells take as they are stored, if they are dense."""
+        """The size in bytes of the whole matrix, if it were dense and of the stored type."""
         return self.shape[0] * self.shape[1] * self._host_dtype.itemsize
 
     @property
@@ -110,52 +114,60 @@ class Dataset:
         return self.device.gpu_index is not None
 
     def counted(self) -> "Dataset":
-        """With the number of rows known."""
+        """Give a dataset whose number of rows is known. Only a Dask array may have to count."""
         return self
 
     def stored_as(self, eps: float) -> Self:
-        """The same rows, which are a copy of values that were stored with that rounding."""
+        """Give a dataset whose `stored_eps` is `eps`, for a copy of values of a coarser type."""
         return self._with(_stored_eps=eps)
 
     def with_row_names(self, ids: HostArray) -> Self:
-        """Give the same rows, which a message is to call by these ids."""
+        """Give a dataset whose error messages name rows by these ids, and not by their numbers."""
         return self._with(_row_names=ids)
 
     def for_many_passes(self) -> Self:
-        """The same rows, ready to be multiplied again and again."""
+        """Give a dataset that suits repeated products. A large sparse one uses compiled loops."""
         return self
 
     def in_dense_blocks(self) -> Self:
-        """The same rows, for a kernel that has no use for sparse blocks."""
+        """Give a dataset for a kernel that needs dense blocks. A GPU's sparse rows become dense."""
         return self
 
     def in_stored_order(self) -> Self:
-        """Give the same rows, for a kernel whose sparse blocks need not be canonical."""
+        """Give a dataset whose sparse blocks may have unsorted or repeated entries."""
         return self
 
     def weighted(self, weights: HostArray | None) -> Self:
-        """The same rows, with a weight for each."""
+        """Give a dataset with one of these weights for each row, or this dataset if None."""
         return self if weights is None else self._with(_weights=Weights(weights))
 
     def only_rows(self, rows: HostArray) -> Self:
-        """A copy of these rows of a dense array, which ascend, with their weights."""
+        """Copy these rows of a dense array, with their weights, to a new dataset. `rows` ascend."""
         with self.device.active():
-            some = self._with(X=self.take_as_stored(rows), shape=(len(rows), self.shape[1]))
-        return some.weighted(None if self.weights is None else self.weights[rows])
+            subset = self._with(X=self.take_as_stored(rows), shape=(len(rows), self.shape[1]))
+        return subset.weighted(None if self.weights is None else self.weights[rows])
 
     def within_reach(self, space: Space) -> Self:
-        """The same rows, whose blocks `space` can take. It can take a dense one from anywhere."""
+        """Give a dataset whose blocks `space` can take. Dense ones can be taken from anywhere."""
         return self
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
-        """The same host rows, to be read from CuPy's `space`, and to stay there if `keep`."""
+        """Give a dataset that uploads its host blocks to the GPU of `space` as they are read.
+
+        With `keep`, the rows stay on the GPU for later passes.
+        """
         if self.type_name == "longdouble":  # which a GPU lacks, so the host splits each block
             return self
         return self._with(_uploader=gpus.Uploader(self.shape, self._host_dtype, keep))
 
     def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
-        """The rows from `start` to `stop`, or those columns if `transposed`, `height` at a time."""
-        across, scratch = slice(0, self.shape[not transposed]), dict[str, Any]()
+        """Yield the rows from `start` to `stop`, in blocks of `height` rows.
+
+        If `transposed`, those numbers count columns, and each block has all the rows. A block's
+        values may be overwritten once the next block is asked for.
+        """
+        across = slice(0, self.shape[not transposed])
+        scratch = dict[str, Any]()
         alone = stop - start == self.shape[transposed]
         order = -1 if transposed else 1
         windows: Any = (
@@ -175,31 +187,32 @@ class Dataset:
             yield Block(values, rows, columns, weights, transposed, alone, scratch, self.compiled)
 
     def take(self, rows: HostArray) -> HostArray:
-        """These rows, which ascend, as a dense NumPy array of the results' type."""
+        """Give these rows as a dense NumPy array of the results' type. `rows` must ascend."""
         with self.device.active():
             return self.home.host.put(self.take_as_stored(rows))
 
     def take_as_stored(self, rows: HostArray) -> Array:
-        """These rows, which ascend, as a dense array of the stored type."""
+        """Give these rows as a dense array of the stored type. `rows` must ascend."""
         return self.device.take(self.X, rows)
 
     def sample(self) -> Array:
-        """A few rows as they are stored, whose centre is near that of all the weighted rows."""
+        """Give a few rows, dense and of the stored type, from which to estimate the mean."""
         if self._weights is None:
             return self._spread_rows()
         return self.take_as_stored(self._weights.evenly_spread(self._sample_size))
 
     def place(self, row: int) -> str:
-        """Where a row is, for a message."""
+        """Name a row for an error message, as in "row 7"."""
         if self._row_names is not None:
             return f"the row of the id {self._row_names.item(row)!r}"
         return f"row {row}"
 
     def cell(self, row: int, column: int) -> str:
+        """Name a cell for an error message, as in "row 7, column 2"."""
         return f"{self.place(row)}, {self.column(column)}"
 
     def column(self, index: int) -> str:
-        """Which a column is, for a message."""
+        """Name a column for an error message, by its number and by its name if it has one."""
         return f"column {index}" + ("" if self.names is None else f" ({self.names[index]!r})")
 
     @property
@@ -211,14 +224,19 @@ class Dataset:
         return min(SAMPLED_ROWS, self.shape[0] // 16 + 1)
 
     def _spread_rows(self) -> Array:
+        """Give a sample of evenly spaced rows, for a dataset that has no weights."""
         return self.X[:: max(self.shape[0] // SAMPLED_ROWS, 16), :]
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
-        """Each window, with its values. They need last only until the next is asked for."""
+        """Yield each window with its values, which need last only until the next is asked for.
+
+        A window is a slice of rows and a slice of columns.
+        """
         for window in windows:
             yield window, self.X[window]
 
     def _with(self, **changes: Any) -> Self:
+        """Give a shallow copy of the dataset, with these attributes changed."""
         changed = copy(self)
         vars(changed).update(changes)
         return changed

@@ -19,13 +19,14 @@ from .sparse_dataset import ENTRIES_WORTH_COMPILING, SAMPLED_SPARSE_ROWS
 
 
 class FileDataset(Dataset):
-    """The result of `open_matrix`, in any format."""
+    """The dataset of a `FileMatrix`, which `open_matrix` gives for files of any format."""
 
     has_columns = False
     on_disk = True
     X: FileMatrix
 
     def __init__(self, X: FileMatrix, may_be_codes: bool = False) -> None:
+        """Wrap the files. Files of packed codes are refused, unless `may_be_codes`."""
         if not may_be_codes:
             X.refuse_packed_codes()
         super().__init__(X, like=np.empty(0, X.dtype))
@@ -38,7 +39,7 @@ class FileDataset(Dataset):
         return self._with(compiled=large and extras.can_compile(self._like))
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
-        """Sparse blocks are made dense on their way."""
+        """Give a dataset that uploads its blocks to the GPU, and makes sparse ones dense first."""
         return Dataset.on_gpu(self._with(density=None), space, keep)
 
     @property
@@ -56,7 +57,7 @@ class FileDataset(Dataset):
         return self.X.place(row)
 
     def _spread_rows(self) -> HostArray:
-        """From the top of a few shards, since some formats are slow to seek in."""
+        """Sample rows from the top of a few shards, since some formats are slow to seek in."""
         starts = self.X.starts[: -1 : max(len(self.X.shards) // 8, 1)]
         count = SAMPLED_ROWS if self.density is None else SAMPLED_SPARSE_ROWS
         rows = np.unique(starts[:, None] + np.arange(count // len(starts) or 1))
@@ -79,6 +80,7 @@ class FileDataset(Dataset):
         return buffer
 
     def _read_any_format(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        """Yield each window with its values, as the format's own reader gives them."""
         windows, wanted = tee(windows)
         for values, window in zip(self.X.read(wanted), windows, strict=True):
             yield window, as_dense(values) if self.density is None else values

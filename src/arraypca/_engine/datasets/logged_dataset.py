@@ -1,4 +1,4 @@
-"""The dataset of log(1 + X), for any dataset of X. Each block is logged as it is read."""
+"""The dataset of log(1 + X), for any dataset of X. The logarithms are taken block by block."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from .dask_dataset import DaskDataset
 from .dataset import Dataset
 
 CellNamer = Callable[[int, int], str]
-"""From a row and a column of some values to where that cell is in X, for a message."""
+"""A function that names a cell of X for a message, given its row and column in a part of X."""
 
 
 def logged(data: Dataset) -> Dataset:
@@ -77,7 +77,10 @@ class LoggedDataset(Dataset):
         return _checked_log(values, lambda row, column: self.cell(int(rows[row]), column))
 
     def sample(self) -> Array:
-        """A value with no logarithm is not finite here. A pass then says where it is."""
+        """Give log(1 + x) of a few rows, without checking them.
+
+        A value with no logarithm gives a result that is not finite. A pass then says where it is.
+        """
         values = self.raw.sample()
         space = Space.of(values)
         return space.xp.log1p(space.put(values))
@@ -92,6 +95,8 @@ class LoggedDataset(Dataset):
         return whole.weighted(self.weights)
 
     def _log_block(self, block: Block) -> Block:
+        """Give the block with log(1 + x) in place of each value x."""
+
         def name_cell(row: int, column: int) -> str:
             return self.cell(block.rows.start + row, block.columns.start + column)
 
@@ -105,7 +110,10 @@ def _log_chunk(values: Array, block_info: Any = None) -> Array:
 
 
 def _checked_log(values: Array, name_cell: CellNamer) -> Array:
-    """Give log(1 + values) for a dense or a sparse matrix. A NaN stays one."""
+    """Give log(1 + values) for a dense or a sparse matrix, or raise for a value of -1 or less.
+
+    A NaN stays a NaN.
+    """
     if not sparse.is_sparse(values):
         return _log_cells(values, name_cell)
     matrix = sparse.canonical(values)  # repeated entries must be added up before the logarithm
@@ -114,12 +122,16 @@ def _checked_log(values: Array, name_cell: CellNamer) -> Array:
 
 
 def _name_entry(matrix: Any, name_cell: CellNamer, entry: int) -> str:
+    """Name the cell that holds stored entry number `entry` of a CSR matrix, for a message."""
     row = np.searchsorted(to_numpy(matrix.indptr), entry, side="right") - 1
     return name_cell(int(row), int(matrix.indices[entry]))
 
 
 def _log_cells(cells: Array, name_cell: Callable[..., str]) -> Array:
-    """Give log(1 + cells). For an error, `name_cell` is given an index along each axis."""
+    """Give log(1 + cells) for a dense array, or raise an error for a value of -1 or less.
+
+    To name that value's cell, `name_cell` is given its index along each axis.
+    """
     space = Space.of(cells)
     with space.device.active():  # it may not be the device that computes
         floats = space.put(cells)

@@ -24,7 +24,7 @@ SAMPLED_SPARSE_ROWS = 15
 
 
 class SparseDataset(Dataset):
-    """A sparse matrix of SciPy or CuPy, by rows."""
+    """The dataset of a SciPy or CuPy sparse matrix, which is held in CSR form."""
 
     _sample_size = SAMPLED_SPARSE_ROWS
 
@@ -37,29 +37,32 @@ class SparseDataset(Dataset):
         self._forms = _Forms(X)
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
-        """It is uploaded whole, in its sparse form."""
+        """Give a dataset whose matrix is uploaded whole to the GPU, in its sparse form."""
         if self.density is None:
             return self
         return self._with(_forms=_Forms(sparse.moved(self.X, space)))
 
     def within_reach(self, space: Space) -> Self:
-        """A matrix on another GPU than that of `space` is moved whole, in its sparse form."""
+        """Move the sparse matrix whole to `space`, if it is on a GPU that `space` does not use."""
         if not sparse.is_on_gpu(self.X) or space.holds(self.X.data):
             return self
         return self._with(_forms=_Forms(sparse.moved(self.X, space)))
 
     def in_dense_blocks(self) -> Self:
-        """On the host, a kernel makes each block dense for itself, in cache."""
+        """Give a dataset of dense blocks if the matrix is on a GPU, and otherwise this dataset.
+
+        On the host, a kernel makes each block dense for itself, in cache.
+        """
         return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
 
     def in_stored_order(self) -> Self:
-        """Spare a sorted copy on the host, which takes longer to make than a product does."""
+        """Give a dataset whose host blocks are not sorted, as sorting is slower than a product."""
         stored = self._forms.stored
         return self if sparse.is_on_gpu(stored) else self._with(_forms=_Forms(stored, sorts=False))
 
     def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
         if not sparse.is_on_gpu(self._forms.stored):
-            _ = self._forms.by_rows  # in the caller's thread, or each worker would make its own
+            _ = self._forms.by_rows  # make it in this thread, or each worker would make its own
         return super().blocks(start, stop, height, transposed)
 
     def for_many_passes(self) -> Self:
@@ -71,7 +74,7 @@ class SparseDataset(Dataset):
         return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
 
     def transposed(self) -> "SparseDataset":
-        """Copy a matrix on the host, with its columns as the rows, and with no weights."""
+        """Give a dataset of the transpose of a host matrix. It is a copy, and has no weights."""
         return SparseDataset(self.X.T)._with(compiled=self.compiled)
 
     def take_as_stored(self, rows: HostArray) -> Array:
@@ -101,7 +104,7 @@ class _Forms:
         self._column_parts = dict[tuple[int, int], Any]()
 
     def part(self, rows: slice, columns: slice) -> Any:
-        """Give some whole rows, or some whole columns."""
+        """Give a window of the matrix in CSR form. It must span all the columns or all the rows."""
         span = columns.start, columns.stop
         if span == (0, self.stored.shape[1]):
             return sparse.row_range(self.by_rows, rows)
@@ -111,7 +114,7 @@ class _Forms:
 
     @cached_property
     def by_rows(self) -> Any:
-        """The canonical matrix, or the stored one if that is not to be sorted."""
+        """The CSR matrix with sorted entries and no repeats, or as stored if `sorts` is False."""
         return sparse.canonical(self.stored) if self._sorts else self.stored
 
     @cached_property
@@ -120,5 +123,5 @@ class _Forms:
 
 
 def in_memory(matrix: Any) -> Dataset:
-    """The dataset of a dense or a sparse matrix."""
+    """Wrap a dense or a sparse matrix that is in memory in a dataset."""
     return SparseDataset(matrix) if sparse.is_sparse(matrix) else Dataset(matrix)

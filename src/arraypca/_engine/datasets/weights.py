@@ -1,4 +1,7 @@
-"""The weights of a dataset's rows. A look at a million of them takes as long as a GPU's pass."""
+"""The weights of a dataset's rows, and their totals.
+
+The totals are cached, since reading a million weights takes as long as a GPU's pass.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +13,7 @@ from ..._cached import cached_property
 
 @dataclass(frozen=True)
 class Weights:
-    """A weight for each row, and what follows from them, which is worked out only once."""
+    """A weight for each row, with totals that are worked out only once."""
 
     values: HostArray
 
@@ -27,11 +30,11 @@ class Weights:
 
     @cached_property
     def n_rows(self) -> int:
-        """How many rows have any weight."""
+        """The number of rows whose weight is above zero."""
         return int(np.count_nonzero(self.values > 0))
 
     def evenly_spread(self, count: int) -> HostArray:
-        """Pick `count` rows, each from the middle of an equal share of the weight."""
+        """Give `count` row numbers, each from the middle of an equal share of the weight."""
         running = self._running_total
         return np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
 
