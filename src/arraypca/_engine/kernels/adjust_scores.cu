@@ -40,7 +40,7 @@ extern "C" __global__ void arraypca_adjust_scores(
         if (top + row < height) {
             const Work score = (sums[row] - column_bias) * column_gain;
             target[(top + row) * target_width + column] = score;
-            is_within = is_within && -largest <= score && score <= largest;  // which a NaN is not
+            is_within = is_within && -largest <= score && score <= largest;  // false for a NaN
         }
     }
     if (!is_within) atomicOr(is_out_of_bounds, 1);

@@ -21,9 +21,9 @@ from .rows import FEWEST_WORTH_A_BIAS
 from .standardize import is_fusable, standardize
 
 _ADJUST_SCORES = Path(__file__).with_name("adjust_scores.cu")
-_ROWS_A_THREAD = 8  # which share one 64-bit division, and whose loads are in flight together
+_ROWS_A_THREAD = 8  # these rows share one 64-bit division, and their loads are in flight together
 _MOST_CELLS = 2**30  # in an operand of one product, well within cuBLAS's 32-bit counts
-_MOST_COPIED_BYTES = 2**29  # as in a block of a fit
+_MOST_COPIED_BYTES = 2**29  # the same as the largest block of a fit
 _ALIGNMENT = 4  # cells: cuBLAS is fastest if float32 rows start on multiples of 16 bytes
 
 
@@ -32,7 +32,7 @@ class Forward(NamedTuple):
 
     standardizer: Standardizer
     gain: Array | None
-    """What the scores are multiplied by."""
+    """The factor for each component's scores, or None to leave them unscaled."""
     centre: Array | None
     """The mean as one row, if it is so small that it may be taken off the scores."""
     column_gain: Array | None
@@ -44,16 +44,18 @@ class Backward(NamedTuple):
     """The operands, apart from the basis, that take scores to rows."""
 
     gain: Array | None
-    """What the scores are multiplied by."""
+    """The factor that takes each component's scores to working units, or None if they are in them.
+    """
     units: Array | None
+    """The size of each column's working unit in the input's units, or None if all are 1."""
     mean_rows: Array
-    """What the function `mean_rows` gives, for the part of the mean that is small."""
+    """The small part of the mean, padded with rows of zeros by the function `mean_rows`."""
     bias: Array | None
     """Minus the rest of the mean, which a product could round again for each of its terms."""
 
 
 def applies(block: Block, space: Space) -> bool:
-    """Whether these shortcuts can take the block."""
+    """Tell whether these shortcuts can take the block: it must be a dense CuPy array in `space`."""
     return is_fusable(block.values, space)
 
 
@@ -65,7 +67,10 @@ def mean_rows(mean: HostArray, n_components: int) -> HostArray:
 
 
 def project(forward: Forward, basis: Array, space: Space, block: Block, out: Array) -> bool:
-    """Write the block's scores to `out`. Return whether all are finite."""
+    """Write the block's scores along the rows of `basis` to `out`.
+
+    Return whether all are finite.
+    """
     rows = block.values
     may_stay_as_stored = (
         forward.centre is not None
@@ -93,7 +98,10 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
 def _project_on_tensor_cores(
     forward: Forward, basis: Array, space: Space, rows: Array, out: Array
 ) -> bool:
-    """Write the scores of 16-bit rows to `out`, if that suits them. Return whether they stand."""
+    """Write the scores of 16-bit rows to `out` with tensor cores, if that is accurate enough.
+
+    Return True if it was. After False, the caller must compute the scores in another way.
+    """
     split = halves.split_for(rows, basis, forward.allowance, space)
     if split is None or forward.gain is not None or forward.column_gain is not None:
         return False
@@ -112,9 +120,9 @@ def _project_on_tensor_cores(
 
 
 def restore(backward: Backward, basis: Array, space: Space, block: Block, out: Array) -> bool:
-    """Write the rows that a block of scores stands for to `out`. Return whether they stand.
+    """Reconstruct rows from a block of scores, into `out`. Return whether the rows can be trusted.
 
-    They do not if a score is not finite, or is so large that the product could overflow. A small
+    They cannot if a score is not finite, or is so large that the product could overflow. A small
     mean joins the basis, and a column of ones the scores, so that the product adds it.
     """
     if backward.units is not None:
@@ -134,7 +142,7 @@ def restore(backward: Backward, basis: Array, space: Space, block: Block, out: A
 
 
 class _Adjuster:
-    """Launches `adjust_scores.cu`, and keeps its note of whether any score was out of bounds."""
+    """Shifts and scales scores with `adjust_scores.cu`, and notes any that exceeds `bound`."""
 
     def __init__(self, space: Space, bound: float = math.inf) -> None:
         work = cuda_kernels.c_type(space.host_dtype)
@@ -162,13 +170,16 @@ class _Adjuster:
         cuda_kernels.launch(self._kernel, threads, *reading, bias, gain, *writing)
 
     def all_within_bound(self) -> bool:
+        """Tell whether every value written so far was finite and within the bound."""
         return not self._is_out_of_bounds.get()
 
 
 def _tallest_copy(width: int, space: Space) -> int:
+    """Give the most rows of this `width` that a temporary copy may have."""
     return _MOST_COPIED_BYTES // (width * space.host_dtype.itemsize)
 
 
 def _runs(height: int, tallest: int) -> Iterator[slice]:
+    """Cut `height` rows into consecutive slices of at most `tallest` rows, but at least one."""
     step = max(tallest, 1)
     return (slice(start, start + step) for start in range(0, height, step))

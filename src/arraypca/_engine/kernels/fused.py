@@ -11,7 +11,7 @@ from .kernel import Block
 
 _SYMBOLS = {"divide": "/", "subtract": "-", "multiply": "*"}
 _THREADS = 2**17  # enough to fill an H100
-_FEWEST_ROWS_A_THREAD = 64  # or the threads' totals would be a large share of the traffic
+_FEWEST_ROWS_A_THREAD = 64  # with fewer, the threads' totals would be a large share of the traffic
 _MOST_LANES_TO_SUM = 256  # for more, a product with ones is quicker than CuPy's sum
 _VECTOR = 4  # cells in one load, where the layout allows it
 _HALF_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
@@ -34,8 +34,12 @@ centre = first + sum / height;
 
 
 def standardize(values: Array, steps: Sequence[Step], space: Space) -> Array:
-    """`values` after `steps`, in `space`. There must be at least one step."""
-    formula, inputs = "(T)value", ["X value"]
+    """Apply a standardizer's `steps` to CuPy values in one launch, giving a matrix in `space`.
+
+    There must be at least one step.
+    """
+    formula = "(T)value"
+    inputs = ["X value"]
     for index, (name, _) in enumerate(steps):
         formula = f"({formula} {_SYMBOLS[name]} operand{index})"
         inputs.append(f"T operand{index}")
@@ -57,7 +61,10 @@ def centre_and_reach(rows: Array, space: Space) -> Array:
 
 
 def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Array, Array]:
-    """Give each column's least and greatest value, as `reductions.extremes` describes them."""
+    """Give each column's least and greatest value. A NaN makes both NaN.
+
+    A row of no weight counts only where it is not finite.
+    """
     on_gpu = None if weights is None else space.float64.put(weights)
     lows, highs = _extremes_of_lanes(values, values, on_gpu, space)
     while len(lows) > 1:
@@ -68,7 +75,10 @@ def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Ar
 def _extremes_of_lanes(
     lows: Array, highs: Array, weights: Array | None, space: Space
 ) -> tuple[Array, Array]:
-    """Reduce two matrices of one layout to far fewer rows: by minima, and by maxima."""
+    """Give the column minima of `lows` and maxima of `highs`, with a row of each for each lane.
+
+    A lane is an interleaved set of rows. The two matrices must have the same layout.
+    """
     height, width = lows.shape
     lanes = _count_lanes(height, width)
     found = space.empty(2, lanes, width)
@@ -84,7 +94,7 @@ class Sums:
     """Standardizes a run of blocks, and adds up their columns in float64 as it does so."""
 
     def __init__(self, standardizer: Standardizer, space: Space, first: Block) -> None:
-        """No later block may be taller than the `first`."""
+        """Make room for the totals. No later block may be taller than the `first`."""
         height, width = _oriented(first).shape
         self._space = space
         parts = standardizer.unit, standardizer.shift, standardizer.remainder, standardizer.gain
@@ -96,13 +106,16 @@ class Sums:
         """The largest size in each column, of the blocks that were rounded to float16."""
 
     def add(self, block: Block, roots: Array | None, dtype: str | None) -> Array:
-        """Add a block, whose rows' weights have these `roots`. Return it as `dtype`, if given.
+        """Add a block's sums and squares, and return it standardized as `dtype`, or None for None.
 
-        A float16 result may have more rows, which are zero, and more columns, which mean nothing.
+        `roots` are the square roots of its rows' weights. A float16 result may have more rows,
+        which are zero, and more columns, which mean nothing.
         """
-        values, work = _oriented(block), self._space.host_dtype
+        values = _oriented(block)
+        work = self._space.host_dtype
         height, width = values.shape
-        by_columns, vector = _by_columns(values), _vector(values)
+        by_columns = _by_columns(values)
+        vector = _vector(values)
         out = None
         if dtype:
             multiple = _HALF_ALIGNMENT if dtype == "float16" else 1
@@ -129,7 +142,7 @@ class Sums:
         return out
 
     def value(self) -> tuple[Array, Array]:
-        """Each column's weighted sum, and its sum of squares."""
+        """Give each column's weighted sum, and its weighted sum of squares."""
         if self._lanes <= _MOST_LANES_TO_SUM:
             totals = self._totals.sum(axis=0)
         else:
@@ -139,7 +152,7 @@ class Sums:
 
 
 def _count_lanes(height: int, threads_a_row: int) -> int:
-    """Say among how many threads to share out a column's rows."""
+    """Count the lanes: the threads among which each column's rows are shared out."""
     lanes = min(_THREADS // threads_a_row, height // _FEWEST_ROWS_A_THREAD)
     return lanes // cuda_kernels.WARP * cuda_kernels.WARP or max(lanes, 1)
 
@@ -150,11 +163,12 @@ def _oriented(block: Block) -> Array:
 
 
 def _by_columns(values: Array) -> bool:
+    """Tell whether the matrix lies column after column in memory."""
     return abs(values.strides[0]) < abs(values.strides[1])
 
 
 def _vector(values: Array) -> int:
-    """Say how many neighbouring cells one load can take. A GPU refuses a misaligned load."""
+    """Count the neighbouring cells that one load can take. A GPU refuses a misaligned load."""
     row_step, column_step = cuda_kernels.steps(values)
     offsets = values.data.ptr // values.itemsize, row_step, values.shape[1]
     is_aligned = all(offset % _VECTOR == 0 for offset in offsets)

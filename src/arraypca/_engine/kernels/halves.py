@@ -15,14 +15,15 @@ from ..._backend.space import Array, Space
 
 _SPLIT_BASIS = Path(__file__).with_name("split_basis.cu")
 _LONGEST_ROW = Path(__file__).with_name("longest_row.cu")
-_MOST_BLOCKS = 2048  # of threads, which is about what an H100's 132 multiprocessors hold at once
+_MOST_BLOCKS = 2048  # an H100's 132 multiprocessors hold about this many thread blocks at once
 
 # The share of a running sum that each further term may take off it. On an H100 a sum of like terms
 # lost 5e-9 of itself for each term, and on average the running sum was half of the whole. Other
 # cards were not measured, and are taken to lose half a unit in float32's last place.
 _TRUNCATION_OF_AN_H100 = 1e-8
 _TRUNCATION_OF_OTHERS = 2.0**-24
-_OTHER_ROUNDING = 2.0**-20  # of the split and of the mean's scores: a few of float32's eps
+# The split of the basis and the mean's scores are rounded too, by a few of float32's eps.
+_OTHER_ROUNDING = 2.0**-20
 
 _USUAL_LARGEST_SCORE = 6  # deviations, which two in a billion Gaussian scores exceed
 _WORTH_A_SPLIT = 2**28  # multiplications, which take an H100 about as long in float32 as a launch
@@ -37,6 +38,7 @@ class Split(NamedTuple):
 
 
 WHOLE = Split(parts=1, weight=1.0, ratio=1.0)
+"""The split of a matrix that is in one piece."""
 
 # float16 has 11 bits, and bfloat16 has 8. Scaled by 2 ** 12, a loading of up to 15 is in float16's
 # range, and one of 1e-8 still has all its bits.
@@ -47,28 +49,29 @@ _SPLITS = {
 
 
 class Allowance(NamedTuple):
-    """What decides whether scores from tensor cores keep the promise."""
+    """The numbers that decide whether scores from tensor cores are as accurate as was promised."""
 
     tolerance: float
+    """The largest error that a score may have, as a share of `deviation`."""
     deviation: float
     """The standard deviation of the first component, to which the tolerance is relative."""
     mean_length: float
     """The length of the mean, which is within the sums until it is taken off the scores."""
 
     def largest_sum(self, n_terms: int, space: Space) -> float:
-        """Give the size that a sum of so many terms may reach, and be within the tolerance."""
+        """Give the size that a running sum of `n_terms` may reach within the tolerance."""
         is_h100 = space.device.capability() == (9, 0)
         truncation = _TRUNCATION_OF_AN_H100 if is_h100 else _TRUNCATION_OF_OTHERS
         error = truncation * n_terms + _OTHER_ROUNDING
         return self.tolerance * self.deviation / error
 
     def admits_usual_scores(self, largest_score: float) -> bool:
-        """Whether the scores are likely to stay within this size."""
+        """Tell whether the scores are likely to stay below `largest_score` in size."""
         return largest_score > _USUAL_LARGEST_SCORE * self.deviation
 
 
 def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> Split | None:
-    """Say how to split the basis for these rows, or give None if tensor cores do not suit them."""
+    """Choose how to split the basis for these rows. Give None if tensor cores do not suit them."""
     name = type_name(rows)
     if name not in _SPLITS or not space.has_tensor_cores or len(rows) * basis.size < _WORTH_A_SPLIT:
         return None
@@ -79,7 +82,7 @@ def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> 
 
 
 def largest_score(rows: Array, allowance: Allowance, space: Space) -> float:
-    """Give the size up to which these rows' scores keep the promise. This reads the rows.
+    """Give the size up to which these rows' scores are accurate enough. This reads all the rows.
 
     With a unit vector, the sizes of a row's terms add up to at most the row's length. So in any
     order of the terms, their running sum stays within half of that length plus half of their total.
@@ -90,7 +93,7 @@ def largest_score(rows: Array, allowance: Allowance, space: Space) -> float:
 
 
 def split_basis(basis: Array, split: Split, rows: Array, space: Space) -> Array:
-    """Give the parts of `basis` one above the other, in the type of `rows`."""
+    """Split a float32 `basis` into parts of the 16-bit type of `rows`, one above the other."""
     height, width = basis.shape
     parts = space.xp.empty((split.parts * height, width), dtype=rows.dtype)
     kernel = cuda_kernels.from_file(_SPLIT_BASIS, Half=cuda_kernels.c_type(rows.dtype))

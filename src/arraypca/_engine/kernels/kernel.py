@@ -1,4 +1,4 @@
-"""What a kernel is given, and what it tells the executor about itself."""
+"""The types by which kernels and executors meet: a block, and the two kinds of kernel."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from ..._backend.space import Array, HostArray, Space
 
 Totals: TypeAlias = tuple[Any, ...]
-"""What a run of blocks reduces to."""
+"""The arrays to which a `Reduction` reduces a run of blocks."""
 
 
 class Block(NamedTuple):
@@ -17,7 +17,7 @@ class Block(NamedTuple):
     rows: slice
     columns: slice
     weights: HostArray | None
-    """One for each of its rows, if the rows have weights."""
+    """A weight for each of the block's rows, or None if the rows have no weights."""
     transposed: bool
     """Whether the pass goes along the columns. A kernel then works on the transpose."""
     alone: bool
@@ -25,34 +25,44 @@ class Block(NamedTuple):
     scratch: dict[str, Any]
     """Buffers that a kernel may keep from one block of a worker's run to the next."""
     compiled: bool = False
-    """Whether it is of a sparse matrix, and of work long enough to repay loading numba."""
+    """Whether the block is sparse, and its work is long enough to repay loading numba's loops."""
 
 
 class BlockShape(NamedTuple):
-    """The blocks on which a kernel runs best."""
+    """The blocks on which a kernel runs best: how tall, and whether sparse ones stay sparse."""
 
     fewest_rows: int
+    """The height that a dense block on the host should reach, even if it then outgrows the cache.
+    """
     keeps_sparse: bool
     only_multiplies: bool = False
-    """Whether it only takes `block @ matrix`. Tall sparse blocks then lose no digits, and their
-    entries may be unsorted or repeated."""
+    """Whether the kernel only takes `block @ matrix`. Tall sparse blocks then lose no digits, and
+    their entries may be unsorted or repeated.
+    """
 
 
-DENSE = BlockShape(
-    448, keeps_sparse=False
-)  # a BLAS multiplies at most about this many rows at once
+# A BLAS multiplies at most about 448 rows at once.
+DENSE = BlockShape(448, keeps_sparse=False)
 PRODUCTS = BlockShape(448, keeps_sparse=True)
-THIN_PRODUCTS = BlockShape(128, keeps_sparse=True)  # these wait on memory, so must stay in cache
-UNCOPIED = BlockShape(2048, keeps_sparse=True)  # with no copy to keep in cache, taller is better
-CODING = BlockShape(2048, keeps_sparse=False)  # which makes a NumPy call for each column
+# Products with a thin matrix wait on memory, so their blocks must stay in cache.
+THIN_PRODUCTS = BlockShape(128, keeps_sparse=True)
+# A kernel that does not copy its blocks has no copy to keep in cache, so taller blocks are better.
+UNCOPIED = BlockShape(2048, keeps_sparse=True)
+# Coding makes a NumPy call for each column of a block, so taller blocks take fewer calls.
+CODING = BlockShape(2048, keeps_sparse=False)
 
 
 def add(first: Totals, second: Totals, space: Space) -> Totals:
-    return tuple(a + b for a, b in zip(first, second, strict=False))  # see `scatter`
+    """Merge two runs' totals by adding them, array by array.
+
+    If only one has a last array, as with the optional squares of `reductions.scatter`, it is
+    dropped.
+    """
+    return tuple(a + b for a, b in zip(first, second, strict=False))
 
 
 def add_all_but_peaks(first: Totals, second: Totals, space: Space) -> Totals:
-    """Merge totals of which the last is a maximum."""
+    """Merge two runs' totals by adding them, except for the last arrays, whose maximum is taken."""
     return *add(first[:-1], second[:-1], space), space.xp.maximum(first[-1], second[-1])
 
 
@@ -61,20 +71,21 @@ class Reduction:
     """A kernel that reduces blocks to a few arrays, for `Executor.fold`."""
 
     reduce: Callable[[Iterable[Block], Space], Totals]
-    """Reduces one worker's run of blocks."""
+    """The function that reduces one worker's run of blocks."""
     merge: Callable[[Totals, Totals, Space], Totals] = add
-    """Joins two runs' results. It changes neither, so that a distributed task can be retried."""
+    """The function that joins two runs' totals. It changes neither, so Dask can retry it."""
     block_shape: BlockShape = DENSE
     cost: int = 1
-    """Multiplications for each cell."""
+    """The multiplications for each cell, from which the executor chooses how many threads to use.
+    """
     state: int = 0
-    """Numbers that each worker holds."""
+    """How many numbers each worker holds, which limits the workers if memory is short."""
     wide: int = 1
-    """Numbers that it works out for each row, if they are more than the row has."""
+    """How many numbers the kernel makes for each row, if that is more than the row has."""
 
 
 BlockFunction: TypeAlias = Callable[[Block, HostArray | None], Array]
-"""From a block to its rows of the result. It may write them to the second argument, if given."""
+"""A function that gives a block's rows of the result. It may write them to its second argument."""
 
 
 @dataclass(frozen=True)
@@ -82,21 +93,26 @@ class RowMap:
     """A kernel that gives a row of `width` values for each row, for `map_rows`."""
 
     bind: Callable[[Space], BlockFunction]
-    """Puts the operands in a space, once for a pass."""
+    """A function that puts the operands in a space, once for a pass, and gives a `BlockFunction`.
+    """
     width: int
     block_shape: BlockShape = DENSE
     cost: int = 1
-    """Multiplications for each cell."""
+    """The multiplications for each cell, from which the executor chooses how many threads to use.
+    """
     needs: Literal["speed", "precision", "float64"] = "speed"
-    """The first space of the ladder, the last that is not slow, or float64 even if on the host."""
+    """Where to compute: in the fastest space of the ladder, in the most precise one that is not
+    slow, or in float64 even if that means on the host.
+    """
     double: bool = False
     """Whether results are float64 even for float32 rows."""
     checked: slice | None = None
     """The columns of the results that show a NaN or an overflow, if not all are needed for that."""
     explain: Callable[[], object] = tuple
-    """Called if finite rows give results that are not. It raises if its operands are at fault."""
+    """A function to call if finite rows give a NaN or inf. It raises if the operands are at fault.
+    """
     overflow: type[Exception] | None = None
-    """The error for finite rows whose results are not finite, if those are of no use."""
+    """The error to raise if finite rows overflow even in float64. None accepts such results."""
     dtype: str | None = None
     """The type of the results, if they are codes. Such a kernel leaves a checksum of what it
     read in `scratch["check"]`, as codes cannot show a NaN."""

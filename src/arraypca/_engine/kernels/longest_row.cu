@@ -7,7 +7,7 @@
 extern "C" __global__ void arraypca_longest_row(
     const Half* __restrict__ values, long long row_step, long long column_step,
     long long height, long long width,
-    double scale,                 // of each value, so that no square that matters underflows
+    double scale,                 // multiplies each value, lest a square that matters underflow
     long long threads_a_row,      // 1 or WARP, so that neighbouring threads read neighbouring cells
     float* __restrict__ greatest  // one cell for each warp of the grid
 ) {

@@ -20,7 +20,10 @@ from .summing import Summing
 
 
 def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
-    """Each column's sum, and its sum of squares."""
+    """Make the kernel that gives each standardized column's sum and its sum of squares.
+
+    `by_columns` chooses taller blocks, for a pass that goes along the columns.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
@@ -32,13 +35,15 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
 
 
 def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:
-    """`Z.T @ Z` and each column's sum. With `with_squares`, or on CuPy, also its sum of squares.
+    """Make the kernel that gives `Z.T @ Z` and each column's sum, for a Z of `width` columns.
 
-    Those are taken apart from the products, and so can check them.
+    With `with_squares`, or on CuPy, it also gives each column's sum of squares. Those are summed
+    separately from the products, and so can check them.
     """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        summing, products = Summing(standardizer, space), None
+        summing = Summing(standardizer, space)
+        products = None
         for block in blocks:
             products = products or linalg.scatter_total(space, width, block.alone)
             products.add(summing.add_and_standardize(block, with_squares))
@@ -48,7 +53,10 @@ def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) 
 
 
 def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """`Z.T @ Z` of values rounded to float16. Then each column's exact sum, squares and peak."""
+    """Make the kernel that gives `Z.T @ Z` from values rounded to float16, for tensor cores.
+
+    It also gives each column's sum, sum of squares and largest absolute value, before rounding.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
@@ -63,22 +71,29 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
 
 
 class Factoring(Reduction):
-    """A reduction to a triangle, two of which take as long to merge as a third as many rows."""
+    """A reduction to the triangular factor of a QR decomposition, which limits its own workers.
+
+    Merging two triangles of n columns takes as long as factoring n / 3 more rows.
+    """
 
     def useful_workers(self, n_rows: int, width: int, available: int) -> int:
-        """Give each worker as many rows as columns, or else leave the cores to LAPACK."""
-        squares = n_rows // width
-        is_nearly_square = squares < max(available, triangles.GATHERED_WIDTHS)
+        """Count the workers to use, so that each has at least as many rows as there are columns.
+
+        A wide, nearly square matrix gets one worker, which leaves the cores to LAPACK.
+        """
+        rows_per_column = n_rows // width
+        is_nearly_square = rows_per_column < max(available, triangles.GATHERED_WIDTHS)
         if is_nearly_square and triangles.is_worth_threads(width):
             return 1
-        return max(min(available, squares), 1)
+        return max(min(available, rows_per_column), 1)
 
 
 def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
-    """The triangular factor of Z with a column of ones in front, weighted as the rest are.
+    """Make the kernel that gives the triangular QR factor of Z with a column of ones in front.
 
-    Its first row is proportional to (1, mean) and the rest is the factor of the centred rows, so
-    one pass centres them without a subtraction that could cancel.
+    The ones are weighted as the other columns are. The factor's first row is proportional to (1,
+    mean) and the rest is the factor of the centred rows, so one pass centres them without a
+    subtraction that could cancel.
     """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
@@ -96,10 +111,15 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 def normal_product(
     standardizer: Standardizer, thin: Array, by_columns: bool, kept: Kept | None
 ) -> Reduction:
-    """`Z.T @ Z @ thin`."""
+    """Make the kernel that gives `Z.T @ Z @ thin`, without forming `Z.T @ Z`.
+
+    `by_columns` chooses taller blocks, for a pass that goes along the columns. `kept`, if given,
+    caches the standardized blocks for later passes.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        total, operand = linalg.ProductTotal(space), cache_lines.aligned(space.put(thin))
+        total = linalg.ProductTotal(space)
+        operand = cache_lines.aligned(space.put(thin))
         for block in blocks:
             Z = standardize_lazily(block, standardizer, space, kept)
             if isinstance(Z, SparseRows):
@@ -116,7 +136,7 @@ def normal_product(
 def transposed_product(
     standardizer: Standardizer, thin: Array, width: int, kept: Kept | None
 ) -> Reduction:
-    """`Z.T @ thin`, for a sparse Z with `width` columns."""
+    """Make the kernel that gives `Z.T @ thin`, for a sparse Z with `width` columns."""
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         total = Total(space)
@@ -130,10 +150,14 @@ def transposed_product(
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:
-    """Each column's sum of squares, once the orthonormal `components` are projected out."""
+    """Make the kernel for each column's sum of squares, once `components` are projected out of Z.
+
+    The components are orthonormal rows.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        total, basis = Total(space), space.put(components)
+        total = Total(space)
+        basis = space.put(components)
         for block in blocks:
             residual = outside(standardize(block, standardizer, space), basis)
             total.add(linalg.column_squares(residual, space))
@@ -143,9 +167,9 @@ def residual_squares(standardizer: Standardizer, components: Array) -> Reduction
 
 
 def extremes(weighted: bool) -> Reduction:
-    """The least and the greatest stored value of each column. A NaN makes both NaN.
+    """Make the kernel that gives the least and the greatest value of each column, as stored.
 
-    A row of no weight counts only where it is not finite.
+    A NaN makes both NaN. If `weighted`, a row of no weight counts only where it is not finite.
     """
 
     def of_block(block: Block, space: Space) -> Totals:
@@ -157,9 +181,11 @@ def extremes(weighted: bool) -> Reduction:
             return fused.extremes(block.values, block.weights, space)
         low = high = rows = standardize(block._replace(weights=None), AS_STORED, space)
         if block.weights is not None:
-            absent = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
-            idle = xp.where(xp.isfinite(low), absent, xp.zeros_like(absent))
-            low, high = low + idle, high - idle
+            # An infinite penalty keeps the finite cells of weightless rows out of both extremes.
+            row_penalty = space.put(np.where(block.weights > 0, 0, np.inf)[:, None])
+            penalty = xp.where(xp.isfinite(low), row_penalty, xp.zeros_like(row_penalty))
+            low = low + penalty
+            high = high - penalty
         low, high = xp.min(low, axis=0), xp.max(high, axis=0)
         if space.is_numpy:
             return low, high
@@ -175,7 +201,10 @@ def extremes(weighted: bool) -> Reduction:
 
 
 def first_not_finite(column: int) -> Reduction:
-    """The row and the value of the first NaN or infinity in `column`, in one array. Else empty."""
+    """Make the kernel that finds the first NaN or infinity in `column`.
+
+    Its one total is the array `[row, value]`, which is empty if the whole column is finite.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         for block in blocks:

@@ -11,13 +11,16 @@ from .kernel import Block
 from .sparse_rows import SparseRows, standardize_lazily
 from .standardize import standardize
 
-FEWEST_WORTH_A_BIAS = 16  # rows, whose shift costs about as much as the mean's own scores
+# Shifting this many rows costs about as much as finding the mean's own scores, which are the bias.
+# A taller block is multiplied as it is, and has the bias subtracted from its scores.
+FEWEST_WORTH_A_BIAS = 16
 
 
 class SharedTranspose:
-    """A basis with a row for each feature, which the first worker that needs it makes for all.
+    """One contiguous copy of a basis's transpose, which all the workers of a pass share.
 
-    A sparse product reads it at random, so it is only quick while one copy stays in their cache.
+    The first worker that needs the copy makes it. A sparse product reads it at random, so it is
+    only quick while one copy stays in their cache.
     """
 
     def __init__(self) -> None:
@@ -42,10 +45,11 @@ def project(
     out: HostArray | None,
     transpose: SharedTranspose | None = None,
 ) -> Array:
-    """Each standardized row's products with the rows of `basis`, times `gain`.
+    """Give the block's scores, `Z @ basis.T * gain`, where Z is the standardized block.
 
-    With `shift_afterwards`, the standardizer is only a small shift, which the scores can take.
-    Without the `transpose` of a whole pass, each worker makes its own for sparse blocks.
+    `shift_afterwards` says that the standardizer is only a small shift, whose own scores may be
+    subtracted after the product. The result may be written to `out`. Without the `transpose` of a
+    whole pass, each worker makes its own for sparse blocks.
     """
     is_worth_a_bias = block.values.shape[0] > FEWEST_WORTH_A_BIAS or sparse.is_sparse(block.values)
     afterwards = shift_afterwards and is_worth_a_bias
@@ -75,9 +79,10 @@ def restore(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """Combine the rows of `basis` by each row of scaled scores, and then undo a standardizer.
+    """Reconstruct rows in the input's units from a block of scores.
 
-    `inverse` holds the units as its gain, and the mean in the input's units.
+    The scores are scaled by `scaling` and multiplied by `basis`. The result is then multiplied by
+    the gain of `inverse`, which holds the units, and has its shift added, which is the mean.
     """
     rows = linalg.matmul(standardize(block, scaling, space), basis, out, block.alone)
     for name, vector in reversed(inverse.operands(space)):
@@ -96,7 +101,10 @@ def squared_errors(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """The squared length of what `basis` leaves of each row, in `units`, as a column."""
+    """Give each row's squared reconstruction error from `basis`, as a column.
+
+    The residual's columns are multiplied by `units` before they are squared.
+    """
     residual = outside(standardize(block, standardizer, space), basis) * units
     return linalg.row_squares(residual, space)[:, None]
 
@@ -111,7 +119,11 @@ def log_densities(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """As a column, for a Gaussian with these `deviations` along `basis` and `noise` across it."""
+    """Give each standardized row's log-density under a Gaussian, as a column.
+
+    The Gaussian has these standard `deviations` along the rows of `basis`, and the variance `noise`
+    across them. `constant` is the log-determinant of 2 pi times its covariance.
+    """
     along, across = _along_and_across(
         standardize(block, standardizer, space), basis, deviations, space
     )
@@ -126,7 +138,11 @@ def distances(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """Two columns: each row's squared length along `basis`, in `deviations`, and across it."""
+    """Give two columns: each row's Hotelling's T-squared, and its squared residual.
+
+    The first sums the squares of the scores along `basis`, each divided by its entry of
+    `deviations`. The second is the squared length of what `basis` leaves of the standardized row.
+    """
     Z = standardize(block, standardizer, space)
     return space.xp.stack(_along_and_across(Z, basis, deviations, space), axis=1)
 
@@ -134,28 +150,29 @@ def distances(
 def _along_and_across(
     Z: Array, basis: Array, deviations: Array, space: Space
 ) -> tuple[Array, Array]:
+    """Give the squared lengths of each row's scores over `deviations`, and of its residual."""
     scores = linalg.matmul(Z, basis.T)
     along = linalg.row_squares(scores / deviations, space)
     if basis.shape[0] == basis.shape[1]:
         return along, space.xp.zeros_like(along)
-    # From the residual, as a difference of squares would cancel.
+    # The residual is formed in full, since a difference of squared lengths would cancel.
     return along, linalg.row_squares(Z - linalg.matmul(scores, basis), space)
 
 
 def residuals(
     standardizer: Standardizer, basis: Array, space: Space, block: Block, out: HostArray | None
 ) -> Array:
-    """What `basis` leaves of each standardized row."""
+    """Give each standardized row, less its projection on the orthonormal rows of `basis`."""
     return outside(standardize(block, standardizer, space), basis)
 
 
 def outside(rows: Array, basis: Array) -> Array:
-    """Each row, less its part along the orthonormal rows of `basis`."""
+    """Give each row, less its projection on the orthonormal rows of `basis`."""
     return rows - linalg.matmul(linalg.matmul(rows, basis.T), basis)
 
 
 def zeroed_unless(kept: Array, rows: Array, space: Space) -> Array:
-    """`rows`, which may be written to, with zeros in those that are not `kept`."""
+    """Give `rows` with zeros in each row where the mask `kept` is false. `rows` may be changed."""
     if not space.is_numpy:
         return space.xp.where(kept[:, None], rows, 0.0)
     rows[~kept] = 0
@@ -163,7 +180,10 @@ def zeroed_unless(kept: Array, rows: Array, space: Space) -> Array:
 
 
 def checksum(values: Array, space: Space) -> Array:
-    """A scalar on the device that is finite only if all of `values` are. Adding them keeps that."""
+    """Give a scalar on the device that is finite only if all of `values` are.
+
+    Adding such scalars keeps that property, so a pass need look at only their sum.
+    """
     if space.is_numpy:
         return 0.0 if np.count_nonzero(np.isfinite(values)) == values.size else np.nan
     return space.xp.sum(values)

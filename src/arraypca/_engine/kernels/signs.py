@@ -7,15 +7,16 @@ from ..._backend.cuda import cuda_kernels
 from ..._backend.space import Array, Space
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_THREADS = 512
+_THREADS = 512  # the threads that share one component
 
 
 def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Array, Array | None]:
-    """Make each row's largest loading positive: the first, of those within `tie` of the largest.
+    """Flip each row of `components` so that its largest loading is positive, and round it.
 
-    Return the float64 rows if `double`. Otherwise return them in float32, with what that rounded
-    off. They are row by row in memory, as a file keeps them, since a BLAS rounds a product
-    differently in the other order.
+    Of the loadings within a share `tie` of the largest size, the first decides. If `double`, return
+    the float64 rows and None. Otherwise return the rows in float32, and what that rounded off. They
+    are row by row in memory, as a file keeps them, since a BLAS rounds a product differently in the
+    other order.
     """
     space = Space.of(components)
     results = space if double else space.float32
@@ -30,8 +31,9 @@ def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Arr
 
 def _signs(components: Array, tie: float, space: Space) -> Array:
     """Give the sign of each row's leading loading, as a column."""
-    xp, sizes = space.xp, abs(components)
-    if space.is_numpy:  # whose methods take half the time of its functions on a small matrix
+    xp = space.xp
+    sizes = abs(components)
+    if space.is_numpy:  # on a small matrix, NumPy's methods take half the time of its functions
         leaders = (sizes >= (1 - tie) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
     else:
         ties = sizes >= (1 - tie) * xp.max(sizes, axis=1, keepdims=True)
@@ -41,6 +43,7 @@ def _signs(components: Array, tie: float, space: Space) -> Array:
 
 
 def _in_one_launch(components: Array, tie: float, results: Space) -> tuple[Array, Array | None]:
+    """Sign and round CuPy components with one launch of `signs.cu`, for `signed_and_rounded`."""
     count, width = components.shape
     rounded = results.empty(count, width)
     rounded_off = None if results.double else results.empty(count, width)

@@ -17,8 +17,9 @@ from ..._backend.space import HostArray
 SWEPT_AT_ONCE = CACHE_LINE // 8
 """A sweep multiplies this many float64 vectors, whose entries for one column fill a cache line."""
 
-_SECOND_CACHE = 2**20  # bytes. Into less, the loop for wide rows took up to 40% longer on a Zen 3
-_PAIR = 2 * SWEPT_AT_ONCE
+# In bytes. For a smaller product, the loop for wide rows took up to 40% longer on a Zen 3.
+_SECOND_CACHE = 2**20
+_PAIR = 2 * SWEPT_AT_ONCE  # one column's cells in `pairs`: the vectors', and then their products'
 _ENTRIES_AHEAD = 32  # fetching this far ahead took a fifth off a sweep of text on a Zen 3
 
 
@@ -43,7 +44,10 @@ def sweep(X: Any, weights: HostArray | None, pairs: HostArray) -> None:
 
 
 def stored_moments(X: Any, shift: HostArray) -> HostArray:
-    """Give the count, the sum and the sum of squares of each column's shifted entries."""
+    """Give three rows: the count, sum and sum of squares of each column's entries, less `shift`.
+
+    Only the entries that the CSR matrix X stores are included.
+    """
     moments = np.zeros((X.shape[1], 3))
     _add_moments(read_only(X.indices), read_only(X.data), shift.astype(np.float64), moments)
     return moments.T
@@ -75,7 +79,10 @@ def _line_of_any_type(matrix: Any, at: Any) -> Any:
 
 @inlined
 def _gathered(total: Any, columns: Any, values: Any, dense: Any, lane: int) -> Any:
-    """Add to `total` a line from each of these rows of `dense`, times its value."""
+    """Give `total` plus the sum of `values[i] * dense[columns[i]]`, for one cache line of cells.
+
+    `columns` and `values` are the entries of one sparse row. The line starts at column `lane`.
+    """
     width = dense.shape[1]
     real = dense.dtype.type  # since a vector cannot be multiplied by a bool
     # Four at a time, so that the additions do not all wait on each other.
@@ -93,7 +100,7 @@ def _gathered(total: Any, columns: Any, values: Any, dense: Any, lane: int) -> A
 
 @inlined
 def _scatter(line: Any, columns: Any, values: Any, product: Any, lane: int) -> None:
-    """Add `line`, times each value, to a line of each of these rows of `product`."""
+    """Add `values[i] * line` to row `columns[i]` of `product` for each i, from column `lane` on."""
     width = product.shape[1]
     real = product.dtype.type
     for entry in range(len(values)):
@@ -103,7 +110,7 @@ def _scatter(line: Any, columns: Any, values: Any, product: Any, lane: int) -> N
 
 @compiled
 def _gather_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Add `X @ dense` to `product`."""
+    """Add `X @ dense` to `product`, for the CSR matrix X of these three arrays."""
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
         entries = slice(pointers[row], pointers[row + 1])
@@ -115,7 +122,7 @@ def _gather_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: 
 
 @compiled
 def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Add `X.T @ dense` to `product`."""
+    """Add `X.T @ dense` to `product`, for the CSR matrix X of these three arrays."""
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
         entries = slice(pointers[row], pointers[row + 1])
@@ -126,13 +133,19 @@ def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product:
 
 @inlined
 def _column_ahead(columns: Any, entry: Any) -> Any:
-    """Give the column of a later entry, which a processor cannot foresee past a short row's end."""
+    """Give the column of the entry `_ENTRIES_AHEAD` further on, so that its data can be fetched.
+
+    A processor cannot foresee that by itself, past the end of a short row.
+    """
     return columns[min(np.uint64(entry) + np.uint64(_ENTRIES_AHEAD), np.uint64(len(columns) - 1))]
 
 
 @compiled
 def _scatter_wide_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Do as `_scatter_rows` does, but with each entry's lines together, fetched ahead of time."""
+    """Add `X.T @ dense` to a wide `product` that outgrows the cache.
+
+    Unlike `_scatter_rows`, it changes all of an entry's cache lines together, and prefetches them.
+    """
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
         for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
@@ -147,7 +160,10 @@ def _scatter_wide_rows(pointers: Any, columns: Any, values: Any, dense: Any, pro
 
 @compiled
 def _sweep_rows(pointers: Any, columns: Any, values: Any, weights: Any, pairs: Any) -> None:
-    """Multiply by each row, and at once by its transpose, while its pairs are still in cache."""
+    """Add `X.T @ diag(weights) @ X @ pairs[:, 0]` to `pairs[:, 1]`, one row of X at a time.
+
+    Both of a row's products are taken together, while its columns' pairs are still in cache.
+    """
     for row in range(len(weights)):
         # Positions are unsigned, so that numba skips a check for negatives.
         start, stop = np.uint64(pointers[row]), np.uint64(pointers[row + 1])

@@ -16,10 +16,11 @@ from .standardize import roots, standardize
 
 @dataclass(frozen=True)
 class SparseRows:
-    """The matrix `roots * (stored - shift) * gain`, which is never formed. None changes nothing.
+    """A standardized sparse block, `Z = roots * (stored - shift) * gain`, which is never formed.
 
-    Subtracting after a product would cancel for a column such as a year. Only a column that is
-    mostly stored can have a mean far above its spread, so those few are held dense.
+    A part that is None changes nothing. Subtracting after a product would cancel for a column such
+    as a year. Only a column that is mostly stored can have a mean far above its spread, so those
+    few are held dense.
     """
 
     stored: Any
@@ -30,6 +31,7 @@ class SparseRows:
     """The square roots of the rows' weights, as a column."""
     space: Space
     compiled: bool
+    """Whether products use numba's loops."""
     filled: Array | None = None
     """The columns that are held dense. Their entries in `stored` do not count."""
     dense: Array = None
@@ -37,8 +39,10 @@ class SparseRows:
 
     @staticmethod
     def of(block: Block, standardizer: Standardizer, space: Space) -> "SparseRows":
-        """What `standardize` would give for a sparse block, whose arrays it shares if it can."""
-        stored, unit, gain = block.values, standardizer.unit, standardizer.gain
+        """Standardize a sparse block without making it dense, sharing its arrays if possible."""
+        stored = block.values
+        unit = standardizer.unit
+        gain = standardizer.gain
         if unit is not None:  # the products of such values would be out of range
             stored = with_values(stored, space.put(stored.data) / space.put(unit)[stored.indices])
         elif not block.compiled:
@@ -69,7 +73,7 @@ class SparseRows:
         return all(part is None for part in (self.shift, self.gain, self.roots, self.filled))
 
     def times(self, thin: Array) -> Array:
-        """`Z @ thin`."""
+        """Give the dense product `Z @ thin`, where Z is this standardized block."""
         gain = self._gain_of_stored()
         scaled = thin if gain is None else thin * gain[:, None]
         product = self._stored_times(scaled, transposed=False)
@@ -82,7 +86,7 @@ class SparseRows:
         return product
 
     def transposed_times(self, thin: Array) -> Array:
-        """`Z.T @ thin`."""
+        """Give the dense product `Z.T @ thin`, where Z is this standardized block."""
         weighted = thin if self.roots is None else thin * self.roots
         product = self._stored_times(weighted, transposed=True)
         if self.shift is not None:
@@ -94,24 +98,29 @@ class SparseRows:
         return product
 
     def sums_and_squares(self) -> tuple[Array, Array]:
-        """Each column's weighted sum, and its sum of squares."""
-        space, (height, width) = self.space, self.stored.shape
+        """Give the weighted sum and the weighted sum of squares of each standardized column."""
+        space = self.space
+        height, width = self.stored.shape
         shift = space.zeros(width) if self.shift is None else self.shift
         row_roots = space.ones(height, 1) if self.roots is None else self.roots
-        present, sums, squares = self._stored_moments(shift)
-        absent = space.xp.sum(row_roots * row_roots) - present
-        sums, squares = sums - absent * shift, squares + absent * shift * shift
+        stored_weight, sums, squares = self._stored_moments(shift)
+        absent_weight = space.xp.sum(row_roots * row_roots) - stored_weight
+        sums = sums - absent_weight * shift
+        squares = squares + absent_weight * shift * shift
         if self.gain is not None:
-            sums, squares = sums * self.gain, squares * self.gain * self.gain
+            sums = sums * self.gain
+            squares = squares * self.gain * self.gain
         if self.filled is not None:
             sums[self.filled] = linalg.column_sums(self.dense * row_roots, space)
             squares[self.filled] = linalg.column_squares(self.dense, space)
         return sums, squares
 
     def row_squares(self) -> Array:
-        """Each row's sum of squares."""
-        space, stored = self.space, self.stored
-        values, shift = space.put(stored.data), self.shift
+        """Give the sum of squares of each standardized, weighted row."""
+        space = self.space
+        stored = self.stored
+        values = space.put(stored.data)
+        shift = self.shift
         gain = self._gain_of_stored()
         if gain is not None:
             values = values * gain[stored.indices]
@@ -133,20 +142,25 @@ class SparseRows:
         return gain
 
     def _stored_times(self, thin: Array, transposed: bool) -> Array:
+        """Give `stored @ thin`, or `stored.T @ thin` if `transposed`, with no shift or gain."""
         if self.compiled:
             return compiled_loops().sparse_product(self.stored, thin, transposed)
         return self.stored.T @ thin if transposed else product_in_runs(self.stored, thin)
 
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
-        """For each column, the weight, the sum and the squares of its shifted entries."""
+        """Give the total weight, the sum and the sum of squares of each column's entries.
+
+        Only stored entries are included, each less its column's `shift`.
+        """
         if self.compiled and self.roots is None:
             return tuple(compiled_loops().stored_moments(self.stored, shift))
-        values, weights = self.stored.data - shift[self.stored.indices], self._entry_weights()
+        values = self.stored.data - shift[self.stored.indices]
+        weights = self._entry_weights()
         weighted = values if weights is None else values * weights
         return tuple(map(self._column_totals, (weights, weighted, weighted * values)))
 
     def _stored_share(self) -> Array:
-        """For each column, the share of the rows' weight that is on its stored entries."""
+        """Give, for each column, the share of the rows' weight that is on its stored entries."""
         space = self.space
         height = self.stored.shape[0]
         if self.roots is not None:
@@ -157,28 +171,34 @@ class SparseRows:
         return self._column_totals(None) / height
 
     def _entry_weights(self) -> Array | None:
-        """For each stored entry, the weight of its row."""
+        """Give the weight of each stored entry's row, or None if the rows have no weights."""
         if self.roots is None:
             return None
-        xp, stored = self.space.xp, self.stored
+        xp = self.space.xp
+        stored = self.stored
         rows = xp.searchsorted(stored.indptr, xp.arange(stored.nnz), side="right") - 1
         return (self.roots * self.roots)[:, 0][rows]
 
     def _column_totals(self, values: Array | None) -> Array:
-        space, stored = self.space, self.stored
+        """Sum `values`, which has one for each stored entry, by column. None counts the entries."""
+        space = self.space
+        stored = self.stored
         if stored.nnz == 0:
             return space.zeros(stored.shape[1])
         return space.put(space.xp.bincount(stored.indices, values, minlength=stored.shape[1]))
 
 
 Kept: TypeAlias = dict[tuple[int, ...], Any]
-"""Standardized blocks by their places, which stay from one pass to the next."""
+"""A cache of standardized blocks by their positions, which lasts from one pass to the next."""
 
 
 def standardize_lazily(
     block: Block, standardizer: Standardizer, space: Space, kept: Kept | None = None
 ) -> Any:
-    """As `standardize`, but a sparse block stays sparse, and so is good only for products."""
+    """Standardize a block: a dense one to an array, and a sparse one to a `SparseRows`.
+
+    If `kept` is given, the result is cached there for later passes.
+    """
     make = SparseRows.of if is_sparse(block.values) else standardize
     if kept is None:
         return make(block, standardizer, space)
@@ -196,4 +216,5 @@ def compiled_loops() -> ModuleType:
 
 
 def _put(vector: Array | None, space: Space) -> Array | None:
+    """Put a vector in `space`, or give None for None."""
     return None if vector is None else space.put(vector)

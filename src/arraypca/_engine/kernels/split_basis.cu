@@ -15,6 +15,6 @@ extern "C" __global__ void arraypca_split_basis(
     for (long long part = 0; part < parts; part++) {
         const Half rounded = Half(rest);
         split[part * height * width + cell] = rounded;
-        rest = (rest - (float)rounded) * (float)(1 / ratio);  // which is exact
+        rest = (rest - (float)rounded) * (float)(1 / ratio);  // this step rounds nothing
     }
 }

@@ -15,16 +15,19 @@ from .kernel import Block
 
 TILE = 64
 """NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
-_WIDEST_WORTH_TILING = 128
-_FEWEST_WORTH_TILING = 8 * TILE
+_WIDEST_WORTH_TILING = 128  # columns
+_FEWEST_WORTH_TILING = 8 * TILE  # rows
 
 
 def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array:
-    """The block as a dense matrix in `space`: for reading only, until the next block is asked for.
+    """Give the block shifted, scaled and weighted, as a dense matrix in `space`.
 
     Each row is multiplied by the square root of its weight, so that its products count that often.
+    A transposed block gives its transpose. The result must not be written to, and lasts only until
+    the next block is asked for.
     """
-    values, steps = densified(block).values, standardizer.operands(space)
+    values = densified(block).values
+    steps = standardizer.operands(space)
     if block.transposed:
         steps = [(name, vector[block.columns]) for name, vector in steps]
     if must_split(values, standardizer, space):
@@ -43,29 +46,31 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
 
 
 def is_fusable(values: Array, space: Space) -> bool:
-    """Whether these values are CuPy's, dense and in `space`, so that `fused` can take them."""
+    """Tell whether the values are a dense CuPy array in `space`, so that `fused` can take them."""
     return isinstance(space.device, CuPy) and not is_sparse(values) and space.holds(values)
 
 
 def roots(block: Block, space: Space) -> Array:
-    """The square root of each row's weight, as a column."""
+    """Give the square root of each row's weight, as a column. Without weights, it holds ones."""
     if block.weights is None:
         return space.ones(block.values.shape[0], 1)
     return space.put(np.sqrt(block.weights)[:, None])
 
 
 def must_split(values: Array, standardizer: Standardizer, space: Space) -> bool:
-    """Whether rounding `values` before the shift would lose digits that the shift would keep.
+    """Tell whether these are long integers that must be shifted before they are rounded to floats.
 
-    That takes a shift beyond the integers that `space` holds. After a smaller one, any value that
-    is rounded is still so far from the mean that its rounding does not matter.
+    Rounding first loses digits only if the shift is beyond the integers that `space` holds. After a
+    smaller one, any value that is rounded is still so far from the mean that its rounding does not
+    matter.
     """
     return integers.outgrows(values, space) and standardizer.largest_shift * space.eps > 0.5
 
 
 def densified(block: Block) -> Block:
     """Give the block with dense values. On the host they go to a buffer that stays in cache."""
-    values, scratch = block.values, block.scratch
+    values = block.values
+    scratch = block.scratch
     if not is_sparse(values):
         return block
     if not isinstance(values.data, np.ndarray):
@@ -76,6 +81,7 @@ def densified(block: Block) -> Block:
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
+    """Apply a standardizer's `steps` to the values in `space`, with only the array API."""
     # The first step widens float32 by itself, which saves a trip through memory.
     if not (steps and space.holds(values) and values.dtype == space.xp.float32):
         values = space.put(values)
@@ -85,7 +91,10 @@ def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
 
 
 def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
-    """Shift long integers before they are rounded: their low digits join after the subtraction."""
+    """Apply a standardizer's `steps` to long integers, without first losing their low digits.
+
+    Each integer is split in two floats, and the low part is added back after the subtraction.
+    """
     rows, low = integers.split(values, space)
     for name, vector in steps:
         rows = getattr(space.xp, name)(rows, vector)
@@ -99,8 +108,13 @@ def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
 def _in_place(
     values: HostArray, steps: Sequence[Step], space: Space, scratch: dict[str, Any]
 ) -> HostArray:
-    """Write every block of a run into one buffer, which stays in cache, in its own layout."""
-    (height, width), same_type = values.shape, values.dtype == space.host_dtype
+    """Apply a standardizer's `steps` to NumPy values, into a buffer that is kept in `scratch`.
+
+    Every block of a run reuses that buffer, which has the block's own layout and stays in cache.
+    Values that need no change are returned as they are.
+    """
+    height, width = values.shape
+    same_type = values.dtype == space.host_dtype
     if not steps and same_type and values.flags.forc and values.flags.aligned:
         return values
     rows = scratch.get("rows")

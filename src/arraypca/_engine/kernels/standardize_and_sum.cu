@@ -11,8 +11,9 @@
 // A thread stays in its columns and steps down the rows, `lanes` at a time. It has totals of its
 // own, so the result is the same on every run.
 
-constexpr int LOADS = 8;  // that a thread has under way at once
+constexpr int LOADS = 8;  // how many loads a thread has under way at once
 
+// The neighbouring cells that one load or store moves.
 template <class T>
 struct alignas(VECTOR * sizeof(T)) Cells {
     T at[VECTOR];
@@ -23,6 +24,7 @@ struct Feature {
     Work unit, shift, remainder, gain;
 };
 
+// Gives an entry of `vector`, or `neutral` if `vector` is null.
 __device__ inline Work or_else(const Work* vector, long long index, Work neutral) {
     return vector ? vector[index] : neutral;
 }
@@ -45,7 +47,7 @@ extern "C" __global__ void arraypca_standardize_and_sum(
     long long row_step, long long column_step, long long first_row,
     const Work* __restrict__ unit, const Work* __restrict__ shift,
     const Work* __restrict__ remainder, const Work* __restrict__ gain,
-    const Work* __restrict__ roots,  // of the weights. Any of these five may be null
+    const Work* __restrict__ roots,  // the weights' square roots. Any of these five may be null
     Multiplied* __restrict__ out,    // may be null. Its rows past `height` are set to zero
     long long out_height, long long out_row_step, long long out_column_step,
     long long lanes, long long by_columns,
@@ -80,7 +82,8 @@ extern "C" __global__ void arraypca_standardize_and_sum(
             if (row < height)
                 read[load] = *(const Cells<Stored>*)(values + row * row_step + column * column_step);
         }
-        Work few_sums[VECTOR] = {}, few_squares[VECTOR] = {};  // as many cards are slow at double
+        // A few rows are first summed in the type Work, since many cards are slow at double.
+        Work few_sums[VECTOR] = {}, few_squares[VECTOR] = {};
         #pragma unroll
         for (int load = 0; load < LOADS; load++) {
             const long long row = top + load * lanes;

@@ -13,18 +13,20 @@ from .standardize import densified, is_fusable, must_split, roots, standardize
 
 
 class Summing:
-    """The columns' weighted sums over the blocks that are added, and their sums of squares."""
+    """Standardizes blocks one by one, and keeps the columns' weighted sums and sums of squares."""
 
     def __init__(self, standardizer: Standardizer, space: Space) -> None:
-        self._standardizer, self._space = standardizer, space
-        self._sums, self._squares = Total(space), Total(space)
+        self._standardizer = standardizer
+        self._space = space
+        self._sums = Total(space)
+        self._squares = Total(space)
         self._has_squares = False
         self._peaks: Array = None
         self._dither: Array = None
         self._fused: fused.Sums | None = None
 
     def add(self, block: Block) -> None:
-        """Add a block, which stays sparse if it is."""
+        """Add a block's sums and squares to the totals. A sparse block is not made dense."""
         if self._is_fusable(block):
             self._add_fused(block, None)
             return
@@ -32,15 +34,17 @@ class Summing:
         if isinstance(Z, SparseRows):
             sums, squares = Z.sums_and_squares()
         else:
-            sums, squares = (
-                weighted_sums(Z, block, self._space),
-                linalg.column_squares(Z, self._space),
-            )
+            sums = weighted_sums(Z, block, self._space)
+            squares = linalg.column_squares(Z, self._space)
         self._add(sums, squares)
 
     def add_and_standardize(self, block: Block, with_squares: bool) -> Array:
-        """Add a block, and return it dense. Its squares are also taken where that costs nothing."""
-        space, block = self._space, densified(block)
+        """Add a block's sums to the totals, and return the block standardized and dense.
+
+        Its squares are added too if `with_squares`, and on CuPy, where they cost nothing.
+        """
+        space = self._space
+        block = densified(block)
         if self._is_fusable(block):
             return self._add_fused(block, space.precision.stored)
         Z = standardize(block, self._standardizer, space)
@@ -49,12 +53,14 @@ class Summing:
         return Z
 
     def add_and_round(self, block: Block) -> Array:
-        """Add a block, and return it in float16. The sums are of the values before rounding.
+        """Add a block's sums and squares to the totals, and return it standardized, in float16.
 
-        Each value is rounded at random, lest repeated ones all lean one way. The result may have
-        more rows, which are zero, and more columns, which mean nothing.
+        The totals are of the values before rounding. Each value is rounded at random, lest repeated
+        ones all lean one way. The result may have more rows, which are zero, and more columns,
+        which mean nothing.
         """
-        xp, block = self._space.xp, densified(block)
+        xp = self._space.xp
+        block = densified(block)
         if self._is_fusable(block):
             return self._add_fused(block, "float16")
         Z = self.add_and_standardize(block, with_squares=True)
@@ -65,7 +71,7 @@ class Summing:
         return self._space.cast(Z * self._dither[: Z.shape[0], :], "float16")
 
     def value(self) -> tuple[Array, ...]:
-        """The sums, and then the sums of squares if they were taken."""
+        """Give the columns' sums, followed by their sums of squares if those were taken."""
         if self._fused:
             return self._fused.value()
         if self._has_squares:
@@ -74,7 +80,7 @@ class Summing:
 
     @property
     def peaks(self) -> Array:
-        """The largest size in each column, of the blocks that were rounded."""
+        """The largest absolute value in each column, over the blocks given to `add_and_round`."""
         return self._fused.peaks if self._fused else self._peaks
 
     def _add(self, sums: Array, squares: Array | None) -> None:
@@ -84,24 +90,30 @@ class Summing:
             self._has_squares = True
 
     def _is_fusable(self, block: Block) -> bool:
-        values, space = block.values, self._space
+        """Tell whether one CUDA kernel can both standardize this block and sum it."""
+        values = block.values
+        space = self._space
         return is_fusable(values, space) and not must_split(values, self._standardizer, space)
 
     def _add_fused(self, block: Block, dtype: str | None) -> Array:
+        """Add a block with one CUDA kernel, and return it standardized as `dtype`, if given."""
         self._fused = self._fused or fused.Sums(self._standardizer, self._space, block)
         row_roots = None if block.weights is None else roots(block, self._space)
         return self._fused.add(block, row_roots, dtype)
 
 
 def weighted_sums(Z: Array, block: Block, space: Space) -> Array:
-    """Sum a standardized block's columns. Z has the weights' roots, and a sum needs them whole."""
+    """Give the weighted sum of each column of Z, which is `block` after standardizing.
+
+    Z is already multiplied by the square roots of the weights, so it needs them once more.
+    """
     if block.weights is not None and not block.transposed:
         Z = Z * roots(block, space)
     return linalg.column_sums(Z, space)
 
 
 def _dither(shape: tuple[int, int], space: Space) -> Array:
-    """Make a factor for each cell, which is 1 with about as much noise as float16's rounding."""
+    """Make a random factor near 1 for each cell, with about as much noise as float16's rounding."""
     height, width = shape
     noise = np.random.default_rng(0).triangular(-1, 0, 1, (min(linalg.RUN, height), width))
     run = space.put(1 + noise * np.finfo(np.float16).eps.item())
