@@ -19,11 +19,14 @@ from ..._engine.statistics.standardizer import Standardizer
 from .int16_steps import RUN, Shift
 
 _BLOCK_SHAPE = BlockShape(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
-_SQUARES_RANGE = 2.0**-80, 2.0**120  # within which float32 squares keep their digits
+_SQUARES_RANGE = 2.0**-80, 2.0**120  # float32 squares keep their digits within this range
 
 
 def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """Give `Z.T @ Z` of the rounded values. Then each column's sum, squares and largest step."""
+    """Make the kernel that gives `Z.T @ Z` from standardized rows Z that are rounded to int16.
+
+    It also gives each column's sum and sum of squares before rounding, and its largest step.
+    """
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
         with forks.postponed():
@@ -46,7 +49,10 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
 
 
 def is_in_range(squares: HostArray) -> bool:
-    """Whether columns with these sums of squares could be taken as float32."""
+    """Tell whether columns with these sums of squares could be taken as float32.
+
+    Every sum must be zero or within `_SQUARES_RANGE`, and at least one must be above zero.
+    """
     low, high = _SQUARES_RANGE
     return bool(squares.any() and ((squares == 0) | ((low < squares) & (squares < high))).all())
 

@@ -57,20 +57,25 @@ class _Sums(NamedTuple):
 
 
 class _Room(NamedTuple):
-    """The buffers for one run."""
+    """The buffers for one run of rows, which every run reuses."""
 
     words: HostArray
     """The rounded values as int32, strip after strip, with a row of words for each pair of rows."""
     squares: HostArray
+    """Each column's sum of squares within the run."""
     peaks: HostArray
     """The largest size in each column, as float32."""
     gains: HostArray
     """The float32 factors that turn values into steps, with 16 bits of fraction."""
     steps: HostArray
+    """The value that one integer step stands for, in each column."""
 
 
 class RoundedScatter:
-    """The sums of products of the float32 rows that are added, which are a strip wide at least."""
+    """Adds up `rows.T @ rows` over blocks of float32 rows, which it rounds to 16-bit integers.
+
+    `width` must be at least `STRIP`.
+    """
 
     def __init__(self, width: int) -> None:
         starts = np.minimum(np.arange(0, width, STRIP), width - STRIP)
@@ -94,7 +99,10 @@ class RoundedScatter:
         self._copy = np.empty((RUN, width), np.float32)
 
     def add(self, rows: HostArray, first_row: int, shift: Shift) -> None:
-        """Add the shifted `rows`, of any layout. The number of the first seeds their rounding."""
+        """Add the products of `rows` less `shift`. The rows may have any layout in memory.
+
+        `first_row` is the number of the first of them in the matrix, which seeds their rounding.
+        """
         of_columns = shift.of_columns[self._columns]
         state = self._dither, self._room, self._sums
         if rows.flags.c_contiguous and not shift.of_rows.any():
@@ -107,10 +115,16 @@ class RoundedScatter:
             _add_rows(read_only(copy), of_columns, first_row + top, *state)
 
     def value(self) -> tuple[HostArray, ...]:
-        """Give the fields of `_Sums`, for each column once. Only the upper triangle is filled."""
+        """Give the scatter, and each column's sum, sum of squares and largest step.
+
+        Only the scatter's upper triangle is filled. This overwrites the running sums, so it must be
+        called only once, at the end.
+        """
         products, *vectors = self._sums
-        width, size = self._width, len(self._columns)
-        last, repeats = size - STRIP, size - width
+        width = self._width
+        size = len(self._columns)
+        last = size - STRIP
+        repeats = size - width
         if repeats:  # the last strip starts with columns that the one before it has too
             for sums in (products, products.T, *vectors):
                 sums[last:width] = sums[last + repeats :]
@@ -119,7 +133,10 @@ class RoundedScatter:
 
 @cache
 def _dither() -> HostArray:
-    """Make words of two random fractions. Each half takes evenly spread values, in any order."""
+    """Make the table of random offsets for rounding, as int32 words of two 16-bit fractions.
+
+    Each half of the words takes evenly spread values, in a random order.
+    """
     random = np.random.default_rng(0)
     spacing = 2**_FRACTION_BITS // _DITHERS
     halves = [random.permutation(_DITHERS) * spacing + spacing // 2 for _ in range(2)]
@@ -127,6 +144,7 @@ def _dither() -> HostArray:
 
 
 def _zeros(length: int, dtype: type) -> HostArray:
+    """Make a vector of zeros that starts on a cache line."""
     return aligned_zeros(1, length, np.dtype(dtype))[0]
 
 
@@ -149,7 +167,7 @@ def _add_rows(rows: Any, shift: Any, first_row: int, dither: Any, room: Any, sum
 
 @inlined
 def _first_column(strip: int, width: int) -> int:
-    """Say where a strip starts. The last ends with the row, and so may overlap the one before."""
+    """Give a strip's first column. The last ends with the row, so may overlap the one before."""
     return min(strip * STRIP, width - STRIP)
 
 
@@ -214,7 +232,7 @@ def _round(
 
 @inlined
 def _scrambled(number: int) -> int:
-    """Give 31 bits that look random, by the mixing step of the generator SplitMix64."""
+    """Hash `number` to 31 bits that look random, by the mixing step of the generator SplitMix64."""
     bits = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -223,7 +241,10 @@ def _scrambled(number: int) -> int:
 
 @part
 def _multiply(room: Any, pairs: int, products: Any, rows: Any, upcoming: Any) -> None:
-    """Add a run's products. Meanwhile fetch the `upcoming` range of cells of `rows` from memory."""
+    """Add the products of a run's rounded values, which fill `pairs` rows of words, to `products`.
+
+    Meanwhile, prefetch the range of cells of `rows` that is `upcoming`, which is the next run.
+    """
     strips = len(room.steps) // STRIP
     tiles = strips * (strips + 1) // 2 * (STRIP // _TILE_HEIGHT)
     fetched, end = upcoming
@@ -271,7 +292,10 @@ def _add(totals: Any, at: int, vector: Any) -> None:
 
 @compiled
 def _gather(rows: Any, shift: Any, copy: Any) -> None:
-    """Copy rows of any layout, less a shift for each, a cache line of each row at a time."""
+    """Write `rows`, of any layout, to the C-ordered `copy`, less each row's entry of `shift`.
+
+    It copies one cache line of each row at a time.
+    """
     height, width = rows.shape
     for first in range(0, width, _WORDS_IN_A_LINE):
         source, target = rows[:, first : first + _WORDS_IN_A_LINE], copy[:, first:]

@@ -7,7 +7,7 @@ import numpy as np
 from ..._backend.space import HostArray
 
 RUN = 512
-"""The rows that share their steps. More would make the steps coarser, and fewer the tiles short."""
+"""How many rows share their steps. More would make the steps coarser, and fewer the tiles short."""
 
 LONGEST = 46_300
 """A run's column is at most this many steps long. Rounding adds up to `sqrt(RUN)` to that, which
@@ -20,15 +20,18 @@ NARROWEST = 32
 """The fewest columns, which fill the widest strip of any processor."""
 
 USUAL_STEP = RUN**0.5 / LONGEST
-"""A step, over the root mean square of its column."""
+"""The usual size of a step, as a share of the root mean square of its column."""
 
-_MOST_NOISE = RUN / HIGHEST**2 / 4  # that the rounding adds to a column's squares, relatively
+# The most that random rounding adds to a column's sum of squares, as a share of that sum.
+_MOST_NOISE = RUN / HIGHEST**2 / 4
 DRIFT = 8 * float(np.finfo(np.float32).eps) + _MOST_NOISE
-"""The error that leans one way: of the shifted values and of the exact squares, and the noise."""
+"""The relative error that leans one way. It is float32's rounding of the shifted values and of
+their sums of squares, plus the noise of rounding to integers.
+"""
 
 
 class Shift(NamedTuple):
-    """What is still to be taken off some rows, in float32: a value for each row and each column."""
+    """The float32 values still to be subtracted from a block: one for each row and each column."""
 
     of_rows: HostArray
     of_columns: HostArray

@@ -14,9 +14,11 @@ from ..._backend.space import HostArray, Space, to_numpy
 from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals
 from ..._engine.statistics.standardizer import Standardizer, or_zero
 
-_BLOCK_SHAPE = BlockShape(2048, keeps_sparse=False)  # far too few for an int32 sum to overflow
-_STRIP = 128  # rows, which NumPy transposes within the cache
-_EXACT_IN_SINGLE = 2**24 // 128**2  # rows, whose sums of products float32 holds exactly
+_BLOCK_SHAPE = BlockShape(2048, keeps_sparse=False)  # too few rows for an int32 sum to overflow
+_STRIP = 128  # NumPy transposes this many rows within the cache
+# float32 holds every integer up to 2**24, and a product is at most 128**2. So its sums of products
+# over this many rows are exact.
+_EXACT_IN_SINGLE = 2**24 // 128**2
 
 
 class _IntegerProducts:
@@ -50,7 +52,8 @@ class _SingleProducts:
 
     def add(self, values: HostArray, origin: int, total: HostArray) -> None:
         """Add the products of `values - origin` to the upper triangle of `total`."""
-        syrk, size = blas.routine("ssyrk"), len(total)
+        syrk = blas.routine("ssyrk")
+        size = len(total)
         one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
         for start in range(0, len(values), _EXACT_IN_SINGLE):
             run = values[start : start + _EXACT_IN_SINGLE]
@@ -63,7 +66,11 @@ class _SingleProducts:
 def exact_scatter(
     standardizer: Standardizer, width: int, unsigned: bool, in_integers: bool
 ) -> Reduction:
-    """Give the scatter and the sums of 8-bit rows, by integer products or else by float32 ones."""
+    """Make the kernel that gives the exact scatter and column sums of shifted 8-bit rows.
+
+    It uses NumKong's integer products if `in_integers`, and otherwise float32 ones. `unsigned` says
+    that the values run from 0 to 255, so that 128 is taken off before they are multiplied.
+    """
     origin = 128 if unsigned else 0
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
@@ -72,12 +79,15 @@ def exact_scatter(
         for block in blocks:
             products.add(to_numpy(block.values), origin, total)
         total = lapack.mirror_upper(total)
-        matrix, sums, count = total[:width, :width], total[width, :width], total[width, width]
+        matrix = total[:width, :width]
+        sums = total[width, :width]
+        count = total[width, width]
         # The whole part of the shift is taken off exactly, so that the rest cannot cancel.
         shift = or_zero(standardizer.shift) + or_zero(standardizer.remainder) + np.zeros(width)
         for step in (np.rint(shift) - origin, shift - np.rint(shift)):
-            shifted = sums - count * step
-            matrix, sums = matrix - np.outer(step, sums) - np.outer(shifted, step), shifted
+            shifted_sums = sums - count * step
+            matrix = matrix - np.outer(step, sums) - np.outer(shifted_sums, step)
+            sums = shifted_sums
         return matrix, sums
 
     return Reduction(run, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)

@@ -10,10 +10,10 @@ from ..._engine.statistics.standardizer import Standardizer
 
 
 def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool) -> Standardizer:
-    """A standardizer about the centre of some rows: exact in `space`, and for a constant column.
+    """Give a standardizer that shifts by the centre of the `sample`, to stand in for the mean.
 
-    If `robust` that is their median, as the few large entries of a sparse column would throw a mean
-    off.
+    The shift is exact in `space`, and equals the value of a constant column. If `robust` the centre
+    is the median, as the few large entries of a sparse column would throw a mean off.
     """
     centre = _median if robust else _mean
     found = Standardizer(unit, centre(_in_units(sample, unit, space), space))
@@ -24,7 +24,7 @@ def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool)
 
 
 def reach(sample: Array, unit: HostArray | None, space: Space) -> HostArray:
-    """Give the greatest distance of each column's values from its first, in these units."""
+    """Give the greatest distance of each column's values from its first, divided by `unit`."""
     rows = _in_units(sample, unit, space)
     if is_fusable(rows, space):
         return HOST.put(fused.centre_and_reach(rows, space)[1])
@@ -32,20 +32,27 @@ def reach(sample: Array, unit: HostArray | None, space: Space) -> HostArray:
 
 
 def is_near_zero(sample: Array, space: Space) -> bool:
-    """Whether a host sample's means are within a few deviations of zero. A GPU gains nothing."""
+    """Tell whether each column's mean in `sample` is within about four deviations of zero.
+
+    Such rows need no shift. The answer is always False outside NumPy, as a GPU gains nothing.
+    """
     if not space.is_numpy:
         return False
     rows = space.put(sample)
-    sums, squares = linalg.column_sums(rows, space), linalg.column_squares(rows, space)
+    sums = linalg.column_sums(rows, space)
+    squares = linalg.column_squares(rows, space)
+    # This is `mean**2 <= 15 * variance`, which lets the mean's square be 15/16 of the mean square.
     return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
 
 
 def _in_units(sample: Array, unit: HostArray | None, space: Space) -> Array:
+    """Give the sample in `space`, with each column divided by its `unit` if there is one."""
     rows = space.put(sample)
     return rows if unit is None else rows / space.put(unit)
 
 
 def _mean(rows: Array, space: Space) -> HostArray:
+    """Give each column's mean on the host. It is exact for a constant column."""
     if is_fusable(rows, space):
         return HOST.put(fused.centre_and_reach(rows, space)[0])
     first = rows[0, :]
@@ -56,6 +63,7 @@ def _mean(rows: Array, space: Space) -> HostArray:
 
 
 def _median(rows: Array, space: Space) -> HostArray:
+    """Give each column's median on the host. Of two middle values, a GPU takes the greater."""
     if space.is_gpu:  # so that only one row is downloaded
         return HOST.put(space.xp.sort(rows, axis=0)[rows.shape[0] // 2, :])
     return np.median(HOST.put(rows), axis=0)

@@ -30,7 +30,10 @@ def swept_product(vectors: HostArray) -> Reduction:
 
 
 class _RunningProduct:
-    """One worker's copy of the vectors, in groups, with their running products beside them."""
+    """One worker's running total of `vectors @ X.T @ diag(weights) @ X`, over blocks of X.
+
+    It holds a copy of the vectors in groups, with each group's products beside it in memory.
+    """
 
     def __init__(self, vectors: HostArray) -> None:
         self._loops = compiled_loops()
