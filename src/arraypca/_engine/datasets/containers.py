@@ -49,7 +49,8 @@ def unwrapped(X: Any) -> tuple[Any, list[Any] | None]:
     if is_query(X):
         raise TypeError(f"X is a lazy {type(X).__name__}. Pass X.collect().")
     if (names := column_names(X)) is None:
-        return X if (vectors := _vectors(X, "X")) is None else vectors, None
+        vectors = _vectors(X, "X")
+        return (X if vectors is None else vectors), None
     if len(names) == 1 and (vectors := _vectors(X[names[0]], f"Column {names[0]!r}")) is not None:
         return vectors, None
     if library == "pandas" and any(getattr(kind, "fill_value", None) == 0 for kind in X.dtypes):
@@ -158,7 +159,9 @@ def _of_polars(column: Any, subject: str) -> HostArray:
     if hasattr(column.dtype, "size") or not len(column):
         return column.to_numpy()
     lengths = column.list.len().to_numpy()
-    if row := int((lengths != lengths[0]).argmax()):
+    is_ragged = lengths != lengths[0]
+    if is_ragged.any():
+        row = int(is_ragged.argmax())
         raise _ragged(subject, row, lengths[row], lengths[0])
     return column.list.to_array(int(lengths[0])).to_numpy()
 

@@ -156,11 +156,13 @@ def _apply(function: Callable[[Dataset], Array], parts: Sequence[Any]) -> Array:
 
 def _take(chunk: Sequence[Any], rows: HostArray) -> HostArray:
     """Give these rows of a computed chunk as a NumPy array. `rows` count from the chunk's top."""
-    with (data := opened(chunk)).device.active():
+    data = opened(chunk)
+    with data.device.active():
         return to_numpy(data.take_as_stored(rows))
 
 
 def _sample(chunk: Sequence[Any]) -> HostArray:
     """Give a few rows of a computed chunk, as a NumPy array."""
-    with (data := opened(chunk)).device.active():
+    data = opened(chunk)
+    with data.device.active():
         return to_numpy(data.sample())

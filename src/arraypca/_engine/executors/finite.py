@@ -13,9 +13,12 @@ def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostA
     """Give each column's least and greatest value, or raise an error that locates a NaN or inf."""
     kernel = reductions.extremes(weighted=data.weights is not None)
     low, high = map(HOST.put, executor.fold(data, kernel, space))
-    for column in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))[:1].tolist():
+    bad_columns = np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))
+    if bad_columns.size:
+        column = int(bad_columns[0])
         (found,) = executor.fold(data, reductions.first_not_finite(column), space)
-        row, value = found if found.size else (0, np.inf)  # finite as stored, but not in `space`
+        # If no cell is found, the column is finite as it is stored, but overflows in `space`.
+        row, value = found if found.size else (0, np.inf)
         raise not_finite(data.cell(int(row), column), value)
     return low, high
 

@@ -65,7 +65,9 @@ def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Outpu
         for block in _lazily(kernel, data, device, kernel.dtype or home.host_dtype).blocks:
             values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
             check_chunk((len(values), data.shape[1]), (block.shape[0], data.shape[1]))
-            output.write(slice(start, start := start + len(values)), values)
+            stop = start + len(values)
+            output.write(slice(start, stop), values)
+            start = stop
         return output.result()
     space = workspace(data, home.precision, device)
 

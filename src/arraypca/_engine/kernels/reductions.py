@@ -210,7 +210,9 @@ def first_not_finite(column: int) -> Reduction:
         for block in blocks:
             cells = block.values[:, column : column + 1]
             values = HOST.put(as_dense(cells))[:, 0]
-            for row in np.flatnonzero(~np.isfinite(values))[:1]:
+            bad_rows = np.flatnonzero(~np.isfinite(values))
+            if bad_rows.size:
+                row = bad_rows[0]
                 return (np.array([block.rows.start + row, values[row]]),)
         return (np.zeros(0),)
 

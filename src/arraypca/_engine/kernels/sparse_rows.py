@@ -202,9 +202,10 @@ def standardize_lazily(
     make = SparseRows.of if is_sparse(block.values) else standardize
     if kept is None:
         return make(block, standardizer, space)
-    if (place := (block.rows.start, block.rows.stop, block.columns.start)) not in kept:
-        kept[place] = make(block, standardizer, space)
-    return kept[place]
+    position = block.rows.start, block.rows.stop, block.columns.start
+    if position not in kept:
+        kept[position] = make(block, standardizer, space)
+    return kept[position]
 
 
 def compiled_loops() -> ModuleType:

@@ -39,7 +39,8 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
     else:
         rows = _portable(values, steps, space)
     if block.weights is not None:
-        rows = rows * (factors := roots(block, space))
+        factors = roots(block, space)
+        rows = rows * factors
         if not block.weights.all():  # a row of no weight may have overflowed, but a NaN must show
             rows = space.xp.where((factors == 0) & space.xp.isfinite(space.put(values)), 0.0, rows)
     return rows.T if block.transposed else rows
