@@ -8,14 +8,18 @@ from ..._backend.space import HostArray
 
 
 def trusted(count: int, width: int) -> int:
-    """Say how many of a block's values are near eigenvalues, once its first `count` are."""
+    """Count the values of a block of `width` that are taken to be near true eigenvalues.
+
+    Those are the first `count`, which have converged, and half of the others.
+    """
     return (count + width + 1) // 2
 
 
 def after(known: HostArray, count: int, rank: int, trace: float, squares: float) -> HostArray:
-    """Estimate the eigenvalues after the first `count` of a matrix with this rank and trace.
+    """Estimate all the eigenvalues after the first `count` of a matrix with this rank and trace.
 
-    The leading ones are `known`, and the others have this sum of `squares`.
+    `known` holds at least `count` leading eigenvalues. `squares` is the sum of the squares of the
+    unknown ones. The result has `rank - count` values.
     """
     unknown = _falling(rank - len(known), known[-1], trace - known.sum(), squares)
     return np.concatenate([known[count:], unknown])
@@ -32,7 +36,8 @@ def _falling(length: int, top: float, total: float, squares: float) -> HostArray
     if length <= 0 or not total > 0:
         return np.zeros(max(length, 0))
     mean = total / length
-    drop, variance = top - mean, squares / length - mean**2
+    drop = top - mean
+    variance = squares / length - mean**2
     if not (drop > 0 and variance > 0):
         return np.full(length, mean)
     power = max((drop**2 / variance - 1) / 2, 1 / 2)  # any less, and the curve would hug its top

@@ -38,46 +38,51 @@ class Scatter:
     columns: ColumnStats
     matrix: Array
     diagonal: HostArray
-    """Its diagonal before the offset was corrected for."""
+    """The matrix's diagonal, before the offset was corrected for."""
     offset: HostArray
     """How far the origin of the products was from the mean."""
     rounding: Rounding
 
     @property
     def size(self) -> int:
+        """The number of the matrix's rows, which is also that of its columns."""
         return len(self.diagonal)
 
     @property
     def trace(self) -> float:
-        """The sum of its eigenvalues."""
+        """The sum of the matrix's eigenvalues."""
         return self._moments[0]
 
     @property
     def squares(self) -> float:
-        """The sum of its eigenvalues' squares."""
+        """The sum of the squares of the matrix's eigenvalues."""
         return self._moments[1]
 
     @cached_property
     def _moments(self) -> list[float]:
+        """The trace and the sum of the squared entries, which are computed together."""
         return linalg.diagonal_and_squares(self.matrix, self.matrix).sum(axis=1).tolist()
 
 
 class Factor(NamedTuple):
-    """A matrix R such that `R.T @ R` is the covariance."""
+    """A matrix R such that `R.T @ R` is the covariance, with the columns' statistics."""
 
     columns: ColumnStats
     matrix: Array
 
 
 class Factorable(Protocol):
-    """Rows that have a factor, which takes one look at each, so that a stream has one too."""
+    """Anything that can give a factor of its covariance.
+
+    A factor takes only one look at each row, so the summary of a stream has one too.
+    """
 
     def factor(self, work: Space) -> Factor: ...
 
 
 @dataclass(frozen=True)
 class CentredMatrix:
-    """Z, for rows that can be read again."""
+    """Z, the centred and scaled matrix that solvers see, for rows that can be read again."""
 
     executor: Executor
     data: Dataset
@@ -86,6 +91,7 @@ class CentredMatrix:
     center: bool
     standardize: bool
     _stats: dict[Space, ColumnStats] = field(default_factory=dict)
+    """The results of `column_stats`, by the space in which each was measured."""
 
     @cached_property
     def remote_gpu(self) -> RemoteGpu | None:
@@ -99,25 +105,26 @@ class CentredMatrix:
         return remote.slow_at_double if remote else self.space.device.slow_at_double()
 
     def column_stats(self, work: Space) -> ColumnStats:
-        """From a pass of their own, which is made only once."""
+        """Give the columns' statistics, from a pass in `work` that is made once and remembered."""
         if work not in self._stats:
             sums, _ = self._survey.in_range(partial(measure_sums, work), self._survey.origin())
             self._stats[work] = self._describe(sums)
         return self._stats[work]
 
     def covariance(self, rung: Rung) -> Scatter:
-        """`Z.T @ Z`, p by p."""
+        """Compute the p x p covariance `Z.T @ Z` with the rung's products, usually in one pass."""
         origin = self._survey.origin_for(rung)
         sums, products = self._survey.in_range(partial(measure_scatter, rung), origin)
         columns = self._describe(sums)
         gain = or_one(columns.standardizer.gain) / math.sqrt(columns.dof)
-        offset, correction = sums.offset * math.sqrt(sums.count), products.correction
+        offset = sums.offset * math.sqrt(sums.count)
+        correction = products.correction
         matrix = linalg.downdate_and_scale(products.matrix, offset / correction, gain * correction)
         diagonal = sums.shifted_squares * gain * gain  # in this order, to stay in range
         return Scatter(columns, matrix, diagonal, offset * gain, products.rounding)
 
     def gram(self, rung: Rung) -> Scatter:
-        """`Z @ Z.T`, n by n."""
+        """Compute the n x n Gram matrix `Z @ Z.T` with the rung's products."""
         columns = self.column_stats(rung.work)
         standardizer = columns.standardizer.without_remainder
         products = rung.multiply(Pass(self.executor, self.data, standardizer, transposed=True))
@@ -127,7 +134,10 @@ class CentredMatrix:
         return Scatter(columns, matrix, diagonal, np.zeros_like(diagonal), products.rounding)
 
     def factor(self, work: Space) -> Factor:
-        """The triangle of a QR factorisation of Z, or Z itself if a QR would save nothing."""
+        """Compute a matrix R, of p columns, such that `R.T @ R` is the covariance.
+
+        R is the triangle of a QR factorisation of Z, or Z itself if a QR would save nothing.
+        """
         n, p = self.data.shape
         # For float32 results the host squares the factor, which takes less than its QR would.
         is_squared = work is HOST and not self.space.double and triangles.is_worth_threads(p)
@@ -147,7 +157,10 @@ class CentredMatrix:
         return Factor(columns, R * work.float64.put(np.full(p, gain)))
 
     def combine_rows(self, coefficients: Array, columns: ColumnStats, work: Space) -> Array:
-        """`coefficients @ Z`, up to a factor."""
+        """Compute `coefficients @ Z`, up to a constant factor, in one pass.
+
+        The coefficients are k x n, and the result is k x p.
+        """
         standardizer = self.for_products(columns).without_remainder
         basis = self.less_the_mean(coefficients)
         if self.data.density is not None:
@@ -156,7 +169,10 @@ class CentredMatrix:
         return self._project(standardizer, basis, work, transposed=True).T
 
     def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
-        """What is left of the total variance when `components` are projected out of each row."""
+        """Measure the total variance that is left when `components` are projected out of each row.
+
+        It reads the data again in the device's finest precision. `columns` were measured in `work`.
+        """
         if work is not (finest := self.space.ladder[-1]):
             columns = self.column_stats(finest)
         if self.data.density is not None and self.data.is_local:
@@ -181,7 +197,11 @@ class CentredMatrix:
         return columns.standardizer if self.data.density is None else columns.sparing
 
     def less_the_mean(self, rows: Array) -> Array:
-        """Coefficients for the n rows of Z, made blind to the offsets of its columns."""
+        """Centre `rows`, each of which holds a coefficient for each of the n rows of Z.
+
+        A combination of the data's rows by the result does not depend on the columns' offsets. If
+        the fit does not centre, `rows` are returned as they are.
+        """
         if not self.center:
             return rows
         space = Space.of(rows)
@@ -193,7 +213,7 @@ class CentredMatrix:
     def _project(
         self, standardizer: Standardizer, basis: Array, work: Space, transposed: bool
     ) -> Array:
-        """The products of each standardized row, or column, with the rows of `basis`."""
+        """Multiply each standardized row, or column if `transposed`, by `basis.T`."""
 
         def bind(space: Space) -> BlockFunction:
             return partial(project, standardizer, space.put(basis), None, False, space)

@@ -14,12 +14,19 @@ from .spectrum import Request, Spectrum, kept
 
 SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack")
 
-_LEAST_SAVING = 1 / 4  # of a step's latency: saving less is not worth risking a second try
+# The least time that a coarse plan must save, as a share of a step's latency. Saving less is not
+# worth the risk of a second try.
+_LEAST_SAVING = 1 / 4
+# A larger fraction of the variance is not tried with float32 or coarser products.
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
 def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectrum]:
-    """Give the name of the solver that answered, and its answer. Warn if that falls short."""
+    """Find the components of Z with the named `solver`, or with the cheapest one for "auto".
+
+    It gives the name of the solver that answered, and its spectrum. It warns if that spectrum
+    cannot be shown to keep the promise.
+    """
     plan, spectrum = climb(suitable_plans(Z, request, solver), Z, request)
     _warn_if_short(plan, spectrum, request, Z.space)
     if not spectrum.knows_discarded(request.promise):
@@ -29,7 +36,10 @@ def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectru
 
 
 def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Plan, Spectrum]:
-    """Run the plans that fit in turn, until one settles the problem. Give the last answer."""
+    """Run the plans that fit in memory in turn, until one's answer settles the request.
+
+    It gives the last plan that answered, and its spectrum, even if that falls short.
+    """
     answer = None
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *others = remaining
@@ -45,7 +55,7 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
 
 
 def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
-    """List the plans that `solver` may take, cheapest first, or refuse if none of them fits."""
+    """List the plans that `solver` may take, cheapest first. Raise if none fits in memory."""
     possible = plans(Z, request, every=solver != "auto")
     suitable = _worth_trying(_named(possible, solver), Z, request, solver)
     if not any(plan.fits for plan in suitable):
@@ -54,6 +64,11 @@ def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan
 
 
 def _named(possible: list[Plan], solver: str) -> list[Plan]:
+    """Select the plans that belong to the named `solver`, or all of them for "auto".
+
+    For "arpack" those are the block Lanczos plans, set to iterate to working precision. It raises a
+    ValueError if the solver has no plan for this data.
+    """
     if solver == "auto":
         return possible
     possible = [plan for plan in possible if not isinstance(plan, Probe)]
@@ -85,6 +100,7 @@ def _worth_trying(
 
 
 def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryError:
+    """Make the error for a solver that lacks memory, which names one that fits if there is any."""
     needed = min(plan.n_bytes for plan in suitable)
     free = memory.free_bytes(suitable[0].work.float64)
     others = [plan.solver for plan in possible if plan.fits]
@@ -96,7 +112,9 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
 
 
 def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:
-    promise, variances = request.promise, spectrum.variances
+    """Warn if the spectrum may break the promise, or has variances too small for its device."""
+    promise = request.promise
+    variances = spectrum.variances
     if not spectrum.keeps(promise):
         first = int(kept(variances, spectrum.errors, promise).argmin())
         fix = "Allow a larger tol" if plan.solver == "full" else "Use svd_solver='full'"

@@ -32,27 +32,42 @@ from .rounding import DEVIATIONS
 from .rungs import HALF_NOISE, Floats, RoundedIntegers, Rung, TensorCores, plain_rung
 from .spectrum import Request
 
-# Of a sparse product beside a dense one, for each stored entry.
-_SPARSE_SLOWNESS, _COMPILED_SLOWNESS, _GPU_SPARSE_SLOWNESS = 10, 3, 200
+# A stored entry of a sparse product takes as long as this many cells of a dense one: with SciPy,
+# with the compiled loops, and on a GPU.
+_SPARSE_SLOWNESS = 10
+_COMPILED_SLOWNESS = 3
+_GPU_SPARSE_SLOWNESS = 200
 
 # On two cores, a float32 pass of this many multiplications takes an eighth of numba's loading.
 _WORTH_LOADING_NUMBA = 1.2e10
-_COLUMNS_OF_READING = 115  # of a scatter, whose products with a cell take as long as reading it
-_NARROWEST_TO_COPY = 128  # rows of a scatter: for fewer, a copy costs more than 16 bits save
+# Reading a cell takes as long as its products with this many columns of a scatter.
+_COLUMNS_OF_READING = 115
+# For a scatter of fewer rows, copying the blocks costs more than 16-bit products save.
+_NARROWEST_TO_COPY = 128
 
-_SMALLEST_FOR_CORES = 16  # rows of a scatter, whose diagonal is the sample that measures the cores
-_USUAL_CORE_DRIFT = 5e-6  # as an H100 measured
-_USUAL_PEAK_SQUARE = 20  # in variances, of a Gaussian column
+# Tensor cores need a scatter of this many rows, as its diagonal is the sample that measures them.
+_SMALLEST_FOR_CORES = 16
+# The drift of tensor cores, as measured on an H100.
+_USUAL_CORE_DRIFT = 5e-6
+# The square of the largest value of a Gaussian column, over that column's variance.
+_USUAL_PEAK_SQUARE = 20
 
 # Up to both of these, `full` took no longer than ranking the plans and running the first did.
 _TINY_CELLS = 5_000
 _TINY_WORK = 60_000  # cells times the shorter side
 
-_LOPSIDED = 4  # times as many rows as the other scatter has
-_MARGIN = 1.25  # the gain that an iteration must promise, as on a flat spectrum it gives up
-_MARGIN_OVER_LAPACK = 2  # predicted, where an iteration and `eigh` took as long on real embeddings
-_LIKELY_ROUNDS = 4  # of a subspace iteration, on spectra that fall as 1 / j
+# A scatter is not planned if it has over this many times the rows of the other scatter.
+_LOPSIDED = 4
+# The gain in speed that an iteration must promise, because on a flat spectrum it gives up.
+_MARGIN = 1.25
+# The gain that an iteration must promise over the host's `eigh`. This gain was predicted where the
+# two took equally long on real embeddings.
+_MARGIN_OVER_LAPACK = 2
+# The rounds that a subspace iteration takes on spectra that fall as 1 / j.
+_LIKELY_ROUNDS = 4
+# The limit on a subspace iteration's patience, in products.
 _MOST_PRODUCTS = 1000
+# A step, whose time is the `latency` of `rates`, is some thirty kernel launches on a GPU.
 _LAUNCHES_IN_A_STEP = 30
 
 
@@ -62,8 +77,10 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
     Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one,
     and offers only `full` for most of a tiny table's components.
     """
-    (n, p), space = Z.data.shape, Z.space.ladder[0]
-    k, least = request.likely_count(min(n, p)), request.least_count
+    n, p = Z.data.shape
+    space = Z.space.ladder[0]
+    k = request.likely_count(min(n, p))
+    least = request.least_count
     found: list[Plan] = [_full(Z, space.float64)]
     if not every and 3 * k > min(n, p) and _suits_only_full(Z, request):
         return found
@@ -77,7 +94,7 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
     for work in works:
         found.append(_randomized(Z, request, work))
         if by_covariance:
-            # Most of the components include small ones, for which the worst drift is too gloomy.
+            # Most of the components include small ones, for which the worst drift is too large.
             measured = not work.double and 3 * k > p
             rung = Floats(work, measures_drift=True) if measured else plain_rung(Z.data, work)
             found.append(_covariance(Z, request, rung))
@@ -95,7 +112,7 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
 
 
 def _suits_only_full(Z: CentredMatrix, request: Request) -> bool:
-    """Whether `full` is as quick on this table as a scatter, which might also break the promise."""
+    """Tell whether the table is so tiny that `full` is as quick as a less accurate scatter."""
     n, p = Z.data.shape
     is_tiny = n * p <= _TINY_CELLS and n * p * min(n, p) <= _TINY_WORK
     is_plain = Z.space.device is HOST.device and Z.data.is_local
@@ -106,33 +123,38 @@ def _suits_only_full(Z: CentredMatrix, request: Request) -> bool:
 def _rounded(
     Z: CentredMatrix, request: Request, plan_for: Callable[..., Plan], length: int, size: int
 ) -> list[Plan]:
-    """Plan a scatter of 16-bit values, if it would keep the promise were the j-th variance 1 / j.
+    """Give a list of one plan for a scatter of 16-bit values, or an empty list if none suits.
 
-    The scatter has `size` rows, and each of its entries sums `length` products.
+    A plan suits if the device offers such products, and they would keep the promise were the j-th
+    variance 1 / j. `plan_for` is `_covariance` or `_gram`. The scatter has `size` rows, and each of
+    its entries sums `length` products.
     """
     rung: Rung
     if size >= _SMALLEST_FOR_CORES and _offers_tensor_cores(Z, 2 * length * size**2):
         rung = TensorCores(Z.space)
-        drift, noise = _USUAL_CORE_DRIFT, HALF_NOISE * _USUAL_PEAK_SQUARE
+        drift = _USUAL_CORE_DRIFT
+        noise = HALF_NOISE * _USUAL_PEAK_SQUARE
     elif size >= int16_steps.NARROWEST and _offers_int16(Z, request, length, size):
         rung = RoundedIntegers(Z.space)
-        drift, noise = int16_steps.DRIFT, int16_steps.USUAL_STEP**2
+        drift = int16_steps.DRIFT
+        noise = int16_steps.USUAL_STEP**2
     else:
         return []
     load = request.likely_count(min(length, size)) * math.log(size) / size
     jitter = math.sqrt(load * noise / length)
-    share = (drift * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
-    if share > 1:
+    tolerance_share = (drift * (1 + load) + DEVIATIONS * jitter) / request.promise.tolerance
+    if tolerance_share > 1:
         return []
-    plan, latency = plan_for(Z, request, rung), rates(Z.space).latency
+    plan = plan_for(Z, request, rung)
+    latency = rates(Z.space).latency
     seconds = plan.seconds + latency  # to choose the scale and to judge the rounding
     # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
-    second = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
-    return [replace(plan, seconds=seconds, margin=1 + share / 2 * second / seconds)]
+    second_pass = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
+    return [replace(plan, seconds=seconds, margin=1 + tolerance_share / 2 * second_pass / seconds)]
 
 
 def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
-    """Whether a scatter of so many operations can be taken on tensor cores.
+    """Tell whether a scatter of so many operations can be taken on tensor cores.
 
     A cluster's plans are ranked by the host's rates, which overstate what the cores would save. So
     there the plain products must also outlast the step that it takes to judge the rounding.
@@ -145,7 +167,7 @@ def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
 
 
 def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
-    """Whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
+    """Tell whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
 
     The rule never asks what is loaded already, so that the same input gives the same bits.
     """
@@ -155,7 +177,7 @@ def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) ->
 
 
 def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
-    """Whether 16-bit integers save enough on this scatter to repay loading numba."""
+    """Tell whether 16-bit integers save enough time on this scatter to repay loading numba."""
     if length * size * (size + _COLUMNS_OF_READING) < _WORTH_LOADING_NUMBA:
         return False
     is_read_in_place = data.is_float32_by_rows and data.weights is None and size == data.shape[1]
@@ -163,6 +185,7 @@ def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
 
 
 def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
+    """Plan the covariance solver with this rung, and predict its time and memory."""
     n, p = Z.data.shape
     goal, solving, n_bytes = _eigensolver(p, min(n, p), request, rung.work)
     seconds = _scatter_seconds(n, p, rung) + solving
@@ -170,7 +193,9 @@ def _covariance(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
 
 
 def _gram(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
-    (n, p), work = Z.data.shape, rung.work
+    """Plan the Gram solver with this rung, and predict its time and memory."""
+    n, p = Z.data.shape
+    work = rung.work
     goal, solving, n_bytes = _eigensolver(n, min(n, p), request, work)
     combining = _combining_seconds(n * p, p, request.likely_count(min(n, p)), work)
     seconds = n * p / rates(work).reading + _scatter_seconds(p, n, rung) + solving + combining
@@ -178,8 +203,9 @@ def _gram(Z: CentredMatrix, request: Request, rung: Rung) -> Plan:
 
 
 def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
-    """Predict the pass for a scatter of `size` rows, whose entries sum `length` products."""
-    work, rate = rung.work, rates(rung.work)
+    """Predict the seconds for a scatter of `size` rows, whose entries sum `length` products."""
+    work = rung.work
+    rate = rates(rung.work)
     is_halved = not work.is_gpu or (work.double and size >= NARROWEST_FOR_SYRK)
     operations = length * size**2 * (1 if is_halved else 2)
     cells = length * size + (4 * size**2 if work.is_gpu else 0)  # with the passes over the result
@@ -189,23 +215,27 @@ def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
 def _eigensolver(
     size: int, rank: int, request: Request, work: Space
 ) -> tuple[Goal | None, float, float]:
-    """Choose `eigh` or an iteration for a scatter. Give any goal, the time and the memory."""
-    space, whole = work.float64, eigh_seconds(size, request.likely_count(rank), work)
+    """Choose `eigh` or a subspace iteration for a scatter of `size` rows and at most this `rank`.
+
+    It gives the iteration's goal (None for `eigh`), the predicted seconds and the bytes needed.
+    """
+    space = work.float64
+    eigh_time = eigh_seconds(size, request.likely_count(rank), work)
     if space.is_gpu:  # one that has no room for `eigh` leaves it to the host
         copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3
     else:
         copies = 3 if request.least_count <= size // 3 else 5
     if isinstance(request.rank, float) or 2 * (width := block_width(request.rank)) > size:
-        return None, whole, 8 * size**2 * copies
+        return None, eigh_time, 8 * size**2 * copies
     product = _product_seconds(size**2, width, space)
-    goal, seconds = _subspace(request, width, size, product, whole, space)
-    if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < whole:
+    goal, seconds = _subspace(request, width, size, product, eigh_time, space)
+    if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < eigh_time:
         return goal, seconds, 8 * size**2 * 3
-    return None, whole, 8 * size**2 * copies
+    return None, eigh_time, 8 * size**2 * copies
 
 
 def _product_seconds(cells: int, width: int, work: Space) -> float:
-    """Predict one product of a block of `width` rows with a dense matrix."""
+    """Predict the seconds to multiply a block of `width` rows by a dense matrix of `cells`."""
     rate = rates(work)
     launches = 2 * rate.latency / _LAUNCHES_IN_A_STEP
     return max(cells * 2 * width / rate.product, cells / rate.reading / 2.5, launches)
@@ -214,17 +244,24 @@ def _product_seconds(cells: int, width: int, work: Space) -> float:
 def _subspace(
     request: Request, width: int, size: int, product: float, rival: float, space: Space
 ) -> tuple[Goal, float]:
-    """Give a subspace iteration's goal and time, from the times of a `product` and a `rival`."""
-    rate, tolerance = rates(space), RESIDUAL_SHARE * request.promise.tolerance
-    a_round = rate.latency + 8 * width**2 * size / rate.qr
+    """Give the goal and the predicted seconds of a subspace iteration on a matrix of `size` rows.
+
+    `width` is the number of rows in its block. `product` is the seconds for one product. `rival` is
+    the seconds for the alternative, which sets how soon the iteration gives up.
+    """
+    rate = rates(space)
+    tolerance = RESIDUAL_SHARE * request.promise.tolerance
+    per_round = rate.latency + 8 * width**2 * size / rate.qr
     patience = min(rival / product, _MOST_PRODUCTS)
-    goal = Goal(request.least_count, width, tolerance, patience, a_round / product)
+    goal = Goal(request.least_count, width, tolerance, patience, per_round / product)
     products = 6 - math.log(min(tolerance, 1))  # each gains a factor of about e
-    return goal, products * product + _LIKELY_ROUNDS * a_round + eigh_seconds(width, width, space)
+    return goal, products * product + _LIKELY_ROUNDS * per_round + eigh_seconds(width, width, space)
 
 
 def _full(Z: CentredMatrix, work: Space) -> Plan:
-    (n, p), rate = Z.data.shape, rates(work)
+    """Plan the `full` solver in `work`, and predict its time and memory."""
+    n, p = Z.data.shape
+    rate = rates(work)
     gathered = n <= p and Z.data.is_local
     short, long = (n, p) if gathered else (p, n)
     factoring = (6 if gathered else 1.5) * long * short**2 / rate.qr
@@ -237,11 +274,13 @@ def _full(Z: CentredMatrix, work: Space) -> Plan:
 
 def _randomized(Z: CentredMatrix, request: Request, work: Space) -> Plan:
     """Plan block Lanczos, and on a GPU a subspace iteration before it, if that is quicker."""
-    (n, p), k = Z.data.shape, request.likely_count(min(Z.data.shape))
+    n, p = Z.data.shape
+    k = request.likely_count(min(Z.data.shape))
     plan = _lanczos(Randomized, Z, k, request.least_count, work)
     if not work.float64.is_gpu or isinstance(request.rank, float):
         return plan
-    size, (cells, slowness) = n if on_gram_side(Z) else p, _stored_cells(Z, work)
+    size = n if on_gram_side(Z) else p
+    cells, slowness = _stored_cells(Z, work)
     width = min(block_width(k), size)
     product = 2 * _product_seconds(cells * slowness, width, work)
     # A spectrum that slows this iteration down slows Lanczos too, so it is given more time.
@@ -257,14 +296,21 @@ def _randomized(Z: CentredMatrix, request: Request, work: Space) -> Plan:
 def _lanczos(
     kind: type[Randomized], Z: CentredMatrix, k: int, least: int, work: Space
 ) -> Randomized:
-    (n, p), rate = Z.data.shape, rates(work)
-    dimension, width = n if on_gram_side(Z) else p, krylov.block_width(Z, k, work)
+    """Plan block Lanczos as a plan of the class `kind`.
+
+    Its time is predicted for `k` components, and its memory for `least` components.
+    """
+    n, p = Z.data.shape
+    rate = rates(work)
+    dimension = n if on_gram_side(Z) else p
+    width = krylov.block_width(Z, k, work)
     passes = round(krylov.likely_passes(k, width) * (1.4 if Z.space.double else 1))
-    size, (cells, slowness) = min(passes * width, dimension), _stored_cells(Z, work)
+    size = min(passes * width, dimension)
+    cells, slowness = _stored_cells(Z, work)
     product = cells * (1 / rate.reading + 4 * width * slowness / rate.product)
     orthogonalising = (3 * size + 48 * width) * width * dimension / rate.qr
-    looking = eigh_seconds(size, size, work if work.is_gpu else HOST) / 3
-    upkeep = orthogonalising + looking + 2 * rate.latency
+    ritz_seconds = eigh_seconds(size, size, work if work.is_gpu else HOST) / 3
+    upkeep = orthogonalising + ritz_seconds + 2 * rate.latency
     reading = cells * (1 if work.is_gpu else slowness) / rate.reading
     seconds = reading + passes * (product + upkeep)
     if on_gram_side(Z):
@@ -274,7 +320,7 @@ def _lanczos(
 
 
 def _stored_cells(Z: CentredMatrix, work: Space) -> tuple[int, int]:
-    """Give the cells that a product reads, and how many dense cells each is as slow as."""
+    """Count the cells that a product reads, and say how many dense cells each is as slow as."""
     cells = Z.data.shape[0] * Z.data.shape[1]
     if Z.data.density is None:
         return cells, 1
@@ -283,7 +329,10 @@ def _stored_cells(Z: CentredMatrix, work: Space) -> tuple[int, int]:
 
 
 def _combining_seconds(cells: int, p: int, k: int, work: Space) -> float:
-    """Predict the time to turn eigenvectors of the Gram matrix into components."""
+    """Predict the seconds to turn `k` eigenvectors of the Gram matrix into components.
+
+    The data has `cells` stored cells in `p` columns.
+    """
     rate = rates(work)
     product = cells * (1 / rate.reading + 2 * k / rate.product)
     return product + 4 * (k + 64) * k * p / rate.qr + rate.latency

@@ -18,12 +18,14 @@ from .leading import Eigenpairs
 from .rounding import FACTORING_ERROR, Exposure, Rounding, bound
 from .spectrum import Request, Spectrum
 
-_LARGEST_TO_FACTOR = 63  # rows, up to which an SVD takes under a millisecond longer than `eigh`
-_USUAL_CANCELLATION = 100  # a column's variance, over the part that the others do not explain
+# The rows of a scatter up to which an SVD takes under a millisecond longer than `eigh`.
+_LARGEST_TO_FACTOR = 63
+# The assumed ratio of a column's variance to the part of it that the others do not explain.
+_USUAL_CANCELLATION = 100
 
 
 def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
-    """Find every eigenvalue by `eigh`."""
+    """Decompose a scatter by `eigh`, and give the requested eigenpairs with their errors."""
     counted = partial(request.count, columns=scatter.columns)
     # A GPU finds every eigenvector in any case, and `by_earlier_vectors` can use them.
     on_gpu = factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu
@@ -32,7 +34,7 @@ def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
 
 
 def is_graded(scatter: Scatter, request: Request) -> bool:
-    """Whether a small scatter's columns differ so in size that `eigh` may break the promise."""
+    """Tell whether a small scatter's columns so differ in size that `eigh` may be inaccurate."""
     promise = request.promise
     if scatter.size > _LARGEST_TO_FACTOR or promise.tolerance * promise.floor >= FACTORING_ERROR:
         return False
@@ -61,7 +63,10 @@ def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
 def by_products(
     scatter: Scatter, request: Request, goal: leading.Goal, start: Array | None
 ) -> Spectrum | None:
-    """Find the leading eigenpairs by an iteration, or return None if it gives up."""
+    """Find the leading eigenpairs of a scatter by subspace iteration, or None if that gives up.
+
+    `start` holds an earlier answer's eigenvectors as rows, or is None for a random start.
+    """
     if start is None:
         matrix = leading.Symmetric.of(scatter.matrix, scatter.trace)
         found = leading.from_random_start(matrix, goal, seed=0)
@@ -71,12 +76,13 @@ def by_products(
 
 
 def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Spectrum | None:
-    """Check all the eigenvectors of a coarser scatter on this one. Return None if they will not do.
+    """Reuse all the eigenvectors of a coarser scatter, or give None if they fail on this one.
 
-    They are often far better than the coarse scatter's bound could show. In their basis this
-    scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
+    The vectors are often far better than the coarse scatter's bound could show. In their basis
+    this scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
     """
-    space, promise = Space.of(scatter.matrix), request.promise
+    space = Space.of(scatter.matrix)
+    promise = request.promise
     xp = space.xp
     rotated = linalg.matmul(linalg.matmul(vectors, scatter.matrix), vectors.T)
     diagonal = linalg.diagonal(rotated)
@@ -92,7 +98,8 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
     order = np.argsort(-values, kind="stable")
     values, errors = values[order], errors[order]
     count = request.count(values, scatter.columns)
-    if not correlations[order[:count]].max() <= promise.tolerance:  # of one score with another
+    # The scores of different components must be uncorrelated, to within the tolerance.
+    if not correlations[order[:count]].max() <= promise.tolerance:
         return None
     errors[count - 1] = (values + errors)[count - 1 :].max() - values[count - 1]
     found = Eigenpairs(values, space.device.take(vectors, order), errors[:count])
@@ -101,13 +108,20 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
 
 
 def is_hopeless(scatter: Scatter, request: Request, least: float) -> bool:
-    """Whether the scatter's trace and squares show its last wanted variance to be below `least`."""
+    """Tell whether the last wanted variance is sure to be below `least`, with no decomposition.
+
+    The scatter's trace and its sum of squares give an upper bound on that variance.
+    """
     if math.isinf(least) or not scatter.trace > 0:
         return math.isinf(least)
-    count, trace = max(min(request.least_count, scatter.columns.max_rank), 1), scatter.trace
-    first = scatter.squares / trace  # the first variance is at least this
-    last = math.sqrt(scatter.squares / count)  # and the last one is at most this
-    return min(last, (trace - first) / (count - 1) if count > 1 else last) < least
+    count = max(min(request.least_count, scatter.columns.max_rank), 1)
+    trace = scatter.trace
+    first_at_least = scatter.squares / trace
+    last_at_most = math.sqrt(scatter.squares / count)
+    return (
+        min(last_at_most, (trace - first_at_least) / (count - 1) if count > 1 else last_at_most)
+        < least
+    )
 
 
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:
@@ -123,11 +137,19 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
 def _spectrum(
     scatter: Scatter, found: Eigenpairs, request: Request, by_factor: bool = False
 ) -> Spectrum:
-    """Give the eigenpairs their errors, with no more work than it takes to judge them."""
-    values, count, columns = found.values, len(found.errors), scatter.columns
+    """Make the `Spectrum` of a scatter's eigenpairs, with a bound on each variance's error.
+
+    It tries a cheap, loose bound first, then a tight one, and measures the drift in a further pass
+    only if that could decide the promise. `by_factor` says that the pairs are from a Cholesky
+    factor.
+    """
+    values = found.values
+    count = len(found.errors)
+    columns = scatter.columns
     variances, components = values[:count], found.vectors[:count, :]
     if len(values) == scatter.size:
-        rest, discarded = values[count:], float(values[count:].sum())
+        rest = values[count:]
+        discarded = float(values[count:].sum())
     else:
         known = values[: bulk.trusted(count, len(values))]
         squares = scatter.squares - known @ known
@@ -135,13 +157,18 @@ def _spectrum(
         discarded = scatter.trace - float(variances.sum())
 
     def judged(exposure: Exposure, rounding: Rounding) -> Spectrum:
-        errors, doubt = bound(values, count, scatter.size, discarded, exposure, rounding, by_factor)
-        errors, doubt = errors + found.errors, doubt + found.errors.sum()
+        """Make the spectrum with the errors that this exposure and this rounding give."""
+        errors, discarded_error = bound(
+            values, count, scatter.size, discarded, exposure, rounding, by_factor
+        )
+        errors = errors + found.errors
+        discarded_error = discarded_error + found.errors.sum()
         return Spectrum.clipped(
-            columns, variances, components, errors, discarded, doubt, rest, found.vectors
+            columns, variances, components, errors, discarded, discarded_error, rest, found.vectors
         )
 
-    rounding, promise = scatter.rounding, request.promise
+    rounding = scatter.rounding
+    promise = request.promise
     worst = Exposure.at_most(components, scatter.diagonal, scatter.offset, rounding)
     if rounding.drift * worst.leading.diagonal <= promise.tolerance * variances[-1]:
         spectrum = judged(worst, rounding)

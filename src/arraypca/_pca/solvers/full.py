@@ -13,14 +13,18 @@ from ..._promise import SINGLE
 from .centred import Factor, Factorable
 from .spectrum import Request, Spectrum, uncancelled
 
-_BEYOND_PLAIN_SVD = 1e-18  # a variance this far below the first has lost half its digits
+# In a plain SVD, a variance this far below the first has lost half its digits.
+_BEYOND_PLAIN_SVD = 1e-18
+# Columns count as graded if the least of their variances is below this share of the largest.
 _GRADED = 1e-8
-_SLACK = 4  # eps, by which a factorisation may move a singular value, beside the largest
-_SMALLEST_WORTH_SQUARING = 64  # rows and columns: on fewer, one call of LAPACK's SVD is as quick
+# A factorisation may move a singular value by this many eps, times the largest one.
+_SLACK = 4
+# On a factor of fewer rows or columns, one call of LAPACK's SVD is as quick as squaring it.
+_SMALLEST_WORTH_SQUARING = 64
 
 
 def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
-    """Run the most precise solver.
+    """Find the components by the SVD of a factor of the covariance: the most precise solver.
 
     A variance w has an error of about eps sqrt(w w_1), and not eps w_1, where eps is float64's. For
     float32 results it may have a larger one, which those are too coarse to show.
@@ -34,7 +38,7 @@ def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
 
 
 def _may_be_squared(factor: Factor, request: Request) -> bool:
-    """Whether the results are float32, and the factor is one on which `squared_svd` saves time."""
+    """Tell whether the results are float32, and `squared_svd` saves time on this factor."""
     columns, matrix = factor
     is_single = request.promise.floor >= SINGLE.floor
     is_large = HOST.holds(matrix) and min(matrix.shape) >= _SMALLEST_WORTH_SQUARING
@@ -42,12 +46,13 @@ def _may_be_squared(factor: Factor, request: Request) -> bool:
 
 
 def _is_graded(columns: ColumnStats) -> bool:
-    """Whether a variance can be tiny because of a column's unit. It is then real."""
+    """Tell whether the columns' scales differ so much that a tiny variance can be real."""
     spreads = columns.variances[columns.variances > 0]
     return bool(spreads.min(initial=np.inf) < _GRADED * spreads.max(initial=0))
 
 
 def _by_squares(factor: Factor, request: Request, work: Space) -> Spectrum:
+    """Find the spectrum from `eigh` of the factor's square, which is quicker than an SVD."""
     columns, matrix = factor
     variances, errors, components = squared_svd(matrix, partial(request.count, columns=columns))
     singular = np.sqrt(variances)
@@ -56,6 +61,10 @@ def _by_squares(factor: Factor, request: Request, work: Space) -> Spectrum:
 
 
 def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
+    """Find the spectrum by an SVD of the factor.
+
+    If graded columns make a kept variance tiny, it repeats the SVD in a way that keeps its digits.
+    """
     columns, matrix = factor
     if matrix.shape[0] > matrix.shape[1]:  # the rows themselves, whose U an SVD would form
         matrix = factorisations.triangle([matrix], matrix.shape[1], work)
@@ -77,7 +86,11 @@ def _spectrum(
     least_slack: float,
     more_errors: HostArray | float = 0.0,
 ) -> Spectrum:
-    """Estimate the variances' errors. A slack is the error of a singular value."""
+    """Make the `Spectrum` of a factor's singular values, with an estimate of each one's error.
+
+    A slack is the error of a singular value, and none is taken to be below `least_slack`.
+    `more_errors` are added to the errors of the variances.
+    """
     count = components.shape[0]
     leading = singular[:count]
     slack = _SLACK * work.eps * np.sqrt(uncancelled(components, columns.variances) + leading**2)

@@ -16,13 +16,18 @@ from .lanczos import Lanczos, Ritz
 from .operators import Operator
 from .spectrum import Request, Spectrum, kept
 
+# A search stalls after this many passes over the data, whatever its patience.
 _MOST_PASSES = 1000
 _SHORTEST_WORTH_RESERVING = 2**14  # a basis of shorter rows grows within the cache, at little cost
-_FORECAST_EXCESS = 1.25  # by which an early forecast of the passes tends to be too high
+# An early forecast of the passes tends to be too high by this factor.
+_FORECAST_EXCESS = 1.25
 
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
-    """Narrow blocks need the fewest products, and wide ones the fewest passes."""
+    """Choose the number of vectors in a Lanczos block, for finding `count` components.
+
+    Narrow blocks need the fewest products, and wide ones the fewest passes.
+    """
     data = Z.data
     is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
     if data.compiled or (is_sparse_in_memory and not work.is_gpu):
@@ -35,29 +40,35 @@ def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
 
 
 def likely_passes(count: int, width: int) -> float:
-    """To the float32 promise, fitted to runs on spectra that fall as 1 / j."""
+    """Predict the passes that find `count` components to the float32 promise.
+
+    `width` is the number of vectors in a block. The formula was fitted to runs on spectra that fall
+    as 1 / j.
+    """
     return 4.5 + 2.2 * count / width + math.log2(count) / 2
 
 
 def capacity(count: int, width: int) -> int:
-    """The size at which a basis is restarted."""
+    """Give the number of vectors at which a basis for `count` components is restarted."""
     return 3 * count + 24 * width
 
 
 def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int:
-    """The memory for the basis and for `count` components."""
+    """Estimate the bytes for a basis of rows of length `dimension`, and `count` components."""
     return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
 
 
 def krylov(
     operator: Operator, request: Request, width: int, aim: float, patience: float
 ) -> Spectrum:
-    """Iterate on blocks of `width` rows, until each residual is `aim` times the last variance.
+    """Find the operator's leading eigenpairs by block Lanczos, with blocks of `width` rows.
 
-    It stalls as soon as more than `patience` further passes seem to be needed. The components of
-    the result are the operator's eigenvectors.
+    It iterates until each residual is at most `aim` times the last wanted variance. It stalls, and
+    marks the result so, as soon as more than `patience` further passes seem to be needed. The
+    components of the result are the operator's eigenvectors.
     """
-    columns, work = operator.columns, operator.work
+    columns = operator.columns
+    work = operator.work
     search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
@@ -67,14 +78,20 @@ def krylov(
 
 
 def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
-    """To shrink a residual by `excess`, given the first value that the block does not reach."""
+    """Predict the passes that shrink a residual by the factor `excess`, at Chebyshev's rate.
+
+    `wanted` is the last wanted eigenvalue, and `beyond` the first that the block does not reach.
+    """
     if beyond <= 0:
         return 1
     return max(min(np.log(excess) / np.arccosh(2 * max(wanted / beyond, 1) - 1), _MOST_PASSES), 1)
 
 
 def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
-    """No fewer components reach the variance `goal`, given the leading Ritz values."""
+    """Give a lower bound on the number of components whose variances add up to `goal`.
+
+    `values` are the leading Ritz values. The bound is 0 if the first of them has not settled.
+    """
     settled = int(np.argmin(np.append(residuals < values / 4, False)))
     ceilings = (values + residuals)[:settled]
     return settled + (goal - ceilings.sum()) / ceilings[-1] if settled else 0
@@ -82,6 +99,8 @@ def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
 
 @dataclass(frozen=True)
 class _Pairs:
+    """Eigenvalues with their eigenvectors, as rows, and their errors. `+` concatenates two sets."""
+
     values: HostArray
     vectors: Array
     errors: HostArray
@@ -98,7 +117,10 @@ class _Pairs:
         return _Pairs(self.values[index], vectors, self.errors[index])
 
     def may_hide_copies(self, width: int) -> bool:
-        """A block finds no more copies of a repeated value than it is wide."""
+        """Tell whether a value repeats `width` times, so that more copies may have been missed.
+
+        A block finds no more copies of a repeated eigenvalue than it is wide.
+        """
         if len(self.values) <= width:
             return False
         first, last = self.values[: 1 - width], self.values[width - 1 :]
@@ -109,19 +131,22 @@ class _Pairs:
 
 @dataclass
 class _Search:
+    """The state of one block Lanczos search. `krylov` explains `aim` and `patience`."""
+
     operator: Operator
     columns: ColumnStats
     request: Request
     aim: float
     patience: float
     staged: bool
+    """Whether small variances may be searched for again, apart from the large ones."""
     passes: int = 0
     stalled: bool = False
     rest: HostArray | None = None
     """An estimate of the variances beyond those that were found."""
 
     def run(self, width: int) -> _Pairs:
-        """Find the pairs in stages, if one is not enough.
+        """Find the wanted eigenpairs in descending order, in several stages if one is not enough.
 
         Small variances drown in the rounding of large ones that share their basis. So a stage locks
         those that it found accurately, and the next searches only what is orthogonal to them.
@@ -135,13 +160,19 @@ class _Search:
             found = locked + self._stage(basis, locked)
             del basis  # before the next stage makes its own
             accurate = kept(found.values, found.errors, self.request.promise)
-            prefix = int(accurate.argmin())  # zero if all are
-            if prefix <= len(locked.values) or self.stalled or not self.staged:
+            n_accurate = int(accurate.argmin())  # or zero if all are accurate
+            if n_accurate <= len(locked.values) or self.stalled or not self.staged:
                 return found[np.argsort(-found.values, kind="stable")]
-            locked = found[np.arange(prefix)]
+            locked = found[np.arange(n_accurate)]
 
     def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
-        rank, width = self.request.rank, basis.block.shape[0]
+        """Grow the basis until the wanted pairs converge or the search stalls, and give them.
+
+        The result leaves out the `locked` pairs, which earlier stages found. A stall sets
+        `stalled`, and makes each error at least as large as the first variance.
+        """
+        rank = self.request.rank
+        width = basis.block.shape[0]
         next_look = rank - basis.n_locked if isinstance(rank, int) else 0
         while True:
             basis.extend()
@@ -151,15 +182,17 @@ class _Search:
             ritz = basis.ritz()
             values = np.concatenate([locked.values, ritz.values])
             count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
-            to_go = self._passes_to_go(ritz, count, width, values[0])
+            passes_to_go = self._passes_to_go(ritz, count, width, values[0])
             if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
                 self._check_room(rank, ritz, basis, width)
-            if basis.exhausted or to_go == 0:
+            if basis.exhausted or passes_to_go == 0:
                 if basis.spectrum_estimate and len(basis.spectrum_estimate.values) > count:
                     left = basis.dimension - basis.n_locked - count
                     self.rest = basis.spectrum_estimate.beyond(count, left)
                 return self._pairs(basis, ritz, count, locked)
-            foreseen = max(to_go, self._passes_foreseen(basis, ritz, count, width, values[0]))
+            foreseen = max(
+                passes_to_go, self._passes_foreseen(basis, ritz, count, width, values[0])
+            )
             if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
                 pairs = self._pairs(basis, ritz, count, locked)
@@ -167,15 +200,16 @@ class _Search:
             if len(basis) >= capacity(count, width):
                 basis.restart(ritz, (count + len(basis)) // 2)
             # A look costs the cube of the size, so skip those that cannot find convergence.
-            skip = max(len(basis) // 16, int(to_go / 1.5) * width)
+            skip = max(len(basis) // 16, int(passes_to_go / 1.5) * width)
             next_look = min(len(basis) + skip, capacity(count, width))
 
     def _check_room(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
-        """Refuse a fraction once it is known to take more components than there is room for."""
+        """Raise a MemoryError once a fraction is known to take more components than will fit."""
         # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
         leading = ritz.values[:width], ritz.residuals[:width]
         bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
-        count, n_features = max(int(bound), len(basis) // 3), len(self.columns.variances)
+        count = max(int(bound), len(basis) // 3)
+        n_features = len(self.columns.variances)
         if not memory.fits(
             needed := bytes_needed(count, width, basis.dimension, n_features), basis.space
         ):
@@ -186,7 +220,10 @@ class _Search:
             )
 
     def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
-        """Zero on convergence, and otherwise a hopeful estimate."""
+        """Estimate hopefully how many more passes `count` pairs need, or give 0 if they converged.
+
+        `first` is the largest variance, which may be a locked one.
+        """
         if count > len(ritz.values):
             return 1
         excess = self._excess(ritz, count, first)
@@ -200,7 +237,11 @@ class _Search:
     def _passes_foreseen(
         self, basis: Lanczos, ritz: Ritz, count: int, width: int, first: float
     ) -> float:
-        """A sober estimate, which sees a flat bulk long before the Ritz values have found it."""
+        """Estimate how many more passes are needed, from the estimated density of the eigenvalues.
+
+        That shows a flat spectrum long before the Ritz values have found it. The estimate is 0 if
+        the basis is too small to tell, or has been restarted.
+        """
         if ritz.places is None or count > len(basis) or len(basis) < 3 * width:
             return 0
         smallest, beyond = np.interp([count, count + width], ritz.places, ritz.values)
@@ -210,16 +251,22 @@ class _Search:
         )
 
     def _excess(self, ritz: Ritz, count: int, first: float) -> float:
-        """The worst residual, over that at which to stop."""
+        """Give the worst of the first `count` residuals, over the residual at which to stop."""
         smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
         target = max(self.aim * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
         worst = ritz.residuals[:count].max()
         return worst / target if worst else 0
 
     def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
+        """Form the first `count` Ritz pairs, with a bound on each one's error.
+
+        An error is the residual, plus rounding, plus what leaks in from the `locked` pairs.
+        """
         values, spreads = ritz.values[:count], ritz.spreads[:count]
         vectors = basis.vectors(ritz, count)
-        products = self.operator.rounding_errors(values, spreads, vectors)
-        factoring = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
+        product_errors = self.operator.rounding_errors(values, spreads, vectors)
+        factoring_error = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
-        return _Pairs(values, vectors, ritz.residuals[:count] + products + factoring + leak)
+        return _Pairs(
+            values, vectors, ritz.residuals[:count] + product_errors + factoring_error + leak
+        )

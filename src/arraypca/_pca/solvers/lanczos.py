@@ -18,10 +18,12 @@ from ..._backend.space import HOST, Array, HostArray
 from .long_rows import less_combinations, overlaps
 from .operators import Operator
 
-_BROKEN = 1e-6  # rounding leaves about 1e-15
+# An overlap or a defect this large shows that a QR failed. Rounding leaves about 1e-15.
+_BROKEN = 1e-6
 # Rows made from their Gram matrix are askew by this, times the ratio of its extreme eigenvalues.
 _GRAM_ROUNDING = 8 * DOUBLE_EPS  # at most 6 eps was measured, on text, cells and Gaussian rows
-_USUAL_RATIO = 4  # after the first few passes on those, that ratio was 2 to 4
+# After the first few passes on those data, that ratio of eigenvalues was 2 to 4.
+_USUAL_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,20 @@ class Ritz:
     values: HostArray
     coordinates: Array
     residuals: HostArray
+    """The length of `A @ v - value * v` for each pair, where A is the operator."""
     spreads: HostArray
     """The size of the products that each value is a combination of, and so of their rounding."""
     places: HostArray | None
     """About how many eigenvalues are above each value. Known only until a restart."""
     counts: HostArray
-    """About how many eigenvalues each value stands for, likewise."""
+    """About how many eigenvalues each value stands for. Valid only until a restart."""
 
     def beyond(self, count: int, length: int) -> HostArray:
-        """An estimate of the `length` eigenvalues after the first `count`, with their moments."""
+        """Estimate the `length` eigenvalues that follow the first `count`.
+
+        Each Ritz value is repeated for as many eigenvalues as it stands for, which keeps their
+        moments.
+        """
         values, counts = self.values[count:], self.counts[count:]
         counts = np.where((self.residuals[count:] < values / 20) & (counts < 4), 1, counts)
         owners = np.cumsum(counts).searchsorted(np.arange(length) + 0.5)
@@ -55,8 +62,13 @@ class Lanczos:
     def __init__(
         self, operator: Operator, locked: Array, width: int, rng: np.random.Generator, room: int = 0
     ) -> None:
-        """`room` is how many rows the basis may reach. The host reserves them, at no cost."""
-        self.operator, self.rng, self.space = operator, rng, operator.space
+        """Start an empty basis, whose first block is `width` random rows.
+
+        `room` is how many rows the basis may reach. The host reserves them, at no cost.
+        """
+        self.operator = operator
+        self.rng = rng
+        self.space = operator.space
         self.stack = Stack(locked)  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
         if self.space.device.mutable and not self.space.is_gpu:  # a page is taken on first use
@@ -71,34 +83,41 @@ class Lanczos:
         self.block = self._orthonormal(self._noise)
         self._random_rows = self.block.shape[0]
         self.spectrum_estimate: Ritz | None = None
-        """The last look from before any restart, whose `counts` describe the whole spectrum."""
+        """The last Ritz pairs before any restart, whose `counts` describe the whole spectrum."""
 
     def __len__(self) -> int:
         return self.projection.shape[0]
 
     @property
     def rows(self) -> Array:
+        """The locked rows, followed by those of the basis."""
         return self.stack.rows
 
     @property
     def exhausted(self) -> bool:
+        """Whether the locked rows and the basis span the whole space, so that it cannot grow."""
         return self.n_locked + len(self) == self.dimension
 
     def extend(self) -> None:
-        """Multiply the next block, and add it to the basis."""
-        xp, old = self.space.xp, len(self)
+        """Multiply the next block by the operator, add it to the basis, and prepare another."""
+        xp = self.space.xp
+        n_old = len(self)
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
         may_use_gram = not self.space.is_gpu and self.skew >= _USUAL_RATIO * _GRAM_ROUNDING
         overlap = self._advance_on_host(image) if may_use_gram else self._advance(image)
 
         new = overlap[:, self.n_locked :]
-        corner = (new[:, old:] + new[:, old:].T) / 2
-        above = xp.concat([self.projection, new[:, :old].T], axis=1)
-        self.projection = xp.concat([above, xp.concat([new[:, :old], corner], axis=1)])
+        corner = (new[:, n_old:] + new[:, n_old:].T) / 2
+        above = xp.concat([self.projection, new[:, :n_old].T], axis=1)
+        self.projection = xp.concat([above, xp.concat([new[:, :n_old], corner], axis=1)])
         self.spreads = xp.concat([self.spreads, xp.abs(linalg.diagonal(corner))])
 
     def ritz(self) -> Ritz:
+        """Compute the best eigenpairs within the basis, and their residuals.
+
+        It also updates `skew` and `spectrum_estimate`, and raises if a QR has failed in silence.
+        """
         xp = self.space.xp
         values, coordinates = factorisations.eigenpairs(self.projection)
         last = matmul(coordinates[:, len(self) - self.coupling.shape[0] :], self.coupling)
@@ -119,6 +138,7 @@ class Lanczos:
         return found
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
+        """Form the first `count` Ritz vectors, as rows, from their coordinates in the basis."""
         return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])
 
     def restart(self, ritz: Ritz, count: int) -> None:
@@ -140,7 +160,9 @@ class Lanczos:
         return overlap
 
     def _advance_on_host(self, image: Array) -> Array:
-        """Do as `_advance` does, but usually with no QR, and one or two products with the basis.
+        """Make the next block from the last one's `image`, and give its overlaps with `rows`.
+
+        Unlike `_advance`, it usually needs no QR, and only one or two products with the basis.
 
         Except after a restart, an image overlaps only the last two blocks by more than rounding.
         Once those are taken out, one subtraction is sure to do for the others, if any is needed.
@@ -181,7 +203,10 @@ class Lanczos:
         return np.zeros(len(gram)), np.eye(len(gram))
 
     def _advance_with_checks(self, image: Array, overlap: Array, remainder: Array) -> None:
-        """Make the next block from the `remainder` of an image, whatever its rank."""
+        """Make the next block by QR from the `remainder` of an image, whatever its rank.
+
+        The remainder is the part of the image outside `rows`. This sets `block` and `coupling`.
+        """
         xp = self.space.xp
         # The noise supplies new directions where the data has no more.
         size = xp.max(xp.abs(overlap[:, self.n_locked :]))
@@ -196,11 +221,16 @@ class Lanczos:
             self._defects.append(xp.max(xp.abs(lost)) / xp.maximum(size, xp.max(xp.abs(image))))
 
     def _orthonormal(self, block: Array) -> Array:
-        """New directions from `block`, as many as there is room for."""
-        width, xp = min(block.shape[0], self.dimension - self.rows.shape[0]), self.space.xp
+        """Make the rows of `block` orthonormal, and orthogonal to the locked rows and the basis.
+
+        It gives fewer rows if the space has no room for them all.
+        """
+        width = min(block.shape[0], self.dimension - self.rows.shape[0])
+        xp = self.space.xp
         if width == 0:
             return self.space.zeros(0, self.dimension)
-        block, on_gpu = block[:width, :], self.space.is_gpu
+        block = block[:width, :]
+        on_gpu = self.space.is_gpu
         for rounds_left in (1, 0) if on_gpu else (2, 1, 0):
             block = factorisations.householder_rows(block)
             if not self.rows.shape[0]:

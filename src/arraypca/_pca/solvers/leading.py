@@ -20,13 +20,19 @@ from ..._backend import factorisations, linalg
 from ..._backend.space import Array, HostArray, Space
 from ..._cached import cached_property
 
-# One direction may grow this much beside another in a filter, before rounding would hide the other.
-_MOST_GROWTH = 1e-3  # over the eps of the products
-_LEAST_RESIDUAL = 1e-14  # of the first value, which is about what float64 products leave
-_MOST_SKEW = 1e-11  # of an eigenvector's squared length from 1
-_PASSING_SKEW = 1e-7  # of a basis that will be filtered again
-_OVERSHOOT = 4  # a filter aims so far below the target, as another round costs several products
-_UNLUCKY = 100  # a random row has a share this far below the usual one once in as many tries
+# In a filter, one direction may outgrow another by this over the eps of the products. Any more, and
+# rounding would hide the other.
+_MOST_GROWTH = 1e-3
+# The least residual to aim for, over the first value. It is about what float64 products leave.
+_LEAST_RESIDUAL = 1e-14
+# The most by which an eigenvector's squared length may differ from 1.
+_MOST_SKEW = 1e-11
+# The skew that is allowed in a basis that will be filtered again.
+_PASSING_SKEW = 1e-7
+# A filter aims this many times below the target, as another round costs several products.
+_OVERSHOOT = 4
+# A random row's share of a direction is this many times below the usual once in as many tries.
+_UNLUCKY = 100
 
 
 class Eigenpairs(NamedTuple):
@@ -34,9 +40,9 @@ class Eigenpairs(NamedTuple):
 
     values: HostArray
     vectors: Array
-    """At least those that were wanted. Any others are a start for a later search."""
+    """At least the wanted eigenvectors. Any further rows are a start for a later search."""
     errors: HostArray
-    """How far each wanted value may be from the matrix's own. Its length is their number."""
+    """How far each wanted value may be from the true one. There is one for each wanted pair."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,17 @@ class Goal:
     """What an iteration is to find, and the work that it may spend on that."""
 
     count: int
+    """The number of eigenpairs that are wanted."""
     width: int
     """The rows in the block. Those beyond `count` speed the others up."""
     tolerance: float
     """The largest residual, over the last wanted value."""
     patience: float
-    """It gives up as soon as more than so many products seem to be needed."""
+    """The iteration gives up as soon as more than so many products seem to be needed."""
     round_cost: float
     """The time that a round takes apart from its filter, in products."""
     least: float = 0
-    """It stops, with errors as large as the first value, if the last one seems to be below this."""
+    """If the last wanted value seems below this, it stops with errors as large as the first."""
 
 
 class Symmetric(NamedTuple):
@@ -69,6 +76,7 @@ class Symmetric(NamedTuple):
 
     @staticmethod
     def of(matrix: Array, trace: float) -> "Symmetric":
+        """Wrap a matrix that is held in memory."""
         space = Space.of(matrix)
 
         def apply(rows: Array) -> Array:
@@ -78,7 +86,10 @@ class Symmetric(NamedTuple):
 
 
 def block_width(count: int) -> int:
-    """Give a block half as many rows again as are wanted, in the multiples that suit a GPU."""
+    """Choose the rows in a block for `count` eigenpairs: half as many again, and at least 24 more.
+
+    The number is rounded up to a multiple of 32, which suits a GPU.
+    """
     return 32 * math.ceil((count + max(count // 2, 24)) / 32)
 
 
@@ -87,12 +98,14 @@ def from_random_start(matrix: Symmetric, goal: Goal, seed: int) -> Eigenpairs | 
     if not matrix.trace > 0:
         return None
     start = matrix.space.random(goal.width, matrix.size, seed=seed)
-    once = matrix.apply(start) / float(matrix.trace)
-    look, used = _Look.after(matrix.apply(once) / float(matrix.trace), matrix), 2
+    first_image = matrix.apply(start) / float(matrix.trace)
+    look = _Look.after(matrix.apply(first_image) / float(matrix.trace), matrix)
+    used = 2
     # Two products in a row can push the last wanted direction under the rounding of the first.
     first, last = look.values[look.order[[0, goal.count - 1]]]
     if not last > first * math.sqrt(matrix.space.eps / _MOST_GROWTH):
-        look, used = _Look.after(once, matrix), 1
+        look = _Look.after(first_image, matrix)
+        used = 1
     # A larger value that is hiding leaves a residual of only its share in the rows.
     return _iterate(matrix, look, goal, used, hiding=_UNLUCKY * math.sqrt(matrix.size))
 
@@ -100,7 +113,8 @@ def from_random_start(matrix: Symmetric, goal: Goal, seed: int) -> Eigenpairs | 
 def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -> Eigenpairs | None:
     """Find the leading eigenpairs from rows near them, or return None if that cannot be proved."""
     symmetric = Symmetric.of(matrix, trace)
-    space, size = symmetric.space, symmetric.size
+    space = symmetric.space
+    size = symmetric.size
     rows = space.put(start[: min(goal.width, start.shape[0]), :])
     if missing := goal.width - rows.shape[0]:
         rows = space.xp.concat([rows, symmetric.apply(space.random(missing, size))])
@@ -125,7 +139,7 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
 
 
 def confirmed(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
-    """Measure the errors of leading eigenvectors that were found for nearly the same matrix.
+    """Give the first `count` eigenpairs within a `basis` from a nearby matrix, with their errors.
 
     That takes one product. The two matrices must differ by far less than the gap from the last
     wanted value to the last of the `basis`, so that nothing can have come in from outside it.
@@ -151,6 +165,7 @@ class _Look:
 
     @staticmethod
     def at(basis: Array, matrix: Symmetric) -> "_Look":
+        """Multiply an orthonormal basis by the matrix, and find its values and residuals."""
         image = matrix.apply(basis)
         projection = linalg.matmul(image, basis.T)
         outside = linalg.weighted_sum((1, image), (-1, linalg.matmul(projection, basis)))
@@ -159,7 +174,11 @@ class _Look:
 
     @staticmethod
     def after(rows: Array, matrix: Symmetric, is_last: bool = False) -> "_Look":
-        """Make the rows orthonormal, and look at them. That is rough unless it may be the last."""
+        """Make the rows orthonormal, multiply them by the matrix, and find values and residuals.
+
+        The rows are only roughly orthonormal, unless `is_last` says that this may be the last
+        round.
+        """
         skew = _MOST_SKEW / 10 if is_last else _PASSING_SKEW
         return _Look.at(factorisations.roughly_orthonormal_rows(rows, skew), matrix)
 
@@ -175,18 +194,21 @@ class _Look:
         return replace(self, image=self.outside + values[:, None] * self.basis)
 
     def eigenpairs(self, errors: HostArray) -> Eigenpairs:
-        """Give the first pairs these errors, plus what their vectors' lengths are off by."""
+        """Give the values and the basis as `Eigenpairs`, with one wanted pair for each error.
+
+        Each error is increased by what its vector's length is off by.
+        """
         count = len(errors)
         return Eigenpairs(self.values, self.basis, errors + abs(self.skews * self.values)[:count])
 
     @cached_property
     def skews(self) -> HostArray:
-        """How far the square of each row is from 1, as the basis is only roughly orthonormal."""
+        """How far each row's squared length is from 1, as the basis is only roughly orthonormal."""
         return np.abs(_lengths(self.basis) ** 2 - 1)
 
     @cached_property
     def order(self) -> HostArray:
-        """The rows, by descending value."""
+        """The indices that sort the rows by descending value."""
         return np.argsort(-self.values, kind="stable")
 
     @cached_property
@@ -195,6 +217,7 @@ class _Look:
         return float(max(self.values.min(), _LEAST_RESIDUAL * self.values.max()))
 
     def worst_residual(self, count: int) -> float:
+        """Give the largest residual among the `count` rows that have the largest values."""
         return float(self.residuals[self.order[:count]].max())
 
     def rate(self, value: float) -> float:
@@ -205,11 +228,13 @@ class _Look:
 def _iterate(
     matrix: Symmetric, look: _Look, goal: Goal, used: int, hiding: float
 ) -> Eigenpairs | None:
-    """Filter a basis that has had `used` products, until it converges or patience runs out.
+    """Filter a basis until its leading eigenpairs converge, or give None if that is too slow.
 
-    A hidden direction may start with a share of only 1 / `hiding` in its rows.
+    The basis has had `used` products already. A direction that it has missed so far may start with
+    a share of only 1 / `hiding` in its rows.
     """
-    count, spent = goal.count, 0.0
+    count = goal.count
+    spent = 0.0
     while True:
         wanted = look.values[look.order[:count]]
         if not (np.isfinite(look.residuals).all() and wanted[0] > 0):
@@ -217,8 +242,9 @@ def _iterate(
         if wanted[-1] < goal.least:
             return Eigenpairs(look.values[look.order], look.basis, np.full(count, wanted[0]))
 
-        slowest, aim = look.rate(wanted[-1]), _aim(wanted, matrix, goal)
-        unsearched = math.log(hiding) - used * slowest
+        slowest_rate = look.rate(wanted[-1])
+        aim = _aim(wanted, matrix, goal)
+        unsearched = math.log(hiding) - used * slowest_rate
         doubt = hiding if unsearched > 0 else 1
         if doubt * look.worst_residual(count) <= aim / 2:
             if look.skews.max() > _MOST_SKEW / 10:  # as it was not expected to be the last
@@ -229,11 +255,11 @@ def _iterate(
                     return look.eigenpairs(_squared_errors(look, count))
                 return look.eigenpairs(doubt * look.residuals[:count])
             look = look.with_image()
-        if not slowest:
+        if not slowest_rate:
             return None
 
         excess = max(look.worst_residual(count) / aim, 1)
-        needed = max(math.log(2 * _OVERSHOOT * excess), unsearched) / slowest
+        needed = max(math.log(2 * _OVERSHOOT * excess), unsearched) / slowest_rate
         locked, longest = _locking(look, needed, aim, matrix.eps)
         foreseen = needed + math.ceil(needed / longest) * goal.round_cost
         if foreseen > goal.patience or spent + foreseen > 2 * goal.patience:
@@ -252,13 +278,16 @@ def _aim(values: HostArray, matrix: Symmetric, goal: Goal) -> float:
 
 
 def _locking(look: _Look, needed: float, aim: float, eps: float) -> tuple[int, int]:
-    """Say how many leading rows to leave out of a filter, and how high its degree may then be.
+    """Count the leading rows to leave out of a filter, and give the highest degree it may have.
+
+    `needed` is the total degree that convergence seems to need, and `aim` the residual to reach.
 
     The largest value in a filter limits its degree. Leaving out rows that have converged takes two
     more thin products at each step, so it is done only where it saves several rounds.
     """
 
     def longest(locked: int) -> int:
+        """Give the highest safe degree of a filter that leaves out the first `locked` rows."""
         fastest = look.rate(look.values[locked:].max() + look.residuals[locked:].max())
         return max(int(math.log(_MOST_GROWTH / eps) / max(fastest, 0.1)), 1)
 
@@ -268,7 +297,7 @@ def _locking(look: _Look, needed: float, aim: float, eps: float) -> tuple[int, i
 
 
 def _filtered(matrix: Symmetric, look: _Look, locked: int, degree: int) -> Array:
-    """Multiply the basis by the polynomial that is within 1 up to the cut, and then grows fastest.
+    """Multiply the basis by a Chebyshev polynomial of the matrix that damps values up to the cut.
 
     The first `locked` rows stay as they are, and are taken out of the matrix.
     """
@@ -279,7 +308,8 @@ def _filtered(matrix: Symmetric, look: _Look, locked: int, degree: int) -> Array
             rows = rows - linalg.matmul(linalg.matmul(rows, fixed.T), fixed)
         return matrix.apply(rows)
 
-    previous, image = look.basis[locked:, :], look.image[locked:, :]
+    previous = look.basis[locked:, :]
+    image = look.image[locked:, :]
     current = linalg.weighted_sum((2 / look.cut, image), (-1, previous))
     for _ in range(degree - 1):
         terms = (4 / look.cut, apply(current)), (-2, current), (-1, previous)
@@ -296,7 +326,8 @@ def _squared_errors(look: _Look, count: int) -> HostArray:
     values, residuals = look.values[:count], look.residuals[:count]
     gaps = np.maximum((values - look.cut) / 2, residuals + np.finfo(float).tiny)
     own = residuals * (residuals / gaps)
-    reach, running = 2 * own.sum(), np.concatenate([[0], np.cumsum(own)])
+    reach = 2 * own.sum()
+    running = np.concatenate([[0], np.cumsum(own)])
     first = np.searchsorted(-values, -values - reach)
     stop = np.searchsorted(-values, -values + reach, "right")
     return np.maximum(running[stop] - running[first], own)

@@ -12,7 +12,8 @@ from ..._backend import factorisations, linalg
 from ..._backend.cpu import threads
 from ..._backend.space import HOST, Array, HostArray, Space
 
-_COST_OF_A_CELL = 150  # float32 operations in the 1 ns that 8 rows took for each cell, on a Zen 3
+# On a Zen 3, a block of 8 rows took 1 ns for each cell: the time of this many float32 operations.
+_COST_OF_A_CELL = 150
 _FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few milliseconds
 
 
@@ -41,7 +42,9 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
 
 
 def orthonormal(rows: Array) -> Array:
-    """Do as `factorisations.orthonormal_rows` does, by two products if the rows are nearly done.
+    """Make the rows orthonormal in order, by two products if they are nearly orthogonal already.
+
+    Otherwise it calls `factorisations.orthonormal_rows`.
 
     Rows that are all but orthogonal lose nothing to a Cholesky factor of their cosines.
     """

@@ -24,7 +24,8 @@ from ..products import sweep
 from .centred import CentredMatrix
 from .spectrum import Spectrum, uncancelled
 
-# For each column. At 8 bytes each, they take what `krylov.bytes_needed` gives to 13 components.
+# A sparse matrix may be copied by columns if it has at most this many entries for each column. At 8
+# bytes each, they take what `krylov.bytes_needed` gives to 13 components.
 _MOST_ENTRIES_COPIED = 64
 
 Product: TypeAlias = Callable[[Array], Array]
@@ -40,16 +41,18 @@ class Operator:
     diagonal: HostArray
     """The matrix's diagonal, before any offset of the products is corrected for."""
     drift: float
+    """The worst relative error of a long sum in its products."""
     work: Space
-    """Where it multiplies."""
+    """The space in which the products are taken."""
 
     @property
     def space(self) -> Space:
-        """Where its arguments and results are."""
+        """The float64 space that holds the arguments and the results of `apply`."""
         return self.work.float64
 
     @property
     def size(self) -> int:
+        """The number of the matrix's rows: p for the covariance, and n for the Gram matrix."""
         return len(self.diagonal)
 
     def rounding_errors(self, values: HostArray, spreads: HostArray, vectors: Array) -> HostArray:
@@ -71,12 +74,12 @@ class Operator:
 
 
 def on_gram_side(Z: CentredMatrix) -> bool:
-    """Whether an iteration takes the Gram matrix, whose eigenvectors are then the shorter."""
+    """Tell whether an iteration should take the Gram matrix, as its eigenvectors are shorter."""
     return Z.data.shape[0] < Z.data.shape[1] and Z.data.has_columns
 
 
 def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make `Z.T @ Z`."""
+    """Make the operator that multiplies rows of length p by the covariance `Z.T @ Z`."""
     columns = Z.column_stats(work)
     drift = Z.executor.layout(Z.data, THIN_PRODUCTS, work).drift
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
@@ -100,8 +103,9 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
 
 
 def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make `Z @ Z.T`."""
-    columns, is_sparse = Z.column_stats(work), Z.data.density is not None
+    """Make the operator that multiplies rows of length n by the Gram matrix `Z @ Z.T`."""
+    columns = Z.column_stats(work)
+    is_sparse = Z.data.density is not None
     drift = Z.executor.layout(Z.data, PRODUCTS, work, transposed=not is_sparse).drift
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
         diagonal = HOST.put(linalg.row_squares(whole, work))
@@ -125,17 +129,21 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
 
 
 def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array | None:
-    """Form a dense Z, if a GPU has room. There, making a block takes as long as using it."""
+    """Form Z as one dense array if it is on a GPU with room for that, or else give None.
+
+    On a GPU, making a block takes as long as using it.
+    """
     if not Z.executor.may_hold_whole(Z.data, work):
         return None
-    height, standardizer = Z.data.shape[0], columns.standardizer
+    height = Z.data.shape[0]
+    standardizer = columns.standardizer
     gain = np.full_like(columns.variances, or_one(standardizer.gain) / math.sqrt(columns.dof))
     (block,) = Z.data.blocks(0, height, height, transposed=False)
     return standardize(block, standardizer.with_gain(gain), work)
 
 
 def _product_with(matrix: Array, work: Space) -> Product:
-    """Make the product with `matrix.T @ matrix`."""
+    """Make the function that multiplies rows by `matrix.T @ matrix`, without forming that."""
 
     def product(rows: Array) -> Array:
         total = linalg.ProductTotal(work)
@@ -148,6 +156,11 @@ def _product_with(matrix: Array, work: Space) -> Product:
 def _product_by_blocks(
     Z: CentredMatrix, columns: ColumnStats, work: Space, transposed: bool
 ) -> Product:
+    """Make the function that multiplies rows by the covariance, in one pass over the blocks.
+
+    If `transposed`, it multiplies by the Gram matrix. The caller corrects for the remainder of the
+    mean.
+    """
     standardizer = Z.for_products(columns).without_remainder
     # Sparse blocks are costly to make. A dense one is made in cache, which a kept one would leave.
     keeps = Z.data.density is not None and Z.data.is_local and not Z.data.on_disk
@@ -161,8 +174,12 @@ def _product_by_blocks(
 
 
 def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Product:
-    """Make the product in two passes along the rows, as blocks of columns would take a copy."""
-    standardizer, kept = columns.sparing.without_remainder, Kept()
+    """Make the function that multiplies rows by the Gram matrix of sparse data.
+
+    It makes two passes along the rows, as blocks of columns would take a copy.
+    """
+    standardizer = columns.sparing.without_remainder
+    kept = Kept()
 
     def product(rows: Array) -> Array:
         kernel = reductions.transposed_product(standardizer, rows.T, Z.data.shape[1], kept)
@@ -179,7 +196,7 @@ def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) ->
 
 
 def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
-    """Whether compiled float64 products can take the rows as they are stored, with no shift."""
+    """Tell whether compiled float64 products can take the rows as stored, with no shift."""
     if work.is_gpu or not Z.data.compiled:
         return False
     space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
@@ -187,7 +204,10 @@ def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
 
 
 def _unshifted(standardizer: Standardizer) -> Standardizer:
-    """Leave the whole mean as the remainder, which products leave out."""
+    """Give a standardizer with no shift, whose remainder is the whole mean.
+
+    Products leave the remainder out, and are corrected for it afterwards.
+    """
     mean = or_zero(standardizer.shift) + or_zero(standardizer.remainder)
     return Standardizer(remainder=mean, gain=standardizer.gain)
 
@@ -198,26 +218,32 @@ def _drift_of_a_sweep(run: int) -> float:
 
 
 def _small_transpose(data: Dataset) -> Dataset | None:
-    """Copy a sparse matrix by columns, if that takes about as much memory as a fit does anyway."""
+    """Copy a sparse matrix by columns, or give None if that would take too much memory.
+
+    A copy may take about as much memory as a fit does anyway.
+    """
     if isinstance(data, SparseDataset) and data.X.nnz <= _MOST_ENTRIES_COPIED * data.shape[1]:
         return data.transposed()
     return None
 
 
 def _swept_covariance_product(Z: CentredMatrix, columns: ColumnStats) -> Product:
-    """Make the product in one sweep along the rows."""
+    """Make the function that multiplies by the uncentred covariance, in one sweep of the rows."""
     return _swept_product(Z, Z.data, or_one(columns.standardizer.gain), columns.dof)
 
 
 def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Dataset) -> Product:
-    """Make the product in one sweep along the columns, where weights and gains change places."""
+    """Make the function that multiplies by the uncentred Gram matrix, in one sweep of the columns.
+
+    `by_columns` is the transposed data, in which weights and gains change places.
+    """
     gain = columns.standardizer.gain
     weighted = by_columns.weighted(None if gain is None else gain * gain)
     return _swept_product(Z, weighted, np.sqrt(or_one(Z.data.weights)), columns.dof)
 
 
 def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float) -> Product:
-    """Make the product with the scatter of `data * gain`, over the degrees of freedom."""
+    """Make the function that multiplies rows by the scatter of `data * gain`, over `dof`."""
     factors = gain / math.sqrt(dof)
 
     def product(rows: Array) -> Array:

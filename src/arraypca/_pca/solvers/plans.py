@@ -27,9 +27,13 @@ from .spectrum import Request, Spectrum
 RESIDUAL_SHARE = 1 / 4
 """Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
 
-_CLOSE = 2e-3  # a relative error whose square, over the gap, is likely to be within the promise
-_USUAL_FLOAT32_DRIFT = 3e-6  # as `Floats` measures it on Gaussian rows
+# An answer with at most this relative error may be confirmed. The error's square, over the gap, is
+# then likely to be within the promise.
+_CLOSE = 2e-3
+# The drift of float32 products, as `Floats` measures it on Gaussian rows.
+_USUAL_FLOAT32_DRIFT = 3e-6
 
+# A probe's time and blocks are planned for this many components.
 PROBED_RANK = 16
 PROBE_SHARE = 1 / 6
 """A probe that fails wastes at most about this share of the time that the next plan takes."""
@@ -41,40 +45,42 @@ class Grade(IntEnum):
     ROUNDED = auto()
     """The plan's values are rounded to fewer than 32 bits."""
     COARSE = auto()
-    """It multiplies in float32, where the device has float64."""
+    """The plan multiplies in float32, where the device has float64."""
     SQUARED = auto()
-    """It decomposes a scatter of the device's finest products."""
+    """The plan decomposes a scatter of the device's finest products."""
     STAGED = auto()
-    """It takes those products, and searches for small variances apart from the large ones."""
+    """The plan iterates on the finest products, and seeks small variances apart from large ones."""
     FACTORED_IN_SINGLE = auto()
+    """The plan takes the SVD of a float32 factor, on a device that has no float64."""
     FACTORED = auto()
+    """The plan takes the SVD of a float64 factor."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(ABC):
-    """What every plan has: its predicted time and memory, and its place on the ladder."""
+    """One way to solve a problem, with its predicted time and memory, and its grade."""
 
     is_exact: ClassVar[bool] = True
-    """Whether its time does not depend on the spectrum."""
+    """Whether the plan is a direct method, whose time does not depend on the spectrum."""
     seconds: float = 0
     n_bytes: float = 0
     margin: float = 1
-    """The factor by which it must promise to beat a plan that is surer to succeed."""
+    """The factor by which the plan must promise to beat one that is surer to succeed."""
 
     @property
     @abstractmethod
     def solver(self) -> str:
-        """The name by which a caller asks for it."""
+        """The value of `svd_solver` by which a caller asks for this plan."""
 
     @property
     @abstractmethod
     def work(self) -> Space:
-        """The space in which it multiplies."""
+        """The space in which the plan multiplies."""
 
     @property
     @abstractmethod
     def grade(self) -> Grade:
-        """How precise it is."""
+        """How precise the plan is."""
 
     @abstractmethod
     def run(
@@ -91,13 +97,15 @@ class Plan(ABC):
 
     @property
     def fits(self) -> bool:
+        """Whether the plan's work arrays fit in the memory that is free now."""
         return memory.fits(self.n_bytes, self.work.float64)
 
     def settles(self, spectrum: Spectrum, request: Request) -> bool:
-        """Whether this answer of its own leaves nothing for another plan to do."""
+        """Tell whether this plan's `spectrum` is good enough that no other plan need run."""
         if self.grade > Grade.ROUNDED:
             return spectrum.satisfies(request)
-        # No later pass could mend the signs of such components, or all that they leave out.
+        # With rounded values, the signs and the discarded variance must be right too, as no later
+        # pass could mend them.
         promise = request.promise
         # A GPU takes a finer scatter in less time than it measures what is left out.
         is_measurable = not self.work.is_gpu and spectrum.lets_discarded_be_measured(promise)
@@ -108,13 +116,17 @@ class Plan(ABC):
         return not (promise.tolerance <= SINGLE.tolerance and spectrum.has_tied_signs)
 
     def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
-        """Pick the plans that are worth trying, as this answer has not settled the problem."""
+        """Pick from `others` the plans still worth trying, now that this one has fallen short.
+
+        `spectrum` is this plan's answer, or None if it gave way. By default the plans of a higher
+        grade are picked.
+        """
         return [other for other in others if other.grade > self.grade]
 
 
 @dataclass(frozen=True)
 class Full(Plan):
-    """The SVD of a triangular factor."""
+    """The plan that takes the SVD of a triangular factor, which is the most precise."""
 
     solver = "full"
     space: Space
@@ -139,12 +151,12 @@ class Full(Plan):
 
 @dataclass(frozen=True)
 class Covariance(Plan):
-    """The eigenpairs of the p x p covariance, which suits tall data."""
+    """The plan that decomposes the p x p covariance, which suits tall data."""
 
     solver = "covariance_eigh"
     rung: Rung
     goal: Goal | None = None
-    """For an iteration that is tried before `eigh`, if that should be quicker."""
+    """The goal of a subspace iteration to try before `eigh`, if that should be quicker."""
 
     @property
     def work(self) -> Space:
@@ -166,6 +178,10 @@ class Covariance(Plan):
         return self._decompose(Z.covariance(self.rung), request, earlier, others)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        """Pick the finer plans, after a `Confirmation` if a rounded answer narrowly failed.
+
+        After 16-bit integers, float32 plans are left out unless the answer shows that they may do.
+        """
         finer = super().successors(others, spectrum)
         if isinstance(self.rung, RoundedIntegers) and not (
             spectrum and _may_suit_float32(spectrum)
@@ -178,10 +194,15 @@ class Covariance(Plan):
     def _decompose(
         self, scatter: Scatter, request: Request, earlier: Spectrum | None, others: Sequence[Plan]
     ) -> Spectrum | None:
+        """Decompose the scatter by the quickest eigensolver that suits, with `eigh` as the last.
+
+        It gives None if the scatter's rounding is sure to break the promise, and a finer plan fits.
+        """
         least = self._least_worth_finding(scatter, request, others)
         if least and eigh.is_hopeless(scatter, request, least):
             return None
-        start, found = _start_for(scatter, earlier), None
+        start = _start_for(scatter, earlier)
+        found = None
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
             if earlier and not earlier.has_tied_signs:
                 found = eigh.by_earlier_vectors(scatter, request, start)
@@ -207,7 +228,7 @@ class Covariance(Plan):
 
 @dataclass(frozen=True)
 class Gram(Covariance):
-    """The eigenpairs of the n x n Gram matrix, which suits wide data."""
+    """The plan that decomposes the n x n Gram matrix, which suits wide data."""
 
     solver = "gram_eigh"
 
@@ -231,13 +252,18 @@ class Confirmation(Plan):
     """
 
     of_plan: Covariance
+    """The plan whose answer is to be confirmed."""
     width: int
-    """How many of the earlier answer's vectors it multiplies."""
+    """How many of the earlier answer's vectors are multiplied."""
 
     @staticmethod
     def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
-        """Plan to confirm this answer, if it is close, and has few components and a gap after."""
-        count, size = len(spectrum.variances), spectrum.basis.shape[1]
+        """Plan to confirm an answer of `plan`, or give None if that is unlikely to pay.
+
+        The answer must be close, have few components, and have a gap after them.
+        """
+        count = len(spectrum.variances)
+        size = spectrum.basis.shape[1]
         width = min(block_width(count), spectrum.basis.shape[0])
         # Any wider, and a finer scatter would take little longer. The host's is half a product.
         is_thin = (3 if plan.work.is_gpu else 8) * width <= size
@@ -270,8 +296,9 @@ class Confirmation(Plan):
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
         if earlier is None or earlier.keeps(request.promise) or isinstance(request.rank, float):
-            return None  # its doubt was of something else
-        Z, is_gram = replace(Z, data=Z.data.in_dense_blocks()), isinstance(self.of_plan, Gram)
+            return None  # the earlier answer fell short in a way that this cannot mend
+        Z = replace(Z, data=Z.data.in_dense_blocks())
+        is_gram = isinstance(self.of_plan, Gram)
         operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
         spectrum = randomized.confirmed(operator, earlier, self.width)
         return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
@@ -279,7 +306,7 @@ class Confirmation(Plan):
 
 @dataclass(frozen=True)
 class Randomized(Plan):
-    """An iteration on the rows themselves, for as long as no exact plan would be quicker."""
+    """The plan that iterates on the rows themselves, while no exact plan would be quicker."""
 
     solver = "randomized"
     is_exact = False
@@ -287,11 +314,11 @@ class Randomized(Plan):
     pass_seconds: float = 0
     """The predicted time of one pass of block Lanczos."""
     goal: Goal | None = None
-    """For a subspace iteration that is tried before block Lanczos, if that should be quicker."""
+    """The goal of a subspace iteration to try before block Lanczos, if that should be quicker."""
     product_seconds: float = 0
     """The predicted time of one of that iteration's products."""
     residual_share: float = RESIDUAL_SHARE
-    """Zero iterates to working precision."""
+    """The share of the tolerance at which residuals stop. Zero iterates to working precision."""
 
     @property
     def work(self) -> Space:
@@ -309,7 +336,8 @@ class Randomized(Plan):
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
         rival = next((other.seconds for other in others if other.is_exact and other.fits), math.inf)
-        operator, spectrum = self._operator(Z), None
+        operator = self._operator(Z)
+        spectrum = None
         if self.goal is not None:
             patience = min(self.goal.patience, _ratio(rival, self.product_seconds))
             spectrum = randomized.by_subspace(
@@ -324,21 +352,25 @@ class Randomized(Plan):
         return self._with_components(spectrum, Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        """Pick the exact plans if the iteration gave up or stalled, and else the finer ones."""
         if spectrum is None or spectrum.stalled:
             return [other for other in others if other.is_exact]
         return super().successors(others, spectrum)
 
     def _operator(self, Z: CentredMatrix) -> Operator:
+        """Make the operator to iterate on, which is the Gram matrix or the covariance."""
         return (gram_operator if on_gram_side(Z) else covariance_operator)(Z, self.work)
 
     def _lanczos(
         self, Z: CentredMatrix, operator: Operator, request: Request, seconds: float
     ) -> Spectrum:
+        """Run block Lanczos, which stalls if it seems to need more than `seconds` to finish."""
         width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
         aim = self.residual_share * request.promise.tolerance
         return krylov.krylov(operator, request, width, aim, _ratio(seconds, self.pass_seconds))
 
     def _with_components(self, spectrum: Spectrum, Z: CentredMatrix) -> Spectrum:
+        """Turn the spectrum's vectors into components, if they are those of the Gram matrix."""
         return eigh.with_components(spectrum, Z, self.work) if on_gram_side(Z) else spectrum
 
 
@@ -359,13 +391,14 @@ class Probe(Randomized):
         return self._with_components(self._lanczos(Z, self._operator(Z), hoped, seconds), Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
+        """Pick every plan but the probes if this one stalled, and otherwise the finer ones."""
         if spectrum is not None and spectrum.stalled:
             return _without_probes(others)
         return super().successors(others, spectrum)
 
 
 def _may_suit_float32(spectrum: Spectrum) -> bool:
-    """Whether float32 products might keep their promise for these variances.
+    """Tell whether float32 products might keep their promise for these variances.
 
     They drift more than 16-bit integers do, so they help only where jitter was the trouble.
     """
@@ -378,7 +411,10 @@ def _without_probes(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _ratio(seconds: float, step: float) -> float:
-    """Say how many steps fit into `seconds`. A plan with no predicted time never gives up."""
+    """Count the steps of `step` seconds that fit into `seconds`.
+
+    If `step` is 0 the count is infinite, so a plan with no predicted time never gives up.
+    """
     return seconds / step if step else math.inf
 
 

@@ -11,32 +11,43 @@ from . import bulk, leading
 from .operators import Operator
 from .spectrum import Request, Spectrum
 
-_PROBES = 32  # random rows, which estimate a sum of many squares to a few percent
+# This many random rows estimate a sum of many squares to a few percent.
+_PROBES = 32
 
 
 def by_subspace(operator: Operator, request: Request, goal: leading.Goal) -> Spectrum | None:
-    """Find the operator's leading eigenpairs, or return None if the iteration gives up."""
+    """Find the operator's leading eigenpairs by subspace iteration, or None if that gives up."""
     if (found := leading.from_random_start(_symmetric(operator), goal, request.seed)) is None:
         return None
-    columns, known = operator.columns, found.values[: bulk.trusted(goal.count, goal.width)]
+    columns = operator.columns
+    known = found.values[: bulk.trusted(goal.count, goal.width)]
     squares = _squares_outside(operator, found.vectors[: len(known), :])
     rest = bulk.after(known, goal.count, columns.max_rank, columns.total, squares)
     return _spectrum(operator, found, rest)
 
 
 def confirmed(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
-    """Measure the errors of an answer from a coarse scatter, by one product with its basis."""
+    """Refine an answer from a coarse scatter and measure its errors, by one product.
+
+    The operator multiplies the first `width` rows of the `earlier` answer's basis.
+    """
     basis = operator.space.put(earlier.basis[:width, :])
     found = leading.confirmed(_symmetric(operator), basis, len(earlier.variances))
     return replace(_spectrum(operator, found, earlier.rest), basis=found.vectors)
 
 
 def _symmetric(operator: Operator) -> leading.Symmetric:
-    total, eps = operator.columns.total, operator.work.eps
+    """Wrap an operator as the matrix that the subspace iteration takes."""
+    total = operator.columns.total
+    eps = operator.work.eps
     return leading.Symmetric(operator.apply, operator.size, total, operator.space, eps)
 
 
 def _spectrum(operator: Operator, found: leading.Eigenpairs, rest: HostArray | None) -> Spectrum:
+    """Make the `Spectrum` of the wanted eigenpairs, adding the products' rounding to their errors.
+
+    `rest` holds estimates of the variances that are left out.
+    """
     count = len(found.errors)
     values, vectors = found.values[:count], found.vectors[:count, :]
     errors = found.errors + 6 * DOUBLE_EPS * values[0]
@@ -45,8 +56,11 @@ def _spectrum(operator: Operator, found: leading.Eigenpairs, rest: HostArray | N
 
 
 def _squares_outside(operator: Operator, vectors: Array) -> float:
-    """Estimate the sum of the squares of the other eigenvalues (Hutchinson, 1990)."""
+    """Estimate the sum of the squared eigenvalues, leaving out those of the given eigenvectors.
+
+    It takes one product with random rows (Hutchinson, 1990).
+    """
     space = operator.space
     probes = space.random(_PROBES, operator.size, seed=1)
     image = operator.apply(probes - linalg.matmul(linalg.matmul(probes, vectors.T), vectors))
-    return 3 * float(linalg.host_row_squares(image).mean())  # their variance is 1 / 3
+    return 3 * float(linalg.host_row_squares(image).mean())  # a random entry's variance is 1 / 3

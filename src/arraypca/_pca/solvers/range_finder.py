@@ -8,12 +8,18 @@ from .centred import CentredMatrix
 from .operators import covariance_operator
 from .spectrum import Request, Spectrum
 
+# The number of components that is tried first for a fraction of the variance.
 _FIRST_GUESS = 16
 
 
 def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversamples: int) -> Spectrum:
-    """Sketch with k + `oversamples` columns. For a fraction, k doubles until it is enough."""
-    limit, work = min(Z.data.shape[0], Z.data.shape[1]), Z.space.ladder[0]
+    """Find k components from a random sketch of k + `oversamples` vectors.
+
+    The sketch takes `iterations` power iterations. For a fraction, k doubles until it is enough. If
+    a variance is near its rounding error, the sketch is repeated in the finest precision.
+    """
+    limit = min(Z.data.shape[0], Z.data.shape[1])
+    work = Z.space.ladder[0]
     rank = request.rank if isinstance(request.rank, int) else _FIRST_GUESS
     while True:
         width = min(rank + oversamples, limit)
@@ -29,8 +35,10 @@ def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversample
 def _sketch(
     Z: CentredMatrix, request: Request, work: Space, width: int, iterations: int
 ) -> Spectrum:
+    """Run the randomized SVD once, with `width` random vectors and so many power iterations."""
     operator = covariance_operator(Z, work)
-    columns, space = operator.columns, operator.space
+    columns = operator.columns
+    space = operator.space
     image = space.put(np.random.default_rng(request.seed).standard_normal((width, Z.data.shape[1])))
     for _ in range(iterations + 1):
         basis = factorisations.orthonormal_rows(image)
@@ -47,6 +55,7 @@ def _sketch(
     singular, vectors = factorisations.right_svd(projected)
     variances = singular**2 - lift
     count = min(request.count(variances, columns), width)
-    variances, errors = variances[:count], np.full(count, lift)
+    variances = variances[:count]
+    errors = np.full(count, lift)
     discarded = columns.total - float(variances.sum())
     return Spectrum.clipped(columns, variances, vectors[:count, :], errors, discarded)

@@ -1,7 +1,7 @@
 """The one bound on how far a scatter's rounding can move its eigenvalues.
 
 An entry (i, j) of a scatter C is rounded in proportion to sqrt(C_ii C_jj), so the variance along v
-is off in proportion to its load, `sum(v_i^2 C_ii)`. The textbook `eps * C_max` is far too gloomy
+is off in proportion to its load, `sum(v_i^2 C_ii)`. The textbook `eps * C_max` is far too large
 when the columns have different units.
 
 Rounding has two parts. Drift leans one way, as a long sum's does, and grows with the load. Jitter
@@ -30,7 +30,7 @@ class Check(NamedTuple):
     """A further pass that would measure a scatter's drift, which is rarely near the worst."""
 
     least_drift: float
-    """The best that it could find."""
+    """The smallest drift that the pass could find."""
     measure_drift: Callable[[], float]
 
 
@@ -46,6 +46,7 @@ class Rounding:
 
     @property
     def least_drift(self) -> float:
+        """The smallest drift that a check could find, or `drift` if there is no check."""
         return self.drift if self.check is None else self.check.least_drift
 
 
@@ -53,9 +54,9 @@ class Loads(NamedTuple):
     """The sizes that the errors along some unit vectors scale with, or limits on those sizes."""
 
     diagonal: HostArray | float
-    """`sum(v**2 * diagonal)` for each vector v."""
+    """The load `sum(v**2 * diagonal)` of each vector v, which its drift scales with."""
     jitter: HostArray | float
-    """`sum(v**2 * diagonal * jitter)`."""
+    """The sum `sum(v**2 * diagonal * jitter)` for each vector v, which gives its jitter."""
     offset: HostArray | float = 0.0
     """The variance along v that was taken off after the products, for their origin."""
 
@@ -73,7 +74,10 @@ class Exposure(NamedTuple):
     def at_most(
         vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
     ) -> "Exposure":
-        """Give what no vectors' squares could exceed. That often suffices, for far less work."""
+        """Give an upper bound on the exposure that needs none of the vectors' squares.
+
+        It often suffices, and takes far less work than `of`.
+        """
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
         rival = Loads(diagonal.max(), jitter)
         # The whole offset is a small share of the total variance, but not of the last one kept.
@@ -84,8 +88,12 @@ class Exposure(NamedTuple):
     def of(
         vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
     ) -> "Exposure":
-        """Compute it where the vectors are."""
-        space, squares = Space.of(vectors), vectors * vectors
+        """Compute the exposure of the eigenvectors in the rows of `vectors`, on their device.
+
+        `diagonal` and `offset` are those of the `Scatter`.
+        """
+        space = Space.of(vectors)
+        squares = vectors * vectors
         jitter = None if rounding.jitter is None else diagonal * rounding.jitter
         along_jitter = 0 if jitter is None else _times(squares, jitter)
         leading = Loads(_times(squares, diagonal), along_jitter, _times(vectors, offset) ** 2)
@@ -115,6 +123,7 @@ def bound(
     factoring = FACTORING_ERROR * abs(values[0])
 
     def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
+        """Bound the error of each variance from drift, and that from jitter."""
         sizes = np.abs(variances) + loads.offset
         drift = rounding.drift * (sizes + loads.diagonal)
         if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
@@ -133,8 +142,8 @@ def bound(
     drift, jitter = drift_and_jitter(values[:count], exposure.leading)
     errors = drift + jitter
     if count < len(values):  # rounding may have pushed a larger variance out of the leading ones
-        drift, more = drift_and_jitter(values[count : count + 1], exposure.rival)
-        errors[-1] = max(errors[-1], values[count] + drift[0] + more[0] - values[count - 1])
+        drift, rival_jitter = drift_and_jitter(values[count : count + 1], exposure.rival)
+        errors[-1] = max(errors[-1], values[count] + drift[0] + rival_jitter[0] - values[count - 1])
     # The trace has no jitter, so what the kept variances gain by that, the others lose.
     discarded_error = math.sqrt(jitter @ jitter)
     if rounding.jitter is not None and count < len(values):
@@ -151,13 +160,14 @@ def _own_jitter_of_discarded(
 
     `values` are the kept variances, whose errors from jitter are given, and then the next one.
     """
-    kept, after = values[:-1], abs(values[-1])
+    kept = values[:-1]
+    next_variance = abs(values[-1])
     load = float(exposure.rival.jitter)
     # The columns' corrections can add as much again to the jitter of the products.
     first_order = 2 * DEVIATIONS * math.sqrt(abs(discarded) * load)
     # A kept variance that is twice the next or more only pushes the others, to second order.
-    is_far = kept > 2 * after
-    shares = after / np.where(is_far, kept, np.inf)
+    is_far = kept > 2 * next_variance
+    shares = next_variance / np.where(is_far, kept, np.inf)
     pushes = 2 * size * (load + shares * exposure.leading.jitter)
     near = jitter[~is_far]
     return first_order + float(pushes[is_far].sum()) + math.sqrt(near @ near)
@@ -172,11 +182,14 @@ def _times(matrix: Array, vector: HostArray) -> HostArray:
 
 
 def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, size: int) -> Array:
-    """Say how many more deviations each variance can be off by, for having close neighbours.
+    """Give the further deviations by which each variance can be off, for having close neighbours.
 
-    Jitter spreads m equal eigenvalues over a semicircle, whose radius is 2 sqrt(m) deviations.
+    `values` are all the known eigenvalues of a scatter of `size` rows. `deviations` are those of
+    the jitter of `variances`. Jitter spreads m equal eigenvalues over a semicircle, whose radius is
+    2 sqrt(m) deviations.
     """
-    ascending, crowd = values[::-1], np.full(len(variances), size)
+    ascending = values[::-1]
+    crowd = np.full(len(variances), size)
     for _ in range(3):  # toward the most values that lie within their own semicircle
         diameter = 4 * deviations * np.sqrt(crowd)
         below = ascending.searchsorted(variances - diameter)
@@ -187,7 +200,7 @@ def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, si
 
 
 def _largest_load(room: HostArray, diagonal: HostArray) -> float:
-    """The greatest `sum(v**2 * diagonal)` of a unit vector v whose squares are at most `room`."""
+    """Give the greatest `sum(v**2 * diagonal)` of a unit vector whose squares are within `room`."""
     order = np.argsort(-diagonal)
     filled = np.minimum(np.cumsum(room[order]), 1)
     return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
@@ -199,12 +212,14 @@ def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) ->
     No load is less than the least column's, so a variance of `1 / x**2` has a relative error of at
     least `drift + a * x**2 + b * x`.
     """
-    varying, room = diagonal > 0, tolerance - rounding.least_drift
+    varying = diagonal > 0
+    room = tolerance - rounding.least_drift
     if not room > 0:
         return math.inf
     if not varying.any():
         return 0.0
-    a, b = rounding.least_drift * diagonal[varying].min(), 0.0
+    a = rounding.least_drift * diagonal[varying].min()
+    b = 0.0
     if rounding.jitter is not None:
         b = DEVIATIONS * math.sqrt((diagonal * rounding.jitter)[varying].min())
     return ((b + math.sqrt(b * b + 4 * a * room)) / (2 * room)) ** 2

@@ -22,18 +22,21 @@ from ..._engine.statistics.standardizer import Standardizer, or_one
 from ..products import int8, int16, int16_steps, sampling
 from .rounding import Check, Rounding
 
-_NARROWEST_FOR_INT8, _WORTH_INT8 = 64, 2e8  # columns, and multiplications
+# `ExactBytes` is taken from this many columns, and this many multiplications, on.
+_NARROWEST_FOR_INT8 = 64
+_WORTH_INT8 = 2e8
 
 HALF_NOISE = 2.0**-20 / 6
 """The mean variance that rounding to float16 at random gives to values just above 1."""
 
 _HALF_PEAK = 16  # a sample's largest size is scaled to this, which leaves room for 2,000 times it
-_HALF_PEAKS = (
-    2.0**-6,
-    2.0**15,
-)  # between which a column's largest size keeps all of float16's digits
+# A column whose largest size is between these two keeps all of float16's digits.
+_HALF_PEAKS = (2.0**-6, 2.0**15)
+# At most this many columns are sampled to choose the scale of a Gram matrix.
 _SAMPLED_COLUMNS = 1024
-_WORST_HALF_ERROR = 4e-3  # twice what rounding alone can do to a square
+# A diagonal with this relative error is not trusted. It is twice what rounding alone can do to a
+# square.
+_WORST_HALF_ERROR = 4e-3
 
 
 class Pass(NamedTuple):
@@ -46,10 +49,11 @@ class Pass(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The rows of its scatter."""
+        """The number of rows of the pass's scatter: p, or n if it is transposed."""
         return self.data.shape[not self.transposed]
 
     def fold(self, kernel: Reduction, work: Space) -> Totals:
+        """Make the pass with this kernel, in the space `work`, and give its totals."""
         return self.executor.fold(self.data, kernel, work, self.transposed)
 
 
@@ -71,13 +75,13 @@ class Rung(ABC):
 
     work: Space
     speed: ClassVar[float] = 1
-    """The rate of its products, over that of plain ones in `work`."""
+    """The rate of the rung's products, over that of plain ones in `work`."""
     rounds_values: ClassVar[bool] = False
-    """Whether it multiplies coarser values than those of `work`."""
+    """Whether the rung multiplies coarser values than those of `work`."""
 
     @abstractmethod
     def multiply(self, rows: Pass) -> Products:
-        """Make the pass."""
+        """Make one pass, and give the scatter's sums of products with their rounding."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ class Floats(Rung):
         squares = HOST.put(exact[0]) if exact else linalg.host_diagonal(matrix)
 
         def measure_drift() -> float:
+            """Take the sums of squares in a finer pass, and give the drift that they show."""
             kernel = reductions.squares(rows.standardizer, by_columns=rows.transposed)
             return self._drift_seen(squares, HOST.put(rows.fold(kernel, work.ladder[-1])[1]))
 
@@ -117,7 +122,10 @@ class Floats(Rung):
 
     @property
     def _least_drift(self) -> float:
-        """The rounding of the standardized values, and of exact squares that are only float32."""
+        """The drift that no measurement can rule out.
+
+        It is the rounding of the standardized values, and of exact squares that are only float32.
+        """
         return (8 if self.work.has_double else 24) * self.work.eps
 
 
@@ -148,6 +156,11 @@ class TensorCores(Rung):
         return Products(matrix, sums / scale, squares / scale / scale, rounding, correction)
 
     def _scaled_pass(self, rows: Pass, scale: HostArray) -> tuple[Array, ...]:
+        """Make the float16 pass on values that are multiplied by `scale`.
+
+        It gives the scatter, and then on the host the sums, the sums of squares and the largest
+        sizes, all of the scaled values.
+        """
         gain = or_one(rows.standardizer.gain) * scale * np.ones(rows.data.shape[1])
         kernel = reductions.half_scatter(rows.standardizer.with_gain(gain), rows.size)
         matrix, *totals = rows.fold(kernel, self.work)
@@ -159,9 +172,11 @@ class TensorCores(Rung):
         A Gram matrix adds its columns together, so they all get the same one.
         """
         data = rows.data
-        some = slice(None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if rows.transposed else 1)
-        standardizer = rows.standardizer.of_columns(some)
-        reach = sampling.reach(data.sample()[:, some], standardizer.unit, self.work)
+        sampled_columns = slice(
+            None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if rows.transposed else 1
+        )
+        standardizer = rows.standardizer.of_columns(sampled_columns)
+        reach = sampling.reach(data.sample()[:, sampled_columns], standardizer.unit, self.work)
         reach = reach * or_one(standardizer.gain) * (data.total_weight / data.n_rows) ** 0.5
         if rows.transposed or not reach.any():
             return self._scale_for(reach.max(keepdims=True))
@@ -173,6 +188,7 @@ class TensorCores(Rung):
         return self._scale_for(np.where(is_known, reach, usual))
 
     def _scale_for(self, peaks: HostArray) -> HostArray:
+        """Give the powers of two that scale `peaks` to near `_HALF_PEAK`, or 1 for a zero."""
         return np.where(peaks > 0, _HALF_PEAK / power_of_two(peaks, self.work), 1)
 
     def _rounding(self, errors: HostArray, peaks: HostArray, squares: HostArray) -> Rounding:
@@ -181,7 +197,7 @@ class TensorCores(Rung):
         Their median is the cores' truncation, which leans one way. The noise of the rounded values
         adds to the diagonal however many rows there are, so it is drift too.
 
-        Their scatter about that median is jitter. It understates the jitter of a component whose
+        Their spread about that median is jitter. It understates the jitter of a component whose
         variance lies in a few rows, as an outlier's does, since so few errors do not average out.
         At worst those rows hold each column's peak. `HALF_NOISE` times the peak's share of the
         squares covers four deviations of even that case.
@@ -236,7 +252,7 @@ def plain_rung(data: Dataset, work: Space) -> Rung:
 
 
 def _suits_int8(data: Dataset, work: Space) -> bool:
-    """Whether these rows are bytes whose covariance would be quicker from `ExactBytes`."""
+    """Tell whether these rows are bytes whose covariance would be quicker from `ExactBytes`."""
     if data.type_name not in ("int8", "uint8", "bool"):
         return False
     n, p = data.shape
@@ -259,5 +275,5 @@ def _correction(errors: HostArray) -> HostArray:
 
 
 def _relative_errors(found: HostArray, exact: HostArray) -> HostArray:
-    """Give `found / exact - 1`, or zero where `exact` is."""
+    """Give `found / exact - 1`, or zero where `exact` is zero."""
     return np.divide(found, exact, out=np.ones_like(exact), where=exact > 0) - 1

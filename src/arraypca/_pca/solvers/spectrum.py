@@ -13,11 +13,14 @@ from ..._promise import Promise
 from . import ties
 
 _RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
-_LARGEST_FRACTION = 1 - 1e-13  # closer to 1, the rounding of a sum would decide the rank
+# For a fraction any closer to 1, the rounding of a sum would decide the rank.
+_LARGEST_FRACTION = 1 - 1e-13
 
 
 @dataclass(frozen=True)
 class Request:
+    """What a solver is asked for: how many components, and how accurately."""
+
     rank: int | float
     """A number of components, or a fraction of the variance for them to exceed."""
     promise: Promise
@@ -27,7 +30,11 @@ class Request:
     """The rank that a fraction is hoped to take. It sizes the blocks, and limits nothing."""
 
     def count(self, variances: HostArray, columns: ColumnStats) -> int:
-        """How many to keep, given the leading variances. More than those, if they fall short."""
+        """Count the components to keep, given the leading variances.
+
+        If those variances fall short of the requested fraction, the count is one more than their
+        number, as far as the data's rank allows.
+        """
         if isinstance(self.rank, int):
             return self.rank
         goal = min(self.rank, _LARGEST_FRACTION) * columns.total
@@ -35,7 +42,10 @@ class Request:
         return max(min(int(short) + 1, columns.max_rank), 1)
 
     def likely_count(self, limit: int) -> int:
-        """A guess made before any variance is known: about right if the j-th is 1 / j."""
+        """Guess the number of components, out of at most `limit`, before any variance is known.
+
+        For a fraction, the guess is about right if the j-th variance is 1 / j.
+        """
         return self.rank if isinstance(self.rank, int) else self.expected or int(limit**self.rank)
 
     @property
@@ -51,9 +61,11 @@ class Spectrum:
     columns: ColumnStats
     variances: HostArray
     components: Array
-    """In float64, on the device that found them."""
+    """The components as rows, in float64, on the device that found them."""
     errors: HostArray
+    """A bound on the absolute error of each variance."""
     discarded: float
+    """The total variance that the components leave out."""
     discarded_error: float
     stalled: bool = False
     """Whether an iteration ran out of passes."""
@@ -73,7 +85,10 @@ class Spectrum:
         rest: HostArray | None = None,
         basis: Array = None,
     ) -> "Spectrum":
-        """Remove what can only be rounding: negative variances, and any beyond the data's rank."""
+        """Make a spectrum in which negative variances, and any beyond the data's rank, are zero.
+
+        Such variances can only be rounding.
+        """
         variances, any_left = np.maximum(variances, 0), len(variances) < columns.max_rank
         if len(variances) > columns.max_rank:
             possible = np.arange(len(variances)) < columns.max_rank
@@ -90,17 +105,17 @@ class Spectrum:
         )
 
     def keeps(self, promise: Promise) -> bool:
-        """Whether every variance is as accurate as the promise asks."""
+        """Tell whether every variance is as accurate as the promise asks."""
         if self._worst_error <= promise.tolerance:
             return True
         return bool(kept(self.variances, self.errors, promise).all())
 
     def knows_discarded(self, promise: Promise) -> bool:
-        """Whether the variance that is left out is accurate enough for `noise_variance_`."""
+        """Tell whether the variance that is left out is accurate enough for `noise_variance_`."""
         return not self.discarded_error > 10 * promise.tolerance * self.discarded
 
     def lets_discarded_be_measured(self, promise: Promise) -> bool:
-        """Whether a pass that projects these components out would find the discarded variance.
+        """Tell whether a pass that projects these components out would find what is discarded.
 
         A component whose variance w is off by e leans toward each other direction by about e / w,
         and so leaves `e**2 / w` of its own variance in each.
@@ -110,7 +125,11 @@ class Spectrum:
         return bool(leaked <= 10 * promise.tolerance * (self.discarded - self.discarded_error))
 
     def satisfies(self, request: Request) -> bool:
-        """Whether a more precise solver has nothing to add."""
+        """Tell whether the variances are so accurate that a finer solver has nothing to add.
+
+        They must keep the promise. For whitening, each must also stand clear of the solver's error,
+        unless it is only the data's own rounding.
+        """
         if not self.keeps(request.promise):
             return False
         if not request.whiten:
@@ -119,11 +138,11 @@ class Spectrum:
         return bool((only_rounding | self._resolved(request.promise)).all())
 
     def is_final(self, request: Request) -> bool:
-        """Whether it satisfies the request, and needs no pass for the discarded variance either."""
+        """Tell whether the spectrum satisfies the request, and knows the discarded variance too."""
         return self.satisfies(request) and self.knows_discarded(request.promise)
 
     def is_beyond_doubt(self, promise: Promise) -> bool:
-        """Whether its errors are so small that a closer estimate of them would change nothing."""
+        """Tell whether the errors are so small that a closer estimate would change nothing."""
         is_close = self._worst_error <= min(promise.tolerance, _RESOLVED)
         return is_close and self.knows_discarded(promise)
 
@@ -144,7 +163,7 @@ class Spectrum:
         return ties.has_tied_signs(self.components, angles)
 
     def signal(self, promise: Promise) -> HostArray:
-        """Which variances stand clear of the data's own rounding, and of the solver's."""
+        """Mark the variances that stand clear of the data's own rounding, and of the solver's."""
         return (self.variances > self._rounding()) & self._resolved(promise)
 
     def _rounding(self) -> HostArray | float:
@@ -157,7 +176,7 @@ class Spectrum:
         return uncancelled(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray | bool:
-        """Say which variances stand clear of the solver's error, or True if they all do."""
+        """Mark the variances that stand clear of the solver's error, or give True if all do."""
         if self._worst_error <= _RESOLVED:
             return True
         covered = self.variances > promise.floor * self.variances[0]
@@ -165,20 +184,25 @@ class Spectrum:
 
 
 def kept(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray:
-    """Which variances are accurate enough, or certainly too small for the promise to cover."""
+    """Mark the variances that are accurate enough, or surely too small for the promise to cover."""
     too_small = variances + errors <= promise.floor * variances[0]
     return too_small | (errors <= promise.tolerance * variances)
 
 
 def uncancelled(vectors: Array, diagonal: HostArray) -> HostArray:
-    """`sum(v**2 * diagonal)` for each row v: its variance, if no columns' covariances cancelled.
+    """Give the load `sum(v**2 * diagonal)` of each row v of `vectors`.
 
-    Rounding errors scale with this, and not with the variance that is left.
+    That is the variance along v if no columns' covariances cancelled. Rounding errors scale with
+    it, and not with the variance that is left.
     """
     weights = Space.of(vectors).put(diagonal[:, None])
     return HOST.put(linalg.matmul_between_passes(vectors * vectors, weights))[:, 0]
 
 
 def most_components(n_rows: int, count: float, width: int) -> int:
-    """As many as the rows would have if each were repeated as often as its weight says."""
+    """Give the most components that `n_rows` weighted rows of `width` columns can have.
+
+    `count` is their total weight. Each row counts as if it were repeated as often as its weight
+    says.
+    """
     return min(max(n_rows, int(count)), width)

@@ -34,9 +34,13 @@ centred rows are a factor too, which suits a summary that is about to join a squ
 
 
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
-    """Sum up one batch. A square matrix stays on the GPU that made it, if that can keep it."""
+    """Reduce one batch to a `Summary`: its columns' ranges and means, and a matrix in `form`.
+
+    A square matrix stays on the GPU that made it, if that can keep it.
+    """
     low, high = finite_range(executor, data.in_dense_blocks(), space)
-    unit, work = unit_for(low, high, HOST), space.float64
+    unit = unit_for(low, high, HOST)
+    work = space.float64
     measure: Measure[Any] = partial(measure_factor if form == "factor" else measure_sums, work)
     if form == "scatter":
         measure = partial(measure_scatter, plain_rung(data, work))
@@ -74,18 +78,21 @@ def _about_the_mean(scatter: Array, offset: HostArray, work: Space) -> Array:
 
 @dataclass(frozen=True)
 class CentredSummary:
-    """The operations of `CentredMatrix` that a summary can give."""
+    """A stream's summary, offering the covariance and the factor as a `CentredMatrix` does."""
 
     summary: Summary
     columns: ColumnStats
     column_variances: HostArray
-    """In the input's units, with no correction for the degrees of freedom."""
+    """The columns' variances in the input's units, with no correction for degrees of freedom."""
 
     @staticmethod
     def of(
         summary: Summary, home: Space, stored_eps: float, center: bool, standardize: bool
     ) -> "CentredSummary":
-        """For results in `home`."""
+        """Prepare a summary for the solvers, in units that suit results in the space `home`.
+
+        `stored_eps` is the precision of the type in which the rows were stored.
+        """
         constant = (summary.low == summary.high) & center
         summary = summary.in_units(np.where(constant, 1, unit_for(summary.low, summary.high, home)))
         sums = summary.column_sums(center)
@@ -93,15 +100,18 @@ class CentredSummary:
         return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
 
     def covariance(self) -> Scatter:
+        """Scale a copy of the summary's scatter into the covariance, in working units."""
         matrix = linalg.scale(self.summary.scatter.copy(), self._gain)
         variances = self.columns.variances
         offset = np.zeros_like(variances)
         return Scatter(self.columns, matrix, variances, offset, Rounding(_SUMMARY_DRIFT))
 
     def factor(self, work: Space) -> Factor:
+        """Scale the summary's factor into R, such that `R.T @ R` is the covariance."""
         gain = self.summary.space.put(np.full(len(self.summary.unit), self._gain))
         return Factor(self.columns, self.summary.matrix * gain)
 
     @property
     def _gain(self) -> HostArray:
+        """The factor on each column that turns sums of products into the covariance."""
         return or_one(self.columns.standardizer.gain) / math.sqrt(self.columns.dof)

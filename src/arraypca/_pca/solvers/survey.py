@@ -21,7 +21,8 @@ from ..._engine.statistics.standardizer import Standardizer
 from ..products.sampling import is_near_zero, near_mean
 from .rungs import Pass, Products, Rung
 
-_WORTH_NOT_COPYING = 20_000  # cells
+# From this many cells on, an origin of zero is tried, which saves copying the blocks.
+_WORTH_NOT_COPYING = 20_000
 
 Found = TypeVar("Found")
 Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
@@ -29,19 +30,22 @@ Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
 
 
 def measure_sums(work: Space, rows: Pass) -> tuple[ColumnSums, None]:
-    """Find only the columns' sums."""
+    """Find the columns' sums and sums of squares in one pass. The second result is None."""
     sums, squares = rows.fold(reductions.squares(rows.standardizer), work)
     return _column_sums(rows, sums, squares), None
 
 
 def measure_scatter(rung: Rung, rows: Pass) -> tuple[ColumnSums, Products]:
-    """Also find the p x p sums of products about the standardizer's origin."""
+    """Find the columns' sums, and the p x p sums of products about the standardizer's origin."""
     products = rung.multiply(rows)
     return _column_sums(rows, products.sums, products.squares), products
 
 
 def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
-    """Also find a matrix R such that `R.T @ R` is the sums of products about the mean."""
+    """Find the columns' sums, and R such that `R.T @ R` is the sums of products about the mean.
+
+    If the standardizer has no shift, the products are about zero.
+    """
     (R,) = rows.fold(reductions.bordered_triangle(rows.standardizer, rows.size), work)
     shifted = R[:, 1:]
     sums = _column_sums(rows, R[0, 0] * R[0, 1:], linalg.column_squares(shifted, work.float64))
@@ -49,6 +53,7 @@ def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
 
 
 def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
+    """Gather a pass's sums and squares on the host, with the data's weights, as `ColumnSums`."""
     standardizer = rows.standardizer
     data = rows.data
     count = data.total_weight
@@ -60,7 +65,7 @@ def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
 
 @dataclass(frozen=True)
 class Survey:
-    """Chooses the origin and the units of a first pass, and repeats the pass if they were wrong."""
+    """The first pass, which chooses an origin and units, and is repeated if they were wrong."""
 
     executor: Executor
     data: Dataset
@@ -76,9 +81,10 @@ class Survey:
         return near_mean(self.data.sample(), unit, self.space, robust=self.data.density is not None)
 
     def origin_for(self, rung: Rung) -> Standardizer:
-        """As `origin`, but zero if the rung can spare the four bits that a small mean costs.
+        """Give the standardizer that a rung's pass begins with: a shift of zero, or else `origin`.
 
-        Blocks then need no copy.
+        A float64 rung can spare the four bits that a small mean costs. With a shift of zero, its
+        blocks need no copy.
         """
         n, p = self.data.shape
         if not (self.center and rung.work.double and n * p >= _WORTH_NOT_COPYING):
@@ -88,7 +94,11 @@ class Survey:
         return near_mean(sample, None, self.space, robust=self.data.density is not None)
 
     def in_range(self, measure: Measure[Found], origin: Standardizer) -> tuple[ColumnSums, Found]:
-        """Measure from `origin`, or else in units in which results neither overflow nor vanish."""
+        """Run the pass `measure` from `origin`, and give its results once they are accurate.
+
+        The pass is repeated in other units if its squares overflow or vanish, and from a nearer
+        origin if they cancel. Data that is not finite raises an error.
+        """
         sums, found = measure(Pass(self.executor, self.data, origin))
         if not self._is_in_range(sums, slice(None)):
             low, high = finite_range(self.executor, self.data, self.space)
@@ -102,14 +112,18 @@ class Survey:
     def uncancelled(
         self, measure: Measure[Found], sums: ColumnSums, found: Found
     ) -> tuple[ColumnSums, Found]:
-        """Keep a measurement, unless its own sums show that its origin was far from the mean."""
+        """Give `sums` and `found` back, or measure again if their origin was far from the mean."""
         if not sums.cancelled:
             return sums, found
         return measure(Pass(self.executor, self.data, sums.nearer(self.space)))
 
     def _is_in_range(self, sums: ColumnSums, varying: HostArray | slice) -> bool:
-        """Whether the variances that matter leave room for long sums above and small ones below."""
-        limit, squares = 2.0 ** (400 if self.space.double else 80), sums.shifted_squares
+        """Tell whether the sums of squares are far from both overflow and underflow.
+
+        `varying` selects the columns that are not constant, as only their squares can be too small.
+        """
+        limit = 2.0 ** (400 if self.space.double else 80)
+        squares = sums.shifted_squares
         if not (largest := squares.max()) < limit * sums.count:  # or is NaN
             return False
         if not isinstance(varying, slice) and not varying.any():

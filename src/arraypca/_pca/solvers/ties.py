@@ -13,15 +13,21 @@ from ..._backend.space import HOST, Array, HostArray, Space
 SINGLE_TIE, DOUBLE_TIE = 1e-4, 1e-6
 """Loadings whose sizes are this close, relatively, tie for the one that is made positive."""
 
-_NEAR_TIE = 2e-2  # more than rounded values move a loading, beside its largest
-_WITNESSES, _TIES_OF_A_SYMMETRY = 32, 3  # so many ties in so many components are no accident
-_UNLIKELY_IMBALANCE = 0.3  # over the root of a vector's length. A random vector has about 2
+# Rounded values move a loading by less than this share of the component's largest.
+_NEAR_TIE = 2e-2
+# Three ties among the first 32 components are no accident, and so show a symmetry.
+_WITNESSES = 32
+_TIES_OF_A_SYMMETRY = 3
+# An imbalance below this, over the root of a vector's number of entries, is no accident. A random
+# vector has about 2.
+_UNLIKELY_IMBALANCE = 0.3
 
 
 def has_tied_signs(components: Array, angles: HostArray) -> bool:
-    """Whether a component is near a tie but not in it, and a symmetry may be the cause.
+    """Tell whether a symmetry of the data may have left a component's sign to its error.
 
-    The `angles` bound how far each component is from the exact one.
+    That is so if its largest positive and negative loadings are near a tie but not in it, and the
+    components show a symmetry. The `angles` bound how far each component is from the exact one.
     """
     space = Space.of(components)
     high, low = (HOST.put(end(components, axis=1)) for end in (space.xp.max, space.xp.min))
@@ -38,7 +44,7 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
 
 
 def _has_opposite_pairs(components: Array, angles: HostArray) -> bool:
-    """Whether in some component every loading has its negative, as far as its angle can tell."""
+    """Tell whether in some component every loading has its negative, to within its angle."""
     xp = Space.of(components).xp
     ascending = xp.sort(components, axis=1, stable=False)
     imbalances = np.sqrt(linalg.host_row_squares(ascending + xp.flip(ascending, axis=1)))
