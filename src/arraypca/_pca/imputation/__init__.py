@@ -27,7 +27,10 @@ from .table import standardized
 
 
 def without_empty_rows(data: Dataset) -> Dataset:
-    """Leave out the rows that have no cell. Only those that lack their first need a look."""
+    """Give the dataset without the rows in which every cell is missing.
+
+    Only rows that lack their first cell need a look. It raises if fewer than two rows remain.
+    """
     with data.device.active():
         (suspects,) = np.nonzero(np.isnan(HOST.put(data.X[:, 0])))
     empty = suspects[np.isnan(data.take(suspects)).all(axis=1)] if len(suspects) else suspects
@@ -45,13 +48,17 @@ def without_empty_rows(data: Dataset) -> Dataset:
 
 
 def has_holes(executor: Executor, data: Dataset, space: Space) -> bool:
-    """Whether any row has a NaN."""
+    """Tell whether any row has a NaN, by one pass over the data."""
     kernel = reductions.extremes(weighted=data.weights is not None)
     return bool(np.isnan(HOST.put(executor.fold(data, kernel, space)[0])).any())
 
 
 def imputed(data: Dataset, request: Request, center: bool, standardize: bool) -> Spectrum:
-    """Decompose a dense matrix in memory, of which this holds a few copies in float64."""
+    """Find the components of a table with missing cells, from its expected covariance.
+
+    The table must be dense and in memory, and a few float64 copies of it are held. It raises if the
+    known cells are too few to impute the others from.
+    """
     values = np.array(HOST.put(data.X), order="C")
     _refuse_infinities(values, data)
     weights = np.ones(len(values)) if data.weights is None else data.weights
@@ -65,24 +72,25 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     table, units = standardized(values, absent, weights, effective_rows(count, data.weight_squares))
     varying = units.deviations > 0
     sizes = np.where(standardize, 1, units.deviations * or_one(units.origin.unit))[varying]
-    found = complete(table, request, sizes)
-    check_variances(found.variances, np.flatnonzero(varying), data.column)
-    found = found.among(varying).scaled(units.deviations)
-    origin = units.origin.shifted(found.mean, HOST)
+    completed = complete(table, request, sizes)
+    check_variances(completed.variances, np.flatnonzero(varying), data.column)
+    completed = completed.among(varying).scaled(units.deviations)
+    origin = units.origin.shifted(completed.mean, HOST)
     if not center:
-        found = found.about_zero(or_zero(units.origin.shift))
+        completed = completed.about_zero(or_zero(units.origin.shift))
         origin = replace(origin, shift=None, remainder=None)
 
     width = data.shape[1]
     n_rows = max(data.n_rows, int(count))  # as the repeats of a row may differ in its holes
-    squares = count * found.variances
+    squares = count * completed.variances
     sums = ColumnSums(origin, count, data.weight_squares, n_rows, np.zeros(width), squares)
     columns = describe(sums, data.home, data.stored_eps, standardize)
     gain = or_one(columns.standardizer.gain) * math.sqrt(count / columns.dof)
-    return decomposed(found.scaled(gain), columns, request)
+    return decomposed(completed.scaled(gain), columns, request)
 
 
 def _refuse_infinities(values: HostArray, data: Dataset) -> None:
+    """Raise an error that names the first infinite cell, ignoring rows whose weight is zero."""
     infinite = np.isinf(values)
     if data.weights is not None:
         infinite[data.weights == 0] = False

@@ -7,11 +7,16 @@ import numpy as np
 from ..._backend.space import HostArray
 from ..._promise import warn
 
+# After this many rounds of EM, the fit warns and gives what it has.
 _MOST_ROUNDS = 3000
+# A leap takes two rounds to find its direction, and one more from where it lands.
 _ROUNDS_PER_LEAP = 3
-_GROWTH = 4  # of the limit on a leap, each time that it is reached, as in the paper
-_LEAST_TOLERANCE = 1e-3  # below which no estimate from an incomplete table is of more use
-_MOST_TOLERANCE = 3e-2  # which is the tolerance for about ten holes
+# The limit on a leap's length grows by this factor each time that it is reached, as in the paper.
+_GROWTH = 4
+# A tolerance below this makes no estimate from an incomplete table more useful.
+_LEAST_TOLERANCE = 1e-3
+# The loosest tolerance, which is that for about ten holes: 0.1 / sqrt(10).
+_MOST_TOLERANCE = 3e-2
 
 
 def fixed_point(
@@ -20,12 +25,16 @@ def fixed_point(
     distance: Callable[[HostArray, HostArray], float],
     holes: float,
 ) -> HostArray:
-    """Improve a vector of parameters in standard units, until a whole leap hardly moves it.
+    """Improve a vector of parameters from `start` until a whole leap hardly moves it, and give it.
+
+    `improve` takes one round of EM. `distance` measures the change between two vectors, in standard
+    units. `holes` is the number of holes in the column that has the most. It warns if the vector
+    does not settle.
 
     Chance moves the mean of a column's `holes` by `1 / sqrt(holes)`, whatever the model. A change
     of a tenth of that is too small to matter.
     """
-    settled = np.clip(0.1 / np.sqrt(holes), _LEAST_TOLERANCE, _MOST_TOLERANCE)
+    tolerance = np.clip(0.1 / np.sqrt(holes), _LEAST_TOLERANCE, _MOST_TOLERANCE)
     current = improve(start)
     limit = _GROWTH
     for _ in range(_MOST_ROUNDS // _ROUNDS_PER_LEAP):
@@ -34,7 +43,7 @@ def fixed_point(
         step = once - current
         bend = twice - once - step
         length = np.clip(np.linalg.norm(step) / (np.linalg.norm(bend) or 1), 1, limit)
-        if length < limit and distance(current, twice) * length <= settled:
+        if length < limit and distance(current, twice) * length <= tolerance:
             return twice
 
         leap = current + 2 * length * step + length**2 * bend
@@ -43,7 +52,7 @@ def fixed_point(
             current = twice
             limit = _GROWTH
             continue
-        if distance(current, landed) <= settled:
+        if distance(current, landed) <= tolerance:
             return landed
         current = landed
         if length == limit:

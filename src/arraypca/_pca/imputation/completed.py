@@ -16,15 +16,22 @@ from ..solvers.centred import Factor
 from ..solvers.full import full
 from ..solvers.spectrum import Request, Spectrum
 
-_WIDEST_WHOLE = 512  # columns, of which every variance is found
+# For a table of up to this many columns, every variance is found.
+_WIDEST_WHOLE = 512
+# The iteration of `_leading` carries this many vectors beyond the wanted ones.
 _SPARE_VECTORS = 10
-_SETTLED = 1e-5  # the relative change of a variance in one step, far below its sampling error
+# That iteration stops once a step changes each variance by this share, which is far below its
+# sampling error.
+_SETTLED = 1e-5
 _MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
 class Completed:
-    """The covariance about `mean` is `rows.T @ rows + diag(noise)`."""
+    """The mean and the covariance that a table is expected to have once its holes are filled.
+
+    The covariance about `mean` is `rows.T @ rows + diag(noise)`.
+    """
 
     mean: HostArray
     rows: HostArray
@@ -32,6 +39,7 @@ class Completed:
 
     @property
     def variances(self) -> HostArray:
+        """The variance of each column, which is the covariance's diagonal."""
         return linalg.column_squares(self.rows, HOST) + self.noise
 
     def scaled(self, gain: HostArray) -> "Completed":
@@ -39,7 +47,7 @@ class Completed:
         return Completed(self.mean * gain, self.rows * gain, self.noise * gain**2)
 
     def among(self, varying: HostArray) -> "Completed":
-        """Put these columns where `varying` is true, and columns of zeros between them."""
+        """Widen the table to all the input's columns, with zeros where `varying` is false."""
         if varying.all():
             return self
 
@@ -51,13 +59,17 @@ class Completed:
         return Completed(widened(self.mean), widened(self.rows), widened(self.noise))
 
     def about_zero(self, shift: HostArray) -> "Completed":
-        """Give the products about zero, of the rows plus `shift`."""
+        """Add `shift` to the mean, and give the products about zero in place of the covariance."""
         rows = np.vstack([self.mean + shift, self.rows])
         return Completed(np.zeros_like(self.mean), rows, self.noise)
 
 
 def decomposed(table: Completed, columns: ColumnStats, request: Request) -> Spectrum:
-    """Find the leading components of a table in working units."""
+    """Find the requested components of a completed table that is in working units.
+
+    A narrow table, or one of which many components are wanted, goes to the `full` solver. Any other
+    gets an iteration.
+    """
     height, width = table.rows.shape
     wanted = request.rank if isinstance(request.rank, int) else min(height, width)
     if width <= max(_WIDEST_WHOLE, 3 * (wanted + _SPARE_VECTORS)):
@@ -78,12 +90,13 @@ class _Whole:
     columns: ColumnStats
 
     def factor(self, work: Space) -> Factor:
+        """Give the triangular factor of the table's covariance, including its noise."""
         blocks = [self.table.rows, np.diag(np.sqrt(self.table.noise))]
         return Factor(self.columns, factorisations.triangle(blocks, len(self.table.noise), work))
 
 
 def _leading(table: Completed, count: int) -> tuple[HostArray, HostArray]:
-    """Find `count` variances and components, by restarted block Krylov steps."""
+    """Find the first `count` variances and components, by restarted block Krylov steps."""
     size = count + _SPARE_VECTORS
     vectors = np.random.default_rng(0).standard_normal((size, len(table.noise)))
     vectors = factorisations.orthonormal_rows(_image(table, vectors))
@@ -107,12 +120,15 @@ def _leading(table: Completed, count: int) -> tuple[HostArray, HostArray]:
 
 
 def _image(table: Completed, vectors: HostArray) -> HostArray:
-    """Multiply each of these rows by the covariance."""
+    """Multiply each row of `vectors` by the table's covariance."""
     return vectors @ table.rows.T @ table.rows + vectors * table.noise
 
 
 def _variance_across(table: Completed, components: HostArray) -> float:
-    """Sum what the components leave. Taking their variances from the total could cancel it."""
+    """Sum the variance that is orthogonal to the components, from the residuals.
+
+    Subtracting the components' variances from the total could cancel all its digits.
+    """
     residuals = table.rows @ components.T @ components
     residuals -= table.rows
     outside = np.maximum(1 - linalg.column_squares(components, HOST), 0)

@@ -1,7 +1,8 @@
 """Complete a table by a factor model, in which each column has a noise of its own.
 
-In units of each column's noise, such a model is a probabilistic PCA, whose holes `_stats.holes`
-fills. A round fills them, and takes a step toward the leading components of the completed table.
+In units of each column's noise, such a model is a probabilistic PCA, whose holes are filled by
+`_engine.statistics.holes`. A round fills them, and takes a step toward the leading components of
+the completed table.
 """
 
 from collections.abc import Iterator
@@ -19,17 +20,24 @@ from .completed import Completed
 from .table import Table
 from .thin import regressed, thin_columns
 
-_COST_OF_A_LOADING = 500  # multiplications that take as long as one of a hole does in a round
+# In a round, each loading of each hole takes as long as this many multiplications.
+_COST_OF_A_LOADING = 500
 # With few rows for its rank, a model can find columns that happen to have no noise, and be sure of
 # them. So a noise is at least this share of a hole's variance, for each factor per row. Without it,
 # drop-out from 60 rows of 52 columns of a real table gave over ten times the error.
 _LEAST_NOISE_SHARE = 0.25
-_WEAKEST = 1e-4  # of its variance is left to a factor in the noise, so that it keeps a direction
-_FINEST_WATCHED = 1e-8  # a variance, below which rounding would keep it from settling
+# A factor that has sunk into the noise keeps this share of its variance, so that it keeps a
+# direction.
+_WEAKEST = 1e-4
+# Changes in a variance below this hardly count, as rounding would keep it from settling.
+_FINEST_WATCHED = 1e-8
 
 
 class _Factors(NamedTuple):
-    """The covariance is `loadings @ loadings.T + diag(deviations**2)`."""
+    """A factor model, whose covariance is `loadings @ loadings.T + diag(deviations**2)`.
+
+    `loadings` has a row for each column of the table, and a column for each factor.
+    """
 
     mean: HostArray
     deviations: HostArray
@@ -37,21 +45,23 @@ class _Factors(NamedTuple):
 
     @property
     def vector(self) -> HostArray:
+        """All the parameters in one flat vector, as `fixed_point` takes them."""
         return np.concatenate([self.mean, self.deviations, self.loadings.ravel()])
 
     @staticmethod
     def of(vector: HostArray, width: int) -> "_Factors":
+        """Unpack a model of `width` columns from its `vector`, keeping each noise above zero."""
         mean, deviations, loadings = np.split(vector, [width, 2 * width])
         deviations = np.maximum(np.abs(deviations), holes.LEAST_NOISE**0.5)
         return _Factors(mean, deviations, loadings.reshape(width, -1))
 
     @property
     def watched(self) -> HostArray:
-        """The variances of the columns, of the leading components, and of the mean noise."""
+        """The variances that must settle: of the columns, of the components, and the mean noise."""
         noise = self.deviations**2
-        of_columns = np.square(self.loadings).sum(axis=1) + noise
-        of_components = np.linalg.eigvalsh(self.loadings.T @ self.loadings) + noise.mean()
-        return np.concatenate([of_columns, of_components, [noise.mean()]])
+        column_variances = np.square(self.loadings).sum(axis=1) + noise
+        component_variances = np.linalg.eigvalsh(self.loadings.T @ self.loadings) + noise.mean()
+        return np.concatenate([column_variances, component_variances, [noise.mean()]])
 
 
 class _Filled(NamedTuple):
@@ -63,16 +73,17 @@ class _Filled(NamedTuple):
 
     rows: HostArray
     offset: HostArray
-    """How far its mean is from the model's."""
+    """How far the filled table's mean is from the model's."""
     basis: HostArray
     """Orthonormal columns that span the loadings, and are turned to lie nearest to them."""
     doubt_diagonal: HostArray
+    """The diagonal of K."""
     doubt_image: HostArray
-    """`K @ basis`."""
+    """The product `K @ basis`."""
 
 
 def completed_by_factors(table: Table, rank: int) -> Completed:
-    """Give the mean and the covariance that the complete table is expected to have."""
+    """Fit `rank` factors by EM, and give the complete table's expected mean and covariance."""
     width = table.width
     rounds = _Rounds(table, rank)
 
@@ -116,7 +127,7 @@ class _Rounds:
         self._shrinkage = table.width / (2 * table.independent_rows)
 
     def filled(self, model: _Factors) -> _Filled:
-        """Put each hole at its mean under the model."""
+        """Take the E step: fill each hole with its mean under the model, and sum up its doubt."""
         table = self._table
         level = 1 + self._shrinkage
         scaled = model.loadings / model.deviations[:, None]
@@ -140,7 +151,7 @@ class _Rounds:
         return _Filled(Z, offset, axes @ turn, diagonal, image @ turn)
 
     def improved(self, model: _Factors) -> _Factors:
-        """Fit the model again to the table that it completes."""
+        """Take one round of EM: fill the holes under `model`, and fit a new model to the result."""
         rows, offset, basis, doubt_diagonal, doubt_image = self.filled(model)
         table = self._table
         missing = table.missing_shares
@@ -161,19 +172,22 @@ class _Rounds:
             # A thin column is left out of the scores, or it would seem to predict itself.
             scores = rows @ ((basis * ~self._thin[:, None]) @ (axes / np.sqrt(values)))
             scores /= np.sqrt(table.weights)[:, None]
-            usual = np.sqrt(np.square(slopes[~self._thin]).mean(axis=0)) * strengths
+            usual_slopes = np.sqrt(np.square(slopes[~self._thin]).mean(axis=0)) * strengths
             for column in np.flatnonzero(self._thin).tolist():
-                fit = regressed(table, column, scores, usual, model.deviations[column] ** 2)
+                fit = regressed(table, column, scores, usual_slopes, model.deviations[column] ** 2)
                 mean[column], slopes[column], noise[column] = fit
 
-        of_a_hole = (doubt_diagonal + missing) @ model.deviations**2 / missing.sum()
-        least = _LEAST_NOISE_SHARE * of_a_hole * len(values) / table.independent_rows
-        deviations = np.sqrt(np.maximum(noise, max(least, holes.LEAST_NOISE)))
+        hole_variance = (doubt_diagonal + missing) @ model.deviations**2 / missing.sum()
+        least_noise = _LEAST_NOISE_SHARE * hole_variance * len(values) / table.independent_rows
+        deviations = np.sqrt(np.maximum(noise, max(least_noise, holes.LEAST_NOISE)))
         return _Factors(mean, deviations, slopes * strengths @ axes.T)
 
 
 def _start(table: Table, rank: int) -> _Factors:
-    """Take rough components of the table with zeros in its holes, and leave some noise to each."""
+    """Make the first model, from rough components of the table with zeros in its holes.
+
+    The loadings are shrunk, which leaves some noise to each column.
+    """
     Z = table.values * np.sqrt(table.weights)[:, None]
     Z /= np.sqrt(table.known_shares)
     basis = np.random.default_rng(0).standard_normal((rank, table.width))
@@ -190,8 +204,8 @@ def _distance(earlier: _Factors, later: _Factors) -> float:
     """
     before = earlier.watched
     after = later.watched
-    of_variances = np.abs(after - before) / (after + _FINEST_WATCHED)
-    return float(max(of_variances.max(), np.abs(later.mean - earlier.mean).max()))
+    variance_changes = np.abs(after - before) / (after + _FINEST_WATCHED)
+    return float(max(variance_changes.max(), np.abs(later.mean - earlier.mean).max()))
 
 
 def _fill(
@@ -200,7 +214,10 @@ def _fill(
     loadings: HostArray,
     scores: HostArray,
 ) -> HostArray:
-    """Write the means of these holes to Z. Return the weighted sum of their regressions."""
+    """Write the means of the holes in `groups` to Z, and give the sum of their regressions.
+
+    The sum is weighted, and has a row for each column of the table, as `loadings` has.
+    """
     total = np.zeros_like(loadings)
     for group, adder in groups:
         G = group.fill(Z, loadings, scores)
@@ -209,7 +226,10 @@ def _fill(
 
 
 def _adder(group: holes.Holes, weights: HostArray, width: int) -> csc_array:
-    """Make the matrix that takes something for each hole to its weighted sum for each column."""
+    """Make the sparse matrix that adds up values of a group's holes, by column and with weights.
+
+    It has a row for each of the table's `width` columns, and a column for each hole.
+    """
     columns = group.columns.ravel()
     entries = np.repeat(weights[group.rows], group.columns.shape[1])
     return csc_array((entries, columns, np.arange(len(columns) + 1)), (width, len(columns)))

@@ -28,23 +28,33 @@ _MOST_REPEATS = 4
 # With no ridge at all, EM diverges where the few non-zero cells of a column happen to be predicted,
 # as at the edge of the digits, and never settles where columns add up to one.
 _LEAST_UNEXPLAINED = 1e-6
-_SHARPENING_ROUNDS = 20  # each of which about halves what that floor has left
-_SHARPENING_CHANGE = 1e-3  # in a correlation
-_TIER_SHARE = 0.75  # so plain EM, within a tier, has most of the cells that it could have
-_FINEST_WATCHED = 1e-4  # a residual deviation, below which rounding would keep it from settling
+# The most rounds that `_sharpened` takes. Each about halves the variance that the floor has left.
+_SHARPENING_ROUNDS = 20
+# A round that changes a correlation by this much ends the sharpening.
+_SHARPENING_CHANGE = 1e-3
+# A tier ends at the column that only this share of its rows reach. So plain EM, within a tier, has
+# most of the cells that it could have.
+_TIER_SHARE = 0.75
+# Changes count for less where a residual deviation is below this, as rounding would keep it from
+# settling.
+_FINEST_WATCHED = 1e-4
 
 
 class _Gaussian(NamedTuple):
+    """A Gaussian model of the columns: its mean, and the Cholesky factor of its covariance."""
+
     mean: HostArray
     lower: HostArray
     """The covariance is `lower @ lower.T`, so that no extrapolation can make it indefinite."""
 
     @property
     def vector(self) -> HostArray:
+        """The mean and the lower triangle in one flat vector, as `fixed_point` takes them."""
         return np.concatenate([self.mean, self.lower[np.tri(len(self.mean), dtype=bool)]])
 
     @staticmethod
     def of(vector: HostArray, width: int) -> "_Gaussian":
+        """Unpack a model of `width` columns from its `vector`, keeping the diagonal above zero."""
         lower = np.zeros((width, width))
         lower[np.tri(width, dtype=bool)] = vector[width:]
         np.fill_diagonal(lower, np.maximum(np.abs(lower.diagonal()), LEAST_NOISE**0.5))
@@ -52,12 +62,12 @@ class _Gaussian(NamedTuple):
 
 
 def completed_by_gaussian(table: Table) -> Completed:
-    """Give the mean and the covariance that the complete table is expected to have."""
+    """Fit a full Gaussian by EM, and give the complete table's expected mean and covariance."""
     width = table.width
     order = np.argsort(-table.known_shares.round(9), kind="stable")
     tiers = _tiers(table, order)
-    rows = min(table.effective_rows, _MOST_REPEATS * table.independent_rows)
-    ridge = _RIDGE_ROWS_PER_CELL * table.known_shares.sum() / rows
+    n_rows = min(table.effective_rows, _MOST_REPEATS * table.independent_rows)
+    ridge = _RIDGE_ROWS_PER_CELL * table.known_shares.sum() / n_rows
 
     def improve(vector: HostArray) -> HostArray:
         return _improved(_Gaussian.of(vector, width), tiers, ridge, _LEAST_UNEXPLAINED).vector
@@ -65,9 +75,9 @@ def completed_by_gaussian(table: Table) -> Completed:
     def distance(earlier: HostArray, later: HostArray) -> float:
         return _distance(_Gaussian.of(earlier, width), _Gaussian.of(later, width))
 
-    holes = table.missing_shares.max() * rows
+    most_holes = table.missing_shares.max() * n_rows
     start = _Gaussian(np.zeros(width), np.eye(width))
-    model = _Gaussian.of(fixed_point(improve, start.vector, distance, holes), width)
+    model = _Gaussian.of(fixed_point(improve, start.vector, distance, most_holes), width)
     if model.lower.diagonal().min() ** 2 < _LEAST_UNEXPLAINED:
         model = _sharpened(model, tiers, ridge)
 
@@ -81,7 +91,7 @@ def completed_by_gaussian(table: Table) -> Completed:
 
 
 def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _Gaussian:
-    """Take away the variance that the floor left across an exact relation.
+    """Give a model without the variance that `_LEAST_UNEXPLAINED` left across an exact relation.
 
     Large units would magnify it. Rounds without the floor do that, but may go astray. So the model
     that is returned is the last one from which a round changed next to nothing.
@@ -98,7 +108,7 @@ def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _G
 
 
 def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
-    """Split the rows by their last known column in this order, and cut off their later columns.
+    """Split the rows into tiers by their last known column in `order`, without later columns.
 
     A tier ends where a quarter of its rows no longer reach a column. Most tables have only one.
     """
@@ -119,7 +129,7 @@ def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
 def _improved(
     model: _Gaussian, tiers: list[PatternedRows], ridge: float, floor: float
 ) -> _Gaussian:
-    """Take one round of EM.
+    """Take one round of monotone EM from `model`, and give the new model.
 
     The ridge is a few imagined rows of independent columns. Each has the variance that its column
     has given all the others, or else `floor`, so the ridge fades where cells can be predicted.
@@ -136,39 +146,47 @@ def _improved(
         weight = sum(part.weight for part in parts[index:])
         mean, covariance = _mean_and_covariance(parts[index:], stop)
         covariance = (weight * covariance + np.diag(ridge * unexplained[:stop])) / (weight + ridge)
-        own = _inverse(_cholesky(covariance))[start:]
+        tier_regressions = _inverse(_cholesky(covariance))[start:]
         # What the ridge takes from the variance of the guesses goes to that of the residuals.
-        penalties = np.square(np.tril(own, start - 1)) @ unexplained[:stop]
-        own /= np.sqrt(1 + penalties * ridge / (weight + ridge))[:, None]
-        regressions[start:stop, :stop] = own
-        intercepts[start:stop] = own @ mean
+        penalties = np.square(np.tril(tier_regressions, start - 1)) @ unexplained[:stop]
+        tier_regressions /= np.sqrt(1 + penalties * ridge / (weight + ridge))[:, None]
+        regressions[start:stop, :stop] = tier_regressions
+        intercepts[start:stop] = tier_regressions @ mean
         start = stop
     lower = _inverse(regressions)
     return _Gaussian(lower @ intercepts, lower)
 
 
 def _expected(tier: PatternedRows, mean: HostArray, whitener: HostArray) -> Moments:
-    """Find the moments of a tier's own columns."""
+    """Give the expected moments of a tier's rows, in the columns that the tier has.
+
+    `mean` is the model's, and `whitener` is the inverse of its Cholesky factor.
+    """
     leading = whitener[: tier.width, : tier.width]
     return tier.moments(mean[: tier.width], leading.T @ leading)
 
 
 def _extended(part: Moments, model: _Gaussian, whitener: HostArray) -> Moments:
-    """Add to a tier's moments the later columns, which none of its rows has."""
-    own = len(part.sums)
-    if own == len(model.mean):
+    """Extend a tier's moments to the later columns, which its rows lack, by the model."""
+    tier_width = len(part.sums)
+    if tier_width == len(model.mean):
         return part
-    slopes = np.vstack([np.eye(own), model.lower[own:, :own] @ whitener[:own, :own]])
-    intercepts = model.mean - slopes @ model.mean[:own]
-    mean, covariance = _mean_and_covariance([part], own)
+    slopes = np.vstack(
+        [
+            np.eye(tier_width),
+            model.lower[tier_width:, :tier_width] @ whitener[:tier_width, :tier_width],
+        ]
+    )
+    intercepts = model.mean - slopes @ model.mean[:tier_width]
+    mean, covariance = _mean_and_covariance([part], tier_width)
     mean = intercepts + slopes @ mean
-    unexplained = model.lower[:, own:]
+    unexplained = model.lower[:, tier_width:]
     products = slopes @ covariance @ slopes.T + unexplained @ unexplained.T + np.outer(mean, mean)
     return Moments(part.weight, part.weight * mean, part.weight * products)
 
 
 def _mean_and_covariance(parts: list[Moments], width: int) -> tuple[HostArray, HostArray]:
-    """Pool the first `width` columns of these moments."""
+    """Pool these moments, and give the mean and the covariance of the first `width` columns."""
     weight = sum(part.weight for part in parts)
     mean = np.sum([part.sums[:width] for part in parts], axis=0) / weight
     products = np.sum([part.products[:width, :width] for part in parts], axis=0) / weight
@@ -176,7 +194,10 @@ def _mean_and_covariance(parts: list[Moments], width: int) -> tuple[HostArray, H
 
 
 def _cholesky(covariance: HostArray) -> HostArray:
-    """Factor a covariance that may be singular, with the least noise that hides its rounding."""
+    """Give the lower Cholesky factor of a covariance that may be singular.
+
+    It adds to the diagonal the least noise, in steps of ten, that lets the factorisation succeed.
+    """
     noise = LEAST_NOISE
     while True:
         lower, failed = lapack.dpotrf(covariance + noise * np.eye(len(covariance)), lower=True)
@@ -186,11 +207,15 @@ def _cholesky(covariance: HostArray) -> HostArray:
 
 
 def _inverse(lower: HostArray) -> HostArray:
+    """Invert a lower triangular matrix."""
     return lapack.dtrtri(lower, lower=True)[0]
 
 
 def _distance(earlier: _Gaussian, later: _Gaussian) -> float:
-    """Measure the largest change, in deviations of what the earlier columns leave of each."""
+    """Measure the largest change of a mean or of the Cholesky factor between two models.
+
+    The unit is each column's residual deviation, given the columns before it.
+    """
     watched = np.minimum(later.lower.diagonal() / _FINEST_WATCHED, 1)
     change = np.column_stack([later.mean - earlier.mean, later.lower - earlier.lower])
     return float(np.abs(watched[:, None] * _inverse(later.lower) @ change).max())

@@ -11,23 +11,30 @@ from .patterns import holes_by_pattern
 from .relations import mended
 from .table import Table
 
-_ROWS_PER_COLUMN = 2  # factors were nearer on six of eight small tables that had fewer
-_USUAL_FACTORS = 20  # so that the model is the same for any ten components or fewer
-_SPARE_FACTORS = 10  # beyond the components that are kept, as the last ones are fitted worst
-_AFFORDABLE = 0.1  # seconds for a round, at which there is no need to look for a quicker model
+# A full Gaussian needs this many known rows for each column. Factors were more accurate on six of
+# eight small tables that had fewer.
+_ROWS_PER_COLUMN = 2
+# The model has at least this many factors, so that it is the same for any ten components or fewer.
+_USUAL_FACTORS = 20
+# The model has this many factors beyond the kept components, as the last ones are fitted worst.
+_SPARE_FACTORS = 10
+# If a round takes at most this many seconds, there is no need to look for a quicker model.
+_AFFORDABLE = 0.1
 # Only a full Gaussian sees that two columns of many nearly repeat each other. So that few holes get
 # one, its products with p by p matrices may take this many times as long as a round of factors.
 _PATIENCE = 10
 
 # The seconds that the parts of a round take on one core. They predict it within a factor of two.
-_FLOP = 3e-11
-_CELL = 1e-8
-_ENTRY = 2.5e-8  # of a small matrix that is gathered, inverted and summed
-_SMALL_FLOP = 2.5e-10
+_FLOP = 3e-11  # for an operation in a large product
+_CELL = 1e-8  # for a cell of the table
+_ENTRY = 2.5e-8  # for an entry of a small matrix that is gathered, inverted and summed
+_SMALL_FLOP = 2.5e-10  # for an operation on such a small matrix
 
 
 def complete(table: Table, request: Request, sizes: HostArray) -> Completed:
-    """Give the mean and the covariance that the complete table is expected to have.
+    """Fit a model of the holes, and give the mean and the covariance that the table should have.
+
+    The model is a full Gaussian if there are rows and time enough, and otherwise has factors.
 
     `sizes` has the columns' deviations in the units of the result.
     """
@@ -47,18 +54,20 @@ def complete(table: Table, request: Request, sizes: HostArray) -> Completed:
 
 
 def _is_gaussian_affordable(table: Table, rank: int) -> bool:
-    """Say whether a round is quick, or not much slower than one of `rank` factors."""
+    """Tell whether a round of the full Gaussian is quick, or near one of `rank` factors in time."""
     height, width = table.absent.shape
-    counts = np.count_nonzero(table.absent, axis=1)
-    of_factors = _solving(counts, rank) + height * width * (_CELL + 6 * rank * _FLOP)
-    products = (3 * np.count_nonzero(counts) + 4 * width) * width**2 * _FLOP
-    if products > max(_AFFORDABLE, _PATIENCE * of_factors):
+    hole_counts = np.count_nonzero(table.absent, axis=1)
+    factor_seconds = _solving(hole_counts, rank) + height * width * (_CELL + 6 * rank * _FLOP)
+    product_seconds = (3 * np.count_nonzero(hole_counts) + 4 * width) * width**2 * _FLOP
+    if product_seconds > max(_AFFORDABLE, _PATIENCE * factor_seconds):
         return False
-    allowed = max(_AFFORDABLE, of_factors)
-    if _solving(counts, counts) <= allowed:  # even if no two rows have the same holes
+    allowed_seconds = max(_AFFORDABLE, factor_seconds)
+    if (
+        _solving(hole_counts, hole_counts) <= allowed_seconds
+    ):  # even if no two rows have the same holes
         return True
-    counts = holes_by_pattern(table.absent)
-    return _solving(counts, counts) <= allowed
+    hole_counts = holes_by_pattern(table.absent)
+    return _solving(hole_counts, hole_counts) <= allowed_seconds
 
 
 def _solving(heights: HostArray, widths: HostArray | int) -> float:

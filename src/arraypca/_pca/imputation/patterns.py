@@ -13,12 +13,14 @@ from ..._backend import linalg
 from ..._backend.cpu import threads
 from ..._backend.space import HostArray
 
-_ENTRIES_AT_ONCE = 2**16  # of the matrices C, so that a batch's work stays in cache
-_COST_OF_AN_ENTRY = 4000  # multiplications that take as long as an entry of C does
+# A batch has about this many entries of the matrices C, so that its work stays in cache.
+_ENTRIES_AT_ONCE = 2**16
+# An entry of C takes as long as this many multiplications.
+_COST_OF_AN_ENTRY = 4000
 
 
 class Moments(NamedTuple):
-    """The weighted sums of some completed rows."""
+    """The total weight of some completed rows, their weighted sum, and their sums of products."""
 
     weight: float
     sums: HostArray
@@ -37,7 +39,7 @@ class _Batch(NamedTuple):
 
 
 class PatternedRows:
-    """Rows whose moments are wanted under one Gaussian after another."""
+    """Rows that are grouped by pattern of holes, to be completed by one Gaussian after another."""
 
     def __init__(self, values: HostArray, absent: HostArray, weights: HostArray) -> None:
         self.width = values.shape[1]
@@ -51,7 +53,11 @@ class PatternedRows:
         self._workers = threads.useful_threads(_COST_OF_AN_ENTRY * entries, multiplies=False)
 
     def completed(self, mean: HostArray, precision: HostArray) -> tuple[HostArray, HostArray]:
-        """Give the incomplete rows, with each hole at its mean, and the holes' total covariance."""
+        """Fill the holes under the Gaussian with this mean and this inverse covariance.
+
+        It gives only the incomplete rows, with each hole at its mean, and then the weighted sum of
+        their holes' covariances, which is `width` by `width`.
+        """
         filled = self._values - mean
         filled *= self._known
         pulls = linalg.matmul(filled, precision)
@@ -61,7 +67,7 @@ class PatternedRows:
         return filled, products
 
     def moments(self, mean: HostArray, precision: HostArray) -> Moments:
-        """Give the moments that the complete rows are expected to have, given their known cells."""
+        """Give the expected moments of all the rows under a Gaussian, given their known cells."""
         filled, hole_products = self.completed(mean, precision)
         incomplete = _moments(filled, self._weights)
         return Moments(
@@ -77,13 +83,14 @@ def holes_by_pattern(absent: HostArray) -> HostArray:
 
 
 def _patterns(absent: HostArray) -> tuple[HostArray, HostArray]:
-    """Find a row that has each pattern, and the pattern of each row."""
+    """Give the index of one row for each distinct pattern of holes, and each row's pattern."""
     packed = np.ascontiguousarray(np.packbits(absent, axis=1))
     keys = packed.view(f"S{packed.shape[1]}").ravel()
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _batches(absent: HostArray, weights: HostArray) -> Iterator[_Batch]:
+    """Yield the patterns of holes in batches of one shape, each of which is solved at once."""
     examples, pattern_of_row = _patterns(absent)
     rows_by_pattern = np.argsort(pattern_of_row, kind="stable")
     heights = np.bincount(pattern_of_row)
@@ -94,20 +101,24 @@ def _batches(absent: HostArray, weights: HostArray) -> Iterator[_Batch]:
     kinds = hole_counts * 64 + np.frexp(heights)[1]
     for kind in np.unique(kinds):
         alike = np.flatnonzero(kinds == kind)
-        count = int(hole_counts[alike[0]])
-        size = max(_ENTRIES_AT_ONCE // count**2, 1)
-        for some in np.split(alike, range(size, len(alike), size)):
-            columns = np.nonzero(absent[examples[some]])[1].reshape(len(some), count)
-            offsets = np.minimum(np.arange(heights[some].max()), heights[some, None] - 1)
-            rows = rows_by_pattern[starts[some, None] + offsets]
+        n_holes = int(hole_counts[alike[0]])
+        batch_size = max(_ENTRIES_AT_ONCE // n_holes**2, 1)
+        for patterns in np.split(alike, range(batch_size, len(alike), batch_size)):
+            columns = np.nonzero(absent[examples[patterns]])[1].reshape(len(patterns), n_holes)
+            offsets = np.minimum(np.arange(heights[patterns].max()), heights[patterns, None] - 1)
+            rows = rows_by_pattern[starts[patterns, None] + offsets]
             cells = rows[:, :, None] * absent.shape[1] + columns[:, None, :]
-            yield _Batch(columns, cells, pattern_weights[some])
+            yield _Batch(columns, cells, pattern_weights[patterns])
 
 
 def _fill(
     batches: Iterator[_Batch], filled: HostArray, pulls: HostArray, precision: HostArray
 ) -> HostArray:
-    """Write the means of these holes to `filled`. Return the weighted sum of their covariances."""
+    """Write the means of the batches' holes to `filled`, and give the sum of their covariances.
+
+    `filled` holds centred rows that are zero in their holes, and `pulls` is `filled @ precision`.
+    The sum is weighted, and has the shape of `precision`.
+    """
     width = len(precision)
     total = np.zeros(width * width)
     for columns, cells, weights in batches:
@@ -120,7 +131,7 @@ def _fill(
 
 
 def _moments(rows: HostArray, weights: HostArray) -> Moments:
-    """Sum up `rows`, which are consumed."""
+    """Give the weighted moments of `rows`, which are overwritten."""
     sums = weights @ rows
     rows *= np.sqrt(weights)[:, None]
     return Moments(float(weights.sum()), sums, rows.T @ rows)

@@ -16,15 +16,18 @@ _ENOUGH_SHARE = 0.1
 # fortieth of the rows serve each pair, or five cells in six are missing, is not asked for more.
 _AMPLE_ROWS_PER_COLUMN = 100
 _AMPLE_SHARE = 1 / 40
-_MOST_GROWTH = 1e4  # of a variance, so guesses lie a hundred deviations from the known cells
+# A variance that has grown by this factor means guesses a hundred deviations from the known cells.
+_MOST_GROWTH = 1e4
+# An error names at most this many columns.
 _MOST_NAMED = 5
 
 
 def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
     """Raise an error unless the columns are known often enough, both alone and together.
 
-    `name` says which a column is. A table that has more columns than rows is modelled by factors,
-    which relate two columns through the others, so its pairs need only be linked.
+    `absent` marks the holes, and `name` gives a column's name from its index. A table that has more
+    columns than rows is modelled by factors, which relate two columns through the others, so its
+    pairs need only be linked.
     """
     height, width = absent.shape
     enough = min(_ENOUGH_ROWS, math.ceil(_ENOUGH_SHARE * height))
@@ -47,6 +50,7 @@ def check_variances(variances: HostArray, columns: HostArray, name: Callable[[in
 
 
 def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -> None:
+    """Raise an error if any column has fewer than `enough` known cells, given their `counts`."""
     if not counts.all():
         raise ValueError(
             f"Every cell of X is missing in {_listed(counts == 0, name)}, so there is nothing to "
@@ -62,6 +66,7 @@ def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -
 def _check_pairs(
     absent: HostArray, counts: HostArray, enough: int, name: Callable[[int], str]
 ) -> None:
+    """Raise an error if any two columns are known together in fewer than `enough` rows."""
     # Two columns overlap by at least what their counts have over the number of rows.
     (doubtful,) = np.nonzero(counts + counts.min() - len(absent) < enough)
     if len(doubtful) < 2:
@@ -82,7 +87,7 @@ def _check_pairs(
 
 
 def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
-    """Refuse columns that no chain of shared rows joins to the best known one."""
+    """Raise an error if no chain of shared rows joins some column to the best known one."""
     start = int(known.sum(axis=0).argmax())
     linked = np.arange(known.shape[1]) == start
     while not linked.all():
@@ -96,6 +101,7 @@ def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
 
 
 def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int], str]) -> None:
+    """Raise an error if two columns are, on average, known together in too few rows."""
     height, width = absent.shape
     if width == 1:
         return
@@ -111,6 +117,7 @@ def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int],
 
 
 def _listed(chosen: HostArray, name: Callable[[int], str]) -> str:
+    """Name the first few columns in the mask `chosen`, and say how many more there are."""
     columns = np.flatnonzero(chosen).tolist()
     names = ", ".join(map(name, columns[:_MOST_NAMED]))
     return (

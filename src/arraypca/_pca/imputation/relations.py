@@ -14,45 +14,60 @@ from .full_covariance import completed_by_gaussian
 from .patterns import PatternedRows
 from .table import Table
 
-_LARGE = 3  # times the median column's deviation
-_MOST_COLUMNS = 40  # beyond which other large columns lead, and a Gaussian is no longer quick
+# A column is large if its deviation is over this many times the median column's.
+_LARGE = 3
+# The Gaussian has at most this many columns. Beyond that, other large columns lead, and a Gaussian
+# is no longer quick.
+_MOST_COLUMNS = 40
+# The Gaussian must have this many known rows for each of its columns.
 _ROWS_PER_COLUMN = 3
-_GAIN = 4  # in the variance of a guess, which chance does not give with so many rows
+# The Gaussian must cut the variance of a guess by this factor, which chance does not do with so
+# many rows.
+_GAIN = 4
 
 
 def mended(found: Completed, table: Table, sizes: HostArray) -> Completed:
-    """Fill again, by a full Gaussian of the large columns, those that it predicts far better.
+    """Refill the holes of the large columns that a full Gaussian of them predicts far better.
 
     `found` is from factors, so it starts with a row for each of the table's. `sizes` has the
     columns' deviations in the units of the result.
     """
     known_rows = table.independent_rows * table.known_shares.mean()
-    most = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_COLUMN))
-    largest = np.argsort(-sizes, kind="stable")[:most]
+    most_columns = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_COLUMN))
+    largest = np.argsort(-sizes, kind="stable")[:most_columns]
     large = largest[sizes[largest] > _LARGE * np.median(sizes)]
     if len(large) < 2 or not table.absent[:, large].any():
         return found
 
-    part = table.of_columns(large)
-    gaussian = completed_by_gaussian(part.without_empty_rows())
+    large_table = table.of_columns(large)
+    gaussian = completed_by_gaussian(large_table.without_empty_rows())
     precision = np.linalg.inv(gaussian.rows.T @ gaussian.rows + LEAST_NOISE * np.eye(len(large)))
     # Each side is the variance of a column's guesses, times the share of its cells that they fill.
-    is_related = _GAIN * part.missing_shares / precision.diagonal() < found.noise[large]
+    is_related = _GAIN * large_table.missing_shares / precision.diagonal() < found.noise[large]
     if not is_related.any():
         return found
 
-    filled = part.values.copy()
-    patterned = PatternedRows(part.values, part.absent, part.weights)
-    filled[part.absent.any(axis=1)], of_holes = patterned.completed(gaussian.mean, precision)
+    filled = large_table.values.copy()
+    patterned = PatternedRows(large_table.values, large_table.absent, large_table.weights)
+    filled[large_table.absent.any(axis=1)], hole_covariance = patterned.completed(
+        gaussian.mean, precision
+    )
     return _replaced(
-        found, large[is_related], filled[:, is_related], of_holes[is_related][:, is_related], table
+        found,
+        large[is_related],
+        filled[:, is_related],
+        hole_covariance[is_related][:, is_related],
+        table,
     )
 
 
 def _replaced(
     found: Completed, columns: HostArray, filled: HostArray, of_holes: HostArray, table: Table
 ) -> Completed:
-    """Give some columns other values, and another covariance of their holes about those."""
+    """Give a copy of `found` in which `columns` have the values `filled`.
+
+    `of_holes` is the covariance of their holes about those values, and replaces their noise.
+    """
     mean = found.mean.copy()
     mean[columns] = table.weights @ filled
     noise = found.noise.copy()

@@ -9,15 +9,17 @@ from ..._cached import cached_property
 from ..._engine.statistics.columns import power_of_two
 from ..._engine.statistics.standardizer import Standardizer, or_one
 
-_ORDINARY_SIZES = 2.0**-20, 2.0**30  # whose squares are far inside the range of float32
+# Columns whose largest sizes are between these need no unit, as their squares are far inside the
+# range of float32.
+_ORDINARY_SIZES = 2.0**-20, 2.0**30
 
 
 @dataclass(frozen=True)
 class Table:
-    """The columns that vary. The holes of a constant column need no model."""
+    """A table with holes, in standard units, without the constant columns, which need no model."""
 
     values: HostArray
-    """The known cells of each column have mean 0 and variance 1. The holes are 0."""
+    """The cells. The known ones of each column have mean 0 and variance 1, and holes are 0."""
     absent: HostArray
     """Which cells are holes."""
     weights: HostArray
@@ -25,6 +27,7 @@ class Table:
     known_shares: HostArray
     """For each column, the share of the weight that is on its known cells."""
     effective_rows: float
+    """The number of rows that the weights stand for, as `counts.effective_rows` gives it."""
 
     @property
     def width(self) -> int:
@@ -32,7 +35,10 @@ class Table:
 
     @cached_property
     def independent_rows(self) -> float:
-        """Kish's number of rows. Unlike `effective_rows`, it gains nothing from heavy weights."""
+        """Kish's number of rows, `1 / sum(weights**2)`.
+
+        Unlike `effective_rows`, it gains nothing from heavy weights.
+        """
         return round(1 / float(self.weights @ self.weights), 6)
 
     @cached_property
@@ -41,6 +47,7 @@ class Table:
         return np.einsum("i,ij->j", self.weights, self.absent)
 
     def of_columns(self, columns: HostArray) -> "Table":
+        """Give the table of only the columns with these indices."""
         return replace(
             self,
             values=self.values.take(columns, axis=1),
@@ -49,6 +56,7 @@ class Table:
         )
 
     def without_empty_rows(self) -> "Table":
+        """Give the table without the rows that have no known cell, with its weights rescaled."""
         kept = ~self.absent.all(axis=1)
         share = self.weights[kept].sum()
         return Table(
@@ -65,7 +73,7 @@ class Units:
     """How the columns of the input were brought into a `Table`."""
 
     origin: Standardizer
-    """Centres the known cells, in powers of two that keep their squares in range."""
+    """The standardizer that centres the known cells, in units that keep their squares in range."""
     deviations: HostArray
     """The deviations of the cells that `origin` gives. Zero for a constant column."""
 
@@ -73,7 +81,10 @@ class Units:
 def standardized(
     values: HostArray, absent: HostArray, weights: HostArray, effective_rows: float
 ) -> tuple[Table, Units]:
-    """Bring float64 `values`, which are consumed, into standard units."""
+    """Standardize each column by its known cells, and give the `Table` and its `Units`.
+
+    `values` are float64 with NaN in the holes that `absent` marks, and are overwritten.
+    """
     weights = weights / weights.sum()
     low = np.fmin.reduce(values, axis=0)
     high = np.fmax.reduce(values, axis=0)

@@ -1,5 +1,7 @@
 """Fit a thin column of a factor model, by a regression of its known cells on the rows' factors.
 
+A column is thin if it has far fewer known cells than most.
+
 EM would take hundreds of rounds over such a column, as nearly all that it learns from is its own
 guesses. Anything that shrinks those guesses would add up over as many rounds.
 """
@@ -11,17 +13,21 @@ import numpy as np
 from ..._backend.space import HostArray
 from .table import Table
 
-_THIN_SHARE = 1 / 4  # of the median column's cells. EM then takes at most four times its rounds
+# A column is thin if it has under this share of the median column's known cells. EM then takes at
+# most four times the rounds that the median column needs.
+_THIN_SHARE = 1 / 4
 
 
 class ColumnFit(NamedTuple):
+    """A column's regression on the factors: its mean, its slopes and its residual variance."""
+
     mean: float
     slopes: HostArray
     noise: float
 
 
 def thin_columns(table: Table) -> HostArray:
-    """Say which columns have far fewer known cells than most."""
+    """Mark the columns that have far fewer known cells than most, in a boolean mask."""
     counts = len(table.absent) - np.count_nonzero(table.absent, axis=0)
     return counts < _THIN_SHARE * np.median(counts)
 
@@ -29,7 +35,7 @@ def thin_columns(table: Table) -> HostArray:
 def regressed(
     table: Table, column: int, scores: HostArray, usual_slopes: HostArray, noise: float
 ) -> ColumnFit:
-    """Regress a column on `scores`, which are centred and have unit variance.
+    """Regress a column's known cells on `scores`, which are centred and have unit variance.
 
     The slopes have a Gaussian prior, whose deviations are the `usual_slopes` of the other columns.
     `noise` is the column's residual variance in the last round.
@@ -45,6 +51,6 @@ def regressed(
     inverse = np.linalg.inv(products + noise / count * np.eye(len(products)))
     coefficients = inverse @ (weights * values @ design)
     residual = weights @ np.square(values - design @ coefficients)
-    freedom = max(count - np.sum(inverse * products), 1)
+    degrees_of_freedom = max(count - np.sum(inverse * products), 1)
     slopes = coefficients * usual_slopes
-    return ColumnFit(float(-centre @ slopes), slopes, float(residual * count / freedom))
+    return ColumnFit(float(-centre @ slopes), slopes, float(residual * count / degrees_of_freedom))
