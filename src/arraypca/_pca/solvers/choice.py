@@ -43,7 +43,8 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
     answer = None
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
         plan, *others = remaining
-        spectrum = plan.run(Z, request, answer and answer[1], others)
+        earlier = None if answer is None else answer[1]
+        spectrum = plan.run(Z, request, earlier, others)
         if spectrum is not None:
             answer = plan, spectrum
             if plan.settles(spectrum, request):

@@ -225,8 +225,9 @@ def _eigensolver(
         copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3
     else:
         copies = 3 if request.least_count <= size // 3 else 5
-    if isinstance(request.rank, float) or 2 * (width := block_width(request.rank)) > size:
+    if isinstance(request.rank, float) or 2 * block_width(request.rank) > size:
         return None, eigh_time, 8 * size**2 * copies
+    width = block_width(request.rank)
     product = _product_seconds(size**2, width, space)
     goal, seconds = _subspace(request, width, size, product, eigh_time, space)
     if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < eigh_time:

@@ -72,7 +72,7 @@ def by_products(
         found = leading.from_random_start(matrix, goal, seed=0)
     else:
         found = leading.from_earlier_answer(scatter.matrix, scatter.trace, start, goal)
-    return found and _spectrum(scatter, found, request)
+    return None if found is None else _spectrum(scatter, found, request)
 
 
 def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Spectrum | None:
@@ -118,10 +118,9 @@ def is_hopeless(scatter: Scatter, request: Request, least: float) -> bool:
     trace = scatter.trace
     first_at_least = scatter.squares / trace
     last_at_most = math.sqrt(scatter.squares / count)
-    return (
-        min(last_at_most, (trace - first_at_least) / (count - 1) if count > 1 else last_at_most)
-        < least
-    )
+    if count > 1:
+        last_at_most = min(last_at_most, (trace - first_at_least) / (count - 1))
+    return last_at_most < least
 
 
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:

@@ -210,9 +210,8 @@ class _Search:
         bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
         count = max(int(bound), len(basis) // 3)
         n_features = len(self.columns.variances)
-        if not memory.fits(
-            needed := bytes_needed(count, width, basis.dimension, n_features), basis.space
-        ):
+        needed = bytes_needed(count, width, basis.dimension, n_features)
+        if not memory.fits(needed, basis.space):
             raise MemoryError(
                 f"n_components={fraction} takes over {count:,} components, which need over "
                 f"{needed / 1e9:,.1f} GB, but {memory.free_bytes(basis.space) / 1e9:,.1f} GB of "

@@ -75,10 +75,12 @@ class Lanczos:
             height = min(self.n_locked + room, self.dimension)
             self.stack = Stack(self.space.empty(height, self.dimension))
             self._replace_rows(0, locked)
-        self.projection, self.spreads = self.space.zeros(0, 0), self.space.zeros(0)
+        self.projection = self.space.zeros(0, 0)
+        self.spreads = self.space.zeros(0)
         self.skew = min(operator.drift / 64, 1e-12)
         """How far from orthogonal the basis is: as far as does no harm, or as was seen."""
-        self._overlaps, self._defects = [self.space.zeros()], [self.space.zeros()]
+        self._overlaps = [self.space.zeros()]
+        self._defects = [self.space.zeros()]
         self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
         self.block = self._orthonormal(self._noise)
         self._random_rows = self.block.shape[0]

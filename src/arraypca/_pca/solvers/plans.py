@@ -240,7 +240,7 @@ class Gram(Covariance):
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
         spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
-        return spectrum and eigh.with_components(spectrum, Z, self.work)
+        return None if spectrum is None else eigh.with_components(spectrum, Z, self.work)
 
 
 @dataclass(frozen=True)

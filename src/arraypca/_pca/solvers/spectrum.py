@@ -89,7 +89,8 @@ class Spectrum:
 
         Such variances can only be rounding.
         """
-        variances, any_left = np.maximum(variances, 0), len(variances) < columns.max_rank
+        any_left = len(variances) < columns.max_rank
+        variances = np.maximum(variances, 0)
         if len(variances) > columns.max_rank:
             possible = np.arange(len(variances)) < columns.max_rank
             variances, errors = variances * possible, errors * possible
