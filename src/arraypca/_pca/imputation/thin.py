@@ -13,8 +13,8 @@ import numpy as np
 from ..._backend.space import HostArray
 from .table import Table
 
-# A column is thin if it has under this share of the median column's known cells. EM then takes at
-# most four times the rounds that the median column needs.
+# A column is thin if it has under this share of the median column's known cells. Over any other
+# column, EM takes at most four times the rounds that the median one needs.
 _THIN_SHARE = 1 / 4
 
 
