@@ -1,4 +1,4 @@
-"""From a model to its public attributes, and back.
+"""Turn a model into its public attributes, and rebuild a model from them.
 
 The attributes are the model: people flip or drop components, regularise variances, or set all of
 them from another library's fit. The `Model` of the fit only refines an entry that still has the
@@ -39,7 +39,7 @@ class Attributes(NamedTuple):
 
 
 def to_attributes(model: Model, home: Space) -> dict[str, Any]:
-    """The public attributes, with arrays in `home` that share no memory with the model."""
+    """Give the model's public attributes by name. Their arrays are copies, in `home`."""
     count, width = model.components.shape
     vectors = {name: home.put(vector) for name, vector in vectors_of(model).items()}
     return vectors | {
@@ -63,19 +63,25 @@ def vectors_of(model: Model) -> dict[str, HostArray]:
 
 
 def from_attributes(given: Attributes, fitted: Model | None) -> Model:
-    """The model that the attributes describe. Its variances are NaN if they do not say."""
+    """Build the model that the public attributes describe, on the host.
+
+    `fitted` is the model of the fit, if there was one. It refines the entries that have not been
+    edited. The variances are NaN if the attributes do not give one for each component.
+    """
     components = _read_components(given.components_)
-    width, fitted = components.shape[1], fitted and fitted.on_host
+    width = components.shape[1]
+    fitted = fitted and fitted.on_host
     if fitted is not None and len(fitted.columns.scale) != width:
         if given.scale_ is not None and np.array_equal(
             on_host(given.scale_), np.ones_like(fitted.columns.scale)
         ):
-            given = given._replace(scale_=None)  # whoever picks columns need not know of it
+            given = given._replace(scale_=None)  # a user who picks columns need not cut scale_ too
         fitted = None
     sources, signs = _match(components, (fitted or _blank(components)).components)
     if fitted and not signs.all() and given.mean_ is not None:
         mean = _per_column("mean_", given.mean_, width)
-        fitted = fitted if _unchanged(mean, fitted.columns.mean).all() else None  # another model's
+        # If a component and the mean are both new, the attributes are those of another model.
+        fitted = fitted if _unchanged(mean, fitted.columns.mean).all() else None
     known = fitted or _blank(components)
     variances, signal = _variances(given.explained_variance_, known, sources)
     noise = _noise(given.noise_variance_, known)
@@ -93,14 +99,22 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
 
 
 def with_components(model: Model, components: Any) -> Model:
-    """`model` with these components, which may have been edited in place since it was made."""
-    components, model = _read_components(components), model.on_host
+    """Give a host copy of `model` with these components, which may have been edited.
+
+    A row that is still one of the model's, with either sign, keeps its extra digits.
+    """
+    components = _read_components(components)
+    model = model.on_host
     rounded_off = _rounded_off(model, *_match(components, model.components))
     return replace(model, components=components, rounded_off=rounded_off)
 
 
 def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
-    """A copy of an attribute on the host, as float32 if it has no more digits, or else float64."""
+    """Check that an attribute is an array of numbers with `ndim` axes, and copy it to the host.
+
+    The copy is float32 if the attribute has no more digits than that, and otherwise float64. A
+    matrix of one row is accepted as a vector.
+    """
     values = on_host(value)
     if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
         raise ValueError(f"{name} holds {values.dtype} values, but it must be an array of numbers.")
@@ -110,6 +124,7 @@ def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
 
 
 def _read_components(value: Any) -> HostArray:
+    """Copy `components_` to the host, and refuse it unless it is a finite matrix."""
     components = _read("components_", value, ndim=2)
     if not np.isfinite(components).all():
         raise ValueError("components_ holds a NaN or an infinity. Correct it.")
@@ -117,6 +132,7 @@ def _read_components(value: Any) -> HostArray:
 
 
 def _per_column(name: str, value: Any, width: int) -> HostArray:
+    """Copy an attribute to the host, and refuse it unless it has `width` entries."""
     values = _read(name, value)
     if len(values) != width:
         raise ValueError(
@@ -127,32 +143,42 @@ def _per_column(name: str, value: Any, width: int) -> HostArray:
 
 
 def _unchanged(attribute: HostArray, exact: HostArray) -> HostArray:
-    """Which entries of an attribute are what the fit's exact values round to."""
+    """Mark the entries of an attribute that still equal the fit's exact values, rounded."""
     return attribute == exact.astype(attribute.dtype)
 
 
 def _match(components: HostArray, fitted: HostArray) -> tuple[HostArray, HostArray]:
-    """For each row, the fitted row that it is, or -1, and the sign that it has been given."""
+    """Find which fitted component each row of `components` equals, up to its sign.
+
+    Return two vectors with an entry for each row: its source, which is the index of that fitted
+    component, and its sign. A row that equals none has the source -1 and the sign 0.
+    """
     count = len(components)
     if np.array_equal(components, fitted[:count]):
         return np.arange(count), np.ones(count)
+    # Adding 0 turns -0.0 into 0.0, so that equal rows have equal bytes.
     known = {
         (sign * row + 0).tobytes(): (j, sign) for j, row in enumerate(fitted) for sign in (1, -1)
     }
-    found = np.array(
-        [known.get((row + 0).tobytes(), (-1, 0)) for row in components]
-    )  # +0 is not -0
+    found = np.array([known.get((row + 0).tobytes(), (-1, 0)) for row in components])
     return found[:, 0], found[:, 1]
 
 
 def _rounded_off(fitted: Model, sources: HostArray, signs: HostArray) -> HostArray | None:
+    """Give what rounding to float32 took off each current component, or None if unknown.
+
+    `sources` and `signs` come from `_match`. A component that is not from the fit gets zeros.
+    """
     if fitted.rounded_off is None or not signs.any():
         return None
     return fitted.rounded_off[sources] * signs[:, None].astype(np.float32)
 
 
 def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
-    """With those of the components that were dropped since the fit."""
+    """Give the fit's discarded variances, and those of the components dropped since the fit.
+
+    Return None if the fit does not have them, or if any component is not one of the fit's.
+    """
     if fitted.discarded_variances is None or (sources < 0).any():
         return None
     dropped = np.delete(fitted.variances, sources)
@@ -160,22 +186,29 @@ def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
 
 
 def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostArray, HostArray]:
-    """The variance of each component in working units, and whether it is signal."""
-    count, places = len(sources), np.arange(len(sources))
+    """Give each component's variance in working units, and a mask of those that are signal.
+
+    `attribute` is `explained_variance_`, and `sources` comes from `_match`. An entry that has not
+    been edited gets the fit's exact value. All are NaN if there is not one for each component.
+    """
+    count = len(sources)
+    positions = np.arange(len(sources))
     given = np.zeros(0) if attribute is None else _read("explained_variance_", attribute)
-    if len(given) == len(fitted.variances) > count and np.array_equal(sources, places):
+    if len(given) == len(fitted.variances) > count and np.array_equal(sources, positions):
         given = given[:count]  # only the last components were dropped
     if len(given) != count:
         return np.full(count, np.nan), np.zeros(count, bool)
     magnitude = fitted.columns.magnitude
     variances = HOST.put(given) / magnitude / magnitude
-    signal = variances > 0  # one that was set is meant
-    for origins in (places, sources):  # a component's own source has the last word
-        (some,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
-        some = some[_unchanged(given[some], fitted.reported(fitted.variances[origins[some]]))]
-        variances[some], signal[some] = (
-            fitted.variances[origins[some]],
-            fitted.signal[origins[some]],
+    signal = variances > 0  # a variance that the user set counts as signal
+    for origins in (positions, sources):  # a component's own source has the last word
+        (unedited,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
+        unedited = unedited[
+            _unchanged(given[unedited], fitted.reported(fitted.variances[origins[unedited]]))
+        ]
+        variances[unedited], signal[unedited] = (
+            fitted.variances[origins[unedited]],
+            fitted.signal[origins[unedited]],
         )
     if not (np.isfinite(variances) & (variances >= 0)).all():
         raise ValueError("explained_variance_ holds a negative or non-finite value. Correct it.")
@@ -183,9 +216,14 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
 
 
 def _noise(attribute: Any, fitted: Model) -> float:
+    """Convert `noise_variance_` to working units. Give NaN if it is missing.
+
+    If it has not been edited, the result is the fit's exact noise.
+    """
     if attribute is None:
         return math.nan
-    noise, magnitude = on_host(attribute).item(), fitted.columns.magnitude
+    noise = on_host(attribute).item()
+    magnitude = fitted.columns.magnitude
     if noise == fitted.reported(fitted.noise):
         return fitted.noise
     if not 0 <= noise < math.inf:
@@ -194,11 +232,13 @@ def _noise(attribute: Any, fitted: Model) -> float:
 
 
 def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
-    """The fit's columns, with the mean and the scale that the attributes give."""
+    """Give the fit's column statistics, updated for any edits to `mean_` and `scale_`."""
     if given.mean_ is None:
         raise ValueError("This model has components_, but no mean_. Set it, to zeros if need be.")
-    width, standardizer = len(fitted.scale), fitted.standardizer
-    mean, unit = _per_column("mean_", given.mean_, width), standardizer.unit
+    width = len(fitted.scale)
+    standardizer = fitted.standardizer
+    mean = _per_column("mean_", given.mean_, width)
+    unit = standardizer.unit
     if not (same := _unchanged(mean, fitted.mean)).all():
         if not np.isfinite(mean).all():
             raise ValueError("mean_ holds a NaN or an infinity. Correct it.")
@@ -213,19 +253,19 @@ def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
         raise ValueError("scale_ holds a value that is not positive and finite. Correct it.")
     scale = np.where(same, fitted.scale, scale)
     gain = np.where(same, or_one(standardizer.gain), or_one(unit) / scale / fitted.magnitude)
-    standardizer, change = (
-        replace(standardizer, gain=unless_all(1, gain)),
-        (fitted.scale / scale) ** 2,
-    )
-    variances, rounding = fitted.variances * change, fitted.rounding * change
+    standardizer = replace(standardizer, gain=unless_all(1, gain))
+    change = (fitted.scale / scale) ** 2
+    variances = fitted.variances * change
+    rounding = fitted.rounding * change
     return replace(
         fitted, standardizer=standardizer, scale=scale, variances=variances, rounding=rounding
     )
 
 
 def _blank(components: HostArray) -> Model:
-    """What is known of a model that was never fitted here: nothing, from no rows."""
-    width, nothing = components.shape[1], np.zeros(0)
+    """Make an empty model as wide as `components`, to stand in for a fit that there never was."""
+    width = components.shape[1]
+    nothing = np.zeros(0)
     columns = ColumnStats(
         count=0,
         weight_squares=0,
@@ -240,8 +280,12 @@ def _blank(components: HostArray) -> Model:
 
 
 def _with_implied_columns(model: Model) -> Model:
-    """With the variances of the columns that the model itself implies, and a floor to go by."""
-    variances, noise = np.nan_to_num(model.variances), np.nan_to_num(model.noise)
+    """Give the model with column variances and a `least_variance` derived from its own variances.
+
+    This serves a model that was built from attributes, and so has no statistics of any rows.
+    """
+    variances = np.nan_to_num(model.variances)
+    noise = np.nan_to_num(model.noise)
     implied = np.maximum(variances - noise, 0) @ HOST.put(model.components) ** 2 + noise
     floor = (DOUBLE if model.components.dtype == np.float64 else SINGLE).floor
     least = floor * float(variances.max(initial=noise) or 1)

@@ -22,7 +22,11 @@ class Batch:
 
     @staticmethod
     def of(data: Dataset, on_gpu: bool) -> "Batch | None":
-        """Copy finite rows in the type of their results. Return None if that could round them."""
+        """Copy a dataset's rows into a batch, in the type of their results, and check them.
+
+        Return None if that type could round them, as it could large integers. A NaN or an infinity
+        is an error. With `on_gpu`, the copy stays on the rows' GPU.
+        """
         rows = np.arange(data.shape[0])
         values = _finite_rows_on_gpu(data, rows) if on_gpu else finite_rows(data, rows)
         is_exact = data.stored_eps or _largest_size(values) * data.home.eps < 1
@@ -30,7 +34,7 @@ class Batch:
 
     @property
     def on_host(self) -> "Batch":
-        """The same rows as NumPy's."""
+        """This batch, with its rows in a NumPy array."""
         return replace(self, values=to_numpy(self.values))
 
     def after(self, n_rows: int) -> "Batch":
@@ -39,18 +43,22 @@ class Batch:
 
     @property
     def data(self) -> Dataset:
+        """The batch as a weighted dataset."""
         return Dataset(self.values).weighted(self.weights)
 
     @cached_property
     def count(self) -> float:
+        """The sum of the rows' weights."""
         return self.data.total_weight
 
     @cached_property
     def weight_squares(self) -> float:
+        """The sum of the squares of the rows' weights."""
         return self.data.weight_squares
 
     @cached_property
     def n_rows(self) -> int:
+        """The number of rows that have any weight."""
         return self.data.n_rows
 
 
@@ -58,7 +66,7 @@ Batches: TypeAlias = tuple[Batch, ...]
 
 
 def joined(batches: Batches) -> Batch:
-    """Put all the batches' rows in one: on their device, or on the host if they have several."""
+    """Concatenate the batches into one: on their device, or on the host if they have several."""
     if len(batches) == 1:
         return batches[0]
     device, *others = {device_of(batch.values) for batch in batches}
@@ -76,7 +84,11 @@ def joined(batches: Batches) -> Batch:
 
 
 def compacted(batches: Batches) -> Batches:
-    """The same rows in only a few batches, each row being copied only a few times on the way."""
+    """Join the newest batches while there are over 16, so that a stream holds only a few.
+
+    A batch is joined to the next only if it is at most twice as tall, so each row is copied only a
+    few times.
+    """
     while len(batches) > 16 and len(batches[-2].values) <= 2 * len(batches[-1].values):
         batches = (*batches[:-2], joined(batches[-2:]))
     return batches

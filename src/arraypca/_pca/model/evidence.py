@@ -7,23 +7,28 @@ from ..._backend.space import HostArray
 
 
 def most_likely_rank(variances: HostArray, signal: HostArray, n: float) -> int:
-    """The rank, from 1 to p - 1, with the greatest evidence given all p variances of n rows."""
+    """Find the rank, from 1 to p - 1, that has the greatest Bayesian evidence.
+
+    `variances` are all p variances of `n` rows, largest first, and `signal` marks those that are
+    more than rounding. If some are not, the rank is the number that are.
+    """
     p = len(variances)
     if not signal.all() or p == 1:  # a model without noise has unbounded evidence
         return max(int(signal.sum()), 1)
-    w, ranks = variances / variances[0], np.arange(1, p)
-    noise = np.cumsum(w[::-1])[::-1][1:] / (p - ranks)
-    likelihood = -n / 2 * (np.cumsum(np.log(w[:-1])) + (p - ranks) * np.log(noise))
+    relative = variances / variances[0]
+    ranks = np.arange(1, p)
+    noise = np.cumsum(relative[::-1])[::-1][1:] / (p - ranks)
+    likelihood = -n / 2 * (np.cumsum(np.log(relative[:-1])) + (p - ranks) * np.log(noise))
 
     # Each component costs the share of its prior that the posterior takes up, by Laplace's method.
     turns = p - ranks  # the directions into which component `rank - 1` can turn
     occam = gammaln((turns + 1) / 2) - (turns + 1) / 2 * np.log(np.pi) - np.log(2)
     occam += turns / 2 * np.log(2 * np.pi / n)
-    occam -= np.array([np.log(w[i] - w[i + 1 :]).sum() for i in range(p - 1)]) / 2
+    occam -= np.array([np.log(relative[i] - relative[i + 1 :]).sum() for i in range(p - 1)]) / 2
     penalties = np.empty(p - 1)
     for last, rank in enumerate(ranks):
-        occam[:last] -= np.log(1 / w[last] - 1 / w[:last]) / 2
-        to_noise = (p - rank) / 2 * np.log(np.maximum(1 / noise[last] - 1 / w[:rank], 0))
+        occam[:last] -= np.log(1 / relative[last] - 1 / relative[:last]) / 2
+        to_noise = (p - rank) / 2 * np.log(np.maximum(1 / noise[last] - 1 / relative[:rank], 0))
         # Where variances tie the approximation exceeds the whole prior, and diverges.
         penalties[last] = np.minimum(occam[:rank] - to_noise, 0).sum()
     return int(ranks[np.argmax(likelihood + penalties + ranks / 2 * np.log(2 * np.pi / n))])

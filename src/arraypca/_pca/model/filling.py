@@ -21,12 +21,16 @@ from .projection import Projection
 
 @dataclass(frozen=True)
 class Filler:
-    """Puts in each hole its mean under the model, given the rest of its row. It uses the host."""
+    """Fills each hole with its mean under the model, given the rest of its row, on the host."""
 
     projection: Projection
 
     def around(self, kernel: RowMap, is_density: bool) -> RowMap:
-        """If the kernel gives log-densities, they become those of the known cells alone."""
+        """Wrap a kernel so that the holes of each block are filled before the kernel reads it.
+
+        `is_density` says that the kernel gives log-densities. They are then corrected to be the
+        densities of the known cells alone.
+        """
 
         def bind(space: Space) -> BlockFunction:
             return partial(self._apply, kernel.bind(space), is_density, space)
@@ -34,7 +38,10 @@ class Filler:
         return replace(kernel, bind=bind)
 
     def guesses(self, are_logs: bool) -> RowMap:
-        """From rows to the same rows with their holes filled, and made raw if they `are_logs`."""
+        """Make the kernel that gives each row back with its holes filled.
+
+        If the rows `are_logs`, that is log(1 + x), the kernel gives x.
+        """
 
         def bind(space: Space) -> BlockFunction:
             return partial(_raw_rows, are_logs, space)
@@ -50,7 +57,11 @@ class Filler:
         block: Block,
         out: HostArray | None,
     ) -> Array:
-        if is_sparse(block.values):  # which has no way to say that a cell is missing
+        """Run `function` on a block, after filling the holes in a copy of it if it has any.
+
+        An infinity is an error. With `is_density`, the results become those of the known cells.
+        """
+        if is_sparse(block.values):  # a sparse block cannot mark a cell as missing
             return function(block, out)
         stored = Space.of(block.values)
         with stored.device.active():  # it may not be the device that computes
@@ -66,7 +77,11 @@ class Filler:
         return results + space.put(log_volumes[:, None]) if is_density else results
 
     def _fill(self, rows: HostArray, is_density: bool) -> HostArray:
-        """Fill the holes. Return, if asked, minus the log-density of each row's holes there."""
+        """Fill the NaNs of `rows` in place, in the input's units.
+
+        Return a number for each row. With `is_density` it is minus the log-density of the row's
+        holes at their filled values, and otherwise zero.
+        """
         columns = self._model.columns
         unit = or_one(columns.standardizer.unit)
         shift = or_zero(columns.standardizer.shift)
@@ -83,6 +98,7 @@ class Filler:
 
     @cached_property
     def _model(self) -> Model:
+        """The current model, checked to have the variances and the noise that filling needs."""
         model = self.projection.current()
         if np.isnan(model.variances).any() or np.isnan(model.noise):
             raise ValueError(
@@ -93,13 +109,16 @@ class Filler:
 
     @cached_property
     def _for_densities(self) -> Guesser:
+        """The guesser that fills holes before a likelihood is computed."""
         return Guesser.for_densities(Gaussian.of(self._model, invertible=True))
 
     @cached_property
     def _for_values(self) -> Guesser:
+        """The guesser that fills holes for every purpose but a likelihood."""
         return Guesser.for_values(Gaussian.of(self._model, invertible=False))
 
 
 def _raw_rows(are_logs: bool, space: Space, block: Block, out: HostArray | None) -> Array:
+    """Give a block's values in `space`, and undo log(1 + x) if they `are_logs`."""
     rows = space.put(block.values)
     return space.xp.expm1(rows) if are_logs else rows

@@ -13,13 +13,20 @@ from .gaussian import Gaussian
 # The systems of `holes` lose as many digits as a variance is orders of magnitude above the noise.
 # At this ratio they keep six.
 _WIDEST_RATIO = 1e10
+# The most entries in one batch of the systems that `_fill_by_qr` factors.
 _ENTRIES_AT_ONCE = 2**18
-_PROMISED = 1e-3  # more than any solver's error in the variance that it gives to a column
+# This relative error is more than any solver makes in the variance that it gives to a column.
+_PROMISED = 1e-3
 
 
 @dataclass(frozen=True)
 class Guesser:
-    """A Gaussian in working units, with the covariance `factors @ factors.T + diag(noise)`."""
+    """Guesses the holes of rows from a Gaussian in working units.
+
+    The covariance is `factors @ factors.T + diag(noise)`, where `factors` is features by
+    components. `keeps_every_digit` chooses the slower route by QR, for a variance that is far above
+    the noise.
+    """
 
     factors: HostArray
     noise: HostArray
@@ -49,9 +56,10 @@ class Guesser:
         return Guesser(factors, np.where(noise > 0, noise, 1), keeps_every_digit=False)
 
     def fill(self, Z: HostArray, absent: HostArray, is_density: bool) -> HostArray:
-        """Write the means of the holes to the centred rows Z.
+        """Overwrite the cells of the centred rows Z that `absent` marks with their means.
 
-        Return, if `is_density`, the log-determinant of the covariance of each row's holes.
+        Return a number for each row. With `is_density` it is the log-determinant of the covariance
+        of the row's holes, and otherwise it is of no use.
         """
         deviations = np.sqrt(self.noise)
         Z[absent] = 0
@@ -64,6 +72,11 @@ class Guesser:
         return log_determinants + absent @ np.log(self.noise) if is_density else log_determinants
 
     def _fill_by_inverses(self, Z: HostArray, absent: HostArray, is_density: bool) -> HostArray:
+        """Fill the holes of Z in place by the formulas of `holes`, which is the quick route.
+
+        Z is in units of each column's noise, and zero in its holes. Return the log-determinant of
+        the covariance of each row's holes if `is_density`, and otherwise zeros.
+        """
         loadings = self._loadings
         scores = linalg.matmul(Z, loadings)
         log_determinants = np.zeros(len(Z))
@@ -74,7 +87,11 @@ class Guesser:
         return log_determinants
 
     def _fill_by_qr(self, Z: HostArray, absent: HostArray) -> HostArray:
-        """Regress each row's known cells on the factors, which is slower but squares nothing."""
+        """Fill the holes of Z in place, by regressing each row's known cells on the factors.
+
+        This is slower than `_fill_by_inverses`, but squares nothing and so keeps more digits.
+        Return the log-determinant of the covariance of each row's holes, in units of the noise.
+        """
         factors = self._scaled_factors
         width, rank = factors.shape
         of_complete_row = np.log1p(np.square(factors).sum(axis=0)).sum()
@@ -100,13 +117,16 @@ class Guesser:
 
     @cached_property
     def _loadings(self) -> HostArray:
-        """B, as `holes` has it."""
+        """The matrix B of the module `holes`, features by components, for a noise of 1."""
         axes, sizes, _ = np.linalg.svd(self._scaled_factors, full_matrices=False)
         return np.ascontiguousarray(axes * (sizes / np.hypot(sizes, 1)))
 
 
 def _factors_and_noise(gaussian: Gaussian) -> tuple[HostArray, float]:
-    """Split a covariance. If every component is kept, any noise below the last would do."""
+    """Split a Gaussian's covariance into `factors @ factors.T` and one noise for all columns.
+
+    If every component is kept, any noise below the least variance would do, and half of it is used.
+    """
     variances = gaussian.variances
     noise = gaussian.noise
     if len(variances) == gaussian.basis.shape[1]:

@@ -20,11 +20,11 @@ _MOST_CANCELLATION_IN_SINGLE = 100
 
 @dataclass(frozen=True)
 class Model:
-    """What the fitted attributes say, but more precisely. Variances are in working units."""
+    """A fitted PCA, held more precisely than in its attributes. Variances are in working units."""
 
     columns: ColumnStats
     components: Array
-    """In the type of the results."""
+    """The components as rows, in the type of the results."""
     rounded_off: Array | None
     """What rounding to float32 took off the components."""
     variances: HostArray
@@ -33,19 +33,26 @@ class Model:
     noise: float
     """The mean variance of the directions that were left out."""
     least_variance: float
-    """Stands in for a variance that is not signal, so that likelihoods stay finite."""
+    """The floor that replaces a variance that is not signal, so that likelihoods stay finite."""
     discarded_variances: HostArray | None = None
-    """Those of the directions that were left out, if known. Only their proportions are used."""
+    """The variances of the directions left out, if known. Only their proportions are used."""
 
     @staticmethod
     def of(spectrum: Spectrum, count: int, promise: Promise, space: Space) -> "Model":
-        """`count` components, for results in `space`. Any beyond the spectrum are null."""
-        columns, variances, signal = spectrum.columns, spectrum.variances, spectrum.signal(promise)
+        """Make a model of the first `count` components of a spectrum, for results in `space`.
+
+        This fixes the components' signs, and averages the other variances into the noise.
+        Components beyond the end of the spectrum have no variance.
+        """
+        columns = spectrum.columns
+        variances = spectrum.variances
+        signal = spectrum.signal(promise)
         if count > len(variances):
             variances, signal = (
                 np.pad(part, (0, count - len(part))) for part in (variances, signal)
             )
-        exact, tie = _leading(spectrum, count, promise), DOUBLE_TIE if space.double else SINGLE_TIE
+        exact = _leading(spectrum, count, promise)
+        tie = DOUBLE_TIE if space.double else SINGLE_TIE
         rounded, rounded_off = signed_and_rounded(exact, tie, space.double)
         left_out = len(columns.variances) - count
         discarded = spectrum.discarded + sum(variances[count:].tolist())
@@ -75,13 +82,14 @@ class Model:
         return replace(self, components=to_numpy(self.components), rounded_off=rounded_off)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle opens where the fit's array library or GPU is absent."""
+        """Give the fields on the host, so that a pickle opens without the fit's library or GPU."""
         return {field.name: getattr(self.on_host, field.name) for field in fields(self)}
 
     @property
     def exact_components(self) -> HostArray:
         """The components in float64, on the host."""
-        components, rounded_off = HOST.put(self.on_host.components), self.on_host.rounded_off
+        components = HOST.put(self.on_host.components)
+        rounded_off = self.on_host.rounded_off
         return components if rounded_off is None else components + rounded_off
 
     @cached_property
@@ -95,38 +103,44 @@ class Model:
 
     @property
     def ratios(self) -> HostArray:
+        """Each component's share of the total variance."""
         return self.variances / (self.columns.total or 1)
 
     @property
     def correlations(self) -> HostArray:
-        """Of each score with each feature, or 0 if the feature is constant."""
+        """The correlation of each score with each feature, as components by features.
+
+        A constant feature gets 0.
+        """
         spreads = np.sqrt(self.columns.variances)
         covariances = self.on_host.components * np.sqrt(self.variances[:, None])
         return np.clip(covariances / np.where(spreads > 0, spreads, np.inf), -1, 1)
 
     def reported(self, variances: HostArray | float) -> HostArray:
-        """Variances out of working units."""
+        """Convert variances from working units to the units of `explained_variance_`."""
         magnitude = self.columns.magnitude
         return np.asarray(variances if magnitude == 1 else variances * magnitude * magnitude)
 
 
 def _leading(spectrum: Spectrum, count: int, promise: Promise) -> Array:
-    """The first `count` components, where those of no variance depend only on the others.
+    """Give the first `count` components, choosing those of no variance in a repeatable way.
 
-    Any orthonormal rows would do for those, and a solver's are whatever its rounding made them.
-    These are the same for every solver, and for weighted rows as for repeated ones.
+    Any orthonormal rows would do for those, and a solver's are whatever its rounding made them. The
+    ones chosen here depend only on the other components. So they are the same for every solver, and
+    for weighted rows as for repeated ones.
     """
     variances = spectrum.variances[:count]
     components = spectrum.components[: len(variances), :]
-    found, width = components.shape
+    n_found, width = components.shape
     floor = promise.floor * spectrum.variances[0]
-    if found == count and (count == 0 or variances[-1] > floor):
+    if n_found == count and (count == 0 or variances[-1] > floor):
         return components
-    real = np.flatnonzero(variances > np.minimum(spectrum.errors[:count], floor))
-    rank = int(real[-1]) + 1 if real.size else 0
-    if found == count and rank in (count, width - 1):  # which leaves no choice
+    resolved = np.flatnonzero(variances > np.minimum(spectrum.errors[:count], floor))
+    rank = int(resolved[-1]) + 1 if resolved.size else 0
+    if n_found == count and rank in (count, width - 1):  # the other rows determine any that is left
         return components
-    space, basis = Space.of(components), components[:rank, :]
+    space = Space.of(components)
+    basis = components[:rank, :]
     constant = np.flatnonzero(spectrum.columns.variances == 0)
     if rank + len(constant) == width:  # the constant columns are all that is left
         starts = (np.arange(width) == constant[: count - rank, None]).astype(np.float64)

@@ -17,9 +17,12 @@ from .stream import Stream
 
 
 def model_entries(model: Model) -> dict[str, Any]:
-    """All of a model but its components, which are stored as the attribute."""
-    columns, standardizer = model.columns, model.columns.standardizer
-    count, width, noise = len(model.variances), len(columns.scale), np.nan_to_num(model.noise)
+    """Give what a file stores of a model, by name. The components are stored as an attribute."""
+    columns = model.columns
+    standardizer = model.columns.standardizer
+    count = len(model.variances)
+    width = len(columns.scale)
+    noise = np.nan_to_num(model.noise)
     entries = {
         "model.columns.frame.unit": np.full(width, or_one(standardizer.unit)),
         "model.columns.frame.shift": np.full(width, or_zero(standardizer.shift)),
@@ -47,7 +50,7 @@ def model_entries(model: Model) -> dict[str, Any]:
 
 
 def model_from(entries: dict[str, Any]) -> Model:
-    """The model in a file. Its attributes may have been edited before it was saved."""
+    """Rebuild a model from a file's entries. Its attributes may have been edited before saving."""
     standardizer = Standardizer(
         unit=unless_all(1, entries["model.columns.frame.unit"]),
         shift=entries["model.columns.frame.shift"],
@@ -64,7 +67,8 @@ def model_from(entries: dict[str, Any]) -> Model:
         rounding=entries["model.columns.rounding"],
         max_rank=entries["model.columns.max_rank"],
     )
-    components, rounded_off = entries["components_"].copy(), entries["fine"]
+    components = entries["components_"].copy()
+    rounded_off = entries["fine"]
     if rounded_off is not None:  # there are more of these rows if components were dropped
         rounded_off = rounded_off[: len(components)]
         rounded_off = rounded_off if rounded_off.shape == components.shape else None
@@ -82,6 +86,7 @@ def model_from(entries: dict[str, Any]) -> Model:
 
 
 def stream_entries(stream: Stream) -> dict[str, Any]:
+    """Give what a file stores of a stream, by name: its options, and a summary of all its rows."""
     options = {
         "rank": stream.rank,
         "center": stream.center,
@@ -109,6 +114,7 @@ def stream_entries(stream: Stream) -> dict[str, Any]:
 
 
 def stream_from(entries: dict[str, Any]) -> Stream:
+    """Rebuild a stream on the host from a file's entries, as `stream_entries` gave them."""
     summary = None
     if "stream" not in entries:
         summary = Summary(

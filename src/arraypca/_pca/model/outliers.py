@@ -20,23 +20,26 @@ from .model import Model
 _AT_THE_MEAN = 1e-6  # a T2 that is only the rounding of a float32 mean
 
 FEWEST_RESIDUALS = 20
-"""So many are needed before they say anything of their own shape."""
+"""The fewest rows whose residuals can show how the discarded variance is spread."""
 
 
 @dataclass(frozen=True)
 class Distances:
-    """A component that holds only rounding is left out of T2, and so counts toward Q."""
+    """Measures each row's T2 and Q under a model, and finds the limits for outliers.
+
+    A component that holds only rounding is left out of T2, and so counts toward Q.
+    """
 
     model: Model
     count: float
     """The effective number of rows that the model was fitted on, or infinity if that is unknown."""
 
     def kernel(self) -> RowMap:
-        """From rows to their T2 and their Q, in working units."""
+        """Make the kernel that gives two columns: each row's T2, and its Q in working units."""
         return RowMap(self._bind, 2, cost=2 * self._rank, needs="float64", double=True)
 
     def residuals(self) -> RowMap:
-        """From rows to what the components leave of them."""
+        """Make the kernel that gives what the components leave of each row, in working units."""
 
         def bind(space: Space) -> BlockFunction:
             standardizer = self.model.columns.standardizer.shifted(0, space)
@@ -45,7 +48,11 @@ class Distances:
         return RowMap(bind, self._width, needs="float64", double=True)
 
     def are_of_the_fit(self, t2: HostArray, were_imputed: bool, skips_empty_rows: bool) -> bool:
-        """The T2 of the fit's own rows add up to k (n - 1), or to less if cells were imputed."""
+        """Tell whether the rows with these values of T2 seem to be the very rows of the fit.
+
+        The T2 of the fit's n rows on k components add up to k (n - 1), or to less if cells
+        `were_imputed`. `skips_empty_rows` says that the fit left out any row with no cell.
+        """
         excess = t2.sum() / (self._rank * (self.count - 1) or 1) - 1
         # A row with no cell took no part in the fit, and lies at the mean.
         fewest = np.count_nonzero(t2 > _AT_THE_MEAN) if skips_empty_rows else len(t2)
@@ -53,7 +60,11 @@ class Distances:
         return as_many and (-1 if were_imputed else -1e-3) <= excess <= 1e-3
 
     def t2_limit(self, tail: float, of_the_fit: bool) -> float:
-        """From a quantile of the beta distribution or of F (Tracy, Young and Mason, 1992)."""
+        """Give the T2 that an ordinary row exceeds with the probability `tail`.
+
+        It is a quantile of the beta distribution for rows `of_the_fit`, and of F for new rows
+        (Tracy, Young and Mason, 1992). It is infinite if the fit had too few rows to judge by.
+        """
         n, k = self.count, self._rank
         if not k or n <= k + of_the_fit:
             return math.inf
@@ -64,12 +75,16 @@ class Distances:
         return float(special.fdtri(k, n - k, 1 - tail)) * k * (n * n - 1) / (n * (n - k))
 
     def q_limit(self, tail: float, of_the_fit: bool, residuals: HostArray | None) -> float:
-        """From the chi-squared with the first three moments of Q (Pearson, 1959; Imhof, 1961).
+        """Give the Q, in working units, that an ordinary row exceeds with the probability `tail`.
 
-        They follow from the sums of the discarded variances, of their squares and of their cubes.
-        If the model does not have those variances, some `residuals` show their shape.
+        It comes from the chi-squared with the first three moments of Q (Pearson, 1959; Imhof,
+        1961). Those follow from the sums of the discarded variances, of their squares and of their
+        cubes. If the model does not have those variances, the `residuals` of some rows show their
+        shape. `of_the_fit` asks for the limit of the fit's own rows, and not of new ones.
         """
-        model, n, k = self.model, self.count, self._rank
+        model = self.model
+        n = self.count
+        k = self._rank
         if k == self._width:
             return 0.0
         if (dof := n - 1 - k) <= 0:  # the fit left nothing over to judge by
@@ -78,9 +93,11 @@ class Distances:
             squares, cubes = _shape_of_variances(self._discarded_shares(), dof)
         else:
             squares, cubes = _shape_of_residuals(residuals)
-        total, squares = self._discarded, min(max(squares, 1 / (self._width - k)), 1)
+        total = self._discarded
+        squares = min(max(squares, 1 / (self._width - k)), 1)
         if of_the_fit:
-            total, squares = total * (1 - 1 / n), squares + k / (dof * (n - 1))
+            total = total * (1 - 1 / n)
+            squares = squares + k / (dof * (n - 1))
         elif math.isfinite(n):
             # How much a new row is missed by varies with its T2, and `total` has an error too.
             total *= (1 + 1 / n) * self.growth_for_new_rows()
@@ -96,15 +113,17 @@ class Distances:
         The discarded directions were chosen for having little variance in the fit's rows. The
         variance of new rows along each follows from the whole spectrum (Ledoit and Péché, 2011).
         """
-        dof, k, rest = self.count - 1, self._rank, self._discarded_shares() * self._discarded
+        dof = self.count - 1
+        k = self._rank
+        rest = self._discarded_shares() * self._discarded
         least = dof / (dof - k) * (1 + k / max(dof - k - 1, 1))  # if they are far below the kept
         if not rest.any():
             return least
-        every = np.concatenate([self.model.variances[self.model.signal], rest])
-        total = dof**2 / (1 / every).sum() if self._width > dof == len(every) else 0.0
-        for some in np.array_split(rest, len(rest) * len(every) // 2**20 + 1):
-            smoothed = some[:, None] * (1 + 1j / math.sqrt(dof))
-            total += some @ np.abs(1 - (every / (every - smoothed)).sum(axis=1) / dof) ** -2
+        spectrum = np.concatenate([self.model.variances[self.model.signal], rest])
+        total = dof**2 / (1 / spectrum).sum() if self._width > dof == len(spectrum) else 0.0
+        for chunk in np.array_split(rest, len(rest) * len(spectrum) // 2**20 + 1):
+            smoothed = chunk[:, None] * (1 + 1j / math.sqrt(dof))
+            total += chunk @ np.abs(1 - (spectrum / (spectrum - smoothed)).sum(axis=1) / dof) ** -2
         return max(float(total / rest.sum()), least)
 
     @property
@@ -114,23 +133,31 @@ class Distances:
 
     @property
     def needs_residuals(self) -> bool:
+        """Whether `q_limit` needs residuals, because the model lacks its discarded variances."""
         return self.model.discarded_variances is None and self._rank < self._width
 
     @property
     def _rank(self) -> int:
+        """The number of components that are signal, and so count toward T2."""
         return int(np.count_nonzero(self.model.signal))
 
     @property
     def _width(self) -> int:
+        """The number of features."""
         return self.model.components.shape[1]
 
     @property
     def _basis(self) -> HostArray:
+        """The components that are signal, in float64."""
         return self.model.exact_components[self.model.signal]
 
     @property
     def _discarded(self) -> float:
-        """The noise, or more if components were dropped after the fit."""
+        """The total variance outside the components that are signal, in working units.
+
+        It is the noise of all the other directions, or more if components were dropped after the
+        fit.
+        """
         model = self.model
         noise = model.noise * (self._width - len(model.variances))
         difference = model.columns.total - model.variances[model.signal].sum()
@@ -138,31 +165,46 @@ class Distances:
         return float(max(noise + model.variances[~model.signal].sum(), difference * is_resolved))
 
     def _discarded_shares(self) -> HostArray:
-        """The positive ones, largest first, of which there are no more than the rows allow."""
+        """Give the positive discarded variances as shares of their sum, largest first.
+
+        Only as many are kept as the fit's rows leave degrees of freedom for.
+        """
         variances = self.model.discarded_variances
         variances = np.zeros(0) if variances is None else np.sort(variances[variances > 0])[::-1]
         variances = variances[: int(min(self.count - 1 - self._rank, len(variances)))]
         return variances / variances.sum()
 
     def _bind(self, space: Space) -> BlockFunction:
+        """Put the operands of `kernel` in `space`, and give its function of a block."""
         model = self.model
-        standardizer, basis = model.columns.standardizer.shifted(0, space), space.put(self._basis)
+        standardizer = model.columns.standardizer.shifted(0, space)
+        basis = space.put(self._basis)
         deviations = space.put(np.sqrt(model.variances[model.signal]))
         return partial(rows.distances, standardizer, basis, deviations, space)
 
 
 def _shape_of_variances(shares: HostArray, dof: float) -> tuple[float, float]:
-    """The sums of the squares and of the cubes of these shares, less what sampling adds."""
+    """Estimate the sums of the squares and of the cubes of the true discarded shares.
+
+    `shares` were measured with `dof` degrees of freedom, and what that sampling adds is taken off.
+    With too little to go by, both sums are 1, which gives the widest limit.
+    """
     if not shares.size or dof < 3:
         return 1.0, 1.0
-    squares, cubes, step = float(shares @ shares), float(shares**2 @ shares), 1 / dof
+    squares = float(shares @ shares)
+    cubes = float(shares**2 @ shares)
+    step = 1 / dof
     scale = (1 - step) * (1 + 2 * step)  # these follow from the moments of a Wishart matrix
     cubes = (cubes - 3 * squares * step + 2 * step**2) / (scale * (1 - 2 * step) * (1 + 4 * step))
     return (squares - step) / scale, cubes
 
 
 def _shape_of_residuals(residuals: HostArray) -> tuple[float, float]:
-    """The same sums, from the products of different rows. With too few, the widest shape."""
+    """Estimate the sums of the squares and of the cubes of the discarded shares, from residuals.
+
+    The estimate uses the products of different rows, without repeated or very long ones. With too
+    few rows, both sums are 1, which gives the widest limit.
+    """
     lengths = linalg.row_squares(residuals, HOST)
     ordinary = np.unique(residuals[(lengths > 0) & (lengths <= 25 * np.median(lengths))], axis=0)
     if (count := len(ordinary)) < FEWEST_RESIDUALS // 2:
@@ -170,5 +212,6 @@ def _shape_of_residuals(residuals: HostArray) -> tuple[float, float]:
     products = ordinary @ ordinary.T
     products /= products.trace() / count
     np.fill_diagonal(products, 0)
-    pairs, triangles = count * (count - 1), (products @ products * products).sum()
+    pairs = count * (count - 1)
+    triangles = (products @ products * products).sum()
     return float(np.square(products).sum() / pairs), float(triangles / (pairs * (count - 2)))

@@ -34,9 +34,13 @@ from .model import Model
 
 Result = TypeVar("Result")
 
-_FEWEST_WORTH_A_MERGE = 256  # a merge costs as much as this many rows, and rounds the whole state
-_WIDEST_WORTH_AN_EARLY_SCATTER = 1024  # beyond it, the Cholesky proof outweighs the Gram matrix
-_PRODUCTS_PER_FEATURE = 3  # with one vector each, that take about as long as `eigh`
+# Fewer rows than this wait: a merge costs as much as this many rows, and rounds the whole state.
+_FEWEST_WORTH_A_MERGE = 256
+# The most features for which a warm start uses a scatter while there are still fewer rows than
+# features. Beyond it, the Cholesky proof outweighs the Gram matrix.
+_WIDEST_WORTH_AN_EARLY_SCATTER = 1024
+# `eigh` takes about as long as this many products with one vector, for each feature.
+_PRODUCTS_PER_FEATURE = 3
 
 
 class _Subtotal(NamedTuple):
@@ -44,7 +48,7 @@ class _Subtotal(NamedTuple):
 
     summary: Summary
     n_waiting: int
-    """How many of the waiting rows it has, besides those of the stream's own summary."""
+    """How many waiting rows the subtotal includes, besides the rows of the stream's summary."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Stream:
     device: Any = None
     """The estimator's option, which says where to compute."""
     subtotal: _Subtotal | None = None
-    """Kept only on the host, and only until the stream's own summary changes."""
+    """The last warm start's scatter. It is kept only on the host, until `summary` changes."""
 
     @property
     def count(self) -> float:
@@ -91,11 +95,12 @@ class Stream:
 
     @property
     def most_components(self) -> int:
+        """The greatest number of components that the rows so far can give."""
         return most_components(self.n_rows, self.count, self.width)
 
     @property
     def on_host(self) -> "Stream":
-        """The same stream, with nothing on a GPU and nothing to be computed on one."""
+        """A copy of this stream, with nothing on a GPU and nothing to be computed on one."""
         start = self._next_start
         return replace(
             self,
@@ -107,7 +112,7 @@ class Stream:
         )
 
     def with_batch(self, data: Dataset) -> "Stream":
-        """Give the stream that has these rows too."""
+        """Give a new stream that has these rows too: summed up, or if few copied to wait."""
         n = data.shape[0]
         if data.n_rows == 0:
             return self
@@ -121,7 +126,10 @@ class Stream:
         return self + of_batch(summary=summary, waiting=())
 
     def _copied(self, data: Dataset) -> Batch | None:
-        """Copy rows that are to wait. They stay on their GPU, if that has room for them."""
+        """Copy rows that are to wait. They stay on their GPU, if that has room for them.
+
+        Return None if a copy could round them, in which case they must be summed up at once.
+        """
         n_rows = 3 * (self._n_waiting + data.shape[0])  # with the work arrays that they will need
         may_stay = data.space.has_kernels and str(self.device) != "cpu"
         stays = may_stay and memory.fits(8 * n_rows * self.width, data.space)
@@ -130,7 +138,7 @@ class Stream:
         return Batch.of(data, on_gpu=stays)
 
     def __add__(self, other: "Stream") -> "Stream":
-        """The rows of both, with the options of this one."""
+        """Give a stream of the rows of both streams, with the options of this one."""
         if self.center != other.center:
             raise ValueError(
                 f"center={self.center}, but rows were summed with center={other.center}. Use one "
@@ -139,7 +147,10 @@ class Stream:
         return self._within_memory(Stream._joined_with, other)
 
     def _within_memory(self, compute: Callable[..., Result], *others: "Stream") -> Result:
-        """Give `compute(self, *others)`: on the host if it is not to be, or cannot be, on a GPU."""
+        """Give `compute(self, *others)`, and try again on the host if a GPU runs out of memory.
+
+        With `device="cpu"`, the streams are moved to the host from the start.
+        """
         streams = self, *others
         if str(self.device) != "cpu":
             try:
@@ -152,6 +163,7 @@ class Stream:
         return compute(*on_host)
 
     def _joined_with(self, other: "Stream") -> "Stream":
+        """Merge two streams, and sum up their waiting rows if those are now worth a merge."""
         start = self._next_start
         both = replace(
             self,
@@ -173,16 +185,20 @@ class Stream:
         return self._next_subtotal if other.summary is None else None
 
     def settled(self) -> "Stream":
-        """With no rows waiting."""
+        """Give this stream with all its waiting rows added to its summary."""
         summary = self._within_memory(lambda stream: stream._all_rows(self._keeps_factor))
         return replace(self, summary=summary, waiting=(), subtotal=None)
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        """The fitted attributes. There must be enough rows for them."""
+        """The fitted attributes by name, computed on first use. There must be enough rows."""
         return self._within_memory(Stream._decomposed)
 
     def _decomposed(self) -> dict[str, Any]:
+        """Decompose the rows by the first route that applies, and give the fitted attributes.
+
+        The result also holds the model, and the basis and the subtotal for the next warm start.
+        """
         rank = self.most_components if self.rank is None else self.rank
         home = space_on(self.home.device, FLOAT64 if self.double else FLOAT32)
         request = Request(rank or 1, DOUBLE if self._keeps_factor else SINGLE)
@@ -200,7 +216,11 @@ class Stream:
             return to_attributes(model, home) | more | private
 
     def _from_rows(self, request: Request, home: Space) -> "_Decomposition | None":
-        """As `PCA` fits them, while they are fewer than the columns."""
+        """Decompose the waiting rows as `PCA` would, while they are fewer than the columns.
+
+        Return None if the stream is past that stage, or holds fewer rows than the components asked
+        for.
+        """
         if not self._is_wide() or request.least_count > self._n_waiting:
             return None
         data = joined(self.waiting).data.stored_as(self.stored_eps)
@@ -218,7 +238,11 @@ class Stream:
         return _Decomposition(solver, spectrum, variances, spectrum.components)
 
     def _from_start(self, request: Request, home: Space) -> "_Decomposition | None":
-        """From the last components, if there are any, and if that is quicker and as sure."""
+        """Decompose the scatter by iterating from the last components, which is a warm start.
+
+        Return None if there are no such components, if `eigh` should be quicker, or if the answer
+        is not accurate enough.
+        """
         goal = _warm_goal(request, self.width)
         if self.start is None or goal is None or not self._is_worth_a_scatter:
             return None
@@ -242,6 +266,7 @@ class Stream:
         return summary + self._summarise_as("rows", newer) if newer.n_rows else summary
 
     def _from_summary(self, request: Request, home: Space) -> "_Decomposition":
+        """Decompose a summary of all the rows: by an SVD if it is a factor, or else by `eigh`."""
         Z = self._centred(self._all_rows(self._keeps_factor), home, request)
         with Z.summary.space.device.active():
             if Z.summary.is_factor:
@@ -251,6 +276,10 @@ class Stream:
         return _Decomposition(solver, spectrum, Z.column_variances, spectrum.components)
 
     def _centred(self, summary: Summary | None, home: Space, request: Request) -> CentredSummary:
+        """Wrap a summary as the centred matrix that solvers take, under this stream's options.
+
+        A factor that has fewer rows than the components asked for is padded with zeros.
+        """
         assert summary is not None
         if (missing := request.least_count - len(summary.matrix)) > 0:  # only for heavy weights
             summary = replace(summary, matrix=np.pad(summary.matrix, [(0, missing), (0, 0)]))
@@ -258,9 +287,14 @@ class Stream:
             return CentredSummary.of(summary, home, self.stored_eps, self.center, self.standardize)
 
     def _all_rows(self, as_factor: bool) -> Summary | None:
+        """Give a summary of all the rows, including the waiting ones, or None if there are none.
+
+        `as_factor` says whether the waiting rows are summed up as a factor, or as a scatter.
+        """
         if not self.waiting:
             return self.summary
-        summary, data = self.summary, joined(self.waiting).data
+        summary = self.summary
+        data = joined(self.waiting).data
         is_alike = summary and len(summary.matrix) == self.width and summary.is_factor == as_factor
         if is_alike and not self._uses_a_gpu:
             # The rows join it as they are, which spares them a square matrix of their own.
@@ -269,6 +303,7 @@ class Stream:
 
     @property
     def _keeps_factor(self) -> bool:
+        """Whether the summary must be a factor, as a scatter would lose digits of the rows."""
         return _needs_factor(self.stored_eps)
 
     @property
@@ -282,14 +317,17 @@ class Stream:
 
     @cached_property
     def _n_waiting(self) -> int:
+        """The number of waiting rows, including any without weight."""
         return sum(len(batch.values) for batch in self.waiting)
 
     @property
     def _next_start(self) -> Array | None:
+        """The rows for the next warm start: from this stream's decomposition, or else `start`."""
         return vars(self)["attributes"].get("_basis") if "attributes" in vars(self) else self.start
 
     @property
     def _next_subtotal(self) -> _Subtotal | None:
+        """The subtotal for the next warm start: from this stream's decomposition, or inherited."""
         return vars(self).get("attributes", {}).get("_subtotal") or self.subtotal
 
     @property
@@ -301,16 +339,19 @@ class Stream:
         return is_narrow and 2 * self.n_rows > self.width
 
     def _is_wide(self, more: int = 0) -> bool:
-        """Whether its rows, with so many more, take less room than their summary would."""
+        """Tell whether the stream has no summary, and `more` rows would still be worth keeping.
+
+        Rows are kept as they came while they take less room than their summary would.
+        """
         return self.summary is None and self._stays_short(self._n_waiting + more)
 
     def _stays_short(self, more: int) -> bool:
-        """Whether its summary, with so many more rows, can be a factor that is not yet square."""
+        """Tell whether the summary, with `more` rows added, can be a factor that is not square."""
         height = 0 if self.summary is None else len(self.summary.matrix) + 1
         return height + more < self.width and self.width > _FEWEST_WORTH_A_MERGE
 
     def _check_room(self, n_rows: int) -> None:
-        """For work arrays with so many float64 rows in all."""
+        """Raise MemoryError unless the host has room for work arrays of `n_rows` float64 rows."""
         if not memory.fits(needed := 8 * n_rows * self.width):
             raise MemoryError(
                 f"IncrementalPCA needs about {needed / 1e9:,.1f} GB for {self.width:,} features, "
@@ -319,6 +360,7 @@ class Stream:
             )
 
     def __getstate__(self) -> dict[str, Any]:
+        """Give the state with every array on the host, so that a pickle opens without a GPU."""
         state = vars(self.on_host) | {"home": None}
         if found := vars(self).get("attributes"):
             arrays = {name: to_numpy(found[name]) for name in (*ARRAYS, "var_")}
@@ -329,7 +371,11 @@ class Stream:
         self.__dict__.update(state, home=HOST)
 
     def _summarise(self, data: Dataset, as_factor: bool, n_following: int = 0) -> Summary:
-        """Sum up rows that will join the summary, along with `n_following` others."""
+        """Sum up rows that will join the summary, in the form that suits it.
+
+        That is a short factor while the rows are few, and then a square factor if `as_factor`, or
+        else a scatter. `n_following` counts the waiting rows that will join the summary too.
+        """
         space = workspace(data, data.home.precision, self.device)
         # The host makes short factors, so a GPU asks for none that is about to become square.
         n_joining = data.shape[0] + (n_following if space.is_gpu else 0)
@@ -341,6 +387,7 @@ class Stream:
         return self._summarise_as(form, data)
 
     def _summarise_as(self, form: Form, data: Dataset) -> Summary:
+        """Read a dataset, and give the summary of its rows in this form."""
         space = workspace(data, data.home.precision, self.device)
 
         def task(executor: Executor, data: Dataset) -> Summary:
@@ -351,21 +398,23 @@ class Stream:
 
 
 class _Decomposition(NamedTuple):
+    """What one route found: the spectrum, each column's variance, and the next warm start."""
+
     solver: str
     spectrum: Spectrum
     column_variances: HostArray
     basis: Array
-    """What the next one can start from."""
+    """The rows from which the next decomposition can start its iteration."""
     subtotal: _Subtotal | None = None
 
 
 def _needs_factor(stored_eps: float) -> bool:
-    """Whether rows with this rounding have more digits than their sums of products would keep."""
+    """Tell whether rows with this rounding have more digits than a scatter would keep."""
     return stored_eps <= DOUBLE_EPS
 
 
 def _warm_goal(request: Request, n_features: int) -> Goal | None:
-    """Set the goal of an iteration from the last components, if that should beat `eigh`."""
+    """Give the goal of an iteration from the last components, or None if `eigh` should beat it."""
     count = request.rank
     if not (isinstance(count, int) and n_features >= max(128, 6 * count)):
         return None
@@ -375,6 +424,7 @@ def _warm_goal(request: Request, n_features: int) -> Goal | None:
 
 
 def _merged(first: Summary | None, second: Summary | None) -> Summary | None:
+    """Give the summary of the rows of both summaries, either of which may be None."""
     if first is None or second is None:
         return first or second
     with np.errstate(all="ignore"):
