@@ -15,44 +15,58 @@ from .._engine.datasets.containers import Named, is_anndata
 from .._engine.statistics.counts import degrees_of_freedom
 from .._io.matrix import FileMatrix
 
+# The greatest sum of weights that a fit accepts. Up to it, float64 holds every whole number.
 _MOST_WEIGHT = 2.0**53
-_LEAST_WEIGHT = 1 / _MOST_WEIGHT  # far lighter rows would underflow in float32 products
-_LEAST_FREEDOM = 1e-8  # of the total weight: rounding takes half of the digits of any less
+# The least sum of weights that a fit accepts. Far lighter rows would underflow in float32 products.
+_LEAST_WEIGHT = 1 / _MOST_WEIGHT
+# The fewest degrees of freedom, as a share of the total weight. Rounding takes half of the digits
+# of any less.
+_LEAST_FREEDOM = 1e-8
 
 
 def _refuse(name: str, value: Any, requirement: str) -> ValueError:
+    """Make the error, for the caller to raise, that says what an argument must be instead."""
     return ValueError(f"{name}={value!r} is not valid: it must be {requirement}.")
 
 
 def is_integer(value: Any) -> bool:
+    """Tell whether a value is an integer of Python or NumPy, and not a bool."""
     return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
 def flag(name: str, value: Any) -> bool:
+    """Check that the argument `name` is True or False, and give it as a bool."""
     if not isinstance(value, (bool, np.bool_)):
         raise _refuse(name, value, "True or False")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: Sequence[str], note: str = "") -> str:
+    """Check that the argument `name` is one of `options`, and give it. `note` ends the error."""
     if not (isinstance(value, str) and value in options):
         raise _refuse(name, value, f"one of {', '.join(map(repr, options))}{note}")
     return value
 
 
 def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
+    """Check that the argument `name` is an integer of at least `least`, and give it as an int.
+
+    `otherwise` is added to the error, to name any other values that the caller accepts.
+    """
     if not (is_integer(value) and value >= least):
         raise _refuse(name, value, f"an integer of at least {least}{otherwise}")
     return int(value)
 
 
 def tolerance(value: Any) -> float:
+    """Check that `tol` is a finite number of at least 0, and give it as a float."""
     if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
         raise _refuse("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
     return float(value)
 
 
 def seed(random_state: Any) -> int:
+    """Turn `random_state` into an integer seed. None gives 0, and a generator is drawn from."""
     if random_state is None:
         return 0
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -61,7 +75,10 @@ def seed(random_state: Any) -> int:
 
 
 def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
-    """`n_components` for a matrix of p columns, which has `most` components."""
+    """Check `n_components` for a matrix of `p` columns that has `most` components.
+
+    Return a number of components, a fraction of the variance, or "mle". None gives `most`.
+    """
     if n_components is None:
         return most
     if isinstance(n_components, str) and n_components == "mle":
@@ -84,7 +101,10 @@ def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
 
 
 def weights(sample_weight: Any, n: int) -> HostArray | None:
-    """A float64 copy of one weight for each of n rows. A single number stands for all."""
+    """Check `sample_weight`, and give a float64 copy with one weight for each of `n` rows.
+
+    A single number stands for all the rows. None gives None.
+    """
     if sample_weight is None:
         return None
     values = on_host(sample_weight)
@@ -112,7 +132,10 @@ def weights(sample_weight: Any, n: int) -> HostArray | None:
 
 
 def too_little_weight(total: float, squares: float) -> str | None:
-    """Say why rows have no variance, if they have none, from the sums of their weights."""
+    """Give the reason why rows weigh too little to have a variance, or None if they do not.
+
+    `total` is the sum of their weights, and `squares` the sum of the squares of those.
+    """
     if total == 0:
         return "sample_weight adds up to zero. Give at least two rows some weight."
     if total < _LEAST_WEIGHT:
@@ -129,12 +152,15 @@ def too_little_weight(total: float, squares: float) -> str | None:
 
 
 def with_holes(X: Any) -> Any:
-    """`X`, with NaN for each cell that its container marks as missing in another way."""
+    """Give `X` with NaN for each cell that its container marks as missing in another way."""
     return X.with_holes() if isinstance(X, FileMatrix) else masked_as_nan(X)
 
 
 def table_to_impute(X: Any) -> Any:
-    """Give `with_holes(X)` for a fit. A transposed file is in memory, and so can be an array."""
+    """Give `X` with NaN in its holes, ready for a fit with `missing="impute"`.
+
+    A transposed dense file is already in memory, so it is given as an array with names.
+    """
     X = with_holes(X)
     if isinstance(X, FileMatrix) and X.is_transposed and X.n_stored is None:
         return Named(X[:], X.names)
@@ -142,7 +168,7 @@ def table_to_impute(X: Any) -> Any:
 
 
 def rows_to_impute(data: Dataset) -> None:
-    """Refuse a container that is too large to have every cell filled in."""
+    """Refuse a dataset that cannot be imputed: one that is on disk, in Dask or sparse."""
     if data.on_disk:
         kind, cure = "on disk", "Load it first, as with pandas or X[:]"
     elif not data.is_local:
@@ -158,7 +184,7 @@ def rows_to_impute(data: Dataset) -> None:
 
 
 def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
-    """The weighted dataset of `X`, which must have enough rows for a variance."""
+    """Wrap `X` in a weighted dataset, and refuse it if it has too few rows for a variance."""
     data = dataset(X).counted()
     fit_shape(*data.shape)
     data = data.weighted(weights(sample_weight, data.shape[0]))
@@ -168,6 +194,7 @@ def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
 
 
 def fit_shape(n: int, p: int) -> None:
+    """Refuse a matrix of `n` rows and `p` columns unless it has two rows and one column."""
     if p < 1:
         raise ValueError(
             f"X has 0 feature(s) (shape=({n}, 0)) while a minimum of 1 is required. "
@@ -181,7 +208,11 @@ def fit_shape(n: int, p: int) -> None:
 
 
 def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
-    """The `feature_names_in_` that a fit on `X`, whose dataset this is, would have, if any."""
+    """Give the attributes in which a fit on `X` keeps the names of its columns.
+
+    `data` is the dataset of `X`. The result has `feature_names_in_`, or `_column_labels` for labels
+    that are not strings. It is empty if the columns have no names.
+    """
     if data.names is None:
         return {}
     if isinstance(X, FileMatrix | Named) or is_anndata(X):
@@ -193,7 +224,11 @@ def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
 
 
 def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = False) -> Dataset:
-    """The dataset of `X`, which must have the columns that `model` was fitted on."""
+    """Wrap `X` in a dataset, after checking that it has the columns that `model` was fitted on.
+
+    A file's columns are picked by their names. With `may_have_holes`, missing cells are read as
+    NaN.
+    """
     names = vars(model).get("feature_names_in_")
     if isinstance(X, FileMatrix):
         X = X if names is None else X.with_columns(names)  # first, as that opens the files anew
@@ -213,6 +248,7 @@ def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = Fals
 
 
 def width(data: Dataset, n_features: int, model: str) -> None:
+    """Refuse a dataset unless it has `n_features` columns. `model` is a name for the error."""
     if data.shape[1] != n_features:
         raise ValueError(
             f"X has {data.shape[1]} features, but {model} is expecting {n_features} features as "
@@ -221,8 +257,11 @@ def width(data: Dataset, n_features: int, model: str) -> None:
 
 
 def _note_names(model: Any, X: Any, reset: bool) -> None:
-    """Set or check a model's `feature_names_in_`. An Index gets by without this slow import."""
+    """Set a model's `feature_names_in_` from `X` if `reset`, and otherwise check `X` against it.
+
+    scikit-learn is imported only here, as that is slow and an Index gets by without it.
+    """
     from sklearn.utils.validation import validate_data
 
-    table = getattr(X, "_meta", X)  # of a Dask table, which has its columns and no rows
+    table = getattr(X, "_meta", X)  # a Dask table's `_meta` has its columns and no rows
     validate_data(model, table, reset=reset, skip_check_array=True, ensure_2d=False)

@@ -22,6 +22,7 @@ from .model.gaussian import Gaussian
 from .model.model import Model
 from .model.projection import Projection
 
+# The private attributes that belong to one fit, and that the next fit therefore drops.
 _OF_A_FIT = ("_model", "_column_labels")
 
 
@@ -44,18 +45,21 @@ class OnDevice(BaseEstimator):
         self._drop_absent_gpu()
 
     def _drop_absent_gpu(self) -> None:
+        """Reset the `device` of a fitted estimator if it names a GPU that this machine lacks."""
         # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
         if "n_features_in_" in vars(self):
             self.device = gpus.unless_absent(self.device)
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
-        """Called last, so that a failed fit leaves the earlier one as it was."""
+        """Replace all the fitted attributes with these, and start an empty memo.
+
+        A fit calls this last, so that a failed fit leaves the earlier one as it was.
+        """
         earlier = [
             name for name in list(vars(self)) if name[-1] == "_" != name[0] or name in _OF_A_FIT
         ]
-        self.__dict__.update(
-            attributes, _memo=Memo()
-        )  # first, so that another thread never finds no fit
+        # The new attributes go in before the old ones go, so another thread always finds a fit.
+        self.__dict__.update(attributes, _memo=Memo())
         for name in set(earlier) - set(attributes):
             self.__dict__.pop(name, None)
 
@@ -80,10 +84,10 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     n_features_in_: int
     svd_solver_: str
     _model: Model
-    """The fit's own, which refines the attributes for as long as they agree with it."""
+    """The model of the fit, which refines the attributes for as long as they agree with it."""
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """`fit(X, y, sample_weight).transform(X)`."""
+        """Fit the model to `X` and give its scores, as `fit(...).transform(X)` does."""
         return self.fit(X, y, sample_weight).transform(X)
 
     def transform(self, X: Any, out: Any = None) -> Array:
@@ -118,7 +122,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         array of shape (n_samples, n_features)
             Or the kind of table that `set_output` names, with the features' names.
         """
-        projection, scores = self._projection(), dataset(table_labels.in_order(self, X))
+        projection = self._projection()
+        scores = dataset(table_labels.in_order(self, X))
         if scores.shape[1] != projection.components.shape[0]:
             raise ValueError(
                 f"X has {scores.shape[1]} columns, but inverse_transform takes scores, with one "
@@ -128,7 +133,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return table_labels.of_features(self, map_rows(kernel, scores, self.device), X)
 
     def score_samples(self, X: Any) -> Array:
-        """The log-likelihood of each row under probabilistic PCA, in the input's units.
+        """Give the log-likelihood of each row under probabilistic PCA, in the input's units.
 
         For a model with `log_`, it is the likelihood of log(1 + X).
 
@@ -144,7 +149,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self._map(kernel, self._projection(), X, is_density=True)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples(X)`. `y` is ignored."""
+        """Give the mean log-likelihood of the rows, from `score_samples(X)`. `y` is ignored."""
         samples = self.score_samples(X)
         if is_dask(samples):
             return float(samples.astype(np.float64).mean().compute())
@@ -154,15 +159,15 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return float(likelihoods.mean())
 
     def get_covariance(self) -> Array:
-        """The model's covariance, of shape (n_features, n_features), in the input's units."""
+        """Give the model's covariance, of shape (n_features, n_features), in the input's units."""
         return self._gaussian(invertible=False).covariance(self._home)
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance()`, finite also where that is singular."""
+        """Give the inverse of `get_covariance()`, which is finite even where that is singular."""
         return self._gaussian(invertible=True).precision(self._home)
 
     def to_linear(self) -> tuple[Array, Array]:
-        """The projection as `(weight, bias)`: `X @ weight.T + bias` is `transform(X)`.
+        """Give the projection as `(weight, bias)`: `X @ weight.T + bias` is `transform(X)`.
 
         That form subtracts the mean last. In float32 it loses the digits that a column's offset
         has over its spread, which `transform` does not.
@@ -184,6 +189,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def _n_features_out(self) -> int:
+        """The number of components, under the name that scikit-learn reads."""
         return self._projection().components.shape[0]
 
     def __sklearn_tags__(self) -> Any:
@@ -193,6 +199,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def _home(self) -> Space:
+        """The device and the precision of the components, in which results are given."""
         return Space.of(self._projection().components)
 
     @property
@@ -201,7 +208,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self.__dict__.get("log_", False)
 
     def _attributes(self) -> dict[str, Any]:
-        """The fitted attributes, as they stand."""
+        """Give the mapping from names to the fitted attributes, with any edits."""
         return self.__dict__
 
     def _rows(self, X: Any, projection: Projection) -> Dataset:
@@ -218,30 +225,40 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         out: Any = None,
         is_density: bool = False,
     ) -> Array:
-        """The kernel's results for the rows of X, which may be a dataset that `_rows` gave."""
+        """Run a kernel over the rows of X, filling their holes first if `missing="impute"`.
+
+        X may be a dataset that `_rows` gave. The results are returned, and written to `out` if that
+        is given. `is_density` says that they are log-densities, which holes change.
+        """
         data = X if isinstance(X, Dataset) else self._rows(X, projection)
         if self.missing == "impute":
             kernel = Filler(projection).around(kernel, is_density)
         return map_rows(kernel, data, self.device, out)
 
     def _projection(self) -> Projection:
-        """The model that the attributes describe. It is built again only if they have changed."""
-        found = self._attributes()
-        if "components_" not in found:
+        """Give the projection that the public attributes describe.
+
+        It is cached, and built again only if they have changed. An unfitted model raises an error.
+        """
+        attributes = self._attributes()
+        if "components_" not in attributes:
             check_is_fitted(self, "components_")
-        given = Attributes(*map(found.get, Attributes._fields))
+        given = Attributes(*map(attributes.get, Attributes._fields))
         state = self._state(given)
         memo = vars(self).get("_memo")
         if memo is None:
             memo = self.__dict__.setdefault("_memo", Memo())
         projection, built_from = memo.get("projection", (None, None))
         if built_from != state or projection.components is not given.components_:
-            projection = self._new_projection(given, found.get("_model"))
+            projection = self._new_projection(given, attributes.get("_model"))
             memo["projection"] = projection, state
         return projection
 
     def _state(self, given: Attributes) -> tuple[Any, ...]:
-        """What a projection depends on, apart from the components, which it reads for itself."""
+        """Take a snapshot of the options and small attributes, to compare for edits later.
+
+        The components are left out, as the projection reads them afresh in each call.
+        """
         vectors = [vector for vector in given[1:-1] if vector is not None]
         noise = given.noise_variance_
         return (
@@ -252,7 +269,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         )
 
     def _prepare(self, model: Model) -> None:
-        """After a fit on a GPU, spare the first call the download of the attributes' values."""
+        """Cache the projection after a fit on a GPU, to spare the first call a download."""
         host = Space.of(model.components).host
         with np.errstate(all="ignore"):  # a variance may be beyond the range of the results
             vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
@@ -261,6 +278,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         self._memo["projection"] = projection, self._state(given)
 
     def _new_projection(self, given: Attributes, fitted: Model | None) -> Projection:
+        """Build a projection from the attributes, refined by the `fitted` model if there is one."""
         with np.errstate(all="ignore"):
             model = from_attributes(given, fitted)
         if self.whiten and np.isnan(model.variances).any():
@@ -269,6 +287,10 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return Projection(model, components, bool(self.whiten), self.tol)
 
     def _gaussian(self, invertible: bool) -> Gaussian:
+        """Give the current model as a Gaussian, or raise if it lacks its variances or its noise.
+
+        If it must be `invertible`, variances that are only rounding are raised to a floor.
+        """
         model = self._projection().current()
         self._check_variances()
         if np.isnan(model.noise):
@@ -277,13 +299,11 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def _check_variances(self) -> None:
         """Refuse a model that does not have one variance for each component."""
-        found = self._attributes()
-        if found.get("explained_variance_") is None:
+        attributes = self._attributes()
+        if attributes.get("explained_variance_") is None:
             raise NotFittedError("This model has components_, but no explained_variance_. Set it.")
-        rows, count = (
-            on_host(found["components_"]).shape[0],
-            on_host(found["explained_variance_"]).size,
-        )
+        rows = on_host(attributes["components_"]).shape[0]
+        count = on_host(attributes["explained_variance_"]).size
         if rows != count:
             raise ValueError(
                 f"components_ {'was cut to' if rows < count else 'has'} {rows} rows, but "

@@ -16,13 +16,17 @@ from .model.model import Model
 
 @dataclass(frozen=True)
 class Fitted:
+    """A fitted PCA, with the steps of any Pipeline that rows pass through before it."""
+
     pca: BasePCA
     earlier: tuple[Pipeline, ...]
-    """The steps before it: a part of each Pipeline, from the outermost in."""
+    """The steps before the PCA: a part of each Pipeline, from the outermost in."""
 
     @staticmethod
     def of(model: Any) -> "Fitted":
-        last, earlier = model, list[Pipeline]()
+        """Find the PCA in `model`, which is a PCA or a Pipeline that ends in one, maybe nested."""
+        last = model
+        earlier = list[Pipeline]()
         while isinstance(last, Pipeline):
             earlier += [last[:-1]] * (len(last) > 1)
             last = last[-1]
@@ -34,20 +38,25 @@ class Fitted:
         return Fitted(last, tuple(earlier))
 
     def rows(self, X: Any) -> Dataset:
-        """Those that reach the PCA."""
+        """Pass `X` through the earlier steps, and give the dataset that the PCA would read."""
         for steps in self.earlier:
             X = steps.transform(X)
         return self.pca._rows(X, self.pca._projection())
 
     def current(self) -> Model:
-        """What the attributes now say. There must be a variance for each component."""
+        """Give the model that the attributes now describe, or raise if it lacks its variances."""
         current = self.pca._projection().current()
         self.pca._check_variances()
         return current
 
     def shares(self) -> HostArray:
-        """`explained_variance_ratio_`, unless that is missing or was left behind by other edits."""
-        current, given = self.current(), on_host(getattr(self.pca, "explained_variance_ratio_", ()))
+        """Give each component's share of the total variance.
+
+        That is `explained_variance_ratio_`, unless it is missing or edits to the other attributes
+        have made it stale. The shares are then computed from the current model.
+        """
+        current = self.current()
+        given = on_host(getattr(self.pca, "explained_variance_ratio_", ()))
         fit = self.pca._attributes().get("_model")
         untouched = fit and np.array_equal(given, fit.ratios.astype(given.dtype))
         left_behind = fit and untouched and not np.array_equal(current.variances, fit.variances)
@@ -58,20 +67,20 @@ class Fitted:
         return current.ratios
 
     def component_names(self) -> list[str]:
-        """Those of its scores if they come as tables, and otherwise PC1, PC2 and so on."""
+        """Name the components as the scores' columns if those are tables, or else PC1, PC2, ..."""
         count = self.pca._n_features_out
         if table_labels.output_of(self.pca) == "default":
             return table_labels.numbered(count)
         return table_labels.score_names(self.pca)
 
     def feature_names(self) -> list[Any]:
-        """The PCA's own, or else those that the earlier steps give to their columns."""
+        """List the names of the PCA's features: its own, or else those from the earlier steps."""
         names = None
         for step in (step for steps in self.earlier for step in steps.named_steps.values()):
             if step not in (None, "passthrough"):
                 try:
                     names = step.get_feature_names_out(getattr(step, "feature_names_in_", names))
-                except AttributeError:  # it does not say, though a later step may know
+                except AttributeError:  # this step gives no names, though a later one may
                     names = None
         if names is None or hasattr(self.pca, "feature_names_in_"):
             return table_labels.feature_names(self.pca, self.pca._projection().components.shape[1])

@@ -123,7 +123,8 @@ class IncrementalPCA(BasePCA):
         arguments.flag("check_input", check_input)
         with forks.lock_of(self):
             if hasattr(self, "_stream"):
-                data, names = arguments.fitted_rows(self, X, self._stream.width), self._kept()
+                data = arguments.fitted_rows(self, X, self._stream.width)
+                names = self._kept()
                 stream = self._empty_stream(data.shape[1], data.home) + self._stream
             else:
                 self._refuse_if_rebuilt()
@@ -135,7 +136,7 @@ class IncrementalPCA(BasePCA):
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
-        """A new model of the rows of both, with this one's parameters. Neither is changed."""
+        """Give a new model of the rows of both, with this one's parameters. Neither is changed."""
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"Only an IncrementalPCA can be merged, not a {type(other).__name__}.")
         fitted = [model for model in (self, other) if hasattr(model, "_stream")]
@@ -149,12 +150,16 @@ class IncrementalPCA(BasePCA):
                 f"{other.n_features_in_} of them, or other names). Merge only shards of one matrix."
             )
         streams = [model._stream for model in fitted]
-        merged, empty = clone(self), self._empty_stream(streams[0].width, streams[0].home)
+        merged = clone(self)
+        empty = self._empty_stream(streams[0].width, streams[0].home)
         merged._adopt(sum(streams, empty), fitted[0]._kept())
         return merged
 
     def _attributes(self) -> dict[str, Any]:
-        """Those of the stream's decomposition, under any that were assigned."""
+        """Give the fitted attributes by name, decomposing the stream if that is not yet done.
+
+        An attribute that the user has assigned overrides the one from the stream.
+        """
         if (stream := vars(self).get("_stream")) is None:
             return self.__dict__
         if "attributes" not in vars(stream):
@@ -162,10 +167,12 @@ class IncrementalPCA(BasePCA):
         return stream.attributes | vars(self)
 
     def _adopt(self, stream: Stream, attributes: dict[str, Any]) -> None:
+        """Make `stream` the model's state, with these attributes, in place of the earlier fit."""
         counts = dict.fromkeys(["n_samples_", "n_samples_seen_"], stream.count)
         self._replace_fit(attributes | counts | {"n_features_in_": stream.width, "_stream": stream})
 
     def _refuse_if_rebuilt(self) -> None:
+        """Refuse to carry on from a model that has `components_` but no stream of rows."""
         if "components_" in vars(self) and "_stream" not in vars(self):
             raise ValueError(
                 "This IncrementalPCA was built from attributes, which do not hold the rows that it "
@@ -173,13 +180,18 @@ class IncrementalPCA(BasePCA):
             )
 
     def _kept(self) -> dict[str, Any]:
+        """Give the attributes that outlast a batch: the columns' names, and `batch_size_`."""
         return {
-            k: v
-            for k, v in vars(self).items()
-            if k in ("feature_names_in_", "_column_labels", "batch_size_")
+            name: value
+            for name, value in vars(self).items()
+            if name in ("feature_names_in_", "_column_labels", "batch_size_")
         }
 
     def _empty_stream(self, p: int, home: Space) -> Stream:
+        """Check the parameters, and make a stream of `p` features and no rows under them.
+
+        Its results will be on the device of `home`.
+        """
         arguments.fit_shape(2, p)
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))

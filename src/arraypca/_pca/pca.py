@@ -214,7 +214,9 @@ class PCA(BasePCA):
             data = without_empty_rows(LoggedDataset(data).copied() if log else data)
         elif log:
             data = logged(data)
-        (n, p), home, names = data.shape, data.home, arguments.feature_names(X, data)
+        n, p = data.shape
+        home = data.home
+        names = arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
         if isinstance(rank, int) and rank > n and not memory.fits(needed := 48 * rank * p):
@@ -223,9 +225,11 @@ class PCA(BasePCA):
                 f"about {needed / 1e9:,.1f} GB, which is not free. Ask for at most {n:,}."
             )
         space = workspace(data, home.precision, self.device)
-        promise, seed = self._promise(space), arguments.seed(self.random_state)
-        solved = min(n, p if rank == "mle" else rank or 1)  # heavy rows can leave more, but null
-        request = Request(solved, promise, bool(self.whiten), seed)
+        promise = self._promise(space)
+        seed = arguments.seed(self.random_state)
+        # Heavy weights allow more components than rows, but those have no variance to solve for.
+        rank_to_solve = min(n, p if rank == "mle" else rank or 1)
+        request = Request(rank_to_solve, promise, bool(self.whiten), seed)
 
         def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
             solver, spectrum = self._solve(executor, data, space, request)
@@ -248,6 +252,10 @@ class PCA(BasePCA):
     def _solve(
         self, executor: Executor, data: Dataset, space: Space, request: Request
     ) -> tuple[str, Spectrum]:
+        """Decompose the data, by imputation if it has holes or else as `svd_solver` says.
+
+        Return the name of the solver that ran, and the spectrum that it found.
+        """
         if self.missing == "impute" and has_holes(executor, data, space):
             return "impute", imputed(data, request, self.center, self.standardize)
         Z = CentredMatrix(executor, data.for_many_passes(), space, self.center, self.standardize)
@@ -262,10 +270,12 @@ class PCA(BasePCA):
         return tags
 
     def _promise(self, space: Space) -> Promise:
+        """Give the accuracy that a fit in `space` must show, with `tol` as its tolerance if set."""
         promise = DOUBLE if space.double else SINGLE if space.has_double else WITHOUT_DOUBLE
         return replace(promise, tolerance=float(self.tol)) if self.tol else promise
 
     def _check_arguments(self) -> None:
+        """Refuse invalid options. `n_components`, `random_state` and `device` are checked later."""
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
         arguments.choice("missing", self.missing, ("error", "impute"))

@@ -11,13 +11,17 @@ from .._engine.datasets.containers import row_labels
 
 
 def output_of(model: Any) -> str:
-    """The library whose tables it gives, or "default" for arrays."""
+    """Name the library whose tables the model is set to give, or "default" for arrays."""
     own = vars(model).get("_sklearn_output_config", {})
     return own.get("transform") or get_config()["transform_output"]
 
 
 def with_row_labels(model: Any, results: Array, X: Any) -> Any:
-    """For pandas, with the ids of a file or the names of an AnnData's rows as the index."""
+    """Give `results` as a DataFrame indexed by the row labels of `X`, if pandas is asked for.
+
+    The labels are a file's ids or the names of an AnnData's rows. If there are none, or if `X` is a
+    DataFrame, whose index scikit-learn keeps, `results` is given as it is.
+    """
     if output_of(model) != "pandas" or library_of(X) == "pandas":
         return results
     if (labels := row_labels(X)) is None:
@@ -26,20 +30,28 @@ def with_row_labels(model: Any, results: Array, X: Any) -> Any:
 
 
 def in_order(model: Any, scores: Any) -> Any:
-    """A table of scores whose columns have the model's names, in the order of its components."""
+    """Put the columns of a table of scores in the order of the model's components.
+
+    Scores whose columns do not have the components' names are given as they are.
+    """
     if (names := column_names(scores)) is None:
         return scores
-    for ours in (score_names(model), numbered(model._n_features_out)):
-        if names != ours and len(names) == len(ours) and set(names) == set(ours):
-            return scores.select(ours) if hasattr(type(scores), "select") else scores[ours]
+    for expected in (score_names(model), numbered(model._n_features_out)):
+        if names != expected and len(names) == len(expected) and set(names) == set(expected):
+            return scores.select(expected) if hasattr(type(scores), "select") else scores[expected]
     return scores
 
 
 def of_features(model: Any, rows: Array, scores: Any) -> Any:
-    """`rows` as the kind of table that is asked for, if any, with the index of their `scores`."""
+    """Wrap `rows` in the kind of table that `set_output` asks for, with the features' names.
+
+    A pandas table takes its index from `scores`. If no table is asked for, `rows` is given as it
+    is.
+    """
     if (library := output_of(model)) == "default":
         return rows
-    names, values = feature_names(model, rows.shape[1]), on_host(rows)
+    names = feature_names(model, rows.shape[1])
+    values = on_host(rows)
     if library == "polars":
         return import_module(library).DataFrame(values, schema=list(map(str, names)), orient="row")
     pandas = import_module(library)
@@ -47,16 +59,17 @@ def of_features(model: Any, rows: Array, scores: Any) -> Any:
 
 
 def score_names(model: Any) -> list[str]:
+    """List the names that scikit-learn gives to the columns of the scores, such as "pca0"."""
     return list(model.get_feature_names_out())
 
 
 def numbered(count: int) -> list[str]:
-    """The names that plots and commands give to components."""
+    """List "PC1", "PC2" and so on: the names that plots and commands give to components."""
     return [f"PC{number + 1}" for number in range(count)]
 
 
 def feature_names(model: Any, width: int) -> list[Any]:
-    """Those of the fit's columns, or else "x0", "x1" and so on."""
+    """List the labels of the fit's `width` columns, or "x0", "x1" and so on if it had none."""
     labels = vars(model).get("_column_labels", [])
     if len(labels) == width and (output_of(model) == "pandas" or labels != list(range(width))):
         return labels
