@@ -55,7 +55,7 @@ def save(fitted: "Fitted | Index", path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """The model or the index that `save` wrote, after a check for damage.
+    """Read the model or the index that `save` wrote, after a check for damage.
 
     A model has NumPy arrays, and an `IncrementalPCA` can carry on. An index leaves its codes in the
     file, and reads them through a memory map.
@@ -64,15 +64,14 @@ def load(path: PathLike) -> Any:
 
 
 def loaded(contents: archive.Contents, path: PathLike) -> Any:
-    """What a file with these contents holds."""
+    """Rebuild the model or the index from a file's contents. `path` is only for errors."""
     document = contents.document
     entries = document.get("values", {}) | contents.arrays
     if document["kind"] == "Index":
-        index, options = Index.__new__(Index), document["parameters"]
-        codec, store = (
-            search_schema.codec_from(entries),
-            search_schema.store_from(entries, contents.check_unchanged),
-        )
+        index = Index.__new__(Index)
+        options = document["parameters"]
+        codec = search_schema.codec_from(entries)
+        store = search_schema.store_from(entries, contents.check_unchanged)
         names = entries["feature_names_in_"]
         index.__setstate__(State(codec, options["device"], names, store, options["id_column"]))
         return index
@@ -99,10 +98,14 @@ def _version_for(entries: dict[str, Any]) -> int:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
+    """Convert a value to one that JSON can hold.
+
+    A random generator becomes None, an array of one number that number, and a dtype or a device its
+    name.
+    """
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
-    if is_array(value):  # of one number
+    if is_array(value):  # it holds one number
         return on_host(value).item()
     if isinstance(value, str | int | float | list | None):
         return value

@@ -18,11 +18,17 @@ from .._search.search_schema import codec_entries, codec_from
 Fitted = PCA | IncrementalPCA | Compressor
 
 KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
+# The fields of a `Model` that are saved as the fit left them, if only its last components were
+# dropped.
 _OF_EVERY_COMPONENT = ("variances", "signal", "discarded_variances")
 
 
 def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The file's document but for its values, and the entries that are its values and tensors."""
+    """Give what `save` writes for a fitted estimator, as `(document, entries)`.
+
+    The document has the estimator's kind, parameters and kind of output. The entries are its fitted
+    state by name, which `save` divides into tensors and plain values.
+    """
     name = next((name for name, kind in KINDS.items() if isinstance(fitted, kind)), None)
     if name is None:
         raise TypeError(
@@ -44,7 +50,7 @@ def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Fitted:
-    """The inverse of `described`."""
+    """Rebuild a fitted estimator from the document and the entries that `described` gave."""
     model = KINDS[document["kind"]](**document["parameters"])
     model.__dict__.update(
         {key: value for key, value in state.items() if key[-1] == "_" and "." not in key}
@@ -67,19 +73,21 @@ def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Fitted:
 
 
 def _private_entries(fitted: Fitted) -> dict[str, Any]:
+    """Give the entries that store an estimator's private state: its codec, model or stream."""
     if isinstance(fitted, Compressor):
         return codec_entries(fitted._codec)
     if "_stream" not in vars(fitted):
-        model, entries = fitted._projection().current(), dict[str, Any]()
+        model = fitted._projection().current()
+        entries = dict[str, Any]()
         if on_host(getattr(fitted, "scale_", ())).size not in (0, model.components.shape[1]):
             entries["scale_"] = model.columns.scale  # ones, of the columns that were kept
-        given = on_host(getattr(fitted, "explained_variance_", ())).size
-        if given > len(model.variances) and np.isfinite(model.variances).all():
+        n_variances = on_host(getattr(fitted, "explained_variance_", ())).size
+        if n_variances > len(model.variances) and np.isfinite(model.variances).all():
             # Only the last components were dropped, which a file shows by keeping every variance.
             kept = {name: getattr(fitted._model, name) for name in _OF_EVERY_COMPONENT}
             model = replace(model, **kept)
         return model_entries(model) | entries | {"components_": model.components}
-    found = vars(fitted._stream).get("attributes", {})  # which may have been edited in place
+    decomposed = vars(fitted._stream).get("attributes", {})  # they may be edited in place
     return stream_entries(fitted._stream) | {
-        f"edited.{k}": found[k] for k in (*ARRAYS, "var_") if k in found
+        f"edited.{key}": decomposed[key] for key in (*ARRAYS, "var_") if key in decomposed
     }
