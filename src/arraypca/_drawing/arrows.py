@@ -9,8 +9,10 @@ from .._backend.space import HostArray
 from .lettering import AS_TYPED, box_of, settle, short
 
 _LEADER = {"arrowstyle": "-", "color": "0.4", "linewidth": 0.7, "linestyle": ":"}
-_WIDEST_MARGIN = 0.3  # of the axes, for the names on one side
-_CLEARANCE = 0.04  # of the axes, between those names and the points
+# The most room that the names on one side may take, as a share of the axes' width.
+_WIDEST_MARGIN = 0.3
+# The gap between those names and the points, as a share of the axes' width.
+_CLEARANCE = 0.04
 
 
 def draw(ax: Any, weights: HostArray, names: Any) -> None:
@@ -25,22 +27,29 @@ def draw(ax: Any, weights: HostArray, names: Any) -> None:
 
 
 def _name_along_the_edges(ax: Any, tips: HostArray, names: Any) -> None:
-    """Each name stands in a margin that no tip or point reaches, with a dotted line to its own."""
+    """Write the arrows' names in the side margins, each with a dotted line to its tip.
+
+    The x axis is widened until no tip or point reaches those margins.
+    """
     settle(ax)
     on_right = tips[:, 0] >= 0
-    texts = [_edge_name(ax, *one) for one in zip(names, tips, on_right, strict=True)]
+    texts = [_edge_name(ax, *arrow) for arrow in zip(names, tips, on_right, strict=True)]
     widths, heights = (np.array([box_of(text).size for text in texts]) / ax.bbox.size).T
-    line, crowd = 1.3 * heights.max(), max(on_right.sum(), (~on_right).sum())
-    shrink = min(_WIDEST_MARGIN / (widths.max() or 1), 0.95 / (line * crowd or 1), 1)
-    (bottom, top), margins = ax.get_ylim(), list[float]()
+    line_height = 1.3 * heights.max()
+    most_on_a_side = max(on_right.sum(), (~on_right).sum())
+    shrink = min(
+        _WIDEST_MARGIN / (widths.max() or 1), 0.95 / (line_height * most_on_a_side or 1), 1
+    )
+    bottom, top = ax.get_ylim()
+    margins = list[float]()
     for side in map(np.flatnonzero, (~on_right, on_right)):
         side = side[np.argsort(tips[side, 1])]
-        levels = _apart((tips[side, 1] - bottom) / (top - bottom), line * shrink)
+        levels = _apart((tips[side, 1] - bottom) / (top - bottom), line_height * shrink)
         for index, level in zip(side, levels, strict=True):
             texts[index].set(y=level, fontsize=texts[index].get_fontsize() * shrink)
         margins.append(widths[side].max(initial=0) * shrink + _CLEARANCE)
     low, high = ax.get_xlim()
-    for _ in range(20):  # as a wider plot has wider margins
+    for _ in range(20):  # repeat, as widening the plot also widens its margins
         span = high - low
         low = min(low, ax.dataLim.xmin - margins[0] * span)
         high = max(high, ax.dataLim.xmax + margins[1] * span)
@@ -48,6 +57,7 @@ def _name_along_the_edges(ax: Any, tips: HostArray, names: Any) -> None:
 
 
 def _edge_name(ax: Any, name: Any, tip: HostArray, right: bool) -> Any:
+    """Write one name at the right or left edge, with a line to `tip`. Give the annotation."""
     return ax.annotate(
         short(name),
         tip,
@@ -63,7 +73,7 @@ def _edge_name(ax: Any, name: Any, tip: HostArray, right: bool) -> Any:
 
 
 def _apart(heights: HostArray, line: float) -> HostArray:
-    """The nearest ascending heights between 0 and 1 that are at least a `line` apart."""
+    """Move ascending heights as little as possible, to be a `line` apart and between 0 and 1."""
     steps = line * np.arange(len(heights))
     levels = isotonic_regression(heights - steps).x if len(heights) else heights
     return np.clip(levels, line / 2, 1 - line / 2 - steps.max(initial=0)) + steps

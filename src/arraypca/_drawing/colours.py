@@ -9,6 +9,7 @@ from .._backend.space import HostArray
 from .._extras import extra
 from .lettering import AS_TYPED, short
 
+# The number of colours in `_palette`.
 MOST_GROUPS = 20
 BLANK_GREY = "#c4c4c4"
 _OTHERS_GREY = "#6b6b6b"
@@ -19,7 +20,7 @@ class Groups:
     """A colour for each group of rows. The rarest groups may share one."""
 
     keys: HostArray
-    """Each row's place in `names` and `colours`."""
+    """Each row's index in `names` and `colours`."""
     names: list[str]
     colours: list[str]
     n_coloured: int
@@ -32,7 +33,7 @@ class Groups:
 
     def paint(self, rows: HostArray) -> dict[str, Any]:
         """Give the arguments of `Axes.scatter` that colour these rows."""
-        if len(self.colours) == 1:  # which is drawn several times faster
+        if len(self.colours) == 1:  # a single colour is drawn several times faster
             return {"color": self.colours[0]}
         return {"c": _matplotlib().colors.to_rgba_array(self.colours)[self.keys[rows]]}
 
@@ -48,7 +49,8 @@ class Groups:
         )
         texts = [legend.get_title(), *legend.get_texts()]
         for text, name in zip(texts, [title, *self.names], strict=True):
-            text.set(text=short(name), **AS_TYPED)  # only now, or it would hide "_name"
+            # The names are set last, as `legend` hides any that starts with an underscore.
+            text.set(text=short(name), **AS_TYPED)
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def of_labels(labels: Any) -> Colouring:
 
 
 def of_groups(groups: HostArray, names: Any) -> Groups:
-    """Colour each row by its place in `names`, in which -1 is a blank.
+    """Colour the rows by `groups`, which has each row's index in `names`, or -1 for a blank.
 
     If there are more groups than colours, the most common ones get a colour each.
     """
@@ -148,4 +150,5 @@ def _colour_map() -> Any:
 
 
 def _matplotlib() -> Any:
+    """Import matplotlib, or raise an error that says how to install it."""
     return extra("matplotlib", "plot", "A plot")

@@ -36,12 +36,12 @@ def heaviest(weights: HostArray, count: int) -> tuple[HostArray, HostArray]:
 
 
 def are_drawn_whole(names: Sequence[Any]) -> bool:
-    """Whether a heat map shows all these features by default: if they are few, or a series."""
+    """Tell whether a heat map shows all these features by default: if few, or a series."""
     return len(names) <= USUAL_COUNT or (len(names) <= _LONGEST_SERIES and _is_series(names))
 
 
 def _is_series(names: Sequence[Any]) -> bool:
-    """Whether the names differ only in numbers that rise or fall throughout, as years do."""
+    """Tell whether the names differ only in numbers that rise or fall throughout, like years."""
     pieces = [_NUMBER.split(str(name)) for name in names]
     if any(piece[::2] != pieces[0][::2] for piece in pieces):
         return False

@@ -9,7 +9,8 @@ from .._extras import extra
 from . import features, lettering
 
 _LINE = 1.15  # the least distance between two names, over the size of their font
-_NARROW = 4  # inches of axes, below which the scale goes underneath, to leave room for the names
+# Axes narrower than this many inches get their colour bar underneath, to leave room for the names.
+_NARROW = 4
 
 
 def draw(

@@ -5,14 +5,16 @@ from typing import Any
 from .._backend.space import HostArray
 from .._extras import extra
 
+# The options that stop matplotlib from reading a name as mathematics or TeX.
 AS_TYPED = {"parse_math": False, "usetex": False}
 
 _LONGEST_NAME = 32
 
 
 def short(name: Any) -> str:
+    """Give a name as printable text of at most 32 characters, cutting its middle if need be."""
     text = "".join(char if char.isprintable() else " " for char in str(name))
-    if len(text) > _LONGEST_NAME:  # without the prefix that a ColumnTransformer gives
+    if len(text) > _LONGEST_NAME:  # first drop the prefix that a ColumnTransformer gives
         text = text.partition("__")[2] or text
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 11]}…{text[-10:]}"
 
@@ -32,7 +34,11 @@ def note(ax: Any, *notes: str | None) -> None:
 def mark_components(
     ax: Any, places: HostArray, titles: list[str], or_numbers: bool = False
 ) -> None:
-    """Write each one's title under the axes if there is room, and otherwise something less."""
+    """Mark the components on the x axis at `places`, with as much of their titles as fits.
+
+    Where whole titles do not fit, `or_numbers` gives plain numbers. Otherwise the titles lose their
+    shares, or are turned upright and thinned out.
+    """
     settle(ax)
     room = ax.bbox.width * 72 / ax.figure.dpi / len(places)  # in points
     if room >= 48:
@@ -51,5 +57,5 @@ def box_of(annotation: Any) -> Any:
     """Measure the box around an annotation's text alone, without its line, in pixels."""
     from matplotlib.text import Text
 
-    annotation.get_window_extent()  # which works out where it stands
+    annotation.get_window_extent()  # this call works out where the text stands
     return Text.get_window_extent(annotation)

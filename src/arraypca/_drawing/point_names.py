@@ -12,15 +12,17 @@ from .points import outermost
 
 # Lengths are in typographic points, of which the largest dot has a radius of 2.5.
 _CLEARANCE = 3
-_DISTANCES = (4, 12, 22, 34, 48)  # from a point to its name, which has a line beyond the first
+# The distances to try from a point to its name. Beyond the first, a line joins the two.
+_DISTANCES = (4, 12, 22, 34, 48)
 _DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
-_NEVER_COVERED = 100  # of the outermost points
+# No name may cover this many of the outermost points.
+_NEVER_COVERED = 100
 _LEADER = {"arrowstyle": "-", "color": "0.45", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 3}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.6, "pad": 0}
 
 
 def write(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
-    """Write each name in turn at the nearest place where it covers nothing.
+    """Write each name in turn beside its point, at the nearest place where it covers nothing.
 
     In a crowd that has no such place, it may cover a dotted line, or points that are neither named
     nor among the outermost. A name that has no place even then is left out.
@@ -58,7 +60,10 @@ def write(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
 
 
 def _boxes_around(pixel: HostArray, size: HostArray, unit: float) -> Iterator[Any]:
-    """Yield the boxes in which a name of this size might stand, nearest first."""
+    """Yield the boxes around `pixel` in which a name of this size might stand, nearest first.
+
+    `size` is in pixels, and `unit` is the number of pixels in a typographic point.
+    """
     from matplotlib.transforms import Bbox
 
     for distance, direction in product(_DISTANCES, np.array(_DIRECTIONS)):

@@ -51,7 +51,10 @@ def how_many(shown: int, total: int) -> str | None:
 
 
 def one_for_each(values: Any, n: int, what: str) -> Any:
-    """As a Series, in their order."""
+    """Give `values` as a Series, and refuse them unless there is one for each of `n` rows.
+
+    `what` names them in the error, as "labels" does.
+    """
     pandas = extra("pandas", "plot", "A plot")
     if isinstance(values, str):
         raise ValueError(f"The {what} are {values!r}. Pass one for each row, as table[{values!r}].")
@@ -63,7 +66,10 @@ def one_for_each(values: Any, n: int, what: str) -> Any:
 
 
 def outermost(points: HostArray, count: int) -> HostArray:
-    """The rows that are farthest from the middle of the plot's cloud, farthest first."""
+    """Give the indices of the `count` points farthest from their mean, farthest first.
+
+    Distances are measured in each axis's standard deviations.
+    """
     if not len(points):
         return np.zeros(0, int)
     spreads = points.std(axis=0)

@@ -7,14 +7,21 @@ import numpy as np
 from .._backend.space import HostArray
 from .._extras import extra
 
+# More shares than this are drawn as one filled outline, and not as bars.
 _MOST_BARS = 100
-_LEAST_TO_SHARE_AN_AXIS = 0.5  # the tallest bar's height, over that of the running total
+# The running total gets an axis of its own if the tallest bar is below this share of its height.
+_LEAST_TO_SHARE_AN_AXIS = 0.5
 
 
 def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, log: bool) -> None:
-    """A share that is not `real` is only rounding, and a log scale does not reach down to it."""
-    ticker, totals = extra("matplotlib.ticker", "plot", "A plot"), np.cumsum(shares)
-    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
+    """Draw a scree plot: a bar for each share, their running total, and any `threshold`.
+
+    `real` marks the shares that are more than rounding. A `log` scale reaches down only to those.
+    """
+    ticker = extra("matplotlib.ticker", "plot", "A plot")
+    totals = np.cumsum(shares)
+    numbers = np.arange(1, len(shares) + 1)
+    few = len(shares) <= _MOST_BARS
     if few:
         bars = ax.bar(numbers, shares, label="Each")
     else:
@@ -22,41 +29,44 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
     top = max(totals[-1], threshold if threshold and threshold < 1.25 * totals[-1] else 0) or 1
     ax.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.3, len(shares) + 0.7))
 
-    of_totals = ax
+    totals_ax = ax
     if log or shares.max() < _LEAST_TO_SHARE_AN_AXIS * top:
         if log and (shown := shares[real & (shares > 0)]).size:
             ax.set(yscale="log", ylim=(shown.min() / 1.5, shown.max() * 1.2))
         else:
             ax.set_ylim(0, 1.04 * shares.max() or 1)
-        of_totals = ax.twinx()
-        of_totals.set_ylabel("Cumulative share", color="C1")
-    of_totals.set_ylim(0, 1.04 * top)
-    for axis in {ax.yaxis, of_totals.yaxis}:
+        totals_ax = ax.twinx()
+        totals_ax.set_ylabel("Cumulative share", color="C1")
+    totals_ax.set_ylim(0, 1.04 * top)
+    for axis in {ax.yaxis, totals_ax.yaxis}:
         axis.set_major_formatter(_tick)
         axis.set_minor_formatter(ticker.NullFormatter())
     if ax.get_yscale() == "log" and ax.get_ylim()[1] < 300 * ax.get_ylim()[0]:
         ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
 
-    keys = [bars, *of_totals.plot(numbers, totals, "C1", marker="." * few, label="Cumulative")]
+    handles = [bars, *totals_ax.plot(numbers, totals, "C1", marker="." * few, label="Cumulative")]
     if threshold is not None:
         needed = int((totals < threshold - 1e-7).sum()) + 1
         outcome = f"takes {needed} component{'s' * (needed > 1)}"
         if needed > len(shares):
             outcome = f"is not reached by these {len(shares)}"
         else:
-            of_totals.axvline(needed, color="0.4", linestyle=":")
+            totals_ax.axvline(needed, color="0.4", linestyle=":")
         label = f"{100 * threshold:g}% {outcome}"
         style = "--" if threshold <= top else "none"
-        keys.append(of_totals.axhline(threshold, color="0.4", linestyle=style, label=label))
-    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
-    above["ncols"] = 3 if ax.bbox.width > 4 * ax.figure.dpi else 1
-    ax.legend(handles=keys, fontsize="small", columnspacing=1, handletextpad=0.4, **above)
+        handles.append(totals_ax.axhline(threshold, color="0.4", linestyle=style, label=label))
+    legend_options = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+    legend_options["ncols"] = 3 if ax.bbox.width > 4 * ax.figure.dpi else 1
+    ax.legend(
+        handles=handles, fontsize="small", columnspacing=1, handletextpad=0.4, **legend_options
+    )
 
 
 def _tick(share: float, position: int) -> str:
+    """Format a share as a percentage on an axis. matplotlib passes `position`, which is unused."""
     return f"{100 * share:.4g}%"
 
 
 def percent(share: float) -> str:
-    """With one decimal, or with more if that would hide a small share."""
+    """Format a share as a percentage: with one decimal, or more if that would hide a small one."""
     return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
