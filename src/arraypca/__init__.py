@@ -37,6 +37,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name or submodule when it is first used."""
     if name in ("plot", "report", "single_cell"):
         return import_module(f".{name}", __name__)
     if name not in _MODULES:

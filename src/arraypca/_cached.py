@@ -7,10 +7,14 @@ Value = TypeVar("Value")
 
 
 class cached_property(Generic[Value]):
-    """As that of `functools`, which in Python 3.11 makes all instances of a class take turns."""
+    """A property that is computed on first use, and then kept on the instance.
+
+    The one in `functools` takes a lock in Python 3.11, which makes all instances take turns.
+    """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:

@@ -5,7 +5,10 @@ from typing import Any
 
 
 def extra(module: str, name: str, purpose: str) -> Any:
-    """`module`, or an error that says what needs it and how to install it."""
+    """Import an optional module, or raise an ImportError that says how to install it.
+
+    `name` is the extra of arraypca that provides it, and `purpose` says what needs it.
+    """
     try:
         return import_module(module)
     except ImportError as error:

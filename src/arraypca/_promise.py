@@ -26,6 +26,8 @@ class Promise:
     floor: float
 
 
+# The promises for float64 results, for float32 results, and for float32 results on a device that
+# has no float64.
 DOUBLE = Promise(tolerance=1e-8, floor=1e-12)
 SINGLE = Promise(tolerance=1e-4, floor=1e-10)
 WITHOUT_DOUBLE = Promise(tolerance=1e-4, floor=1e-8)

@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.fft import dct
 
+# The usual number of cells in a block, which bounds the size of temporary arrays.
 _BLOCK_CELLS = 2**22
 
 
 def planted(
     n: int, p: int, dtype: DTypeLike = np.float32, *, decay: float = 1.0, seed: int = 0
 ) -> NDArray[Any]:
-    """Gaussian rows whose j-th variance is j**-decay, mixed across the columns, plus offsets.
+    """Draw n Gaussian rows of p columns, whose j-th principal variance is j**-decay.
 
-    Like real embeddings, the spectrum falls slowly and each offset is about a column's spread.
+    The axes are mixed across the columns, and each column has an offset. As in real embeddings,
+    the spectrum falls slowly and each offset is about a column's spread.
     """
     rng = np.random.default_rng(seed)
     spread = np.arange(1, p + 1) ** (-decay / 2)
@@ -32,7 +34,7 @@ def planted(
 
 
 def exact_variances(X: NDArray[Any]) -> NDArray[np.float64]:
-    """The variances of the stored values along every principal axis, computed in float64."""
+    """Compute the variance of X along every principal axis in float64, largest first."""
     n, p = X.shape
     if n < p:
         centred = np.array(X, dtype=np.float64)
@@ -52,24 +54,35 @@ def exact_variances(X: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def worst_error(variances: Any, exact: NDArray[np.float64], floor: float = 1e-10) -> float:
-    """The largest relative error among the variances above `floor` times the first."""
+    """Give the largest relative error of `variances`, against the `exact` ones.
+
+    Only those whose exact value is above `floor` times the first count.
+    """
     exact = exact[: len(variances)]
     covered = exact > floor * exact[0]
     return float(np.abs(np.asarray(variances)[covered] / exact[covered] - 1).max(initial=0))
 
 
 def best_time(call: Callable[[], Any], enough: float = 1.0, least: int = 1) -> tuple[Any, float]:
-    """The result, and the best time of `least` calls or of all that start in `enough` seconds."""
-    best, spent, count = np.inf, 0.0, 0
+    """Time `call` repeatedly, and give its last result and its shortest time in seconds.
+
+    It is called at least `least` times, and until the calls have taken `enough` seconds in all.
+    """
+    best = np.inf
+    spent = 0.0
+    count = 0
     while count < least or spent < enough:
-        result = None  # or the last one would be freed within the time
+        result = None  # free the last result now, so that this is not timed
         start = time.perf_counter()
         result = call()
         seconds = time.perf_counter() - start
-        best, spent, count = min(best, seconds), spent + seconds, count + 1
+        best = min(best, seconds)
+        spent = spent + seconds
+        count = count + 1
     return result, best
 
 
 def _blocks(X: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Yield views of consecutive blocks of the rows of X."""
     height = max(_BLOCK_CELLS // X.shape[1], min(X.shape[1], 4096))
     return (X[start : start + height] for start in range(0, len(X), height))

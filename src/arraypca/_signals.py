@@ -11,9 +11,10 @@ _FATAL = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGT
 
 @contextmanager
 def instead_of_dying(handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    """Let `handler` take those signals, unless the program handles or ignores them, as nohup does.
+    """Have `handler` take SIGHUP and SIGTERM within a `with` block.
 
-    Python lets only the main thread set a handler, so in any other this does nothing.
+    A signal that the program already handles or ignores, as under nohup, is left alone. Python
+    lets only the main thread set a handler, so in any other this does nothing.
     """
     with ExitStack() as stack:
         for number in _FATAL if threading.current_thread() is threading.main_thread() else ():

@@ -20,13 +20,14 @@ from ._pca.fitted import Fitted
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
 
+# The most points that get a name written beside them.
 _MOST_NAMED = 60
 
 
 def scree(
     model: Any, *, threshold: float | None = 0.95, log: bool | None = None, ax: Any = None
 ) -> Any:
-    """Each component's share of the variance, their running total, and where that passes a mark.
+    """Plot each component's share of the variance, their running total, and a threshold for it.
 
     Parameters
     ----------
@@ -46,16 +47,22 @@ def scree(
     '95% takes 29 components'
     """
     fitted = Fitted.of(model)
-    each = fitted.shares()
+    component_shares = fitted.shares()
     if threshold is not None and not 0 < threshold <= 1:
         raise ValueError(f"threshold={threshold!r} must be a share between 0 and 1, such as 0.95.")
-    if not each.size:
+    if not component_shares.size:
         raise ValueError("This model has no components to draw. Fit at least one.")
     if log is None:
-        log = bool(len(each) > 12 and np.median(each) < each.max() / 12)
+        log = bool(
+            len(component_shares) > 12 and np.median(component_shares) < component_shares.max() / 12
+        )
     ax = _axes(ax)
-    shares.draw(ax, each, fitted.current().signal, threshold, arguments.flag("log", log))
-    lettering.mark_components(ax, np.arange(1, len(each) + 1), titles_of(fitted), or_numbers=True)
+    shares.draw(
+        ax, component_shares, fitted.current().signal, threshold, arguments.flag("log", log)
+    )
+    lettering.mark_components(
+        ax, np.arange(1, len(component_shares) + 1), titles_of(fitted), or_numbers=True
+    )
     return ax
 
 
@@ -68,7 +75,7 @@ def scores(
     components: Sequence[int] = (1, 2),
     ax: Any = None,
 ) -> Any:
-    """The rows of `X` on two components.
+    """Plot the rows of `X` as points on two components.
 
     Parameters
     ----------
@@ -93,9 +100,9 @@ def scores(
     >>> plot.scores(PCA(2).fit(X), X, y).get_xlabel()
     'PC1 (92.5%)'
     """
-    ax, places, note = _scatter(Fitted.of(model), X, labels, components, ax)
+    ax, positions, note = _scatter(Fitted.of(model), X, labels, components, ax)
     lettering.note(ax, note)
-    _name_points(ax, places, X, names)
+    _name_points(ax, positions, X, names)
     return ax
 
 
@@ -109,7 +116,7 @@ def biplot(
     top: int = 10,
     ax: Any = None,
 ) -> Any:
-    """`scores`, with an arrow along the weights of each of `top` features.
+    """Plot the rows as `scores` does, with an arrow along the weights of each of `top` features.
 
     The two components take turns to pick their heaviest feature. The arrows share one scale, chosen
     to fill the plot.
@@ -124,13 +131,13 @@ def biplot(
     ['flavanoids', 'color_intensity']
     """
     fitted = Fitted.of(model)
-    every = report.loadings(model).iloc[:, _chosen(fitted, components, count=2)]
-    picked, _ = features.heaviest(every.to_numpy(), arguments.count("top", top, least=1))
-    weights = every.iloc[np.sort(picked)]
-    ax, places, note = _scatter(fitted, X, labels, components, ax)
-    lettering.note(ax, note, features.how_many(len(weights), len(every)))
+    all_loadings = report.loadings(model).iloc[:, _chosen(fitted, components, count=2)]
+    picked, _ = features.heaviest(all_loadings.to_numpy(), arguments.count("top", top, least=1))
+    weights = all_loadings.iloc[np.sort(picked)]
+    ax, positions, note = _scatter(fitted, X, labels, components, ax)
+    lettering.note(ax, note, features.how_many(len(weights), len(all_loadings)))
     arrows.draw(ax, weights.to_numpy(), weights.index)
-    _name_points(ax, places, X, names)
+    _name_points(ax, positions, X, names)
     return ax
 
 
@@ -142,7 +149,7 @@ def loadings(
     top: int | None = None,
     ax: Any = None,
 ) -> Any:
-    """A heat map of `report.loadings`.
+    """Draw a heat map of `report.loadings`.
 
     Parameters
     ----------
@@ -164,13 +171,14 @@ def loadings(
     >>> ax.get_yticklabels()[0].get_text()
     'sepal length (cm)'
     """
-    fitted, every = Fitted.of(model), report.loadings(model, kind)
+    fitted = Fitted.of(model)
+    all_loadings = report.loadings(model, kind)
     chosen = _chosen(
-        fitted, range(1, min(every.shape[1], 6) + 1) if components is None else components
+        fitted, range(1, min(all_loadings.shape[1], 6) + 1) if components is None else components
     )
     if top is not None:
         top = arguments.count("top", top, least=1)
-    table = every.iloc[:, chosen]
+    table = all_loadings.iloc[:, chosen]
     limit = 1 if kind == "correlations" else np.abs(table.to_numpy()).max() or 1
     titles = titles_of(fitted)
     ax = _axes(ax)
@@ -183,7 +191,10 @@ def loadings(
 def _scatter(
     fitted: Fitted, X: Any, labels: Any, components: Sequence[int], ax: Any
 ) -> tuple[Any, HostArray, str | None]:
-    """The axes, the rows' places on them, and a note if only some are drawn."""
+    """Draw the rows' scores on two components, coloured by `labels` if there are any.
+
+    Return the axes, the (n_rows, 2) scores of all the rows, and a note if only some are drawn.
+    """
     chosen = _chosen(fitted, components, count=2)
     places = scores_on(fitted, X, chosen)
     colouring: colours.Colouring = colours.plain(len(places))
@@ -207,15 +218,23 @@ def _title_of(labels: Any) -> str:
 
 
 def _aligned(values: Any, X: Any) -> Any:
-    """A Series that has the index of a table in another order is put in the table's."""
+    """Reorder a Series to match the table `X`, if it has the same index in another order.
+
+    Any other values are given as they are.
+    """
     if not (hasattr(values, "reindex") and hasattr(values, "iloc") and hasattr(X, "iloc")):
         return values
-    ours, theirs = values.index, X.index
+    ours = values.index
+    theirs = X.index
     is_shuffled = len(ours) == len(theirs) and ours.is_unique and theirs.isin(ours).all()
     return values.reindex(theirs) if is_shuffled else values
 
 
 def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
+    """Write the names of the outermost rows beside their points, which are at `places`.
+
+    `names` is the argument of `scores`: a name for each row, True for the labels of `X`, or None.
+    """
     if names is None or names is False:
         return
     if names is True and (names := row_labels(X)) is None:
@@ -227,13 +246,19 @@ def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
 
 
 def _axes(ax: Any) -> Any:
+    """Give `ax`, or the axes of a new figure if it is None."""
     if ax is not None:
         return ax
     return extra("matplotlib.pyplot", "plot", "A plot").subplots(layout="constrained")[1]
 
 
 def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None) -> list[int]:
-    kept, components = len(fitted.shares()), np.ravel(components).tolist()
+    """Check the numbers of components, which count from 1, and give them as indices from 0.
+
+    If `count` is given, there must be exactly that many.
+    """
+    kept = len(fitted.shares())
+    components = np.ravel(components).tolist()
     valid = all(arguments.is_integer(number) and 1 <= number <= kept for number in components)
     if not valid or not len(components) or len(components) != (count or len(components)):
         raise ValueError(

@@ -24,11 +24,12 @@ from ._pca.model.outliers import FEWEST_RESIDUALS, Distances
 
 __all__ = ["loadings", "outliers", "reconstruction_error", "summary"]
 
+# The most rows whose residuals are sampled, for a model that lacks its discarded variances.
 _SAMPLED_RESIDUALS = 400
 
 
 def summary(model: Any) -> Any:
-    """Each component's variance, its share of the total, and the share up to it.
+    """Tabulate each component's variance, its share of the total, and the share up to it.
 
     Returns
     -------
@@ -45,13 +46,14 @@ def summary(model: Any) -> Any:
     PC2        0.666667    0.1         1.0
     """
     fitted = Fitted.of(model)
-    shares, variances = fitted.shares(), on_host(fitted.pca.explained_variance_).astype(float)
+    shares = fitted.shares()
+    variances = on_host(fitted.pca.explained_variance_).astype(float)
     columns = {"variance": variances, "share": shares, "cumulative": np.cumsum(shares)}
     return _pandas().DataFrame(columns, index=_components(fitted))
 
 
 def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -> Any:
-    """How each feature takes part in each component.
+    """Tabulate how each feature takes part in each component.
 
     Parameters
     ----------
@@ -92,7 +94,7 @@ def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -
 
 
 def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
-    """Each row's distance along the components and from them, and whether either is unusual.
+    """Give each row's distance along the components and from them, and whether either is unusual.
 
     Parameters
     ----------
@@ -124,17 +126,21 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level={level!r} must be a share between 0 and 1, such as 0.99.")
     fitted = Fitted.of(model)
-    pca, current, rows = fitted.pca, fitted.current(), fitted.rows(X).counted()
+    pca = fitted.pca
+    current = fitted.current()
+    rows = fitted.rows(X).counted()
     if math.isnan(current.noise):
         raise ValueError("Limits for outliers need noise_variance_. Set it.")
     distances = Distances(current, current.columns.effective_rows or _stated_rows(pca))
     projection = pca._projection()
     t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
     were_imputed = getattr(pca, "svd_solver_", None) == "impute"
-    own = distances.are_of_the_fit(t2, were_imputed, skips_empty_rows=pca.missing == "impute")
+    of_the_fit = distances.are_of_the_fit(
+        t2, were_imputed, skips_empty_rows=pca.missing == "impute"
+    )
     residuals = _some_residuals(fitted, distances, rows) if distances.needs_residuals else None
-    tail = 1 - level ** (1 / distances.n_tests)  # as the two are independent
-    limits = distances.t2_limit(tail, own), distances.q_limit(tail, own, residuals)
+    tail = 1 - level ** (1 / distances.n_tests)  # T2 and Q are independent
+    limits = distances.t2_limit(tail, of_the_fit), distances.q_limit(tail, of_the_fit, residuals)
     columns = {"t2": t2, "q": current.reported(q), "outlier": (t2 > limits[0]) | (q > limits[1])}
     table = _pandas().DataFrame(columns, index=row_labels(X))
     table.attrs = {
@@ -146,7 +152,7 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
 
 
 def reconstruction_error(model: Any, X: Any) -> Any:
-    """Each row's squared distance from `inverse_transform(transform(X))`, in the input's units.
+    """Give each row's squared distance from `inverse_transform(transform(X))`, in X's units.
 
     For a Pipeline, those are the units that reach the PCA, and for a model with `log_` those of
     log(1 + X). To find unusual rows, use `outliers`, which is not ruled by the columns with the
@@ -176,10 +182,14 @@ def _stated_rows(pca: BasePCA) -> float:
     fit = pca._attributes().get("_model")
     if fit is not None and fit.columns.count == stated:
         return fit.columns.effective_rows
-    return stated if stated >= 2 else math.inf  # any less is a sum of shares
+    return stated if stated >= 2 else math.inf  # a number below 2 is a sum of shares
 
 
 def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> HostArray | None:
+    """Give the residuals of evenly spaced rows, from which to estimate the limit of Q.
+
+    If there are too few rows, warn and return None.
+    """
     if (count := rows.shape[0]) < FEWEST_RESIDUALS:
         warnings.warn(
             "This model does not have its discarded variances, so the limit of q comes from the "
@@ -193,8 +203,10 @@ def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> Host
 
 
 def _components(fitted: Fitted) -> Any:
+    """Make the pandas Index of the components' names."""
     return _pandas().Index(fitted.component_names(), name="component")
 
 
 def _pandas() -> Any:
+    """Import pandas, or raise an error that says how to install it."""
     return extra("pandas", "plot", "A table or a plot")

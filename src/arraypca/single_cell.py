@@ -151,7 +151,7 @@ def _mask(adata: Any, mask_var: Any, mask_name: str | None) -> HostArray | None:
 
 
 def _n_comps(n_comps: Any, n_cells: int, n_genes: int) -> int:
-    """Give the number of components. Only the default shrinks to suit small data."""
+    """Check `n_comps`, and give the number of components. Only the default shrinks to fit."""
     arguments.fit_shape(n_cells, n_genes)
     most = min(n_cells, n_genes)
     wanted = _DEFAULT_N_COMPS if n_comps is None else arguments.count("n_comps", n_comps, least=1)
