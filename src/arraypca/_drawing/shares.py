@@ -44,10 +44,12 @@ def draw(ax: Any, shares: HostArray, real: HostArray, threshold: float | None, l
     if ax.get_yscale() == "log" and ax.get_ylim()[1] < 300 * ax.get_ylim()[0]:
         ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
 
-    handles = [bars, *totals_ax.plot(numbers, totals, "C1", marker="." * few, label="Cumulative")]
+    marker = "." if few else ""
+    handles = [bars, *totals_ax.plot(numbers, totals, "C1", marker=marker, label="Cumulative")]
     if threshold is not None:
         needed = int((totals < threshold - 1e-7).sum()) + 1
-        outcome = f"takes {needed} component{'s' * (needed > 1)}"
+        plural = "s" if needed > 1 else ""
+        outcome = f"takes {needed} component{plural}"
         if needed > len(shares):
             outcome = f"is not reached by these {len(shares)}"
         else:

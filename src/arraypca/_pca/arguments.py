@@ -118,7 +118,9 @@ def weights(sample_weight: Any, n: int) -> HostArray | None:
     values = np.full(n, values, np.float64)
     if np.ma.is_masked(sample_weight):
         values[np.ma.getmaskarray(sample_weight)] = np.nan
-    for row in np.flatnonzero(~((values >= 0) & (values < math.inf)))[:1]:
+    is_valid = (values >= 0) & (values < math.inf)
+    if not is_valid.all():
+        row = np.flatnonzero(~is_valid)[0]
         raise ValueError(
             f"sample_weight is {values[row]} at row {row}, but weights must be finite and not "
             "negative. Give a row that should not count a weight of zero."
@@ -219,8 +221,9 @@ def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
         return {"feature_names_in_": np.array(data.names, dtype=object)}
     from sklearn.base import BaseEstimator
 
-    _note_names(probe := BaseEstimator(), X, reset=True)
-    return vars(probe) or {"_column_labels": data.names}  # scikit-learn keeps only strings
+    blank = BaseEstimator()
+    _note_names(blank, X, reset=True)
+    return vars(blank) or {"_column_labels": data.names}  # scikit-learn keeps only strings
 
 
 def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = False) -> Dataset:
@@ -233,16 +236,18 @@ def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = Fals
     if isinstance(X, FileMatrix):
         X = X if names is None else X.with_columns(names)  # first, as that opens the files anew
         data = dataset(X.with_holes() if may_have_holes else X)
-    elif (data := dataset(with_holes(X) if may_have_holes else X)).names is None:
-        if names is not None:  # scikit-learn's check is slow, but has a warning for this
-            _note_names(model, None, reset=False)
-    elif not is_anndata(X):
-        _note_names(model, X, reset=False)
-    elif names is not None and list(names) != data.names:
-        raise ValueError(
-            "The var_names of X are not those of the fit, in their order. Pass "
-            "X[:, model.feature_names_in_]."
-        )
+    else:
+        data = dataset(with_holes(X) if may_have_holes else X)
+        if data.names is None:
+            if names is not None:  # scikit-learn's check is slow, but has a warning for this
+                _note_names(model, None, reset=False)
+        elif not is_anndata(X):
+            _note_names(model, X, reset=False)
+        elif names is not None and list(names) != data.names:
+            raise ValueError(
+                "The var_names of X are not those of the fit, in their order. Pass "
+                "X[:, model.feature_names_in_]."
+            )
     width(data, n_features, type(model).__name__)
     return data
 

@@ -28,12 +28,14 @@ class Fitted:
         last = model
         earlier = list[Pipeline]()
         while isinstance(last, Pipeline):
-            earlier += [last[:-1]] * (len(last) > 1)
+            if len(last) > 1:
+                earlier.append(last[:-1])
             last = last[-1]
         if not isinstance(last, BasePCA):
+            wrapper = "" if last is model else "Pipeline that ends in a "
             raise TypeError(
                 "This takes arraypca's PCA or IncrementalPCA, or a Pipeline that ends in one, not "
-                f"a {'Pipeline that ends in a ' * (last is not model)}{type(last)}."
+                f"a {wrapper}{type(last)}."
             )
         return Fitted(last, tuple(earlier))
 

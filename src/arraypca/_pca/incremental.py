@@ -128,7 +128,8 @@ class IncrementalPCA(BasePCA):
                 stream = self._empty_stream(data.shape[1], data.home) + self._stream
             else:
                 self._refuse_if_rebuilt()
-                names = arguments.feature_names(X, data := dataset(X))
+                data = dataset(X)
+                names = arguments.feature_names(X, data)
                 stream = self._empty_stream(data.shape[1], data.home)
             data = data.counted()
             data = data.weighted(arguments.weights(sample_weight, data.shape[0]))

@@ -219,11 +219,13 @@ class PCA(BasePCA):
         names = arguments.feature_names(X, data)
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
-        if isinstance(rank, int) and rank > n and not memory.fits(needed := 48 * rank * p):
-            raise MemoryError(
-                f"The weights add up to {data.total_weight:,.0f}, and {rank:,} components need "
-                f"about {needed / 1e9:,.1f} GB, which is not free. Ask for at most {n:,}."
-            )
+        if isinstance(rank, int) and rank > n:
+            needed = 48 * rank * p
+            if not memory.fits(needed):
+                raise MemoryError(
+                    f"The weights add up to {data.total_weight:,.0f}, and {rank:,} components need "
+                    f"about {needed / 1e9:,.1f} GB, which is not free. Ask for at most {n:,}."
+                )
         space = workspace(data, home.precision, self.device)
         promise = self._promise(space)
         seed = arguments.seed(self.random_state)
@@ -271,7 +273,12 @@ class PCA(BasePCA):
 
     def _promise(self, space: Space) -> Promise:
         """Give the accuracy that a fit in `space` must show, with `tol` as its tolerance if set."""
-        promise = DOUBLE if space.double else SINGLE if space.has_double else WITHOUT_DOUBLE
+        if space.double:
+            promise = DOUBLE
+        elif space.has_double:
+            promise = SINGLE
+        else:
+            promise = WITHOUT_DOUBLE
         return replace(promise, tolerance=float(self.tol)) if self.tol else promise
 
     def _check_arguments(self) -> None:
