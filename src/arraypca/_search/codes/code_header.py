@@ -1,7 +1,8 @@
 """The layout of a packed code's header, from which every encoder and every scan derives its own.
 
 A header has the fields below in turn, from the highest bit of a code's first byte. It has no length
-if the metric is cosine. Nothing here needs numba.
+if the metric is cosine. A *piece* is the part of a field that lies within one byte. Nothing here
+needs numba.
 """
 
 import math
@@ -17,6 +18,7 @@ class Field(NamedTuple):
     start: int
     """How many of the header's bits come before the field."""
     stop: int
+    """How many of the header's bits come before the field's end."""
     mask: int
     """The field's largest value."""
     first_byte: int
@@ -26,6 +28,7 @@ class Field(NamedTuple):
 
 
 def _field(start: int, bits: int) -> Field:
+    """Describe the field of so many `bits` that begins at bit `start` of the header."""
     stop = start + bits
     return Field(start, stop, 2**bits - 1, start // 8, (stop - 1) // 8, -stop % 8)
 
@@ -35,9 +38,9 @@ CENTROID = _field(0, bits=8)
 ANGLE = _field(CENTROID.stop, bits=10)
 """The row's angle to the first component, in units of `ANGLE_STEP`, or else `ZERO_ROW`."""
 GAIN = _field(ANGLE.stop, bits=6)
-"""The step by whose `trellis.gain_of` the residual was divided."""
+"""The gain by which the residual was divided, as a step that `trellis.gain_of` decodes."""
 LENGTH = _field(GAIN.stop, bits=12)
-"""The step of the row's length."""
+"""The row's length, as a step on a logarithmic scale that is finest near the usual length."""
 
 ZERO_ROW = ANGLE.mask
 """What a row of zeros has in place of an angle."""
@@ -62,7 +65,7 @@ def size(metric: str) -> int:
 
 
 def piece_widths(metric: str) -> list[int]:
-    """List the bits in each piece of the header for this metric."""
+    """List how many bits each piece of the header has, for this metric."""
     return [stop - start for start, stop in pairwise(_CUTS) if stop <= size(metric)]
 
 
@@ -82,7 +85,7 @@ def pieces_of(values: dict[Field, Array]) -> list[Array]:
 
 
 def value_of(field: Field, pieces: Array) -> Array:
-    """Join a field's values from `pieces`, which has a row for each piece."""
+    """Give one header field's value for each code, from `pieces` of shape (pieces, codes)."""
     first = pieces[first_piece(field), :]
     if field.first_byte == field.last_byte:
         return first

@@ -1,4 +1,8 @@
-"""A geometry and a code, as kernels for whole datasets."""
+"""The `Codec`: a fitted geometry and a code, with kernels that encode and decode whole datasets.
+
+The geometry turns rows into principal coordinates, which is called *locating* them. The code then
+turns those coordinates into plain vectors or packed bytes.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -23,16 +27,28 @@ from .layered import Layered
 from .packed import Packed
 from .plain import Plain
 
-_SAMPLED_CELLS, _MOST_CELLS = 2**24, 2**26
+_SAMPLED_CELLS = 2**24  # the cells that a fit's sample aims for
+_MOST_CELLS = 2**26  # the most cells in a sample, unless that would leave under 64 rows
+# The most rows that are held out of a fit of packed codes. Plain vectors measure their error on as
+# many, and fit their scale on twice as many.
 _MOST_FRESH = 4096
-_ERROR_OF_A_COPY = 0.05**2  # a row that was stored in int8 is off by less than 5%
-_ROUNDING_OF_A_COPY = 2**-8  # in bfloat16
-_CLEARLY_WORSE = 1.5  # at the fewest bits a code's error nears 1, and that of another row 2
-_WIDEST_COMPLETED = 4096  # columns, whose components then take 64 MB
+# The relative squared error allowed to a copy of a row. One stored in int8 is off by under 5%.
+_ERROR_OF_A_COPY = 0.05**2
+# The relative rounding of a copy of a row that was stored in bfloat16.
+_ROUNDING_OF_A_COPY = 2**-8
+# A row is not its code's own if its error is this many times the expected one. At the fewest bits,
+# the error of a code's own row nears 1, and that of another row 2.
+_CLEARLY_WORSE = 1.5
+# Components are completed to a full basis for up to this many columns, where they take 64 MB.
+_WIDEST_COMPLETED = 4096
 
 
 def sample_size(n_features: int) -> int:
-    """8,192 to 65,536 rows, but fewer where they are so wide that those would fill the memory."""
+    """Choose how many rows a fit samples, for rows of `n_features` columns.
+
+    The count is 8,192 to 65,536, or fewer where the rows are so wide that they would fill the
+    memory.
+    """
     return min(max(_SAMPLED_CELLS // n_features, 8192), 2**16, max(_MOST_CELLS // n_features, 64))
 
 
@@ -43,7 +59,8 @@ def sample(
 
     The rows are put in `space` if that is on a GPU. Otherwise they are NumPy's.
     """
-    rng, n = np.random.default_rng(seed), rows.shape[0]
+    rng = np.random.default_rng(seed)
+    n = rows.shape[0]
     if not memory.fits(needed := 32 * min(count, n) * rows.shape[1]):
         raise MemoryError(
             f"A sample of {min(count, n):,} rows needs about {needed / 1e9:,.1f} GB, which is not "
@@ -62,17 +79,22 @@ def sample(
 
 @dataclass(frozen=True)
 class Codec:
+    """A fitted model: a `geometry` from rows to coordinates, and a `code` that stores those."""
+
     geometry: Geometry
     code: Plain | Packed | Layered
     error: float = 0.0
-    """What `error_of` gave for the fit's rows."""
+    """The mean relative squared error of some rows of the fit's sample, from `error_of`."""
     memo: Memo[str, str] = field(default_factory=Memo, init=False, repr=False)
-    """For its hash."""
+    """A cache for the codec's hash, which `search_schema.hash_of` fills."""
     _cuda_encoders: Memo[Space, CudaEncoder] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
     def fit_plain(rows: Array, metric: str, width: int, dtype: str, space: Space) -> "Codec":
-        """Fit plain vectors. Components are found in `space`, and the rest where `rows` are."""
+        """Fit a codec that makes plain vectors of `width` columns of `dtype`, to sampled rows.
+
+        The components are found in `space`. The rest is done on the device that holds `rows`.
+        """
         count = plain.components_for(width, rows.shape[1], metric)
         geometry = Geometry.fit(rows, metric, count, space)
         codec = Codec(geometry, Plain.fit(geometry, rows[: 2 * _MOST_FRESH], width, dtype))
@@ -80,12 +102,18 @@ class Codec:
 
     @staticmethod
     def fit_packed(rows: Array, metric: str, n_bytes: int, space: Space) -> "Codec":
-        """Fit packed codes. Components are found in `space`, and the rest where `rows` are."""
+        """Fit a codec that makes packed codes of at most `n_bytes` a row, to sampled rows.
+
+        The components are found in `space`. The rest is done on the device that holds `rows`. Up to
+        an eighth of the rows are held out, to show how later rows will spread.
+        """
         home = Space.of(rows)
-        # Later rows will leave the span of so few, and those that are held out show by how much.
+        # With fewer fitted rows than columns, later rows will leave their span. The basis is then
+        # completed, and the rows that are held out show how far they leave it.
         is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
-        held = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
-        fresh, fitted = rows[: held or None], rows[held:]
+        n_held_out = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
+        fresh = rows[: n_held_out or None]
+        fitted = rows[n_held_out:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
         geometry = geometry.completed(home) if is_short else geometry
         located = geometry.locate_many(fitted, home)
@@ -94,7 +122,7 @@ class Codec:
         return replace(codec, error=codec.error_of(fresh[:512]))
 
     def error_of(self, rows: Array) -> float:
-        """Encode some rows, and give the mean of their `errors`."""
+        """Encode and decode some rows, and give the mean of their relative squared `errors`."""
         space = Space.of(rows).float64
         rows = space.put(rows)
         return float(
@@ -102,7 +130,11 @@ class Codec:
         )
 
     def errors(self, rows: Array, codes: Array) -> HostArray:
-        """Give each row's squared distance from its decoded code, over its squared length."""
+        """Give each row's squared distance from its decoded code, over its squared length.
+
+        For cosine the rows are normalised first. For L2 a length is measured from the fit's mean.
+        The result is a NumPy vector.
+        """
         geometry = self.geometry
         space = Space.of(rows).float64
         rows = space.put(rows)
@@ -115,7 +147,11 @@ class Codec:
         return shares**2
 
     def are_other_rows(self, rows: HostArray, codes: HostArray) -> HostArray:
-        """Tell for each row whether its code was made from another row, which differs clearly."""
+        """Tell for each row whether its code was clearly made from a different row.
+
+        A row is flagged if it is much further from its code than both the fit's error and its own
+        encoding can explain. A copy that was merely rounded is not flagged.
+        """
         # Errors are relative to the distance from the mean, but rounding is to that from zero.
         from_mean = lengths_of(HOST.put(rows) - self.geometry.mean * self.geometry.unit)
         rounding = _ROUNDING_OF_A_COPY * divided(lengths_of(HOST.put(rows))[:, None], from_mean)
@@ -129,7 +165,11 @@ class Codec:
         return are_suspect & (excess > self.errors(rows, own_codes))
 
     def encoder(self, compiled: bool) -> RowMap:
-        """From rows to their codes. With `compiled`, the work repays loading numba."""
+        """Make the kernel that turns blocks of rows into their codes.
+
+        `compiled` says that there is enough work to repay loading numba, so that packed codes may
+        use the compiled loop. With CuPy they use a `CudaEncoder`.
+        """
         code = self.code
         if isinstance(code, Plain):
             return self._row_map(code.encode, code.width, code.dtype)
@@ -152,14 +192,17 @@ class Codec:
 
     @property
     def query_encoder(self) -> RowMap:
-        """From queries to what is compared with plain vectors, or else to their coordinates."""
+        """The kernel that turns queries into vectors to compare with the plain vectors.
+
+        If the codes are packed, it gives the queries' float32 coordinates.
+        """
         if isinstance(self.code, Plain):
             return self._row_map(self._encode_queries, self.code.width, self.code.dtype)
         return self._row_map(self._encode_queries, len(self.geometry.components), "float32")
 
     @property
     def decoder(self) -> RowMap:
-        """From codes to float32 rows."""
+        """The kernel that turns blocks of codes back into float32 rows."""
 
         def bind(space: Space) -> BlockFunction:
             restore = self.geometry.restorer(single := space.float32)
@@ -178,9 +221,15 @@ class Codec:
     def search(
         self, executor: Executor, codes: Dataset, space: Space, queries: Array, k: int
     ) -> tuple[HostArray, HostArray]:
-        """The metric between each query and its best k decoded rows, higher when better."""
+        """Score every code against the queries, and give each query's best k scores and rows.
+
+        This is the portable search, in the array API. Both results are NumPy arrays of shape
+        (n_queries, k). The scores are cosines, inner products or negated squared distances, so that
+        higher is better. The rows are positions in `codes`.
+        """
         coordinates, lengths = self.geometry.locate(queries, space)
-        if isinstance(self.code, Layered):  # whose rows may differ by less than float32 can score
+        # Rows that are coded in layers may differ by less than float32 can score.
+        if isinstance(self.code, Layered):
             space = space.ladder[-1]
             coordinates = space.put(coordinates)
         try:
@@ -189,11 +238,17 @@ class Codec:
         except OutOfRange:
             finite_range(executor, codes, space.float64)
             raise
-        scores, rows = HOST.put(found[0]), to_numpy(found[1]).astype(np.int64)
+        scores = HOST.put(found[0])
+        rows = to_numpy(found[1]).astype(np.int64)
         return self.in_metric(scores, coordinates, lengths), rows
 
     def in_metric(self, scores: HostArray, coordinates: Array, lengths: Array) -> HostArray:
-        """A scan's scores in the input's units, for the queries that are located there."""
+        """Convert a scan's scores to cosines, inner products or negated squared distances.
+
+        `scores` has a row for each query, and `coordinates` and `lengths` are those of the queries.
+        A scan scores `q @ v` in the geometry's units, less `v @ v / 2` for L2. The results are in
+        the input's units, and higher is better.
+        """
         if self.geometry.metric == "l2":
             # float32 rounds a length by more than the distance between close rows.
             kept: HostArray = lengths_of(HOST.put(coordinates))
@@ -203,13 +258,18 @@ class Codec:
         return scores if self.geometry.metric == "cosine" else scores * self.geometry.unit**2
 
     def _encode_queries(self, coordinates: Array, lengths: Array) -> Array:
+        """Encode the coordinates of queries. The lengths are taken only to suit `_row_map`."""
         return self.code.encode_queries(coordinates)
 
     def _row_map(self, finish: Callable[[Array, Array], Array], width: int, dtype: str) -> RowMap:
-        """The kernel that locates each row, and gives `finish` its coordinates and its length."""
+        """Make a kernel that passes each block's coordinates and lengths to `finish`.
+
+        `finish` gives the output for the block, which has `width` columns of `dtype`.
+        """
 
         def bind(space: Space) -> BlockFunction:
-            standardizer, locate = self.geometry.standardizer(space), self.geometry.locator(space)
+            standardizer = self.geometry.standardizer(space)
+            locate = self.geometry.locator(space)
 
             def encode(block: Block, out: Array | None) -> Array:
                 block = densified(block)

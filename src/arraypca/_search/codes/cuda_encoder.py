@@ -1,4 +1,4 @@
-"""From rows to packed codes with CuPy: a kernel that scales them, a product, a kernel that encodes.
+"""Encode rows as packed codes with CuPy, in three steps: scale them, multiply, and quantise.
 
 The product gives each row's coordinates and its products with the centroids at once. A further
 layer takes one more product and one more kernel. `Codec._row_map` is the portable form.
@@ -26,16 +26,21 @@ _NARROWEST_FOR_HALF = 2 * 74
 
 # A thread takes a row, and an H100 holds about this many threads. More rows would only take memory.
 _MOST_ROWS = 2**18
-_MOST_CELLS = 2**28  # of a product, which lets rows of up to 768 columns reach that number
+# The most cells in one product. This lets rows of up to 768 columns reach `_MOST_ROWS`.
+_MOST_CELLS = 2**28
 
 
 class CudaEncoder:
-    """A geometry and a packed code on one GPU, for rows that are standardized in `space`."""
+    """Encodes raw rows as packed codes on one GPU, standardizing them in `space`."""
 
     def __init__(
         self, geometry: Geometry, code: Packed | Layered, error: float, space: Space
     ) -> None:
-        """`error` is the code's mean squared error, over a row's squared length."""
+        """Upload the tables, and choose the type in which rows are multiplied.
+
+        `error` is the code's mean squared error over a row's squared length. A coarse code allows
+        float16.
+        """
         self._geometry = geometry
         self._space = space
         self._width = code.width
@@ -59,12 +64,13 @@ class CudaEncoder:
         return encode
 
     def at_once(self, block: Block, codes: Array) -> bool:
-        """Write the codes of all the rows, and say whether each row was finite and in range."""
+        """Write a whole block's `codes`, and tell whether every row was finite and in range."""
         scaler = self._new_scaler()
         self._fill(scaler, block, codes)
         return math.isfinite(scaler.check)
 
     def _new_scaler(self) -> cuda_encoding.RowScaler:
+        """Make the `RowScaler` for one pass, whose `check` has seen no bad row yet."""
         geometry = self._geometry
         return cuda_encoding.RowScaler(
             geometry.standardizer(self._space),
@@ -84,7 +90,11 @@ class CudaEncoder:
             self._write(rows, lengths, codes[part])
 
     def _make_basis(self) -> Array:
-        """Stack the components and the first layer's centroids, both over the rows' columns."""
+        """Make the matrix whose product with a row gives its coordinates and centroid products.
+
+        Its rows are the components, and then the first layer's centroids mapped back to the input's
+        columns. Its width is padded with zeros to suit the tensor cores.
+        """
         space = self._space if self._dtype == "float64" else self._space.float32
         components = space.put(self._geometry.components)
         centroids = linalg.matmul(space.put(self._layers[0].centroids), components)
@@ -96,7 +106,7 @@ class CudaEncoder:
         return basis
 
     def _write(self, rows: Array, lengths: Array, codes: Array) -> None:
-        """Fill `codes` from scaled rows. `lengths` is consumed."""
+        """Write every layer's code of some scaled rows to `codes`. `lengths` may be overwritten."""
         if self._dtype == "float64":
             both = self._space.float32.put(linalg.matmul(self._basis, rows.T))
         else:
@@ -113,11 +123,12 @@ class CudaEncoder:
 
 
 def _type_of_product(geometry: Geometry, code: Packed | Layered, error: float, space: Space) -> str:
-    """Name the type in which rows are multiplied.
+    """Choose the type in which rows are multiplied by the basis, and give its name.
 
-    Their number plays no part, so that a row's code does not depend on the size of its batch.
+    The number of rows plays no part, so that a row's code does not depend on the size of its batch.
     """
-    if isinstance(code, Layered):  # which can keep all that float32 does
+    # Layers can keep all the precision of float32, so the product must not lose any.
+    if isinstance(code, Layered):
         return space.host_dtype.name
     is_wide = geometry.components.shape[1] >= _NARROWEST_FOR_HALF
     if is_wide and error >= _LEAST_ERROR_FOR_HALF and space.device.has_tensor_cores():

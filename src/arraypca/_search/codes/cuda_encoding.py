@@ -19,7 +19,9 @@ from . import bits, code_header, trellis
 
 _SCALE_ROWS = Path(__file__).with_name("scale_rows.cu")
 _ENCODE_ROWS = Path(__file__).with_name("encode_rows.cu")
-_ALIGNMENT = 8  # cells: tensor cores are slow unless lines start on multiples of 16 bytes
+# Sides are padded to multiples of this many cells, since tensor cores are slow unless lines start
+# on multiples of 16 bytes.
+_ALIGNMENT = 8
 
 _MACROS = {
     **code_header.CUDA_MACROS,
@@ -63,10 +65,12 @@ class RowScaler:
         longest: float,
         keeps_lengths: bool,
     ) -> None:
-        """The `standardizer` must have no gain.
+        """Prepare to write scaled rows as `dtype`. The `standardizer` must have no gain.
 
-        Unless it `keeps_lengths`, each is 1 or 0, and there must be no shift. A row whose length is
-        not between `shortest` and `longest` is then divided by its peak instead of the unit.
+        A row that is as long as `longest` is bad, and spoils `check`. If `keeps_lengths` is false,
+        as for cosine, each length is reported as 1, or 0 for a zero row, and the standardizer must
+        have no shift. A row whose length is not between `shortest` and `longest` is then divided by
+        its largest magnitude instead of by the unit.
         """
         self._standardizer = standardizer
         self._space = space
@@ -78,7 +82,10 @@ class RowScaler:
         """A scalar that is not finite once a row was not, or was as long as `longest`."""
 
     def scale(self, block: Block) -> tuple[Array, Array]:
-        """Give a dense block's scaled rows, padded with zeros to `aligned` sides, and lengths."""
+        """Give a dense block's standardized and scaled rows, and their lengths before scaling.
+
+        The matrix of rows is padded with zeros, so that both of its sides are `aligned`.
+        """
         space = self._space
         values = block.values
         operands = self._operands
@@ -103,23 +110,24 @@ class RowScaler:
 
 
 class Header(NamedTuple):
-    """What the values in a code's header stand for."""
+    """The tables that say what each value in a code's header stands for."""
 
     centroids: HostArray
     """A row for each centroid, over the coordinates after the first."""
     centroid_squares: HostArray
     directions: HostArray
-    """The cosine and the sine of each angle. The last is a zero row's, and has neither."""
+    """The cosine and the sine of each angle. The last entry marks a zero row, and both are 0."""
     gains: HostArray
+    """The gain that each step stands for."""
     lengths: HostArray
-    """Empty if the code stores no length."""
+    """The length that each step stands for. It is empty if the code stores no length."""
     log_length: float
     log_length_spread: float
     length_step: float
 
 
 class LayerEncoder:
-    """One layer of a packed code on one GPU, made from the tables of the CPU's compiled loop."""
+    """Encodes one layer of a packed code on one GPU, with the tables of the CPU's compiled loop."""
 
     def __init__(
         self, tables: trellis.Tables, levels: HostArray, meanings: Header, space: Space
@@ -134,6 +142,7 @@ class LayerEncoder:
         """The bytes of a row's code."""
         self.centroids = single.put(np.pad(meanings.centroids, ((0, 0), (1, 0))).T).T
         """A row for each centroid, over all the coordinates. The first of those is zero."""
+        # These are the arguments of `arraypca_encode_rows` that describe the code, in its order.
         self._code = (
             *(upload(_coordinates(tables, n_rest).view(np.int32)), n_rest, self._n_coded),
             *(self.centroids, single.put(meanings.centroid_squares), n_centroids),
@@ -151,7 +160,10 @@ class LayerEncoder:
         space.device.wait()  # so that any stream may read the tables
 
     def encode(self, coordinates: Array, lengths: Array) -> Array:
-        """Give the codes of rows whose float32 `coordinates` are rows too, in any layout."""
+        """Give uint8 codes of shape (rows, width), from rows' coordinates and whole lengths.
+
+        Unlike the other methods, this takes `coordinates` with a row for each row, in any layout.
+        """
         xp = self._space.xp
         codes = xp.empty((len(lengths), self.width), dtype=xp.uint8)
         if len(lengths):
@@ -161,17 +173,18 @@ class LayerEncoder:
         return codes
 
     def products(self, coordinates: Array) -> Array:
-        """Multiply each centroid with each column of `coordinates`."""
+        """Give each centroid's product with each column of `coordinates`, as (centroids, rows)."""
         return linalg.matmul(self.centroids, coordinates)
 
     def write(
         self, coordinates: Array, products: Array, lengths: Array, codes: Array, leaves_errors: bool
     ) -> None:
-        """Fill `codes`, which may be some columns of a C-ordered matrix.
+        """Launch the kernel that encodes rows into `codes`, which may be columns of a wider matrix.
 
-        `coordinates` and `products` are C-ordered float32 matrices of one width, which is at least
-        the number of `lengths`. If it `leaves_errors`, the coordinates and the lengths become those
-        of what the code misses.
+        `codes` is part of a C-ordered matrix. `coordinates` and their `products` with the centroids
+        are C-ordered float32, with a column for each row. They have the same width, which is at
+        least the number of `lengths`. With `leaves_errors`, the coordinates and the lengths are
+        overwritten with those of the code's errors, for the next layer to encode.
         """
         xp = self._space.xp
         height = len(lengths)
@@ -184,7 +197,10 @@ class LayerEncoder:
 
 
 def _coordinates(tables: trellis.Tables, n_rest: int) -> HostArray:
-    """Describe the coordinates after the first: the coded ones in their order, then the others."""
+    """Make the kernel's `Coordinate` record for each of the `n_rest` coordinates after the first.
+
+    The coded coordinates come first, in the order of their fields.
+    """
     n_coded = len(tables.coded)
     every = np.zeros(n_rest, _COORDINATE)
     every["index"][n_coded:] = np.setdiff1d(np.arange(1, n_rest + 1), tables.coded)

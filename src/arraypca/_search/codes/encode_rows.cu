@@ -1,14 +1,15 @@
-// Turns rows' coordinates into one layer of a packed code. `_search/codes/packed.py` is the portable form.
+// Turns rows' coordinates into one layer of a packed code. `packed.py` is the portable form.
 //
-// `cuda_encoding.py` defines a macro for each constant of `header.py` and `trellis.py` used here.
+// `cuda_encoding.py` defines a macro for each constant used here from `code_header.py` and
+// `trellis.py`. The latter explains the states, subsets, branch bits and cells.
 //
 // One thread encodes one row, and writes only that row's cells, so no two threads meet. The
 // coordinates, the products and the choices have a column for each row, so that neighbouring
 // threads touch neighbouring cells.
 
 constexpr int STATES = 8;
-constexpr int LOADS = 4;  // of errors, that a thread has under way at once
-constexpr float FAR = 1e30f;
+constexpr int LOADS = 4;  // how many loads of errors a thread has under way at once
+constexpr float FAR = 1e30f;  // stands for infinity, as the cost of a state not yet reached
 
 // A coordinate after the first. This is `_COORDINATE` in `cuda_encoding.py`.
 struct alignas(16) Coordinate {
@@ -26,7 +27,7 @@ struct alignas(16) Errors {
 struct BackwardWriter {
     unsigned char* end;
     unsigned pending;
-    int count;  // of the pending bits, which is under 8 between fields
+    int count;  // how many bits are pending, which is under 8 between fields
 
     __device__ void put(unsigned field, int bits) {
         pending |= field << count;
@@ -44,12 +45,12 @@ __device__ inline unsigned long long placed(int value, int stop) {
     return (unsigned long long)value << (64 - stop);
 }
 
-// Gives 0 for a NaN, so the result is always safe to index with.
+// Clips a value to an index from 0 to count - 1. A NaN gives 0, so the result is always safe.
 __device__ inline int clipped(float value, long long count) {
     return (int)fminf(fmaxf(value, 0.0f), (float)(count - 1));
 }
 
-// Bit i of `branches` is u[t-i].
+// Gives the subset of levels, 0 to 3, that four branch bits select. Bit i of `branches` is u[t-i].
 __device__ inline int subset_of(int branches) {
     return 2 * ((branches ^ branches >> 1 ^ branches >> 3) & 1) + (branches >> 2 & 1);
 }
@@ -87,6 +88,7 @@ __device__ inline int rebase(float (&cost)[STATES]) {
     return best;
 }
 
+// Writes each row's code: its centroid, angle, gain and length, and its residual's trellis fields.
 extern "C" __global__ void arraypca_encode_rows(
     // The rows. Each row's coordinates and products may be scaled alike, by anything positive.
     long long height, long long stride,
@@ -113,7 +115,7 @@ extern "C" __global__ void arraypca_encode_rows(
     products += row;
     choices += row;
 
-    // The angle to the first coordinate, whose last value marks a zero row, and the length.
+    // Quantise the angle to the first coordinate, and the length. The last angle marks a zero row.
     const float length = lengths[row];
     float squares = 0;
     #pragma unroll 16
@@ -129,7 +131,7 @@ extern "C" __global__ void arraypca_encode_rows(
         length_code = clipped(rintf(companded / length_step) + n_lengths / 2, n_lengths);
     }
 
-    // The nearest centroid.
+    // Find the nearest centroid.
     int nearest = 0;
     float best = -FAR;
     #pragma unroll 16
@@ -142,7 +144,7 @@ extern "C" __global__ void arraypca_encode_rows(
     }
     centroids += nearest;
 
-    // The gain. A residual is worked out again at each use, which moves less than storing it.
+    // Choose the gain. A residual is worked out at each use, which moves less than storing it.
     const auto residual_of = [=](const Coordinate& at) {
         const float centroid = centroids[at.index * n_centroids];
         return fmaf(coordinates[at.index * stride], inverse_sine, -centroid) * at.inverse_spread;
@@ -158,7 +160,7 @@ extern "C" __global__ void arraypca_encode_rows(
     const float octaves = log2f(size + 1e-9f);
     const int gain = clipped(rintf(GAINS_AN_OCTAVE * octaves + GAIN_OF_ONE), LARGEST_GAIN + 1);
 
-    // The way forward through the trellis, from state 0.
+    // Go forward through the trellis from state 0, and record each state's best choice.
     const float to_cells = (float)(CELLS / 2 / REACH) / gains[gain];
     const auto cell_of = [=](const Coordinate& at) {
         return at.first_cell + clipped(fmaf(residual_of(at), to_cells, CELLS / 2.0f), CELLS);

@@ -1,4 +1,8 @@
-"""The principal coordinates in which a metric's neighbours are kept best."""
+"""The principal coordinates in which a metric's neighbours are kept best.
+
+To *locate* a row is to find its coordinates and its length. A row's *peak* is the largest magnitude
+among its values.
+"""
 
 import math
 from collections.abc import Callable
@@ -24,38 +28,47 @@ from ..._promise import Promise
 
 METRICS = ("cosine", "ip", "l2")
 
+# A row that is over this many times the usual size is an outlier. It is scaled down before the
+# components are fitted, and is left out of the mean.
 _LARGE = 16
-_LOCATED_AT_ONCE = 2048  # rows, which bounds the memory of their float64 copies
-_ENOUGH = Promise(tolerance=1e-2, floor=1e-6)  # variances only order and weigh the coordinates
+# Rows are located this many at a time, which bounds the memory of their float64 copies.
+_LOCATED_AT_ONCE = 2048
+# A loose accuracy is enough, as the variances only order and weigh the coordinates.
+_ENOUGH = Promise(tolerance=1e-2, floor=1e-6)
 
 
 class Located(NamedTuple):
-    """Where some rows are in a geometry, in float32."""
+    """The coordinates and the lengths of some rows in a geometry, in float32."""
 
     coordinates: Array
     lengths: Array
-    """Of the whole rows, with whatever the components leave out."""
+    """Each whole row's length in `unit`s, including what the components leave out. For cosine it is
+    1, or 0 for a row of zeros."""
     check: Array
     """A scalar that is not finite if some row was not, or was too long."""
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """A row x has the coordinates `components @ (x / unit - mean)`.
+    """The map from a row x to its principal coordinates, `components @ (x / unit - mean)`.
 
-    Only distances survive a change of origin, so the mean is zero for the other metrics.
+    Only distances survive a change of origin, so the mean is zero for the metrics other than L2.
+    For cosine, x is normalised instead of being divided by `unit`.
     """
 
     metric: str
     unit: float
-    """A power of two near a row's length, which keeps float32 in range."""
+    """A power of two near the median of the rows' peaks, which keeps float32 in range."""
     mean: HostArray
     components: HostArray
     _bases: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
     def fit(sample: Array, metric: str, count: int, space: Space) -> "Geometry":
-        """Find `count` components in `space`. The `sample` is there, or on the host."""
+        """Fit a geometry of `count` principal components to a sample of rows.
+
+        The components are found in `space`. The `sample` is on that device, or on the host.
+        """
         home = Space.of(sample)
         xp = home.xp
         mean = _robust_mean(sample) if metric == "l2" else np.zeros(sample.shape[1])
@@ -70,6 +83,7 @@ class Geometry:
         single = space.float32
 
         def directions(executor: Executor, data: Dataset) -> HostArray:
+            """Find the leading components of the scaled sample, without centring it again."""
             Z = CentredMatrix(executor, data, single, center=False, standardize=False)
             request = Request(count, _ENOUGH)
             _, spectrum = climb(suitable_plans(Z, request, "auto"), Z, request)
@@ -79,7 +93,10 @@ class Geometry:
         return Geometry(metric, unit, mean / unit, components)
 
     def completed(self, space: Space) -> "Geometry":
-        """Add random components for the directions that are lacking, working in `space`."""
+        """Give a geometry whose components are extended to a full orthonormal basis.
+
+        The new directions are random. The work is done in `space`.
+        """
         count, width = self.components.shape
         others = np.random.default_rng(0).standard_normal((width - count, width))
         every = space.float64.put(np.concatenate([self.components, others]))
@@ -92,19 +109,23 @@ class Geometry:
         return math.inf if self.metric == "cosine" else 2.0**60
 
     def standardizer(self, work: Space) -> Standardizer:
+        """Make the standardizer that turns a row x into `x / unit - mean`, in the space `work`."""
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
 
     def locator(self, work: Space) -> Callable[[Array, Array | None], Located]:
-        """Give the function that locates the rows of a standardized block.
+        """Make the function that finds the coordinates and the lengths of a block's rows.
 
-        It also takes the dense rows as they were stored, or None if they have been normalised.
+        The function takes the standardized block, in the space `work`. Its second argument is the
+        same dense rows as they were stored, or None if they have been normalised. It gives a
+        `Located`.
         """
         if work not in self._bases:
             uploaded = work.put(self.components).T
             work.device.wait()  # so that any stream may read it
             self._bases[work] = uploaded
-        basis, xp = self._bases[work], work.xp
+        basis = self._bases[work]
+        xp = work.xp
 
         def locate(block: Array, stored: Array | None) -> Located:
             if self.metric == "cosine" and stored is not None:
@@ -112,11 +133,11 @@ class Geometry:
             else:
                 lengths = lengths_of(block)
             coordinates = linalg.matmul(block, basis)
-            sound = lengths < self.longest
+            is_in_range = lengths < self.longest
             # Zeros stand in for a bad row until the check is read, as they are safe to index with.
-            coordinates = zeroed_unless(sound, coordinates, work)
-            check = checksum(xp.where(sound, lengths, math.nan), work)
-            lengths = xp.where(sound, lengths, 0.0)
+            coordinates = zeroed_unless(is_in_range, coordinates, work)
+            check = checksum(xp.where(is_in_range, lengths, math.nan), work)
+            lengths = xp.where(is_in_range, lengths, 0.0)
             if self.metric == "cosine":
                 coordinates /= xp.where(lengths > 0, lengths, 1.0)[:, None]
                 lengths = work.put(lengths > 0)
@@ -125,7 +146,11 @@ class Geometry:
         return locate
 
     def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
-        """The coordinates and the full lengths of a few rows, as precisely as `space` can."""
+        """Give the coordinates and the whole lengths of a few raw rows, in float32.
+
+        They are computed in the best precision that the device of `space` has. A row that is not
+        finite, or is too long, raises `OutOfRange`.
+        """
         work = space.ladder[-1]
         standardized = work.put(rows) / self.unit - work.put(self.mean)
         coordinates, lengths, check = self.locator(work)(standardized, rows)
@@ -134,23 +159,28 @@ class Geometry:
         return coordinates, lengths
 
     def locate_many(self, rows: Array, space: Space) -> tuple[Array, Array]:
-        """As `locate`, in blocks, and on the host on every core."""
+        """Give the coordinates and the whole lengths of many raw rows, in float32.
+
+        This calls `locate` on blocks of the rows, and on the host it uses every core.
+        """
 
         def of_run(run: slice) -> list[tuple[Array, Array]]:
             some = rows[run, :]
             blocks = threads.even_runs(len(some), math.ceil(len(some) / _LOCATED_AT_ONCE))
             return [self.locate(some[block, :], space) for block in blocks]
 
-        self.locator(space.ladder[-1])  # which puts the basis there once, for all the workers
+        # This puts the basis on the device once, for all the workers.
+        self.locator(space.ladder[-1])
         flops = 4 * len(rows) * self.components.size  # as float64 takes twice float32's time
         runs = threads.on_runs(of_run, len(rows), flops if space.device.needs_workers else 0)
         coordinates, lengths = zip(*chain.from_iterable(runs), strict=True)
         return space.xp.concat(coordinates), space.xp.concat(lengths)
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
-        """Locate rows with the product in float32, which is twice as fast as `locate`'s.
+        """Give the coordinates and the whole lengths of queries on the host, quickly.
 
-        This takes few calls, since those are most of the time that one query takes here.
+        The product is in float32, which is twice as fast as `locate`'s. The function makes few
+        calls, since their overhead is most of the time that one query takes here.
         """
         if self.metric == "cosine":
             rows = directions_of(queries, HOST)
@@ -163,8 +193,12 @@ class Geometry:
         return linalg.matmul(rows, self.components.T), lengths
 
     def restorer(self, space: Space) -> Callable[[Array], Array]:
-        """The function from coordinates to rows, which for cosine stand for the normalised ones."""
-        basis, mean = space.put(self.components), space.put(self.mean * self.unit)
+        """Make the function that turns coordinates in `space` back into rows, in the input's units.
+
+        For cosine, the results stand for the normalised rows.
+        """
+        basis = space.put(self.components)
+        mean = space.put(self.mean * self.unit)
 
         def restore(coordinates: Array) -> Array:
             rows = linalg.matmul(coordinates[:, : basis.shape[0]], basis)
@@ -190,7 +224,11 @@ def _robust_mean(rows: Array) -> HostArray:
 
 
 class OutOfRange(ValueError):
-    """A row is not finite, or is too long. Whoever can look at the data tells which."""
+    """The error for a row that is not finite, or is too long to encode.
+
+    Its message assumes a long row. A caller that can read the data looks for a NaN or an infinity
+    first, and reports that instead.
+    """
 
     def __init__(self, *_: object) -> None:
         super().__init__(
@@ -200,6 +238,7 @@ class OutOfRange(ValueError):
 
 
 def lengths_of(rows: Array) -> Array:
+    """Give the Euclidean length of each row."""
     space = Space.of(rows)
     return space.xp.sqrt(linalg.row_squares(rows, space))
 
@@ -210,7 +249,7 @@ def mean_squares(rows: Array) -> HostArray:
 
 
 def divided(rows: Array, lengths: Array) -> Array:
-    """Each row over its length. Zero rows stay zero."""
+    """Divide each row by its entry of `lengths`. A row whose entry is zero stays as it is."""
     return rows / Space.of(rows).xp.where(lengths > 0, lengths, 1.0)[:, None]
 
 
@@ -220,7 +259,7 @@ def normalised(rows: Array) -> Array:
 
 
 def directions_of(rows: Array, space: Space) -> Array:
-    """Normalise rows of any scale, and give them in `space`."""
+    """Scale rows to unit length, in `space`, even if their squares would overflow or underflow."""
     return divided(*_measurable(space.put(rows), rows, 1.0))
 
 
@@ -245,14 +284,14 @@ def _measurable(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
     in_range = (lengths > shortest_measurable(space, unit)) & (lengths < math.inf)
     if space.xp.all(in_range):
         return rows, lengths
-    kept = to_numpy(in_range)
+    is_ordinary = to_numpy(in_range)
     home = Space.of(stored).device
     with home.active():
-        extreme = HOST.put(home.take(stored, np.flatnonzero(~kept)))
+        extreme = HOST.put(home.take(stored, np.flatnonzero(~is_ordinary)))
     if not extreme.any() and space.xp.all(space.xp.isfinite(lengths)):  # they are only zero rows
         return rows, lengths
     with np.errstate(invalid="ignore"):  # an infinity becomes a NaN, which the caller finds
         rescaled = space.put(divided(extreme, np.abs(extreme).max(axis=1)))
-    places = np.maximum(np.cumsum(~kept) - 1, 0)
-    rows = space.xp.where(in_range[:, None], rows, space.device.take(rescaled, places))
+    positions = np.maximum(np.cumsum(~is_ordinary) - 1, 0)
+    rows = space.xp.where(in_range[:, None], rows, space.device.take(rescaled, positions))
     return rows, lengths_of(rows)

@@ -13,6 +13,7 @@ constexpr int WARP = 32;
 
 // In these functions, `row(column)` gives a cell. A whole warp calls them, for the same row.
 
+// Gives a row's Euclidean length, in every thread of the warp.
 template <class Row>
 __device__ inline Work length_of(Row row, long long width) {
     Work squares = 0;
@@ -59,6 +60,7 @@ __device__ inline void write_scaled(
     }
 }
 
+// Writes each standardized and scaled row to `scaled`, and its length before scaling to `lengths`.
 extern "C" __global__ void arraypca_scale_rows(
     const Stored* __restrict__ values, long long height, long long width,
     long long row_step, long long column_step,

@@ -1,4 +1,7 @@
-"""The compiled encoder of residuals: `Trellis.encode` and `Fields.pack`, on 16 rows at a time."""
+"""The compiled encoder of residuals: `Trellis.encode` and `Fields.pack`, on 16 rows at a time.
+
+Each of the 16 rows has one *lane* of a SIMD vector. `trellis.py` explains fields and cells.
+"""
 
 from typing import Any
 
@@ -27,10 +30,17 @@ _GAIN_PIECE = code_header.first_piece(code_header.GAIN)
 def encode(
     code: Tables, coordinates: HostArray, sines: HostArray, pieces: HostArray, codes: HostArray
 ) -> None:
-    """Fill `codes`, given the `pieces` of their headers, of which the gain's is ignored."""
-    count, n_header = len(code.coded), len(pieces)
-    residuals, cells = np.empty(count, np.float32), np.zeros((_LANES, count), np.uint32)
-    by_field, choices = np.empty((count, _LANES), np.uint32), np.empty((count, _LANES), np.uint32)
+    """Quantise each row's residual from its centroid, and write its whole packed code to `codes`.
+
+    `sines` has the length of each row's `coordinates` after the first. `pieces` has the headers, in
+    the shape (pieces, rows). The gain's piece is ignored, because the gain is chosen here.
+    """
+    count = len(code.coded)
+    n_header = len(pieces)
+    residuals = np.empty(count, np.float32)
+    cells = np.zeros((_LANES, count), np.uint32)
+    by_field = np.empty((count, _LANES), np.uint32)
+    choices = np.empty((count, _LANES), np.uint32)
     fields = np.zeros((n_header + count, _LANES), np.uint32)
     by_byte = np.empty((codes.shape[1], _LANES), np.uint8)
     for first in range(0, len(codes), _LANES):
@@ -54,6 +64,7 @@ def encode(
 
 @part
 def _transpose(matrix: Any, transposed: Any) -> None:
+    """Copy a matrix that has a row for each lane into `transposed`, which has a column for each."""
     for column in range(matrix.shape[1]):
         for row in range(_LANES):
             transposed[column, row] = matrix[row, column]
@@ -63,8 +74,13 @@ def _transpose(matrix: Any, transposed: Any) -> None:
 def _find_cells(
     code: Tables, row: Any, sine: Any, centroid: Any, residuals: Any, cells: Any
 ) -> Any:
-    """Write the cell of each of a row's residuals, and return their gain."""
-    scale, squares = np.float32(1) / sine if sine > 0 else np.float32(1), np.float32(0)
+    """Choose one row's gain, write the table cell of each residual to `cells`, and give the gain.
+
+    The gain is given as its stored step. `sine` is the length of the row's coordinates after the
+    first, and `residuals` is a buffer to work in.
+    """
+    scale = np.float32(1) / sine if sine > 0 else np.float32(1)
+    squares = np.float32(0)
     for field in range(len(cells)):
         residuals[field] = row[code.coded[field]]
     peak = np.int32(0)  # the bits of a positive float, whose maximum LLVM can take in vectors
@@ -84,12 +100,19 @@ def _find_cells(
 
 @part
 def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
-    """Write each step's choices, a bit for each state. Returns the best state to end in."""
+    """Run the forward pass of Viterbi's algorithm, and give the best final state of each lane.
+
+    `cells` and `choices` have the shape (fields, lanes). Each entry of `choices` is set to one bit
+    for each state: the oldest branch bit on the cheapest way into that state.
+    """
     far = full(_LANES, np.float32(1e30))
+    # s0 to s7 are the costs of the eight states, n0 to n7 their costs after the next field, and e0
+    # to e3 that field's weighted errors in the four subsets.
     s0, s1, s2, s3, s4, s5, s6, s7 = full(_LANES, np.float32(0)), far, far, far, far, far, far, far
     for field in range(len(cells)):
         errors = take(code.errors, load(cells, field * _LANES, _LANES) << 2, 4)
-        weight, chosen = code.importance[field], full(_LANES, np.uint32(0))
+        weight = code.importance[field]
+        chosen = full(_LANES, np.uint32(0))
         e0, e1, e2, e3 = (
             errors[0] * weight,
             errors[1] * weight,
@@ -111,7 +134,12 @@ def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
 
 @part
 def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, state: int) -> Any:
-    """The costs of `state` and the next, from the two states whose oldest bits are 0 and 1."""
+    """Advance two states by one field. Give the costs of `state` and `state + 1`, and `chosen`.
+
+    Both are reached from the same two states, whose oldest bits are 0 and 1 and whose costs are
+    `zero` and `one`. `straight` and `crossed` are the errors on the branches. A new state's bit is
+    set in `chosen` if it is cheaper to reach from `one`.
+    """
     by_zero, by_one = zero + straight, one + crossed
     even = where_less(by_one, by_zero, by_one, by_zero)
     chosen = where_less(by_one, by_zero, chosen | 1 << state, chosen)
@@ -122,7 +150,9 @@ def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, st
 
 @part
 def _least(costs: Any) -> Any:
-    least, state = costs[0], full(_LANES, np.uint32(0))
+    """Give the least of the eight states' costs in each lane, and the first state that has it."""
+    least = costs[0]
+    state = full(_LANES, np.uint32(0))
     for other in range(1, 8):
         state = where_less(costs[other], least, full(_LANES, np.uint32(other)), state)
         least = where_less(costs[other], least, costs[other], least)
@@ -131,6 +161,7 @@ def _least(costs: Any) -> Any:
 
 @part
 def _trace_back(code: Tables, cells: Any, choices: Any, state: Any, fields: Any) -> None:
+    """Follow the `choices` back from the final `state`, and write each `2j + u` to `fields`."""
     for field in range(len(cells) - 1, -1, -1):
         path = state | (load(choices, field * _LANES, _LANES) >> state & 1) << 3
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) << 1 | path >> 2 & 1
@@ -141,12 +172,16 @@ def _trace_back(code: Tables, cells: Any, choices: Any, state: Any, fields: Any)
 
 @part
 def _pack(fields: Any, widths: Any, by_byte: Any) -> None:
-    pending, count, byte = full(_LANES, np.uint32(0)), 0, 0
+    """Pack each lane's fields, of these `widths` in bits, into its column of bytes in `by_byte`."""
+    pending = full(_LANES, np.uint32(0))
+    count = 0
+    byte = 0
     for field in range(len(fields)):
         pending = pending << widths[field] | load(fields, field * _LANES, _LANES)
         count += widths[field]
         if count >= 8:
             store(by_byte, byte * _LANES, cast(pending >> count - 8, np.uint8))
-            count, byte = count - 8, byte + 1
+            count = count - 8
+            byte = byte + 1
     if count:
         store(by_byte, byte * _LANES, cast(pending << 8 - count, np.uint8))
