@@ -17,20 +17,22 @@ TEXT = "text"
 """The name of the type of strings. The other two types of id are "int64" and "uint64"."""
 
 _IDS = "the ids of this index"
+"""What an error message calls the values that the given ones must be like, by default."""
 _OBJECTS_AT_ONCE = 4096  # reading so many holds the GIL for about 0.2 ms
 
 
 def type_name(ids: Ids) -> str:
+    """Name the type of these ids: `TEXT` for strings, and otherwise the name of their dtype."""
     return TEXT if isinstance(ids, Texts) else ids.dtype.name
 
 
 def empty(kind: str | None) -> Ids:
-    """Give no ids, of the type named `kind`."""
+    """Make an empty sequence of ids, of the type named `kind`, or int64 if that is None."""
     return Texts.from_bytes(b"") if kind == TEXT else np.empty(0, kind or "int64")
 
 
 def joined(parts: Sequence[Any]) -> Ids:
-    """Put some ids of one type one after another."""
+    """Concatenate sequences of ids that are all integers, or all strings."""
     return Texts.joined(parts) if isinstance(parts[0], Texts) else np.concatenate(parts)
 
 
@@ -41,10 +43,11 @@ def as_ids(
     in_order: bool = False,
     subject: str = _IDS,
 ) -> Ids:
-    """Copy one id or many, as the type named `kind` if there is one.
+    """Check a caller's id or ids, and give them as a flat integer array or as `Texts`.
 
-    Ids that are to be paired with rows must be `in_order`. Others may have any shape. A message
-    calls what was given `argument`, and what it must be like `subject`.
+    `kind` names the type that they must have, or is None to infer it. With `in_order`, the ids are
+    to be paired with rows, so a set or an array of two axes is refused. Otherwise they may have any
+    shape. An error message calls what was given `argument`, and what it must be like `subject`.
     """
     if in_order and isinstance(given, set | frozenset):
         raise ValueError(f"{argument} is a set, which has no order. Pass a list, one for each row.")
@@ -71,37 +74,38 @@ def as_ids(
 
 
 def is_possible(value: Any, kind: str) -> bool:
-    """Whether a single value could be an id of the type named `kind`."""
+    """Tell whether a single value could be an id of the type named `kind`."""
     if kind == TEXT:
         return isinstance(value, str) and not any(map(_is_forbidden, value))
     return is_integer(value) and np.iinfo(kind).min <= int(value) <= np.iinfo(kind).max
 
 
 def is_integer(value: Any) -> bool:
+    """Tell whether a value is an integer of Python or NumPy, and not a bool or a duration."""
     return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64)
 
 
 def is_array_like(given: Any) -> bool:
-    """Whether this is an array of any library, a table or a column."""
+    """Tell whether `given` is an array of any library, a table or a column."""
     if type(given) in (list, set, range, int, str):  # the usual cases, which need no slower look
         return False
     return is_array(given) or hasattr(given, "__array__")
 
 
 def is_column(given: Any) -> bool:
-    """Whether this is a column of a table of pandas, polars, Arrow or the like."""
+    """Tell whether `given` is a column of a table of pandas, polars, Arrow or the like."""
     if not is_array_like(given) or is_array(given) or not hasattr(given, "__len__"):
         return False
     return len(getattr(given, "shape", [len(given)])) == 1
 
 
 def rows_of_column(column: Any, start: int, stop: int) -> HostArray:
-    """Convert a part of a column to NumPy."""
+    """Convert the entries of a table's column from position `start` to `stop` to a NumPy array."""
     return on_host(getattr(column, "iloc", column)[start:stop])
 
 
 def is_many(given: Any) -> bool:
-    """Whether this is a collection, and not a single value such as a string."""
+    """Tell whether `given` is a collection, and not a single value such as a string."""
     if is_array_like(given):
         return getattr(given, "ndim", None) != 0
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
@@ -114,6 +118,7 @@ def shown(ids: Ids) -> str:
 
 
 def refuse_repeats(ids: Ids) -> None:
+    """Raise a ValueError that names a repeated id, if there is one."""
     firsts = first_positions(ids)
     repeated = np.unique(firsts[firsts != np.arange(len(ids))])
     if len(repeated):
@@ -121,18 +126,22 @@ def refuse_repeats(ids: Ids) -> None:
 
 
 def narrowed(ids: Ids) -> Ids:
-    """Keep ids in four bytes each, if they are integers that fit."""
+    """Convert integer ids to uint32 if they all fit, to save memory. Give others unchanged."""
     if isinstance(ids, Texts) or not len(ids):
         return ids
     return ids.astype(np.uint32) if 0 <= ids.min() <= ids.max() < 2**32 else ids
 
 
 def _read(given: Any, argument: str, in_order: bool, subject: str) -> Ids:
-    """Copy strings, or integers of any size, without keeping other threads from the GIL."""
+    """Copy the given values into `Texts` or an integer array, whichever the first one calls for.
+
+    They are read in short pieces, so that other threads are not kept from the GIL.
+    """
     parts = list[Ids]()
     for piece in _pieces(given, argument, in_order):
         if parts:
-            time.sleep(0)  # which hands the GIL to any thread that waits for it
+            # This hands the GIL to any thread that waits for it.
+            time.sleep(0)
         is_text = isinstance(parts[0], Texts) if parts else isinstance(piece[0], str)
         read = _as_texts if is_text else _as_integers
         parts.append(read(piece, argument, subject))
@@ -140,7 +149,7 @@ def _read(given: Any, argument: str, in_order: bool, subject: str) -> Ids:
 
 
 def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | list[Any]]:
-    """Give the values as arrays of integers, or as short lists of Python's objects.
+    """Yield the given values in pieces: arrays of integers, or short lists of Python's objects.
 
     NumPy is never asked to convert a list: it would turn a mixed one into text or into floats.
     """
@@ -172,6 +181,7 @@ def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | l
 
 
 def _as_texts(piece: Any, argument: str, subject: str) -> Texts:
+    """Convert a list of strings to `Texts`. Refuse other values, and any that cannot be stored."""
     try:
         texts = Texts.from_bytes("\0".join(piece).encode() + b"\0")
         if len(texts) == len(piece):
@@ -189,7 +199,10 @@ def _as_texts(piece: Any, argument: str, subject: str) -> Texts:
 
 
 def _as_integers(piece: HostArray | list[Any], argument: str, subject: str) -> HostArray:
-    """Give integers of any size, exactly."""
+    """Convert a list of integers to an array: int64 if they fit, and otherwise of objects.
+
+    An array is given back as it is. A value that is not an integer is an error.
+    """
     if not isinstance(piece, list):
         return piece
     if set(map(type, piece)) != {int}:
@@ -203,8 +216,12 @@ def _as_integers(piece: HostArray | list[Any], argument: str, subject: str) -> H
 
 
 def _mixed_error(odd: list[Any], argument: str, subject: str) -> ValueError:
-    """Name a missing value if there is one, since it may have made floats of the others."""
-    missing = (item for item in odd if item is None or (item == item) is False)  # or is NaN
+    """Make the error for ids of which those in `odd` are of the wrong type.
+
+    It names a missing value if there is one, since that may have turned the others into floats.
+    """
+    # A value is missing if it is None, or if it is a NaN and so differs from itself.
+    missing = (item for item in odd if item is None or (item == item) is False)
     return ValueError(
         f"{argument} holds {next(missing, odd[0])!r:.60}, but {subject} must be all integers or "
         "all strings, with none missing. Convert them, or fill them in."
@@ -212,5 +229,5 @@ def _mixed_error(odd: list[Any], argument: str, subject: str) -> ValueError:
 
 
 def _is_forbidden(character: str) -> bool:
-    """Whether this is a NUL, which ends a stored string, or a surrogate, which UTF-8 lacks."""
+    """Tell whether a character cannot be stored: NUL ends a string, and UTF-8 has no surrogates."""
     return character == "\0" or "\ud800" <= character <= "\udfff"

@@ -12,14 +12,21 @@ from ..._backend.space import HOST, HostArray
 from .texts import Texts
 
 Ids = HostArray | Texts
-"""Integers, or strings."""
+"""A sequence of ids: an array of integers, or strings as `Texts`."""
 
-_WORTH_COMPILING = 4096  # strings. A dict of so many takes half a megabyte, and a millisecond
+# The compiled table is used from this many strings on. A dict of so many takes half a megabyte, and
+# a millisecond.
+_WORTH_COMPILING = 4096
 
 
 class Lookup(Protocol):
+    """A table that was built from a sequence of ids, and finds their positions in it."""
+
     def positions_of(self, wanted: Any) -> HostArray:
-        """Give the first position of each wanted id, or -1. They have the type of those held."""
+        """Give the first position of each wanted id, or -1 if it is absent.
+
+        The wanted ids must be integers if the table's are, and otherwise strings.
+        """
 
 
 def lookup_of(ids: Ids) -> Lookup:
@@ -32,34 +39,37 @@ def lookup_of(ids: Ids) -> Lookup:
 
 
 def first_positions(ids: Ids) -> HostArray:
-    """Give for each id the position of the first that is equal to it."""
+    """Give for each id the position of its first occurrence, which is its own unless it repeats."""
     return lookup_of(ids).positions_of(ids)
 
 
 class SortedIntegers:
-    """Finds integers by bisection."""
+    """A `Lookup` that finds integer ids by bisection in a sorted copy."""
 
     def __init__(self, ids: HostArray) -> None:
         order = np.argsort(ids)
         self._sorted = ids[order]
-        if (self._sorted[1:] == self._sorted[:-1]).any():  # a stable sort is far slower
+        # A stable sort is far slower, so it is used only if some ids repeat.
+        if (self._sorted[1:] == self._sorted[:-1]).any():
             order = np.argsort(ids, kind="stable")
         self._order = order.astype(np.uint32)
 
     def positions_of(self, wanted: HostArray) -> HostArray:
         positions = np.full(len(wanted), -1)
         if len(self._sorted):
-            turns = np.argsort(wanted)  # so that each bisection finds its memory in cache
-            wanted = wanted[turns]
+            # The ids are sought in ascending order, so that each bisection finds its memory in
+            # cache.
+            ascending = np.argsort(wanted)
+            wanted = wanted[ascending]
             # The cast may wrap around, but the comparison after it is of the true values.
-            ranks = self._sorted[:-1].searchsorted(wanted.astype(self._sorted.dtype))
-            is_held = self._sorted[ranks] == wanted
-            positions[turns[is_held]] = self._order[ranks[is_held]]
+            nearest = self._sorted[:-1].searchsorted(wanted.astype(self._sorted.dtype))
+            is_held = self._sorted[nearest] == wanted
+            positions[ascending[is_held]] = self._order[nearest[is_held]]
         return positions
 
 
 class TextsInDict:
-    """Finds strings with Python's dict. This is the portable twin of `HashedTexts`."""
+    """A `Lookup` that finds strings with Python's dict. It is `HashedTexts`'s portable twin."""
 
     def __init__(self, ids: Texts) -> None:
         backwards = reversed(list(enumerate(ids.tolist())))
@@ -70,7 +80,7 @@ class TextsInDict:
 
 
 class HashedTexts:
-    """Finds strings with a compiled hash table, of 12 bytes a string."""
+    """A `Lookup` that finds strings with a compiled hash table, which takes 12 bytes a string."""
 
     def __init__(self, ids: Texts) -> None:
         seed = secrets.randbits(63)  # so that no fixed set of ids always collides
@@ -85,7 +95,7 @@ class HashedTexts:
 
 @cache
 def _text_table() -> Any:
-    """Import the compiled loops once, so that later lookups take no lock."""
+    """Give the module `text_table`, importing it only once so that later lookups take no lock."""
     with forks.postponed():
         from . import text_table
 

@@ -1,4 +1,9 @@
-"""Some rows of an index, in the order of their centroids. A segment never changes."""
+"""A segment: some rows of an index, sorted by their nearest centroid. It never changes.
+
+A row's *slot* is its position in the segment, and its *serial* is how many rows were added to the
+index before it. The rows of one centroid have adjacent slots, and are called its *list*. A *tile*
+holds the codes of 64 adjacent slots, laid out for the scan.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,29 +18,37 @@ from .lookup import Ids, lookup_of
 from .tags import Tag, without_values
 
 SLOTS_AT_ONCE = 32 * tiles.LANES
-"""So many rows stay in cache while they are rearranged."""
+"""How many rows are rearranged at a time: few enough to stay in cache."""
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A row's place in it is called its slot."""
+    """The codes, ids and tags of some rows of an index. A row's position here is its slot.
+
+    The length of a segment counts only the rows that were not removed.
+    """
 
     tiles: HostArray
+    """The codes, as uint8 of shape (tiles, bytes of a code, 64). See `scan/tiles.py`."""
     scales: HostArray
-    """For each slot of each tile. See `scan_tables`."""
+    """For each slot, 2^14 over the length of its centroid plus its residual, as uint16, or 0 for
+    codes in layers. The array is padded to whole tiles. See `scan_tables`."""
     starts: HostArray
     """The first slot of each centroid's list, and then the number of slots."""
     serials: HostArray
-    """How many rows the index had been given before each."""
+    """For each slot, how many rows had been added to the index before its row."""
     ids: Ids | None
-    """None if they are the serials."""
+    """The id of each slot, or None if the serials are the ids."""
     removed: HostArray
-    """A bit for each slot."""
+    """One bit for each slot, which is set if its row was removed. Each tile has one uint64."""
     check: Callable[[], object] = tuple
-    """Raises if the tiles are mapped from a file that has changed since. `tuple` does nothing."""
+    """A function that raises if the tiles are mapped from a file that has since changed. The
+    default, `tuple`, does nothing."""
     tags: Mapping[str, Tag] = field(default_factory=dict)
-    """Each tag, with a row for each slot. A tag that came after all of its rows is absent."""
+    """The tags by name, each with an entry for every slot. A tag is absent if the index gained it
+    after all of this segment's rows were added."""
     memo: Memo[Any, Any] = field(default_factory=Memo, repr=False)
+    """A cache of what is derived from the segment, such as the lookup of its ids."""
 
     def __len__(self) -> int:
         return len(self.serials) - int(np.bitwise_count(self.removed).sum())
@@ -50,10 +63,11 @@ class Segment:
         return self.serials if self.ids is None else self.ids
 
     def slots_except(self, excluded: HostArray) -> HostArray:
-        """List the slots whose bits are not set."""
+        """List, in order, the slots whose bits are not set in the bit mask `excluded`."""
         return np.flatnonzero(~tiles.as_flags(excluded, len(self.serials)))
 
     def centroids_at(self, slots: HostArray) -> HostArray:
+        """Give the number of the centroid in whose list each of these slots lies."""
         return self.starts.searchsorted(slots, side="right") - 1
 
     def slots_of(self, wanted: Ids) -> HostArray:
@@ -72,29 +86,39 @@ class Segment:
         return self.tags[name].has_any_of(values)
 
     def bits_of(self, slots: HostArray) -> HostArray:
+        """Make a bit mask, shaped like `removed`, in which only these slots' bits are set."""
         words = np.zeros_like(self.removed)
         bits = np.uint64(1) << (slots % tiles.LANES).astype(np.uint64)
         np.bitwise_or.at(words, slots // tiles.LANES, bits)
         return words
 
     def without(self, slots: HostArray) -> "Segment":
+        """Give a segment that shares this one's arrays, but has these slots marked as removed."""
         return replace(self, removed=self.removed | self.bits_of(slots)) if len(slots) else self
 
 
 def blank(centroids: HostArray, n_lists: int, width: int) -> tuple[Segment, HostArray]:
-    """A segment to fill with rows of these centroids, and the row that each slot is for."""
+    """Allocate a segment for rows with these centroid numbers, and give it with the rows' order.
+
+    Slot s is for row `order[s]`. `n_lists` is the number of centroids, and `width` the bytes of a
+    code. The caller must fill in the tiles, the scales and the serials.
+    """
     order = np.argsort(centroids, kind="stable")
-    room = tiles.empty(len(order), width)
+    empty_tiles = tiles.empty(len(order), width)
     starts = np.concatenate([[0], np.bincount(centroids, minlength=n_lists).cumsum()])
-    scales, serials = np.zeros(len(room) * tiles.LANES, np.uint16), np.empty(len(order), np.uint32)
-    return Segment(room, scales, starts, serials, None, np.zeros(len(room), np.uint64)), order
+    scales = np.zeros(len(empty_tiles) * tiles.LANES, np.uint16)
+    serials = np.empty(len(order), np.uint32)
+    return Segment(
+        empty_tiles, scales, starts, serials, None, np.zeros(len(empty_tiles), np.uint64)
+    ), order
 
 
 def merged(segments: Sequence[Segment]) -> Segment:
-    """One segment of the rows that were not removed."""
+    """Copy the rows of these segments into one new segment, leaving out the removed rows."""
     kept = [part.slots_except(part.removed) for part in segments]
 
     def joined(pick: Callable[[Segment, HostArray], HostArray]) -> HostArray:
+        """Concatenate `pick(segment, slots)` over the segments, for their kept slots."""
         return np.concatenate([pick(*pair) for pair in zip(segments, kept, strict=True)])
 
     centroids = joined(Segment.centroids_at).astype(np.uint8)
@@ -104,12 +128,12 @@ def merged(segments: Sequence[Segment]) -> Segment:
     sources = np.repeat(np.arange(len(kept)), list(map(len, kept)))[order]
     slots = np.concatenate(kept)[order]
     for first in range(0, len(order), SLOTS_AT_ONCE):
-        some = slice(first, first + SLOTS_AT_ONCE)
-        rows = np.empty((len(slots[some]), whole.tiles.shape[1]), np.uint8)
+        batch = slice(first, first + SLOTS_AT_ONCE)
+        rows = np.empty((len(slots[batch]), whole.tiles.shape[1]), np.uint8)
         for index, part in enumerate(segments):
             part.check()
-            own = sources[some] == index
-            rows[own] = tiles.rows_of(part.tiles, slots[some][own])
+            from_part = sources[batch] == index
+            rows[from_part] = tiles.rows_of(part.tiles, slots[batch][from_part])
         tiles.fill(whole.tiles, first, rows)
     tags = {name: tag[order] for name, tag in _joined_tags(segments, kept).items()}
     if all(part.ids is None for part in segments):
@@ -119,7 +143,10 @@ def merged(segments: Sequence[Segment]) -> Segment:
 
 
 def _joined_tags(segments: Sequence[Segment], kept: list[HostArray]) -> dict[str, Tag]:
-    """Join each tag of the `kept` slots of these segments, the last of which has every tag."""
+    """Concatenate each tag over the `kept` slots of these segments, and give the tags by name.
+
+    The last segment has every tag. The rows of an older segment that lacks one get no value.
+    """
     joined = {}
     for name, newest in segments[-1].tags.items():
         kind = identifiers.type_name(newest.values)

@@ -1,4 +1,14 @@
-"""All the rows of an index at one moment. A change makes a new store, so a search needs no lock."""
+"""All the rows of an index at one moment. A change makes a new store, so a search needs no lock.
+
+A store keeps its rows in a few segments, and knows a row by these numbers besides its id:
+
+- Its *serial* is how many rows were added before it. A serial never changes.
+- Its *slot* is its position in its segment. A removed row stays, marked, until a merge.
+- Its *place* is its slot plus the number of slots in all older segments. Slots and places hold only
+  for one store, since a later store may have merged the segments.
+- Its *rank* is `serial << 32` plus its place. A scan names its hits by rank, so that of two rows
+  with equal scores the older wins.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -27,22 +37,30 @@ _GROWTH = 6
 
 @dataclass(frozen=True)
 class Store:
-    """Segments from the oldest on. A row's place is its slot, plus the slots of older segments."""
+    """The rows of an index, as segments from the oldest to the newest. A store never changes.
+
+    A row's place is its position in the store: its slot in its own segment, plus the number of
+    slots in all older segments.
+    """
 
     segments: tuple[Segment, ...] = ()
     n_added: int = 0
+    """How many rows were ever added, removed ones included. This is also the next row's serial."""
     id_type: str | None = None
     """The name of the ids' type, once there have been any rows."""
     tag_types: TagTypes = field(default_factory=dict)
 
     @cached_property
     def n_rows(self) -> int:
+        """The number of rows, not counting those that were removed."""
         return sum(map(len, self.segments))
 
     def new_ids(self, given: Any, count: int, replacing: bool = False) -> Ids | None:
-        """Read the ids of so many more rows, or give None if they are to be their serials.
+        """Check the `given` ids of `count` rows that are about to be added, and give a copy.
 
-        An error names an id that is taken, unless the new rows are `replacing` the old.
+        If `given` is None, the rows' serials (their numbers in the order of adding) are their ids.
+        The result is then None, unless the store holds explicit ids. An id that is already taken is
+        an error, unless the new rows are `replacing` the old.
         """
         if self.n_added + count > MOST_ROWS:
             raise ValueError(
@@ -69,7 +87,11 @@ class Store:
     def added(
         self, scanner: Scanner, codes: Array, ids: Ids | None, tags: dict[str, Tag]
     ) -> "Store":
-        """Make a store that has these rows too, in the place of any that have their ids."""
+        """Make a new store with these encoded rows added, replacing any rows with the same ids.
+
+        `ids` comes from `new_ids`, and `tags` from `read_tags`. The rows form a new segment, which
+        may then be merged with older ones.
+        """
         if not len(codes):
             return self
         segment, order = scanner.segment(codes, self.n_added)
@@ -86,46 +108,56 @@ class Store:
         )
 
     def without(self, given: Any) -> "Store":
-        """Make a store that lacks the rows with these ids."""
+        """Make a new store without the rows of the `given` ids. An unknown id is an error."""
         ids = identifiers.as_ids(given, self.id_type)
         identifiers.refuse_repeats(ids)
         return replace(self, segments=_tidied(self._segments_without(self.places_of(ids))))
 
     def has(self, value: Any) -> bool:
-        """Whether a row has this single value as its id."""
+        """Tell whether a row has this single value as its id."""
         if self.id_type is None or not identifiers.is_possible(value, self.id_type):
             return False
         return bool(self._find(identifiers.as_ids(value, self.id_type))[0] >= 0)
 
     def places_of(self, ids: Ids) -> HostArray:
-        """Find the place of each id's row. An error names an unknown one."""
+        """Give the place (position in the store) of each id's row. An unknown id is an error."""
         places = self._find(ids)
         if len(unknown := np.flatnonzero(places < 0)):
             raise ValueError(f"The index has no row with the id {identifiers.shown(ids[unknown])}.")
         return places
 
     def parts(self) -> list[Part]:
-        """Give each segment as a search takes it, with only the removed rows excluded."""
+        """Describe each segment for a scan, as a `Part` that excludes only the removed rows.
+
+        A part's offset is the place of its segment's first slot.
+        """
         for segment in self.segments:
             segment.check()
         removed = [segment.removed for segment in self.segments]
         return list(map(Part, self.segments, removed, self._offsets))
 
     def ids_at(self, places: HostArray) -> HostArray:
-        """Give the ids of the rows at these places, as integers or as Python's strings."""
+        """Give the ids of the rows at these places, in an array of the same shape.
+
+        The ids are integers, or Python's strings.
+        """
         kind = object if self.id_type == identifiers.TEXT else self.id_type or "int64"
         ids = np.empty(places.shape, kind)
-        for segment, own, slots in self._split(places):
-            theirs = segment.every_id[slots]
-            ids[own] = np.array(theirs.tolist(), object) if isinstance(theirs, Texts) else theirs
+        for segment, in_segment, slots in self._split(places):
+            segment_ids = segment.every_id[slots]
+            ids[in_segment] = (
+                np.array(segment_ids.tolist(), object)
+                if isinstance(segment_ids, Texts)
+                else segment_ids
+            )
         return ids
 
     def codes_at(self, places: HostArray, scanner: Scanner) -> HostArray:
         """Give the codes of the rows at these places, as `encode` gave them."""
         codes = np.empty((len(places), scanner.width), np.uint8)
-        for segment, own, slots in self._split(places):
+        for segment, in_segment, slots in self._split(places):
             segment.check()
-            codes[own] = scanner.codes_at(segment, slots)
+            codes[in_segment] = scanner.codes_at(segment, slots)
         return codes
 
     def unused_id(self) -> int | None:
@@ -144,13 +176,13 @@ class Store:
 
     @cached_property
     def serials(self) -> HostArray:
-        """The serials of the rows that were not removed, in order."""
+        """The serials (numbers in the order of adding) of the rows not removed, ascending."""
         kept = [part.serials[part.slots_except(part.removed)] for part in self.segments]
         return np.sort(np.concatenate([np.empty(0, np.uint32), *kept]))
 
     @cached_property
     def newest_rank(self) -> int:
-        """The rank of the last row to be added, of those that were not removed."""
+        """The rank (serial and place in one integer) of the newest row that was not removed."""
         last = self.segments[-1]
         slots = last.slots_except(last.removed)
         slot = int(slots[last.serials[slots].argmax()])
@@ -172,7 +204,7 @@ class Store:
         return replace(self, segments=(merged(self.segments),))
 
     def whole(self) -> Segment | None:
-        """Give one segment of every row, if there are any."""
+        """Give all the rows as one segment without removed rows, or None if the store is empty."""
         if len(self.segments) == 1 and self.n_rows == len(self.segments[0].serials):
             self.segments[0].check()
             return self.segments[0]
@@ -180,24 +212,25 @@ class Store:
 
     @cached_property
     def _offsets(self) -> list[int]:
+        """The place of each segment's first slot, followed by the total number of slots."""
         return list(accumulate((len(segment.serials) for segment in self.segments), initial=0))
 
     def _split(self, places: HostArray) -> Iterator[tuple[Segment, HostArray, HostArray]]:
-        """Give each segment, with which of these places are in it, and their slots."""
+        """Yield each segment, a mask of the `places` that lie in it, and their slots there."""
         for segment, (start, stop) in zip(self.segments, pairwise(self._offsets), strict=True):
-            own = (start <= places) & (places < stop)
-            yield segment, own, places[own] - start
+            in_segment = (start <= places) & (places < stop)
+            yield segment, in_segment, places[in_segment] - start
 
     def _find(self, ids: Ids) -> HostArray:
-        """Find the place of each id's row, or -1."""
+        """Give the place of each id's row, or -1 if no row has that id."""
         places = np.full(len(ids), -1)
-        unknown = np.arange(len(ids))
+        pending = np.arange(len(ids))
         for segment, offset in zip(self.segments, self._offsets, strict=False):
-            if len(unknown):
-                slots = segment.slots_of(ids if len(unknown) == len(ids) else ids[unknown])
+            if len(pending):
+                slots = segment.slots_of(ids if len(pending) == len(ids) else ids[pending])
                 is_held = slots >= 0
-                places[unknown[is_held]] = offset + slots[is_held]
-                unknown = unknown[~is_held]
+                places[pending[is_held]] = offset + slots[is_held]
+                pending = pending[~is_held]
         return places
 
     def _segments_without(self, places: HostArray) -> list[Segment]:
@@ -207,7 +240,7 @@ class Store:
 
 @dataclass(frozen=True)
 class IndexedRows:
-    """The rows of an index as `reranking.Searched`."""
+    """Presents a store to the reranker, as a `reranking.Searched`, which explains the methods."""
 
     store: Store
     scanner: Scanner
@@ -223,6 +256,11 @@ class IndexedRows:
         return self.store.codes_at(places_of(ranks), self.scanner)
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
+        """Give the position of each ranked row among originals that are in the order of adding.
+
+        The originals may include all the removed rows, or none of them. `n_originals` tells which,
+        and a number that fits neither is an error.
+        """
         store = self.store
         if n_originals >= store.n_added:  # more rows may be on their way into the index
             return serials_of(ranks)
@@ -235,19 +273,31 @@ class IndexedRows:
         )
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """A row that was replaced is now the last, but its caller may have edited it in place."""
+        """List the rank of the newest row if the originals lack the removed rows, or else nothing.
+
+        A row that was replaced is now the last in the index, but the caller may have edited its
+        original in place.
+        """
         return [self.store.newest_rank] if n_originals < self.store.n_added else []
 
 
 def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:
-    """Merge the newest segments as far as `_GROWTH` asks, and purge any that lost a quarter."""
+    """Merge and clean the segments after a change, so that they stay few and mostly full.
+
+    Empty segments are dropped. The newest ones are merged until the segment before them has
+    `_GROWTH` times their rows. A segment in which a quarter of the rows or more are marked as
+    removed is rebuilt without them.
+    """
     sized = [(segment, size) for segment in segments if (size := len(segment))]
-    kept, newest, total = list(sized), list[Segment](), 0
-    while kept and (not newest or kept[-1][1] < _GROWTH * total):
+    kept = list(sized)
+    newest = list[Segment]()
+    n_newest_rows = 0
+    while kept and (not newest or kept[-1][1] < _GROWTH * n_newest_rows):
         segment, size = kept.pop()
-        newest, total = [segment, *newest], total + size
+        newest = [segment, *newest]
+        n_newest_rows = n_newest_rows + size
     if newest:
-        kept.append((merged(newest) if len(newest) > 1 else newest[0], total))
+        kept.append((merged(newest) if len(newest) > 1 else newest[0], n_newest_rows))
     return tuple(
         part if 4 * size > 3 * len(part.serials) else merged([part]) for part, size in kept
     )

@@ -12,18 +12,22 @@ from . import ids as identifiers
 from .lookup import Ids, Lookup, first_positions, lookup_of
 
 NO_VALUE = 0
-"""The number of a row that was added before its index had the tag."""
+"""The entry in `Tag.numbers` of a row that was added before its index had the tag."""
 
-# On a million rows, comparing each with one value took 0.1 ms, and looking each up took 0.9 ms.
+# Up to this many wanted values are compared with the rows one by one, and more are looked up. On a
+# million rows, comparing each with one value took 0.1 ms, and looking each up took 0.9 ms.
 _MOST_COMPARED = 8
 
 TagTypes = Mapping[str, str]
-"""The name of each tag's type, as for ids."""
+"""A map from each tag's name to the name of its type: "int64", "uint64" or "text"."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tag:
-    """One tag of some rows. Each value is kept once, and only while a row has it."""
+    """One tag's value for each of some rows, stored as distinct values and a number for each row.
+
+    Each value is kept once, and only while a row has it.
+    """
 
     values: Ids
     numbers: HostArray
@@ -32,7 +36,10 @@ class Tag:
 
     @classmethod
     def of(cls, values: Ids, numbers: HostArray) -> "Tag":
-        """Make the tag of rows with these numbers, of values that may repeat or go unused."""
+        """Make a tag from values that may repeat or go unused, keeping each used value once.
+
+        Row i has the value `values[numbers[i] - 1]`, or none if its number is `NO_VALUE`.
+        """
         is_used = np.zeros(len(values) + 1, bool)
         is_used[numbers] = True
         used = np.flatnonzero(is_used[1:])
@@ -43,7 +50,7 @@ class Tag:
 
     @classmethod
     def joined(cls, parts: Sequence["Tag"]) -> "Tag":
-        """Put the rows of these parts one after another."""
+        """Concatenate the rows of these tags into one tag, with one list of distinct values."""
         numbers = []
         n_values = 0
         for part in parts:
@@ -53,7 +60,7 @@ class Tag:
         return cls.of(identifiers.joined([part.values for part in parts]), np.concatenate(numbers))
 
     def __getitem__(self, rows: HostArray) -> "Tag":
-        """Take these rows. Every value stays, until the result is `joined`."""
+        """Give the tag of the rows at these positions. Unused values stay until it is `joined`."""
         return Tag(self.values, self.numbers[rows])
 
     def has_any_of(self, wanted: Ids) -> HostArray:
@@ -78,7 +85,10 @@ def without_values(kind: str, n_rows: int) -> Tag:
 
 
 def read_tags(given: Any, types: TagTypes, n_rows: int) -> dict[str, Tag]:
-    """Read the `tags` of so many new rows. They must give each tag that the index has."""
+    """Check the `tags` argument of `Index.add` for `n_rows` rows, and give a `Tag` for each name.
+
+    `types` lists the tags that the index already has, all of which must be given.
+    """
     names = [] if given is None else _names_in(given)
     if not n_rows:
         return {}
@@ -92,7 +102,7 @@ def read_tags(given: Any, types: TagTypes, n_rows: int) -> dict[str, Tag]:
 
 
 def read_where(given: Any, types: TagTypes) -> dict[str, Ids]:
-    """Read the `where` of a search, as the values that each tag may have."""
+    """Check the `where` argument of a search, and give the wanted values under each tag's name."""
     if not isinstance(given, Mapping):
         raise TypeError(
             f"where is a {type(given).__name__}. Pass a dict from tags' names to their values, "
@@ -119,8 +129,13 @@ def _names_in(given: Any) -> list[str]:
 
 
 def _read_tag(name: str, given: Any, kind: str | None, n_rows: int) -> Tag:
+    """Make the `Tag` of `n_rows` new rows, from a value for each row or one value for them all.
+
+    `kind` names the tag's type, or is None if the index does not have the tag yet.
+    """
     argument = f"tags[{name!r}]"
-    if isinstance(given, Tag):  # which was read before, for an index that has changed since
+    # A `Tag` was read before. It is checked again because the index has changed since.
+    if isinstance(given, Tag):
         values = identifiers.as_ids(given.values, kind, argument, subject=_subject(name))
         return Tag(values, given.numbers)
     _refuse_mapping(given, argument, "a value for each row, in their order")
@@ -135,7 +150,11 @@ def _read_tag(name: str, given: Any, kind: str | None, n_rows: int) -> Tag:
 
 
 def _read_wanted(name: str, given: Any, kind: str) -> Ids:
-    """Read one value or many. A value of the other type is an error, as it is a common slip."""
+    """Read the value or values that `where` asks of the tag `name`, whose type is `kind`.
+
+    A string for an integer tag, or the reverse, is an error, as it is a common slip. A value of the
+    right type that no row could have, such as an integer out of range, is dropped.
+    """
     argument = f"where[{name!r}]"
     _refuse_mapping(given, argument, "a value, or a list of values")
     if identifiers.is_array_like(given):
@@ -151,7 +170,7 @@ def _read_wanted(name: str, given: Any, kind: str) -> Ids:
 
     try:
         return identifiers.as_ids(items, kind, argument, in_order=True, subject=_subject(name))
-    except ValueError:  # unless the cause was only a value that no row can have
+    except ValueError:  # Try again without values that no row can have. Other errors recur.
         items = [item for item in items if not is_out_of_range(item)]
     return identifiers.as_ids(items, kind, argument, in_order=True, subject=_subject(name))
 
@@ -163,8 +182,10 @@ def _refuse_mapping(given: Any, argument: str, wanted: str) -> None:
 
 
 def _subject(name: str) -> str:
+    """Give the phrase by which an error message refers to a tag's values."""
     return f"the values of the tag {name!r}"
 
 
 def _listed(types: TagTypes) -> str:
+    """List the tags' names, in quotes and with commas, for an error message."""
     return ", ".join(map(repr, types))

@@ -16,12 +16,16 @@ from ..._backend.space import HostArray
 _HALF = np.uint64(32)
 _LOW_HALF = np.uint64(2**32 - 1)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
-_AHEAD = 16  # strings whose memory is asked for early, about as many misses as a core can await
+# Memory is prefetched this many strings ahead: about as many misses as a core can await.
+_AHEAD = 16
 
 
 @compiled
 def build(data: HostArray, starts: HostArray, seed: int, table: HostArray) -> None:
-    """Enter the first of each distinct string in an empty table that has room to spare."""
+    """Fill an empty hash table with the position of each distinct string's first occurrence.
+
+    The `table` must have more entries than there are strings.
+    """
     hashes = _hashes(data, starts, seed)
     for position in range(len(hashes)):
         prefetch(table, _home(table, hashes[min(position + _AHEAD, len(hashes) - 1)]))
@@ -40,7 +44,11 @@ def find(
     wanted_data: HostArray,
     wanted_starts: HostArray,
 ) -> HostArray:
-    """Give the position of each wanted string in a table that is not empty, or else -1."""
+    """Give the position of each wanted string among those of the table, or -1 if it is absent.
+
+    `data`, `starts`, `seed` and `table` are as they were given to `build`, which must have had at
+    least one string.
+    """
     hashes = _hashes(wanted_data, wanted_starts, seed)
     last = len(hashes) - 1
     positions = np.empty(len(hashes), np.int64)
@@ -84,6 +92,7 @@ def _word(data: HostArray, at: int, size: int) -> Any:
 
 @part
 def _mixed(state: Any) -> Any:
+    """Scramble the bits of a 64-bit hash state, by a multiplication and a shift."""
     state *= _MIXER
     return state ^ state >> _HALF
 
@@ -113,7 +122,7 @@ def _likely_position(table: HostArray, hashed: Any) -> int:
 def _entry_for(
     text: HostArray, hashed: Any, table: HostArray, data: HostArray, starts: HostArray
 ) -> int:
-    """Find the entry that holds this text, or else the free one where it belongs."""
+    """Give the index of the entry that holds this text, or of the free one where it belongs."""
     at = _next_candidate(table, hashed, _home(table, hashed))
     while table[at]:
         position = np.int64(table[at] & _LOW_HALF) - 1

@@ -7,7 +7,9 @@ import numpy as np
 
 from ..._backend.space import HostArray
 
-_BYTES_AT_ONCE = 2**18  # of a gather, whose index takes eight times as much and stays in cache
+# About this many bytes are gathered at a time. Their index takes eight times as much, and still
+# stays in cache.
+_BYTES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Texts:
 
     @classmethod
     def joined(cls, parts: Sequence["Texts"]) -> "Texts":
-        """Put the strings of these parts one after another."""
+        """Concatenate these sequences of strings into one."""
         if len(parts) == 1:
             return parts[0]
         offsets = np.cumsum([0, *(len(part.data) for part in parts)])
@@ -57,5 +59,5 @@ class Texts:
         return np.frombuffer(self.data, np.uint8)
 
     def tolist(self) -> list[str]:
-        """Give the strings as Python's."""
+        """Decode the strings into a list of Python's `str`."""
         return self.data.decode().split("\0")[:-1]
