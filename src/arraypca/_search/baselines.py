@@ -1,4 +1,4 @@
-"""What people would use in place of our codes, for `arraypca evaluate` to measure beside them."""
+"""Common ways to quantise embeddings, which `arraypca evaluate` measures beside our codes."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,11 @@ from .codes.geometry import directions_of
 
 
 class Baseline(NamedTuple):
-    """Its functions take rows, of unit length for cosine, and give the vectors to compare."""
+    """A way to compress rows into `n_bytes` each, given as the vectors that a search compares.
+
+    `rows` converts a matrix of stored rows to those vectors, and `queries` converts a matrix of
+    queries. For cosine, both are given rows of unit length.
+    """
 
     name: str
     n_bytes: int
@@ -20,9 +24,9 @@ class Baseline(NamedTuple):
 
 
 def sign_bits(width: int, n_columns: int) -> Baseline:
-    """Keep the sign of each of the first `width` columns, in rows and queries alike.
+    """Make the baseline that keeps only the signs of the first `width` of `n_columns` columns.
 
-    The rows are then ranked by their Hamming distance.
+    Rows and queries are treated alike, so the rows are ordered by their Hamming distance.
     """
 
     def signs(rows: HostArray) -> HostArray:
@@ -33,9 +37,10 @@ def sign_bits(width: int, n_columns: int) -> Baseline:
 
 
 def scalar_int8(width: int, sample: HostArray, metric: str) -> Baseline:
-    """Round each of the first `width` columns to 256 even levels across its range in the sample.
+    """Make the baseline that rounds each of the first `width` columns to 256 even levels.
 
-    For cosine, those columns are first scaled to unit length. Queries are not rounded.
+    The levels span the column's range in the `sample`. For cosine, those columns of a row are first
+    scaled to unit length. Queries are not rounded.
     """
 
     def truncated(rows: HostArray) -> HostArray:

@@ -1,4 +1,4 @@
-"""The Compressor."""
+"""The `Compressor`: a scikit-learn transformer that fits, makes and searches short codes."""
 
 from copy import deepcopy
 from functools import partial
@@ -30,7 +30,9 @@ from .scan.scanner import Scanner
 from .search_arguments import rows_to_find
 from .store.store import MOST_ROWS
 
-_CELLS_WORTH_COMPILING = 2**22  # loading numba takes as long as the portable form on a few such
+# The compiled loops are used for at least this many cells. Loading numba takes as long as the
+# portable form does on a few times as many.
+_CELLS_WORTH_COMPILING = 2**22
 
 
 class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
@@ -113,30 +115,33 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self._fitted.error
 
     def encode(self, X: Any, out: Any = None) -> Array:
-        """The code of each row: uint8 if packed, or else of `dtype`.
+        """Give the code of each row: uint8 if the codes are packed, and otherwise of `dtype`.
 
-        `out` is an array to write them to, or the path of a .npy file, as for `PCA.transform`.
+        `out` is an array to write the codes to, or the path of a .npy file, as for `PCA.transform`.
         """
         rows = self._rows(X)
         encoder = self._fitted.encoder(rows.shape[0] * rows.shape[1] >= _CELLS_WORTH_COMPILING)
         return map_rows(encoder, rows, self.device, out)
 
     def transform(self, X: Any, out: Any = None) -> Array:
-        """`encode`, under the name that a `Pipeline` calls."""
+        """Give the code of each row. This is `encode`, under the name that a `Pipeline` calls."""
         return self.encode(X, out)
 
     def encode_queries(self, Q: Any) -> Array:
-        """Queries to compare with plain vectors. For packed codes, their float32 coordinates."""
+        """Turn queries into vectors that can be compared with the plain vectors from `encode`.
+
+        If the codes are packed, give the queries' float32 principal coordinates instead.
+        """
         return map_rows(self._fitted.query_encoder, self._rows(Q), self.device)
 
     def decode(self, codes: Any) -> Array:
-        """Float32 rows from their codes. For cosine, they stand for the normalised rows."""
+        """Reconstruct float32 rows from their codes. For cosine, they are the normalised rows."""
         return map_rows(self._fitted.decoder, self._codes(codes), self.device)
 
     def search(
         self, Q: Any, codes: Any, k: int, *, rerank: Any = None, shortlist: int | None = None
     ) -> tuple[Array, Array]:
-        """Each query's best k rows, best first.
+        """Find each query's best k rows among the `codes`, best first.
 
         Parameters
         ----------
@@ -159,31 +164,34 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             Cosines, inner products or squared distances.
         indices : integer array of shape (n_queries, k)
         """
-        asking = self._searched_rows(Q)
+        query_rows = self._searched_rows(Q)
         stored = self._codes(codes)
         stored = stored if stored.is_local else dataset(on_host(stored.X))
         n = stored.shape[0]
         if arguments.count("k", k, least=1) > n:
             raise ValueError(f"k={k} is more than the {n} rows of codes. Ask for at most {n}.")
-        listed = min(rows_to_find(int(k), rerank, shortlist), n)
+        n_to_find = min(rows_to_find(int(k), rerank, shortlist), n)
         reranker = None
         if rerank is not None:
             originals = originals_from(rerank, self._searched_rows)
             reranker = Reranker(self._fitted, LooseRows(stored), originals)
         found = Found.nothing(0, k)
-        if asking.shape[0]:
-            with neighbours.queries_of(asking) as queries:
-                found = self._scan(queries, stored, listed)
+        if query_rows.shape[0]:
+            with neighbours.queries_of(query_rows) as queries:
+                found = self._scan(queries, stored, n_to_find)
                 if reranker is not None:
                     found = reranker.best(found, queries, k)
         scores = neighbours.as_reported(found.scores, self._fitted.geometry.metric)
-        return asking.home.device.from_numpy(scores), asking.home.device.from_numpy(found.serials)
+        return query_rows.home.device.from_numpy(scores), query_rows.home.device.from_numpy(
+            found.serials
+        )
 
     def to_linear(self) -> tuple[HostArray, HostArray]:
-        """Float32 `(weight, bias)` of plain vectors, such that queries are `Q @ weight.T + bias`.
+        """Give the float32 `(weight, bias)` by which queries are encoded: `Q @ weight.T + bias`.
 
-        That is `encode_queries`, but for rounding and, for cosine, each row's length. It is
-        `encode` too, except that for L2 `encode` adds the length of what was left out.
+        Only plain vectors have such a map. It equals `encode_queries`, apart from rounding and, for
+        cosine, each row's length. It equals `encode` too, except that for L2 `encode` adds the
+        length of what was left out.
         """
         fitted = self._fitted
         if not isinstance(fitted.code, plain.Plain):
@@ -204,7 +212,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @classmethod
     def _of(cls, fitted: Codec, device: Any, names: list[str] | None) -> Self:
-        """The Compressor of an index's model."""
+        """Make a fitted Compressor from an index's codec, device and column names."""
         compressor = cls(n_bytes=fitted.code.width, metric=fitted.geometry.metric, device=device)
         named = {"feature_names_in_": np.array(names, object)} if names else {}
         compressor._replace_fit(
@@ -213,7 +221,11 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return compressor
 
     def _fit_on_gpu(self, rows: Dataset, dtype: str, space: Space) -> Codec | None:
-        """Fit with the sample on CuPy's GPU. Give None for another device, or one with no room."""
+        """Fit a codec with the sample held on CuPy's GPU.
+
+        Give None if `space` is another device, or if memory runs out, so that the caller can fit
+        with the sample on the host.
+        """
         if not space.has_kernels:
             return None
         try:
@@ -223,10 +235,15 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             if isinstance(error, MemoryError) or is_out_of_memory(error):
                 return None
             raise
-        return deepcopy(fitted)  # without the tables that the fit put on the GPU
+        # A copy leaves behind the tables that the fit put on the GPU.
+        return deepcopy(fitted)
 
     def _fit(self, rows: Dataset, dtype: str, space: Space, sample_space: Space) -> Codec:
-        """Find the components in `space`, and do the rest in `sample_space`."""
+        """Draw a sample of the rows, check the range of its values, and fit a codec to it.
+
+        The components are found in `space`. The sample is held, and the rest of the fit is done, in
+        `sample_space`. `dtype` names the type of plain vectors.
+        """
         count = max(codec.sample_size(rows.shape[1]), 2 * (self.n_components or 0))
         sample, _ = codec.sample(rows, count, space=sample_space)
 
@@ -249,7 +266,11 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
 
     def _scan(self, queries: Array, codes: Dataset, k: int) -> Found:
-        """Find each query's best k codes. The serial of each is its row."""
+        """Find each query's best k codes, without reranking. A hit's serial is its row number.
+
+        Dense packed codes go to CuPy's kernels, or to the compiled scan if they are many. All other
+        codes are scored block by block, in the array API.
+        """
         fitted = self._fitted
         space = workspace(codes, FLOAT32, self.device)
         n = codes.shape[0]
@@ -269,6 +290,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def _fitted(self) -> Codec:
+        """The fitted codec. Reading it before `fit` raises scikit-learn's `NotFittedError`."""
         if "_codec" not in vars(self):
             check_is_fitted(self, "_codec")
         return self._codec
@@ -280,17 +302,19 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return scanner
 
     def _rows(self, X: Any) -> Dataset:
+        """Wrap `X` in a dataset, and check that it has the columns of the fit."""
         return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
     def _searched_rows(self, X: Any) -> Dataset:
-        """Give the dataset of some queries or originals, which may be a single row."""
+        """Wrap queries or original rows in a checked dataset. `X` may be a single 1-D row."""
         return self._rows(as_rows(X)).counted()
 
     def _codes(self, codes: Any) -> Dataset:
+        """Wrap codes in a dataset, and refuse them if this model cannot have made them."""
         return dataset_of_codes(codes, self._fitted)
 
     def _check_arguments(self, n: int, p: int) -> str:
-        """Returns the name of `dtype`."""
+        """Check the parameters for a fit of n rows and p columns, and give the name of `dtype`."""
         if (self.n_components is None) == (self.n_bytes is None):
             raise ValueError(
                 f"n_components={self.n_components!r} and n_bytes={self.n_bytes!r}, but exactly one "

@@ -11,21 +11,30 @@ from .._engine.datasets import Dataset, dataset
 from .codes.codec import Codec
 
 MUCH_WORSE = 1.5
-"""How many times the fit's error is worth a warning."""
+"""New rows are worth a warning if their error is over this many times that of the fit's rows."""
 
 HARMLESS = 1e-4
 """An error below this share of the rows' squared lengths is never worth a warning."""
 
-_FEWEST_ROWS = 32  # that are judged together. Single rows of the fit's own kind vary too much
+# At least this many rows are judged together, since single rows vary too much even if they are like
+# those of the fit.
+_FEWEST_ROWS = 32
+# At most this many rows of a batch are judged.
 _MOST_ROWS = 512
-_ONE_ROW_IN = 256  # so that the check takes little of the time of encoding, or of a GPU's traffic
-_RUNS = 32  # of adjacent rows in a sample, since some files are slow to seek in
+# One row in this many is sampled, so that the check adds little to the time of encoding, or to a
+# GPU's traffic.
+_ONE_ROW_IN = 256
+# A sample is made of this many runs of adjacent rows, since some files are slow to seek in.
+_RUNS = 32
 
 
 def complaint(
     error: float, usual: float, effect: str = "expect less recall", which: str = "these"
 ) -> str:
-    """Word the warning for rows with this error, when the fit's had the `usual` one."""
+    """Write the warning for rows whose reconstruction `error` is far above the fit's `usual` one.
+
+    `which` is put before the word "rows", and `effect` says what the user should expect.
+    """
     return (
         f"{which} rows reconstruct much worse than those of the fit (error {error:.3g} "
         f"against {usual:.3g}), so {effect}. Fit on rows like them."
@@ -33,7 +42,10 @@ def complaint(
 
 
 class DriftWatch:
-    """Judges a sample of each batch of new rows. A few rows wait until more have come."""
+    """Checks a sample of each batch that is added to an index, and warns if it is coded badly.
+
+    The rows of very small batches are kept until there are enough to judge together.
+    """
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
@@ -57,30 +69,33 @@ class DriftWatch:
             warnings.warn(f"Drift: {message}", stacklevel=4)
 
     def _errors(self, rows: Dataset, codes: Array, count: int) -> HostArray:
-        """Give the errors of about so many of these rows."""
+        """Give the relative squared error of each row in a sample of about `count` of the rows."""
         sampled = _sample(rows.shape[0], min(count, _MOST_ROWS))
         return self._codec.errors(rows.take(sampled), dataset(codes).take(sampled))
 
     def _errors_of_enough(self, rows: Dataset, codes: Array) -> HostArray:
-        """Put a few rows with those that wait. Give the errors of all once there are enough."""
+        """Queue a small batch. Once enough rows are queued, empty the queue and give their errors.
+
+        Until then, the result is an empty array.
+        """
         every = np.arange(rows.shape[0])
         with forks.lock_of(self):
             if len(every):
                 self._waiting.append((rows.take(every), dataset(codes).take(every)))
             if sum(len(some) for some, _ in self._waiting) < _FEWEST_ROWS:
                 return np.empty(0)
-            their_rows, their_codes = zip(*self._waiting, strict=True)
+            queued_rows, queued_codes = zip(*self._waiting, strict=True)
             self._waiting = []
-        return self._codec.errors(np.concatenate(their_rows), np.concatenate(their_codes))
+        return self._codec.errors(np.concatenate(queued_rows), np.concatenate(queued_codes))
 
 
 def _doubt(errors: HostArray) -> float:
-    """Give two standard errors of the mean, so that one odd row is no cause for alarm."""
+    """Give two standard errors of the mean of `errors`, so that one odd row causes no alarm."""
     return 2 * float(errors.std()) / math.sqrt(len(errors))
 
 
 def _sample(n_rows: int, count: int) -> HostArray:
-    """Choose runs of rows, about `count` in all, evenly spread from the first row to the last."""
+    """Choose about `count` row numbers, in runs spread evenly from the first row to the last."""
     if n_rows <= count:
         return np.arange(n_rows)
     length = count // _RUNS

@@ -1,4 +1,17 @@
-"""The Index. It does not import scikit-learn, so that a new process answers soon."""
+"""The `Index`, which holds compressed rows with their ids and searches them.
+
+A row is known by its id to the caller, and by four numbers inside the index:
+
+- Its *serial* is how many rows were added before it. A serial never changes.
+- Its *slot* is its position in its segment. A `Store` keeps the rows in a few segments, and each
+  segment sorts its rows by their nearest centroid. The rows of one centroid are a *list*.
+- Its *place* is its slot plus the number of slots in all older segments, and so its position in the
+  whole store. Slots and places change when segments are merged.
+- Its *rank* is `serial << 32` plus its place. A rank is not a position in the results. It is the
+  one int64 that a scan keeps beside a score: the place finds the row, and the serial breaks ties.
+
+This module does not import scikit-learn, so that a new process answers soon.
+"""
 
 from collections.abc import Mapping
 from copy import copy
@@ -38,12 +51,12 @@ if TYPE_CHECKING:
 
 
 class State(NamedTuple):
-    """All that a pickle or a file holds of an index."""
+    """Everything that a pickle or a file holds of an index."""
 
     codec: Codec
     device: Any
     names: list[str] | None
-    """The names of the fit's columns."""
+    """The names of the columns that the model was fitted on, or None if they had none."""
     store: Store
     id_column: str | None
 
@@ -108,11 +121,12 @@ class Index:
         return State(self._scanner.codec, self.device, self._names, store, self.id_column)
 
     def __deepcopy__(self, memo: Any) -> "Index":
-        """Share the codes, ids and tags, which never change."""
+        """Make a copy that shares the codes, ids and tags, which is safe as they never change."""
         return copy(self)
 
     def __setstate__(self, state: State) -> None:
-        self.device, self.id_column = gpus.unless_absent(state.device), state.id_column
+        self.device = gpus.unless_absent(state.device)
+        self.id_column = state.id_column
         self._names = None if state.names is None else list(state.names)
         self._scanner = Scanner(state.codec)
         self._store = state.store
@@ -213,7 +227,7 @@ class Index:
         shortlist: int | None = None,
         probe: float = 1.0,
     ) -> tuple[Array, Array]:
-        """Each query's best k rows, best first, or all that there are to choose from if fewer.
+        """Find each query's best k rows, best first, or all the eligible rows if there are fewer.
 
         Parameters
         ----------
@@ -244,42 +258,52 @@ class Index:
             row has: None among strings, the lowest int64, or the highest uint64.
         """
         k = arguments.count("k", k, least=1)
-        listed = rows_to_find(k, rerank, shortlist)
+        n_to_find = rows_to_find(k, rerank, shortlist)
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
             raise ValueError(f"probe={probe!r} is not valid: it must be above 0 and at most 1.")
-        store = self._store  # which stays as it is, whatever other threads add or remove
-        asking = self._rows(Q)
+        # A store never changes, so this search sees the same rows whatever other threads do.
+        store = self._store
+        query_rows = self._rows(Q)
         reranker = None
         if rerank is not None:
             originals = originals_from(rerank, self._rows)
             reranker = Reranker(self._scanner.codec, IndexedRows(store, self._scanner), originals)
+        # `where` becomes one bit for each slot, a slot being a row's position in its segment.
         selection = Selection.of(store, where)
         if allowed is not None:
-            allowed = filters.read_allowed(allowed, asking.shape[0], store)
-        space = self._search_space(asking)
+            # The allowed ids become places, a place being a row's position in the whole store.
+            allowed = filters.read_allowed(allowed, query_rows.shape[0], store)
+        space = self._search_space(query_rows)
 
-        with neighbours.queries_of(asking) as queries:
-            found = self._scan_allowed(queries, selection, allowed, listed, float(probe), space)
+        with neighbours.queries_of(query_rows) as queries:
+            # `found` names each hit by its rank: an int64 with the row's serial (how many rows were
+            # added before it) in the high half, and its place in the low half.
+            found = self._scan_allowed(queries, selection, allowed, n_to_find, float(probe), space)
             if reranker is not None:
                 found = reranker.best(found, queries, k)
 
         ids = store.ids_at(found.places)
         if allowed is not None and found.vacant.any():
+            # A result is vacant where a query's own filter left it too few rows.
             ids[found.vacant] = store.unused_id()
-        home = asking.home.device
+        home = query_rows.home.device
         on_device = ids.dtype == np.int64 and home.has_double  # JAX may have only 32 bits
         scores = home.from_numpy(neighbours.as_reported(found.scores, self.metric))
         return scores, home.from_numpy(ids) if on_device else ids
 
     def _encoded(self, rows: Dataset) -> Array:
-        """Encode new rows, and warn if they have drifted from those of the fit."""
+        """Encode new rows as packed codes, and warn if they have drifted from the fit's rows."""
         codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
         map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
         self._drift_watch.observe(rows, codes)
         return codes
 
     def _search_space(self, asking: Dataset) -> Space:
-        """Choose where to scan for these queries: on a GPU, or with NumPy."""
+        """Choose the device and precision of a scan for the queries in the dataset `asking`.
+
+        The result is a GPU's float32 if the queries or `device` call for a GPU, and otherwise
+        NumPy's float32.
+        """
         space = workspace(asking, FLOAT32, self.device)
         return space if space.is_gpu else HOST_SINGLE
 
@@ -292,7 +316,12 @@ class Index:
         probe: float,
         space: Space,
     ) -> Found:
-        """Find each query's best k codes, among the selected rows that it is `allowed`."""
+        """Find each query's best k rows by their codes, among the selected rows that it may see.
+
+        `allowed` comes from `filters.read_allowed`. It is None for no further filter, an array of
+        places (positions in the store) that all the queries share, or a list of groups of queries
+        that each have their own places. `probe` is the share of the centroids' lists to scan.
+        """
         scan = partial(self._scan, k=k, probe=probe, space=space)
         if allowed is None:
             return scan(queries, selection)
@@ -306,24 +335,32 @@ class Index:
     def _scan(
         self, queries: Array, selection: Selection, k: int, probe: float, space: Space
     ) -> Found:
-        """Find each query's best k codes among the selected rows, or all of those if fewer."""
+        """Find each query's best k selected rows by their codes, or all of them if there are fewer.
+
+        The result has a score and a rank for each hit, in arrays with a row for each query.
+        """
         count = min(k, selection.n_rows)
         if not (queries.shape[0] and count):
             return Found.nothing(queries.shape[0], count)
         return self._scanner.search(queries, selection.parts, count, probe, space)
 
     def _serials_of_best(self, queries: HostArray, k: int) -> HostArray:
-        """Search with unnamed queries, and give the hits by the order in which they were added."""
+        """Search the whole index, and give the serials of each query's best k rows, best first.
+
+        A serial is a row's number in the order of adding. `queries` is a plain matrix, whose width
+        and column names are not checked.
+        """
         space = self._search_space(dataset(queries))
         with np.errstate(all="ignore"):
             return self._scan(queries, Selection.of(self._store, None), k, 1.0, space).serials
 
     def _rows(self, X: Any) -> Dataset:
-        """The dataset of `X`, which must have the columns of the fit."""
+        """Wrap rows or queries in a dataset, and check that they have the columns of the fit."""
         if self._names and isinstance(X, FileMatrix):
             X = X.with_columns(self._names)
         elif self._names and len(names := column_names(X) or ()) > 1 and names != self._names:
-            self.compressor._rows(X)  # for scikit-learn's account of the difference
+            # The Compressor raises scikit-learn's error, which says how the names differ.
+            self.compressor._rows(X)
         rows = dataset(as_rows(X)).counted()
         arguments.width(rows, len(self._scanner.codec.geometry.mean), "Index")
         return rows

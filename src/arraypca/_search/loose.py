@@ -1,4 +1,4 @@
-"""Loose codes: those that are in an array or a file, and in no index."""
+"""Check and describe loose codes: codes that are in an array or a file, and not in an index."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,29 +16,34 @@ from .store import ids as identifiers
 
 
 def dataset_of_codes(codes: Any, codec: Codec) -> Dataset:
-    """Give the dataset of some codes, or an error if another model made them."""
+    """Wrap codes in a dataset, and refuse them if their width, type or model is not the codec's."""
     if isinstance(codes, FileMatrix):
         _refuse_other_models(codes, codec)
         rows: Dataset = FileDataset(codes, may_be_codes=True)
     else:
         rows = dataset(codes)
     code = codec.code
-    found = type_name(rows.X)
-    if rows.shape[1] != code.width or (found != code.dtype and "int8" in found + code.dtype):
+    given_type = type_name(rows.X)
+    if rows.shape[1] != code.width or (
+        given_type != code.dtype and "int8" in given_type + code.dtype
+    ):
         raise ValueError(
-            f"codes has {rows.shape[1]} columns of {found}, but this Compressor's codes have "
+            f"codes has {rows.shape[1]} columns of {given_type}, but this Compressor's codes have "
             f"{code.width} of {code.dtype}. Pass the result of its encode."
         )
     return rows
 
 
 def holds_packed_codes(X: Any) -> bool:
-    """Whether these are files that say that they hold packed codes, and not vectors."""
+    """Tell whether `X` is an `open_matrix` whose files all say that they hold packed codes."""
     return isinstance(X, FileMatrix) and all(shard.holds_packed_codes for shard in X.shards)
 
 
 def with_their_ids(codes: FileMatrix) -> FileMatrix:
-    """Take the one column beside packed codes as their ids. Refuse files that leave doubt."""
+    """Give the files of packed codes with their one other column, if any, as the id column.
+
+    Raise a ValueError if they have other columns, but it is unclear which holds the ids.
+    """
     codes = codes.with_own_ids()
     others = dict.fromkeys(name for shard in codes.shards for name in shard.unused_columns)
     if codes.id_column is None and others:
@@ -50,6 +55,7 @@ def with_their_ids(codes: FileMatrix) -> FileMatrix:
 
 
 def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
+    """Raise a ValueError if any file records the hash of a model other than this codec."""
     for shard in codes.shards:
         if shard.model_hash and shard.model_hash != hash_of(codec):
             raise ValueError(
@@ -61,7 +67,10 @@ def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
 
 @dataclass(frozen=True)
 class LooseRows:
-    """Loose codes as `reranking.Searched`. A row's serial is its number."""
+    """Presents loose codes to the reranker, as a `reranking.Searched`, which explains the methods.
+
+    The high half of a hit's rank, which is called its serial, is here the row number of its code.
+    """
 
     codes: Dataset
 
@@ -78,6 +87,7 @@ class LooseRows:
         return self.codes.take(serials_of(ranks))
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
+        """Give the row numbers in these ranks, after checking that each code has one original."""
         if n_originals != self.codes.shape[0]:
             raise ValueError(
                 f"rerank has {n_originals} rows, but there are {self.codes.shape[0]} codes. Pass "
@@ -86,4 +96,5 @@ class LooseRows:
         return serials_of(ranks)
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
+        """List no rows, since loose codes are never replaced and so never change their order."""
         return []

@@ -1,4 +1,4 @@
-"""How many of the true nearest neighbours a search of the codes finds."""
+"""Measure recall: the share of the true nearest neighbours that a search of the codes finds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,21 +16,25 @@ from .reranking import default_short_list
 from .scan import neighbours
 
 NEIGHBOURS = 10
+"""The default k of recall@k."""
 
 
 @dataclass(frozen=True)
 class TrueNeighbours:
-    """Queries, and the score that a row needs to be among the true best of each."""
+    """Some queries and their exact k nearest rows, against which a search's recall is measured."""
 
     rows: Dataset
     metric: str
     queries: HostArray
     own_rows: HostArray | None
-    """Where each query is among the rows, if it is: finding itself does not count."""
+    """Each query's own row number, or None if the queries are not among the rows. A query that
+    finds itself does not count that as a hit."""
     k: int
     passing: HostArray
+    """For each query, the exact score that a row needs to be among its true best k."""
     best_rows: HostArray
-    """For each query, rows that have that score, and -1 in the place of others."""
+    """For each query, the numbers of the rows found with a passing score, mixed with -1 as
+    filler."""
 
     @staticmethod
     def of(
@@ -41,8 +45,9 @@ class TrueNeighbours:
         own_rows: HostArray | None,
         k: int = NEIGHBOURS,
     ) -> "TrueNeighbours":
+        """Find the true k nearest rows of each query, by an exact scan of all the rows."""
         k = min(k, rows.shape[0] - (own_rows is not None))
-        # A short list in float32, to be put in order in float64.
+        # A short list is found in float32, and then put in order in float64.
         exact = Baseline("float32", 0, np.asarray, np.asarray)
         found = _others(nearest(executor, rows, metric, queries, 2 * k + 10, exact), own_rows)
         scores = neighbours.exact_scores(queries, rows, found, metric)
@@ -52,46 +57,55 @@ class TrueNeighbours:
         return TrueNeighbours(rows, metric, queries, own_rows, k, passing, best_rows)
 
     def asked_for(self, reranked: bool) -> int:
-        """How many rows to search for."""
+        """Count the rows that a search must return for each query, for `recalls` to judge it.
+
+        That is k, or a short list if `reranked`, plus one if a query will find its own row.
+        """
         count = default_short_list(self.k) if reranked else self.k
         return min(count + (self.own_rows is not None), self.rows.shape[0])
 
     def recalls(self, found: HostArray) -> tuple[float, float]:
-        """Of rows listed best first: as they stand, and once all of them have been reranked.
+        """Give a search's mean recall@k as it stands, and after all its hits are reranked.
 
-        A row that ties with a true neighbour is as good as it.
+        `found` has the row numbers of each query's hits, best first. Both recalls are between 0 and
+        1. A row that ties with a true neighbour counts as one.
         """
         others = _others(found, self.own_rows)
         scores = neighbours.exact_scores(self.queries, self.rows, others[:, : self.k], self.metric)
-        first = np.count_nonzero(scores >= self.passing[:, None], axis=1)
-        later = [
+        n_right = np.count_nonzero(scores >= self.passing[:, None], axis=1)
+        n_right_later = [
             np.isin(*pair).sum() for pair in zip(others[:, self.k :], self.best_rows, strict=True)
         ]
-        return float(first.mean() / self.k), float(
-            np.minimum(first + later, self.k).mean() / self.k
+        return float(n_right.mean() / self.k), float(
+            np.minimum(n_right + n_right_later, self.k).mean() / self.k
         )
 
 
 def nearest(
     executor: Executor, rows: Dataset, metric: str, queries: HostArray, k: int, way: Baseline
 ) -> HostArray:
-    """Each query's best k rows, or all if there are fewer, when they are compared in that way."""
+    """Give the numbers of each query's best k rows, when both are converted by the baseline `way`.
+
+    Every row is scanned. The result has a row for each query, best first, and has fewer than k
+    columns if there are fewer rows.
+    """
 
     def vectors(values: HostArray, convert: Callable[[HostArray], HostArray]) -> HostArray:
         return convert(directions_of(values, HOST) if metric == "cosine" else values)
 
     def in_range(values: HostArray) -> HostArray:
+        """Cast vectors to float32. Except for cosine, first bring them to the queries' scale."""
         return HOST_SINGLE.put((values - origin) / size if metric != "cosine" else values)
 
-    asked = vectors(HOST.put(queries), way.queries)
-    origin = asked.mean(axis=0) * (metric == "l2")
-    size = float(np.abs(asked - origin).max()) or 1.0
+    query_vectors = vectors(HOST.put(queries), way.queries)
+    origin = query_vectors.mean(axis=0) * (metric == "l2")
+    size = float(np.abs(query_vectors - origin).max()) or 1.0
     score = neighbours.scorer(
-        in_range(asked), lambda block: in_range(vectors(block, way.rows)), metric
+        in_range(query_vectors), lambda block: in_range(vectors(block, way.rows)), metric
     )
     try:
         return neighbours.scan(
-            executor, rows, AS_STORED, HOST, score, asked.shape, min(k, rows.shape[0])
+            executor, rows, AS_STORED, HOST, score, query_vectors.shape, min(k, rows.shape[0])
         )[1]
     except OutOfRange:
         finite_range(executor, rows, HOST)
@@ -99,7 +113,10 @@ def nearest(
 
 
 def _others(found: HostArray, own_rows: HostArray | None) -> HostArray:
-    """Drop each query's own row, or else its last."""
+    """Drop one hit of each query: its own row if that was found, and otherwise its last hit.
+
+    Nothing is dropped if `own_rows` is None.
+    """
     if own_rows is None:
         return found
     order = np.argsort(found == own_rows[:, None], axis=1, kind="stable")

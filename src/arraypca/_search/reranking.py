@@ -1,6 +1,9 @@
 """Score each query's short list exactly, against the original rows, and keep its best k.
 
-An index and a search of loose codes both come here. Each describes its rows as `Searched`.
+`Index.search` and `Compressor.search` both come here. Each describes the rows that it searched as a
+`Searched`, in which a row is known by its *rank*. That is an int64 whose high half is the row's
+serial (its number in the order of adding) and whose low half is its place (its position in an
+index's store).
 """
 
 import math
@@ -22,40 +25,54 @@ from .store.lookup import lookup_of
 Fetch = Callable[[HostArray], Dataset]
 """A function from some ids to their original rows."""
 
-_CELLS_AT_ONCE = 2**25  # of the original rows that are held in memory: 128 MB of float32
-_CHECKED = 8  # rows that are compared with their codes, when the scores give cause for doubt
-_FEW = 3  # rows, all of which a narrow filter may well find stale
-_CONVINCING_CORRELATION = 0.7  # which real embeddings mostly reach, from one bit a dimension
-_STANDARD_ERRORS = 4  # of the correlation of unrelated scores, which chance hardly ever reaches
+# The most cells of the original rows that are held in memory: 128 MB of float32.
+_CELLS_AT_ONCE = 2**25
+# How many originals are compared with their codes, when the scores give cause for doubt.
+_CHECKED = 8
+# A narrow filter may well find only this many rows, and all of them may be stale.
+_FEW = 3
+# The estimated and exact scores of real embeddings mostly reach this correlation, with codes of one
+# bit a dimension or more.
+_CONVINCING_CORRELATION = 0.7
+# The correlation of unrelated scores hardly ever reaches this many standard errors by chance.
+_STANDARD_ERRORS = 4
 
 
 class Searched(Protocol):
-    """The rows that a search chose from. Each is known by its rank, as in `Found`."""
+    """The rows that a search chose from, as the reranker sees them. Each is known by its rank."""
 
     @property
     def id_type(self) -> str | None:
         """The name of the ids' type, or None if the rows have only their numbers."""
 
     def ids_of(self, ranks: HostArray) -> HostArray:
-        """Give the ids of these rows, or else their numbers."""
+        """Give the ids of the rows with these ranks, or their row numbers if they have no ids."""
 
     def codes_of(self, ranks: HostArray) -> HostArray:
-        """Give the codes of these rows, whose ranks ascend."""
+        """Give the codes of the rows with these ranks, which must ascend."""
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Find these rows among so many originals, which are in order, or refuse that number."""
+        """Give the position of each ranked row among originals that are in the order of adding.
+
+        Raise a ValueError if `n_originals`, the number of original rows, does not match the rows
+        that were searched.
+        """
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the ranks of any rows that a caller may well have put in the wrong order."""
+        """List the ranks of any rows whose originals the caller may well have misplaced."""
 
 
 def default_short_list(k: int) -> int:
-    """Choose how many rows to score exactly, for the best k."""
+    """Choose how many candidates to score exactly for each query, in order to find its best k."""
     return max(20 * k, 200)
 
 
 def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fetch:
-    """Take the `rerank` of a search. `read` makes a dataset of rows, and checks its width."""
+    """Turn the `rerank` argument of a search into a source of the original rows.
+
+    An array or a file gives a dataset. A function gives a `Fetch`, from ids to a dataset of their
+    rows. `read` makes a dataset of some rows, and checks its width.
+    """
 
     def fetch(ids: HostArray) -> Dataset:
         rows = rerank(ids)
@@ -72,7 +89,10 @@ def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fet
 
 @dataclass(frozen=True)
 class Reranker:
-    """Reranks the results of one search."""
+    """Scores the hits of one search against the original rows, and sorts them again.
+
+    It also spot-checks that the originals are the rows that were encoded, and raises if not.
+    """
 
     codec: Codec
     searched: Searched
@@ -84,21 +104,29 @@ class Reranker:
             self.searched.positions_of(np.empty(0, np.int64), self.originals.shape[0])
 
     def best(self, found: Found, queries: Array, k: int) -> Found:
-        """Give each query's best k of the rows that were found, with their exact scores."""
+        """Give each query's best k of the rows in `found`, sorted by their exact scores."""
         best = Found.nothing(len(found.ranks), min(k, found.ranks.shape[1]))
-        asking = np.flatnonzero(~found.vacant.all(axis=1))
-        step = max(len(asking), 1)  # a file is then read only once
+        queries_with_hits = np.flatnonzero(~found.vacant.all(axis=1))
+        step = max(len(queries_with_hits), 1)  # a file is then read only once
         if not isinstance(self.originals, Dataset):
             cells_of_a_query = max(found.ranks.shape[1], 1) * queries.shape[1]
             step = max(_CELLS_AT_ONCE // cells_of_a_query, 1)
-        for start in range(0, len(asking), step):
-            some = asking[start : start + step]
-            listed = Found(found.scores[some], found.ranks[some])
-            scores = self._exact_scores(listed, neighbours.some_queries(queries, some))
-            best.scores[some], best.ranks[some] = neighbours.best_first(scores, listed.ranks, k)
+        for start in range(0, len(queries_with_hits), step):
+            batch = queries_with_hits[start : start + step]
+            short_lists = Found(found.scores[batch], found.ranks[batch])
+            scores = self._exact_scores(short_lists, neighbours.some_queries(queries, batch))
+            best.scores[batch], best.ranks[batch] = neighbours.best_first(
+                scores, short_lists.ranks, k
+            )
         return best
 
     def _exact_scores(self, listed: Found, queries: Array) -> HostArray:
+        """Score each query against the originals of the rows on its short list.
+
+        The result has the shape of `listed.ranks`. A higher score is better, and a vacancy (an
+        entry where the scan found no row) scores minus infinity. If the scores do not follow those
+        of the codes, a few originals are checked against their codes.
+        """
         # A real row fills each vacancy for a moment, so that one pass serves every query.
         filled = np.where(listed.vacant, listed.ranks.min(), listed.ranks)
         ranks, which = np.unique(filled, return_inverse=True)
@@ -108,6 +136,7 @@ class Reranker:
             queries, rows, positions[which], self.codec.geometry.metric
         )
 
+        # The query with the most hits tells whether the originals look like the encoded rows.
         fullest = listed.vacant.sum(axis=1).argmin()
         is_hit = ~listed.vacant[fullest]
         if not _agree(listed.scores[fullest, is_hit], scores[fullest, is_hit]):
@@ -125,7 +154,7 @@ class Reranker:
         return self.originals.ids is not None and self.searched.id_type is not None
 
     def _rows_of(self, ranks: HostArray) -> tuple[Dataset, HostArray]:
-        """Give a dataset that holds the originals of these rows, and where each is in it."""
+        """Give a dataset that holds these ranked rows' originals, and their positions in it."""
         originals = self.originals
         if not isinstance(originals, Dataset):
             return _fetched(originals, self.searched.ids_of(ranks))
@@ -140,7 +169,10 @@ class Reranker:
         return originals, positions
 
     def _check_order(self) -> None:
-        """Check the rows that are likeliest to be out of order, which a search may never list."""
+        """Raise an error if the originals likeliest to be out of order do not match their codes.
+
+        Those rows are checked on every search, because a short list may never include them.
+        """
         if isinstance(self.originals, Dataset) and not self._is_by_id:
             n_originals = self.originals.shape[0]
             ranks = np.array(self.searched.likeliest_to_be_misplaced(n_originals), np.int64)
@@ -148,9 +180,13 @@ class Reranker:
                 self._check(ranks, self.originals, self.searched.positions_of(ranks, n_originals))
 
     def _check(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
-        """Refuse originals that are not those of the codes, as they would mislead in silence."""
-        ascending, turns = np.unique(positions, return_inverse=True)
-        values = finite_rows(rows, ascending)[turns]
+        """Raise a ValueError if some original rows are not the ones that their codes were made of.
+
+        The originals of the rows with these `ranks` are at `positions` in `rows`. Wrong originals
+        would otherwise give wrong results in silence.
+        """
+        ascending, inverse = np.unique(positions, return_inverse=True)
+        values = finite_rows(rows, ascending)[inverse]
         codes = self.searched.codes_of(ranks)
         differs = self.codec.are_other_rows(values, codes)
         if not differs.any() or (self._is_by_id and self._may_be_stale(values, codes, differs)):
@@ -171,23 +207,27 @@ class Reranker:
         )
 
     def _may_be_stale(self, rows: HostArray, codes: HostArray, differs: HostArray) -> bool:
-        """Whether the rows that differ from their codes may merely be older or newer versions.
+        """Tell whether the rows that differ from their codes may only be older or newer versions.
 
-        Rows that are matched by id lag behind an index, or lead it, while some are replaced. That
-        explains a minority of them, or a few, unless those have one another's codes.
+        `differs` flags each row that does not match its code. Originals that are matched by id lag
+        behind an index, or lead it, while some rows are being replaced. That explains up to half of
+        the rows differing. It also explains a few rows, unless they match one another's codes.
         """
         if differs.mean() <= 0.5:
             return True
-        odd = np.flatnonzero(differs)
-        if len(odd) > _FEW:
+        differing = np.flatnonzero(differs)
+        if len(differing) > _FEW:
             return False
-        every_row = rows[np.repeat(odd, len(odd))]
-        every_code = codes[np.tile(odd, len(odd))]
+        every_row = rows[np.repeat(differing, len(differing))]
+        every_code = codes[np.tile(differing, len(differing))]
         return bool(self.codec.are_other_rows(every_row, every_code).all())
 
 
 def _agree(estimated: HostArray, exact: HostArray) -> bool:
-    """Whether exact scores follow those of the codes, as the scores of other rows would not."""
+    """Tell whether one query's exact scores correlate well with those estimated from codes.
+
+    They would not if the caller had passed the wrong rows as the originals.
+    """
     needed = max(_CONVINCING_CORRELATION, _STANDARD_ERRORS / math.sqrt(len(exact)))
     estimated = estimated - estimated.mean()
     exact = exact - exact.mean()
@@ -211,12 +251,15 @@ def _fetched(fetch: Fetch, ids: HostArray) -> tuple[Dataset, HostArray]:
 
 
 def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
-    """Find the row of a file that has each of these ids, whose type has the name `kind`."""
+    """Give the position of each id's row in `originals`, which is a file with an id column.
+
+    `kind` names the ids' type. A missing id is an error. The lookup is kept for later searches.
+    """
     memo: dict[Any, Any] = originals.X.memo
     if kind not in memo:
-        theirs = identifiers.as_ids(originals.ids, kind, "rerank's id column")
-        identifiers.refuse_repeats(theirs)
-        memo[kind] = lookup_of(theirs)
+        file_ids = identifiers.as_ids(originals.ids, kind, "rerank's id column")
+        identifiers.refuse_repeats(file_ids)
+        memo[kind] = lookup_of(file_ids)
     wanted = identifiers.as_ids(ids, kind)
     positions: HostArray = memo[kind].positions_of(wanted)
     if len(missing := np.flatnonzero(positions < 0)):

@@ -7,7 +7,10 @@ from .reranking import default_short_list
 
 
 def rows_to_find(k: int, rerank: Any, shortlist: Any) -> int:
-    """Check a search's options for reranking, and give how many rows its scan is to find."""
+    """Check a search's `rerank` and `shortlist`, and give how many rows to scan for per query.
+
+    The count is k without reranking, and otherwise the length of the short list.
+    """
     if isinstance(rerank, bool):
         raise ValueError(
             f"rerank={rerank} is not valid: it must be the original rows, or a function from ids "

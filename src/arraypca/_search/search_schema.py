@@ -1,4 +1,4 @@
-"""The names under which a codec and an index are stored.
+"""Convert a codec and an index's store to and from the named entries of a model file.
 
 Each name in quotes is in users' files, and never changes. `docs/formats.md` says what they mean.
 """
@@ -24,7 +24,8 @@ from .store.store import Store
 from .store.tags import Tag, TagTypes
 from .store.texts import Texts
 
-_FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each stored name holds
+# For each class, this maps a stored name to the attribute that it holds.
+_FIELDS: dict[type, dict[str, str]] = {
     Geometry: {
         "geometry.metric": "metric",
         "geometry.unit": "unit",
@@ -53,6 +54,7 @@ _FIELDS: dict[type, dict[str, str]] = {  # the field in the code that each store
 
 
 def codec_entries(codec: Codec) -> dict[str, Any]:
+    """Give a codec's arrays and values under their stored names, ready to be saved."""
     first, *later = (codec.code,) if isinstance(codec.code, Plain) else codec.code.layers
     parts = [("", codec.geometry), ("", first)]
     parts += [(f"layer{number}.", layer) for number, layer in enumerate(later, start=2)]
@@ -65,6 +67,8 @@ def codec_entries(codec: Codec) -> dict[str, Any]:
 
 
 def codec_from(entries: dict[str, Any]) -> Codec:
+    """Rebuild a codec from the entries that `codec_entries` gave."""
+
     def build(kind: type, prefix: str = "") -> Any:
         return kind(**{field: entries[prefix + name] for name, field in _FIELDS[kind].items()})
 
@@ -78,19 +82,24 @@ def codec_from(entries: dict[str, Any]) -> Codec:
 
 
 def hash_of(codec: Codec) -> str:
-    """What tells this model from any other, in any process and after `save` and `load`."""
+    """Give the SHA-256 that identifies a codec, in any process and after `save` and `load`."""
     if "hash" not in codec.memo:
         codec.memo["hash"] = _hash_of(codec_entries(codec))
     return codec.memo["hash"]
 
 
 def _hash_of(entries: dict[str, Any]) -> str:
+    """Hash a codec's entries as a model file does: the values as JSON, and then the arrays."""
     arrays = {name: entry for name, entry in entries.items() if is_array(entry) and entry.ndim}
     values = {name: entry for name, entry in entries.items() if name not in arrays}
     return archive.checksum(json.dumps(values, sort_keys=True), arrays)
 
 
 def store_entries(store: Store) -> dict[str, Any]:
+    """Give a store's codes, ids and tags under their stored names, ready to be saved.
+
+    The segments are merged into one, without the rows that were removed.
+    """
     entries: dict[str, Any] = {"index.added": store.n_added, "index.id_type": store.id_type}
     if store.tag_types:
         entries["index.tags"] = [list(pair) for pair in store.tag_types.items()]
@@ -112,6 +121,11 @@ def store_entries(store: Store) -> dict[str, Any]:
 
 
 def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -> Store:
+    """Rebuild a store, of at most one segment, from the entries that `store_entries` gave.
+
+    The codes may be mapped from the file. `check_unchanged` is called before they are read, and
+    must raise if the file has changed.
+    """
     tag_types = dict(entries.get("index.tags", []))
     segments = []
     if archive.MAPPED in entries:
@@ -132,6 +146,7 @@ def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -
 
 
 def _tags_from(entries: dict[str, Any], tag_types: TagTypes) -> dict[str, Tag]:
+    """Rebuild the tags from a file's entries, leaving out any of which no row has a value."""
     tags = {}
     for number, (name, kind) in enumerate(tag_types.items()):
         if (values := entries.get(f"index.tag{number}.values")) is not None:
@@ -141,9 +156,13 @@ def _tags_from(entries: dict[str, Any], tag_types: TagTypes) -> dict[str, Tag]:
 
 
 def _stored(values: Ids) -> HostArray:
-    """Give integers as they are, and one or more strings as UTF-8 with a NUL between them."""
+    """Give ids or a tag's values as one array: integers as they are, or strings as UTF-8 bytes.
+
+    A NUL separates the strings, of which there must be at least one.
+    """
     return values.as_bytes[:-1] if isinstance(values, Texts) else values
 
 
 def _texts_from(stored: HostArray) -> Texts:
+    """Rebuild strings from the array of NUL-separated bytes that `_stored` gave."""
     return Texts.from_bytes(stored.tobytes() + b"\0")
