@@ -98,7 +98,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
-        names = arguments.feature_names(X, rows := arguments.rows_to_fit(X))
+        rows = arguments.rows_to_fit(X)
+        names = arguments.feature_names(X, rows)
         n, p = rows.shape
         dtype = self._check_arguments(n, p)
         space = workspace(rows, rows.home.precision, self.device)

@@ -358,9 +358,11 @@ class Index:
         """Wrap rows or queries in a dataset, and check that they have the columns of the fit."""
         if self._names and isinstance(X, FileMatrix):
             X = X.with_columns(self._names)
-        elif self._names and len(names := column_names(X) or ()) > 1 and names != self._names:
-            # The Compressor raises scikit-learn's error, which says how the names differ.
-            self.compressor._rows(X)
+        elif self._names:
+            names = column_names(X) or ()
+            if len(names) > 1 and names != self._names:
+                # The Compressor raises scikit-learn's error, which says how the names differ.
+                self.compressor._rows(X)
         rows = dataset(as_rows(X)).counted()
         arguments.width(rows, len(self._scanner.codec.geometry.mean), "Index")
         return rows

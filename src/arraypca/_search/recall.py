@@ -46,7 +46,8 @@ class TrueNeighbours:
         k: int = NEIGHBOURS,
     ) -> "TrueNeighbours":
         """Find the true k nearest rows of each query, by an exact scan of all the rows."""
-        k = min(k, rows.shape[0] - (own_rows is not None))
+        n_others = rows.shape[0] if own_rows is None else rows.shape[0] - 1
+        k = min(k, n_others)
         # A short list is found in float32, and then put in order in float64.
         exact = Baseline("float32", 0, np.asarray, np.asarray)
         found = _others(nearest(executor, rows, metric, queries, 2 * k + 10, exact), own_rows)
@@ -62,7 +63,9 @@ class TrueNeighbours:
         That is k, or a short list if `reranked`, plus one if a query will find its own row.
         """
         count = default_short_list(self.k) if reranked else self.k
-        return min(count + (self.own_rows is not None), self.rows.shape[0])
+        if self.own_rows is not None:
+            count += 1
+        return min(count, self.rows.shape[0])
 
     def recalls(self, found: HostArray) -> tuple[float, float]:
         """Give a search's mean recall@k as it stands, and after all its hits are reranked.

@@ -61,7 +61,8 @@ def sample(
     """
     rng = np.random.default_rng(seed)
     n = rows.shape[0]
-    if not memory.fits(needed := 32 * min(count, n) * rows.shape[1]):
+    needed = 32 * min(count, n) * rows.shape[1]
+    if not memory.fits(needed):
         raise MemoryError(
             f"A sample of {min(count, n):,} rows needs about {needed / 1e9:,.1f} GB, which is not "
             "free. Ask for fewer components, or reduce the rows with PCA first."
@@ -112,7 +113,7 @@ class Codec:
         # completed, and the rows that are held out show how far they leave it.
         is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
         n_held_out = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
-        fresh = rows[: n_held_out or None]
+        fresh = rows[:n_held_out] if n_held_out else rows[:]
         fitted = rows[n_held_out:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
         geometry = geometry.completed(home) if is_short else geometry
@@ -205,7 +206,8 @@ class Codec:
         """The kernel that turns blocks of codes back into float32 rows."""
 
         def bind(space: Space) -> BlockFunction:
-            restore = self.geometry.restorer(single := space.float32)
+            single = space.float32
+            restore = self.geometry.restorer(single)
 
             def decode(block: Block, out: Array | None) -> Array:
                 codes = standardize(block, AS_STORED, single)

@@ -88,7 +88,7 @@ class Packed:
         rest = normalised(fresh[:, 1:])
         table = space.put(centroids)
         squares = mean_squares(rest - space.device.lookup(table, _nearest(rest, table)))
-        floor = evenly * squares.sum() / (4 * len(squares) + 1)
+        floor = squares.sum() / (4 * len(squares) + 1) if evenly else 0.0
         spread = np.sqrt(np.maximum(squares, max(floor, 1e-8)))
         importance = spread**2 * np.sqrt(mean_squares(rest) + 1e-8 + floor)
         allotted = trellis.allot(importance, 8 * n_bytes - code_header.size(metric))

@@ -23,7 +23,8 @@ def components_for(width: int, n_features: int, metric: str) -> int:
     That is `width`, or one fewer for L2 when dimensions are dropped and `width` is above 1. The
     last column then holds the length of what was left out, which adds to every distance.
     """
-    return width - (metric == "l2" and 1 < width < n_features)
+    has_length_column = metric == "l2" and 1 < width < n_features
+    return width - 1 if has_length_column else width
 
 
 @dataclass(frozen=True)
