@@ -1,4 +1,4 @@
-"""What the compiled scan works out about its queries, before it reads any row."""
+"""Prepare the queries for the compiled scan, before it reads any row."""
 
 from typing import NamedTuple
 
@@ -10,19 +10,28 @@ from ..._backend.space import HostArray
 from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Queries
 
 NEVER, FIRST, LATER = range(3)
-"""When a query scans a list. Its likeliest come first, so that few later rows are worth scoring."""
+"""The turns in which a query may scan a list.
 
-_FIRST_LISTS = 4  # with 32, half as many rows again were scored exactly on real embeddings
-_ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT  # which is stored in those units, with some to spare
+The lists whose centroids have the highest products with the query are its likeliest. They come
+first, so that few later rows are worth scoring.
+"""
+
+# So many lists are in the first turn. With 32, half as many rows again were scored exactly on real
+# embeddings.
+_FIRST_LISTS = 4
+# A row's scale is rounded to units of 1 / SCALE_UNIT. This allows for that, with some to spare.
+_ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT
 
 
 class Asked(NamedTuple):
-    """Some queries. Each array has a row for each."""
+    """Queries that are ready for the scan. Each array has a row for each query."""
 
     first: HostArray
+    """The query's first coordinate."""
     rest: HostArray
+    """The query's other coordinates, in the order of the code's fields."""
     residuals: HostArray
-    """The direction of each rest, less its likeliest centroid."""
+    """The rest scaled to unit length, less the centroid that has the highest product with it."""
     centroids: HostArray
     """The product with each centroid, plus a margin for the rounding of a row's scale."""
     rounding: HostArray
@@ -50,8 +59,9 @@ def ask(code: Code, queries: Queries) -> Asked:
 
 @part
 def _fill(code: Code, queries: Queries, query: int, asked: Asked) -> None:
-    """Write one query's row of each array."""
-    coordinates, products = queries.coordinates[query], queries.products[query]
+    """Write the row of one query, whose number is `query`, in each array of `asked`."""
+    coordinates = queries.coordinates[query]
+    products = queries.products[query]
     squares = np.float32(0)
     for index in range(1, len(coordinates)):
         squares += coordinates[np.uint64(index)] * coordinates[np.uint64(index)]

@@ -1,7 +1,7 @@
 """The compiled scan of packed codes in tiles. `scan_tables` describes what it is given.
 
 An estimate of a row's score, plus a margin for its error, is a bound. `nibbles` makes the estimate
-for a row's residual, and `row_terms` has the rest of it. After `asking` has prepared the queries:
+for a row's residual, and `row_terms` has the other terms. After `asking` has prepared the queries:
 
 1. `_plan` lists the tiles to visit, those of each query's likeliest lists first.
 2. `_sift` bounds a tile's rows at each stage in turn, from the coarse to the fine. A query drops
@@ -28,10 +28,11 @@ from .tiles import LANES
 # keeps its threshold low. In the later lists, 16 left 7% fewer tiles to the fine stage than 128.
 _MOST_WAITING = 128
 _MOST_WAITING_LATER = 16
-_SHARE_OF_RETRIES = 1 / 16  # of the tiles, on which a middle stage that does not pay is tried again
-_TILES_DEALT_AT_ONCE = 32  # to one worker, when several share the rows
-_TILES_AHEAD = 4  # of the scan, that memory is asked for
-_LINES_AHEAD = 32  # within a tile, that a later stage asks for
+# A middle stage that does not pay is still tried on this share of the tiles, in case that changes.
+_SHARE_OF_RETRIES = 1 / 16
+_TILES_DEALT_AT_ONCE = 32  # Workers that share the rows take turns of so many tiles.
+_TILES_AHEAD = 4  # The scan prefetches the tile that it will reach after so many visits.
+_LINES_AHEAD = 32  # A later stage prefetches so many cache lines ahead, within its tile.
 
 
 class _Visit(NamedTuple):
@@ -42,7 +43,7 @@ class _Visit(NamedTuple):
     eligible: np.uint64
     """A bit for each lane that is in the list and is not excluded."""
     upcoming_tile: int
-    """The tile of a visit that is soon to come, for which memory is asked meanwhile."""
+    """The tile of a visit that is soon to come, which is prefetched meanwhile."""
 
 
 class _Waiting(NamedTuple):
@@ -50,11 +51,13 @@ class _Waiting(NamedTuple):
 
     counts: HostArray
     negated_bounds: HostArray
+    """Minus each row's bound, so that a heap with its lowest on top gives the highest bound first.
+    """
     slots: HostArray
 
 
 class _Job(NamedTuple):
-    """What one worker was given, and then the arrays that it works in."""
+    """The state of one call of `scan`: its arguments, and then the arrays that it works in."""
 
     code: Code
     rows: Rows
@@ -64,18 +67,23 @@ class _Job(NamedTuple):
     """The queries' tables, for each stage."""
     planned_centroids: HostArray
     planned_tiles: HostArray
+    """The tile of each visit that `_plan` listed. `planned_centroids` has each visit's list."""
     probing: HostArray
     """The queries that scan the current list, with room to fill up the last `GROUP`."""
     interested: HostArray
     """The queries for which some row of the current tile passed the last `_sift`."""
     waiting: _Waiting
     lane_bounds: HostArray
+    """Scratch space, through which single lanes are read from a vector of bounds."""
     room: unpack.Room
 
 
 @compiled
 def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
-    """Offer one worker's `share` of the `rows` to each query's `best`."""
+    """Scan one worker's `share` of the `rows`, and update each query's heap in `best` in place.
+
+    `best` may hold rows from earlier segments already. Every score that it gains is exact.
+    """
     asked = ask(code, queries)
     n_queries = len(asked.first)
     most_visits = len(rows.tiles) + len(rows.starts)
@@ -110,7 +118,11 @@ def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> 
 
 @part
 def _plan(job: _Job, turn: int, share: Share) -> int:
-    """List this share of the tiles that have eligible rows in the lists of a turn. Count them."""
+    """List the tiles that this `share` visits in a `turn`, and return how many visits there are.
+
+    `turn` is `FIRST` or `LATER`. A visit is to a tile with eligible rows in a list that some query
+    scans in that turn. The visits are written to `job.planned_centroids` and `job.planned_tiles`.
+    """
     rows = job.rows
     n_visits = 0
     owner = 0
@@ -135,7 +147,7 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
 
 @inlined
 def _find_probing(job: _Job, turn: int, centroid: int) -> int:
-    """List the queries that scan a centroid's list in this turn, and count them."""
+    """List in `job.probing` the queries that scan a centroid's list in this turn. Count them."""
     count = 0
     for query in range(len(job.asked.first)):
         job.probing[count] = query  # which the next overwrites, unless it is counted
@@ -154,7 +166,11 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
 
 @part
 def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
-    """Scan the planned tiles. Unless it `reports` them, their rows only raise the thresholds."""
+    """Take the first `n_visits` planned tiles through the stages, and score the rows that pass.
+
+    The scores go into `job.best`. If `reports` is false they go in with the rank `NOBODY`, so that
+    they raise the queries' thresholds but are not hits: another worker reports those rows.
+    """
     align_stack()
     most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
     middle_pairs = len(job.code.stages[MIDDLE].pair_bytes)
@@ -192,17 +208,22 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
 
 @inlined
 def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> int:
-    """Bound a tile's rows for so many queries, and count those that stay `interested`.
+    """Bound a tile's rows at one stage for `count` queries, and count the queries that go on.
 
-    The coarse stage takes the `probing` queries, and a later one those that are still interested.
-    It rewrites that list in place, never ahead of where it reads. The last group may be filled up
-    with earlier entries, whose sums go unused.
+    A query goes on if some row's bound reaches its k-th best score so far. Such queries are written
+    to `job.interested`. At the fine stage, the rows that pass are also added to `job.waiting`.
+
+    The coarse stage reads its queries from `job.probing`, and a later one from `job.interested`,
+    which it rewrites in place, never ahead of where it reads. The last group may be filled up with
+    earlier entries, whose sums go unused.
     """
-    asked, tiles = job.asked, job.rows.tiles
+    asked = job.asked
+    tiles = job.rows.tiles
     queries = job.probing if stage == COARSE else job.interested
-    estimate, tally = job.code.stages[stage], job.tallies[stage]
+    estimate = job.code.stages[stage]
+    tally = job.tallies[stage]
     lines_ahead = _LINES_AHEAD
-    if stage == COARSE:  # which will go on to the upcoming tile, as a later stage seldom will
+    if stage == COARSE:  # The coarse stage will read the upcoming tile. A later one seldom will.
         lines_ahead = (visit.upcoming_tile - visit.tile) * tiles.shape[1]
     n_kept = 0
     for first in range(0, count, GROUP):
@@ -227,7 +248,7 @@ def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> 
 
 @inlined
 def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vector) -> None:
-    """Add the rows whose bits are set in `lanes` to those that wait for a query."""
+    """Queue the tile's rows whose bits are set in `lanes` for exact scores, with their bounds."""
     waiting = job.waiting
     store(job.lane_bounds, 0, bounds)
     while lanes:
@@ -240,7 +261,11 @@ def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vec
 
 @part
 def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
-    """Score a query's waiting rows, from the highest bound down, while one could be of the best."""
+    """Score a query's waiting rows exactly, put the good ones in `job.best`, and empty the queue.
+
+    Rows are taken from the highest bound down, until a bound is below the k-th best score. If
+    `reports` is false, a row gets the rank `NOBODY`, and so only raises that threshold.
+    """
     rows = job.rows
     negated_bounds, slots = job.waiting.negated_bounds[query], job.waiting.slots[query]
     scores, ranks = job.best.scores[query], job.best.ranks[query]

@@ -14,9 +14,10 @@ class Part(NamedTuple):
 
     segment: Segment
     excluded: HostArray
-    """A bit for each slot. With `Choices`, a row of such bits for each filter."""
+    """A bit for each slot, set if the search must skip it. With `Choices`, a row for each filter.
+    """
     offset: int = 0
-    """What tells its slots from those of the search's other parts."""
+    """The number to add to a slot to get its place among all the parts of the search."""
 
 
 class Choices(NamedTuple):
@@ -33,10 +34,10 @@ class Choices(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Each query's best rows, best first."""
+    """A search's result: each query's best rows, best first, in arrays of shape (queries, k)."""
 
     scores: HostArray
-    """In the metric, but higher when better."""
+    """The scores in the metric, but higher when better: for L2, minus the squared distance."""
     ranks: HostArray
     """Each row's serial times 2^32, plus its slot with its part's offset."""
 
@@ -52,10 +53,12 @@ class Found(NamedTuple):
 
     @property
     def serials(self) -> HostArray:
+        """Each hit's number in the order of adding."""
         return serials_of(self.ranks)
 
     @property
     def places(self) -> HostArray:
+        """Each hit's position among the slots of all the segments."""
         return places_of(self.ranks)
 
 
@@ -65,8 +68,10 @@ def rank_of(serials: Any, places: Any) -> Any:
 
 
 def serials_of(ranks: HostArray) -> HostArray:
+    """Extract the serials from ranks, which have them in their high 32 bits."""
     return ranks >> 32
 
 
 def places_of(ranks: HostArray) -> HostArray:
+    """Extract the places from ranks, which have them in their low 32 bits."""
     return ranks & (2**32 - 1)

@@ -6,13 +6,16 @@ from ..._backend.space import HostArray
 
 @part
 def is_worse(score: float, rank: int, other: float, others_rank: int) -> bool:
-    """Say whether the first entry comes after the other."""
+    """Tell whether the first entry has the lower score, or in a tie the higher rank."""
     return (score < other) | ((score == other) & (rank > others_rank))
 
 
 @part
 def sink(scores: HostArray, ranks: HostArray, size: int, at: int, score: float, rank: int) -> None:
-    """Put an entry at or below `at`, in a heap of this size with the worst on top."""
+    """Overwrite position `at` of a heap with a new entry, and sift that entry down.
+
+    The heap is the first `size` cells of `scores` and `ranks`, and has its worst entry on top.
+    """
     while 2 * at + 1 < size:
         child, other = 2 * at + 1, min(2 * at + 2, size - 1)
         if is_worse(scores[other], ranks[other], scores[child], ranks[child]):

@@ -15,7 +15,7 @@ from .found import Found, Part
 from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
 from .stages import COARSE
 
-_QUERIES_AT_ONCE = 64  # their tables stay in a core's cache
+_QUERIES_AT_ONCE = 64  # in one call of the scan, so that their tables stay in a core's cache
 
 # These were measured on a Zen 3, for 250,000 real rows of 384 and of 768 columns. A pair is two
 # bytes of each row in a tile that the coarse stage reads, with its share of the later stages.
@@ -25,7 +25,7 @@ _SECONDS_TO_START_A_THREAD = 1.4e-4
 
 
 class _Task(NamedTuple):
-    """One call of the compiled scan."""
+    """The arguments of one call of the compiled scan, besides the code and the rows."""
 
     queries: Queries
     best: Best
@@ -33,7 +33,10 @@ class _Task(NamedTuple):
 
 
 def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found:
-    """Find each query's best k rows. Scores are the scan's own, and not yet in the metric."""
+    """Find each query's best k rows among the `parts`, by the compiled scan on one or more threads.
+
+    The scores are the scan's own, which `Codec.in_metric` has yet to convert.
+    """
     n_queries = len(queries.coordinates)
     bests = list[Best]()  # one for each share of the rows
     for segment, excluded, offset in parts:
@@ -53,7 +56,10 @@ def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found
 
 
 def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
-    """Count the threads that would scan the tiles that are not wholly `excluded` soonest."""
+    """Choose the number of threads that would finish the scan of one segment soonest.
+
+    The work is estimated from the queries, and from the tiles that are not wholly `excluded`.
+    """
     n_queries, n_lists = queries.products.shape
     n_pairs = np.count_nonzero(~excluded) * len(code.stages[COARSE].pair_bytes)
     probe = queries.n_probed / n_lists
@@ -64,7 +70,11 @@ def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
 
 
 def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> list[Iterator[_Task]]:
-    """Deal out runs of the queries. There is a `Best` for each share of the rows."""
+    """Divide a search into calls of the scan, and give each worker an iterator of its calls.
+
+    `bests` has a `Best` for each share of the rows. The workers form teams with one member for each
+    share, and runs of the queries are dealt out among the teams.
+    """
     n_queries = len(queries.coordinates)
     n_teams = n_workers // len(bests)  # each of which has its own queries, and scans every row
     n_runs = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
@@ -92,7 +102,7 @@ def _run(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
 
 @cache
 def _compiled_scan() -> Callable[[Code, Rows, Queries, Best, Share], None]:
-    """Import the scan once, so that later searches take no lock."""
+    """Give the compiled `scan`, which is imported once so that later searches take no lock."""
     with forks.postponed():
         from .compiled_scan import scan
 

@@ -1,4 +1,4 @@
-"""The best k rows for each query, by a scan in blocks. Scores here are higher when better."""
+"""Find each query's best k rows by scoring blocks of rows. Scores here are higher when better."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,15 +18,23 @@ from ..codes.geometry import OutOfRange, directions_of, lengths_of
 from .best import best_for
 
 Scorer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
-"""Takes a block. Gives a function from a slice of the queries to the scores of rows by queries,
-and the rows' lengths."""
+"""A function that prepares a block of rows to be scored.
 
+It returns a function and the rows' lengths. That function takes a slice of the queries, and gives
+their scores in the shape (rows, queries).
+"""
+
+# `exact_scores` gathers so many cells of rows at a time, or eight times as many on a GPU.
 _CELLS_AT_ONCE = 2**21
 
 
 @contextmanager
 def queries_of(asking: Dataset) -> Iterator[Array]:
-    """Its rows, for a search that is in range unless one is not finite: the error says which."""
+    """Give the rows of `asking` as one array of queries, to be searched for within the context.
+
+    If the search raises `OutOfRange` and a query has a NaN or an infinity, the error that names
+    that query is raised instead.
+    """
     every = np.arange(asking.shape[0])
     try:
         with asking.device.active(), np.errstate(all="ignore"):
@@ -44,13 +52,16 @@ def some_queries(queries: Array, rows: HostArray) -> Array:
 
 
 def as_reported(scores: HostArray, metric: str) -> HostArray:
-    """In float32, and for L2 as squared distances."""
+    """Convert scores to the form that users get: float32, and for L2 positive squared distances."""
     with np.errstate(over="ignore"):  # the order was settled in range
         return HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
 
 
 def scorer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> Scorer:
-    """By `q @ v` for each of `vectors(block)`, less `v @ v / 2` for L2."""
+    """Make a `Scorer` that multiplies the queries with the rows that `vectors(block)` gives.
+
+    The score of query q and row v is `q @ v`, less `v @ v / 2` for L2.
+    """
 
     def prepare(block: Array) -> tuple[Callable[[slice], Array], Array]:
         rows = vectors(block)
@@ -74,14 +85,21 @@ def scan(
     query_shape: tuple[int, int],
     k: int,
 ) -> tuple[Array, Array]:
-    """The scores and the rows of each query's best k, in `space`. There must be some queries."""
+    """Score every row of `data` for every query, and give the scores and row numbers of the best k.
+
+    Both results have the shape (queries, k), best first, and are in `space`. `prepare` scores each
+    standardized block, and already holds the queries, whose shape is `query_shape`. There must be
+    some queries. Raises `OutOfRange` if the rows' squared lengths are not finite.
+    """
     # Each group of queries keeps its own best, so that pruning one costs nothing for the others.
-    (count, width), kind = query_shape, best_for(space)
-    step = kind.queries_at_once
-    groups = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    n_queries, width = query_shape
+    best_type = best_for(space)
+    step = best_type.queries_at_once
+    groups = [slice(start, min(start + step, n_queries)) for start in range(0, n_queries, step)]
 
     def run(blocks: Iterable[Block], space: Space) -> Totals:
-        bests, check = [kind(space, group.stop - group.start, k) for group in groups], 0.0
+        bests = [best_type(space, group.stop - group.start, k) for group in groups]
+        check = 0.0
         for block in blocks:
             score, lengths = prepare(standardize(block, standardizer, space))
             check += checksum(lengths * lengths, space)
@@ -89,7 +107,9 @@ def scan(
                 best.offer(score(group), block.rows.start)
         return check, *bests
 
-    kernel = Reduction(run, block_shape=CODING, cost=count + 100, wide=max(width, min(count, step)))
+    kernel = Reduction(
+        run, block_shape=CODING, cost=n_queries + 100, wide=max(width, min(n_queries, step))
+    )
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):
         raise OutOfRange
@@ -98,12 +118,14 @@ def scan(
 
 
 def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) -> HostArray:
-    """For query i and each row of `wanted[i]`. For L2, minus the squared distance.
+    """Score each query i against the rows whose numbers are in `wanted[i]`.
 
-    They are computed where the rows are, as precisely as can be done there.
+    The result has the shape of `wanted`. For L2, a score is minus the squared distance. The scores
+    are computed where the rows are, as precisely as can be done there.
     """
     space = rows.space.ladder[-1]
-    order, parts = np.argsort(wanted, axis=None), list[Array]()
+    order = np.argsort(wanted, axis=None)
+    parts = list[Array]()
     step = max(_CELLS_AT_ONCE * (8 if space.is_gpu else 1) // rows.shape[1], 1)
 
     def comparable(values: Array) -> Array:
@@ -125,5 +147,9 @@ def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) 
 
 
 def best_first(scores: HostArray, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
+    """Sort each query's candidates by falling score, and give the first k scores and rows.
+
+    Both arguments have a row for each query. Of equal scores, the lower value in `rows` wins.
+    """
     order = np.arange(len(scores))[:, None], np.lexsort((rows, -scores))[:, :k]
     return scores[order], rows[order]

@@ -1,6 +1,8 @@
-"""Sums over the nibbles of a tile's rows, each looked up in a table of 16 bytes.
+"""Estimate a query's products with a tile's residuals, by looking up four bits at a time.
 
-This is the fast scan of André, Kermarrec and Le Scouarnec (2015).
+Each nibble (four bits) of a row selects one of 16 bytes in a table that was made for the query, and
+those bytes are added up for 64 rows at once. This is the fast scan of André, Kermarrec and Le
+Scouarnec (2015). `_margin` explains what is added to turn such an estimate into a bound.
 """
 
 from typing import NamedTuple
@@ -25,8 +27,10 @@ from .stages import STEPS_A_UNIT, Stage
 from .tiles import LANES
 
 _LARGEST_ENTRY = 63  # of a table, so that four add up within a byte
-_HEAVY = 0.04  # of a query's squared weights, in one field
-_PAIRS = LANES // 2
+# A field is heavy if it has more than this share of a query's squared weights. See `_margin`.
+_HEAVY = 0.04
+_PAIRS = LANES // 2  # the pairs of neighbouring lanes in a tile
+# At [bit, nibble], this has 1 if that bit of the nibble is set, and -1 if it is not.
 _SIGNS = np.float32(2) * (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.float32) - 1
 
 # A parity is `u[t] ^ u[t-1] ^ u[t-3]`. These are what a nibble of branch bits u adds to its own
@@ -40,11 +44,11 @@ class Tally(NamedTuple):
     """One stage's tables for some queries. Each array has a row for each query."""
 
     tables: HostArray
-    """16 bytes for each nibble of each pair of bytes in turn."""
+    """The lookup tables, as uint8: 16 entries for each nibble of each pair of bytes in turn."""
     steps: HostArray
-    """What one unit of the tables stands for, in each run."""
+    """The size of one unit of the tables' entries, for each of the stage's runs."""
     offsets: HostArray
-    """What to add to a sum, with the margin for its error."""
+    """The constant that turns a sum of entries into a bound: the least sum, plus the margin."""
 
 
 class _Totals(NamedTuple):
@@ -53,6 +57,7 @@ class _Totals(NamedTuple):
     pairs: Vector
     """The sum of each even lane, plus 256 times that of the odd lane after it, modulo 2^16."""
     odd: Vector
+    """The sum of each odd lane."""
 
 
 _FourNibbles = tuple[Vector, Vector, Vector, Vector]
@@ -60,7 +65,11 @@ _FourNibbles = tuple[Vector, Vector, Vector, Vector]
 
 @register_jitable  # type: ignore[untyped-decorator]
 def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
-    """Make the queries' tables, from the rest of their coordinates and their own residuals."""
+    """Make one stage's lookup tables for some queries, with the margins for their errors.
+
+    `queries` is `Asked.rest` and `residuals` is `Asked.residuals`. Both have a row for each query,
+    in the order of the code's fields.
+    """
     count = len(queries)
     weights = np.empty(len(stage.slopes), np.float32)
     tables = np.empty((count, 4 * len(weights)), np.uint8)
@@ -76,7 +85,14 @@ def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
 def _fill(
     stage: Stage, query: HostArray, weights: HostArray, tables: HostArray, steps: HostArray
 ) -> tuple[np.float32, np.float32]:
-    """Write one query's tables and steps. Returns the least sum, and its rounding's variance."""
+    """Write one query's lookup `tables`, and the `steps` in which each run's entries count.
+
+    An entry is what a nibble adds to the estimate, above the least that it can add, rounded to a
+    whole number of steps. `weights` is scratch space, with a cell for each bit of the stage.
+
+    Returns the estimate for a row whose entries are all 0, and the variance that rounding the
+    entries adds to any row's estimate.
+    """
     variance = offset = np.float32(0)
     for field in range(len(stage.unset)):
         offset -= query[field] * stage.unset[field]
@@ -84,10 +100,10 @@ def _fill(
         weights[bit] = query[stage.fields[bit]] * stage.slopes[bit]
     for run in range(len(steps)):
         first, stop = 4 * stage.run_starts[run], 4 * stage.run_starts[run + 1]  # in nibbles
-        widest = np.float32(1e-36)
+        widest_reach = np.float32(1e-36)
         for nibble in range(first, stop):
-            widest = max(widest, _reach(weights, nibble))
-        steps[run] = step = widest * np.float32(2 / _LARGEST_ENTRY)
+            widest_reach = max(widest_reach, _reach(weights, nibble))
+        steps[run] = step = widest_reach * np.float32(2 / _LARGEST_ENTRY)
         for nibble in range(first, stop):
             reach = _reach(weights, nibble)
             entries = full(16, reach)
@@ -97,34 +113,61 @@ def _fill(
                 )
             store(tables, 16 * nibble, cast(cast(entries * (1 / step) + 0.5, np.uint32), np.uint8))
             offset -= reach
+        # Each nibble's rounding error is uniform over one step, so its variance is step^2 / 12.
         variance += step * step / 12 * (stop - first)
     return offset, variance
 
 
 @part
 def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.float32) -> float:
-    """Say how far a sum may fall short: by chance, in heavy fields, and for being like the query.
+    """Compute the margin that turns one query's estimates at this stage into upper bounds.
+
+    The scan drops a row whose bound is below the query's k-th best score. So a true neighbour can
+    be lost if its estimate falls short by more than this margin, and a wider margin costs time. The
+    margin is statistical, and not a worst case: docs/compression.md says how often it fails.
+
+    `query` has the query's coordinates in the order of the fields. `residual` is the direction of
+    that vector, less its likeliest centroid. `variance` comes from the rounding of the tables. The
+    result is in the units of the estimate, which the scan then multiplies by each row's gain.
+
+    An estimate is off by `sum(weight * error)` over the fields. A field's weight is the query's
+    coordinate times the field's spread. Its error is the row's true level, less the stage's
+    estimate of that level. The margin has three terms:
+
+    1. Chance. If the fields' errors are independent, their variances add up, and the sum is nearly
+       Gaussian. This term is `stage.deviations` standard deviations of that sum and of the
+       rounding.
+    2. Heavy fields. The sum is not Gaussian if a few fields have much of the weight. So this term
+       is the worst error of all the heavy fields together, or that of any one field if it is
+       larger.
+    3. Likeness to the query. A neighbour's levels resemble the query's own, so its errors may all
+       lean one way. This term is how far the estimate would fall short for a row that had the
+       query's own residual, or 0 if it would not.
 
     The last two matter for a query that is far from Gaussian, as its neighbours are too.
     """
-    squares = weights = np.float32(1e-30)
+    residual_squares = weight_squares = np.float32(1e-30)  # so that nothing is divided by 0
     for field in range(len(stage.kinds)):
-        squares += (residual[field] / stage.spread[field]) ** 2
-        weights += (query[field] * stage.spread[field]) ** 2
-    gain = np.sqrt(squares / len(stage.kinds))
-    last = stage.shortfalls.shape[1] - 1
-    worst = heavy = shortfall = np.float32(0)
+        residual_squares += (residual[field] / stage.spread[field]) ** 2
+        weight_squares += (query[field] * stage.spread[field]) ** 2
+    # Over its spreads and this gain, the residual has a mean square of 1, as the levels expect.
+    gain = np.sqrt(residual_squares / len(stage.kinds))
+    last_step = stage.shortfalls.shape[1] - 1
+    worst_single = worst_of_heavy = shortfall = np.float32(0)
     for field in range(len(stage.kinds)):
         kind = stage.kinds[field]
         weight = query[field] * stage.spread[field]
         variance += (weight * stage.usual_errors[kind]) ** 2
-        error = abs(weight) * stage.worst_errors[kind]
-        worst = max(worst, error)
-        heavy += error * (weight * weight > _HEAVY * weights)
+        worst_error = abs(weight) * stage.worst_errors[kind]
+        worst_single = max(worst_single, worst_error)
+        worst_of_heavy += worst_error * (weight * weight > _HEAVY * weight_squares)
+        # The levels are symmetric about 0, so `shortfalls` lists only the positive values.
         value = residual[field] / (stage.spread[field] * gain)
-        step = np.uint64(min(abs(value) * STEPS_A_UNIT, last))
+        step = np.uint64(min(abs(value) * STEPS_A_UNIT, last_step))
         shortfall += weight * np.sign(value) * stage.shortfalls[kind, step]
-    return stage.deviations * np.sqrt(variance) + max(worst, heavy) + max(shortfall, 0)
+    return (
+        stage.deviations * np.sqrt(variance) + max(worst_single, worst_of_heavy) + max(shortfall, 0)
+    )
 
 
 @part
@@ -146,15 +189,19 @@ def sum_tables(
     queries: tuple[int, int, int, int],
     count: int,
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """Add up each row's entries, for the first `count` of a `GROUP` of queries.
+    """Bound the products of up to four queries with the residuals of one tile's rows.
 
-    A pair's second byte is always within the row, since the header follows the fields.
-    Memory is asked for the line that is `lines_ahead` of each that is read.
-    Each query has variables of its own, since an array of vectors would not stay in registers.
+    `queries` has four row numbers in `tally`, of which only the first `count` are used. Returns
+    four float32 vectors, one for each query, with a lane for each row. A lane has the sum of the
+    row's table entries plus the query's offset, and is yet to be multiplied by the row's gain.
+
+    A pair's second byte is always within the row, since the header follows the fields. With each
+    cache line that is read, the one that is `lines_ahead` of it is prefetched. Each query has
+    variables of its own, since an array of vectors would not stay in registers.
     """
     a, b, c, d = queries
     tables, steps, offsets = tally
-    size = tables.shape[1]
+    table_bytes = tables.shape[1]
     first_line = tile * tiles.shape[1]
     sum_a, sum_b = full(LANES, offsets[a]), full(LANES, offsets[b])
     sum_c, sum_d = full(LANES, offsets[c]), full(LANES, offsets[d])
@@ -163,22 +210,23 @@ def sum_tables(
         of_a = of_b = of_c = of_d = _Totals(zeros, zeros)
         for pair in range(np.uint64(stage.run_starts[run]), np.uint64(stage.run_starts[run + 1])):
             line = first_line + stage.pair_bytes[pair]
-            one, two = load(tiles, line * LANES, LANES), load(tiles, (line + 1) * LANES, LANES)
+            first_bytes = load(tiles, line * LANES, LANES)
+            second_bytes = load(tiles, (line + 1) * LANES, LANES)
             prefetch(tiles, (line + lines_ahead) * LANES)
             prefetch(tiles, (line + lines_ahead + 1) * LANES)
-            nibbles = one & 15, one >> 4, two & 15, two >> 4
+            nibbles = first_bytes & 15, first_bytes >> 4, second_bytes & 15, second_bytes >> 4
             if stage.takes_parities[pair]:
                 earlier = full(LANES, np.uint8(0))
                 if line > first_line:
                     earlier = load(tiles, (line - 1) * LANES, LANES) >> 4
                 nibbles = _parities(nibbles, earlier)
             at = np.int64(pair) * 4 * 16
-            of_a = _added(of_a, tables, a * size + at, nibbles)
+            of_a = _added(of_a, tables, a * table_bytes + at, nibbles)
             if count > 1:
-                of_b = _added(of_b, tables, b * size + at, nibbles)
+                of_b = _added(of_b, tables, b * table_bytes + at, nibbles)
             if count > 2:
-                of_c = _added(of_c, tables, c * size + at, nibbles)
-                of_d = _added(of_d, tables, d * size + at, nibbles)
+                of_c = _added(of_c, tables, c * table_bytes + at, nibbles)
+                of_d = _added(of_d, tables, d * table_bytes + at, nibbles)
         sum_a = sum_a + _in_lanes(of_a) * steps[a, run]
         if count > 1:
             sum_b = sum_b + _in_lanes(of_b) * steps[b, run]
@@ -201,7 +249,7 @@ def _parities(branches: _FourNibbles, earlier: Vector) -> _FourNibbles:
 
 @part
 def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -> _Totals:
-    """Add the nibbles' entries in the four tables from position `at` on."""
+    """Give `totals` plus the nibbles' entries in the four tables that start at position `at`."""
     first = look_up(tables, at, nibbles[0]) + look_up(tables, at + 16, nibbles[1])
     second = look_up(tables, at + 32, nibbles[2]) + look_up(tables, at + 48, nibbles[3])
     pairs = as_pairs(first + second)

@@ -1,4 +1,4 @@
-"""What the header and the scale of each row in a tile add to its bound, whatever the query."""
+"""Compute the terms of each row's bound that come from its header and scale, for any query."""
 
 import math
 from typing import NamedTuple
@@ -13,11 +13,13 @@ from ..codes.trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
 from .scan_tables import MOST_SCALE, ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Rows
 from .tiles import LANES
 
-# Taylor's series, from the highest power down. The first two are in the square of the angle.
+# These are the coefficients of Taylor's series, from the highest power down. The series for
+# cos(x) and for sin(x) / x are in powers of x^2.
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6, -1, -1))
 _SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
-_SQUARINGS = 4  # of a root of the gain, whose logarithm is small enough for that series
+# A gain is found by squaring its 16th root, whose logarithm is small enough for the series of exp.
+_SQUARINGS = 4
 
 
 class RowTerms(NamedTuple):
@@ -35,7 +37,7 @@ class RowTerms(NamedTuple):
 
 @inlined
 def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
-    """Ask memory for what `of_tile` will read of this tile."""
+    """Prefetch the headers and scales of a tile's rows, which `of_tile` will soon read."""
     last_byte = LENGTH.last_byte if len(code.lengths) else GAIN.last_byte
     for byte in range(ANGLE.first_byte, last_byte + 1):
         prefetch(rows.tiles, _header_line(code, rows.tiles, tile, byte))
@@ -45,7 +47,10 @@ def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
 
 @inlined
 def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
-    """Work out a tile's terms by series, which are several times as quick here as tables."""
+    """Compute the `RowTerms` of a tile's rows, from their headers and scales.
+
+    Sines, cosines and gains come from series, which are several times as quick here as tables.
+    """
     zeros = full(LANES, np.float32(0))
     angles = cast(_field_of_rows(code, rows.tiles, tile, ANGLE), np.float32)
     tilts = angles * -ANGLE_STEP + np.pi / 2  # from the equator
@@ -75,7 +80,7 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
 
 @inlined
 def _header_line(code: Code, tiles: HostArray, tile: int, byte: int) -> int:
-    """Give the position in `tiles` of this byte of the headers of a tile's rows."""
+    """Give the flat position in `tiles` of the cache line with this byte of a tile's headers."""
     return (tile * tiles.shape[1] + code.width - 1 - byte) * LANES
 
 

@@ -1,7 +1,8 @@
-"""What the compiled scan is given. Nothing here needs numba.
+"""The types and constants of the compiled scan's arguments. Nothing here needs numba.
 
-The coordinates after the first are called the rest. Here they are in the order of their fields, and
-those without bits come last.
+The coordinates after the first are called the rest. A field is the bits that a code spends on one
+coordinate of the rest. Here the rest is in the order of its fields, and coordinates without bits
+come last. A list is the rows that have one centroid.
 """
 
 from typing import NamedTuple
@@ -29,46 +30,53 @@ GROUP = 4
 """How many queries share the work of reading a tile's nibbles."""
 
 NOBODY = np.iinfo(np.int64).max
-"""The rank of a place among the best that no row has taken, or that only holds up a threshold."""
+"""The rank of an entry among the best that is vacant, or that only holds up a threshold."""
 
 
 class Code(NamedTuple):
-    """A packed code's tables. Its floats are float32."""
+    """The tables with which a scan decodes and bounds a packed code. Its floats are float32."""
 
     width: int
     """The bytes of a row."""
     halved: float
-    """What a squared length takes off a score: a half for L2, and otherwise nothing."""
+    """The share of a row's squared length that is taken off its score: 0.5 for L2, and else 0."""
     directions: HostArray
     """The cosine and the sine of each angle, which are both 0 for a zero row."""
     gains: HostArray
+    """The factor on the residual that each value of a header's gain stands for."""
     lengths: HostArray
     """The length that each step stands for. For cosine there are none."""
     order: HostArray
     """The component of each coordinate of the rest, as uint32. It is 0 for the padding."""
     centroids: HostArray
+    """A row for each centroid, with its coordinates in `order`."""
     spread: HostArray
+    """The factor on each field's level, which is 0 for a coordinate without bits."""
     levels: HostArray
+    """The values that fields stand for. Those for b bits are at `[2 << b : 4 << b]`."""
     bits: HostArray
+    """How many bits each field has."""
     planes: HostArray
-    """See `tiles.plane_sizes`."""
+    """How many fields have each bit of an index, as `tiles.plane_sizes` counts them."""
     stages: tuple[Stage, Stage, Stage]
     """The coarse, the middle and the fine estimate."""
 
 
 class Rows(NamedTuple):
-    """Rows in the order of their centroids."""
+    """The arrays of one segment that a scan reads. Its rows are sorted by centroid."""
 
     tiles: HostArray
+    """The codes, as uint8 of shape (tiles, width, LANES)."""
     scales: HostArray
+    """Each slot's scale, as uint16. See `SCALE_UNIT`."""
     starts: HostArray
     """The first slot of each centroid's list, and then the number of slots."""
     excluded: HostArray
-    """A bit for each slot."""
+    """A uint64 for each tile, with a bit set for each slot that the search must skip."""
     serials: HostArray
-    """A uint32 for each slot. Of two rows that tie, the one with the lower is the better."""
+    """Each slot's serial, as uint32. Of two rows that tie, the lower serial is the better."""
     offset: int
-    """What to add to a slot, to tell it from those of other `Rows` in the same search."""
+    """The number to add to a slot to get its place among all the segments of the search."""
 
 
 class Queries(NamedTuple):
@@ -90,7 +98,7 @@ class Share(NamedTuple):
 
 
 class Best(NamedTuple):
-    """For each query, a heap of the best rows so far, with the worst first."""
+    """For each query, a heap of the k best rows so far, with the worst first."""
 
     scores: HostArray
     ranks: HostArray

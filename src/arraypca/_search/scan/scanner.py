@@ -26,8 +26,9 @@ from .found import Choices, Found, Part
 from .scan_tables import LEAST_SQUARES, MOST_SCALE, NOBODY, SCALE_UNIT
 from .tiled_layer import TiledLayer
 
-_ROWS_AT_ONCE = 2**17  # of codes that are not in an index, or that are decoded from one
-_COST_OF_ARRANGING = 400  # multiplications that take as long as a byte of a code does
+# Codes that are in no index, or that are decoded from one, are taken in blocks of so many rows.
+_ROWS_AT_ONCE = 2**17
+_COST_OF_ARRANGING = 400  # multiplications that take as long as arranging one byte of a code
 
 
 class Scanner:
@@ -35,16 +36,20 @@ class Scanner:
 
     def __init__(self, codec: Codec) -> None:
         assert not isinstance(codec.code, Plain)
-        self.codec, self._head = codec, codec.code.layers[0]
-        self.n_lists, self.width = len(self._head.centroids), codec.code.width
+        self.codec = codec
+        self._head = codec.code.layers[0]
+        self.n_lists = len(self._head.centroids)
+        self.width = codec.code.width
         self._layers = [TiledLayer(layer) for layer in codec.code.layers]
         self._cuda_tables = Memo[Space, CudaTables]()
         self._cuda_searches = Memo[Space, CudaSearch]()
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
+        """Pickle only the codec, since every table can be made again from it."""
         return Scanner, (self.codec,)
 
     def is_compiled_in(self, space: Space) -> bool:
+        """Tell whether numba's scan can search in `space`. It takes only codes of one layer."""
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
 
     def room_for_codes(self, n_rows: int, space: Space) -> Array:
@@ -54,7 +59,11 @@ class Scanner:
         return np.empty((n_rows, self.width), np.uint8)
 
     def segment(self, codes: Array, first_serial: int) -> tuple[Segment, HostArray]:
-        """The segment of these codes, with no ids, and the row that each of its slots holds."""
+        """Sort codes by centroid into the tiles of a new segment, which has no ids yet.
+
+        The rows get serials from `first_serial` on. Returns the segment, which is on the host, and
+        for each of its slots the row of `codes` that it holds.
+        """
         space = Space.of(codes).float32
         with space.device.active():
             centroids = np.minimum(to_numpy(codes[:, 0]), self.n_lists - 1)
@@ -83,7 +92,7 @@ class Scanner:
         threads.in_parallel(fill, [iter(starts[index::workers]) for index in range(workers)])
 
     def codes_at(self, segment: Segment, slots: HostArray) -> HostArray:
-        """The codes in these slots, as `encode` gave them."""
+        """Read the codes in these slots of a segment, one a row, as `encode` gave them."""
         codes = np.empty((len(slots), self.width), np.uint8)
         for start in range(0, len(slots), SLOTS_AT_ONCE):
             rows = tiles.rows_of(segment.tiles, slots[start : start + SLOTS_AT_ONCE])
@@ -99,9 +108,13 @@ class Scanner:
         space: Space,
         choices: Choices | None = None,
     ) -> Found:
-        """Find each query's best k of these rows. Without `choices`, there must be so many.
+        """Find each query's best k rows among the `parts`, in the quickest way that `space` has.
 
-        Only a space that has CuPy's kernels takes `choices`.
+        That is the compiled scan, CuPy's kernels, or else decoding the rows. `probe` is the share
+        of the lists that each query scans. A query that finds too few rows is searched again with
+        four times the share. Without `choices`, the parts must have at least k rows that are not
+        excluded. Only a space that has CuPy's kernels takes `choices`, which gives each query its
+        own filter.
         """
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
@@ -123,13 +136,19 @@ class Scanner:
         return found
 
     def search_codes(self, queries: HostArray, codes: Dataset, k: int) -> Found:
-        """As the compiled `search`, for codes in no index. Their serials are their rows."""
+        """Find each query's best k among codes that are in no index, by the compiled scan.
+
+        Each block of codes is made into a temporary segment. A hit's serial is its row in `codes`.
+        """
         blocks = codes.blocks(0, codes.shape[0], _ROWS_AT_ONCE, transposed=False)
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
         return self._scan(queries, (Part(segment, segment.removed) for segment in made), k, 1)
 
     def search_codes_on_gpu(self, queries: Array, codes: Dataset, k: int, space: Space) -> Found:
-        """Search dense codes that are in no index with CuPy's kernels. Serials are their rows."""
+        """Find each query's best k among dense codes that are in no index, by CuPy's kernels.
+
+        A hit's serial is its row in `codes`.
+        """
 
         def search(executor: Executor, data: Dataset) -> Found:
             return self._cuda_search(space).search_codes(executor, data, queries, k)
@@ -137,18 +156,20 @@ class Scanner:
         return run(search, LOCAL, codes, space)
 
     def _tables_on(self, space: Space) -> CudaTables:
+        """Give the code's tables on the GPU of `space`. They are uploaded on first use."""
         if space not in self._cuda_tables:
             with space.device.active():
                 self._cuda_tables[space] = CudaTables(self._layers, space)
         return self._cuda_tables[space]
 
     def _cuda_search(self, space: Space) -> CudaSearch:
+        """Give the `CudaSearch` for the GPU of `space`, which is made on first use."""
         if space not in self._cuda_searches:
             self._cuda_searches[space] = CudaSearch(self.codec, self._tables_on(space), space)
         return self._cuda_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
-        """Search by the compiled scan."""
+        """Find each query's best k rows by the compiled scan, with their scores in the metric."""
         coordinates, lengths = self.codec.geometry.locate_queries(queries)
         scores, ranks = host_search.search(
             self._tables, self._probing(coordinates, probe), parts, k
@@ -156,14 +177,21 @@ class Scanner:
         return Found(self.codec.in_metric(scores, coordinates, lengths), ranks)
 
     def _probing(self, coordinates: HostArray, probe: float) -> scan_tables.Queries:
-        """Describe the queries at these coordinates, which scan the share `probe` of the lists."""
+        """Prepare queries for the scan, by multiplying their coordinates with the centroids.
+
+        `probe` is the share of the lists that each query is to scan, which is rounded up to a
+        count.
+        """
         products = linalg.matmul(coordinates[:, 1:], self._head.centroids.T)
         return scan_tables.Queries(coordinates, products, math.ceil(probe * self.n_lists))
 
     def _decode_and_score(
         self, queries: Array, parts: list[Part], k: int, probe: float, space: Space
     ) -> Found:
-        """The portable form. Each query scans every list that any of them probes."""
+        """Find each query's best k rows by decoding the rows, which works in any array library.
+
+        Each query scans every list that any of the queries probes.
+        """
         probed: Any = np.ones(self.n_lists, bool)
         if probe < 1:
             coordinates = self.codec.geometry.locate_queries(to_numpy(queries))[0]
@@ -177,18 +205,26 @@ class Scanner:
                 search = partial(
                     self.codec.search, space=space, queries=queries, k=min(k, len(slots))
                 )
-                more, rows = run(search, LOCAL, Dataset(codes), space)
-                theirs = segment.serials[slots[rows]].astype(np.int64) << 32 | offset + slots[rows]
-                scores, ranks = neighbours.best_first(np.c_[scores, more], np.c_[ranks, theirs], k)
+                new_scores, rows = run(search, LOCAL, Dataset(codes), space)
+                new_ranks = (
+                    segment.serials[slots[rows]].astype(np.int64) << 32 | offset + slots[rows]
+                )
+                scores, ranks = neighbours.best_first(
+                    np.c_[scores, new_scores], np.c_[ranks, new_ranks], k
+                )
         return Found(scores, ranks)
 
     def _codes_of(
         self, segment: Segment, wanted: HostArray, space: Space
     ) -> Iterator[tuple[HostArray, Array]]:
-        """The wanted slots and their codes, oldest first. A GPU keeps its copy of the codes."""
+        """Yield the slots that `wanted` flags, with their codes, in blocks and oldest row first.
+
+        A GPU gets one block, and keeps its copy of the segment's codes for later searches.
+        """
         if "oldest first" not in segment.memo:
             segment.memo["oldest first"] = np.argsort(segment.serials).astype(np.uint32)
-        slots, device = segment.memo["oldest first"], space.device
+        slots = segment.memo["oldest first"]
+        device = space.device
         chosen = np.flatnonzero(wanted[slots])
         if not space.is_gpu:
             for start in range(0, len(chosen), _ROWS_AT_ONCE):
@@ -205,13 +241,19 @@ class Scanner:
             yield slots[chosen].astype(np.int64), codes
 
     def _fill_scales(self, segment: Segment, start: int, codes: HostArray) -> None:
+        """Write the scales of these `codes`, which are in the segment from slot `start` on.
+
+        A scale is one over the length of the row's centroid plus its residual. Codes in layers get
+        none, since only the compiled scan reads them.
+        """
         stop = start + len(codes)
         if self.is_compiled_in(HOST_SINGLE):
             with forks.postponed():
                 from .unpack import direction_scales
 
             direction_scales(self._tables, segment.tiles, start, stop, segment.scales)
-        elif isinstance(self.codec.code, Packed):  # for a process that has numba, and loads them
+        elif isinstance(self.codec.code, Packed):
+            # This process has no use for the scales, but one that has numba may load the index.
             squares = np.maximum(self._head.direction_squares(codes), LEAST_SQUARES)
             segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
 

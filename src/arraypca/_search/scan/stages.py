@@ -18,12 +18,15 @@ COARSE, MIDDLE, FINE = range(3)
 """The stages in turn. Each reads more of a row than the last, and is needed for fewer tiles."""
 
 STEPS_A_UNIT = 32
+"""`Stage.shortfalls` has so many entries for each unit of a field's value."""
 
-_STEPS = 5 * STEPS_A_UNIT  # which reach beyond the highest level
-_LONGEST_RUN = 128  # pairs of bytes, whose entries then add up within 16 bits
-_PARITY = 1  # the bit of an index that is one
-# Parities take more instructions, and lie apart from the highest planes. On real rows this was the
-# quickest of 0.3, 0.5, 0.7 and 1, and up to a fifth quicker than 1 for one query.
+_STEPS = 5 * STEPS_A_UNIT  # the entries of a row of shortfalls, which go beyond the highest level
+# A run has at most so many pairs of bytes, so that its sum fits 16 bits: 128 * 4 * 63 < 2^16.
+_LONGEST_RUN = 128
+_PARITY = 1  # the plane of an index that is a parity of branch bits
+# A parity's worth is multiplied by this, since parities take more instructions, and lie apart from
+# the highest planes. On real rows this was the quickest of 0.3, 0.5, 0.7 and 1, and up to a fifth
+# quicker than 1 for one query.
 _DISCOUNT_OF_PARITIES = 0.7
 _PAIR = 16  # bits in the two bytes that the scan reads at a time
 # For each index, 1 where a bit is set and -1 where it is not.
@@ -31,7 +34,10 @@ _SIGNS = 2.0 * (np.arange(2 << MOST_BITS)[:, None] >> np.arange(MOST_BITS + 1) &
 
 
 class Stage(NamedTuple):
-    """One estimate. Its arrays of floats are float32."""
+    """One estimate of a row's residual: the bits that it reads, their slopes, and its errors.
+
+    Its arrays of floats are float32.
+    """
 
     pair_bytes: HostArray
     """For each pair of bytes that the stage reads, where it starts in a tile's row."""
@@ -46,26 +52,32 @@ class Stage(NamedTuple):
     unset: HostArray
     """The slopes of the first two fields' lowest bits, which are in no run, as they are 0."""
     spread: HostArray
-    """Of each field."""
+    """The spread of each field, which is the factor on its level."""
     kinds: HostArray
-    """Each field's row of the next three, which say how far a sum of slopes is from its level."""
+    """Each field's row in the next three arrays. Fields of one width and choice of bits share one.
+
+    Those arrays describe a field's error: its true level, less the estimate of that level.
+    """
     usual_errors: HostArray
-    """In the root mean square."""
+    """The root mean square of each kind's error, for a Gaussian value."""
     worst_errors: HostArray
+    """The largest magnitude of each kind's error, over all of its levels."""
     shortfalls: HostArray
-    """For each positive value in steps of `1 / STEPS_A_UNIT`, by how much the sum is too small."""
+    """Each kind's error at the level nearest each positive value, in steps of `1 / STEPS_A_UNIT`.
+    """
     deviations: float
-    """How many of a whole row's usual errors to allow for."""
+    """How many standard deviations of a whole row's error the margin allows for."""
 
 
 class _Bits(NamedTuple):
     """Some bits of the indices of a row's levels. Each array has an element for each bit."""
 
     fields: HostArray
+    """The field that each bit belongs to."""
     planes: HostArray
-    """Which bit of its field's index it is, from the lowest."""
+    """Each bit's position in its field's index, from the lowest."""
     positions: HostArray
-    """Where it is in a tile's row, or for a parity where its last branch bit is.
+    """Each bit's position in a tile's row, or for a parity that of its last branch bit.
 
     The lowest bits of the first two fields are always 0, and have negative positions.
     """
@@ -81,10 +93,10 @@ class _Bits(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """How some bits of an index estimate its level. See `Stage` for the errors."""
+    """The linear estimate of a level from some bits of its index. `Stage` describes the errors."""
 
     slopes: HostArray
-    """One for each bit of the index, which is 0 if the bit is left out."""
+    """A slope for each bit of the index, which is 0 if the bit is left out."""
     usual_error: float
     worst_error: float
     shortfalls: HostArray
@@ -93,29 +105,34 @@ class _Fit(NamedTuple):
 def for_code(
     levels: HostArray, bits: HostArray, spread: HostArray, n_coordinates: int
 ) -> tuple[Stage, Stage, Stage]:
-    """Make the coarse, the middle and the fine stage. The middle one may read nothing."""
+    """Make the coarse, the middle and the fine stage of a code. The middle one may read nothing.
+
+    `levels`, `bits` and `spread` are as in `Packed`. `n_coordinates` sets how many bits the first
+    two stages read. The fine stage reads every bit.
+    """
     every = _every_bit(bits)
     worth = _worth_of(every, levels, bits, spread)
     worth[every.planes == _PARITY] *= _DISCOUNT_OF_PARITIES
 
     def from_the_best(budget: float) -> Stage:
+        """Make a stage from the pairs of bytes with the most worth, about `budget` bits in all."""
         pairs = np.argsort(-np.bincount(every.pairs, worth), kind="stable")
         chosen = every.where(np.isin(every.pairs, pairs[: math.ceil(budget / _PAIR)]))
         return _stage(chosen, levels, bits, spread, deviations=2.5, ratio=8)
 
     # More bits cost time in every tile, but leave fewer tiles to the later stages. This many were
     # near the quickest for real rows of 384 and of 768 columns, at 1.5 to 3.5 bits for each.
-    coarse = np.clip(18 * math.sqrt(n_coordinates), 0.6 * n_coordinates, 1.5 * n_coordinates)
-    coarse = min(coarse, bits.sum())
-    middle = 1.8 * coarse
-    if middle > 0.75 * len(every.fields):  # and so it would save little of the fine stage
-        middle = 0
+    coarse_bits = np.clip(18 * math.sqrt(n_coordinates), 0.6 * n_coordinates, 1.5 * n_coordinates)
+    coarse_bits = min(coarse_bits, bits.sum())
+    middle_bits = 1.8 * coarse_bits
+    if middle_bits > 0.75 * len(every.fields):  # and so it would save little of the fine stage
+        middle_bits = 0
     fine = _stage(every, levels, bits, spread, deviations=4.0, ratio=3)
-    return from_the_best(coarse), from_the_best(middle), fine
+    return from_the_best(coarse_bits), from_the_best(middle_bits), fine
 
 
 def _every_bit(bits: HostArray) -> _Bits:
-    """List the bits of the indices of fields that store so many `bits`."""
+    """List every bit of every field's index, with its position. `bits` has the fields' widths."""
     count = len(bits)
     sizes = [*plane_sizes(bits), count, count]  # from the highest plane down
     planes = np.repeat(np.arange(len(sizes))[::-1], sizes)
@@ -126,16 +143,16 @@ def _every_bit(bits: HostArray) -> _Bits:
 
 
 def _worth_of(every: _Bits, levels: HostArray, bits: HostArray, spread: HostArray) -> HostArray:
-    """Say how much of a score's variance each bit explains, given the higher bits of its field.
+    """Compute how much of a score's variance each bit explains, given its field's higher bits.
 
-    That is not the order of the planes: the sign of a narrow field tells more than the second bit
-    of a field that is a little wider.
+    The order by worth is not the order of the planes: the sign of a narrow field tells more than
+    the second bit of a field that is a little wider.
     """
     explained = np.zeros((MOST_BITS + 1, MOST_BITS + 1))  # by a plane, given those above it
     for size in np.unique(bits).tolist():
         masks = [(2 << size) - (1 << plane) for plane in range(size + 2)]
-        left = [_least_squares(_levels_for(levels, size), mask)[1] for mask in masks]
-        explained[size, : size + 1] = np.diff(left)
+        unexplained = [_least_squares(_levels_for(levels, size), mask)[1] for mask in masks]
+        explained[size, : size + 1] = np.diff(unexplained)
     # A query is like the rows, so a field's spread counts once for the row and once for the query.
     return explained[bits[every.fields], every.planes] * spread[every.fields].astype(float) ** 4
 
@@ -148,10 +165,15 @@ def _stage(
     deviations: float,
     ratio: int,
 ) -> Stage:
-    """Estimate from the `chosen` bits. Within a run, weights usually differ by `ratio` at most."""
+    """Build the `Stage` that estimates a residual from the `chosen` bits.
+
+    `deviations` is the width of its margin, in standard deviations. Its pairs of bytes are grouped
+    into runs, within which the weights for a usual query differ by a factor of `ratio` at most.
+    """
     masks = np.zeros(len(bits), np.int64)
     np.bitwise_or.at(masks, chosen.fields, 1 << chosen.planes)
-    # A row that is like the query is also like it in the fields that are left out.
+    # A row that is like the query is also like it in the fields that are left out. So the slopes of
+    # the fields whose sign is read are boosted, to stand for the variance of all the fields.
     has_sign = masks >> bits > 0
     boost = np.sum(spread**2) / np.sum(spread[has_sign] ** 2) if has_sign.any() else 1
     distinct, kinds = np.unique(np.c_[bits, masks * has_sign], axis=0, return_inverse=True)
@@ -185,12 +207,20 @@ def _stage(
 
 
 def _runs_of(weights: HostArray, ratio: int) -> HostArray:
-    """Give each pair of bytes the number of a run, in which weights differ by `ratio` at most."""
+    """Group the pairs of bytes into runs of similar weight, and give each pair's run number.
+
+    The tables of a run share one step, which would be too coarse for a pair that is much lighter
+    than the heaviest. So within a run, weights differ by a factor of `ratio` at most.
+    """
     runs = np.empty(len(weights), np.int64)
-    run, length, heaviest = -1, _LONGEST_RUN, 0.0
+    run = -1
+    length = _LONGEST_RUN
+    heaviest = 0.0
     for pair in np.argsort(-weights, kind="stable"):
         if length == _LONGEST_RUN or heaviest > ratio * weights[pair]:
-            run, length, heaviest = run + 1, 0, weights[pair]
+            run = run + 1
+            length = 0
+            heaviest = weights[pair]
         runs[pair] = run
         length += 1
     return runs
@@ -218,7 +248,11 @@ def _least_squares(levels: HostArray, mask: int) -> tuple[HostArray, float]:
 
 
 def _fit(levels: HostArray, mask: int, boost: float) -> _Fit:
-    """Fit slopes to the `mask`'s bits of an index, and multiply them by `boost`."""
+    """Fit slopes that estimate a level from the `mask`'s bits of its index, and measure the errors.
+
+    The least-squares slopes are scaled so that the estimate does not shrink towards 0, and are then
+    multiplied by `boost`. The errors are those of the final slopes.
+    """
     edges, shares = _edges_and_shares(levels)
     signs = _SIGNS[: len(levels)]
     slopes, _ = _least_squares(levels, mask)

@@ -16,7 +16,7 @@ class TiledLayer:
 
     @cached_property
     def order(self) -> HostArray:
-        """The coordinates that have bits in the order of their fields, the rest, then padding."""
+        """The coordinates after the first: those with bits by field, the others, then zeros."""
         every = np.arange(self.code.centroids.shape[1])
         ordered = np.r_[self.code.coded, np.delete(every, self.code.coded)]
         return np.pad(ordered + 1, (0, -len(every) % scan_tables.WIDTH_STEP))
@@ -29,6 +29,7 @@ class TiledLayer:
 
     @cached_property
     def tables(self) -> scan_tables.Code:
+        """The tables with which a scan decodes and bounds this layer."""
         return self.code.for_scan(self.order, self.centroids)
 
     @cached_property

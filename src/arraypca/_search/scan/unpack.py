@@ -1,4 +1,4 @@
-"""Exact arithmetic on one row of a tile, in compiled loops."""
+"""Decode single rows of a tile and score them exactly, in compiled loops."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from .tiles import LANES
 
 _LEAD = 8  # zeros before a row's bits, which stand for the branch bits before its first
 _NUMBERS = np.arange(WIDTH_STEP, dtype=np.uint8)
+# For each byte, this has a uint64 whose eight bytes are its bits, from the lowest.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
 
@@ -27,6 +28,7 @@ class Room(NamedTuple):
     level_indices: HostArray
     """For each field, where its level is in `Code.levels`."""
     levels: HostArray
+    """Each field's level, which is 0 for a coordinate without bits."""
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -43,7 +45,10 @@ def room_for(code: Code) -> Room:
 def direction_scales(
     code: Code, tiles: HostArray, first: int, stop: int, scales: HostArray
 ) -> None:
-    """For these slots, write one over the length of the centroid plus the residual."""
+    """Write the `scales` of the slots from `first` up to `stop`, by decoding their rows.
+
+    A scale is one over the length of the centroid plus the residual, in units of 1 / SCALE_UNIT.
+    """
     room = room_for(code)
     no_query = np.zeros(len(code.spread), np.float32)
     for slot in range(first, stop):
@@ -55,7 +60,11 @@ def direction_scales(
 def score(
     code: Code, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
 ) -> float:
-    """Multiply a row with a query's coordinates. For L2, take off half of its squared length."""
+    """Decode the row in one `lane` of a tile, and give its exact score for one query.
+
+    `first` is the query's first coordinate, and `rest` has its others in the order of the fields.
+    The score is their product with the row, less half of the row's squared length for L2.
+    """
     angle = _field_of_row(code, tile, lane, ANGLE)
     cosine, sine = np.float64(code.directions[angle, 0]), np.float64(code.directions[angle, 1])
     radius = np.sqrt(cosine * cosine + sine * sine)  # which is 1 but for rounding, or else 0
@@ -79,12 +88,12 @@ def _field_of_row(code: Code, tile: HostArray, lane: int, field: Field) -> np.in
 def _decode(
     code: Code, tile: HostArray, lane: int, room: Room, rest: HostArray
 ) -> tuple[float, float]:
-    """Decode the centroid plus the residual. Give its product with `rest`, and with itself."""
+    """Decode a row's centroid plus residual, and give its products with `rest` and with itself."""
     bits, levels = room.bits, room.levels
     for byte in range(code.width):
         room.words[byte + _LEAD // 8] = _BITS[tile[byte, np.uint64(lane)]]
     for first in range(0, len(code.bits), WIDTH_STEP):
-        # The 1 ends as the highest bit, which finds the levels of a field's size.
+        # The leading 1 is shifted to the top of an index, and so selects the levels for its width.
         indices = full(WIDTH_STEP, np.uint8(1))
         at = _LEAD + len(code.bits) + first
         for size in code.planes:

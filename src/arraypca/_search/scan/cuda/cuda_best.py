@@ -1,4 +1,4 @@
-"""CuPy's shortcut for `best.SortedBest`, in which the GPU sorts nothing."""
+"""Keep each query's best k rows as `best.SortedBest` does, but with no sort on the GPU."""
 
 import numpy as np
 
@@ -21,7 +21,10 @@ class CudaBest:
         self._entries: Array | None = None
 
     def offer(self, scores: Array, first_row: int) -> None:
-        """Take in float32 or float64 scores of rows by queries."""
+        """Merge a block's scores, of shape (rows, queries), into each query's best k.
+
+        The scores are float32 or float64, and the block's rows are numbered from `first_row`.
+        """
         height, n_queries = scores.shape
         given = matrix_structure(scores), height
         n_tiles = -(-height // LANES)
@@ -36,7 +39,10 @@ class CudaBest:
         self._entries = cuda_select.best(entries, self._k, earlier=self._entries)
 
     def result(self) -> tuple[Array, Array]:
-        """Give scores and rows, each of shape (n_queries, k). So many must have been offered."""
+        """Give the best scores and their row numbers, each of shape (n_queries, k), best first.
+
+        At least k rows must have been offered.
+        """
         entries = to_numpy(self._entries)
         scores = cuda_select.double_scores(entries[:, :, 0])
         rows = entries[:, :, 1].astype(np.int64)

@@ -34,7 +34,7 @@ _MACROS = {
 
 @cache
 def kernel(name: str) -> Any:
-    """Give one of the program's kernels. CuPy compiles the source once for all of them."""
+    """Give the CuPy kernel `arraypca_<name>`. CuPy compiles the source once for all the kernels."""
     import cupy
 
     lines = ["#include <cupy/carray.cuh>", "#include <cupy/float16.cuh>"]
@@ -64,7 +64,7 @@ def matrix_structure(matrix: Array) -> HostArray:
 
 
 def empty(dtype: str, *shape: int) -> Array:
-    """Make a C-ordered array on the current GPU."""
+    """Make an uninitialised, C-ordered array on the current GPU."""
     import cupy
 
     return cupy.ndarray(shape, dtype)

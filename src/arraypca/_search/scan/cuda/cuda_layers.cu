@@ -2,7 +2,8 @@
 //
 // A decoded row is a column of `decoded`, and only the thread of that row touches it.
 
-// Adds up the squares of a layer's values. The next layer is as fine as float32's rounding.
+// Adds up the squares of a layer's values. That takes float64, since the next layer is as fine as
+// float32's rounding.
 struct Squares {
     double total;
 

@@ -20,11 +20,11 @@ class CudaLayeredScan(CudaScan):
 
     @property
     def has_bounds(self) -> bool:
-        """False, since float16 could not tell such rows apart."""
+        """Whether `best_by_bound` can be used: never, as float16 could not tell such rows apart."""
         return False
 
     def read(self, entries: HostArray) -> Hits:
-        """Read entries that this scan gave."""
+        """Unpack this scan's entries, whose keys are float64 scores, once they are on the host."""
         keys = entries[:, :, 0]
         serials, numbers = divmod(entries[:, :, 1], 2**32)
         return Hits(keys == 0, cuda_select.double_scores(keys), serials, numbers)
@@ -35,7 +35,7 @@ class CudaLayeredScan(CudaScan):
         return int(decoded_and_squares + (8 + SELECTION_BYTES) * n_queries)
 
     def _scored_tiles(self, tiles: range) -> Array:
-        """Give each query's entries for all the rows of these tiles."""
+        """Decode all layers of these tiles' rows, and give each query's exactly scored entries."""
         coordinates = self._queries.coordinates
         n_queries, n_coordinates = coordinates.shape
         n_rows = LANES * len(tiles)

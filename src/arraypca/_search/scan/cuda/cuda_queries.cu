@@ -4,10 +4,11 @@
 struct alignas(16) QueryTerms {
     float first;  // its first coordinate
     float rest_length;
-    float kept_length;  // that of all its coordinates
-    float whole_length;  // with whatever the components leave out
+    float kept_length;  // the length of all its coordinates
+    float whole_length;  // the length of the query, with whatever the components leave out
 };
 
+// Gives the sum of the threads' values to every thread of the warp.
 __device__ inline double sum_in_warp(double value) {
     for (int step = 16; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
     return value;

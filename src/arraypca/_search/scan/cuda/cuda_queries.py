@@ -13,10 +13,11 @@ class CudaQueries(NamedTuple):
     """Some queries on a GPU, with their rests in the order of the code's fields."""
 
     coordinates: Array
-    """In the order of the components, and in the locator's type."""
+    """Each query's coordinates, in the order of the components and in the locator's type."""
     terms: Array
     """For each query, a `QueryTerms` of cuda_queries.cu."""
     rests: Array
+    """Each query's coordinates after the first, in float32 and in the order of the fields."""
     directions: Array
     """The rests over their lengths, in float16, and then a few rows of zeros."""
     probed: Array | None
@@ -28,7 +29,7 @@ class CudaQueries(NamedTuple):
 
     @property
     def argument(self) -> HostArray:
-        """The `Queries` of cuda_scan.cu."""
+        """These queries as a kernel's argument: the structure `Queries` of cuda_scan.cu."""
         return structure(self.n_queries, *map(address, (self.terms, self.rests, self.probed)))
 
     def lengths(self) -> tuple[HostArray, HostArray]:
@@ -74,7 +75,10 @@ class QueryLocator:
         return int(query_and_centred + coordinates + rest_and_direction + products_and_flags)
 
     def locate(self, queries: Array, n_probed: int) -> CudaQueries:
-        """Prepare float32 or float64 CuPy queries, each of which is to scan so many lists."""
+        """Compute the coordinates of CuPy queries, and choose the `n_probed` lists that each scans.
+
+        The queries must be float32 or float64.
+        """
         code = self._code
         count = len(queries)
         device = Space.of(queries).device
@@ -103,7 +107,7 @@ class QueryLocator:
         return CudaQueries(coordinates, terms, rests, directions, probed)
 
     def _centred(self, queries: Array, terms: Array) -> Array:
-        """Give the queries in the geometry's units, and write their lengths to `terms`."""
+        """Give `queries / unit - mean`, normalised for cosine, and write its lengths to `terms`."""
         count, width = queries.shape
         matrix = matrix_structure(queries)
         centred = empty(self._dtype, count, width)

@@ -23,12 +23,14 @@ struct Queries {
     const bool* probed;  // for each query and list, or null if all are probed
 };
 
+// A row of a segment, with its serial.
 struct Stored {
     bool exists;  // the last tile of a segment may have empty lanes, which hold zeros
     unsigned serial;
     Row row;
 };
 
+// Finds the row that has this number among the tiles of all the segments.
 __device__ inline Stored stored_row(const Code& code, const Rows& rows, long long number) {
     long long index = 0;
     while (index + 1 < rows.n_segments && rows.segments[index + 1].first_row <= number) index++;
@@ -38,12 +40,14 @@ __device__ inline Stored stored_row(const Code& code, const Rows& rows, long lon
     return Stored{exists, exists ? segment.serials[slot] : 0, row_in(code, segment.tiles, slot)};
 }
 
+// Gives a bit for each row of a tile, which is set if the query's filter excludes the row.
 __device__ inline unsigned long long excluded_lanes(
     const Rows& rows, long long query, long long tile
 ) {
     return rows.excluded[rows.filters[query] * rows.n_tiles + tile];
 }
 
+// Says whether a query scans this list.
 __device__ inline bool probes(const Code& code, const Queries& queries, long long query, int list) {
     return !queries.probed || queries.probed[query * code.n_lists + list];
 }
@@ -59,6 +63,7 @@ __device__ inline bool may_choose(
 
 // Exact scores
 
+// A visitor for `decode`, which adds up the product of the decoded values with a query's rest.
 struct Product {
     const Eight* rest;
     float total;
@@ -110,17 +115,19 @@ extern "C" __global__ void arraypca_multiply_centroids(
     products[at] = product.total;
 }
 
-// What turns a residual's float16 product with a query's direction into a bound on its row's score.
+// The terms that turn a residual's float16 product with a query's direction into a bound on its
+// row's score. `Bounds::key` has the formula.
 struct alignas(16) RowTerms {
     float base, first, factor;
-    float margin;  // for the products, and a query's rest of unit length
-    float rounding;  // the margin for float32, and a query of unit length
+    float margin;  // for the products' errors, if the query's rest has unit length
+    float rounding;  // the margin for float32's rounding, if the query has unit length
     unsigned serial;
     int list;
     int exists;
 };
 
-// Writes a row less its centroid. Rounding the whole row would hide how a list's rows differ.
+// A visitor for `decode`, which writes a row less its centroid to a column of float16. Rounding the
+// whole row would hide how a list's rows differ.
 struct ResidualColumn {
     const Eight* centroid;
     float16* top;

@@ -36,10 +36,11 @@ class CudaSegment(NamedTuple):
 
     tiles: Array
     serials: Array
-    """These settle ties."""
+    """Each slot's serial, which settles ties."""
 
     @classmethod
     def upload(cls, tiles: HostArray, serials: HostArray) -> "CudaSegment":
+        """Copy a segment's tiles and serials to the current GPU."""
         return cls(resident(tiles, "uint8"), resident(serials, "uint32"))
 
 
@@ -55,7 +56,7 @@ class Hits(NamedTuple):
     scores: HostArray
     serials: HostArray
     numbers: HostArray
-    """Of the rows, as `first_rows` counts them."""
+    """The rows' numbers among the tiles of all the segments, as `first_rows` counts them."""
 
 
 class CudaScan:
@@ -103,13 +104,13 @@ class CudaScan:
         return self._code.width > 0
 
     def read(self, entries: HostArray) -> Hits:
-        """Read entries that this scan gave."""
+        """Unpack this scan's entries, once they are on the host, into scores, serials and rows."""
         keys = entries[:, :, 0]
         scores, serials = cuda_select.scores_and_serials(keys)
         return Hits(keys == 0, scores, serials, entries[:, :, 1])
 
     def best_by_score(self, k: int) -> Array:
-        """Give each query's best k rows, from an exact score of every row."""
+        """Score every row exactly, and give the entries of each query's best k, in any order."""
         best = None
         for tiles in self._runs_of_tiles(self._bytes_to_score_a_row()):
             scored = self._scored_tiles(tiles)
@@ -118,7 +119,7 @@ class CudaScan:
         return best
 
     def best_by_bound(self, count: int) -> Array:
-        """Give the entries of each query's `count` highest bounds."""
+        """Bound every row, and give the entries of each query's `count` highest, in any order."""
         decoded_bytes = 2 * self._code.width + _ROW_TERMS_BYTES
         query_bytes = (4 + 1) * len(self._queries.directions)  # a product, and a share of the peaks
         of_centroids = self._products_of_centroids()
@@ -128,7 +129,7 @@ class CudaScan:
         return best
 
     def rescored(self, listed: Array) -> Array:
-        """Give the same rows with their exact scores."""
+        """Give new entries for the `listed` rows, with exact scores instead of bounds."""
         return self._scored(listed, 0, listed.shape[1])
 
     def _runs_of_tiles(self, bytes_for_a_row: int) -> Iterator[range]:
@@ -140,20 +141,29 @@ class CudaScan:
             yield range(start, min(start + length, self._n_tiles))
 
     def _bytes_to_score_a_row(self) -> int:
+        """Estimate the memory that `best_by_score` takes for one row, with all the queries."""
         return SELECTION_BYTES * self._queries.n_queries
 
     def _scored_tiles(self, tiles: range) -> Array:
-        """Give each query's entries for all the rows of these tiles."""
+        """Score every row of these tiles exactly for each query, and give the entries."""
         return self._scored(None, LANES * tiles.start, LANES * len(tiles))
 
     def _scored(self, listed: Array | None, first_row: int, count: int) -> Array:
+        """Score `count` rows exactly for each query, and give the entries.
+
+        The rows are those of the `listed` entries, or if that is None, those from `first_row` on.
+        """
         scored = empty_entries(self._queries.n_queries, count)
         arguments = *self._common, listed, first_row, count, scored
         launch(kernel("score_rows"), len(scored) * count, *arguments)
         return scored
 
     def _bounded(self, tiles: range, of_centroids: Array, count: int) -> Array:
-        """Bound the rows of each query's `count` best tiles, which hold its `count` best rows."""
+        """Give entries with bounds for the rows in each query's `count` most promising `tiles`.
+
+        The tiles with the highest peaks must hold the query's `count` highest bounds.
+        `of_centroids` is the result of `_products_of_centroids`.
+        """
         n_queries = self._queries.n_queries
         terms, values = self._products(tiles)
         of_residuals = address(terms), address(values), values.shape[1]
@@ -168,14 +178,18 @@ class CudaScan:
         return bounded
 
     def _products_of_centroids(self) -> Array:
-        """Give each centroid's products with the queries' rests."""
+        """Multiply each centroid with each query's rest. The result's shape is (lists, queries)."""
         products = empty("float32", self._code.n_lists, self._queries.n_queries)
         arguments = self._code.argument, self._queries.argument, products
         launch(kernel("multiply_centroids"), products.size, *arguments)
         return products
 
     def _products(self, tiles: range) -> tuple[Array, Array]:
-        """Give these tiles' `RowTerms`, and their residuals' products with the directions."""
+        """Decode these tiles' residuals to float16, and multiply them with the queries' directions.
+
+        Returns each row's `RowTerms` of cuda_scan.cu, and the float32 products, by row and then
+        query.
+        """
         width = self._code.width
         n_rows = LANES * len(tiles)
         decoded = empty("float16", width, n_rows)

@@ -23,13 +23,16 @@ from .cuda_queries import QueryLocator
 from .cuda_scan import CudaScan, CudaSegment, Hits, first_rows
 from .cuda_tables import CudaTables
 
+# Up to so many queries score every row exactly, and more use products in float16.
 # A kernel like ours decoded a million rows of 768 in under 1.7 ms on an H100. Writing them in
 # float16 and reading them again moves 3 GB, in 1.1 ms. So products win from the third query.
 _MOST_SCORED_DIRECTLY = 2
-_WIDENING = 8  # times as many rows are listed for a query whose short list left a doubt
+_WIDENING = 8  # A short list that left a doubt is made so many times as long.
 _MOST_ROOM = 2**32  # bytes, so that no matrix for cuBLAS has 2^31 cells
-_LEAST_ROOM = 2**17
-_MOST_QUERIES = 4096  # by the same figures, their products take longer than the decoding does
+_LEAST_ROOM = 2**17  # bytes. A search that runs out of memory with so few is not tried again.
+# A batch has at most so many queries. By the figures above, their products already take longer
+# than the decoding does.
+_MOST_QUERIES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,9 @@ class _Task:
 
     segments: list[CudaSegment]
     excluded: list[HostArray]
-    """For each segment, as in its `Part`."""
+    """Each segment's `Part.excluded`."""
     offsets: list[int]
-    """For each segment, as in its `Part`."""
+    """Each segment's `Part.offset`."""
     k: int
     n_probed: int
     room: int
@@ -76,7 +79,10 @@ class CudaSearch:
     def search(
         self, queries: Array, parts: list[Part], filters: HostArray, k: int, probe: float
     ) -> Found:
-        """Find each query's best k rows. `filters` has its row of the parts' `excluded`."""
+        """Find each query's best k rows among the `parts`, in the share `probe` of the lists.
+
+        `filters` says, for each query, which row of the parts' `excluded` applies to it.
+        """
         n_probed = math.ceil(probe * self._n_lists)
         excluded = [part.excluded for part in parts]
         offsets = [part.offset for part in parts]
@@ -104,7 +110,7 @@ class CudaSearch:
     def _groups_of_segments(
         self, executor: Executor, codes: Dataset
     ) -> Iterator[list[CudaSegment]]:
-        """Make a segment of each block of codes, and give as many at once as there is room for."""
+        """Make a GPU segment of each block of codes, and yield them in groups that fit the GPU."""
         n_rows, width = codes.shape
         row_bytes = width + 4  # with its serial
         most_bytes = self._room() // 2
@@ -120,12 +126,16 @@ class CudaSearch:
             yield group
 
     def _room(self) -> int:
+        """Give the bytes that a search may take: half of the GPU's free memory, up to a limit."""
         return int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
 
     def _search_in_less_room_if_needed(
         self, task: _Task, queries: Array, filters: HostArray
     ) -> Found:
-        """Start again whenever the memory runs out, since others may take some that was free."""
+        """Run a search, and start again with an eighth of the room whenever memory runs out.
+
+        That can happen because others may take some of the memory that was free.
+        """
         while True:
             try:
                 return self._search(task, queries, filters, _first_list_length(task.k))
@@ -135,7 +145,11 @@ class CudaSearch:
             task = replace(task, room=task.room // 8)
 
     def _search(self, task: _Task, queries: Array, filters: HostArray, listed: int) -> Found:
-        """Search with short lists of `listed` rows, and with longer ones if those leave doubt."""
+        """Find each query's best rows, in batches of queries that fit the task's room.
+
+        For each query, the `listed` rows with the highest bounds are scored exactly. A query for
+        which another row might be better is searched again, with a longer list.
+        """
         found = Found.nothing(len(filters), task.k)
         in_doubt = np.zeros(len(filters), bool)
         fitting = task.room // 2 // self._bytes_for_a_query(task, listed)
@@ -163,7 +177,11 @@ class CudaSearch:
     def _search_batch(
         self, task: _Task, queries: Array, filters: HostArray, listed: int
     ) -> tuple[Found, HostArray]:
-        """Give each query's best rows, and whether a row that was not listed might be better."""
+        """Search for one batch of queries, with a short list of `listed` rows for each.
+
+        Returns the hits, and for each query whether a row that was not listed might be better. No
+        query is in doubt if every row was scored exactly, as is done for very few queries.
+        """
         queries = space_on(self._space.device, Space.of(queries).precision).put(queries)
         located = self._locator.locate(queries, task.n_probed)
         kept_lengths, whole_lengths = located.lengths()
@@ -198,7 +216,7 @@ def _first_list_length(k: int) -> int:
 
 
 def _found(hits: Hits, task: _Task) -> Found:
-    """Give a scan's hits their places, and put each query's in order."""
+    """Convert a GPU scan's hits to a `Found`, with ranks for row numbers, and best first."""
     numbers = hits.numbers.astype(np.int64)
     starts = first_rows(task.segments)
     shifts = np.array(task.offsets) - starts

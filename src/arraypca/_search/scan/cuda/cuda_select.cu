@@ -19,7 +19,8 @@ __device__ inline unsigned long long key_of_double(double score) {
     return bits > sign ? ~bits : bits | sign;  // -0 ties with 0
 }
 
-// Each block copies the best k entries of one run of one query's to `best`, in any order, and pads
+// A query's `count` entries are cut into `n_runs` runs, of length `run`. This is a radix select.
+// Each block copies the best k entries of one such run to `best`, in any order, and pads
 // them with vacancies. It finds the lowest key to keep a byte at a time, from the highest byte.
 // Among equal keys the lower number wins, so if those are too many it goes on to the numbers' bytes.
 // A block has a thread for each value of a byte. A query's first run is joined by its k `earlier`
@@ -41,7 +42,7 @@ extern "C" __global__ void arraypca_select(
 
     unsigned long long lowest = 0;
     unsigned long long lowest_in_tie = 0;  // of the inverted numbers, where the key is `lowest`
-    unsigned wanted = k;  // among the entries that start as those two do
+    unsigned wanted = k;  // how many to keep, of the entries that match the bytes chosen so far
     for (int round = 0; round < 16 && wanted; round++) {
         const bool is_tie = round >= 8;
         const int shift = 56 - 8 * (round % 8);

@@ -13,7 +13,7 @@ from .cuda_code import empty, kernel
 SELECTION_BYTES = 20
 """The memory for each entry that `best` chooses from: its 16 bytes, and a share of those kept."""
 
-_THREADS = 256  # one for each value of a byte
+_THREADS = 256  # A block has a thread for each value of a byte.
 _SHORTEST_RUN = 2**13  # a block reads its entries several times, and so many fit an H100's L1 cache
 _LEAST_CUT = 8  # a round keeps one entry in so many, or fewer
 
@@ -24,7 +24,7 @@ def empty_entries(n_queries: int, count: int) -> Array:
 
 
 def best(entries: Array, k: int, earlier: Array | None = None) -> Array:
-    """Give each query's best k entries in any order, with vacancies if it has fewer.
+    """Select each query's k entries with the highest keys, in any order, padded with vacancies.
 
     The entries of an `earlier` result for the same k compete too.
     """
@@ -43,7 +43,10 @@ def lowest_keys(entries: Array) -> Array:
 
 
 def scores_and_serials(keys: HostArray) -> tuple[HostArray, HostArray]:
-    """Undo `key_of` of cuda_select.cu. A vacancy's score and serial mean nothing."""
+    """Unpack keys from `key_of` of cuda_select.cu into float32 scores and uint32 serials.
+
+    A vacancy's score and serial mean nothing.
+    """
     sign = np.uint32(2**31)
     ordered = (keys >> np.uint64(32)).astype(np.uint32)
     bits = np.where(ordered & sign, ordered ^ sign, ~ordered)
@@ -51,6 +54,9 @@ def scores_and_serials(keys: HostArray) -> tuple[HostArray, HostArray]:
 
 
 def double_scores(keys: HostArray) -> HostArray:
-    """Undo `key_of_double` of cuda_select.cu. A vacancy's score means nothing."""
+    """Unpack keys from `key_of_double` of cuda_select.cu into float64 scores.
+
+    A vacancy's score means nothing.
+    """
     sign = np.uint64(2**63)
     return np.where(keys & sign, keys ^ sign, ~keys).view(np.float64)

@@ -39,18 +39,22 @@ class CudaTables:
         return copy
 
     def segment_of(self, codes: Array, first_serial: int) -> CudaSegment:
-        """Arrange codes from any device on the GPU, in their own order, for one search."""
+        """Make a GPU segment for one search from codes on any device, without sorting them."""
         if not self._space.holds(codes):
             codes = self._space.device.from_numpy(to_numpy(codes))
         return cuda_tiles.as_segment(self.layers[0], self._sources, codes, first_serial)
 
     @cached_property
     def _sources(self) -> Array:
-        """For each bit of a tile's row, the bit of the whole code."""
+        """For each bit of a tile's row, its source bit in the whole code, as int32 on the GPU."""
         sources = [layer.arrangement.sources + 8 * span.start for layer, span in self._spans]
         return resident(np.concatenate(sources), "int32")
 
     def _with_later_layers_arranged(self, stored: HostArray) -> HostArray:
+        """Give a segment's tiles with the bits of every layer in a tile's order, as kernels need.
+
+        The `stored` tiles have only the first layer arranged, and are left as they are.
+        """
         if len(self._spans) == 1:
             return stored
         arranged = np.array(stored)

@@ -1,8 +1,9 @@
 // Rearranges codes into tiles, as `tiles.Arrangement` and `tiles.fill` do, and finds their scales.
 
-// A thread fills each of the `n_slots`, with row `order[slot]` of `codes` or after the last with
-// zeros. Bit i of a tile's row is bit `sources[i]` of the code. A thread reads only its own slot.
-// `code` is the first layer. A null `order` keeps the rows' own, and `scales` may be null too.
+// Each thread fills one of the `n_slots` with row `order[slot]` of `codes`, or with zeros if the
+// slot is past the last row. Bit i of a tile's row is bit `sources[i]` of the code. A thread reads
+// only its own slot. `code` is the first layer. A null `order` keeps the rows' order, and `scales`
+// may be null too.
 extern "C" __global__ void arraypca_fill_tiles(
     Code code, const Byte* codes, const int* order, long long n_rows, long long n_slots,
     const int* sources, Byte* tiles, unsigned short* scales

@@ -9,7 +9,7 @@ from ..tiles import LANES, Arrangement
 from .cuda_code import CudaCode, empty, kernel, resident
 from .cuda_scan import CudaSegment
 
-_EXTRA_BYTES = 4 + 2  # of a row's number and its scale
+_EXTRA_BYTES = 4 + 2  # for each row: its number as int32, and its scale as uint16
 
 
 def room_for_codes(n_rows: int, width: int, space: Space) -> Array:
@@ -31,7 +31,10 @@ def fill(
     tiles: HostArray,
     scales: HostArray,
 ) -> None:
-    """Write rows `order` of the current GPU's C-ordered `codes` to the host's tiles and scales."""
+    """Arrange codes into tiles on the current GPU, and download them into `tiles` and `scales`.
+
+    `codes` is on that GPU, in C order. Slot i gets its row `order[i]`.
+    """
     filled_tiles = empty("uint8", *tiles.shape)
     filled_scales = empty("uint16", len(scales))
     rows = codes, resident(order, "int32"), len(order), len(scales)
@@ -43,9 +46,10 @@ def fill(
 
 
 def as_segment(code: CudaCode, sources: Array, codes: Array, first_serial: int) -> CudaSegment:
-    """Arrange the current GPU's `codes` in their own order, and leave the tiles there.
+    """Make a segment on the current GPU from `codes` that are there, without sorting them.
 
-    `sources` is as in `Arrangement`, for all the layers, as int32 on that GPU.
+    `sources` is as in `Arrangement`, for all the layers, as int32 on that GPU. The rows get serials
+    from `first_serial` on.
     """
     xp = Space.of(codes).xp
     n_tiles = -(-len(codes) // LANES)

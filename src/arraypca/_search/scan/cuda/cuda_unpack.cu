@@ -1,6 +1,6 @@
 // Reads one row of a tile, as `unpack.py` does on the CPU. `tiles.py` describes the layout.
 //
-// `cuda_code.py` defines the macros, from `header.py`, `tiles.py` and `scan_tables.py`.
+// `cuda_code.py` defines the macros, from `code_header.py`, `tiles.py` and `scan_tables.py`.
 
 typedef unsigned char Byte;
 
@@ -31,16 +31,18 @@ struct Row {
 
     __device__ unsigned operator[](long long byte) const { return bytes[byte * LANES]; }
 
-    // Gives at least eight bits, from this one up. The header follows any, so both bytes exist.
+    // Gives at least eight bits, from this one up. Both bytes exist, as the header comes last.
     __device__ unsigned bits_from(int bit) const {
         return ((*this)[bit / 8] | (*this)[bit / 8 + 1] << 8) >> bit % 8;
     }
 };
 
+// Finds this layer's bytes of the row in a slot.
 __device__ inline Row row_in(const Code& code, const Byte* tiles, long long slot) {
     return Row{tiles + (slot / LANES * code.row_bytes + code.first_byte) * LANES + slot % LANES};
 }
 
+// A row's header, decoded. The cosine and the sine are of its angle to the first component.
 struct Header {
     int list;  // the number of the row's centroid
     float gain, length, cosine, sine;
@@ -81,7 +83,8 @@ __device__ inline float decode(const Code& code, Row row, const Header& header, 
     for (int first = 0; first < width; first += 8) {
         Eight values = centroid[first / 8];
         if (first < n_coded) {
-            // The 1 ends as the highest bit, which finds the levels of a field's size.
+            // The leading 1 is shifted to the top of an index, and so selects the levels for the
+            // field's width.
             unsigned indices[8] = {1, 1, 1, 1, 1, 1, 1, 1};
             int bit = n_coded + first;
             for (int plane = 0; plane < n_planes; plane++) {
