@@ -14,10 +14,16 @@ from .._io.refusal import Refusal, escaped
 from .._signals import instead_of_dying
 from . import flags
 
+# These options are gathered into one `Source`, which a command gets as its argument `source`.
 _OF_THE_SOURCE = "key", "exclude", "header", "id_column", "tags", "transpose"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, or by default `sys.argv`, and return its exit status.
+
+    The options are passed by name to `run` in the module `<command>_command`. An expected error
+    becomes one line on standard error and the status 1. An interruption gives 130.
+    """
     arguments = sys.argv[1:] if argv is None else argv
     options = vars(_parser().parse_args(arguments))
     if "report" in options:
@@ -48,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _tell(message: str) -> None:
-    """Write a message on standard error, as one line that a terminal will not obey."""
+    """Write a message on standard error as one line, with its control characters escaped."""
     print("arraypca:", escaped(" ".join(message.splitlines())), file=sys.stderr)
 
 
@@ -58,27 +64,34 @@ def _show_warning(message: Warning | str, *_origin: Any, **_destination: Any) ->
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose errors point to `--help`, and do not print the whole usage."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {escaped(message)}\nSee `{self.prog} --help`.\n")
 
 
 def _path(text: str) -> Path:
+    """Read an argument as a path, in which `~` stands for the home folder."""
     return Path(text).expanduser()
 
 
 class _Version(argparse.Action):
+    """The action of `--version`, which looks the version up only when it is asked for."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
         print("arraypca", import_module("importlib.metadata").version("arraypca"))
         parser.exit()
 
 
 def _result(text: str) -> Path:
+    """Read the path of a result, and refuse a suffix whose format cannot be written."""
     if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ".csv", ".xlsx", ""):
         raise argparse.ArgumentTypeError(f"{text!r} must end in .npy, .parquet, .csv or .xlsx")
     return _path(text)
 
 
 def _rank(text: str) -> int | float:
+    """Read `--components`: a positive count, or a share of the variance between 0 and 1."""
     if text.isdigit() and int(text) > 0:
         return int(text)
     with suppress(ValueError):
@@ -88,10 +101,13 @@ def _rank(text: str) -> int | float:
 
 
 def _sizes(text: str) -> list[int]:
+    """Read sizes in bytes, with commas between them."""
     return [int(part) for part in text.split(",")]
 
 
+# These options choose which matrix, or which columns, to read from a file.
 _CHOOSING = "--key", "--exclude", "--header"
+# The arguments that several commands take, each with its keywords for `add_argument`.
 _SHARED: dict[str, dict[str, Any]] = {
     "model": {"type": _path, "metavar": "M.safetensors", "help": "a saved model"},
     "inputs": {
@@ -140,6 +156,7 @@ _SHARED: dict[str, dict[str, Any]] = {
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Build the parser of all the commands and their options."""
     parser = _Parser(prog="arraypca", description="Fast PCA that checks its own accuracy.")
     parser.add_argument(
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
@@ -147,6 +164,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, about: str, *shared: str) -> argparse.ArgumentParser:
+        """Add a command with these `shared` arguments, which are keys of `_SHARED`."""
         added = commands.add_parser(name, help=about, description=about)
         for option in shared:
             added.add_argument(*option.split(), **_SHARED[option])
@@ -158,71 +176,73 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "Show the libraries, the BLAS and the devices that are found.")
     command("compile", "Compile the loops now, as when an image is built, so that no call waits.")
 
-    files = *_CHOOSING, "--device", "--force", "--json"
-    fit = command(
+    file_options = *_CHOOSING, "--device", "--force", "--json"
+    add_to_fit = command(
         "fit",
         "Fit a PCA, and write its scores, the model and a report.",
         "inputs",
         "--id-column",
         "--keep",
         "--outliers",
-        *files,
+        *file_options,
     ).add_argument
-    fit("--transpose", action="store_true", help="take each column for a sample, as for genes")
-    fit("--log", action="store_true", help="fit log(1 + x), as for counts")
-    fit(
+    add_to_fit(
+        "--transpose", action="store_true", help="take each column for a sample, as for genes"
+    )
+    add_to_fit("--log", action="store_true", help="fit log(1 + x), as for counts")
+    add_to_fit(
         "--components",
         type=_rank,
         metavar="K",
         help="a count, or a share of the variance such as 0.95 (default: up to 50)",
     )
-    fit("--standardize", action="store_true", help="give every column the same weight")
-    fit("--whiten", action="store_true", help="scale the scores to unit variance")
-    fit(
+    add_to_fit("--standardize", action="store_true", help="give every column the same weight")
+    add_to_fit("--whiten", action="store_true", help="scale the scores to unit variance")
+    add_to_fit(
         "--missing",
         choices=["error", "impute"],
         default="error",
         help="what to do about empty cells (default: error)",
     )
-    fit(
+    add_to_fit(
         "-o",
         "--output",
         type=_result,
         metavar="SCORES",
         help="as .npy, or as .parquet, .csv or .xlsx with the ids",
     )
-    fit("--model", type=_path, metavar="M.safetensors", help="the model to write")
-    fit("--report", type=_path, metavar="R.html", help="a page of tables and plots to write")
-    fit("--color", metavar="COLUMN", help="colour the report's points by this column")
-    fit(
+    add_to_fit("--model", type=_path, metavar="M.safetensors", help="the model to write")
+    add_to_fit("--report", type=_path, metavar="R.html", help="a page of tables and plots to write")
+    add_to_fit("--color", metavar="COLUMN", help="colour the report's points by this column")
+    add_to_fit(
         "--samples",
         type=_path,
         metavar="SHEET",
         help="a table of ids with the columns for --color and --keep",
     )
-    fit(
+    add_to_fit(
         "--loadings",
         type=_result,
         metavar="FILE",
         help="each column's weight in each component, as .csv, .xlsx, .parquet or .npy",
     )
 
-    measuring = "--metric", "--dtype", "--queries", *files
+    recall_options = "--metric", "--dtype", "--queries", *file_options
     compress = command(
         "compress",
         "Compress rows, and measure the recall.",
         "inputs",
         "-o --output",
         "--id-column",
-        *measuring,
+        *recall_options,
     )
     compress.add_argument(
         "--model", type=_path, required=True, metavar="M.safetensors", help="the model to write"
     )
-    size = compress.add_mutually_exclusive_group(required=True).add_argument
-    size("--bytes", type=int, metavar="N", dest="n_bytes", help="packed codes of N bytes a row")
-    size("--components", type=int, metavar="K", help="plain vectors of K columns")
-    size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
+    add_size = compress.add_mutually_exclusive_group(required=True).add_argument
+    add_size("--bytes", type=int, metavar="N", dest="n_bytes", help="packed codes of N bytes a row")
+    add_size("--components", type=int, metavar="K", help="plain vectors of K columns")
+    add_size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
 
     command(
         "apply",
@@ -233,12 +253,12 @@ def _parser() -> argparse.ArgumentParser:
         "--id-column",
         "--keep",
         "--outliers",
-        *files,
+        *file_options,
     )
-    evaluate = command(
-        "evaluate", "Tabulate recall against bytes.", "inputs", "--id-column", "-k", *measuring
+    add_to_evaluate = command(
+        "evaluate", "Tabulate recall against bytes.", "inputs", "--id-column", "-k", *recall_options
     ).add_argument
-    evaluate(
+    add_to_evaluate(
         "--bytes",
         type=_sizes,
         nargs="+",
@@ -247,7 +267,7 @@ def _parser() -> argparse.ArgumentParser:
         dest="sizes",
         help="the sizes to try",
     )
-    evaluate("--plot", type=_path, metavar="FILE.png", help="draw the table too")
+    add_to_evaluate("--plot", type=_path, metavar="FILE.png", help="draw the table too")
 
     index = command(
         "index",
@@ -256,7 +276,7 @@ def _parser() -> argparse.ArgumentParser:
         "--id-column",
         "--metric",
         "--queries",
-        *files,
+        *file_options,
     )
     index.add_argument(
         "-o",
@@ -274,11 +294,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="A,B",
         help="columns to store with the rows, for `search --where`",
     )
-    size = index.add_mutually_exclusive_group(required=True).add_argument
-    size("--bytes", type=int, metavar="N", dest="n_bytes", help="codes of N bytes a row")
-    size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
+    add_size = index.add_mutually_exclusive_group(required=True).add_argument
+    add_size("--bytes", type=int, metavar="N", dest="n_bytes", help="codes of N bytes a row")
+    add_size("--recall", type=float, metavar="R", help="the smallest codes with a recall@10 of R")
 
-    search = command(
+    add_to_search = command(
         "search",
         "Find each query's neighbours in an index.",
         "-k",
@@ -286,17 +306,17 @@ def _parser() -> argparse.ArgumentParser:
         "--device",
         "--json",
     ).add_argument
-    search("index", type=_path, metavar="INDEX.safetensors", help="from `arraypca index`")
-    search("queries", metavar="QUERIES", help="a file of rows like those of the index")
-    search("--id-column", metavar="NAME", help="the column that holds each query's own id")
-    search(
+    add_to_search("index", type=_path, metavar="INDEX.safetensors", help="from `arraypca index`")
+    add_to_search("queries", metavar="QUERIES", help="a file of rows like those of the index")
+    add_to_search("--id-column", metavar="NAME", help="the column that holds each query's own id")
+    add_to_search(
         "--probe",
         type=float,
         default=1.0,
         metavar="SHARE",
         help="of the lists to scan (default: 1)",
     )
-    search(
+    add_to_search(
         "--where",
         type=flags.condition,
         action="append",
@@ -304,8 +324,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="A=VALUE",
         help="only rows whose tag A has this value. Repeat it for other values, or other tags",
     )
-    search("--rerank", nargs="+", metavar="IN", help="the original rows, for exact scores")
-    search(
+    add_to_search("--rerank", nargs="+", metavar="IN", help="the original rows, for exact scores")
+    add_to_search(
         "--shortlist",
         type=int,
         metavar="N",

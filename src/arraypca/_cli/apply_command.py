@@ -1,4 +1,4 @@
-"""`arraypca apply`."""
+"""`arraypca apply` transforms or encodes more rows with a saved model."""
 
 import math
 from pathlib import Path
@@ -29,6 +29,7 @@ from .results import (
 )
 from .source import Source
 
+# These limit the sample on which the new rows' reconstruction error is measured.
 _SAMPLED_ROWS = 2000
 _SAMPLED_CELLS = 2**23
 
@@ -45,6 +46,11 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
+    """Transform the `inputs` with a saved PCA, compressor or index, and write the result.
+
+    The arguments are the command's options. A warning is printed if the model fits these rows much
+    worse than it did its own.
+    """
     loaded = load(model)
     fitted = (loaded.compressor if isinstance(loaded, Index) else loaded).set_params(device=device)
     if isinstance(fitted, Compressor):
@@ -89,7 +95,11 @@ def run(
 
 
 def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:
-    """Compare how much the model misses of a sample of these rows, and of those of its fit."""
+    """Compare the model's reconstruction error on a sample of `rows` with that on its own rows.
+
+    `result` is the model's output for `rows`. Returns both errors as facts for `--json`, with
+    "worse" true if the new one deserves a warning. Returns no facts if they cannot be compared.
+    """
     if not len(rows):
         return {}
     if isinstance(fitted, Compressor):

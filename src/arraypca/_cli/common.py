@@ -1,4 +1,4 @@
-"""What the commands that read and write files share."""
+"""Check outputs and print results, for the commands that read and write files."""
 
 import json
 import sys
@@ -13,7 +13,11 @@ from .._io.writing.drafts import refuse_inputs, refuse_protected
 
 
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
-    """Before any long work."""
+    """Raise an error for an output that must not or cannot be written, before any long work.
+
+    That is one that is named twice, is an input, has no folder, is protected, or exists without
+    `force`.
+    """
     inputs = list(inputs)
     for twice in (a for a, b in combinations(outputs, 2) if a.resolve() == b.resolve()):
         raise ValueError(f"Two outputs are {str(twice)!r}. Give each a name of its own.")
@@ -27,7 +31,10 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
 
 
 def refuse_other_than_model(path: Path) -> None:
-    """Even `--force` does not put a model in the place of data, as when its name was forgotten."""
+    """Raise an error if `path` is a file with contents that are not a model or an index.
+
+    Even `--force` does not put a model in the place of data, as when its name was forgotten.
+    """
     if path.is_file() and path.stat().st_size and not archive.may_be_model(path):
         raise ValueError(
             f"The output {str(path)!r} exists and is not a model or an index, so it is not "
@@ -36,7 +43,10 @@ def refuse_other_than_model(path: Path) -> None:
 
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
-    """What was read and what was left out, as facts and as a line."""
+    """Describe which data was read from the files and which was left out.
+
+    Returns the facts for `--json`, and the line of text that starts with "Read".
+    """
     return {
         "key": rows.key,
         "id_column": rows.id_column,
@@ -45,6 +55,7 @@ def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
 
 
 def show(facts: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    """Print a command's result: the `facts` as JSON if `as_json`, and otherwise the `lines`."""
     print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
 
 
@@ -54,9 +65,13 @@ def warn(message: str) -> None:
 
 
 def printable(value: Any) -> str:
-    """As it is, or quoted if a terminal would obey or hide some of it."""
+    """Give a value as text that is safe to print on a terminal.
+
+    Text that is empty, has spaces at an end or has unprintable characters is quoted and escaped.
+    """
     return text if (text := str(value)).isprintable() and text == text.strip() != "" else repr(text)
 
 
 def size(n_bytes: int) -> str:
+    """Format a number of bytes for people: in MB from 0.1 MB up, and otherwise in bytes."""
     return f"{n_bytes / 1e6:,.2f} MB" if n_bytes >= 1e5 else f"{n_bytes:,} bytes"

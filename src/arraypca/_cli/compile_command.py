@@ -1,4 +1,4 @@
-"""`arraypca compile`."""
+"""`arraypca compile` compiles numba's loops ahead of time, so that no later call waits."""
 
 import time
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def run() -> None:
 
 @contextmanager
 def _explaining_failure(folder: Path) -> Iterator[None]:
-    """Add the folder and the fix to an OSError."""
+    """Reword an OSError from within the context, to name the cache's folder and the fix."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`arraypca compress`."""
+"""`arraypca compress` compresses some files' rows, and measures the recall of their codes."""
 
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,10 @@ def run(
     json: bool,
     **reading: Any,
 ) -> None:
+    """Fit a compressor, write the codes and the model, and print their sizes and the recall.
+
+    One of `n_bytes`, `components` and `recall` sets the size. `reading` has `Trial`'s arguments.
+    """
     if n_bytes is not None and dtype is not None:
         raise ValueError("--dtype is for plain vectors. Leave it out, or use --components.")
     refuse_codes_for_people(output)

@@ -1,4 +1,4 @@
-"""`arraypca demo`: time and error, beside scikit-learn's."""
+"""`arraypca demo` shows the time and the error of a fit, beside scikit-learn's."""
 
 import warnings
 from pathlib import Path
@@ -19,6 +19,7 @@ _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 
 def run(file: Path | None, components: int | None, source: Source) -> None:
+    """Compare arraypca with scikit-learn on the user's `file`, or else on two built-in examples."""
     if file is not None:
         rows = source.open(str(file))
         if rows.key:
@@ -31,13 +32,20 @@ def run(file: Path | None, components: int | None, source: Source) -> None:
 
 
 def _in_memory(rows: FileMatrix) -> HostArray:
-    """scikit-learn needs it in memory, and so the times leave out the disk."""
+    """Read all the rows into an array, or raise MemoryError unless three copies would fit.
+
+    scikit-learn needs the rows in memory, and so the times leave out the disk.
+    """
     if not memory.fits(3 * rows.shape[0] * rows.shape[1] * Space.of(rows[:0]).host_dtype.itemsize):
         raise MemoryError(f"{rows} is too large to compare in memory. Pass a part of it.")
     return rows[:]
 
 
 def _compare(title: str, X: HostArray, components: int | None) -> None:
+    """Fit X with arraypca and with scikit-learn, and print each one's solver, time and error.
+
+    arraypca is timed on a GPU too, if there is one.
+    """
     k = max(min(min(X.shape) // 6, 256), 1) if components is None else components
     if k < 1:
         raise ValueError(f"--components must be at least 1, not {k}.")
@@ -47,6 +55,7 @@ def _compare(title: str, X: HostArray, components: int | None) -> None:
     exact = exact_variances(X)
 
     def report(name: str, model: Any, seconds: float) -> None:
+        """Print the table's line for one fitted model."""
         solver = getattr(model, "svd_solver_", None) or getattr(model, "_fit_svd_solver", "auto")
         error = worst_error(HOST.put(model.explained_variance_), exact)
         print(_ROW.format(name, solver, f"{seconds * 1e3:,.1f} ms", f"{error:.1e}"), flush=True)

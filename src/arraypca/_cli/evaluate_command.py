@@ -1,4 +1,4 @@
-"""`arraypca evaluate`: recall against bytes, for our codes and for the usual others."""
+"""`arraypca evaluate` tabulates recall against bytes, for our codes and for the usual others."""
 
 import sys
 import time
@@ -22,8 +22,10 @@ from .._search.index import Index
 from .common import check_outputs, origin, show
 from .trial import Trial
 
-_RATIOS = (96, 48, 24, 12, 6)  # to float32
-_MOST_TIMED, _TIMING_SECONDS = 21, 0.5
+_RATIOS = (96, 48, 24, 12, 6)  # By default, the codes are so many times smaller than float32.
+# Single queries are timed until there have been so many, or they have taken so long in all.
+_MOST_TIMED = 21
+_TIMING_SECONDS = 0.5
 
 # Truncation and the quantiser that follows it share a colour. Our own codes take the first two.
 _STYLES = {
@@ -38,6 +40,7 @@ _STYLES = {
 }
 
 _Row = dict[str, Any]
+"""One row of the table: a code's name, bytes, ratio, two recalls and seconds for one query."""
 
 
 def run(
@@ -49,13 +52,22 @@ def run(
     json: bool,
     **reading: Any,
 ) -> None:
-    trial, k = Trial(**reading), arguments.count("-k", reading["k"], least=1)
+    """Print a table of the recall of each kind of code at several sizes, and plot it if asked.
+
+    `sizes` has a list of byte counts for each value of `--bytes`. `dtype` is the type of the plain
+    vectors, and `reading` has `Trial`'s arguments.
+    """
+    trial = Trial(**reading)
+    k = arguments.count("-k", reading["k"], least=1)
     check_outputs([plot] if plot else [], trial.paths, force)
     figure = _figure(plot) if plot else None
-    (n, p), fewest = trial.rows.shape, fewest_bytes(trial.metric)
+    n_rows, n_columns = trial.rows.shape
+    fewest = fewest_bytes(trial.metric)
     chosen = {arguments.count("--bytes", size, fewest) for some in sizes or () for size in some}
     steps = _steps(
-        trial, sorted(chosen or {max(4 * p // ratio, fewest) for ratio in _RATIOS}), dtype or "int8"
+        trial,
+        sorted(chosen or {max(4 * n_columns // ratio, fewest) for ratio in _RATIOS}),
+        dtype or "int8",
     )
 
     # Each line is printed as soon as it is known. Beside JSON, they go to standard error.
@@ -63,8 +75,12 @@ def run(
         tqdm.write(line, file=(stream := sys.stderr if json else sys.stdout))
         stream.flush()
 
-    title = f"{n:,} rows of {p:,}, {trial.metric}, {trial.n_queries:,} queries left out of the fit"
-    (facts, read), table = origin(trial.rows), list[_Row]()
+    title = (
+        f"{n_rows:,} rows of {n_columns:,}, {trial.metric}, "
+        f"{trial.n_queries:,} queries left out of the fit"
+    )
+    facts, read = origin(trial.rows)
+    table = list[_Row]()
     say(f"{read}\n{title}")
     say(f"code{'bytes':>23}  smaller{f'recall@{k}':>12}  reranked   one query")
     for step in tqdm(steps, unit=" codes", leave=False, disable=None):
@@ -79,39 +95,46 @@ def run(
         with atomically(plot) as (draft,):
             figure.savefig(draft, format=plot.suffix[1:].lower(), dpi=150)
     if json:
-        facts |= {"rows": n, "columns": p, "metric": trial.metric, "k": trial.truth.k}
+        facts |= {"rows": n_rows, "columns": n_columns, "metric": trial.metric, "k": trial.truth.k}
         show(facts | {"results": table}, (), json)
 
 
 def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row]]:
-    """A function for each row of the table."""
-    n, p = trial.rows.shape
+    """List a function for each row of the table, which measures one code when it is called.
+
+    The codes are packed ones, plain vectors of `dtype`, int8 and sign bits, each at about these
+    `sizes` in bytes. The last two are also measured with all the columns.
+    """
+    n_rows, n_columns = trial.rows.shape
 
     def widths(bits_a_column: int, most: int) -> set[int]:
+        """Give the number of columns that fits each size, from 1 up to `most`."""
         return {min(max(8 * size // bits_a_column, 1), most) for size in sizes}
 
     def int8(width: int) -> _Row:
         return _other(trial, baselines.scalar_int8(width, trial.fitted_rows, trial.metric))
 
     def sign_bits(width: int) -> _Row:
-        return _other(trial, baselines.sign_bits(width, p))
+        return _other(trial, baselines.sign_bits(width, n_columns))
 
-    plain_widths = widths(8 * np.dtype(dtype).itemsize, min(p, n // 2))
+    plain_widths = widths(8 * np.dtype(dtype).itemsize, min(n_columns, n_rows // 2))
     return [
         *(partial(_packed, trial, size) for size in sizes),
         *(partial(_plain, trial, width, dtype) for width in sorted(plain_widths)),
-        *(partial(int8, width) for width in sorted(widths(8, p) | {p})),
-        *(partial(sign_bits, width) for width in sorted(widths(1, p) | {p})),
+        *(partial(int8, width) for width in sorted(widths(8, n_columns) | {n_columns})),
+        *(partial(sign_bits, width) for width in sorted(widths(1, n_columns) | {n_columns})),
     ]
 
 
 def _packed(trial: Trial, size: int) -> _Row:
+    """Measure an index of packed codes of `size` bytes, and give its row of the table."""
     index = Index(compressor := trial.fit(n_bytes=size))
     index.add(trial.rows)
     return _ours(trial, "packed", compressor.code_size_, partial(trial.search_index, index))
 
 
 def _plain(trial: Trial, width: int, dtype: str) -> _Row:
+    """Measure plain vectors of `width` components in `dtype`, and give their row of the table."""
     compressor = trial.fit(n_components=width, dtype=dtype)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         search = partial(
@@ -123,7 +146,13 @@ def _plain(trial: Trial, width: int, dtype: str) -> _Row:
 def _ours(
     trial: Trial, name: str, size: int, search: Callable[[HostArray, bool], HostArray]
 ) -> _Row:
-    row, seconds = _row(trial, name, size, search(trial.truth.queries, True)), list[float]()
+    """Give the table's row for one of our codes, with its recalls and the median time of a query.
+
+    `size` is a code's bytes. `search(queries, reranked)` gives the numbers of the rows that it
+    finds, and with `reranked` a short list that is long enough to rerank.
+    """
+    row = _row(trial, name, size, search(trial.truth.queries, True))
+    seconds = list[float]()
     for query in trial.truth.queries[:_MOST_TIMED]:
         if sum(seconds) < _TIMING_SECONDS:
             start = time.perf_counter()
@@ -133,11 +162,18 @@ def _ours(
 
 
 def _other(trial: Trial, baseline: Baseline) -> _Row:
-    """Its speed would be that of another library, so it has none."""
+    """Give the table's row for another library's method, with its recalls.
+
+    The row has no time, since the speed would be that of the other library.
+    """
     return _row(trial, baseline.name, baseline.n_bytes, trial.short_list(baseline))
 
 
 def _row(trial: Trial, name: str, size: int, found: HostArray) -> _Row:
+    """Make a row of the table, with no time yet, for a code of `size` bytes.
+
+    `found` has each query's short list of row numbers, from which both recalls are measured.
+    """
     recall, reranked = trial.truth.recalls(found)
     ratio = trial.rows.shape[1] * trial.rows.dtype.itemsize / size
     row = {"code": name, "bytes": size, "ratio": ratio, "recall": recall, "reranked": reranked}
@@ -145,6 +181,7 @@ def _row(trial: Trial, name: str, size: int, found: HostArray) -> _Row:
 
 
 def _figure(path: Path) -> Any:
+    """Make an empty figure for `--plot`, or raise an error if it could not be saved as `path`."""
     figure = extra("matplotlib.figure", "plot", "--plot").Figure((10, 4.8), layout="constrained")
     if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{str(path)!r} does not end in .png, .svg, .pdf or the like.")
@@ -152,6 +189,7 @@ def _figure(path: Path) -> Any:
 
 
 def _draw(figure: Any, table: list[_Row], title: str, k: int) -> None:
+    """Plot the table's recall against bytes in two panels: from the codes alone, and reranked."""
     ticker = extra("matplotlib.ticker", "plot", "--plot")
     codes = dict.fromkeys(row["code"] for row in table)
     panels = {"recall": "From the codes alone", "reranked": "Reranked from the original rows"}

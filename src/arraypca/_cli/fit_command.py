@@ -1,4 +1,4 @@
-"""`arraypca fit`."""
+"""`arraypca fit` fits a PCA to some files, and writes its scores, the model and a report."""
 
 from functools import partial
 from pathlib import Path
@@ -25,9 +25,10 @@ from .remembering import remember_reading
 from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
 from .source import Source
 
-_USUAL_COMPONENTS, _SHOWN_COMPONENTS = 50, 10
+_USUAL_COMPONENTS = 50
+_SHOWN_COMPONENTS = 10
 _SHOWN_EMPTY_ROWS = 20
-_COPIES_TO_IMPUTE = 7
+_COPIES_TO_IMPUTE = 7  # Imputing is refused unless so many float64 copies of the table would fit.
 
 
 def run(
@@ -52,6 +53,11 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
+    """Fit a PCA to the `inputs`, write the outputs that were asked for, and print a summary.
+
+    The arguments are the command's options. The outputs are checked before the fit, and none is put
+    in place until all have been written.
+    """
     outputs = _Outputs(output, loadings, model, report)
     _check_options(outputs, keep, color, samples, outliers)
     labels = Labels(keep if color is None else [*keep, color], source, samples)
@@ -90,7 +96,7 @@ def run(
 
 
 class _Outputs(NamedTuple):
-    """The files that were asked for."""
+    """The paths of the files to write. Each is None if that file was not asked for."""
 
     scores: Path | None
     loadings: Path | None
@@ -139,7 +145,10 @@ def _rank(components: int | float | None, rows: FileMatrix) -> int | float:
 
 
 def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
-    """Fit the rows. Returns how many cells each column had imputed, and the rows with no cell."""
+    """Fit `pca` to the rows, or with `log` to log(1 + x), and report on their missing cells.
+
+    Returns how many cells were imputed in each column, and the numbers of the rows with no cell.
+    """
     fit = partial(fit_logged, pca) if log else pca.fit
     if pca.missing == "error":
         try:
@@ -164,7 +173,12 @@ def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
 def _described(
     pca: PCA, rows: FileMatrix, holes: HostArray, empty_rows: HostArray
 ) -> tuple[dict[str, Any], list[str]]:
-    (facts, read), shares = origin(rows), pca.explained_variance_ratio_.astype(float)
+    """Summarize a fit, as facts for `--json` and as lines of text.
+
+    `holes` and `empty_rows` are the results of `_fit`.
+    """
+    facts, read = origin(rows)
+    shares = pca.explained_variance_ratio_.astype(float)
     has_labels = len(empty_rows) and rows.ids is not None
     empty_labels = (np.asarray(rows.ids)[empty_rows] if has_labels else empty_rows).tolist()
     facts |= {

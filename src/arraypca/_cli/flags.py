@@ -1,4 +1,4 @@
-"""Options that name columns and rows: how they are read, and how errors suggest them."""
+"""Parse the options that name columns and rows, and write options as a shell would need them."""
 
 import argparse
 import csv
@@ -10,7 +10,7 @@ from .._io.refusal import Option, escaped
 
 
 def name_list(text: str) -> list[str]:
-    """Read names with commas between them. One that has a comma is in quotes."""
+    """Read a list of names with commas between them. A name that has a comma must be in quotes."""
     return next(csv.reader([text])) or [""]
 
 
@@ -21,7 +21,7 @@ def names(text: str) -> str | list[str]:
 
 
 def condition(text: str) -> tuple[str, str]:
-    """Read a tag's name and a value, which may itself hold an equals sign."""
+    """Split `--where`'s `name=value` into a tag's name and a value, which may hold an `=` too."""
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} must be a tag and a value, as in tenant=acme")
@@ -29,7 +29,7 @@ def condition(text: str) -> tuple[str, str]:
 
 
 def header(text: str) -> int | str | None:
-    """Read the number of a row, "none" or "auto"."""
+    """Read `--header` as a row's number, as "auto", or as None for "none"."""
     if text.isdecimal():
         return int(text)
     if text.lower() not in ("none", "auto"):
@@ -38,20 +38,21 @@ def header(text: str) -> int | str | None:
 
 
 def spelt(option: Option) -> str:
-    """Write an option so that it can be pasted into a shell."""
+    """Write an option that an error suggests as a flag and its value, quoted for a shell."""
     if option.name == "header":
         return f"--header {str(option.value).lower()}"
     line = io.StringIO()
     csv.writer(line).writerow([option.value] if isinstance(option.value, str) else option.value)
     value = line.getvalue().removesuffix("\r\n")
-    if option.name == "id_column":  # which is one name, and so is not read as a line of CSV
+    if option.name == "id_column":  # This is one name, and so is not read as a line of CSV.
         value = str(option.value)
-    joint = "=" if value.startswith("-") else " "  # which would be taken for the next option
-    return f"--{option.name.replace('_', '-')}{joint}{_quoted(value)}"
+    # After a space, a value that starts with a dash would be taken for the next option.
+    separator = "=" if value.startswith("-") else " "
+    return f"--{option.name.replace('_', '-')}{separator}{_quoted(value)}"
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """Write a command so that it can be pasted into a shell."""
+    """Write the `arraypca` command with these arguments, so that it can be pasted into a shell."""
     return " ".join(["arraypca", *map(_quoted, arguments)])
 
 
@@ -65,4 +66,5 @@ def _quoted(text: str) -> str:
 
 
 def _as_bytes(letter: str) -> str:
+    """Spell an unprintable character as escapes of its UTF-8 bytes. Keep a printable one."""
     return letter if letter.isprintable() else "".join(f"\\x{byte:02x}" for byte in letter.encode())

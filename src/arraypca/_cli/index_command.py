@@ -1,4 +1,4 @@
-"""`arraypca index`."""
+"""`arraypca index` builds and saves an index of some files' rows, with their ids and tags."""
 
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,10 @@ def run(
     json: bool,
     **reading: Any,
 ) -> None:
+    """Fit a compressor, save an index of all the rows, and print its size and its recall.
+
+    Either `n_bytes` or `recall` sets the size of a code. `reading` has `Trial`'s arguments.
+    """
     trial = Trial(**reading)
     check_outputs([output], trial.paths, force)
     refuse_other_than_model(output)

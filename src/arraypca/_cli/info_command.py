@@ -1,4 +1,4 @@
-"""`arraypca info`."""
+"""`arraypca info` shows the libraries and the hardware that are found."""
 
 from .._backend.cpu import blas
 from .._backend.machine import describe

@@ -15,7 +15,7 @@ from .source import Source
 
 
 class Labels:
-    """Finds some named columns. Those that a sheet has come from there."""
+    """Finds the columns that label the rows: in the sheet `samples`, or else in the rows' files."""
 
     def __init__(self, names: Sequence[str], source: Source, samples: Path | None = None) -> None:
         names = list(dict.fromkeys(names))
@@ -35,10 +35,10 @@ class Labels:
         repeated = [name for name in of_sheet if name not in parts_of(source.key)]
         unfitted = [*source.exclude_if_present, *([] if source.transpose else repeated)]
         self.source = replace(source, labels=self._own, exclude_if_present=unfitted)
-        """How to open the rows, so that these columns are set aside."""
+        """The source with which to open the rows, so that the labels are not taken for data."""
 
     def read(self, rows: FileMatrix) -> dict[str, SideColumn]:
-        """Give each column under its name, lined up with rows that were opened by `source`."""
+        """Read each label column, under its name, for `rows` that `self.source` has opened."""
         columns = {name: rows.side_column(name) for name in self._own}
         if self._sheet is None:
             return columns
@@ -59,12 +59,12 @@ class Labels:
 def kept(
     columns: dict[str, SideColumn], names: Sequence[str], rows: FileMatrix
 ) -> list[SideColumn]:
-    """Select the columns to copy to the scores, where the ids are in any case."""
+    """Select the `columns` that `--keep` names, but not the ids, which the scores have anyway."""
     return [columns[name] for name in dict.fromkeys(names) if name != rows.id_column]
 
 
 def as_colour(column: SideColumn) -> SideColumn:
-    """Take NA for a blank among text too, since R writes a missing group so."""
+    """Give the column with the text "NA" marked as blank, since R writes a missing group so."""
     if not column.is_text:
         return column
     is_blank = column.is_blank | (column.values == "NA")

@@ -16,7 +16,10 @@ _ROWS_PER_COMPONENT = 10
 
 
 def model_for_outliers(pca: PCA) -> PCA:
-    """Cut a copy of the model to the few components by which rows are judged."""
+    """Give a copy of the model with only the few leading components by which rows are judged.
+
+    A model that has no more than those is returned itself.
+    """
     width = pca.n_features_in_
     allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
     count = max(allowed, 1)
@@ -33,7 +36,7 @@ def model_for_outliers(pca: PCA) -> PCA:
 
 
 class Outliers(NamedTuple):
-    """The verdict on each row."""
+    """Each row's distances and verdict, with a summary as facts for `--json` and as a line."""
 
     measures: dict[str, HostArray]
     """The columns t2, q and outlier."""
@@ -42,7 +45,7 @@ class Outliers(NamedTuple):
 
 
 def judge(pca: PCA, rows: FileMatrix) -> Outliers:
-    """Measure each row's distances, for `--outliers`."""
+    """Measure each row's T² and Q, and flag the rows that pass their limits, for `--outliers`."""
     leading = model_for_outliers(pca)
     table = report.outliers(leading, rows)
     count = int(table["outlier"].sum())

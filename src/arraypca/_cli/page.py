@@ -22,7 +22,7 @@ from . import page_pictures as pictures
 from .outlier_columns import model_for_outliers
 from .page_groups import colour_column
 
-_MOST_ROWS = 25  # of a table
+_MOST_ROWS = 25  # that a table on the page lists
 _MOST_NAMES = 200
 _COMPONENTS_IN_LOADINGS = 6
 _COMPONENTS_IN_PAIRS = 4
@@ -30,8 +30,9 @@ _LISTED_FOR_A_COMPONENT = 5
 _MOST_ARROWS = 10
 _NAMED_OUTLIERS = 10
 _MOST_ROWS_TO_NAME_ALL = 60
-_RULING_SHARE = 0.9
-_WIDEST_EXPLAINED = 2000  # columns, as finding a row's oddest cell takes a square matrix of them
+_RULING_SHARE = 0.9  # The page points out a column that has more than this share of the variance.
+# An outlier's oddest cell is found only among so many columns, as it takes a square matrix of them.
+_WIDEST_EXPLAINED = 2000
 
 
 def page(
@@ -41,7 +42,7 @@ def page(
     colour: SideColumn | None = None,
     command: str = "",
 ) -> str:
-    """Write the report of a model and the rows that it was fitted on.
+    """Give the HTML of the report on a model and the rows that it was fitted on.
 
     `holes` counts the missing cells of each column. `colour` has a value for each row, and
     `command` is the line that made the page, quoted for a shell.
@@ -72,7 +73,10 @@ def page(
 
 
 def _columns_section(pca: PCA, rows: FileMatrix, names: Any, holes: HostArray) -> dict[str, Any]:
-    """Gather which columns were used, left out, constant or imputed, and any that rules the fit."""
+    """Gather the template's values on which columns were used, left out, constant or imputed.
+
+    "ruler" has the name and the share of a column with nearly all the variance, if there is one.
+    """
     variances = pca._model.columns.variances
     is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
     key = [rows.key] if rows.key else []
@@ -124,7 +128,7 @@ def _scores_section(
 
 
 def _loadings_section(pca: PCA, loadings: Any) -> dict[str, Any]:
-    """Draw the heat map, and list the weights of all the columns or of the heaviest."""
+    """Gather the template's values on the loadings: a heat map, the weights and the heaviest."""
     count = _n_shown(pca, _COMPONENTS_IN_LOADINGS)
     weights = loadings.iloc[:, :count]
     return {
@@ -142,7 +146,12 @@ def _heaviest_of(weights: Any) -> Any:
 
 
 def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
-    """Judge every row, and list the farthest outliers with the name of each one's oddest column."""
+    """Judge every row, and gather the template's values on the outliers.
+
+    Those are the limits, the count, a picture, and a table of the farthest outliers, with the name
+    of each one's oddest column. "worst" has the row numbers of that table. `names` has the columns'
+    names.
+    """
     leading = model_for_outliers(pca)
     table = report.outliers(leading, rows)
     limits = np.array([table.attrs["t2_limit"], table.attrs["q_limit"] or np.inf])
@@ -170,20 +179,24 @@ def _n_shown(pca: PCA, most: int) -> int:
 
 
 def _fitted_rows(pca: PCA, rows: FileMatrix) -> HostArray:
-    """List the numbers of the rows that took part in the fit, as one with no cell does not."""
+    """List the numbers of the rows that took part in the fit: all but those with no cell."""
     if pca.n_samples_ == len(rows):
         return np.arange(len(rows))
     return np.flatnonzero(~np.isnan(rows.with_holes()[:]).all(axis=1))
 
 
 def _figure(value: float) -> str:
+    """Format a number for the page. Infinity stands for a limit that is unknown."""
     if value == np.inf:
         return "unknown, for too few rows"
     return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
 
 
 def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
-    """Find, for each of these rows, the column that is farthest from what its others predict."""
+    """Find, in each `wanted` row, the column that is farthest from what its other cells predict.
+
+    Returns a column's number for each row. A missing cell counts as a distance of 0.
+    """
     ascending, places = np.unique(wanted, return_inverse=True)
     values = in_fitted_units(pca, rows.with_holes().take(ascending)[places])
     projection = pca._projection()

@@ -1,4 +1,4 @@
-"""How much of each component the column of `--color` explains, and how much chance would."""
+"""Measure how much of each component the `--color` column explains, and how much chance would."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Explained:
 
     shares: HostArray
     by_chance: float
-    """The mean share of a column that is shuffled."""
+    """The share that the column would explain on average if it were shuffled."""
     limit: float
     """The share that an unrelated column passes one time in a hundred, if scores are Gaussian."""
 
@@ -36,7 +36,7 @@ class ColourColumn:
     n_distinct: int
     colouring: colours.Colouring
     explained: Explained | None
-    """None if the column has under two values, or would fit any scores exactly."""
+    """The shares explained. None if the column has under two values, or would fit any scores."""
 
     @property
     def is_scale(self) -> bool:
@@ -76,7 +76,10 @@ def colour_column(column: SideColumn, scores: HostArray) -> ColourColumn:
 
 
 def _are_codes(distinct: HostArray, n_rows: int) -> bool:
-    """Whether numbers name groups, as those of batches do. The page states this rule."""
+    """Tell whether a numeric column's `distinct` values name groups, as batch numbers do.
+
+    They do if they are whole numbers, and few beside the `n_rows`. The page states this rule.
+    """
     if len(distinct) > min(colours.MOST_GROUPS, n_rows / 2):
         return False
     if distinct.dtype.kind != "f":
@@ -98,9 +101,11 @@ def _along_a_line(centred: HostArray, values: HostArray) -> HostArray:
 
 
 def _explained(squares: HostArray, centred: HostArray, n_parameters: int) -> Explained | None:
-    """Turn the sums of squares that a fit with some parameters beyond the mean explains to shares.
+    """Turn each component's explained sum of `squares` into a share, to compare with chance.
 
-    For an unrelated column such a share follows a beta distribution, which is the F test's.
+    `centred` has the centred scores, and `n_parameters` counts the fit's parameters beyond the
+    mean. Returns None if there are none, or so many that any scores would fit exactly. For an
+    unrelated column such a share follows a beta distribution, which is the F test's.
     """
     n_free = len(centred) - 1
     if not 0 < n_parameters < n_free:

@@ -1,4 +1,4 @@
-"""The pictures of the report, each as the address of an image that holds its own pixels."""
+"""Draw the report's pictures. Each is returned as a `data:` URL that holds a PNG image."""
 
 import base64
 import io
@@ -46,7 +46,10 @@ def scree(pca: PCA) -> str:
 
 
 def pairs(cloud: Cloud) -> dict[str, str]:
-    """Draw each pair of components, or a lone one against the rows' order, under a description."""
+    """Draw a scatter plot of each pair of components, and give the pictures by their captions.
+
+    A lone component is drawn against the rows' order.
+    """
     if len(cloud.titles) == 1:
         places = np.column_stack([np.arange(len(cloud.scores)), cloud.scores])
         cloud = Cloud(places, ["Row", *cloud.titles], cloud.colouring, cloud.shown)
@@ -134,7 +137,10 @@ def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
 
 
 def _picture(draw: Callable[[Any], Any], height: float, width: float = _WIDTH) -> str:
-    """Call `draw` on the axes of a new figure, and give that as the address of an image."""
+    """Call `draw` on the axes of a new figure, and give the figure as a `data:` URL of a PNG.
+
+    `height` and `width` are in inches.
+    """
     figure = Figure((width, height), dpi=_DOTS_PER_INCH, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""What a saved model keeps of how its rows were read, and how `apply` reads other files alike."""
+"""Record in a saved model how its rows were read, so that `apply` can read other files alike."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +25,11 @@ def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
 
 
 def as_remembered(source: Source, model: Any) -> Source:
-    """Give a source that transposes as the fit did, and that without a key excludes as it did."""
+    """Give a copy of `source` that reads files as the model's fit read its own.
+
+    The copy transposes if the fit did. Unless `source` has a key, the copy also excludes the
+    columns that the fit excluded, where the files have them.
+    """
     remembered = vars(model)
     return replace(
         source,
@@ -37,9 +41,10 @@ def as_remembered(source: Source, model: Any) -> Source:
 def open_as_fitted(
     inputs: list[str], source: Source, model: Any, id_column: str | None
 ) -> FileMatrix:
-    """Open rows for a model, with its own matrix or columns unless the source has a key.
+    """Open the `inputs` for a model, choosing the same matrix or columns as its fit did.
 
-    The fit's `id_column` serves if the source names none and the files have it.
+    A key in `source` overrides that choice. The fit's `id_column` gives the ids if the source names
+    no such column and the files have it.
     """
     remembered = vars(model)
     names = list(remembered.get("feature_names_in_", []))
@@ -62,6 +67,7 @@ def open_as_fitted(
 def _with_ids_if_present(
     inputs: list[str], source: Source, names: list[str], id_column: str | None
 ) -> FileMatrix:
+    """Open the `inputs`, with ids from `id_column` if they have it and `source` names no other."""
     if id_column is not None and source.id_column is None:
         with suppress(ValueError):
             return replace(source, id_column=id_column).open(inputs, names)
@@ -69,7 +75,10 @@ def _with_ids_if_present(
 
 
 def _refuse_samples_in_doubt(rows: FileMatrix, outside_key: list[str]) -> None:
-    """Refuse columns that a transposed fit passed over, as they may be no samples at all."""
+    """Raise an error if a sample in `rows` is a column that a transposed fit's key left out.
+
+    `outside_key` has the names of those columns, which may be no samples at all.
+    """
     samples = set() if rows.ids is None or not outside_key else set(rows.ids)
     if doubtful := [name for name in outside_key if name in samples]:
         raise Refusal(

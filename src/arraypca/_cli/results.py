@@ -1,4 +1,4 @@
-"""Write a model's rows in the format that the output's suffix names."""
+"""Check and write the commands' results, in the format that the output's suffix names."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ from .common import warn
 
 
 def holds_ids(path: Path) -> bool:
-    """Whether an output of this name is a table, which has a column for the ids."""
+    """Tell whether an output of this name is a table, which has a column for the ids."""
     return path.suffix.lower() in tables.FORMATS
 
 
@@ -43,7 +43,10 @@ def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
 
 
 def check_format(path: Path, n_rows: int) -> None:
-    """Check that so many rows can be written. `--force` replaces only a file of their format."""
+    """Raise an error unless `n_rows` rows can be written to `path`, in the format of its suffix.
+
+    Even `--force` replaces only a file of that format.
+    """
     if not holds_ids(path):
         if path.resolve().suffix.lower() != ".npy":
             refuse_other_formats(path)
@@ -67,7 +70,7 @@ def check_columns_to_add(path: Path | None, keep: Sequence[str], outliers: bool)
 
 
 def refuse_codes_for_people(path: Path) -> None:
-    """Refuse to write codes in a format that is meant to be read."""
+    """Raise an error if `path` names a CSV or Excel file, which is no format for codes."""
     if (name := _format_of(path)) in ("CSV", "Excel"):
         raise ValueError(f"{name} is for a PCA's scores. End the output in .npy or .parquet.")
 
@@ -81,9 +84,11 @@ def result_file(
     labels: Sequence[SideColumn] = (),
     measures: Mapping[str, HostArray] | None = None,
 ) -> Iterator[Path]:
-    """Say where to write a model's result for `rows` as .npy, so that it becomes `path`'s draft.
+    """Give a path at which the caller is to write a model's result for `rows`, as .npy.
 
-    In a table, the `labels` come before the result, and the `measures` after it.
+    `draft` is the temporary file that will become the output `path`. If that is .npy, the draft
+    itself is given. If it is a table, a scratch file is given, and is converted into the draft when
+    the context ends. In a table, the `labels` come before the result, and the `measures` after it.
     """
     if not holds_ids(path):
         yield draft
@@ -100,7 +105,10 @@ def result_file(
 
 
 def write_loadings(path: Path, draft: Path, pca: PCA) -> None:
-    """Write `path`'s draft, with a row for each feature and a column for each component."""
+    """Write the loadings to `draft`, in the format that the output `path` names.
+
+    They have a row for each feature and a column for each component.
+    """
     loadings = pca.components_.T
     if not holds_ids(path):
         with draft.open("wb") as file:
@@ -112,7 +120,7 @@ def write_loadings(path: Path, draft: Path, pca: PCA) -> None:
 
 
 def _write_table(path: Path, draft: Path, table: Table) -> None:
-    """Write the draft of a table, in the format that `path` names."""
+    """Write a table to `draft`, in the format that the output `path` names."""
     if _format_of(path) == "Parquet":
         tables.write_parquet(draft, table)
     elif _format_of(path) == "Excel":
@@ -126,4 +134,5 @@ def _write_table(path: Path, draft: Path, table: Table) -> None:
 
 
 def _format_of(path: Path) -> str | None:
+    """Give "Parquet", "CSV" or "Excel" for a table's suffix, and None for any other."""
     return tables.FORMATS.get(path.suffix.lower())

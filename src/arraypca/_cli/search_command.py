@@ -1,4 +1,4 @@
-"""`arraypca search`."""
+"""`arraypca search` finds each query's neighbours in a saved index."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,6 +31,10 @@ def run(
     device: str | None,
     json: bool,
 ) -> None:
+    """Search a saved index for the rows of the file `queries`, and print each one's best k hits.
+
+    The arguments are the command's options.
+    """
     if shortlist is not None and not rerank:
         raise ValueError(
             "--shortlist is how many rows are reranked. Add --rerank, or leave it out."
@@ -66,14 +70,17 @@ def run(
 
 
 def _originals(paths: list[str], source: Source, index: Index) -> FileMatrix:
-    """With the index's id column, unless they lack it and so must be in the order of adding."""
+    """Open the original rows for `--rerank`, with the index's id column if the files have it.
+
+    Files that lack that column must have their rows in the order in which they were added.
+    """
     with suppress(ValueError):
         return replace(source, id_column=index.id_column).open_beside(paths, index._names)
     return replace(source, id_column=None).open_beside(paths, index._names)
 
 
 def _one_query(path: str) -> Any:
-    """The vector in a .npy file, if it holds just one."""
+    """Load `path` as a single query if it is a .npy file of one dimension. Otherwise give None."""
     file = Path(path).expanduser()
     if file.suffix.lower() == ".npy" and file.is_file():
         with suppress(ValueError, EOFError):  # open_matrix will say what is wrong
@@ -83,6 +90,11 @@ def _one_query(path: str) -> Any:
 
 
 def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
+    """Yield the lines that show a search's hits: the query, the rank, the score and the id.
+
+    `facts` is the result as `--json` prints it. If the queries `asked` were opened as a matrix, a
+    line on what was read comes first.
+    """
     if isinstance(asked, FileMatrix):
         yield origin(asked)[1]
     rows = [("query", "rank", _SCORES[facts["metric"]], printable(facts["id_column"] or "id"))]
@@ -92,8 +104,10 @@ def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
             (printable(query), str(rank), f"{score:.6g}", printable(id_))
             for rank, (id_, score) in hits
         ]
-    first, second, third = (min(max(len(row[column]) for row in rows), 40) for column in range(3))
+    query_width, rank_width, score_width = (
+        min(max(len(row[column]) for row in rows), 40) for column in range(3)
+    )
     yield from (
-        f"{query:<{first}}  {rank:>{second}}  {score:>{third}}  {id_}"
+        f"{query:<{query_width}}  {rank:>{rank_width}}  {score:>{score_width}}  {id_}"
         for query, rank, score, id_ in rows
     )

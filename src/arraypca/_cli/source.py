@@ -22,9 +22,14 @@ class Source:
     """The columns that `--color` and `--keep` take from these files."""
     transpose: bool = False
     exclude_if_present: Sequence[str] = ()
+    """Columns to leave out, which unlike those of `exclude` the files need not have."""
 
     def open(self, paths: str | Sequence[str], names: Sequence[str] | None = None) -> FileMatrix:
-        """Open some files. With no key, a model's `names` for its columns are tried as one."""
+        """Open some files as one matrix, with these options.
+
+        `names` are a model's names for its columns. If there is no key and nothing is transposed,
+        those columns are tried first.
+        """
         if names and self.key is None and not self.transpose:
             with suppress(ValueError):
                 return replace(self, key=names).open(paths)
@@ -42,7 +47,11 @@ class Source:
         return rows
 
     def open_beside(self, paths: str | Sequence[str], names: Sequence[str] | None) -> FileMatrix:
-        """Open queries or originals, for which the options may not have been meant."""
+        """Open files that go with the main input, such as queries or the original rows.
+
+        The options may not have been meant for these files. So this tries the columns called
+        `names`, then the options as they are, and then no option but the id column.
+        """
         if names:
             with suppress(ValueError):
                 return replace(self, key=names, exclude=None).open(paths)

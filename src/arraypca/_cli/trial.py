@@ -26,11 +26,16 @@ from .._search.recall import NEIGHBOURS, TrueNeighbours
 from .common import origin, size
 from .source import Source
 
-_QUERIES, _FEWEST_ROWS = 1000, 20
+_QUERIES = 1000  # the most rows that are held out as queries. A file may give ten times as many.
+_FEWEST_ROWS = 20
 
 
 class Trial:
-    """Some files' rows, with queries for them. Nothing long is done until it is needed."""
+    """Fits compressors to some files' rows, and measures their recall at k.
+
+    The queries come from the file `queries`, or else are rows that are held out of the fit. Nothing
+    long is done until it is needed.
+    """
 
     def __init__(
         self,
@@ -42,32 +47,42 @@ class Trial:
         k: int = NEIGHBOURS,
     ) -> None:
         self.rows = source.open(inputs)
-        self.metric, self._device, self._k = metric, device, k
+        self.metric = metric
+        self._device = device
+        self._k = k
         self._queries = None
         if queries is not None:
             only_matrix = replace(source, id_column=None, tags=())
             self._queries = only_matrix.open_beside(queries, self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
-        n, p = self.rows.shape
-        if n < _FEWEST_ROWS:
-            raise ValueError(f"There are {n} rows, but measuring recall needs {_FEWEST_ROWS}.")
-        if self._queries is not None and (self._queries.shape[1] != p or not len(self._queries)):
+        n_rows, n_columns = self.rows.shape
+        if n_rows < _FEWEST_ROWS:
+            raise ValueError(f"There are {n_rows} rows, but measuring recall needs {_FEWEST_ROWS}.")
+        if self._queries is not None and (
+            self._queries.shape[1] != n_columns or not len(self._queries)
+        ):
             raise ValueError(
-                f"{queries!r} has shape {self._queries.shape}, but needs some rows of {p} columns."
+                f"{queries!r} has shape {self._queries.shape}, "
+                f"but needs some rows of {n_columns} columns."
             )
-        self._held = min(_QUERIES, n // 10) if queries is None else 0
+        self._held = min(_QUERIES, n_rows // 10) if queries is None else 0
 
     @property
     def n_queries(self) -> int:
+        """The number of queries with which recall is measured."""
         return self._held or min(len(self._queries or ()), 10 * _QUERIES)
 
     @property
     def fitted_rows(self) -> HostArray:
+        """The sample on which compressors are fitted, which leaves out any rows used as queries."""
         return self._sample[0][self._held :]
 
     @cached_property
     def truth(self) -> TrueNeighbours:
-        """Among all the rows, since recall falls as a database grows."""
+        """The queries and their exact neighbours among all the rows.
+
+        All the rows are searched, since recall falls as a database grows.
+        """
         if self._queries is None:
             queries, own_rows = (part[: self._held] for part in self._sample)
         else:
@@ -78,14 +93,19 @@ class Trial:
         return run(find, LOCAL, dataset(self.rows), HOST)
 
     def fit(self, **size: Any) -> Compressor:
+        """Fit a compressor to the sample. `size` has its arguments, such as `n_bytes`."""
         compressor = Compressor(**size, metric=self.metric, device=self._device).fit(
             self.fitted_rows
         )
-        names = feature_names(self.rows, dataset(self.rows))  # which its sample did not have
+        names = feature_names(self.rows, dataset(self.rows))  # The sample had no names.
         compressor.__dict__.update(names)
         return compressor
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
+        """Measure a compressor's recall without reranking, over all the rows.
+
+        If the rows' `codes` are not given, they are encoded into a temporary file.
+        """
         if codes is None:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
@@ -94,18 +114,25 @@ class Trial:
     def search(
         self, compressor: Compressor, codes: Array, queries: HostArray, reranked: bool
     ) -> HostArray:
-        """The rows that the codes give, for queries that have no names for their columns."""
+        """Search the `codes`, and give the numbers of each query's best rows.
+
+        With `reranked`, the list is long enough to rerank, but is not reranked here. The queries
+        need no names for their columns.
+        """
         unnamed = copy(compressor)
         unnamed.__dict__.pop("feature_names_in_", None)
         return unnamed.search(queries, codes, self.truth.asked_for(reranked))[1]
 
     def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
-        """The rows that an index of all of them gives."""
+        """Search an index of all the rows, and give the numbers of each query's best rows.
+
+        With `reranked`, the list is long enough to rerank, but is not reranked here.
+        """
         count = self.truth.asked_for(reranked)
         return index._serials_of_best(queries, count)
 
     def short_list(self, baseline: Baseline) -> HostArray:
-        """The rows that another method would give to be reranked."""
+        """Give, for each query, the numbers of the rows that a `baseline` would have reranked."""
         asked: dict[str, Any] = {
             "metric": self.metric,
             "queries": self.truth.queries,
@@ -114,13 +141,21 @@ class Trial:
         return run(partial(recall.nearest, **asked, way=baseline), LOCAL, dataset(self.rows), HOST)
 
     def smallest(self, goal: float, dtype: str | None = None) -> Compressor:
-        """With that recall, by bisection: over bytes, or over components if a `dtype` is given."""
+        """Find the compressor with the smallest codes whose recall reaches `goal`, by bisection.
+
+        The search is over the bytes of packed codes, or over the components of plain vectors if a
+        `dtype` is given. Raises ValueError if even the largest size falls short.
+        """
         if not 0 < goal <= 1:
             raise ValueError(f"--recall must be above 0 and at most 1, not {goal}.")
-        (n, p), fewest = self.rows.shape, fewest_bytes(self.metric)
-        low, high = (1, min(p, n - n // 10)) if dtype else (fewest, fewest + p)
+        n_rows, n_columns = self.rows.shape
+        fewest = fewest_bytes(self.metric)
+        low, high = (
+            (1, min(n_columns, n_rows - n_rows // 10)) if dtype else (fewest, fewest + n_columns)
+        )
 
         def tried(amount: int) -> tuple[Compressor, float]:
+            """Fit a compressor of so many bytes or components, and give it with its recall."""
             bar.update()
             fitted = (
                 self.fit(n_components=amount, dtype=dtype) if dtype else self.fit(n_bytes=amount)
@@ -128,14 +163,15 @@ class Trial:
             return fitted, self.recall(fitted)
 
         with tqdm(total=high.bit_length() + 1, unit=" sizes", leave=False, disable=None) as bar:
-            best, most = tried(high)
-            if most < goal and not dtype:
+            best, highest_recall = tried(high)
+            if highest_recall < goal and not dtype:
                 low, high = high, MOST_LAYERS * (high + fewest)
-                best, most = tried(high)
-            if most < goal:
+                best, highest_recall = tried(high)
+            if highest_recall < goal:
                 raise ValueError(
                     f"No size reaches a recall of {goal}: the largest, {best.code_size_} bytes a "
-                    f"row, gives {most:.4f}. Ask for less, or keep the rows and search with rerank."
+                    f"row, gives {highest_recall:.4f}. "
+                    "Ask for less, or keep the rows and search with rerank."
                 )
             while low < high:
                 candidate, measured = tried(middle := (low + high) // 2)
@@ -148,30 +184,36 @@ class Trial:
     def described(
         self, compressor: Compressor, measured: float
     ) -> tuple[dict[str, Any], list[str]]:
-        """The sizes and the recall of a compression, as facts and as lines."""
-        (n, p), each = self.rows.shape, compressor.code_size_
-        before, (facts, read) = p * self.rows.dtype.itemsize, origin(self.rows)
+        """Summarize a compressor's sizes and `measured` recall, as facts and as lines of text."""
+        n_rows, n_columns = self.rows.shape
+        code_bytes = compressor.code_size_
+        row_bytes = n_columns * self.rows.dtype.itemsize
+        facts, read = origin(self.rows)
         layers = len(getattr(compressor._codec.code, "layers", [None]))
         facts |= {
             "layers": layers,
-            "rows": n,
-            "columns": p,
+            "rows": n_rows,
+            "columns": n_columns,
             "metric": self.metric,
-            "input_bytes": n * before,
-            "bytes_per_row": each,
-            "ratio": before / each,
+            "input_bytes": n_rows * row_bytes,
+            "bytes_per_row": code_bytes,
+            "ratio": row_bytes / code_bytes,
             "recall": measured,
             "queries": self.n_queries,
         }
         return facts, [
             read,
-            f"Rows       {n:,} x {p:,} {self.rows.dtype.name}, {size(n * before)}",
-            f"Codes      {each:,} bytes a row, {size(n * each)}: {before / each:.1f}x smaller"
-            + f", in {layers} layers, which are many times as slow to search" * (layers > 1),
+            f"Rows       {n_rows:,} x {n_columns:,} {self.rows.dtype.name}, "
+            f"{size(n_rows * row_bytes)}",
+            f"Codes      {code_bytes:,} bytes a row, {size(n_rows * code_bytes)}: "
+            f"{row_bytes / code_bytes:.1f}x smaller"
+            + f", in {layers} layers, which are many times as slow to search"
+            * (layers > 1),
             f"Recall@{NEIGHBOURS}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
             "out of the fit, against all rows)",
         ]
 
     @cached_property
     def _sample(self) -> tuple[HostArray, HostArray]:
+        """Some random rows, and their numbers. The first `_held` are the queries."""
         return codec.sample(dataset(self.rows), codec.sample_size(self.rows.shape[1]) + self._held)

@@ -37,7 +37,7 @@ def steps() -> dict[str, Callable[[], None]]:
 
 
 def _add_and_search() -> None:
-    """Use one index. Every other has the same signatures, and so has a `Compressor`."""
+    """Build and search one small index, which reaches the loops of any index or `Compressor`."""
     rows = np.random.default_rng(0).standard_normal((_ROWS, 16), np.float32)
     ids = [str(row) for row in range(len(rows))]
     index = Index(Compressor(n_bytes=8).fit(rows))
@@ -64,7 +64,7 @@ def _multiply_sparse() -> None:
 
 
 def _multiply_rounded() -> None:
-    """Add rows in each layout that numba tells apart: by rows, by columns, and with gaps."""
+    """Run the 16-bit loops on each layout that numba tells apart: C, Fortran and strided."""
     square = np.ones((NARROWEST, NARROWEST), np.float32)
     for rows in (square, square.T, square[::2]):
         shift = Shift(np.ones(len(rows), np.float32), np.zeros(NARROWEST, np.float32))
