@@ -19,8 +19,9 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> N
     `force`.
     """
     inputs = list(inputs)
-    for twice in (a for a, b in combinations(outputs, 2) if a.resolve() == b.resolve()):
-        raise ValueError(f"Two outputs are {str(twice)!r}. Give each a name of its own.")
+    for one, other in combinations(outputs, 2):
+        if one.resolve() == other.resolve():
+            raise ValueError(f"Two outputs are {str(one)!r}. Give each a name of its own.")
     for path in outputs:
         refuse_inputs(path, inputs)
         if not path.resolve().parent.is_dir():
@@ -69,7 +70,9 @@ def printable(value: Any) -> str:
 
     Text that is empty, has spaces at an end or has unprintable characters is quoted and escaped.
     """
-    return text if (text := str(value)).isprintable() and text == text.strip() != "" else repr(text)
+    text = str(value)
+    is_plain = text != "" and text.isprintable() and text == text.strip()
+    return text if is_plain else repr(text)
 
 
 def size(n_bytes: int) -> str:

@@ -72,7 +72,8 @@ def run(
 
     # Each line is printed as soon as it is known. Beside JSON, they go to standard error.
     def say(line: str) -> None:
-        tqdm.write(line, file=(stream := sys.stderr if json else sys.stdout))
+        stream = sys.stderr if json else sys.stdout
+        tqdm.write(line, file=stream)
         stream.flush()
 
     title = (
@@ -84,7 +85,8 @@ def run(
     say(f"{read}\n{title}")
     say(f"code{'bytes':>23}  smaller{f'recall@{k}':>12}  reranked   one query")
     for step in tqdm(steps, unit=" codes", leave=False, disable=None):
-        table.append(row := step())
+        row = step()
+        table.append(row)
         taken = "" if row["query_seconds"] is None else f"{1e3 * row['query_seconds']:,.2f} ms"
         say(
             "{code:<20}{bytes:>7,}{ratio:>8.1f}x{recall:>12.3f}{reranked:>10.3f}".format(**row)
@@ -128,7 +130,8 @@ def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row
 
 def _packed(trial: Trial, size: int) -> _Row:
     """Measure an index of packed codes of `size` bytes, and give its row of the table."""
-    index = Index(compressor := trial.fit(n_bytes=size))
+    compressor = trial.fit(n_bytes=size)
+    index = Index(compressor)
     index.add(trial.rows)
     return _ours(trial, "packed", compressor.code_size_, partial(trial.search_index, index))
 

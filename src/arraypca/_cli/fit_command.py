@@ -130,8 +130,9 @@ def _check_options(
         raise ValueError("--color is for the plots of the report. Pass --report too.")
     if samples and color is None and not keep:
         raise ValueError("--samples has the columns for --color and --keep. Pass one of those too.")
-    for library in ("jinja2", "matplotlib", "pandas") if outputs.report else ():
-        extra(library, "plot", "A report")
+    if outputs.report:
+        for library in ("jinja2", "matplotlib", "pandas"):
+            extra(library, "plot", "A report")
 
 
 def _rank(components: int | float | None, rows: FileMatrix) -> int | float:

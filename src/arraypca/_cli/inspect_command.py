@@ -16,7 +16,8 @@ _OPTIONS_OF_THE_COMMAND = ("log_", "transposed_", "excluded_", "key_")
 
 def run(*, model: Path, json: bool) -> None:
     """Print the kind, the parameters and the main fitted attributes of a saved model or index."""
-    fitted = loaded(contents := archive.read(model), model)
+    contents = archive.read(model)
+    fitted = loaded(contents, model)
     facts = {"kind": type(fitted).__name__, "format_version": contents.version}
     if isinstance(fitted, Index):
         facts |= {

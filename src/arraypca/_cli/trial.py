@@ -174,7 +174,8 @@ class Trial:
                     "Ask for less, or keep the rows and search with rerank."
                 )
             while low < high:
-                candidate, measured = tried(middle := (low + high) // 2)
+                middle = (low + high) // 2
+                candidate, measured = tried(middle)
                 if measured >= goal:
                     best, high = candidate, middle
                 else:
@@ -201,14 +202,15 @@ class Trial:
             "recall": measured,
             "queries": self.n_queries,
         }
+        about_layers = ""
+        if layers > 1:
+            about_layers = f", in {layers} layers, which are many times as slow to search"
         return facts, [
             read,
             f"Rows       {n_rows:,} x {n_columns:,} {self.rows.dtype.name}, "
             f"{size(n_rows * row_bytes)}",
             f"Codes      {code_bytes:,} bytes a row, {size(n_rows * code_bytes)}: "
-            f"{row_bytes / code_bytes:.1f}x smaller"
-            + f", in {layers} layers, which are many times as slow to search"
-            * (layers > 1),
+            f"{row_bytes / code_bytes:.1f}x smaller{about_layers}",
             f"Recall@{NEIGHBOURS}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
             "out of the fit, against all rows)",
         ]

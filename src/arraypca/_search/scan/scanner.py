@@ -128,7 +128,8 @@ class Scanner:
             is_short = found.ranks[:, -1] == NOBODY
         else:
             is_short = np.count_nonzero(~found.vacant, axis=1) < choices.counts
-        if len(short := np.flatnonzero(is_short)):  # the lists of those queries held too few
+        short = np.flatnonzero(is_short)
+        if len(short):  # The lists that these queries scanned held too few rows.
             queries = neighbours.some_queries(queries, short)
             choices = None if choices is None else choices.of(short)
             again = self.search(queries, parts, k, min(4 * probe, 1), space, choices)

@@ -160,7 +160,8 @@ class CudaSearch:
                 task, queries[some, :], filters[some], listed
             )
             found.scores[some], found.ranks[some] = batch
-        if len(doubtful := np.flatnonzero(in_doubt)):
+        doubtful = np.flatnonzero(in_doubt)
+        if len(doubtful):
             queries = neighbours.some_queries(queries, doubtful)
             again = self._search(task, queries, filters[doubtful], _WIDENING * listed)
             found.scores[doubtful], found.ranks[doubtful] = again
