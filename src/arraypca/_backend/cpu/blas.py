@@ -29,16 +29,19 @@ WORTH_THREADS = 5e8
 """OpenBLAS's threads spin for some 100 ms after a call, in the workers' way. So a factorisation
 gets them only if it has more operations than this."""
 
-_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
+_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's codes for a layout and two operations
 
 
 def thread_limit() -> int:
-    """As many threads as the caller allows the BLAS."""
+    """Give the number of threads that the BLAS is now allowed, or 1 if that cannot be read."""
     return min((library.num_threads for library in loader.blas_libraries()), default=1)
 
 
 def worker_limit() -> int:
-    """How many workers may multiply at once."""
+    """Count the workers that may multiply at once.
+
+    That is the BLAS's thread limit, or 1 if there is no single-threaded copy of the BLAS for them.
+    """
     limit = thread_limit()
     return limit if limit == 1 or _serial() else 1
 
@@ -53,7 +56,10 @@ def explain_worker_limit() -> str:
 
 
 class _SerialOpenBlas:
-    """A second instance of the library at `path`, which nothing else in the process knows of."""
+    """A private, single-threaded copy of the OpenBLAS at `path`.
+
+    `products` has its `gemm` and its `gemv` for each of float32 and float64.
+    """
 
     def __init__(self, path: str) -> None:
         self._library = loader.load_copy(path)
@@ -63,33 +69,33 @@ class _SerialOpenBlas:
         )
         self.integer = ctypes.c_int64 if self._spelling.endswith("64_") else ctypes.c_int
         self.function("openblas_set_num_threads")(1)
-        getattr(self._library, "blas_thread_shutdown_", int)()  # the threads that it had started
+        # Stop the threads that the copy started when it was loaded, if it has a way to.
+        getattr(self._library, "blas_thread_shutdown_", int)()
         self.products = {
             np.dtype(real): (self._gemm(letter, real), self._gemv(letter, real))
             for letter, real in (("s", ctypes.c_float), ("d", ctypes.c_double))
         }
 
     def function(self, name: str, *argument_types: Any) -> Any:
+        """Give the library's function of this name, under its own prefix and suffix, for ctypes."""
         function: Any = self._library[self._spelling.format(name)]
         function.restype, function.argtypes = None, argument_types or None
         return function
 
     def _gemm(self, letter: str, real: Any) -> Any:
-        flags, sizes, matrix = (
-            [ctypes.c_int] * 3,
-            [self.integer] * 3,
-            [ctypes.c_void_p, self.integer],
-        )
+        """Give CBLAS's product of matrices, for the letter "s" or "d" and its C type `real`."""
+        flags = [ctypes.c_int] * 3
+        sizes = [self.integer] * 3
+        matrix = [ctypes.c_void_p, self.integer]
         return self.function(
             f"cblas_{letter}gemm", *flags, *sizes, real, *matrix * 2, real, *matrix
         )
 
     def _gemv(self, letter: str, real: Any) -> Any:
-        flags, sizes, matrix = (
-            [ctypes.c_int] * 2,
-            [self.integer] * 2,
-            [ctypes.c_void_p, self.integer],
-        )
+        """Give CBLAS's matrix-vector product, for the letter "s" or "d" and its C type `real`."""
+        flags = [ctypes.c_int] * 2
+        sizes = [self.integer] * 2
+        matrix = [ctypes.c_void_p, self.integer]
         return self.function(
             f"cblas_{letter}gemv", *flags, *sizes, real, *matrix * 2, real, *matrix
         )
@@ -97,7 +103,8 @@ class _SerialOpenBlas:
 
 @cache
 def _serial() -> _SerialOpenBlas | None:
-    with forks.postponed():  # which also keeps several first calls from loading one each
+    """Give the private single-threaded OpenBLAS, loading it at first, or None if there is none."""
+    with forks.postponed():  # this also keeps several first calls from loading a copy each
         loaded = _load()
     return loaded if isinstance(loaded, _SerialOpenBlas) else None
 
@@ -109,8 +116,11 @@ def _load() -> _SerialOpenBlas | str:
         return "workers need Linux"
     reason = "workers need an OpenBLAS that is built on pthreads, as in NumPy's wheels"
     for library in loader.blas_libraries():
-        whole = library.prefix in ("libscipy_openblas", "libopenblas")  # and not a thin wrapper
-        if whole and library.threading_layer == "pthreads":
+        is_openblas = library.prefix in (
+            "libscipy_openblas",
+            "libopenblas",
+        )  # and not a thin wrapper
+        if is_openblas and library.threading_layer == "pthreads":
             try:
                 return _SerialOpenBlas(library.filepath)
             except OSError as error:
@@ -121,23 +131,27 @@ def _load() -> _SerialOpenBlas | str:
 
 
 def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
-    """`a @ b` in this thread alone, for float matrices of one type.
+    """Compute `a @ b` in this thread alone, for float matrices of one type.
 
-    `out` must be C-ordered, or some columns of such a matrix if the result is no vector.
+    Without the private copy of OpenBLAS, this is NumPy's own product. `out` must be C-ordered, or
+    some columns of such a matrix if the result is no vector.
     """
-    (m, k), n = a.shape, b.shape[1]
+    (m, k) = a.shape
+    n = b.shape[1]
     if m * k * n < ALWAYS_SERIAL or a.dtype != b.dtype or not (library := _serial()):
         return np.matmul(a, b, out)
     if b.shape[0] != k or (out is not None and (out.shape, out.dtype) != ((m, n), a.dtype)):
         raise ValueError(f"Matrices of shapes {a.shape} and {b.shape} do not match their result.")
-    (gemm, gemv), out = library.products[a.dtype], np.empty((m, n), a.dtype) if out is None else out
+    (gemm, gemv) = library.products[a.dtype]
+    out = np.empty((m, n), a.dtype) if out is None else out
     if m == 1 or n == 1:
         matrix, vector = (b.T, np.ascontiguousarray(a)) if m == 1 else (a, np.ascontiguousarray(b))
         flag, stored, stride = _by_rows(matrix)
         operands = stored.ctypes.data, stride, vector.ctypes.data, 1
         gemv(_ROW_MAJOR, flag, *stored.shape, 1, *operands, 0, out.ctypes.data, 1)
     else:
-        (flag_a, a, stride_a), (flag_b, b, stride_b) = _by_rows(a), _by_rows(b)
+        (flag_a, a, stride_a) = _by_rows(a)
+        (flag_b, b, stride_b) = _by_rows(b)
         operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
         result = out.ctypes.data, out.strides[0] // out.itemsize
         gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, *result)
@@ -145,11 +159,18 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
 
 
 def _by_rows(matrix: HostArray) -> tuple[int, HostArray, int]:
-    """How the BLAS takes `matrix`: a flag, it or its transpose by rows, and their stride."""
+    """Describe `matrix` for CBLAS: give a transpose flag, a row-major array, and its row stride.
+
+    The array is the matrix, its transpose, or a copy if neither will do. The stride is in cells.
+    """
     for flag, form in ((_AS_IS, matrix), (_TRANSPOSED, matrix.T)):
-        between, within = form.strides
-        if within == form.itemsize and between >= form.shape[1] * within and form.flags.aligned:
-            return flag, form, between // within
+        row_bytes, cell_bytes = form.strides
+        if (
+            cell_bytes == form.itemsize
+            and row_bytes >= form.shape[1] * cell_bytes
+            and form.flags.aligned
+        ):
+            return flag, form, row_bytes // cell_bytes
     return _AS_IS, np.array(matrix, order="C"), matrix.shape[1]
 
 
@@ -170,13 +191,15 @@ def _address(array: HostArray) -> Any:
 
 @cache
 def routine(name: str, threaded: bool = False) -> Callable[..., None]:
-    """A Fortran routine of the BLAS or LAPACK, which runs in this thread unless `threaded`.
+    """Give a function that calls the Fortran routine `name` of the BLAS or LAPACK.
 
-    SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here arrays are
-    passed as bare addresses: the caller answers for their type, layout and size.
+    The routine runs in the calling thread unless `threaded`, or unless there is no private copy of
+    OpenBLAS. SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here
+    arrays are passed as bare addresses: the caller answers for their type, layout and size.
     """
     if not threaded and (library := _serial()):
-        function, integer = library.function(f"{name}_"), library.integer
+        function = library.function(f"{name}_")
+        integer = library.integer
     else:
         capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
         signature = _capsule_name(capsule)
@@ -190,5 +213,6 @@ def routine(name: str, threaded: bool = False) -> Callable[..., None]:
     def reference(value: Any) -> Any:
         return _address(value) if isinstance(value, np.ndarray) else constant(value)
 
-    lengths = [ctypes.c_size_t(1)] * 3  # Fortran takes those of its flags after the arguments
+    # Fortran takes the length of each one-letter flag after the other arguments.
+    lengths = [ctypes.c_size_t(1)] * 3
     return lambda *arguments: function(*map(reference, arguments), *lengths)

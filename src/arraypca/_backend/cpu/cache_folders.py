@@ -19,7 +19,8 @@ from numba.core.caching import _CacheLocator
 from numba.misc.appdirs import user_cache_dir
 
 _OWN_FOLDER = Path(__file__).parent
-_IN_PACKAGE = _OWN_FOLDER / "__pycache__"  # from which Python runs bytecode in any case
+# This folder is always trusted, since Python runs bytecode from it in any case.
+_IN_PACKAGE = _OWN_FOLDER / "__pycache__"
 _SUBFOLDER = _CacheLocator.get_suitable_cache_subpath(__file__)
 """The name of this installation's own folder in a shared cache: `cpu_` and its path's hash."""
 
@@ -32,7 +33,7 @@ def preferred() -> Path:
 
 
 def to_write() -> Path | None:
-    """Find the first of this installation's folders that takes new files."""
+    """Find the first of this installation's cache folders that takes new files, or give None."""
     for folder in _own():
         with suppress(OSError):
             prepare(folder)
@@ -41,7 +42,10 @@ def to_write() -> Path | None:
 
 
 def to_read() -> Iterator[Path]:
-    """List this installation's folders, then those beside them, which it may have had before."""
+    """Yield the cache folders to search: this installation's own, and then others beside them.
+
+    The others may have been its own when it was installed under another path.
+    """
     own = _own()
     yield from own
     for folder in own:
@@ -51,14 +55,14 @@ def to_read() -> Iterator[Path]:
 
 
 def prepare(folder: Path) -> None:
-    """Create a folder. Raise an OSError if it takes no files, or if they would not be loaded."""
+    """Create a cache folder. Raise an OSError if it cannot be written to, or is not trusted."""
     folder.mkdir(0o755, parents=True, exist_ok=True)
     _refuse_untrusted(folder, folder.lstat())
     tempfile.TemporaryFile(dir=folder).close()
 
 
 def read(folder: Path, name: str) -> bytes:
-    """Read a file. Raise an OSError if it is missing, or must not be loaded."""
+    """Read a file of a cache folder. Raise an OSError if it is missing, or is not trusted."""
     _refuse_untrusted(folder, folder.lstat())
     with (folder / name).open("rb") as file:
         _refuse_untrusted(folder, os.fstat(file.fileno()))  # in case the folder was just swapped
@@ -68,7 +72,7 @@ def read(folder: Path, name: str) -> bytes:
 def write(folder: Path, name: str, content: bytes) -> None:
     """Replace a file by one that only its owner can change, whatever the umask."""
     path = folder / name
-    path.unlink(missing_ok=True)  # which works also where the file itself is read-only
+    path.unlink(missing_ok=True)  # this works even if the file itself is read-only
     path.touch(0o644)
     path.write_bytes(content)
 
@@ -77,7 +81,7 @@ def _own() -> list[Path]:
     """List this installation's folders, in the order in which they are tried."""
     folders = [preferred(), _IN_PACKAGE]
     of_the_user = Path(user_cache_dir("numba", appauthor=False), _SUBFOLDER)
-    if of_the_user.is_absolute():  # which it is not for a user with no home
+    if of_the_user.is_absolute():  # it is relative for a user with no home
         folders.append(of_the_user)
     return list(dict.fromkeys(folders))
 

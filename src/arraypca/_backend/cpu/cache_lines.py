@@ -7,11 +7,14 @@ import numpy as np
 from ..space import Array, HostArray
 
 CACHE_LINE = 64
-"""In bytes."""
+"""The size of a cache line, in bytes."""
 
 
 def aligned(matrix: Array) -> Array:
-    """On the host, row by row from the start of a cache line. It is copied only if need be."""
+    """Give a NumPy matrix in C order, starting on a cache line. Copy it only if need be.
+
+    A matrix of any other library comes back unchanged.
+    """
     if not isinstance(matrix, np.ndarray) or _is_aligned(matrix):
         return matrix
     copy = _aligned_empty(matrix.shape[0], matrix.shape[1], matrix.dtype)
@@ -20,22 +23,23 @@ def aligned(matrix: Array) -> Array:
 
 
 def in_whole_lines(matrix: HostArray) -> HostArray:
-    """As `aligned`, with columns of zeros added so that each row is of whole cache lines."""
-    (height, width), lanes = matrix.shape, CACHE_LINE // matrix.itemsize
-    if width % lanes == 0:
+    """Give a matrix whose every row starts on a cache line, padding it with columns of zeros."""
+    (height, width) = matrix.shape
+    cells_in_a_line = CACHE_LINE // matrix.itemsize
+    if width % cells_in_a_line == 0:
         return aligned(matrix)
-    padded = aligned_zeros(height, width + -width % lanes, matrix.dtype)
+    padded = aligned_zeros(height, width + -width % cells_in_a_line, matrix.dtype)
     padded[:, :width] = matrix
     return padded
 
 
 def is_by_rows(matrix: Any) -> bool:
-    """Whether this is an array on the host, with one row after another in memory."""
+    """Tell whether `matrix` is a C-ordered NumPy array."""
     return isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous
 
 
 def read_only(array: HostArray) -> HostArray:
-    """Give a view that cannot be written to, as numba would compile a loop for each kind."""
+    """Give a read-only view, so that numba need not compile a loop for writable arrays too."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -46,6 +50,7 @@ def _is_aligned(matrix: HostArray) -> bool:
 
 
 def aligned_zeros(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:
+    """Make a C-ordered matrix of zeros that starts on a cache line."""
     zeros = _aligned_empty(height, width, dtype)
     zeros.fill(0)  # in order, which is quicker than a page fault at each first touch
     return zeros

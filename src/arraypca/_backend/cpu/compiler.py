@@ -1,4 +1,4 @@
-"""How numba is asked to compile. Import this only for work that repays loading it."""
+"""Decorators that compile loops with numba. Import this only for work that repays loading numba."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,14 +16,17 @@ LOOPS: list[Any] = []
 
 
 class Counts(NamedTuple):
-    """How this process came by its loops. A loop counts once for each of its signatures."""
+    """How many loops this process compiled, and how many it loaded from the cache on disk.
+
+    A loop counts once for each of its signatures.
+    """
 
     compiled: int
     loaded: int
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """A loop that Python calls. It releases the GIL, and its machine code is kept on disk."""
+    """Compile a loop that Python calls. It releases the GIL, and its code is kept on disk."""
     loop = numba.njit(function, **_OPTIONS)
     loop._cache = LoopCache(function)  # where `cache=True` would put numba's own
     LOOPS.append(loop)
@@ -31,7 +34,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def part(function: Callable[..., Any], **options: Any) -> Any:
-    """A part of a compiled loop, which allocates nothing and may reorder its sums.
+    """Compile a helper that only compiled code calls. It cannot allocate, and may reorder sums.
 
     It counts no references to its arrays, since threads that share them would wait on each count.
     """
@@ -40,7 +43,7 @@ def part(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A `part` that is never called, so that its vectors stay in registers."""
+    """Compile a helper as `part` does, but always inlined, so its vectors stay in registers."""
     return part(function, forceinline=True)
 
 
@@ -53,7 +56,7 @@ def counts() -> Counts:
 
 
 def keep_all(folder: Path) -> None:
-    """See that `folder` has every loop that this process has run, or raise an OSError."""
+    """Store every loop that this process has run in `folder`, or raise an OSError."""
     for loop in LOOPS:
         for signature, result in loop.overloads.items():
             loop._cache.keep(signature, result, folder)

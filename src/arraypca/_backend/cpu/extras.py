@@ -1,4 +1,4 @@
-"""Which libraries of the `fast` extra there are. Asking does not import numba, which is slow to."""
+"""Find which libraries of the `fast` extra can be used, without the slow import of numba."""
 
 import os
 from functools import cache
@@ -19,22 +19,23 @@ def has_numba() -> bool:
 
 
 def can_compile(values: Array) -> bool:
-    """Whether compiled loops can take this array."""
+    """Tell whether numba is installed, and its loops can take this array."""
     return isinstance(values, np.ndarray) and values.dtype != np.longdouble and has_numba()
 
 
 def can_compile_for(space: Space) -> bool:
-    """Whether compiled loops can take the arrays of this space."""
+    """Tell whether numba is installed, and its loops can take the arrays of this space."""
     return space.is_numpy and has_numba()
 
 
 def has_quick_int16(space: Space) -> bool:
-    """Whether numba is there, for a processor whose int16 products are known to beat `ssyrk`."""
+    """Tell whether compiled int16 products can run in this space, and are known to beat `ssyrk`."""
     return can_compile_for(space) and _multiplies_pairs_quickly()
 
 
 @cache
 def _multiplies_pairs_quickly() -> bool:
+    """Tell whether numba compiles for a processor with quick dot products of int16 pairs."""
     if any(name in os.environ for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")):
         return False  # numba then compiles for another processor than this one
     with forks.postponed():
@@ -47,7 +48,7 @@ def _multiplies_pairs_quickly() -> bool:
 
 @cache
 def has_quick_int8() -> bool:
-    """Whether NumKong is there, on a processor whose int8 products are known to beat `ssyrk`."""
+    """Tell whether NumKong is installed, and its int8 products are known to beat `ssyrk` here."""
     if find_spec("numkong") is None:
         return False
     import numkong

@@ -12,17 +12,27 @@ from .blas import WORTH_THREADS, matmul, routine
 
 # Adding a float32 scatter to the float64 total costs as much as multiplying some 200 rows.
 _ROWS_BETWEEN_FLUSHES = 16_384
-_SMALLEST_WORTH_STEPS = 96  # below this, one call for every eigenvector is quicker
-_GROUP = 16  # eigenvalues: fewer would save less in `stein` than its calls cost
-_WIDE_GAP = 1e-7  # of the first eigenvalue, so that overlaps across it are about 1e-9 at most
-_MOST_OVERLAP = 1e-8  # whose square is what a step of Newton's method leaves
+# Below this many rows, a single call that finds every eigenvector is quicker than separate steps.
+_SMALLEST_WORTH_STEPS = 96
+# The eigenvalues in a call of `stein`. Smaller groups would save less than their calls cost.
+_GROUP = 16
+# A fraction of the largest eigenvalue. Across such a gap, vectors overlap by about 1e-9 at most.
+_WIDE_GAP = 1e-7
+# The largest overlap that is mended. A step of Newton's method leaves its square, which is 1e-16.
+_MOST_OVERLAP = 1e-8
 
 
 class SyrkTotal:
-    """The sum of `block.T @ block` in float64, by `syrk`, which computes only one triangle."""
+    """A running sum of `block.T @ block` for NumPy blocks, by `syrk` in one triangle.
+
+    Blocks are added up in their own precision until 16,384 rows are reached, and then in float64.
+    """
 
     def __init__(self, space: Space, width: int, alone: bool) -> None:
-        """If `alone`, with no other worker beside it, a large block gets the BLAS's threads."""
+        """Start an empty sum.
+
+        If `alone`, as the only worker, large blocks get the BLAS's threads.
+        """
         self._name = "dsyrk" if space.double else "ssyrk"
         self._alone = alone
         self._one = space.ones(1)
@@ -33,7 +43,8 @@ class SyrkTotal:
     def add(self, block: HostArray) -> None:
         if self._partial_rows >= _ROWS_BETWEEN_FLUSHES:
             self._flush()
-        by_column, (height, width) = block.flags.f_contiguous, block.shape
+        by_column = block.flags.f_contiguous
+        (height, width) = block.shape
         block = np.asarray(block, self._one.dtype, order="F" if by_column else "C")
         transpose, stride = (b"T", height) if by_column else (b"N", width)
         syrk = routine(self._name, self._alone and height * width**2 >= WORTH_THREADS)
@@ -43,6 +54,7 @@ class SyrkTotal:
         self._partial_rows += height
 
     def value(self) -> HostArray:
+        """Give the whole symmetric sum in float64. Call this once, after the last block."""
         if self._flushed is None:
             return mirror_upper(self._partial).astype(np.float64, copy=False)
         self._flushed += self._partial
@@ -59,7 +71,10 @@ class SyrkTotal:
 
 
 def mirror_upper(matrix: HostArray) -> HostArray:
-    """Fill the zero lower triangle from the upper, in strips that stay in cache."""
+    """Copy the upper triangle into the lower, which must be zero, and return the same matrix.
+
+    It works in strips that stay in cache.
+    """
     for start in range(0, len(matrix), 64):
         strip = slice(start, start + 64)
         corner = matrix[strip, strip]
@@ -69,9 +84,10 @@ def mirror_upper(matrix: HostArray) -> HostArray:
 
 
 def orthonormal_rows(rows: HostArray, completed: bool = False) -> HostArray:
-    """Orthonormalise by `geqrt`, whose recursive panels suit a few long rows.
+    """Make rows orthonormal in a new float64 matrix, by Householder QR.
 
-    If `completed`, more rows follow, which make a basis of the whole space.
+    This uses `geqrt`, whose recursive panels suit a few long rows. If `completed`, more rows
+    follow, which make a basis of the whole space.
     """
     count, length = rows.shape
     packed = np.array(rows, np.float64, order="C")
@@ -88,22 +104,32 @@ def orthonormal_rows(rows: HostArray, completed: bool = False) -> HostArray:
 def eigenpairs(
     matrix: HostArray, wanted: Callable[[HostArray], int]
 ) -> tuple[HostArray, HostArray]:
-    """Reduce to tridiagonal form, find every eigenvalue, then only the wanted eigenvectors."""
-    size, packed = len(matrix), np.array(matrix, np.float64, order="C")
+    """Give every eigenvalue of a symmetric matrix, descending, and leading eigenvectors as rows.
+
+    `wanted` is called with the eigenvalues, and says how many eigenvectors to give. The matrix is
+    reduced to tridiagonal form, so that a few eigenvectors cost less than all of them.
+    """
+    size = len(matrix)
+    packed = np.array(matrix, np.float64, order="C")
     if size < _SMALLEST_WORTH_STEPS:
         values = np.empty(size)
         _call("dsyevd", 0, b"V", b"L", size, packed, size, values, *_workspace(size))
         return values[::-1], packed[::-1][: wanted(values[::-1])]
-    flops, scratch = 2 * size**3, np.empty(64 * (size + 65))
-    diagonal, beside, tau = np.empty(size), np.empty(size - 1), np.empty(size - 1)
-    _call("dsytrd", flops, b"L", size, packed, size, diagonal, beside, tau, scratch, 32 * size)
-    values = _checked(lapack.dsterf(diagonal, beside))[0][::-1]
+    flops = 2 * size**3
+    scratch = np.empty(64 * (size + 65))
+    diagonal, off_diagonal, tau = np.empty(size), np.empty(size - 1), np.empty(size - 1)
+    _call(
+        "dsytrd", flops, b"L", size, packed, size, diagonal, off_diagonal, tau, scratch, 32 * size
+    )
+    values = _checked(lapack.dsterf(diagonal, off_diagonal))[0][::-1]
     count = wanted(values)
     ascending = (
-        _inverse_iteration(diagonal, beside, values[:count][::-1]) if count <= size // 3 else None
+        _inverse_iteration(diagonal, off_diagonal, values[:count][::-1])
+        if count <= size // 3
+        else None
     )
     if ascending is None:
-        ascending = _divide_and_conquer(diagonal, beside)[-count:]
+        ascending = _divide_and_conquer(diagonal, off_diagonal)[-count:]
     vectors = np.array(ascending[::-1], order="C")
     shape = size, len(vectors)
     _call(
@@ -127,9 +153,10 @@ def eigenpairs(
 def _inverse_iteration(
     diagonal: HostArray, beside: HostArray, values: HostArray
 ) -> HostArray | None:
-    """As rows, the eigenvectors of a tridiagonal matrix for these ascending eigenvalues.
+    """Find the eigenvectors of a tridiagonal matrix for these ascending eigenvalues, as rows.
 
-    None if they are not accurate, as inside a tight cluster or for a matrix that is all but zero.
+    `beside` is the matrix's off-diagonal. Give None if the vectors are not accurate, as inside a
+    tight cluster or for a matrix that is all but zero.
     """
     size = len(diagonal)
     one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
@@ -139,8 +166,8 @@ def _inverse_iteration(
     vectors = np.concatenate([columns.T for columns, _ in groups])
     if len(groups) > 1:
         # The overlaps are about eps over a gap, so one step of Newton's method removes them.
-        alone = 4 * len(values) ** 2 * size >= WORTH_THREADS
-        multiply = np.matmul if alone else matmul
+        is_worth_threads = 4 * len(values) ** 2 * size >= WORTH_THREADS
+        multiply = np.matmul if is_worth_threads else matmul
         overlaps = multiply(vectors, vectors.T) - np.eye(len(values))
         if not np.abs(overlaps).max() < _MOST_OVERLAP:
             return None
@@ -148,12 +175,12 @@ def _inverse_iteration(
     residuals = vectors * (diagonal - values[:, None])
     residuals[:, 1:] += vectors[:, :-1] * beside
     residuals[:, :-1] += vectors[:, 1:] * beside
-    sound = np.abs(residuals).max() < 64 * DOUBLE_EPS * values[-1]
-    return vectors if sound else None
+    is_accurate = np.abs(residuals).max() < 64 * DOUBLE_EPS * values[-1]
+    return vectors if is_accurate else None
 
 
 def _groups(values: HostArray) -> list[HostArray]:
-    """Cut ascending eigenvalues into short groups, at gaps across which vectors part by themselves.
+    """Cut ascending eigenvalues into short groups, at gaps that keep their vectors orthogonal.
 
     `stein` makes the vectors of each group orthogonal one by one, which is slow for a long group.
     """
@@ -162,7 +189,7 @@ def _groups(values: HostArray) -> list[HostArray]:
 
 
 def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:
-    """All eigenvectors of a tridiagonal matrix, as rows in ascending order, by `stedc`."""
+    """Find all eigenvectors of a tridiagonal matrix by `stedc`, as rows in ascending order."""
     size = len(diagonal)
     vectors = np.empty((size, size))
     workspace = _workspace(size, copies=1)
@@ -173,24 +200,37 @@ def _divide_and_conquer(diagonal: HostArray, beside: HostArray) -> HostArray:
 
 
 def _workspace(size: int, copies: int = 2) -> tuple[Any, ...]:
-    """For divide and conquer, with room for that many copies of the matrix."""
-    scratch, indices = np.empty(1 + 6 * size + copies * size**2), np.empty(3 + 5 * size, int)
+    """Allocate LAPACK's float and integer workspaces for divide and conquer, each with its size.
+
+    The first has room for `copies` copies of a square matrix of `size` rows.
+    """
+    scratch = np.empty(1 + 6 * size + copies * size**2)
+    indices = np.empty(3 + 5 * size, int)
     return scratch, scratch.size, indices, indices.size
 
 
 def is_positive_definite(matrix: HostArray) -> bool:
-    """Whether a symmetric matrix has a Cholesky factor. `matrix` is consumed."""
-    size, status = len(matrix), np.zeros(1, int)
+    """Tell whether a symmetric float64 matrix has a Cholesky factor. It is overwritten."""
+    size = len(matrix)
+    status = np.zeros(1, int)
     routine("dpotrf", size**3 / 3 >= WORTH_THREADS)(b"L", size, matrix, size, status)
     return bool(status[0] == 0)
 
 
 def right_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
-    """Singular values and right vectors, by `gesdd` of whichever of the matrix's forms is tall."""
-    (short, long), wide = sorted(matrix.shape), matrix.shape[0] < matrix.shape[1]
-    packed = np.array(matrix if wide else matrix.T, np.float64, order="C")  # to Fortran, it is tall
-    values, square = np.empty(short), np.empty((short, short))
-    scratch, indices = np.empty(short * (5 * short + 135) + 64 * long), np.empty(8 * short, int)
+    """Give the descending singular values of a matrix, and its right singular vectors as rows.
+
+    This runs `gesdd` on the matrix or on its transpose, whichever is tall.
+    """
+    (short, long) = sorted(matrix.shape)
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    packed = np.array(
+        matrix if is_wide else matrix.T, np.float64, order="C"
+    )  # to Fortran, it is tall
+    values = np.empty(short)
+    square = np.empty((short, short))
+    scratch = np.empty(short * (5 * short + 135) + 64 * long)
+    indices = np.empty(8 * short, int)
     # The long vectors overwrite the matrix, and the short ones fill `square`.
     vectors = packed, long, square, short
     _call(
@@ -207,28 +247,31 @@ def right_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
         scratch.size,
         indices,
     )
-    return values, packed if wide else square.T
+    return values, packed if is_wide else square.T
 
 
 def jacobi_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
-    """Singular values and right vectors, each to its own scale whatever the columns' units."""
-    tall = matrix.shape[0] >= matrix.shape[1]
+    """Give the singular values and the right vectors, as rows, by Jacobi's method (`gejsv`).
+
+    Each value is accurate relative to its own size, whatever the units of the columns.
+    """
+    is_tall = matrix.shape[0] >= matrix.shape[1]
     # joba=2 pivots rows and columns; jobr=0 and jobp=0 leave the smallest values untouched.
     values, left, right, scaling, _ = _checked(
-        lapack.dgejsv(matrix if tall else matrix.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
+        lapack.dgejsv(matrix if is_tall else matrix.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
     )
-    return values * (scaling[0] / scaling[1]), (right if tall else left).T
+    return values * (scaling[0] / scaling[1]), (right if is_tall else left).T
 
 
 def _call(name: str, flops: float, *arguments: Any) -> None:
-    """Run a LAPACK routine, on the BLAS's threads if it has enough work for them."""
+    """Run a LAPACK routine, on the BLAS's threads if its `flops` repay them. Raise if it fails."""
     status = np.zeros(1, int)
     routine(name, flops >= WORTH_THREADS)(*arguments, status)
     _checked((status[0],))
 
 
 def _checked(results: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A LAPACK routine's results, less the status that ends them."""
+    """Give a LAPACK routine's results without the status at their end. Raise if that is not 0."""
     if results[-1] != 0:
         raise np.linalg.LinAlgError(f"A LAPACK factorisation failed with status {results[-1]}.")
     return results[:-1]

@@ -20,9 +20,10 @@ _NAME_OF_A_COPY = "arraypca-serial-blas"
 
 @cache
 def blas_libraries() -> list[Any]:
-    """Give threadpoolctl's controller of each BLAS that NumPy or SciPy calls, by its path.
+    """List threadpoolctl's controller of each BLAS that NumPy or SciPy calls, sorted by path.
 
-    Other packages bring their own. OpenCV's is old and slow, and that of SCS has one thread.
+    A BLAS that another package brings is left out: OpenCV's is old and slow, and SCS's has one
+    thread.
     """
     paths = [import_module(name).__file__ for name in _CALLERS_OF_THE_BLAS]
     with forks.postponed():  # threadpoolctl holds the loader's lock while it lists them
@@ -35,7 +36,7 @@ def blas_libraries() -> list[Any]:
 
 
 def _is_called(library: Any, callers: list[ctypes.CDLL]) -> bool:
-    """Whether one of these extension modules finds a symbol of the BLAS in this very library."""
+    """Tell whether any of these extension modules finds a BLAS symbol in this very library."""
     return any(
         _address(caller, symbol) == address
         for symbol in library.check_symbols
@@ -45,7 +46,7 @@ def _is_called(library: Any, callers: list[ctypes.CDLL]) -> bool:
 
 
 def _address(library: ctypes.CDLL, symbol: str) -> int | None:
-    """Look for a symbol in a library, and then in those that it depends on."""
+    """Find the address of a symbol in a library or in those that it depends on, or give None."""
     if not hasattr(library, symbol):
         return None
     return ctypes.cast(library[symbol], ctypes.c_void_p).value
@@ -80,6 +81,7 @@ def _load_from_memory(path: str) -> ctypes.CDLL:
 
 
 def _load_from_temporary_file(path: str) -> ctypes.CDLL:
+    """Load a copy of a library from a temporary file, which is then deleted."""
     with tempfile.NamedTemporaryFile(prefix=_NAME_OF_A_COPY) as copy:
         shutil.copyfile(path, copy.name)
         return _load_privately(copy.name)
@@ -87,7 +89,7 @@ def _load_from_temporary_file(path: str) -> ctypes.CDLL:
 
 def _load_privately(path: str) -> ctypes.CDLL:
     """Load a library that hides its symbols, and prefers them to any others of the same names."""
-    prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # which musl lacks
+    prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # musl lacks this flag
     library = ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
     if not prefers_its_own and _address(ctypes.CDLL(None), "blas_cpu_number"):
         raise OSError("The copy would share its thread limit with an OpenBLAS that is global.")

@@ -23,8 +23,8 @@ from numba.core.runtime import rtsys
 from . import cache_folders, loop_sources
 
 _SUFFIX = ".loop"
-_SUFFIXES_OF_NUMBA = (".nbi", ".nbc")  # which earlier releases left in the same folder
-_CHECKSUM_BYTES = 32
+_SUFFIXES_OF_NUMBA = (".nbi", ".nbc")  # earlier releases left such files in the same folder
+_CHECKSUM_BYTES = 32  # the length of a SHA-256 hash
 _VERSIONS = f"{numba.__version__} {llvmlite.__version__} {np.__version__}".encode()
 
 
@@ -55,7 +55,10 @@ class LoopCache(caching.NullCache):
                 self.keep(signature, result, folder)
 
     def keep(self, signature: Any, result: Any, folder: Path) -> None:
-        """See that `folder` has the code that numba compiled or loaded, or raise an OSError."""
+        """Store code that numba compiled or loaded in `folder`, unless it is already there.
+
+        Raise an OSError if it cannot be stored.
+        """
         name = self._file_name(signature, result.target_context)
         if name is None:
             raise OSError("arraypca's source is in a zip file, or has changed since its import")
@@ -89,7 +92,10 @@ def _read(name: str, folders: Iterable[Path]) -> bytes | None:
 
 
 def _remove_other_versions(folder: Path, name: str) -> None:
-    """Remove the code of every other source than this file's. Only our loops use the folder."""
+    """Delete the folder's code for every version of the source but the one in the file `name`.
+
+    That is safe because only our loops use the folder.
+    """
     source = name.partition("-")[0]
     for path in folder.iterdir():
         if path.suffix in (_SUFFIX, *_SUFFIXES_OF_NUMBA) and not path.name.startswith(source):

@@ -22,7 +22,7 @@ def digest() -> str | None:
 
 
 def _stamps() -> dict[Path, tuple[int, int]]:
-    """Return the size and the time of each source file, which cost less than its text."""
+    """Give each source file's size and time of last change, which cost less than its text."""
     try:
         statuses = {path: path.stat() for folder in FOLDERS for path in folder.rglob("*.py")}
     except OSError:  # an upgrade is under way
@@ -32,6 +32,7 @@ def _stamps() -> dict[Path, tuple[int, int]]:
 
 @cache
 def _hash_of_files() -> str:
+    """Hash the text of the source files that were there at import, to 16 hexadecimal digits."""
     hashes = (hashlib.sha256(path.read_bytes()).digest() for path in sorted(_AT_IMPORT))
     return hashlib.sha256(b"".join(hashes)).hexdigest()[:16]
 

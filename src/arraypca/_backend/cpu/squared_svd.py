@@ -16,9 +16,12 @@ from ..precision import DOUBLE_EPS
 from ..space import HOST, HostArray
 from . import lapack
 
-_ERROR = 256 * DOUBLE_EPS  # of the largest square: the worst drift of its sums, and as much again
-_SMALL = _ERROR / 2.0**-24  # below this share of the largest, float32 could show that error
-_FEW = 1 / 8  # of the vectors: so many are quicker to find and complete than all are to find
+# The error of squaring, as a fraction of the largest square: twice the worst drift of its sums.
+_ERROR = 256 * DOUBLE_EPS
+# In a square below this fraction of the largest, float32 could show that error.
+_SMALL = _ERROR / 2.0**-24
+# Finding up to this fraction of the vectors, and completing the basis, beats finding them all.
+_FEW = 1 / 8
 
 
 class Squares(NamedTuple):
@@ -31,9 +34,10 @@ class Squares(NamedTuple):
 
 
 def squared_svd(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
-    """Decompose a float64 matrix, and give the first `wanted(values)` vectors, as rows.
+    """Find a float64 matrix's squared singular values, their errors and leading right vectors.
 
-    Its squares must be in range, and not all zero.
+    `wanted` is called with the descending values, and says how many vectors to give, as rows. The
+    matrix's squares must be in range, and not all zero.
     """
     if matrix.shape[0] >= matrix.shape[1]:
         return _of_tall(matrix, wanted)
@@ -42,6 +46,7 @@ def squared_svd(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Square
 
 
 def _of_tall(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
+    """Do the work of `squared_svd` for a matrix that has at least as many rows as columns."""
     size = matrix.shape[1]
 
     def needed(values: HostArray) -> int:
@@ -57,13 +62,16 @@ def _of_tall(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
 
 
 def _is_precise(values: HostArray, count: int) -> bool:
-    """Whether one squaring does for the first `count` values, and for the sum of the others."""
+    """Tell whether one squaring suffices for the first `count` values and the sum of the rest."""
     least = values[count:].mean() if count < len(values) else values[-1]
     return bool(least >= _SMALL * values[0])
 
 
 def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], int]) -> Squares:
-    """Square the matrix again, in the space that the vectors of the large values leave."""
+    """Find the small values of `first` and their vectors again, at their own scale.
+
+    This squares the matrix again, in the subspace that is orthogonal to the large values' vectors.
+    """
     large = _count_large(first.values)
     basis = first.vectors
     if len(basis) < matrix.shape[1]:

@@ -11,19 +11,25 @@ from . import blas
 
 Result = TypeVar("Result")
 
-_FLOPS_WORTH_A_THREAD = 1.5e8  # about a millisecond. For less, the BLAS's waiting threads do better
-_FLOPS_TO_START_A_THREAD = 2e7  # 0.14 ms of the caller's CPU time on a Zen 3, for each of 15
+# This is about a millisecond of work. For less, the BLAS's waiting threads do better.
+_FLOPS_WORTH_A_THREAD = 1.5e8
+# On a Zen 3, starting each of 15 threads took 0.14 ms of the caller's CPU time.
+_FLOPS_TO_START_A_THREAD = 2e7
 
 _has_company = ContextVar("has_company", default=False)
 
 
 def is_alone() -> bool:
-    """Whether this thread may use every core, because it is not one of several workers."""
+    """Tell whether this thread may use every core, because it is not one of several workers."""
     return not _has_company.get()
 
 
 def useful_threads(flops: float, multiplies: bool = True) -> int:
-    """How many threads a step of this size can keep busy, within the caller's BLAS limit."""
+    """Count the threads that a step of `flops` operations repays, within the BLAS's limit.
+
+    A thread that is one of several workers gets 1. So does a step that `multiplies` matrices, where
+    there is no single-threaded BLAS for the threads to use.
+    """
     # Threads start in turn, so n of them take `flops / n + n * start`, which is least at this n.
     quickest = math.sqrt(flops / _FLOPS_TO_START_A_THREAD)
     wanted = int(min(flops / _FLOPS_WORTH_A_THREAD, quickest))
@@ -33,13 +39,13 @@ def useful_threads(flops: float, multiplies: bool = True) -> int:
 
 
 def even_runs(length: int, count: int) -> list[slice]:
-    """Cut `length` items into `count` runs, whose lengths differ by one at most."""
+    """Cut `length` items into `count` slices, whose lengths differ by one at most."""
     bounds = (length * index // count for index in range(count + 1))
     return [slice(start, stop) for start, stop in pairwise(bounds)]
 
 
 def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    """Give `function` of each item, and use a thread for each."""
+    """Call `function` on each item, with a thread for each, and list the results in order."""
 
     def of_one(share: Iterator[Any]) -> list[Result]:
         return [function(item) for item in share]
@@ -48,16 +54,20 @@ def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Re
 
 
 def on_runs(function: Callable[[slice], Result], length: int, flops: float) -> list[Result]:
-    """Cut `length` items into a run for each useful thread, and give `function` of each run."""
+    """Cut `length` items into a slice for each useful thread, and list `function` of each slice.
+
+    `flops` is the size of the whole step, which decides the number of threads.
+    """
     return for_each(function, even_runs(length, max(min(useful_threads(flops), length), 1)))
 
 
 def in_parallel(
     task: Callable[..., Result], shares: Sequence[Iterator[Any]], *arguments: Any
 ) -> list[Result]:
-    """Run `task(share, *arguments)` for each share: the first here, and the others in new threads.
+    """Run `task(share, *arguments)` for each share at once, and list the results in order.
 
-    An error or Ctrl-C stops each of them after the item that it is on.
+    A share is an iterator of items. The first runs in this thread, and the others in new ones. An
+    error or Ctrl-C stops each task after the item that it is on, and is then raised here.
     """
     results: list[Any] = [None] * len(shares)
     errors = list[BaseException]()

@@ -10,17 +10,17 @@ from .blas import WORTH_THREADS
 from .lapack import _call
 
 GATHERED_WIDTHS = 4
-"""The rows that one call factors on the BLAS's threads, in widths. The SVD after it takes as much
-memory."""
+"""One call on the BLAS's threads factors this many times as many rows as there are columns. The
+SVD that follows takes as much memory."""
 
 
 def is_worth_threads(width: int) -> bool:
-    """Whether a factorisation of as many rows as columns would repay the BLAS's threads."""
+    """Tell whether factoring a square matrix of this width would repay the BLAS's threads."""
     return 2 * width**3 >= WORTH_THREADS
 
 
 def of_blocks(blocks: Iterable[HostArray], width: int) -> HostArray:
-    """Give the triangle of the stacked blocks, which have `width` columns."""
+    """Give the float64 QR triangle R of the stacked blocks, which have `width` columns."""
     is_threaded = _is_threaded(width)
     R = None
     for rows in _gathered(blocks, width) if is_threaded else map(_by_columns, blocks):
@@ -33,17 +33,17 @@ def of_blocks(blocks: Iterable[HostArray], width: int) -> HostArray:
 
 
 def merged(first: HostArray, second: HostArray) -> HostArray:
-    """Give the triangle of one triangle stacked on another, for a third of the work of any rows."""
+    """Give the QR triangle of two stacked triangles, in a third of the work for general rows."""
     return _take_in(_by_columns(first), _by_columns(second), is_triangle=True)
 
 
 def is_triangle(matrix: HostArray) -> bool:
-    """Whether a matrix is square, with only zeros below its diagonal."""
+    """Tell whether a matrix is square, with only zeros below its diagonal."""
     return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
 
 
 def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:
-    """Give the triangle of these blocks stacked under one, which is not factored again."""
+    """Give the QR triangle of `triangle` with the blocks under it, without factoring it again."""
     R = _by_columns(triangle)
     others = list[HostArray]()
     for block in blocks:
@@ -51,11 +51,12 @@ def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:
             R = _take_in(R, _by_columns(block), is_triangle=True)
         else:
             others.append(block)
-    # These join together, as even one row takes a pass over the whole of R.
+    # The other blocks are taken in at once, as even one row takes a pass over the whole of R.
     return _take_in(R, _by_columns(np.concatenate(others)), is_triangle=False) if others else R
 
 
 def _is_threaded(width: int) -> bool:
+    """Tell whether to use the BLAS's threads: the width repays them, and no other worker runs."""
     return is_worth_threads(width) and threads.is_alone()
 
 
@@ -65,7 +66,7 @@ def _empty(width: int) -> HostArray:
 
 
 def _by_columns(rows: HostArray) -> HostArray:
-    """Make a copy that LAPACK may overwrite."""
+    """Make a float64 copy in Fortran order, which LAPACK may overwrite."""
     return np.array(rows, np.float64, order="F")
 
 
@@ -87,7 +88,10 @@ def _gathered(blocks: Iterable[HostArray], width: int) -> Iterator[HostArray]:
 
 
 def _of_tall_rows(rows: HostArray) -> HostArray:
-    """Factor by `geqrt`, whose recursive panels keep many threads busy. `rows` is consumed."""
+    """Give the QR triangle of a tall matrix in Fortran order, which is overwritten.
+
+    This uses `geqrt`, whose recursive panels keep many threads busy.
+    """
     height, width = rows.shape
     panel = min(width, 128)  # of 32, 64 and 128, the quickest on 1,024 columns
     reflectors, scratch = np.empty((2, panel * width))
@@ -98,7 +102,10 @@ def _of_tall_rows(rows: HostArray) -> HostArray:
 
 
 def _take_in(R: HostArray, rows: HostArray, is_triangle: bool) -> HostArray:
-    """Update R in place by `tpqrt`, and return it. `rows` is consumed."""
+    """Overwrite R with the QR triangle of R stacked on `rows`, by `tpqrt`, and return it.
+
+    `rows` is overwritten too. `is_triangle` says that it is upper triangular, which saves work.
+    """
     height, width = rows.shape
     panel = min(width, 8 if width < 128 else 32 if width < 1024 else 64)
     reflectors, scratch = np.empty((2, panel * width))

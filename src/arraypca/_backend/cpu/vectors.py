@@ -3,6 +3,10 @@
 They are LLVM's own vector types, which suit any processor. Their integers are unsigned, except in
 a cast from int32 to a float. A position in an array counts its elements in the order of memory, and
 is not checked.
+
+Each `_primitive` is a numba intrinsic. Its first parameter is numba's typing context, which callers
+do not pass. Its body sees the types of the arguments, and its `generate` emits the instructions.
+The docstrings say what a call does in a compiled loop.
 """
 
 import operator
@@ -35,30 +39,39 @@ FEATURES = frozenset(cpu_target.target_context.codegen().magic_tuple()[2].split(
 
 
 class Vector(types.Type):
-    """The numba type of so many lanes of `dtype`."""
+    """The numba type of a vector of `lanes` elements of `dtype`."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _InRegisters(models.PrimitiveModel):
+    """The data model by which numba holds a `Vector` as one of LLVM's own vectors."""
+
     def __init__(self, manager: Any, kind: Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
 def _primitive(function: Callable[..., Any]) -> Any:
+    """Make a numba intrinsic that sees constant arguments, such as `lanes`, as literals."""
     return intrinsic(prefer_literal=True)(function)
 
 
 def _shuffled(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """Emit a vector of the listed `lanes`, which are counted through `first` and then `second`."""
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(first, second, order)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
+    """Emit a vector of type `kind` with the number `value`, of type `given`, in every lane.
+
+    A value that is already a vector comes back unchanged.
+    """
     if isinstance(given, Vector):
         return value
     blank = ir.Constant(context.get_value_type(kind), ir.Undefined)
@@ -68,21 +81,22 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
-    """Give the address of a vector in the array that is the first argument, at the second."""
+    """Emit a pointer to a vector of type `kind`, at position `values[1]` of array `values[0]`."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     at = context.cast(builder, values[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [at]), context.get_value_type(kind).as_pointer())
 
 
 def _define(operation: Any) -> None:
-    """Give the operator to a vector, with another or a number on its right."""
+    """Teach numba an operator for a vector on the left, and a vector or a number on the right."""
 
     def typer(left: Any, right: Any) -> Any:
         fits = right == left or isinstance(right, types.Number)
         return left if isinstance(left, Vector) and fits else None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, (for_integers, for_floats) = signature.args[0], _INSTRUCTIONS[operation]
+        kind = signature.args[0]
+        (for_integers, for_floats) = _INSTRUCTIONS[operation]
         right = _broadcast(context, builder, values[1], signature.args[1], kind)
         if for_floats and isinstance(kind.dtype, types.Float):
             return getattr(builder, for_floats)(values[0], right, flags=["contract"])
@@ -98,7 +112,7 @@ for _operation in _INSTRUCTIONS:
 
 @_primitive
 def full(_: Any, lanes: Any, value: Any) -> Any:
-    """A vector with `value`, and its type, in every lane."""
+    """Make a vector that has `value` in each of its `lanes`, and has the type of `value`."""
     kind = Vector(types.unliteral(value), lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -109,7 +123,7 @@ def full(_: Any, lanes: Any, value: Any) -> Any:
 
 @_primitive
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
-    """The vector that starts at this position."""
+    """Read `lanes` elements of `array` as a vector, from position `at` on."""
     kind = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -120,7 +134,7 @@ def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 @_primitive
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Write a vector of the array's type, from this position on."""
+    """Write a vector of the array's type into `array`, from position `at` on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
@@ -130,9 +144,10 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @_primitive
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start to bring this position into the second cache. It may be beyond the array.
+    """Start to bring position `at` of `array` into the L2 cache. It may be beyond the array.
 
-    The first can wait for only a few lines at once, which halves the speed of a scan from memory.
+    The L1 cache can wait for only a few lines at once, which halves the speed of a scan from
+    memory.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -160,8 +175,9 @@ def align_stack(_: Any) -> Any:
 
 @_primitive
 def cast(_: Any, vector: Any, dtype: Any) -> Any:
-    """Give each lane another type. A float is widened, or rounded toward zero to an integer."""
-    old, kind = vector.dtype, Vector(dtype.instance_type, vector.lanes)
+    """Convert each lane to `dtype`. A float is widened, or rounded toward zero to an integer."""
+    old = vector.dtype
+    kind = Vector(dtype.instance_type, vector.lanes)
     if isinstance(old, types.Float):
         instruction = "fpext" if isinstance(kind.dtype, types.Float) else "fptosi"
     elif isinstance(kind.dtype, types.Float):
@@ -177,7 +193,7 @@ def cast(_: Any, vector: Any, dtype: Any) -> Any:
 
 @_primitive
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """In each lane, `then if left < right else otherwise`. `right` may be a number."""
+    """Give `then if left < right else otherwise` in each lane. `right` may be a number."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limit = _broadcast(context, builder, values[1], right, left)
@@ -190,7 +206,7 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 @_primitive
 def lanes_at_least(_: Any, vector: Any, limit: Any) -> Any:
-    """A bit for each of 64 lanes of floats, which is set unless the lane is below `limit`."""
+    """Give a uint64 with a bit for each of 64 float lanes, set unless the lane is below `limit`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limits = _broadcast(context, builder, values[1], limit, vector)
@@ -201,7 +217,7 @@ def lanes_at_least(_: Any, vector: Any, limit: Any) -> Any:
 
 @_primitive
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set in a uint64."""
+    """Give the position of the lowest bit that is set in a uint64."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(0))
@@ -211,18 +227,22 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @_primitive
 def take(_: Any, table: Any, positions: Any, run: Any) -> Any:
-    """`run` vectors: the elements of `table` at these positions, then those after them, and so on.
+    """Gather a tuple of `run` vectors, of which vector `j` is `table[positions + j]`.
 
     Each lane's run is fetched in one load, which on most processors beats their own gather.
     """
-    kind, length = Vector(table.dtype, positions.lanes), run.literal_value
+    kind = Vector(table.dtype, positions.lanes)
+    length = run.literal_value
     piece = Vector(table.dtype, length)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = (ir.IntType(32)(lane) for lane in range(kind.lanes))
-        one = types.void(table, positions.dtype)
+        address_signature = types.void(table, positions.dtype)
         places = ((values[0], builder.extract_element(values[1], lane)) for lane in lanes)
-        runs = [builder.load(_address(context, builder, one, at, piece), align=1) for at in places]
+        runs = [
+            builder.load(_address(context, builder, address_signature, at, piece), align=1)
+            for at in places
+        ]
         whole = _joined(builder, runs)
         steps = (range(first, kind.lanes * length, length) for first in range(length))
         parts = [_shuffled(builder, whole, whole, step) for step in steps]
@@ -232,7 +252,7 @@ def take(_: Any, table: Any, positions: Any, run: Any) -> Any:
 
 
 def _joined(builder: Any, vectors: list[Any]) -> Any:
-    """One vector from a power of two of them."""
+    """Emit one vector that joins these end to end. Their number must be a power of two."""
     while len(vectors) > 1:
         both = range(2 * vectors[0].type.count)
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
@@ -242,7 +262,7 @@ def _joined(builder: Any, vectors: list[Any]) -> Any:
 
 @_primitive
 def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
-    """For each byte below 16, that entry of the table of 16 bytes at this position."""
+    """Replace each byte of `nibbles`, which is below 16, by `tables[at + byte]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, Vector(types.uint8, 16))
@@ -257,7 +277,10 @@ def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
 
 
 def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) -> Any:
-    """Look nibbles up by `instruction`, or by a form in which LLVM finds the processor's own."""
+    """Emit the entries of a 16-byte `table` at these nibbles, by the shuffle `instruction`.
+
+    With no instruction, emit a plain form in which LLVM finds the processor's own.
+    """
     if instruction:
         shape = ir.FunctionType(nibbles.type, [nibbles.type] * 2)
         tables = _shuffled(builder, table, table, list(range(16)) * (nibbles.type.count // 16))
@@ -273,7 +296,7 @@ def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) ->
 
 @_primitive
 def as_pairs(_: Any, vector: Any) -> Any:
-    """Bytes as half as many uint16, with each even lane in the low byte."""
+    """View a vector of bytes as half as many uint16, with each even lane in the low byte."""
     kind = Vector(types.uint16, vector.lanes // 2)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -284,7 +307,7 @@ def as_pairs(_: Any, vector: Any) -> Any:
 
 @_primitive
 def interleaved(_: Any, even: Any, odd: Any) -> Any:
-    """A vector of twice the length, with these even and odd lanes."""
+    """Make a vector of twice the length, whose lanes come from `even` and `odd` in turn."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         order = [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
@@ -308,7 +331,7 @@ def larger_size(_: Any, sizes: Any, values: Any) -> Any:
 
 @_primitive
 def repeated(_: Any, count: Any, vector: Any) -> Any:
-    """Make a tuple of so many copies of a vector."""
+    """Make a tuple of `count` copies of a vector."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [values[1]] * count.literal_value)
@@ -333,7 +356,10 @@ def add_pair_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 def _add_pair_products_in_register(builder: Any, sums: Any, left: Any, right: Any) -> Any:
-    """Use the processor's own instruction for pairs, or else shifts and products."""
+    """Emit `add_pair_products` for one register, by the processor's instruction if it has one.
+
+    Other processors get shifts and products.
+    """
 
     def call(instruction: str, *operands: Any) -> Any:
         shape = ir.FunctionType(sums.type, [operand.type for operand in operands])
