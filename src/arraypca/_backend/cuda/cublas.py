@@ -10,28 +10,32 @@ from .cuda_kernels import steps
 _CUDA_TYPES = {"float32": "CUDA_R_32F", "float16": "CUDA_R_16F", "bfloat16": "CUDA_R_16BF"}
 _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 _DOUBLE_ONE, _DOUBLE_ZERO = np.ones(1), np.zeros(1)
+# cuBLAS takes its scalars by address.
 _AT_ONE, _AT_ZERO = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
 
 
 def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any:
-    """Write `a.T @ b` for each of so many equal runs of their rows to C-ordered float32 `out`.
+    """Cut the rows of `a` and `b` into `runs` equal runs, and write each `a.T @ b` to `out`.
 
-    With `add`, they are added to what `out` holds. 16-bit operands go to the tensor cores, and
-    float32 ones are multiplied as they are. CuPy's own `matmul` would copy a transposed stack, and
-    would round the result to 16 bits.
+    `out` is a C-ordered float32 stack of matrices, and is returned. With `add`, the products are
+    added to what it holds. 16-bit operands go to the tensor cores, and float32 ones are multiplied
+    as they are. CuPy's own `matmul` would copy a transposed stack, and would round the result to 16
+    bits.
     """
     cublas, device, runtime = _libraries()
-    kind = getattr(runtime, _CUDA_TYPES[a.dtype.type.__name__])
-    length, handle = a.shape[0] // runs, device.get_cublas_handle()
-    (a, a_by_rows, a_leading), (b, b_by_rows, b_leading) = _laid_out(a), _laid_out(b)
+    cuda_type = getattr(runtime, _CUDA_TYPES[a.dtype.type.__name__])
+    run_length = a.shape[0] // runs
+    handle = device.get_cublas_handle()
+    (a, a_by_rows, a_leading) = _laid_out(a)
+    (b, b_by_rows, b_leading) = _laid_out(b)
     # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a`.
     operations = (
         cublas.CUBLAS_OP_N if b_by_rows else cublas.CUBLAS_OP_T,
         cublas.CUBLAS_OP_T if a_by_rows else cublas.CUBLAS_OP_N,
     )
     rows, columns = a.shape[1], b.shape[1]
-    first = b.data.ptr, kind, b_leading, length * (b_leading if b_by_rows else 1)
-    second = a.data.ptr, kind, a_leading, length * (a_leading if a_by_rows else 1)
+    first = b.data.ptr, cuda_type, b_leading, run_length * (b_leading if b_by_rows else 1)
+    second = a.data.ptr, cuda_type, a_leading, run_length * (a_leading if a_by_rows else 1)
     result = out.data.ptr, runtime.CUDA_R_32F, columns, rows * columns
     arithmetic = cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT
     one, zero = _ONE.ctypes.data, _ZERO.ctypes.data
@@ -40,7 +44,7 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
         *operations,
         columns,
         rows,
-        length,
+        run_length,
         one,
         *first,
         *second,
@@ -57,7 +61,8 @@ def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
     cublas, device, _ = _libraries()
     a, a_by_rows, a_leading = _laid_out(a)
     b, b_by_rows, b_leading = _laid_out(b)
-    (height, length), width = a.shape, b.shape[1]
+    (height, length) = a.shape
+    width = b.shape[1]
     # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a.T`.
     cublas.dgemm(
         device.get_cublas_handle(),
@@ -95,7 +100,7 @@ def solve_lower(lower: Any, rows: Any) -> Any:
     cublas, device, _ = _libraries()
     lower, lower_by_rows, lower_leading = _laid_out(lower)
     rows, by_rows, leading = _laid_out(rows)
-    # cuBLAS counts by columns, so it sees the transpose of a matrix whose rows are whole.
+    # cuBLAS counts by columns, so it sees the transpose of a matrix whose rows are contiguous.
     cublas.dtrsm(
         device.get_cublas_handle(),
         cublas.CUBLAS_SIDE_RIGHT if by_rows else cublas.CUBLAS_SIDE_LEFT,
@@ -113,13 +118,16 @@ def solve_lower(lower: Any, rows: Any) -> Any:
 
 
 def takes_as_it_is(matrix: Any) -> bool:
-    """Whether cuBLAS can read the matrix where it is, with no copy."""
+    """Tell whether cuBLAS can read the matrix where it is, with no copy."""
     return _layout(matrix) is not None
 
 
 @cache
 def _libraries() -> tuple[Any, Any, Any]:
-    """Import CuPy's modules only once, as even a repeated import takes as long as a launch."""
+    """Give CuPy's modules `cublas`, `device` and `runtime`.
+
+    They are cached, as even a repeated import takes as long as a launch.
+    """
     from cupy.cuda import device, runtime
     from cupy_backends.cuda.libs import cublas
 
@@ -127,13 +135,20 @@ def _libraries() -> tuple[Any, Any, Any]:
 
 
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
-    """The matrix or a copy, whether its rows or else its columns are whole, and their stride."""
+    """Give a form of `matrix` that cuBLAS can read, whether it is by rows, and its stride.
+
+    The form is the matrix itself, or a C-ordered copy. The stride is cuBLAS's leading dimension:
+    the cells from one row to the next, or from one column to the next if it is not by rows.
+    """
     layout = _layout(matrix)
     return (matrix.copy(), True, matrix.shape[1]) if layout is None else (matrix, *layout)
 
 
 def _layout(matrix: Any) -> tuple[bool, int] | None:
-    """Say whether the rows or else the columns are whole, and their stride. None if neither are."""
+    """Give whether the rows are contiguous, rather than the columns, and the stride between them.
+
+    The stride is in cells. Give None if neither the rows nor the columns are contiguous.
+    """
     height, width = matrix.shape
     down, across = steps(matrix)
     if (across == 1 or width == 1) and (down >= width or height == 1):

@@ -1,7 +1,7 @@
 """Compile CuPy kernels on their first use. The small ones that `linalg` uses are here too.
 
-An iteration spends most of its time in launching them, and a raw kernel takes half as long to
-launch as one of CuPy's own operations.
+An iterative solver spends most of its time in launching small kernels, and a raw kernel takes half
+as long to launch as one of CuPy's own operations.
 """
 
 from functools import cache
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-THREADS_PER_BLOCK = 128
-WARP = 32  # threads
+THREADS_PER_BLOCK = 128  # the size of the CUDA blocks in which `launch` runs a kernel
+WARP = 32  # the threads in a warp
 
 _ROW_SUMMARY = Path(__file__).with_name("row_summary.cu")
 _WEIGHTED_SUM = Path(__file__).with_name("weighted_sum.cu")
@@ -36,7 +36,7 @@ _C_TYPES = {
 
 
 def is_cupy(array: Any) -> bool:
-    """Whether `array` is a dense CuPy array. Asking does not import CuPy."""
+    """Tell whether `array` is a dense CuPy array, without importing CuPy."""
     return type(array).__module__ == "cupy"
 
 
@@ -52,24 +52,31 @@ def steps(matrix: Any) -> tuple[int, int]:
 
 @cache
 def from_file(path: Path, **macros: Any) -> Any:
-    """Compile the kernel of a .cu file, which is named `arraypca_` and the file's stem."""
+    """Compile the kernel in a .cu file, with these macros defined, once for each set of them.
+
+    The kernel's name must be `arraypca_` followed by the file's stem.
+    """
     import cupy
 
-    halves = [name for name in ("float16", "bfloat16") if name in macros.values()]
+    half_types = [name for name in ("float16", "bfloat16") if name in macros.values()]
     lines = ["#include <cupy/carray.cuh>"]
-    lines += [f"#include <cupy/{name}.cuh>" for name in halves]
+    lines += [f"#include <cupy/{name}.cuh>" for name in half_types]
     lines += [f"#define {name} {value}" for name, value in macros.items()]
     return cupy.RawKernel("\n".join([*lines, path.read_text("utf-8")]), f"arraypca_{path.stem}")
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
-    """Run a kernel on at least so many threads. A Python integer reaches it as `long long`."""
+    """Run a kernel on at least `threads` threads. A Python integer reaches it as `long long`."""
     kernel((-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
 
 
 @cache
 def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
-    """Compile a kernel that does `operation` for each cell. A raw input keeps its shape."""
+    """Compile a CuPy kernel that runs the C code `operation` for each cell, and cache it.
+
+    `inputs` and `outputs` declare its parameters. If an input is `raw`, the arrays keep their
+    shapes.
+    """
     import cupy
 
     return cupy.ElementwiseKernel(
@@ -91,7 +98,10 @@ def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
 
 
 def diagonal_and_squares(square: Any, rows: Any, lower: bool) -> Any:
-    """Give two float64 rows: the diagonal of `square`, and the sums of squares of `rows`."""
+    """Give two float64 rows on the GPU: the diagonal of `square`, and each row's sum of squares.
+
+    The squares are those of the matrix `rows`, or of its lower triangle if `lower`.
+    """
     import cupy
 
     height, width = rows.shape
@@ -114,7 +124,10 @@ def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
 
 
 def fill_at_random(matrix: Any, seed: int) -> Any:
-    """Fill `matrix` evenly between -1 and 1, from a hash of each cell's index (SplitMix64)."""
+    """Fill `matrix` with uniform random values between -1 and 1, and return it.
+
+    Each value is a hash (SplitMix64) of the seed and the cell's index.
+    """
     kernel = elementwise(
         "random",
         "uint64 seed",

@@ -4,10 +4,10 @@ from typing import Any
 
 
 def cholesky(matrix: Any) -> Any:
-    """Factor a contiguous symmetric float64 matrix in place. Return None if it has no factor.
+    """Give the Cholesky factor of a contiguous symmetric float64 matrix, which is overwritten.
 
-    Only the lower triangle of the result is the factor. CuPy asks cuSOLVER for the other triangle,
-    which takes twice as long on an H100.
+    Return None if it has no factor. Only the lower triangle of the result is the factor. CuPy asks
+    cuSOLVER for the other triangle, which takes twice as long on an H100.
     """
     import cupy
     from cupy_backends.cuda.libs import cublas, cusolver
@@ -15,10 +15,10 @@ def cholesky(matrix: Any) -> Any:
     handle = cupy.cuda.device.get_cusolver_handle()
     size = len(matrix)
     operand = cublas.CUBLAS_FILL_MODE_LOWER, size, matrix.data.ptr, size
-    room = cusolver.dpotrf_bufferSize(handle, *operand)
-    workspace = cupy.empty(room, "f8")
+    workspace_size = cusolver.dpotrf_bufferSize(handle, *operand)
+    workspace = cupy.empty(workspace_size, "f8")
     status = cupy.empty((), "i4")
-    cusolver.dpotrf(handle, *operand, workspace.data.ptr, room, status.data.ptr)
+    cusolver.dpotrf(handle, *operand, workspace.data.ptr, workspace_size, status.data.ptr)
     if status.get() != 0:
         return None
     return matrix if matrix.flags.f_contiguous else matrix.T  # cuSOLVER counts by columns

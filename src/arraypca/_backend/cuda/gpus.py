@@ -20,7 +20,7 @@ Window: TypeAlias = tuple[slice, slice]
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:
-    """The kind of device, and the index of a GPU if one is given."""
+    """Parse a `device` option into "cpu" or "cuda", and the GPU's index or None if it has none."""
     found = re.fullmatch(r"(cpu)|(cuda)(?::([0-9]+))?", str(device))
     if not found:
         raise ValueError(
@@ -31,23 +31,28 @@ def parse_device(device: Any) -> tuple[str, int | None]:
 
 
 def gpu(index: int | None = None) -> Device:
-    """That GPU, or the current one. The error says what is missing."""
-    otherwise = "Or pass device=None, to compute where X lives."
+    """Give CuPy's device for the GPU of this index, or for the current GPU.
+
+    Raise an ImportError if CuPy is missing, and a RuntimeError if the GPU is.
+    """
+    alternative = "Or pass device=None, to compute where X lives."
     try:
         import cupy
     except ImportError as error:
         raise ImportError(
             f"device='cuda' needs CuPy, which cannot be imported ({error}). Install it with `pip "
-            f"install cupy-cuda13x`, or cupy-cuda12x for CUDA 12. {otherwise}"
+            f"install cupy-cuda13x`, or cupy-cuda12x for CUDA 12. {alternative}"
         ) from error
     try:
-        count, reason = cupy.cuda.runtime.getDeviceCount(), "no device is visible"
+        count = cupy.cuda.runtime.getDeviceCount()
+        reason = "no device is visible"
     except RuntimeError as error:
-        count, reason = 0, str(error)
+        count = 0
+        reason = str(error)
     if count == 0:
         raise RuntimeError(
             f"device='cuda' needs a GPU, but CuPy finds none ({reason}). Check the driver with "
-            f"`nvidia-smi`, and CUDA_VISIBLE_DEVICES. {otherwise}"
+            f"`nvidia-smi`, and CUDA_VISIBLE_DEVICES. {alternative}"
         )
     if index is not None and index >= count:
         raise RuntimeError(
@@ -59,6 +64,7 @@ def gpu(index: int | None = None) -> Device:
 
 
 def has_gpu(index: int | None = None) -> bool:
+    """Tell whether CuPy can be imported and finds the GPU of this index, or any GPU."""
     try:
         gpu(index)
     except (ImportError, RuntimeError):
@@ -67,18 +73,18 @@ def has_gpu(index: int | None = None) -> bool:
 
 
 def holds(matrix: Any) -> bool:
-    """Whether `matrix` is CuPy's, dense or sparse. Asking needs no GPU."""
+    """Tell whether `matrix` is CuPy's, dense or sparse. This needs no GPU."""
     return cuda_kernels.is_cupy(matrix) or sparse.is_on_gpu(matrix)
 
 
 def unless_absent(device: Any) -> Any:
-    """A stored `device` option, or None if it names a GPU that this machine lacks."""
+    """Give a stored `device` option back, or None if it names a GPU that this machine lacks."""
     kind, index = (None, None) if device is None else parse_device(device)
     return None if kind == "cuda" and not has_gpu(index) else device
 
 
 class Uploader:
-    """Sends windows of a host matrix to the current GPU.
+    """A sender of windows of a host matrix to the current GPU, which overlaps copies with work.
 
     If `keep` is set, the GPU keeps what the first pass sends, so that later ones upload nothing.
     """
@@ -86,12 +92,13 @@ class Uploader:
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], keep: bool) -> None:
         import cupy
 
-        plain = (
+        gpu_dtype = (
             dtype.newbyteorder("=") if dtype.kind in "biuf" else Space.of(np.empty(0, dtype)).dtype
         )
-        self.shape, self.dtype = shape, plain
+        self.shape = shape
+        self.dtype = gpu_dtype
         self._copy = cupy.empty(shape, self.dtype) if keep else None
-        self._copied = 0
+        self._copied = 0  # how many of the first rows the copy holds
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # The copy's memory is from the pool, and so may still be in earlier use.
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
@@ -99,28 +106,29 @@ class Uploader:
 
     @property
     def whole(self) -> Array | None:
-        """The matrix on the GPU, once all of it is there."""
+        """The GPU's copy of the matrix, or None unless all of it has been sent and kept."""
         return self._copy if self._copied == self.shape[0] else None
 
     def buffer(self, height: int) -> HostArray:
-        """Give an empty matrix of so many rows, which `send` can upload without staging it."""
+        """Make an empty pinned matrix of `height` rows, which `send` uploads without staging it."""
         import cupyx
 
         return cupyx.empty_pinned((height, self.shape[1]), self.dtype)
 
     def send(self, parts: Iterable[tuple[Window, HostArray]]) -> Iterator[tuple[Window, Array]]:
-        """Give each part on the GPU, valid until the next is asked for.
+        """Upload each (window, values) pair in turn, and yield the window with its GPU block.
 
-        A part in pinned memory is read from there, so it must not change until the last is sent.
+        A block is valid only until the next is asked for. Values in pinned memory are read from
+        there, so they must not change until the last part is sent.
         """
         import cupy
 
-        compute = cupy.cuda.get_current_stream()
+        compute_stream = cupy.cuda.get_current_stream()
         try:
             for window, values in parts:
                 slot = next(self._slots)
                 kept = self._room_to_keep(window)
-                if abs(values.strides[0]) < abs(values.strides[1]):
+                if abs(values.strides[0]) < abs(values.strides[1]):  # stored by columns
                     block = self._upload(values.T, slot, None).T
                     if kept is not None:
                         kept[...] = block
@@ -131,35 +139,42 @@ class Uploader:
                 try:
                     yield window, block
                 finally:
-                    slot.used = compute.record()
+                    slot.used = compute_stream.record()
         finally:
             self._stream.synchronize()
 
     def _room_to_keep(self, window: Window) -> Array | None:
-        """Give this window of the GPU's copy, if it is the next whole rows that the copy lacks."""
+        """Give this window of the GPU's copy if it is the next whole rows to keep, or else None."""
         if self._copy is None or window[0].start != self._copied:
             return None
         room = self._copy[window]
         return room if room.shape[1] == self.shape[1] else None
 
     def _upload(self, lines: HostArray, slot: "_Slot", target: Array | None) -> Array:
-        """Start a copy to C-ordered `target`, or else to the slot's room. Kernels wait for it."""
+        """Start to copy `lines` to C-ordered `target`, or else to the slot's GPU buffer.
+
+        Return that array on the GPU. Later kernels on the current stream wait for the copy.
+        """
         import cupy
 
-        compute = cupy.cuda.get_current_stream()
+        compute_stream = cupy.cuda.get_current_stream()
         if slot.sent is not None:
-            slot.sent.synchronize()  # the copy before last, so the GPU still has work queued
+            # This waits only for the copy before last, so the GPU still has work queued.
+            slot.sent.synchronize()
         slot.source = lines if self._is_ready(lines) else slot.staged(lines, self.dtype)
         if target is None:
             target = slot.room(lines.shape, self.dtype)
             self._stream.wait_event(slot.used)
         target.set(slot.source, stream=self._stream)
         slot.sent = self._stream.record()
-        compute.wait_event(slot.sent)
+        compute_stream.wait_event(slot.sent)
         return target
 
     def _is_ready(self, lines: HostArray) -> bool:
-        """Whether the GPU can fetch these values while the host runs on: only pinned ones."""
+        """Tell whether `lines` needs no staging: it is pinned, C-ordered and of the right type.
+
+        Only such values can be fetched by the GPU while the host runs on.
+        """
         from cupy.cuda.pinned_memory import is_memory_pinned
 
         if not (lines.dtype == self.dtype and lines.flags.c_contiguous and lines.size):
@@ -169,22 +184,26 @@ class Uploader:
 
 
 class Downloader:
-    """Brings blocks from the current GPU to the host, while it works on the next ones."""
+    """A receiver that brings blocks from the current GPU to the host, while the GPU works on."""
 
     def __init__(self, target: Any) -> None:
-        """`target` is a matrix on the host, to whose rows the blocks are assigned."""
+        """Prepare to download into the rows of `target`, which is a matrix on the host."""
         import cupy
 
-        self._target, self._stream = target, cupy.cuda.Stream(non_blocking=True)
+        self._target = target
+        self._stream = cupy.cuda.Stream(non_blocking=True)
         self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
 
     def __del__(self) -> None:
-        """After an error, the pools must not lend out buffers that are still being copied."""
+        """Wait for copies that an error left running, so that no pool lends out their buffers."""
         if self._under_way:
             self._stream.synchronize()
 
     def send(self, rows: slice, values: Array) -> None:
-        """Start on `values`, which are the result's `rows`, and which must not be written to."""
+        """Start to download `values` into these `rows` of the target, and finish earlier blocks.
+
+        `values` must not be written to afterwards. Call `finish` after the last block.
+        """
         import cupy
         import cupyx
 
@@ -197,7 +216,7 @@ class Downloader:
         self.finish(leaving=1)
 
     def finish(self, leaving: int = 0) -> None:
-        """Deliver all but the last so many blocks."""
+        """Wait for the downloads, except the last `leaving`, and write them to the target."""
         while len(self._under_way) > leaving:
             rows, pinned, _, done = self._under_way[0]
             done.synchronize()
@@ -213,14 +232,18 @@ class _Slot:
     """Buffers on the host and on the GPU, and the events after which each is free again."""
 
     pinned: Any = None
+    """The host's buffer, in pinned memory."""
     source: Any = None
     """What the last copy reads, which is held so that its memory is not lent out meanwhile."""
     sent: Any = None
+    """The CUDA event that marks the end of the last copy."""
     target: Any = None
+    """The GPU's buffer."""
     used: Any = None
+    """The CUDA event after which no kernel reads the GPU's buffer."""
 
     def staged(self, lines: HostArray, dtype: Any) -> HostArray:
-        """Copy `lines` to the pinned buffer. The event `sent` must have passed."""
+        """Copy `lines` to the pinned buffer, and give that copy. The event `sent` must be past."""
         import cupyx
 
         if self.pinned is None or self.pinned.size < lines.size:

@@ -1,7 +1,7 @@
 """Keep arrays on a GPU from one call to the next, as a stream's state is kept.
 
-Only CuPy's are kept, in a space that `has_kernels`. Whether JAX has float64, for one, can change
-from one call to the next.
+Only CuPy's arrays are kept, in a space that `has_kernels`. Another library's settings can change
+between calls, such as whether JAX has float64.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..space import HOST, Array, Space
 
 
 def meeting_space(*arrays: Array) -> Space:
-    """Give float64 on the first GPU that holds one of these arrays, or else on the host."""
+    """Choose where to combine arrays: in float64 on the first GPU that has one, or on the host."""
     spaces = (Space.of(array) for array in arrays)
     return next((space.float64 for space in spaces if space.is_gpu), HOST)
 

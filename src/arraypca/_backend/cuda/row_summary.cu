@@ -1,6 +1,7 @@
 // Gathers the diagonal of one matrix, and the sum of squares of each row of another.
 //
-// `cuda_kernels.py` defines the macro THREADS, the size of a block. Each block takes one row.
+// `cuda_kernels.py` defines the macro THREADS, the number of threads in a CUDA block. Each block
+// takes one row. The steps are distances in cells.
 
 extern "C" __global__ void arraypca_row_summary(
     const double* __restrict__ square, long long diagonal_step,
@@ -16,6 +17,7 @@ extern "C" __global__ void arraypca_row_summary(
         const double value = rows[row * row_step + column * column_step];
         sum += value * value;
     }
+    // Add up the threads' sums in pairs, halving their number each time.
     sums[threadIdx.x] = sum;
     for (int half = THREADS / 2; half > 0; half /= 2) {
         __syncthreads();

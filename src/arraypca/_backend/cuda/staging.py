@@ -1,7 +1,7 @@
 """Fill and empty the host's buffers for a GPU on several threads, as one is slower than PCIe.
 
-The helping threads start with the first large copy, and then last. They are daemons, so they do
-not hold up the exit, and a forked child starts its own. No caller waits for a part that has not
+The helping threads start with the first large copy, and then stay alive. They are daemons, so they
+do not hold up the exit, and a forked child starts its own. No caller waits for a part that has not
 been started: it does that part itself.
 """
 
@@ -20,14 +20,19 @@ import numpy as np
 from .. import forks
 from ..devices import HostArray
 
-_MOST_THREADS = 4  # with the caller's. Beside an H100, so many staged 46 GB/s of the link's 55
-_BYTES_WORTH_A_THREAD = 2**21  # 0.2 ms at a quarter of that rate, which repays waking a thread
+# This counts the caller's thread. Beside an H100, four staged 46 GB/s, of the link's 55 GB/s.
+_MOST_THREADS = 4
+# One thread copies this much in 0.2 ms, at a quarter of that rate, which repays waking it.
+_BYTES_WORTH_A_THREAD = 2**21
 
 _Parts: TypeAlias = SimpleQueue[tuple[Future[None], Callable[[], object]]]
 
 
 def copy(target: HostArray, source: HostArray) -> None:
-    """Copy between two matrices of one shape, casting as an assignment does."""
+    """Copy `source` to a `target` of the same shape, on several threads if it is large.
+
+    Values are cast as an assignment would cast them.
+    """
 
     def copy_rows(rows: slice) -> None:
         np.copyto(target[rows], source[rows], casting="unsafe")
@@ -36,9 +41,10 @@ def copy(target: HostArray, source: HostArray) -> None:
 
 
 def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
-    """Call `task` on runs of rows that together cover `n_rows`, which hold `n_bytes`.
+    """Cut `n_rows` rows into slices, and call `task` on each, on the staging threads.
 
-    When this returns or raises, no thread is still working on them.
+    `n_bytes` is the size of all the rows, and decides how many threads pay. When this returns or
+    raises, no thread is still working on them.
     """
     count = min(n_bytes // _BYTES_WORTH_A_THREAD, n_rows, _count_threads())
     if count < 2 or (queue := _helpers()) is None:
@@ -62,6 +68,7 @@ def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
 
 @cache
 def _count_threads() -> int:
+    """Count the threads that may share a copy, with the caller's."""
     return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
@@ -80,11 +87,13 @@ def _helpers() -> _Parts | None:
 
 
 def _serve(queue: _Parts) -> None:
+    """Run the parts that arrive in the queue, for as long as the process lives."""
     while True:
         _do(*queue.get())  # in a frame of its own, so that an idle thread holds no array
 
 
 def _do(outcome: Future[None], part: Callable[[], object]) -> None:
+    """Run one part unless it was cancelled, and record its success or its error in `outcome`."""
     if not outcome.set_running_or_notify_cancel():
         return
     try:
