@@ -1,1 +1,1 @@
-"""The only code that asks which array library it holds."""
+"""Devices, precisions and linear algebra, with all that differs between array libraries."""

@@ -5,7 +5,7 @@ from .space import HOST, Array, Space
 
 
 def joined_scatters(first: Array, second: Array, between: Array) -> Array:
-    """Give `first + second + outer(between, between)`, as a new matrix."""
+    """Merge two scatters into a new matrix, `first + second + outer(between, between)`."""
     if cuda_kernels.is_cupy(first):
         return cuda_totals.joined_scatters(first, second, between)
     total = first + second
@@ -14,7 +14,10 @@ def joined_scatters(first: Array, second: Array, between: Array) -> Array:
 
 
 class Total:
-    """A running sum of at least one term, as precise as float64. It stays on the device."""
+    """A running sum of at least one array, as precise as float64, that is kept on the device.
+
+    A device without float64 keeps a second float32 array for what the additions round away.
+    """
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -34,13 +37,17 @@ class Total:
             self._high = high
 
     def value(self) -> Array:
+        """Give the sum in float64: on the device, or on the host if the device has no float64."""
         if self._space.has_double:
             return self._high
         return HOST.put(self._high) + (0 if isinstance(self._low, float) else HOST.put(self._low))
 
 
 class Stack:
-    """Rows that grow by a block at a time, in room that doubles where arrays can be written to."""
+    """A matrix, `rows`, that grows by a block of rows at a time.
+
+    Where arrays can be written to, its buffer doubles when full, so that rows are seldom copied.
+    """
 
     def __init__(self, rows: Array) -> None:
         self.rows = self._room = rows
@@ -50,7 +57,8 @@ class Stack:
         if not self._space.device.mutable:
             self.rows = self._space.xp.concat([self.rows, block])
             return
-        start, stop = self.rows.shape[0], self.rows.shape[0] + block.shape[0]
+        start = self.rows.shape[0]
+        stop = self.rows.shape[0] + block.shape[0]
         if stop > self._room.shape[0]:
             self._room = self._space.empty(2 * stop, block.shape[1])
             self._room[:start, :] = self.rows

@@ -4,6 +4,9 @@ A round factors the rows' Gram matrix, and divides the rows by that factor. It l
 eps times the square of their condition number, so the last round must start from rows that are
 well apart. Where the Gram matrix has no factor, a small shift gives it one (Fukaya, Kannan,
 Nakatsukasa, Yamamoto and Yanagisawa, 2020).
+
+A row's share is the fraction of its squared length that lies outside the span of the rows before
+it. It is 1 for a row that is orthogonal to them, and 0 for one that depends on them.
 """
 
 from collections.abc import Callable
@@ -14,26 +17,33 @@ import numpy as np
 from . import linalg
 from .space import Array, HostArray, Space
 
-_MOST_ROUNDS = 4  # two shifted ones reach a condition number of 1 / eps, and two more finish
-_SHIFT = 1e-11  # of the diagonal: above what rounding takes off the least eigenvalue
-_LEAST_SHARE = 1e-14  # a smaller pivot is only the rounding of the Gram matrix
-_MOST_GROWTH = 16  # of a row's square in a round, past which its rounding would grow too
+# Two shifted rounds cope with a condition number of 1 / eps, and two more finish the work.
+_MOST_ROUNDS = 4
+# The fraction that is added to the diagonal. It exceeds what rounding takes off an eigenvalue.
+_SHIFT = 1e-11
+# A smaller share than this is only the rounding of the Gram matrix.
+_LEAST_SHARE = 1e-14
+# The largest squared length that a round may leave a row with. Past it, the rounding grows too.
+_MOST_GROWTH = 16
 
 
 class Rounds(NamedTuple):
     """The result of `cholesky_qr`: the product of the factors, times Q, gives the rows back."""
 
     factors: list[Array]
-    """One from each round. Only their lower triangles count."""
+    """The Cholesky factor from each round. Only their lower triangles count."""
     undivided: Array
     """The rows that the last round started from."""
 
     def orthonormal_rows(self) -> Array:
-        """Finish the last round, which gives Q. This consumes the result."""
+        """Finish the last round, and give the orthonormal rows Q.
+
+        This may overwrite `undivided`.
+        """
         return Space.of(self.undivided).device.solve_lower(self.factors[-1], self.undivided)
 
     def lower_triangle(self) -> Array:
-        """Multiply the factors together."""
+        """Multiply the factors into the lower triangle L, for which `L @ Q` is the input."""
         xp = Space.of(self.undivided).xp
         product = xp.tril(self.factors[0])
         for factor in self.factors[1:]:
@@ -42,20 +52,26 @@ class Rounds(NamedTuple):
 
 
 def well_apart(shares: HostArray) -> bool:
-    """Whether rows with these shares surely have a condition number below 4."""
+    """Tell whether rows are so nearly orthogonal that their condition number is surely below 4.
+
+    `shares` has the fraction of each row's squared length that lies outside the rows before it.
+    """
     return bool((1 - shares).sum() <= 1 / 4)
 
 
 def roughly_apart(least_share: float, shares: HostArray) -> bool:
-    """Whether rows are likely to end orthonormal to eps over `least_share`. It proves nothing."""
+    """Tell whether every row's share of squared length outside earlier rows exceeds `least_share`.
+
+    A round is then likely, but not sure, to leave them orthonormal to `eps / least_share`.
+    """
     return bool(shares.min() > least_share)
 
 
 def cholesky_qr(rows: Array, is_enough: Callable[[HostArray], bool]) -> Rounds | None:
-    """Make rounds on float64 `rows`, which are consumed, until the last one `is_enough`.
+    """Factor float64 `rows` by rounds of Cholesky QR, until `is_enough` accepts a round.
 
-    That is judged from the share of each row's square that lies outside the rows before it.
-    Return None if the rows are dependent or out of range.
+    `is_enough` is given the share of each row's squared length that lies outside the rows before
+    it. Return None if the rows are dependent or out of range. `rows` may be overwritten.
     """
     space = Space.of(rows)
     factors = list[Array]()
@@ -75,7 +91,11 @@ def cholesky_qr(rows: Array, is_enough: Callable[[HostArray], bool]) -> Rounds |
 
 
 def _factor_gram(rows: Array, space: Space, shift: float) -> tuple[Array, HostArray, HostArray]:
-    """Give the Gram matrix's factor, or None, with the rows' squares and their shares."""
+    """Give the Cholesky factor of `rows @ rows.T`, and each row's squared length and share.
+
+    The diagonal is first multiplied by `1 + shift`. The factor is None if there is none, or if the
+    rows are out of range or all but dependent.
+    """
     gram = linalg.matmul(rows, rows.T)
     if shift:
         gram = gram * (1 + shift * space.eye(rows.shape[0]))

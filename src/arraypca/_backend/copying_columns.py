@@ -17,7 +17,10 @@ _FLOPS_FOR_A_CELL = 300
 
 
 def take_columns(X: Any, columns: HostArray) -> Any:
-    """Copy these columns, which ascend, of a dense or a sparse matrix. Dask's copy is lazy."""
+    """Copy the columns with these ascending indices from a dense or a sparse matrix.
+
+    A Dask array's copy is lazy.
+    """
     if is_dask(X):
         return X[:, columns]
     if isinstance(X, np.ndarray):
@@ -25,12 +28,15 @@ def take_columns(X: Any, columns: HostArray) -> Any:
     if issparse(X):
         return X[:, columns] if X.format == "csc" else _of_sparse_rows(X.tocsr(), columns)
     device = device_of(X.data if sparse.is_sparse(X) else X)
-    with device.active():  # which may not be the current GPU
+    with device.active():  # another GPU may be the current one
         return X[:, device.from_numpy(columns)]
 
 
 def _of_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
-    """Copy row by row. Indexing would go column by column, which takes three times as long."""
+    """Copy some columns of a C-ordered matrix row by row, on several threads if that pays.
+
+    Indexing would go column by column, which takes three times as long.
+    """
     taken = np.empty((len(X), len(columns)), X.dtype)
 
     def take_run(rows: slice) -> None:
@@ -41,7 +47,7 @@ def _of_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
 
 
 def _of_sparse_rows(X: Any, columns: HostArray) -> Any:
-    """Share the rows of a CSR matrix among threads, since SciPy would use only one."""
+    """Copy some columns of a CSR matrix, sharing its rows among threads. SciPy uses only one."""
 
     def take_run(rows: slice) -> Any:
         return sparse.row_range(X, rows)[:, columns]

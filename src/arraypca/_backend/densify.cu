@@ -1,5 +1,5 @@
-// Adds the entries of some rows of a CSR matrix to a dense block of zeros. They may be in any
-// order, and may be repeated.
+// Adds the entries of some rows of a CSR matrix to a dense block of zeros. A row's entries may be
+// in any order, and may be repeated.
 //
 // `sparse.py` defines the macros Stored, Index and Dense: the types of the entries, of the indices
 // and of the block. Each warp takes one row.

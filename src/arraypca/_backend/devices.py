@@ -35,37 +35,49 @@ _JAX_ALIGNMENT = 256  # bytes: as much as XLA's kernels assume of the start of a
 _DLPACK_CUDA = 2  # DLPack's code for the memory of an NVIDIA GPU
 _TYPES_OF_CUPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 
-# CUDA stages so few bytes before a copy returns, in half the time that CuPy's own staging takes.
+# For an upload of at most this many bytes, CUDA stages the data itself before the copy returns.
+# That takes half the time of CuPy's own staging.
 _SMALL_UPLOAD = 2**16
 
 _NO_SETTINGS = nullcontext()
 
 # With these compute capabilities (P100, V100, A100, H100, B200) float64 is at least half as fast as
-# float32. On the rest it can be 1/64.
+# float32. On other GPUs it can be 64 times as slow.
 _FAST_AT_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 class Device:
-    """Any library that follows the standard. `device_of` gives one object for each device."""
+    """An array library that follows the array API, and one place where it keeps arrays.
+
+    This class serves NumPy and any library that has no subclass. `xp` is the library's namespace,
+    `place` is its own object for the CPU or GPU, and `has_double` says whether float64 is
+    available. `device_of` gives one object for each device.
+    """
 
     mutable = True
-    """Whether its arrays can be written to."""
+    """Whether this library's arrays can be written to."""
     gpu_index: int | None = None
+    """The index of the GPU, or None if this device is not known to be one."""
 
     def __init__(self, xp: Any, place: Any, has_double: bool = True) -> None:
-        self.xp, self.place, self.has_double = xp, place, has_double
+        self.xp = xp
+        self.place = place
+        self.has_double = has_double
         self.is_numpy = xp is np
         self.needs_workers = self.is_numpy
-        """Whether a pass must be spread over the cores for it, in blocks that stay in cache."""
+        """Whether we must spread a pass over the cores ourselves, in blocks that stay in cache."""
 
     @property
     def shares_host_memory(self) -> bool:
-        """Whether its arrays and NumPy's can be views of each other."""
+        """Whether this device's arrays and NumPy's can be views of each other."""
         return self.is_numpy
 
     @property
     def through_cupy(self) -> "Device | None":
-        """CuPy's device for this GPU of another library, if CuPy is installed and works."""
+        """CuPy's device for the GPU that this torch or JAX device is on.
+
+        It is None on the CPU, for CuPy's own devices, and if CuPy is missing or does not work.
+        """
         if self.gpu_index is None or isinstance(self, CuPy) or not VIEW_AS_CUPY:
             return None
         return _working_cupy(self)
@@ -99,6 +111,7 @@ class Device:
             return self._import(array)
 
     def _export(self, array: Array) -> Array:
+        """View an array of this GPU as a CuPy array, by DLPack."""
         import cupy
 
         return cupy.from_dlpack(array)
@@ -108,16 +121,23 @@ class Device:
         raise NotImplementedError(f"{type(self).__name__} has a GPU, so it must define _import.")
 
     def wait(self) -> None:
-        """Wait for CuPy's work on this device. Only CuPy lends its memory to other libraries."""
+        """Wait until CuPy's current stream on this GPU has finished its work.
+
+        Other libraries' devices do nothing, since only CuPy lends its memory to other libraries.
+        """
 
     def release_pool(self) -> None:
         """Give the driver the unused memory of this library's pool, so that CuPy can have it."""
 
     def active(self) -> AbstractContextManager[Any]:
-        """Settings for this thread only, under which our arithmetic is what it says."""
+        """Give a context in which this thread computes on this device, at full precision.
+
+        It selects the GPU, and turns off settings such as torch's autocast, for this thread only.
+        """
         return _NO_SETTINGS
 
     def to_numpy(self, array: Array) -> HostArray:
+        """Give an array of this device as a NumPy array of the same type. It may be a view."""
         return np.asarray(array) if self.is_numpy else np.from_dlpack(array, device="cpu")
 
     def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
@@ -126,50 +146,55 @@ class Device:
             return self.to_numpy(self.xp.concat([self.xp.reshape(a, (-1,)) for a in arrays]))
 
     def from_numpy(self, array: HostArray) -> Array:
-        """`array` on this device, with its type unchanged. It may be a view."""
+        """Put a NumPy array on this device, with its type unchanged. The result may be a view."""
         if self.is_numpy:
             return array
         with self.active():
             return self.xp.asarray(np.require(array, requirements=["C", "W"]), device=self.place)
 
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
-        """An empty NumPy array that `from_numpy` need not copy, if memory is shared."""
+        """Make an empty NumPy array that `from_numpy` need not copy, if memory is shared."""
         return np.empty(shape, dtype)
 
     def take(self, matrix: Array, rows: HostArray) -> Array:
-        """These rows of a dense matrix."""
+        """Gather the rows of a dense matrix whose indices are in the NumPy vector `rows`."""
         if self.is_numpy or not len(rows):
             return matrix[rows] if len(rows) else matrix[:0, :]
-        with self.active():  # it may not be the device that computes
+        with self.active():  # another device may be the one that computes
             return self.xp.take(matrix, self.from_numpy(rows), axis=0)
 
     def overlap(self, first: Array, second: Array) -> bool:
-        """Whether two arrays may share memory."""
+        """Tell whether two arrays of this device may share memory."""
         with self.active():
             return bool(getattr(self.xp, "may_share_memory", operator.is_)(first, second))
 
     def rounds_single(self) -> bool:
-        """Whether a process-wide setting makes float32 products drop bits, as TF32 does."""
+        """Tell whether a process-wide setting makes float32 products drop bits, as TF32 does."""
         return False
 
     def slow_at_double(self) -> bool:
+        """Tell whether this is a GPU that is not among those known to be fast at float64."""
         return self.gpu_index is not None and self.capability() not in _FAST_AT_DOUBLE
 
     def has_tensor_cores(self) -> bool:
-        """Whether `multiply_runs` is many times as fast on float16 as on float32."""
+        """Tell whether `multiply_runs` is many times as fast on float16 as on float32."""
         return False
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        """`a @ b` for two matrices. The result may be written to `out`."""
+        """Return `a @ b` for two matrices. A device may write it to `out`, or may ignore `out`."""
         return a @ b
 
     def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
-        """`a.T @ b` for each of so many equal runs of their rows, in float32 even from float16."""
+        """Cut the rows of `a` and `b` into `runs` equal runs, and give `a.T @ b` for each run.
+
+        The result has shape (runs, columns of `a`, columns of `b`). It is float32, even if the
+        operands are float16.
+        """
         a, b = (self.xp.reshape(matrix, (runs, -1, matrix.shape[1])) for matrix in (a, b))
         return self._multiply_stacks(self.xp.matrix_transpose(a), b)
 
     def lookup(self, table: Array, indices: Array) -> Array:
-        """`table[indices]`, for indices of any shape and integer type."""
+        """Give `table[indices]`, for indices of any shape and integer type."""
         if self.is_numpy:
             return table.take(indices, axis=0)
         flat = self.xp.astype(self.xp.reshape(indices, (-1,)), self.xp.int32, copy=False)
@@ -177,23 +202,30 @@ class Device:
         return self.xp.reshape(found, (*indices.shape, *table.shape[1:]))
 
     def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        """Multiply two stacks of matrices pair by pair, with a float32 result."""
         a, b = (self.xp.astype(stack, self.xp.float32, copy=False) for stack in (a, b))
         return a @ b
 
     def capability(self) -> tuple[int, ...]:
-        """The compute capability of a GPU."""
+        """Give the GPU's compute capability as (major, minor), or () if it is not known."""
         return ()
 
     def free_bytes(self) -> int | None:
-        """The memory left on a GPU, with what the library holds in its pool."""
+        """Count the bytes left on the GPU, with those unused in the library's pool.
+
+        Give None if the library cannot say.
+        """
         return None
 
     def triangle(self, matrix: Array) -> Array:
-        """The R of a QR factorisation."""
+        """Give the upper triangle R of the QR factorisation of `matrix`."""
         return self.xp.linalg.qr(matrix)[1]
 
     def cholesky(self, matrix: Array) -> Array | None:
-        """Give a matrix whose lower triangle is the factor, or None. `matrix` is consumed."""
+        """Give a matrix whose lower triangle is the Cholesky factor of `matrix`.
+
+        Give None if `matrix` is not positive definite. `matrix` may be overwritten.
+        """
         try:
             lower = self.xp.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
@@ -201,13 +233,15 @@ class Device:
         return lower if self.xp.all(self.xp.isfinite(lower)) else None  # JAX fails with NaN
 
     def solve_lower(self, lower: Array, rows: Array) -> Array:
-        """Give `inverse(lower) @ rows`, for a result of `cholesky`. `rows` is consumed."""
+        """Give `inverse(lower) @ rows`, for a result of `cholesky`. `rows` may be overwritten."""
         return self.xp.linalg.solve(lower, rows)
 
     def eigh(self, matrix: Array) -> Any:
+        """Give a symmetric matrix's ascending eigenvalues, and its eigenvectors as columns."""
         return self.xp.linalg.eigh(matrix)
 
     def svd(self, matrix: Array) -> Any:
+        """Give the thin SVD of `matrix`, as U, the singular values and the transpose of V."""
         return self.xp.linalg.svd(matrix, full_matrices=False)
 
 
@@ -226,7 +260,10 @@ class CuPy(Device):
         return array.get()
 
     def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
-        """Copy each array into one pinned buffer, as joining them would take a launch for each."""
+        """Download the cells of several arrays of one type as one vector, with one wait.
+
+        Each is copied into one pinned buffer, as joining them on the GPU would take a launch each.
+        """
         import cupy
         import cupyx
 
@@ -249,7 +286,10 @@ class CuPy(Device):
             cupy.cuda.get_current_stream().synchronize()
 
     def overlap(self, first: Array, second: Array) -> bool:
-        """Compare addresses, as CuPy takes two views of another library's memory to be apart."""
+        """Tell whether the address ranges of two arrays overlap.
+
+        CuPy's own test takes two views of another library's memory to be apart.
+        """
         if not (first.size and second.size):
             return False
         starts, stops = zip(_addresses(first), _addresses(second), strict=True)
@@ -270,14 +310,17 @@ class CuPy(Device):
         return self.capability() >= (7, 0)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        """In float32, `@` would follow CUPY_TF32."""
+        """Return `a @ b`, in `out` if that is given.
+
+        Floats go straight to cuBLAS, because in float32 `@` would drop bits under CUPY_TF32.
+        """
         import cupy
 
-        kind = a.dtype.char
-        if kind not in "fd" or b.dtype.char != kind or not (a.size and b.size):
+        type_code = a.dtype.char
+        if type_code not in "fd" or b.dtype.char != type_code or not (a.size and b.size):
             return self.xp.matmul(a, b, out=out)
-        out = cupy.ndarray((a.shape[0], b.shape[1]), kind) if out is None else out
-        if kind == "d":
+        out = cupy.ndarray((a.shape[0], b.shape[1]), type_code) if out is None else out
+        if type_code == "d":
             return cublas.multiply_doubles(a, b, out)
         return cublas.multiply_runs(a.T, b, 1, out)
 
@@ -293,7 +336,8 @@ class CuPy(Device):
         import cupy
 
         pool = cupy.get_default_memory_pool()
-        free, limit = self.place.mem_info[0] + pool.free_bytes(), pool.get_limit()
+        free = self.place.mem_info[0] + pool.free_bytes()
+        limit = pool.get_limit()
         return min(free, limit - pool.used_bytes()) if limit else free
 
     def triangle(self, matrix: Array) -> Array:
@@ -327,10 +371,13 @@ class Torch(Device):
             yield
 
     def to_numpy(self, array: Array) -> HostArray:
-        """By DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized."""
+        """Give a tensor as a NumPy array of the same type, which is a view if it is on the CPU.
+
+        This uses DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized.
+        """
         array = array.detach().cpu().resolve_neg()
         if (name := str(array.dtype).removeprefix("torch.")).startswith(("bfloat", "float8")):
-            import ml_dtypes  # which is slow to import
+            import ml_dtypes  # only here, since it is slow to import
 
             bits = self.xp.int16 if array.itemsize == 2 else self.xp.int8
             return np.from_dlpack(array.view(bits)).view(getattr(ml_dtypes, name))
@@ -435,7 +482,7 @@ class Jax(Device):
     def from_numpy(self, array: HostArray) -> Array:
         import jax
 
-        # JAX reads host memory later, or for good, so it gets only an array that nobody else holds.
+        # JAX may read the host's memory later, or keep it, so it gets only an unshared array.
         owned = isinstance(array.base, _AlignedBytes)
         return jax.device_put(array if owned else array.copy(), self.place)
 
@@ -444,7 +491,7 @@ class Jax(Device):
         return self.xp.array(view, copy=True).block_until_ready()
 
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
-        """JAX copies an array unless it starts on a multiple of 64 bytes."""
+        """Make an empty NumPy array that starts on a multiple of 64 bytes, or JAX would copy it."""
         room = _AlignedBytes(shape[0] * shape[1] * np.dtype(dtype).itemsize + 64, np.uint8)
         return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
 
@@ -454,8 +501,9 @@ class Jax(Device):
     def _multiply_stacks(self, a: Array, b: Array) -> Array:
         from jax import lax
 
-        half = a.dtype == np.float16  # for which the "highest" of `active` has nothing to add
-        precision = lax.Precision.DEFAULT if half else lax.Precision.HIGHEST
+        # The "highest" precision that `active` sets has nothing to add to float16 operands.
+        is_half = a.dtype == np.float16
+        precision = lax.Precision.DEFAULT if is_half else lax.Precision.HIGHEST
         return self.xp.matmul(a, b, precision=precision, preferred_element_type=np.float32)
 
     def capability(self) -> tuple[int, ...]:
@@ -492,20 +540,23 @@ _known = dict[tuple[Any, ...], Device]()
 
 
 def device_of(array: Array) -> Device:
-    """Where `array` lives. Two arrays of one library in one place give the same object."""
+    """Give the device that holds `array`: one object for each library and place."""
     if isinstance(array, np.ndarray | np.generic):
         return HOST_DEVICE
     if cuda_kernels.is_cupy(array) and (known := _known.get((CuPy, array.data.device_id))):
         return known  # a fit asks hundreds of times, and finding the namespace is slow
-    xp, kind = compat.array_namespace(array), Device
+    xp = compat.array_namespace(array)
+    device_class = Device
     if compat.is_jax_array(array):  # a sharded array is worked on where its first shard is
-        kind, place = Jax, min(array.devices(), key=lambda device: device.id)
+        device_class = Jax
+        place = min(array.devices(), key=lambda device: device.id)
     elif compat.is_cupy_array(array):
         return _known.setdefault((CuPy, array.device.id), CuPy(xp, array.device))
     else:
-        kind, place = Torch if compat.is_torch_array(array) else Device, compat.device(array)
+        device_class = Torch if compat.is_torch_array(array) else Device
+        place = compat.device(array)
     has_double = "float64" in xp.__array_namespace_info__().dtypes(device=place)  # JAX can switch
-    return _known.setdefault((xp, repr(place), has_double), kind(xp, place, has_double))
+    return _known.setdefault((xp, repr(place), has_double), device_class(xp, place, has_double))
 
 
 @cache
@@ -521,7 +572,7 @@ def _working_cupy(owner: Device) -> Device | None:
             return None
         try:
             return _tried_cupy(owner.gpu_index)
-        except Exception:  # the owner's pool may hold all the memory, and the verdict is for good
+        except Exception:  # the owner's pool may hold all the memory, and this result is cached
             owner.release_pool()
             return _tried_cupy(owner.gpu_index)
     except Exception:  # a broken installation can raise nearly anything
@@ -547,12 +598,15 @@ def _addresses(array: Array) -> tuple[int, int]:
 
 
 def to_numpy(array: Array) -> HostArray:
-    """`array` on the host, with its type unchanged. It may be a view."""
+    """Give an array of any library as a NumPy array of the same type. It may be a view."""
     return array if isinstance(array, np.ndarray) else device_of(array).to_numpy(array)
 
 
 def to_numpy_together(*arrays: Array) -> list[HostArray]:
-    """Several arrays on the host. Those of one type on one GPU take only one wait between them."""
+    """Give several arrays as NumPy arrays.
+
+    If they share a type and a GPU, they take only one wait.
+    """
     if type(arrays[0]) is np.ndarray:
         return list(map(to_numpy, arrays))
     device = device_of(arrays[0])
@@ -565,7 +619,10 @@ def to_numpy_together(*arrays: Array) -> list[HostArray]:
 
 
 def as_view(array: Array, device: Device) -> tuple[Array, Device]:
-    """Give `array` and its device: as NumPy's or CuPy's if that takes no copy, or else as it is."""
+    """View an array of `device` as NumPy's or CuPy's, and give the view and the view's device.
+
+    If that would take a copy, give `array` and `device` back unchanged.
+    """
     if device.is_numpy:
         return array, device
     if device.shares_host_memory:
@@ -576,7 +633,10 @@ def as_view(array: Array, device: Device) -> tuple[Array, Device]:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Whether a GPU ran out. Each library, and each of CUDA's own, has its way to say so."""
+    """Tell whether an error says that a GPU ran out of memory.
+
+    Each array library, and each of CUDA's libraries, has its own words for that.
+    """
     words = (
         "OutOfMemoryError",
         "RESOURCE_EXHAUSTED",

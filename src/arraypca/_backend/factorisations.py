@@ -16,50 +16,59 @@ from .cpu import lapack, triangles
 from .devices import device_of
 from .space import HOST, Array, HostArray, Space
 
-_SMALLEST_WORTH_LAPACK_CALLS = 12  # NumPy's own would wake the BLAS's threads for a larger matrix
+# From this many rows on we call LAPACK ourselves, as NumPy's call would wake the BLAS's threads.
+_SMALLEST_WORTH_LAPACK_CALLS = 12
 
-_LARGEST_QUICKER_ON_HOST = 96  # rows: cuSOLVER takes twice as long as LAPACK, with the transfers
+# Up to this many rows, cuSOLVER's `eigh` takes twice as long as LAPACK's with the transfers.
+_LARGEST_QUICKER_ON_HOST = 96
 
 LARGEST_ON_GPU = 16_384
-"""cuSOLVER has been reported to fail in silence from 19,000 rows, so the host factors those."""
+"""The most rows that a GPU factors: cuSOLVER has been reported to fail in silence from 19,000."""
 
 EIGH_COPIES = 6
 """Beside a matrix, `eigh` holds a copy, the eigenvectors and a workspace of up to four more."""
 
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
-    """A square float64 upper triangle R such that `R.T @ R` is the sum of `block.T @ block`."""
+    """Give the triangle R of the QR factorisation of the stacked blocks, of `width` columns.
+
+    R is square, upper triangular and float64, and `R.T @ R` is the sum of `block.T @ block`.
+    """
     if space.is_numpy:
         return triangles.of_blocks(blocks, width)
     R = space.zeros(width, width)
-    probe, squares = space.random(width), Total(space)
+    test_vector = space.random(width)
+    expected = Total(space)
     for block in blocks:
-        squares.add((block @ probe) @ block)
+        expected.add((block @ test_vector) @ block)
         R = _updated_triangle(R, block, space)
-    _verify("QR factorisation", R, (R @ probe) @ R, squares.value())
+    _verify("QR factorisation", R, (R @ test_vector) @ R, expected.value())
     return space.float64.put(R)
 
 
 def merged_triangles(first: Array, second: Array, space: Space) -> Array:
-    """As `triangle`, for two blocks that are float64 triangles already."""
+    """Give the QR triangle R of two float64 upper triangles, one stacked on the other."""
     if space.is_numpy:
         return triangles.merged(first, second)
     return triangle((first, second), first.shape[1], space)
 
 
 def _updated_triangle(R: Array, block: Array, space: Space) -> Array:
-    """Give the triangle of R stacked on `block`, by Cholesky QR where that is sound."""
+    """Give the QR triangle of R stacked on `block`, by Cholesky QR where that is sound."""
     if space.double and (rounds := cholesky_qr(space.xp.concat([R, block]).T, well_apart)):
         return rounds.lower_triangle().T
     return space.device.triangle(space.xp.concat([R, block]))
 
 
 def orthonormal_rows(rows: Array) -> Array:
-    """Give Gram-Schmidt's result for float64 rows, up to signs. It is orthonormal at any rank."""
+    """Make float64 rows orthonormal, as Gram-Schmidt would up to signs, in a new matrix.
+
+    The result is orthonormal even if the rows are dependent.
+    """
     space = Space.of(rows)
     if space.is_numpy:
         return lapack.orthonormal_rows(rows)
-    rounds = cholesky_qr(1 * rows, well_apart)
+    rounds = cholesky_qr(1 * rows, well_apart)  # on a copy, which it may overwrite
     Q = rounds.orthonormal_rows() if rounds else householder_rows(rows)
     combination = space.random(rows.shape[0]) @ rows
     coordinates = Q @ combination
@@ -68,41 +77,55 @@ def orthonormal_rows(rows: Array) -> Array:
 
 
 def roughly_orthonormal_rows(rows: Array, skew: float) -> Array:
-    """Make rows orthonormal to about `skew`, for a caller that checks them. `rows` is consumed."""
+    """Make rows orthonormal to an error of about `skew`, for a caller that checks them.
+
+    `rows` may be overwritten.
+    """
     space = Space.of(rows)
     rounds = None if space.is_numpy else cholesky_qr(rows, partial(roughly_apart, space.eps / skew))
     return rounds.orthonormal_rows() if rounds else householder_rows(rows)
 
 
 def householder_rows(rows: Array) -> Array:
-    """As `orthonormal_rows`, with no wait for a GPU, for a caller that checks the result itself."""
+    """Make rows orthonormal by Householder QR.
+
+    Unlike `orthonormal_rows`, this does not check the result, and so does not wait for a GPU.
+    """
     space = Space.of(rows)
     return lapack.orthonormal_rows(rows) if space.is_numpy else space.xp.linalg.qr(rows.T)[0].T
 
 
 def is_positive_definite(matrix: Array) -> bool:
-    """Whether a symmetric float64 matrix has a Cholesky factor. `matrix` is consumed."""
+    """Tell whether a symmetric float64 matrix has a Cholesky factor. It may be overwritten."""
     space = Space.of(matrix)
     if space.is_numpy:
         return lapack.is_positive_definite(matrix)
-    matrix, probe = _symmetrised(matrix), space.random(matrix.shape[0])
-    expected = matrix @ probe
+    matrix, test_vector = _symmetrised(matrix), space.random(matrix.shape[0])
+    expected = matrix @ test_vector
     if (factor := space.device.cholesky(matrix)) is None:
         return False
     lower = space.xp.tril(factor)
-    _verify("Cholesky factorisation", lower, lower @ (probe @ lower), expected)
+    _verify("Cholesky factorisation", lower, lower @ (test_vector @ lower), expected)
     return True
 
 
 def eigh_space(size: int, space: Space) -> Space:
-    """Say where a symmetric matrix of this size is decomposed: on its device, or on the host."""
+    """Choose the float64 space in which to decompose a symmetric matrix of `size` rows.
+
+    It is on the device of `space`, unless the matrix is too large for it, and then on the host.
+    """
     has_room = not space.is_gpu or memory.fits(8 * EIGH_COPIES * size**2, space)
     return space.float64 if size <= LARGEST_ON_GPU and has_room else HOST
 
 
 def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple[HostArray, Array]:
-    """Every eigenvalue of a symmetric matrix, and the first `wanted(values)` eigenvectors."""
-    space, size = Space.of(matrix), matrix.shape[0]
+    """Give every eigenvalue of a symmetric matrix, and its leading eigenvectors as rows.
+
+    The eigenvalues descend, and are on the host. `wanted` is called with them, and says how many
+    eigenvectors to give. Those are on the matrix's device.
+    """
+    space = Space.of(matrix)
+    size = matrix.shape[0]
     if space.is_numpy and size < _SMALLEST_WORTH_LAPACK_CALLS:
         ascending, vectors = np.linalg.eigh(matrix)
         return ascending[::-1], vectors.T[::-1][: wanted(ascending[::-1])]
@@ -112,8 +135,13 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
         return values, space.put(vectors)
     matrix = _symmetrised(matrix)
     ascending, vectors = space.device.eigh(matrix)
-    probe = space.random(size)
-    _verify("eigendecomposition", matrix, vectors @ (ascending * (probe @ vectors)), matrix @ probe)
+    test_vector = space.random(size)
+    _verify(
+        "eigendecomposition",
+        matrix,
+        vectors @ (ascending * (test_vector @ vectors)),
+        matrix @ test_vector,
+    )
     values = HOST.put(ascending)[::-1]
     vectors = space.xp.flip(vectors.T, axis=0)
     if (values[1:] > values[:-1]).any():  # cuSOLVER can leave nearly equal values out of order
@@ -123,31 +151,37 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
 
 
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:
-    """Singular values, each within a few eps of the first, and right singular vectors."""
+    """Give the descending singular values of a matrix, and its right singular vectors as rows.
+
+    The values are on the host, and the error of each is a few eps of the largest.
+    """
     short, long = sorted(matrix.shape)
     if short > LARGEST_ON_GPU or short * long >= 2**31:  # cuSOLVER counts in 32 bits
         matrix = HOST.put(matrix)
-    space, wide = Space.of(matrix), matrix.shape[0] < long
+    space = Space.of(matrix)
+    is_wide = matrix.shape[0] < long
     if space.is_numpy and short >= _SMALLEST_WORTH_LAPACK_CALLS and 5 * short * long < 2**31:
         return lapack.right_svd(matrix)
     if space.is_gpu and (found := _svd_by_eigh(matrix)):
         return found
-    tall = matrix.T if wide else matrix  # on which LAPACK is much quicker
+    tall = matrix.T if is_wide else matrix  # LAPACK is much quicker on a tall matrix
     left, singular, right = space.device.svd(tall)
     if not space.is_numpy:
-        probe = space.random(short)
-        _verify("SVD", tall, left @ (singular * (right @ probe)), tall @ probe)
-    return HOST.put(singular), left.T if wide else right
+        test_vector = space.random(short)
+        _verify("SVD", tall, left @ (singular * (right @ test_vector)), tall @ test_vector)
+    return HOST.put(singular), left.T if is_wide else right
 
 
 def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
-    """Take the SVD of R from `eigh` of [[0, R.T], [R, 0]], which on a GPU is several times as fast.
+    """Find the singular values and right vectors by `eigh`, several times as fast on a GPU.
 
-    That matrix does not square R. Its eigenvalues are R's singular values with either sign, and its
-    eigenvectors join a right vector to a left one. Return None if it is too large, or if a singular
-    value is not that of its vector.
+    It decomposes [[0, R.T], [R, 0]], where R is `matrix`, made square first if it is wide. That
+    does not square R: the eigenvalues are R's singular values with either sign, and each
+    eigenvector joins a right vector to a left one. Return None if that matrix is too large, or if a
+    singular value does not match its vector.
     """
-    space, (height, width) = Space.of(matrix), matrix.shape
+    space = Space.of(matrix)
+    (height, width) = matrix.shape
     count = min(height, width)
     if eigh_space(height + count, space) is not space:
         return None
@@ -166,7 +200,10 @@ def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
-    """As `right_svd`, but small columns keep their accuracy. The standard has no such routine."""
+    """Give the singular values and right vectors, accurately even if the columns' scales differ.
+
+    The array API has no such routine, so this runs on the host, and both results are NumPy's.
+    """
     return lapack.jacobi_svd(HOST.put(matrix))
 
 
@@ -180,14 +217,17 @@ def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
 
 
 def _symmetrised(matrix: Array) -> Array:
-    """Even out the rounding of the two triangles, as a factorisation reads one and a check both."""
+    """Average a matrix with its transpose: a factorisation reads one triangle, a check both."""
     total = matrix + matrix.T
     total *= 0.5
     return total
 
 
 def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:
-    """Raise an error unless the two sides of an identity, tried on one vector, agree."""
+    """Raise an error unless the factors times a test vector, `found`, are close to `expected`.
+
+    `name` is that of the factorisation. `matrix` gives the precision and is named in the error.
+    """
     space = Space.of(matrix)
     found, expected = HOST.put(found), HOST.put(expected)
     size = np.abs(expected).max()

@@ -20,12 +20,18 @@ _held_for_fork = list[Any]()
 
 
 def lock_of(owner: Any) -> threading.Lock:
-    """Return the lock of this object. It is kept here, so that the object can still be copied."""
+    """Give a lock that belongs to `owner`, and that is made anew in a forked child.
+
+    The lock is kept in this module, so that the owner can still be copied.
+    """
     return _locks.setdefault(owner, threading.Lock())
 
 
 def postponed() -> AbstractContextManager[Any]:
-    """Make forks wait during a `with` block that loads a library. Such blocks take turns."""
+    """Give a lock that makes forks wait, for a `with` block that loads a library.
+
+    Only one thread at a time can be in such a block.
+    """
     return _loading
 
 
@@ -36,6 +42,7 @@ def call_in_child(function: Callable[[], object]) -> None:
 
 
 def _wait_for_loading() -> None:
+    """Before a fork, take the locks of loading and of numba's compiler, once they are free."""
     _hold(_loading)
     compiler = sys.modules.get("numba.core.compiler_lock")
     if lock := getattr(compiler, "global_compiler_lock", None):
@@ -43,11 +50,13 @@ def _wait_for_loading() -> None:
 
 
 def _hold(lock: Any) -> None:
+    """Acquire a lock, and note it for `_release`."""
     lock.acquire()
     _held_for_fork.append(lock)
 
 
 def _release() -> None:
+    """After a fork, release the locks that were taken for it, in reverse order."""
     held = _held_for_fork.copy()
     _held_for_fork.clear()  # before another thread that forks can add to it
     for lock in reversed(held):
@@ -55,6 +64,7 @@ def _release() -> None:
 
 
 call_in_child(_locks.clear)
-# The newest hook runs first. That of `logging` takes a lock which the import of numba needs.
+# The newest hook runs first, so ours runs before the hook of `logging`. It must, because that hook
+# takes a lock which an import of numba needs in order to finish.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_wait_for_loading, after_in_parent=_release, after_in_child=_release)

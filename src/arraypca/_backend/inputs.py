@@ -24,14 +24,14 @@ def is_dask(X: Any) -> bool:
 
 
 def is_array(values: Any) -> bool:
-    """Whether this is an array of some library, and not a list or a table."""
+    """Tell whether `values` is an array of some library, and not a list or a table."""
     if isinstance(values, np.ndarray):
         return True
     return not isinstance(values, type) and compat.is_array_api_obj(values)
 
 
 def on_host(values: Any) -> HostArray:
-    """A NumPy array from an array of any library, lazy or not, or from a column of a table."""
+    """Convert an array of any library, or a column of a table, to NumPy. Compute it if lazy."""
     if type(values) in (np.ndarray, float):
         return np.asarray(values)
     if is_dask(values):
@@ -40,29 +40,33 @@ def on_host(values: Any) -> HostArray:
 
 
 def contents(*values: Any) -> list[Any]:
-    """Something that is equal to its earlier self only if `values` have not changed since."""
+    """Take a snapshot of the bytes of each value, so that a later one can show any change."""
     if values and type(values[0]) is not np.ndarray and all(map(is_array, values)):
         values = tuple(to_numpy_together(*values))
     return [(value if type(value) is np.ndarray else on_host(value)).tobytes() for value in values]
 
 
 def is_plain(X: Any) -> bool:
-    """Whether this is a NumPy matrix of real numbers, which needs no more looking at."""
+    """Tell whether `X` is a plain NumPy matrix of real numbers, which needs no conversion."""
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in _NUMERIC_KINDS
 
 
 def library_of(X: Any) -> str:
-    """The name of the package that defines its type."""
+    """Give the name of the package that defines the type of `X`, such as "pandas"."""
     return type(X).__module__.partition(".")[0]
 
 
 def masked_as_nan(X: Any) -> Any:
-    """A masked array with NaN in the cells that it hides, and anything else as it is."""
+    """Fill the hidden cells of a masked array with NaN, in a copy. Give anything else unchanged."""
     return X.astype(Space.of(X).dtype).filled(np.nan) if np.ma.is_masked(X) else X
 
 
 def as_matrix(X: Any) -> Array:
-    """`X` as a two-dimensional real matrix of its own library, or else of NumPy."""
+    """Check that `X` is a two-dimensional matrix of real numbers, and give it as one.
+
+    An array or a sparse matrix stays in its own library. Lists and tables become NumPy arrays.
+    Anything else raises an error that says how to mend it.
+    """
     if is_plain(X):
         return X
     if isinstance(X, str | os.PathLike):
@@ -95,7 +99,7 @@ def as_matrix(X: Any) -> Array:
 
 
 def as_rows(X: Any) -> Any:
-    """A single vector as a matrix of one row, and anything else as it is."""
+    """Turn a single vector into a matrix of one row, and give anything else back unchanged."""
     if isinstance(X, list | tuple):
         return [X] if X and np.isscalar(X[0]) else X
     if len(getattr(X, "shape", ())) != 1:
@@ -106,14 +110,17 @@ def as_rows(X: Any) -> Any:
 
 
 def column_names(X: Any) -> list[Any] | None:
-    """List the column names of a table of pandas, polars, Arrow or the like. An array has none."""
+    """List the column names of a table of pandas, polars, Arrow or the like.
+
+    An array gives None.
+    """
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return None
     return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
 
 
 def _table_values(table: Any) -> HostArray:
-    """Give the cells of a table, column by column unless all are of one plain type.
+    """Convert a table to a NumPy matrix, column by column unless all are of one plain type.
 
     A library's own conversion of a whole table turns dates into numbers, and rounds long integers.
     """
@@ -132,8 +139,12 @@ def _table_values(table: Any) -> HostArray:
     ]
     if len(columns) == 1 and columns[0].ndim == 2:
         return columns[0]
-    if odd := [name for name, column in zip(names, columns, strict=True) if column.ndim != 1]:
-        raise ValueError(f"Column {odd[0]!r} of X holds vectors. Pass that column on its own.")
+    if vector_columns := [
+        name for name, column in zip(names, columns, strict=True) if column.ndim != 1
+    ]:
+        raise ValueError(
+            f"Column {vector_columns[0]!r} of X holds vectors. Pass that column on its own."
+        )
     return np.array(columns, common_type({column.dtype for column in columns}, columns)).T
 
 
@@ -146,7 +157,7 @@ def _column_values(column: Any) -> HostArray:
 
 
 def _unmasked(X: Any) -> HostArray:
-    """`X` as a plain NumPy array, unless a mask hides some of its cells."""
+    """Convert `X` to a plain NumPy array. Raise an error for masked cells or for ragged rows."""
     if isinstance(X, list | tuple) and any(np.ma.isMaskedArray(row) for row in X):
         X = np.ma.array(X)
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
@@ -163,6 +174,10 @@ def _unmasked(X: Any) -> HostArray:
 
 
 def _real_values(values: HostArray, subject: str = "X") -> HostArray:
+    """Give `values` as real numbers, converting Python objects to floats.
+
+    Raise an error for text, dates, complex numbers and the like. It calls the array `subject`.
+    """
     kind = values.dtype.kind
     if kind in _NUMERIC_KINDS or values.dtype.name == "bfloat16":
         return values

@@ -1,4 +1,4 @@
-"""Integers with more digits than a float holds, such as times in nanoseconds."""
+"""Keep integers exact that have more digits than a float holds, such as times in nanoseconds."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -11,21 +11,25 @@ from .space import Array, HostArray, Space
 EXACT_IN_DOUBLE = 2**53
 """The size from which float64 skips some whole numbers."""
 
-_LOW_BITS = 2**11 - 1  # without these, an integer fits in the float of its own size
+# Without its 11 lowest bits, a 64-bit integer fits float64's 53 bits, and a 32-bit one float32's.
+_LOW_BITS = 2**11 - 1
 
 
 def beyond_double(values: Array) -> bool:
-    """Whether some of these are integers that float64 would round."""
+    """Tell whether a NumPy array of 64-bit integers or long doubles reaches 2**53 in size.
+
+    From there on, float64 would round some integers. Any other array gives False.
+    """
     if not (isinstance(values, np.ndarray) and is_long(values) and values.size):
         return False
     return max(float(values.max()), -float(values.min())) >= EXACT_IN_DOUBLE
 
 
 def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) -> np.dtype[Any]:
-    """A type that holds values of all these types, of which `samples` are some.
+    """Choose one type that holds values of all these `types`. `samples` has some of the values.
 
-    NumPy's answer for 64-bit integers and floats is float64, which would round them. Where the
-    samples show that it would, this is the extended float, whose 64 bits hold both.
+    NumPy's choice for 64-bit integers and floats is float64, which can round the integers. Where
+    the samples show that it would, choose the long double, whose 64 bits hold both.
     """
     if len(types) == 1:
         return next(iter(types))
@@ -44,7 +48,10 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
 
 
 def exactly(cells: Any, dtype: Any = None) -> HostArray:
-    """`np.asarray` of nested lists or Python objects, without rounding the integers among them."""
+    """Convert nested lists or Python objects to a NumPy array, without rounding any integer.
+
+    The result is of long doubles if it would be float64 and an integer reaches 2**53 in size.
+    """
     values = np.asarray(cells, dtype)
     if values.dtype == np.float64 and (np.abs(values) >= EXACT_IN_DOUBLE).any():
         large = np.asarray(cells, object)[np.abs(values) >= EXACT_IN_DOUBLE]
@@ -54,12 +61,15 @@ def exactly(cells: Any, dtype: Any = None) -> HostArray:
 
 
 def outgrows(values: Array, space: Space) -> bool:
-    """Whether the type of `values` holds integers that the floats of `space` would round."""
+    """Tell whether the type of `values` can hold integers that the floats of `space` round."""
     return is_long(values) or (not space.double and "int32" in type_name(values))
 
 
 def split(block: Array, work: Space) -> tuple[Array, Array]:
-    """A high and a low part, each exact in `work`, whose sum is `block`."""
+    """Split a block of wide integers or long doubles into a high and a low part, in `work`.
+
+    The parts add up to `block`, and each is exact in the floats of `work`.
+    """
     if type_name(block) == "longdouble":
         high = block.astype(work.host_dtype)
         return work.put(high), work.put(block - high)

@@ -14,10 +14,14 @@ from .cuda import cuda_kernels, cuda_totals
 from .devices import CuPy, device_of
 from .space import HOST, Array, HostArray, Space
 
+# Up to this many columns, a lone worker uses NumPy's own product, which mirrors each result.
 _WIDEST_QUICK_TO_MIRROR = 128
+# The number of rows that are added at a time, where a long float32 sum would lose digits.
 _SHORT_RUN = 32
-_COST_OF_ADDING = 100  # float32 operations that take as long as adding a float64 from memory: 1 ns
-_THINNEST_SHARE = 32  # rows: on fewer, packing the other operand outlasts their products
+# So many float32 operations take as long as adding one float64 from memory, which is 1 ns.
+_COST_OF_ADDING = 100
+# The fewest rows for a thread. On fewer, packing the other operand takes longer than the products.
+_THINNEST_SHARE = 32
 
 NARROWEST_FOR_SYRK = 1280
 """On fewer columns, `syrk` leaves most of an H100 idle."""
@@ -28,14 +32,18 @@ and tensor cores truncate as they do so: by 5e-6 for this many, on an H100."""
 
 
 def contiguous(matrix: Array) -> Array:
-    """Row by row in memory, which OpenBLAS multiplies fastest as a thin right operand."""
+    """Give a NumPy matrix in C order, in which OpenBLAS is fastest with a thin right operand.
+
+    A matrix of any other library comes back unchanged.
+    """
     return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
 def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False) -> Array:
-    """`a @ b` for two matrices. A large one uses every core, unless this is one of several workers.
+    """Return `a @ b` for two matrices of any library. NumPy and CuPy write it to `out`, if given.
 
-    If `alone`, in the only worker of a pass, it goes to the BLAS's own threads whatever its size.
+    A large NumPy product uses every core, unless this thread is one of several workers. If `alone`,
+    which means in the only worker of a pass, it goes to the BLAS's own threads whatever its size.
     """
     if not isinstance(a, np.ndarray):
         return device_of(a).matmul(a, b, out)
@@ -47,9 +55,10 @@ def matmul(a: Array, b: Array, out: HostArray | None = None, alone: bool = False
 
 
 def _shared_product(a: HostArray, b: HostArray, out: HostArray | None, count: int) -> HostArray:
-    """Share the rows or the columns of `a @ b` among at most `count` threads.
+    """Compute `a @ b`, sharing its rows or its columns among at most `count` new threads.
 
-    These end with the product. The BLAS's own would go on spinning, in the way of the next pass.
+    These threads end with the product. The BLAS's own would go on spinning, in the way of the next
+    pass.
     """
     height, width = a.shape[0], b.shape[1]
     count = min(count, max(height, width) // _THINNEST_SHARE)
@@ -66,13 +75,13 @@ def _shared_product(a: HostArray, b: HostArray, out: HostArray | None, count: in
 
 
 def matmul_between_passes(a: Array, b: Array) -> Array:
-    """`a @ b` while no workers run, and so on the BLAS's threads if it is large enough for them."""
+    """Return `a @ b` while no workers run, on the BLAS's own threads if it is large enough."""
     large = 2 * a.shape[0] * a.shape[1] * b.shape[1] >= blas.WORTH_THREADS / 2
     return matmul(a, b, alone=large)
 
 
 def clip(array: Array, low: float, high: float) -> Array:
-    """As the standard's `clip`, which on CuPy would wait for the GPU."""
+    """Limit the values to between `low` and `high`. The array API's `clip` would make CuPy wait."""
     if isinstance(array, np.ndarray):
         return np.clip(array, low, high)
     xp = device_of(array).xp
@@ -80,7 +89,10 @@ def clip(array: Array, low: float, high: float) -> Array:
 
 
 def column_sums(block: Array, space: Space) -> Array:
-    """A product with ones: faster than `sum(axis=0)` in NumPy, and far faster in CuPy."""
+    """Add up each column of a block in `space`, and give a vector.
+
+    This multiplies by ones, which beats `sum(axis=0)` in NumPy, and by far in CuPy.
+    """
     height, width = block.shape
     in_lanes = space.is_numpy and (height <= 512 or block.flags.f_contiguous)
     if space.double or in_lanes or height < 2 * _SHORT_RUN:
@@ -95,12 +107,15 @@ def column_sums(block: Array, space: Space) -> Array:
 
 
 def column_squares(block: Array, space: Space) -> Array:
-    """The sum of squares of each column."""
+    """Give the sum of squares of each column."""
     return column_dots(block, block, space)
 
 
 def close_column_squares(block: Array, space: Space) -> Array:
-    """As `column_squares`, and within a few eps whatever the values: it adds them in short runs."""
+    """Give the sum of squares of each column, to within a few eps whatever the values.
+
+    NumPy's are added in short runs, and the runs in float64. Other libraries use `column_squares`.
+    """
     whole = block.shape[0] // _SHORT_RUN * _SHORT_RUN
     if not (space.is_numpy and whole):
         return column_squares(block, space)
@@ -110,19 +125,19 @@ def close_column_squares(block: Array, space: Space) -> Array:
 
 
 def column_dots(a: Array, b: Array, space: Space) -> Array:
-    """The product of each column of `a` with that of `b`."""
+    """Give the dot product of each column of `a` with the same column of `b`."""
     return np.einsum("ij,ij->j", a, b) if space.is_numpy else column_sums(a * b, space)
 
 
 def row_squares(block: Array, space: Space) -> Array:
-    """The sum of squares of each row."""
+    """Give the sum of squares of each row."""
     if space.is_numpy:
         return np.einsum("ij,ij->i", block, block)
     return space.xp.sum(block * block, axis=1)
 
 
 def weighted_sum(*terms: tuple[float, Array]) -> Array:
-    """Add up `weight * array` over two or three terms, whose arrays are float64 and alike."""
+    """Add up `weight * array` over two or three such pairs, of float64 arrays of one shape."""
     (weight, first), *others = terms
     if cuda_kernels.is_cupy(first):
         return cuda_kernels.weighted_sum(terms)
@@ -150,16 +165,24 @@ def host_sum(terms: Sequence[HostArray]) -> HostArray:
 
 
 class ProductTotal(Total):
-    """The sum of `a.T @ b` over the blocks that are added, or of `a.T @ a`."""
+    """A running sum of `a.T @ b`, or of `a.T @ a`, over blocks of any library."""
 
     add_product = Total.add
+    """Add a product that the caller has already computed."""
 
     def add(self, term: Array, other: Array | None = None, alone: bool = True) -> None:
-        space, a, b = self._space, term, term if other is None else other
-        if space.double or space.is_numpy:  # whose BLAS takes its sums in runs by itself
+        """Add `term.T @ other` to the sum, or `term.T @ term` if there is no `other`.
+
+        `alone` lets the product use the BLAS's own threads. Outside NumPy, a float32 product is
+        taken in runs of `RUN` rows, to limit its rounding.
+        """
+        space = self._space
+        a = term
+        b = term if other is None else other
+        if space.double or space.is_numpy:  # NumPy's BLAS takes its sums in runs by itself
             super().add(matmul(a.T, b, None, alone))
             return
-        # The runs' products take no more memory than the block.
+        # Take only so many runs at a step that their products need no more memory than the block.
         height = a.shape[0]
         step = max(min(height // min(a.shape[1], b.shape[1]), height // RUN), 1) * RUN
         whole = height // RUN * RUN
@@ -179,7 +202,11 @@ class ScatterTotal(Protocol):
 
 
 def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal:
-    """An empty sum of `block.T @ block`, for blocks in `space`, or in float16 on its device."""
+    """Make the quickest running sum of `block.T @ block` for blocks of `width` columns.
+
+    The blocks are in `space`, or in float16 on its device. `alone` lets the products use the BLAS's
+    own threads.
+    """
     if isinstance(space.device, CuPy) and not space.double:
         return cuda_totals.RunsTotal(width, RUN)
     if isinstance(space.device, CuPy) and width >= NARROWEST_FOR_SYRK:
@@ -191,7 +218,7 @@ def scatter_total(space: Space, width: int, alone: bool) -> ScatterTotal:
 
 
 def downdate_and_scale(matrix: Array, offset: HostArray, gain: HostArray) -> Array:
-    """Give `scale(downdate(matrix, offset), gain)`. `matrix` is consumed."""
+    """Give `(matrix - outer(offset, offset)) * outer(gain, gain)`. It may overwrite `matrix`."""
     if cuda_kernels.is_cupy(matrix):
         both = Space.of(matrix).put(np.stack(np.broadcast_arrays(offset, gain)))
         return cuda_kernels.downdate_and_scale(matrix, both[0], both[1])
@@ -199,14 +226,14 @@ def downdate_and_scale(matrix: Array, offset: HostArray, gain: HostArray) -> Arr
 
 
 def downdate(matrix: Array, offset: HostArray) -> Array:
-    """`matrix - outer(offset, offset)`. `matrix` is consumed."""
+    """Give `matrix - outer(offset, offset)`. `matrix` may be overwritten."""
     offset = Space.of(matrix).put(offset)
     matrix -= offset[:, None] * offset
     return matrix
 
 
 def scale(matrix: Array, gain: HostArray) -> Array:
-    """`matrix * outer(gain, gain)`, for a vector or for one number. `matrix` is consumed."""
+    """Give `matrix * outer(gain, gain)`, for a vector or one number. It may overwrite `matrix`."""
     if gain.ndim == 0:
         matrix *= float(gain) ** 2
         return matrix
@@ -217,8 +244,9 @@ def scale(matrix: Array, gain: HostArray) -> Array:
 
 
 def add_to_diagonal(matrix: Array, amount: float) -> Array:
-    """Give `matrix + amount * identity`. `matrix` is consumed."""
-    space, size = Space.of(matrix), matrix.shape[0]
+    """Give `matrix + amount * identity`. `matrix` may be overwritten."""
+    space = Space.of(matrix)
+    size = matrix.shape[0]
     if not (space.is_numpy or cuda_kernels.is_cupy(matrix)):
         return matrix + amount * space.eye(size)
     matrix = matrix if matrix.flags.c_contiguous else matrix.copy()
@@ -227,16 +255,17 @@ def add_to_diagonal(matrix: Array, amount: float) -> Array:
 
 
 def diagonal(matrix: Array) -> Array:
-    """A copy of the diagonal."""
+    """Copy the diagonal of a matrix, on its device."""
     if isinstance(matrix, np.ndarray):
         return matrix.diagonal().copy()
-    return 1 * Space.of(matrix).xp.linalg.diagonal(matrix)
+    return 1 * Space.of(matrix).xp.linalg.diagonal(matrix)  # the product makes the copy
 
 
 def diagonal_and_squares(square: Array, rows: Array, lower: bool = False) -> HostArray:
     """Download the diagonal of `square`, and the sum of squares of each of `rows`, as two rows.
 
-    Both are float64, and of one height. If `lower`, only the lower triangle of `rows` counts.
+    Both matrices must be float64, and of one height. If `lower`, only the lower triangle of `rows`
+    counts.
     """
     if cuda_kernels.is_cupy(rows):
         return cuda_kernels.diagonal_and_squares(square, rows, lower).get()

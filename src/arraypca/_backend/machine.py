@@ -16,6 +16,7 @@ _PACKAGES = re.compile(
 
 
 def describe() -> dict[str, str]:
+    """Describe Python, the packages, the CPU, the BLAS and the GPUs, in a line of text for each."""
     versions = {
         str(found.name).lower().replace("_", "-"): found.version for found in distributions()
     }
@@ -34,12 +35,14 @@ def describe() -> dict[str, str]:
 
 
 def _processor() -> str:
+    """Give the name of the CPU's model."""
     table = Path("/proc/cpuinfo")
     found = table.exists() and re.search(r"^model name\s*: (.*)", table.read_text(), re.MULTILINE)
     return found[1] if found else platform.processor() or platform.machine()
 
 
 def _gpus() -> dict[str, str]:
+    """Describe each GPU under a key such as "cuda:0", or say under "gpu" why there is none."""
     try:
         gpus.gpu()
     except (ImportError, RuntimeError) as error:

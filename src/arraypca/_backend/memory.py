@@ -1,4 +1,4 @@
-"""How much more memory this process can take, on the host or on a GPU."""
+"""Find how much more memory this process can take, on the host or on a GPU."""
 
 import ctypes
 import math
@@ -9,7 +9,9 @@ from pathlib import Path
 
 from .space import HOST, Space
 
-_ALWAYS_FITS, _ALWAYS_FITS_A_GPU = 2**26, 2**20  # asking takes a share of a small fit's time
+# So many bytes are assumed to fit, because asking would take a share of a small fit's time.
+_ALWAYS_FITS = 2**26
+_ALWAYS_FITS_A_GPU = 2**20
 
 
 class _WindowsMemory(ctypes.Structure):
@@ -29,17 +31,22 @@ class _WindowsMemory(ctypes.Structure):
 
 
 def fits(n_bytes: float, space: Space = HOST) -> bool:
-    is_trifling = n_bytes <= (_ALWAYS_FITS_A_GPU if space.is_gpu else _ALWAYS_FITS)
-    return is_trifling or n_bytes <= free_bytes(space)
+    """Tell whether `n_bytes` more can be allocated on the device of `space`."""
+    is_small = n_bytes <= (_ALWAYS_FITS_A_GPU if space.is_gpu else _ALWAYS_FITS)
+    return is_small or n_bytes <= free_bytes(space)
 
 
 def free_bytes(space: Space = HOST) -> float:
+    """Count the bytes free on the GPU of `space`, or on the host if no GPU gives a count."""
     on_gpu = space.device.free_bytes() if space.is_gpu else None
     return _free_on_host() if on_gpu is None else on_gpu
 
 
 def _free_on_host() -> float:
-    """The tightest of the machine's, the container's and the process's limits."""
+    """Count the bytes left under the tightest limit: the machine's, container's or process's.
+
+    Systems other than Linux and Windows give the whole of their physical memory.
+    """
     if sys.platform == "win32":
         status = _WindowsMemory(length=ctypes.sizeof(_WindowsMemory))
         if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
@@ -60,7 +67,10 @@ def _free_on_host() -> float:
 
 
 def _number(path: str, label: str, default: float) -> float:
-    """The number after `label` in a kernel file, which has a word there when there is no limit."""
+    """Read the number after `label` at the start of a line in one of Linux's status files.
+
+    Give `default` if there is no such file or number. Where there is no limit, the file has a word.
+    """
     try:
         found = re.search(rf"^{label}\s*(\d+)", Path(path).read_text(), re.MULTILINE)
     except OSError:

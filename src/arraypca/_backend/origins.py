@@ -1,4 +1,4 @@
-"""Which files an object reads its rows from, as far as can be seen."""
+"""Find the files that an object reads its rows from, as far as they can be seen."""
 
 import gc
 import os
@@ -10,12 +10,13 @@ import numpy as np
 
 
 def possible_files(X: Any) -> Iterator[str]:
-    """Every path that `X` holds, at any depth, and the file behind each memory map in it.
+    """Yield every string or path that `X` holds, at any depth, and the file of each memory map.
 
-    A Dask graph can hide a file in a task's arguments, a closure or an open handle, so this
-    follows references as the garbage collector does. Most strings that it finds are not paths.
+    A Dask graph can hide a file in a task's arguments, a closure or an open handle, so this follows
+    references as the garbage collector does. Most strings that it finds are not paths.
     """
-    waiting, seen = [X], set[int]()
+    waiting = [X]
+    seen = set[int]()
     while waiting:
         item = waiting.pop()
         if id(item) in seen or isinstance(item, ModuleType | type):
@@ -25,7 +26,8 @@ def possible_files(X: Any) -> Iterator[str]:
             yield os.fsdecode(item)
         elif isinstance(item, np.ndarray):
             waiting += [item.base, getattr(item, "filename", None)]
-        elif isinstance(item, FunctionType):  # of its module, only the paths and maps that it names
+        elif isinstance(item, FunctionType):
+            # Of the function's globals, follow only the paths and arrays that its code names.
             named = map(item.__globals__.get, item.__code__.co_names)
             waiting += [one for one in named if isinstance(one, str | os.PathLike | np.ndarray)]
             waiting += [item.__closure__, item.__defaults__, item.__code__.co_consts]

@@ -1,4 +1,4 @@
-"""Where the rows of a result go."""
+"""Collect the rows of a result, block by block, in a matrix of any array library."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .space import Array, Space, to_numpy
 
 
 class Output:
-    """A matrix on `device` that is written a block of rows at a time: `into`, or else a new one."""
+    """A result matrix on `device` that is written a block of rows at a time."""
 
     def __init__(
         self,
@@ -20,24 +20,32 @@ class Output:
         into: Any = None,
         through_cupy: bool = False,
     ) -> None:
-        """With `through_cupy`, another library's new matrix is written by a view, if it can be."""
+        """Allocate the matrix, or use the caller's matrix `into` if that is given.
+
+        With `through_cupy`, a new matrix of another GPU library is written through CuPy's view of
+        it, where that is possible.
+        """
         self._viewed: Array | None = None
-        self._device, self._dtype, self._into = device, dtype, into
+        self._device = device
+        self._dtype = dtype
+        self._into = into
         self._on_host = device.shares_host_memory
         self._downloader: Downloader | None = None
-        self._parts = dict[int, Array]()  # for a library whose arrays cannot be written to
-        if into is not None:  # which is written by its own library, with all of that one's checks
-            self._rows, self._on_host = into, device is HOST_DEVICE
+        self._parts = dict[int, Array]()  # by first row, if arrays cannot be written to
+        if into is not None:  # its own library writes to it, with all of that library's checks
+            self._rows = into
+            self._on_host = device is HOST_DEVICE
         elif self._on_host:
             self._rows = device.host_buffer(shape, dtype)
         else:
             with device.active():
-                shape, kind = (shape[0] * device.mutable, shape[1]), getattr(device.xp, dtype.name)
-                self._rows = device.xp.empty(shape, dtype=kind, device=device.place)
+                shape = (shape[0] * device.mutable, shape[1])
+                library_dtype = getattr(device.xp, dtype.name)
+                self._rows = device.xp.empty(shape, dtype=library_dtype, device=device.place)
             if through_cupy and device.mutable:
                 self._viewed = self._rows
                 self._rows, self._device = as_view(self._viewed, device)
-        flags = getattr(self._rows, "flags", None)  # which NumPy and CuPy have
+        flags = getattr(self._rows, "flags", None)  # only NumPy and CuPy have flags
         self._writable = (
             flags is not None and flags.c_contiguous and getattr(flags, "aligned", True)
         )
@@ -47,13 +55,20 @@ class Output:
         return self._device.gpu_index is not None
 
     def room(self, rows: slice, space: Space) -> Array | None:
-        """These rows, if a kernel in `space` can write straight to them."""
+        """Give a view of these rows for a kernel in `space` to write straight into.
+
+        Give None if their device, type or layout rules that out. The caller must then use `write`.
+        """
         direct = space.is_numpy if self._on_host else space.device is self._device
         if not (direct and self._writable and space.host_dtype == self._dtype):
             return None
         return self._rows[rows]
 
     def write(self, rows: slice, values: Array) -> None:
+        """Store `values`, from any device, as these rows of the result.
+
+        A download from CuPy may still be under way on return. `result` waits for it.
+        """
         device = self._device
         if self._on_host and isinstance(device_of(values), CuPy):
             self._downloader = self._downloader or Downloader(self._rows)
@@ -68,7 +83,7 @@ class Output:
                 values = device.from_cupy(values.astype(self._dtype, order="C", copy=False))
         elif source is not device:
             values = device.from_numpy(to_numpy(values).astype(self._dtype, copy=False))
-        with device.active():  # it may not be the device that computes
+        with device.active():  # another device may be the one that computes
             values = device.xp.astype(values, self._rows.dtype, copy=False)
             if device.mutable:
                 self._rows[rows, :] = values
@@ -76,6 +91,7 @@ class Output:
                 self._parts[rows.start] = values
 
     def result(self) -> Array:
+        """Finish any transfers, and give the whole matrix as an array of the output's device."""
         if self._downloader:
             self._downloader.finish()
         if self._into is not None:

@@ -1,4 +1,4 @@
-"""How fast a device is at each kind of work. Only the ratios matter: they rank the solvers."""
+"""The speeds of a device at each kind of work. Only their ratios matter, to rank the solvers."""
 
 import math
 from functools import cache
@@ -12,27 +12,29 @@ class Rates(NamedTuple):
     """The speeds of one device, in one precision."""
 
     product: float
-    """Operations a second in a large matrix product."""
+    """The floating-point operations a second in a large matrix product."""
     reading: float
-    """Cells a second, read and centred."""
+    """The cells that are read and centred in a second."""
     qr: float
-    """Operations a second in a float64 QR factorisation."""
+    """The floating-point operations a second in a float64 QR factorisation."""
     eigh: float
-    """The cube of a symmetric matrix's size, over the time to decompose it, when it is large."""
+    """The cube of a large symmetric matrix's size, divided by the seconds to decompose it."""
     entries: float
-    """Entries of that matrix a second, for the part of the work that grows with their number."""
+    """A symmetric matrix's entries a second, in the part of `eigh` that grows with their number."""
     latency: float
-    """Seconds for a step that does next to nothing."""
+    """The seconds taken by a step that does next to nothing."""
 
 
 CPU = Rates(product=1.5e11, reading=1.3e9, qr=6.2e10, eigh=4.6e10, entries=2.5e7, latency=1.7e-4)
-"""In float64 on two cores, as `python -m asv_benchmarks.calibrate` fits them to the sweeps."""
+"""The float64 rates of two cores, as `python -m asv_benchmarks.calibrate` fits them to timings."""
 
 GPU = Rates(product=5.5e13, reading=1.3e11, qr=1e13, eigh=1.5e12, entries=math.inf, latency=6e-4)
-"""In float64, as an H100 measured. Its QR is Cholesky's, and a step is some thirty launches."""
+"""The float64 rates measured on an H100. Its QR is Cholesky QR, and a step is some 30 launches."""
 
-_GPU_EIGH_ROWS = 1.1e5  # a second: cuSOLVER makes several launches for each row of the matrix
-_SLOWNESS_AT_DOUBLE = 64  # of the cards that are slow at it
+# The rows a second in cuSOLVER's `eigh`, which makes several launches for each row of the matrix.
+_GPU_EIGH_ROWS = 1.1e5
+# How many times slower float64 is than float32, on the GPUs that are slow at it.
+_SLOWNESS_AT_DOUBLE = 64
 
 
 def rates(work: Space) -> Rates:
@@ -44,6 +46,7 @@ def rates(work: Space) -> Rates:
 
 @cache
 def _gpu_rates(slow_at_double: bool, double: bool) -> Rates:
+    """Adapt the H100's float64 rates to the precision, and to a GPU that is slow at float64."""
     slowness = _SLOWNESS_AT_DOUBLE if slow_at_double else 1
     found = GPU._replace(qr=GPU.qr / slowness, eigh=GPU.eigh / slowness)
     if double:
@@ -52,9 +55,12 @@ def _gpu_rates(slow_at_double: bool, double: bool) -> Rates:
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:
-    """The time to find `count` eigenvectors of a symmetric matrix. It is always in float64."""
+    """Predict the seconds to find `count` eigenvectors of a symmetric matrix of `size` rows.
+
+    The decomposition is always in float64: on the GPU of `work` if it fits, and else on the host.
+    """
     space = eigh_space(size, work) if work.is_gpu else HOST
     rate = rates(space)
-    if space.is_gpu:  # which finds every eigenvector
+    if space.is_gpu:  # a GPU finds every eigenvector, whatever `count` is
         return 2 * size**3 / rate.eigh + size / _GPU_EIGH_ROWS
     return size**2 * ((size + count) / rate.eigh + 1 / rate.entries)

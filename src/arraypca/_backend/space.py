@@ -19,9 +19,13 @@ class Space:
     """A device and a precision. `space_on` gives one object for each, so `is` compares them."""
 
     def __init__(self, device: Device, precision: Precision) -> None:
-        self.device, self.precision, self.eps = device, precision, precision.eps
-        self.xp, self.has_double = device.xp, device.has_double
-        self.is_numpy, self.is_gpu = device.is_numpy, device.gpu_index is not None
+        self.device = device
+        self.precision = precision
+        self.eps = precision.eps
+        self.xp = device.xp
+        self.has_double = device.has_double
+        self.is_numpy = device.is_numpy
+        self.is_gpu = device.gpu_index is not None
         self.has_kernels = isinstance(device, CuPy)
         """Whether our CUDA kernels and uploads work here."""
         self.dtype, self.host_dtype = getattr(self.xp, precision.stored), np.dtype(precision.stored)
@@ -29,7 +33,10 @@ class Space:
 
     @staticmethod
     def of(array: Array) -> "Space":
-        """The space in which results for `array` come back."""
+        """Give the space of an array's results: its device, in float32 or float64.
+
+        Floats of at most 32 bits give float32. Other types give float64, if the device has it.
+        """
         if isinstance(array, np.ndarray):
             return HOST_SINGLE if is_narrow(array) else HOST
         device = device_of(array)
@@ -46,36 +53,40 @@ class Space:
     @property
     def has_tensor_cores(self) -> bool:
         """Whether results of this precision may come from float16 products on this device."""
-        # The check on those rests on float32 sums, which must not be rounded too.
+        # The check on float16 products rests on float32 ones, which must not drop bits as well.
         return not self.double and self.device.has_tensor_cores() and self.ladder[0] is self
 
     @property
     def float64(self) -> "Space":
-        """Where sums are kept and small matrices are factored: here if possible, or on the host."""
+        """The float64 space on this device, or on the host if this device has no float64.
+
+        Sums are kept there, and small matrices are factored there.
+        """
         if self.double:
             return self
         return space_on(self.device, FLOAT64) if self.has_double else HOST
 
     @property
     def float32(self) -> "Space":
+        """The float32 space on this device."""
         return space_on(self.device, FLOAT32)
 
     @property
     def host(self) -> "Space":
-        """NumPy, with the same precision."""
+        """NumPy's space of the same precision."""
         return HOST if self.double else HOST_SINGLE
 
     def holds(self, array: Array) -> bool:
-        """Whether `array` is of this library and in this place."""
+        """Tell whether `array` is on this space's device, whatever its type."""
         other = device_of(array)
         return other.xp is self.xp and other.place == self.device.place
 
     def is_beside(self, array: Array) -> bool:
-        """Whether `array` is CuPy's, on the GPU on which this space is another library's."""
+        """Tell whether `array` is CuPy's, and this space is another library's on the same GPU."""
         return cuda_kernels.is_cupy(array) and device_of(array) is self.device.through_cupy
 
     def put(self, array: Array) -> Array:
-        """`array` in this space, copied only if it has to be."""
+        """Give any array on this space's device and in its precision. Copy it only if need be."""
         if self.is_numpy:
             return np.asarray(
                 array if type(array) is np.ndarray else to_numpy(array), self.host_dtype
@@ -96,7 +107,7 @@ class Space:
         return None if array is None else self.put(array)
 
     def cast(self, array: Array, name: str) -> Array:
-        """An array of this device as the type of that name, copied only if it has to be."""
+        """Convert an array of this device to the type called `name`. Copy it only if need be."""
         return self.xp.astype(array, getattr(self.xp, name), copy=False)
 
     def empty(self, *shape: int) -> Array:
@@ -112,7 +123,10 @@ class Space:
         return self.xp.eye(size, dtype=self.dtype, device=self.device.place)
 
     def random(self, *shape: int, seed: int = 0) -> Array:
-        """Draw values evenly from between -1 and 1. CuPy draws its own, and NumPy the others'."""
+        """Make an array of uniform random values between -1 and 1, which the seed determines.
+
+        CuPy draws its own on the GPU. For every other library, NumPy draws them.
+        """
         if isinstance(self.device, CuPy):
             return cuda_kernels.fill_at_random(self.empty(*shape), seed)
         return self.put(np.random.default_rng(seed).uniform(-1, 1, shape))
@@ -120,7 +134,7 @@ class Space:
 
 @cache
 def space_on(device: Device, precision: Precision) -> Space:
-    """That precision on that device, or float32 if the device has nothing finer."""
+    """Give the one space of this device and precision, or float32 if the device lacks float64."""
     if precision == FLOAT64 and not device.has_double:
         return space_on(device, FLOAT32)
     return Space(device, precision)
@@ -131,7 +145,7 @@ HOST_SINGLE = space_on(HOST_DEVICE, FLOAT32)
 
 
 class Memo(dict[Key, Value]):
-    """Results that can be computed again. A copy or a pickle is empty, and so needs no device."""
+    """A dict that caches results. A copy or a pickle of it is empty, and so needs no device."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, ()

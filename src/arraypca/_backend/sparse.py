@@ -1,4 +1,7 @@
-"""The sparse matrices of SciPy and CuPy."""
+"""Convert, slice and multiply the sparse matrices of SciPy and CuPy.
+
+A canonical matrix is a CSR matrix whose rows have sorted indices, and no repeated entries.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +15,15 @@ from .devices import device_of
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
-_SHORTEST_RUN, _LONGEST_RUN = 64, 256  # terms: if all are alike, their sum is off by 16 to 64 eps
-_COST_OF_A_USED_ROW = 8  # rows that are transposed in order in the same time, on a Zen 3
+# The limits on the terms in a run of `product_in_runs`. If all are alike, the sum of so many is off
+# by 16 to 64 eps.
+_SHORTEST_RUN, _LONGEST_RUN = 64, 256
+# On a Zen 3, gathering one row of an operand takes as long as transposing this many in order.
+_COST_OF_A_USED_ROW = 8
 
 
 def is_sparse(X: Any) -> bool:
+    """Tell whether `X` is a sparse matrix of SciPy or CuPy."""
     if isinstance(X, np.ndarray):
         return False
     if issparse(X):
@@ -26,22 +33,27 @@ def is_sparse(X: Any) -> bool:
 
 
 def as_dense(X: Any) -> Array:
+    """Make a sparse matrix dense on its own device, and give anything else back unchanged."""
     if is_on_gpu(X):
         return dense_part(X.tocsr(), slice(None), slice(0, X.shape[1]))
     return X.toarray() if is_sparse(X) else X
 
 
 def is_on_gpu(X: Any) -> bool:
-    """Whether `X` is one of CuPy's sparse matrices."""
+    """Tell whether `X` is one of CuPy's sparse matrices."""
     return is_sparse(X) and not issparse(X)
 
 
 def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
-    """Make some rows and adjacent columns of CuPy's CSR matrix dense, with no sort and no wait."""
+    """Give `X[rows, columns]` of CuPy's CSR matrix as a dense block of floats on its GPU.
+
+    `columns` must have a start and a stop. This neither sorts the entries nor waits for the GPU.
+    """
     space = Space.of(X.data)
-    with space.device.active():  # which may not be the device that computes
+    with space.device.active():  # another device may be the one that computes
         starts, stops = X.indptr[:-1][rows], X.indptr[1:][rows]
-        height, width = len(starts), columns.stop - columns.start
+        height = len(starts)
+        width = columns.stop - columns.start
         block = space.zeros(height, width)
         if not (block.size and X.data.size):
             return block
@@ -59,21 +71,21 @@ def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
 
 
 def in_rows(X: Any) -> Any:
-    """`X` as a CSR matrix that is ready to be made dense.
+    """Convert a sparse matrix to a CSR matrix that is ready to be made dense.
 
     On a GPU its entries may stay unsorted and repeated, unless they are bools, which do not add up.
-    On the host only floats may, since sums of short integers can wrap around.
+    On the host only floats may stay so, since sums of short integers can wrap around.
     """
     if issparse(X) and X.dtype in (np.float32, np.float64):
         return csr_array(X)
     if not is_on_gpu(X):
         return canonical(X)
-    with device_of(X.data).active():  # which may not be the current GPU
+    with device_of(X.data).active():  # another GPU may be the current one
         return canonical(X) if X.dtype == bool else X.tocsr()
 
 
 def canonical(X: Any) -> Any:
-    """`X` by rows and without repeated entries. It is copied only if it has to be."""
+    """Give `X` as a CSR matrix with sorted indices and no repeats. Copy it only if need be."""
     X = csr_array(X) if issparse(X) else X.tocsr()
     with device_of(X.data).active():
         if not X.has_canonical_format:
@@ -83,7 +95,7 @@ def canonical(X: Any) -> Any:
 
 
 def moved(X: Any, space: Space) -> Any:
-    """A result of `in_rows`, on the host or on the current GPU, as `space` is."""
+    """Move a CSR matrix from `in_rows` to the host or the current GPU, whichever `space` is on."""
     if space.holds(X.data):
         return X
     on_host = canonical(X if issparse(X) else X.get())
@@ -95,6 +107,7 @@ def moved(X: Any, space: Space) -> Any:
 
 
 def side_by_side(parts: Sequence[Any]) -> Any:
+    """Join sparse matrices of one library and one height, from left to right."""
     if issparse(parts[0]):
         from scipy.sparse import hstack
     else:
@@ -103,12 +116,12 @@ def side_by_side(parts: Sequence[Any]) -> Any:
 
 
 def with_values(X: Any, values: Array) -> Any:
-    """A canonical matrix with the same cells as `X`, and other values in them."""
+    """Make a CSR matrix with the indices of canonical `X`, and with `values` as its entries."""
     return _assembled(X, values, X.indices, X.indptr)
 
 
 def row_range(X: Any, rows: slice) -> Any:
-    """`X[rows]` of a canonical matrix, which on the host shares its arrays."""
+    """Give `X[rows]` of a canonical matrix. On the host, it shares the entries of `X`."""
     if not issparse(X):
         part = X[rows]
         part.has_canonical_format = True  # or CuPy would sort it again
@@ -119,40 +132,48 @@ def row_range(X: Any, rows: slice) -> Any:
 
 
 def product_in_runs(X: Any, dense: Array) -> Array:
-    """Give `X @ dense` for a CSR matrix. SciPy is given a long float32 row in short runs.
+    """Give `X @ dense` for a CSR matrix, and keep float32 accurate however long a row is.
 
-    It adds a row's terms in turn, so that with like terms a long row would lose digits.
+    SciPy adds a row's terms in turn, so a long row of like terms would lose digits. Such rows are
+    therefore cut into short runs, whose products are then added up.
     """
     if not issparse(X) or dense.dtype != np.float32:
         return X @ dense
     lengths = np.diff(X.indptr)
     # Rows of the usual length stay whole. The far longer ones are those with the largest products.
-    run = min(max(X.nnz // max(len(lengths), 1), _SHORTEST_RUN), _LONGEST_RUN)
-    if lengths.max(initial=0) <= 2 * run:
+    run_length = min(max(X.nnz // max(len(lengths), 1), _SHORTEST_RUN), _LONGEST_RUN)
+    if lengths.max(initial=0) <= 2 * run_length:
         return X @ dense
-    counts = -(-lengths // run)
-    first_runs = np.append(0, np.cumsum(counts))
+    run_counts = -(-lengths // run_length)
+    first_runs = np.append(0, np.cumsum(run_counts))
     runs = np.arange(first_runs[-1])
-    runs_before = runs - np.repeat(first_runs[:-1], counts)
-    starts = np.repeat(X.indptr[:-1], counts) + run * runs_before
+    runs_before = runs - np.repeat(first_runs[:-1], run_counts)
+    starts = np.repeat(X.indptr[:-1], run_counts) + run_length * runs_before
     pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
-    parts = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
+    run_products = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
     adder = by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs))
-    return product_in_runs(adder, parts)
+    return product_in_runs(adder, run_products)
 
 
 def has_few_entries(X: Any) -> bool:
-    """Whether `product_with_used_rows` is quicker than laying all of an operand out by rows."""
+    """Tell whether SciPy's `X` has so few entries that `product_with_used_rows` pays.
+
+    The alternative is to copy the whole of the dense operand into C order.
+    """
     return issparse(X) and _COST_OF_A_USED_ROW * X.nnz < X.shape[1]
 
 
 def product_with_used_rows(X: Any, dense: Array) -> Array:
-    """Do as `product_in_runs` does, with a copy of only the rows of `dense` that it reads."""
+    """Give `X @ dense` for a CSR matrix, copying only the rows of `dense` that `X` refers to.
+
+    The sums are as accurate as those of `product_in_runs`.
+    """
     entries = np.arange(X.nnz, dtype=X.indices.dtype)
     return product_in_runs(by_rows(X.data, entries, X.indptr, X.nnz), dense[X.indices])
 
 
 def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
+    """Make a CSR matrix from its three arrays, with the library and the width of `like`."""
     shape = len(pointers) - 1, like.shape[1]
     if not issparse(like):
         return type(like)((values, indices, pointers), shape=shape)
@@ -160,7 +181,10 @@ def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any
 
 
 def by_rows(values: Array, indices: Array, pointers: Array, width: int) -> Any:
-    """Make SciPy's matrix of these arrays. For more than a product, they must be canonical."""
+    """Make a SciPy CSR matrix of `width` columns from its three arrays, without copying them.
+
+    It is marked as canonical unchecked. If it is not, use it only for products.
+    """
     shape = len(pointers) - 1, width
     matrix = csr_array(shape, dtype=values.dtype)  # its constructor would copy parts of arrays
     matrix.data, matrix.indices, matrix.indptr = values, indices, pointers
