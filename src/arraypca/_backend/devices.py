@@ -376,7 +376,8 @@ class Torch(Device):
         This uses DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized.
         """
         array = array.detach().cpu().resolve_neg()
-        if (name := str(array.dtype).removeprefix("torch.")).startswith(("bfloat", "float8")):
+        name = str(array.dtype).removeprefix("torch.")
+        if name.startswith(("bfloat", "float8")):
             import ml_dtypes  # only here, since it is slow to import
 
             bits = self.xp.int16 if array.itemsize == 2 else self.xp.int8

@@ -100,7 +100,8 @@ def is_positive_definite(matrix: Array) -> bool:
     space = Space.of(matrix)
     if space.is_numpy:
         return lapack.is_positive_definite(matrix)
-    matrix, test_vector = _symmetrised(matrix), space.random(matrix.shape[0])
+    matrix = _symmetrised(matrix)
+    test_vector = space.random(matrix.shape[0])
     expected = matrix @ test_vector
     if (factor := space.device.cholesky(matrix)) is None:
         return False

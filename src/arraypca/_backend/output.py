@@ -39,7 +39,8 @@ class Output:
             self._rows = device.host_buffer(shape, dtype)
         else:
             with device.active():
-                shape = (shape[0] * device.mutable, shape[1])
+                if not device.mutable:  # the rows go to `_parts`, so this matrix needs none
+                    shape = (0, shape[1])
                 library_dtype = getattr(device.xp, dtype.name)
                 self._rows = device.xp.empty(shape, dtype=library_dtype, device=device.place)
             if through_cupy and device.mutable:

@@ -28,8 +28,10 @@ class Space:
         self.is_gpu = device.gpu_index is not None
         self.has_kernels = isinstance(device, CuPy)
         """Whether our CUDA kernels and uploads work here."""
-        self.dtype, self.host_dtype = getattr(self.xp, precision.stored), np.dtype(precision.stored)
-        self.double, self.finfo = precision == FLOAT64, np.finfo(self.host_dtype)
+        self.dtype = getattr(self.xp, precision.stored)
+        self.host_dtype = np.dtype(precision.stored)
+        self.double = precision == FLOAT64
+        self.finfo = np.finfo(self.host_dtype)
 
     @staticmethod
     def of(array: Array) -> "Space":

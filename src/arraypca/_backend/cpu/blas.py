@@ -70,7 +70,8 @@ class _SerialOpenBlas:
         self.integer = ctypes.c_int64 if self._spelling.endswith("64_") else ctypes.c_int
         self.function("openblas_set_num_threads")(1)
         # Stop the threads that the copy started when it was loaded, if it has a way to.
-        getattr(self._library, "blas_thread_shutdown_", int)()
+        if hasattr(self._library, "blas_thread_shutdown_"):
+            self._library.blas_thread_shutdown_()
         self.products = {
             np.dtype(real): (self._gemm(letter, real), self._gemv(letter, real))
             for letter, real in (("s", ctypes.c_float), ("d", ctypes.c_double))

@@ -107,7 +107,12 @@ def _take_in(R: HostArray, rows: HostArray, is_triangle: bool) -> HostArray:
     `rows` is overwritten too. `is_triangle` says that it is upper triangular, which saves work.
     """
     height, width = rows.shape
-    panel = min(width, 8 if width < 128 else 32 if width < 1024 else 64)
+    if width < 128:
+        panel = min(width, 8)
+    elif width < 1024:
+        panel = 32
+    else:
+        panel = 64
     reflectors, scratch = np.empty((2, panel * width))
     sizes = height, width, height if is_triangle else 0, panel
     matrices = R, width, rows, _stride(rows)
