@@ -182,7 +182,7 @@ def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     singular value does not match its vector.
     """
     space = Space.of(matrix)
-    (height, width) = matrix.shape
+    height, width = matrix.shape
     count = min(height, width)
     if eigh_space(height + count, space) is not space:
         return None

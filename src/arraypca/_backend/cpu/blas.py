@@ -117,10 +117,8 @@ def _load() -> _SerialOpenBlas | str:
         return "workers need Linux"
     reason = "workers need an OpenBLAS that is built on pthreads, as in NumPy's wheels"
     for library in loader.blas_libraries():
-        is_openblas = library.prefix in (
-            "libscipy_openblas",
-            "libopenblas",
-        )  # and not a thin wrapper
+        # Only OpenBLAS itself will do, and not a thin wrapper around it.
+        is_openblas = library.prefix in ("libscipy_openblas", "libopenblas")
         if is_openblas and library.threading_layer == "pthreads":
             try:
                 return _SerialOpenBlas(library.filepath)
@@ -137,13 +135,13 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
     Without the private copy of OpenBLAS, this is NumPy's own product. `out` must be C-ordered, or
     some columns of such a matrix if the result is no vector.
     """
-    (m, k) = a.shape
+    m, k = a.shape
     n = b.shape[1]
     if m * k * n < ALWAYS_SERIAL or a.dtype != b.dtype or not (library := _serial()):
         return np.matmul(a, b, out)
     if b.shape[0] != k or (out is not None and (out.shape, out.dtype) != ((m, n), a.dtype)):
         raise ValueError(f"Matrices of shapes {a.shape} and {b.shape} do not match their result.")
-    (gemm, gemv) = library.products[a.dtype]
+    gemm, gemv = library.products[a.dtype]
     out = np.empty((m, n), a.dtype) if out is None else out
     if m == 1 or n == 1:
         matrix, vector = (b.T, np.ascontiguousarray(a)) if m == 1 else (a, np.ascontiguousarray(b))
@@ -151,8 +149,8 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
         operands = stored.ctypes.data, stride, vector.ctypes.data, 1
         gemv(_ROW_MAJOR, flag, *stored.shape, 1, *operands, 0, out.ctypes.data, 1)
     else:
-        (flag_a, a, stride_a) = _by_rows(a)
-        (flag_b, b, stride_b) = _by_rows(b)
+        flag_a, a, stride_a = _by_rows(a)
+        flag_b, b, stride_b = _by_rows(b)
         operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
         result = out.ctypes.data, out.strides[0] // out.itemsize
         gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, *result)
@@ -194,9 +192,11 @@ def _address(array: HostArray) -> Any:
 def routine(name: str, threaded: bool = False) -> Callable[..., None]:
     """Give a function that calls the Fortran routine `name` of the BLAS or LAPACK.
 
-    The routine runs in the calling thread unless `threaded`, or unless there is no private copy of
-    OpenBLAS. SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here
-    arrays are passed as bare addresses: the caller answers for their type, layout and size.
+    The routine stays in the calling thread, by the private copy of OpenBLAS. If `threaded`, or if
+    there is no such copy, it is SciPy's routine, which may use the BLAS's threads.
+
+    SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here arrays are
+    passed as bare addresses: the caller answers for their type, layout and size.
     """
     if not threaded and (library := _serial()):
         function = library.function(f"{name}_")

@@ -24,7 +24,7 @@ def aligned(matrix: Array) -> Array:
 
 def in_whole_lines(matrix: HostArray) -> HostArray:
     """Give a matrix whose every row starts on a cache line, padding it with columns of zeros."""
-    (height, width) = matrix.shape
+    height, width = matrix.shape
     cells_in_a_line = CACHE_LINE // matrix.itemsize
     if width % cells_in_a_line == 0:
         return aligned(matrix)

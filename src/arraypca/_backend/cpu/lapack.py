@@ -44,7 +44,7 @@ class SyrkTotal:
         if self._partial_rows >= _ROWS_BETWEEN_FLUSHES:
             self._flush()
         by_column = block.flags.f_contiguous
-        (height, width) = block.shape
+        height, width = block.shape
         block = np.asarray(block, self._one.dtype, order="F" if by_column else "C")
         transpose, stride = (b"T", height) if by_column else (b"N", width)
         syrk = routine(self._name, self._alone and height * width**2 >= WORTH_THREADS)
@@ -222,11 +222,10 @@ def right_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
 
     This runs `gesdd` on the matrix or on its transpose, whichever is tall.
     """
-    (short, long) = sorted(matrix.shape)
+    short, long = sorted(matrix.shape)
     is_wide = matrix.shape[0] < matrix.shape[1]
-    packed = np.array(
-        matrix if is_wide else matrix.T, np.float64, order="C"
-    )  # to Fortran, it is tall
+    # Fortran sees the transpose of this wide C-ordered copy, which is tall.
+    packed = np.array(matrix if is_wide else matrix.T, np.float64, order="C")
     values = np.empty(short)
     square = np.empty((short, short))
     scratch = np.empty(short * (5 * short + 135) + 64 * long)

@@ -96,7 +96,7 @@ def _define(operation: Any) -> None:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = signature.args[0]
-        (for_integers, for_floats) = _INSTRUCTIONS[operation]
+        for_integers, for_floats = _INSTRUCTIONS[operation]
         right = _broadcast(context, builder, values[1], signature.args[1], kind)
         if for_floats and isinstance(kind.dtype, types.Float):
             return getattr(builder, for_floats)(values[0], right, flags=["contract"])

@@ -26,8 +26,8 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
     cuda_type = getattr(runtime, _CUDA_TYPES[a.dtype.type.__name__])
     run_length = a.shape[0] // runs
     handle = device.get_cublas_handle()
-    (a, a_by_rows, a_leading) = _laid_out(a)
-    (b, b_by_rows, b_leading) = _laid_out(b)
+    a, a_by_rows, a_leading = _laid_out(a)
+    b, b_by_rows, b_leading = _laid_out(b)
     # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a`.
     operations = (
         cublas.CUBLAS_OP_N if b_by_rows else cublas.CUBLAS_OP_T,
@@ -61,7 +61,7 @@ def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
     cublas, device, _ = _libraries()
     a, a_by_rows, a_leading = _laid_out(a)
     b, b_by_rows, b_leading = _laid_out(b)
-    (height, length) = a.shape
+    height, length = a.shape
     width = b.shape[1]
     # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a.T`.
     cublas.dgemm(
