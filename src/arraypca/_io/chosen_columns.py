@@ -17,10 +17,10 @@ from .spool import Spool
 
 
 class ChosenColumns(Shard):
-    """A shard whose rows are in spools. It is sparse if its source is."""
+    """Some columns of a `FileMatrix`, copied to spools. The copy is sparse if its source is."""
 
     def __init__(self, source: FileMatrix, columns: HostArray) -> None:
-        """Read `source` once, in blocks, and keep these columns, which ascend."""
+        """Read `source` once, in blocks, and keep the `columns`, which are ascending indices."""
         self.path = source.paths[0]
         self.id_column = None
         self.shape = source.shape[0], len(columns)
@@ -51,6 +51,7 @@ class ChosenColumns(Shard):
         return nullcontext(self._sparse_rows)
 
     def _sparse_rows(self, start: int, stop: int) -> tuple[int, Any]:
+        """Fetch the rows from `start` to `stop` as CSR. This is the `Fetch` of a sparse copy."""
         pointers = self._pointers[start : stop + 1]
         return start, rows_between(pointers, self._indices, self._values, self.shape[1])
 

@@ -1,4 +1,4 @@
-"""Which columns of a table are ids, to judge by their names and their first values."""
+"""Judge which columns of a table are ids, by their names and their first values."""
 
 import re
 
@@ -12,9 +12,8 @@ _WORD_START = r"(^|[_ ./-])"
 _ID = re.compile(
     rf"(?i:{_WORD_START}(id|[gu]uid)|^(row|doc|user|item|gene|entrez|p|q)id|^id_ref)$|[a-z](Id|ID)$"
 )
-_POSITION = re.compile(  # or else a measure
-    rf"(?i:{_WORD_START}(ids|idx|index)|^(gene|entrez))$|[a-z](Id|ID)s$"
-)
+# Such a name may belong to an id, or to a measurement such as uv_index.
+_POSITION = re.compile(rf"(?i:{_WORD_START}(ids|idx|index)|^(gene|entrez))$|[a-z](Id|ID)s$")
 _DIGEST = re.compile(rf"(?i){_WORD_START}(hash|md5|sha\d*|digest|checksum)$")
 _ROW_NAMES = re.compile(r"(?i)row[._ ]?names|__index_level_\d+__|unnamed: \d+|")
 _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|subject")
@@ -22,11 +21,12 @@ _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|sub
 _PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # PLINK's, before the genotypes
 _LOCUS = ["Chr", "Start", "End", "Strand", "Length"]  # featureCounts's, before the counts
 
-_FEWEST_TO_TELL = 10  # rows, before counting up is more than chance
+# With fewer rows than this, values that count up may do so by chance.
+_FEWEST_TO_TELL = 10
 
 
 def holds_row_names(name: str) -> bool:
-    """Whether R or pandas gives this name to the column that names a table's rows."""
+    """Tell whether R or pandas gives this name to the column that names a table's rows."""
     return bool(_ROW_NAMES.fullmatch(name))
 
 
@@ -43,28 +43,31 @@ def annotation(names: list[str]) -> list[str]:
 
 
 def may_be_id(name: str) -> bool:
-    """Whether a column is named like an id. Only its values can settle that."""
+    """Tell whether a column is named like an id. Only its values can settle whether it is one."""
     return _is_named_id(name) or _ends_with(_POSITION, name)
 
 
 def lists_ids(name: str) -> bool:
-    """Whether a matrix of integers with this name holds ids, as `token_ids` does."""
+    """Tell whether a matrix of integers with this name holds ids, as `token_ids` does."""
     return may_be_id(name) and not name.lower().endswith("index")
 
 
 def is_digest(name: str) -> bool:
-    """Whether bytes or text with this name identify a row, though they look like any others."""
+    """Tell whether a column of bytes or text is named like an id or a hash, and so is no vector."""
     return may_be_id(name) or _ends_with(_DIGEST, name)
 
 
 def is_id(name: str, sample: HostArray | None) -> bool | None:
-    """Whether a numeric column with these first values is an id. None if it may be either."""
+    """Tell whether a numeric column is an id, from its name and its first values, `sample`.
+
+    Return None if the column could be either an id or a measurement.
+    """
     if sample is None or (sample.dtype.kind == "f" and (sample != np.rint(sample)).any()):
         return False
     if _is_named_id(name):
         return True
     values = np.unique(sample)
-    if len(values) < len(sample):  # as those of uv_index are
+    if len(values) < len(sample):  # a measurement such as uv_index repeats its values
         return None if name.lower() in ("index", "idx", "ids") else False
     is_consecutive = bool((np.diff(values) == 1).all())
     is_count = is_consecutive and len(values) >= _FEWEST_TO_TELL
@@ -77,6 +80,7 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
 
 
 def _is_named_id(name: str) -> bool:
+    """Tell whether a name alone marks a column of whole numbers as an id, as `doc_id` does."""
     return holds_row_names(name) or _ends_with(_ID, name)
 
 

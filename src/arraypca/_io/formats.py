@@ -31,6 +31,7 @@ TEXT: dict[str, type[Shard]] = {
 }
 """In a folder, these are the data only if there is no binary file. Beside one, they are notes."""
 
+# These files are read when a path or a glob names them, but are not a folder's data.
 _ONLY_BY_NAME = dict.fromkeys([".txt", ".tab", ".data", ".dat", ".raw"], Delimited)
 _TORCH = "np.save('rows.npy', torch.load({}).float().numpy())"
 _PICKLE = "np.save('rows.npy', pandas.read_pickle({}))"
@@ -42,7 +43,10 @@ _CONVERSIONS = {
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and without the .gz of text."""
+    """Give the suffix that decides a path's format, in lower case and without the .gz of text.
+
+    A zarr store gives ".zarr", whatever its name.
+    """
     inner = Path(path.stem).suffix.lower()
     if path.suffix.lower() == ".gz" and inner in TEXT | _ONLY_BY_NAME and inner != ".xlsx":
         return inner
@@ -50,12 +54,14 @@ def suffix_of(path: Path) -> str:
 
 
 def is_zarr(path: Path) -> bool:
+    """Tell whether a path is a folder that holds zarr's metadata."""
     return path.is_dir() and any(
         (path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")
     )
 
 
 def reader_of(path: Path) -> type[Shard]:
+    """Find the `Shard` subclass that reads a path. Refuse a pickle or an unknown suffix."""
     if (suffix := suffix_of(path)) in _CONVERSIONS:
         raise ValueError(
             f"Cannot read {str(path)!r}: it is a pickle, which can run code as it is loaded. If "
@@ -67,4 +73,5 @@ def reader_of(path: Path) -> type[Shard]:
 
 
 def known() -> str:
+    """Give the phrase by which an error lists the known suffixes."""
     return f"a known format ({', '.join(BINARY | TEXT)})"

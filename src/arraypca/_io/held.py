@@ -11,12 +11,14 @@ MOST_CELLS = 2 * 10**9
 
 _CURE = "Save it with one row for each sample, which is read in blocks."
 _BYTES_OF_A_FLOAT = 8
-_CELLS_IN_A_BYTE = 0.5  # at most, for a digit and a separator
-_CELLS_IN_A_GZIPPED_BYTE = 50  # if it shrank a hundredfold, as mostly zeros can
+# A cell takes at least two bytes: a digit and a separator.
+_CELLS_IN_A_BYTE = 0.5
+# This allows for text that shrank a hundredfold, as a table of mostly zeros can.
+_CELLS_IN_A_GZIPPED_BYTE = 50
 
 
 def refuse_too_large(n_cells: int, n_bytes: int) -> None:
-    """Refuse a table that is over the limit, or for which there is no memory."""
+    """Refuse to transpose a table of over `MOST_CELLS` cells, or whose `n_bytes` are not free."""
     if n_cells > MOST_CELLS:
         raise ValueError(
             f"The table has about {n_cells:,} cells, but the limit for transposing is "
@@ -30,9 +32,9 @@ def refuse_too_large(n_cells: int, n_bytes: int) -> None:
 
 
 def refuse_too_much_text(path: Path, width: int) -> None:
-    """Refuse a table in text before it is parsed, which would take minutes at that size.
+    """Refuse a table in text that is too large to transpose, before minutes go on parsing it.
 
-    Its lines are counted only if its size leaves doubt.
+    `width` is its number of columns. Its lines are counted only if its size leaves doubt.
     """
     density = _CELLS_IN_A_GZIPPED_BYTE if lines.is_gzipped(path) else _CELLS_IN_A_BYTE
     most_cells = density * path.stat().st_size

@@ -25,7 +25,7 @@ _HOW_TO_READ = {
 
 
 def refuse_tables(folders: Iterable[Path]) -> None:
-    """Raise if one of these folders is such a table, or lies at any depth within one."""
+    """Refuse any of these folders that is an Iceberg, Delta or Hudi table, or lies within one."""
     for folder in sorted(_with_ancestors(folders)):
         if kind := _kind_of_table(folder):
             raise ValueError(

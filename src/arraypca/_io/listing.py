@@ -1,4 +1,4 @@
-"""Which files a path, a folder or a glob means.
+"""Find the files that a path, a folder or a glob means.
 
 As within a file, nothing that could be part of the data is left out in silence.
 """
@@ -14,18 +14,22 @@ from typing import NamedTuple
 from .formats import BINARY, TEXT, is_zarr, known, reader_of, suffix_of
 from .lakehouse import refuse_tables
 
+# Files with these suffixes may hold a matrix, though no reader takes them.
 _OTHER_ARRAYS = {".bin", ".joblib", ".mat", ".nc", ".pickle", ".pkl", ".pt", ".pth"}
+# These suffixes mark a compressed or unfinished file, and follow the suffix of its format.
 _WRAPPED = {".bz2", ".crdownload", ".gz", ".incomplete", ".part", ".tmp", ".xz", ".zip", ".zst"}
 
 
 class Listing(NamedTuple):
+    """The files to read, and the names of what was found with them and left out."""
+
     files: list[Path]
     left_out: list[str]
     """What stands beside them and is not data, by its path from their common folder."""
 
 
 def expand(pattern: Path) -> Listing:
-    """The files of `pattern`, in natural order. A zarr store counts as a file."""
+    """List the files of a path, a folder or a glob in natural order. A zarr store is one file."""
     if pattern.is_file() or is_zarr(pattern):
         return Listing([pattern], [])
     if saved := _saved_by_hugging_face(pattern):
@@ -35,7 +39,10 @@ def expand(pattern: Path) -> Listing:
 
 
 def _saved_by_hugging_face(folder: Path) -> Listing | None:
-    """List a folder from `save_to_disk` by its own index, since it may also hold caches."""
+    """List a folder from `save_to_disk` by its own index, since it may also hold caches.
+
+    Return None for any other folder.
+    """
     if (splits := folder / "dataset_dict.json").is_file():
         names = json.loads(splits.read_bytes())["splits"]
         if len(names) != 1:
@@ -53,6 +60,10 @@ def _saved_by_hugging_face(folder: Path) -> Listing | None:
 
 
 def _folder(folder: Path) -> Listing:
+    """List the data files in a folder and its partitions, which must be of one format.
+
+    Refuse a folder that also has possible data in another subfolder or in an unknown format.
+    """
     visible = sorted(_with_partitions(folder))
     refuse_tables({folder, *(path.parent for path in visible)})
     has_binary = any(next(_data_in(path, BINARY), None) for path in visible)
@@ -76,7 +87,7 @@ def _folder(folder: Path) -> Listing:
                 f"not of {known()}. Convert it, or pass a glob that leaves it out, such as "
                 f"{str(folder / f'*{min(files).suffix}')!r}."
             )
-        reader_of(path)  # which says how to convert it
+        reader_of(path)  # this raises, and says how to convert the file
     if not files:
         raise FileNotFoundError(f"The folder {str(folder)!r} has no file of {known()}.")
     if len(set(map(reader_of, files))) > 1:
@@ -92,7 +103,7 @@ def _folder(folder: Path) -> Listing:
 
 
 def _with_partitions(folder: Path) -> Iterator[Path]:
-    """What a folder shows, with the contents of each subfolder such as `day=1` in its place."""
+    """List a folder's visible paths, with the contents of each partition such as `day=1`."""
     for path in (path for path in folder.iterdir() if path.name[0] != "."):
         if "=" in path.name and path.is_dir() and not is_zarr(path):
             yield from _with_partitions(path)
@@ -101,6 +112,7 @@ def _with_partitions(folder: Path) -> Iterator[Path]:
 
 
 def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
+    """Make the error for a folder that has the file `data` in a subfolder."""
     subfolder = data.relative_to(folder).parts[0]
     return ValueError(
         f"The folder {str(folder)!r} has data in a subfolder, {subfolder!r}. "
@@ -110,6 +122,10 @@ def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
 
 
 def _glob(pattern: Path) -> Listing:
+    """List the files that match a glob, leaving out those in work folders such as `_temporary`.
+
+    Refuse a glob that matches a folder but not the data in it.
+    """
     matches = {Path(name) for name in glob.glob(str(pattern), recursive=True)}  # noqa: PTH207
     stores = set(filter(is_zarr, matches))
     if stores:  # `**` also matches what is inside each
@@ -132,7 +148,10 @@ def _glob(pattern: Path) -> Listing:
 
 
 def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
-    """The files at or below `path` that could hold a matrix, readable or not."""
+    """Find the files at or below `path` that could hold a matrix, readable or not.
+
+    `formats` has the suffixes that count, beside zarr, Parquet and those in `_OTHER_ARRAYS`.
+    """
     if not path.is_dir() or is_zarr(path):
         suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()
         if suffix in formats or is_zarr(path) or suffix in _OTHER_ARRAYS or _is_parquet(path):
@@ -148,20 +167,26 @@ def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
 
 
 def _is_parquet(path: Path) -> bool:
-    """Whether a file is Parquet, under any name: `.parq`, `.parquet.gzip` or Hive's `000001_0`."""
-    if path.name.endswith("_metadata") or not path.is_file():  # Dask's, which hold no rows
+    """Tell by its first bytes whether a file is Parquet.
+
+    It may have any name, such as `.parq`, `.parquet.gzip` or Hive's `000001_0`.
+    """
+    if path.name.endswith("_metadata") or not path.is_file():  # Dask's metadata has no rows
         return False
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
 
 
 def _is_for_work(folder: str) -> bool:
-    """Spark, Hive and Arrow keep unfinished and private files in such folders."""
+    """Tell whether a folder is named as Spark, Hive and Arrow name unfinished or private ones."""
     return folder.startswith(".") or (folder.startswith("_") and "=" not in folder)
 
 
 def _in_a_work_folder(path: Path, pattern: Path) -> bool:
-    """Whether a wildcard led into one. The caller may still name such a folder."""
+    """Tell whether a wildcard in `pattern` led to a path within a work folder such as `_temporary`.
+
+    A work folder that the pattern names on purpose does not count.
+    """
     named = [part for part in pattern.parent.parts if _is_for_work(part)]
     return any(
         _is_for_work(part) and not any(part == name or Path(part).match(name) for name in named)
@@ -170,5 +195,6 @@ def _in_a_work_folder(path: Path, pattern: Path) -> bool:
 
 
 def _natural(path: Path) -> tuple[list[str | int], str]:
+    """Give the key that sorts paths in natural order, so that part-9 comes before part-10."""
     parts = re.split(r"([0-9]+)", str(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

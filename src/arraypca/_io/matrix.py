@@ -1,4 +1,4 @@
-"""`open_matrix`: the rows of one or more files, as one matrix."""
+"""Open one or more files as one matrix of all their rows. This module has `open_matrix`."""
 
 import os
 import re
@@ -31,7 +31,7 @@ from .transposed import Transposed, transposed
 PathLike = str | os.PathLike[str]
 
 ShardOpener = Callable[[Path, Choice | None], Shard]
-"""Given a file, and the choice that was made for another like it, the file's shard."""
+"""A function that opens a file as a shard, given the choice that was made for a similar file."""
 
 
 def open_matrix(
@@ -109,9 +109,9 @@ def open_with_side_columns(
 ) -> "FileMatrix":
     """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
 
-    `beside` maps each one's name to what errors say that it is for, such as "tags". They are named
-    now so that text is parsed only once. None is a part of the matrix, unless `key` has it too and
-    it is not for "tags".
+    `beside` maps the name of each such column to its use, such as "tags", which errors quote. The
+    columns are named now so that text is parsed only once. A side column is not part of the matrix,
+    unless `key` has it too and its use is not "tags".
 
     `exclude_if_present` has exact names, which are left out of the files that have them.
     """
@@ -123,12 +123,12 @@ def open_with_side_columns(
         raise ValueError(
             f"A transposed table has no column {next(iter(beside))!r} for its samples."
         )
-    single = isinstance(paths_or_glob, str | os.PathLike)
-    given: Any = [paths_or_glob] if single else paths_or_glob
-    found = [listing.expand(Path(pattern).expanduser()) for pattern in given]
-    if not found:
+    is_one_path = isinstance(paths_or_glob, str | os.PathLike)
+    patterns: Any = [paths_or_glob] if is_one_path else paths_or_glob
+    listings = [listing.expand(Path(pattern).expanduser()) for pattern in patterns]
+    if not listings:
         raise ValueError("open_matrix was given no paths. Pass at least one file.")
-    paths = [path.absolute() for part in found for path in part.files]
+    paths = [path.absolute() for part in listings for path in part.files]
 
     def open_shard(path: Path, precedent: Choice | None) -> Shard:
         return reader_of(path)(
@@ -148,14 +148,16 @@ def open_with_side_columns(
             shards = _transposed_shards(paths, open_shard, parts_of(exclude))
         else:
             shards = _shards(paths, open_shard)
-    return FileMatrix(shards, [name for part in found for name in part.left_out])
+    return FileMatrix(shards, [name for part in listings for name in part.left_out])
 
 
 class FileMatrix:
     """The rows of some files, one after another. See `open_matrix`."""
 
     def __init__(self, shards: Sequence[Shard], other_files: Sequence[str] = ()) -> None:
-        self.paths, self._other_files = [shard.path for shard in shards], other_files
+        """Join shards that have the same columns. `other_files` stand beside them, unread."""
+        self.paths = [shard.path for shard in shards]
+        self._other_files = other_files
         self.shards = [shard for shard in shards if shard.shape[0]] or [shards[0]]
         self._empty = [shard for shard in shards if not shard.shape[0]]
         for shard in self.shards[1:]:
@@ -167,19 +169,20 @@ class FileMatrix:
         )
         stored = [shard.n_stored for shard in self.shards]
         self.n_stored = None if None in stored else sum(filter(None, stored))
-        """How many cells it stores, if every shard is sparse. `read` then gives CSR."""
-        self._paused = list[Cursor]()  # where the last slice ended, if that is slow to find again
+        """The number of stored cells if every shard is sparse, and `read` then gives CSR."""
+        # The cursor of the last slice stays open here, if its format is slow to seek.
+        self._paused = list[Cursor]()
         self.id_column = self.shards[0].id_column
         self.memo = Memo[Any, Any]()
-        """For what others work out from its ids."""
+        """A cache for what other modules work out from the ids."""
 
     @cached_property
     def ids(self) -> HostArray | None:
-        """Those of `id_column`, in the order of the rows: integers, or Python's strings."""
+        """Each row's id from `id_column`, as integers or Python's strings. None without ids."""
         return None if self.id_column is None else np.concatenate(list(self.id_pieces()))
 
     def id_pieces(self) -> Iterator[HostArray]:
-        """`ids`, some at a time."""
+        """Read the rows' ids, some at a time, and refuse files whose ids are of different types."""
         first = None
         for shard in self.shards if self.id_column is not None else ():
             for piece in shard.id_pieces():
@@ -228,29 +231,32 @@ class FileMatrix:
 
     @property
     def key(self) -> str | list[str] | None:
-        """The tensor, dataset or columns that are read, in a format that names them."""
+        """The name of the tensor, dataset or columns that are read, if the format names them."""
         choice = self.shards[0].choice
         return choice and choice.key
 
     @property
     def names(self) -> list[str] | None:
-        """Those of the columns, if they are a table's plain ones or an AnnData's genes."""
+        """The columns' names, if they are a table's plain columns or an AnnData's genes."""
         return self.shards[0].names
 
     @property
     def is_transposed(self) -> bool:
-        """Whether its rows are the columns that the files store."""
+        """Whether the matrix's rows are the columns that the files store."""
         return isinstance(self.shards[0], Transposed)
 
     @property
     def stored_id_column(self) -> str | None:
-        """The `id_column` that opens the files in this way. If transposed, it gave the `names`."""
+        """The `id_column` to pass to `open_matrix` to open the files in the same way again.
+
+        For a transposed table, this is the stored column that gave the `names`.
+        """
         first = self.shards[0]
         return first.gene_column if isinstance(first, Transposed) else self.id_column
 
     @property
     def only_beside(self) -> list[str]:
-        """The names of the columns that are only read beside the matrix, but for its ids."""
+        """The names of the side columns that are neither in the matrix nor its ids."""
         in_use = {self.id_column, *(self.names or ())}
         return [name for name in self.shards[0].beside if name not in in_use]
 
@@ -273,14 +279,17 @@ class FileMatrix:
 
     @property
     def origin(self) -> str:
-        """What is read and what is left out, in words."""
+        """A phrase for the `repr` and the commands that says what is read and what is left out."""
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
         keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
         return f"{keys}in {len(self.paths):,} file(s){self.shards[0].labelling}{left_out}"
 
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
-        """The plain columns of these names, in this order."""
+        """Give a matrix of the same files that reads the plain columns `names`, in that order.
+
+        A matrix whose columns have no names is returned as it is.
+        """
         if self.names is None or self.names == list(names):
             return self
         if (repeated := first_repeat(names)) is not None:
@@ -296,14 +305,18 @@ class FileMatrix:
         return FileMatrix(shards + self._empty, self._other_files)
 
     def with_own_ids(self) -> "FileMatrix":
-        """If no ids were asked for, take those by which the files name their own rows, if any."""
+        """Give a matrix of the same files whose ids are the files' own row names.
+
+        The matrix is returned as it is if it has ids, or unless all its files have row names in the
+        same column.
+        """
         own = {shard.own_ids for shard in self.shards}
         if self.id_column is not None or len(own) > 1 or None in own:
             return self
         return self._with_shards_changed((Shard,), id_column=own.pop())
 
     def with_holes(self) -> "FileMatrix":
-        """The same rows, with those of a table as floats, and NaN for each of its empty cells.
+        """Give a matrix of the same files that reads a table as floats, with NaN for empty cells.
 
         An array has no empty cells. It keeps its type, which says how its bytes are to be read.
         """
@@ -311,7 +324,7 @@ class FileMatrix:
         return self._with_shards_changed((Columnar, Text), has_holes=True, dtype=floats)
 
     def _with_shards_changed(self, kinds: tuple[type, ...], **changes: Any) -> "FileMatrix":
-        """Give the same files, with other attributes for the shards of these kinds."""
+        """Copy the matrix, with the attributes `changes` set on its shards of these classes."""
         shards = list(map(copy, self.shards))
         for shard in shards:
             if isinstance(shard, kinds):
@@ -334,15 +347,21 @@ class FileMatrix:
         return self.take(wanted) if (rows.step or 1) > 0 else self.take(wanted[::-1])[::-1]
 
     def read(self, windows: Iterable[tuple[slice, slice]]) -> Iterator[HostArray]:
-        """Windows that follow on from each other share one open file."""
+        """Read one block for each window, which is a slice of rows and a slice of columns.
+
+        Windows that follow on from each other share one open file. If every shard is sparse, a
+        block is CSR and has all the columns.
+        """
         self._check_the_empty_shards()
         cursor = None
         try:
             for rows, columns in windows:
-                parts, position = list[HostArray](), rows.start
+                parts = list[HostArray]()
+                position = rows.start
                 while position < rows.stop:
                     index = self._shard_of(position)
-                    shard, start = self.shards[index], int(self.starts[index])
+                    shard = self.shards[index]
+                    start = int(self.starts[index])
                     cursor = _moved(cursor, shard)
                     part = cursor.read(position - start, min(rows.stop - start, shard.shape[0]))
                     part = part if self.n_stored is not None else as_dense(part)[:, columns]
@@ -355,20 +374,23 @@ class FileMatrix:
                 cursor.close()
 
     def take(self, rows: HostArray) -> HostArray:
-        """These rows, which ascend."""
+        """Read the rows with the ascending indices `rows` into a new dense array."""
         self._check_the_empty_shards()
         found = np.empty((len(rows), self.shape[1]), self.dtype)
-        indices = np.searchsorted(self.starts, rows, side="right") - 1
+        shard_of_row = np.searchsorted(self.starts, rows, side="right") - 1
         try:
             cursor = self._paused.pop()  # atomically, so that no two threads share one
         except IndexError:
             cursor = None
         try:
-            for first, stop in pairwise([*np.flatnonzero(np.diff(indices, prepend=-1)), len(rows)]):
-                cursor = _moved(cursor, self.shards[indices[first]])
-                cursor.take(rows[first:stop] - self.starts[indices[first]], found[first:stop])
+            for first, stop in pairwise(
+                [*np.flatnonzero(np.diff(shard_of_row, prepend=-1)), len(rows)]
+            ):
+                cursor = _moved(cursor, self.shards[shard_of_row[first]])
+                cursor.take(rows[first:stop] - self.starts[shard_of_row[first]], found[first:stop])
             if cursor and cursor.shard.slow_to_seek and len(self) - 1 not in rows[-1:]:
-                self._paused[:], cursor = [cursor], None
+                self._paused[:] = [cursor]
+                cursor = None
         finally:
             if cursor:
                 cursor.close()
@@ -383,20 +405,22 @@ class FileMatrix:
             yield shard, range(max(start - top, 0), min(stop - top, shard.shape[0]))
 
     def place(self, row: int) -> str:
+        """Name a row for an error message, by its file and its position in that file."""
         index = self._shard_of(row)
         return self.shards[index].place(int(row - self.starts[index]))
 
     def _shard_of(self, row: int) -> int:
+        """Find the index in `shards` of the shard that holds a row."""
         return int(self.starts.searchsorted(row, side="right")) - 1
 
     def _check_the_empty_shards(self) -> None:
-        """No read would reach one, and so notice that it has grown."""
+        """Refuse an empty file that has changed, since no read would reach it and notice."""
         for shard in self._empty:
             shard.check_unchanged()
 
 
 def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
-    """A cursor on `shard`: this one if it is there already, and otherwise a new one."""
+    """Give a cursor on `shard`. Reuse `cursor` if it is there already, and otherwise close it."""
     if cursor and cursor.shard is shard:
         return cursor
     if cursor:
@@ -410,9 +434,13 @@ def _first_row(shard: Shard) -> HostArray:
 
 
 def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
-    """The first file of a fair size settles what is read from the others that are like it."""
+    """Open a shard for each file.
+
+    The first file that is at least half the size of the largest is opened first. It settles what is
+    read from the others that have the same entries.
+    """
     for path in paths:
-        reader_of(path)  # which refuses an unknown format before any file is parsed
+        reader_of(path)  # this refuses an unknown format before any file is parsed
     sizes = np.array([path.stat().st_size for path in paths])
     leader = int(np.argmax(2 * sizes >= sizes.max()))
     first = open_shard(paths[leader], None)
@@ -445,12 +473,12 @@ def _transposed_shards(
 
 def _match(shard: Shard, first: Shard) -> None:
     """Check that `shard` has the columns of `first`, and read named ones in the same order."""
-    if isinstance(shard, Transposed):  # whose genes were matched as it was transposed
+    if isinstance(shard, Transposed):  # its genes were matched as it was transposed
         return
-    names = f"{str(shard.path)!r}", f"{str(first.path)!r}"
+    paths = f"{str(shard.path)!r}", f"{str(first.path)!r}"
     ours, theirs = shard.choice, first.choice
     if ours and theirs and isinstance(ours.key, list) and isinstance(theirs.key, list):
-        for one, other, files in ((ours, theirs, names), (theirs, ours, names[::-1])):
+        for one, other, files in ((ours, theirs, paths), (theirs, ours, paths[::-1])):
             if missing := sorted(set(other.key) - set(one.key)):
                 raise ValueError(
                     f"{files[0]} lacks the column {missing[0]!r}, which {files[1]} has."
@@ -460,13 +488,13 @@ def _match(shard: Shard, first: Shard) -> None:
         stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}  # as in batch_0
         if len(stems) > 1:
             raise ValueError(
-                f"{names[0]} has its rows in {listed(ours.chosen)}, but {names[1]} in "
+                f"{paths[0]} has its rows in {listed(ours.chosen)}, but {paths[1]} in "
                 f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
             )
     if shard.names != first.names and None not in (shard.names, first.names):
-        shard.with_columns(first.names or [])  # which says where they differ
+        shard.with_columns(first.names or [])  # this raises, and says where they differ
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
-            f"{names[0]} has {shard.shape[1]} columns, but {names[1]} has {first.shape[1]}. "
+            f"{paths[0]} has {shard.shape[1]} columns, but {paths[1]} has {first.shape[1]}. "
             "Pass only the shards of one matrix."
         )

@@ -17,19 +17,23 @@ from .refusal import Option, Refusal
 
 _LAST_NUMBER_BACKWARDS = re.compile(r"([^0-9]*+)([0-9]++(?:\.[0-9]++)?+)(.*+)", re.DOTALL)
 _BRACES = re.compile(r"\{([0-9]++(?:\.[0-9]++)?+)\.\.([0-9]++(?:\.[0-9]++)?+)\}")
+# A run has at least this many names.
 _SHORTEST_RUN = 4
+# From this many names on, a run's numbers need not count up by exactly one.
 _SHORTEST_RUN_WITH_GAPS = 16
-_SHORTEST_STRETCH = 10  # adjacent names, below which a list of them is easier to read
+# Fewer adjacent names than this are easier to read as a list than as a range.
+_SHORTEST_STRETCH = 10
 
 
 class _Numbered(NamedTuple):
-    """A name, split around its last number."""
+    """A name, split into the `digits` of its last number and the texts `around` that number."""
 
     around: tuple[str, str]
     digits: str
 
     @staticmethod
     def of(name: str) -> "_Numbered | None":
+        """Split a name around its last number, or return None if it has no number."""
         found = _LAST_NUMBER_BACKWARDS.fullmatch(name[::-1])
         return _Numbered((found[3][::-1], found[1][::-1]), found[2][::-1]) if found else None
 
@@ -43,7 +47,7 @@ class Columns:
 
     @cached_property
     def runs(self) -> list[list[str]]:
-        """Each run, as its names in the table's order."""
+        """The table's runs, each as a list of its names in the table's order."""
         return [list(family) for around, family in self._families.items() if self._is_run(around)]
 
     def named_by(self, part: str) -> list[str]:
@@ -76,7 +80,11 @@ class Columns:
         return key
 
     def _range(self, first: str, last: str) -> list[str]:
-        """Take the adjacent columns, unless the two ends are of a run that is out of order."""
+        """List the adjacent columns from `first` to `last`, both included.
+
+        Refuse two ends that belong to a run which is out of order, since the range could mean two
+        things.
+        """
         adjacent = self.names[self._places[first] : self._places[last] + 1]
         start, stop = _Numbered.of(first), _Numbered.of(last)
         if start and stop and start.around == stop.around and self._is_run(start.around):
@@ -105,12 +113,16 @@ class Columns:
             yield [name for _, name in group]
 
     def _numbered_between(self, around: tuple[str, str], first: str, last: str) -> list[str]:
+        """List the names with the texts `around` a number from `first` to `last`, both included."""
         low, high = sorted([float(first), float(last)])
         family = self._families.get(around, {})
         return [name for name, number in family.items() if low <= number <= high]
 
     def _is_run(self, around: tuple[str, str]) -> bool:
-        """Whether a family's numbers count up. Those of genes, as in CD2 and CD247, do not."""
+        """Tell whether the names with the texts `around` their numbers count up, and so are a run.
+
+        The names of genes, such as CD2 and CD247, do not.
+        """
         numbers = list(self._families[around].values())
         if len(numbers) < _SHORTEST_RUN:
             return False

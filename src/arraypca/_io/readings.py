@@ -1,4 +1,4 @@
-"""Which matrix a file means: one rule for every format.
+"""Choose which matrix a file means, by one rule for every format.
 
 A format describes each tensor, dataset or column as an `Entry`. A reading is any way to take the
 data from those, whether or not arraypca can read it. With one reading, that is the matrix. With
@@ -20,8 +20,11 @@ Key: TypeAlias = str | Sequence[str] | None
 IS_EMPTY = "is empty"
 """The problem of a column that has no cell at all."""
 
+# A message lists at most this many names or options.
 _MOST_LISTED = 20
-_NEARLY_ALL = 0.8  # of a table's numeric columns. Four of five is still an ordinary table
+# A run is a reading of its own if it is over this share of a table's numeric columns. Four columns
+# of five are still an ordinary table.
+_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,14 @@ class Entry:
 
     name: str
     role: Literal["vectors", "column", "other", "label"]
-    """What it may be. Vectors are always a reading, and a column is one of a table's numbers. An
-    other, such as a blob or a flat array, is a reading unless larger vectors stand beside it. A
-    label, such as text or a date, is never the data."""
+    """What the entry may be. "vectors" are always a reading, and a "column" is a table's plain
+    numeric column. An "other", such as a blob or a flat array, is a reading unless larger vectors
+    stand beside it. A "label", such as text or a date, is never the data."""
     size: int = 1
-    """How many numbers it holds: in each row of a table, or else in all."""
+    """How many numbers the entry holds: in each row if it is in a table, or else in all."""
     integers: bool = False
     problem: str | None = None
-    """Why it cannot be read, as the end of a sentence that starts with its name."""
+    """Why the entry cannot be read, as the end of a sentence that starts with its name."""
     sample: HostArray | None = field(default=None, compare=False)
     """The first values of a column that might be an id."""
 
@@ -51,15 +54,17 @@ class Choice(NamedTuple):
 
     @property
     def chosen(self) -> list[str]:
+        """The names of the entries that are read, always as a list."""
         return [self.key] if isinstance(self.key, str) else self.key
 
     @property
     def left_out(self) -> list[str]:
+        """The names of the entries that are not read."""
         chosen = set(self.chosen)
         return [name for name in self.names if name not in chosen]
 
     def without(self, unwanted: str | None) -> "Choice":
-        """Make the same choice in a file that lacks this entry."""
+        """Give the same choice with the entry `unwanted` dropped from the file's `names`."""
         return self._replace(names=[name for name in self.names if name != unwanted])
 
 
@@ -70,7 +75,10 @@ def choose(
     exclude: Sequence[str],
     precedent: Choice | None,
 ) -> Choice:
-    """Take the entries that `key` names, or else the only reading, without those in `exclude`.
+    """Choose the entries that `key` names, or else the only reading, without those in `exclude`.
+
+    `names` are the names of all the file's entries, and `describe` gives the `Entry` for each of
+    some names. A file with no reading or several is refused.
 
     `precedent` is the choice for another shard. It holds for a file with the same entries, so that
     a shard of a few rows is not judged on so little.
@@ -130,7 +138,7 @@ def parts_of(key: Key) -> list[str]:
 
 
 def unreadable_columns(reason: str, names: Sequence[str], exclude: Sequence[str]) -> Refusal:
-    """Make the error for some columns of a table, which offers to exclude them as well."""
+    """Make the error for a table's unreadable columns `names`, which offers to exclude them."""
     cure = "Correct that, or leave it out with "
     if len(names) > 1:
         cure = f"{len(names):,} columns cannot be read. Correct them, or leave them out with "
@@ -138,14 +146,17 @@ def unreadable_columns(reason: str, names: Sequence[str], exclude: Sequence[str]
 
 
 def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    """Names for a message, quoted, with each run of like columns as one range."""
+    """Join up to `most` quoted names for a message, with each run of like columns as one range."""
     names = with_ranges(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
 def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
-    """Expand the names and the ranges in a key."""
+    """List the names that the parts of a key stand for, with each range spelt out.
+
+    A part that names nothing is an error if `must_exist`, and is otherwise ignored.
+    """
     found = list[str]()
     for part in parts:
         members = columns.named_by(part)
@@ -156,6 +167,7 @@ def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) ->
 
 
 def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
+    """Refuse the chosen entries if any has a problem, or if vectors are not chosen alone."""
     unreadable = [entry for entry in entries if entry.problem]
     if unreadable:
         reason = f"{unreadable[0].name!r} {unreadable[0].problem}"
@@ -168,6 +180,7 @@ def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
 
 
 def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
+    """Give the entries of a file's one reading. Refuse a file that has none, or several."""
     annotation = column_names.annotation(columns.names)
     entries = [entry for entry in entries if entry.name not in annotation]
     readings = _readings(entries)
@@ -179,7 +192,7 @@ def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
 
 
 def _readings(entries: list[Entry]) -> list[list[Entry]]:
-    """Each reading, as its entries: one on its own, or the plain columns of a table."""
+    """List every reading as its entries: one entry on its own, or the plain columns of a table."""
     matrices = [entry for entry in entries if entry.role == "vectors"]
     vectors = [e for e in matrices if not (e.integers and column_names.lists_ids(e.name))]
     columns = [entry for entry in entries if entry.role == "column"]
@@ -191,7 +204,11 @@ def _readings(entries: list[Entry]) -> list[list[Entry]]:
 
 
 def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -> list[list[Entry]]:
-    """The ways to take plain columns as the data."""
+    """List the ways to take a table's plain columns as the data, each as a list of entries.
+
+    They are a run that is nearly all the columns, the columns that are surely no ids, and those
+    together with the doubtful ones. There is no way if the columns only label the `vectors`.
+    """
     verdicts = {column.name: column_names.is_id(column.name, column.sample) for column in columns}
     measured = [column for column in columns if not verdicts[column.name]]
     if not runs and any(_only_label(measured, entry) for entry in vectors):
@@ -204,7 +221,7 @@ def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -
 
 
 def _only_label(columns: list[Entry], vectors: Entry) -> bool:
-    """Whether plain columns are too few to be the data, beside these vectors."""
+    """Tell whether plain columns are too few to be the data, and so only label these vectors."""
     if vectors.integers and sum(not column.integers for column in columns) > 1:
         return False  # lists of integers may be tags
     return len(columns) < max(vectors.size, 2)
@@ -227,10 +244,12 @@ def _ambiguous(readings: list[list[Entry]], columns: Columns) -> Refusal:
 
 
 def _described(entry: Entry) -> str:
+    """Name an entry for the error that lists several readings, with its problem if it has one."""
     name = f"lists of integers in {entry.name!r}" if entry.integers else repr(entry.name)
     return f"{name} (which {entry.problem})" if entry.problem else name
 
 
 def _described_table(columns: list[Entry]) -> str:
+    """Describe a reading of plain columns for an error, as in "3 columns of floats"."""
     kind = "numbers" if any(column.integers for column in columns) else "floats"
     return f"{len(columns):,} column{'s' * (len(columns) > 1)} of {kind}"

@@ -18,7 +18,10 @@ class Refusal(ValueError):
         return self.worded(lambda option: f"{option.name}={option.value!r}")
 
     def worded(self, spell: Callable[[Option], str]) -> str:
-        """Join the message, with each option spelt as Python or a command line would take it."""
+        """Join the pieces into a message, with each option written as `spell` writes it.
+
+        A command uses this to show an option as a flag, where Python shows a keyword argument.
+        """
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
 
 

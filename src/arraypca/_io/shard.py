@@ -1,4 +1,6 @@
-"""One file's matrix. A shard reads the header, and holds no file open: a `Cursor` reads the rows.
+"""The base class of the readers. A shard is the matrix in one file.
+
+A shard reads the file's header, and holds no file open: a `Cursor` reads the rows.
 
 No reader keeps a user's file mapped into memory. A map of a file that another program cuts short
 would kill the process, where a read merely fails.
@@ -23,39 +25,45 @@ from .readings import Choice, Entry, Key, choose, expanded, listed, only_label, 
 from .refusal import Option, Refusal, escaped
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
-"""Given `start` and `stop`, some rows that include row `start`, after the index of their first."""
+"""A function of `start` and `stop` that reads some adjacent rows, among which is row `start`.
+
+It returns the index of the first row that it read, and then the rows.
+"""
 
 Header: TypeAlias = int | Literal["auto"] | None
 """The number of the row that has a table's names, None if it has none, or "auto" to find it."""
 
+# About how many bytes of rows are read at once.
 PIECE_BYTES = 2**22
-_CHEAPER_THAN_A_SEEK = 2**15  # bytes between two wanted rows, which are read rather than skipped
-_NEVER_IN_THE_MATRIX = ("ids", "tags")  # of the uses for which a column is set aside
+# Up to this many bytes between two wanted rows are read rather than skipped.
+_CHEAPER_THAN_A_SEEK = 2**15
+# A column that is set aside for one of these uses cannot also be in the matrix.
+_NEVER_IN_THE_MATRIX = ("ids", "tags")
 _SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
 
 
 class Shard(ABC):
-    """A format subclasses this with `_read_header` and `_opened`."""
+    """The matrix in one file. A format subclasses this with `_read_header` and `_opened`."""
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     choice: Choice | None = None
-    """What is read, in a format that can hold several things."""
+    """The entry or the columns that are read, in a format that can hold several things."""
     model_hash: str | None = None
-    """That of the model whose codes it holds, if it says."""
+    """The hash of the model that made the file's codes, if the file records one."""
     holds_packed_codes = False
     n_stored: int | None = None
-    """How many cells it stores, if it is sparse. Its rows are then fetched as canonical CSR."""
+    """The number of stored cells if the matrix is sparse, and rows are then canonical CSR."""
     has_holes = False
     """Whether a cell that a table leaves empty is read as NaN, and not refused."""
     other_parts: Sequence[str] = ()
-    """What else it leaves out, beside that which `choice` does."""
+    """The parts of the file that are left out but are not in `choice`, such as skipped lines."""
     own_ids: str | None = None
     """The `id_column` in which the file itself names its rows, if it does."""
     beside: Mapping[str, str] = {}
     """The columns other than the ids that are read beside the matrix, each with what it is for."""
     excluded: Sequence[str] = ()
-    """The exact names that it was told to leave out, and has."""
+    """The names in the file that the caller excluded, with each range spelt out."""
     _names: list[str] | None = None
     slow_to_seek: ClassVar[bool] = False
     takes_header: ClassVar[bool] = False
@@ -74,7 +82,13 @@ class Shard(ABC):
         exclude_if_present: Sequence[str] = (),
         to_transpose: bool = False,
     ) -> None:
-        """A table that is opened `to_transpose` looks for a column that names its rows."""
+        """Read the file's header, and choose its matrix.
+
+        `key`, `id_column`, `exclude` and `header` are the options of `open_matrix`, and `beside`
+        and `exclude_if_present` those of `open_with_side_columns`. `precedent` is the choice that
+        was made for another file of the same matrix. A table that is opened `to_transpose` looks
+        for a column that names its rows.
+        """
         self.path = path
         self.id_column = id_column
         self.exclude = exclude
@@ -99,22 +113,22 @@ class Shard(ABC):
 
     @abstractmethod
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        """Set `shape`, `dtype` and `choice`."""
+        """Read enough of the file to set `shape`, `dtype` and `choice`."""
 
     @abstractmethod
     def _opened(self) -> AbstractContextManager[Fetch]:
-        """Open the file, for as long as its rows are being fetched."""
+        """Open the file, as a context manager that gives the function which fetches its rows."""
 
     @property
     def set_aside(self) -> dict[str, str]:
-        """The columns that are read on their own, each with what it is for, as "ids"."""
+        """The names of the columns that are read on their own, each with its use, such as "ids"."""
         ids = {} if self.id_column is None else {self.id_column: "ids"}
         return {**self.beside, **ids}
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
         """Read a column that was set aside, some rows at a time, with None or NaN for a blank.
 
-        Every format that sets `choice` has this.
+        Every format that sets `choice` must implement this method.
         """
         raise NotImplementedError
 
@@ -123,7 +137,10 @@ class Shard(ABC):
         return self._column_pieces(str(self.id_column))
 
     def id_pieces(self) -> Iterator[HostArray]:
-        """Its ids, some at a time: as integers, or as Python's strings."""
+        """Read the rows' ids, some at a time, as arrays of integers or of Python's strings.
+
+        A blank id is an error, and so is a column that is not as long as the matrix.
+        """
         name = str(self.id_column)
         count = 0
 
@@ -144,6 +161,7 @@ class Shard(ABC):
         return np.concatenate(pieces) if pieces else np.empty(0, object)
 
     def _check_length(self, name: str, count: int) -> None:
+        """Refuse the side column `name` unless its `count` of cells is the number of rows."""
         if count != self.shape[0]:
             raise ValueError(
                 f"it has {count:,} {self.set_aside[name]} in {name!r} for {self.shape[0]:,} rows"
@@ -156,7 +174,11 @@ class Shard(ABC):
         key: Key,
         precedent: Choice | None,
     ) -> Choice:
-        """Choose the matrix by `readings.choose`. It has a side column only if the key has it."""
+        """Choose the matrix among the file's entries, by `readings.choose`, and set `excluded`.
+
+        `names` are the names of all the entries, and `describe` gives the `Entry` for each of some
+        names. A side column is part of the matrix only if the key includes it.
+        """
         for name, use in self.set_aside.items():
             if name not in names:
                 raise ValueError(f"it has no {name!r} for {use}. Its keys are {listed(names)}")
@@ -174,7 +196,10 @@ class Shard(ABC):
     def _side_columns_in(
         self, key: Key, names: list[str], describe: Callable[[list[str]], list[Entry]]
     ) -> list[str]:
-        """List the side columns that a key names, and the numeric ones that its ranges span."""
+        """List the side columns that a key names, and the numeric ones that its ranges span.
+
+        These are read both in the matrix and beside it. Ids and tags are never among them.
+        """
         allowed = [name for name, use in self.beside.items() if use not in _NEVER_IN_THE_MATRIX]
         if not allowed:
             return []
@@ -186,7 +211,11 @@ class Shard(ABC):
     def _find_ids(
         self, describe: Callable[[list[str]], list[Entry]], own_ids_are_numbers: bool
     ) -> None:
-        """Set `id_column` once the matrix is chosen, if it will be transposed and has none."""
+        """Set `id_column` to the column that names the rows of a table that will be transposed.
+
+        This is called once the matrix is chosen, and does nothing if there is an `id_column`
+        already. The file's own row names are taken at once, unless they are whole numbers.
+        """
         if not self._to_transpose or self.id_column is not None or self.choice is None:
             return
         if self.own_ids is not None and not own_ids_are_numbers:
@@ -198,32 +227,37 @@ class Shard(ABC):
 
     @property
     def labelling(self) -> str:
-        """The words that say how its rows are labelled, to follow those for its file."""
+        """The phrase in a matrix's `repr` that says where its ids come from, or ""."""
         return "" if self.id_column is None else f", with ids in {self.id_column!r}"
 
     def place(self, row: int) -> str:
-        """Name one of its rows, for an error."""
+        """Name a row and its file for an error message, as in "row 3 of 'a.npy'"."""
         return f"row {row} of {str(self.path)!r}"
 
     @property
     def names(self) -> list[str] | None:
-        """Those of its columns, if they have any."""
+        """The names of the matrix's columns, or None if they have no names."""
         return self.choice.key if self.choice and isinstance(self.choice.key, list) else self._names
 
     @property
     def unused_columns(self) -> list[str]:
-        """The names of what it leaves out, but for those that it was told to exclude."""
+        """The names of the entries that are not in the matrix, though they were not excluded."""
         left_out = self.choice.left_out if self.choice else []
         excluded = set(self.excluded)
         return [name for name in left_out if name not in excluded]
 
     def with_columns(self, names: list[str]) -> "Shard":
-        """The same file with these of its plain columns, in this order."""
+        """Open the file again as a new shard that reads the plain columns `names`, in that order.
+
+        A format whose named columns cannot be picked, such as AnnData, raises an error that says
+        where the names first differ.
+        """
         if self._names is not None:
-            odd = next(a or b for a, b in zip_longest(names, self._names) if a != b)
+            differing = next(a or b for a, b in zip_longest(names, self._names) if a != b)
             raise ValueError(
                 f"The columns of {str(self.path)!r} are not those that are needed, in their order: "
-                f"they first differ at {odd!r}. Save it with the same ones, as adata[:, names]."
+                f"they first differ at {differing!r}. Save it with the same ones, as "
+                "adata[:, names]."
             )
         return type(self)(
             self.path,
@@ -237,24 +271,35 @@ class Shard(ABC):
         )
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
-        """So that each chunk is decoded only once, unless they are too tall to hold."""
+        """Widen the rows from `start` to `stop` to whole chunks of `height` rows.
+
+        Return the new start and stop. Each chunk is then decoded only once, unless it is too tall
+        to hold.
+        """
         height = min(height or 1, 32 * self.piece_height)
         return start // height * height, -(-stop // height) * height
 
     @property
     def row_bytes(self) -> int:
+        """The size of one dense row in bytes, which is at least 1."""
         return max(self.shape[1] * self.dtype.itemsize, 1)
 
     @property
     def piece_height(self) -> int:
-        """How many rows are worth reading at once."""
+        """The number of rows that are worth reading at once: about `PIECE_BYTES` of them."""
         return max(PIECE_BYTES // self.row_bytes, 1)
 
     def check_unchanged(self) -> None:
         """Refuse a file that was written to since its header was read."""
         if (stamp := self._current_stamp()) != self._stamp:
-            old, new = self._stamp[0], stamp[0]
-            how = "was rewritten" if new == old else "grew" if new > old else "shrank"
+            old_size, new_size = self._stamp[0], stamp[0]
+            how = (
+                "was rewritten"
+                if new_size == old_size
+                else "grew"
+                if new_size > old_size
+                else "shrank"
+            )
             raise ValueError(
                 f"{str(self.path)!r} has changed since it was opened: it {how}. Call open_matrix "
                 "again once nothing is writing to it."
@@ -262,7 +307,11 @@ class Shard(ABC):
 
     @contextmanager
     def naming_the_file(self) -> Iterator[None]:
-        """Make any library's error name this file, and check that what was read is current."""
+        """Turn an error in the `with` block into a ValueError that names this file.
+
+        Also refuse the file if it has changed since it was opened. Errors for a missing file, a
+        missing library, memory or permission pass through as they are.
+        """
         try:
             yield
         except (FileNotFoundError, ImportError, MemoryError, PermissionError):
@@ -276,19 +325,23 @@ class Shard(ABC):
         self.check_unchanged()
 
     def _current_stamp(self) -> tuple[int, int]:
+        """Give the file's size and time of writing, by which a change to it is noticed."""
         status = self.path.stat()
         return status.st_size, status.st_mtime_ns
 
     def _library(self, module: str, name: str) -> Any:
+        """Import the optional `module`, or raise an error that says to install the extra `name`."""
         return extra(module, name, f"Reading {str(self.path)!r}")
 
 
 class Cursor:
-    """An open shard, and the last piece that was fetched from it. It is for one thread."""
+    """An open shard from which one thread reads rows. It keeps the last piece that it fetched."""
 
     def __init__(self, shard: Shard) -> None:
-        self.shard, self._stack = shard, ExitStack()
-        self._first, self._piece = 0, np.empty((0, shard.shape[1]), shard.dtype)
+        self.shard = shard
+        self._stack = ExitStack()
+        self._first = 0
+        self._piece = np.empty((0, shard.shape[1]), shard.dtype)
         shard.check_unchanged()
         with shard.naming_the_file():
             self._fetch = self._stack.enter_context(shard._opened())
@@ -297,12 +350,18 @@ class Cursor:
         self._stack.close()
 
     def read(self, start: int, stop: int) -> HostArray:
-        """Rows from `start` on: at least one, and none from `stop`."""
+        """Read at least one row from `start` on, and none from `stop` on.
+
+        There may be fewer than `stop - start` rows, so the caller asks again for the rest.
+        """
         with self.shard.naming_the_file():
             return self._read(start, stop)
 
     def take(self, rows: HostArray, out: HostArray) -> None:
-        """Write these rows, which ascend, to `out`."""
+        """Write the rows with the ascending indices `rows` to the dense array `out`.
+
+        Rows that are close together are fetched in one read.
+        """
         gaps = np.diff(rows) > 1 + _CHEAPER_THAN_A_SEEK // self.shard.row_bytes
         breaks = gaps | (np.diff(rows // self.shard.piece_height) > 0)
         with self.shard.naming_the_file():
@@ -317,6 +376,7 @@ class Cursor:
                     out[done : (done := done + len(wanted))] = piece[wanted]
 
     def _read(self, start: int, stop: int) -> HostArray:
+        """Read as `read` does, from the last piece if that holds row `start`."""
         if self.shard.n_stored is not None:
             return self._fetch(start, stop)[1]
         if not 0 <= start - self._first < len(self._piece):
@@ -325,20 +385,20 @@ class Cursor:
 
 
 def cannot_read(path: Path, error: Exception) -> ValueError:
-    """Word any library's error as one line that names the file."""
+    """Make a one-line ValueError that names the file, from any library's error."""
     reason = escaped(" ".join(str(error).split())).rstrip(".")
     return ValueError(f"Cannot read {str(path)!r}: {reason}.")
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """A clone without Git LFS has a few lines of text in the place of each large file."""
+    """Refuse the few lines of text that a clone without Git LFS has in place of a large file."""
     with path.open("rb") as file:
         if file.read(23) == b"version https://git-lfs":
             raise ValueError("it is a Git LFS pointer, not the file itself. Run `git lfs pull`")
 
 
 def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
-    """The shape without its batch axes of length 1, if that leaves a matrix."""
+    """Give an array's (rows, columns) without its batch axes of length 1, or None if no matrix."""
     if len(shape) < 2:
         return None
     longer = [length for length in shape[1:] if length != 1]
@@ -348,7 +408,7 @@ def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
 
 
 def array_problem(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
-    """Why an array is not a matrix of real numbers, if it is not."""
+    """Say why an array is not a matrix of real numbers, or return None if it is one."""
     if dtype.names:
         return (
             f"holds a structured array, with the fields {', '.join(map(repr, dtype.names[:8]))}. "
@@ -362,13 +422,17 @@ def array_problem(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
 
 
 def shape_problem(shape: tuple[int, ...]) -> str | None:
+    """Say why an array of this shape is not a matrix, or return None if it is one."""
     if as_rows(shape):
         return None
     return f"has shape {shape}, but a matrix of rows is needed. Save it with one row a sample"
 
 
 def array_entry(name: str, shape: tuple[int, ...], integers: bool, problem: str | None) -> Entry:
-    """The entry for an array of numbers, in a format that holds named arrays."""
+    """Describe an array of numbers as an `Entry`, for a format that holds named arrays.
+
+    A flat array that is named like a sparse matrix's index counts as vectors that cannot be read.
+    """
     if _SPARSE_INDEX.fullmatch(name) and len(shape) == 1:
         return Entry(name, "vectors", problem="belongs to a sparse matrix. Load that with SciPy")
     role: Any = "vectors" if len(shape) > 1 else "other"

@@ -27,6 +27,7 @@ from .text.layout import layout_of, names_row_of, separator_of_words
 from .text.lines import expecting_utf_8
 from .text.workbook import Workbook
 
+# An error quotes this many of a sheet's ids.
 _SHOWN_IDS = 3
 
 
@@ -37,7 +38,7 @@ class Sheet:
     path: Path
     id_column: str
     ids: HostArray
-    """Python's strings, as they are written. A blank is ""."""
+    """Each row's id as it is written, as a Python string. A blank is ""."""
     columns: dict[str, SideColumn]
     """The columns that were asked for, as far as the sheet has them."""
     all_names: list[str]
@@ -45,7 +46,10 @@ class Sheet:
     """The lines below the header that were not taken for rows."""
 
     def matched(self, ids: Iterable[Any]) -> dict[str, SideColumn]:
-        """Line the columns up with these ids, which are compared as text."""
+        """Give the sheet's columns with one row for each of `ids`, in that order.
+
+        Ids are compared as text. An id that the sheet lacks or repeats is an error.
+        """
         wanted = list(map(str, ids))
         counts = Counter(filter(None, self.ids))
         missing = [name for name in wanted if name not in counts]
@@ -71,7 +75,10 @@ class Sheet:
         }
 
     def _remark_about(self, missing: str) -> str:
-        """Point to a line that has this id, and was passed over as it is not as wide as a row."""
+        """Give a sentence for an error about a skipped line that has the `missing` id, or else "".
+
+        Such a line was skipped because it is not as wide as a row.
+        """
         for line in self.remarks:
             if missing in line:
                 return f" The line {line!r:.60} is no row, as it has another number of cells."
@@ -88,7 +95,7 @@ class _Table(NamedTuple):
 
 
 def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> Sheet:
-    """Read the columns of these `names` that a sheet has.
+    """Read a sample sheet's ids, and those of the columns `names` that it has.
 
     Its ids are in the column `id_name` if it has one, and otherwise in its first column.
     """
@@ -117,7 +124,7 @@ def _first_column(table: _Table, names: Sequence[str]) -> str:
 
 
 def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
-    """Read a sheet of any format. The names that are asked for help to find its header."""
+    """Read all the cells of a sample sheet. The wanted names help to find its header."""
     reader = reader_of(path)
     if reader not in (Delimited, excel.Excel, Parquet, Feather):
         raise ValueError("a sample sheet must be CSV, TSV, Excel, Parquet or Arrow")
@@ -136,7 +143,7 @@ def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
 
 
 def _of_arrow(table: Any) -> _Table:
-    """Take an Arrow table. pandas stores its row names last, though it shows them first."""
+    """Turn an Arrow table into a `_Table`. pandas's row names are stored last, but put first."""
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     row_names = [name for name in index if name in table.column_names]
     order = dict.fromkeys([*row_names, *table.column_names])
@@ -162,6 +169,10 @@ def _of_workbook(path: Path, names: Sequence[str], named: Collection[str]) -> _T
 
 
 def _of_text(path: Path, separator: str, named: Collection[str]) -> _Table:
+    """Read a sample sheet in delimited text as columns of strings, without surrounding spaces.
+
+    `named` has the names of the wanted columns, which help to find the header.
+    """
     pyarrow = extra("pyarrow", "tables", "Reading a sheet")
     compute = extra("pyarrow.compute", "tables", "Reading a sheet")
     layout = layout_of(path, separator, names_row_of(path, separator, named), named)
@@ -178,6 +189,7 @@ def _of_text(path: Path, separator: str, named: Collection[str]) -> _Table:
 
 
 def _side_column(table: _Table, name: str) -> SideColumn:
+    """Give one column of a sample sheet as a `SideColumn`, with numbers parsed if it is text."""
     stored = arrow_columns.cells(table.columns[name])
     if not table.has_typed_cells:
         meanings = side_columns.meanings(name, set(stored) - {None}, reads_decimals=True)
@@ -186,7 +198,10 @@ def _side_column(table: _Table, name: str) -> SideColumn:
 
 
 def _as_written(stored: HostArray) -> HostArray:
-    """Turn ids into text. Whole floats lose their ".0", as pandas makes those of holed integers."""
+    """Turn ids into text, with "" for a blank.
+
+    A whole float loses its ".0", since pandas turns integers into floats if any is missing.
+    """
 
     def text(cell: Any) -> str:
         if cell is None or cell != cell:

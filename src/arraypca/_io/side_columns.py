@@ -13,19 +13,19 @@ from .._backend.space import HostArray
 from .text import cells
 
 PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
-"""Text that can become an int64 and lose nothing, as "007" and "+7" cannot."""
+"""A pattern for text that can become an int64 and lose nothing, as "007" and "+7" cannot."""
 
 RowNamer = Callable[[int], str]
-"""Given a row's number, the words by which an error names that row."""
+"""A function that gives the words by which an error names the row with a given number."""
 
 
 @dataclass(frozen=True)
 class SideColumn:
-    """A value or a blank for each row. The values are all text, all integers or all floats."""
+    """A column beside a matrix, whose values are all text, all integers or all floats, or blank."""
 
     name: str
     values: HostArray
-    """Python's strings, int64, uint64 or float64. A blank is "", 0 or NaN here."""
+    """Each row's value: a Python string, int64, uint64 or float64. A blank is "", 0 or NaN."""
     is_blank: HostArray
 
     @property
@@ -54,7 +54,7 @@ class SideColumn:
 
 
 def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
-    """Give one type to the cells that a format has read, in which None and NaN are blanks.
+    """Make a `SideColumn` of one type from the cells `stored`, in which None and NaN are blanks.
 
     Whatever is not a number becomes text: a date or a truth value as Python writes it, and bytes
     in hexadecimal.
@@ -67,7 +67,7 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
     if stored.ndim == 1 and stored.dtype.kind == "f":
         return SideColumn(name, stored.astype(np.float64), np.isnan(stored))
     objects = stored.tolist()
-    if stored.dtype.kind in "mM":  # of which Python would make integers if they are nanoseconds
+    if stored.dtype.kind in "mM":  # dates and durations, which are integers here if in nanoseconds
         objects = [cell if cell is None else str(cell) for cell in objects]
     types = set(map(type, objects))
     if types <= {str}:
@@ -83,7 +83,10 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
 
 
 def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
-    """Join the same column of several files. One that is all blank takes the type of the others."""
+    """Join the same column of several files, and refuse a mixture of text and numbers.
+
+    A part that is all blank takes the type of the others.
+    """
     name = parts[0].name
     is_blank = np.concatenate([part.is_blank for part in parts])
     is_text = np.repeat([part.is_text for part in parts], [len(part.values) for part in parts])
@@ -102,7 +105,7 @@ def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
 
 
 def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
-    """Say what each distinct cell means in a column of a format that has no types, such as CSV.
+    """Map each distinct cell of a column without types, as in CSV, to a number, text or None.
 
     The cells are integers if all are written as plain ones. Otherwise they are floats if all are
     numbers and `reads_decimals`. A word such as NA is a blank only among numbers.
@@ -119,13 +122,13 @@ def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]
 
 
 def _are_numbers(name: str, texts: list[str]) -> bool:
-    """Whether these cells could be a column of the matrix, as codes such as "007" could not."""
+    """Tell whether these cells could be a column of the matrix, which codes like "007" cannot."""
     column = cells.described(name, texts, cells.has_decimal_commas([texts]))
     return column.kind == "number" and column.entry.problem is None
 
 
 def _are_codes(texts: list[str]) -> bool:
-    """Whether some distinct numbers are names: the well 1E5, or the version 1.10 beside 1.1."""
+    """Tell whether distinct numbers are really names: the well 1E5, or version 1.10 beside 1.1."""
     decimals = [text for text in texts if "." in text]
     are_merged = len(set(map(cells.as_float, decimals))) < len(decimals)
     return are_merged or any(re.fullmatch("[0-9]+[eE][0-9]+", text) for text in texts)
@@ -145,7 +148,7 @@ def _of_one_type(objects: HostArray) -> HostArray:
 
 
 def _with_blanks(name: str, filled: HostArray, is_blank: HostArray) -> SideColumn:
-    """Spread the values of the filled rows among the blank ones."""
+    """Make a `SideColumn` whose rows that are not blank have the values `filled`, in order."""
     blank = {"O": "", "f": np.nan}.get(filled.dtype.kind, 0)
     values = np.full(len(is_blank), blank, filled.dtype)
     values[~is_blank] = filled

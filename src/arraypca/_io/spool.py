@@ -16,7 +16,8 @@ import numpy as np
 from .._backend.space import HostArray
 from .._extras import extra
 
-_SMALLEST_MAP = 2**20  # bytes. A map holds its file open, so a smaller part is copied out of it
+# A map holds its file open, so a part of fewer bytes than this is copied out of the map.
+_SMALLEST_MAP = 2**20
 
 
 class _File:
@@ -41,7 +42,10 @@ class _File:
         self.size = self._file.tell()
 
     def read(self, offset: int, size: int) -> HostArray:
-        """Map some bytes for only as long as they are used, so memory does not grow with a pass."""
+        """Give `size` bytes from `offset` on, as an array of uint8.
+
+        They are mapped only for as long as they are used, so memory does not grow with a pass.
+        """
         skipped = offset % mmap.ALLOCATIONGRANULARITY
         window = mmap.mmap(
             self._file.fileno(), skipped + size, access=mmap.ACCESS_COPY, offset=offset - skipped
@@ -72,9 +76,9 @@ class Spool:
         self._file = _File() if files is None else files[self.dtype]
         # Other spools may write between this one's appends, so its values are in several extents.
         self._starts = [0]
-        """The index of each extent's first value, and then the number of values."""
+        """The index of each extent's first value, followed by the total number of values."""
         self._offsets = list[int]()
-        """Where each extent starts in the file."""
+        """The offset in bytes at which each extent starts in the file."""
         self._end_in_file: int | None = None
 
     def __len__(self) -> int:
@@ -84,6 +88,7 @@ class Spool:
         return _holding, (np.array(self[:]),)
 
     def append(self, values: HostArray) -> None:
+        """Write an array's values at the end, flattened and converted to the spool's type."""
         if not values.size:
             return
         if self._end_in_file != self._file.size:
@@ -105,7 +110,10 @@ class Spool:
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
     def rows(self, width: int, start: int, stop: int) -> tuple[int, HostArray]:
-        """A `Fetch`, once it is given the width of the matrix that it holds."""
+        """Give `start`, and the rows from `start` to `stop` of a matrix with `width` columns.
+
+        With `width` bound, this method is a `Fetch`.
+        """
         return start, self[start * width : stop * width].reshape(-1, width)
 
 
@@ -118,6 +126,7 @@ class ColumnSpool:
         self._schema: Any = None
 
     def append(self, piece: Any) -> None:
+        """Write an Arrow array at the end."""
         batch = extra("pyarrow", "tables", "Reading text").record_batch([piece], ["column"])
         self._schema = batch.schema
         self._bytes.append(np.frombuffer(batch.serialize(), np.uint8))
@@ -131,6 +140,7 @@ class ColumnSpool:
 
 
 def _holding(values: HostArray) -> Spool:
+    """Make a spool that holds these values. A pickled spool is rebuilt in this way."""
     spool = Spool(values.dtype)
     spool.append(values)
     return spool

@@ -21,11 +21,12 @@ from .shard import Cursor, Fetch, Shard
 SAMPLE = "sample"
 """The `id_column` of a transposed table, whose ids are the names of its stored columns."""
 
-_INDEX_BYTES = 8  # at most, for each cell of a sparse matrix
+# A sparse matrix has an index of at most this many bytes for each stored cell.
+_INDEX_BYTES = 8
 
 
 class Transposed(Shard):
-    """The columns of one file, as rows. Its `choice` describes the file as it is stored."""
+    """A shard in memory whose rows are one file's columns. `choice` describes the stored file."""
 
     def __init__(self, stored: Shard) -> None:
         self.path = stored.path
@@ -61,7 +62,10 @@ class Transposed(Shard):
         return f"sample {label!r} of {str(self.path)!r}"
 
     def with_columns(self, names: list[str]) -> "Transposed":
-        """Pick these genes by name. Only the same order of all genes tells repeated ones apart."""
+        """Give a shard that reads only the genes `names`, in that order, and shares the values.
+
+        A repeated name is refused, unless `names` is exactly all the genes in their present order.
+        """
         if names == self._names:
             return self
         counts = Counter(self._names)
@@ -86,7 +90,7 @@ class Transposed(Shard):
         return other
 
     def _narrow(self, places: list[int]) -> None:
-        """Read only these of the present columns, without copying `_values`."""
+        """Keep only the present columns with the indices `places`, without copying `_values`."""
         self._names = self._names and [self._names[place] for place in places]
         self._places = np.array(places, np.intp) if self._places is None else self._places[places]
         self.shape = self.shape[0], len(places)
@@ -112,7 +116,7 @@ class Transposed(Shard):
 
 
 def transposed(stored: Sequence[Shard]) -> list[Transposed]:
-    """Transpose each file. Several must hold different samples of the same genes."""
+    """Transpose each file into memory. Several must hold different samples of the same genes."""
     if len(stored) > 1:
         _refuse_other_than_more_samples(stored)
     held.refuse_too_large(sum(map(_held_cells, stored)), sum(map(_needed_bytes, stored)))
@@ -141,29 +145,31 @@ def _refuse_other_than_more_samples(stored: Sequence[Shard]) -> None:
 def _with_the_genes_of(first: Transposed, other: Transposed) -> Transposed:
     """Put a file's genes in the order of the first file's, which must be the same ones."""
     aligned = other.with_columns(first.names or [])
-    first.with_columns(other.names or [])  # which names a gene that only the other has
+    first.with_columns(other.names or [])  # this refuses a gene that only the other file has
     return aligned
 
 
 def _held_cells(stored: Shard) -> int:
+    """Count the cells that are held for a file: all, or only a sparse matrix's stored ones."""
     return stored.shape[0] * stored.shape[1] if stored.n_stored is None else stored.n_stored
 
 
 def _needed_bytes(stored: Shard) -> int:
-    """Count the bytes for one file. A sparse matrix is held both ways while it is turned."""
+    """Count the bytes that transposing a file needs. A sparse matrix is briefly held both ways."""
     if stored.n_stored is None:
         return _held_cells(stored) * stored.dtype.itemsize
     return 2 * stored.n_stored * (stored.dtype.itemsize + _INDEX_BYTES)
 
 
 def _gene_names(stored: Shard) -> list[str] | None:
+    """Read the ids of the stored rows as text, or return None if the rows have no ids."""
     if stored.id_column is None:
         return None
     return [str(name) for piece in stored.id_pieces() for name in piece.tolist()]
 
 
 def _dense(stored: Shard) -> HostArray:
-    """Read a few rows at a time into their columns, so that the table is held only once."""
+    """Read a dense shard into its transpose, a few rows at a time so that it is held only once."""
     n_genes, n_samples = stored.shape
     values = np.empty((n_samples, n_genes), stored.dtype)
     done = 0
@@ -176,5 +182,6 @@ def _dense(stored: Shard) -> HostArray:
 
 
 def _sparse(stored: Shard) -> Any:
+    """Read all of a sparse shard, and return its transpose as CSR."""
     with closing(Cursor(stored)) as cursor:
         return csr_array(cursor.read(0, stored.shape[0]).T)
