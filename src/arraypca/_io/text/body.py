@@ -1,4 +1,4 @@
-"""The rows below a table's header, as Arrow's batches of text, without empty rows and remarks."""
+"""Read the rows below a table's header as Arrow batches of text, less empty rows and remarks."""
 
 import csv
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ from ..._extras import extra
 from . import cells, lines
 from .layout import MOST_NOTES, Layout, is_note
 
-_BYTES_FOR_EACH_COLUMN = 1024  # in a block, since each column of a batch has a cost
+# A block has this many bytes for each column, since each column of a batch has a cost.
+_BYTES_FOR_EACH_COLUMN = 1024
+# A block has at most this many bytes, until a row turns out to be longer.
 _LARGEST_FIRST_BLOCK = 2**26
+# This many lines of a quoted cell are examined, to tell whether they are rows.
 _SWALLOWED_ROWS_TO_JUDGE = 20
 _STRAY_QUOTE = "Close or remove that quote"
 
 
 class Body:
-    """Reads the rows of a table whose layout is known."""
+    """A reader for the rows of a table in text whose `Layout` is known."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
         self._csv = extra("pyarrow.csv", "tables", "Reading text")
@@ -31,24 +34,32 @@ class Body:
         """The remarks that the last reading passed over."""
 
     def batches(self) -> Iterator[Any]:
-        """Read every row. The remarks at the end that are padded to a row's width are left out."""
-        held = list[Any]()  # rows that are remarks, unless data follows them
+        """Read every row, as Arrow record batches of strings in which an empty cell is null.
+
+        Remarks are left out and put in `notes`, even those at the end that are padded to a row's
+        width.
+        """
+        possible_remarks = list[Any]()  # rows that are remarks, unless data follows them
         for batch in map(self._without_empty_rows, self._all_batches()):
             stop = len(batch)
             while stop and len(batch) - stop <= MOST_NOTES and self._is_remark(batch, stop - 1):
                 stop -= 1
             if stop:
-                yield from filter(len, [*held, batch[:stop]])
-                held.clear()
-            held.append(batch[stop:])
-        for batch in held:
+                yield from filter(len, [*possible_remarks, batch[:stop]])
+                possible_remarks.clear()
+            possible_remarks.append(batch[stop:])
+        for batch in possible_remarks:
             for text in batch[0].to_pylist():
                 self._skip(text)
         if self._problem:
             raise ValueError(self._problem)
 
     def first_values(self, places: list[int]) -> dict[int, list[str]]:
-        """Look through the whole table for the first cells that these columns have."""
+        """Search the whole table for the first cells that are not missing in some columns.
+
+        Map each of the column indices `places` to up to 256 distinct cells. A column that has none
+        is left out.
+        """
         found = dict[int, list[str]]()
         for batch in self.batches() if places else ():
             for place in (place for place in places if place not in found):
@@ -60,15 +71,22 @@ class Body:
         return found
 
     def refuse_runaway_quotes(self, texts: Any, n_numbers: int) -> None:
-        """Refuse a cell that holds whole rows, as a stray quote makes one of all up to the next."""
-        count, separator = self._compute.count_substring, self._layout.separator
+        """Refuse a cell that has swallowed whole rows, as happens after a stray quote.
+
+        `texts` is an Arrow array of the cells that are not in the matrix, and `n_numbers` is how
+        many columns of a row are in it.
+        """
+        count = self._compute.count_substring
+        separator = self._layout.separator
         texts = self._compute.ascii_rtrim(texts.drop_null(), "\r\n")
         breaks = np.maximum(count(texts, "\n").to_numpy(), count(texts, "\r").to_numpy())
         if not breaks.any():
             return
         # A row may be followed by an empty line, and by a carriage return too many.
-        least = np.maximum(breaks / 4, 1) * (self._width - 1)
-        for row in np.flatnonzero((breaks > 0) & (count(texts, separator).to_numpy() >= least)):
+        fewest_separators = np.maximum(breaks / 4, 1) * (self._width - 1)
+        for row in np.flatnonzero(
+            (breaks > 0) & (count(texts, separator).to_numpy() >= fewest_separators)
+        ):
             cell = texts[row].as_py()
             rows = list(filter(str.strip, cell.splitlines()))[:_SWALLOWED_ROWS_TO_JUDGE]
             parts = [part.strip() for line in rows for part in line.split(separator)]
@@ -78,7 +96,11 @@ class Body:
                 raise ValueError(f"the quote before {cell!r:.30} runs on over rows. {_STRAY_QUOTE}")
 
     def _all_batches(self) -> Iterator[Any]:
-        """Read each row once. One that is longer than a block takes a new start, with larger."""
+        """Read each row once, as Arrow record batches that still have the empty rows.
+
+        If a row is longer than Arrow's block, start again with larger blocks, and skip the rows
+        that were already given.
+        """
         block = max(
             lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK)
         )
@@ -100,6 +122,7 @@ class Body:
                 block = min(16 * block, lines.LONGEST_ROW)
 
     def _batches_in_blocks_of(self, size: int) -> Iterator[Any]:
+        """Read the rows from the start with Arrow's CSV reader, `size` bytes at a time."""
         names = list(map(str, range(self._width)))
         reading = self._csv.ReadOptions(use_threads=False, block_size=size, column_names=names)
         parsing = self._csv.ParseOptions(
@@ -123,12 +146,17 @@ class Body:
         return batch.filter(~is_empty)
 
     def _is_remark(self, batch: Any, row: int) -> bool:
+        """Tell whether a row of a batch is a remark that was padded with empty cells."""
         if batch[self._width - 1][row].is_valid:
             return False
         return is_note([(column[row].as_py() or "").strip() for column in batch], self._width)
 
     def _judge(self, row: Any) -> str:
-        """Tell Arrow what to do with a row that has another number of cells."""
+        """Tell Arrow what to do with a row that has the wrong number of cells.
+
+        Return "skip" for an empty row or a remark. Otherwise return "error", and keep the reason in
+        `_problem`.
+        """
         text = row.text.strip(" \t\r\n\x1a")  # the last of these ends a file from DOS
         if "\n" in text or "\r" in text:
             self._problem = f"a quote in the row {text!r:.60} runs on over others. {_STRAY_QUOTE}"
@@ -147,6 +175,7 @@ class Body:
         return "error" if self._problem else "skip"
 
     def _skip(self, remark: str) -> None:
+        """Record a remark in `notes`, and set `_problem` if there are too many."""
         self.notes.append(remark)
         if len(self.notes) > MOST_NOTES:
             self._problem = f"over {MOST_NOTES} of its lines, such as {remark!r:.60}, are not rows"

@@ -1,4 +1,4 @@
-"""What a column of text holds, to judge by its first cells, and those cells as numbers."""
+"""Judge what a column of text holds by its first cells, and parse its cells as numbers."""
 
 import re
 from typing import Any, Literal, NamedTuple
@@ -28,6 +28,7 @@ _MARKED = re.compile(  # $3, 9%, 5 mg/kg, 0.3 ± 0.1
 _DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
 _CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
 _THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
+# Ranges such as "<1l" count as categories only if a column has at most this many of them.
 _MOST_CATEGORIES = 10
 
 
@@ -39,7 +40,7 @@ class Column(NamedTuple):
 
 
 class Unreadable(Exception):
-    """A cell is neither a number nor missing. The argument is its position."""
+    """The error for a cell that is neither a number nor missing. Its argument is the position."""
 
 
 def is_number(cell: str) -> bool:
@@ -47,7 +48,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is a number, a list of them, or a truth value."""
+    """Tell whether a cell is a number, a list of numbers, or a truth value."""
     return is_number(cell) or bool(_items(cell)) or cell.lower() in _TRUTHS
 
 
@@ -56,23 +57,27 @@ def is_missing(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Whether a cell could be a name, and not a value, even one such as <0.1. Na is sodium."""
+    """Tell whether a cell could be a name: not a value, a bound such as <0.1, or missing.
+
+    "Na" is a word, since it is sodium.
+    """
     is_bound = cell.startswith(("<", ">")) and is_number(cell[1:].lstrip("= "))
     return cell == "Na" or not (is_value(cell) or is_missing(cell) or is_bound)
 
 
 def as_float(cell: str) -> float:
+    """Parse a number, which may have a decimal comma or Unicode's minus."""
     return float(_as_python_writes(cell))
 
 
 def loses_digits(cell: str) -> bool:
-    """Whether a cell is a whole number that float64 would round."""
+    """Tell whether a cell is a whole number that float64 would round."""
     digits = cell.strip().lstrip(f"-+{_MINUS}")
     return digits.isdecimal() and f"{float(digits):.0f}" != digits.lstrip("0").zfill(1)
 
 
 def has_decimal_commas(columns: list[list[str]]) -> bool:
-    """Whether a column of numbers has a comma that could not stand between thousands."""
+    """Tell whether any column of numbers has a comma that could not stand between thousands."""
     return any(
         "," in cell and not _THOUSANDS.fullmatch(cell)
         for cells in columns
@@ -82,7 +87,11 @@ def has_decimal_commas(columns: list[list[str]]) -> bool:
 
 
 def described(name: str, cells: list[str], has_commas: bool) -> Column:
-    """Describe a column from the first of its cells that are not missing."""
+    """Judge whether a column holds numbers, truth values, vectors or text, as a `Column`.
+
+    `cells` are the first of its cells that are not missing, and `has_commas` says whether the
+    table's decimal mark is a comma.
+    """
     distinct = list(dict.fromkeys(cells))
     if not cells:
         return Column(Entry(name, "label", problem=IS_EMPTY), "text")
@@ -92,13 +101,17 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
         integers = "." not in "".join(distinct[:16])
         return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
     joined = "\0".join(cells) + "\0"
-    odd = [] if _NUMBERS.fullmatch(joined) else [cell for cell in distinct if not is_number(cell)]
+    non_numbers = (
+        [] if _NUMBERS.fullmatch(joined) else [cell for cell in distinct if not is_number(cell)]
+    )
     is_code = all(map(str.isalnum, distinct)) and any(map(_CODE.fullmatch, distinct))
-    if is_code or (odd and _is_text(name, cells, odd)):
+    if is_code or (non_numbers and _is_text(name, cells, non_numbers)):
         return Column(encoded.entry(name, "text", cells[:16]), "text")
     other_mark = "." if has_commas else ","
-    if odd or other_mark in joined:
-        first = odd[0] if odd else next(cell for cell in cells if other_mark in cell)
+    if non_numbers or other_mark in joined:
+        first = (
+            non_numbers[0] if non_numbers else next(cell for cell in cells if other_mark in cell)
+        )
         return Column(Entry(name, "column", problem=not_a_number(first)), "number")
     integers = "." not in joined and "," not in joined
     sample = np.array(_as_python_writes(joined).split("\0")[:-1][:256], float)
@@ -119,15 +132,19 @@ def not_a_number(cell: str) -> str:
 
 
 def numbers(cells: Any, has_commas: bool) -> HostArray:
-    """Parse an Arrow array of text as float64, with NaN for each missing cell."""
+    """Parse an Arrow array of text as a NumPy array of float64, with NaN for each missing cell.
+
+    `has_commas` says whether the decimal mark is a comma. Raise `Unreadable` for a cell that is no
+    number, or is a whole number that float64 would round.
+    """
     arrow = extra("pyarrow", "tables", "Reading text")
     compute = extra("pyarrow.compute", "tables", "Reading text")
-    if has_commas:  # so a point between digits is one between thousands, which is refused
+    if has_commas:  # a point beside a digit then stands between thousands, which is refused
         pointed = compute.match_substring_regex(cells, r"\d\.|\.\d")
         cells = compute.if_else(pointed, "points", compute.replace_substring(cells, ",", "."))
     try:
         parsed = cells.cast("float64")
-    except arrow.ArrowInvalid:  # they need tidying, which takes several times as long
+    except arrow.ArrowInvalid:  # the cells need tidying, which takes several times as long
         cells = compute.replace_substring(compute.utf8_trim_whitespace(cells), _MINUS, "-")
         is_absent = compute.is_in(compute.ascii_lower(cells), arrow.array(MISSING))
         cells = compute.if_else(is_absent, None, cells)
@@ -153,6 +170,7 @@ def truths_as_digits(cells: Any) -> Any:
 
 
 def _as_python_writes(numbers: str) -> str:
+    """Replace decimal commas with points, and Unicode's minus with a hyphen."""
     return numbers.replace(",", ".").replace(_MINUS, "-")
 
 
@@ -165,7 +183,7 @@ def _items(cell: str) -> list[str]:
 
 
 def _is_text(name: str, cells: list[str], odd: list[str]) -> bool:
-    """Whether a column holds words or categories, given its distinct cells that are no numbers.
+    """Tell whether a column holds words or categories. `odd` has its distinct non-numbers.
 
     Numbers with units, or with a few words among them, are not text, so they are never left out.
     """

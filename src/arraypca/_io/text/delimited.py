@@ -1,4 +1,4 @@
-"""CSV and its kin. `layout` reads the first lines, and `body` the rest."""
+"""Read CSV and similar tables. The module `layout` reads the first lines, and `body` the rest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,8 @@ from .cells import Column
 from .layout import Layout, layout_of, separator_of
 from .text_shard import Piece, Text, one_ahead
 
-_MOST_LABELS = 8  # columns in which a row of totals may say what it is
+# This many columns of text are searched for a label such as "Total".
+_MOST_LABELS = 8
 
 
 @contextmanager
@@ -45,6 +46,10 @@ class Delimited(Text):
             self._parse_table(path, separator, key, precedent)
 
     def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
+        """Find a table's layout, choose its columns, and parse all its rows into the spools.
+
+        `path` is the text to read, which may be a temporary copy of the shard's file.
+        """
         named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}
         layout = layout_of(path, separator, self.header, named)
         body = Body(path, layout)
@@ -68,7 +73,10 @@ class Delimited(Text):
     def _choose_columns(
         self, layout: Layout, body: Body, key: Key, precedent: Choice | None
     ) -> dict[int, Column]:
-        """Set `choice` and `own_ids`. Returns the chosen columns, by their places in a row."""
+        """Choose the matrix's columns from the first rows, and set `choice` and `own_ids`.
+
+        Return the chosen columns, keyed by their positions in a row.
+        """
         samples = [
             [cell for cell in column if cell.lower() not in cells.MISSING]
             for column in zip(*layout.sample, strict=True)
@@ -108,7 +116,10 @@ class Delimited(Text):
         return {places[name]: columns[name] for name in self.choice.chosen}
 
     def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
-        """Parse each batch into its numbers, and keep the text of the columns beside them."""
+        """Parse each batch into its numbers, and keep the text of the columns beside them.
+
+        After the last batch, refuse a table that has a row of totals or means.
+        """
         arrow = self._library("pyarrow", "tables")
         compute = self._library("pyarrow.compute", "tables")
         others = [place for place in range(len(layout.names)) if place not in chosen]
@@ -117,19 +128,22 @@ class Delimited(Text):
             name: layout.names.index(name) for name in (id_column, *self.beside) if name is not None
         }
         summaries = totals.Totals(self.shape[1])
-        first = 0
+        first_row = 0
         for batch in one_ahead(body.batches()):
             texts = [batch[place] for place in others]
             if texts:
                 body.refuse_runaway_quotes(arrow.concat_arrays(texts), len(chosen))
-            rows = self._values_of(batch, chosen, first)
+            rows = self._values_of(batch, chosen, first_row)
             summaries.add(rows, texts[:_MOST_LABELS])
             yield rows, {name: compute.utf8_trim_whitespace(batch[at]) for name, at in kept.items()}
-            first += len(rows)
+            first_row += len(rows)
         summaries.check()
 
     def _values_of(self, batch: Any, chosen: dict[int, Column], first: int) -> HostArray:
-        """Parse the chosen columns of a batch that starts at row `first`."""
+        """Parse the chosen columns of a batch into rows of float64.
+
+        `first` is the index of the batch's first row, for errors.
+        """
         columns = list(chosen.values())
         texts = [
             cells.truths_as_digits(batch[place]) if column.kind == "truth" else batch[place]
@@ -148,7 +162,10 @@ class Delimited(Text):
             raise unreadable_columns(reason, [name], self.exclude) from None
 
     def _vectors_of(self, texts: Any, entry: Entry, first: int) -> HostArray:
-        """Parse a column of lists of numbers. An empty cell gives a row of NaN."""
+        """Parse an Arrow array of cells such as "[0.1, 0.2]" into rows of float64.
+
+        An empty cell gives a row of NaN. `first` is the index of the first row, for errors.
+        """
         compute = self._library("pyarrow.compute", "tables")
         spaced = compute.replace_substring(texts.fill_null(""), ",", " ")
         inner = compute.ascii_trim(spaced, "[] \t\r\n")

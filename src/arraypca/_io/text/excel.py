@@ -1,4 +1,4 @@
-"""A sheet of an Excel workbook. It is written out as CSV, and then read as any other table."""
+"""Read a sheet of an Excel workbook, by writing it out as CSV and reading that as a table."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -19,14 +19,17 @@ from .delimited import Delimited
 from .layout import MOST_NOTES
 from .workbook import Workbook
 
+# This many rows of a sheet are searched for numbers.
 _ROWS_TO_JUDGE = 1000
-_WIDEST_WITH_GAPS = 256  # columns, beyond which the empty ones are not worth their cost
+# A sheet of more columns than this loses its empty ones, which are not worth their cost.
+_WIDEST_WITH_GAPS = 256
 _ERROR = re.compile(r"Error\((\w+)\)")
-_DAY_OF_A_TIME = "1899-12-31 "  # which the library puts before a time of day
+# fastexcel puts this date before a time of day.
+_DAY_OF_A_TIME = "1899-12-31 "
 
 
 class Excel(Delimited):
-    """A key may start with the name of a sheet."""
+    """One sheet of an .xlsx workbook. A key may start with the name of the sheet."""
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         workbook = Workbook(self.path)
@@ -45,12 +48,13 @@ class Excel(Delimited):
         self.other_parts = [*self.other_parts, *others]
 
     def with_columns(self, names: list[str]) -> Shard:
+        """Give a shard of the columns `names`, from the same sheet."""
         if self._has_others and not set(names) <= set(self._spooled):
             names = [self._sheet, *names]
         return super().with_columns(names)
 
     def _in_its_sheet(self, part: str | Option) -> str | Option:
-        """Put the sheet's name in a key that an error suggests."""
+        """Put the sheet's name in a piece of a `Refusal`, if that piece suggests a key."""
         if isinstance(part, Option) and part.name == "key" and self._has_others:
             return Option("key", [self._sheet, *parts_of(part.value)])
         return part
@@ -58,7 +62,7 @@ class Excel(Delimited):
 
 @contextmanager
 def as_csv(reader: Any, name: str) -> Iterator[Path]:
-    """Write a sheet to a temporary CSV file, and give its path."""
+    """Write the sheet `name` of a fastexcel `reader` to a temporary CSV file, and give its path."""
     csv = extra("pyarrow.csv", "tables", "Reading a sheet")
     with TemporaryDirectory() as folder:
         copy = Path(folder, "sheet.csv")
@@ -67,7 +71,7 @@ def as_csv(reader: Any, name: str) -> Iterator[Path]:
 
 
 def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str]) -> bool:
-    """Whether one of these words is a cell of a sheet, in a row that could be its header."""
+    """Tell whether one of the `words` is a cell of sheet `name`, in a row that may be a header."""
     workbook.check_extent(name)
     top = reader.load_sheet(name, header_row=None, n_rows=MOST_NOTES + 1, dtypes="string")
     cells = (cell for column in top.to_arrow() for cell in column.drop_null().to_pylist())
@@ -118,9 +122,10 @@ def _as_text(reader: Any, name: str) -> Any:
 
 
 def _with_every_digit(texts: Any, floats: Any) -> Any:
-    """Mend a column's numbers, whose text the library rounds to nine decimals.
+    """Restore all the digits of a column's numbers, whose text fastexcel rounds to nine decimals.
 
-    Text that has the same value stays, as the id 007 must.
+    `texts` and `floats` are the same column, read both ways. The result is an Arrow array of text.
+    Text that has the same value as its float stays, as the id 007 must.
     """
     if texts.null_count == len(texts):
         return texts

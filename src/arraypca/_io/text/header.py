@@ -1,4 +1,4 @@
-"""Which of a text table's first rows names its columns.
+"""Find which of a text table's first rows names its columns.
 
 The first full row is the header if it has words above the numbers, or if it is a scale, such as
 years or wavelengths. Whatever is less clear is refused, with the options that settle it.
@@ -14,14 +14,18 @@ from ..._backend.space import HostArray
 from ..refusal import Option, Refusal, either
 from .cells import as_float, is_missing, is_number, is_value, is_word
 
+# The header is judged by at most this many rows.
 _JUDGED_ROWS = 50
+# The header is judged by at most this many columns, which are evenly spaced.
 _JUDGED_COLUMNS = 64
-_LONG_SCALE = 10  # numbers, which are in order by chance once in 1.8 million rows
+# This many numbers in order are a scale. Ten are in order by chance once in 10! / 2, or 1.8
+# million, rows.
+_LONG_SCALE = 10
 _WHOLE_PART = re.compile(r"\W?+(\d*+)([.,]?+)")
 
 
 def is_geo_metadata(cells: list[str]) -> bool:
-    """Whether a line is one of those above a GEO series matrix. Some are as wide as its rows."""
+    """Tell whether a line is the metadata above a GEO series matrix, which may be a row's width."""
     return cells[0].startswith(("!Series_", "!Sample_"))
 
 
@@ -29,9 +33,9 @@ class Row(NamedTuple):
     """One of the first rows of a table that are not empty."""
 
     number: int
-    """Counted from 0, with the empty rows."""
+    """The row's number in the file, counted from 0 with the empty rows."""
     offset: int
-    """Where it starts in the text."""
+    """The number of characters that come before the row."""
     cells: list[str]
 
     def __str__(self) -> str:
@@ -39,7 +43,7 @@ class Row(NamedTuple):
 
 
 class Head:
-    """The first rows of a table, judged by some of the columns that hold numbers."""
+    """The first rows of a table, among which the header is found by the columns of numbers."""
 
     def __init__(self, rows: list[Row], width: int) -> None:
         rows = [row for row in rows if len(row.cells) == width and row.cells[0][:2] != "# "]
@@ -59,7 +63,11 @@ class Head:
         """The rows that could be names or data. A padded title stops short of the last numbers."""
 
     def header(self, named: Collection[str]) -> Row | None:
-        """Find the row of names, if there is one. A row that has a cell of `named` is names."""
+        """Find the row that names the columns, or return None if the table has no such row.
+
+        `named` has the column names that the caller gave, and a first row with one of them is the
+        header. A row that could be either names or data is refused.
+        """
         if len(self._full) < 2 or not self._numeric:
             return next((row for row in self._full if not all(map(is_value, row.cells))), None)
         first, second, *below = self._full[:_JUDGED_ROWS]
@@ -87,16 +95,20 @@ class Head:
         return None
 
     def could_be_units(self, row: Row) -> bool:
-        """Whether a row has words above the numbers and no value, nor a label such as s1."""
+        """Tell whether a row has words above the numbers, but no value and no label such as s1."""
         cells = self._numeric_cells(row)
         is_numbered = self.has_labels and any(map(str.isdigit, row.cells[0]))
         return any(map(is_word, cells)) and not any(map(is_value, cells)) and not is_numbered
 
     def _numeric_cells(self, row: Row) -> list[str]:
+        """Give a row's cells in the sampled columns that hold numbers."""
         return [row.cells[place] for place in self._numeric]
 
     def _columns(self, rows: list[Row]) -> list[list[str]]:
-        """Take the columns that start with a number, unless those repeat, as names would not."""
+        """Give the cells of these rows by column, for the numeric columns that start with a number.
+
+        Give no columns if over a tenth of those first numbers are repeats, as names would not be.
+        """
         columns = [[row.cells[place] for row in rows] for place in self._numeric]
         columns = [column for column in columns if is_number(column[0]) and len(column) > 1]
         return columns if len({column[0] for column in columns}) >= 0.9 * len(columns) else []
@@ -114,18 +126,21 @@ def names_or_data(row: Row, otherwise: int | None) -> Refusal:
 
 
 def are_row_names(cells: list[str]) -> bool:
-    """Whether a table's first cells are all different, and are words or whole numbers."""
+    """Tell whether the cells of a first column are distinct, and are words or whole numbers."""
     has_fractions = any(is_number(cell) and not cell.isdecimal() for cell in cells)
     return len(set(cells)) == len(cells) and not has_fractions
 
 
 def counts_from_zero(cells: list[str]) -> bool:
-    """Whether some cells are the names that pandas gives to columns which have none."""
+    """Tell whether the cells are "0", "1", "2" and so on, as pandas numbers unnamed columns."""
     return cells == list(map(str, range(len(cells))))
 
 
 def _is_scale(columns: list[list[str]]) -> bool:
-    """Whether only the first row is years, or ten numbers in order, or 0, 1, 2 above fractions."""
+    """Tell whether the first row of these columns is a header of numbers, unlike the rows below.
+
+    Such a header is years, or ten or more numbers in order, or 0, 1, 2... above fractions.
+    """
     if len(columns) < 2:
         return False
     rows = _numbers(columns)
@@ -141,7 +156,10 @@ def _is_scale(columns: list[list[str]]) -> bool:
 
 
 def _has_equal_steps(columns: list[list[str]]) -> bool:
-    """Whether only the first row goes in equal steps. Of two numbers, only 0 and 1 do."""
+    """Tell whether the first row goes in equal steps, and few of the other rows do.
+
+    With fewer than three columns, the first row must count from 0.
+    """
     if len(columns) < 3:
         return bool(columns) and counts_from_zero([column[0] for column in columns])
     steps = np.diff(_numbers(columns)).round(9)
@@ -149,12 +167,16 @@ def _has_equal_steps(columns: list[list[str]]) -> bool:
 
 
 def _is_written_otherwise(columns: list[list[str]]) -> bool:
-    """Whether most of the first row is written unlike the cells below it."""
+    """Tell whether most cells of the first row are written unlike the cells below them."""
     return _most(_is_unlike(top, below) for top, *below in columns)
 
 
 def _is_unlike(cell: str, below: list[str]) -> bool:
-    """Whether no cell below has this one's form: so many digits and a point, or text with none."""
+    """Tell whether a cell is written in a form that none of the cells `below` has.
+
+    A number's form is its count of whole digits and its decimal mark. The form of other text is
+    whether it has a digit. It takes at least four cells below to tell.
+    """
 
     def form(text: str) -> object:
         parts = _WHOLE_PART.match(text) if is_number(text) else None
@@ -170,9 +192,10 @@ def _numbers(columns: list[list[str]]) -> HostArray:
 
 
 def _only_first(has_trait: Any) -> bool:
-    """Whether the first row has a trait that few of the others have."""
+    """Tell whether the first row has a trait, and under a fifth of the other rows have it."""
     return bool(has_trait[0] and has_trait[1:].mean() < 0.2)
 
 
 def _most(truths: Iterable[bool]) -> bool:
+    """Tell whether more than half of the values are true."""
     return sum(1 if truth else -1 for truth in truths) > 0

@@ -1,4 +1,4 @@
-"""JSON Lines: an object or a list of numbers on each line. A nested key is "outer.inner"."""
+"""Read JSON Lines: an object or a list of numbers on each line. A nested key is "outer.inner"."""
 
 import io
 import json
@@ -21,20 +21,25 @@ from ..refusal import Option, Refusal, escaped
 from . import cells, lines
 from .text_shard import Piece, Text
 
-_BARE = "values"  # the name of a line that is only a list
+# A line that is only a list is read as an object that has the list under this key.
+_BARE = "values"
 _BLOCKS_AT_ONCE = 8
+# The keys and their types are judged from at most this many lines.
 _SAMPLED_LINES = 1000
-_LONGEST_FOR_ARROW = 10**6  # bytes of a line. Arrow 27 refuses more, whatever its block size
-_ENOUGH_LINES = {2**18: 16, 2**21: 0}  # by the characters that were read
+# Arrow 27 refuses a line of more bytes than this, whatever its block size.
+_LONGEST_FOR_ARROW = 10**6
+# Each key is a number of characters to read, in turn, and its value is how many lines are enough.
+_ENOUGH_LINES = {2**18: 16, 2**21: 0}
 # Python writes NaN, which is not JSON. A string is matched so that nothing inside it is.
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?+)|NaN')
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*+(-?+[0-9]{16,}+)(?![.eE])")
 
 Place = tuple[str, ...]
+"""The path to a value in nested objects: its keys, from the outermost in."""
 
 
 class JsonLines(Text, Columnar):
-    """Python's parser shows the first lines' keys, and Arrow's reads the chosen ones."""
+    """A JSON Lines file. Python parses the first lines for their keys, and Arrow reads the rest."""
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         pyarrow = self._library("pyarrow", "tables")
@@ -62,7 +67,10 @@ class JsonLines(Text, Columnar):
         self._keep(self._pieces(schema, known), ids_are_text)
 
     def _head(self) -> tuple[dict[str, Place], Any]:
-        """Read the first lines. Returns where each key is, and a batch of each one's values."""
+        """Read the first lines, to find the keys and the types of their values.
+
+        Return each dotted key's path, and an Arrow batch with a column of each key's values.
+        """
         pyarrow = self._library("pyarrow", "tables")
         for size, enough in _ENOUGH_LINES.items():
             text, is_whole = lines.beginning(self.path, size)
@@ -93,7 +101,10 @@ class JsonLines(Text, Columnar):
         return self._library("pyarrow", "tables").string()
 
     def _pieces(self, schema: Any, known: set[str] | None) -> Iterator[Piece]:
-        """If there are `known` keys, any other that holds numbers is an error."""
+        """Parse the whole file by an Arrow `schema`, and yield batches of rows and side columns.
+
+        If `known` is not None, a key outside it that holds numbers is an error.
+        """
         pyarrow = self._library("pyarrow", "tables")
         first = 0
         for text in self._texts():
@@ -116,7 +127,10 @@ class JsonLines(Text, Columnar):
                 first += len(batch)
 
     def _by_arrow(self, text: bytes, schema: Any, watches_other_keys: bool) -> tuple[Any, set[str]]:
-        """Parse some lines. Returns their table, and the keys in which numbers were seen."""
+        """Parse some lines with Arrow. Return their table, and the keys that held plain numbers.
+
+        Keys outside `schema` are looked at only if `watches_other_keys`.
+        """
         pyarrow = self._library("pyarrow", "tables")
         library = self._library("pyarrow.json", "tables")
         reading = library.ReadOptions(blas.thread_limit() > 1, lines.BLOCK_BYTES)
@@ -128,14 +142,14 @@ class JsonLines(Text, Columnar):
     def _by_python(
         self, text: bytes, schema: Any, watches_other_keys: bool
     ) -> tuple[Any, set[str]]:
-        """Parse some lines as `_by_arrow` does, though they are too long for it."""
+        """Parse lines that are too long for Arrow with Python, and return what `_by_arrow` does."""
         records = [json.loads(line) for line in text.splitlines() if line.strip()]
         values = (pair for record in records for pair in _flattened(record) if watches_other_keys)
         numeric = {".".join(place) for place, value in values if isinstance(value, int | float)}
         return self._library("pyarrow", "tables").Table.from_pylist(records, schema), numeric
 
     def _located(self, error: Exception, schema: Any, first: int) -> ValueError:
-        """Word a parser's error about the lines from row `first` on."""
+        """Turn a parser's error into one that says that it arose from row `first` on."""
         cause = escaped(str(error).partition(" in row ")[0].rstrip("."))
         reason = f"{cause}, somewhere from row {first} on"
         changed = re.search(r"Column\(/([^/)]*)", cause)
@@ -162,7 +176,10 @@ class JsonLines(Text, Columnar):
                 raise unreadable_columns(reason, [name], self.exclude)
 
     def _texts(self) -> Iterator[bytes]:
-        """Read whole lines of objects, some megabytes at a time."""
+        """Read the file as blocks of whole lines that Arrow can parse, of some megabytes each.
+
+        A bare list is wrapped in an object, and NaN becomes null.
+        """
         for text in lines.blocks(self.path, _BLOCKS_AT_ONCE * lines.BLOCK_BYTES):
             if self._is_bare:
                 lists = filter(bytes.strip, text.splitlines())
@@ -173,7 +190,10 @@ class JsonLines(Text, Columnar):
                 yield text
 
     def _column(self, values: list[Any]) -> Any:
-        """As text, if they are of no one type."""
+        """Turn one key's values into an Arrow array.
+
+        Values of mixed types become float64 if most are numbers, and otherwise text.
+        """
         pyarrow = self._library("pyarrow", "tables")
         for kind in (None, pyarrow.uint64()):
             try:
@@ -188,14 +208,19 @@ class JsonLines(Text, Columnar):
         return pyarrow.array([value if value is None else str(value) for value in values])
 
     def _as_floats(self, kind: Any) -> Any:
+        """Give an Arrow type with float64 for its numbers, within lists too. Booleans stay."""
         pyarrow = self._library("pyarrow", "tables")
         if pyarrow.types.is_list(kind):
             return pyarrow.list_(self._as_floats(kind.value_type))
         return kind if pyarrow.types.is_boolean(kind) else pyarrow.float64()
 
     def _fields(self, kinds: dict[Place, Any]) -> list[tuple[str, Any]]:
-        """Those of the objects that have values of these types in these places."""
-        pyarrow, inner = self._library("pyarrow", "tables"), dict[str, dict[Place, Any]]()
+        """Build the (name, type) fields of an Arrow schema, from the type at each path of keys.
+
+        A nested object becomes a struct.
+        """
+        pyarrow = self._library("pyarrow", "tables")
+        inner = dict[str, dict[Place, Any]]()
         for (name, *rest), kind in kinds.items():
             inner.setdefault(name, {})[tuple(rest)] = kind
         return [
@@ -205,7 +230,10 @@ class JsonLines(Text, Columnar):
 
 
 def _has_a_long_line(text: bytes) -> bool:
-    """Whether a line may be too long for Arrow. None is if each half of that length has an end."""
+    """Tell whether a line may be too long for Arrow.
+
+    No line is, if every stretch of half that length has a line end.
+    """
     half = _LONGEST_FOR_ARROW // 2
     return any(text.find(b"\n", at, at + half) < 0 for at in range(0, len(text) - half, half))
 
@@ -220,6 +248,7 @@ def _numeric_keys(fields: Any, outer: str = "") -> Iterator[str]:
 
 
 def _parsed(line: str, number: int) -> Any:
+    """Parse a line as a JSON object or list, or raise an error that gives the line's `number`."""
     try:
         if isinstance(record := json.loads(line), dict | list):
             return record
@@ -230,6 +259,7 @@ def _parsed(line: str, number: int) -> Any:
 
 
 def _flattened(record: Any, outer: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """Yield the path of keys and the value for each value in an object, nested ones included."""
     if not isinstance(record, dict):
         raise ValueError("some of its lines are objects, and others are lists")
     for name, value in record.items():

@@ -1,4 +1,4 @@
-"""What the first lines of a table say: its separator, its columns' names, and its first rows."""
+"""Find a table's separator, its columns' names and its first rows, from its first lines."""
 
 import csv
 import io
@@ -20,14 +20,16 @@ MOST_NOTES = 100
 
 _SEPARATORS = "\t,;| "
 _MOST_COLUMNS = 2_000_000
+# The layout is judged from at most this many rows.
 _SAMPLED_ROWS = 1000
+# Each key is a number of characters to read, in turn. More rows than its value are enough to judge.
 _ENOUGH_ROWS = {
     2**17: 200,
     2**19: 16,
     2**21: 8,
     2**23: 5,
     2**25: 3,
-}  # by the characters that were read
+}
 _COMMENT = re.compile(r"#(\D|$)")
 _NOTE = re.compile(r"[*`!]|#\D|[-=]{3}|[^:]*+:\s")
 
@@ -37,21 +39,24 @@ class Layout(NamedTuple):
 
     separator: str
     names: list[str]
-    """One for each cell of a row."""
+    """A distinct name for each cell of a row."""
     unnamed: set[int]
-    """The places of the names that the file does not give."""
+    """The positions of the columns that the file does not name."""
     titles: list[str]
-    """The other lines above the rows."""
+    """The lines above the rows, other than the header."""
     start: int
     """How many bytes come before the rows."""
     sample: list[list[str]]
-    """The first of the rows."""
+    """The cells of the first rows."""
     is_whole: bool
-    """Whether the sample has them all."""
+    """Whether the sample has all of the table's rows."""
 
 
 def is_note(cells: list[str], width: int) -> bool:
-    """Whether a line is a remark and could not be a row: a comment, `Source: ...` or a sentence."""
+    """Tell whether a line is a remark and cannot be a row of `width` cells.
+
+    A remark is a comment, a line such as `Source: ...`, a sentence or GEO's metadata.
+    """
     if is_geo_metadata(cells):
         return True
     text = " ".join(filter(None, cells))
@@ -167,6 +172,7 @@ def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
 
 
 def _possible_separators(text: str) -> list[str]:
+    """List the separators that occur in the text, and the tab in any case."""
     return [separator for separator in _SEPARATORS if separator in text or separator == "\t"]
 
 
@@ -177,7 +183,7 @@ def _split_by(separator: str, text: str, header: Header) -> list[list[str]]:
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Split the rows that are not empty into cells, without the spaces around those."""
+    """Split text into the rows that are not empty, with the spaces around each cell removed."""
     file = io.StringIO(text, newline="")
     offset = 0
     for number, cells in enumerate(csv.reader(file, delimiter=separator)):
@@ -187,7 +193,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 
 
 def _of_the_table(rows: Iterable[Row], header: Header) -> list[list[str]]:
-    """Take the cells of some first rows, but for comments and what is above a given header."""
+    """Give the cells of the first rows, without comments and the lines above a given header."""
     start = header if isinstance(header, int) else 0
     kept = (row.cells for row in rows if row.number >= start and not _COMMENT.match(row.cells[0]))
     kept = (cells for cells in kept if not is_geo_metadata(cells))
@@ -201,20 +207,20 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 
 def _is_one_column(texts: list[str]) -> bool:
-    """Whether some lines are mostly numbers, and none of the others has a comma to be split at."""
+    """Tell whether lines are one column: mostly numbers, with no comma in any other line."""
     others = [text for text in texts if not (is_value(text) or is_missing(text))]
     return 2 * len(others) <= len(texts) and "," not in "".join(others)
 
 
 def _numbered(rows: list[Row], number: Any) -> Row | None:
-    """Find the row that the caller has given as the header, if any."""
+    """Find the first row from the caller's header `number` on, or return None if that is None."""
     if number is not None and number > rows[-1].number:
         raise ValueError(f"it has no row {number} among its first {rows[-1].number + 1:,}")
     return None if number is None else next(row for row in rows if row.number >= number)
 
 
 def _is_no_row(row: Row, head: Head, width: int, header: Header, names: Row | None) -> bool:
-    """Whether a line above the data is a remark, a title, or units below a given header."""
+    """Tell whether a line above the data is a remark, a title, or units below a given header."""
     cells = row.cells
     if is_note(cells, width):
         return True
@@ -227,7 +233,10 @@ def _is_no_row(row: Row, head: Head, width: int, header: Header, names: Row | No
 
 
 def _header_of_another_width(rows: list[Row], first: int, width: int) -> Row | None:
-    """Take the line above row `first` for the names, if it could be. NumPy's and R's are such."""
+    """Give the line above `rows[first]` if it could be a header of another width, or else None.
+
+    NumPy writes such a header after a "#", and R writes one with no cell above the row names.
+    """
     if first < len(rows) and len(rows[first].cells) == width - 1:
         raise Refusal(
             f"its {rows[first]} lacks a cell. Add that or, if the row is names, pass ",
@@ -245,7 +254,7 @@ def _header_of_another_width(rows: list[Row], first: int, width: int) -> Row | N
 
 
 def _refuse_to_skip_data(titles: list[Row], names: Row | None, width: int) -> None:
-    """Allow only a few lines above a table, none of which could be a row."""
+    """Refuse to skip the `titles` above a table if they are too many, or if one could be data."""
     if len(titles) > MOST_NOTES:
         cure = [". Skip more with ", Option("header", names.number)] if names else ["."]
         raise Refusal(f"its table does not start within the limit of {MOST_NOTES} lines", *cure)
@@ -256,7 +265,7 @@ def _refuse_to_skip_data(titles: list[Row], names: Row | None, width: int) -> No
 
 
 def _widened(names: Row, sample: list[list[str]], width: int) -> list[str]:
-    """Give a header one cell for each of a row's."""
+    """Pad or trim the header `names` to `width` cells, or refuse it if that leaves data unnamed."""
     cells = names.cells[-width:] if names.cells[0] == "#" else names.cells
     if not (any(cells[width:]) or any(any(row[len(cells) :]) for row in sample)):
         return (cells + [""] * width)[:width]

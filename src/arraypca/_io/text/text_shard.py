@@ -1,4 +1,4 @@
-"""What tables in text share. Their numbers go to a spool, so that they are parsed once."""
+"""The base class of tables in text. Their numbers go to a spool, so that they are parsed once."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,11 +18,11 @@ from ..spool import ColumnSpool, Spool
 from .lines import expecting_utf_8
 
 Piece = tuple[HostArray, dict[str, Any]]
-"""Some parsed rows, and their Arrow column for the ids and each other name that is set aside."""
+"""Some parsed rows, and by name an Arrow array of their cells in each column that is set aside."""
 
 
 class Text(Shard):
-    """A format subclasses this with `_parse`, which ends by calling `_keep`."""
+    """A table that is parsed once. A format implements `_parse`, which ends by calling `_keep`."""
 
     choice: Choice
     has_holes = True
@@ -61,7 +61,10 @@ class Text(Shard):
                 shard.id_column = shard.own_ids
 
     def _keep(self, pieces: Iterable[Piece], ids_are_text: bool) -> None:
-        """Spool these rows and their other columns."""
+        """Write the parsed rows and their side columns to spools, and set the number of rows.
+
+        `ids_are_text` keeps the ids as text, even if they all look like integers.
+        """
         self._values = Spool(self.dtype)
         self._ids = ColumnSpool()
         self._side_spools = {name: ColumnSpool() for name in self.beside}
@@ -79,6 +82,7 @@ class Text(Shard):
         self._spooled = self.choice.chosen
 
     def _keep_ids(self, ids: Any) -> None:
+        """Spool an Arrow array of ids as text, and note whether all so far look like integers."""
         compute = self._library("pyarrow.compute", "tables")
         self._ids_are_integers &= (
             compute.all(compute.match_substring_regex(ids, PLAIN_INTEGER)).as_py() is not False
@@ -105,6 +109,7 @@ class Text(Shard):
         return nullcontext(lambda start, stop: (start, fetch(start, stop)[1][:, columns]))
 
     def with_columns(self, names: list[str]) -> "Shard":
+        """Give a shard of the columns `names`. Text is parsed again only if one is not spooled."""
         if not set(names) <= set(self._spooled):
             return super().with_columns(names)
         other = copy(self)
@@ -113,7 +118,7 @@ class Text(Shard):
 
 
 def one_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """If another thread is allowed, it makes each item while the caller works on the last."""
+    """Yield the items, while another thread makes the next one if the thread limit allows that."""
     if blas.thread_limit() == 1:
         yield from items
         return

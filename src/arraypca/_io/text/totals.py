@@ -1,4 +1,4 @@
-"""Notice a row of totals or of means at the top or the bottom of a table. It would rule a fit."""
+"""Refuse a row of totals or means at the top or bottom of a table, which would dominate a fit."""
 
 import re
 from typing import Any
@@ -7,13 +7,16 @@ import numpy as np
 
 from ..._backend.space import HostArray
 
-_AT_THE_BOTTOM = 10  # rows, since a mean may stand above a deviation, a minimum and the like
+# This many last rows are checked, since a mean may stand above a deviation, a minimum and the like.
+_AT_THE_BOTTOM = 10
 _LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg|all)\W*")
-_FEWEST_OTHERS, _FEWEST_WITHOUT_A_LABEL = 4, 10  # rows
+# A row is compared only with at least this many others, and with more if it has no label.
+_FEWEST_OTHERS = 4
+_FEWEST_WITHOUT_A_LABEL = 10
 
 
 class Totals:
-    """Adds up a table's rows, and keeps the first and the last few to compare with the rest."""
+    """The running sums of a table's columns, with its first and last rows to compare with them."""
 
     def __init__(self, width: int) -> None:
         self._sums = np.zeros(width)
@@ -22,7 +25,7 @@ class Totals:
         self._bottom = list[tuple[HostArray, str]]()
 
     def add(self, rows: HostArray, texts: list[Any]) -> None:
-        """Take in some rows, with the Arrow columns of text that may label them."""
+        """Add some rows to the sums. `texts` are Arrow columns of text that may label the rows."""
         known = ~np.isnan(rows)
         with np.errstate(all="ignore"):
             self._sums += np.ones(len(rows)) @ (rows if known.all() else np.where(known, rows, 0))
@@ -34,10 +37,15 @@ class Totals:
 
     @np.errstate(all="ignore")  # a cell may be infinite
     def check(self) -> None:
-        """Without a label, only the last row is taken for totals, and only if it is exact."""
+        """Refuse the table if its first row or one of its last holds the others' totals or means.
+
+        A row needs a label such as "Total" for that. Without one, only the last row is taken for
+        totals, and only if it is exact.
+        """
         groups = [self._top, *(self._bottom[start:] for start in range(len(self._bottom)))]
         for group in filter(None, groups):
-            (row, label), rows = group[0], np.array([values for values, _ in group])
+            (row, label) = group[0]
+            rows = np.array([values for values, _ in group])
             sums = self._sums - np.nansum(rows, axis=0)
             counts = self._counts - np.isfinite(rows).sum(axis=0)
             if counts.max() < (_FEWEST_OTHERS if label else _FEWEST_WITHOUT_A_LABEL):
@@ -58,7 +66,10 @@ def _label(texts: list[Any], row: int) -> str:
 
 
 def _matches(row: HostArray, expected: HostArray, tolerance: float) -> bool:
-    """In most of the columns that it fills."""
+    """Tell whether a row is within a relative `tolerance` of `expected` in most of its cells.
+
+    Only cells that are finite and not zero count, and at least two must match.
+    """
     telling = np.isfinite(row) & (row != 0)
     close = np.isclose(row[telling], expected[telling], rtol=tolerance, atol=0)
     return bool(2 * close.sum() > max(telling.sum(), 2))

@@ -1,4 +1,4 @@
-"""What must be known of an Excel workbook before its cells are read, and no library reports."""
+"""Check an Excel workbook's XML before its cells are read, for what no library reports."""
 
 import posixpath
 import re
@@ -6,8 +6,11 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-_LARGEST_PART = 2**32  # bytes of XML, which is about 100 million cells
-_SPAN_THAT_IS_ALWAYS_READ = 2**22  # cells
+# A part may have this many bytes of XML, which is about 100 million cells.
+_LARGEST_PART = 2**32
+# A sheet may span this many cells, however few of them are filled.
+_SPAN_THAT_IS_ALWAYS_READ = 2**22
+# A larger sheet may span this many cells for each one that is filled.
 _SPAN_FOR_EACH_FILLED_CELL = 100
 
 # These match at the address of a cell. Any tag may have a prefix, as in <x:c>.
@@ -58,6 +61,7 @@ class Workbook:
         _refuse_a_wide_span(self._part(self.sheets[sheet]), sheet)
 
     def _part(self, name: str) -> bytes:
+        """Unpack one file of the workbook's zip archive, unless it is over the limit."""
         with zipfile.ZipFile(self._path) as archive:
             if archive.getinfo(name).file_size > _LARGEST_PART:
                 raise ValueError("it has a sheet of over 4 GB when unpacked. Save that as CSV")
@@ -65,7 +69,10 @@ class Workbook:
 
 
 def _refuse_a_wide_span(cells: bytes, sheet: str) -> None:
-    """The reader takes memory for every cell up to the farthest that is filled, used or not."""
+    """Refuse a sheet whose few filled cells are spread over a vast area. `cells` is its XML.
+
+    The reader takes memory for every cell up to the farthest that is filled, used or not.
+    """
     addresses = _FILLED_CELL.findall(cells)
     if not addresses:
         return
