@@ -1,4 +1,4 @@
-"""Where an AnnData file keeps its matrices and its names, in HDF5 or zarr.
+"""Find an AnnData file's matrices and names, in HDF5 or zarr.
 
 Its tables, `obs` and `var`, have had three layouts:
 
@@ -22,6 +22,7 @@ from ..readings import listed
 OBS_NAMES = "obs_names"
 """The `id_column` that stands for the names of an AnnData's rows."""
 
+# The first part of a matrix's path decides which table names its columns.
 _GENE_TABLES = {"X": "var", "layers": "var", "raw": "raw/var", "raw.X": "raw.var"}
 
 
@@ -41,7 +42,7 @@ class Field:
 
 
 def is_annotated(root: Any) -> bool:
-    """Whether this is the root of an AnnData: a group with the tables `obs` and `var`."""
+    """Tell whether this is the root of an AnnData: a group with the tables `obs` and `var`."""
     if hasattr(root, "shape"):
         return False
     return all(name in root and _is_table(root[name]) for name in ("obs", "var"))
@@ -70,7 +71,7 @@ def gene_names(root: Any, matrix_name: str) -> list[str] | None:
 
 
 def check_obs_column(root: Any, name: str, use: str) -> None:
-    """Raise unless `obs_column` can read this name. `use` is what it is for, as "ids"."""
+    """Refuse a name that is no column of `obs`. The error quotes its `use`, such as "ids"."""
     known = [OBS_NAMES, *(column for column in _members(root["obs"]) if column != "__categories")]
     if name not in known:
         raise ValueError(f"it has no {name!r} for {use}. Its obs has {listed(known)}")
@@ -82,10 +83,12 @@ def obs_column(root: Any, name: str) -> HostArray:
 
 
 def _is_records(node: Any) -> bool:
+    """Tell whether a node is an array of records, which has named fields."""
     return hasattr(node, "dtype") and node.dtype.names is not None
 
 
 def _is_table(node: Any) -> bool:
+    """Tell whether a node is a table in any of AnnData's layouts."""
     return _is_records(node) or "_index" in node.attrs
 
 
@@ -95,6 +98,7 @@ def _members(node: Any) -> list[str]:
 
 
 def _paths_within(root: Any, parent: str) -> list[str]:
+    """List the paths of the members of `parent`, such as "layers/counts". There may be none."""
     try:
         node = root[parent]
     except KeyError:
@@ -105,6 +109,7 @@ def _paths_within(root: Any, parent: str) -> list[str]:
 
 
 def _index_name(table: Any) -> str:
+    """Give the name of the column that holds a table's index."""
     return table.dtype.names[0] if _is_records(table) else table.attrs["_index"]
 
 

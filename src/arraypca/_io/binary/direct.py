@@ -1,4 +1,4 @@
-"""Read rows straight into the caller's memory, from files that store them just as it does."""
+"""Read rows straight into the caller's memory, from files that store them in the same layout."""
 
 from ..._backend.space import HostArray
 from ..matrix import FileMatrix
@@ -7,7 +7,7 @@ from .raw import Bin, Npy, Raw, Safetensors
 
 
 def can_read_into(matrix: FileMatrix) -> bool:
-    """Whether every file holds whole rows side by side, in the matrix's own type."""
+    """Tell whether `read_into` applies: every file holds plain rows of the matrix's own type."""
     return all(_is_plain(shard) and shard.dtype == matrix.dtype for shard in matrix.shards)
 
 
@@ -20,6 +20,7 @@ def read_into(matrix: FileMatrix, first_row: int, out: HostArray) -> None:
 
 
 def _is_plain(shard: Shard) -> bool:
-    if type(shard) is Npy:  # and not an archive, which may be compressed
+    """Tell whether a file stores its rows one after another, with nothing between them."""
+    if type(shard) is Npy:  # not its subclass Npz, which may be compressed
         return not shard.is_by_columns
     return isinstance(shard, Bin | Safetensors)

@@ -1,4 +1,4 @@
-"""A dataset of an HDF5 file. MATLAB's files and AnnData's are among those."""
+"""Read a dataset of an HDF5 file. MATLAB's files and AnnData's are among those."""
 
 import math
 from contextlib import AbstractContextManager
@@ -15,6 +15,8 @@ from .tree import Tree, shape_of
 
 
 class Hdf5(Tree):
+    """An HDF5 file, of which one dataset or one of AnnData's sparse matrices is read."""
+
     @property
     def _h5py(self) -> Any:
         return self._library("h5py", "hdf5")
@@ -33,12 +35,16 @@ class Hdf5(Tree):
         return _entry(root, name, self._h5py)
 
     def _packing_of(self, array: Any) -> Packing:
-        # HDF5's own marks cells that were never written. One such as 0 or -1 is also a real value.
-        stored, defined = array.dtype.base, array.id.get_create_plist().fill_value_defined()
-        marks = defined == self._h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1
-        marks = marks and np.all(np.abs(array.fillvalue) >= 99)
+        # HDF5's own fill value marks cells that were never written. A small one, such as 0 or -1,
+        # is also a real value, so it does not count as missing.
+        stored = array.dtype.base
+        fill_status = array.id.get_create_plist().fill_value_defined()
+        marks_missing = (
+            fill_status == self._h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1
+        )
+        marks_missing = marks_missing and np.all(np.abs(array.fillvalue) >= 99)
         return Packing.of(
-            array.attrs, stored, array.name, np.ravel(array.fillvalue) if marks else None
+            array.attrs, stored, array.name, np.ravel(array.fillvalue) if marks_missing else None
         )
 
     def _cells(self, array: Any) -> HostArray:
@@ -46,7 +52,7 @@ class Hdf5(Tree):
 
 
 def _names(file: Any, h5py: Any) -> list[str]:
-    """Each dataset once, and each link that leads out of the file or nowhere."""
+    """List each dataset's path once, and that of each link that leads out or nowhere."""
     links = list[str]()
     file.visit_links(links.append)
     names = list[str]()
@@ -55,6 +61,7 @@ def _names(file: Any, h5py: Any) -> list[str]:
 
 
 def _link_problem(file: Any, name: str, h5py: Any) -> str | None:
+    """Say why `name` cannot be read if it is an external or a broken link, or else return None."""
     link = file.get(name, getlink=True)
     if isinstance(link, h5py.ExternalLink):
         return f"is a link to {link.path!r} in another file, {link.filename!r}. Open that file"
@@ -64,13 +71,15 @@ def _link_problem(file: Any, name: str, h5py: Any) -> str | None:
 
 
 def _entry(file: Any, name: str, h5py: Any) -> Entry:
+    """Describe the dataset, group or link `name` as an `Entry`, with any reason not to read it."""
     if problem := _link_problem(file, name, h5py):
         return Entry(name, "vectors", problem=problem)
     dataset = file[name]
     if isinstance(dataset, h5py.Group):
         kind = "a sparse matrix. Load it with SciPy" if "indptr" in dataset else "a group"
         return Entry(name, "label", problem=f"is {kind}")
-    shape, dtype = shape_of(dataset), dataset.dtype.base
+    shape = shape_of(dataset)
+    dtype = dataset.dtype.base
     if h5py.check_string_dtype(dtype) and len(shape) == 1:
         cells = [_as_text(cell) for cell in dataset[:16].tolist()]
         return encoded.entry(name, "text", cells, rows=shape[0])
@@ -85,13 +94,16 @@ def _entry(file: Any, name: str, h5py: Any) -> Entry:
 
 
 def _as_text(cell: bytes) -> str | bytes:
-    """HDF5 has one type for text and for bytes."""
+    """Decode a cell if it is UTF-8, and otherwise keep its bytes. HDF5 has one type for both."""
     text = cell.decode(errors="replace")
     return cell if "\ufffd" in text else text
 
 
 def _storage_problem(dataset: Any, h5py: Any) -> str | None:
-    """HDF5 reads whatever is absent as the fill value, so all of a dataset must be in the file."""
+    """Say why a dataset's values cannot all be read from this file, or return None if they can.
+
+    HDF5 reads whatever is absent as the fill value, so all of a dataset must be in the file.
+    """
     if dataset.is_virtual:
         sources = sorted({source.file_name for source in dataset.virtual_sources()})
         return f"is a virtual dataset. Open the files that it maps, such as {sources[:3]}"

@@ -1,4 +1,4 @@
-"""An array of a .npz archive, or the sparse matrix that SciPy saved as one."""
+"""Read an array of a .npz archive, or the sparse matrix that SciPy saved as one."""
 
 import math
 import struct
@@ -18,11 +18,12 @@ from ..shard import PIECE_BYTES, Fetch, array_entry, array_problem, as_rows
 from ..spool import Spool
 from .raw import Npy, npy_header
 
+# SciPy saves these members for a sparse matrix of any format.
 _OF_SCIPY = {"format", "shape", "data"}
 
 
 class Npz(Npy):
-    """A compressed array is unpacked once, to a spool. A sparse matrix is held in memory."""
+    """A .npz archive. A compressed array is spooled once, and a sparse matrix held in memory."""
 
     _matrix: Any = None
     _spool: Spool | None = None
@@ -42,25 +43,31 @@ class Npz(Npy):
             self.choice = self._choose(list(members), describe, key, precedent)
             with archive.open(member := members[self.choice.chosen[0]]) as file:
                 shape, self._by_columns, self.dtype = npy_header(file)
-                self.shape, self._offset = as_rows(shape) or (0, 0), file.tell()
+                self.shape = as_rows(shape) or (0, 0)
+                self._offset = file.tell()
                 if member.file_size - self._offset != math.prod(shape) * self.dtype.itemsize:
                     raise ValueError(f"{member.filename!r} is not of the size that it claims")
                 self._spool = Spool(self.dtype) if member.compress_type else None
-                while piece := file.read(PIECE_BYTES):  # which also checks the archive's checksum
+                while piece := file.read(PIECE_BYTES):  # this also checks the archive's checksum
                     if self._spool is not None:
                         self._spool.append(np.frombuffer(piece, self.dtype))
-        with self.path.open("rb") as file:  # a member's values follow its name and an extra field
+        # A member's values follow its local header of 30 bytes, its name and an extra field. The
+        # lengths of those two are at byte 26 of that header.
+        with self.path.open("rb") as file:
             file.seek(member.header_offset + 26)
             self._offset += member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
 
     def _read_sparse(self) -> None:
+        """Load SciPy's sparse matrix into memory as canonical CSR, and set the shape and type."""
         matrix = scipy.sparse.load_npz(self.path)
         if matrix.format in ("csr", "csc"):
             matrix.check_format()
         if problem := array_problem(matrix.shape, matrix.dtype):
             raise ValueError(f"it {problem}")
         self._matrix = sparse.canonical(matrix)
-        self.shape, self.dtype, self.n_stored = matrix.shape, matrix.dtype, matrix.nnz
+        self.shape = matrix.shape
+        self.dtype = matrix.dtype
+        self.n_stored = matrix.nnz
 
     def _opened(self) -> AbstractContextManager[Fetch]:  # type: ignore[override]
         if self._matrix is not None:
@@ -74,6 +81,7 @@ class Npz(Npy):
         )
 
     def _spooled_columns(self, start: int, stop: int) -> tuple[int, HostArray]:
+        """Fetch rows from a spool that holds one column after another. This is a `Fetch`."""
         assert self._spool is not None
         stop = max(stop, start + self.piece_height)
         return start, self._spool[:].reshape(self.shape[::-1])[:, start:stop].copy().T
@@ -85,6 +93,7 @@ class Npz(Npy):
 
 
 def _entry(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
+    """Describe a member of the archive as an `Entry`, from its .npy header."""
     with archive.open(member) as file:
         shape, _, dtype = npy_header(file)
     problem = array_problem(shape, dtype)

@@ -13,20 +13,23 @@ from .sparse_group import SparseGroup
 
 
 class Opened(Shard):
-    """Its values are those that slicing it gives."""
+    """A shard for an array that the caller has opened. Its values are those that slicing gives."""
 
     def __init__(self, array: Any) -> None:
-        """`array` may also be the group of a sparse matrix."""
+        """Wrap `array`, which may also be the group of a sparse matrix."""
         file = getattr(getattr(array, "file", None), "filename", None)
-        self.path, self.id_column = Path(file or getattr(array, "name", None) or "X"), None
-        self._array, self._stamp = array, (0, 0)
+        self.path = Path(file or getattr(array, "name", None) or "X")
+        self.id_column = None
+        self._array = array
+        self._stamp = (0, 0)
         with self.naming_the_file():
             self._read_header(None, None)
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         self._sparse = None if hasattr(self._array, "shape") else SparseGroup(self._array)
         matrix = self._sparse or self._array
-        self.shape, self.dtype = matrix.shape, np.dtype(matrix.dtype)
+        self.shape = matrix.shape
+        self.dtype = np.dtype(matrix.dtype)
         self.n_stored = self._sparse.n_stored if self._sparse else None
         if problem := array_problem(self.shape, self.dtype):
             raise ValueError(f"it {problem}")
@@ -40,4 +43,5 @@ class Opened(Shard):
         return start, np.asarray(self._array[start:stop])
 
     def _current_stamp(self) -> tuple[int, int]:
+        """Give a constant, since an array that the caller opened is not checked for changes."""
         return 0, 0

@@ -1,4 +1,4 @@
-"""What an array's attributes say of its values: netCDF's packing and missing values (CF)."""
+"""Apply netCDF's attributes for packed and missing values (the CF conventions) to an array."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ from ..._backend.space import HostArray
 
 @dataclass(frozen=True)
 class Packing:
-    """How stored numbers stand for values."""
+    """The rules by which an array's stored numbers stand for values."""
 
     unsigned: bool
+    """Whether the stored signed integers are meant as unsigned ones."""
     missing: HostArray
+    """The stored numbers that mark a missing value."""
     valid: tuple[Any, Any]
+    """The lowest and the highest valid value, each None if there is no such limit."""
     scale: HostArray | None
     offset: HostArray | None
 
@@ -23,7 +26,11 @@ class Packing:
     def of(
         attributes: Mapping[str, Any], stored: np.dtype[Any], array: str, unwritten: Any = None
     ) -> "Packing":
-        """For the array of that name, in which `unwritten` also marks a missing value."""
+        """Read the packing from the `attributes` of an array whose stored type is `stored`.
+
+        `array` is the array's name, for errors. `unwritten` has any further numbers that mark a
+        missing value.
+        """
 
         def numbers(name: str) -> HostArray | None:
             if name not in attributes:
@@ -34,19 +41,24 @@ class Packing:
 
         markers = [numbers("_FillValue"), numbers("missing_value"), unwritten]
         missing = np.concatenate([np.empty(0, stored), *(m for m in markers if m is not None)])
-        scale, offset, both = map(numbers, ("scale_factor", "add_offset", "valid_range"))
+        scale, offset, valid_range = map(numbers, ("scale_factor", "add_offset", "valid_range"))
         if any(values is not None and values.size != 1 for values in (scale, offset)):
             raise ValueError(f"the scale_factor or add_offset of {array!r} is not one number")
         return Packing(
             stored.kind == "i" and "true" in str(attributes.get("_Unsigned")).lower(),
             missing.astype(stored) if stored.kind == "f" else missing,
-            (numbers("valid_min"), numbers("valid_max")) if both is None else (both[0], both[-1]),
+            (numbers("valid_min"), numbers("valid_max"))
+            if valid_range is None
+            else (valid_range[0], valid_range[-1]),
             scale,
             offset,
         )
 
     def unpack(self, rows: HostArray, first_row: int) -> HostArray:
-        """The values of these stored rows, or an error that locates a missing one."""
+        """Turn stored rows into their values, by the scale and the offset. Refuse a missing value.
+
+        `first_row` is the index of the first of the rows, for that error.
+        """
         absent = [rows == marker for marker in self.missing]
         rows, low, high = (self._as_meant(values) for values in (rows, *self.valid))
         values = rows
@@ -66,6 +78,7 @@ class Packing:
         return values
 
     def _as_meant(self, values: Any) -> Any:
+        """Convert signed integers to unsigned ones, if the attribute `_Unsigned` asks for it."""
         if self.unsigned and values is not None and values.dtype.kind == "i":
             return values.astype(f"u{values.itemsize}")
         return values

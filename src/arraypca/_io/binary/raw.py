@@ -1,4 +1,4 @@
-"""The formats that store a matrix's bytes one after another: .npy, .safetensors, .fvecs, .fbin."""
+"""Read the formats that store a matrix's plain bytes: .npy, .safetensors, .fvecs and .fbin."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _TENSOR_TYPES: dict[str, Any] = {
 
 
 class Raw(Shard):
-    """Rows that lie side by side, from byte `_offset` of the file."""
+    """A file whose rows lie one after another, from byte `_offset` on."""
 
     _offset = 0
 
@@ -54,6 +54,8 @@ class Raw(Shard):
 
 
 class Npy(Raw):
+    """A .npy file, which is stored by rows or by columns."""
+
     @property
     def is_by_columns(self) -> bool:
         """Whether the file stores one column after another."""
@@ -71,12 +73,12 @@ class Npy(Raw):
         if problem := array_problem(shape, self.dtype):
             raise ValueError(f"it {problem}")
         self.shape = as_rows(shape) or (0, 0)
-        spare = self.path.stat().st_size - self._offset - math.prod(shape) * self.dtype.itemsize
-        if spare < 0:
+        surplus = self.path.stat().st_size - self._offset - math.prod(shape) * self.dtype.itemsize
+        if surplus < 0:
             raise ValueError("it is truncated: its header claims more than it holds")
-        if spare > 0:
+        if surplus > 0:
             raise ValueError(
-                f"it has {spare:,} more bytes after its first array, as when np.save is called "
+                f"it has {surplus:,} more bytes after its first array, as when np.save is called "
                 "several times on one file. Save each array to a file of its own"
             )
 
@@ -92,6 +94,8 @@ class Npy(Raw):
 
 
 class Safetensors(Raw):
+    """One tensor of a .safetensors file, which is read directly from its offset in the file."""
+
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         with safe_open(self.path, "np") as file:
             slices = {name: file.get_slice(name) for name in file.offset_keys()}
@@ -117,25 +121,27 @@ class Safetensors(Raw):
 
 
 class Vecs(Raw):
-    """Each row is its length as an int32, then that many values."""
+    """A .fvecs or .bvecs file. Each row is its length as an int32, and then that many values."""
 
     TYPES: ClassVar = {".fvecs": "<f4", ".bvecs": "u1"}
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        size, self.dtype = self.path.stat().st_size, np.dtype(self.TYPES[self.path.suffix.lower()])
+        size = self.path.stat().st_size
+        self.dtype = np.dtype(self.TYPES[self.path.suffix.lower()])
         width = int(np.fromfile(self.path, "<i4", 1)[0]) if size >= 4 else 0
         if width < 1:
             raise ValueError("it does not start with a row's length")
-        count, spare = divmod(size, 4 + width * self.dtype.itemsize)
+        count, spare_bytes = divmod(size, 4 + width * self.dtype.itemsize)
         self.shape = count, width
-        if spare:
-            with self._opened() as fetch:  # a row of another length also leaves some
+        if spare_bytes:
+            with self._opened() as fetch:  # first look for a row of another length
                 for start in range(0, count, self.piece_height):
                     fetch(start, min(start + self.piece_height, count))
             raise ValueError(f"it is truncated in row {count}, or that row is not {width} long")
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
-        width, rows = self.shape[1], np.empty((stop - start, 4 + self.row_bytes), np.uint8)
+        width = self.shape[1]
+        rows = np.empty((stop - start, 4 + self.row_bytes), np.uint8)
         _fill(rows, file, start * rows.shape[1])
         lengths = rows[:, :4].view("<i4")[:, 0]
         if (lengths != width).any():
@@ -147,13 +153,14 @@ class Vecs(Raw):
 
 
 class Bin(Raw):
-    """The numbers of rows and of columns as uint32, then the values: the format of Big ANN."""
+    """A file in Big ANN's format: the numbers of rows and columns as uint32, then the values."""
 
     TYPES: ClassVar = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
     _offset = 8
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        size, self.dtype = self.path.stat().st_size, np.dtype(self.TYPES[self.path.suffix.lower()])
+        size = self.path.stat().st_size
+        self.dtype = np.dtype(self.TYPES[self.path.suffix.lower()])
         count, width = np.fromfile(self.path, "<u4", 2).tolist() if size >= 8 else (0, 0)
         self.shape = count, width
         if size != 8 + count * width * self.dtype.itemsize or not width:
@@ -164,7 +171,7 @@ class Bin(Raw):
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether it is stored by columns, and the type."""
+    """Read a .npy header, and return the shape, whether it is stored by columns, and the type."""
     if np.lib.format.read_magic(file) == (1, 0):
         return np.lib.format.read_array_header_1_0(file)
     return np.lib.format.read_array_header_2_0(file)
@@ -178,12 +185,14 @@ def map_npy(path: Path) -> HostArray:
 
 
 def _fill(array: HostArray, file: BufferedReader, position: int) -> None:
+    """Fill an array with the file's bytes from `position` on, and refuse a file that ends early."""
     file.seek(position)
     if file.readinto(array.view(np.uint8).data) < array.nbytes:
         raise ValueError("it ends before its last row")
 
 
 def _tensor_entry(name: str, shape: tuple[int, ...], kind: str) -> Entry:
+    """Describe a tensor as an `Entry`. `kind` is its safetensors type, such as "F32"."""
     problem = shape_problem(shape)
     if kind not in _TENSOR_TYPES:
         what = "complex numbers" if kind[0] == "C" else f"{_bits(kind)}-bit floats"
@@ -192,6 +201,6 @@ def _tensor_entry(name: str, shape: tuple[int, ...], kind: str) -> Entry:
 
 
 def _bits(kind: str) -> int:
-    """The size of a safetensors type, such as F32 or F8_E4M3."""
+    """Give the size in bits of a safetensors type, such as F32 or F8_E4M3."""
     found = re.search("[0-9]+", kind)
     return int(found[0]) if found else 8

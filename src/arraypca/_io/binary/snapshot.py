@@ -17,7 +17,7 @@ class Snapshot:
         self._folder = str(folder)
         self._stamps = {name: self._stamp_of(name) for name in self._names()}
         self.change = (0, 0)
-        """By how much the size and the time differ, for a file that was found to have changed."""
+        """The change in size and in time of a file that was found to differ, or else zeros."""
 
     def compare(self, names: Iterable[str]) -> None:
         """Set `change` if one of these files has since been written, made or deleted."""
@@ -38,6 +38,7 @@ class Snapshot:
             yield from (prefix + file for file in files)
 
     def _stamp_of(self, name: str) -> tuple[int, int]:
+        """Give a file's present size and time of writing, or zeros if it does not exist."""
         try:
             status = os.stat(f"{self._folder}/{name}")  # noqa: PTH116 (a Path costs more than the call)
         except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""A sparse matrix as AnnData stores it: a group of three flat arrays, in HDF5 or zarr."""
+"""Read a sparse matrix as AnnData stores it: a group of three flat arrays, in HDF5 or zarr."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..spool import Spool
 PARTS = ("indptr", "indices", "data")
 """The names of the arrays in such a group."""
 
+# About this many stored cells are spooled at once, or more of a large matrix by columns.
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -20,12 +21,13 @@ def is_sparse_group(node: Any) -> bool:
 
 
 def _format(node: Any) -> str:
+    """Give the sparse format that a group's attributes name, such as "csr", or else ""."""
     name = node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", ""))
     return str(name.decode() if isinstance(name, bytes) else name).removesuffix("_matrix")
 
 
 class SparseGroup:
-    """Gives rows as canonical CSR.
+    """A reader that gives the rows of a stored CSR or CSC matrix as canonical CSR.
 
     A matrix that is compressed, or is stored by columns, would be slow to read in every pass. It is
     spooled once, as one or more matrices by rows that stand side by side.
@@ -33,25 +35,27 @@ class SparseGroup:
 
     def __init__(self, group: Any) -> None:
         rows, columns = map(int, group.attrs.get("shape", group.attrs.get("h5sparse_shape")))
-        self.shape, self.dtype = (rows, columns), np.dtype(group["data"].dtype).newbyteorder("=")
-        self._by_rows, self._pointers = (
-            _format(group) == "csr",
-            np.asarray(group["indptr"][:], np.int64),
-        )
-        pointers, lengths = self._pointers, {group[name].shape[0] for name in ("indices", "data")}
+        self.shape = (rows, columns)
+        self.dtype = np.dtype(group["data"].dtype).newbyteorder("=")
+        self._by_rows = _format(group) == "csr"
+        self._pointers = np.asarray(group["indptr"][:], np.int64)
+        pointers = self._pointers
+        lengths = {group[name].shape[0] for name in ("indices", "data")}
         rising = (
             len(pointers) == self.shape[not self._by_rows] + 1 and (np.diff(pointers) >= 0).all()
         )
         if not (rising and pointers[0] == 0 and lengths == {pointers[-1]}):
             raise ValueError("its sparse matrix is damaged: indptr does not match the entries")
         self.n_stored = int(pointers[-1])
-        self._is_clean = np.zeros(len(pointers) - 1, bool)  # whether a line was found canonical
+        # This marks each stored row, or column, that has been checked and found canonical.
+        self._is_clean = np.zeros(len(pointers) - 1, bool)
         self._index_type = np.int32 if max(self.shape) < 2**31 else np.int64
-        is_plain = not getattr(group["data"], "compression", True)  # only h5py says, so not zarr
+        # Only h5py has the attribute `compression`, so a zarr array counts as compressed.
+        is_plain = not getattr(group["data"], "compression", True)
         self._spooled = None if self._by_rows and is_plain else self._spool(group)
 
     def reader(self, group: Any) -> Any:
-        """A `Fetch` from the open group."""
+        """Give the `Fetch` function that reads CSR rows from the open `group` or the spools."""
         arrays = group["indices"], group["data"]
 
         def fetch(start: int, stop: int) -> tuple[int, Any]:
@@ -66,7 +70,10 @@ class SparseGroup:
         return fetch
 
     def _lines(self, indices: Any, values: Any, start: int, stop: int) -> Any:
-        """These rows, or these columns as rows if it is stored by columns."""
+        """Read the rows from `start` to `stop` as canonical CSR, and refuse an index out of range.
+
+        If the matrix is stored by columns, read those columns as the rows.
+        """
         width = self.shape[self._by_rows]
         lines = rows_between(self._pointers[start : stop + 1], indices, values, width)
         if not self._is_clean[start:stop].all():
@@ -78,7 +85,13 @@ class SparseGroup:
         return lines
 
     def _spool(self, group: Any) -> list[tuple[Spool, Spool, Spool, int]]:
-        pointers, arrays, spooled = self._pointers, (group["indices"], group["data"]), list[Any]()
+        """Copy the matrix to spools, as one or more CSR matrices that stand side by side.
+
+        Return the spools of each one's row pointers, column indices and values, and its width.
+        """
+        pointers = self._pointers
+        arrays = (group["indices"], group["data"])
+        spooled = list[Any]()
         step = max(_ENTRIES_AT_ONCE, 0 if self._by_rows else self.n_stored // 32)  # few open files
         cuts = np.unique(
             np.r_[0, pointers.searchsorted(np.arange(step, self.n_stored, step)), len(pointers) - 1]
@@ -99,11 +112,18 @@ class SparseGroup:
 
 
 def rows_between(pointers: HostArray, indices: Any, values: Any, width: int) -> Any:
-    """The rows between these pointers, which are taken to be canonical."""
+    """Build a CSR matrix with `width` columns from a run of row `pointers` into flat arrays.
+
+    `indices` and `values` are the arrays of the whole matrix, which is taken to be canonical.
+    """
     entries = slice(int(pointers[0]), int(pointers[-1]))
-    columns, found = indices[entries], values[entries]
-    kind = np.int32 if columns.dtype == np.int32 and len(columns) < 2**31 else np.int64
-    found = found.astype(found.dtype.newbyteorder("="), copy=False)
+    columns = indices[entries]
+    stored = values[entries]
+    index_type = np.int32 if columns.dtype == np.int32 and len(columns) < 2**31 else np.int64
+    stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     return sparse.by_rows(
-        found, columns.astype(kind, copy=False), (pointers - pointers[0]).astype(kind), width
+        stored,
+        columns.astype(index_type, copy=False),
+        (pointers - pointers[0]).astype(index_type),
+        width,
     )

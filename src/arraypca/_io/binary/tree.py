@@ -1,4 +1,4 @@
-"""What HDF5 and zarr share: named arrays in groups, which may be laid out as AnnData's."""
+"""The base class of HDF5 and zarr: named arrays in groups, which may be an AnnData."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Tree(Shard):
 
     @abstractmethod
     def _packing_of(self, array: Any) -> Packing:
-        """Read what the format says of an array's values."""
+        """Read an array's scale, offset and marks for missing values."""
 
     @abstractmethod
     def _cells(self, array: Any) -> HostArray:
@@ -72,10 +72,12 @@ class Tree(Shard):
         self._names = annotated.gene_names(root, self.choice.chosen[0])
 
     def _entries(self, root: Any, names: list[str]) -> list[Entry]:
+        """Describe the arrays with these names, each as an `Entry`."""
         describe = self._anndata_entry if self._is_annotated else self._entry
         return [describe(root, name) for name in names]
 
     def _anndata_entry(self, root: Any, name: str) -> Entry:
+        """Describe one of an AnnData's dense or sparse matrices as an `Entry`."""
         node = annotated.matrix(root, name)
         if isinstance(node, annotated.Field):
             problem = array_problem(node.shape, node.dtype)
@@ -118,9 +120,11 @@ class Tree(Shard):
             yield self._reader(self._node(root))
 
     def _reader(self, node: Any) -> Fetch:
+        """Give the `Fetch` function for the chosen array or sparse group, which is open."""
         return self._sparse.reader(node) if self._sparse else partial(self._fetch, node)
 
     def _fetch(self, array: Any, start: int, stop: int) -> tuple[int, HostArray]:
+        """Read and unpack the whole chunks that hold some rows of an array. This is a `Fetch`."""
         axis = self._row_axis
         start, stop = self._whole_chunks(array.chunks and array.chunks[axis], start, stop)
         stored = array[(slice(None),) * axis + (slice(start, stop),)]

@@ -1,4 +1,4 @@
-"""An array of a zarr store.
+"""Read an array of a zarr store.
 
 A store is a folder with a file for each chunk, and may have too many to check at every read. So a
 read checks the metadata and its own chunks, as a read of other formats checks only its own shard.
@@ -44,7 +44,10 @@ class Zarr(Tree):
         return array_entry(name, array.shape, array.dtype.kind in "iu", problem)
 
     def _packing_of(self, array: Any) -> Packing:
-        """A chunk that is absent holds the fill value. Only for xarray does that mean missing."""
+        """Read an array's packing. Its fill value marks a missing value only if xarray wrote it.
+
+        In any other store, the fill value is the real value of a chunk that is absent.
+        """
         attributes = dict(array.attrs)
         if "_ARRAY_DIMENSIONS" in attributes and array.metadata.fill_value is not None:
             attributes.setdefault("_FillValue", array.metadata.fill_value)
@@ -57,6 +60,7 @@ class Zarr(Tree):
 
     @cached_property
     def _snapshot(self) -> Snapshot:
+        """The sizes and times of the store's files when it was opened."""
         return Snapshot(self.path)
 
     def _current_stamp(self) -> tuple[int, int]:
