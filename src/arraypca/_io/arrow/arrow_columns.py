@@ -1,4 +1,4 @@
-"""Arrow columns: what each may hold, and their values as NumPy arrays."""
+"""Describe Arrow columns, and convert their values to NumPy arrays."""
 
 import math
 import re
@@ -15,12 +15,13 @@ IMPUTING = "fill them in, as PCA(missing='impute') does for a dense table in mem
 """The end of an error about a missing cell."""
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
-_TYPES_OF_BLANKS = ("null", "string", "large_string", "string_view")  # pandas's, and polars's
+# pandas or polars gives one of these types to a column that is all blank.
+_TYPES_OF_BLANKS = ("null", "string", "large_string", "string_view")
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 
 
 def numpy_type(kind: Any) -> np.dtype[Any] | None:
-    """The NumPy type for an Arrow type of real numbers."""
+    """Give the NumPy type for an Arrow type of real numbers, or None for any other type."""
     name = str(kind)
     if re.fullmatch(r"u?int\d+|bool", name):
         return np.dtype(name)
@@ -29,7 +30,10 @@ def numpy_type(kind: Any) -> np.dtype[Any] | None:
 
 
 def element_type(kind: Any) -> np.dtype[Any] | None:
-    """The type of the numbers in a column of vectors: lists, nested or not, or Spark's structs."""
+    """Give the NumPy type of the numbers in an Arrow type of vectors, or None for other types.
+
+    Vectors are lists, nested or not, or Spark's structs.
+    """
     kind = getattr(kind, "storage_type", kind)
     if _is_spark(kind):
         kind = kind.field("values").type
@@ -39,13 +43,17 @@ def element_type(kind: Any) -> np.dtype[Any] | None:
 
 
 def entry(name: str, kind: Any, sample: Any) -> Entry:
-    """Describe a column from its type and its first values, which a plain one may go without."""
+    """Describe a column as an `Entry`, from its Arrow type `kind` and its first values.
+
+    For a column of plain numbers, `sample` may be None.
+    """
     if (dtype := numpy_type(kind)) is not None:
         known = None if sample is None else numbers(sample.drop_null(), name, 0)
         return Entry(name, "column", integers=dtype.kind != "f", sample=known)
     sample = sample.drop_null()
     if (dtype := element_type(kind)) is not None:
-        shape, problem = cell_shape(sample), None
+        shape = cell_shape(sample)
+        problem = None
         if _is_spark(kind) and 0 in sample.field("type").to_pylist():
             problem = "holds Spark's sparse vectors. Save them dense, with vector_to_array"
         elif len(sample) and 0 in shape:
@@ -60,15 +68,20 @@ def entry(name: str, kind: Any, sample: Any) -> Entry:
 
 
 def cell_shape(column: Any) -> tuple[int, ...]:
-    """The shape of the first cell of a column of vectors."""
+    """Give the shape of the first cell of a column of vectors."""
     if hasattr(column.type, "shape"):  # a tensor, which is stored flat
         return tuple(column.type.shape)
     return _nesting(_lists(column[:1], "", 0, strict=False))
 
 
 def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = False) -> HostArray:
-    """A column of vectors as a matrix. An error locates a null, or a row of another length."""
-    values, per_row = _lists(column, name, first_row), 1
+    """Convert an Arrow column of vectors to a NumPy matrix with `width` columns.
+
+    A row of another length is an error, and so is a null, though a null within a vector is NaN if
+    `holes`. `name` and `first_row` serve to locate the error.
+    """
+    values = _lists(column, name, first_row)
+    per_row = 1
     while _is_list(values.type):
         lengths = numbers(values.value_lengths(), name, first_row, per_row)
         usual = width // per_row if numpy_type(values.type.value_type) else int(lengths[0])
@@ -78,14 +91,18 @@ def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = Fa
                 f"row {first_row + place // per_row} has {lengths[place]} values in {name!r}, but "
                 f"the first has {usual}"
             )
-        values, per_row = values.flatten(), per_row * usual
+        values = values.flatten()
+        per_row = per_row * usual
     return numbers(values, name, first_row, width, holes).reshape(len(column), width)
 
 
 def numbers(
     column: Any, name: str, first_row: int, per_row: int = 1, holes: bool = False
 ) -> HostArray:
-    """Plain numbers as a NumPy array. A null is NaN if there may be `holes`, and else an error."""
+    """Convert an Arrow array of plain numbers to NumPy. A null is NaN if `holes`, or an error.
+
+    `name`, `first_row` and the count of numbers `per_row` serve to locate that error.
+    """
     if column.null_count and holes:
         return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
     if column.null_count:
@@ -98,7 +115,11 @@ def numbers(
 
 
 def cells(column: Any) -> HostArray:
-    """A column of any type, with Python's objects for all but whole columns of numbers."""
+    """Convert an Arrow column of any type to a NumPy array, with None for each null.
+
+    The array holds Python objects, unless the column is of integers, floats or booleans and has no
+    null.
+    """
     if hasattr(column, "dictionary_decode"):
         column = column.dictionary_decode()
     if (
@@ -111,7 +132,10 @@ def cells(column: Any) -> HostArray:
 
 
 def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
-    """A column of vectors as plain lists, without Spark's struct or an extension type."""
+    """Unwrap a column of vectors to plain lists, without Spark's struct or an extension type.
+
+    If `strict`, refuse Spark's sparse vectors.
+    """
     column = getattr(column, "storage", column)
     if not _is_spark(column.type):
         return column
@@ -125,6 +149,7 @@ def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
 
 
 def _nesting(lists: Any) -> tuple[int, ...]:
+    """Give the length of the first list at each depth of an Arrow array of nested lists."""
     if not _is_list(lists.type):
         return ()
     inner = lists[:1].flatten()
@@ -136,4 +161,5 @@ def _is_list(kind: Any) -> bool:
 
 
 def _is_spark(kind: Any) -> bool:
+    """Tell whether an Arrow type is the struct in which Spark stores a vector."""
     return str(kind).startswith("struct") and [field.name for field in kind] == _SPARK_FIELDS

@@ -14,19 +14,23 @@ from ..shard import Shard
 from . import arrow_columns
 
 Batches: TypeAlias = Callable[[list[str], int], Iterator[Any]]
-"""Given some columns and a height, their batches from the first row on, of about that height."""
+"""A function that reads the named columns from the first row on, in batches of about a height."""
 
 
 class Columnar(Shard):
-    """A format subclasses this, and calls `_settle` from its `_read_header`."""
+    """A table that Arrow reads. A format's subclass calls `_settle` from its `_read_header`."""
 
     choice: Choice
 
     def _settle(
         self, schema: Any, count: int, batches: Batches, key: Key, precedent: Choice | None
     ) -> None:
-        """Set `shape`, `dtype` and `choice`, for a table of so many rows."""
-        types, entries = dict(zip(schema.names, schema.types, strict=True)), dict[str, Entry]()
+        """Choose the matrix of a table with `count` rows, and set `shape`, `dtype` and `choice`.
+
+        `schema` is the table's Arrow schema, and `batches` reads the first rows of some columns.
+        """
+        types = dict(zip(schema.names, schema.types, strict=True))
+        entries = dict[str, Entry]()
         index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
         unwanted = [*self.exclude, *self.exclude_if_present]
         if len(index) == 1 and index[0] in schema.names and index[0] not in unwanted:
@@ -48,7 +52,9 @@ class Columnar(Shard):
             if count or precedent is None:
                 raise
             # A shard with no rows may have lost its types, and there is nothing to misread.
-            self.choice, self.shape, self.dtype = precedent, (0, 0), np.dtype(np.float32)
+            self.choice = precedent
+            self.shape = (0, 0)
+            self.dtype = np.dtype(np.float32)
             return
         own_ids_are_numbers = "int" in str(types.get(self.own_ids))
         self._find_ids(describe, own_ids_are_numbers)
@@ -67,7 +73,10 @@ class Columnar(Shard):
             )
 
     def _rows(self, batch: Any, first: int) -> HostArray:
-        """Those of a batch of the chosen columns, which starts at row `first`."""
+        """Convert an Arrow batch of the chosen columns to a NumPy matrix.
+
+        `first` is the index of the batch's first row, for errors.
+        """
         key = self.choice.key
         if isinstance(key, str):
             return arrow_columns.vectors(batch[key], key, first, self.shape[1], self.has_holes)
@@ -75,7 +84,7 @@ class Columnar(Shard):
             arrow_columns.numbers(batch[name], name, first, holes=self.has_holes) for name in key
         ]
         for name, column in zip(key, columns, strict=True):
-            if self.dtype == np.float64 and beyond_double(column):  # as its first rows were not
+            if self.dtype == np.float64 and beyond_double(column):  # the first rows had none
                 reason = f"{name!r} has whole numbers above 2**53, which float64 would round"
                 raise unreadable_columns(reason, [name], self.exclude)
         return np.array(columns, self.dtype).T
@@ -104,7 +113,7 @@ def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, 
 
 
 def _may_count(name: str, dtype: np.dtype[Any]) -> bool:
-    """Whether a plain column could be an id, or hold integers too large for a float."""
+    """Tell whether a plain column could be an id, or hold integers too large for a float."""
     if column_names.may_be_id(name):
         return dtype.kind != "b"
     return dtype.kind in "iu" and dtype.itemsize >= 4

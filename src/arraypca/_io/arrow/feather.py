@@ -1,4 +1,4 @@
-"""Arrow's own formats: Feather files, and the streams that Hugging Face's `datasets` saves."""
+"""Read Arrow's own formats: Feather files, and the streams that Hugging Face's `datasets` saves."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,19 +14,20 @@ from .columnar import Columnar
 
 
 class Feather(Columnar):
-    """A batch is read whole, so the memory that it takes is the writer's choice."""
+    """An Arrow file or stream. A batch is read whole, so the writer chose the memory it takes."""
 
     slow_to_seek = True
     _columns: Sequence[str] = ()
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         pyarrow = self._library("pyarrow", "parquet")
-        self._offsets = list[int]()  # of each batch of a stream
-        with pyarrow.memory_map(str(self.path)) as file:  # which spares reading the values to count
+        self._offsets = list[int]()  # the byte at which each batch of a stream starts
+        with pyarrow.memory_map(str(self.path)) as file:  # a map counts rows without reading them
             if (magic := file.read_at(min(6, file.size()), 0)).startswith(b"FEA1"):
                 raise ValueError("it is of Feather's first version. Save it again")
             self._is_stream = magic != b"ARROW1"
-            schema, heights = self._reader(file, None).schema, list[int]()
+            schema = self._reader(file, None).schema
+            heights = list[int]()
             self._columns = schema.names
             file.seek(0)
             reader = self._reader(file, schema.names[:1])
@@ -57,14 +58,16 @@ class Feather(Columnar):
             yield arrow_columns.cells(batch[name])
 
     def _batches(self, names: list[str], height: int) -> Iterator[Any]:
+        """Read the columns `names` in the file's own batches, whatever `height` is asked for."""
         with self._numbered(names) as numbered:
             yield from filter(len, map(numbered, range(len(self._starts) - 1)))
 
     @contextmanager
     def _numbered(self, names: list[str]) -> Iterator[Any]:
-        """A function from a batch's number to these of its columns."""
+        """Open the file, and give a function from a batch's number to its columns `names`."""
         with self._library("pyarrow", "parquet").OSFile(str(self.path)) as file:
-            reader, is_new = self._reader(file, names), True
+            reader = self._reader(file, names)
+            is_new = True
 
             def from_stream(index: int) -> Any:
                 nonlocal reader, is_new
@@ -80,7 +83,9 @@ class Feather(Columnar):
             yield from_stream if self._is_stream else reader.get_batch
 
     def _reader(self, file: Any, names: list[str] | None) -> Any:
-        ipc, wanted = self._library("pyarrow.ipc", "parquet"), set(names or ())
+        """Make Arrow's reader of the columns `names` of an open file, or of all if that is None."""
+        ipc = self._library("pyarrow.ipc", "parquet")
+        wanted = set(names or ())
         fields = [index for index, name in enumerate(self._columns) if name in wanted]
         options = ipc.IpcReadOptions(included_fields=fields or None, use_threads=False)
         return (ipc.open_stream if self._is_stream else ipc.open_file)(file, options=options)

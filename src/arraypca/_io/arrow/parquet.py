@@ -21,6 +21,8 @@ PACKED_CODES = "code"
 
 
 class Parquet(Columnar):
+    """A Parquet file, which is decoded in batches, with its pages' checksums verified."""
+
     slow_to_seek = True  # a row group is decoded from its start
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
@@ -55,24 +57,34 @@ class Parquet(Columnar):
         return first, self._rows(batch, first)
 
     def _file(self) -> Any:
+        """Open the file as pyarrow's `ParquetFile`."""
         return self._library("pyarrow.parquet", "parquet").ParquetFile(
             self.path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
         )
 
 
 class _Batches:
-    """Decodes a file's rows. Going forward in a row group carries on. Going back restarts it."""
+    """A decoder of a Parquet file's rows.
+
+    Going forward in a row group carries on, and going back decodes the group from its start.
+    """
 
     def __init__(self, file: Any, starts: list[int], columns: list[str], height: int) -> None:
-        self._file, self._starts, self._columns, self._height = file, starts, columns, height
-        self._group, self._next_row = -1, 0
+        """Decode `columns`, `height` rows at a time. `starts` has each row group's first row."""
+        self._file = file
+        self._starts = starts
+        self._columns = columns
+        self._height = height
+        self._group = -1
+        self._next_row = 0
         self._batches: Iterator[Any] = iter(())
 
     def holding(self, row: int) -> tuple[int, Any]:
-        """The batch that holds this row, after the index of its first."""
+        """Decode the batch that holds `row`. Return the index of its first row, and the batch."""
         group = int(np.searchsorted(self._starts, row, side="right")) - 1
         if group != self._group or row < self._next_row:
-            self._group, self._next_row = group, self._starts[group]
+            self._group = group
+            self._next_row = self._starts[group]
             # One group at a time, or pyarrow holds on to what it has read.
             self._batches = self._file.iter_batches(
                 self._height, [group], self._columns, use_threads=False
