@@ -1,4 +1,4 @@
-"""Arrays and a JSON document in one safetensors file, with a format version and a checksum."""
+"""Store arrays and a JSON document in one safetensors file, with a version and a checksum."""
 
 import hashlib
 import json
@@ -29,16 +29,19 @@ MAPPED = "index.codes"
 
 
 class Contents(NamedTuple):
+    """The format version, the JSON document and the named arrays that a saved file holds."""
+
     version: int
     document: dict[str, Any]
     arrays: dict[str, HostArray]
     check_unchanged: Any
-    """Call it before each use of the mapped tensor."""
+    """A function that refuses a changed file. Call it before each use of the mapped tensor."""
 
 
 def write(
     path: PathLike, version: int, document: dict[str, Any], arrays: dict[str, HostArray]
 ) -> None:
+    """Save a document and named arrays with their checksum, so that the file appears whole."""
     # safetensors scrambles an array of any other layout.
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     text = json.dumps(document)
@@ -52,22 +55,27 @@ def write(
 
 
 def read(path: PathLike) -> Contents:
-    name, path = repr(os.fspath(path)), Path(path).expanduser()
+    """Load a file that `write` made, and check its version and its checksum.
+
+    The tensor `MAPPED` is mapped from the file, and the other arrays are read into memory.
+    """
+    name = repr(os.fspath(path))
+    path = Path(path).expanduser()
     try:
-        refuse_lfs_pointer(path)  # which also gives the usual error if the file cannot be read
+        refuse_lfs_pointer(path)  # this also gives the usual error if the file cannot be read
     except ValueError as error:
         raise ValueError(f"Cannot read {name}: {error}.") from None
     while True:
         with open_replaceable(path) as file:
             try:
                 return _read(path, file, name)
-            except ValueError:  # unless `save` replaced it between two of the reads
+            except ValueError:  # try again if `save` replaced the file between two of the reads
                 if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     raise
 
 
 def may_be_model(path: Path) -> bool:
-    """Whether `write` made this file, or it is damaged and named as if it had."""
+    """Tell whether `write` made this file, or it is damaged and has the suffix .safetensors."""
     try:
         with safe_open(path, "np") as tensors:
             return "arraypca" in (tensors.metadata() or {})
@@ -76,9 +84,11 @@ def may_be_model(path: Path) -> bool:
 
 
 def _read(path: Path, file: BinaryIO, name: str) -> Contents:
+    """Read and check the contents of the open `file`. `name` is its quoted path, for errors."""
     try:
         with safe_open(path, "np") as tensors:
-            metadata, keys = tensors.metadata() or {}, tensors.offset_keys()
+            metadata = tensors.metadata() or {}
+            keys = tensors.offset_keys()
             version = _version(metadata.get("arraypca"), name)
             arrays = {key: tensors.get_tensor(key) for key in keys if key != MAPPED}
             shape = tensors.get_slice(MAPPED).get_shape() if MAPPED in keys else None
@@ -87,7 +97,8 @@ def _read(path: Path, file: BinaryIO, name: str) -> Contents:
         raise ValueError(
             f"{name} is damaged, or is not a model saved by arraypca: {error}"
         ) from None
-    text, arrays = metadata.get("document", ""), arrays | ({MAPPED: mapped.array} if mapped else {})
+    text = metadata.get("document", "")
+    arrays = arrays | ({MAPPED: mapped.array} if mapped else {})
     if metadata.get("sha256") != checksum(text, arrays, mapped.pieces(file) if mapped else None):
         raise ValueError(f"{name} is damaged: its checksum does not match. Restore it from a copy.")
     return Contents(version, json.loads(text), arrays, mapped.check_unchanged if mapped else tuple)
@@ -97,7 +108,7 @@ class _Mapped:
     """The first tensor of a file, as a memory map."""
 
     def __init__(self, file: BinaryIO, shape: list[int], name: str) -> None:
-        """`file` must not have been read from yet."""
+        """Map a uint64 tensor of this shape from `file`, which must not have been read from yet."""
         self._name = name
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
@@ -109,7 +120,11 @@ class _Mapped:
         self.array = np.ndarray(shape, np.uint64, whole, self._start)
 
     def pieces(self, file: BinaryIO) -> Iterator[bytes]:
-        """Its bytes, which would stay in this process's memory if they came through the map."""
+        """Read the tensor's bytes in pieces, and keep their CRC for `check_unchanged`.
+
+        They are read from the file, as they would stay in this process's memory if they came
+        through the map.
+        """
         file.seek(self._start)
         self._crc = 0
         for done in range(0, self.array.nbytes, PIECE_BYTES):
@@ -117,6 +132,7 @@ class _Mapped:
             self._crc = zlib.crc32(piece, self._crc)
 
     def check_unchanged(self) -> None:
+        """Refuse the file if its size or the tensor's bytes have changed since it was loaded."""
         if (stamp := self._current_stamp()) == self._stamp:
             return
         if stamp[0] != self._stamp[0] or zlib.crc32(self.array.data) != self._crc:
@@ -132,6 +148,7 @@ class _Mapped:
 
 
 def _version(version: str | None, name: str) -> int:
+    """Parse a file's format version, and refuse one that is absent or unknown."""
     if version is None:
         raise ValueError(f"{name} is a safetensors file, but not a model saved by arraypca.")
     if version not in map(str, range(1, VERSION + 1)):
@@ -143,7 +160,10 @@ def _version(version: str | None, name: str) -> int:
 
 
 def checksum(text: str, arrays: dict[str, HostArray], mapped: Iterable[bytes] | None = None) -> str:
-    """The SHA-256 of a document and its arrays, given the bytes of the one that is `mapped`."""
+    """Compute the SHA-256 of a document's text and its arrays, in hexadecimal.
+
+    If `mapped` is given, it supplies the bytes of the array `MAPPED` in pieces.
+    """
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())

@@ -17,7 +17,8 @@ from ..._signals import instead_of_dying
 from ..matrix import PathLike
 from . import in_use, privacy
 
-_drafts = set[Path]()  # of every thread, since only the main one hears a signal
+# This holds the drafts of every thread, since only the main thread hears a signal.
+_drafts = set[Path]()
 forks.call_in_child(_drafts.clear)  # or a child that is killed would remove those of its parent
 
 
@@ -30,8 +31,9 @@ def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def refuse_other_formats(path: PathLike) -> None:
-    """Refuse to put an array in the place of a file that holds something else."""
-    target, magic = Path(path).expanduser(), np.lib.format.MAGIC_PREFIX
+    """Refuse to put an array in the place of a file that is neither .npy nor empty."""
+    target = Path(path).expanduser()
+    magic = np.lib.format.MAGIC_PREFIX
     if target.is_file():
         with target.open("rb") as file:
             if file.read(len(magic)) not in (magic, b""):
@@ -42,7 +44,10 @@ def refuse_other_formats(path: PathLike) -> None:
 
 
 def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, int]) -> None:
-    """For rows whose files cannot be seen: refuse to replace what looks like some of them."""
+    """Refuse to replace a .npy file that may be an input, when X's files cannot be seen.
+
+    A file may be an input if it has X's `width` columns, and its shape is not `result_shape`.
+    """
     target = Path(path).expanduser()
     if target.is_file() and target.stat().st_size:
         shape = np.load(target, mmap_mode="r").shape
@@ -54,7 +59,7 @@ def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, i
 
 
 def refuse_protected(target: Path) -> None:
-    """A rename would replace these, though nothing could write to them."""
+    """Refuse an output that is read-only or no regular file, as a rename would still replace it."""
     if target.exists() and not target.is_file():
         raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
     if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
@@ -65,7 +70,10 @@ def refuse_protected(target: Path) -> None:
 
 @contextmanager
 def atomically(*paths: PathLike) -> Iterator[list[Path]]:
-    """A new file beside each path. They take their places together, unless an error is raised."""
+    """Give an empty draft file beside each path, and rename all into place when the block ends.
+
+    If the block raises an error, the drafts are removed and the old files are kept.
+    """
     targets = [Path(path).expanduser().resolve() for path in paths]
     drafts = [_new_name_beside(target) for target in targets]
     pairs = list(zip(drafts, targets, strict=True))
@@ -99,7 +107,7 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """An empty file that is removed afterwards. It is on the disk of `path`, and as private."""
+    """Give an empty file that is removed afterwards, on the disk of `path` and as private."""
     scratch = _new_name_beside(path)
     try:
         with _removed_if_killed([scratch]):
@@ -115,7 +123,10 @@ def _new_name_beside(path: Path) -> Path:
 
 @contextmanager
 def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
-    """A closed terminal ends Python without running `finally`, so tidy up in a handler first."""
+    """Remove these drafts if a signal ends the process during the `with` block.
+
+    A closed terminal ends Python without running `finally`, so a handler tidies up first.
+    """
 
     def tidy_and_die(number: int, frame: Any) -> None:
         for draft in list(_drafts):
@@ -132,6 +143,7 @@ def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
 
 
 def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
+    """Rename each draft that still exists to its target."""
     for draft, target in pairs:
         if draft.exists():
             in_use.replace(draft, target)
@@ -150,6 +162,7 @@ class NpyRows:
         self._start = file.tell()
 
     def __setitem__(self, window: tuple[slice, slice], values: HostArray) -> None:
+        """Write whole rows, from the first row of `window` on. Its slice of columns is ignored."""
         rows = np.ascontiguousarray(values, self.dtype)
         with self._lock:
             self._file.seek(self._start + window[0].start * self.shape[1] * self.dtype.itemsize)

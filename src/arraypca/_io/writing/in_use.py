@@ -24,6 +24,7 @@ def refuse_held(target: Path) -> None:
 
 
 def replace(draft: Path, target: Path) -> None:
+    """Rename `draft` to `target`, even if the old target is open or mapped."""
     if sys.platform == "win32":
         windows.replace(draft, target)
     else:

@@ -26,7 +26,7 @@ def create(draft: Path, target: Path) -> None:
 
 
 def share_like(draft: Path, target: Path) -> None:
-    """Open a finished draft to those who may use its target, as far as this user can."""
+    """Give a finished draft the group and permissions of its target, as far as this user can."""
     if sys.platform == "win32" or not target.exists():
         return
     status = target.stat()
@@ -48,6 +48,7 @@ def _for_any_group(mode: int) -> int:
 
 
 def _acl_of(path: Path) -> bytes | None:
+    """Read a file's access control list on Linux, or return None if it has none."""
     if sys.platform == "linux":
         with suppress(OSError):  # it has none
             return os.getxattr(path, _ACL)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._extras import extra
 
-_MOST_ROWS = 2**20 - 1  # of a sheet, below its header
+_MOST_ROWS = 2**20 - 1  # Excel's limit for a sheet, less the header
 _MOST_COLUMNS = 2**14
 _LONGEST_TEXT = 2**15 - 1
 _EXACT_INTEGERS = 10**15  # Excel keeps 15 digits
@@ -54,12 +54,14 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any, as_text: Any) -> N
 
 
 def _is_exact_in_excel(cell: Any) -> bool:
+    """Tell whether a cell is a number that Excel stores without changing it."""
     if isinstance(cell, float):
         return math.isfinite(cell)
     return isinstance(cell, int) and abs(cell) < _EXACT_INTEGERS
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, as_text: Any) -> None:
+    """Write a string as a text cell, in the format `as_text`. Refuse one that is too long."""
     if len(text) > _LONGEST_TEXT:
         raise ValueError(
             f"An Excel cell holds {_LONGEST_TEXT:,} characters, but {text[:20]!r}... has "

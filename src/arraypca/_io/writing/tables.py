@@ -20,15 +20,17 @@ from . import spreadsheet
 FORMATS = {".parquet": "Parquet", ".pq": "Parquet", ".csv": "CSV", ".xlsx": "Excel"}
 """The format that each suffix of a table stands for."""
 
+# About this many values are written at once.
 _CELLS_IN_A_GROUP = 2**22
-_ROWS_OF_OBJECTS = 1024  # that are turned into Python's objects at once
+# This many rows are turned into Python's objects at once.
+_ROWS_OF_OBJECTS = 1024
 _FORMULA = r"^\s*[=+@-]|^[\t\r]"  # what a spreadsheet would run, unless it is a plain number
 _SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
 class Table:
-    """What is to be written. Its columns are the ids, the labels, the values and the measures."""
+    """A table to be written. Its columns are the ids, the labels, the values and the measures."""
 
     values: FileMatrix | HostArray
     names: str | list[str]
@@ -52,23 +54,23 @@ class Table:
         ]
 
     def in_arrow(self) -> Iterator[Any]:
-        """Give Arrow tables of some rows each. There is at least one."""
+        """Yield the rows as Arrow tables of some rows each. There is always at least one table."""
         arrow = _arrow()
-        if twice := [name for name, count in Counter(self.column_names).items() if count > 1]:
-            raise ValueError(f"The output has a column {twice[0]!r} too. Rename the input's.")
-        for some, ids in self._pieces():
+        if repeated := [name for name, count in Counter(self.column_names).items() if count > 1]:
+            raise ValueError(f"The output has a column {repeated[0]!r} too. Rename the input's.")
+        for span, ids in self._pieces():
             columns = [] if ids is None else [_arrow_column(ids)]
-            columns += [_arrow_column(one.values[some], one.is_blank[some]) for one in self.labels]
-            rows = self.values[some]
+            columns += [_arrow_column(one.values[span], one.is_blank[span]) for one in self.labels]
+            rows = self.values[span]
             if isinstance(self.names, str):
                 columns.append(arrow.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]))
             else:
                 columns.extend(np.ascontiguousarray(rows.T))
-            columns += [measure[some] for measure in self.measures.values()]
+            columns += [measure[span] for measure in self.measures.values()]
             yield arrow.table(columns, self.column_names)
 
     def is_ascii(self) -> bool:
-        """Whether all of its names, ids and labels are ASCII."""
+        """Tell whether all of the table's names, ids and labels are ASCII."""
         id_pieces = () if self.source is None else self.source.id_pieces()
         texts = chain(id_pieces, (label.values for label in self.labels))
         return "".join(self.column_names).isascii() and all(
@@ -76,25 +78,25 @@ class Table:
         )
 
     def _pieces(self) -> Iterator[tuple[slice, HostArray | None]]:
-        """Give some rows at a time, with their ids. There is at least one piece."""
+        """Yield slices of the rows, each with its ids or None. There is always at least one."""
         n_rows, width = self.values.shape
         height = max(_CELLS_IN_A_GROUP // max(width, 32), 1)
         pieces = [slice(at, min(at + height, n_rows)) for at in range(0, max(n_rows, 1), height)]
         if self.source is None or self.id_column is None:
-            yield from ((some, None) for some in pieces)
+            yield from ((span, None) for span in pieces)
             return
         pending = self.source.id_pieces()
         ids = next(pending)
-        for some in pieces:
-            count = some.stop - some.start
+        for span in pieces:
+            count = span.stop - span.start
             while len(ids) < count:
                 ids = np.concatenate([ids, next(pending)])
-            yield some, ids[:count]
+            yield span, ids[:count]
             ids = ids[count:]
 
 
 def write_parquet(path: Path, table: Table, model_hash: str | None = None) -> None:
-    """Write Parquet, with the hash of the model if the values are its codes."""
+    """Write a table as Parquet, with the hash of the model if the values are its codes."""
     pieces = table.in_arrow()
     first = next(pieces).replace_schema_metadata(model_hash and {MODEL_HASH: model_hash})
     with _arrow("parquet").ParquetWriter(
@@ -106,7 +108,7 @@ def write_parquet(path: Path, table: Table, model_hash: str | None = None) -> No
 
 
 def write_csv(path: Path, table: Table) -> int:
-    """Write UTF-8, with the byte-order mark that Excel needs if any text goes beyond ASCII.
+    """Write a table as CSV in UTF-8, with the byte-order mark that Excel needs beyond ASCII.
 
     Returns how many cells were escaped, since a spreadsheet would have run them as formulas.
     """
@@ -138,6 +140,7 @@ def _rows_of(pieces: Iterator[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _with_ids_as_text(table: Table) -> Iterator[Any]:
+    """Yield a table's rows as Arrow tables, with any ids converted to strings."""
     for piece in table.in_arrow():
         if table.id_column is None:
             yield piece
@@ -157,10 +160,11 @@ def _without_formulas(cells: Any) -> tuple[Any, int]:
 
 
 def _arrow_column(cells: HostArray, is_blank: HostArray | None = None) -> Any:
-    """Convert numbers, or Python's strings."""
+    """Convert numbers or Python's strings to an Arrow array, with a null where `is_blank`."""
     kind = _arrow().string() if cells.dtype == object else None
     return _arrow().array(cells, kind, mask=is_blank)
 
 
 def _arrow(part: str = "") -> Any:
+    """Import pyarrow, or its submodule `part`."""
     return extra(f"pyarrow.{part}".rstrip("."), "parquet", "Writing a table")

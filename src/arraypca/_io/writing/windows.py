@@ -1,4 +1,4 @@
-"""Windows' own calls, for what Python's cannot ask of it.
+"""Call Windows directly, to replace or delete files in ways that Python does not offer.
 
 Windows deletes or renames an open file only if each of its users has allowed that, and Python's
 `open` never does. Even then, nothing can be renamed over the file. It must be moved aside first.
@@ -26,7 +26,8 @@ if sys.platform == "win32":
     _LARGEST_DESCRIPTOR = 2**17  # in bytes
     _INVALID_HANDLE = HANDLE(-1).value
     _SHARING_VIOLATION = 32
-    _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # in seconds. A virus scanner holds a file for a moment
+    # These are the waits between tries, in seconds. A virus scanner holds a file for a moment.
+    _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)
 
     class _SecurityAttributes(ctypes.Structure):
         _fields_ = (("length", DWORD), ("descriptor", LPVOID), ("inherit_handle", BOOL))
@@ -38,7 +39,7 @@ if sys.platform == "win32":
     _get_file_security.argtypes = LPCWSTR, DWORD, LPVOID, DWORD, LPDWORD
 
     def open_to_read(path: str, flags: int) -> int:
-        """An `opener` for `open`, which lets the file be moved or deleted while it is open."""
+        """Open a file so that it can still be moved or deleted. This is an `opener` for `open`."""
         return _open(path, _GENERIC_READ)
 
     def create_like(draft: Path, target: Path) -> None:
@@ -52,7 +53,7 @@ if sys.platform == "win32":
         os.close(_open(draft, _GENERIC_READ, _CREATE_NEW, security=ctypes.byref(security)))
 
     def is_held(path: Path) -> bool:
-        """Whether a program has the file open and forbids moving it, even after a short wait."""
+        """Tell whether a program has the file open and forbids moving it, even after a wait."""
         for pause in _PAUSES:
             try:
                 os.close(_open(path, _DELETE))
