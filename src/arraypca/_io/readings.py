@@ -252,4 +252,5 @@ def _described(entry: Entry) -> str:
 def _described_table(columns: list[Entry]) -> str:
     """Describe a reading of plain columns for an error, as in "3 columns of floats"."""
     kind = "numbers" if any(column.integers for column in columns) else "floats"
-    return f"{len(columns):,} column{'s' * (len(columns) > 1)} of {kind}"
+    noun = "columns" if len(columns) > 1 else "column"
+    return f"{len(columns):,} {noun} of {kind}"

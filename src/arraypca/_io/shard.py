@@ -293,13 +293,12 @@ class Shard(ABC):
         """Refuse a file that was written to since its header was read."""
         if (stamp := self._current_stamp()) != self._stamp:
             old_size, new_size = self._stamp[0], stamp[0]
-            how = (
-                "was rewritten"
-                if new_size == old_size
-                else "grew"
-                if new_size > old_size
-                else "shrank"
-            )
+            if new_size == old_size:
+                how = "was rewritten"
+            elif new_size > old_size:
+                how = "grew"
+            else:
+                how = "shrank"
             raise ValueError(
                 f"{str(self.path)!r} has changed since it was opened: it {how}. Call open_matrix "
                 "again once nothing is writing to it."
@@ -370,10 +369,12 @@ class Cursor:
                     start = int(rows[done])
                     piece = as_dense(self._read(start, int(rows[end - 1]) + 1))
                     if end - done == 1:
-                        out[done], done = piece[0], end
+                        out[done] = piece[0]
+                        done = end
                         continue
                     wanted = rows[done : rows.searchsorted(start + len(piece))] - start
-                    out[done : (done := done + len(wanted))] = piece[wanted]
+                    out[done : done + len(wanted)] = piece[wanted]
+                    done += len(wanted)
 
     def _read(self, start: int, stop: int) -> HostArray:
         """Read as `read` does, from the last piece if that holds row `start`."""

@@ -60,7 +60,7 @@ class Columnar(Shard):
         self._find_ids(describe, own_ids_are_numbers)
         key = self.choice.key
         if isinstance(key, str):
-            self.shape = count, entries[key].size * bool(count)
+            self.shape = count, (entries[key].size if count else 0)
             self.dtype = np.dtype(arrow_columns.element_type(types[key]))
         else:
             samples = (entries[name].sample for name in key)
@@ -94,7 +94,8 @@ def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, 
     """Describe these columns, reading the first rows of those whose type does not say enough."""
 
     def first_rows(names: list[str], count: int) -> dict[str, Any]:
-        if (batch := next(batches(names, count), None) if names else None) is None:
+        batch = next(batches(names, count), None) if names else None
+        if batch is None:
             return {name: schema.empty_table()[name].combine_chunks() for name in names}
         return {name: batch[name][:count] for name in names}
 

@@ -33,11 +33,8 @@ class Feather(Columnar):
             reader = self._reader(file, schema.names[:1])
             while self._is_stream or len(heights) < reader.num_record_batches:
                 self._offsets.append(file.tell())
-                if (
-                    batch := next(reader, None)
-                    if self._is_stream
-                    else reader.get_batch(len(heights))
-                ) is None:
+                batch = next(reader, None) if self._is_stream else reader.get_batch(len(heights))
+                if batch is None:
                     break
                 heights.append(len(batch))
         self._starts = np.cumsum([0, *heights])
@@ -49,7 +46,8 @@ class Feather(Columnar):
 
             def fetch(start: int, stop: int) -> tuple[int, HostArray]:
                 index = int(self._starts.searchsorted(start, side="right")) - 1
-                return (first := int(self._starts[index])), self._rows(numbered(index), first)
+                first = int(self._starts[index])
+                return first, self._rows(numbered(index), first)
 
             yield fetch
 

@@ -29,7 +29,7 @@ class Hdf5(Tree):
         is_other = (
             isinstance(key, str) and key not in names and root.get(key, getlink=True) is not None
         )
-        return names + [str(key)] * is_other
+        return [*names, str(key)] if is_other else names
 
     def _entry(self, root: Any, name: str) -> Entry:
         return _entry(root, name, self._h5py)

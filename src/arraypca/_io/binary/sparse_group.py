@@ -41,9 +41,8 @@ class SparseGroup:
         self._pointers = np.asarray(group["indptr"][:], np.int64)
         pointers = self._pointers
         lengths = {group[name].shape[0] for name in ("indices", "data")}
-        rising = (
-            len(pointers) == self.shape[not self._by_rows] + 1 and (np.diff(pointers) >= 0).all()
-        )
+        n_lines = rows if self._by_rows else columns
+        rising = len(pointers) == n_lines + 1 and (np.diff(pointers) >= 0).all()
         if not (rising and pointers[0] == 0 and lengths == {pointers[-1]}):
             raise ValueError("its sparse matrix is damaged: indptr does not match the entries")
         self.n_stored = int(pointers[-1])
@@ -74,7 +73,7 @@ class SparseGroup:
 
         If the matrix is stored by columns, read those columns as the rows.
         """
-        width = self.shape[self._by_rows]
+        width = self.shape[1] if self._by_rows else self.shape[0]
         lines = rows_between(self._pointers[start : stop + 1], indices, values, width)
         if not self._is_clean[start:stop].all():
             if lines.nnz and not 0 <= lines.indices.min() <= lines.indices.max() < width:

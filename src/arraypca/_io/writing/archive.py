@@ -128,7 +128,8 @@ class _Mapped:
         file.seek(self._start)
         self._crc = 0
         for done in range(0, self.array.nbytes, PIECE_BYTES):
-            yield (piece := file.read(min(PIECE_BYTES, self.array.nbytes - done)))
+            piece = file.read(min(PIECE_BYTES, self.array.nbytes - done))
+            yield piece
             self._crc = zlib.crc32(piece, self._crc)
 
     def check_unchanged(self) -> None:
