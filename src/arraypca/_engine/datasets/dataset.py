@@ -12,7 +12,7 @@ from ..._backend.cuda.gpus import Window
 from ..._backend.devices import as_view
 from ..._backend.precision import stored_eps, type_name
 from ..._backend.space import Array, HostArray, Space, space_on, to_numpy
-from ..kernels.kernel import Block
+from ..kernels.kernel import Block, Scratch
 from .weights import Weights
 
 SAMPLED_ROWS = 256  # about how many rows are sampled, to estimate the mean before a pass
@@ -167,7 +167,7 @@ class Dataset:
         values may be overwritten once the next block is asked for.
         """
         across = slice(0, self.shape[not transposed])
-        scratch = dict[str, Any]()
+        scratch = Scratch()
         alone = stop - start == self.shape[transposed]
         order = -1 if transposed else 1
         windows: Any = (

@@ -167,7 +167,7 @@ class Executor:
                         values[:, kernel.checked] if kernel.checked else values, space
                     )
                 else:
-                    total += block.scratch.pop("check")
+                    total += block.scratch.checksum
                 if values is not room:
                     output.write(rows, values)
             return total

@@ -1,13 +1,34 @@
 """The types by which kernels and executors meet: a block, and the two kinds of kernel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..._backend.space import Array, HostArray, Space
+from ..statistics.standardizer import Step
 
 Totals: TypeAlias = tuple[Any, ...]
 """The arrays to which a `Reduction` reduces a run of blocks."""
+
+
+@dataclass(slots=True)
+class Scratch:
+    """What the kernels keep from one block of a worker's run to the next. None is "not yet"."""
+
+    dense: HostArray | None = None
+    """The buffer in which a sparse block is made dense."""
+    standardized: HostArray | None = None
+    """The buffer in which a NumPy block is standardized."""
+    steps: Sequence[Step] | None = None
+    """The standardizer's steps from which `tiled_steps` were made."""
+    tiled_steps: Sequence[Step] = ()
+    """Those steps, with each vector repeated for a tile of narrow rows."""
+    transposed_basis: Array | None = None
+    """A contiguous copy of the basis's transpose, for sparse blocks."""
+    bias: Array | None = None
+    """The scores of the shift, which `rows.project` may subtract after its product."""
+    checksum: Array | None = None
+    """A scalar that is not finite if some value of the last block was not. See `RowMap.dtype`."""
 
 
 class Block(NamedTuple):
@@ -22,8 +43,7 @@ class Block(NamedTuple):
     """Whether the pass goes along the columns. A kernel then works on the transpose."""
     alone: bool
     """Whether its pass has only this worker, whose products may then use the BLAS's threads."""
-    scratch: dict[str, Any]
-    """Buffers that a kernel may keep from one block of a worker's run to the next."""
+    scratch: Scratch
     compiled: bool = False
     """Whether the block is sparse, and its work is long enough to repay loading numba's loops."""
 
@@ -115,7 +135,7 @@ class RowMap:
     """The error to raise if finite rows overflow even in float64. None accepts such results."""
     dtype: str | None = None
     """The type of the results, if they are codes. Such a kernel leaves a checksum of what it
-    read in `scratch["check"]`, as codes cannot show a NaN."""
+    read in `scratch.checksum`, as codes cannot show a NaN."""
     at_once: Callable[[Space, Block, Array], bool] | None = None
     """A shortcut for CuPy, which is given one block of all the rows, and a C-ordered matrix for
     the results. It returns whether it wrote them. If not, `bind`'s function does the work."""

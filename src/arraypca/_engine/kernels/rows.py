@@ -51,6 +51,7 @@ def project(
     subtracted after the product. The result may be written to `out`. Without the `transpose` of a
     whole pass, each worker makes its own for sparse blocks.
     """
+    scratch = block.scratch
     is_worth_a_bias = block.values.shape[0] > FEWEST_WORTH_A_BIAS or sparse.is_sparse(block.values)
     afterwards = shift_afterwards and is_worth_a_bias
     Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
@@ -58,14 +59,17 @@ def project(
         scores = linalg.matmul(Z, basis.T, out, block.alone)
     elif Z.is_as_stored and sparse.has_few_entries(Z.stored):
         scores = sparse.product_with_used_rows(Z.stored, basis.T)
-    else:
-        transpose = transpose or block.scratch.setdefault("transpose", SharedTranspose())
+    elif transpose is not None:
         scores = Z.times(transpose.of(basis))
+    else:
+        if scratch.transposed_basis is None:
+            scratch.transposed_basis = linalg.contiguous(basis.T)
+        scores = Z.times(scratch.transposed_basis)
     if afterwards:
-        if "bias" not in block.scratch:
+        if scratch.bias is None:
             shift = standardizer.operands(space)[0][1]
-            block.scratch["bias"] = linalg.matmul(shift[None, :], basis.T, None, block.alone)
-        scores -= block.scratch["bias"]
+            scratch.bias = linalg.matmul(shift[None, :], basis.T, None, block.alone)
+        scores -= scratch.bias
     if gain is not None:
         scores *= gain
     return scores

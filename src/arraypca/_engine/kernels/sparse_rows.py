@@ -10,7 +10,7 @@ from ..._backend import forks, linalg
 from ..._backend.space import HOST, Array, Space
 from ..._backend.sparse import is_sparse, product_in_runs, with_values
 from ..statistics.standardizer import Standardizer, or_zero, unless_all
-from .kernel import Block
+from .kernel import Block, Scratch
 from .standardize import roots, standardize
 
 
@@ -59,7 +59,7 @@ class SparseRows:
             return rows
         columns = np.flatnonzero(is_filled)
         filled = space.device.from_numpy(columns)
-        part = block._replace(values=block.values[:, filled], scratch={})
+        part = block._replace(values=block.values[:, filled], scratch=Scratch())
         return replace(
             rows,
             shift=_put(unless_all(0, shift * ~is_filled), space),

@@ -1,7 +1,6 @@
 """Cast, shift, scale and weigh a raw block, without touching the matrix that it comes from."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ..._backend.space import Array, HostArray, Space, to_numpy
 from ..._backend.sparse import as_dense, is_sparse
 from ..statistics.standardizer import Standardizer, Step
 from . import fused
-from .kernel import Block
+from .kernel import Block, Scratch
 
 TILE = 64
 """NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
@@ -76,9 +75,9 @@ def densified(block: Block) -> Block:
         return block
     if not isinstance(values.data, np.ndarray):
         return block._replace(values=as_dense(values))
-    if "dense" not in scratch or scratch["dense"].shape != values.shape:
-        scratch["dense"] = np.empty(values.shape, values.dtype)
-    return block._replace(values=values.toarray(out=scratch["dense"]))
+    if scratch.dense is None or scratch.dense.shape != values.shape:
+        scratch.dense = np.empty(values.shape, values.dtype)
+    return block._replace(values=values.toarray(out=scratch.dense))
 
 
 def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
@@ -107,7 +106,7 @@ def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
 
 
 def _in_place(
-    values: HostArray, steps: Sequence[Step], space: Space, scratch: dict[str, Any]
+    values: HostArray, steps: Sequence[Step], space: Space, scratch: Scratch
 ) -> HostArray:
     """Apply a standardizer's `steps` to NumPy values, into a buffer that is kept in `scratch`.
 
@@ -118,19 +117,19 @@ def _in_place(
     same_type = values.dtype == space.host_dtype
     if not steps and same_type and values.flags.forc and values.flags.aligned:
         return values
-    rows = scratch.get("rows")
+    rows = scratch.standardized
     if rows is None or rows.shape != values.shape:
-        rows = scratch["rows"] = np.empty_like(values, space.host_dtype, subok=False)
+        rows = scratch.standardized = np.empty_like(values, space.host_dtype, subok=False)
     target = rows
     if not (steps and same_type):
         rows[...] = values
         values = rows
     narrow = width <= _WIDEST_WORTH_TILING and height >= _FEWEST_WORTH_TILING
     if narrow and height % TILE == 0 and values.flags.c_contiguous and rows.flags.c_contiguous:
-        if scratch.get("tiled from") is not steps:
-            scratch["tiled"] = [(name, np.tile(vector, TILE)) for name, vector in steps]
-            scratch["tiled from"] = steps
-        steps = scratch["tiled"]
+        if scratch.steps is not steps:
+            scratch.tiled_steps = [(name, np.tile(vector, TILE)) for name, vector in steps]
+            scratch.steps = steps
+        steps = scratch.tiled_steps
         values, target = values.reshape(-1, TILE * width), rows.reshape(-1, TILE * width)
     for name, vector in steps:
         values = getattr(np, name)(values, vector, target)

@@ -211,7 +211,7 @@ class Codec:
 
             def decode(block: Block, out: Array | None) -> Array:
                 codes = standardize(block, AS_STORED, single)
-                block.scratch["check"] = checksum(codes, single)
+                block.scratch.checksum = checksum(codes, single)
                 return restore(self.code.decode(codes))
 
             return decode
@@ -275,7 +275,7 @@ class Codec:
 
             def encode(block: Block, out: Array | None) -> Array:
                 block = densified(block)
-                coordinates, lengths, block.scratch["check"] = locate(
+                coordinates, lengths, block.scratch.checksum = locate(
                     standardize(block, standardizer, space), block.values
                 )
                 return finish(coordinates, lengths)

@@ -58,7 +58,7 @@ class CudaEncoder:
         def encode(block: Block, out: Array | None) -> Array:
             codes = xp.empty((block.values.shape[0], self._width), dtype=xp.uint8)
             self._fill(scaler, block, codes)
-            block.scratch["check"] = scaler.check
+            block.scratch.checksum = scaler.check
             return codes
 
         return encode
