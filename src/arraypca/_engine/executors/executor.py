@@ -6,6 +6,7 @@ Small data takes the same code as large: it is one block, on one worker, in the 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
@@ -17,7 +18,7 @@ from ..._backend.output import Output
 from ..._backend.rates import Rates
 from ..._backend.space import Space
 from ..datasets import Dataset
-from ..kernels.kernel import Block, BlockShape, Reduction, RowMap, Totals
+from ..kernels.kernel import Block, BlockFunction, BlockShape, Reduction, RowMap, Totals
 from ..kernels.reductions import Factoring
 from ..kernels.rows import checksum
 from ..kernels.standardize import TILE
@@ -154,30 +155,34 @@ class Executor:
         Return True if the results have at least one column, and are all finite.
         """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
-        function = kernel.bind(space)
-
-        def fill(blocks: Iterator[Block], space: Space) -> Any:
-            total = 0.0
-            for block in blocks:
-                rows = block.columns if transposed else block.rows
-                room = output.room(rows, space)
-                values = function(block, room)
-                if kernel.dtype is None:  # the check is cheap while the values are in cache
-                    total += checksum(
-                        values[:, kernel.checked] if kernel.checked else values, space
-                    )
-                else:
-                    total += block.scratch.checksum
-                if values is not room:
-                    output.write(rows, values)
-            return total
-
+        write = partial(_write_blocks, kernel, kernel.bind(space), output)
         workers = _count_workers(data, kernel.cost, space, transposed)
-        checksums = _run(fill, _for(kernel.block_shape, data), space, height, workers, transposed)
+        checksums = _run(write, _for(kernel.block_shape, data), space, height, workers, transposed)
         return math.isfinite(sum(checksums)) and kernel.width > 0
 
 
 LOCAL = Executor()
+
+
+def _write_blocks(
+    kernel: RowMap, function: BlockFunction, output: Output, blocks: Iterator[Block], space: Space
+) -> Any:
+    """Write one worker's rows of the results, which the kernel's bound `function` gives.
+
+    Return a checksum that is not finite if some result was not.
+    """
+    total = 0.0
+    for block in blocks:
+        rows = block.columns if block.transposed else block.rows
+        room = output.room(rows, space)
+        values = function(block, room)
+        if kernel.dtype is None:  # the check is cheap while the values are in cache
+            total += checksum(values[:, kernel.checked] if kernel.checked else values, space)
+        else:
+            total += block.scratch.checksum
+        if values is not room:
+            output.write(rows, values)
+    return total
 
 
 def _for(block_shape: BlockShape, data: Dataset) -> Dataset:

@@ -37,62 +37,75 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
         return _lazily(kernel, data, device, dtype)
     data = data.counted()
     shape = data.shape[0], kernel.width
-    if out is None:
+    if isinstance(out, str | os.PathLike):
+        return _into_file(kernel, data, device, out, dtype)
+    if isinstance(out, Output):  # which `_into_file` has opened
+        output = out
+    elif out is None:
         output = Output(home.device, shape, dtype, through_cupy=data.is_viewed_as_cupy)
-        return _fill(kernel, data, home, device, output)
-    if not isinstance(out, str | os.PathLike):
+    else:
         dtype = _check_array(out, shape, kernel.dtype, data)
-        return _fill(kernel, data, home, device, Output(device_of(out), shape, dtype, out))
-    files.refuse_inputs(out, possible_files(data.X))
-    files.refuse_other_formats(out)
+        output = Output(device_of(out), shape, dtype, out)
+    if isinstance(data, DaskDataset):
+        _write_chunks(_lazily(kernel, data, device, kernel.dtype or home.host_dtype), data, output)
+        return output.result()
+    space = workspace(data, home.precision, device)
+    return run(partial(_write_results, kernel, space, output), LOCAL, data, space)
+
+
+def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any) -> Array:
+    """Write the kernel's results to a .npy file, whole or not at all, and give a map of it."""
+    shape = data.shape[0], kernel.width
+    files.refuse_inputs(path, possible_files(data.X))
+    files.refuse_other_formats(path)
     is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
     if not data.is_local or is_host_tensor:  # a task or a tensor hides a file
-        files.refuse_possible_input(out, data.shape[1], shape)
-    with files.atomically(out) as (draft,), draft.open("wb") as file:
+        files.refuse_possible_input(path, data.shape[1], shape)
+    with files.atomically(path) as (draft,), draft.open("wb") as file:
         rows = files.NpyRows(file, shape, dtype)
-        _fill(kernel, data, home, device, Output(HOST_DEVICE, shape, dtype, rows))
-    return map_npy(Path(out).expanduser())
+        map_rows(kernel, data, device, Output(HOST_DEVICE, shape, dtype, rows))
+    return map_npy(Path(path).expanduser())
 
 
-def _fill(kernel: RowMap, data: Dataset, home: Space, device: Any, output: Output) -> Array:
+def _write_chunks(results: Array, data: DaskDataset, output: Output) -> None:
+    """Compute the lazy results for a Dask array, and write each chunk to `output`."""
+    start = 0
+    for block in results.blocks:
+        values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
+        check_chunk((len(values), data.shape[1]), (block.shape[0], data.shape[1]))
+        stop = start + len(values)
+        output.write(slice(start, stop), values)
+        start = stop
+
+
+def _write_results(
+    kernel: RowMap, space: Space, output: Output, executor: Executor, data: Dataset
+) -> Array:
     """Write the kernel's rows to `output`, and give the finished array.
 
     If a result is not finite, raise an error for any NaN or infinity in the data. If there is none,
-    compute again in float64. `home` is the space of the results.
+    compute again in float64.
     """
-    if isinstance(data, DaskDataset):
-        start = 0
-        for block in _lazily(kernel, data, device, kernel.dtype or home.host_dtype).blocks:
-            values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
-            check_chunk((len(values), data.shape[1]), (block.shape[0], data.shape[1]))
-            stop = start + len(values)
-            output.write(slice(start, stop), values)
-            start = stop
+    first_space = _space_to_try_first(kernel, space)
+    if first_space.is_gpu and executor.roomy and _fill_at_once(kernel, data, first_space, output):
         return output.result()
-    space = workspace(data, home.precision, device)
-
-    def task(executor: Executor, data: Dataset) -> Array:
-        ladder = space.ladder
-        most_precise_if_fast = ladder[0] if space.device.slow_at_double() else ladder[-1]
-        first_space = {"speed": ladder[0], "precision": most_precise_if_fast}.get(
-            kernel.needs
-        ) or space.float64
-        if (
-            first_space.is_gpu
-            and executor.roomy
-            and _fill_at_once(kernel, data, first_space, output)
-        ):
-            return output.result()
-        if executor.map(data, kernel, first_space, output) or 0 in data.shape:
-            return output.result()
-        # The results show a NaN in the data for much less than a look at the data costs.
-        finite_range(executor, data, space.float64)
-        kernel.explain()  # a NaN may be the model's. If not, a product overflowed
-        if not executor.map(data, kernel, space.float64, output) and kernel.overflow:
-            raise kernel.overflow
+    if executor.map(data, kernel, first_space, output) or 0 in data.shape:
         return output.result()
+    # The results show a NaN in the data for much less than a look at the data costs.
+    finite_range(executor, data, space.float64)
+    kernel.explain()  # a NaN may be the model's. If not, a product overflowed
+    if not executor.map(data, kernel, space.float64, output) and kernel.overflow:
+        raise kernel.overflow
+    return output.result()
 
-    return run(task, LOCAL, data, space)
+
+def _space_to_try_first(kernel: RowMap, space: Space) -> Space:
+    """Choose the precision that the kernel `needs`, on the device of `space` if that has it."""
+    if kernel.needs == "float64":
+        return space.float64
+    if kernel.needs == "speed" or space.device.slow_at_double():
+        return space.ladder[0]
+    return space.ladder[-1]
 
 
 def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -> bool:
