@@ -27,7 +27,7 @@ class Scratch:
     """A contiguous copy of the basis's transpose, for sparse blocks."""
     bias: Array | None = None
     """The scores of the shift, which `rows.project` may subtract after its product."""
-    checksum: Array | None = None
+    checksum: Array = None
     """A scalar that is not finite if some value of the last block was not. See `RowMap.dtype`."""
 
 
