@@ -11,7 +11,7 @@ from . import gpu_figures
 from .benchmarks.calls import CALLS
 from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
-from .pages import beside_peers, fill, finish, panels, seconds, table, timed
+from .pages import beside_peers, fill, finish, panels, seconds, table, tables, time_and_error
 from .search_figures import draw_search
 from .serving_figures import draw_serving
 
@@ -52,14 +52,14 @@ def frames(records):
 
 
 def compared(results, by):
-    """A table with a row for each value of the parameter `by`."""
+    """Tabulate the times, and then the errors and the memory, for each value of parameter `by`."""
+    title = by.capitalize()
     rows = []
     for name, peers in results.groupby(by, sort=False):
         memory = peers[peers.peer == "arraypca"].host_memory.iloc[0]
-        rows.append(
-            {by.capitalize(): name} | beside_peers(peers) | {"Memory": f"{memory / 1e6:.0f} MB"}
-        )
-    return table(rows)
+        rows.append({title: name} | beside_peers(peers) | {"Our memory": f"{memory / 1e6:.0f} MB"})
+    times = ["arraypca", "scikit-learn", "Speed-up", "Fastest accurate peer", "Speed-up over it"]
+    return tables(rows, [title, *times], [title, "Our error", "scikit-learn's error", "Our memory"])
 
 
 def draw_workloads(results, to):
@@ -69,10 +69,11 @@ def draw_workloads(results, to):
         by_peer = rows.set_index("peer")
         ours = by_peer.loc["arraypca"]
         others = [*list(PEERS)[2:], "bare-product"]
-        everyone.append(
-            {"Workload": name}
-            | {peer: timed(by_peer.loc[peer]) if peer in by_peer.index else "" for peer in others}
-        )
+        everyone += [
+            {"Workload": name, "Peer": peer} | time_and_error(by_peer.loc[peer])
+            for peer in others
+            if peer in by_peer.index
+        ]
         for peer, row in by_peer[by_peer.index.isin(list(PEERS))].iterrows():
             colour, marker = PEERS[peer]
             ax.plot(
@@ -142,10 +143,11 @@ def draw_randomized(results, to):
     rows = [
         {
             "Change": change,
-            "randomized": timed(own.loc[change]),
+            **time_and_error(own.loc[change]),
             "Over full": f"{gain.full:.1f}x",
             "Over covariance_eigh": f"{gain.covariance_eigh:.2f}x",
-            "auto": f"{auto.ran[change]}, {seconds(auto.seconds[change])}",
+            "auto took": auto.ran[change],
+            "auto's time": seconds(auto.seconds[change]),
         }
         for change, gain in gains.iterrows()
         if change not in ("p=2048", "decay=1")  # which are the problem of k=16 again
@@ -200,7 +202,7 @@ def draw_rows(results, to):
     rows = [
         {
             "Rows of 256": f"{int(row.n):,}",
-            "Time": timed(row),
+            **time_and_error(row),
             "Memory": f"{row.host_memory / 1e6:.1f} MB",
         }
         for row in results.itertuples()
@@ -209,50 +211,56 @@ def draw_rows(results, to):
 
 
 def draw_inputs(results, to):
-    rows = []
+    peaks = {
+        "Ours, a tenth of the rows": ("arraypca", "tenth"),
+        "Ours, all the rows": ("arraypca", "whole"),
+        "The usual way, all the rows": ("usual", "whole"),
+    }
+    times, memories = [], []
     for name, cases in results.groupby("input", sort=False):
         by_case = cases.set_index(["peer", "size"])
-        wanted = [("arraypca", "tenth"), ("arraypca", "whole"), ("usual", "whole")]
-        peaks = by_case.reindex(wanted, columns=["process_memory"]).process_memory.dropna()
-        ours, usual = (row for _, row in by_case.reindex(wanted[1:]).iterrows())
-        rows.append(
-            {
-                "Input": name,
-                "arraypca": timed(ours),
-                "The usual way": timed(usual),
-                "Speed-up": f"{usual.seconds / ours.seconds:.1f}x",
-                "Peak MB": " / ".join(f"{peak / 1e6:,.0f}" for peak in peaks),
-            }
+        whole = by_case.reindex([("arraypca", "whole"), ("usual", "whole")])
+        ours, usual = (row for _, row in whole.iterrows())
+        times.append(
+            {"Input": name}
+            | time_and_error(ours, "arraypca", "Our error")
+            | time_and_error(usual, "The usual way", "Its error")
+            | {"Speed-up": f"{usual.seconds / ours.seconds:.1f}x"}
         )
-    return {"inputs": table(rows)}
+        found = by_case.reindex(list(peaks.values()), columns=["process_memory"]).process_memory
+        if found.notna().any():
+            cells = ["" if np.isnan(peak) else f"{peak / 1e6:,.0f} MB" for peak in found]
+            memories.append({"Input": name} | dict(zip(peaks, cells, strict=True)))
+    return {"inputs": table(times), "input_memory": table(memories, ["Input", *peaks])}
 
 
 def draw_imputation(results, to):
     rows = [
-        {"Table": name}
-        | dict.fromkeys(results.peer.unique(), "")
-        | {row.peer: timed(row) for row in peers.itertuples()}
+        {"Table": name, "Method": row.peer} | time_and_error(row)
         for name, peers in results.groupby("table", sort=False)
+        for row in peers.itertuples()
     ]
     return {"imputation": table(rows)}
 
 
 def draw_compression(results, to):
+    steps = {
+        "Our fit": ("arraypca", "fit"),
+        "PQ's fit": ("pq", "fit"),
+        "Our encoding": ("arraypca", "encode"),
+        "PQ's encoding": ("pq", "encode"),
+    }
     recalls, speeds = [], []
     for (data, case), peers in results.groupby(["data", "case"], sort=False):
         peers, names = peers.set_index("peer"), {"Data": data, "Case": case}
         found = {peer: f"{1 - missed:.3f}" for peer, missed in peers.missed.items()}
         recalls.append(names | dict.fromkeys(results.peer.unique(), "") | found)
         if case.startswith("cosine"):
-            both = peers[peers.index.isin(["arraypca", "pq"])]
-            steps = {"Fit": "fit", "Encode": "encode"}
-            speeds.append(
-                names
-                | {
-                    title: " / ".join(f"{value:.3g}" for value in both[step])
-                    for title, step in steps.items()
-                }
-            )
+            times = {
+                title: f"{peers.loc[peer, step]:.3g} s" if peer in peers.index else ""
+                for title, (peer, step) in steps.items()
+            }
+            speeds.append(names | times)
     return {"recall": table(recalls), "coding": table(speeds)}
 
 
@@ -278,7 +286,10 @@ def headlines(results):
         {"Fit": title} | beside_peers(results[name][results[name][by] == case])
         for (name, by, case), title in HEADLINES.items()
     ]
-    return table(rows)
+    rival = "Over the fastest accurate peer"
+    rows = [row | {rival: row["Speed-up over it"] or "none is accurate"} for row in rows]
+    figures = ["arraypca", "Our error", "scikit-learn", "scikit-learn's error", "Speed-up"]
+    return table(rows, ["Fit", *figures, rival])
 
 
 def missed_targets(results):

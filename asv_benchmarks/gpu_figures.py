@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator
 
 from .benchmarks.sweeps import FIXED, TALL
-from .pages import finish, panels, seconds, table, timed
+from .pages import finish, panels, seconds, table, tables, time_and_error
 
 PLACES = {
     "numpy": ("CPU", "C0"),
@@ -61,13 +61,19 @@ def fits(workloads):
             continue
         ours = cases.set_index("peer").loc["arraypca"]
         accurate = cases[(cases.error <= cases.promise) & (cases.peer != "arraypca")]
-        row = {"Fit": title, "arraypca": timed(ours), "Fastest accurate peer": "", "Speed-up": ""}
+        row = {"Fit": title} | time_and_error(ours, "arraypca", "Our error")
+        row |= dict.fromkeys(["Fastest accurate peer", "Its time", "Peer's error", "Speed-up"], "")
         if len(accurate):
             rival = accurate.loc[accurate.seconds.idxmin()]
-            row["Fastest accurate peer"] = f"{rival.peer}: {timed(rival)}"
+            row |= time_and_error(rival, "Its time", "Peer's error")
+            row["Fastest accurate peer"] = rival.peer
             row["Speed-up"] = f"{rival.seconds / ours.seconds:.2g}x"
-        rows.append(row | {"Working memory": f"{ours.gpu_memory / 1e6:,.0f} MB"})
-    return table(rows)
+        rows.append(row | {"Our working memory": f"{ours.gpu_memory / 1e6:,.0f} MB"})
+    return tables(
+        rows,
+        ["Fit", "arraypca", "Fastest accurate peer", "Its time", "Speed-up"],
+        ["Fit", "Our error", "Peer's error", "Our working memory"],
+    )
 
 
 def cost_law(results):
@@ -80,20 +86,21 @@ def cost_law(results):
             {
                 "Swept": SWEEPS[swept],
                 "Solver": solver,
-                "Slope, CPU": _slope(times["numpy"].dropna()),
-                "Slope, GPU": _slope(times["cupy"].dropna()),
+                **_slope(times["numpy"].dropna(), "CPU"),
+                **_slope(times["cupy"].dropna(), "GPU"),
                 "The GPU wins from": _first_of_the_wins(times.dropna()),
             }
         )
     return table(sorted(rows, key=lambda row: (row["Swept"], row["Solver"])))
 
 
-def _slope(times):
+def _slope(times, place):
+    """Give the cells for the slope at the end of a sweep, and for the size at which it ends."""
     times = times.iloc[-_SIZES_IN_A_SLOPE:]
     if len(times) < 2:
-        return ""
+        return {f"{place} slope": "", f"{place} up to": ""}
     slope = np.polyfit(np.log(times.index.astype(float)), np.log(times), 1)[0]
-    return f"{slope:.2f}, to {times.index[-1]:,.0f}"
+    return {f"{place} slope": f"{slope:.2f}", f"{place} up to": f"{times.index[-1]:,.0f}"}
 
 
 def _first_of_the_wins(times):

@@ -36,10 +36,16 @@ def finish(figure, path, columns):
     figure.savefig(path, dpi=100)
 
 
-def table(rows):
-    """The Markdown for a list of dicts of text."""
-    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+def table(rows, columns=None):
+    """Give the Markdown for a list of dicts of text, with these `columns` or else all of them."""
+    columns = columns or list(rows[0])
+    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def tables(rows, *groups):
+    """Give a table for each group of columns, where one table of them all would be too wide."""
+    return "\n".join(table(rows, columns) for columns in groups)
 
 
 def seconds(value):
@@ -48,27 +54,29 @@ def seconds(value):
     return f"{value * 1e3:.3g} ms" if value < 0.1 else f"{value:.3g} s"
 
 
-def timed(row):
-    """The time with its error beside it, in italics if that breaks our promise."""
+def time_and_error(row, time_column="Time", error_column="Error"):
+    """Give the cells for a case's time and its error, in italics if that breaks our promise."""
     if np.isnan(getattr(row, "error", np.nan)):
-        return seconds(row.seconds)
-    text = f"{seconds(row.seconds)}, {row.error:.1e}".replace("-", "\N{MINUS SIGN}")  # on one line
-    return text if row.error <= row.promise else f"*{text}*"
+        return {time_column: seconds(row.seconds), error_column: ""}
+    error = f"{row.error:.1e}".replace("-", "\N{MINUS SIGN}")  # a line may break at a hyphen
+    mark = "" if row.error <= row.promise else "*"
+    return {time_column: mark + seconds(row.seconds) + mark, error_column: mark + error + mark}
 
 
 def beside_peers(rows):
-    """The cells that compare our row of one case with those of its peers."""
+    """Give the cells that compare our row of one case with those of its peers."""
     by_peer = rows.set_index("peer")
     ours, peers = by_peer.loc["arraypca"], by_peer.drop("arraypca")
-    cells = {"arraypca": timed(ours), "scikit-learn": "", "Speed-up": ""}
+    cells = time_and_error(ours, "arraypca", "Our error")
+    cells |= {"scikit-learn": "", "scikit-learn's error": "", "Speed-up": ""}
     if "sklearn" in peers.index:
         default = peers.loc["sklearn"]
-        cells |= {
-            "scikit-learn": timed(default),
-            "Speed-up": f"{default.seconds / ours.seconds:.1f}x",
-        }
+        cells |= time_and_error(default, "scikit-learn", "scikit-learn's error")
+        cells["Speed-up"] = f"{default.seconds / ours.seconds:.1f}x"
+    cells["Fastest accurate peer"] = "none" if len(peers) else ""
+    cells["Speed-up over it"] = ""
     accurate = peers[peers.error <= peers.promise].seconds
-    rival = "none is accurate" if len(peers) else ""
     if len(accurate):
-        rival = f"{accurate.min() / ours.seconds:.1f}x {accurate.idxmin()}"
-    return cells | {"Over the fastest accurate peer": rival}
+        cells["Fastest accurate peer"] = accurate.idxmin()
+        cells["Speed-up over it"] = f"{accurate.min() / ours.seconds:.1f}x"
+    return cells

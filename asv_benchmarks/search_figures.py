@@ -15,7 +15,7 @@ _STYLES = {
     "flat": "kD",
 }
 _OF_SEVERAL_SIZES = ("arraypca", "fastscan", "turbovec")
-_TIMES = ("search_1", "search_8", "search_300")
+_TIMES = {"search_1": "1 query", "search_8": "8 queries", "search_300": "300 queries"}
 _BATCHES = {"search_1": "one query", "search_300": "300 queries"}
 
 
@@ -28,11 +28,6 @@ def draw_search(results, to):
     return {"search": _at_equal_bits(scans), "search_at_equal_recall": _at_equal_recall(sizes)}
 
 
-def _cell(row):
-    times = " / ".join(_milliseconds(row[time]) for time in _TIMES)
-    return f"{1 - row.missed:.3f}; {times}"
-
-
 def _milliseconds(seconds):
     return f"{1e3 * seconds:,.{2 if seconds < 0.01 else 0}f}"
 
@@ -41,11 +36,12 @@ def _at_equal_bits(scans):
     """Tabulate each peer's recall and times, at each size that several of them have."""
     compared = scans[scans.peer.isin(_OF_SEVERAL_SIZES)]
     rows = [
-        {"Data": data, "Bits": f"{bits:g}"}
-        | dict.fromkeys(_OF_SEVERAL_SIZES, "")
-        | {row.peer: _cell(row) for _, row in case.iterrows()}
+        {"Data": data, "Bits": f"{bits:g}", "Library": row.peer}
+        | {"Recall@10": f"{1 - row.missed:.3f}"}
+        | {title: _milliseconds(row[time]) for time, title in _TIMES.items()}
         for (data, bits), case in compared.groupby(["data", "bits"], sort=False)
         if len(case) > 1
+        for _, row in case.iterrows()
     ]
     return table(rows)
 

@@ -77,7 +77,7 @@ records = [
 ]
 print(ascii(gpu_figures.fits(figures.frames(records)["Workloads"]).splitlines()[2]))
 """
-    assert re.search(r"\| sklearn: 40 ms, \S+ \| 4x \| 5 MB \|", python("-c", script).stdout)
+    assert "| 10 ms | sklearn | 40 ms | 4x |" in python("-c", script).stdout
 
 
 def test_another_machine_has_a_file_of_its_own(tmp_path):
@@ -185,7 +185,7 @@ records = [
 ]
 print(gpu_figures.cost_law(figures.frames(records)["CostLaw"]))
 """
-    assert "| full | 2.00, to 2,048 | 1.00, to 4,096 | 512 |" in python("-c", script).stdout
+    assert "| full | 2.00 | 2,048 | 1.00 | 4,096 | 512 |" in python("-c", script).stdout
 
 
 def test_a_crash_or_the_deadline_fails_a_case_and_not_the_run():
