@@ -69,32 +69,35 @@ def in_parallel(
     A share is an iterator of items. The first runs in this thread, and the others in new ones. An
     error or Ctrl-C stops each task after the item that it is on, and is then raised here.
     """
+    if len(shares) == 1:
+        return [task(shares[0], *arguments)]
     results: list[Any] = [None] * len(shares)
     errors = list[BaseException]()
+    stoppable_shares = [takewhile(lambda _: not errors, share) for share in shares]
 
-    def work(index: int) -> None:
-        if len(shares) > 1:
-            _has_company.set(True)  # in a context that ends with this call
+    def help_with(index: int) -> None:
         try:
-            results[index] = task(takewhile(lambda _: not errors, shares[index]), *arguments)
+            results[index] = task(stoppable_shares[index], *arguments)
         except BaseException as error:
             errors.append(error)
 
+    before = _has_company.set(True)  # each helper sees it too, in its copy of this context
     helpers = [
-        threading.Thread(target=copy_context().run, args=(work, index), name="arraypca")
+        threading.Thread(target=copy_context().run, args=(help_with, index), name="arraypca")
         for index in range(1, len(shares))
     ]
     try:
         for helper in helpers:
             helper.start()
-        copy_context().run(work, 0)
+        results[0] = task(stoppable_shares[0], *arguments)
         for helper in helpers:
             helper.join()
     except BaseException as error:
         errors.append(error)
         for helper in filter(threading.Thread.is_alive, helpers):
             helper.join()  # or it could write to `out` after the call has ended
-        raise
+    finally:
+        _has_company.reset(before)
     if errors:
         raise errors[0]  # any later one only follows from its share being cut short
     return results

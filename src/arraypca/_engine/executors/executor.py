@@ -4,10 +4,11 @@ Small data takes the same code as large: it is one block, on one worker, in the 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -23,8 +24,6 @@ from ..kernels.reductions import Factoring
 from ..kernels.rows import checksum
 from ..kernels.standardize import TILE
 from .merging import merged
-
-Result = TypeVar("Result")
 
 BLAS_RUN = 512
 """A BLAS on the host adds up at most this many terms in one run."""
@@ -142,9 +141,8 @@ class Executor:
         # Each further worker needs room for two copies of its state, at 8 bytes a number.
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
-        parts = _run(
-            kernel.reduce, _for(kernel.block_shape, data), space, height, workers, transposed
-        )
+        with _shares(data, kernel.block_shape, height, workers, transposed) as shares:
+            parts = threads.in_parallel(kernel.reduce, shares, space)
         return merged(parts, kernel, space)
 
     def map(
@@ -157,7 +155,8 @@ class Executor:
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
         write = partial(_write_blocks, kernel, kernel.bind(space), output)
         workers = _count_workers(data, kernel.cost, space, transposed)
-        checksums = _run(write, _for(kernel.block_shape, data), space, height, workers, transposed)
+        with _shares(data, kernel.block_shape, height, workers, transposed) as shares:
+            checksums = threads.in_parallel(write, shares, space)
         return math.isfinite(sum(checksums)) and kernel.width > 0
 
 
@@ -185,7 +184,7 @@ def _write_blocks(
     return total
 
 
-def _for(block_shape: BlockShape, data: Dataset) -> Dataset:
+def _viewed_for(block_shape: BlockShape, data: Dataset) -> Dataset:
     """Give a view of `data` whose blocks are dense, sparse or unsorted, as `block_shape` asks."""
     if block_shape.only_multiplies:
         return data.in_stored_order()
@@ -200,29 +199,28 @@ def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> 
     return min(threads.useful_threads(flops), data.shape[transposed] // 16 + 1)
 
 
-def _run(
-    task: Callable[[Iterator[Block], Space], Result],
-    data: Dataset,
-    space: Space,
-    height: int,
-    workers: int,
-    transposed: bool,
-) -> list[Result]:
-    """Call `task(blocks, space)` on each worker's share of the rows, and list the results in order.
+def _shares(
+    data: Dataset, block_shape: BlockShape, height: int, workers: int, transposed: bool
+) -> AbstractContextManager[list[Iterator[Block]]]:
+    """Share the rows among the workers, and give a context that holds each worker's blocks.
 
-    The shares are fixed, so that sums always have one order. A pass over files shows its progress.
+    The shares are fixed, so that sums always have one order. A pass over files shows its progress
+    for as long as the context lasts.
     """
+    data = _viewed_for(block_shape, data)
     length = data.shape[transposed]
-    if workers == 1 and not data.on_disk:
-        return [task(data.blocks(0, length, height, transposed), space)]
-    runs = threads.even_runs(length, workers)
+    runs = threads.even_runs(length, workers) if workers > 1 else [slice(0, length)]
     shares = [data.blocks(run.start, run.stop, height, transposed) for run in runs]
-    if not data.on_disk:
-        return threads.in_parallel(task, shares, space)
+    return _with_progress(shares, length) if data.on_disk else nullcontext(shares)
+
+
+@contextmanager
+def _with_progress(shares: list[Iterator[Block]], n_rows: int) -> Iterator[list[Iterator[Block]]]:
+    """Give the same shares, with a progress bar that counts the rows that are taken from them."""
     # The bar shows only if standard error is a terminal, and the pass turns out to be long.
     style: Any = {"unit": " rows", "unit_scale": True, "leave": False, "disable": None}
-    with tqdm(total=length, delay=_QUIET_SECONDS, **style) as bar:
-        return threads.in_parallel(task, [_counted(share, bar) for share in shares], space)
+    with tqdm(total=n_rows, delay=_QUIET_SECONDS, **style) as bar:
+        yield [_counted(share, bar) for share in shares]
 
 
 def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
