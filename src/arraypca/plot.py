@@ -12,7 +12,7 @@ import numpy as np
 from . import report
 from ._backend.space import HostArray
 from ._drawing import arrows, colours, features, heat_map, lettering, point_names, points, shares
-from ._drawing.components import scores_on, titles_of
+from ._drawing.shares import titles_of
 from ._engine.datasets.containers import row_labels
 from ._extras import extra
 from ._pca import arguments
@@ -196,7 +196,7 @@ def _scatter(
     Return the axes, the (n_rows, 2) scores of all the rows, and a note if only some are drawn.
     """
     chosen = _chosen(fitted, components, count=2)
-    places = scores_on(fitted, X, chosen)
+    places = fitted.scores_on(X, chosen)
     colouring: colours.Colouring = colours.plain(len(places))
     if labels is not None:
         series = points.one_for_each(_aligned(labels, X), len(places), "labels")

@@ -18,7 +18,6 @@ from ._engine.datasets.containers import row_labels
 from ._engine.datasets.sparse_dataset import in_memory
 from ._extras import extra
 from ._pca import arguments
-from ._pca.base import BasePCA
 from ._pca.fitted import Fitted
 from ._pca.model.outliers import FEWEST_RESIDUALS, Distances
 
@@ -77,7 +76,7 @@ def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -
     x1         0.243
     """
     fitted = Fitted.of(model)
-    current = fitted.pca._projection().current()
+    current = fitted.projection.current()
     values = current.components.T.astype(float)
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
         if not fitted.pca.center:
@@ -131,9 +130,8 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     rows = fitted.rows(X).counted()
     if math.isnan(current.noise):
         raise ValueError("Limits for outliers need noise_variance_. Set it.")
-    distances = Distances(current, current.columns.effective_rows or _stated_rows(pca))
-    projection = pca._projection()
-    t2, q = on_host(pca._map(distances.kernel(), projection, rows)).T
+    distances = Distances(current, current.columns.effective_rows or _stated_rows(fitted))
+    t2, q = on_host(fitted.results_of(distances.kernel(), rows)).T
     were_imputed = getattr(pca, "svd_solver_", None) == "impute"
     of_the_fit = distances.are_of_the_fit(
         t2, were_imputed, skips_empty_rows=pca.missing == "impute"
@@ -171,15 +169,14 @@ def reconstruction_error(model: Any, X: Any) -> Any:
     [0.0, 4.0]
     """
     fitted = Fitted.of(model)
-    projection = fitted.pca._projection()
-    errors = on_host(fitted.pca._map(projection.squared_errors, projection, fitted.rows(X)))
+    errors = on_host(fitted.results_of(fitted.projection.squared_errors, fitted.rows(X)))
     return _pandas().Series(errors[:, 0], index=row_labels(X), name="squared_error")
 
 
-def _stated_rows(pca: BasePCA) -> float:
+def _stated_rows(fitted: Fitted) -> float:
     """Count the rows behind a model that was built from attributes. Infinity means unknown."""
-    stated = getattr(pca, "n_samples_", math.inf)
-    fit = pca._attributes().get("_model")
+    stated = getattr(fitted.pca, "n_samples_", math.inf)
+    fit = fitted.unedited
     if fit is not None and fit.columns.count == stated:
         return fit.columns.effective_rows
     return stated if stated >= 2 else math.inf  # a number below 2 is a sum of shares
@@ -199,7 +196,7 @@ def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> Host
         )
         return None
     sample = rows.take(np.unique(np.linspace(0, count - 1, _SAMPLED_RESIDUALS, dtype=int)))
-    return fitted.pca._map(distances.residuals(), fitted.pca._projection(), in_memory(sample))
+    return fitted.results_of(distances.residuals(), in_memory(sample))
 
 
 def _components(fitted: Fitted) -> Any:

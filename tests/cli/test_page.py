@@ -16,7 +16,7 @@ from arraypca import PCA, open_matrix
 from arraypca._cli import page, page_pictures
 from arraypca._cli.page_groups import colour_column
 from arraypca._io.side_columns import typed
-from arraypca._pca.logged import fit_logged
+from arraypca._pca.pca import fit_logged
 
 SCORES = cloud(60, 4)
 GROUPS = np.arange(60) % 3

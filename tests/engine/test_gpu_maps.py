@@ -373,5 +373,5 @@ def test_the_longest_row_is_the_one_that_numpy_finds(gpu, monkeypatch, layout):
 def test_host_rows_reach_another_librarys_gpu_without_cupys_uploader(gpu, monkeypatch):
     space = Space.of(stand_in.library(gpu, like_jax=False).asarray(ROWS))
     monkeypatch.setattr(gpus, "Uploader", None)
-    taken = jobs.run(lambda executor, data: data.X, LOCAL, dataset(ROWS), space)
+    taken = jobs.run_job(lambda executor, data: data.X, LOCAL, dataset(ROWS), space)
     assert taken is ROWS

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from arraypca import PCA, open_matrix
 from arraypca._backend.inputs import on_host
-from arraypca._pca.logged import fit_logged
+from arraypca._pca.pca import fit_logged
 
 NAMES = list("abcde")
 WHOLE = np.random.default_rng(0).normal(size=(40, 5)) @ np.tri(5) * [1, 2, 3, 4, 0.1] + 50

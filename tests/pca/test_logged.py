@@ -11,7 +11,8 @@ from arraypca import PCA, load, open_matrix, report, save
 from arraypca._backend.inputs import on_host
 from arraypca._engine.datasets.containers import Named
 from arraypca._io.writing import archive
-from arraypca._pca.logged import fit_logged, in_fitted_units
+from arraypca._pca.fitted import Fitted
+from arraypca._pca.pca import fit_logged
 
 RATES = np.exp(np.random.default_rng(0).normal(size=(60, 3)) @ np.cos(np.arange(27)).reshape(3, 9))
 COUNTS = np.random.default_rng(1).poisson(RATES).clip(0, 255)
@@ -131,9 +132,9 @@ def test_there_is_no_linear_form_until_a_plain_fit():
 
 
 def test_rows_are_brought_into_the_units_of_the_fit():
-    assert in_fitted_units(PLAIN, COUNTS) is COUNTS
-    assert_array_equal(in_fitted_units(MODEL, COUNTS.astype("uint8")), LOGS)
-    assert np.isfinite(in_fitted_units(MODEL, np.float32([[-1]]))).all()
+    assert Fitted.of(PLAIN).in_fitted_units(COUNTS) is COUNTS
+    assert_array_equal(Fitted.of(MODEL).in_fitted_units(COUNTS.astype("uint8")), LOGS)
+    assert np.isfinite(Fitted.of(MODEL).in_fitted_units(np.float32([[-1]]))).all()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend.space import HostArray
 from .._io.matrix import FileMatrix
 from .._io.writing.drafts import atomically
-from .._pca.logged import in_fitted_units
+from .._pca.fitted import Fitted
 from .._pca.model.outliers import Distances
 from .._search import drift
 from .._search.codes import codec
@@ -108,13 +108,14 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
         limit = drift.MUCH_WORSE * usual
     else:
         shares = np.asarray(getattr(fitted, "explained_variance_ratio_", ()), float)
-        model = fitted._projection().current()
+        pca = Fitted.of(fitted)
+        model = pca.projection.current()
         if not shares.any() or model.columns.effective_rows <= len(shares) + 1:
             return {}  # the model does not say what its fit missed, or the fit could miss nothing
         count = min(len(rows), _SAMPLED_ROWS, max(_SAMPLED_CELLS // rows.shape[1], 20))
         sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
-        restored = in_fitted_units(fitted, fitted.inverse_transform(result[sampled]))
-        missed = in_fitted_units(fitted, rows.with_holes().take(sampled)) - restored
+        restored = pca.in_fitted_units(fitted.inverse_transform(result[sampled]))
+        missed = pca.in_fitted_units(rows.with_holes().take(sampled)) - restored
         squares = np.square(missed / model.columns.units, dtype=float)
         error = float(np.nansum(squares) / count / model.columns.total)
         usual = max(1 - float(shares.sum()), 0)

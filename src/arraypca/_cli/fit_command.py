@@ -14,8 +14,7 @@ from .._io.arrow.arrow_columns import IMPUTING
 from .._io.matrix import FileMatrix
 from .._io.readings import listed
 from .._io.writing.drafts import atomically
-from .._pca.logged import fit_logged
-from .._pca.pca import PCA
+from .._pca.pca import PCA, fit_logged
 from .._pca.table_labels import numbered
 from .._storage.saving import save
 from .common import check_outputs, origin, printable, refuse_other_than_model, show

@@ -9,14 +9,13 @@ import numpy as np
 from .. import report
 from .._backend.space import HostArray
 from .._drawing import colours, features, points
-from .._drawing.components import scores_on, titles_of
-from .._drawing.shares import percent
+from .._drawing.shares import percent, titles_of
 from .._engine.datasets import dataset
 from .._io.matrix import FileMatrix
 from .._io.ranges import with_ranges
 from .._io.side_columns import SideColumn
 from .._pca.fitted import Fitted
-from .._pca.logged import in_fitted_units
+from .._pca.model.model import Model
 from .._pca.pca import PCA
 from . import page_pictures as pictures
 from .outlier_columns import model_for_outliers
@@ -54,7 +53,7 @@ def page(
     environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _figure}
     return environment.from_string(source).render(
         pca=pca,
-        is_logged=pca._is_logged,
+        is_logged=Fitted.of(pca).is_logged,
         rows=rows,
         files=[path.name for path in rows.paths],
         command=command,
@@ -77,7 +76,7 @@ def _columns_section(pca: PCA, rows: FileMatrix, names: Any, holes: HostArray) -
 
     "ruler" has the name and the share of a column with nearly all the variance, if there is one.
     """
-    variances = pca._model.columns.variances
+    variances = _model_of(pca).columns.variances
     is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
     key = [rows.key] if rows.key else []
     return {
@@ -99,7 +98,7 @@ def _scores_section(
     fitted = Fitted.of(pca)
     count = _n_shown(pca, _COMPONENTS_IN_PAIRS if colour else 2)
     kept = _fitted_rows(pca, rows)
-    scores = scores_on(fitted, rows, list(range(count)))[kept]
+    scores = fitted.scores_on(rows, list(range(count)))[kept]
     column = None
     if colour:
         colour = SideColumn(colour.name, colour.values[kept], colour.is_blank[kept])
@@ -173,9 +172,16 @@ def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
     }
 
 
+def _model_of(pca: PCA) -> Model:
+    """Give the model of the fit that the page reports on."""
+    model = Fitted.of(pca).unedited
+    assert model is not None  # the command has only just fitted it
+    return model
+
+
 def _n_shown(pca: PCA, most: int) -> int:
     """Count the components to draw: up to `most`, but no later one that is only rounding."""
-    return int(np.clip(pca._model.signal.sum(), 1, most))
+    return int(np.clip(_model_of(pca).signal.sum(), 1, most))
 
 
 def _fitted_rows(pca: PCA, rows: FileMatrix) -> HostArray:
@@ -198,10 +204,10 @@ def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
     Returns a column's number for each row. A missing cell counts as a distance of 0.
     """
     ascending, places = np.unique(wanted, return_inverse=True)
-    values = in_fitted_units(pca, rows.with_holes().take(ascending)[places])
-    projection = pca._projection()
-    scores = pca._map(projection.scores, projection, dataset(values))
-    restored = in_fitted_units(pca, pca.inverse_transform(scores))
+    fitted = Fitted.of(pca)
+    values = fitted.in_fitted_units(rows.with_holes().take(ascending)[places])
+    scores = fitted.results_of(fitted.projection.scores, dataset(values))
+    restored = fitted.in_fitted_units(pca.inverse_transform(scores))
     known = ~np.isnan(values)
     centred = np.where(known, values, restored) - pca.mean_
     precision = pca.get_precision()

@@ -13,7 +13,7 @@ from .._backend.space import HOST, Array, HostArray
 from .._cached import cached_property
 from .._engine.datasets import dataset
 from .._engine.executors.executor import LOCAL
-from .._engine.executors.jobs import run
+from .._engine.executors.jobs import run_job
 from .._pca.arguments import feature_names
 from .._search import recall
 from .._search.baselines import Baseline
@@ -90,7 +90,7 @@ class Trial:
         find = partial(
             TrueNeighbours.of, metric=self.metric, queries=queries, own_rows=own_rows, k=self._k
         )
-        return run(find, LOCAL, dataset(self.rows), HOST)
+        return run_job(find, LOCAL, dataset(self.rows), HOST)
 
     def fit(self, **size: Any) -> Compressor:
         """Fit a compressor to the sample. `size` has its arguments, such as `n_bytes`."""
@@ -138,7 +138,9 @@ class Trial:
             "queries": self.truth.queries,
             "k": self.truth.asked_for(True),
         }
-        return run(partial(recall.nearest, **asked, way=baseline), LOCAL, dataset(self.rows), HOST)
+        return run_job(
+            partial(recall.nearest, **asked, way=baseline), LOCAL, dataset(self.rows), HOST
+        )
 
     def smallest(self, goal: float, dtype: str | None = None) -> Compressor:
         """Find the compressor with the smallest codes whose recall reaches `goal`, by bisection.

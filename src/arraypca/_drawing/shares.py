@@ -1,4 +1,4 @@
-"""Bars of shares, with their running total."""
+"""Show the components' shares of the variance: as bars with a running total, and in titles."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from .._backend.space import HostArray
 from .._extras import extra
+from .._pca.fitted import Fitted
+from .._pca.table_labels import numbered
 
 # More shares than this are drawn as one filled outline, and not as bars.
 _MOST_BARS = 100
@@ -72,3 +74,10 @@ def _tick(share: float, position: int) -> str:
 def percent(share: float) -> str:
     """Format a share as a percentage: with one decimal, or more if that would hide a small one."""
     return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
+
+
+def titles_of(fitted: Fitted) -> list[str]:
+    """Name each component with its share of the variance, as in "PC1 (92.5%)"."""
+    shares = fitted.shares()
+    names = numbered(len(shares))
+    return [f"{name} ({percent(share)})" for name, share in zip(names, shares, strict=True)]

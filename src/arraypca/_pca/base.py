@@ -107,7 +107,9 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             The scores, in the library and on the device of `X`. For a Dask array they are lazy.
         """
         projection = self._projection()
-        scores = self._map(projection.scores, projection, X, out)
+        rows = self._rows(X, projection)
+        kernel = self._filling_holes(projection.scores, projection)
+        scores = map_rows(kernel, rows, self.device, out)
         return scores if is_plain(X) else table_labels.with_row_labels(self, scores, X)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -146,7 +148,10 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         array of shape (n_samples,)
         """
         kernel = self._gaussian(invertible=True).log_densities()
-        return self._map(kernel, self._projection(), X, is_density=True)[:, 0]
+        projection = self._projection()
+        rows = self._rows(X, projection)
+        kernel = self._filling_holes(kernel, projection, is_density=True)
+        return map_rows(kernel, rows, self.device)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """Give the mean log-likelihood of the rows, from `score_samples(X)`. `y` is ignored."""
@@ -217,23 +222,16 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         data = arguments.fitted_rows(self, X, width, may_have_holes=self.missing == "impute")
         return logged(data) if self._is_logged else data
 
-    def _map(
-        self,
-        kernel: RowMap,
-        projection: Projection,
-        X: Any,
-        out: Any = None,
-        is_density: bool = False,
-    ) -> Array:
-        """Run a kernel over the rows of X, filling their holes first if `missing="impute"`.
+    def _filling_holes(
+        self, kernel: RowMap, projection: Projection, is_density: bool = False
+    ) -> RowMap:
+        """Give a kernel that fills each row's holes first if `missing="impute"`, or else `kernel`.
 
-        X may be a dataset that `_rows` gave. The results are returned, and written to `out` if that
-        is given. `is_density` says that they are log-densities, which holes change.
+        `is_density` says that the kernel gives log-densities, which holes change.
         """
-        data = X if isinstance(X, Dataset) else self._rows(X, projection)
         if self.missing == "impute":
-            kernel = Filler(projection).around(kernel, is_density)
-        return map_rows(kernel, data, self.device, out)
+            return Filler(projection).around(kernel, is_density)
+        return kernel
 
     def _projection(self) -> Projection:
         """Give the projection that the public attributes describe.

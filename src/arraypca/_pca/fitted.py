@@ -1,4 +1,7 @@
-"""A fitted PCA as the tables and the plots see it: on its own, or at the end of a Pipeline."""
+"""A fitted PCA as the tables, the plots and the commands see it.
+
+They reach the estimator's private state only through this module.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +10,14 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from .._backend.inputs import on_host
-from .._backend.space import HostArray
+from .._backend.space import Array, HostArray, Space
 from .._engine.datasets import Dataset
+from .._engine.executors.mapping import map_rows
+from .._engine.kernels.kernel import RowMap
 from . import table_labels
 from .base import BasePCA
 from .model.model import Model
+from .model.projection import Projection
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,50 @@ class Fitted:
             )
         return Fitted(last, tuple(earlier))
 
+    @property
+    def projection(self) -> Projection:
+        """The projection that the PCA's attributes now describe."""
+        return self.pca._projection()
+
+    @property
+    def unedited(self) -> Model | None:
+        """The model as the fit left it, or None if the PCA was built from attributes."""
+        model: Model | None = self.pca._attributes().get("_model")
+        return model
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the PCA was fitted on log(1 + X), and so takes the logarithms of all rows."""
+        return self.pca._is_logged
+
     def rows(self, X: Any) -> Dataset:
         """Pass `X` through the earlier steps, and give the dataset that the PCA would read."""
         for steps in self.earlier:
             X = steps.transform(X)
-        return self.pca._rows(X, self.pca._projection())
+        return self.pca._rows(X, self.projection)
+
+    def results_of(self, kernel: RowMap, rows: Dataset) -> Array:
+        """Run a kernel over rows in the fitted units, filling holes as `transform` does."""
+        return map_rows(self.pca._filling_holes(kernel, self.projection), rows, self.pca.device)
+
+    def scores_on(self, X: Any, chosen: list[int]) -> HostArray:
+        """Compute the scores of `X` on the `chosen` components alone, which count from 0."""
+        return on_host(self.results_of(self.projection.only(chosen).scores, self.rows(X)))
+
+    def in_fitted_units(self, rows: HostArray) -> HostArray:
+        """Give log(1 + rows) if the PCA was fitted on logarithms, and otherwise `rows` itself.
+
+        `rows` may be a result of `inverse_transform`, in which a very negative logarithm has been
+        rounded to -1. That is taken for the next number up.
+        """
+        if not self.is_logged:
+            return rows
+        floats = Space.of(rows).put(rows)
+        return np.log1p(np.maximum(floats, np.nextafter(-1, 0, dtype=floats.dtype)))
 
     def current(self) -> Model:
         """Give the model that the attributes now describe, or raise if it lacks its variances."""
-        current = self.pca._projection().current()
+        current = self.projection.current()
         self.pca._check_variances()
         return current
 
@@ -59,7 +100,7 @@ class Fitted:
         """
         current = self.current()
         given = on_host(getattr(self.pca, "explained_variance_ratio_", ()))
-        fit = self.pca._attributes().get("_model")
+        fit = self.unedited
         untouched = fit and np.array_equal(given, fit.ratios.astype(given.dtype))
         left_behind = fit and untouched and not np.array_equal(current.variances, fit.variances)
         if given.shape == current.variances.shape and not left_behind:
@@ -85,5 +126,5 @@ class Fitted:
                 except AttributeError:  # this step gives no names, though a later one may
                     names = None
         if names is None or hasattr(self.pca, "feature_names_in_"):
-            return table_labels.feature_names(self.pca, self.pca._projection().components.shape[1])
+            return table_labels.feature_names(self.pca, self.projection.components.shape[1])
         return list(names)

@@ -10,7 +10,7 @@ from .._engine.datasets.completion import check_completable, completed
 from .._engine.datasets.logged_dataset import LoggedDataset, logged
 from .._engine.executors.cluster import executor_for
 from .._engine.executors.executor import Executor
-from .._engine.executors.jobs import run, workspace
+from .._engine.executors.jobs import run_job, workspace
 from .._engine.executors.mapping import map_rows
 from .._io.matrix import FileMatrix
 from .._promise import DOUBLE, SINGLE, WITHOUT_DOUBLE, Promise
@@ -243,7 +243,7 @@ class PCA(BasePCA):
             model = Model.of(spectrum, n_kept, promise, home)
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
-        fitted = run(compute, executor_for(data, self.device), data, space, rereads=True)
+        fitted = run_job(compute, executor_for(data, self.device), data, space, rereads=True)
         if log:
             fitted["log_"] = True
         self._replace_fit(fitted | names | {"n_samples_": data.total_weight})
@@ -293,3 +293,11 @@ class PCA(BasePCA):
         arguments.count("n_oversamples", self.n_oversamples)
         normalizers = ("auto", "QR", "LU", "none")
         arguments.choice("power_iteration_normalizer", self.power_iteration_normalizer, normalizers)
+
+
+def fit_logged(pca: PCA, X: Any) -> PCA:
+    """Fit `pca` on log(1 + X), as `arraypca fit --log` does.
+
+    The PCA then has `log_`, and takes the logarithms of all the rows that it is given.
+    """
+    return pca._fit(X, sample_weight=None, log=True)

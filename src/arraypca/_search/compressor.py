@@ -15,7 +15,7 @@ from .._backend.precision import FLOAT32
 from .._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from .._engine.datasets import Dataset, dataset
 from .._engine.executors.executor import LOCAL
-from .._engine.executors.jobs import run, workspace
+from .._engine.executors.jobs import run_job, workspace
 from .._engine.executors.mapping import map_rows
 from .._pca import arguments
 from .._pca.base import OnDevice
@@ -286,7 +286,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             if cells >= _CELLS_WORTH_COMPILING and self._scanner.is_compiled_in(space):
                 return self._scanner.search_codes(to_numpy(queries), codes, k)
         search = partial(fitted.search, space=space, queries=queries, k=k)
-        scores, rows = run(search, LOCAL, codes, space)
+        scores, rows = run_job(search, LOCAL, codes, space)
         return Found(scores, rank_of(rows, 0))
 
     @property

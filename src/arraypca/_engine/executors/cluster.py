@@ -16,7 +16,7 @@ from ..datasets import Dataset
 from ..datasets.dask_dataset import DaskDataset, opened
 from ..kernels.kernel import BlockShape, Reduction, Totals
 from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
-from .jobs import run, workspace
+from .jobs import run_job, workspace
 
 _MERGED_AT_ONCE = 8  # the number of totals that one task merges, in the tree of merges
 
@@ -96,7 +96,7 @@ def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[
     def task(executor: Executor, data: Dataset) -> Totals:
         return tuple(map(HOST.put, executor.fold(data, kernel, space)))
 
-    return run(task, LOCAL, data, space)
+    return run_job(task, LOCAL, data, space)
 
 
 def _merge(kernel: Reduction, parts: Sequence[Totals]) -> Totals:

@@ -1,6 +1,7 @@
 """Run one call on its device: with that device's settings, and within its memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,7 +40,14 @@ def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
     return space_on(device, precision)
 
 
-def run(
+@contextmanager
+def settings_of(space: Space) -> Iterator[None]:
+    """Apply the settings of the device of `space`, and silence NumPy, as results are checked."""
+    with space.device.active(), np.errstate(all="ignore"):
+        yield
+
+
+def run_job(
     task: Callable[[Executor, Dataset], Result],
     executor: Executor,
     data: Dataset,
@@ -51,7 +59,7 @@ def run(
     If a GPU runs out of memory, the task starts again with smaller blocks. `rereads` says that the
     task makes several passes, so host data is then kept on the GPU if it fits.
     """
-    with space.device.active(), np.errstate(all="ignore"):  # results are checked instead
+    with settings_of(space):
         if not space.is_gpu:
             return task(executor, data.within_reach(space))
         for size in _GPU_BLOCK_BYTES:

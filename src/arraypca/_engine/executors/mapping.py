@@ -21,7 +21,7 @@ from ..kernels import at_once
 from ..kernels.kernel import RowMap
 from .executor import LOCAL, Executor
 from .finite import finite_range
-from .jobs import run, workspace
+from .jobs import run_job, settings_of, workspace
 
 
 def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
@@ -50,7 +50,10 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
         _write_chunks(_lazily(kernel, data, device, kernel.dtype or home.host_dtype), data, output)
         return output.result()
     space = workspace(data, home.precision, device)
-    return run(partial(_write_results, kernel, space, output), LOCAL, data, space)
+    if space.is_gpu:  # whose memory may run out, so that the job has to start again
+        return run_job(partial(_write_results, kernel, space, output), LOCAL, data, space)
+    with settings_of(space):
+        return _write_results(kernel, space, output, LOCAL, data.within_reach(space))
 
 
 def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any) -> Array:

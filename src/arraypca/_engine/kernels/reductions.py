@@ -25,13 +25,13 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
     `by_columns` chooses taller blocks, for a pass that goes along the columns.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
         for block in blocks:
             summing.add(block)
         return summing.value()
 
-    return Reduction(run, block_shape=PRODUCTS if by_columns else THIN_PRODUCTS)
+    return Reduction(reduce_blocks, block_shape=PRODUCTS if by_columns else THIN_PRODUCTS)
 
 
 def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:
@@ -41,7 +41,7 @@ def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) 
     separately from the products, and so can check them.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
         products = None
         for block in blocks:
@@ -49,7 +49,7 @@ def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) 
             products.add(summing.add_and_standardize(block, with_squares))
         return products and products.value(), *summing.value()
 
-    return Reduction(run, cost=width // 2, state=2 * width**2)
+    return Reduction(reduce_blocks, cost=width // 2, state=2 * width**2)
 
 
 def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
@@ -58,7 +58,7 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
     It also gives each column's sum, sum of squares and largest absolute value, before rounding.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
         products = linalg.scatter_total(space, width, alone=True)
         for block in blocks:
@@ -67,7 +67,7 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
             products.add(space.put(rounded) if space.is_numpy else rounded)
         return products.value(), *summing.value(), summing.peaks
 
-    return Reduction(run, add_all_but_peaks, cost=width // 2, state=2 * width**2)
+    return Reduction(reduce_blocks, add_all_but_peaks, cost=width // 2, state=2 * width**2)
 
 
 class Factoring(Reduction):
@@ -96,7 +96,7 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
     subtraction that could cancel.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         parts = ([roots(block, space), standardize(block, standardizer, space)] for block in blocks)
         return (
             factorisations.triangle((space.xp.concat(p, axis=1) for p in parts), width + 1, space),
@@ -105,7 +105,7 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
         return (factorisations.merged_triangles(first[0], second[0], space.float64),)
 
-    return Factoring(run, merge, cost=4 * width, state=width**2)
+    return Factoring(reduce_blocks, merge, cost=4 * width, state=width**2)
 
 
 def normal_product(
@@ -117,7 +117,7 @@ def normal_product(
     caches the standardized blocks for later passes.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         total = linalg.ProductTotal(space)
         operand = cache_lines.aligned(space.put(thin))
         for block in blocks:
@@ -130,7 +130,9 @@ def normal_product(
 
     length, count = thin.shape
     block_shape = PRODUCTS if by_columns else THIN_PRODUCTS
-    return Reduction(run, block_shape=block_shape, cost=2 * count, state=2 * length * count)
+    return Reduction(
+        reduce_blocks, block_shape=block_shape, cost=2 * count, state=2 * length * count
+    )
 
 
 def transposed_product(
@@ -138,7 +140,7 @@ def transposed_product(
 ) -> Reduction:
     """Make the kernel that gives `Z.T @ thin`, for a sparse Z with `width` columns."""
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         total = Total(space)
         for block in blocks:
             Z = standardize_lazily(block, standardizer, space, kept)
@@ -146,7 +148,7 @@ def transposed_product(
         return (total.value(),)
 
     count = thin.shape[1]
-    return Reduction(run, block_shape=PRODUCTS, cost=count, state=2 * width * count)
+    return Reduction(reduce_blocks, block_shape=PRODUCTS, cost=count, state=2 * width * count)
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:
@@ -155,7 +157,7 @@ def residual_squares(standardizer: Standardizer, components: Array) -> Reduction
     The components are orthonormal rows.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         total = Total(space)
         basis = space.put(components)
         for block in blocks:
@@ -163,7 +165,7 @@ def residual_squares(standardizer: Standardizer, components: Array) -> Reduction
             total.add(linalg.column_squares(residual, space))
         return (total.value(),)
 
-    return Reduction(run, cost=2 * components.shape[0])
+    return Reduction(reduce_blocks, cost=2 * components.shape[0])
 
 
 def extremes(weighted: bool) -> Reduction:
@@ -194,10 +196,10 @@ def extremes(weighted: bool) -> Reduction:
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
         return space.xp.minimum(first[0], second[0]), space.xp.maximum(first[1], second[1])
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         return reduce(lambda a, b: merge(a, b, space), (of_block(b, space) for b in blocks))
 
-    return Reduction(run, merge, DENSE if weighted else THIN_PRODUCTS)
+    return Reduction(reduce_blocks, merge, DENSE if weighted else THIN_PRODUCTS)
 
 
 def first_not_finite(column: int) -> Reduction:
@@ -206,7 +208,7 @@ def first_not_finite(column: int) -> Reduction:
     Its one total is the array `[row, value]`, which is empty if the whole column is finite.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         for block in blocks:
             cells = block.values[:, column : column + 1]
             values = HOST.put(as_dense(cells))[:, 0]
@@ -217,5 +219,5 @@ def first_not_finite(column: int) -> Reduction:
         return (np.zeros(0),)
 
     return Reduction(
-        run, lambda first, second, _: first if first[0].size else second, THIN_PRODUCTS
+        reduce_blocks, lambda first, second, _: first if first[0].size else second, THIN_PRODUCTS
     )

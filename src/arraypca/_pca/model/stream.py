@@ -17,7 +17,7 @@ from ..._cached import cached_property
 from ..._engine.datasets import Dataset
 from ..._engine.executors.cluster import executor_for
 from ..._engine.executors.executor import LOCAL, Executor
-from ..._engine.executors.jobs import run, workspace
+from ..._engine.executors.jobs import run_job, workspace
 from ..._engine.statistics.summary import Summary
 from ..._promise import DOUBLE, SINGLE
 from ..solvers.centred import CentredMatrix
@@ -230,7 +230,7 @@ class Stream:
             Z = CentredMatrix(executor, data, space, self.center, self.standardize)
             return solve(Z, replace(request, whiten=True), "auto")
 
-        solver, spectrum = run(task, LOCAL, data, space, rereads=True)
+        solver, spectrum = run_job(task, LOCAL, data, space, rereads=True)
         columns = spectrum.columns
         variances = (
             columns.variances * (columns.dof / columns.count) * columns.units * columns.units
@@ -394,7 +394,7 @@ class Stream:
             with resident.completing(space.device):
                 return summarise(executor, data, space, self.center, form)
 
-        return run(task, executor_for(data, self.device), data, space, rereads=True)
+        return run_job(task, executor_for(data, self.device), data, space, rereads=True)
 
 
 class _Decomposition(NamedTuple):

@@ -28,7 +28,7 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
     It also gives each column's sum and sum of squares before rounding, and its largest step.
     """
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         with forks.postponed():
             from .int16_loops import RoundedScatter
 
@@ -45,7 +45,9 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
             sums = weighted.value()
         return lapack.mirror_upper(products), sums, squares, coarsest
 
-    return Reduction(run, add_all_but_peaks, _BLOCK_SHAPE, cost=width // 4, state=width**2)
+    return Reduction(
+        reduce_blocks, add_all_but_peaks, _BLOCK_SHAPE, cost=width // 4, state=width**2
+    )
 
 
 def is_in_range(squares: HostArray) -> bool:

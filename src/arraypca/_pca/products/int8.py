@@ -73,7 +73,7 @@ def exact_scatter(
     """
     origin = 128 if unsigned else 0
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         products = _IntegerProducts(width) if in_integers else _SingleProducts(width)
         total = np.zeros((width + 1, width + 1))  # of integers, which float64 holds exactly
         for block in blocks:
@@ -90,4 +90,4 @@ def exact_scatter(
             sums = shifted_sums
         return matrix, sums
 
-    return Reduction(run, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)
+    return Reduction(reduce_blocks, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)

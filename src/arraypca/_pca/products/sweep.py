@@ -19,14 +19,16 @@ LONGEST_RUN = 2**18
 def swept_product(vectors: HostArray) -> Reduction:
     """Make the kernel for `vectors @ X.T @ diag(weights) @ X`, in float64."""
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         product = _RunningProduct(vectors)
         for block in blocks:
             product.add(block)
         return (product.value(),)
 
     count, length = vectors.shape
-    return Reduction(run, block_shape=THIN_PRODUCTS, cost=2 * count, state=3 * length * count)
+    return Reduction(
+        reduce_blocks, block_shape=THIN_PRODUCTS, cost=2 * count, state=3 * length * count
+    )
 
 
 class _RunningProduct:

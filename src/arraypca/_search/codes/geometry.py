@@ -17,7 +17,7 @@ from ..._backend.cpu import threads
 from ..._backend.space import HOST, HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from ..._engine.datasets import Dataset
 from ..._engine.executors.executor import LOCAL, Executor
-from ..._engine.executors.jobs import run
+from ..._engine.executors.jobs import run_job
 from ..._engine.kernels.rows import checksum, zeroed_unless
 from ..._engine.statistics.columns import power_of_two
 from ..._engine.statistics.standardizer import Standardizer, unless_all
@@ -89,7 +89,9 @@ class Geometry:
             _, spectrum = climb(suitable_plans(Z, request, "auto"), Z, request)
             return np.ascontiguousarray(HOST_SINGLE.put(spectrum.components))  # as it will load
 
-        components = run(directions, LOCAL, Dataset(home.float32.put(rows)), single, rereads=True)
+        components = run_job(
+            directions, LOCAL, Dataset(home.float32.put(rows)), single, rereads=True
+        )
         return Geometry(metric, unit, mean / unit, components)
 
     def completed(self, space: Space) -> "Geometry":

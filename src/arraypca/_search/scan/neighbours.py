@@ -97,7 +97,7 @@ def scan(
     step = best_type.queries_at_once
     groups = [slice(start, min(start + step, n_queries)) for start in range(0, n_queries, step)]
 
-    def run(blocks: Iterable[Block], space: Space) -> Totals:
+    def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         bests = [best_type(space, group.stop - group.start, k) for group in groups]
         check = 0.0
         for block in blocks:
@@ -108,7 +108,10 @@ def scan(
         return check, *bests
 
     kernel = Reduction(
-        run, block_shape=CODING, cost=n_queries + 100, wide=max(width, min(n_queries, step))
+        reduce_blocks,
+        block_shape=CODING,
+        cost=n_queries + 100,
+        wide=max(width, min(n_queries, step)),
     )
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):

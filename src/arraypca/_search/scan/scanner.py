@@ -13,7 +13,7 @@ from ..._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_num
 from ..._cached import cached_property
 from ..._engine.datasets import Dataset
 from ..._engine.executors.executor import LOCAL, Executor
-from ..._engine.executors.jobs import run
+from ..._engine.executors.jobs import run_job
 from ..codes.codec import Codec
 from ..codes.packed import Packed
 from ..codes.plain import Plain
@@ -154,7 +154,7 @@ class Scanner:
         def search(executor: Executor, data: Dataset) -> Found:
             return self._cuda_search(space).search_codes(executor, data, queries, k)
 
-        return run(search, LOCAL, codes, space)
+        return run_job(search, LOCAL, codes, space)
 
     def _tables_on(self, space: Space) -> CudaTables:
         """Give the code's tables on the GPU of `space`. They are uploaded on first use."""
@@ -206,7 +206,7 @@ class Scanner:
                 search = partial(
                     self.codec.search, space=space, queries=queries, k=min(k, len(slots))
                 )
-                new_scores, rows = run(search, LOCAL, Dataset(codes), space)
+                new_scores, rows = run_job(search, LOCAL, Dataset(codes), space)
                 new_ranks = (
                     segment.serials[slots[rows]].astype(np.int64) << 32 | offset + slots[rows]
                 )
