@@ -96,3 +96,12 @@ def test_there_is_no_cycle_of_imports():
 def test_no_two_modules_have_one_name():
     names = Counter(path.name for path in MODULES.values() if path.name != "__init__.py")
     assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("module", [m for m in MODULES if height(m) >= LAYERS.index("_drawing")])
+def test_the_commands_and_the_plots_use_no_private_state_of_the_estimators(module):
+    tree = ast.parse(MODULES[module].read_text())
+    attributes = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    private = [node for node in attributes if re.fullmatch("_[a-z_]*[a-z]", node.attr)]
+    of_others = [node for node in private if ast.unparse(node.value) != "self"]
+    assert {node.attr for node in of_others} <= {"_asdict", "_fields", "_replace"}

@@ -12,7 +12,7 @@ from .._io.writing.drafts import atomically
 from .._pca.fitted import Fitted
 from .._pca.model.outliers import Distances
 from .._search import drift
-from .._search.codes import codec
+from .._search.code_facts import CodeFacts
 from .._search.compressor import Compressor
 from .._search.index import Index
 from .._storage.saving import load
@@ -103,7 +103,7 @@ def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[st
     if not len(rows):
         return {}
     if isinstance(fitted, Compressor):
-        error = fitted._codec.error_of(codec.sample(fitted._rows(rows), _SAMPLED_ROWS)[0])
+        error = CodeFacts(fitted).error_on(rows, _SAMPLED_ROWS)
         usual = fitted.reconstruction_error_
         limit = drift.MUCH_WORSE * usual
     else:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from .._io.writing import archive
+from .._search.code_facts import CodeFacts
 from .._search.compressor import Compressor
 from .._search.index import Index
-from .._search.search_schema import hash_of
 from .._storage.saving import loaded
 from . import tag_options
 from .common import show
@@ -30,10 +30,11 @@ def run(*, model: Path, json: bool) -> None:
     names = (*_ATTRIBUTES, *_OPTIONS_OF_THE_COMMAND)
     facts |= {name: getattr(fitted, name) for name in names if hasattr(fitted, name)}
     if isinstance(fitted, Compressor):
-        facts["dtype"] = fitted._codec.code.dtype
+        codes = CodeFacts(fitted)
+        facts["dtype"] = codes.dtype
         facts["code_size_"] = fitted.code_size_
         facts["reconstruction_error_"] = fitted.reconstruction_error_
-        facts["model_hash"] = hash_of(fitted._codec)
+        facts["model_hash"] = codes.model_hash
     elif hasattr(fitted, "explained_variance_ratio_"):
         facts["explained_share"] = float(fitted.explained_variance_ratio_.sum())
     show(facts, (f"{name:<28}{value!r}" for name, value in facts.items()), json)

@@ -18,9 +18,8 @@ from .._io.writing.drafts import refuse_other_formats, scratch_beside
 from .._io.writing.tables import Table
 from .._pca.pca import PCA
 from .._pca.table_labels import feature_names, numbered
-from .._search.codes.plain import Plain
+from .._search.code_facts import CodeFacts
 from .._search.compressor import Compressor
-from .._search.search_schema import hash_of
 from .common import warn
 
 
@@ -97,8 +96,9 @@ def result_file(
         yield array
         values = FileMatrix([Npy(array, None)])
         if isinstance(model, Compressor):
-            name = "vector" if isinstance(model._codec.code, Plain) else PACKED_CODES
-            tables.write_parquet(draft, Table(values, name, rows, labels), hash_of(model._codec))
+            codes = CodeFacts(model)
+            name = "vector" if codes.are_plain else PACKED_CODES
+            tables.write_parquet(draft, Table(values, name, rows, labels), codes.model_hash)
         else:
             names = numbered(values.shape[1])
             _write_table(path, draft, Table(values, names, rows, labels, measures or {}))

@@ -48,7 +48,7 @@ def run(
     loaded.device = device
     wanted = tag_options.read_where(where, loaded)
     asked: Any = _one_query(queries)
-    asked = source.open_beside(queries, loaded._names) if asked is None else asked
+    asked = source.open_beside(queries, _column_names(loaded)) if asked is None else asked
     exact = _originals(rerank, source, loaded) if rerank else None
     scores, ids = loaded.search(
         asked, k, where=wanted or None, rerank=exact, shortlist=shortlist, probe=probe
@@ -74,9 +74,16 @@ def _originals(paths: list[str], source: Source, index: Index) -> FileMatrix:
 
     Files that lack that column must have their rows in the order in which they were added.
     """
+    names = _column_names(index)
     with suppress(ValueError):
-        return replace(source, id_column=index.id_column).open_beside(paths, index._names)
-    return replace(source, id_column=None).open_beside(paths, index._names)
+        return replace(source, id_column=index.id_column).open_beside(paths, names)
+    return replace(source, id_column=None).open_beside(paths, names)
+
+
+def _column_names(index: Index) -> list[str] | None:
+    """List the names of the columns that the index was fitted on, or give None if it has none."""
+    names = getattr(index.compressor, "feature_names_in_", None)
+    return None if names is None else list(names)
 
 
 def _one_query(path: str) -> Any:

@@ -17,6 +17,7 @@ from .._engine.executors.jobs import run_job
 from .._pca.arguments import feature_names
 from .._search import recall
 from .._search.baselines import Baseline
+from .._search.code_facts import CodeFacts
 from .._search.codes import codec
 from .._search.codes.layered import MOST_LAYERS
 from .._search.codes.packed import fewest_bytes
@@ -124,12 +125,12 @@ class Trial:
         return unnamed.search(queries, codes, self.truth.asked_for(reranked))[1]
 
     def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
-        """Search an index of all the rows, and give the numbers of each query's best rows.
+        """Search an index whose ids are the rows' numbers, and give each query's best rows.
 
         With `reranked`, the list is long enough to rerank, but is not reranked here.
         """
-        count = self.truth.asked_for(reranked)
-        return index._serials_of_best(queries, count)
+        _, ids = index.search(queries, self.truth.asked_for(reranked))
+        return ids
 
     def short_list(self, baseline: Baseline) -> HostArray:
         """Give, for each query, the numbers of the rows that a `baseline` would have reranked."""
@@ -192,7 +193,7 @@ class Trial:
         code_bytes = compressor.code_size_
         row_bytes = n_columns * self.rows.dtype.itemsize
         facts, read = origin(self.rows)
-        layers = len(getattr(compressor._codec.code, "layers", [None]))
+        layers = CodeFacts(compressor).n_layers
         facts |= {
             "layers": layers,
             "rows": n_rows,

@@ -344,16 +344,6 @@ class Index:
             return Found.nothing(queries.shape[0], count)
         return self._scanner.search(queries, selection.parts, count, probe, space)
 
-    def _serials_of_best(self, queries: HostArray, k: int) -> HostArray:
-        """Search the whole index, and give the serials of each query's best k rows, best first.
-
-        A serial is a row's number in the order of adding. `queries` is a plain matrix, whose width
-        and column names are not checked.
-        """
-        space = self._search_space(dataset(queries))
-        with np.errstate(all="ignore"):
-            return self._scan(queries, Selection.of(self._store, None), k, 1.0, space).serials
-
     def _rows(self, X: Any) -> Dataset:
         """Wrap rows or queries in a dataset, and check that they have the columns of the fit."""
         if self._names and isinstance(X, FileMatrix):
