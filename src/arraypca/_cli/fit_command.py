@@ -10,9 +10,9 @@ from .._backend import memory
 from .._backend.space import HostArray
 from .._engine.datasets.containers import Named
 from .._extras import extra
-from .._io.arrow.arrow_columns import IMPUTING
 from .._io.matrix import FileMatrix
 from .._io.readings import listed
+from .._io.refusal import MissingCell
 from .._io.writing.drafts import atomically
 from .._pca.pca import PCA, fit_logged
 from .._pca.table_labels import numbered
@@ -153,8 +153,8 @@ def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
     if pca.missing == "error":
         try:
             fit(rows)
-        except ValueError as error:
-            raise ValueError(str(error).replace(IMPUTING, "pass --missing impute")) from None
+        except MissingCell as error:
+            raise ValueError(error.worded("pass --missing impute")) from None
         return np.zeros(rows.shape[1], int), np.zeros(0, int)
     if rows.n_stored is not None:
         raise ValueError("--missing impute needs a dense table, but this is a sparse matrix.")

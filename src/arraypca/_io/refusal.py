@@ -1,4 +1,4 @@
-"""An error that suggests options, which are spelt so that they can be pasted."""
+"""Errors whose remedy is worded by the caller: as arguments in Python, or as a command's flags."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,6 +23,18 @@ class Refusal(ValueError):
         A command uses this to show an option as a flag, where Python shows a keyword argument.
         """
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
+
+
+class MissingCell(ValueError):
+    """A ValueError for a NaN or a null. Its one argument is a sentence that says where that is."""
+
+    def __str__(self) -> str:
+        imputing = "fill them in, as PCA(missing='impute') does for a dense table in memory"
+        return self.worded(imputing)
+
+    def worded(self, imputing: str) -> str:
+        """Give the message, with `imputing` as the words that say how to fill missing cells."""
+        return f"{self.args[0]} Drop such rows, or {imputing}."
 
 
 def either(options: list[Option]) -> list[Option | str]:

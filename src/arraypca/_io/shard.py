@@ -22,7 +22,7 @@ from .._extras import extra
 from . import column_names, side_columns
 from .ranges import Columns
 from .readings import Choice, Entry, Key, choose, expanded, listed, only_label, parts_of
-from .refusal import Option, Refusal, escaped
+from .refusal import MissingCell, Option, Refusal, escaped
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
 """A function of `start` and `stop` that reads some adjacent rows, among which is row `start`.
@@ -387,6 +387,8 @@ class Cursor:
 
 def cannot_read(path: Path, error: Exception) -> ValueError:
     """Make a one-line ValueError that names the file, from any library's error."""
+    if isinstance(error, MissingCell):  # it keeps its type, so that a command can word its remedy
+        return MissingCell(f"Cannot read {str(path)!r}: {escaped(error.args[0])}")
     reason = escaped(" ".join(str(error).split())).rstrip(".")
     return ValueError(f"Cannot read {str(path)!r}: {reason}.")
 

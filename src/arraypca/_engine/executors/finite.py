@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._backend.space import HOST, HostArray, Space
-from ..._io.arrow.arrow_columns import IMPUTING
+from ..._io.refusal import MissingCell
 from ..datasets import Dataset
 from ..kernels import reductions
 from .executor import Executor
@@ -34,9 +34,9 @@ def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
 
 def not_finite(place: str, value: float) -> ValueError:
     """Make the error for a NaN or an infinity. `place` names its cell, as `Dataset.cell` does."""
-    kind = "infinity"
-    remedy = "Correct it, or drop that row."
     if np.isnan(value):
-        kind = "NaN"
-        remedy = f"Drop such rows, or {IMPUTING}."
-    return ValueError(f"X contains {kind} at {place}, but PCA needs finite values. {remedy}")
+        return MissingCell(f"X contains NaN at {place}, but PCA needs finite values.")
+    return ValueError(
+        f"X contains infinity at {place}, but PCA needs finite values. "
+        "Correct it, or drop that row."
+    )

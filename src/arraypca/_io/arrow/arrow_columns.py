@@ -9,10 +9,8 @@ import numpy as np
 from ..._backend.space import HostArray
 from .. import encoded
 from ..readings import IS_EMPTY, Entry
+from ..refusal import MissingCell
 from ..shard import as_rows
-
-IMPUTING = "fill them in, as PCA(missing='impute') does for a dense table in memory"
-"""The end of an error about a missing cell."""
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 # pandas or polars gives one of these types to a column that is all blank.
@@ -107,10 +105,7 @@ def numbers(
         return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
     if column.null_count:
         place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
-        raise ValueError(
-            f"row {first_row + place // per_row} has a null in {name!r}. Drop such rows, or "
-            f"{IMPUTING}"
-        )
+        raise MissingCell(f"row {first_row + place // per_row} has a null in {name!r}.")
     return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
 
 
