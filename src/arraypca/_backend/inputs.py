@@ -3,14 +3,15 @@
 import datetime
 import os
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from .devices import to_numpy_together
+from .devices import device_of, to_numpy_together
 from .integers import common_type, exactly
-from .precision import type_name
+from .precision import stored_eps, type_name
 from .space import Array, HostArray, Space, to_numpy
 from .sparse import is_sparse
 
@@ -207,3 +208,13 @@ def _complex_error(dtype: Any, subject: str = "X") -> ValueError:
         f"Complex data not supported: {subject} holds {dtype} values, but PCA needs real numbers. "
         "Pass the real and imaginary parts as separate columns."
     )
+
+
+def with_nan_replaced(cells: Array, others: Array) -> Array:
+    """Copy `cells` in their own type, with the entry of `others` in place of each NaN."""
+    xp = compat.array_namespace(cells)
+    has_floats = stored_eps(cells) > 0 or type_name(cells) == "longdouble"
+    with nullcontext() if is_dask(cells) else device_of(cells).active():
+        if not has_floats:
+            return xp.asarray(cells, copy=True)
+        return xp.where(xp.isnan(cells), xp.astype(others, cells.dtype, copy=False), cells)

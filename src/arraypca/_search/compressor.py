@@ -23,11 +23,10 @@ from .codes import codec, packed, plain
 from .codes.codec import Codec
 from .codes.geometry import METRICS
 from .loose import LooseRows, dataset_of_codes
-from .reranking import Reranker, originals_from
+from .reranking import Reranker, originals_from, rows_to_find
 from .scan import neighbours
 from .scan.found import Found, rank_of
 from .scan.scanner import Scanner
-from .search_arguments import rows_to_find
 from .store.store import MOST_ROWS
 
 # The compiled loops are used for at least this many cells. Loading numba takes as long as the

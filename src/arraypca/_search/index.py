@@ -35,11 +35,10 @@ from .codes.codec import Codec
 from .codes.plain import Plain
 from .drift import DriftWatch
 from .loose import dataset_of_codes, holds_packed_codes, with_their_ids
-from .reranking import Reranker, originals_from
+from .reranking import Reranker, originals_from, rows_to_find
 from .scan import neighbours
 from .scan.found import Found
 from .scan.scanner import Scanner
-from .search_arguments import rows_to_find
 from .store import filters
 from .store.filters import Selection
 from .store.ids import TEXT, as_ids, is_many

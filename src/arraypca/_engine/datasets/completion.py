@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend.inputs import as_matrix, is_array, library_of
-from ..._backend.replacing import with_nan_replaced
+from ..._backend.inputs import as_matrix, is_array, library_of, with_nan_replaced
 from ..._backend.space import Array, HostArray
 from ..._backend.sparse import is_sparse
 from .dataset import Dataset

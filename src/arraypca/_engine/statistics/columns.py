@@ -11,6 +11,8 @@ from .counts import degrees_of_freedom, effective_rows
 from .standardizer import Standardizer, or_one, or_zero
 
 _FINEST_16_BIT_EPS = 2.0**-10  # float16's eps. bfloat16's is larger
+# In standard deviations of the column. A mean of 8 = 2**3 costs each term of a product three bits.
+_LARGEST_MEAN_LEFT_IN = 8
 
 
 @dataclass(frozen=True)
@@ -194,3 +196,15 @@ def power_of_two(size: HostArray, space: Space) -> HostArray:
     finfo = space.finfo
     _, exponent = np.frexp(np.clip(size, float(finfo.tiny), float(finfo.max)))
     return np.where(size > 0, np.ldexp(0.5, exponent), 1.0)
+
+
+def has_small_mean(columns: ColumnStats) -> bool:
+    """Tell whether every column's mean is within a few standard deviations of zero.
+
+    The answer is also False if the values are so large or small that they need a unit.
+    """
+    standardizer = columns.standardizer
+    if standardizer.unit is not None:
+        return False
+    sizes = np.abs(or_zero(standardizer.shift) * or_one(standardizer.gain))
+    return bool((sizes <= _LARGEST_MEAN_LEFT_IN * np.sqrt(columns.variances)).all())

@@ -12,7 +12,7 @@ from ..._backend.space import Array, HostArray, Memo, Space
 from ..._cached import cached_property
 from ..._engine.kernels import at_once, halves, rows
 from ..._engine.kernels.kernel import PRODUCTS, UNCOPIED, Block, BlockFunction, RowMap
-from ..._engine.statistics.offsets import has_small_mean
+from ..._engine.statistics.columns import has_small_mean
 from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero, unless_all
 from ..._promise import SINGLE
 from .attributes import with_components

@@ -17,8 +17,7 @@ from ..._engine.kernels import reductions
 from ..._engine.kernels.kernel import PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
 from ..._engine.kernels.sparse_rows import Kept, SparseRows, standardize_lazily
 from ..._engine.kernels.standardize import standardize
-from ..._engine.statistics.columns import ColumnStats
-from ..._engine.statistics.offsets import has_small_mean
+from ..._engine.statistics.columns import ColumnStats, has_small_mean
 from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero
 from ..products import sweep
 from .centred import CentredMatrix
