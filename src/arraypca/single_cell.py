@@ -14,6 +14,7 @@ from ._io.chosen_columns import ChosenColumns
 from ._io.matrix import FileMatrix
 from ._io.readings import listed
 from ._pca import arguments
+from ._pca.fitted import Fitted
 from ._pca.pca import PCA
 
 __all__ = ["pca"]
@@ -72,8 +73,11 @@ def pca(
     n_comps = _n_comps(n_comps, adata.n_obs, len(genes))
     cells = Named(_only_genes(_matrix(adata, layer), genes), list(adata.var_names[genes]))
 
-    model = PCA(n_comps, device=device).set_output(transform="default").fit(cells)
-    scores = on_host(model.transform(dataset(cells))).astype(np.float32, copy=False)
+    model = PCA(n_comps, device=device).fit(cells)
+    fitted = Fitted.of(model)
+    # These are the rows of the fit, so the genes' names, which may repeat, need no check.
+    scores = on_host(fitted.results_of(fitted.projection.scores, dataset(cells)))
+    scores = scores.astype(np.float32, copy=False)
     loadings = on_host(model.components_).T
     if mask is not None:
         every_gene = np.zeros((adata.n_vars, n_comps))
