@@ -131,3 +131,13 @@ def test_a_view_leaves_torchs_own_rules_in_force(backend):
         PCA(3).fit(coarse).components_, PCA(3).fit(coarse.double()).components_, atol=1e-9
     )
     assert X.resize_(1000, 10).shape == (1000, 10)
+
+
+@on_torch
+@pytest.mark.parametrize("step", [-32, 33])
+def test_a_single_component_may_have_any_stride_between_rows(backend, step):
+    X = cloud(50, 8).astype(np.float32)
+    model = PCA(1).fit(X)
+    expected = model.transform(X)
+    model.components_ = np.lib.stride_tricks.as_strided(model.components_.copy(), strides=(step, 4))
+    np.testing.assert_allclose(host(model.transform(backend(X))), expected, atol=1e-4)

@@ -149,8 +149,12 @@ class Device:
         """Put a NumPy array on this device, with its type unchanged. The result may be a view."""
         if self.is_numpy:
             return array
+        array = np.require(array, requirements=["C", "W"])
+        # NumPy's C order allows any stride along an axis of length 1, but torch refuses these.
+        if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+            array = array.copy()
         with self.active():
-            return self.xp.asarray(np.require(array, requirements=["C", "W"]), device=self.place)
+            return self.xp.asarray(array, device=self.place)
 
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
         """Make an empty NumPy array that `from_numpy` need not copy, if memory is shared."""
