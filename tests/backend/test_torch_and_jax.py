@@ -141,3 +141,16 @@ def test_a_single_component_may_have_any_stride_between_rows(backend, step):
     expected = model.transform(X)
     model.components_ = np.lib.stride_tricks.as_strided(model.components_.copy(), strides=(step, 4))
     np.testing.assert_allclose(host(model.transform(backend(X))), expected, atol=1e-4)
+
+
+@pytest.mark.backends("torch", "torch-view")
+def test_out_may_not_overlap_a_tensor_that_has_another_storage(backend):
+    import torch
+
+    rows = cloud(100, 8).astype(np.float32)
+    model = PCA(8).fit(rows)
+    X = torch.from_numpy(rows[:50])
+    with pytest.raises(ValueError, match="out overlaps X"):
+        model.transform(X, out=torch.from_numpy(rows[49:99]))
+    model.transform(X, out=torch.from_numpy(rows[50:]))
+    np.testing.assert_allclose(rows[50:], model.transform(rows[:50]), atol=1e-4)

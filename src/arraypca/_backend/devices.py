@@ -409,7 +409,14 @@ class Torch(Device):
         torch.cuda.empty_cache()
 
     def overlap(self, first: Array, second: Array) -> bool:
-        return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr() != 0
+        """Tell whether the storages of two tensors overlap, even if their own cells do not.
+
+        Two storages can be different parts of the memory of one array of another library.
+        """
+        storages = first.untyped_storage(), second.untyped_storage()
+        last_start = max(storage.data_ptr() for storage in storages)
+        first_stop = min(storage.data_ptr() + storage.nbytes() for storage in storages)
+        return 0 < last_start < first_stop  # a tensor with no memory has the address 0
 
     def has_tensor_cores(self) -> bool:
         import torch
