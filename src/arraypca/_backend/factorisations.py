@@ -1,7 +1,8 @@
 """QR factorisations, eigendecompositions and SVDs on any array library.
 
 Vectors are rows throughout, in descending order of their eigenvalue or singular value. NumPy's go
-to LAPACK. Other libraries can fail in silence, so their factors are checked against the matrix.
+to LAPACK. Other libraries can fail in silence, so their factors are checked against the matrix,
+and a failed check raises LinAlgError. The caller must be within the device's `active()`.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,11 +29,29 @@ LARGEST_ON_GPU = 16_384
 EIGH_COPIES = 6
 """Beside a matrix, `eigh` holds a copy, the eigenvectors and a workspace of up to four more."""
 
+# LAPACK and cuSOLVER count cells in signed 32-bit integers, so no array of theirs may have so many.
+_TOO_MANY_CELLS = 2**31
+# The workspace of `lapack.right_svd` has up to about this many cells for each of the matrix's.
+_SVD_WORKSPACE = 5
+
+# The error that a singular value from `eigh` may have: so many eps of the largest value, plus so
+# many of its own. These are judgements. Lower ones would send sound results to the slower SVD, and
+# higher ones would let small values lose digits.
+_EPS_OF_LARGEST = 8
+_EPS_OF_ITSELF = 512
+
+# A factorisation has failed if it is off by this many times sqrt(eps), which is about half of the
+# digits. The limit is loose on purpose: it is to catch garbage, and rounding must never reach it.
+_FAILURE_MARGIN = 8
+
 
 def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
-    """Give the triangle R of the QR factorisation of the stacked blocks, of `width` columns.
+    """Give the triangle R of the QR factorisation of the blocks, stacked one above another.
 
-    R is square, upper triangular and float64, and `R.T @ R` is the sum of `block.T @ block`.
+    The blocks are arrays of `space`, and have `width` columns. R is upper triangular, of shape
+    (width, width), and `R.T @ R` is the sum of `block.T @ block`. It is float64, on the blocks'
+    device, or on the host if that has no float64. Raise LinAlgError if R fails a check against the
+    blocks, which is made for every library but NumPy.
     """
     if space.is_numpy:
         return triangles.of_blocks(blocks, width)
@@ -47,14 +66,21 @@ def triangle(blocks: Iterable[Array], width: int, space: Space) -> Array:
 
 
 def merged_triangles(first: Array, second: Array, space: Space) -> Array:
-    """Give the QR triangle R of two float64 upper triangles, one stacked on the other."""
+    """Give the QR triangle R of two square upper triangles, one stacked on the other.
+
+    So `R.T @ R` is `first.T @ first + second.T @ second`. All three are float64 arrays of `space`.
+    """
     if space.is_numpy:
         return triangles.merged(first, second)
     return triangle((first, second), first.shape[1], space)
 
 
 def _updated_triangle(R: Array, block: Array, space: Space) -> Array:
-    """Give the QR triangle of R stacked on `block`, by Cholesky QR where that is sound."""
+    """Give the QR triangle of the triangle `R` stacked on `block`. All are arrays of `space`.
+
+    Float64 rows get Cholesky QR, which is quicker. If that fails, and in float32, the library's own
+    QR does the work.
+    """
     if space.double and (rounds := cholesky_qr(space.xp.concat([R, block]).T, well_apart)):
         return rounds.lower_triangle().T
     return space.device.triangle(space.xp.concat([R, block]))
@@ -63,7 +89,8 @@ def _updated_triangle(R: Array, block: Array, space: Space) -> Array:
 def orthonormal_rows(rows: Array) -> Array:
     """Make float64 rows orthonormal, as Gram-Schmidt would up to signs, in a new matrix.
 
-    The result is orthonormal even if the rows are dependent.
+    The result is on the same device, and is orthonormal even if the rows are dependent. Outside
+    NumPy it is checked, and LinAlgError is raised if it does not span the rows.
     """
     space = Space.of(rows)
     if space.is_numpy:
@@ -76,18 +103,21 @@ def orthonormal_rows(rows: Array) -> Array:
     return Q
 
 
-def roughly_orthonormal_rows(rows: Array, skew: float) -> Array:
-    """Make rows orthonormal to an error of about `skew`, for a caller that checks them.
+def roughly_orthonormal_rows(rows: Array, error: float) -> Array:
+    """Give nearly orthonormal rows Q with the span of float64 `rows`, on the same device.
 
-    `rows` may be overwritten.
+    The entries of `Q @ Q.T` are likely to be within about `error` of the identity's. Nothing checks
+    that, so the caller must. `rows` may be overwritten.
     """
     space = Space.of(rows)
-    rounds = None if space.is_numpy else cholesky_qr(rows, partial(roughly_apart, space.eps / skew))
+    rounds = (
+        None if space.is_numpy else cholesky_qr(rows, partial(roughly_apart, space.eps / error))
+    )
     return rounds.orthonormal_rows() if rounds else householder_rows(rows)
 
 
 def householder_rows(rows: Array) -> Array:
-    """Make rows orthonormal by Householder QR.
+    """Give orthonormal rows with the span of `rows`, on the same device, by Householder QR.
 
     Unlike `orthonormal_rows`, this does not check the result, and so does not wait for a GPU.
     """
@@ -96,7 +126,10 @@ def householder_rows(rows: Array) -> Array:
 
 
 def is_positive_definite(matrix: Array) -> bool:
-    """Tell whether a symmetric float64 matrix has a Cholesky factor. It may be overwritten."""
+    """Tell whether a symmetric float64 matrix has a Cholesky factor. It may be overwritten.
+
+    Outside NumPy, raise LinAlgError if the library gives a factor that does not match the matrix.
+    """
     space = Space.of(matrix)
     if space.is_numpy:
         return lapack.is_positive_definite(matrix)
@@ -113,7 +146,8 @@ def is_positive_definite(matrix: Array) -> bool:
 def eigh_space(size: int, space: Space) -> Space:
     """Choose the float64 space in which to decompose a symmetric matrix of `size` rows.
 
-    It is on the device of `space`, unless the matrix is too large for it, and then on the host.
+    It is on the device of `space`. It is the host's if that device has no float64, if `size` is
+    above `LARGEST_ON_GPU`, or if a GPU lacks the memory.
     """
     has_room = not space.is_gpu or memory.fits(8 * EIGH_COPIES * size**2, space)
     return space.float64 if size <= LARGEST_ON_GPU and has_room else HOST
@@ -122,8 +156,9 @@ def eigh_space(size: int, space: Space) -> Space:
 def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple[HostArray, Array]:
     """Give every eigenvalue of a symmetric matrix, and its leading eigenvectors as rows.
 
-    The eigenvalues descend, and are on the host. `wanted` is called with them, and says how many
-    eigenvectors to give. Those are on the matrix's device.
+    The eigenvalues descend, and are a NumPy vector. `wanted` is called with them, and says how many
+    eigenvectors to give: by default, all. Those are on the matrix's device, wherever they were
+    computed. Raise LinAlgError if another library's result fails a check against the matrix.
     """
     space = Space.of(matrix)
     size = matrix.shape[0]
@@ -154,14 +189,18 @@ def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple
 def right_svd(matrix: Array) -> tuple[HostArray, Array]:
     """Give the descending singular values of a matrix, and its right singular vectors as rows.
 
-    The values are on the host, and the error of each is a few eps of the largest.
+    There are `min(matrix.shape)` of each. The values are a NumPy vector, each with an error of a
+    few eps of the largest, or on a GPU of up to 512 eps of itself more. The vectors are on the
+    matrix's device, unless the matrix is too large for a GPU's solver: then they are NumPy's. That
+    is so if both sides exceed `LARGEST_ON_GPU`, or from 2**31 cells.
     """
     short, long = sorted(matrix.shape)
-    if short > LARGEST_ON_GPU or short * long >= 2**31:  # cuSOLVER counts in 32 bits
+    if short > LARGEST_ON_GPU or short * long >= _TOO_MANY_CELLS:
         matrix = HOST.put(matrix)
     space = Space.of(matrix)
     is_wide = matrix.shape[0] < long
-    if space.is_numpy and short >= _SMALLEST_WORTH_LAPACK_CALLS and 5 * short * long < 2**31:
+    can_index_workspace = _SVD_WORKSPACE * short * long < _TOO_MANY_CELLS
+    if space.is_numpy and short >= _SMALLEST_WORTH_LAPACK_CALLS and can_index_workspace:
         return lapack.right_svd(matrix)
     if space.is_gpu and (found := _svd_by_eigh(matrix)):
         return found
@@ -174,12 +213,15 @@ def right_svd(matrix: Array) -> tuple[HostArray, Array]:
 
 
 def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
-    """Find the singular values and right vectors by `eigh`, several times as fast on a GPU.
+    """Find a matrix's singular values and right vectors by `eigh`, which is faster on a GPU.
 
-    It decomposes [[0, R.T], [R, 0]], where R is `matrix`, made square first if it is wide. That
+    The values descend, and are NumPy's. The vectors are rows, on the matrix's device. Return None
+    if `matrix` is not float64, if the eigenproblem is too large for its device, or if a singular
+    value does not match its vector.
+
+    It decomposes `[[0, R.T], [R, 0]]`, where R is `matrix`, made square first if it is wide. That
     does not square R: the eigenvalues are R's singular values with either sign, and each
-    eigenvector joins a right vector to a left one. Return None if that matrix is too large, or if a
-    singular value does not match its vector.
+    eigenvector joins a right vector to a left one.
     """
     space = Space.of(matrix)
     height, width = matrix.shape
@@ -195,21 +237,27 @@ def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     # The vectors of a tiny value and of its negative mix, which leaves their halves askew.
     vectors = orthonormal_rows(joined[:, :count])
     lengths = np.sqrt(linalg.host_row_squares(vectors @ R.T))
-    if not (np.abs(lengths - singular) <= space.eps * (8 * singular[0] + 512 * singular)).all():
+    allowed = space.eps * (_EPS_OF_LARGEST * singular[0] + _EPS_OF_ITSELF * singular)
+    if not (np.abs(lengths - singular) <= allowed).all():
         return None
     return singular, vectors if basis is None else vectors @ basis
 
 
 def graded_svd(matrix: Array) -> tuple[HostArray, HostArray]:
-    """Give the singular values and right vectors, accurately even if the columns' scales differ.
+    """Give a matrix's descending singular values, and its right singular vectors as rows.
 
-    The array API has no such routine, so this runs on the host, and both results are NumPy's.
+    Small values keep their digits even if the columns are graded, which means of very different
+    scales. The array API has no such routine, so this runs on the host, and both results are
+    NumPy's.
     """
     return lapack.jacobi_svd(HOST.put(matrix))
 
 
 def failure(name: str, matrix: Array) -> np.linalg.LinAlgError:
-    """Make the error for a factorisation whose result is wrong."""
+    """Make, but do not raise, the error that says that a factorisation of `matrix` is wrong.
+
+    `name` is the kind of factorisation for the message, such as "SVD".
+    """
     return np.linalg.LinAlgError(
         f"The {name} of a matrix with {matrix.shape[1]} columns failed on "
         f"{device_of(matrix).place}: its factors do not give the matrix back. Fit with "
@@ -225,14 +273,17 @@ def _symmetrised(matrix: Array) -> Array:
 
 
 def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:
-    """Raise an error unless the factors times a test vector, `found`, are close to `expected`.
+    """Raise LinAlgError unless a factorisation agrees with its matrix to about half of the digits.
 
-    `name` is that of the factorisation. `matrix` gives the precision and is named in the error.
+    `found` is the product of the factors with a test vector, and `expected` is the same product
+    from the matrix itself. Nothing is checked if `expected` is not finite, or is near the ends of
+    its type's range. `name` is the kind of factorisation, for the message. `matrix` gives only the
+    precision, and the width and the device for the message.
     """
     space = Space.of(matrix)
     found, expected = HOST.put(found), HOST.put(expected)
     size = np.abs(expected).max()
     # Data that is not finite, or is out of range, is for the caller to deal with.
     in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps
-    if in_range and not np.abs(found - expected).max() <= 8 * space.eps**0.5 * size:
+    if in_range and not np.abs(found - expected).max() <= _FAILURE_MARGIN * space.eps**0.5 * size:
         raise failure(name, matrix)

@@ -38,26 +38,35 @@ _SLOWNESS_AT_DOUBLE = 64
 
 
 def rates(work: Space) -> Rates:
-    """Give the rates of the device of `work`, in its precision."""
+    """Give the assumed speeds of the device of `work`, for products and reading in its precision.
+
+    They are constants that were measured on two CPU cores or on an H100. Nothing is timed here.
+    """
     if not work.is_gpu:
+        # A vector register and a cache line each hold twice as many float32 values.
         return CPU if work.double else Rates(2 * CPU.product, 2 * CPU.reading, *CPU[2:])
     return _gpu_rates(work.device.slow_at_double(), work.double)
 
 
 @cache
 def _gpu_rates(slow_at_double: bool, double: bool) -> Rates:
-    """Adapt the H100's float64 rates to the precision, and to a GPU that is slow at float64."""
+    """Give a GPU's speeds, for work in float64 if `double`, and otherwise in float32.
+
+    They are an H100's. If the GPU is `slow_at_double`, its float64 products and its factorisations,
+    which are always float64, are taken to be 64 times as slow.
+    """
     slowness = _SLOWNESS_AT_DOUBLE if slow_at_double else 1
     found = GPU._replace(qr=GPU.qr / slowness, eigh=GPU.eigh / slowness)
     if double:
         return found._replace(product=GPU.product / slowness)
-    return found._replace(reading=2 * GPU.reading)
+    return found._replace(reading=2 * GPU.reading)  # an H100's float32 products are no faster
 
 
 def eigh_seconds(size: int, count: int, work: Space) -> float:
     """Predict the seconds to find `count` eigenvectors of a symmetric matrix of `size` rows.
 
-    The decomposition is always in float64: on the GPU of `work` if it fits, and else on the host.
+    The decomposition is always in float64. It is on the device of the space `work` if that is a GPU
+    with room for it, and otherwise on the host.
     """
     space = eigh_space(size, work) if work.is_gpu else HOST
     rate = rates(space)
