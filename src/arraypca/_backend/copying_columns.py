@@ -17,40 +17,45 @@ _FLOPS_FOR_A_CELL = 300
 
 
 def take_columns(X: Any, columns: HostArray) -> Any:
-    """Copy the columns with these ascending indices from a dense or a sparse matrix.
+    """Give `X[:, columns]` as a copy in the same library, for a dense or a sparse matrix.
 
-    A Dask array's copy is lazy.
+    `columns` is a NumPy vector of ascending indices. A Dask array's copy is lazy. A SciPy matrix
+    gives CSC if it is CSC, and otherwise CSR.
     """
     if is_dask(X):
         return X[:, columns]
     if isinstance(X, np.ndarray):
-        return _of_dense_rows(X, columns) if X.flags.c_contiguous else X[:, columns]
+        return _take_from_dense_rows(X, columns) if X.flags.c_contiguous else X[:, columns]
     if issparse(X):
-        return X[:, columns] if X.format == "csc" else _of_sparse_rows(X.tocsr(), columns)
+        return X[:, columns] if X.format == "csc" else _take_from_sparse_rows(X.tocsr(), columns)
     device = device_of(X.data if sparse.is_sparse(X) else X)
     with device.active():  # another GPU may be the current one
         return X[:, device.from_numpy(columns)]
 
 
-def _of_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
-    """Copy some columns of a C-ordered matrix row by row, on several threads if that pays.
+def _take_from_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
+    """Copy `X[:, columns]` of a C-ordered matrix row by row, on several threads if that pays.
 
-    Indexing would go column by column, which takes three times as long.
+    `columns` has valid indices, which are not checked. NumPy's indexing would go column by column,
+    which takes three times as long.
     """
     taken = np.empty((len(X), len(columns)), X.dtype)
 
-    def take_run(rows: slice) -> None:
+    def take_from_rows(rows: slice) -> None:
         np.take(X[rows], columns, axis=1, out=taken[rows], mode="clip")  # "raise" needs a buffer
 
-    threads.on_runs(take_run, len(X), _FLOPS_FOR_A_CELL * taken.size)
+    threads.on_runs(take_from_rows, len(X), _FLOPS_FOR_A_CELL * taken.size)
     return taken
 
 
-def _of_sparse_rows(X: Any, columns: HostArray) -> Any:
-    """Copy some columns of a CSR matrix, sharing its rows among threads. SciPy uses only one."""
+def _take_from_sparse_rows(X: Any, columns: HostArray) -> Any:
+    """Copy `X[:, columns]` of SciPy's CSR matrix into a new one, for a vector of indices.
 
-    def take_run(rows: slice) -> Any:
+    The rows are divided among threads if that pays. SciPy itself uses only one.
+    """
+
+    def take_from_rows(rows: slice) -> Any:
         return sparse.row_range(X, rows)[:, columns]
 
-    parts = threads.on_runs(take_run, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)
+    parts = threads.on_runs(take_from_rows, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)
     return parts[0] if len(parts) == 1 else vstack(parts, format="csr")

@@ -2,7 +2,7 @@
 // in any order, and may be repeated.
 //
 // `sparse.py` defines the macros Stored, Index and Dense: the types of the entries, of the indices
-// and of the block. Each warp takes one row.
+// and of the block. Each warp, of 32 threads, takes one row.
 
 extern "C" __global__ void arraypca_densify(
     const Stored* __restrict__ entries, const Index* __restrict__ columns,
@@ -14,6 +14,7 @@ extern "C" __global__ void arraypca_densify(
     if (row >= height) return;
     for (long long at = starts[row] + thread % 32; at < stops[row]; at += 32) {
         const long long column = columns[at] - first_column;
-        if (0 <= column && column < width) atomicAdd(block + row * width + column, (Dense)entries[at]);
+        if (0 <= column && column < width)
+            atomicAdd(block + row * width + column, (Dense)entries[at]);
     }
 }

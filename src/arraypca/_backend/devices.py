@@ -2,6 +2,10 @@
 
 The classes here hold what the array API leaves to each library: transfers, global settings, memory
 and hardware.
+
+Arrays that a method takes or gives are on its device, unless it names NumPy or CuPy. Methods that
+move arrays between devices may be called from anywhere. For those that compute, such as `matmul`
+and the factorisations, the caller must be within `active()`.
 """
 
 import math
@@ -38,6 +42,8 @@ _TYPES_OF_CUPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 # For an upload of at most this many bytes, CUDA stages the data itself before the copy returns.
 # That takes half the time of CuPy's own staging.
 _SMALL_UPLOAD = 2**16
+
+_JAX_HOST_ALIGNMENT = 64  # bytes: JAX copies a NumPy array unless it starts on a multiple of this
 
 _NO_SETTINGS = nullcontext()
 
@@ -76,16 +82,18 @@ class Device:
     def through_cupy(self) -> "Device | None":
         """CuPy's device for the GPU that this torch or JAX device is on.
 
-        It is None on the CPU, for CuPy's own devices, and if CuPy is missing or does not work.
+        Our CUDA kernels reach this library's arrays through that device. It is None on the CPU, for
+        CuPy's own devices, and if CuPy is missing or does not work.
         """
         if self.gpu_index is None or isinstance(self, CuPy) or not VIEW_AS_CUPY:
             return None
         return _working_cupy(self)
 
     def to_cupy(self, array: Array) -> Array | None:
-        """View an array of this device as CuPy's, or give None if CuPy cannot take it as it is.
+        """View a GPU array of this library as a CuPy array, with no copy.
 
-        By DLPack's rules, CuPy's stream then waits for the work that makes the array.
+        Give None if the array is empty, has a type that CuPy lacks, or is not in one NVIDIA GPU's
+        memory. By DLPack's rules, CuPy's stream waits for the work that makes the array.
         """
         type_name = str(array.dtype).rpartition(".")[2]
         if 0 in array.shape or not _TYPES_OF_CUPY.fullmatch(type_name):
@@ -96,10 +104,10 @@ class Device:
             return None
 
     def from_cupy(self, array: Array) -> Array:
-        """Copy a C-ordered CuPy array of this GPU into this library's own memory.
+        """Copy a C-ordered CuPy array of this GPU into an array of this device's library.
 
-        A view would not do: CuPy's pool could lend its memory out again while a stream of this
-        library still reads it.
+        The copy is complete on return. A view would not do: CuPy's pool could lend its memory out
+        again while a stream of this library still reads it.
         """
         if not array.size:
             return self.from_numpy(np.empty(array.shape, array.dtype))
@@ -117,7 +125,7 @@ class Device:
         return cupy.from_dlpack(array)
 
     def _import(self, array: Array) -> Array:
-        """Copy another library's array by DLPack, and wait until the copy is complete."""
+        """Copy a CuPy array of this GPU into this library, and wait until the copy is complete."""
         raise NotImplementedError(f"{type(self).__name__} has a GPU, so it must define _import.")
 
     def wait(self) -> None:
@@ -132,7 +140,8 @@ class Device:
     def active(self) -> AbstractContextManager[Any]:
         """Give a context in which this thread computes on this device, at full precision.
 
-        It selects the GPU, and turns off settings such as torch's autocast, for this thread only.
+        For this thread only, it makes the GPU current for CuPy and JAX, and turns off settings that
+        would round products, such as torch's autocast. For NumPy it does nothing.
         """
         return _NO_SETTINGS
 
@@ -141,12 +150,18 @@ class Device:
         return np.asarray(array) if self.is_numpy else np.from_dlpack(array, device="cpu")
 
     def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
-        """Download the cells of several arrays of one type as one vector, with one wait."""
+        """Flatten several arrays of one type, and download them end to end as one NumPy vector.
+
+        The host then waits for the GPU only once.
+        """
         with self.active():
             return self.to_numpy(self.xp.concat([self.xp.reshape(a, (-1,)) for a in arrays]))
 
     def from_numpy(self, array: HostArray) -> Array:
-        """Put a NumPy array on this device, with its type unchanged. The result may be a view."""
+        """Give a NumPy array as an array of this device, with its type unchanged.
+
+        The result may share its memory. NumPy's device gives back the same array.
+        """
         if self.is_numpy:
             return array
         array = np.require(array, requirements=["C", "W"])
@@ -157,11 +172,17 @@ class Device:
             return self.xp.asarray(array, device=self.place)
 
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
-        """Make an empty NumPy array that `from_numpy` need not copy, if memory is shared."""
+        """Make an uninitialised NumPy matrix, to be filled and then given to `from_numpy`.
+
+        If this device shares the host's memory, `from_numpy` need not copy such a matrix.
+        """
         return np.empty(shape, dtype)
 
     def take(self, matrix: Array, rows: HostArray) -> Array:
-        """Gather the rows of a dense matrix whose indices are in the NumPy vector `rows`."""
+        """Copy the rows of a dense matrix of this device whose indices are in `rows`, in order.
+
+        `rows` is a NumPy vector of integers, and may be empty. The result is on this device.
+        """
         if self.is_numpy or not len(rows):
             return matrix[rows] if len(rows) else matrix[:0, :]
         with self.active():  # another device may be the one that computes
@@ -191,14 +212,18 @@ class Device:
     def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
         """Cut the rows of `a` and `b` into `runs` equal runs, and give `a.T @ b` for each run.
 
-        The result has shape (runs, columns of `a`, columns of `b`). It is float32, even if the
-        operands are float16.
+        `a` and `b` are float16 or float32, and their common height is a multiple of `runs`. The
+        result has shape (runs, columns of `a`, columns of `b`), and is float32 either way.
         """
         a, b = (self.xp.reshape(matrix, (runs, -1, matrix.shape[1])) for matrix in (a, b))
         return self._multiply_stacks(self.xp.matrix_transpose(a), b)
 
     def lookup(self, table: Array, indices: Array) -> Array:
-        """Give `table[indices]`, for indices of any shape and integer type."""
+        """Give `table[indices]`, for two arrays of this device.
+
+        The indices select along the first axis of `table`, and may have any shape and integer type.
+        The result has shape `indices.shape + table.shape[1:]`.
+        """
         if self.is_numpy:
             return table.take(indices, axis=0)
         flat = self.xp.astype(self.xp.reshape(indices, (-1,)), self.xp.int32, copy=False)
@@ -206,7 +231,7 @@ class Device:
         return self.xp.reshape(found, (*indices.shape, *table.shape[1:]))
 
     def _multiply_stacks(self, a: Array, b: Array) -> Array:
-        """Multiply two stacks of matrices pair by pair, with a float32 result."""
+        """Give `a[i] @ b[i]` for each i of two 3D arrays, as one float32 3D array."""
         a, b = (self.xp.astype(stack, self.xp.float32, copy=False) for stack in (a, b))
         return a @ b
 
@@ -222,11 +247,11 @@ class Device:
         return None
 
     def triangle(self, matrix: Array) -> Array:
-        """Give the upper triangle R of the QR factorisation of `matrix`."""
+        """Give the upper triangle R of the QR factorisation of `matrix`, unchecked."""
         return self.xp.linalg.qr(matrix)[1]
 
     def cholesky(self, matrix: Array) -> Array | None:
-        """Give a matrix whose lower triangle is the Cholesky factor of `matrix`.
+        """Give a matrix whose lower triangle is the Cholesky factor of a symmetric `matrix`.
 
         Give None if `matrix` is not positive definite. `matrix` may be overwritten.
         """
@@ -245,7 +270,7 @@ class Device:
         return self.xp.linalg.eigh(matrix)
 
     def svd(self, matrix: Array) -> Any:
-        """Give the thin SVD of `matrix`, as U, the singular values and the transpose of V."""
+        """Give the thin SVD of `matrix`, as U, the descending singular values and V's transpose."""
         return self.xp.linalg.svd(matrix, full_matrices=False)
 
 
@@ -258,15 +283,18 @@ class CuPy(Device):
         self._capability = divmod(int(place.compute_capability), 10)
 
     def active(self) -> AbstractContextManager[Any]:
+        """Give a context in which this GPU is CuPy's current one, for this thread."""
         return type(self.place)(self.gpu_index)  # CuPy computes on the current device
 
     def to_numpy(self, array: Array) -> HostArray:
+        """Download a CuPy array, as a new NumPy array of the same type."""
         return array.get()
 
     def to_numpy_joined(self, arrays: Sequence[Array]) -> HostArray:
-        """Download the cells of several arrays of one type as one vector, with one wait.
+        """Flatten several arrays of one type, and download them end to end as one NumPy vector.
 
         Each is copied into one pinned buffer, as joining them on the GPU would take a launch each.
+        The host waits for the GPU only once.
         """
         import cupy
         import cupyx
@@ -284,6 +312,7 @@ class CuPy(Device):
         return joined.copy()  # so that the pool has its pinned memory back
 
     def wait(self) -> None:
+        """Wait until CuPy's current stream on this GPU has finished its work."""
         import cupy
 
         with self.active():
@@ -296,10 +325,11 @@ class CuPy(Device):
         """
         if not (first.size and second.size):
             return False
-        starts, stops = zip(_addresses(first), _addresses(second), strict=True)
+        starts, stops = zip(_address_range(first), _address_range(second), strict=True)
         return max(starts) < min(stops)
 
     def from_numpy(self, array: HostArray) -> Array:
+        """Upload a NumPy array to this GPU, as a new C-ordered CuPy array of the same type."""
         import cupy
 
         with self.active():
@@ -311,12 +341,14 @@ class CuPy(Device):
             return sent
 
     def has_tensor_cores(self) -> bool:
+        """Tell whether this GPU has tensor cores, as those from the V100 on do."""
         return self.capability() >= (7, 0)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        """Return `a @ b`, in `out` if that is given.
+        """Return `a @ b` for two CuPy matrices, written to `out` if that is given.
 
-        Floats go straight to cuBLAS, because in float32 `@` would drop bits under CUPY_TF32.
+        Two float32 or two float64 matrices go straight to cuBLAS, because in float32 `@` would drop
+        bits under CUPY_TF32.
         """
         import cupy
 
@@ -329,14 +361,24 @@ class CuPy(Device):
         return cublas.multiply_runs(a.T, b, 1, out)
 
     def multiply_runs(self, a: Array, b: Array, runs: int) -> Array:
+        """Cut the rows of `a` and `b` into `runs` equal runs, and give `a.T @ b` for each run.
+
+        `a` and `b` are float16 or float32, and their common height is a multiple of `runs`. The
+        result has shape (runs, columns of `a`, columns of `b`), and is float32 either way.
+        """
         return cublas.multiply_runs(
             a, b, runs, self.xp.empty((runs, a.shape[1], b.shape[1]), dtype="f4")
         )
 
     def capability(self) -> tuple[int, ...]:
+        """Give the GPU's CUDA compute capability, as (major, minor)."""
         return self._capability
 
     def free_bytes(self) -> int | None:
+        """Count the bytes that CuPy can still allocate here, within any limit on its pool.
+
+        They are those free on the GPU, and those that the pool holds but does not use.
+        """
         import cupy
 
         pool = cupy.get_default_memory_pool()
@@ -345,14 +387,23 @@ class CuPy(Device):
         return min(free, limit - pool.used_bytes()) if limit else free
 
     def triangle(self, matrix: Array) -> Array:
+        """Give the upper triangle R of the QR factorisation of `matrix`, without forming Q."""
         import cupy
 
         return cupy.linalg.qr(matrix, mode="r")
 
     def cholesky(self, matrix: Array) -> Array | None:
+        """Give a matrix whose lower triangle is the Cholesky factor of a symmetric `matrix`.
+
+        Give None if `matrix` is not positive definite. It is float64, and may be overwritten.
+        """
         return cusolver.cholesky(matrix)
 
     def solve_lower(self, lower: Array, rows: Array) -> Array:
+        """Give `inverse(lower) @ rows` in float64, for a factor from `cholesky`.
+
+        `rows` may be overwritten.
+        """
         return cublas.solve_lower(lower, rows)
 
 
@@ -365,10 +416,15 @@ class Torch(Device):
 
     @property
     def shares_host_memory(self) -> bool:
+        """Whether these tensors are on the CPU, and so can be viewed as NumPy arrays."""
         return VIEW_AS_NUMPY and self.place.type == "cpu"
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Turn off gradients and autocast for this thread, within a `with` block.
+
+        It selects no GPU, since torch computes on the one that holds the operands.
+        """
         import torch
 
         with torch.no_grad(), torch.autocast(self.place.type, enabled=False):
@@ -377,7 +433,8 @@ class Torch(Device):
     def to_numpy(self, array: Array) -> HostArray:
         """Give a tensor as a NumPy array of the same type, which is a view if it is on the CPU.
 
-        This uses DLPack, since `Tensor.numpy` would stop the caller's tensor from being resized.
+        bfloat16 and the 8-bit floats become the types of `ml_dtypes`. This uses DLPack, since
+        `Tensor.numpy` would stop the caller's tensor from being resized.
         """
         array = array.detach().cpu().resolve_neg()
         name = str(array.dtype).removeprefix("torch.")
@@ -389,12 +446,14 @@ class Torch(Device):
         return np.from_dlpack(array)
 
     def _export(self, array: Array) -> Array:
+        """View a tensor of this GPU as a CuPy array, by DLPack, without its gradient."""
         import torch
 
         with torch.cuda.device(self.place):  # torch exports only from its current GPU
             return super()._export(array.detach().resolve_neg())
 
     def _import(self, array: Array) -> Array:
+        """Copy a CuPy array of this GPU into a new tensor, and wait until the copy is complete."""
         import torch
 
         view = torch.from_dlpack(array)
@@ -404,6 +463,7 @@ class Torch(Device):
         return copy
 
     def release_pool(self) -> None:
+        """Give the driver the GPU memory that torch has cached but does not use."""
         import torch
 
         torch.cuda.empty_cache()
@@ -419,12 +479,21 @@ class Torch(Device):
         return 0 < last_start < first_stop  # a tensor with no memory has the address 0
 
     def has_tensor_cores(self) -> bool:
+        """Tell whether torch can multiply float16 on tensor cores here, with float32 sums.
+
+        That takes a GPU of compute capability 8.0 or more, and torch's `allow_fp16_accumulation`
+        must be off.
+        """
         import torch
 
         sums_in_half = torch.backends.cuda.matmul.allow_fp16_accumulation
         return self.gpu_index is not None and self.capability() >= (8, 0) and not sums_in_half
 
     def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        """Give `a[i] @ b[i]` for each i of two 3D arrays, as one float32 3D array.
+
+        Off the CPU, float16 operands are multiplied as they are. Others become float32 first.
+        """
         import torch
 
         if a.dtype == torch.float16 and self.place.type != "cpu":
@@ -432,33 +501,40 @@ class Torch(Device):
         return super()._multiply_stacks(a, b)
 
     def rounds_single(self) -> bool:
+        """Tell whether torch is set to round float32 operands here, to TF32 or to bfloat16."""
         import torch
 
         backend = torch.backends.mkldnn if self.place.type == "cpu" else torch.backends.cuda
         return backend.matmul.fp32_precision not in ("none", "ieee")
 
     def capability(self) -> tuple[int, ...]:
+        """Give the GPU's CUDA compute capability, as (major, minor)."""
         import torch
 
         return torch.cuda.get_device_capability(self.place)
 
     def free_bytes(self) -> int | None:
+        """Count the bytes free on this GPU, with those that torch has cached but does not use."""
         from torch import cuda
 
         pooled = cuda.memory_reserved(self.place) - cuda.memory_allocated(self.place)
         return cuda.mem_get_info(self.place)[0] + pooled
 
     def triangle(self, matrix: Array) -> Array:
+        """Give the upper triangle R of the QR factorisation of `matrix`, without forming Q."""
         return self.xp.linalg.qr(matrix, mode="r")[1]
 
     def cholesky(self, matrix: Array) -> Array | None:
+        """Give the lower Cholesky factor of `matrix`, or None if it is not positive definite."""
         lower, status = self.xp.linalg.cholesky_ex(matrix)
         return None if status else lower
 
     def solve_lower(self, lower: Array, rows: Array) -> Array:
+        """Give `inverse(lower) @ rows`, for a lower triangular factor from `cholesky`."""
         return self.xp.linalg.solve_triangular(lower, rows, upper=False)
 
     def svd(self, matrix: Array) -> Any:
+        """Give the thin SVD of `matrix`, as U, the descending singular values and V's transpose."""
         driver = "gesvd" if self.place.type == "cuda" else None  # the default is less accurate
         return self.xp.linalg.svd(matrix, full_matrices=False, driver=driver)
 
@@ -474,10 +550,16 @@ class Jax(Device):
 
     @property
     def shares_host_memory(self) -> bool:
+        """Whether these arrays are on the CPU, and so can be viewed as NumPy arrays."""
         return VIEW_AS_NUMPY and self.place.platform == "cpu"
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Make this JAX's default device for this thread, within a `with` block.
+
+        Products there have full precision, and broadcasting and the mixing of types are allowed,
+        whatever the user has set.
+        """
         import jax
 
         with (
@@ -489,9 +571,15 @@ class Jax(Device):
             yield
 
     def to_numpy(self, array: Array) -> HostArray:
+        """Give a JAX array as a read-only NumPy array, which is a view if it is on the CPU."""
         return np.asarray(array)
 
     def from_numpy(self, array: HostArray) -> Array:
+        """Give a NumPy array as a JAX array of this device, which later edits do not change.
+
+        The exception is a matrix from `host_buffer`. That is handed over with no copy, so it must
+        not be written to again.
+        """
         import jax
 
         # JAX may read the host's memory later, or keep it, so it gets only an unshared array.
@@ -499,18 +587,28 @@ class Jax(Device):
         return jax.device_put(array if owned else array.copy(), self.place)
 
     def _import(self, array: Array) -> Array:
+        """Copy a CuPy array of this GPU into a JAX array, and wait until the copy is complete."""
         view = self.xp.from_dlpack(array)
         return self.xp.array(view, copy=True).block_until_ready()
 
     def host_buffer(self, shape: tuple[int, int], dtype: Any) -> HostArray:
-        """Make an empty NumPy array that starts on a multiple of 64 bytes, or JAX would copy it."""
-        room = _AlignedBytes(shape[0] * shape[1] * np.dtype(dtype).itemsize + 64, np.uint8)
-        return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
+        """Make an uninitialised NumPy matrix, to be filled and then given to `from_numpy`.
+
+        It starts on a multiple of 64 bytes, so that JAX on the CPU need not copy it.
+        """
+        n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
+        room = _AlignedBytes(n_bytes + _JAX_HOST_ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % _JAX_HOST_ALIGNMENT)
 
     def has_tensor_cores(self) -> bool:
+        """Tell whether this is a GPU with tensor cores, as those from the V100 on are."""
         return self.gpu_index is not None and self.capability() >= (7, 0)
 
     def _multiply_stacks(self, a: Array, b: Array) -> Array:
+        """Give `a[i] @ b[i]` for each i of two 3D arrays, as one float32 3D array.
+
+        The operands are float16 or float32, and are multiplied as they are.
+        """
         from jax import lax
 
         # The "highest" precision that `active` sets has nothing to add to float16 operands.
@@ -519,22 +617,27 @@ class Jax(Device):
         return self.xp.matmul(a, b, precision=precision, preferred_element_type=np.float32)
 
     def capability(self) -> tuple[int, ...]:
+        """Give the GPU's CUDA compute capability, as (major, minor)."""
         parts = self.place.compute_capability.split(".")
         return tuple(int(part) for part in parts if part.isdigit())
 
     def free_bytes(self) -> int | None:
+        """Count the bytes left within JAX's limit for this device. Give None if JAX cannot say."""
         stats = self.place.memory_stats()
         return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
 
     def triangle(self, matrix: Array) -> Array:
+        """Give the upper triangle R of the QR factorisation of `matrix`, without forming Q."""
         return self.xp.linalg.qr(matrix, mode="r")
 
     def solve_lower(self, lower: Array, rows: Array) -> Array:
+        """Give `inverse(lower) @ rows`, for a lower triangular factor from `cholesky`."""
         from jax.scipy.linalg import solve_triangular
 
         return solve_triangular(lower, rows, lower=True)
 
     def svd(self, matrix: Array) -> Any:
+        """Give the thin SVD of `matrix`, as U, the descending singular values and V's transpose."""
         from jax.lax import linalg
 
         # On a GPU the default for small matrices is less accurate.
@@ -548,11 +651,15 @@ class _AlignedBytes(np.ndarray):
 
 HOST_DEVICE = Device(np, "cpu")
 
+# Every device seen so far, by its library and its place, and outside CuPy whether it has float64.
 _known = dict[tuple[Any, ...], Device]()
 
 
 def device_of(array: Array) -> Device:
-    """Give the device that holds `array`: one object for each library and place."""
+    """Give the device that holds a dense array: one object for each library and place.
+
+    A JAX array that is sharded among several devices gets the one with the lowest id.
+    """
     if isinstance(array, np.ndarray | np.generic):
         return HOST_DEVICE
     if cuda_kernels.is_cupy(array) and (known := _known.get((CuPy, array.data.device_id))):
@@ -573,9 +680,10 @@ def device_of(array: Array) -> Device:
 
 @cache
 def _working_cupy(owner: Device) -> Device | None:
-    """Give CuPy's device for another library's GPU, if it passes a trial there.
+    """Give CuPy's device for the GPU of `owner`, which is torch's or JAX's, if CuPy works there.
 
-    The caller did not ask for CuPy, so one that is old or lacks a library must not fail the call.
+    Give None if CuPy is missing, is too old, or fails a small trial computation twice. The caller
+    did not ask for CuPy, so this never raises. The answer is cached.
     """
     try:
         import cupy
@@ -583,16 +691,19 @@ def _working_cupy(owner: Device) -> Device | None:
         if tuple(map(int, cupy.__version__.split(".")[:2])) < _OLDEST_CUPY:
             return None
         try:
-            return _tried_cupy(owner.gpu_index)
+            return _cupy_after_trial(owner.gpu_index)
         except Exception:  # the owner's pool may hold all the memory, and this result is cached
             owner.release_pool()
-            return _tried_cupy(owner.gpu_index)
+            return _cupy_after_trial(owner.gpu_index)
     except Exception:  # a broken installation can raise nearly anything
         return None
 
 
-def _tried_cupy(index: int | None) -> Device:
-    """Give CuPy's device for a GPU, after one use each of its compiler, cuBLAS and cuSOLVER."""
+def _cupy_after_trial(index: int | None) -> Device:
+    """Give CuPy's device for GPU number `index`, after a trial computation there.
+
+    The trial uses CuPy's compiler, cuBLAS and cuSOLVER once each, and raises if one is broken.
+    """
     import cupy
 
     with cupy.cuda.Device(index):
@@ -602,8 +713,8 @@ def _tried_cupy(index: int | None) -> Device:
     return device
 
 
-def _addresses(array: Array) -> tuple[int, int]:
-    """Give the address of a CuPy array's lowest byte, and the one past its highest."""
+def _address_range(array: Array) -> tuple[int, int]:
+    """Give the address of a non-empty CuPy array's lowest byte, and the one past its highest."""
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     start = array.data.ptr + sum(reach for reach in reaches if reach < 0)
     return start, start + sum(map(abs, reaches)) + array.itemsize
@@ -615,9 +726,10 @@ def to_numpy(array: Array) -> HostArray:
 
 
 def to_numpy_together(*arrays: Array) -> list[HostArray]:
-    """Give several arrays as NumPy arrays.
+    """Give one or more arrays of any libraries as a list of NumPy arrays, in the same order.
 
-    If they share a type and a GPU, they take only one wait.
+    Each keeps its shape and type, and may be a view. If all have one type and are on one GPU, they
+    are downloaded together, so that the host waits for the GPU only once.
     """
     if type(arrays[0]) is np.ndarray:
         return list(map(to_numpy, arrays))
@@ -633,7 +745,8 @@ def to_numpy_together(*arrays: Array) -> list[HostArray]:
 def as_view(array: Array, device: Device) -> tuple[Array, Device]:
     """View an array of `device` as NumPy's or CuPy's, and give the view and the view's device.
 
-    If that would take a copy, give `array` and `device` back unchanged.
+    A torch or JAX array becomes NumPy's on the CPU, and CuPy's on a GPU. If it is one of those
+    already, or if there can be no such view, give `array` and `device` back unchanged.
     """
     if device.is_numpy:
         return array, device

@@ -28,9 +28,9 @@ def lock_of(owner: Any) -> threading.Lock:
 
 
 def postponed() -> AbstractContextManager[Any]:
-    """Give a lock that makes forks wait, for a `with` block that loads a library.
+    """Give a lock that postpones any fork while it is held. Hold it while loading a library.
 
-    Only one thread at a time can be in such a block.
+    Only one thread at a time can hold it, but that thread may take it again.
     """
     return _loading
 
@@ -42,7 +42,11 @@ def call_in_child(function: Callable[[], object]) -> None:
 
 
 def _wait_for_loading() -> None:
-    """Before a fork, take the locks of loading and of numba's compiler, once they are free."""
+    """Before a fork, wait until no other thread is loading a library or compiling with numba.
+
+    This takes the lock of `postponed`, and that of numba's compiler if numba is imported. Both stay
+    held until `_release` runs after the fork.
+    """
     _hold(_loading)
     compiler = sys.modules.get("numba.core.compiler_lock")
     if lock := getattr(compiler, "global_compiler_lock", None):
@@ -50,7 +54,7 @@ def _wait_for_loading() -> None:
 
 
 def _hold(lock: Any) -> None:
-    """Acquire a lock, and note it for `_release`."""
+    """Acquire a lock before a fork, and note it so that `_release` frees it afterwards."""
     lock.acquire()
     _held_for_fork.append(lock)
 

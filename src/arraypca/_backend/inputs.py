@@ -21,18 +21,22 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 
 
 def is_dask(X: Any) -> bool:
+    """Tell whether `X` is a Dask array."""
     return not isinstance(X, np.ndarray) and compat.is_dask_array(X)
 
 
 def is_array(values: Any) -> bool:
-    """Tell whether `values` is an array of some library, and not a list or a table."""
+    """Tell whether `values` is a dense array of some library, and not a list or a table."""
     if isinstance(values, np.ndarray):
         return True
     return not isinstance(values, type) and compat.is_array_api_obj(values)
 
 
 def on_host(values: Any) -> HostArray:
-    """Convert an array of any library, or a column of a table, to NumPy. Compute it if lazy."""
+    """Convert an array of any library, a list, a number or a table's column to a NumPy array.
+
+    A Dask array is computed. The result may be a view.
+    """
     if type(values) in (np.ndarray, float):
         return np.asarray(values)
     if is_dask(values):
@@ -41,14 +45,18 @@ def on_host(values: Any) -> HostArray:
 
 
 def contents(*values: Any) -> list[Any]:
-    """Take a snapshot of the bytes of each value, so that a later one can show any change."""
+    """List the cells of each array or number as `bytes`, downloading those on a GPU.
+
+    To compare the lists from two calls shows whether a cell changed between them. Shapes and types
+    are not recorded.
+    """
     if values and type(values[0]) is not np.ndarray and all(map(is_array, values)):
         values = tuple(to_numpy_together(*values))
     return [(value if type(value) is np.ndarray else on_host(value)).tobytes() for value in values]
 
 
 def is_plain(X: Any) -> bool:
-    """Tell whether `X` is a plain NumPy matrix of real numbers, which needs no conversion."""
+    """Tell whether `X` is a 2D NumPy array of bools, integers or floats, and of no subclass."""
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in _NUMERIC_KINDS
 
 
@@ -58,15 +66,19 @@ def library_of(X: Any) -> str:
 
 
 def masked_as_nan(X: Any) -> Any:
-    """Fill the hidden cells of a masked array with NaN, in a copy. Give anything else unchanged."""
+    """Copy a NumPy masked array into a plain array of floats, with NaN in its masked cells.
+
+    Anything that has no masked cell comes back unchanged.
+    """
     return X.astype(Space.of(X).dtype).filled(np.nan) if np.ma.is_masked(X) else X
 
 
 def as_matrix(X: Any) -> Array:
     """Check that `X` is a two-dimensional matrix of real numbers, and give it as one.
 
-    An array or a sparse matrix stays in its own library. Lists and tables become NumPy arrays.
-    Anything else raises an error that says how to mend it.
+    An array or a sparse matrix stays in its own library, and a tensor loses its gradient. Lists and
+    tables become NumPy arrays. Anything else, such as a path, text or a vector, raises a TypeError
+    or a ValueError that says how to mend it. NaN and infinity are not looked for.
     """
     if is_plain(X):
         return X
@@ -100,7 +112,11 @@ def as_matrix(X: Any) -> Array:
 
 
 def as_rows(X: Any) -> Any:
-    """Turn a single vector into a matrix of one row, and give anything else back unchanged."""
+    """Turn a single vector into a matrix of one row, and give anything else back unchanged.
+
+    A 1D array of numbers gives a 2D array of the same library. Any other sequence of scalars, such
+    as a list or a pandas Series, gives a list that holds the one row.
+    """
     if isinstance(X, list | tuple):
         return [X] if X and np.isscalar(X[0]) else X
     if len(getattr(X, "shape", ())) != 1:
@@ -113,7 +129,7 @@ def as_rows(X: Any) -> Any:
 def column_names(X: Any) -> list[Any] | None:
     """List the column names of a table of pandas, polars, Arrow or the like.
 
-    An array gives None.
+    Anything else, such as an array or a list, gives None.
     """
     if isinstance(X, np.ndarray) or not hasattr(X, "columns"):
         return None
@@ -121,9 +137,13 @@ def column_names(X: Any) -> list[Any] | None:
 
 
 def _table_values(table: Any) -> HostArray:
-    """Convert a table to a NumPy matrix, column by column unless all are of one plain type.
+    """Convert a table of pandas, polars, Arrow or the like to a NumPy matrix of real numbers.
 
-    A library's own conversion of a whole table turns dates into numbers, and rounds long integers.
+    Each column of the table becomes one of the matrix, in a type that holds them all. Raise an
+    error that names a column which holds anything but real numbers.
+
+    The columns are converted one by one, unless all have the same integer or float type. A
+    library's own conversion of a whole table turns dates into numbers, and rounds long integers.
     """
     names = column_names(table) or []
     if not names or not len(table):
@@ -150,7 +170,10 @@ def _table_values(table: Any) -> HostArray:
 
 
 def _column_values(column: Any) -> HostArray:
-    """Give a column's cells, with NaN for pandas's missing values, which NumPy cannot convert."""
+    """Convert one column of a table to a NumPy array, with NaN in place of pandas's `NA`.
+
+    Nothing is checked, so the array may hold text or other Python objects.
+    """
     values = np.asarray(column)
     if values.dtype.kind == "O" and hasattr(column, "isna"):
         return np.where(column.isna(), np.nan, values)
@@ -158,7 +181,11 @@ def _column_values(column: Any) -> HostArray:
 
 
 def _unmasked(X: Any) -> HostArray:
-    """Convert `X` to a plain NumPy array. Raise an error for masked cells or for ragged rows."""
+    """Convert a NumPy array, nested lists or the like to a NumPy array that has no mask.
+
+    Raise ValueError if a mask hides any cell, or if the rows differ in length. Integers in lists
+    are not rounded.
+    """
     if isinstance(X, list | tuple) and any(np.ma.isMaskedArray(row) for row in X):
         X = np.ma.array(X)
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
@@ -175,9 +202,11 @@ def _unmasked(X: Any) -> HostArray:
 
 
 def _real_values(values: HostArray, subject: str = "X") -> HostArray:
-    """Give `values` as real numbers, converting Python objects to floats.
+    """Check that a NumPy array holds real numbers, and give it with a numeric type.
 
-    Raise an error for text, dates, complex numbers and the like. It calls the array `subject`.
+    A numeric array comes back unchanged. Python objects become float64, or long doubles if that
+    would round an integer. Text, dates, complex numbers and the like raise an error, whose message
+    calls the array `subject`, such as "X" or "Column 'age' of X".
     """
     kind = values.dtype.kind
     if kind in _NUMERIC_KINDS or values.dtype.name == "bfloat16":
@@ -204,6 +233,7 @@ def _real_values(values: HostArray, subject: str = "X") -> HostArray:
 
 
 def _complex_error(dtype: Any, subject: str = "X") -> ValueError:
+    """Make the error that says that the array called `subject` holds complex `dtype` values."""
     return ValueError(
         f"Complex data not supported: {subject} holds {dtype} values, but PCA needs real numbers. "
         "Pass the real and imaginary parts as separate columns."
@@ -211,7 +241,11 @@ def _complex_error(dtype: Any, subject: str = "X") -> ValueError:
 
 
 def with_nan_replaced(cells: Array, others: Array) -> Array:
-    """Copy `cells` in their own type, with the entry of `others` in place of each NaN."""
+    """Copy the array `cells`, with the corresponding entry of `others` in place of each NaN.
+
+    `others` is of the same library, and has the same shape or broadcasts to it. The copy keeps the
+    type of `cells`, so integers are simply copied.
+    """
     xp = compat.array_namespace(cells)
     has_floats = stored_eps(cells) > 0 or type_name(cells) == "longdouble"
     with nullcontext() if is_dask(cells) else device_of(cells).active():

@@ -26,10 +26,12 @@ def beyond_double(values: Array) -> bool:
 
 
 def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) -> np.dtype[Any]:
-    """Choose one type that holds values of all these `types`. `samples` has some of the values.
+    """Choose one NumPy type into which arrays of all these `types` can be joined.
 
-    NumPy's choice for 64-bit integers and floats is float64, which can round the integers. Where
-    the samples show that it would, choose the long double, whose 64 bits hold both.
+    It is NumPy's own choice, with bfloat16 taken as float32 if the types differ. But for 64-bit
+    integers with floats that choice is float64, which can round the integers. So `samples`, which
+    are some or all of those arrays, are then read. If one has an integer that reaches 2**53 in
+    size, choose the long double. Raise ValueError if this platform's is no longer than float64.
     """
     if len(types) == 1:
         return next(iter(types))
@@ -48,9 +50,10 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
 
 
 def exactly(cells: Any, dtype: Any = None) -> HostArray:
-    """Convert nested lists or Python objects to a NumPy array, without rounding any integer.
+    """Convert nested lists or an array of Python objects to NumPy, without rounding an integer.
 
-    The result is of long doubles if it would be float64 and an integer reaches 2**53 in size.
+    The result has the type `dtype`, or with None the type that NumPy infers. But if that is float64
+    and an integer reaches 2**53 in size, the result is of long doubles.
     """
     values = np.asarray(cells, dtype)
     if values.dtype == np.float64 and (np.abs(values) >= EXACT_IN_DOUBLE).any():
@@ -66,9 +69,12 @@ def outgrows(values: Array, space: Space) -> bool:
 
 
 def split(block: Array, work: Space) -> tuple[Array, Array]:
-    """Split a block of wide integers or long doubles into a high and a low part, in `work`.
+    """Split 32- or 64-bit integers or long doubles into a high and a low part, in that order.
 
-    The parts add up to `block`, and each is exact in the floats of `work`.
+    Both parts are floats of the space `work`, have the shape of `block`, and add up to it. An
+    integer's low part is its 11 lowest bits. A long double's is what rounding it to `work` takes
+    off. The sum is exact if `work` is float64, or if the integers have 32 bits. In float32, a part
+    of a longer value may be rounded.
     """
     if type_name(block) == "longdouble":
         high = block.astype(work.host_dtype)

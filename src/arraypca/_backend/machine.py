@@ -16,7 +16,11 @@ _PACKAGES = re.compile(
 
 
 def describe() -> dict[str, str]:
-    """Describe Python, the packages, the CPU, the BLAS and the GPUs, in a line of text for each."""
+    """Describe Python, the packages, the CPU, the BLAS and the GPUs, in a line of text for each.
+
+    The keys are "python", the name of each relevant package that is installed, "cpu", "blas", and
+    "cuda:0" and so on. If no GPU can be used, "gpu" says why.
+    """
     versions = {
         str(found.name).lower().replace("_", "-"): found.version for found in distributions()
     }
@@ -35,14 +39,17 @@ def describe() -> dict[str, str]:
 
 
 def _processor() -> str:
-    """Give the name of the CPU's model."""
+    """Give the name of the CPU's model, or that of its architecture if the system has no other."""
     table = Path("/proc/cpuinfo")
     found = table.exists() and re.search(r"^model name\s*: (.*)", table.read_text(), re.MULTILINE)
     return found[1] if found else platform.processor() or platform.machine()
 
 
 def _gpus() -> dict[str, str]:
-    """Describe each GPU under a key such as "cuda:0", or say under "gpu" why there is none."""
+    """Give each GPU's name, memory and compute capability as text, under a key such as "cuda:0".
+
+    If CuPy or a GPU is missing, the only key is "gpu", and its text says why.
+    """
     try:
         gpus.gpu()
     except (ImportError, RuntimeError) as error:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .space import HOST, Space
 
-# So many bytes are assumed to fit, because asking would take a share of a small fit's time.
+# So many bytes are assumed to fit, because asking would slow a small fit. Higher limits would let
+# more allocations fail unforeseen. Both values are judgements.
 _ALWAYS_FITS = 2**26
 _ALWAYS_FITS_A_GPU = 2**20
 
@@ -31,21 +32,30 @@ class _WindowsMemory(ctypes.Structure):
 
 
 def fits(n_bytes: float, space: Space = HOST) -> bool:
-    """Tell whether `n_bytes` more can be allocated on the device of `space`."""
+    """Tell whether `n_bytes` more can be allocated on the device of `space`.
+
+    Up to 64 MiB on the host, or 1 MiB on a GPU, are assumed to fit without asking the system.
+    """
     is_small = n_bytes <= (_ALWAYS_FITS_A_GPU if space.is_gpu else _ALWAYS_FITS)
     return is_small or n_bytes <= free_bytes(space)
 
 
 def free_bytes(space: Space = HOST) -> float:
-    """Count the bytes free on the GPU of `space`, or on the host if no GPU gives a count."""
+    """Count the bytes that can still be allocated on the device of `space`.
+
+    If that is not a GPU, or if its library cannot say, give the host's count, which is infinite if
+    it is unknown.
+    """
     on_gpu = space.device.free_bytes() if space.is_gpu else None
     return _free_on_host() if on_gpu is None else on_gpu
 
 
 def _free_on_host() -> float:
-    """Count the bytes left under the tightest limit: the machine's, container's or process's.
+    """Count the bytes of the host's memory that this process can still allocate.
 
-    Systems other than Linux and Windows give the whole of their physical memory.
+    On Linux that is the least left under the machine's memory, the process's limits, and a
+    container's limit. The last is seen only at the root of cgroup v2. Windows gives its free
+    memory, and other systems the whole of their physical memory. Infinity means unknown.
     """
     if sys.platform == "win32":
         status = _WindowsMemory(length=ctypes.sizeof(_WindowsMemory))
@@ -67,9 +77,10 @@ def _free_on_host() -> float:
 
 
 def _number(path: str, label: str, default: float) -> float:
-    """Read the number after `label` at the start of a line in one of Linux's status files.
+    """Read the whole number after `label` at the start of a line in one of Linux's status files.
 
-    Give `default` if there is no such file or number. Where there is no limit, the file has a word.
+    It is in the file's own unit. An empty label finds a number that starts a line. Give `default`
+    if there is no such file or line, or if the line has a word such as "unlimited" in its place.
     """
     try:
         found = re.search(rf"^{label}\s*(\d+)", Path(path).read_text(), re.MULTILINE)

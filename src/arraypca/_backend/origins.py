@@ -10,10 +10,11 @@ import numpy as np
 
 
 def possible_files(X: Any) -> Iterator[str]:
-    """Yield every string or path that `X` holds, at any depth, and the file of each memory map.
+    """Yield strings that may be the paths of files from which the object `X` reads its rows.
 
-    A Dask graph can hide a file in a task's arguments, a closure or an open handle, so this follows
-    references as the garbage collector does. Most strings that it finds are not paths.
+    They are every string or path that `X` holds, at any depth, and the file of each memory map.
+    Most are not paths at all. A Dask graph can hide a file in a task's arguments, a closure or an
+    open handle, so this follows references as the garbage collector does.
     """
     waiting = [X]
     seen = set[int]()

@@ -10,7 +10,18 @@ from .space import Array, Space, to_numpy
 
 
 class Output:
-    """A result matrix on `device` that is written a block of rows at a time."""
+    """A result matrix on `device` that is written a block of rows at a time.
+
+    The rows are gathered in one of five places:
+
+    - The caller's own matrix, `_into`.
+    - A NumPy matrix, if the device shares the host's memory. `result` hands it to the device.
+    - A new matrix of the device's own library.
+    - CuPy's view of such a matrix. `_original` is then the matrix, and `_device` is CuPy's.
+    - Separate blocks in `_parts`, if the library's arrays are immutable. `result` joins them.
+
+    In all but the last, `_rows` is the array that is written to.
+    """
 
     def __init__(
         self,
@@ -25,7 +36,7 @@ class Output:
         With `through_cupy`, a new matrix of another GPU library is written through CuPy's view of
         it, where that is possible.
         """
-        self._viewed: Array | None = None
+        self._original: Array | None = None
         self._device = device
         self._dtype = dtype
         self._into = into
@@ -44,29 +55,31 @@ class Output:
                 library_dtype = getattr(device.xp, dtype.name)
                 self._rows = device.xp.empty(shape, dtype=library_dtype, device=device.place)
             if through_cupy and device.mutable:
-                self._viewed = self._rows
-                self._rows, self._device = as_view(self._viewed, device)
+                self._original = self._rows
+                self._rows, self._device = as_view(self._original, device)
         flags = getattr(self._rows, "flags", None)  # only NumPy and CuPy have flags
-        self._writable = (
+        self._is_contiguous = (
             flags is not None and flags.c_contiguous and getattr(flags, "aligned", True)
         )
 
     @property
     def is_on_gpu(self) -> bool:
+        """Whether the result is on a GPU."""
         return self._device.gpu_index is not None
 
     def room(self, rows: slice, space: Space) -> Array | None:
-        """Give a view of these rows for a kernel in `space` to write straight into.
+        """Give a view of the result's `rows`, for a kernel that computes in `space` to write into.
 
-        Give None if their device, type or layout rules that out. The caller must then use `write`.
+        Give None unless the result is a C-ordered NumPy or CuPy array with the device and the type
+        of `space`. The caller must then compute the rows elsewhere, and use `write`.
         """
         direct = space.is_numpy if self._on_host else space.device is self._device
-        if not (direct and self._writable and space.host_dtype == self._dtype):
+        if not (direct and self._is_contiguous and space.host_dtype == self._dtype):
             return None
         return self._rows[rows]
 
     def write(self, rows: slice, values: Array) -> None:
-        """Store `values`, from any device, as these rows of the result.
+        """Store the matrix `values`, from any device, as the result's `rows`, in the result's type.
 
         A download from CuPy may still be under way on return. `result` waits for it.
         """
@@ -92,14 +105,18 @@ class Output:
                 self._parts[rows.start] = values
 
     def result(self) -> Array:
-        """Finish any transfers, and give the whole matrix as an array of the output's device."""
+        """Finish any transfers, and give the whole matrix, once all its rows have been written.
+
+        It is the caller's own matrix `into` if there was one, and otherwise a new array of the
+        device that the output was made for.
+        """
         if self._downloader:
             self._downloader.finish()
         if self._into is not None:
             return self._into
-        if self._viewed is not None:
+        if self._original is not None:
             self._device.wait()
-            return self._viewed
+            return self._original
         if self._parts:
             return self._device.xp.concat([self._parts[start] for start in sorted(self._parts)])
         return self._device.from_numpy(self._rows) if self._on_host else self._rows

@@ -26,20 +26,24 @@ FLOAT64 = Precision("float64", DOUBLE_EPS)
 
 
 def type_name(array: Array) -> str:
-    """Give the name of an array's type, since the array API has no 16-bit types to compare with."""
+    """Give the name of an array's type, such as "float32" or "bfloat16", for any library.
+
+    Types are compared by name, since the array API has no 16-bit types to compare with.
+    """
     dtype: Any = array.dtype
     return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 
 
 def is_narrow(array: Array) -> bool:
-    """Tell whether `array` holds floats of at most 32 bits, whose results are float32."""
+    """Tell whether `array` is float16, bfloat16 or float32: the types that give float32 results."""
     return type_name(array) in _NARROW_EPS
 
 
 def stored_eps(array: Array) -> float:
     """Give the machine epsilon of the array's type: how much storing may have rounded a value.
 
-    It is 0 for integers, which are exact, and for long doubles.
+    It is 0 for any type but float16, bfloat16, float32 and float64, such as an integer or a long
+    double.
     """
     name = type_name(array)
     return DOUBLE_EPS if name == "float64" else _NARROW_EPS.get(name, 0.0)

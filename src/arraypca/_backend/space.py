@@ -23,21 +23,26 @@ class Space:
         self.precision = precision
         self.eps = precision.eps
         self.xp = device.xp
+        """The array API namespace of the device's library."""
         self.has_double = device.has_double
         self.is_numpy = device.is_numpy
         self.is_gpu = device.gpu_index is not None
         self.has_kernels = isinstance(device, CuPy)
         """Whether our CUDA kernels and uploads work here."""
         self.dtype = getattr(self.xp, precision.stored)
+        """The precision as the library's own type."""
         self.host_dtype = np.dtype(precision.stored)
+        """The precision as NumPy's type."""
         self.double = precision == FLOAT64
+        """Whether this space is float64. `has_double` says whether its device can be."""
         self.finfo = np.finfo(self.host_dtype)
 
     @staticmethod
     def of(array: Array) -> "Space":
         """Give the space of an array's results: its device, in float32 or float64.
 
-        Floats of at most 32 bits give float32. Other types give float64, if the device has it.
+        float16, bfloat16 and float32 give float32. Any other type, even an integer or an 8-bit
+        float, gives float64, unless the device has none.
         """
         if isinstance(array, np.ndarray):
             return HOST_SINGLE if is_narrow(array) else HOST
@@ -46,7 +51,12 @@ class Space:
 
     @property
     def ladder(self) -> tuple["Space", ...]:
-        """The spaces on this device that can give results of this precision, fastest first."""
+        """The spaces on this device that can give results of this precision, fastest first.
+
+        For float32 they are this space and the float64 one. While a setting such as TF32 makes
+        float32 products drop bits, only the float64 one is left. For float64, and on a device that
+        has no float64, there is only this space.
+        """
         if self.double or not self.has_double:
             return (self,)
         finest = space_on(self.device, FLOAT64)
@@ -88,19 +98,23 @@ class Space:
         return cuda_kernels.is_cupy(array) and device_of(array) is self.device.through_cupy
 
     def put(self, array: Array) -> Array:
-        """Give any array on this space's device and in its precision. Copy it only if need be."""
+        """Give a dense array of any library as one of this space's device and precision.
+
+        It is copied only if need be, so the result may be `array` itself, or a view of it.
+        """
         if self.is_numpy:
             return np.asarray(
                 array if type(array) is np.ndarray else to_numpy(array), self.host_dtype
             )
         if self.holds(array):
             return self.xp.astype(array, self.dtype, copy=False)
-        if self.is_beside(array):
+        if self.is_beside(array):  # from CuPy to torch or JAX, within one GPU
             with device_of(array).active():
                 return self.device.from_cupy(array.astype(self.host_dtype, order="C", copy=False))
         source = device_of(array)
-        is_viewed = isinstance(self.device, CuPy) and source.through_cupy is self.device
-        if is_viewed and (view := source.to_cupy(array)) is not None:
+        # The other way, from torch or JAX to CuPy within one GPU, a view will do.
+        can_view = isinstance(self.device, CuPy) and source.through_cupy is self.device
+        if can_view and (view := source.to_cupy(array)) is not None:
             return self.put(view)
         return self.device.from_numpy(self.host.put(array))
 
@@ -109,25 +123,33 @@ class Space:
         return None if array is None else self.put(array)
 
     def cast(self, array: Array, name: str) -> Array:
-        """Convert an array of this device to the type called `name`. Copy it only if need be."""
+        """Convert an array of this device to the type called `name`, such as "int32".
+
+        An array that has that type already is not copied.
+        """
         return self.xp.astype(array, getattr(self.xp, name), copy=False)
 
     def empty(self, *shape: int) -> Array:
+        """Make an uninitialised array of this space."""
         return self.xp.empty(shape, dtype=self.dtype, device=self.device.place)
 
     def zeros(self, *shape: int) -> Array:
+        """Make an array of zeros in this space."""
         return self.xp.zeros(shape, dtype=self.dtype, device=self.device.place)
 
     def ones(self, *shape: int) -> Array:
+        """Make an array of ones in this space."""
         return self.xp.ones(shape, dtype=self.dtype, device=self.device.place)
 
     def eye(self, size: int) -> Array:
+        """Make the identity matrix of `size` rows in this space."""
         return self.xp.eye(size, dtype=self.dtype, device=self.device.place)
 
     def random(self, *shape: int, seed: int = 0) -> Array:
-        """Make an array of uniform random values between -1 and 1, which the seed determines.
+        """Make an array of this space with uniform random values between -1 and 1.
 
-        CuPy draws its own on the GPU. For every other library, NumPy draws them.
+        The seed determines them. CuPy draws its own on the GPU, which differ from those that NumPy
+        draws for every other library.
         """
         if isinstance(self.device, CuPy):
             return cuda_kernels.fill_at_random(self.empty(*shape), seed)
@@ -136,7 +158,10 @@ class Space:
 
 @cache
 def space_on(device: Device, precision: Precision) -> Space:
-    """Give the one space of this device and precision, or float32 if the device lacks float64."""
+    """Give the one `Space` object for this device and precision.
+
+    If float64 is asked of a device that lacks it, give that device's float32 space.
+    """
     if precision == FLOAT64 and not device.has_double:
         return space_on(device, FLOAT32)
     return Space(device, precision)

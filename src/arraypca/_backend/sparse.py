@@ -15,9 +15,10 @@ from .devices import device_of
 from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
-# The limits on the terms in a run of `product_in_runs`. If all are alike, the sum of so many is off
-# by 16 to 64 eps.
-_SHORTEST_RUN, _LONGEST_RUN = 64, 256
+# The limits on the number of a row's terms that `product_in_runs` adds in one go. If all are alike,
+# the sum of so many is off by 16 to 64 eps.
+_SHORTEST_RUN = 64
+_LONGEST_RUN = 256
 # On a Zen 3, gathering one row of an operand takes as long as transposing this many in order.
 _COST_OF_A_USED_ROW = 8
 
@@ -33,21 +34,27 @@ def is_sparse(X: Any) -> bool:
 
 
 def as_dense(X: Any) -> Array:
-    """Make a sparse matrix dense on its own device, and give anything else back unchanged."""
+    """Make a sparse matrix of SciPy or CuPy dense. Give anything else back unchanged.
+
+    SciPy's gives a NumPy array of the same type. CuPy's gives a CuPy array on the same GPU, which
+    is float32 if the matrix is, and otherwise float64. torch's sparse tensors are not converted.
+    """
     if is_on_gpu(X):
         return dense_part(X.tocsr(), slice(None), slice(0, X.shape[1]))
     return X.toarray() if is_sparse(X) else X
 
 
 def is_on_gpu(X: Any) -> bool:
-    """Tell whether `X` is one of CuPy's sparse matrices."""
+    """Tell whether `X` is one of CuPy's sparse matrices. A dense GPU array gives False."""
     return is_sparse(X) and not issparse(X)
 
 
 def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
-    """Give `X[rows, columns]` of CuPy's CSR matrix as a dense block of floats on its GPU.
+    """Give `X[rows, columns]` of CuPy's CSR matrix as a new dense array on its GPU.
 
-    `columns` must have a start and a stop. This neither sorts the entries nor waits for the GPU.
+    `rows` is a slice or a CuPy vector of indices. `columns` must have a start and a stop, and no
+    step. The result is float32 if `X` is, and otherwise float64. Repeated entries are added up.
+    This neither sorts the entries nor waits for the GPU.
     """
     space = Space.of(X.data)
     with space.device.active():  # another device may be the one that computes
@@ -71,10 +78,12 @@ def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
 
 
 def in_rows(X: Any) -> Any:
-    """Convert a sparse matrix to a CSR matrix that is ready to be made dense.
+    """Convert a sparse matrix of SciPy or CuPy to CSR format, in the same library.
 
-    On a GPU its entries may stay unsorted and repeated, unless they are bools, which do not add up.
-    On the host only floats may stay so, since sums of short integers can wrap around.
+    The result may share the arrays of `X`. Its indices are sorted and its repeated entries summed
+    only where making it dense would otherwise go wrong. That is for bools on a GPU, which do not
+    add up. On the host it is for any type but float32 and float64, since sums of short integers can
+    wrap around.
     """
     if issparse(X) and X.dtype in (np.float32, np.float64):
         return csr_array(X)
@@ -85,7 +94,10 @@ def in_rows(X: Any) -> Any:
 
 
 def canonical(X: Any) -> Any:
-    """Give `X` as a CSR matrix with sorted indices and no repeats. Copy it only if need be."""
+    """Give a sparse matrix as CSR of the same library, with sorted indices and no repeats.
+
+    Repeated entries are summed. `X` is never changed, and is copied only if need be.
+    """
     X = csr_array(X) if issparse(X) else X.tocsr()
     with device_of(X.data).active():
         if not X.has_canonical_format:
@@ -95,7 +107,12 @@ def canonical(X: Any) -> Any:
 
 
 def moved(X: Any, space: Space) -> Any:
-    """Move a CSR matrix from `in_rows` to the host or the current GPU, whichever `space` is on."""
+    """Give a CSR matrix as SciPy's if `space` is on the host, and otherwise as CuPy's.
+
+    A matrix that is on the device of `space` already comes back unchanged. Any other is copied,
+    with its indices sorted and its repeated entries summed. A copy for CuPy goes to the current
+    GPU, as float32 if `X` is, and otherwise as float64. The precision of `space` plays no part.
+    """
     if space.holds(X.data):
         return X
     on_host = canonical(X if issparse(X) else X.get())
@@ -107,7 +124,7 @@ def moved(X: Any, space: Space) -> Any:
 
 
 def side_by_side(parts: Sequence[Any]) -> Any:
-    """Join sparse matrices of one library and one height, from left to right."""
+    """Join sparse matrices of one height from left to right, all SciPy's or all CuPy's."""
     if issparse(parts[0]):
         from scipy.sparse import hstack
     else:
@@ -116,26 +133,34 @@ def side_by_side(parts: Sequence[Any]) -> Any:
 
 
 def with_values(X: Any, values: Array) -> Any:
-    """Make a CSR matrix with the indices of canonical `X`, and with `values` as its entries."""
-    return _assembled(X, values, X.indices, X.indptr)
+    """Make a CSR matrix like `X`, but with the vector `values` in place of `X.data`.
+
+    `X` must have sorted indices and no repeated entries. The result shares its indices.
+    """
+    return _csr_like(X, values, X.indices, X.indptr)
 
 
 def row_range(X: Any, rows: slice) -> Any:
-    """Give `X[rows]` of a canonical matrix. On the host, it shares the entries of `X`."""
+    """Give `X[rows]` of a CSR matrix of SciPy or CuPy, as a CSR matrix of the same library.
+
+    `X` must have sorted indices and no repeated entries, as the result is marked as having them
+    unchecked. `rows` has a start and a stop, and no step. SciPy's result shares the entries of `X`.
+    """
     if not issparse(X):
         part = X[rows]
         part.has_canonical_format = True  # or CuPy would sort it again
         return part
     pointers = X.indptr[rows.start : rows.stop + 1]
     entries = slice(pointers[0], pointers[-1])
-    return _assembled(X, X.data[entries], X.indices[entries], pointers - pointers[0])
+    return _csr_like(X, X.data[entries], X.indices[entries], pointers - pointers[0])
 
 
 def product_in_runs(X: Any, dense: Array) -> Array:
-    """Give `X @ dense` for a CSR matrix, and keep float32 accurate however long a row is.
+    """Give the dense matrix `X @ dense` for a CSR matrix, accurately however long its rows are.
 
-    SciPy adds a row's terms in turn, so a long row of like terms would lose digits. Such rows are
-    therefore cut into short runs, whose products are then added up.
+    SciPy adds a row's terms in turn, so in float32 a long row of like terms would lose digits. Such
+    rows are therefore cut into runs of 64 to 256 entries, whose products are then added up. CuPy's
+    matrices, and a `dense` that is not float32, get the plain product.
     """
     if not issparse(X) or dense.dtype != np.float32:
         return X @ dense
@@ -144,10 +169,11 @@ def product_in_runs(X: Any, dense: Array) -> Array:
     run_length = min(max(X.nnz // max(len(lengths), 1), _SHORTEST_RUN), _LONGEST_RUN)
     if lengths.max(initial=0) <= 2 * run_length:
         return X @ dense
+    # Make each run a row of its own. `adder` then has a 1 for each run of each original row.
     run_counts = -(-lengths // run_length)
     first_runs = np.append(0, np.cumsum(run_counts))
     runs = np.arange(first_runs[-1])
-    runs_before = runs - np.repeat(first_runs[:-1], run_counts)
+    runs_before = runs - np.repeat(first_runs[:-1], run_counts)  # within the same row
     starts = np.repeat(X.indptr[:-1], run_counts) + run_length * runs_before
     pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
     run_products = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
@@ -156,24 +182,28 @@ def product_in_runs(X: Any, dense: Array) -> Array:
 
 
 def has_few_entries(X: Any) -> bool:
-    """Tell whether SciPy's `X` has so few entries that `product_with_used_rows` pays.
+    """Tell whether `X` is a SciPy matrix with fewer entries in all than an eighth of its width.
 
-    The alternative is to copy the whole of the dense operand into C order.
+    `product_with_used_rows` is then quicker than to copy all of a dense operand into C order.
     """
     return issparse(X) and _COST_OF_A_USED_ROW * X.nnz < X.shape[1]
 
 
 def product_with_used_rows(X: Any, dense: Array) -> Array:
-    """Give `X @ dense` for a CSR matrix, copying only the rows of `dense` that `X` refers to.
+    """Give `X @ dense` for SciPy's CSR matrix, copying only the rows of `dense` that it needs.
 
-    The sums are as accurate as those of `product_in_runs`.
+    One row is copied for each entry of `X`. Long float32 sums are taken in parts, to stay accurate.
     """
     entries = np.arange(X.nnz, dtype=X.indices.dtype)
     return product_in_runs(by_rows(X.data, entries, X.indptr, X.nnz), dense[X.indices])
 
 
-def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
-    """Make a CSR matrix from its three arrays, with the library and the width of `like`."""
+def _csr_like(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
+    """Make a CSR matrix with the library and the width of the sparse matrix `like`.
+
+    `values`, `indices` and `pointers` become its `data`, `indices` and `indptr`. The indices are
+    taken to be sorted, with no repeats.
+    """
     shape = len(pointers) - 1, like.shape[1]
     if not issparse(like):
         return type(like)((values, indices, pointers), shape=shape)
@@ -183,7 +213,9 @@ def _assembled(like: Any, values: Array, indices: Array, pointers: Array) -> Any
 def by_rows(values: Array, indices: Array, pointers: Array, width: int) -> Any:
     """Make a SciPy CSR matrix of `width` columns from its three arrays, without copying them.
 
-    It is marked as canonical unchecked. If it is not, use it only for products.
+    `values`, `indices` and `pointers` become its `data`, `indices` and `indptr`. It is marked, with
+    no check, as having sorted indices and no repeated entries. If that is untrue, use it only for
+    products.
     """
     shape = len(pointers) - 1, width
     matrix = csr_array(shape, dtype=values.dtype)  # its constructor would copy parts of arrays
