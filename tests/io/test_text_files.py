@@ -442,6 +442,14 @@ def test_a_stray_quote_never_hides_a_row(saved, column, row, closed_after):
         open_matrix(saved("\n".join(map(",".join, [list("nabcd"), *cells]))))
 
 
+@pytest.mark.parametrize("cell", ["true1", "truefalse", "-true"])
+def test_only_a_whole_cell_is_a_truth_value(saved, cell):
+    content = "a,b\n" + "1.5, TRUE \n2.5,false\n0.5,\n" * 400
+    assert_array_equal(open_matrix(saved(content))[:3][:, 1], [1, 0, np.nan])
+    with pytest.raises(ValueError, match=f"row 1200 of 'b' holds '{cell}'"):
+        open_matrix(saved(f"{content}1.5,{cell}\n"))
+
+
 def test_a_row_with_no_numbers_is_kept(saved):
     content = CLEAN.replace("\n010", "\nCluster: A,,,,\n010") + "Western Sahara,,,,\n"
     rows = open_matrix(saved(content), id_column="site")

@@ -163,9 +163,9 @@ def numbers(cells: Any, has_commas: bool) -> HostArray:
 def truths_as_digits(cells: Any) -> Any:
     """Replace each true and false in an Arrow array of text with 1 and 0."""
     compute = extra("pyarrow.compute", "tables", "Reading text")
-    cells = compute.ascii_lower(cells)
+    words = compute.ascii_lower(compute.utf8_trim_whitespace(cells))
     for word, digit in _TRUTHS.items():
-        cells = compute.replace_substring(cells, word, digit)
+        cells = compute.if_else(compute.equal(words, word), digit, cells)
     return cells
 
 
