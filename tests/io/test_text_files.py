@@ -450,6 +450,14 @@ def test_only_a_whole_cell_is_a_truth_value(saved, cell):
         open_matrix(saved(f"{content}1.5,{cell}\n"))
 
 
+def test_numbers_with_an_exponent_are_not_integers(saved):
+    floats = "".join(f'"[1e-05, {n}E-04, 3]",0.{n},1.{n}\n' for n in range(20))
+    assert open_matrix(saved(f"v,a,b\n{floats}")).shape == (20, 3)
+    integers = "".join(f'"[1, {n}, 3]",{n}e-5,3E-{n}\n' for n in range(20))
+    with pytest.raises(ValueError, match="lists of integers in 'v', 2 columns of floats"):
+        open_matrix(saved(f"v,a,b\n{integers}"))
+
+
 def test_a_row_with_no_numbers_is_kept(saved):
     content = CLEAN.replace("\n010", "\nCluster: A,,,,\n010") + "Western Sahara,,,,\n"
     rows = open_matrix(saved(content), id_column="site")

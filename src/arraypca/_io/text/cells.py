@@ -98,7 +98,7 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
     if all(cell.lower() in _TRUTHS for cell in distinct):
         return Column(Entry(name, "column", integers=True), "truth")
     if all(map(_items, distinct[:16])):
-        integers = "." not in "".join(distinct[:16])
+        integers = _lacks(".eE", "".join(distinct[:16]))
         return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
     joined = "\0".join(cells) + "\0"
     non_numbers = (
@@ -113,7 +113,7 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
             non_numbers[0] if non_numbers else next(cell for cell in cells if other_mark in cell)
         )
         return Column(Entry(name, "column", problem=not_a_number(first)), "number")
-    integers = "." not in joined and "," not in joined
+    integers = _lacks(".,eE", joined)
     sample = np.array(_as_python_writes(joined).split("\0")[:-1][:256], float)
     return Column(Entry(name, "column", integers=integers, sample=sample), "number")
 
@@ -167,6 +167,11 @@ def truths_as_digits(cells: Any) -> Any:
     for word, digit in _TRUTHS.items():
         cells = compute.if_else(compute.equal(words, word), digit, cells)
     return cells
+
+
+def _lacks(characters: str, text: str) -> bool:
+    """Tell whether none of the `characters` is in the text."""
+    return not any(character in text for character in characters)
 
 
 def _as_python_writes(numbers: str) -> str:
