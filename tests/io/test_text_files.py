@@ -458,6 +458,25 @@ def test_numbers_with_an_exponent_are_not_integers(saved):
         open_matrix(saved(f"v,a,b\n{integers}"))
 
 
+@pytest.mark.parametrize("row", [0, 10, 1200, 1500])
+@pytest.mark.parametrize("comment", ["# 12,1.0,2.0", "# cleaned, dried, restarted"])
+@pytest.mark.parametrize("label", ["0.", "s", "# of s"])
+def test_a_comment_as_wide_as_a_row_is_skipped_wherever_it_is(saved, row, comment, label):
+    values = np.random.default_rng(0).random((1500, 2)).round(3)
+    body = [f"{label if n % 2 else '0.'}{n},{a},{b}" for n, (a, b) in enumerate(values)]
+    body.insert(row, comment)
+    rows = open_matrix(saved("\n".join(["n,a,b", *body])), key=["a", "b"])
+    assert_array_equal(rows[:], values)
+    assert rows.left_out[-1].startswith(f"the line {comment[:4]}")
+
+
+def test_a_stray_quote_in_a_comment_hides_no_rows(saved):
+    body = [f"s{n},0.{n},a b" for n in range(3000)]
+    body[2000], body[2010] = '# 12,0.5,"Big item', 's,0.5,of 5"'
+    with pytest.raises(ValueError, match="quote"):
+        open_matrix(saved("\n".join(["id,a,t", *body])))
+
+
 def test_a_row_with_no_numbers_is_kept(saved):
     content = CLEAN.replace("\n010", "\nCluster: A,,,,\n010") + "Western Sahara,,,,\n"
     rows = open_matrix(saved(content), id_column="site")

@@ -135,7 +135,26 @@ class Body:
         )
         self.notes.clear()
         with lines.arrow_stream(self._path, self._layout.start) as stream:
-            yield from self._csv.open_csv(stream, reading, parsing, as_text)
+            yield from map(
+                self._without_comments, self._csv.open_csv(stream, reading, parsing, as_text)
+            )
+
+    def _without_comments(self, batch: Any) -> Any:
+        """Move a batch's comments to `notes`, and return the rest of the batch.
+
+        These are the comments that happen to have as many cells as a row, so that Arrow took them
+        for rows.
+        """
+        is_marked = self._compute.starts_with(batch[0], "# ")
+        if not is_marked.true_count:
+            return batch
+        is_kept = np.ones(len(batch), bool)
+        for row in self._compute.indices_nonzero(is_marked).to_pylist():
+            texts = [column[row].as_py() or "" for column in batch]
+            if _is_comment(texts):
+                is_kept[row] = False
+                self._skip(self._layout.separator.join(texts))
+        return batch.filter(is_kept)
 
     def _without_empty_rows(self, batch: Any) -> Any:
         is_empty = np.ones(len(batch), bool)
@@ -179,3 +198,16 @@ class Body:
         self.notes.append(remark)
         if len(self.notes) > MOST_NOTES:
             self._problem = f"over {MOST_NOTES} of its lines, such as {remark!r:.60}, are not rows"
+
+
+def _is_comment(texts: list[str]) -> bool:
+    """Tell whether the cells of a row that starts with "# " are a comment, and not data.
+
+    They are if the row is all words, or is a row of numbers that was commented out, as
+    `# 12,1.0,2.0` is. A row such as `# of legs,4,2` or `# Heading,,` may be data. A row with a line
+    end in it is never a comment, since a stray quote there could hide other rows.
+    """
+    if any("\n" in text or "\r" in text for text in texts):
+        return False
+    texts = list(map(str.strip, texts))
+    return cells.is_value(texts[0][2:]) or all(map(cells.is_word, texts))
