@@ -1,4 +1,7 @@
-"""Read the rows below a table's header as Arrow batches of text, less empty rows and remarks."""
+"""Read the rows below a table's header as Arrow batches of text, less empty rows and remarks.
+
+A remark is a line that is no row, such as "# sensor replaced" or "Source: a survey".
+"""
 
 import csv
 from collections.abc import Iterator
@@ -9,14 +12,22 @@ import numpy as np
 
 from ..._extras import extra
 from . import cells, lines
-from .layout import MOST_NOTES, Layout, is_note
+from .layout import MOST_NOTES, Layout, is_remark
 
-# A block has this many bytes for each column, since each column of a batch has a cost.
+# Arrow parses a block of bytes into one batch. A block has this many bytes for each column, since
+# each column of a batch has a fixed cost, which a wide table would otherwise pay every few rows.
 _BYTES_FOR_EACH_COLUMN = 1024
-# A block has at most this many bytes, until a row turns out to be longer.
+# A block has at most this many bytes, to bound the memory, until a row turns out to be longer.
 _LARGEST_FIRST_BLOCK = 2**26
-# This many lines of a quoted cell are examined, to tell whether they are rows.
+# It then grows by this factor. Each growth reads the file again from its start, so it is large.
+_BLOCK_GROWTH = 16
+# This many lines of a quoted cell are examined, to tell whether they are rows. The cell may hold
+# the whole rest of the file.
 _SWALLOWED_ROWS_TO_JUDGE = 20
+# A row may be followed by an empty line, and each of the two may have a carriage return too many.
+_MOST_BREAKS_IN_A_ROW = 4
+# A column that is empty in the first rows is judged by at most this many cells from further down.
+_MOST_LATE_CELLS = 256
 _STRAY_QUOTE = "Close or remove that quote"
 
 
@@ -30,19 +41,24 @@ class Body:
         self._layout = layout
         self._width = len(layout.names)
         self._problem: str | None = None
+        """Why the table is refused. It is kept here, since Arrow's callback cannot raise it."""
         self.notes = list[str]()
-        """The remarks that the last reading passed over."""
+        """The remarks that were skipped the last time that the rows were read."""
 
     def batches(self) -> Iterator[Any]:
-        """Read every row, as Arrow record batches of strings in which an empty cell is null.
+        """Read the rows of data, as Arrow record batches of strings in which an empty cell is null.
 
-        Remarks are left out and put in `notes`, even those at the end that are padded to a row's
-        width.
+        Empty rows are dropped. Remarks, such as "# sensor replaced" or "Source: a survey", are left
+        out and put in `notes`. One that is padded with empty cells to a row's width is left out
+        only at the table's end: further up it may be a row whose numbers are all missing. Any other
+        line of the wrong width is a ValueError, and so are over `MOST_NOTES` remarks.
         """
         possible_remarks = list[Any]()  # rows that are remarks, unless data follows them
         for batch in map(self._without_empty_rows, self._all_batches()):
             stop = len(batch)
-            while stop and len(batch) - stop <= MOST_NOTES and self._is_remark(batch, stop - 1):
+            while (
+                stop and len(batch) - stop <= MOST_NOTES and self._is_padded_remark(batch, stop - 1)
+            ):
                 stop -= 1
             if stop:
                 yield from filter(len, [*possible_remarks, batch[:stop]])
@@ -54,27 +70,28 @@ class Body:
         if self._problem:
             raise ValueError(self._problem)
 
-    def first_values(self, places: list[int]) -> dict[int, list[str]]:
+    def first_values(self, positions: list[int]) -> dict[int, list[str]]:
         """Search the whole table for the first cells that are not missing in some columns.
 
-        Map each of the column indices `places` to up to 256 distinct cells. A column that has none
-        is left out.
+        Return a dict from each of the column indices `positions` to up to 256 distinct cells, from
+        the first batch that has any. A column that has none is left out.
         """
         found = dict[int, list[str]]()
-        for batch in self.batches() if places else ():
-            for place in (place for place in places if place not in found):
-                texts = map(str.strip, batch[place].drop_null().unique().to_pylist())
+        for batch in self.batches() if positions else ():
+            for position in (position for position in positions if position not in found):
+                texts = map(str.strip, batch[position].drop_null().unique().to_pylist())
                 if filled := [text for text in texts if not cells.is_missing(text)]:
-                    found[place] = filled[:256]
-            if len(found) == len(places):
+                    found[position] = filled[:_MOST_LATE_CELLS]
+            if len(found) == len(positions):
                 break
         return found
 
     def refuse_runaway_quotes(self, texts: Any, n_numbers: int) -> None:
-        """Refuse a cell that has swallowed whole rows, as happens after a stray quote.
+        """Raise a ValueError if a cell has swallowed whole rows, as happens after a stray quote.
 
-        `texts` is an Arrow array of the cells that are not in the matrix, and `n_numbers` is how
-        many columns of a row are in it.
+        `texts` is one Arrow array of a batch's cells from the columns that are not in the matrix.
+        `n_numbers` is how many columns are in the matrix. A cell is refused if it has several
+        lines, with about as many separators as rows have, and over half as many numbers.
         """
         count = self._compute.count_substring
         separator = self._layout.separator
@@ -82,8 +99,8 @@ class Body:
         breaks = np.maximum(count(texts, "\n").to_numpy(), count(texts, "\r").to_numpy())
         if not breaks.any():
             return
-        # A row may be followed by an empty line, and by a carriage return too many.
-        fewest_separators = np.maximum(breaks / 4, 1) * (self._width - 1)
+        separators_in_a_row = self._width - 1
+        fewest_separators = np.maximum(breaks / _MOST_BREAKS_IN_A_ROW, 1) * separators_in_a_row
         for row in np.flatnonzero(
             (breaks > 0) & (count(texts, separator).to_numpy() >= fewest_separators)
         ):
@@ -91,8 +108,11 @@ class Body:
             rows = list(filter(str.strip, cell.splitlines()))[:_SWALLOWED_ROWS_TO_JUDGE]
             parts = [part.strip() for line in rows for part in line.split(separator)]
             numbers = sum(cells.is_value(part) or cells.is_missing(part) for part in parts)
-            has_their_cells = len(parts) > (len(rows) - 1) * (self._width - 1) > 0
-            if has_their_cells and 2 * numbers > (len(rows) - 1) * n_numbers:
+            # The cell starts within one row and ends within another, which together count as one.
+            n_swallowed = len(rows) - 1
+            n_separators = n_swallowed * separators_in_a_row
+            has_their_cells = n_separators > 0 and len(parts) > n_separators
+            if has_their_cells and 2 * numbers > n_swallowed * n_numbers:
                 raise ValueError(f"the quote before {cell!r:.30} runs on over rows. {_STRAY_QUOTE}")
 
     def _all_batches(self) -> Iterator[Any]:
@@ -104,31 +124,36 @@ class Body:
         block = max(
             lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK)
         )
-        done = 0
+        n_yielded = 0
         while True:
             try:
-                seen = 0
+                n_read = 0
                 for batch in self._batches_in_blocks_of(block):
-                    seen += len(batch)
-                    if seen > done:
-                        yield batch[len(batch) - (seen - done) :]
-                        done = seen
+                    n_read += len(batch)
+                    if n_read > n_yielded:
+                        yield batch[len(batch) - (n_read - n_yielded) :]
+                        n_yielded = n_read
                 return
             except ValueError as error:
+                # Arrow reports a row that is longer than a block as a "straddling object".
                 if self._problem or "straddl" not in str(error):
                     raise ValueError(self._problem or str(error)) from None
                 if block == lines.LONGEST_ROW:
                     raise ValueError(f"{lines.TOO_LONG}, or a quote is never closed") from None
-                block = min(16 * block, lines.LONGEST_ROW)
+                block = min(_BLOCK_GROWTH * block, lines.LONGEST_ROW)
 
     def _batches_in_blocks_of(self, size: int) -> Iterator[Any]:
-        """Read the rows from the start with Arrow's CSV reader, `size` bytes at a time."""
+        """Read the data from its first row with Arrow, as one batch of strings per `size` bytes.
+
+        `notes` is cleared, and then gets the remarks that are skipped. Rows of empty cells are
+        kept. Arrow raises a ValueError for a row that does not fit in its blocks.
+        """
         names = list(map(str, range(self._width)))
         reading = self._csv.ReadOptions(use_threads=False, block_size=size, column_names=names)
         parsing = self._csv.ParseOptions(
             delimiter=self._layout.separator,
             newlines_in_values=True,
-            invalid_row_handler=self._judge,
+            invalid_row_handler=self._on_wrong_width,
         )
         as_text = self._csv.ConvertOptions(
             column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True
@@ -140,10 +165,10 @@ class Body:
             )
 
     def _without_comments(self, batch: Any) -> Any:
-        """Move a batch's comments to `notes`, and return the rest of the batch.
+        """Move an Arrow batch's comments to `notes`, and return the rest of the batch.
 
-        These are the comments that happen to have as many cells as a row, so that Arrow took them
-        for rows.
+        These are the lines that start with "# " and happen to have as many cells as a row, so that
+        Arrow took them for rows.
         """
         is_marked = self._compute.starts_with(batch[0], "# ")
         if not is_marked.true_count:
@@ -157,31 +182,35 @@ class Body:
         return batch.filter(is_kept)
 
     def _without_empty_rows(self, batch: Any) -> Any:
+        """Give an Arrow batch without the rows in which every cell is null."""
         is_empty = np.ones(len(batch), bool)
-        for place in range(self._width):
-            if not (batch[place].null_count and is_empty.any()):
+        for position in range(self._width):
+            if not (batch[position].null_count and is_empty.any()):
                 return batch
-            is_empty &= batch[place].is_null().to_numpy(zero_copy_only=False)
+            is_empty &= batch[position].is_null().to_numpy(zero_copy_only=False)
         return batch.filter(~is_empty)
 
-    def _is_remark(self, batch: Any, row: int) -> bool:
-        """Tell whether a row of a batch is a remark that was padded with empty cells."""
+    def _is_padded_remark(self, batch: Any, row: int) -> bool:
+        """Tell whether row `row` of an Arrow batch is a remark padded with empty cells.
+
+        A spreadsheet saves a footnote in that way, as `Source: a survey,,,`.
+        """
         if batch[self._width - 1][row].is_valid:
             return False
-        return is_note([(column[row].as_py() or "").strip() for column in batch], self._width)
+        return is_remark([(column[row].as_py() or "").strip() for column in batch], self._width)
 
-    def _judge(self, row: Any) -> str:
-        """Tell Arrow what to do with a row that has the wrong number of cells.
+    def _on_wrong_width(self, row: Any) -> str:
+        """Tell Arrow what to do with `row`, its `InvalidRow` for a line of too few or many cells.
 
-        Return "skip" for an empty row or a remark. Otherwise return "error", and keep the reason in
-        `_problem`.
+        Return "skip" for an empty line, or for a remark, which goes in `notes`. Return "error" for
+        any other line, or after too many remarks, and keep the reason in `_problem`.
         """
         text = row.text.strip(" \t\r\n\x1a")  # the last of these ends a file from DOS
         if "\n" in text or "\r" in text:
             self._problem = f"a quote in the row {text!r:.60} runs on over others. {_STRAY_QUOTE}"
             return "error"
         texts = list(map(str.strip, next(csv.reader([text], delimiter=self._layout.separator), [])))
-        if any(texts) and is_note(texts, row.expected_columns):
+        if any(texts) and is_remark(texts, row.expected_columns):
             self._skip(text)
         elif any(texts):
             cure = "Put quotes around a cell that holds the separator"
@@ -194,7 +223,7 @@ class Body:
         return "error" if self._problem else "skip"
 
     def _skip(self, remark: str) -> None:
-        """Record a remark in `notes`, and set `_problem` if there are too many."""
+        """Record a skipped line in `notes`, and set `_problem` if there are too many."""
         self.notes.append(remark)
         if len(self.notes) > MOST_NOTES:
             self._problem = f"over {MOST_NOTES} of its lines, such as {remark!r:.60}, are not rows"

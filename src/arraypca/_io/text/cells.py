@@ -1,4 +1,7 @@
-"""Judge what a column of text holds by its first cells, and parse its cells as numbers."""
+"""Judge what a column of text holds by its first cells, and parse its cells as numbers.
+
+A "value" is a cell that can be data: a number, a list of numbers, or true or false.
+"""
 
 import re
 from typing import Any, Literal, NamedTuple
@@ -16,34 +19,48 @@ MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # n
 
 _MINUS = "\N{MINUS SIGN}"
 _TRUTHS = {"true": "1", "false": "0"}
+# A number with a decimal point or comma. Its repeats are possessive, so that it never backtracks.
 _NUMBER = re.compile(
     rf"[-+{_MINUS}]?+((\d++(\.\d*+|,\d++)?+|[.,]\d++)(e[-+{_MINUS}]?+\d++)?+|inf(inity)?+)",
     re.IGNORECASE | re.ASCII,
 )
 _NUMBERS = re.compile(rf"({_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
-_PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"  # for Arrow, which is linear
-_MARKED = re.compile(  # $3, 9%, 5 mg/kg, 0.3 ± 0.1
+# What Arrow can cast to a float. Arrow's matcher never backtracks, so this needs no `++` or `?+`.
+_PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"
+# A number with a currency, a unit or an error: $3, 9%, 5 mg/kg, 0.3 ± 0.1.
+_NUMBER_WITH_MARKS = re.compile(
     r"[^\w#@]{0,3}+\d[\d.,'\u2019±\s]*+([^\W\d]{1,4}+(/[^\W\d]{1,4}+)?+)?+[^\w\s]{0,2}+"
 )
-_DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")  # or an address
+# A date such as 31.12.2020, or an IP address. Both are digits and points, but not numbers.
+_DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")
 _CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
+# A number such as "1,234", whose comma may be a decimal one or stand between thousands.
 _THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
-# Ranges such as "<1l" count as categories only if a column has at most this many of them.
+# Ranges such as "<1l" count as categories only if a column has at most this many of them, and has
+# this many cells for each. Measurements with units seldom repeat so much.
 _MOST_CATEGORIES = 10
+_CELLS_FOR_EACH_CATEGORY = 4
+# This many cells show whether a column holds vectors. They are few, since each may be very long.
+_JUDGED_VECTORS = 16
+# This many numbers are kept to judge whether a column is an id, as for the tables that Arrow types.
+_SAMPLED_NUMBERS = 256
 
 
 class Column(NamedTuple):
-    """A column's part in the readings of its table, and the way to parse its cells."""
+    """What one column of a table in text holds, and so how to parse its cells."""
 
     entry: Entry
+    """The description from which `readings.choose` decides whether the column is in the matrix."""
     kind: Literal["number", "truth", "vector", "text"]
+    """What each cell holds. A "truth" is true or false, and a "vector" is a list of numbers."""
 
 
 class Unreadable(Exception):
-    """The error for a cell that is neither a number nor missing. Its argument is the position."""
+    """The error for a cell that is neither a number nor missing. Its argument is its index."""
 
 
 def is_number(cell: str) -> bool:
+    """Tell whether a cell is one number, such as "-1.5", "1,5", "2e-3" or "inf", but not "nan"."""
     return bool(_NUMBER.fullmatch(cell))
 
 
@@ -53,6 +70,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
+    """Tell whether a cell is empty, or is a word for a missing number such as "NA" or "?"."""
     return cell.lower() in MISSING
 
 
@@ -77,7 +95,11 @@ def loses_digits(cell: str) -> bool:
 
 
 def has_decimal_commas(columns: list[list[str]]) -> bool:
-    """Tell whether any column of numbers has a comma that could not stand between thousands."""
+    """Tell whether a table writes its numbers with decimal commas.
+
+    `columns` has some cells of each column, none of them missing. It does if a column that is all
+    numbers has a comma that could not stand between thousands: "1,5" counts, but not "1,234".
+    """
     return any(
         "," in cell and not _THOUSANDS.fullmatch(cell)
         for cells in columns
@@ -87,18 +109,20 @@ def has_decimal_commas(columns: list[list[str]]) -> bool:
 
 
 def described(name: str, cells: list[str], has_commas: bool) -> Column:
-    """Judge whether a column holds numbers, truth values, vectors or text, as a `Column`.
+    """Judge whether the column `name` holds numbers, true and false, vectors or text.
 
     `cells` are the first of its cells that are not missing, and `has_commas` says whether the
-    table's decimal mark is a comma.
+    table's decimal mark is a comma. The result has that `kind`, and an `Entry` for choosing the
+    matrix. No cells at all, and codes such as "007", count as text. Numbers with a bad cell among
+    them, such as "5%", are still numbers, and the entry's `problem` quotes that cell.
     """
     distinct = list(dict.fromkeys(cells))
     if not cells:
         return Column(Entry(name, "label", problem=IS_EMPTY), "text")
     if all(cell.lower() in _TRUTHS for cell in distinct):
         return Column(Entry(name, "column", integers=True), "truth")
-    if all(map(_items, distinct[:16])):
-        integers = _lacks(".eE", "".join(distinct[:16]))
+    if all(map(_items, distinct[:_JUDGED_VECTORS])):
+        integers = _lacks(".eE", "".join(distinct[:_JUDGED_VECTORS]))
         return Column(Entry(name, "vectors", len(_items(cells[0])), integers), "vector")
     joined = "\0".join(cells) + "\0"
     non_numbers = (
@@ -106,7 +130,7 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
     )
     is_code = all(map(str.isalnum, distinct)) and any(map(_CODE.fullmatch, distinct))
     if is_code or (non_numbers and _is_text(name, cells, non_numbers)):
-        return Column(encoded.entry(name, "text", cells[:16]), "text")
+        return Column(encoded.entry(name, "text", cells[:_JUDGED_VECTORS]), "text")
     other_mark = "." if has_commas else ","
     if non_numbers or other_mark in joined:
         first = (
@@ -114,12 +138,16 @@ def described(name: str, cells: list[str], has_commas: bool) -> Column:
         )
         return Column(Entry(name, "column", problem=not_a_number(first)), "number")
     integers = _lacks(".,eE", joined)
-    sample = np.array(_as_python_writes(joined).split("\0")[:-1][:256], float)
+    sample = np.array(_as_python_writes(joined).split("\0")[:-1][:_SAMPLED_NUMBERS], float)
     return Column(Entry(name, "column", integers=integers, sample=sample), "number")
 
 
 def not_a_number(cell: str) -> str:
-    """Say why a cell cannot be read, as the end of a sentence that starts with a column's name."""
+    """Say why a cell cannot be read, in words that follow its column's name in an error.
+
+    An example is "holds '5%', which is not a plain number". The other reasons are a whole number
+    that float64 would round, and a comma or point that may stand between thousands.
+    """
     if loses_digits(cell):
         return f"holds {cell!r:.60}, a whole number whose last digits float64 would lose"
     if is_number(cell):
@@ -148,7 +176,7 @@ def numbers(cells: Any, has_commas: bool) -> HostArray:
         cells = compute.replace_substring(compute.utf8_trim_whitespace(cells), _MINUS, "-")
         is_absent = compute.is_in(compute.ascii_lower(cells), arrow.array(MISSING))
         cells = compute.if_else(is_absent, None, cells)
-        position = compute.index(compute.match_substring_regex(cells, _PLAIN), False).as_py()
+        position = compute.index(compute.match_substring_regex(cells, _PLAIN_NUMBER), False).as_py()
         if position >= 0:
             raise Unreadable(position) from None
         parsed = cells.cast("float64")
@@ -161,7 +189,10 @@ def numbers(cells: Any, has_commas: bool) -> HostArray:
 
 
 def truths_as_digits(cells: Any) -> Any:
-    """Replace each true and false in an Arrow array of text with 1 and 0."""
+    """Replace the cells "true" and "false" of an Arrow array of text with "1" and "0".
+
+    Case and surrounding spaces are ignored. Any other cell is kept as it is.
+    """
     compute = extra("pyarrow.compute", "tables", "Reading text")
     words = compute.ascii_lower(compute.utf8_trim_whitespace(cells))
     for word, digit in _TRUTHS.items():
@@ -180,25 +211,40 @@ def _as_python_writes(numbers: str) -> str:
 
 
 def _items(cell: str) -> list[str]:
-    """Split a list of numbers such as "[0.1, 0.2]". Any other cell has no items."""
+    """Split a list of numbers such as "[0.1, 0.2]" or "[0.1 nan]" into the text of each number.
+
+    Any other cell gives an empty list.
+    """
     if not (cell.startswith("[") and cell.endswith("]")):
         return []
     items = cell[1:-1].replace(",", " ").split()
     return items if all(is_number(item) or item.lower() == "nan" for item in items) else []
 
 
-def _is_text(name: str, cells: list[str], odd: list[str]) -> bool:
-    """Tell whether a column holds words or categories. `odd` has its distinct non-numbers.
+def _is_text(name: str, cells: list[str], non_numbers: list[str]) -> bool:
+    """Tell whether the column `name` is text, and not numbers with some bad cells among them.
 
-    Numbers with units, or with a few words among them, are not text, so they are never left out.
+    `cells` are its first cells, and `non_numbers` the distinct ones that are not numbers. It is
+    text if most distinct cells are words or dates, or if it is named like an id. If no cell is a
+    number, it is also text if it has a few repeated ranges ("<1l", "1-2l"), or digits followed by
+    differing letters ("1A", "2nd"). Numbers with one unit, such as "5%", are not text, so they are
+    refused rather than left out of the matrix.
     """
     n_distinct = len(set(cells))
-    words = [cell for cell in odd if not _MARKED.fullmatch(cell) or _DATE.fullmatch(cell)]
+    words = [
+        cell
+        for cell in non_numbers
+        if not _NUMBER_WITH_MARKS.fullmatch(cell) or _DATE.fullmatch(cell)
+    ]
     if 2 * len(words) > n_distinct or column_names.may_be_id(name):
         return True
-    if len(odd) < n_distinct:
+    if len(non_numbers) < n_distinct:
         return False
-    has_ranges = bool(words) or any(cell.startswith(("<", ">")) for cell in odd)  # <1l, 1-1.5l
-    endings = {cell.lstrip("0123456789") for cell in odd}  # 1A, 2nd
-    are_categories = has_ranges and n_distinct <= min(_MOST_CATEGORIES, len(cells) / 4)
+    has_ranges = bool(words) or any(
+        cell.startswith(("<", ">")) for cell in non_numbers
+    )  # <1l, 1-1.5l
+    endings = {cell.lstrip("0123456789") for cell in non_numbers}  # 1A, 2nd
+    are_categories = has_ranges and n_distinct <= min(
+        _MOST_CATEGORIES, len(cells) / _CELLS_FOR_EACH_CATEGORY
+    )
     return are_categories or (len(endings) > 1 and all(map(str.isalpha, endings)))

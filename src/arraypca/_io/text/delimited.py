@@ -17,13 +17,18 @@ from .cells import Column
 from .layout import Layout, layout_of, separator_of
 from .text_shard import Piece, Text, one_ahead
 
-# This many columns of text are searched for a label such as "Total".
-_MOST_LABELS = 8
+# This many of the columns outside the matrix are searched for a word such as "Total". It stands
+# near the left if anywhere, and each column costs some Python calls in every batch.
+_COLUMNS_SEARCHED_FOR_TOTAL = 8
 
 
 @contextmanager
 def singly_separated(path: Path, separator: str) -> Iterator[Path]:
-    """Give a table's path, or that of a copy with only one space between cells, as Arrow needs."""
+    """Give, as a context manager, the path of a table that has one separator between cells.
+
+    That is `path` itself, unless `separator` is a space. Then it is a temporary copy in which each
+    run of spaces and tabs is one space, as Arrow needs.
+    """
     if separator != " ":
         yield path
         return
@@ -41,14 +46,24 @@ class Delimited(Text):
     has_typed_cells = False
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
+        """Find the file's separator, choose the matrix's columns, and parse all the rows.
+
+        `key` is the user's choice of columns, or None to find them. `precedent` is the choice that
+        was made for another file of the same matrix, or None. This sets `shape`, `dtype` and
+        `choice`, and writes the rows to a temporary file.
+        """
         separator = separator_of(self.path, self.header)
         with singly_separated(self.path, separator) as path:
             self._parse_table(path, separator, key, precedent)
 
     def _parse_table(self, path: Path, separator: str, key: Key, precedent: Choice | None) -> None:
-        """Find a table's layout, choose its columns, and parse all its rows into the spools.
+        """Find a table's header, choose its columns, and parse all its rows into temporary files.
 
-        `path` is the text to read, which may be a temporary copy of the shard's file.
+        `path` is the text to read, which may be a temporary copy of the shard's file. `key` is the
+        user's choice of columns, or None to find them. `precedent` is the choice that was made for
+        another file of the same matrix, or None. This sets `shape`, `dtype` and `choice`, and lists
+        the skipped lines in `other_parts`. A file with no rows is an error, unless there is a
+        `precedent`.
         """
         named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}
         layout = layout_of(path, separator, self.header, named)
@@ -60,69 +75,75 @@ class Delimited(Text):
                 raise ValueError(reason if layout.names else "it is empty")
             self.choice = precedent
             self.shape = 0, 0
-            self._keep([], ids_are_text=False)
+            self._spool_rows([], ids_are_text=False)
             return
         columns = self._choose_columns(layout, body, key, precedent)
         self.shape = 0, sum(column.entry.size for column in columns.values())
         if self._to_transpose:
             held.refuse_too_much_text(path, self.shape[1])
-        self._keep(self._pieces(layout, body, columns), ids_are_text=False)
-        skipped = dict.fromkeys(layout.titles + body.notes)
+        self._spool_rows(self._pieces(layout, body, columns), ids_are_text=False)
+        skipped = dict.fromkeys(layout.preamble + body.notes)
         self.other_parts = [f"the line {line:.40}" for line in skipped]
 
     def _choose_columns(
         self, layout: Layout, body: Body, key: Key, precedent: Choice | None
     ) -> dict[int, Column]:
-        """Choose the matrix's columns from the first rows, and set `choice` and `own_ids`.
+        """Choose the matrix's columns by their first cells, and return them by position in a row.
 
-        Return the chosen columns, keyed by their positions in a row.
+        `key` is the user's choice of columns, or None to find them. `precedent` is the choice that
+        was made for another file of the same matrix, or None. `body` is searched for the cells of
+        any column that starts empty. This sets `choice` and the decimal mark. It also sets
+        `own_ids` to the name of a first column of row names, if that is neither chosen nor
+        excluded, and finds the `id_column` of a table that will be transposed.
         """
         samples = [
             [cell for cell in column if cell.lower() not in cells.MISSING]
             for column in zip(*layout.sample, strict=True)
         ]
         if not layout.is_whole:
-            empty = [place for place, sample in enumerate(samples) if not sample]
-            for place, sample in body.first_values(empty).items():
-                samples[place] = sample
-        places = {
-            name: place
-            for place, name in enumerate(layout.names)
-            if samples[place] or place not in layout.unnamed
+            empty = [position for position, sample in enumerate(samples) if not sample]
+            for position, sample in body.first_values(empty).items():
+                samples[position] = sample
+        positions = {
+            name: position
+            for position, name in enumerate(layout.names)
+            if samples[position] or position not in layout.unnamed
         }
-        row_names = next(filter(column_names.holds_row_names, list(places)[:1]), None)
+        row_names = next(filter(column_names.holds_row_names, list(positions)[:1]), None)
         self._has_commas = cells.has_decimal_commas(samples)
-        read_elsewhere = set(precedent.chosen if precedent else ())
+        read_in_other_files = set(precedent.chosen if precedent else ())
         columns = dict[str, Column]()
 
         def describe(names: list[str]) -> list[Entry]:
             for name in names:
-                sample = samples[places[name]]
-                if not sample and (key is not None or name in read_elsewhere):
+                sample = samples[positions[name]]
+                if not sample and (key is not None or name in read_in_other_files):
                     columns[name] = Column(Entry(name, "column"), "number")  # all holes
                 else:
                     columns[name] = cells.described(name, sample, self._has_commas)
-            if key is None and len(places) > 1 and row_names in names:
+            if key is None and len(positions) > 1 and row_names in names:
                 columns[row_names] = Column(Entry(row_names, "label"), "text")
             return [columns[name].entry for name in names]
 
-        self.choice = self._choose(list(places), describe, key, precedent)
+        self.choice = self._choose(list(positions), describe, key, precedent)
         if row_names not in (*self.choice.chosen, *self.excluded):
             self.own_ids = row_names
         own_ids_are_numbers = self.own_ids is not None and all(
-            map(str.isdecimal, samples[places[self.own_ids]])
+            map(str.isdecimal, samples[positions[self.own_ids]])
         )
         self._find_ids(describe, own_ids_are_numbers)
-        return {places[name]: columns[name] for name in self.choice.chosen}
+        return {positions[name]: columns[name] for name in self.choice.chosen}
 
     def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
-        """Parse each batch into its numbers, and keep the text of the columns beside them.
+        """Parse the whole table, and yield a pair for each batch of its rows.
 
-        After the last batch, refuse a table that has a row of totals or means.
+        `chosen` maps a position in a row to the column of the matrix that is there. A pair is the
+        rows as a float64 array, and a dict of the id and side columns by name, as Arrow arrays of
+        trimmed text. After the last batch, a table with a row of totals or means is refused.
         """
         arrow = self._library("pyarrow", "tables")
         compute = self._library("pyarrow.compute", "tables")
-        others = [place for place in range(len(layout.names)) if place not in chosen]
+        others = [position for position in range(len(layout.names)) if position not in chosen]
         id_column = self.id_column or self.own_ids
         kept = {
             name: layout.names.index(name) for name in (id_column, *self.beside) if name is not None
@@ -130,27 +151,29 @@ class Delimited(Text):
         summaries = totals.Totals(self.shape[1])
         first_row = 0
         for batch in one_ahead(body.batches()):
-            texts = [batch[place] for place in others]
+            texts = [batch[position] for position in others]
             if texts:
                 body.refuse_runaway_quotes(arrow.concat_arrays(texts), len(chosen))
             rows = self._values_of(batch, chosen, first_row)
-            summaries.add(rows, texts[:_MOST_LABELS])
+            summaries.add(rows, texts[:_COLUMNS_SEARCHED_FOR_TOTAL])
             yield rows, {name: compute.utf8_trim_whitespace(batch[at]) for name, at in kept.items()}
             first_row += len(rows)
         summaries.check()
 
-    def _values_of(self, batch: Any, chosen: dict[int, Column], first: int) -> HostArray:
-        """Parse the chosen columns of a batch into rows of float64.
+    def _values_of(self, batch: Any, chosen: dict[int, Column], first_row: int) -> HostArray:
+        """Parse an Arrow batch of text into a float64 array of rows, with NaN for missing cells.
 
-        `first` is the index of the batch's first row, for errors.
+        `chosen` maps a position in the batch to the column of the matrix that is there: several
+        plain columns, or one of vectors. A cell that is no number is an error, which names its row
+        by counting from `first_row`, the index in the table of the batch's first row.
         """
         columns = list(chosen.values())
         texts = [
-            cells.truths_as_digits(batch[place]) if column.kind == "truth" else batch[place]
-            for place, column in chosen.items()
+            cells.truths_as_digits(batch[position]) if column.kind == "truth" else batch[position]
+            for position, column in chosen.items()
         ]
         if columns[0].kind == "vector":
-            return self._vectors_of(texts[0], columns[0].entry, first)
+            return self._vectors_of(texts[0], columns[0].entry, first_row)
         joined = self._library("pyarrow", "tables").concat_arrays(texts)
         try:
             return cells.numbers(joined, self._has_commas).reshape(len(texts), -1).T
@@ -158,13 +181,15 @@ class Delimited(Text):
             index, row = divmod(error.args[0], len(batch))
             name = columns[index].entry.name
             problem = cells.not_a_number(texts[index][row].as_py().strip())
-            reason = f"row {first + row} of {name!r} {problem}"
+            reason = f"row {first_row + row} of {name!r} {problem}"
             raise unreadable_columns(reason, [name], self.exclude) from None
 
-    def _vectors_of(self, texts: Any, entry: Entry, first: int) -> HostArray:
-        """Parse an Arrow array of cells such as "[0.1, 0.2]" into rows of float64.
+    def _vectors_of(self, texts: Any, entry: Entry, first_row: int) -> HostArray:
+        """Parse an Arrow array of cells such as "[0.1, 0.2]" into a float64 row for each.
 
-        An empty cell gives a row of NaN. `first` is the index of the first row, for errors.
+        `entry` gives the column's name and the vectors' length, `size`. An empty cell gives a row
+        of NaN. Another length or a bad number is an error, which names its row by counting from
+        `first_row`, the index in the table of the first of these cells.
         """
         compute = self._library("pyarrow.compute", "tables")
         spaced = compute.replace_substring(texts.fill_null(""), ",", " ")
@@ -175,8 +200,8 @@ class Delimited(Text):
         if (odd := filled & (lengths != entry.size)).any():
             row = int(odd.argmax())
             raise ValueError(
-                f"row {first + row} has {lengths[row]} values in {entry.name!r}, but the first has "
-                f"{entry.size}"
+                f"row {first_row + row} has {lengths[row]} values in {entry.name!r}, but the "
+                f"first has {entry.size}"
             )
         rows = np.full((len(texts), entry.size), np.nan)
         values = lists.filter(filled).flatten()
@@ -185,5 +210,5 @@ class Delimited(Text):
         except cells.Unreadable as error:
             row = np.flatnonzero(filled)[error.args[0] // entry.size]
             problem = cells.not_a_number(values[error.args[0]].as_py())
-            raise ValueError(f"row {first + row} of {entry.name!r} {problem}") from None
+            raise ValueError(f"row {first_row + row} of {entry.name!r} {problem}") from None
         return rows

@@ -19,10 +19,12 @@ from .delimited import Delimited
 from .layout import MOST_NOTES
 from .workbook import Workbook
 
-# This many rows of a sheet are searched for numbers.
+# This many rows of a sheet are searched for numbers: as many as a table's layout is judged from.
 _ROWS_TO_JUDGE = 1000
-# A sheet of more columns than this loses its empty ones, which are not worth their cost.
+# A sheet of more columns than this loses its empty ones, which each cost a cell in every row of the
+# CSV. A narrower one keeps them, so that names such as x3 follow the sheet's own positions.
 _WIDEST_WITH_GAPS = 256
+# fastexcel describes a cell such as #DIV/0! with "Error(Div0)".
 _ERROR = re.compile(r"Error\((\w+)\)")
 # fastexcel puts this date before a time of day.
 _DAY_OF_A_TIME = "1899-12-31 "
@@ -32,37 +34,54 @@ class Excel(Delimited):
     """One sheet of an .xlsx workbook. A key may start with the name of the sheet."""
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
+        """Choose a sheet, write it out as a temporary CSV file, and parse all of that as a table.
+
+        `key` is a sheet's name, column names, or the one followed by the others. If it names no
+        sheet, the only sheet with numbers is taken. `precedent` is the choice of columns that was
+        made for another file of the same matrix, or None. The sheets that are not read are listed
+        in `other_parts`.
+        """
         workbook = Workbook(self.path)
         reader = self._library("fastexcel", "tables").read_excel(self.path.read_bytes())
         parts = parts_of(key)
-        self._has_others = len(workbook.sheets) > 1
-        names_sheet = parts and parts[0] in workbook.sheets and (self._has_others or not parts[1:])
+        self._has_other_sheets = len(workbook.sheets) > 1
+        # In a workbook of one sheet, the first of several names is a column's.
+        may_name_sheet = self._has_other_sheets or not parts[1:]
+        names_sheet = parts and parts[0] in workbook.sheets and may_name_sheet
         self._sheet = parts[0] if names_sheet else _only_sheet(workbook, reader)
         workbook.check(self._sheet)
+        column_key = (parts[1:] or None) if names_sheet else key
         with as_csv(reader, self._sheet) as copy:
             try:
-                self._parse_table(copy, ",", (parts[1:] or None) if names_sheet else key, precedent)
+                self._parse_table(copy, ",", column_key, precedent)
             except Refusal as error:
                 raise Refusal(*map(self._in_its_sheet, error.args)) from None
         others = [f"sheet {name}" for name in workbook.sheets if name != self._sheet]
         self.other_parts = [*self.other_parts, *others]
 
     def with_columns(self, names: list[str]) -> Shard:
-        """Give a shard of the columns `names`, from the same sheet."""
-        if self._has_others and not set(names) <= set(self._spooled):
+        """Give a new shard of the same sheet, whose matrix is the columns `names` in that order."""
+        if self._has_other_sheets and not set(names) <= set(self._spooled_names):
             names = [self._sheet, *names]
         return super().with_columns(names)
 
     def _in_its_sheet(self, part: str | Option) -> str | Option:
-        """Put the sheet's name in a piece of a `Refusal`, if that piece suggests a key."""
-        if isinstance(part, Option) and part.name == "key" and self._has_others:
+        """Put the sheet's name in front of the `key=` that an error suggests, so that it works.
+
+        `part` is one argument of a `Refusal`: some text, or an option to suggest. It is returned as
+        it is unless it is a key and the workbook has several sheets.
+        """
+        if isinstance(part, Option) and part.name == "key" and self._has_other_sheets:
             return Option("key", [self._sheet, *parts_of(part.value)])
         return part
 
 
 @contextmanager
 def as_csv(reader: Any, name: str) -> Iterator[Path]:
-    """Write the sheet `name` of a fastexcel `reader` to a temporary CSV file, and give its path."""
+    """Write a sheet to a temporary CSV file, and give its path as a context manager.
+
+    `reader` is the workbook as fastexcel opened it, and `name` is the sheet's name.
+    """
     csv = extra("pyarrow.csv", "tables", "Reading a sheet")
     with TemporaryDirectory() as folder:
         copy = Path(folder, "sheet.csv")
@@ -71,7 +90,11 @@ def as_csv(reader: Any, name: str) -> Iterator[Path]:
 
 
 def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str]) -> bool:
-    """Tell whether one of the `words` is a cell of sheet `name`, in a row that may be a header."""
+    """Tell whether one of the `words` is a whole cell in the first rows of the sheet `name`.
+
+    Those are the 101 rows in which a header may be. `reader` is the file as fastexcel opened it.
+    `workbook` is the same file, and first refuses a sheet that is too spread out to load.
+    """
     workbook.check_extent(name)
     top = reader.load_sheet(name, header_row=None, n_rows=MOST_NOTES + 1, dtypes="string")
     cells = (cell for column in top.to_arrow() for cell in column.drop_null().to_pylist())
@@ -79,7 +102,12 @@ def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str])
 
 
 def _only_sheet(workbook: Workbook, reader: Any) -> str:
-    """Find the one sheet in which at least two rows have a number."""
+    """Name the sheet that holds the matrix, where the user has named none.
+
+    A workbook's sole sheet is taken whatever it holds. Among several, exactly one must have numbers
+    in at least two of its first 1,000 rows, or an error is raised. `workbook` lists and checks the
+    sheets, and `reader` is the same file as fastexcel opened it, which reads their cells.
+    """
 
     def has_numbers(name: str) -> bool:
         workbook.check_extent(name)
@@ -98,7 +126,12 @@ def _only_sheet(workbook: Workbook, reader: Any) -> str:
 
 
 def _as_text(reader: Any, name: str) -> Any:
-    """Read a sheet as an Arrow table of text, from its first row, with every digit."""
+    """Read the sheet `name` of a fastexcel `reader` as an Arrow table of text.
+
+    No row is taken as a header: the columns are called "0", "1" and so on. Numbers keep every
+    digit, and an error cell becomes a word such as "#DIV0". A sheet of over 256 columns loses its
+    empty ones.
+    """
     arrow = extra("pyarrow", "tables", "Reading a sheet")
 
     def load(kind: str) -> Any:
@@ -109,13 +142,13 @@ def _as_text(reader: Any, name: str) -> Any:
     # The library gives an error such as #DIV/0! as an empty cell, which would be imputed.
     with_errors = dict[int, list[str | None]]()
     for error in errors.errors if errors else ():
-        row, place = error.offset_position
-        if place not in with_errors:
-            with_errors[place] = columns[place].to_pylist()
+        row, position = error.offset_position
+        if position not in with_errors:
+            with_errors[position] = columns[position].to_pylist()
         kind = _ERROR.search(error.detail)
-        with_errors[place][row] = f"#{kind[1].upper() if kind else 'ERROR'}"
-    for place, cells in with_errors.items():
-        columns[place] = arrow.array(cells, arrow.string())
+        with_errors[position][row] = f"#{kind[1].upper() if kind else 'ERROR'}"
+    for position, cells in with_errors.items():
+        columns[position] = arrow.array(cells, arrow.string())
     if len(columns) > _WIDEST_WITH_GAPS:
         columns = [column for column in columns if column.null_count < len(column)]
     return arrow.table(columns, list(map(str, range(len(columns)))))
@@ -124,8 +157,9 @@ def _as_text(reader: Any, name: str) -> Any:
 def _with_every_digit(texts: Any, floats: Any) -> Any:
     """Restore all the digits of a column's numbers, whose text fastexcel rounds to nine decimals.
 
-    `texts` and `floats` are the same column, read both ways. The result is an Arrow array of text.
-    Text that has the same value as its float stays, as the id 007 must.
+    `texts` and `floats` are Arrow arrays of the same column, read both ways. The result is an Arrow
+    array of text. Text that has the same value as its float stays, as the id 007 must. The dummy
+    date that fastexcel puts before a time of day is removed.
     """
     if texts.null_count == len(texts):
         return texts

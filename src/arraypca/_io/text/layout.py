@@ -1,4 +1,14 @@
-"""Find a table's separator, its columns' names and its first rows, from its first lines."""
+"""Find a table's separator, its columns' names and its first rows, from its first lines.
+
+    # made by version 2     a remark: a line that is marked as one, or is a sentence
+    Weather in May,,        a title: only its first cell is filled
+    site,wind,rain          the header
+    s1,0.5,3                the rows of data. Their number of cells is the table's width
+    Source: a survey        another remark
+
+The preamble is all that stands above the data, other than the header. A `header` argument is the
+user's option: the number of the header's row, None if there is no header, or "auto" to find it.
+"""
 
 import csv
 import io
@@ -7,22 +17,28 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..refusal import Option, Refusal
 from ..shard import Header
 from . import lines
 from .cells import is_missing, is_value, is_word
-from .header import Head, Row, are_row_names, counts_from_zero, is_geo_metadata
+from .header import FirstRows, Row, are_row_names, counts_from_zero, is_geo_metadata
 
 MOST_NOTES = 100
-"""How many lines may be skipped above a table, and how many more within it and below it."""
+"""How many lines may be skipped above a table, and how many more within it and below it.
+
+A file with more is refused, since what is skipped is then likely to be data that was misjudged.
+"""
 
 _SEPARATORS = "\t,;| "
+# Each column costs a name, a sample and an Arrow array in every batch, however few rows it has.
 _MOST_COLUMNS = 2_000_000
-# The layout is judged from at most this many rows.
+# The layout is judged from at most this many rows. Python splits them, which is slow, but they must
+# reach well past the `MOST_NOTES` lines that may stand above the data.
 _SAMPLED_ROWS = 1000
 # Each key is a number of characters to read, in turn. More rows than its value are enough to judge.
+# So the longer the rows are, the fewer are split before the real parsing starts.
 _ENOUGH_ROWS = {
     2**17: 200,
     2**19: 16,
@@ -30,8 +46,14 @@ _ENOUGH_ROWS = {
     2**23: 5,
     2**25: 3,
 }
+# A separator is judged by the numbers in this many rows, and in this many cells at each of their
+# ends. That shows whether it gives numbers, and matching every cell of a wide table would be slow.
+_ROWS_TO_TRY = 10
+_CELLS_AT_EACH_END = 64
+# "#", "# made by" or "#SampleID", but not "#12", which may be an id.
 _COMMENT = re.compile(r"#(\D|$)")
-_NOTE = re.compile(r"[*`!]|#\D|[-=]{3}|[^:]*+:\s")
+# "* provisional", "!end", "#note", a rule such as "---", or "Source: a survey".
+_START_OF_A_REMARK = re.compile(r"[*`!]|#\D|[-=]{3}|[^:]*+:\s")
 
 
 class Layout(NamedTuple):
@@ -42,54 +64,68 @@ class Layout(NamedTuple):
     """A distinct name for each cell of a row."""
     unnamed: set[int]
     """The positions of the columns that the file does not name."""
-    titles: list[str]
-    """The lines above the rows, other than the header."""
+    preamble: list[str]
+    """The lines above the data other than the header, each with spaces between its cells."""
     start: int
-    """How many bytes come before the rows."""
+    """How many bytes come before the data, after unzipping and without a byte-order mark."""
     sample: list[list[str]]
-    """The cells of the first rows."""
+    """The cells of the first rows of data, without remarks and rows of another width."""
     is_whole: bool
     """Whether the sample has all of the table's rows."""
 
 
-def is_note(cells: list[str], width: int) -> bool:
-    """Tell whether a line is a remark and cannot be a row of `width` cells.
+def is_remark(cells: list[str], width: int) -> bool:
+    """Tell whether a line's `cells` are a remark, and not a row of a table with `width` columns.
 
-    A remark is a comment, a line such as `Source: ...`, a sentence or GEO's metadata.
+    A remark is any of these:
+    - The metadata above a series matrix from GEO, the Gene Expression Omnibus.
+    - A line that starts with "# ", unless it is a named row of numbers, as `# of legs,4,2` is.
+    - A line of `width` cells with only the first filled, which starts like "* see" or "Source: ".
+    - A line of another width with no numbers, which starts like that or is a sentence.
     """
     if is_geo_metadata(cells):
         return True
     text = " ".join(filter(None, cells))
-    has_a_label = len(cells) == width and cells[0] != "#" and not is_value(cells[0][2:])
-    if text.startswith("# ") and not (has_a_label and any(map(is_value, cells))):  # as "# of legs"
-        return True
+    if text.startswith("# "):
+        is_commented_out = cells[0] == "#" or is_value(cells[0].removeprefix("# "))
+        if len(cells) != width or is_commented_out or not any(map(is_value, cells)):
+            return True
     if len(cells) == width:
-        return width > 1 and not any(cells[1:]) and bool(_NOTE.match(text))
+        return width > 1 and not any(cells[1:]) and bool(_START_OF_A_REMARK.match(text))
     is_sentence = text.count(" ") > 1 and text.partition(" ")[0].isalpha()
-    return not any(map(is_value, cells)) and (is_sentence or bool(_NOTE.match(text)))
+    return not any(map(is_value, cells)) and (is_sentence or bool(_START_OF_A_REMARK.match(text)))
 
 
 def separator_of(path: Path, header: Header) -> str:
-    """Find the separator that splits the most lines alike, among those that give numbers."""
+    """Find the character between a table's cells: a tab, comma, semicolon, bar or space.
+
+    Among those that yield some numbers, it is the one that splits the largest share of the first
+    lines into equally many cells. A space stands for any run of spaces. If `header` is a row's
+    number, the lines above that row are ignored.
+    """
     text = _enough_text(path, ",")[0]
 
     def merit(separator: str) -> tuple[float, ...]:
         rows = _split_by(separator, text, header)
         width = _usual_width(rows)
         alike = [row for row in rows if len(row) == width]
-        some = [cell for row in alike[-10:] for cell in row[:64] + row[64:][-64:]]
-        digits = sum(map(len, filter(is_value, some)))
+        tried = [cell for row in alike[-_ROWS_TO_TRY:] for cell in _ends_of(row)]
+        n_digits = sum(map(len, filter(is_value, tried)))
         if width == 1 and not _is_one_column([row[0] for row in alike]):
-            digits = 0
-        return digits > 0, len(alike) / max(len(rows), 1), width > 1, separator != " ", digits
+            n_digits = 0
+        gives_numbers = n_digits > 0
+        share_alike = len(alike) / max(len(rows), 1)
+        # Each term only breaks the ties of those before it.
+        return gives_numbers, share_alike, width > 1, separator != " ", n_digits
 
     return max(_possible_separators(text), key=merit)
 
 
 def separator_of_words(path: Path) -> str:
-    """Find the separator of a table that may have no numbers: the one that splits most lines alike.
+    """Find the character between the cells of a table that may have no numbers.
 
-    Spaces are taken only if no other separator splits most lines, since words are full of them.
+    It is the one that splits the most of the first lines into equally many cells. A space is taken
+    only if no other separator splits at least half of them, since text is full of spaces.
     """
     text = _enough_text(path, ",")[0]
 
@@ -98,6 +134,7 @@ def separator_of_words(path: Path) -> str:
         width = _usual_width(rows)
         n_alike = sum(len(row) == width for row in rows)
         splits_most = width > 1 and 2 * n_alike >= len(rows)
+        # Each term only breaks the ties of those before it.
         return splits_most, separator != " ", width > 1, n_alike
 
     return max(_possible_separators(text), key=merit)
@@ -106,19 +143,21 @@ def separator_of_words(path: Path) -> str:
 def names_row_of(path: Path, separator: str, named: Collection[str]) -> int:
     """Find the number of the header's row, in a table that has one but may have no numbers.
 
-    It is the first row as wide as the table that has a cell of `named`, or else the first that
-    is no title. A title has only its first cell filled.
+    Rows count from 0, empty ones included. `named` has the column names that the user asked for.
+    The header is the first row as wide as the table that holds one of those. Failing that, it is
+    the first such row that is neither a remark nor a title, which has only its first cell filled.
+    An empty file is an error.
     """
     rows = list(islice(_rows(_enough_text(path, separator)[0], separator), _SAMPLED_ROWS))
     if not rows:
         raise ValueError("it is empty")
-    width = _usual_width(_of_the_table(rows, "auto"))
+    width = _usual_width(_sampled_cells(rows, "auto"))
     # R writes no cell above the rows' names.
     wide = [row for row in rows[: MOST_NOTES + 1] if len(row.cells) >= width - 1]
     for row in wide:
         if not set(row.cells).isdisjoint(named):
             return row.number
-    wide = [row for row in wide if not is_note(row.cells, width)]
+    wide = [row for row in wide if not is_remark(row.cells, width)]
     n_filled = [sum(map(bool, row.cells)) for row in wide]
     for row, count in zip(wide, n_filled, strict=True):
         if count > 1 or not row.cells[0] or max(n_filled) == 1:
@@ -127,40 +166,56 @@ def names_row_of(path: Path, separator: str, named: Collection[str]) -> int:
 
 
 def layout_of(path: Path, separator: str, header: Header, named: Collection[str]) -> Layout:
-    """Find a table's header and its first rows. `named` has the columns that were asked for."""
+    """Read a table's first lines, and find its column names and where its data starts.
+
+    `header` is the number of the row with the names, None if there is no such row, or "auto" to
+    find it. `named` has the column names that the user asked for, by which a header is recognized.
+    Without a header the columns are x0, x1 and so on. An empty file gives a layout with no columns.
+    A header in doubt is refused.
+    """
     text, is_whole = _enough_text(path, separator)
     rows = list(islice(_rows(text, separator), _SAMPLED_ROWS))
     if not rows:
         return Layout(separator, [], set(), [], 0, [], is_whole)
-    width = _usual_width(_of_the_table(rows, header))
+    width = _usual_width(_sampled_cells(rows, header))
     if width > _MOST_COLUMNS:
         raise ValueError(f"it has {width:,} columns, but the limit for text is {_MOST_COLUMNS:,}")
-    head = Head(rows, width)
-    names = head.header(named) if header == "auto" else _numbered(rows, header)
-    first = rows.index(names) + 1 if names else 0
-    while first < len(rows) and _is_no_row(rows[first], head, width, header, names):
-        first += 1
-    if header == "auto" and not names:
-        names = _header_of_another_width(rows, first, width)
-    titles = [row for row in rows[:first] if row is not names]
+    first_rows = FirstRows(rows, width)
+    names_row = first_rows.find_header(named) if header == "auto" else _given_header(rows, header)
+    first_data = rows.index(names_row) + 1 if names_row else 0
+    while first_data < len(rows) and _is_preamble(
+        rows[first_data], first_rows, width, header, names_row
+    ):
+        first_data += 1
+    if header == "auto" and not names_row:
+        names_row = _header_of_another_width(rows, first_data, width)
+    preamble = [row for row in rows[:first_data] if row is not names_row]
     if not isinstance(header, int):
-        _refuse_to_skip_data(titles, names, width)
-    sample = [row.cells for row in rows[first:] if len(row.cells) == width]
-    given = _widened(names, sample, width) if names else [""] * width
+        _refuse_to_skip_data(preamble, names_row, width)
+    sample = [row.cells for row in rows[first_data:] if len(row.cells) == width]
+    given = _fitted_to_width(names_row, sample, width) if names_row else [""] * width
+    text_above = text[: rows[first_data].offset] if first_data < len(rows) else text
     return Layout(
-        separator,
-        _distinct(given) if names else [f"x{place}" for place in range(width)],
-        {place for place, name in enumerate(given) if not name},
-        [" ".join(filter(None, row.cells)) for row in titles],
-        len(text[: rows[first].offset if first < len(rows) else None].encode()),
-        [row for row in sample if not is_note(row, width)],
-        is_whole and len(rows) < _SAMPLED_ROWS,
+        separator=separator,
+        names=_distinct_names(given) if names_row else [f"x{index}" for index in range(width)],
+        unnamed={index for index, name in enumerate(given) if not name},
+        preamble=[" ".join(filter(None, row.cells)) for row in preamble],
+        start=len(text_above.encode()),
+        sample=[row for row in sample if not is_remark(row, width)],
+        is_whole=is_whole and len(rows) < _SAMPLED_ROWS,
     )
 
 
 def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
-    """Read enough lines to judge a table by, and say whether they are the whole file."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * lines.LONGEST_ROW))  # it has no local form
+    """Read enough of a file's first lines to judge its layout.
+
+    Return their text, and whether it is the whole file. More is read until it holds the number of
+    rows that `_ENOUGH_ROWS` asks for, when split at `separator`. This also raises the `csv`
+    module's limit on the length of a cell.
+    """
+    # A cell may be a long document. Python has one limit for the whole process, which is only
+    # ever raised here: to put it back could break a reading in another thread.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * lines.LONGEST_ROW))
     for size, enough in _ENOUGH_ROWS.items():
         text, is_whole = lines.beginning(path, size)
         if is_whole:
@@ -177,13 +232,20 @@ def _possible_separators(text: str) -> list[str]:
 
 
 def _split_by(separator: str, text: str, header: Header) -> list[list[str]]:
-    """Split some first rows of a table as they would be if this were its separator."""
+    """Split the first lines of `text` at a candidate `separator`, into a list of cells for each.
+
+    A space stands for any run of spaces. Empty lines and comments are left out, and so are the
+    lines above the header if `header` is its row's number.
+    """
     spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
-    return _of_the_table(_rows(spaced, separator), header)
+    return _sampled_cells(_rows(spaced, separator), header)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Split text into the rows that are not empty, with the spaces around each cell removed."""
+    """Split CSV text into numbered `Row`s, with the spaces around each cell removed.
+
+    A row with no filled cell is left out, but counts in the numbering.
+    """
     file = io.StringIO(text, newline="")
     offset = 0
     for number, cells in enumerate(csv.reader(file, delimiter=separator)):
@@ -192,8 +254,13 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
         offset = file.tell()
 
 
-def _of_the_table(rows: Iterable[Row], header: Header) -> list[list[str]]:
-    """Give the cells of the first rows, without comments and the lines above a given header."""
+def _sampled_cells(rows: Iterable[Row], header: Header) -> list[list[str]]:
+    """Give the cells of the first rows, from which to judge a table's separator and width.
+
+    Comments that start with "#" and GEO's metadata are left out, and so are the rows above the
+    header if `header` is its row's number. At most `2 * MOST_NOTES + 2` rows are given, so that the
+    longest preamble that is allowed is less than half of them.
+    """
     start = header if isinstance(header, int) else 0
     kept = (row.cells for row in rows if row.number >= start and not _COMMENT.match(row.cells[0]))
     kept = (cells for cells in kept if not is_geo_metadata(cells))
@@ -201,87 +268,129 @@ def _of_the_table(rows: Iterable[Row], header: Header) -> list[list[str]]:
 
 
 def _usual_width(rows: list[list[str]]) -> int:
-    """Find the commonest number of cells in the later rows, as the earlier ones may be titles."""
+    """Find the commonest number of cells in a row, or 1 if there are no rows.
+
+    The first third of the rows is ignored, as it may be titles. A tie goes to the larger number.
+    """
     widths = Counter(map(len, rows[len(rows) // 3 :]))
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
+def _ends_of(cells: list[str]) -> list[str]:
+    """Give the first and the last `_CELLS_AT_EACH_END` cells of a row, with none twice."""
+    return cells[:_CELLS_AT_EACH_END] + cells[_CELLS_AT_EACH_END:][-_CELLS_AT_EACH_END:]
+
+
 def _is_one_column(texts: list[str]) -> bool:
-    """Tell whether lines are one column: mostly numbers, with no comma in any other line."""
+    """Tell whether these whole lines could be the cells of a table with a single column.
+
+    At least half must be numbers or missing, and none of the others may have a comma.
+    """
     others = [text for text in texts if not (is_value(text) or is_missing(text))]
     return 2 * len(others) <= len(texts) and "," not in "".join(others)
 
 
-def _numbered(rows: list[Row], number: Any) -> Row | None:
-    """Find the first row from the caller's header `number` on, or return None if that is None."""
+def _given_header(rows: list[Row], number: int | None) -> Row | None:
+    """Give the row that the user chose with `header=number`, or None for `header=None`.
+
+    `rows` are the file's first rows that are not empty. `number` counts from 0 and includes the
+    empty ones, so if it names an empty row the next is taken. A number past `rows` is an error.
+    """
     if number is not None and number > rows[-1].number:
         raise ValueError(f"it has no row {number} among its first {rows[-1].number + 1:,}")
     return None if number is None else next(row for row in rows if row.number >= number)
 
 
-def _is_no_row(row: Row, head: Head, width: int, header: Header, names: Row | None) -> bool:
-    """Tell whether a line above the data is a remark, a title, or units below a given header."""
+def _is_preamble(
+    row: Row, first_rows: FirstRows, width: int, header: Header, names_row: Row | None
+) -> bool:
+    """Tell whether a line that comes before any data should be skipped, or starts the data.
+
+    `width` is the table's number of columns, `header` is the user's option, and `names_row` is the
+    header's row if one is known. These lines are skipped:
+    - A remark.
+    - A row of units, if `header` is a row's number.
+    - A setting such as `POINTS,30` above rows that start with a number, if `header` is None.
+    - A line of another width, if there is no `names_row`, unless it may be data that was cut short.
+    """
     cells = row.cells
-    if is_note(cells, width):
+    if is_remark(cells, width):
         return True
     if len(cells) == width:
-        is_a_setting = header is None and not head.has_labels and is_word(cells[0])  # POINTS 30
-        return is_a_setting or (isinstance(header, int) and head.could_be_units(row))
+        is_a_setting = header is None and not first_rows.starts_with_text and is_word(cells[0])
+        return is_a_setting or (isinstance(header, int) and first_rows.could_be_units(row))
     could_be_cut_short = 2 * len(cells) > width and any(map(is_value, cells))
-    lacks_a_label = counts_from_zero(cells) or (head.has_labels and is_value(cells[0]))
-    return not names and (lacks_a_label or not could_be_cut_short)
+    lacks_a_row_name = counts_from_zero(cells) or (
+        first_rows.starts_with_text and is_value(cells[0])
+    )
+    return not names_row and (lacks_a_row_name or not could_be_cut_short)
 
 
-def _header_of_another_width(rows: list[Row], first: int, width: int) -> Row | None:
-    """Give the line above `rows[first]` if it could be a header of another width, or else None.
+def _header_of_another_width(rows: list[Row], first_data: int, width: int) -> Row | None:
+    """Find a header that has not `width` cells as the data has, or return None.
 
-    NumPy writes such a header after a "#", and R writes one with no cell above the row names.
+    Only the line just above `rows[first_data]`, where the data starts, is considered. NumPy writes
+    such a header after a "#", and R writes one with no cell above the row names. If the first row
+    of data itself lacks one cell, it may be names or data, and is refused.
     """
-    if first < len(rows) and len(rows[first].cells) == width - 1:
+    if first_data < len(rows) and len(rows[first_data].cells) == width - 1:
         raise Refusal(
-            f"its {rows[first]} lacks a cell. Add that or, if the row is names, pass ",
-            Option("header", rows[first].number),
+            f"its {rows[first_data]} lacks a cell. Add that or, if the row is names, pass ",
+            Option("header", rows[first_data].number),
         )
-    if not first:
+    if not first_data:
         return None
-    cells = rows[first - 1].cells
+    cells = rows[first_data - 1].cells
     if cells[0].startswith("#"):
         fits = len(cells) - (cells[0] == "#") == width
     else:
         fits = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
-        fits = fits and len(cells) != width and not _NOTE.match(" ".join(cells))
-    return rows[first - 1] if fits else None
+        fits = fits and len(cells) != width and not _START_OF_A_REMARK.match(" ".join(cells))
+    return rows[first_data - 1] if fits else None
 
 
-def _refuse_to_skip_data(titles: list[Row], names: Row | None, width: int) -> None:
-    """Refuse to skip the `titles` above a table if they are too many, or if one could be data."""
-    if len(titles) > MOST_NOTES:
-        cure = [". Skip more with ", Option("header", names.number)] if names else ["."]
+def _refuse_to_skip_data(preamble: list[Row], names_row: Row | None, width: int) -> None:
+    """Raise a `Refusal` if the `preamble`, the lines to skip above a table, may hold data.
+
+    It may if it has over `MOST_NOTES` lines. Where there is a header, `names_row`, it also may if a
+    line that is no remark has numbers for over half of the table's `width` columns.
+    """
+    if len(preamble) > MOST_NOTES:
+        cure = [". Skip more with ", Option("header", names_row.number)] if names_row else ["."]
         raise Refusal(f"its table does not start within the limit of {MOST_NOTES} lines", *cure)
-    for title in titles if names else ():
-        if 2 * sum(map(is_value, title.cells)) > width and not is_note(title.cells, width):
-            reason = f"its {title} could be data, but is above the names. Skip it with "
-            raise Refusal(reason, Option("header", names and names.number))
+    for line in preamble if names_row else ():
+        if 2 * sum(map(is_value, line.cells)) > width and not is_remark(line.cells, width):
+            reason = f"its {line} could be data, but is above the names. Skip it with "
+            raise Refusal(reason, Option("header", names_row and names_row.number))
 
 
-def _widened(names: Row, sample: list[list[str]], width: int) -> list[str]:
-    """Pad or trim the header `names` to `width` cells, or refuse it if that leaves data unnamed."""
-    cells = names.cells[-width:] if names.cells[0] == "#" else names.cells
+def _fitted_to_width(names_row: Row, sample: list[list[str]], width: int) -> list[str]:
+    """Give the header's cells as exactly `width` names, with "" for a column that has none.
+
+    `sample` has the cells of the first rows of data. Empty cells at the end are added or dropped,
+    and an extra "#" in front is dropped. A header that lacks a cell above the row names gets "" in
+    front. Any other mismatch would leave data unnamed or a name unused, and is refused.
+    """
+    cells = names_row.cells[-width:] if names_row.cells[0] == "#" else names_row.cells
     if not (any(cells[width:]) or any(any(row[len(cells) :]) for row in sample)):
         return (cells + [""] * width)[:width]
     if len(cells) == width - 1 and are_row_names([row[0] for row in sample]):
         return ["", *cells]  # R writes no cell above the rows' names
     raise Refusal(
-        f"its {names} has {len(cells):,} cells, but the rows below have {width:,}. Name every "
+        f"its {names_row} has {len(cells):,} cells, but the rows below have {width:,}. Name every "
         "column, with quotes around a cell that holds the separator, or skip that row with ",
         Option("header", None),
     )
 
 
-def _distinct(given: list[str]) -> list[str]:
-    """Name the blank cells of a header and number its repeated ones, as pandas does."""
+def _distinct_names(given: list[str]) -> list[str]:
+    """Turn a header's cells into distinct column names, as pandas does.
+
+    `["# a", "", "b", "b"]` gives `["a", "Unnamed: 1", "b", "b.1"]`. The "# " that NumPy writes
+    before a header is removed.
+    """
     given = [given[0].removeprefix("# "), *given[1:]]
-    given = [cell or f"Unnamed: {place}" for place, cell in enumerate(given)]
+    given = [cell or f"Unnamed: {position}" for position, cell in enumerate(given)]
     taken = set(given)
     repeats = Counter[str]()
     names = list[str]()
