@@ -9,10 +9,21 @@ from ..._backend.space import HostArray
 
 # This many last rows are checked, since a mean may stand above a deviation, a minimum and the like.
 _AT_THE_BOTTOM = 10
+# A row's label is a cell by which it says that it sums up the others.
 _LABEL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average|avg|all)\W*")
-# A row is compared only with at least this many others, and with more if it has no label.
+# A row is compared only with at least this many others, and with more if it has no label. Among
+# fewer, a row of data is too often their sum or mean by chance.
 _FEWEST_OTHERS = 4
 _FEWEST_WITHOUT_A_LABEL = 10
+# These relative tolerances are judgements: wider ones refuse real data, and narrower ones miss
+# totals that were rounded for printing. A label is good evidence, so it allows for much rounding,
+# and most for a mean, which has fewer digits. Without a label the numbers must show it alone.
+_TOLERANCE_OF_TOTALS = 0.02
+_TOLERANCE_OF_MEANS = 0.05
+_TOLERANCE_WITHOUT_A_LABEL = 1e-4
+# Totals without a label must have a cell larger than this. In a sparse table of small counts, a
+# row of ones and twos may equal the sums of the others by chance.
+_SMALL_COUNT = 2
 
 
 class Totals:
@@ -22,10 +33,16 @@ class Totals:
         self._sums = np.zeros(width)
         self._counts = np.zeros(width)
         self._top = list[tuple[HostArray, str]]()
+        """The first row, with its label or "", once there is one."""
         self._bottom = list[tuple[HostArray, str]]()
+        """The last rows so far, each with its label or ""."""
 
     def add(self, rows: HostArray, texts: list[Any]) -> None:
-        """Add some rows to the sums. `texts` are Arrow columns of text that may label the rows."""
+        """Add the table's next rows to the columns' sums and counts, in which NaN is skipped.
+
+        The table's first row and its last ten are remembered. `texts` are Arrow columns of text for
+        the same rows, in which a word such as "Total" is looked for.
+        """
         known = ~np.isnan(rows)
         with np.errstate(all="ignore"):
             self._sums += np.ones(len(rows)) @ (rows if known.all() else np.where(known, rows, 0))
@@ -37,11 +54,13 @@ class Totals:
 
     @np.errstate(all="ignore")  # a cell may be infinite
     def check(self) -> None:
-        """Refuse the table if its first row or one of its last holds the others' totals or means.
+        """Raise a ValueError if the first row or one of the last ten sums up the others.
 
-        A row needs a label such as "Total" for that. Without one, only the last row is taken for
-        totals, and only if it is exact.
+        A row that is labelled with a word such as "Total" or "Mean" is refused if most of its cells
+        are within 2% of the others' sums, or 5% of their means. Without a label only the last row
+        is refused, if most of its cells are within 0.01% of the sums and one is above 2 in size.
         """
+        # Each group is a suspect row and, at the bottom, the rows below it. The rest are the data.
         groups = [self._top, *(self._bottom[start:] for start in range(len(self._bottom)))]
         for group in filter(None, groups):
             (row, label) = group[0]
@@ -51,16 +70,17 @@ class Totals:
             if counts.max() < (_FEWEST_OTHERS if label else _FEWEST_WITHOUT_A_LABEL):
                 continue
             which = f"the row {label!r}" if label else "its last row"
-            if _matches(row, sums, 0.02 if label else 1e-4) and (
-                label or (group is groups[-1] and np.nanmax(np.abs(row)) > 2)
+            tolerance = _TOLERANCE_OF_TOTALS if label else _TOLERANCE_WITHOUT_A_LABEL
+            if _matches(row, sums, tolerance) and (
+                label or (group is groups[-1] and np.nanmax(np.abs(row)) > _SMALL_COUNT)
             ):
                 raise ValueError(f"{which} holds the totals of the others. Delete that row")
-            if label and _matches(row, sums / np.maximum(counts, 1), 0.05):
+            if label and _matches(row, sums / np.maximum(counts, 1), _TOLERANCE_OF_MEANS):
                 raise ValueError(f"{which} holds the means of the others. Delete that row")
 
 
 def _label(texts: list[Any], row: int) -> str:
-    """Find the word, such as Total, by which a row says that it sums up the others."""
+    """Find a cell such as "Total" or "Mean" in row `row` of the Arrow columns `texts`, or ""."""
     cells = ((column[row].as_py() or "").strip() for column in texts)
     return next(filter(_LABEL.fullmatch, cells), "")
 

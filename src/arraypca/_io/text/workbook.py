@@ -6,24 +6,29 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-# A part may have this many bytes of XML, which is about 100 million cells.
+# A part is one file of the workbook's zip archive, and is unpacked in memory. It may have this many
+# bytes of XML, which is about 100 million cells.
 _LARGEST_PART = 2**32
-# A sheet may span this many cells, however few of them are filled.
+# A sheet's span is the rectangle from A1 to its last filled row and column, and fastexcel takes
+# memory for all of it. It may have this many cells, however few of them are filled.
 _SPAN_THAT_IS_ALWAYS_READ = 2**22
-# A larger sheet may span this many cells for each one that is filled.
+# A larger sheet may span this many cells for each one that is filled. That lets a sparse table
+# through, but not one stray cell in a far corner.
 _SPAN_FOR_EACH_FILLED_CELL = 100
 
 # These match at the address of a cell. Any tag may have a prefix, as in <x:c>.
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3}+)([0-9]{1,7}+)"[^<>/]*+>\s*+<[^/]')
+# A cell with a formula, <f>. The two %b are conditions on its attributes and on what follows.
 _FORMULA = (
     rb' r="([A-Z]{1,3}+[0-9]{1,7}+)"%b[^<>/]*+>\s*+<(?:\w+:)?+f\b[^<>]*+>[^<]*+</(?:\w+:)?+f>\s*+%b'
 )
 _ANY_FORMULA = re.compile(_FORMULA % (b"", b""))
+# No value, <v>, follows. A formula of the type "str" is let off, as its value may be empty text.
 _FORMULA_WITHOUT_VALUE = re.compile(_FORMULA % (rb'(?![^<>]*t="str")', rb"(?!<(?:\w+:)?v>[^<])"))
 
 
 class Workbook:
-    """The sheets of cells in a file, and the checks that each must pass."""
+    """An .xlsx file's list of worksheets, and the checks that each must pass before it is read."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,34 +51,39 @@ class Workbook:
         )
 
     def check(self, sheet: str) -> None:
-        """Refuse a sheet that is too far spread out, or whose formulas have no values."""
-        cells = self._part(self.sheets[sheet])
-        _refuse_a_wide_span(cells, sheet)
+        """Raise a ValueError if the sheet of this name should not be read.
+
+        That is so if a few cells are spread over a vast area, which would exhaust the memory, or if
+        it has formulas whose values Excel has never computed.
+        """
+        xml = self._part(self.sheets[sheet])
+        _refuse_a_wide_span(xml, sheet)
         uncomputed = _FORMULA_WITHOUT_VALUE if self._was_computed else _ANY_FORMULA
-        if b"f>" in cells and (found := uncomputed.search(cells)):
+        if b"f>" in xml and (found := uncomputed.search(xml)):
             raise ValueError(
                 f"it has formulas whose values were never computed, as in {found[1].decode()}. "
                 "Open it in Excel and save it, or write the values themselves"
             )
 
     def check_extent(self, sheet: str) -> None:
-        """Refuse a sheet that is too far spread out."""
+        """Raise a ValueError if a sheet's few cells are spread over too vast an area to load."""
         _refuse_a_wide_span(self._part(self.sheets[sheet]), sheet)
 
     def _part(self, name: str) -> bytes:
-        """Unpack one file of the workbook's zip archive, unless it is over the limit."""
+        """Unpack the file `name` of the workbook's zip archive. One of over 4 GB is an error."""
         with zipfile.ZipFile(self._path) as archive:
             if archive.getinfo(name).file_size > _LARGEST_PART:
                 raise ValueError("it has a sheet of over 4 GB when unpacked. Save that as CSV")
             return archive.read(name)
 
 
-def _refuse_a_wide_span(cells: bytes, sheet: str) -> None:
-    """Refuse a sheet whose few filled cells are spread over a vast area. `cells` is its XML.
+def _refuse_a_wide_span(xml: bytes, sheet: str) -> None:
+    """Raise a ValueError if a sheet's few filled cells are spread over a vast area.
 
-    The reader takes memory for every cell up to the farthest that is filled, used or not.
+    `xml` is the sheet's XML, and `sheet` its name. fastexcel takes memory for every cell up to the
+    farthest that is filled. So an area of over 2**22 cells must have one in a hundred filled.
     """
-    addresses = _FILLED_CELL.findall(cells)
+    addresses = _FILLED_CELL.findall(xml)
     if not addresses:
         return
     letters = max({column for column, _ in addresses}, key=lambda column: (len(column), column))
