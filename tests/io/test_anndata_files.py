@@ -145,3 +145,15 @@ def test_ids_from_categorical_and_nullable_columns(tmp_path, suffix):
         assert open_matrix(path, id_column=name).ids.tolist() == list(values)
         with pytest.raises(ValueError, match=f"row 3 has no id in 'holed_{name}'"):
             list(open_matrix(path, id_column=f"holed_{name}").ids)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_table_beside_an_anndata_must_have_its_genes_in_their_order(tmp_path, step):
+    paths = [tmp_path / "a.h5ad", tmp_path / "b.csv"]
+    anndata.AnnData(X, var=pd.DataFrame(index=GENES)).write_h5ad(paths[0])
+    table = pd.DataFrame(X, columns=GENES)
+    table.to_csv(paths[1], index=False)
+    assert_array_equal(open_matrix(paths[::step])[:], np.vstack([X, X]))
+    table[GENES[::-1]].to_csv(paths[1], index=False)
+    with pytest.raises(ValueError, match=r"a\.h5ad' are not those .* first differ at 'XIST'"):
+        open_matrix(paths[::step])

@@ -477,6 +477,33 @@ def test_exclude(parquet, tmp_path):
         open_matrix(tmp_path / "a.npy", exclude="place")
 
 
+def test_a_model_reorders_files_of_which_only_one_has_an_excluded_column(parquet):
+    paths = [parquet(TABLE | {"junk": X[:, 5]}), parquet(TABLE, "b.parquet")]
+    model = PCA(2).fit(open_matrix(paths[1], key=list(TABLE)[::-1]))
+    scores = model.transform(open_matrix(paths, exclude="junk"))
+    assert_allclose(scores, np.vstack([model.transform(open_matrix(paths[1]))] * 2))
+
+
+def test_tables_after_an_array_are_read_in_one_order(parquet, tmp_path):
+    np.save(array := tmp_path / "a.npy", np.tile(X[:, :3], (9, 1)))
+    paths = [array, parquet(TABLE), parquet(dict(reversed(TABLE.items())), "b.parquet")]
+    assert_array_equal(open_matrix(paths)[:], np.tile(X[:, :3], (11, 1)))
+
+
+def test_a_model_cannot_reorder_an_array_after_a_table(parquet, tmp_path):
+    np.save(array := tmp_path / "a.npy", X[:, :3])
+    model = PCA(2).fit(open_matrix(path := parquet(TABLE), key=list(TABLE)[::-1]))
+    with pytest.raises(ValueError, match=r"a\.npy' have no names"):
+        model.transform(open_matrix([path, array]))
+
+
+def test_an_empty_file_keeps_its_place_in_the_paths(parquet):
+    empty = parquet({name: column[:0] for name, column in TABLE.items()})
+    for paths in ([empty], [empty, parquet(TABLE, "b.parquet")]):
+        rows = open_matrix(paths)
+        assert rows.with_holes().paths == rows.with_columns(["rain", "age"]).paths == paths
+
+
 def test_a_long_integer_far_down_beside_floats(parquet):
     path = parquet({"t": [*range(5, 900), 2**60 + 1], "x": np.full(896, 0.5)})
     with pytest.raises(ValueError, match=r"'t' has whole numbers above 2\*\*53"):

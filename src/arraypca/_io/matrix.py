@@ -162,6 +162,10 @@ class FileMatrix:
         self._empty = [shard for shard in shards if not shard.shape[0]]
         for shard in self.shards[1:]:
             _match(shard, self.shards[0])
+        if self.names is None:  # the files that do name their columns must still agree
+            named = [shard for shard in self.shards if shard.names is not None]
+            for shard in named[1:]:
+                _match(shard, named[0])
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in self.shards)])
         self.shape = int(self.starts[-1]), self.shards[0].shape[1]
         self.dtype = common_type(
@@ -302,7 +306,7 @@ class FileMatrix:
             shard.check_unchanged()
         with sharing_files():
             shards = [shard.with_columns(list(names)) for shard in self.shards]
-        return FileMatrix(shards + self._empty, self._other_files)
+        return self._with_shards(shards)
 
     def with_own_ids(self) -> "FileMatrix":
         """Give a matrix of the same files whose ids are the files' own row names.
@@ -329,7 +333,13 @@ class FileMatrix:
         for shard in shards:
             if isinstance(shard, kinds):
                 vars(shard).update(changes)
-        return FileMatrix(shards + self._empty, self._other_files)
+        return self._with_shards(shards)
+
+    def _with_shards(self, shards: list[Shard]) -> "FileMatrix":
+        """Give a matrix of the same files, in which `shards` take the place of this one's."""
+        other = FileMatrix(shards + self._empty, self._other_files)
+        other.paths = self.paths  # in which the empty files have their places
+        return other
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -491,8 +501,9 @@ def _match(shard: Shard, first: Shard) -> None:
                 f"{paths[0]} has its rows in {listed(ours.chosen)}, but {paths[1]} in "
                 f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
             )
-    if shard.names != first.names and None not in (shard.names, first.names):
-        shard.with_columns(first.names or [])  # this raises, and says where they differ
+    if shard.names is not None and first.names is not None:
+        shard.refuse_other_names(first.names)
+        first.refuse_other_names(shard.names)
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
             f"{paths[0]} has {shard.shape[1]} columns, but {paths[1]} has {first.shape[1]}. "

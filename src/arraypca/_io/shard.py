@@ -249,26 +249,41 @@ class Shard(ABC):
     def with_columns(self, names: list[str]) -> "Shard":
         """Open the file again as a new shard that reads the plain columns `names`, in that order.
 
-        A format whose named columns cannot be picked, such as AnnData, raises an error that says
-        where the names first differ.
+        A file whose columns cannot be picked by name, such as AnnData or an array, is refused.
         """
-        if self._names is not None:
+        self.refuse_other_names(names)
+        if self.names is None or self.choice is None:
+            raise ValueError(
+                f"The columns of {str(self.path)!r} have no names, so they cannot be picked as "
+                "those of the other files are. Save all the files with the columns that are "
+                "needed, in their order."
+            )
+        # Of several files, only the leader had to have all that is excluded.
+        entries = Columns(self.choice.names)
+        exclude = [part for part in self.exclude if entries.named_by(part)]
+        return type(self)(
+            self.path,
+            names,
+            None,
+            self.id_column,
+            exclude,
+            self.header,
+            self.beside,
+            self.exclude_if_present,
+        )
+
+    def refuse_other_names(self, names: list[str]) -> None:
+        """Refuse an AnnData whose genes are not exactly `names`, in that order.
+
+        Its columns cannot be picked or reordered, as a table's can. Any other file passes.
+        """
+        if self._names is not None and self._names != names:
             differing = next(a or b for a, b in zip_longest(names, self._names) if a != b)
             raise ValueError(
                 f"The columns of {str(self.path)!r} are not those that are needed, in their order: "
                 f"they first differ at {differing!r}. Save it with the same ones, as "
                 "adata[:, names]."
             )
-        return type(self)(
-            self.path,
-            names,
-            None,
-            self.id_column,
-            self.exclude,
-            self.header,
-            self.beside,
-            self.exclude_if_present,
-        )
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
         """Widen the rows from `start` to `stop` to whole chunks of `height` rows.
