@@ -41,26 +41,36 @@ class ChosenColumns(Shard):
         if source.n_stored is not None:
             self.n_stored = len(self._values)
             self._pointers = np.concatenate([[0], *row_lengths]).cumsum(dtype=np.int64)
+            """CSR's `indptr`: where each row starts in the spools, and where the last one ends."""
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         """Do nothing: the shape and the type come from the source."""
 
     def _opened(self) -> AbstractContextManager[Fetch]:
+        """Give a context manager for the `Fetch` that reads the copy. It has no file to open.
+
+        That function takes `start` and `stop`, and returns `start` and those rows, dense or as CSR.
+        """
         if self.n_stored is None:
             return nullcontext(partial(self._values.rows, self.shape[1]))
         return nullcontext(self._sparse_rows)
 
     def _sparse_rows(self, start: int, stop: int) -> tuple[int, Any]:
-        """Fetch the rows from `start` to `stop` as CSR. This is the `Fetch` of a sparse copy."""
+        """Return `start`, and the rows from `start` up to `stop` of a sparse copy as CSR."""
         pointers = self._pointers[start : stop + 1]
         return start, rows_between(pointers, self._indices, self._values, self.shape[1])
 
     def _current_stamp(self) -> tuple[int, int]:
-        return 0, 0  # nothing else can write to a spool
+        """Give a constant, so that the copy never counts as changed: nothing can write to it."""
+        return 0, 0
 
 
 def _windows(source: FileMatrix) -> Iterator[tuple[slice, slice]]:
-    """Cut a matrix into runs of whole rows, whose values take about `PIECE_BYTES` each."""
+    """Yield (rows, columns) slices that cover a matrix from top to bottom, for `FileMatrix.read`.
+
+    Each has all the columns, and as many rows as hold about `PIECE_BYTES` of stored values on
+    average.
+    """
     n, p = source.shape
     n_cells = n * p if source.n_stored is None else source.n_stored
     height = max(PIECE_BYTES * n // max(n_cells * source.dtype.itemsize, 1), 1)

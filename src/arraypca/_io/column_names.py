@@ -9,13 +9,18 @@ from .._backend.space import HostArray
 # Each pattern is matched against the end of a name, so a long name costs no more than a short one.
 _NAME_END = 32
 _WORD_START = r"(^|[_ ./-])"
+# The names of ids, such as id, doc_id, userId, docid and ID_REF.
 _ID = re.compile(
     rf"(?i:{_WORD_START}(id|[gu]uid)|^(row|doc|user|item|gene|entrez|p|q)id|^id_ref)$|[a-z](Id|ID)$"
 )
 # Such a name may belong to an id, or to a measurement such as uv_index.
 _POSITION = re.compile(rf"(?i:{_WORD_START}(ids|idx|index)|^(gene|entrez))$|[a-z](Id|ID)s$")
+# With nothing before them, these words are unlikely to name a measurement.
+_BARE_POSITIONS = ("index", "idx", "ids")
 _DIGEST = re.compile(rf"(?i){_WORD_START}(hash|md5|sha\d*|digest|checksum)$")
+# What R and pandas call a column of row names. The last alternative is the empty name.
 _ROW_NAMES = re.compile(r"(?i)row[._ ]?names|__index_level_\d+__|unnamed: \d+|")
+# Under these names, values that count up from 0 or 1 only number the rows.
 _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|subject")
 
 _PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # PLINK's, before the genotypes
@@ -26,14 +31,19 @@ _FEWEST_TO_TELL = 10
 
 
 def holds_row_names(name: str) -> bool:
-    """Tell whether R or pandas gives this name to the column that names a table's rows."""
+    """Tell whether R or pandas gives this name to the column that names a table's rows.
+
+    Such names are "", "row.names", "Unnamed: 0" and "__index_level_0__".
+    """
     return bool(_ROW_NAMES.fullmatch(name))
 
 
 def annotation(names: list[str]) -> list[str]:
-    """List the columns that PLINK or featureCounts wrote before the data, if one of them did.
+    """Name the columns that describe the rows in a table from PLINK or featureCounts.
 
-    `names` are those of all the table's columns, less any that holds the ids.
+    Those programs write such columns, as "SEX" or "Chr", before the data. `names` are those of all
+    the table's columns in order, less any that holds the ids. The result is that program's whole
+    list, some of which the table may lack, or [] if neither program wrote the table.
     """
     if any(names[start : start + 4] == _PEDIGREE[2:] for start in (1, 2)):
         return _PEDIGREE
@@ -43,7 +53,10 @@ def annotation(names: list[str]) -> list[str]:
 
 
 def may_be_id(name: str) -> bool:
-    """Tell whether a column is named like an id. Only its values can settle whether it is one."""
+    """Tell whether a column is named like an id or a position, as `doc_id` and `uv_index` are.
+
+    Only its values can settle whether it is an id.
+    """
     return _is_named_id(name) or _ends_with(_POSITION, name)
 
 
@@ -52,15 +65,20 @@ def lists_ids(name: str) -> bool:
     return may_be_id(name) and not name.lower().endswith("index")
 
 
-def is_digest(name: str) -> bool:
-    """Tell whether a column of bytes or text is named like an id or a hash, and so is no vector."""
+def names_id_or_hash(name: str) -> bool:
+    """Tell whether a name such as `doc_id` or `sha256` marks bytes or text as an id or a hash.
+
+    Such a column holds no encoded vectors, whatever its cells look like.
+    """
     return may_be_id(name) or _ends_with(_DIGEST, name)
 
 
 def is_id(name: str, sample: HostArray | None) -> bool | None:
     """Tell whether a numeric column is an id, from its name and its first values, `sample`.
 
-    Return None if the column could be either an id or a measurement.
+    Return True for an id, False for a measurement, and None if it could be either. Fractions are
+    measurements, and so is a column with no sample. Whole numbers named like `doc_id` are ids. A
+    count of 0, 1, 2... is an id if it is named like `row_index` or `obs`, and otherwise in doubt.
     """
     if sample is None or (sample.dtype.kind == "f" and (sample != np.rint(sample)).any()):
         return False
@@ -68,14 +86,14 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
         return True
     values = np.unique(sample)
     if len(values) < len(sample):  # a measurement such as uv_index repeats its values
-        return None if name.lower() in ("index", "idx", "ids") else False
+        return None if name.lower() in _BARE_POSITIONS else False
     is_consecutive = bool((np.diff(values) == 1).all())
     is_count = is_consecutive and len(values) >= _FEWEST_TO_TELL
     if _ends_with(_POSITION, name):
         is_from_zero = bool((sample == np.arange(len(sample))).all())
-        return is_count or is_from_zero or name.lower() in ("index", "idx", "ids") or None
+        return True if is_count or is_from_zero or name.lower() in _BARE_POSITIONS else None
     if is_count and values[0] in (0, 1):
-        return bool(_ROW_NUMBER.fullmatch(name)) or None
+        return True if _ROW_NUMBER.fullmatch(name) else None
     return False
 
 
@@ -85,4 +103,5 @@ def _is_named_id(name: str) -> bool:
 
 
 def _ends_with(pattern: re.Pattern[str], name: str) -> bool:
+    """Tell whether `pattern` is found in the last `_NAME_END` characters of a name."""
     return bool(pattern.search(name[-_NAME_END:]))

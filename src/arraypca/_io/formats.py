@@ -24,15 +24,17 @@ BINARY: dict[str, type[Shard]] = {
     **dict.fromkeys(Vecs.TYPES, Vecs),
     **dict.fromkeys(Bin.TYPES, Bin),
 }
+"""The reader for each suffix of a binary format."""
 TEXT: dict[str, type[Shard]] = {
     **dict.fromkeys([".csv", ".tsv"], Delimited),
     **dict.fromkeys([".jsonl", ".ndjson"], JsonLines),
     ".xlsx": Excel,
 }
-"""In a folder, these are the data only if there is no binary file. Beside one, they are notes."""
+"""The reader for each suffix of text. In a folder with a binary file, such files are not data."""
 
 # These files are read when a path or a glob names them, but are not a folder's data.
 _ONLY_BY_NAME = dict.fromkeys([".txt", ".tab", ".data", ".dat", ".raw"], Delimited)
+# Pickles are never read. The error for each suffix quotes the code that would convert the file.
 _TORCH = "np.save('rows.npy', torch.load({}).float().numpy())"
 _PICKLE = "np.save('rows.npy', pandas.read_pickle({}))"
 _CONVERSIONS = {
@@ -45,7 +47,8 @@ _CONVERSIONS = {
 def suffix_of(path: Path) -> str:
     """Give the suffix that decides a path's format, in lower case and without the .gz of text.
 
-    A zarr store gives ".zarr", whatever its name.
+    So "a.CSV.gz" gives ".csv", but "a.npy.gz" gives ".gz". A zarr store gives ".zarr", whatever its
+    name.
     """
     inner = Path(path.stem).suffix.lower()
     if path.suffix.lower() == ".gz" and inner in TEXT | _ONLY_BY_NAME and inner != ".xlsx":

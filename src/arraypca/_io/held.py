@@ -18,7 +18,11 @@ _CELLS_IN_A_GZIPPED_BYTE = 50
 
 
 def refuse_too_large(n_cells: int, n_bytes: int) -> None:
-    """Refuse to transpose a table of over `MOST_CELLS` cells, or whose `n_bytes` are not free."""
+    """Raise an error if a table is too large to transpose in memory.
+
+    That is a ValueError if its `n_cells` are over `MOST_CELLS`, and a MemoryError if the `n_bytes`
+    that it needs are not free.
+    """
     if n_cells > MOST_CELLS:
         raise ValueError(
             f"The table has about {n_cells:,} cells, but the limit for transposing is "
@@ -32,9 +36,11 @@ def refuse_too_large(n_cells: int, n_bytes: int) -> None:
 
 
 def refuse_too_much_text(path: Path, width: int) -> None:
-    """Refuse a table in text that is too large to transpose, before minutes go on parsing it.
+    """Raise an error if a table in text is too large to transpose, before it is slowly parsed.
 
-    `width` is its number of columns. Its lines are counted only if its size leaves doubt.
+    `width` is its number of columns. The error is a ValueError for over `MOST_CELLS` cells, or a
+    MemoryError if they would not fit as float64. The lines are counted only if the file's size
+    leaves doubt.
     """
     density = _CELLS_IN_A_GZIPPED_BYTE if lines.is_gzipped(path) else _CELLS_IN_A_BYTE
     most_cells = density * path.stat().st_size

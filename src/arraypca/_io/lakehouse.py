@@ -25,7 +25,7 @@ _HOW_TO_READ = {
 
 
 def refuse_tables(folders: Iterable[Path]) -> None:
-    """Refuse any of these folders that is an Iceberg, Delta or Hudi table, or lies within one."""
+    """Raise a ValueError if any folder is an Iceberg, Delta or Hudi table, or lies within one."""
     for folder in sorted(_with_ancestors(folders)):
         if kind := _kind_of_table(folder):
             raise ValueError(
@@ -35,7 +35,10 @@ def refuse_tables(folders: Iterable[Path]) -> None:
 
 
 def _with_ancestors(folders: Iterable[Path]) -> set[Path]:
-    """Collect the folders and all above them, both as they are named and with links followed."""
+    """Collect the absolute paths of the folders and of all the folders above them.
+
+    Each folder is taken both as it is named and with its symbolic links followed.
+    """
     found = set[Path]()
     for folder in folders:
         for path in map(Path, {os.path.abspath(folder), os.path.realpath(folder)}):  # noqa: PTH100
@@ -46,7 +49,10 @@ def _with_ancestors(folders: Iterable[Path]) -> set[Path]:
 
 
 def _kind_of_table(folder: Path) -> str | None:
-    """Name the kind of table whose log is in this folder, if there is one."""
+    """Give "a Delta table", "a Hudi table" or "an Iceberg table" if this folder has one's log.
+
+    Return None for any other folder.
+    """
     if (folder / "_delta_log").is_dir():
         return "a Delta table"
     if (folder / ".hoodie").is_dir():

@@ -25,11 +25,16 @@ class Listing(NamedTuple):
 
     files: list[Path]
     left_out: list[str]
-    """What stands beside them and is not data, by its path from their common folder."""
+    """What was found with them and is not read, by its path from their common folder. It also has
+    the name of each partition's column, such as "day" for `day=1/`."""
 
 
 def expand(pattern: Path) -> Listing:
-    """List the files of a path, a folder or a glob in natural order. A zarr store is one file."""
+    """List the data files that a path, a folder or a glob means, and what it leaves out.
+
+    The files are in natural order, in which part-9 comes before part-10. A zarr store is one file.
+    It is an error if there is no file, or if one that may be data would be missed.
+    """
     if pattern.is_file() or is_zarr(pattern):
         return Listing([pattern], [])
     if saved := _saved_by_hugging_face(pattern):
@@ -39,9 +44,10 @@ def expand(pattern: Path) -> Listing:
 
 
 def _saved_by_hugging_face(folder: Path) -> Listing | None:
-    """List a folder from `save_to_disk` by its own index, since it may also hold caches.
+    """List the files of a folder that Hugging Face's `save_to_disk` wrote. None for any other.
 
-    Return None for any other folder.
+    The folder's own index gives the files and their order. Other Arrow files there are caches, and
+    are listed as left out. A folder of several splits, such as train and test, is refused.
     """
     if (splits := folder / "dataset_dict.json").is_file():
         names = json.loads(splits.read_bytes())["splits"]
@@ -60,9 +66,10 @@ def _saved_by_hugging_face(folder: Path) -> Listing | None:
 
 
 def _folder(folder: Path) -> Listing:
-    """List the data files in a folder and its partitions, which must be of one format.
+    """List the data files in a folder and its partitions (subfolders such as `day=1`), unsorted.
 
-    Refuse a folder that also has possible data in another subfolder or in an unknown format.
+    They must be of one format, and text is data only if there is no binary file. Refuse a folder
+    with no data, or with possible data in another subfolder or in an unknown format.
     """
     visible = sorted(_with_partitions(folder))
     refuse_tables({folder, *(path.parent for path in visible)})
@@ -103,7 +110,11 @@ def _folder(folder: Path) -> Listing:
 
 
 def _with_partitions(folder: Path) -> Iterator[Path]:
-    """List a folder's visible paths, with the contents of each partition such as `day=1`."""
+    """Yield the files and subfolders in a folder, except those whose names start with a dot.
+
+    A partition, which is a subfolder with a name such as `day=1`, is replaced by its own contents,
+    at any depth.
+    """
     for path in (path for path in folder.iterdir() if path.name[0] != "."):
         if "=" in path.name and path.is_dir() and not is_zarr(path):
             yield from _with_partitions(path)
@@ -112,7 +123,10 @@ def _with_partitions(folder: Path) -> Iterator[Path]:
 
 
 def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
-    """Make the error for a folder that has the file `data` in a subfolder."""
+    """Make the error, not yet raised, for a folder that has the data file `data` in a subfolder.
+
+    It suggests one glob that reads the subfolders, and one that leaves them out.
+    """
     subfolder = data.relative_to(folder).parts[0]
     return ValueError(
         f"The folder {str(folder)!r} has data in a subfolder, {subfolder!r}. "
@@ -122,9 +136,10 @@ def _in_a_subfolder(folder: Path, data: Path) -> ValueError:
 
 
 def _glob(pattern: Path) -> Listing:
-    """List the files that match a glob, leaving out those in work folders such as `_temporary`.
+    """List the files that match a glob, unsorted. A zarr store is one file.
 
-    Refuse a glob that matches a folder but not the data in it.
+    Matches within work folders such as `_temporary` are listed as left out. Refuse a glob that
+    matches no file, or that matches a folder but not the data in it.
     """
     matches = {Path(name) for name in glob.glob(str(pattern), recursive=True)}  # noqa: PTH207
     stores = set(filter(is_zarr, matches))
@@ -148,9 +163,11 @@ def _glob(pattern: Path) -> Listing:
 
 
 def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
-    """Find the files at or below `path` that could hold a matrix, readable or not.
+    """Yield the files at or below `path` that could hold a matrix, whether or not it can be read.
 
-    `formats` has the suffixes that count, beside zarr, Parquet and those in `_OTHER_ARRAYS`.
+    Those are files with a suffix in `formats` or `_OTHER_ARRAYS`, even before one such as .gz or
+    .tmp, and zarr stores and Parquet files of any name. Within a folder, hidden files and work
+    folders such as `_temporary` are skipped.
     """
     if not path.is_dir() or is_zarr(path):
         suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()
@@ -178,14 +195,19 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _is_for_work(folder: str) -> bool:
-    """Tell whether a folder is named as Spark, Hive and Arrow name unfinished or private ones."""
+    """Tell whether a folder's name marks it as unfinished or private, as `_temporary` does.
+
+    By the custom of Spark, Hive and Arrow, it starts with "." or "_". A partition such as `_day=1`
+    is not one.
+    """
     return folder.startswith(".") or (folder.startswith("_") and "=" not in folder)
 
 
 def _in_a_work_folder(path: Path, pattern: Path) -> bool:
-    """Tell whether a wildcard in `pattern` led to a path within a work folder such as `_temporary`.
+    """Tell whether a wildcard of the glob `pattern` led to a `path` in an unfinished folder.
 
-    A work folder that the pattern names on purpose does not count.
+    That is a folder whose name starts with "_" or ".", such as `_temporary`. One that the pattern
+    names on purpose does not count.
     """
     named = [part for part in pattern.parent.parts if _is_for_work(part)]
     return any(

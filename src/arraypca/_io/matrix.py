@@ -31,7 +31,7 @@ from .transposed import Transposed, transposed
 PathLike = str | os.PathLike[str]
 
 ShardOpener = Callable[[Path, Choice | None], Shard]
-"""A function that opens a file as a shard, given the choice that was made for a similar file."""
+"""A function that opens a file as a shard, given the choice for another file, or None."""
 
 
 def open_matrix(
@@ -107,13 +107,16 @@ def open_with_side_columns(
     transpose: bool = False,
     exclude_if_present: Sequence[str] = (),
 ) -> "FileMatrix":
-    """Open files as `open_matrix` does, and set some columns aside for `FileMatrix.side_column`.
+    """Open files as one `FileMatrix`, and set some columns aside for `FileMatrix.side_column`.
 
     `beside` maps the name of each such column to its use, such as "tags", which errors quote. The
     columns are named now so that text is parsed only once. A side column is not part of the matrix,
-    unless `key` has it too and its use is not "tags".
+    unless `key` has it too and its use is not "tags". `exclude_if_present` has exact names, which
+    are left out of the files that have them.
 
-    `exclude_if_present` has exact names, which are left out of the files that have them.
+    The other arguments are those of `open_matrix`: the files, folders or globs, the name of the
+    matrix in them, that of the ids, what to leave out, the number of the row of names, and whether
+    the samples are the stored columns.
     """
     if header not in ("auto", None) and not (type(header) is int and header >= 0):
         raise ValueError(f"header={header!r} is not valid. Use 'auto', None, or a row from 0.")
@@ -155,10 +158,15 @@ class FileMatrix:
     """The rows of some files, one after another. See `open_matrix`."""
 
     def __init__(self, shards: Sequence[Shard], other_files: Sequence[str] = ()) -> None:
-        """Join shards that have the same columns. `other_files` stand beside them, unread."""
+        """Stack shards that have the same columns, and refuse any that has others.
+
+        `other_files` names what was found with them in their folder and is not read.
+        """
         self.paths = [shard.path for shard in shards]
+        """The path of every file in order, even of one that has no rows."""
         self._other_files = other_files
         self.shards = [shard for shard in shards if shard.shape[0]] or [shards[0]]
+        """The shards that have rows, or the first shard alone if none has."""
         self._empty = [shard for shard in shards if not shard.shape[0]]
         for shard in self.shards[1:]:
             _match(shard, self.shards[0])
@@ -167,6 +175,7 @@ class FileMatrix:
             for shard in named[1:]:
                 _match(shard, named[0])
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in self.shards)])
+        """The index of each shard's first row, followed by the number of rows."""
         self.shape = int(self.starts[-1]), self.shards[0].shape[1]
         self.dtype = common_type(
             {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
@@ -186,8 +195,11 @@ class FileMatrix:
         return None if self.id_column is None else np.concatenate(list(self.id_pieces()))
 
     def id_pieces(self) -> Iterator[HostArray]:
-        """Read the rows' ids, some at a time, and refuse files whose ids are of different types."""
-        first = None
+        """Yield the ids of all the rows in order, in arrays of integers or of Python strings.
+
+        Nothing is yielded if there is no `id_column`. Files whose ids differ in type are refused.
+        """
+        first = None  # the type of the first ids, and the path of their file
         for shard in self.shards if self.id_column is not None else ():
             for piece in shard.id_pieces():
                 first = first or (piece.dtype, shard.path)
@@ -204,9 +216,10 @@ class FileMatrix:
             yield np.empty(0, np.int64)
 
     def side_column(self, name: str, *, reads_decimals: bool = True) -> SideColumn:
-        """Read a column that `open_with_side_columns` set aside, from all the files, as one type.
+        """Read the side column `name` from all the files, with a value of one type for each row.
 
-        Without `reads_decimals`, a cell such as 1.10 in CSV or Excel stays the text that it is.
+        The column must have been set aside by `open_with_side_columns`. In CSV or Excel, a column
+        of cells such as 1.10 becomes floats if `reads_decimals`, and otherwise stays text.
         """
         stored = [shard.cells_of(name) for shard in self.shards]
         untyped = [index for index, shard in enumerate(self.shards) if not shard.has_typed_cells]
@@ -225,7 +238,7 @@ class FileMatrix:
         return side_columns.joined(parts, self.place)
 
     def refuse_packed_codes(self) -> None:
-        """Refuse rows that are the bytes which `compress` wrote, since those are no coordinates."""
+        """Raise a ValueError if any file's rows are not vectors, but codes from `compress`."""
         for shard in self.shards:
             if shard.holds_packed_codes:
                 raise ValueError(
@@ -235,13 +248,16 @@ class FileMatrix:
 
     @property
     def key(self) -> str | list[str] | None:
-        """The name of the tensor, dataset or columns that are read, if the format names them."""
+        """The name of the array or column of vectors that is read, or a list of plain columns.
+
+        It is None for a format that holds only one matrix, such as .npy.
+        """
         choice = self.shards[0].choice
         return choice and choice.key
 
     @property
     def names(self) -> list[str] | None:
-        """The columns' names, if they are a table's plain columns or an AnnData's genes."""
+        """The names of a table's plain columns or of an AnnData's genes. Otherwise None."""
         return self.shards[0].names
 
     @property
@@ -266,12 +282,15 @@ class FileMatrix:
 
     @property
     def excluded(self) -> list[str]:
-        """The exact names that were excluded, with each range spelt out."""
+        """The names of the entries that the caller excluded, with each range spelt out."""
         return list(dict.fromkeys(name for shard in self.shards for name in shard.excluded))
 
     @property
     def left_out(self) -> list[str]:
-        """The names of what else the files hold, and of what else is in their folder."""
+        """The names of all that is not read: entries, skipped lines, worksheets and other files.
+
+        The side columns are read, and so are not among them.
+        """
         choices = [shard.choice for shard in self.shards if shard.choice]
         set_aside = self.shards[0].set_aside
         entries = [name for choice in choices for name in choice.left_out if name not in set_aside]
@@ -283,7 +302,10 @@ class FileMatrix:
 
     @property
     def origin(self) -> str:
-        """A phrase for the `repr` and the commands that says what is read and what is left out."""
+        """A phrase that says what is read and what is left out, for the `repr` and the commands.
+
+        An example is "'emb' in 2 file(s), with ids in 'id', leaving out 'text'".
+        """
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
         keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
@@ -292,7 +314,8 @@ class FileMatrix:
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
         """Give a matrix of the same files that reads the plain columns `names`, in that order.
 
-        A matrix whose columns have no names is returned as it is.
+        A matrix whose columns have no names, or exactly these, is returned as it is. It is an error
+        if a name is missing or repeated, or if a file's columns cannot be picked by name.
         """
         if self.names is None or self.names == list(names):
             return self
@@ -309,10 +332,10 @@ class FileMatrix:
         return self._with_shards(shards)
 
     def with_own_ids(self) -> "FileMatrix":
-        """Give a matrix of the same files whose ids are the files' own row names.
+        """Give a matrix of the same files whose ids are the row names that the files have.
 
-        The matrix is returned as it is if it has ids, or unless all its files have row names in the
-        same column.
+        Those are such as pandas's index or an AnnData's `obs_names`. This matrix is returned as it
+        is if it has ids already, or if its files do not all have row names in the same column.
         """
         own = {shard.own_ids for shard in self.shards}
         if self.id_column is not None or len(own) > 1 or None in own:
@@ -328,7 +351,10 @@ class FileMatrix:
         return self._with_shards_changed((Columnar, Text), has_holes=True, dtype=floats)
 
     def _with_shards_changed(self, kinds: tuple[type, ...], **changes: Any) -> "FileMatrix":
-        """Copy the matrix, with the attributes `changes` set on its shards of these classes."""
+        """Give a new matrix of copies of the shards, some of which have new attributes.
+
+        Each keyword is set as an attribute on the copies that are instances of any of `kinds`.
+        """
         shards = list(map(copy, self.shards))
         for shard in shards:
             if isinstance(shard, kinds):
@@ -357,10 +383,11 @@ class FileMatrix:
         return self.take(wanted) if (rows.step or 1) > 0 else self.take(wanted[::-1])[::-1]
 
     def read(self, windows: Iterable[tuple[slice, slice]]) -> Iterator[HostArray]:
-        """Read one block for each window, which is a slice of rows and a slice of columns.
+        """Yield a block of values for each window, which is a slice of rows and one of columns.
 
-        Windows that follow on from each other share one open file. If every shard is sparse, a
-        block is CSR and has all the columns.
+        A slice of rows must have its start and its stop, and may span several files. Consecutive
+        windows in one file share one opening of it. A block is a dense array of the matrix's type,
+        but if every shard is sparse it is CSR and has all the columns.
         """
         self._check_the_empty_shards()
         cursor = None
@@ -372,7 +399,7 @@ class FileMatrix:
                     index = self._shard_of(position)
                     shard = self.shards[index]
                     start = int(self.starts[index])
-                    cursor = _moved(cursor, shard)
+                    cursor = _cursor_on(cursor, shard)
                     part = cursor.read(position - start, min(rows.stop - start, shard.shape[0]))
                     part = part if self.n_stored is not None else as_dense(part)[:, columns]
                     parts.append(part.astype(self.dtype, copy=False))
@@ -396,8 +423,9 @@ class FileMatrix:
             for first, stop in pairwise(
                 [*np.flatnonzero(np.diff(shard_of_row, prepend=-1)), len(rows)]
             ):
-                cursor = _moved(cursor, self.shards[shard_of_row[first]])
+                cursor = _cursor_on(cursor, self.shards[shard_of_row[first]])
                 cursor.take(rows[first:stop] - self.starts[shard_of_row[first]], found[first:stop])
+            # Unless the last row was read, the next slice may well go on from here.
             if cursor and cursor.shard.slow_to_seek and len(self) - 1 not in rows[-1:]:
                 self._paused[:] = [cursor]
                 cursor = None
@@ -407,7 +435,10 @@ class FileMatrix:
         return found
 
     def locate(self, start: int, stop: int) -> Iterator[tuple[Shard, range]]:
-        """Give each shard that holds rows from `start` to `stop`, with their numbers within it."""
+        """Yield each shard that holds some of the matrix's rows from `start` up to `stop`.
+
+        With each comes the range of those rows, counted from the shard's own first row.
+        """
         self._check_the_empty_shards()
         for index in range(self._shard_of(start), self._shard_of(stop - 1) + 1):
             shard = self.shards[index]
@@ -415,7 +446,10 @@ class FileMatrix:
             yield shard, range(max(start - top, 0), min(stop - top, shard.shape[0]))
 
     def place(self, row: int) -> str:
-        """Name a row for an error message, by its file and its position in that file."""
+        """Name the matrix's row with this index for an error message, as "row 3 of 'b.npy'".
+
+        The number in the phrase counts from the start of that file.
+        """
         index = self._shard_of(row)
         return self.shards[index].place(int(row - self.starts[index]))
 
@@ -429,8 +463,11 @@ class FileMatrix:
             shard.check_unchanged()
 
 
-def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
-    """Give a cursor on `shard`. Reuse `cursor` if it is there already, and otherwise close it."""
+def _cursor_on(cursor: Cursor | None, shard: Shard) -> Cursor:
+    """Give an open cursor on `shard`: `cursor` if it is on that shard, or else a new one.
+
+    A `cursor` on another shard is closed.
+    """
     if cursor and cursor.shard is shard:
         return cursor
     if cursor:
@@ -439,23 +476,24 @@ def _moved(cursor: Cursor | None, shard: Shard) -> Cursor:
 
 
 def _first_row(shard: Shard) -> HostArray:
+    """Read a shard's first row, as a dense matrix of one row."""
     with closing(Cursor(shard)) as cursor:
         return as_dense(cursor.read(0, 1))
 
 
 def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
-    """Open a shard for each file.
+    """Open a shard for each file with `open_shard`, and return them in the order of `paths`.
 
-    The first file that is at least half the size of the largest is opened first. It settles what is
-    read from the others that have the same entries.
+    The leader, the first file that is at least half the size of the largest, is opened first. Its
+    choice is the precedent for the others, so that no file of a few rows decides what is read.
     """
     for path in paths:
         reader_of(path)  # this refuses an unknown format before any file is parsed
     sizes = np.array([path.stat().st_size for path in paths])
     leader = int(np.argmax(2 * sizes >= sizes.max()))
-    first = open_shard(paths[leader], None)
+    leading = open_shard(paths[leader], None)
     shards = [
-        first if index == leader else open_shard(path, first.choice)
+        leading if index == leader else open_shard(path, leading.choice)
         for index, path in enumerate(paths)
     ]
     Text.agree_on_ids(shards)
@@ -465,11 +503,14 @@ def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
 def _transposed_shards(
     paths: list[Path], open_shard: ShardOpener, exclude: list[str]
 ) -> Sequence[Shard]:
-    """Open each file on its own, as its columns are no other's, and transpose it.
+    """Open each file with `open_shard`, and return a shard in memory of each one's transpose.
 
-    An empty cell becomes NaN, so that a later error can name its sample and its gene.
+    Each file chooses its columns on its own, as they are samples that no other file has. `exclude`
+    has the names and ranges that `open_shard` leaves out, each of which must be in some file. An
+    empty cell becomes NaN, so that a later error can name its sample and its gene.
     """
-    # With a precedent, a file need not have each excluded name. Some file must.
+    # A file that is given a precedent need not have each excluded name, and an empty precedent
+    # settles nothing else. Some file must have the name, which is checked below.
     precedent = Choice([], []) if exclude and len(paths) > 1 else None
     tables = [FileMatrix([open_shard(path, precedent)]) for path in paths]
     columns = [Columns(table.shards[0].choice.names) for table in tables if table.shards[0].choice]
@@ -482,7 +523,11 @@ def _transposed_shards(
 
 
 def _match(shard: Shard, first: Shard) -> None:
-    """Check that `shard` has the columns of `first`, and read named ones in the same order."""
+    """Raise a ValueError unless `shard` has the same columns as the earlier shard `first`.
+
+    If both are tables of plain columns, their order may differ: `shard.choice` is then changed, so
+    that it reads them in the order of `first`.
+    """
     if isinstance(shard, Transposed):  # its genes were matched as it was transposed
         return
     paths = f"{str(shard.path)!r}", f"{str(first.path)!r}"
@@ -495,7 +540,8 @@ def _match(shard: Shard, first: Shard) -> None:
                 )
         shard.choice = ours._replace(key=theirs.key)
     elif ours and theirs and type(shard) is type(first):
-        stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}  # as in batch_0
+        # The entries' names may differ in their digits, as batch_0 and batch_1 do.
+        stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}
         if len(stems) > 1:
             raise ValueError(
                 f"{paths[0]} has its rows in {listed(ours.chosen)}, but {paths[1]} in "

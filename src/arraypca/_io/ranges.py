@@ -1,7 +1,10 @@
 """How a key names many columns at once.
 
-`first..last` is the adjacent columns from one name to the other. A run is a set of columns whose
-names differ only in a number that counts up. `e{0..767}` is such a run, wherever its columns stand.
+A range stands for several names. `first..last` is the adjacent columns from one name to the other,
+and `e{0..767}` is the columns with those numbers, wherever they stand.
+
+A run is four or more columns whose names differ only in a number that counts up, such as e0 to
+e767. They need not be adjacent, or in order.
 """
 
 import re
@@ -15,12 +18,19 @@ import numpy as np
 from .._cached import cached_property
 from .refusal import Option, Refusal
 
+# This splits a reversed name into what follows its last number, that number, and what precedes it.
 _LAST_NUMBER_BACKWARDS = re.compile(r"([^0-9]*+)([0-9]++(?:\.[0-9]++)?+)(.*+)", re.DOTALL)
+# This finds the two numbers in a range such as e{0..767}.
 _BRACES = re.compile(r"\{([0-9]++(?:\.[0-9]++)?+)\.\.([0-9]++(?:\.[0-9]++)?+)\}")
-# A run has at least this many names.
+# A run has at least this many names. Up to three, such as x1 to x3, are common in any table.
 _SHORTEST_RUN = 4
-# From this many names on, a run's numbers need not count up by exactly one.
+# From this many names on, a run's numbers need not count up by exactly one, but only evenly: at
+# least `_SHARE_OF_EVEN_STEPS` of their steps are within `_STEP_TOLERANCE` of the median step, as a
+# share of it. All three are judgements. Looser, a family of genes would pass for a run. Stricter,
+# rounded wavelengths or a few dropped columns would break one.
 _SHORTEST_RUN_WITH_GAPS = 16
+_SHARE_OF_EVEN_STEPS = 0.9
+_STEP_TOLERANCE = 0.25
 # Fewer adjacent names than this are easier to read as a list than as a range.
 _SHORTEST_STRETCH = 10
 
@@ -33,7 +43,10 @@ class _Numbered(NamedTuple):
 
     @staticmethod
     def of(name: str) -> "_Numbered | None":
-        """Split a name around its last number, or return None if it has no number."""
+        """Split a name around its last number, or return None if it has no number.
+
+        "band2_450.5nm" gives `around=("band2_", "nm")` and `digits="450.5"`.
+        """
         found = _LAST_NUMBER_BACKWARDS.fullmatch(name[::-1])
         return _Numbered((found[3][::-1], found[1][::-1]), found[2][::-1]) if found else None
 
@@ -43,16 +56,24 @@ class Columns:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
-        self._places = {name: place for place, name in enumerate(names)}
+        self._positions = {name: position for position, name in enumerate(names)}
 
     @cached_property
     def runs(self) -> list[list[str]]:
-        """The table's runs, each as a list of its names in the table's order."""
+        """The table's runs, each as a list of its names in the table's order.
+
+        A run is four or more names that differ only in a number that counts up, wherever they
+        stand.
+        """
         return [list(family) for around, family in self._families.items() if self._is_run(around)]
 
     def named_by(self, part: str) -> list[str]:
-        """Find the columns that one part of a key stands for, which may be none."""
-        if part in self._places:
+        """List the names that one part of a key stands for, in the table's order, or [] if none.
+
+        The part is a column's exact name, or "age..weight" for the adjacent columns from one to the
+        other, or "e{0..767}" for those with these numbers. Both ends are included.
+        """
+        if part in self._positions:
             return [part]
         if found := _BRACES.search(part):
             around = part[: found.start()], part[found.end() :]
@@ -60,12 +81,16 @@ class Columns:
         for dots in re.finditer(r"(?=\.\.)", part):  # a name may have dots of its own
             first = part[: dots.start()]
             last = part[dots.start() + 2 :]
-            if first in self._places and last in self._places:
+            if first in self._positions and last in self._positions:
                 return self._range(first, last)
         return []
 
     def key_for(self, chosen: Sequence[str]) -> list[str]:
-        """Write a short key for these columns, with ranges for runs and for long stretches."""
+        """Write a short key that selects the columns `chosen`, as a list of names and ranges.
+
+        A run of numbered names becomes one range, such as "e0..e767", and so do ten or more
+        adjacent columns. Other names are listed as they are.
+        """
         runs = {name: run for run in Columns(chosen).runs for name in run}
         key = list[str]()
         for run, group in groupby(chosen, runs.get):
@@ -80,12 +105,12 @@ class Columns:
         return key
 
     def _range(self, first: str, last: str) -> list[str]:
-        """List the adjacent columns from `first` to `last`, both included.
+        """List the names of the adjacent columns from `first` to `last`, both included.
 
-        Refuse two ends that belong to a run which is out of order, since the range could mean two
-        things.
+        If both ends belong to one run whose columns are out of order, as in e0, e1, e10, e2, the
+        range could mean two things. A `Refusal` then suggests the form with braces.
         """
-        adjacent = self.names[self._places[first] : self._places[last] + 1]
+        adjacent = self.names[self._positions[first] : self._positions[last] + 1]
         start, stop = _Numbered.of(first), _Numbered.of(last)
         if start and stop and start.around == stop.around and self._is_run(start.around):
             meant = self._numbered_between(start.around, start.digits, stop.digits)
@@ -98,7 +123,10 @@ class Columns:
         return adjacent
 
     def _shortened(self, names: list[str]) -> list[str]:
-        """Find one range that stands for exactly these names. Failing that, list them all."""
+        """Give a list of one range, "a..f" or "e{0..9}", that stands for exactly these names.
+
+        If there is no such range, return `names` itself.
+        """
         for part in (f"{names[0]}..{names[-1]}", _in_braces(names)):
             try:
                 if self.named_by(part) == names:
@@ -108,20 +136,29 @@ class Columns:
         return names
 
     def _stretches(self, names: list[str]) -> Iterator[list[str]]:
-        """Split some names wherever the next one is not the next column."""
-        for _, group in groupby(enumerate(names), lambda pair: self._places[pair[1]] - pair[0]):
+        """Cut a list of column names, in its own order, into lists of names that are adjacent.
+
+        In a table of a, b, c and d, the names [a, b, d] yield [a, b] and [d].
+        """
+        for _, group in groupby(enumerate(names), lambda pair: self._positions[pair[1]] - pair[0]):
             yield [name for _, name in group]
 
     def _numbered_between(self, around: tuple[str, str], first: str, last: str) -> list[str]:
-        """List the names with the texts `around` a number from `first` to `last`, both included."""
+        """List the names whose last number is from `first` to `last`, both included.
+
+        `around` is the text before that number and the text after it, so ("e", ""), "0" and "2"
+        find e0, e1 and e2. The ends may be in either order, and the names come in the table's.
+        """
         low, high = sorted([float(first), float(last)])
         family = self._families.get(around, {})
         return [name for name, number in family.items() if low <= number <= high]
 
     def _is_run(self, around: tuple[str, str]) -> bool:
-        """Tell whether the names with the texts `around` their numbers count up, and so are a run.
+        """Tell whether the names that have the texts `around` their last number are a run.
 
-        The names of genes, such as CD2 and CD247, do not.
+        `around` is the text before the number and the text after it. The sorted numbers of 4 to 15
+        names must count up by one. Those of 16 or more may take any nearly even step, or any steps
+        at all if the names start with them. Genes such as CD2 and CD247 are no run.
         """
         numbers = list(self._families[around].values())
         if len(numbers) < _SHORTEST_RUN:
@@ -129,12 +166,14 @@ class Columns:
         steps = np.diff(np.sort(numbers))
         if len(numbers) < _SHORTEST_RUN_WITH_GAPS:
             return bool((steps == 1).all())
-        starts_with_its_number = not around[0]  # as a wavelength does, whose steps may be uneven
-        return starts_with_its_number or np.isclose(steps, np.median(steps), 0.25).mean() >= 0.9
+        if not around[0]:  # it starts with its number, as a wavelength does, and may step unevenly
+            return True
+        is_even = np.isclose(steps, np.median(steps), rtol=_STEP_TOLERANCE)
+        return bool(is_even.mean() >= _SHARE_OF_EVEN_STEPS)
 
     @cached_property
     def _families(self) -> dict[tuple[str, str], dict[str, float]]:
-        """The number in each name that has one, grouped by the text around that number."""
+        """The numbered names, as {(text before the last number, text after it): {name: number}}."""
         families = defaultdict[tuple[str, str], dict[str, float]](dict)
         for name in self.names:
             if numbered := _Numbered.of(name):
@@ -143,7 +182,11 @@ class Columns:
 
 
 def with_ranges(names: Sequence[str]) -> list[str]:
-    """Shorten a list of names for a reader, with one range in the place of each run."""
+    """Shorten a list of names for a message, by writing each run as one range.
+
+    A run is four or more names that differ only in a number that counts up, adjacent or not. Its
+    range stands where its first name did: [id, e0, e1, e2, e3] gives ["id", "e0..e3"].
+    """
     columns = Columns(names)
     ranges = dict[str, list[str]]()
     for run in columns.runs:
@@ -153,7 +196,11 @@ def with_ranges(names: Sequence[str]) -> list[str]:
 
 
 def _in_braces(names: list[str]) -> str:
-    """Write the numbered names among these as a run, such as e{0..767}."""
+    """Write the range from the lowest to the highest number in some names, such as "e{0..767}".
+
+    The names should differ only in their last number. Those with no number are ignored, and if none
+    has one the result is "".
+    """
     numbered = sorted(filter(None, map(_Numbered.of, names)), key=lambda one: float(one.digits))
     if not numbered:
         return ""

@@ -16,20 +16,21 @@ from .ranges import Columns, with_ranges
 from .refusal import Option, Refusal, either
 
 Key: TypeAlias = str | Sequence[str] | None
+"""How a caller names some entries: by a name or a range, or a list of those. None names nothing."""
 
 IS_EMPTY = "is empty"
 """The problem of a column that has no cell at all."""
 
-# A message lists at most this many names or options.
+# A message lists at most this many names or options, so that it stays a few lines long.
 _MOST_LISTED = 20
-# A run is a reading of its own if it is over this share of a table's numeric columns. Four columns
-# of five are still an ordinary table.
+# A run, such as e0 to e767, is a reading of its own if it is over this share of a table's numeric
+# columns. Four columns of five are still an ordinary table.
 _NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One named part of a file."""
+    """One named part of a file: a tensor, a dataset or a column."""
 
     name: str
     role: Literal["vectors", "column", "other", "label"]
@@ -37,8 +38,10 @@ class Entry:
     numeric column. An "other", such as a blob or a flat array, is a reading unless larger vectors
     stand beside it. A "label", such as text or a date, is never the data."""
     size: int = 1
-    """How many numbers the entry holds: in each row if it is in a table, or else in all."""
+    """How many numbers the entry holds: in each row if it is in a table, or else in all. Sizes are
+    compared only within one file, whose entries all count in the same way."""
     integers: bool = False
+    """Whether its numbers are integers."""
     problem: str | None = None
     """Why the entry cannot be read, as the end of a sentence that starts with its name."""
     sample: HostArray | None = field(default=None, compare=False)
@@ -49,8 +52,9 @@ class Choice(NamedTuple):
     """What is read from a file: one entry, or a list of plain columns."""
 
     key: str | list[str]
+    """The name of the one entry, or a list of the names of the plain columns in their order."""
     names: list[str]
-    """The name of every entry in the file."""
+    """The name of every entry in the file but the id column, whether it is read or not."""
 
     @property
     def chosen(self) -> list[str]:
@@ -75,20 +79,23 @@ def choose(
     exclude: Sequence[str],
     precedent: Choice | None,
 ) -> Choice:
-    """Choose the entries that `key` names, or else the only reading, without those in `exclude`.
+    """Return the `Choice` of a file's entries that are its matrix.
 
-    `names` are the names of all the file's entries, and `describe` gives the `Entry` for each of
-    some names. A file with no reading or several is refused.
+    `names` are the names of all the entries, and `describe` gives the `Entry` for each of some
+    names. The entries that `key` names are chosen, or with None the file's only reading, in both
+    cases without the names and ranges in `exclude`. It is an error if there is no reading or
+    several, or if a chosen entry cannot be read.
 
-    `precedent` is the choice for another shard. It holds for a file with the same entries, so that
-    a shard of a few rows is not judged on so little.
+    `precedent` is the choice for another file of the matrix, or None. Its key stands in for a
+    missing one if the file has the same entries, so that a file of a few rows is not judged on so
+    little. With a precedent, the names in `exclude` need not exist.
     """
     if (repeated := first_repeat(parts_of(key))) is not None:
         raise ValueError(f"the key has {repeated!r} more than once. Name each column once")
     columns = Columns(names)
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
-    # Only the first shard must have what is excluded.
+    # Only the leader, which has no precedent, must have what is excluded.
     excluded = set(expanded(exclude, columns, must_exist=precedent is None))
     wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
@@ -101,12 +108,14 @@ def choose(
     return Choice([entry.name for entry in entries] if is_table else entries[0].name, names)
 
 
-def only_label(entries: list[Entry], row_numbers: str | None) -> str | None:
-    """Find the column that names a table's rows, among some that are left out of its matrix.
+def row_name_column(entries: list[Entry], row_numbers: str | None) -> str | None:
+    """Give the name of the column that names a table's rows, or None if no column could.
 
-    It is the one column of text or, if there is no text, the one column of numbers that may be ids.
-    `row_numbers` names a column of row names that are whole numbers, if there is one. Beside text
-    those leave doubt, as they may only count the rows.
+    `entries` are the candidates, which are columns outside the matrix. The answer is the one column
+    of text or, if there is no text, the one column of numbers that may be ids. `row_numbers` names
+    the file's own row names if those are whole numbers, and is otherwise None. They may only count
+    the rows, so they are merely one more candidate. If several columns could serve, a `Refusal`
+    offers each as `id_column`.
     """
     others = [entry for entry in entries if entry.name != row_numbers and entry.problem != IS_EMPTY]
     labels = [entry.name for entry in others if entry.role == "label"]
@@ -124,21 +133,28 @@ def only_label(entries: list[Entry], row_numbers: str | None) -> str | None:
 
 
 def first_repeat(names: Sequence[str]) -> str | None:
-    """Find a name that is there more than once, if there is one."""
+    """Give the first name that is in `names` more than once, or None if all are distinct."""
     if len(set(names)) == len(names):
         return None
     return next(name for name, count in Counter(names).items() if count > 1)
 
 
 def parts_of(key: Key) -> list[str]:
-    """List the names and the ranges in a key, or in `exclude`."""
+    """Turn a key, or a value of `exclude`, into a list of its names and ranges. None gives [].
+
+    Ranges are not spelt out.
+    """
     if key is None:
         return []
     return [key] if isinstance(key, str) else list(map(str, key))
 
 
 def unreadable_columns(reason: str, names: Sequence[str], exclude: Sequence[str]) -> Refusal:
-    """Make the error for a table's unreadable columns `names`, which offers to exclude them."""
+    """Make the error for a table's unreadable columns `names`, which offers to exclude them.
+
+    `reason` is the message's first sentence. `exclude` is what the caller has excluded already, to
+    which the suggested option adds `names`. The error is returned, not raised.
+    """
     cure = "Correct that, or leave it out with "
     if len(names) > 1:
         cure = f"{len(names):,} columns cannot be read. Correct them, or leave them out with "
@@ -146,16 +162,21 @@ def unreadable_columns(reason: str, names: Sequence[str], exclude: Sequence[str]
 
 
 def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    """Join up to `most` quoted names for a message, with each run of like columns as one range."""
+    """Join quoted names for a message, as in "'id', 'e0..e767' and 3 more".
+
+    Each run of numbered names becomes one range. Then the first `most` items are shown, and the
+    rest are counted. No names give "nothing".
+    """
     names = with_ranges(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
 def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
-    """List the names that the parts of a key stand for, with each range spelt out.
+    """List the names that `parts` stand for, each of which is a name or a range such as "a..f".
 
-    A part that names nothing is an error if `must_exist`, and is otherwise ignored.
+    `columns` has the names of the file's entries. A part that names nothing is an error if
+    `must_exist`, and is otherwise ignored.
     """
     found = list[str]()
     for part in parts:
@@ -167,7 +188,11 @@ def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) ->
 
 
 def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
-    """Refuse the chosen entries if any has a problem, or if vectors are not chosen alone."""
+    """Raise if any of the chosen `entries` has a problem, or if vectors are not chosen alone.
+
+    Where only a few are unreadable, the error suggests adding them to `exclude`, which is what the
+    caller has excluded already.
+    """
     unreadable = [entry for entry in entries if entry.problem]
     if unreadable:
         reason = f"{unreadable[0].name!r} {unreadable[0].problem}"
@@ -180,7 +205,11 @@ def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
 
 
 def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
-    """Give the entries of a file's one reading. Refuse a file that has none, or several."""
+    """Give the entries of a file's one reading. Refuse a file that has none, or several.
+
+    `entries` are those that were not excluded, and `columns` has the names of all of them, excluded
+    or not. The columns of annotation that PLINK and featureCounts write are never read.
+    """
     annotation = column_names.annotation(columns.names)
     entries = [entry for entry in entries if entry.name not in annotation]
     readings = _readings(entries)
@@ -192,43 +221,62 @@ def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
 
 
 def _readings(entries: list[Entry]) -> list[list[Entry]]:
-    """List every reading as its entries: one entry on its own, or the plain columns of a table."""
-    matrices = [entry for entry in entries if entry.role == "vectors"]
-    vectors = [e for e in matrices if not (e.integers and column_names.lists_ids(e.name))]
+    """List every reading of a file with these entries, each as the list of the entries it takes.
+
+    A reading is an entry of vectors, a blob or flat array that no vectors or run outsize, or some
+    of a table's plain columns. Lists of ids such as `token_ids` count only if there is nothing
+    else.
+    """
+    vectors_or_ids = [entry for entry in entries if entry.role == "vectors"]
+    vectors = [e for e in vectors_or_ids if not (e.integers and column_names.lists_ids(e.name))]
     columns = [entry for entry in entries if entry.role == "column"]
     runs = Columns([column.name for column in columns]).runs
     largest = max([*(entry.size for entry in vectors), *map(len, runs)], default=0)
     others = [entry for entry in entries if entry.role == "other" and entry.size >= largest]
     readings = [[entry] for entry in vectors + others] + _tables(columns, runs, vectors)
-    return readings or [[entry] for entry in matrices]  # lists of ids, if there is nothing else
+    return readings or [[entry] for entry in vectors_or_ids]
 
 
 def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -> list[list[Entry]]:
-    """List the ways to take a table's plain columns as the data, each as a list of entries.
+    """List the distinct ways to take a table's plain numeric `columns` as the data.
 
-    They are a run that is nearly all the columns, the columns that are surely no ids, and those
-    together with the doubtful ones. There is no way if the columns only label the `vectors`.
+    Each way is a list of entries: a run that is nearly all the columns, the columns that are surely
+    no ids, or those together with the ones that may be ids. `runs` has the names in each run among
+    the columns, and `vectors` the file's entries of vectors. The list is empty if there is no run
+    and the columns are so few that they only describe some vectors.
+
+    For the columns `id`, `e0` to `e31` and `label`, the ways are `e0..e31` without and with
+    `label`.
     """
+    # Each verdict is True for an id, False for a measurement, and None if it could be either.
     verdicts = {column.name: column_names.is_id(column.name, column.sample) for column in columns}
-    measured = [column for column in columns if not verdicts[column.name]]
-    if not runs and any(_only_label(measured, entry) for entry in vectors):
+    maybe_data = [column for column in columns if not verdicts[column.name]]
+    if not runs and any(_are_too_few_beside(maybe_data, entry) for entry in vectors):
         return []
-    certain = [column for column in measured if verdicts[column.name] is not None]
+    surely_data = [column for column in maybe_data if verdicts[column.name] is not None]
     by_name = {column.name: column for column in columns}
-    long_runs = [run for run in runs if len(run) > _NEARLY_ALL * len(measured)]
-    options = [*([by_name[name] for name in run] for run in long_runs), certain, measured]
+    long_runs = [run for run in runs if len(run) > _NEARLY_ALL * len(maybe_data)]
+    options = [*([by_name[name] for name in run] for run in long_runs), surely_data, maybe_data]
     return [list(option) for option in dict.fromkeys(map(tuple, options)) if option]
 
 
-def _only_label(columns: list[Entry], vectors: Entry) -> bool:
-    """Tell whether plain columns are too few to be the data, and so only label these vectors."""
+def _are_too_few_beside(columns: list[Entry], vectors: Entry) -> bool:
+    """Tell whether a table's plain `columns` only describe the rows of its column of `vectors`.
+
+    They do if they are fewer than the numbers in one vector, or fewer than two. But vectors of
+    integers may be mere tags, and so never outweigh two or more columns of floats.
+    """
     if vectors.integers and sum(not column.integers for column in columns) > 1:
         return False  # lists of integers may be tags
     return len(columns) < max(vectors.size, 2)
 
 
 def _ambiguous(readings: list[list[Entry]], columns: Columns) -> Refusal:
-    """Make the error for a file with several readings, which gives the key of each."""
+    """Make the error for a file with several readings, which gives the key of each.
+
+    Each reading is the list of its entries. `columns` has the names of all the file's entries, by
+    which a long key is shortened to ranges. The error is returned, not raised.
+    """
     whole = [first for first, *_ in readings if first.role != "column"]
     tables = [reading for reading in readings if reading[0].role == "column"]
     shown = whole[:_MOST_LISTED]
@@ -244,7 +292,10 @@ def _ambiguous(readings: list[list[Entry]], columns: Columns) -> Refusal:
 
 
 def _described(entry: Entry) -> str:
-    """Name an entry for the error that lists several readings, with its problem if it has one."""
+    """Name an entry for the error that lists several readings, with its problem if it has one.
+
+    Examples are "'emb'", "lists of integers in 'tokens'" and "'blob' (which holds ...)".
+    """
     name = f"lists of integers in {entry.name!r}" if entry.integers else repr(entry.name)
     return f"{name} (which {entry.problem})" if entry.problem else name
 

@@ -12,13 +12,13 @@ class Option(NamedTuple):
 
 
 class Refusal(ValueError):
-    """A ValueError whose arguments are the pieces of its message: text, and each `Option`."""
+    """A ValueError that suggests options. Its arguments are its message: strings and `Option`s."""
 
     def __str__(self) -> str:
         return self.worded(lambda option: f"{option.name}={option.value!r}")
 
     def worded(self, spell: Callable[[Option], str]) -> str:
-        """Join the pieces into a message, with each option written as `spell` writes it.
+        """Join the error's arguments into its message, with each `Option` written by `spell`.
 
         A command uses this to show an option as a flag, where Python shows a keyword argument.
         """
@@ -38,7 +38,7 @@ class MissingCell(ValueError):
 
 
 def either(options: list[Option]) -> list[Option | str]:
-    """Put "or" between some options, as the pieces of a `Refusal`."""
+    """Put " or " between some options, as in [a, " or ", b], to be the arguments of a `Refusal`."""
     pieces = list[Option | str]()
     for option in options:
         pieces += [" or ", option]

@@ -21,24 +21,32 @@ from .._backend.sparse import as_dense
 from .._extras import extra
 from . import column_names, side_columns
 from .ranges import Columns
-from .readings import Choice, Entry, Key, choose, expanded, listed, only_label, parts_of
+from .readings import Choice, Entry, Key, choose, expanded, listed, parts_of, row_name_column
 from .refusal import MissingCell, Option, Refusal, escaped
 
 Fetch: TypeAlias = Callable[[int, int], tuple[int, HostArray]]
 """A function of `start` and `stop` that reads some adjacent rows, among which is row `start`.
 
-It returns the index of the first row that it read, and then the rows.
+It returns the index of the first row that it read, and then the rows as a matrix. A dense shard's
+may begin before `start`, and end before or after `stop`, as suits the format's chunks. A sparse
+shard's are exactly the rows from `start` to `stop`, as CSR.
 """
 
 Header: TypeAlias = int | Literal["auto"] | None
 """The number of the row that has a table's names, None if it has none, or "auto" to find it."""
 
-# About how many bytes of rows are read at once.
+# About how many bytes of rows are read at once. A judgement: with far fewer, the cost of each call
+# would show, and with far more, each thread would hold much memory and a short slice decode much.
 PIECE_BYTES = 2**22
-# Up to this many bytes between two wanted rows are read rather than skipped.
+# Up to this many bytes between two wanted rows are read rather than skipped. A judgement, which
+# trades a few pages that are read in vain for one more call of the reader.
 _CHEAPER_THAN_A_SEEK = 2**15
+# A stored chunk is read whole if it is at most this many times `PIECE_BYTES`, which is 128 MiB.
+# A judgement: each cursor holds that much, but a taller chunk is decoded more than once.
+_MOST_PIECES_IN_A_CHUNK = 32
 # A column that is set aside for one of these uses cannot also be in the matrix.
 _NEVER_IN_THE_MATRIX = ("ids", "tags")
+# The names that SciPy, torch and MATLAB give to the array of a sparse matrix's pointers.
 _SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
 
 
@@ -48,25 +56,33 @@ class Shard(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     choice: Choice | None = None
-    """The entry or the columns that are read, in a format that can hold several things."""
+    """The entry or the columns that are read, or None if the format holds only one matrix.
+
+    `FileMatrix` may reorder a table's columns here after the header is read, so `_opened` must
+    look at this afresh.
+    """
     model_hash: str | None = None
     """The hash of the model that made the file's codes, if the file records one."""
     holds_packed_codes = False
+    """Whether each row is the bytes of a code that `compress` wrote, and so is no vector."""
     n_stored: int | None = None
-    """The number of stored cells if the matrix is sparse, and rows are then canonical CSR."""
+    """The number of stored cells of a sparse matrix, whose rows are canonical CSR. Else None."""
     has_holes = False
     """Whether a cell that a table leaves empty is read as NaN, and not refused."""
     other_parts: Sequence[str] = ()
     """The parts of the file that are left out but are not in `choice`, such as skipped lines."""
     own_ids: str | None = None
-    """The `id_column` in which the file itself names its rows, if it does."""
+    """The name of the column in which the file names its own rows, as pandas's index does."""
     beside: Mapping[str, str] = {}
-    """The columns other than the ids that are read beside the matrix, each with what it is for."""
+    """The name of each side column other than the ids, mapped to its use, such as "tags"."""
     excluded: Sequence[str] = ()
     """The names in the file that the caller excluded, with each range spelt out."""
     _names: list[str] | None = None
+    """The names of the matrix's columns where those are not entries, as for an AnnData's genes."""
     slow_to_seek: ClassVar[bool] = False
+    """Whether reaching a row means decoding earlier ones, so a cursor is kept between slices."""
     takes_header: ClassVar[bool] = False
+    """Whether the format may have a row of names, so that the option `header` applies."""
     has_typed_cells: ClassVar[bool] = True
     """Whether the format tells the number 7 from the text "7"."""
 
@@ -84,10 +100,11 @@ class Shard(ABC):
     ) -> None:
         """Read the file's header, and choose its matrix.
 
-        `key`, `id_column`, `exclude` and `header` are the options of `open_matrix`, and `beside`
-        and `exclude_if_present` those of `open_with_side_columns`. `precedent` is the choice that
-        was made for another file of the same matrix. A table that is opened `to_transpose` looks
-        for a column that names its rows.
+        `key`, `id_column`, `exclude` and `header` are the options of `open_matrix`. `beside` maps
+        the name of each other side column to its use. The names in `exclude_if_present` are left
+        out too, but need not exist. `precedent` is the choice that was made for another file of the
+        same matrix, or None for the file that is opened first. A table that is opened
+        `to_transpose` looks for a column that names its rows.
         """
         self.path = path
         self.id_column = id_column
@@ -113,7 +130,11 @@ class Shard(ABC):
 
     @abstractmethod
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
-        """Read enough of the file to set `shape`, `dtype` and `choice`."""
+        """Read enough of the file to set `shape`, `dtype` and `choice`.
+
+        `key` is the caller's name for the matrix, or None to find it. `precedent` is the choice for
+        another file of the same matrix, or None. A format passes both on to `_choose`.
+        """
 
     @abstractmethod
     def _opened(self) -> AbstractContextManager[Fetch]:
@@ -121,25 +142,26 @@ class Shard(ABC):
 
     @property
     def set_aside(self) -> dict[str, str]:
-        """The names of the columns that are read on their own, each with its use, such as "ids"."""
+        """The name of every side column, the ids' too, mapped to its use, such as "ids"."""
         ids = {} if self.id_column is None else {self.id_column: "ids"}
         return {**self.beside, **ids}
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
-        """Read a column that was set aside, some rows at a time, with None or NaN for a blank.
+        """Yield the side column `name` as arrays of consecutive cells, with None or NaN for blanks.
 
         Every format that sets `choice` must implement this method.
         """
         raise NotImplementedError
 
     def _id_pieces(self) -> Iterator[HostArray]:
-        """Read the cells of `id_column`, some rows at a time."""
+        """Yield the cells of `id_column` as they are stored, in arrays of consecutive rows."""
         return self._column_pieces(str(self.id_column))
 
     def id_pieces(self) -> Iterator[HostArray]:
-        """Read the rows' ids, some at a time, as arrays of integers or of Python's strings.
+        """Yield the rows' ids in order, some at a time, as arrays of integers or Python strings.
 
-        A blank id is an error, and so is a column that is not as long as the matrix.
+        The shard must have an `id_column`. A blank id is an error, and so is a column that is not
+        as long as the matrix.
         """
         name = str(self.id_column)
         count = 0
@@ -154,7 +176,10 @@ class Shard(ABC):
             self._check_length(name, count)
 
     def cells_of(self, name: str) -> HostArray:
-        """Read all of a column that is `beside` the matrix, with None or NaN for each blank."""
+        """Read the side column `name` as an array with one cell for each row, as it is stored.
+
+        A blank is None or NaN. A column that is not as long as the matrix is an error.
+        """
         with self.naming_the_file():
             pieces = [np.atleast_1d(piece) for piece in self._column_pieces(name)]
             self._check_length(name, sum(map(len, pieces)))
@@ -174,10 +199,14 @@ class Shard(ABC):
         key: Key,
         precedent: Choice | None,
     ) -> Choice:
-        """Choose the matrix among the file's entries, by `readings.choose`, and set `excluded`.
+        """Return the `Choice` of the file's entries that are its matrix, and set `excluded`.
 
         `names` are the names of all the entries, and `describe` gives the `Entry` for each of some
-        names. A side column is part of the matrix only if the key includes it.
+        names. `key` is the caller's name for the matrix, or None to take the only reading.
+        `precedent` is the choice for another file of the matrix, or None.
+
+        The id column and what is excluded are never chosen, and another side column only if the key
+        includes it. A side column that the file lacks is an error.
         """
         for name, use in self.set_aside.items():
             if name not in names:
@@ -196,9 +225,11 @@ class Shard(ABC):
     def _side_columns_in(
         self, key: Key, names: list[str], describe: Callable[[list[str]], list[Entry]]
     ) -> list[str]:
-        """List the side columns that a key names, and the numeric ones that its ranges span.
+        """List the side columns that `key` also puts in the matrix, so that they are read twice.
 
-        These are read both in the matrix and beside it. Ids and tags are never among them.
+        They are those that the key names outright, and the plain numeric ones within its ranges.
+        Ids and tags are never among them. `names` are the names of the file's entries, and
+        `describe` gives the `Entry` for each of some names.
         """
         allowed = [name for name, use in self.beside.items() if use not in _NEVER_IN_THE_MATRIX]
         if not allowed:
@@ -213,8 +244,11 @@ class Shard(ABC):
     ) -> None:
         """Set `id_column` to the column that names the rows of a table that will be transposed.
 
-        This is called once the matrix is chosen, and does nothing if there is an `id_column`
-        already. The file's own row names are taken at once, unless they are whole numbers.
+        This is called once the matrix is chosen. It does nothing unless the table will be
+        transposed and has no `id_column` yet. The file's own row names (`own_ids`) are taken at
+        once, unless `own_ids_are_numbers`, as whole numbers may only count the rows. Otherwise it
+        looks among the unused columns, whose entries `describe` gives: it leaves None if none could
+        name the rows, and raises if several could.
         """
         if not self._to_transpose or self.id_column is not None or self.choice is None:
             return
@@ -223,15 +257,15 @@ class Shard(ABC):
             return
         annotation = column_names.annotation(self.choice.names)
         candidates = [name for name in self.unused_columns if name not in annotation]
-        self.id_column = only_label(describe(candidates), self.own_ids)
+        self.id_column = row_name_column(describe(candidates), self.own_ids)
 
     @property
     def labelling(self) -> str:
-        """The phrase in a matrix's `repr` that says where its ids come from, or ""."""
+        """The phrase ", with ids in 'name'" for a matrix's `repr`, or "" if there are no ids."""
         return "" if self.id_column is None else f", with ids in {self.id_column!r}"
 
     def place(self, row: int) -> str:
-        """Name a row and its file for an error message, as in "row 3 of 'a.npy'"."""
+        """Name the shard's row with this index for an error message, as "row 3 of 'a.npy'"."""
         return f"row {row} of {str(self.path)!r}"
 
     @property
@@ -241,7 +275,7 @@ class Shard(ABC):
 
     @property
     def unused_columns(self) -> list[str]:
-        """The names of the entries that are not in the matrix, though they were not excluded."""
+        """The names of the file's entries that are not in the matrix, and were not excluded."""
         left_out = self.choice.left_out if self.choice else []
         excluded = set(self.excluded)
         return [name for name in left_out if name not in excluded]
@@ -286,12 +320,13 @@ class Shard(ABC):
             )
 
     def _whole_chunks(self, height: int | None, start: int, stop: int) -> tuple[int, int]:
-        """Widen the rows from `start` to `stop` to whole chunks of `height` rows.
+        """Widen the rows from `start` to `stop` to whole stored chunks of `height` rows.
 
-        Return the new start and stop. Each chunk is then decoded only once, unless it is too tall
-        to hold.
+        Return the new start and stop, of which the stop may be past the last row. Each chunk is
+        then decoded only once, unless it is too tall to hold. A `height` of None means that the
+        array has no chunks, and changes nothing.
         """
-        height = min(height or 1, 32 * self.piece_height)
+        height = min(height or 1, _MOST_PIECES_IN_A_CHUNK * self.piece_height)
         return start // height * height, -(-stop // height) * height
 
     @property
@@ -305,7 +340,7 @@ class Shard(ABC):
         return max(PIECE_BYTES // self.row_bytes, 1)
 
     def check_unchanged(self) -> None:
-        """Refuse a file that was written to since its header was read."""
+        """Raise a ValueError if the file's size or time of writing is not what it was at first."""
         if (stamp := self._current_stamp()) != self._stamp:
             old_size, new_size = self._stamp[0], stamp[0]
             if new_size == old_size:
@@ -339,12 +374,18 @@ class Shard(ABC):
         self.check_unchanged()
 
     def _current_stamp(self) -> tuple[int, int]:
-        """Give the file's size and time of writing, by which a change to it is noticed."""
+        """Give the file's present size in bytes and time of writing in nanoseconds.
+
+        A change to the file is noticed by comparing this with what it was at first.
+        """
         status = self.path.stat()
         return status.st_size, status.st_mtime_ns
 
     def _library(self, module: str, name: str) -> Any:
-        """Import the optional `module`, or raise an error that says to install the extra `name`."""
+        """Import and return the optional `module`, or raise an error that says to install it.
+
+        `name` is the extra of arraypca that brings the module, such as "parquet".
+        """
         return extra(module, name, f"Reading {str(self.path)!r}")
 
 
@@ -352,38 +393,44 @@ class Cursor:
     """An open shard from which one thread reads rows. It keeps the last piece that it fetched."""
 
     def __init__(self, shard: Shard) -> None:
+        """Open the shard's file, unless it has changed since its header was read."""
         self.shard = shard
         self._stack = ExitStack()
         self._first = 0
+        """The index in the shard of the first row of `_piece`, the rows that were fetched last."""
         self._piece = np.empty((0, shard.shape[1]), shard.dtype)
         shard.check_unchanged()
         with shard.naming_the_file():
             self._fetch = self._stack.enter_context(shard._opened())
 
     def close(self) -> None:
+        """Close the shard's file."""
         self._stack.close()
 
     def read(self, start: int, stop: int) -> HostArray:
-        """Read at least one row from `start` on, and none from `stop` on.
+        """Return the shard's rows from `start` on, as a matrix: at least one, and none from `stop`.
 
-        There may be fewer than `stop - start` rows, so the caller asks again for the rest.
+        A dense shard may give fewer than `stop - start` rows, so the caller asks again for the
+        rest. A sparse one gives them all, as CSR.
         """
         with self.shard.naming_the_file():
             return self._read(start, stop)
 
     def take(self, rows: HostArray, out: HostArray) -> None:
-        """Write the rows with the ascending indices `rows` to the dense array `out`.
+        """Write the shard's rows with the ascending indices `rows` to the dense array `out`.
 
-        Rows that are close together are fetched in one read.
+        `out[i]` becomes row `rows[i]`. Rows that are close together are fetched in one read.
         """
+        # The rows are cut into groups at each wide gap, and so that none spans more than a piece.
         gaps = np.diff(rows) > 1 + _CHEAPER_THAN_A_SEEK // self.shard.row_bytes
         breaks = gaps | (np.diff(rows // self.shard.piece_height) > 0)
         with self.shard.naming_the_file():
             for done, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]):
+                # The group's rows[done:end] are still to come. One read may give only some of them.
                 while done < end:
                     start = int(rows[done])
                     piece = as_dense(self._read(start, int(rows[end - 1]) + 1))
-                    if end - done == 1:
+                    if end - done == 1:  # a lone row needs no search and no array of indices
                         out[done] = piece[0]
                         done = end
                         continue
@@ -392,7 +439,11 @@ class Cursor:
                     done += len(wanted)
 
     def _read(self, start: int, stop: int) -> HostArray:
-        """Read as `read` does, from the last piece if that holds row `start`."""
+        """Return the rows from `start` up to `stop`. A dense shard may give only the first few.
+
+        Dense rows come from the piece that was fetched last if it holds row `start`, and otherwise
+        from a new one, which is kept. Unlike `read`, this does not put the file's name in errors.
+        """
         if self.shard.n_stored is not None:
             return self._fetch(start, stop)[1]
         if not 0 <= start - self._first < len(self._piece):
@@ -401,7 +452,10 @@ class Cursor:
 
 
 def cannot_read(path: Path, error: Exception) -> ValueError:
-    """Make a one-line ValueError that names the file, from any library's error."""
+    """Make a one-line ValueError, "Cannot read 'path': reason.", from any library's error.
+
+    The error is returned, not raised. A `MissingCell` keeps its type.
+    """
     if isinstance(error, MissingCell):  # it keeps its type, so that a command can word its remedy
         return MissingCell(f"Cannot read {str(path)!r}: {escaped(error.args[0])}")
     reason = escaped(" ".join(str(error).split())).rstrip(".")
@@ -409,14 +463,18 @@ def cannot_read(path: Path, error: Exception) -> ValueError:
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """Refuse the few lines of text that a clone without Git LFS has in place of a large file."""
+    """Raise a ValueError if a file is only the stub that Git LFS leaves in place of a large one."""
     with path.open("rb") as file:
         if file.read(23) == b"version https://git-lfs":
             raise ValueError("it is a Git LFS pointer, not the file itself. Run `git lfs pull`")
 
 
 def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
-    """Give an array's (rows, columns) without its batch axes of length 1, or None if no matrix."""
+    """Give the (rows, columns) of an array of this shape, or None if it is no matrix.
+
+    Surplus axes of length 1 are dropped, so (5, 1, 3) and (1, 5, 3) both give (5, 3). Both (5,) and
+    (2, 5, 3) give None.
+    """
     if len(shape) < 2:
         return None
     longer = [length for length in shape[1:] if length != 1]
@@ -426,7 +484,10 @@ def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
 
 
 def array_problem(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
-    """Say why an array is not a matrix of real numbers, or return None if it is one."""
+    """Say why an array is not a matrix of real numbers, or return None if it is one.
+
+    The reason is the end of a sentence about the array, such as "holds text values, ...".
+    """
     if dtype.names:
         return (
             f"holds a structured array, with the fields {', '.join(map(repr, dtype.names[:8]))}. "
@@ -440,7 +501,10 @@ def array_problem(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
 
 
 def shape_problem(shape: tuple[int, ...]) -> str | None:
-    """Say why an array of this shape is not a matrix, or return None if it is one."""
+    """Say why an array of this shape is not a matrix, or return None if it is one.
+
+    The reason is the end of a sentence about the array, which starts with "has shape".
+    """
     if as_rows(shape):
         return None
     return f"has shape {shape}, but a matrix of rows is needed. Save it with one row a sample"
@@ -449,7 +513,10 @@ def shape_problem(shape: tuple[int, ...]) -> str | None:
 def array_entry(name: str, shape: tuple[int, ...], integers: bool, problem: str | None) -> Entry:
     """Describe an array of numbers as an `Entry`, for a format that holds named arrays.
 
-    A flat array that is named like a sparse matrix's index counts as vectors that cannot be read.
+    `integers` says whether its type is an integer one, and `problem` why it cannot be read, or None
+    if it can. Its role is "vectors" if it has several axes, and otherwise "other". But a flat array
+    with a name such as `indptr` is part of a sparse matrix, and so counts as vectors that cannot be
+    read.
     """
     if _SPARSE_INDEX.fullmatch(name) and len(shape) == 1:
         return Entry(name, "vectors", problem="belongs to a sparse matrix. Load that with SciPy")

@@ -42,13 +42,15 @@ class Sheet:
     columns: dict[str, SideColumn]
     """The columns that were asked for, as far as the sheet has them."""
     all_names: list[str]
+    """The names of all the sheet's columns, whether they were asked for or not."""
     remarks: Sequence[str] = ()
     """The lines below the header that were not taken for rows."""
 
     def matched(self, ids: Iterable[Any]) -> dict[str, SideColumn]:
-        """Give the sheet's columns with one row for each of `ids`, in that order.
+        """Give each of `columns` by name, with its rows rearranged to be one for each of `ids`.
 
-        Ids are compared as text. An id that the sheet lacks or repeats is an error.
+        Ids are compared as text. It is an error if the sheet has no row for one of `ids`, or
+        several.
         """
         wanted = list(map(str, ids))
         counts = Counter(filter(None, self.ids))
@@ -75,9 +77,9 @@ class Sheet:
         }
 
     def _remark_about(self, missing: str) -> str:
-        """Give a sentence for an error about a skipped line that has the `missing` id, or else "".
+        """Give a sentence for an error, which quotes a skipped line that has the id `missing`.
 
-        Such a line was skipped because it is not as wide as a row.
+        Such a line was skipped because it is not as wide as a row. Return "" if there is none.
         """
         for line in self.remarks:
             if missing in line:
@@ -86,18 +88,21 @@ class Sheet:
 
 
 class _Table(NamedTuple):
-    """All the cells of a sheet."""
+    """All the cells of a sample sheet."""
 
     columns: dict[str, Any]
     """An Arrow array for each name. Row names come first."""
     has_typed_cells: bool
+    """Whether the format tells numbers from text. If not, every column is of strings."""
     remarks: Sequence[str] = ()
+    """The lines below the header that were not taken for rows."""
 
 
 def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> Sheet:
-    """Read a sample sheet's ids, and those of the columns `names` that it has.
+    """Read a sample sheet, a table with a row that describes each sample, from the file `path`.
 
-    Its ids are in the column `id_name` if it has one, and otherwise in its first column.
+    The `Sheet` has the rows' ids, and those of the columns `names` that the file has. The ids are
+    in the column `id_name` if there is one, and otherwise in the first column.
     """
     path = Path(path).expanduser()
     path.stat()  # so that a missing file is an error of the usual kind
@@ -114,7 +119,11 @@ def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> S
 
 
 def _first_column(table: _Table, names: Sequence[str]) -> str:
-    """Name the first column, or the second if the first is only R's or pandas's count of rows."""
+    """Give the name of the column that has a sample sheet's ids, where the caller named none.
+
+    That is the first column. It is the second if the first is only R's or pandas's count of the
+    rows, unless the second is among `names`, the columns that are wanted for their values.
+    """
     first, *others = table.columns
     if holds_row_names(first) and others and others[0] not in names:
         cells = _as_written(arrow_columns.cells(table.columns[first])).tolist()
@@ -124,7 +133,11 @@ def _first_column(table: _Table, names: Sequence[str]) -> str:
 
 
 def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
-    """Read all the cells of a sample sheet. The wanted names help to find its header."""
+    """Read every column of the sample sheet at `path`, which is text, Excel, Parquet or Arrow.
+
+    `names` are the columns that are wanted, and `id_name` is that of the ids or None. They only
+    help to find the header and the worksheet.
+    """
     reader = reader_of(path)
     if reader not in (Delimited, excel.Excel, Parquet, Feather):
         raise ValueError("a sample sheet must be CSV, TSV, Excel, Parquet or Arrow")
@@ -143,7 +156,10 @@ def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
 
 
 def _of_arrow(table: Any) -> _Table:
-    """Turn an Arrow table into a `_Table`. pandas's row names are stored last, but put first."""
+    """Turn an Arrow table into a `_Table`, which has one Arrow array for each column's name.
+
+    The columns of pandas's index, which are stored last, are put first.
+    """
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     row_names = [name for name in index if name in table.column_names]
     order = dict.fromkeys([*row_names, *table.column_names])
@@ -151,7 +167,12 @@ def _of_arrow(table: Any) -> _Table:
 
 
 def _of_workbook(path: Path, names: Sequence[str], named: Collection[str]) -> _Table:
-    """Read a workbook's one worksheet that has any of the `names`, or else its first."""
+    """Read a sample sheet from an Excel workbook, as columns of strings.
+
+    `names` are the columns that are wanted. The worksheet is the one that has any of them near its
+    top, or the first if none has, and it is an error if several have. `named` is those names and
+    that of the ids, which help to find the header's row.
+    """
     workbook = Workbook(path)
     reader = extra("fastexcel", "tables", "Reading a sheet").read_excel(path.read_bytes())
     worksheets = list(workbook.sheets)
@@ -171,7 +192,8 @@ def _of_workbook(path: Path, names: Sequence[str], named: Collection[str]) -> _T
 def _of_text(path: Path, separator: str, named: Collection[str]) -> _Table:
     """Read a sample sheet in delimited text as columns of strings, without surrounding spaces.
 
-    `named` has the names of the wanted columns, which help to find the header.
+    `named` has the names of the wanted columns, which help to find the header. A sheet with no rows
+    is an error.
     """
     pyarrow = extra("pyarrow", "tables", "Reading a sheet")
     compute = extra("pyarrow.compute", "tables", "Reading a sheet")
@@ -181,15 +203,18 @@ def _of_text(path: Path, separator: str, named: Collection[str]) -> _Table:
     if not batches:
         raise ValueError("it has no rows below its header")
     columns = dict[str, Any]()
-    for place, name in enumerate(layout.names):
-        column = pyarrow.concat_arrays([batch[place] for batch in batches])
+    for position, name in enumerate(layout.names):
+        column = pyarrow.concat_arrays([batch[position] for batch in batches])
         if column.null_count < len(column) or not column_names.holds_row_names(name):
             columns[name] = compute.utf8_trim_whitespace(column)
     return _Table(columns, has_typed_cells=False, remarks=body.notes)
 
 
 def _side_column(table: _Table, name: str) -> SideColumn:
-    """Give one column of a sample sheet as a `SideColumn`, with numbers parsed if it is text."""
+    """Give the column `name` of a sample sheet as a `SideColumn`.
+
+    In a format without types, such as CSV, its cells are parsed if all are numbers.
+    """
     stored = arrow_columns.cells(table.columns[name])
     if not table.has_typed_cells:
         meanings = side_columns.meanings(name, set(stored) - {None}, reads_decimals=True)
@@ -198,9 +223,10 @@ def _side_column(table: _Table, name: str) -> SideColumn:
 
 
 def _as_written(stored: HostArray) -> HostArray:
-    """Turn ids into text, with "" for a blank.
+    """Turn an array of ids of any type into an array of Python strings.
 
-    A whole float loses its ".0", since pandas turns integers into floats if any is missing.
+    None and NaN become "", and bytes hexadecimal. A whole float loses its ".0", since pandas turns
+    integers into floats if any is missing.
     """
 
     def text(cell: Any) -> str:

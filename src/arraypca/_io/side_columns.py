@@ -27,6 +27,7 @@ class SideColumn:
     values: HostArray
     """Each row's value: a Python string, int64, uint64 or float64. A blank is "", 0 or NaN."""
     is_blank: HostArray
+    """For each row, whether its cell is blank."""
 
     @property
     def is_text(self) -> bool:
@@ -34,9 +35,10 @@ class SideColumn:
         return self.values.dtype.kind == "O"
 
     def as_labels(self, noun: str, name_row: RowNamer) -> HostArray:
-        """Give the values as integers or strings, for a use in which every row must have one.
+        """Give the values as an array of integers or of strings, to serve as ids or tags.
 
-        `noun` is what an error calls one of them, such as "id" or "tag".
+        Whole floats become int64. A blank or any other float is a ValueError, in which `noun`, such
+        as "id" or "tag", is the word for a value, and `name_row` names the row from its index.
         """
         if self.is_blank.any():
             where = name_row(int(self.is_blank.argmax()))
@@ -54,10 +56,11 @@ class SideColumn:
 
 
 def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
-    """Make a `SideColumn` of one type from the cells `stored`, in which None and NaN are blanks.
+    """Make the `SideColumn` called `name` from the array of cells `stored`, one for each row.
 
-    Whatever is not a number becomes text: a date or a truth value as Python writes it, and bytes
-    in hexadecimal.
+    None and NaN are blanks. The other cells become integers if all are, or else floats if all are
+    numbers, or else text: a date or a truth value as Python writes it, and bytes in hexadecimal. A
+    list or a dict in a cell is an error, in which `name_row` names the row from its index.
     """
     if stored.ndim == 2 and stored.shape[1] == 1:
         stored = stored[:, 0]
@@ -83,9 +86,10 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
 
 
 def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
-    """Join the same column of several files, and refuse a mixture of text and numbers.
+    """Concatenate the `parts` of one side column, one from each file, as a column of one type.
 
-    A part that is all blank takes the type of the others.
+    Integers beside floats become floats, and a part that is all blank takes the type of the others.
+    Text beside numbers is an error, in which `name_row` names a row from its index in the whole.
     """
     name = parts[0].name
     is_blank = np.concatenate([part.is_blank for part in parts])
@@ -105,10 +109,12 @@ def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
 
 
 def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
-    """Map each distinct cell of a column without types, as in CSV, to a number, text or None.
+    """Map each distinct cell of a side column in CSV or Excel to its number, its text or None.
 
-    The cells are integers if all are written as plain ones. Otherwise they are floats if all are
-    numbers and `reads_decimals`. A word such as NA is a blank only among numbers.
+    `name` is the column's name, and `texts` are its cells. They become integers if all are written
+    as plain ones. Otherwise they become floats if `reads_decimals`, and all are numbers that are
+    not names such as "007". Otherwise they stay text. None stands for a blank: an empty cell, or
+    among numbers a word such as NA.
     """
     filled = [text for text in texts if not cells.is_missing(text)]
     parse: Callable[[str], int | float]
@@ -122,20 +128,31 @@ def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]
 
 
 def _are_numbers(name: str, texts: list[str]) -> bool:
-    """Tell whether these cells could be a column of the matrix, which codes like "007" cannot."""
+    """Tell whether the cells `texts` of the column `name` would be read as numbers in a matrix.
+
+    Names that only look like numbers, such as "007", would not.
+    """
     column = cells.described(name, texts, cells.has_decimal_commas([texts]))
     return column.kind == "number" and column.entry.problem is None
 
 
 def _are_codes(texts: list[str]) -> bool:
-    """Tell whether distinct numbers are really names: the well 1E5, or version 1.10 beside 1.1."""
+    """Tell whether distinct cells that parse as numbers are really names, and must stay text.
+
+    They are if any is written like the well 1E5, or if two decimals have one value, as the versions
+    1.10 and 1.1 do.
+    """
     decimals = [text for text in texts if "." in text]
     are_merged = len(set(map(cells.as_float, decimals))) < len(decimals)
     return are_merged or any(re.fullmatch("[0-9]+[eE][0-9]+", text) for text in texts)
 
 
 def _of_one_type(objects: HostArray) -> HostArray:
-    """Turn Python's objects into integers if all are, or else into floats, or else into text."""
+    """Convert an array of Python objects, none of them blank, to an array of one type.
+
+    That is int64 or uint64 if all are integers that fit, or else float64 if all are numbers, or
+    else strings, with bytes in hexadecimal.
+    """
     types = set(map(type, objects))
     if types == {int}:
         for dtype in (np.int64, np.uint64):
@@ -148,7 +165,11 @@ def _of_one_type(objects: HostArray) -> HostArray:
 
 
 def _with_blanks(name: str, filled: HostArray, is_blank: HostArray) -> SideColumn:
-    """Make a `SideColumn` whose rows that are not blank have the values `filled`, in order."""
+    """Make the `SideColumn` called `name`, with a row for each element of the mask `is_blank`.
+
+    The rows that are not blank have the values `filled`, in order. The others have "", NaN or 0, as
+    suits the type.
+    """
     blank = {"O": "", "f": np.nan}.get(filled.dtype.kind, 0)
     values = np.full(len(is_blank), blank, filled.dtype)
     values[~is_blank] = filled

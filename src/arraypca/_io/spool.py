@@ -16,7 +16,9 @@ import numpy as np
 from .._backend.space import HostArray
 from .._extras import extra
 
-# A map holds its file open, so a part of fewer bytes than this is copied out of the map.
+# A map holds a file descriptor, so a part of fewer bytes than this is copied out of its map. A
+# judgement: much less, and a block of many small parts could use up the descriptors. Much more,
+# and the ordinary reads of a pass would be copied too.
 _SMALLEST_MAP = 2**20
 
 
@@ -28,8 +30,9 @@ class _File:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def append(self, unwritten: HostArray) -> None:
-        """Write some bytes at the end."""
+    def append(self, data: HostArray) -> None:
+        """Write a flat array of uint8 at the end. A full disk is a ValueError that names TMPDIR."""
+        unwritten = data
         try:
             self._file.seek(self.size)
             while len(unwritten):
@@ -42,9 +45,10 @@ class _File:
         self.size = self._file.tell()
 
     def read(self, offset: int, size: int) -> HostArray:
-        """Give `size` bytes from `offset` on, as an array of uint8.
+        """Give the file's `size` bytes from byte `offset` on, as an array of uint8.
 
-        They are mapped only for as long as they are used, so memory does not grow with a pass.
+        A large array is a private map of the file, which lasts only as long as the array does, so
+        memory does not grow with a pass. A small one is a copy.
         """
         skipped = offset % mmap.ALLOCATIONGRANULARITY
         window = mmap.mmap(
@@ -54,12 +58,16 @@ class _File:
         return found.copy() if size < _SMALLEST_MAP else found
 
 
+# Within `sharing_files`, this has the one file for the spools of each type.
 _shared = ContextVar[dict[np.dtype[Any], _File] | None]("shared", default=None)
 
 
 @contextmanager
 def sharing_files() -> Iterator[None]:
-    """Give the spools that are made here one file for each type, however many shards there are."""
+    """Make the spools that are created in the `with` block share one file for each dtype.
+
+    Thousands of shards then keep only a few files open.
+    """
     token = _shared.set(defaultdict(_File))
     try:
         yield
@@ -74,12 +82,14 @@ class Spool:
         self.dtype = np.dtype(dtype)
         files = _shared.get()
         self._file = _File() if files is None else files[self.dtype]
-        # Other spools may write between this one's appends, so its values are in several extents.
+        # Other spools may write between this one's appends, so its values are in several extents,
+        # which are unbroken stretches of the file.
         self._starts = [0]
         """The index of each extent's first value, followed by the total number of values."""
         self._offsets = list[int]()
         """The offset in bytes at which each extent starts in the file."""
         self._end_in_file: int | None = None
+        """The offset in bytes at which the last extent ends, or None before the first append."""
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -110,9 +120,10 @@ class Spool:
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
     def rows(self, width: int, start: int, stop: int) -> tuple[int, HostArray]:
-        """Give `start`, and the rows from `start` to `stop` of a matrix with `width` columns.
+        """Return `start`, and the rows from `start` up to `stop` of the matrix in the spool.
 
-        With `width` bound, this method is a `Fetch`.
+        The values are taken as rows of `width` columns, one row after another. With `width` bound,
+        this method is a `Fetch`.
         """
         return start, self[start * width : stop * width].reshape(-1, width)
 
@@ -123,16 +134,18 @@ class ColumnSpool:
     def __init__(self) -> None:
         self._bytes = Spool(np.uint8)
         self._ends = [0]
+        """The offset at which each piece starts in `_bytes`, and then the end of the last."""
         self._schema: Any = None
 
     def append(self, piece: Any) -> None:
-        """Write an Arrow array at the end."""
+        """Write the Arrow array `piece` at the end. It must have the type of the earlier pieces."""
         batch = extra("pyarrow", "tables", "Reading text").record_batch([piece], ["column"])
         self._schema = batch.schema
         self._bytes.append(np.frombuffer(batch.serialize(), np.uint8))
         self._ends.append(len(self._bytes))
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield the Arrow arrays that were appended, in their order."""
         pyarrow = extra("pyarrow", "tables", "Reading text")
         for start, stop in pairwise(self._ends):
             stored = pyarrow.py_buffer(self._bytes[start:stop].copy())
@@ -140,7 +153,7 @@ class ColumnSpool:
 
 
 def _holding(values: HostArray) -> Spool:
-    """Make a spool that holds these values. A pickled spool is rebuilt in this way."""
+    """Make a new spool that holds these values, in their type. Unpickling a spool calls this."""
     spool = Spool(values.dtype)
     spool.append(values)
     return spool
