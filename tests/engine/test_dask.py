@@ -72,6 +72,25 @@ def test_a_nan_is_located():
         PCA(3).fit(da.from_array(spoilt, (UNEVEN, (3, 7))))
 
 
+def test_a_map_locates_a_bad_cell_in_the_whole_array():
+    spoilt = X.copy()
+    spoilt[777, 4] = np.inf
+    rows = da.from_array(spoilt, (UNEVEN, (3, 7)))
+    model = PCA(3).fit(X)
+    for use in (
+        model.transform,
+        model.score_samples,
+        partial(model.transform, out=np.empty((900, 3))),
+        PCA(3, missing="impute").fit(X).transform,
+        Compressor(2).fit(X).encode,
+    ):
+        with pytest.raises(ValueError, match="infinity at row 777, column 4"):
+            np.asarray(use(rows))
+    uncounted = da.from_array(spoilt, (200, 4))[da.ones(900, chunks=200) > 0]
+    with pytest.raises(ValueError, match=r"(?s)row 177, column 4.*top of X.blocks\[3\]"):
+        model.transform(uncounted).compute()
+
+
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
 @pytest.mark.parametrize("resident", [False, True])
 def test_gpu_workers(gpu, solver, resident):

@@ -1,6 +1,8 @@
 """The dataset of a Dask array. Its rows stay with the workers, as a dataset for each chunk."""
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,12 +93,24 @@ class DaskDataset(Dataset):
         `function` must give a row of `width` values of type `dtype` for each row.
         """
         import dask
-        from dask.array import blockwise
+        from dask.array import arange, blockwise
 
         like = self.X._meta.data if sparse.is_sparse(self.X._meta) else self.X._meta
-        shared = dask.delayed([function], traverse=False)[0]  # sent once, not with each task
-        meta = np.empty_like(like, dtype, shape=(0, 0))
-        return blockwise(_apply, "ik", shared, None, self.X, "ij", new_axes={"k": width}, meta=meta)
+        first_rows = np.cumsum([0, *self.X.chunks[0]])
+        task = partial(_apply, function, first_rows, self.names)
+        shared = dask.delayed([task], traverse=False)[0]  # sent once, not with each task
+        chunk_numbers = arange(self.X.numblocks[0], chunks=1)
+        return blockwise(
+            operator.call,
+            "ik",
+            *(shared, None),
+            *(self.X, "ij"),
+            *(chunk_numbers, "i"),
+            token="apply",
+            new_axes={"k": width},
+            align_arrays=False,  # chunks are paired by their positions, and X's heights are kept
+            meta=np.empty_like(like, dtype, shape=(0, 0)),
+        )
 
 
 def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
@@ -149,9 +163,33 @@ def _side_by_side(parts: Sequence[Any]) -> Dataset:
         )
 
 
-def _apply(function: Callable[[Dataset], Array], parts: Sequence[Any]) -> Array:
-    """Call `function` on the dataset of these chunks, joined side by side."""
-    return function(_side_by_side(parts))
+def _apply(
+    function: Callable[[Dataset], Array],
+    first_rows: HostArray,
+    names: Sequence[Any] | None,
+    parts: Sequence[Any],
+    chunk_number: HostArray,
+) -> Array:
+    """Give what `function` returns for the dataset of one chunk of rows of a Dask array.
+
+    `parts` are the computed arrays that lie side by side in those rows. The rest lets an error name
+    a cell of the whole matrix: `first_rows` has the row at which each chunk starts, or NaN if that
+    is unknown, `names` are the columns' names, and `chunk_number` holds this chunk's index.
+    """
+    index = chunk_number.item()
+    is_located = not np.isnan(first_rows[index])
+    data = _side_by_side(parts)
+    data.names = names
+    data.first_row = int(first_rows[index]) if is_located else 0
+    try:
+        return function(data)
+    except ValueError as error:
+        if not is_located:
+            error.add_note(
+                f"Rows are counted from the top of X.blocks[{index}], as the sizes of X's chunks "
+                "are unknown."
+            )
+        raise
 
 
 def _take(chunk: Sequence[Any], rows: HostArray) -> HostArray:

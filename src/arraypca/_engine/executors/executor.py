@@ -153,7 +153,7 @@ class Executor:
         Return True if the results have at least one column, and are all finite.
         """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
-        write = partial(_write_blocks, kernel, kernel.bind(space), output)
+        write = partial(_write_blocks, kernel, kernel.bind(space), output, data.first_row)
         workers = _count_workers(data, kernel.cost, space, transposed)
         with _shares(data, kernel.block_shape, height, workers, transposed) as shares:
             checksums = threads.in_parallel(write, shares, space)
@@ -164,7 +164,12 @@ LOCAL = Executor()
 
 
 def _write_blocks(
-    kernel: RowMap, function: BlockFunction, output: Output, blocks: Iterator[Block], space: Space
+    kernel: RowMap,
+    function: BlockFunction,
+    output: Output,
+    first_row: int,
+    blocks: Iterator[Block],
+    space: Space,
 ) -> Any:
     """Write one worker's rows of the results, which the kernel's bound `function` gives.
 
@@ -173,6 +178,8 @@ def _write_blocks(
     total = 0.0
     for block in blocks:
         rows = block.columns if block.transposed else block.rows
+        if first_row:
+            rows = slice(rows.start - first_row, rows.stop - first_row)
         room = output.room(rows, space)
         values = function(block, room)
         if kernel.dtype is None:  # the check is cheap while the values are in cache

@@ -123,12 +123,13 @@ def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -
     (block,) = data.blocks(0, height, height, transposed=False)
     if not at_once.applies(block, space):
         return False
-    room = output.room(block.rows, space)
+    rows = slice(0, height)
+    room = output.room(rows, space)
     dtype = kernel.dtype or space.dtype
     results = space.xp.empty((height, kernel.width), dtype=dtype) if room is None else room
     is_written = kernel.at_once(space, block, results)
     if is_written and room is None:
-        output.write(block.rows, results)
+        output.write(rows, results)
     return is_written
 
 
