@@ -13,6 +13,9 @@ from .standardizer import Standardizer, or_one, or_zero
 _FINEST_16_BIT_EPS = 2.0**-10  # float16's eps. bfloat16's is larger
 # In standard deviations of the column. A mean of 8 = 2**3 costs each term of a product three bits.
 _LARGEST_MEAN_LEFT_IN = 8
+# A sum of squares that shrinks this much when it is corrected to the mean has lost ten bits. The
+# shift was then about 32 standard deviations off.
+_WORST_CANCELLATION = 1024
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,13 @@ class ColumnSums:
     @property
     def cancelled(self) -> bool:
         """Whether the shift was so far from the mean that correcting for it cost three digits."""
-        return bool(np.count_nonzero(self.shifted_squares > 1024 * self.squares))
+        return bool(np.count_nonzero(self.shifted_squares > _WORST_CANCELLATION * self.squares))
 
     def nearer(self, space: Space) -> Standardizer:
-        """Give a standardizer that is centred on the measured mean, for a second pass.
+        """Give a standardizer whose shift is the measured mean, for a second, more accurate pass.
 
-        It has a remainder only if the first one had, since only long integers need one.
+        The shift is rounded to the precision of `space`. What that drops is kept as a remainder
+        only if the first pass had one, since only 64-bit integers and the like need it.
         """
         centred = self.standardizer.shifted(self.offset, space)
         return centred.without_remainder if self.standardizer.remainder is None else centred
@@ -59,7 +63,9 @@ class ColumnStats:
     """The columns' means, scales and variances after one pass. Variances are in working units.
 
     Working units are the input's, or standard deviations when standardizing, divided by
-    `magnitude`: a power of two, which is 1 unless variances would overflow or underflow.
+    `magnitude`: a power of two, which is 1 unless variances would overflow or underflow. So a
+    value x is `(x - mean) / units` in working units, where `units = scale * magnitude`. The
+    standardizer gets there in two steps: its `gain / unit` is `1 / units`.
     """
 
     count: float
@@ -71,7 +77,9 @@ class ColumnStats:
     scale: HostArray
     """Each column's standard deviation in the input's units if it is standardized, or else 1."""
     magnitude: float
+    """The power of two by which all columns are divided, after `scale`."""
     variances: HostArray
+    """Each column's sum of squares about its mean, over `dof`."""
     rounding: HostArray
     """The variance that storing each column's values may have added to it."""
     max_rank: int
@@ -99,26 +107,29 @@ class ColumnStats:
 
     @cached_property
     def sparing(self) -> Standardizer:
-        """An equivalent standardizer that moves the small means from its shift to its remainder.
+        """An equivalent standardizer that spares most sparse columns from being shifted.
 
-        A mean is small if it is within one standard deviation of zero. Products that leave out the
-        remainder then need no shift for most sparse matrices.
+        Each mean that is within one standard deviation of zero moves from the shift to the
+        remainder. A sparse product can leave the remainder out, and correct its result afterwards.
         """
         standardizer = self.standardizer
         if standardizer.shift is None:
             return standardizer
-        small_means = standardizer.shift * (
+        spared_means = standardizer.shift * (
             np.abs(standardizer.shift * or_one(standardizer.gain)) <= np.sqrt(self.variances)
         )
         return replace(
             standardizer,
-            shift=standardizer.shift - small_means,
-            remainder=or_zero(standardizer.remainder) + small_means,
+            shift=standardizer.shift - spared_means,
+            remainder=or_zero(standardizer.remainder) + spared_means,
         )
 
     @property
     def mean(self) -> HostArray:
-        """Each column's mean in the input's units, which is exact in the type of the results."""
+        """Each column's mean in the input's units, rounded to the results' precision.
+
+        It is zeros if the rows are not centred.
+        """
         shift, unit = self.standardizer.shift, self.standardizer.unit
         return np.zeros(len(self.scale)) if shift is None else shift * or_one(unit)
 
@@ -126,21 +137,22 @@ class ColumnStats:
 def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: bool) -> ColumnStats:
     """Turn the sums of one pass into the columns' means, scales and variances.
 
-    The result's standardizer has a shift that is exact in `space`. `stored_eps` is the relative
-    rounding of the values as they are stored. With `standardize`, each column that varies by more
-    than that rounding is scaled to a standard deviation of one.
+    The result's standardizer centres the rows by a shift that is exact in the precision of `space`.
+    `stored_eps` is the machine epsilon of the type in which the values are stored, or 0 for
+    integers. With `standardize`, each column that varies by more than such rounding is scaled to a
+    standard deviation of one.
     """
     centred = sums.standardizer.shifted(sums.offset, space)
     deviation = np.sqrt(sums.squares / sums.count)
     unit = centred.unit
-    rounding = _rounding(centred, deviation, stored_eps)
+    rounding_deviation = _rounding_deviation(centred, deviation, stored_eps)
     is_varying = deviation > 0
 
     scale = np.ones(len(deviation))
     gain = unit
     magnitude = 1.0
     if standardize:
-        is_scaled = deviation > rounding
+        is_scaled = deviation > rounding_deviation
         scale = np.where(is_scaled, deviation * or_one(unit), 1.0)
         gain = np.where(is_scaled, 1 / deviation, or_one(unit))
     if gain is not None:
@@ -149,7 +161,7 @@ def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: boo
             gain = np.minimum(gain / magnitude, space.finfo.max)
         centred = replace(centred, gain=gain)
         deviation = deviation * gain
-        rounding = rounding * gain
+        rounding_deviation = rounding_deviation * gain
 
     bias_correction = sums.count / degrees_of_freedom(sums.count, sums.weight_squares)
     return ColumnStats(
@@ -159,30 +171,46 @@ def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: boo
         scale,
         magnitude,
         variances=deviation**2 * bias_correction,
-        rounding=np.where(is_varying, rounding**2 * bias_correction, 0.0),
+        rounding=np.where(is_varying, rounding_deviation**2 * bias_correction, 0.0),
         max_rank=min(sums.n_rows - (centred.shift is not None), int(np.count_nonzero(is_varying))),
     )
 
 
-def _rounding(centred: Standardizer, deviation: HostArray, stored_eps: float) -> HostArray:
+def _rounding_deviation(
+    centred: Standardizer, deviation: HostArray, stored_eps: float
+) -> HostArray:
     """Give the largest standard deviation that rounding alone could have given each column.
 
-    float32 and float64 values are computed in their own type, and so carry a few roundings: allow a
-    whole eps. 16-bit values are rounded once, and are so coarse that such an allowance would hide
-    real data, such as a few years in float16.
+    `centred` subtracts the columns' means, and `deviation` has their standard deviations. It and
+    the result are in the units of that shift. `stored_eps` is the machine epsilon of the stored
+    type, or 0 for integers. float32 and float64 values were computed in their own type, and so
+    carry a few roundings: they are allowed a whole eps of their root mean square.
+    """
+    if stored_eps >= _FINEST_16_BIT_EPS:
+        return _rounding_of_16_bits(centred, deviation, stored_eps)
+    shift = or_zero(centred.shift)
+    if stored_eps > DOUBLE_EPS:  # float32, whose squares cannot overflow. This is far quicker
+        return stored_eps * np.sqrt(shift * shift + deviation * deviation)
+    return np.hypot(stored_eps * shift, max(stored_eps, DOUBLE_EPS) * deviation)
+
+
+def _rounding_of_16_bits(centred: Standardizer, deviation: HostArray, eps: float) -> HostArray:
+    """Give the largest standard deviation that rounding to 16 bits could have given each column.
+
+    `centred` subtracts the columns' means, `deviation` has their standard deviations, and `eps` is
+    that of float16 or bfloat16. Such values are rounded once, by at most half the gap between
+    floats. A whole eps would hide real data, such as a few years in float16.
     """
     shift = or_zero(centred.shift)
-    if DOUBLE_EPS < stored_eps < _FINEST_16_BIT_EPS:  # float32's squares are safe, and far quicker
-        return stored_eps * np.sqrt(shift * shift + deviation * deviation)
-    if stored_eps < _FINEST_16_BIT_EPS:
-        return np.hypot(stored_eps * shift, max(stored_eps, DOUBLE_EPS) * deviation)
     size = np.abs(shift)
-    half_step = np.maximum(_step(size + deviation, stored_eps), stored_eps * deviation) / 2
-    # A rounded constant takes only the two values around its mean. Any third adds variance, and
-    # shows that at least part of the column's spread is real.
-    step = _step(size, stored_eps)
+    half_step = np.maximum(_step(size + deviation, eps), eps * deviation) / 2
+    # A rounded constant takes only the two floats around its mean. If the mean is `above` the
+    # lower one, such a column has the variance `above * (step - above)`.
+    step = _step(size, eps)
     above = (size % step + np.sign(shift) * or_zero(centred.remainder)) % step
     two_values = np.sqrt(above * (step - above)) * 1.001  # with room for the error of the sums
+    # More variance than that takes a third value, and shows that part of the spread is real. So
+    # at most half of the variance is then put down to rounding.
     return np.where(deviation > two_values, np.minimum(half_step, deviation / 2**0.5), two_values)
 
 
@@ -199,9 +227,10 @@ def power_of_two(size: HostArray, space: Space) -> HostArray:
 
 
 def has_small_mean(columns: ColumnStats) -> bool:
-    """Tell whether every column's mean is within a few standard deviations of zero.
+    """Tell whether every column's mean is within 8 standard deviations of zero.
 
-    The answer is also False if the values are so large or small that they need a unit.
+    A product may then skip centring, and be corrected afterwards. The answer is always False if the
+    values are so large or small that the standardizer divides them by a unit.
     """
     standardizer = columns.standardizer
     if standardizer.unit is not None:

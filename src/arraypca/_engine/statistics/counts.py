@@ -6,20 +6,26 @@ Shares have smaller squares, and stand for Kish's `total**2 / squares` rows what
 
 
 def degrees_of_freedom(total: float, squares: float) -> float:
-    """Give the divisor that turns a weighted sum of squares into a variance.
+    """Give the divisor that turns a weighted sum of squares into a variance: n - 1 if unweighted.
 
-    Without weights, it is n - 1.
+    `total` is the sum of the rows' weights, and `squares` the sum of their squares.
     """
     return total - _weight_of_one_row(total, squares)
 
 
 def effective_rows(total: float, squares: float) -> float:
-    """Give the sample size that the weighted rows stand for, in limits and likelihoods."""
+    """Give the sample size that the weighted rows stand for, in limits and likelihoods.
+
+    `total` is the sum of the rows' weights, and `squares` the sum of their squares.
+    """
     return total / _weight_of_one_row(total, squares)
 
 
 def are_shares(total: float, squares: float) -> bool:
-    """Tell whether the weights are shares, which are too light for their total to count rows."""
+    """Tell whether the weights are shares, which are too light for their total to count rows.
+
+    `total` is the sum of the rows' weights, and `squares` the sum of their squares.
+    """
     return 0 < squares < total
 
 

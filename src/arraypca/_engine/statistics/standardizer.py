@@ -29,7 +29,11 @@ class Standardizer:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """The operations that change anything, with their operands on the host."""
+        """The `(operation, vector)` pairs to apply in order, such as `("subtract", shift)`.
+
+        Each vector is on the host, and has an entry for each column. A part that is None is left
+        out, as is a shift of zeros.
+        """
         steps: list[Step] = [
             ("divide", self.unit),
             ("subtract", None if self.shift is None else unless_all(0, self.shift)),
@@ -39,7 +43,11 @@ class Standardizer:
         return [step for step in steps if step[1] is not None]
 
     def operands(self, space: Space) -> list[Step]:
-        """Give `steps` with their operands in `space`. They are copied there only once."""
+        """Give the `(operation, vector)` pairs that standardize a row, with the vectors in `space`.
+
+        Each operation is "divide", "subtract" or "multiply", and they are applied in order. The
+        vectors are copied to `space` only once.
+        """
         if space not in self._operands:
             self._operands[space] = [(name, space.put(vector)) for name, vector in self.steps]
         return self._operands[space]
@@ -52,8 +60,9 @@ class Standardizer:
     def shifted(self, offset: HostArray | float, space: Space) -> "Standardizer":
         """Give a standardizer that subtracts `offset` more, with a shift that is exact in `space`.
 
-        What the shift cannot hold goes to the remainder. A standardizer with no shift does not
-        centre, and is returned unchanged.
+        `offset` is a number or has one for each column, in the shift's units: those of `x / unit`.
+        What the precision of `space` cannot hold goes to the remainder. A standardizer with no
+        shift does not centre, and is returned unchanged.
         """
         if self.shift is None:
             return self

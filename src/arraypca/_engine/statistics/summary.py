@@ -13,6 +13,12 @@ from ..._backend.space import HOST, Array, HostArray, Space
 from .columns import ColumnSums, power_of_two
 from .standardizer import Standardizer, unless_all
 
+# A column between these sizes needs no unit, even in float32, whose normal numbers run from 2**-126
+# to 2**128. At one end, a spread of one eps (2**-23) still has a square of 2**-78. At the other,
+# squares of 2**64 leave room to add up any number of rows.
+_SMALLEST_ORDINARY = 2.0**-16
+_LARGEST_ORDINARY = 2.0**32
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -27,15 +33,18 @@ class Summary:
     weight_squares: float
     """The sum of the squares of the rows' weights."""
     n_rows: int
+    """The number of rows whose weight is above zero."""
     low: HostArray
     high: HostArray
     unit: HostArray
+    """For each column, a power of two that keeps its squares in range. It is usually 1."""
     shift: HostArray
     remainder: HostArray
+    """The part of each column's mean that `shift` has too few digits to hold."""
     matrix: Array
     """The scatter or its factor in float64, on the host or on the GPU that made it. Read-only."""
     is_factor: bool
-    """Whether the sums of products are `matrix.T @ matrix`, or `matrix` itself."""
+    """True if the scatter is `matrix.T @ matrix`, and False if it is `matrix` itself."""
 
     def __add__(self, other: "Summary") -> "Summary":
         """Merge two summaries by the update of Chan, Golub and LeVeque (1983).
@@ -47,7 +56,11 @@ class Summary:
             return self.moved_to(space)._merged_with(other.moved_to(space))
 
     def _merged_with(self, other: "Summary") -> "Summary":
-        """Give the summary of both sets of rows. The two matrices must be in the same space."""
+        """Give the summary of this one's rows and `other`'s together. Neither is changed.
+
+        The two matrices must be in the same space. The result holds a factor of the scatter if both
+        do, and otherwise the scatter itself.
+        """
         count = self.count + other.count
         n_rows = self.n_rows + other.n_rows
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
@@ -89,7 +102,11 @@ class Summary:
         return self if space is self.space else replace(self, matrix=space.put(self.matrix))
 
     def in_units(self, unit: HostArray) -> "Summary":
-        """Give the same summary, rescaled to `unit`, which has a power of two for each column."""
+        """Give a summary of the same rows, in which each column is divided by its entry of `unit`.
+
+        `unit` holds powers of two, and replaces the summary's own. The mean and the matrix are
+        rescaled.
+        """
         if (unit == self.unit).all():
             return self
         ratio = self.unit / unit
@@ -101,9 +118,11 @@ class Summary:
         return replace(self, unit=unit, shift=shift, remainder=remainder, matrix=matrix)
 
     def column_sums(self, center: bool) -> ColumnSums:
-        """Give the column sums that a pass would measure if it were centred on the exact mean.
+        """Give the rows' count and each column's mean and sum of squares, as a pass gives them.
 
-        Without `center`, their standardizer has no shift.
+        The squares are the scatter's diagonal. The mean is in the result's standardizer, so its
+        offset is zero. `center` says whether the rows were centred when they were summarized. If
+        not, the standardizer has no shift.
         """
         origin = (self.shift, self.remainder) if center else ()
         standardizer = Standardizer(unless_all(1, self.unit), *origin)
@@ -128,9 +147,10 @@ class Summary:
 
 
 def _joined_factors(parts: list[Array], space: Space) -> Array:
-    """Stack the parts, and give the triangular factor R of their QR decomposition.
+    """Stack the matrices `parts`, and give the upper triangular R of their QR decomposition.
 
-    If the parts have fewer rows than columns in all, so has the factor.
+    So `R.T @ R` is the sum of each `part.T @ part`. The parts are in `space`, as R is, and have
+    equally many columns. If they have fewer rows than columns in all, so has R.
     """
     width = parts[0].shape[1]
     if sum(map(len, parts)) < width:
@@ -143,9 +163,12 @@ def _joined_factors(parts: list[Array], space: Space) -> Array:
 
 
 def unit_for(low: HostArray, high: HostArray, space: Space) -> HostArray:
-    """Choose a divisor for each column that keeps its squares in range, given its extremes.
+    """Choose a divisor for each column that keeps its squares in range.
 
-    The divisor is 1 for a column of ordinary size, and otherwise a power of two near its size.
+    `low` and `high` are the columns' least and greatest values. The divisor is 1 for a column of
+    ordinary size, from 2**-16 to 2**32. Otherwise it is a power of two near the column's largest
+    absolute value, and a normal number in the precision of `space`.
     """
     size = np.maximum(-low, high)
-    return np.where((size > 2.0**-16) & (size < 2.0**32), 1, power_of_two(size, space))
+    is_ordinary = (size > _SMALLEST_ORDINARY) & (size < _LARGEST_ORDINARY)
+    return np.where(is_ordinary, 1, power_of_two(size, space))
