@@ -20,10 +20,11 @@ class Named(NamedTuple):
 
 
 def unwrapped(X: Any) -> tuple[Any, list[Any] | None]:
-    """Give the matrix inside a container, and its columns' names or None.
+    """Give the matrix inside a container such as an AnnData, and its columns' names or None.
 
-    The matrix is a `FileMatrix`, or something that `as_matrix` takes. A container that holds
-    several matrices, or a lazy query, raises a TypeError.
+    The matrix is a `FileMatrix` if it is on disk, and otherwise something that `as_matrix` takes. A
+    column of vectors is stacked into rows. An ordinary array or table comes back as it is. A
+    container that holds several matrices, or a lazy query, raises a TypeError.
     """
     library = library_of(X)
     if isinstance(X, Named):
@@ -64,6 +65,7 @@ def is_query(X: Any) -> bool:
 
 
 def is_anndata(X: Any) -> bool:
+    """Tell whether X is an AnnData, by the attributes of its class."""
     return hasattr(type(X), "var_names") and hasattr(type(X), "obs_names")
 
 
@@ -77,14 +79,21 @@ def row_labels(X: Any) -> Any:
 
 
 def _of_anndata(annotated: Any) -> Any:
-    """Give the matrix that an AnnData holds as its X."""
+    """Give the matrix that an AnnData holds as its X, or raise a ValueError if it has none.
+
+    A matrix in memory comes back as it is, and one that is backed by a file as a `FileMatrix`.
+    """
     if (X := annotated.X) is None:
         raise ValueError("This AnnData has no X. Pass one of its layers, or a matrix of its obsm.")
     return unwrapped(X)[0]
 
 
 def _of_dask_table(table: Any) -> tuple[Any, list[Any]]:
-    """Convert a Dask table of numbers to a Dask array, and give it with the columns' names."""
+    """Convert a Dask DataFrame to a Dask array of one type, and give it with the columns' names.
+
+    The partitions are computed once, to count their rows. A column that does not hold numbers or
+    booleans raises a ValueError.
+    """
     for name, kind in table.dtypes.items():
         if getattr(kind, "kind", "O") not in "biuf":
             raise ValueError(
@@ -114,9 +123,11 @@ def _of_sparse_table(table: Any) -> Any:
 
 
 def _vectors(column: Any, subject: str) -> HostArray | None:
-    """Stack a column or a list that has a vector in each cell into a matrix, or else give None.
+    """Stack a column that has a vector in each cell into a NumPy matrix, with a row for each.
 
-    `subject` is what an error message calls the column.
+    The column may be of polars, Arrow, pandas or NumPy, or a list of another library's tensors.
+    Anything else gives None, as does a plain list of lists or of NumPy arrays. `subject` is what an
+    error message calls the column, such as "X".
     """
     kind = getattr(column, "dtype", None)
     if hasattr(column, "to_arrow") and hasattr(kind, "inner"):  # polars's, with no need of pyarrow
@@ -137,7 +148,11 @@ def _vectors(column: Any, subject: str) -> HostArray | None:
 
 
 def _stacked(cells: list[HostArray], subject: str) -> HostArray:
-    """Stack vectors of one length as the rows of a matrix, or raise an error for a misfit."""
+    """Stack the vectors `cells` as the rows of a matrix. Each has the shape (p,) or (1, p).
+
+    Any other shape, or another length than the first, raises a ValueError. `subject` is what an
+    error message calls the column, such as "X".
+    """
     for row, cell in enumerate(cells):
         if not cell.ndim or cell.shape[:-1] not in ((), (1,)):
             what = f"an array of shape {cell.shape}" if cell.ndim else repr(cell.item())
@@ -151,7 +166,11 @@ def _stacked(cells: list[HostArray], subject: str) -> HostArray:
 
 
 def _of_polars(column: Any, subject: str) -> HostArray:
-    """Convert a polars column of lists or arrays to a matrix. Refuse nulls and ragged rows."""
+    """Convert a polars column of lists or arrays to a NumPy matrix, with a row for each cell.
+
+    A null cell, or rows of unequal lengths, raise a ValueError. `subject` is what an error message
+    calls the column, such as "X".
+    """
     if column.null_count():
         raise ValueError(
             f"{subject} has a null at row {column.is_null().arg_max()}. Drop such rows."
@@ -167,7 +186,11 @@ def _of_polars(column: Any, subject: str) -> HostArray:
 
 
 def _of_arrow(column: Any, subject: str) -> HostArray | None:
-    """Convert an Arrow column of vectors to a matrix. Give None if it holds no vectors."""
+    """Convert an Arrow column of vectors to a NumPy matrix, with a row for each cell.
+
+    Give None if it is empty or its cells are not vectors. Rows of unequal lengths raise a
+    ValueError. `subject` is what an error message calls the column, such as "X".
+    """
     if arrow_columns.element_type(column.type) is None or not len(column):
         return None
     chunks = [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
@@ -184,7 +207,10 @@ def _of_arrow(column: Any, subject: str) -> HostArray | None:
 
 
 def _ragged(subject: str, row: int, size: int, usual: int) -> ValueError:
-    """Make the error for a row that has `size` values, when the first row has `usual`."""
+    """Make the error for row number `row`, which has `size` values where the first has `usual`.
+
+    `subject` is what an error message calls the column, such as "X".
+    """
     return ValueError(
         f"{subject} must have rows of one length, but row {row} has {size} values and the first "
         f"has {usual}. Pad or drop the others."

@@ -15,9 +15,16 @@ from ..._cached import cached_property
 from .dataset import Dataset
 from .sparse_dataset import in_memory
 
+# Counting a sparse array's entries would take a pass. This guess ranks the solvers instead.
+_GUESSED_DENSITY = 0.05
+
 
 class DaskDataset(Dataset):
-    """The dataset of a Dask array. The client works in NumPy, so it needs no GPU of its own."""
+    """The dataset of a Dask array. The client works in NumPy, so it needs no GPU of its own.
+
+    Call `counted`, then `weighted`, and only then read rows: `chunks` is cached with the weights
+    that it first saw, and a weighted copy would inherit it.
+    """
 
     has_columns = False
     is_local = False
@@ -26,7 +33,7 @@ class DaskDataset(Dataset):
         if np.isnan(X.shape[1]):
             X = X.copy().compute_chunk_sizes()
         super().__init__(X, like=np.empty(0, X.dtype))
-        self.density = 0.05 if sparse.is_sparse(X._meta) else None  # a guess, to rank the solvers
+        self.density = _GUESSED_DENSITY if sparse.is_sparse(X._meta) else None
 
     @property
     def has_cupy_chunks(self) -> bool:
@@ -34,17 +41,26 @@ class DaskDataset(Dataset):
         return gpus.holds(self.X._meta)
 
     def counted(self) -> "DaskDataset":
+        """Give a dataset whose number of rows is known: this one, if the array declares it.
+
+        Otherwise every chunk is computed to count its rows. The new dataset has no weights or
+        names.
+        """
         unknown = np.isnan(self.shape[0])
         return DaskDataset(self.X.copy().compute_chunk_sizes()) if unknown else self
 
     def take_as_stored(self, rows: HostArray) -> HostArray:
+        """Give the rows with these ascending numbers, as a dense NumPy array of the stored type.
+
+        Only the chunks that hold them are computed.
+        """
         import dask
 
-        shares = np.split(rows, np.searchsorted(rows, list(self.chunks)[1:]))
+        rows_by_chunk = np.split(rows, np.searchsorted(rows, list(self.chunks)[1:]))
         parts = [
-            dask.delayed(_take)(chunk, share - start)
-            for (start, chunk), share in zip(self.chunks.items(), shares, strict=True)
-            if share.size
+            dask.delayed(_take)(chunk, wanted - start)
+            for (start, chunk), wanted in zip(self.chunks.items(), rows_by_chunk, strict=True)
+            if wanted.size
         ]
         return np.concatenate([np.empty((0, self.shape[1]), self.X.dtype), *dask.compute(*parts)])
 
@@ -54,7 +70,10 @@ class DaskDataset(Dataset):
 
     @cached_property
     def _sampled(self) -> HostArray:
-        """The sample, which is kept because taking it computes a chunk."""
+        """A few rows of the chunk that holds the middle of the rows' weight, as a NumPy array.
+
+        They are kept, because taking them computes that chunk.
+        """
         from dask import delayed
 
         middle = self.shape[0] // 2 if self._weights is None else self._weights.evenly_spread(1)[0]
@@ -62,29 +81,32 @@ class DaskDataset(Dataset):
 
     @cached_property
     def chunks(self) -> dict[int, Any]:
-        """A delayed value for each chunk of rows that is not empty, keyed by its first row.
+        """A Dask delayed value for each chunk of rows that is not empty, keyed by its first row.
 
-        On a worker, `opened` turns the computed value into a dataset.
+        Each computes to `[parts, first_row, weights]`, where `parts` are the arrays that lie side
+        by side in those rows. On a worker, `opened` turns that list into a dataset.
         """
         from dask import delayed
 
         heights = self.X.chunks[0]
         grid = self.X.to_delayed()
         starts = np.cumsum([0, *heights]).tolist()
+        # A chunk that is declared empty may not be. So it is grouped with the next chunk that has
+        # rows, or else with the last, and the group's task checks the shapes of them all.
         groups = dict[int, list[Any]]()
-        # A run that is said to be empty is counted along with a neighbour.
-        last = max((i for i, height in enumerate(heights) if height), default=0)
+        last_with_rows = max((i for i, height in enumerate(heights) if height), default=0)
         for i, height in enumerate(heights):
-            groups.setdefault(min(starts[i], starts[last]), []).append((list(grid[i]), height))
+            start = min(starts[i], starts[last_with_rows])
+            groups.setdefault(start, []).append((list(grid[i]), height))
         stops = [*list(groups)[1:], self.shape[0]]
         return {
-            start: delayed(_counted)(
-                runs,
+            start: delayed(_checked_chunk)(
+                group,
                 self.shape[1],
                 start,
                 None if self.weights is None else self.weights[start:stop],
             )
-            for (start, runs), stop in zip(groups.items(), stops, strict=True)
+            for (start, group), stop in zip(groups.items(), stops, strict=True)
         }
 
     def lazily(self, function: Callable[[Dataset], Array], width: int, dtype: Any) -> Any:
@@ -125,24 +147,28 @@ def check_chunk(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
         )
 
 
-def _counted(
-    runs: list[tuple[list[Any], int]], width: int, first_row: int, weights: HostArray | None
+def _checked_chunk(
+    group: list[tuple[list[Any], int]], width: int, first_row: int, weights: HostArray | None
 ) -> list[Any]:
-    """Check the shapes of computed chunks, and give `[parts, first_row, weights]` for `opened`.
+    """Check the shapes of neighbouring chunks of rows, and give `[parts, first_row, weights]`.
 
-    Each of `runs` holds the parts that lie side by side in some rows, and their declared height.
-    Only one run has any rows, and its parts are the ones that are returned.
+    `group` has a `(parts, height)` pair for each chunk: the computed arrays that lie side by side
+    in its rows, and the number of rows that Dask declares. They must have that height, and `width`
+    columns in all. Only one chunk has any rows, and its parts are returned. `first_row` and
+    `weights` are that chunk's, and are only passed on.
     """
-    for parts, height in runs:
+    for parts, height in group:
         for part in parts:
             check_chunk((part.shape[0], sum(part.shape[1] for part in parts)), (height, width))
-    return [max(runs, key=lambda run: run[1])[0], first_row, weights]
+    return [max(group, key=lambda chunk: chunk[1])[0], first_row, weights]
 
 
 def opened(chunk: Sequence[Any]) -> Dataset:
-    """Make the dataset for a computed item of `DaskDataset.chunks`.
+    """Make a dataset in memory of one computed chunk of rows, an item of `DaskDataset.chunks`.
 
-    The item is a plain list, so that Dask can send it between workers.
+    `chunk` is `[parts, first_row, weights]`: the arrays that lie side by side in its rows, the
+    number of its first row in the whole matrix, and its rows' weights or None. It is a plain list,
+    so that Dask can send it between workers.
     """
     parts, first_row, weights = chunk
     data = _side_by_side(parts).weighted(weights)
@@ -151,7 +177,7 @@ def opened(chunk: Sequence[Any]) -> Dataset:
 
 
 def _side_by_side(parts: Sequence[Any]) -> Dataset:
-    """Join chunks that hold different columns of the same rows into one dataset in memory."""
+    """Join dense or sparse arrays that hold different columns of the same rows into a dataset."""
     matrices = list(map(as_matrix, parts))
     if len(matrices) == 1:
         return in_memory(matrices[0])
@@ -193,14 +219,21 @@ def _apply(
 
 
 def _take(chunk: Sequence[Any], rows: HostArray) -> HostArray:
-    """Give these rows of a computed chunk as a NumPy array. `rows` count from the chunk's top."""
+    """Give some rows of one chunk of a Dask array, as a dense NumPy array of the stored type.
+
+    `chunk` is the `[parts, first_row, weights]` that an item of `DaskDataset.chunks` computes to.
+    `rows` are ascending numbers, which count from the chunk's top.
+    """
     data = opened(chunk)
     with data.device.active():
         return to_numpy(data.take_as_stored(rows))
 
 
 def _sample(chunk: Sequence[Any]) -> HostArray:
-    """Give a few rows of a computed chunk, as a NumPy array."""
+    """Give a few rows of one chunk of a Dask array, dense and in NumPy, to estimate the mean from.
+
+    `chunk` is the `[parts, first_row, weights]` that an item of `DaskDataset.chunks` computes to.
+    """
     data = opened(chunk)
     with data.device.active():
         return to_numpy(data.sample())

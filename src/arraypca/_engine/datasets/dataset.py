@@ -15,13 +15,19 @@ from ..._backend.space import Array, HostArray, Space, space_on, to_numpy
 from ..kernels.kernel import Block, Scratch
 from .weights import Weights
 
-SAMPLED_ROWS = 256  # about how many rows are sampled, to estimate the mean before a pass
+# About how many rows are sampled, to estimate the mean before a pass. The mean of 256 random rows
+# is off by about 1/16 of a standard deviation, which is near enough for a first shift.
+SAMPLED_ROWS = 256
+_ROWS_PER_SAMPLED_ROW = 16  # at least, so that sampling a small matrix costs little beside a pass
 
 
 class Dataset:
     """A matrix that gives raw blocks, with their positions and their rows' weights.
 
     A method that returns a dataset leaves this one unchanged, and shares its values if it can.
+
+    For a float32 torch tensor on the CPU, `home` is torch's float32, in which results come back.
+    `X` is NumPy's view of the tensor, so `device` is NumPy, and `space` is NumPy's float32.
     """
 
     has_columns = True
@@ -29,14 +35,18 @@ class Dataset:
     is_local = True
     """Whether its rows may be brought into this process."""
     on_disk = False
+    """Whether its rows are read from files on each pass."""
     density: float | None = None
-    """The share of the cells that a sparse matrix stores. None if its blocks are dense."""
+    """The fraction of the cells that a sparse matrix stores. None if its blocks are dense."""
     compiled = False
     """Whether its sparse blocks are to be multiplied by compiled loops."""
     names: Sequence[Any] | None = None
     """The names of the columns, if X is a table."""
     first_row = 0
-    """The number of its first row in the whole matrix, if the dataset is one chunk of that."""
+    """The number of its first row in the whole matrix, if the dataset is one chunk of that.
+
+    It is added to the positions of the blocks, but `take` counts from the chunk's own top.
+    """
     _stored_eps: float | None = None
     _weights: Weights | None = None
     _uploader: gpus.Uploader | None = None
@@ -45,11 +55,11 @@ class Dataset:
     def __init__(self, X: Any, like: Array | None = None) -> None:
         """Wrap `X`. If it is not an array, `like` is an array of its type and on its device."""
         self.shape = tuple(X.shape)
-        self._like = X if like is None else like
+        self._like = X if like is None else like  # tells the stored type
         self.home = Space.of(self._like)
         """The space in which results come back."""
+        # `device` is where the blocks are. torch and JAX are viewed as NumPy or CuPy if possible.
         self.X, self.device = as_view(X, self.home.device)
-        """`device` is where its blocks are: for torch or JAX, NumPy or CuPy if it can be."""
 
     @property
     def is_viewed_as_cupy(self) -> bool:
@@ -68,7 +78,7 @@ class Dataset:
 
     @property
     def stored_eps(self) -> float:
-        """How much storing may have rounded the values, relative to their size."""
+        """The machine epsilon of the type in which the values were stored. It is 0 for integers."""
         return stored_eps(self._like) if self._stored_eps is None else self._stored_eps
 
     @property
@@ -108,7 +118,7 @@ class Dataset:
 
     @property
     def stays_on_gpu(self) -> bool:
-        """Whether its blocks are on a GPU for good, and not only until the next is sent."""
+        """Whether the whole matrix is held on a GPU, so that a pass needs no upload."""
         if self._uploader is not None:
             return self._uploader.whole is not None
         return self.device.gpu_index is not None
@@ -118,11 +128,14 @@ class Dataset:
         return self
 
     def stored_as(self, eps: float) -> Self:
-        """Give a dataset whose `stored_eps` is `eps`, for a copy of values of a coarser type."""
+        """Give a dataset whose `stored_eps` is `eps`, for values that once had a coarser type."""
         return self._with(_stored_eps=eps)
 
     def with_row_names(self, ids: HostArray) -> Self:
-        """Give a dataset whose error messages name rows by these ids, and not by their numbers."""
+        """Give a dataset whose error messages name rows by these ids, and not by their numbers.
+
+        The rows of files are still named by their file and their position in it.
+        """
         return self._with(_row_names=ids)
 
     def for_many_passes(self) -> Self:
@@ -142,34 +155,39 @@ class Dataset:
         return self if weights is None else self._with(_weights=Weights(weights))
 
     def only_rows(self, rows: HostArray) -> Self:
-        """Copy these rows of a dense array, with their weights, to a new dataset. `rows` ascend."""
+        """Copy the rows with these ascending numbers, and their weights, to a new dataset.
+
+        This is only for a plain `Dataset` of a dense array, and not for its subclasses.
+        """
         with self.device.active():
             subset = self._with(X=self.take_as_stored(rows), shape=(len(rows), self.shape[1]))
         return subset.weighted(None if self.weights is None else self.weights[rows])
 
     def within_reach(self, space: Space) -> Self:
-        """Give a dataset whose blocks `space` can take. Dense ones can be taken from anywhere."""
+        """Give a dataset whose blocks a kernel in `space` can read. Dense ones need no change."""
         return self
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """Give a dataset that uploads its host blocks to the GPU of `space` as they are read.
 
-        With `keep`, the rows stay on the GPU for later passes.
+        With `keep`, the rows stay on the GPU for later passes. Long doubles, which a GPU lacks, are
+        not uploaded: this dataset is returned.
         """
         if self.type_name == "longdouble":  # which a GPU lacks, so the host splits each block
             return self
         return self._with(_uploader=gpus.Uploader(self.shape, self._host_dtype, keep))
 
     def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
-        """Yield the rows from `start` to `stop`, in blocks of `height` rows.
+        """Yield the rows from `start` up to `stop`, in blocks of up to `height` rows.
 
-        If `transposed`, those numbers count columns, and each block has all the rows. A block's
-        values may be overwritten once the next block is asked for.
+        If `transposed`, those numbers count columns, and each block has all the rows. Its values
+        are not transposed. They may be overwritten once the next block is asked for.
         """
-        across = slice(0, self.shape[not transposed])
+        length, width = self.shape[::-1] if transposed else self.shape
+        across = slice(0, width)
         scratch = Scratch()
-        alone = stop - start == self.shape[transposed]
-        order = -1 if transposed else 1
+        alone = stop - start == length
+        order = -1 if transposed else 1  # a window has its rows first, and then its columns
         windows: Any = (
             (slice(first, min(first + height, stop)), across)[::order]
             for first in range(start, stop, height)
@@ -187,22 +205,28 @@ class Dataset:
             yield Block(values, rows, columns, weights, transposed, alone, scratch, self.compiled)
 
     def take(self, rows: HostArray) -> HostArray:
-        """Give these rows as a dense NumPy array of the results' type. `rows` must ascend."""
+        """Give the rows with these ascending numbers, as a dense NumPy array of floats.
+
+        They have the precision of the dataset's results: float32 or float64.
+        """
         with self.device.active():
             return self.home.host.put(self.take_as_stored(rows))
 
     def take_as_stored(self, rows: HostArray) -> Array:
-        """Give these rows as a dense array of the stored type. `rows` must ascend."""
+        """Give the rows with these ascending numbers, dense, of the stored type, on `device`."""
         return self.device.take(self.X, rows)
 
     def sample(self) -> Array:
-        """Give a few rows, dense and of the stored type, from which to estimate the mean."""
+        """Give up to a few hundred rows, dense and of the stored type, to estimate the mean from.
+
+        They are evenly spaced, or if the rows have weights, spaced evenly by weight.
+        """
         if self._weights is None:
             return self._spread_rows()
         return self.take_as_stored(self._weights.evenly_spread(self._sample_size))
 
     def place(self, row: int) -> str:
-        """Name a row for an error message, as in "row 7"."""
+        """Name row number `row` for an error message: "row 7", or by its id if rows have names."""
         if self._row_names is not None:
             return f"the row of the id {self._row_names.item(row)!r}"
         return f"row {row}"
@@ -217,20 +241,22 @@ class Dataset:
 
     @property
     def _host_dtype(self) -> np.dtype[Any]:
+        """The NumPy type that its stored values have once they are brought to the host."""
         return to_numpy(self._like[:0, ...]).dtype
 
     @property
     def _sample_size(self) -> int:
-        return min(SAMPLED_ROWS, self.shape[0] // 16 + 1)
+        """The number of rows to sample if they have weights."""
+        return min(SAMPLED_ROWS, self.shape[0] // _ROWS_PER_SAMPLED_ROW + 1)
 
     def _spread_rows(self) -> Array:
         """Give a sample of evenly spaced rows, for a dataset that has no weights."""
-        return self.X[:: max(self.shape[0] // SAMPLED_ROWS, 16), :]
+        return self.X[:: max(self.shape[0] // SAMPLED_ROWS, _ROWS_PER_SAMPLED_ROW), :]
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
-        """Yield each window with its values, which need last only until the next is asked for.
+        """Yield a `(window, values)` pair for each window: a slice of rows and one of columns.
 
-        A window is a slice of rows and a slice of columns.
+        The values are as stored, and need last only until the next pair is asked for.
         """
         for window in windows:
             yield window, self.X[window]

@@ -13,14 +13,16 @@ from ..._cached import cached_property
 from ..kernels.kernel import Block
 from .dataset import Dataset
 
-# Loading numba and its cached loops takes as long as some twenty of SciPy's passes over this many.
+# Loading numba and its cached loops takes as long as some twenty of SciPy's passes over a matrix
+# with this many stored entries.
 ENTRIES_WORTH_COMPILING = 2_000_000
-# SciPy is slower on a matrix like text, whose products are in float64 and outgrow the cache. On a
-# Zen 3, compiled loops saved such a fit 0.7 to 1 us for each entry, and took 0.44 s to load.
-_SLOWNESS_OF_TEXT = 4
-_DENSEST_TEXT = 1 / 128  # below this, blocks are too tall for float32
-_SHORTEST_SIDE_OF_TEXT = 4096  # with a shorter side, a solver that needs no such products may win
-SAMPLED_SPARSE_ROWS = 15
+# SciPy is slower on a large and very sparse matrix, such as the counts of words in documents. Its
+# products are in float64 and outgrow the cache. On a Zen 3, compiled loops saved such a fit 0.7 to
+# 1 us for each entry, and took 0.44 s to load. So they repay a quarter as many entries.
+_SLOWNESS_IF_VERY_SPARSE = 4
+_VERY_SPARSE_DENSITY = 1 / 128  # below this, blocks are too tall for float32
+_VERY_SPARSE_SIDE = 4096  # with a shorter side, a solver that needs no such products may win
+SAMPLED_SPARSE_ROWS = 15  # few, as a sample is made dense and sparse rows may be very wide
 
 
 class SparseDataset(Dataset):
@@ -37,13 +39,20 @@ class SparseDataset(Dataset):
         self._forms = _Forms(X)
 
     def on_gpu(self, space: Space, keep: bool) -> Self:
-        """Give a dataset whose matrix is uploaded whole to the GPU, in its sparse form."""
+        """Give a dataset whose matrix is uploaded whole to the GPU of `space`, in its sparse form.
+
+        It stays there whatever `keep` says. A dataset whose blocks are dense is returned unchanged.
+        """
         if self.density is None:
             return self
         return self._with(_forms=_Forms(sparse.moved(self.X, space)))
 
     def within_reach(self, space: Space) -> Self:
-        """Move the sparse matrix whole to `space`, if it is on a GPU that `space` does not use."""
+        """Give a dataset whose sparse blocks a kernel in `space` can read.
+
+        If the matrix is on a GPU that `space` does not use, the new dataset has a copy of all of it
+        on the device of `space`. Otherwise this dataset is returned.
+        """
         if not sparse.is_on_gpu(self.X) or space.holds(self.X.data):
             return self
         return self._with(_forms=_Forms(sparse.moved(self.X, space)))
@@ -56,20 +65,34 @@ class SparseDataset(Dataset):
         return self._with(density=None) if sparse.is_on_gpu(self._forms.stored) else self
 
     def in_stored_order(self) -> Self:
-        """Give a dataset whose host blocks are not sorted, as sorting is slower than a product."""
+        """Give a dataset whose host blocks may have unsorted or repeated entries, as stored.
+
+        Sorting them would be slower than a product. A dataset on a GPU is returned unchanged.
+        """
         stored = self._forms.stored
         return self if sparse.is_on_gpu(stored) else self._with(_forms=_Forms(stored, sorts=False))
 
     def blocks(self, start: int, stop: int, height: int, transposed: bool) -> Iterator[Block]:
+        """Yield the rows from `start` up to `stop`, in blocks of up to `height` rows.
+
+        If `transposed`, those numbers count columns, and each block has all the rows. The values
+        are CSR matrices, or dense arrays if the dataset's `density` is None.
+        """
         if not sparse.is_on_gpu(self._forms.stored):
             _ = self._forms.by_rows  # make it in this thread, or each worker would make its own
         return super().blocks(start, stop, height, transposed)
 
     def for_many_passes(self) -> Self:
+        """Give a dataset that multiplies by numba's loops, if enough entries repay loading them.
+
+        Without numba, or for a smaller matrix, the products stay with the matrix's own library.
+        """
         if self.density is None:
             return self
-        is_like_text = self.density < _DENSEST_TEXT and min(self.shape) >= _SHORTEST_SIDE_OF_TEXT
-        slowness = _SLOWNESS_OF_TEXT if is_like_text else 1
+        is_very_sparse = (
+            self.density < _VERY_SPARSE_DENSITY and min(self.shape) >= _VERY_SPARSE_SIDE
+        )
+        slowness = _SLOWNESS_IF_VERY_SPARSE if is_very_sparse else 1
         large = slowness * self.X.nnz >= ENTRIES_WORTH_COMPILING
         return self._with(compiled=large and extras.can_compile(self._forms.stored.data))
 
@@ -78,14 +101,20 @@ class SparseDataset(Dataset):
         return SparseDataset(self.X.T)._with(compiled=self.compiled)
 
     def take_as_stored(self, rows: HostArray) -> Array:
+        """Give the rows with these ascending numbers, dense, of the stored type, on `device`."""
         if sparse.is_on_gpu(self.X):
             return sparse.dense_part(self.X, self.device.from_numpy(rows), slice(0, self.shape[1]))
         return self.X[rows].toarray()
 
     def _spread_rows(self) -> Array:
+        """Give a few evenly spaced rows as a dense array, from which to estimate the mean."""
         return self.take_as_stored(np.linspace(0, self.shape[0] - 1, self._sample_size).astype(int))
 
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
+        """Yield a `(window, values)` pair for each window: a slice of rows and one of columns.
+
+        The values are a CSR matrix, or a dense array if the dataset's `density` is None.
+        """
         for rows, columns in windows:
             if self.density is None and sparse.is_on_gpu(self._forms.stored):
                 part = sparse.dense_part(self._forms.stored, rows, columns)
@@ -104,7 +133,10 @@ class _Forms:
         self._column_parts = dict[tuple[int, int], Any]()
 
     def part(self, rows: slice, columns: slice) -> Any:
-        """Give a window of the matrix in CSR form. It must span all the columns or all the rows."""
+        """Give these rows and columns of the matrix, in CSR form.
+
+        One of the two slices must span its whole axis. A range of columns is kept for later passes.
+        """
         span = columns.start, columns.stop
         if span == (0, self.stored.shape[1]):
             return sparse.row_range(self.by_rows, rows)
@@ -119,6 +151,7 @@ class _Forms:
 
     @cached_property
     def _by_columns(self) -> Any:
+        """The matrix in CSC form, from which ranges of columns are quick to cut."""
         return self.by_rows.tocsc()
 
 

@@ -34,10 +34,15 @@ class Weights:
         return int(np.count_nonzero(self.values > 0))
 
     def evenly_spread(self, count: int) -> HostArray:
-        """Give `count` row numbers, each from the middle of an equal share of the weight."""
+        """Give `count` ascending row numbers that sample the rows in proportion to their weights.
+
+        The total weight is cut into `count` equal parts, and the row at the middle of each is
+        taken. So a heavy row may come more than once.
+        """
         running = self._running_total
         return np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
 
     @cached_property
     def _running_total(self) -> HostArray:
+        """For each row, the sum of the weights up to and including its own."""
         return np.cumsum(self.values)
