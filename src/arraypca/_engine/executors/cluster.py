@@ -18,7 +18,9 @@ from ..kernels.kernel import BlockShape, Reduction, Totals
 from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
 from .jobs import run_job, workspace
 
-_MERGED_AT_ONCE = 8  # the number of totals that one task merges, in the tree of merges
+# The number of totals that one task merges, in the tree of merges. More would make fewer tasks, but
+# a worker must hold them all at once.
+_MERGED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class ClusterExecutor(Executor):
     """An executor that sends each kernel to Dask's workers, which compute on `device`."""
 
     device: Any = None
+    """The estimator's `device` argument, such as "cuda". None computes where each chunk is."""
 
     def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
-        """Ask one worker about its GPU, if the workers compute on one. No chunk is read.
+        """Ask one Dask worker to describe its GPU, or give None if the workers compute on CPUs.
 
-        Another worker's card may differ. That can cost time but not accuracy, which is measured.
+        No chunk of `data` is read. Another worker's card may differ. That can cost time but not
+        accuracy, which is measured.
         """
         from dask import delayed
 
@@ -46,15 +50,22 @@ class ClusterExecutor(Executor):
         block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
-        wide: int = 1,
+        result_width: int = 1,
     ) -> Layout:
-        """Give a layout whose drift allows for any worker. Workers choose their own blocks."""
+        """Give a nominal block height, with a drift in `space` that allows for any Dask worker.
+
+        The other arguments are ignored, since each worker chooses its own blocks.
+        """
         return Layout(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
-        """Reduce each chunk on a Dask worker, and merge the totals in a tree, as NumPy arrays."""
+        """Reduce each chunk of the Dask array `data` on a worker, and give the merged totals.
+
+        The totals are the kernel's tuple of arrays, in NumPy. Only the precision of `space` is
+        used. `transposed` is ignored, as a Dask array gives no blocks of columns.
+        """
         from dask import delayed
 
         assert isinstance(data, DaskDataset)
@@ -68,23 +79,26 @@ class ClusterExecutor(Executor):
 
 
 def executor_for(data: Dataset, option: Any) -> Executor:
-    """Choose the local executor, or Dask's for a Dask array.
+    """Give the local executor, or if `data` is a Dask array one that uses Dask's workers.
 
-    `option` is the estimator's `device`.
+    `option` is the estimator's `device` argument: None, "cpu", "cuda" or the like of "cuda:1".
+    Those workers follow it.
     """
     return LOCAL if data.is_local else ClusterExecutor(device=option)
 
 
 def _describe_gpu(index: int | None) -> RemoteGpu:
-    """Describe one of this worker's GPUs, for a client that has to choose a plan."""
+    """Describe this Dask worker's GPU number `index`, or its current GPU if that is None."""
     space = space_on(gpus.gpu(index), FLOAT32)
     return RemoteGpu(space.device.slow_at_double(), space.has_tensor_cores, rates(space))
 
 
 def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
-    """Reduce one chunk on a Dask worker, and give its totals on the host.
+    """Reduce one chunk of rows on a Dask worker, and give the kernel's totals as NumPy arrays.
 
-    `option` is the estimator's `device`, and `chunk` is a computed item of `DaskDataset.chunks`.
+    It computes in `precision`, or in float64 if the blocks are sparse. `option` is the estimator's
+    `device` argument: None, "cpu", "cuda" or the like of "cuda:1". `chunk` is a computed item of
+    `DaskDataset.chunks`: the list of its values, its first row and its weights.
     """
     data = opened(chunk)
     space = workspace(data, precision, option)
@@ -100,6 +114,6 @@ def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[
 
 
 def _merge(kernel: Reduction, parts: Sequence[Totals]) -> Totals:
-    """Merge several chunks' totals in order, on the host."""
+    """Merge the kernel's totals for several chunks into one, in order, on the host."""
     with np.errstate(all="ignore"):
         return reduce(lambda first, second: kernel.merge(first, second, HOST), parts)

@@ -26,22 +26,40 @@ from ..kernels.standardize import TILE
 from .merging import merged
 
 BLAS_RUN = 512
-"""A BLAS on the host adds up at most this many terms in one run."""
+"""The longest run on the host: a BLAS adds at most this many terms, one after another, to one sum.
 
+`RUN` is the same limit on any other device.
+"""
+
+# The sizes below are judgements. A taller block spreads the fixed cost of each call over more rows,
+# but takes more memory and may outgrow the cache.
+_FEWEST_ROWS = 16  # in a block or for a worker, however wide they are
 _CACHED_BYTES = 2**19  # about half of a core's L2 cache
-_TALLEST_ON_A_CPU = 2**14  # the most rows in a dense block
-_LONGEST_SPARSE_RUN = 1024  # a sparse product adds up each column of a block in one run
+_TALLEST_ON_A_CPU = 2**14  # a dense block's rows, whose products are summed before float64 is used
+# A sparse block needs enough stored entries to outweigh the dense result that it adds to a total.
+_SPARSE_ENTRIES_ON_A_GPU = 2**24
+_SPARSE_ENTRIES_ON_A_CPU = 2**17
+_SPARSE_ENTRIES_PER_COLUMN = 8  # on a CPU, as that dense result grows with the width
+_TALLEST_SPARSE = 2**16  # rows, which bounds a block's dense products if it is nearly empty
+# A sparse product adds up each column of a block in one run, so a taller block needs float64.
+_LONGEST_SPARSE_RUN = 1024
+_CELLS_TO_FILL_A_RUN = 2**24  # a sparse block grows to that height only within this many cells
+# Sparse blocks keep means of up to one standard deviation, which can double a sum of squares.
+_SPARSE_DRIFT_FACTOR = 2
+_LEAST_DRIFT = 8  # in eps: an allowance for the roundings that even a short sum's terms carry
+
 _COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
 _QUIET_SECONDS = 1  # how long a pass over files runs before its progress bar appears
 
 
 def drift(run: int, space: Space) -> float:
-    """Give the worst relative error of a sum that is taken in runs of `run` terms.
+    """Give the worst relative error of a sum in `space` that adds `run` terms one after another.
 
-    Rounding errors usually cancel, to about one eps. With repeated values, zeros or heavy tails
-    they all lean one way: each addition then loses about a quarter of an eps of the sum so far.
+    A longer sum is made of such runs. Rounding errors usually cancel, to about one eps. With
+    repeated values, zeros or heavy tails they all lean one way: each addition then loses about a
+    quarter of an eps of the sum so far.
     """
-    return max(run / 4, 8) * space.eps
+    return max(run / 4, _LEAST_DRIFT) * space.eps
 
 
 class Layout(NamedTuple):
@@ -59,6 +77,7 @@ class RemoteGpu(NamedTuple):
     """The facts about another process's GPU that are needed to choose a plan."""
 
     slow_at_double: bool
+    """Whether the card is much slower in float64 than in float32."""
     has_tensor_cores: bool
     rates: Rates
     """The speeds of the card in float32."""
@@ -66,29 +85,27 @@ class RemoteGpu(NamedTuple):
 
 @dataclass(frozen=True)
 class Executor:
-    """Cuts a dataset into blocks, and runs a kernel over them on one or more threads.
-
-    In a method that is given `transposed`, the columns take the place of the rows.
-    """
+    """Cuts a dataset into blocks, and runs a kernel over them on one or more threads."""
 
     block_bytes: int = 2**24
     """The most bytes that a standardized block may take."""
     roomy: bool = True
-    """Whether memory is plentiful. It is False once the device has run out."""
+    """Whether a call may hold large copies. It is False once the GPU has run out of memory."""
 
     def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
-        """Describe the GPU of the Dask workers that multiply these rows.
-
-        A local pass gives None.
-        """
+        """Describe the GPU of the Dask workers that multiply `data`. A local pass gives None."""
         return None
 
     def may_hold_whole(self, data: Dataset, space: Space) -> bool:
-        """Tell whether a standardized copy of a dense matrix may stay on a GPU between passes."""
+        """Tell whether a standardized copy of all of `data` may stay on a GPU between passes.
+
+        It may if `space` is on a GPU, the rows are dense and already stay there, and the copy fits
+        in the free memory, which has not run out in this call.
+        """
         if not (space.is_gpu and self.roomy and data.stays_on_gpu and data.density is None):
             return False
         n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
-        copies = 1.5 if data.weights is None else 4  # counting the temporary copies
+        copies = 1.5 if data.weights is None else 4  # with the temporaries that make the copy
         return memory.fits(copies * n_bytes, space)
 
     def layout(
@@ -97,31 +114,27 @@ class Executor:
         block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
-        wide: int = 1,
+        result_width: int = 1,
     ) -> Layout:
-        """Choose the height of a pass's blocks and its space, and give the drift that follows.
+        """Choose the number of rows in each block of a pass over `data`, and its precision.
 
-        `wide` is the number of values that the kernel makes for each row. It limits the height if
-        it is more than the row's own width.
+        The result has the space to compute in, that height, and the worst relative error of the
+        pass's sums. The space is `space`, or its device's float64 for tall sparse blocks.
+        `result_width` is the number of values that the kernel makes for each row, which limits a
+        dense block's height if it is more than the row's own width. With `transposed`, the pass
+        goes along the columns, which take the place of the rows.
         """
         length, width = data.shape[::-1] if transposed else data.shape
         if data.density is not None and block_shape.keeps_sparse:
-            # Enough entries to outweigh the dense result that each block adds to a total.
-            entries = 2**24 if space.is_gpu else max(2**17, 8 * width)
-            height = int(min(entries / max(data.density * width, 1e-9), 2**16))
-            height = max(height, min(_LONGEST_SPARSE_RUN, 2**24 // max(width, 1)), 16)
-            if block_shape.only_multiplies and not space.is_gpu:  # SciPy takes each row in runs
-                return Layout(space, height, 2 * drift(RUN, space))
-            space = space if height <= _LONGEST_SPARSE_RUN else space.ladder[-1]
-            return Layout(space, height, 2 * drift(min(height, length), space))
-        row_bytes = max(width, wide, 1) * space.host_dtype.itemsize
-        height = run = max(self.block_bytes // row_bytes, 16)
+            return _sparse_layout(length, width, data.density, block_shape, space)
+        row_bytes = max(width, result_width, 1) * space.host_dtype.itemsize
+        height = run = max(self.block_bytes // row_bytes, _FEWEST_ROWS)
         if space.device.needs_workers:  # a block should stay in cache, yet keep the BLAS busy
             cached_rows = _CACHED_BYTES // row_bytes // TILE * TILE
             height = min(height, max(cached_rows, block_shape.fewest_rows))
             run = BLAS_RUN
         elif not space.double:
-            height = height // RUN * RUN or height
+            height = height // RUN * RUN or height  # whole runs, if there is room for one
             run = RUN
         if not space.is_gpu:
             height = min(height, _TALLEST_ON_A_CPU)
@@ -130,9 +143,11 @@ class Executor:
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
     ) -> Totals:
-        """Reduce all the blocks of `data` with the kernel, and give its totals.
+        """Reduce all the blocks of `data` with the kernel in `space`, and give its totals.
 
-        Each worker reduces one run of blocks, and their results are merged in the rows' order.
+        The totals are the tuple of arrays that the kernel makes, such as column sums. Each worker
+        reduces some consecutive blocks, and their totals are merged in the rows' order. With
+        `transposed`, the pass goes along the columns, which take the place of the rows.
         """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.wide)
         workers = _count_workers(data, kernel.cost, space, transposed)
@@ -141,26 +156,53 @@ class Executor:
         # Each further worker needs room for two copies of its state, at 8 bytes a number.
         while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
             workers -= 1
-        with _shares(data, kernel.block_shape, height, workers, transposed) as shares:
-            parts = threads.in_parallel(kernel.reduce, shares, space)
+        with _blocks_by_worker(data, kernel.block_shape, height, workers, transposed) as blocks:
+            parts = threads.in_parallel(kernel.reduce, blocks, space)
         return merged(parts, kernel, space)
 
     def map(
         self, data: Dataset, kernel: RowMap, space: Space, output: Output, transposed: bool = False
     ) -> bool:
-        """Run the kernel on every block, and write its rows to `output`.
+        """Run the kernel in `space` on every block of `data`, and write its rows to `output`.
 
-        Return True if the results have at least one column, and are all finite.
+        Return True if the results are all finite, which shows that the data had no NaN or infinity.
+        Results with no columns show nothing, and so give False. With `transposed`, the pass goes
+        along the columns, and `output` gets a row for each column.
         """
         space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
         write = partial(_write_blocks, kernel, kernel.bind(space), output, data.first_row)
         workers = _count_workers(data, kernel.cost, space, transposed)
-        with _shares(data, kernel.block_shape, height, workers, transposed) as shares:
-            checksums = threads.in_parallel(write, shares, space)
+        with _blocks_by_worker(data, kernel.block_shape, height, workers, transposed) as blocks:
+            checksums = threads.in_parallel(write, blocks, space)
         return math.isfinite(sum(checksums)) and kernel.width > 0
 
 
 LOCAL = Executor()
+"""The executor for a dataset that this process can read."""
+
+
+def _sparse_layout(
+    length: int, width: int, density: float, block_shape: BlockShape, space: Space
+) -> Layout:
+    """Choose the space and the block height of a pass in sparse blocks, and give its drift too.
+
+    The matrix has `length` rows of `width` cells, and stores the fraction `density` of them. The
+    pass moves from `space` to its device's finest precision if its sums are too long for float32.
+    """
+    if space.is_gpu:
+        entries = _SPARSE_ENTRIES_ON_A_GPU
+    else:
+        entries = max(_SPARSE_ENTRIES_ON_A_CPU, _SPARSE_ENTRIES_PER_COLUMN * width)
+    entries_per_row = max(density * width, 1e-9)  # never zero
+    height = int(min(entries / entries_per_row, _TALLEST_SPARSE))
+    one_run = min(_LONGEST_SPARSE_RUN, _CELLS_TO_FILL_A_RUN // max(width, 1))
+    height = max(height, one_run, _FEWEST_ROWS)
+    if block_shape.only_multiplies and not space.is_gpu:
+        # Such a kernel's sums go along each row, in runs, so the height does not lengthen them.
+        return Layout(space, height, _SPARSE_DRIFT_FACTOR * drift(RUN, space))
+    if height > _LONGEST_SPARSE_RUN:
+        space = space.ladder[-1]
+    return Layout(space, height, _SPARSE_DRIFT_FACTOR * drift(min(height, length), space))
 
 
 def _write_blocks(
@@ -171,9 +213,11 @@ def _write_blocks(
     blocks: Iterator[Block],
     space: Space,
 ) -> Any:
-    """Write one worker's rows of the results, which the kernel's bound `function` gives.
+    """Call `function` on each of one worker's blocks, and write the rows that it gives to `output`.
 
-    Return a checksum that is not finite if some result was not.
+    `function` is what `kernel.bind(space)` gave. `first_row` is the number that the blocks give to
+    the top row of `output`: 0, except in a chunk of a Dask array. Return a scalar that is NaN or
+    infinite if any result was. Integer results cannot be, so for them it shows the blocks' values.
     """
     total = 0.0
     for block in blocks:
@@ -182,9 +226,9 @@ def _write_blocks(
             rows = slice(rows.start - first_row, rows.stop - first_row)
         room = output.room(rows, space)
         values = function(block, room)
-        if kernel.dtype is None:  # the check is cheap while the values are in cache
+        if kernel.dtype is None:  # floats, which are cheap to check while they are in cache
             total += checksum(values[:, kernel.checked] if kernel.checked else values, space)
-        else:
+        else:  # integer codes, whose kernel leaves a checksum of this one block's input
             total += block.scratch.checksum
         if values is not room:
             output.write(rows, values)
@@ -192,45 +236,62 @@ def _write_blocks(
 
 
 def _viewed_for(block_shape: BlockShape, data: Dataset) -> Dataset:
-    """Give a view of `data` whose blocks are dense, sparse or unsorted, as `block_shape` asks."""
+    """Give the same matrix as `data`, with its sparse blocks in the form that a kernel asks for.
+
+    They may be unsorted if `block_shape.only_multiplies`. Unless `block_shape.keeps_sparse`, those
+    on a GPU are made dense. A dense dataset is returned as it is.
+    """
     if block_shape.only_multiplies:
         return data.in_stored_order()
     return data if block_shape.keeps_sparse else data.in_dense_blocks()
 
 
 def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> int:
-    """Count the threads that a pass can use, if it takes `cost` multiplications for each cell."""
+    """Choose the number of threads for a pass that takes `cost` multiplications for each cell.
+
+    It is 1 for small data, and if the device of `space` runs in parallel by itself, as a GPU does.
+    It is never above the BLAS's thread limit. The threads divide the rows among them, or the
+    columns if `transposed`.
+    """
     if not space.device.needs_workers:
         return 1
     flops = 2 * data.shape[0] * data.shape[1] * (cost + _COST_OF_READING)
-    return min(threads.useful_threads(flops), data.shape[transposed] // 16 + 1)
+    length = data.shape[1 if transposed else 0]
+    return min(threads.useful_threads(flops), length // _FEWEST_ROWS + 1)
 
 
-def _shares(
+def _blocks_by_worker(
     data: Dataset, block_shape: BlockShape, height: int, workers: int, transposed: bool
 ) -> AbstractContextManager[list[Iterator[Block]]]:
-    """Share the rows among the workers, and give a context that holds each worker's blocks.
+    """Divide the rows evenly among the workers, and give a context with each one's blocks.
 
-    The shares are fixed, so that sums always have one order. A pass over files shows its progress
-    for as long as the context lasts.
+    The context's value is a list with an iterator for each worker, in the rows' order. That
+    division is fixed, so that sums always have one order. Blocks have up to `height` rows, and
+    `block_shape` only says whether sparse ones stay sparse and sorted. With `transposed`, the
+    columns take the place of the rows. A pass over files shows its progress within the context.
     """
     data = _viewed_for(block_shape, data)
-    length = data.shape[transposed]
-    runs = threads.even_runs(length, workers) if workers > 1 else [slice(0, length)]
-    shares = [data.blocks(run.start, run.stop, height, transposed) for run in runs]
-    return _with_progress(shares, length) if data.on_disk else nullcontext(shares)
+    length = data.shape[1 if transposed else 0]
+    spans = threads.even_runs(length, workers) if workers > 1 else [slice(0, length)]
+    by_worker = [data.blocks(span.start, span.stop, height, transposed) for span in spans]
+    return _with_progress(by_worker, length) if data.on_disk else nullcontext(by_worker)
 
 
 @contextmanager
-def _with_progress(shares: list[Iterator[Block]], n_rows: int) -> Iterator[list[Iterator[Block]]]:
-    """Give the same shares, with a progress bar that counts the rows that are taken from them."""
+def _with_progress(
+    by_worker: list[Iterator[Block]], n_rows: int
+) -> Iterator[list[Iterator[Block]]]:
+    """Wrap each worker's iterator of blocks so that it advances one progress bar, of `n_rows`.
+
+    The context's value is the list of wrapped iterators, and the bar is erased when it ends.
+    """
     # The bar shows only if standard error is a terminal, and the pass turns out to be long.
     style: Any = {"unit": " rows", "unit_scale": True, "leave": False, "disable": None}
     with tqdm(total=n_rows, delay=_QUIET_SECONDS, **style) as bar:
-        yield [_counted(share, bar) for share in shares]
+        yield [_advancing(blocks, bar) for blocks in by_worker]
 
 
-def _counted(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
+def _advancing(blocks: Iterator[Block], bar: Any) -> Iterator[Block]:
     """Yield the blocks, and advance the progress bar by the rows of each."""
     for block in blocks:
         yield block

@@ -10,7 +10,11 @@ from .executor import Executor
 
 
 def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostArray, HostArray]:
-    """Give each column's least and greatest value, or raise an error that locates a NaN or inf."""
+    """Give each column's least value and its greatest, as two vectors, from a pass in `space`.
+
+    Rows of zero weight do not count. If any cell is NaN or infinite, raise a ValueError that names
+    its row and column.
+    """
     kernel = reductions.extremes(weighted=data.weights is not None)
     low, high = map(HOST.put, executor.fold(data, kernel, space))
     bad_columns = np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high))
@@ -24,7 +28,10 @@ def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostA
 
 
 def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
-    """Give these rows as a dense NumPy array, or raise an error that locates a NaN or inf."""
+    """Give the rows of `data` with these ascending numbers, as a dense NumPy matrix of floats.
+
+    If one of their cells is NaN or infinite, raise a ValueError that names its row and column.
+    """
     values = data.take(rows)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
@@ -33,7 +40,11 @@ def finite_rows(data: Dataset, rows: HostArray) -> HostArray:
 
 
 def not_finite(place: str, value: float) -> ValueError:
-    """Make the error for a NaN or an infinity. `place` names its cell, as `Dataset.cell` does."""
+    """Make, but do not raise, the error for a cell of X whose `value` is NaN or infinite.
+
+    `place` names the cell, as in "row 7, column 2". A NaN gives a `MissingCell`, whose message
+    suggests imputing.
+    """
     if np.isnan(value):
         return MissingCell(f"X contains NaN at {place}, but PCA needs finite values.")
     return ValueError(

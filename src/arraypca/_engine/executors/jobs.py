@@ -16,19 +16,22 @@ from .executor import Executor
 
 Result = TypeVar("Result")
 
-# A fit starts with the first size, which keeps an H100 busy between launches. Each later size is
-# tried if the GPU runs out of memory with the one before it.
+# The first size keeps an H100 busy between launches. Only a fit of rows that are already on the GPU
+# gets all of it. Each later size is tried if the GPU runs out of memory with the one before it.
 _GPU_BLOCK_BYTES = (2**29, 2**26, 2**23, 2**20, 2**17)
-# Other calls hold several arrays of a block's size, and a stream holds pinned ones on the host.
+# The limit for other calls. They hold several arrays of a block's size, and an upload holds pinned
+# ones on the host.
 _MODEST_BLOCK_BYTES = 2**27
 _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its size free
 _ROOM_TO_PLAN = 4 * _GPU_BLOCK_BYTES[0]  # for a block, its copies and its products
 
 
 def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
-    """Choose the space in which to compute on `data`. `option` is the estimator's `device`.
+    """Choose the device on which to compute on `data`, and give its space of this `precision`.
 
-    With None, the data's own device is used.
+    `option` is the estimator's `device` argument: None, "cpu", "cuda" or the like of "cuda:1". With
+    None, the device is the one that holds the blocks. A Dask array always gets the host, as only
+    its workers use a GPU.
     """
     device = data.device
     if option is not None:
@@ -42,7 +45,10 @@ def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
 
 @contextmanager
 def settings_of(space: Space) -> Iterator[None]:
-    """Apply the settings of the device of `space`, and silence NumPy, as results are checked."""
+    """Give a context in which the device of `space` is current, with the settings that it needs.
+
+    NumPy's floating-point warnings are silenced within it, since results are checked instead.
+    """
     with space.device.active(), np.errstate(all="ignore"):
         yield
 
@@ -54,20 +60,22 @@ def run_job(
     space: Space,
     rereads: bool = False,
 ) -> Result:
-    """Give `task(executor, data)`, run with the settings of the device of `space`.
+    """Give the result of `task(executor, data)`, called with the device of `space` current.
 
-    If a GPU runs out of memory, the task starts again with smaller blocks. `rereads` says that the
-    task makes several passes, so host data is then kept on the GPU if it fits.
+    On a GPU, the task gets a dataset that uploads any host rows, and a new local executor in place
+    of `executor`. If the GPU runs out of memory, the task starts again with smaller blocks, and at
+    last a MemoryError is raised. `rereads` says that the task makes several passes, as a fit does.
+    The first try then keeps host rows on the GPU if they fit.
     """
     with settings_of(space):
         if not space.is_gpu:
             return task(executor, data.within_reach(space))
         for size in _GPU_BLOCK_BYTES:
-            roomy = size == _GPU_BLOCK_BYTES[0]
+            roomy = size == _GPU_BLOCK_BYTES[0]  # the memory has not run out yet
             if not (rereads and data.stays_on_gpu):
                 size = min(size, _MODEST_BLOCK_BYTES)
             if data.is_viewed_as_cupy and _lacks_room(space, roomy, rereads):
-                data.home.device.release_pool()
+                data.home.device.release_pool()  # CuPy cannot use what torch, say, has cached
             try:
                 return task(Executor(size, roomy), _uploaded(data, space, rereads and roomy))
             except Exception as error:
@@ -84,12 +92,20 @@ def run_job(
 
 
 def _lacks_room(space: Space, roomy: bool, rereads: bool) -> bool:
-    """Tell whether the GPU has run out of memory, or has too little for a fit to plan freely."""
+    """Tell whether the GPU of `space` is short of memory.
+
+    It is if it has already run out, so that `roomy` is False. For a task that `rereads` its rows,
+    as a fit does, it also is if `_ROOM_TO_PLAN` bytes are not free.
+    """
     return not roomy or (rereads and not memory.fits(_ROOM_TO_PLAN, space))
 
 
 def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
-    """Give a dataset whose blocks reach the GPU. With `keep`, host rows stay there if they fit."""
+    """Give the same matrix as `data`, in a dataset whose blocks the GPU of `space` can use.
+
+    Dense host rows are uploaded as they are read. With `keep`, they stay on the GPU for later
+    passes, if there is room.
+    """
     if data.device.gpu_index is not None or 0 in data.shape or not space.has_kernels:
         return data.within_reach(space)
     return data.on_gpu(space, keep and memory.fits(_ROOM_TO_STAY * data.n_bytes, space))

@@ -25,12 +25,14 @@ from .jobs import run_job, settings_of, workspace
 
 
 def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
-    """Apply the kernel to every row of `data`, and give the matrix of results.
+    """Apply the kernel to every row of `data`, and give the results, of shape (n, kernel.width).
 
     `out` may be an array to fill, or the path of a .npy file, which is returned memory-mapped.
     Without it, the results are a new array where the data lives, and are lazy for a Dask array.
-    `device` is an estimator's option, which says where to compute.
+    `device` is the estimator's argument that says where to compute, such as None or "cuda". A NaN
+    or an infinity that reaches the results raises an error that names its cell in the data.
     """
+    # The results' space. The top of a ladder is float64, unless the device has none.
     home = data.home.ladder[-1] if kernel.double else data.home
     dtype = np.dtype(kernel.dtype) if kernel.dtype else home.host_dtype
     if out is None and isinstance(data, DaskDataset):
@@ -57,12 +59,18 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
 
 
 def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any) -> Array:
-    """Write the kernel's results to a .npy file, whole or not at all, and give a map of it."""
+    """Write the kernel's results for all of `data` to a .npy file, and give it memory-mapped.
+
+    The file at `path` has the type `dtype`, and is written whole or not at all. A path that may be
+    one of the data's own files is refused. `device` is the estimator's argument that says where to
+    compute, such as None or "cuda".
+    """
     shape = data.shape[0], kernel.width
     files.refuse_inputs(path, possible_files(data.X))
     files.refuse_other_formats(path)
     is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
-    if not data.is_local or is_host_tensor:  # a task or a tensor hides a file
+    # A Dask task or a torch tensor may read a file whose name cannot be found, so go by its shape.
+    if not data.is_local or is_host_tensor:
         files.refuse_possible_input(path, data.shape[1], shape)
     with files.atomically(path) as (draft,), draft.open("wb") as file:
         rows = files.NpyRows(file, shape, dtype)
@@ -71,7 +79,10 @@ def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any
 
 
 def _write_chunks(results: Array, data: DaskDataset, output: Output) -> None:
-    """Compute the lazy results for a Dask array, and write each chunk to `output`."""
+    """Compute the Dask array `results` one chunk of rows at a time, and write each to `output`.
+
+    `results` has a row for each row of `data`. A chunk whose height is not as declared is an error.
+    """
     start = 0
     for block in results.blocks:
         values = to_numpy(block.compute())  # one at a time: only this process reaches `output`
@@ -84,10 +95,12 @@ def _write_chunks(results: Array, data: DaskDataset, output: Output) -> None:
 def _write_results(
     kernel: RowMap, space: Space, output: Output, executor: Executor, data: Dataset
 ) -> Array:
-    """Write the kernel's rows to `output`, and give the finished array.
+    """Write the kernel's results for every row of `data` to `output`, and give the finished array.
 
-    If a result is not finite, raise an error for any NaN or infinity in the data. If there is none,
-    compute again in float64.
+    It computes on the device of `space`, in the precision that the kernel needs. If a result is not
+    finite, it raises an error for any NaN or infinity in the data or in the kernel's operands. If
+    there is none, it computes again in float64. Results that overflow even then raise
+    `kernel.overflow`, or are returned if that is None.
     """
     first_space = _space_to_try_first(kernel, space)
     if first_space.is_gpu and executor.roomy and _fill_at_once(kernel, data, first_space, output):
@@ -96,14 +109,19 @@ def _write_results(
         return output.result()
     # The results show a NaN in the data for much less than a look at the data costs.
     finite_range(executor, data, space.float64)
-    kernel.explain()  # a NaN may be the model's. If not, a product overflowed
-    if not executor.map(data, kernel, space.float64, output) and kernel.overflow:
+    kernel.explain()  # which raises if the NaN is the model's. If not, a product overflowed
+    if not executor.map(data, kernel, space.float64, output) and kernel.overflow is not None:
         raise kernel.overflow
     return output.result()
 
 
 def _space_to_try_first(kernel: RowMap, space: Space) -> Space:
-    """Choose the precision that the kernel `needs`, on the device of `space` if that has it."""
+    """Choose the space in which to run the kernel first, on the device of `space`.
+
+    If `kernel.needs` is "speed", it is the fastest space of the ladder. For "precision" it is the
+    most precise, unless the device is slow at float64. For "float64" it is always float64, on the
+    host if the device has none.
+    """
     if kernel.needs == "float64":
         return space.float64
     if kernel.needs == "speed" or space.device.slow_at_double():
@@ -112,9 +130,10 @@ def _space_to_try_first(kernel: RowMap, space: Space) -> Space:
 
 
 def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -> bool:
-    """Try the kernel's shortcut for all the rows at once, and tell whether it wrote the results.
+    """Try to write all the results to `output` by one call of `kernel.at_once`, in `space`.
 
-    The shortcut applies only if the rows and the results are dense arrays on a GPU.
+    Return whether that was done. If not, the caller must go block by block. It can be done only if
+    the kernel has that shortcut, and the rows and the output are dense arrays on a GPU.
     """
     is_resident = type(data) is Dataset and data.device is space.device and output.is_on_gpu
     if kernel.at_once is None or not is_resident or 0 in (*data.shape, kernel.width):
@@ -134,20 +153,25 @@ def _fill_at_once(kernel: RowMap, data: Dataset, space: Space, output: Output) -
 
 
 def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array:
-    """Give a lazy Dask array of the kernel's results, which are computed chunk by chunk."""
+    """Give a lazy Dask array of the kernel's results for `data`, to be computed chunk by chunk.
+
+    `dtype` is the type that the array declares. `device` is the estimator's argument that says
+    where to compute, such as None or "cuda".
+    """
     detached = deepcopy(kernel)  # so that later edits to the model do not change the results
     return data.lazily(partial(map_rows, detached, device=device), kernel.width, dtype)
 
 
-def _check_array(out: Any, shape: tuple[int, int], codes: str | None, data: Dataset) -> Any:
-    """Check that the caller's array `out` can take the results, and give its dtype.
+def _check_array(out: Any, shape: tuple[int, int], code_type: str | None, data: Dataset) -> Any:
+    """Check that the caller's array `out` can take a kernel's results, and give its NumPy dtype.
 
-    It must be writable, have this `shape`, and not overlap the data. `codes` names the type that it
-    must have if the results are codes. With None, it must be float32 or float64.
+    It must be writable, have this `shape`, and share no memory or file with `data`, or a ValueError
+    is raised. `code_type` names the type that it must have if the results are compressed rows, such
+    as "uint8". With None, it must be float32 or float64.
     """
     name = str(getattr(out, "dtype", type(out).__name__)).rpartition(".")[2]
     out_shape = tuple(getattr(out, "shape", ()))
-    allowed_types = (codes,) if codes else ("float32", "float64")
+    allowed_types = (code_type,) if code_type else ("float32", "float64")
     if out_shape != shape or name not in allowed_types or not (device := device_of(out)).mutable:
         raise ValueError(
             f"out has shape {out_shape} and type {name}, but it must be a writable "

@@ -16,9 +16,10 @@ _STATE_WORTH_THREADS = 2**15  # numbers: two triangles of that size take a milli
 
 
 def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
-    """Merge the workers' totals, which are in the rows' order, into the totals of the whole pass.
+    """Merge the workers' totals into the totals of the whole pass, by the kernel's rule.
 
-    Only a pass on the host has several parts. Large totals are merged in pairs, on several threads.
+    `parts` has a tuple of arrays in `space` for each worker, in the rows' order. Only a pass on the
+    host has several. Large totals are merged in pairs, on several threads.
     """
     if len(parts) == 1:
         return parts[0]
