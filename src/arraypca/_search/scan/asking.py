@@ -32,8 +32,8 @@ class Asked(NamedTuple):
     """The query's other coordinates, in the order of the code's fields."""
     residuals: HostArray
     """The rest scaled to unit length, less the centroid that has the highest product with it."""
-    centroids: HostArray
-    """The product with each centroid, plus a margin for the rounding of a row's scale."""
+    centroid_products: HostArray
+    """The rest's product with each centroid, plus a margin for the rounding of a row's scale."""
     rounding: HostArray
     """The margin for float32's rounding, for a row of unit length."""
     turns: HostArray
@@ -42,24 +42,35 @@ class Asked(NamedTuple):
 
 @register_jitable  # type: ignore[untyped-decorator]
 def ask(code: Code, queries: Queries) -> Asked:
-    """Put the queries in the order of the code's fields, and decide when they scan each list."""
+    """Compute what the scan needs of each query before it reads any row, as an `Asked`.
+
+    That is the query's coordinates in the order of the code's fields, its own residual from its
+    likeliest centroid, margins for rounding, and the turn in which it scans each list: `FIRST` for
+    its four likeliest, `LATER` for the others that it probes, and else `NEVER`.
+    """
     n_queries, n_lists = queries.products.shape
     asked = Asked(
         first=np.empty(n_queries, np.float32),
         rest=np.empty((n_queries, len(code.order)), np.float32),
         residuals=np.empty((n_queries, len(code.order)), np.float32),
-        centroids=np.empty((n_queries, n_lists), np.float32),
+        centroid_products=np.empty((n_queries, n_lists), np.float32),
         rounding=np.empty(n_queries, np.float32),
         turns=np.empty((n_queries, n_lists), np.uint8),
     )
     for query in range(n_queries):
-        _fill(code, queries, query, asked)
+        _prepare_query(code, queries, query, asked)
     return asked
 
 
 @part
-def _fill(code: Code, queries: Queries, query: int, asked: Asked) -> None:
-    """Write the row of one query, whose number is `query`, in each array of `asked`."""
+def _prepare_query(code: Code, queries: Queries, query: int, asked: Asked) -> None:
+    """Fill in row number `query` of each array of `asked`, from that row of `queries`.
+
+    It gets the query's first coordinate, its others in the order of the fields, and its residual:
+    those others at unit length, less the centroid that has the highest product with them. It also
+    gets the centroids' products plus a margin, a margin for float32's rounding, and the turn in
+    which the query scans each list: `FIRST`, `LATER` or `NEVER`.
+    """
     coordinates = queries.coordinates[query]
     products = queries.products[query]
     squares = np.float32(0)
@@ -71,18 +82,19 @@ def _fill(code: Code, queries: Queries, query: int, asked: Asked) -> None:
 
     likeliest = 0
     for centroid in range(len(products)):
-        asked.centroids[query, centroid] = products[centroid] + rest_length * _ROUNDING_OF_A_SCALE
+        margin = rest_length * _ROUNDING_OF_A_SCALE
+        asked.centroid_products[query, centroid] = products[centroid] + margin
         n_likelier = _count_above(products, products[centroid])
         turn = FIRST if n_likelier < _FIRST_LISTS else LATER
         asked.turns[query, centroid] = turn if n_likelier < queries.n_probed else NEVER
         if products[centroid] > products[likeliest]:
             likeliest = centroid
 
-    scale = np.float32(1) / rest_length if rest_length > 0 else np.float32(1)
+    to_unit_length = np.float32(1) / rest_length if rest_length > 0 else np.float32(1)
     for field in range(len(code.order)):
         value = coordinates[code.order[field]]
         asked.rest[query, field] = value
-        asked.residuals[query, field] = value * scale - code.centroids[likeliest, field]
+        asked.residuals[query, field] = value * to_unit_length - code.centroids[likeliest, field]
 
 
 @part

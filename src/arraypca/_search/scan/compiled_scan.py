@@ -30,7 +30,10 @@ _MOST_WAITING = 128
 _MOST_WAITING_LATER = 16
 # A middle stage that does not pay is still tried on this share of the tiles, in case that changes.
 _SHARE_OF_RETRIES = 1 / 16
-_TILES_DEALT_AT_ONCE = 32  # Workers that share the rows take turns of so many tiles.
+# Workers that share the rows are dealt so many tiles at a time. More would share the work less
+# evenly, and fewer would break up each worker's reading of memory.
+_TILES_DEALT_AT_ONCE = 32
+# A prefetch must be far enough ahead to arrive in time, and near enough to be still in the cache.
 _TILES_AHEAD = 4  # The scan prefetches the tile that it will reach after so many visits.
 _LINES_AHEAD = 32  # A later stage prefetches so many cache lines ahead, within its tile.
 
@@ -50,6 +53,7 @@ class _Waiting(NamedTuple):
     """For each query, the rows that passed every stage, and have no exact score yet."""
 
     counts: HostArray
+    """How many rows each query holds. The other arrays have them first, in a row for each query."""
     negated_bounds: HostArray
     """Minus each row's bound, so that a heap with its lowest on top gives the highest bound first.
     """
@@ -80,9 +84,15 @@ class _Job(NamedTuple):
 
 @compiled
 def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
-    """Scan one worker's `share` of the `rows`, and update each query's heap in `best` in place.
+    """Scan one worker's `share` of a segment's `rows`, and update each query's best k in place.
 
-    `best` may hold rows from earlier segments already. Every score that it gains is exact.
+    `best` has a heap for each query, which may hold rows from earlier segments already. Every score
+    that it gains is exact: the product of the query's coordinates with the decoded row's, less half
+    the row's squared length for L2. Only rows that are not excluded, and are in lists that the
+    query probes, are scanned.
+
+    Every worker scans all of a query's likeliest lists. Workers other than 0 give those rows the
+    rank `NOBODY`, so that no hit is reported twice.
     """
     asked = ask(code, queries)
     n_queries = len(asked.first)
@@ -118,10 +128,12 @@ def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> 
 
 @part
 def _plan(job: _Job, turn: int, share: Share) -> int:
-    """List the tiles that this `share` visits in a `turn`, and return how many visits there are.
+    """List the tiles that one worker visits in a `turn`, and return how many visits there are.
 
-    `turn` is `FIRST` or `LATER`. A visit is to a tile with eligible rows in a list that some query
-    scans in that turn. The visits are written to `job.planned_centroids` and `job.planned_tiles`.
+    `turn` is `FIRST`, for the queries' likeliest lists, or `LATER`, for their other probed lists. A
+    visit is a list that some query scans in that turn, and a tile in which that list has a row that
+    is not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says which
+    worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
     """
     rows = job.rows
     n_visits = 0
@@ -147,7 +159,10 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
 
 @inlined
 def _find_probing(job: _Job, turn: int, centroid: int) -> int:
-    """List in `job.probing` the queries that scan a centroid's list in this turn. Count them."""
+    """Write to `job.probing` the queries that scan a centroid's list in this `turn`.
+
+    `turn` is `FIRST`, for a query's likeliest lists, or `LATER`. Returns how many there are.
+    """
     count = 0
     for query in range(len(job.asked.first)):
         job.probing[count] = query  # which the next overwrites, unless it is counted
@@ -157,7 +172,10 @@ def _find_probing(job: _Job, turn: int, centroid: int) -> int:
 
 @inlined
 def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
-    """Give a bit for each row of the tile that is in the centroid's list and is not excluded."""
+    """Set a bit for each row of tile number `tile` that is in a list and is not excluded.
+
+    Bit i is for lane i. The list is that of `centroid`, and must overlap the tile.
+    """
     before = max(rows.starts[centroid] - tile * LANES, 0)
     after = max((tile + 1) * LANES - rows.starts[centroid + 1], 0)
     every = ~np.uint64(0)
@@ -168,8 +186,10 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
 def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     """Take the first `n_visits` planned tiles through the stages, and score the rows that pass.
 
-    The scores go into `job.best`. If `reports` is false they go in with the rank `NOBODY`, so that
-    they raise the queries' thresholds but are not hits: another worker reports those rows.
+    A tile is bounded for the queries that scan its list in this `turn`, which is `FIRST` for their
+    likeliest lists and else `LATER`. The exact scores go into `job.best`. If `reports` is false
+    they go in with the rank `NOBODY`, so that they raise the queries' thresholds but are not hits:
+    another worker reports those rows.
     """
     align_stack()
     most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
@@ -181,12 +201,12 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     saved_pairs = 0.0
     centroid = -1
     n_probing = 0
-    for step in range(n_visits):
-        if job.planned_centroids[step] != centroid:
-            centroid = job.planned_centroids[step]
+    for planned in range(n_visits):
+        if job.planned_centroids[planned] != centroid:
+            centroid = job.planned_centroids[planned]
             n_probing = _find_probing(job, turn, centroid)
-        tile = job.planned_tiles[step]
-        upcoming_tile = job.planned_tiles[min(step + _TILES_AHEAD, n_visits - 1)]
+        tile = job.planned_tiles[planned]
+        upcoming_tile = job.planned_tiles[min(planned + _TILES_AHEAD, n_visits - 1)]
         visit = _Visit(centroid, tile, _eligible_lanes(job.rows, centroid, tile), upcoming_tile)
         row_terms.prefetch_for(job.code, job.rows, upcoming_tile)
         terms = row_terms.of_tile(job.code, job.rows, tile)
@@ -210,8 +230,10 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
 def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> int:
     """Bound a tile's rows at one stage for `count` queries, and count the queries that go on.
 
-    A query goes on if some row's bound reaches its k-th best score so far. Such queries are written
-    to `job.interested`. At the fine stage, the rows that pass are also added to `job.waiting`.
+    `stage` is `COARSE`, `MIDDLE` or `FINE`. `visit` has the tile, its list and its eligible rows,
+    and `terms` has what those rows' headers add to their scores. A query goes on if some eligible
+    row's bound reaches its k-th best score so far. Such queries are written to `job.interested`. At
+    the fine stage, the rows that pass are also added to `job.waiting`.
 
     The coarse stage reads its queries from `job.probing`, and a later one from `job.interested`,
     which it rewrites in place, never ahead of where it reads. The last group may be filled up with
@@ -229,14 +251,14 @@ def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> 
     for first in range(0, count, GROUP):
         group = queries[first], queries[first + 1], queries[first + 2], queries[first + 3]
         size = min(count - first, GROUP)
-        sums = nibbles.sum_tables(estimate, tiles, visit.tile, lines_ahead, tally, group, size)
+        sums = nibbles.bound_residuals(estimate, tiles, visit.tile, lines_ahead, tally, group, size)
         for index in range(GROUP):  # a constant count, so that the sums stay in registers
             if index == size:
                 break
             query = group[index]
-            of_rest = sums[index] * terms.gains + asked.centroids[query, visit.centroid]
+            of_rest = sums[index] * terms.gains + asked.centroid_products[query, visit.centroid]
             bounds = terms.base + terms.lengths * asked.rounding[query]
-            bounds = bounds + terms.first * asked.first[query] + terms.rest * of_rest
+            bounds = bounds + terms.first_factor * asked.first[query] + terms.rest_factor * of_rest
             passing = lanes_at_least(bounds, job.best.scores[query, 0]) & visit.eligible
             if passing:
                 job.interested[n_kept] = query
@@ -248,7 +270,11 @@ def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> 
 
 @inlined
 def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vector) -> None:
-    """Queue the tile's rows whose bits are set in `lanes` for exact scores, with their bounds."""
+    """Queue some rows of tile number `tile` in `job.waiting`, to be scored exactly for one query.
+
+    `lanes` has a bit set for each row to queue, and `bounds` has all 64 rows' bounds. Each row's
+    slot and negated bound are appended to those of query number `query`.
+    """
     waiting = job.waiting
     store(job.lane_bounds, 0, bounds)
     while lanes:
@@ -281,6 +307,7 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
         heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
         tile = rows.tiles[slot // LANES]
         score = unpack.score(job.code, tile, slot % LANES, job.room, first, rest)
-        rank = np.int64(rows.serials[slot]) << 32 | rows.offset + slot if reports else NOBODY
+        # This is `found.rank_of`, which is not compiled.
+        rank = (np.int64(rows.serials[slot]) << 32 | (rows.offset + slot)) if reports else NOBODY
         if heaps.is_worse(scores[0], ranks[0], score, rank):
             heaps.sink(scores, ranks, len(scores), 0, score, rank)

@@ -6,15 +6,19 @@ from ..._backend.space import HostArray
 
 @part
 def is_worse(score: float, rank: int, other: float, others_rank: int) -> bool:
-    """Tell whether the first entry has the lower score, or in a tie the higher rank."""
+    """Tell whether the first entry has the lower score, or in a tie the higher rank.
+
+    It is false if either score is NaN.
+    """
     return (score < other) | ((score == other) & (rank > others_rank))
 
 
 @part
 def sink(scores: HostArray, ranks: HostArray, size: int, at: int, score: float, rank: int) -> None:
-    """Overwrite position `at` of a heap with a new entry, and sift that entry down.
+    """Overwrite position `at` of a binary heap with `score` and `rank`, and sift that entry down.
 
-    The heap is the first `size` cells of `scores` and `ranks`, and has its worst entry on top.
+    The heap is the first `size` cells of `scores` and `ranks`, which are changed in place. Its
+    worst entry is on top: the lowest score, or in a tie the highest rank.
     """
     while 2 * at + 1 < size:
         child, other = 2 * at + 1, min(2 * at + 2, size - 1)

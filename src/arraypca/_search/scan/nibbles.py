@@ -23,13 +23,16 @@ from ..._backend.cpu.vectors import (
     store,
 )
 from ..._backend.space import HostArray
-from .stages import STEPS_A_UNIT, Stage
+from .stages import SHORTFALLS_A_UNIT, Stage
 from .tiles import LANES
 
 _LARGEST_ENTRY = 63  # of a table, so that four add up within a byte
-# A field is heavy if it has more than this share of a query's squared weights. See `_margin`.
+# A field is heavy if it has more than this share of a query's squared weights, and `_margin` then
+# allows for its worst error. So under 25 fields are heavy, and none if the weight is spread evenly
+# over hundreds. A smaller share would slow usual queries by widening their margins. A larger one
+# would treat a sum of a few errors as Gaussian, and lose hits.
 _HEAVY = 0.04
-_PAIRS = LANES // 2  # the pairs of neighbouring lanes in a tile
+_HALF_THE_LANES = LANES // 2  # the length of a vector that has two lanes in each uint16
 # At [bit, nibble], this has 1 if that bit of the nibble is set, and -1 if it is not.
 _SIGNS = np.float32(2) * (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.float32) - 1
 
@@ -41,7 +44,7 @@ _NEXT_PARITIES = _NIBBLES >> 3 ^ _NIBBLES >> 1
 
 
 class Tally(NamedTuple):
-    """One stage's tables for some queries. Each array has a row for each query."""
+    """One stage's lookup tables for some queries. Each array has a row for each query."""
 
     tables: HostArray
     """The lookup tables, as uint8: 16 entries for each nibble of each pair of bytes in turn."""
@@ -54,7 +57,7 @@ class Tally(NamedTuple):
 class _Totals(NamedTuple):
     """Sums of bytes in uint16. Widening bytes is slow, so neighbouring lanes are added as one."""
 
-    pairs: Vector
+    both: Vector
     """The sum of each even lane, plus 256 times that of the odd lane after it, modulo 2^16."""
     odd: Vector
     """The sum of each odd lane."""
@@ -67,8 +70,13 @@ _FourNibbles = tuple[Vector, Vector, Vector, Vector]
 def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
     """Make one stage's lookup tables for some queries, with the margins for their errors.
 
-    `queries` is `Asked.rest` and `residuals` is `Asked.residuals`. Both have a row for each query,
-    in the order of the code's fields.
+    Both arrays have a row for each query, in the order of the code's fields. `queries` has its
+    coordinates after the first. `residuals` has those coordinates scaled to unit length, less the
+    query's likeliest centroid, and only sets the margin.
+
+    For each query, the result has a table of 16 bytes for each nibble that the stage reads, what
+    one unit of those bytes is worth, and the offset that turns their sum into an upper bound on the
+    query's product with a row's residual.
     """
     count = len(queries)
     weights = np.empty(len(stage.slopes), np.float32)
@@ -76,19 +84,22 @@ def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
     steps = np.empty((count, len(stage.run_starts) - 1), np.float32)
     offsets = np.empty(count, np.float32)
     for query in range(count):
-        least, rounding = _fill(stage, queries[query], weights, tables[query], steps[query])
-        offsets[query] = least + _margin(stage, queries[query], residuals[query], rounding)
+        least, variance = _write_tables(stage, queries[query], weights, tables[query], steps[query])
+        offsets[query] = least + _margin(stage, queries[query], residuals[query], variance)
     return Tally(tables, steps, offsets)
 
 
 @part
-def _fill(
+def _write_tables(
     stage: Stage, query: HostArray, weights: HostArray, tables: HostArray, steps: HostArray
 ) -> tuple[np.float32, np.float32]:
-    """Write one query's lookup `tables`, and the `steps` in which each run's entries count.
+    """Write one query's lookup `tables` for a stage, and the `steps` that are their units.
 
-    An entry is what a nibble adds to the estimate, above the least that it can add, rounded to a
-    whole number of steps. `weights` is scratch space, with a cell for each bit of the stage.
+    `query` has its coordinates after the first, in the order of the fields. `tables` gets 16 bytes
+    for each nibble that the stage reads, one for each value of the nibble. Such an entry is what
+    that value adds to the estimate, above the least that the nibble can add, as a whole number of
+    steps from 0 to 63. `steps` gets one step for each run of the stage's pairs of bytes. `weights`
+    is scratch space, with a cell for each bit of the stage.
 
     Returns the estimate for a row whose entries are all 0, and the variance that rounding the
     entries adds to any row's estimate.
@@ -100,7 +111,7 @@ def _fill(
         weights[bit] = query[stage.fields[bit]] * stage.slopes[bit]
     for run in range(len(steps)):
         first, stop = 4 * stage.run_starts[run], 4 * stage.run_starts[run + 1]  # in nibbles
-        widest_reach = np.float32(1e-36)
+        widest_reach = np.float32(1e-36)  # so that one over the step is finite
         for nibble in range(first, stop):
             widest_reach = max(widest_reach, _reach(weights, nibble))
         steps[run] = step = widest_reach * np.float32(2 / _LARGEST_ENTRY)
@@ -152,7 +163,7 @@ def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.fl
         weight_squares += (query[field] * stage.spread[field]) ** 2
     # Over its spreads and this gain, the residual has a mean square of 1, as the levels expect.
     gain = np.sqrt(residual_squares / len(stage.kinds))
-    last_step = stage.shortfalls.shape[1] - 1
+    last_column = stage.shortfalls.shape[1] - 1
     worst_single = worst_of_heavy = shortfall = np.float32(0)
     for field in range(len(stage.kinds)):
         kind = stage.kinds[field]
@@ -163,8 +174,8 @@ def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.fl
         worst_of_heavy += worst_error * (weight * weight > _HEAVY * weight_squares)
         # The levels are symmetric about 0, so `shortfalls` lists only the positive values.
         value = residual[field] / (stage.spread[field] * gain)
-        step = np.uint64(min(abs(value) * STEPS_A_UNIT, last_step))
-        shortfall += weight * np.sign(value) * stage.shortfalls[kind, step]
+        column = np.uint64(min(abs(value) * SHORTFALLS_A_UNIT, last_column))
+        shortfall += weight * np.sign(value) * stage.shortfalls[kind, column]
     return (
         stage.deviations * np.sqrt(variance) + max(worst_single, worst_of_heavy) + max(shortfall, 0)
     )
@@ -172,7 +183,11 @@ def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.fl
 
 @part
 def _reach(weights: HostArray, nibble: int) -> np.float32:
-    """Give the most that a nibble's four bits can add to a sum."""
+    """Give the most that nibble number `nibble` can add to an estimate, or take off it.
+
+    `weights` has what each bit adds if it is set, and takes off if not, with four bits for each
+    nibble. So this is the sum of four magnitudes.
+    """
     reach = np.float32(0)
     for bit in range(4):
         reach += abs(weights[np.uint64(4 * nibble + bit)])
@@ -180,7 +195,7 @@ def _reach(weights: HostArray, nibble: int) -> np.float32:
 
 
 @inlined
-def sum_tables(
+def bound_residuals(
     stage: Stage,
     tiles: HostArray,
     tile: int,
@@ -189,11 +204,12 @@ def sum_tables(
     queries: tuple[int, int, int, int],
     count: int,
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """Bound the products of up to four queries with the residuals of one tile's rows.
+    """Bound the products of up to four queries with the residuals in tile number `tile`.
 
-    `queries` has four row numbers in `tally`, of which only the first `count` are used. Returns
-    four float32 vectors, one for each query, with a lane for each row. A lane has the sum of the
-    row's table entries plus the query's offset, and is yet to be multiplied by the row's gain.
+    `tally` has the stage's lookup tables. `queries` has four row numbers in it, of which only the
+    first `count` are used. Returns four float32 vectors, one for each query, with a lane for each
+    row. A lane has the row's table entries times their steps, summed, plus the query's offset. It
+    is yet to be multiplied by the row's gain. The vectors after the first `count` mean nothing.
 
     A pair's second byte is always within the row, since the header follows the fields. With each
     cache line that is read, the one that is `lines_ahead` of it is prefetched. Each query has
@@ -206,7 +222,7 @@ def sum_tables(
     sum_a, sum_b = full(LANES, offsets[a]), full(LANES, offsets[b])
     sum_c, sum_d = full(LANES, offsets[c]), full(LANES, offsets[d])
     for run in range(len(stage.run_starts) - 1):
-        zeros = full(_PAIRS, np.uint16(0))
+        zeros = full(_HALF_THE_LANES, np.uint16(0))
         of_a = of_b = of_c = of_d = _Totals(zeros, zeros)
         for pair in range(np.uint64(stage.run_starts[run]), np.uint64(stage.run_starts[run + 1])):
             line = first_line + stage.pair_bytes[pair]
@@ -238,7 +254,12 @@ def sum_tables(
 
 @part
 def _parities(branches: _FourNibbles, earlier: Vector) -> _FourNibbles:
-    """Give the parities of four nibbles of branch bits, which follow the `earlier` nibble."""
+    """Turn 16 consecutive branch bits u of each row into their parities `u[t] ^ u[t-1] ^ u[t-3]`.
+
+    `branches` and the result are four vectors of bytes, each with a nibble for each of 64 rows, and
+    the earliest bit lowest. `earlier` has the four branch bits before those, or zeros at the start
+    of a row.
+    """
     return (
         look_up(_OWN_PARITIES, 0, branches[0]) ^ look_up(_NEXT_PARITIES, 0, earlier),
         look_up(_OWN_PARITIES, 0, branches[1]) ^ look_up(_NEXT_PARITIES, 0, branches[0]),
@@ -249,14 +270,18 @@ def _parities(branches: _FourNibbles, earlier: Vector) -> _FourNibbles:
 
 @part
 def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -> _Totals:
-    """Give `totals` plus the nibbles' entries in the four tables that start at position `at`."""
+    """Look up four nibbles of each of 64 rows, and give the rows' `totals` plus those entries.
+
+    `nibbles` is four vectors with a nibble for each row. Vector i is looked up in the 16 bytes at
+    `at + 16 * i` of the flattened `tables`.
+    """
     first = look_up(tables, at, nibbles[0]) + look_up(tables, at + 16, nibbles[1])
     second = look_up(tables, at + 32, nibbles[2]) + look_up(tables, at + 48, nibbles[3])
-    pairs = as_pairs(first + second)
-    return _Totals(totals.pairs + pairs, totals.odd + (pairs >> 8))
+    both = as_pairs(first + second)
+    return _Totals(totals.both + both, totals.odd + (both >> 8))
 
 
 @part
 def _in_lanes(totals: _Totals) -> Vector:
-    """Give each lane's own total, as float32."""
-    return cast(interleaved(totals.pairs - (totals.odd << 8), totals.odd), np.float32)
+    """Separate the sums of even and odd lanes, and give the 64 rows' totals as float32."""
+    return cast(interleaved(totals.both - (totals.odd << 8), totals.odd), np.float32)

@@ -25,19 +25,26 @@ _SQUARINGS = 4
 class RowTerms(NamedTuple):
     """Vectors of float32, with a lane for each row of a tile. A row's score for a query q is
 
-    base + first * q[0] + rest * (q[1:] @ centroid + gains * q[1:] @ residual)
+    base + first_factor * q[0] + rest_factor * (q[1:] @ centroid + gains * q[1:] @ residual)
+
+    Here the residual is each field's level times its spread, before the row's gain.
     """
 
     base: Vector
-    first: Vector
-    rest: Vector
+    """Minus half the row's squared length for L2, or else 0. It is infinite if the row's stored
+    scale gives no bound, so that the row passes every stage."""
+    first_factor: Vector
+    """The row's length times the cosine of its angle, which is its first coordinate."""
+    rest_factor: Vector
+    """The row's length times the sine of its angle, times its scale."""
     gains: Vector
     lengths: Vector
+    """The row's length, by which a query's margin for float32's rounding is multiplied."""
 
 
 @inlined
 def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
-    """Prefetch the headers and scales of a tile's rows, which `of_tile` will soon read."""
+    """Start to load into the cache the headers and scales of the rows in tile number `tile`."""
     last_byte = LENGTH.last_byte if len(code.lengths) else GAIN.last_byte
     for byte in range(ANGLE.first_byte, last_byte + 1):
         prefetch(rows.tiles, _header_line(code, rows.tiles, tile, byte))
@@ -47,25 +54,29 @@ def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
 
 @inlined
 def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
-    """Compute the `RowTerms` of a tile's rows, from their headers and scales.
+    """Compute the terms of a score that need no query, for the 64 rows of tile number `tile`.
+
+    They come from the rows' headers and scales: a constant, the factors on a query's first
+    coordinate and on its product with the centroid plus residual, the residual's gain, and the
+    row's length. Each is a float32 vector with a lane for each row.
 
     Sines, cosines and gains come from series, which are several times as quick here as tables.
     """
     zeros = full(LANES, np.float32(0))
-    angles = cast(_field_of_rows(code, rows.tiles, tile, ANGLE), np.float32)
+    angles = cast(_header_values(code, rows.tiles, tile, ANGLE), np.float32)
     tilts = angles * -ANGLE_STEP + np.pi / 2  # from the equator
     # The angle's cosine is the tilt's sine, and its sine is the tilt's cosine.
     cosines = _series(tilts * tilts, _SINC) * tilts
     sines = _series(tilts * tilts, _COSINE)
 
-    steps = cast(_field_of_rows(code, rows.tiles, tile, GAIN), np.float32) - GAIN_OF_ONE
-    gains = _series(steps * (np.log(2) / GAINS_AN_OCTAVE / 2**_SQUARINGS), _EXPONENTIAL)
+    gain_steps = cast(_header_values(code, rows.tiles, tile, GAIN), np.float32) - GAIN_OF_ONE
+    gains = _series(gain_steps * (np.log(2) / GAINS_AN_OCTAVE / 2**_SQUARINGS), _EXPONENTIAL)
     for _ in range(_SQUARINGS):
         gains = gains * gains
 
     lengths = zeros + 1
     if len(code.lengths):
-        length_steps = cast(_field_of_rows(code, rows.tiles, tile, LENGTH), np.uint32)
+        length_steps = cast(_header_values(code, rows.tiles, tile, LENGTH), np.uint32)
         (lengths,) = take(code.lengths, length_steps, 1)
     lengths = where_less(angles, ZERO_ROW, lengths, zeros)
 
@@ -74,27 +85,33 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
     # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
     # wraps around in uint16, so one comparison tests both ends of the range.
     base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
-    rest = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
-    return RowTerms(base, lengths * cosines, rest, gains, lengths)
+    rest_factor = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
+    return RowTerms(base, lengths * cosines, rest_factor, gains, lengths)
 
 
 @inlined
 def _header_line(code: Code, tiles: HostArray, tile: int, byte: int) -> int:
-    """Give the flat position in `tiles` of the cache line with this byte of a tile's headers."""
+    """Give the position in the flattened `tiles` of header byte `byte` of tile number `tile`.
+
+    That byte of the tile's 64 rows is one cache line, which starts there.
+    """
     return (tile * tiles.shape[1] + code.width - 1 - byte) * LANES
 
 
 @inlined
-def _field_of_rows(code: Code, tiles: HostArray, tile: int, field: Field) -> Vector:
-    """Read one field of the header of each row in a tile, as uint16."""
-    high = load(tiles, _header_line(code, tiles, tile, field.first_byte), LANES)
-    low = load(tiles, _header_line(code, tiles, tile, field.last_byte), LANES)
-    return (cast(high, np.uint16) << 8 | cast(low, np.uint16)) >> field.shift & field.mask
+def _header_values(code: Code, tiles: HostArray, tile: int, entry: Field) -> Vector:
+    """Read one `entry` of the header, such as `ANGLE`, for each row of tile number `tile`.
+
+    The result has the stored integers, as a vector of 64 uint16.
+    """
+    high = load(tiles, _header_line(code, tiles, tile, entry.first_byte), LANES)
+    low = load(tiles, _header_line(code, tiles, tile, entry.last_byte), LANES)
+    return (cast(high, np.uint16) << 8 | cast(low, np.uint16)) >> entry.shift & entry.mask
 
 
 @inlined
 def _series(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    """Evaluate a polynomial, whose coefficients go from its highest power down."""
+    """Evaluate a polynomial at each lane of `x`. Its highest power's coefficient comes first."""
     total = full(LANES, np.float32(coefficients[0]))
     for power in range(1, len(coefficients)):
         total = total * x + coefficients[power]

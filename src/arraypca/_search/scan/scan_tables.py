@@ -13,9 +13,13 @@ from ..._backend.space import HostArray
 from .stages import Stage
 
 SCALE_UNIT = 2**14
+"""The stored value of a scale of 1, which leaves room in 16 bits for scales up to 4.
+
+A row's scale is one over the length of its centroid plus its residual, and is usually near 1.
+"""
+
 MOST_SCALE = 2**16 - 1
-"""A row's scale is one over the length of its centroid plus its residual. It is stored in 16 bits,
-in units of 1 / SCALE_UNIT."""
+"""The largest stored scale. Any larger one is stored as this too."""
 
 LEAST_SQUARES = 1e-12
 """The squared length of a centroid plus a residual counts as no less than this."""
@@ -24,28 +28,37 @@ ROUNDING_OF_A_BOUND = 2e-6
 """The relative error of a bound's few dozen operations in float32."""
 
 WIDTH_STEP = 32
-"""Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this."""
+"""Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this.
+
+So many fields are decoded at a time, as one vector of bytes.
+"""
 
 GROUP = 4
 """How many queries share the work of reading a tile's nibbles."""
 
 NOBODY = np.iinfo(np.int64).max
-"""The rank of an entry among the best that is vacant, or that only holds up a threshold."""
+"""The rank of an entry among a query's best that is no hit. It loses every tie.
+
+The entry is vacant, or it only holds up the threshold, for a row that another worker reports.
+"""
 
 
 class Code(NamedTuple):
-    """The tables with which a scan decodes and bounds a packed code. Its floats are float32."""
+    """The tables with which a scan decodes and bounds the rows of one layer of packed code.
+
+    It holds no rows. Its floats are float32.
+    """
 
     width: int
     """The bytes of a row."""
     halved: float
     """The share of a row's squared length that is taken off its score: 0.5 for L2, and else 0."""
     directions: HostArray
-    """The cosine and the sine of each angle, which are both 0 for a zero row."""
+    """The cosine and the sine for each value of a header's angle, or two zeros for a zero row."""
     gains: HostArray
     """The factor on the residual that each value of a header's gain stands for."""
     lengths: HostArray
-    """The length that each step stands for. For cosine there are none."""
+    """The row's length that each value of a header's length stands for. Empty for cosine."""
     order: HostArray
     """The component of each coordinate of the rest, as uint32. It is 0 for the padding."""
     centroids: HostArray
@@ -53,11 +66,11 @@ class Code(NamedTuple):
     spread: HostArray
     """The factor on each field's level, which is 0 for a coordinate without bits."""
     levels: HostArray
-    """The values that fields stand for. Those for b bits are at `[2 << b : 4 << b]`."""
+    """The table of levels for every width. Those for b bits are at `[2 << b : 4 << b]`, rising."""
     bits: HostArray
     """How many bits each field has."""
     planes: HostArray
-    """How many fields have each bit of an index, as `tiles.plane_sizes` counts them."""
+    """How many fields have each stored plane, from the highest plane down to plane 2."""
     stages: tuple[Stage, Stage, Stage]
     """The coarse, the middle and the fine estimate."""
 
@@ -80,26 +93,30 @@ class Rows(NamedTuple):
 
 
 class Queries(NamedTuple):
-    """Some queries, in float32."""
+    """Some queries, in float32, and how many of the centroids' lists they scan."""
 
     coordinates: HostArray
-    """A row for each query, in the order of the components."""
+    """A row for each query, with all its coordinates in the order of the components."""
     products: HostArray
-    """Each query's product with each centroid."""
+    """The product of each query's rest with each centroid, in the shape (queries, centroids)."""
     n_probed: int
     """How many lists a query scans: those of its highest products, and any that tie with them."""
 
 
 class Share(NamedTuple):
-    """One worker's part of the rows, when several scan them for the same queries."""
+    """One worker's share of the tiles, when several scan a segment for the same queries.
+
+    The tiles are dealt out in turn among `n_workers`, of which this is number `worker`, from 0.
+    """
 
     worker: int
     n_workers: int
 
 
 class Best(NamedTuple):
-    """For each query, a heap of the k best rows so far, with the worst first."""
+    """For each query, a heap of its best rows so far, worst first, in arrays of (queries, k)."""
 
     scores: HostArray
+    """Each row's exact score. Column 0 has the worst, which is the query's threshold."""
     ranks: HostArray
-    """Each row's serial times 2^32, plus its slot with the offset."""
+    """Each row's serial times 2^32 plus its place, or `NOBODY`."""

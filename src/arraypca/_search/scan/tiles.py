@@ -1,9 +1,10 @@
 """Packed codes, rearranged for a scan. No bit is added or lost.
 
 A tile holds 64 rows, byte by byte, so that one cache line has the same byte of each. Within a row,
-bits count from the lowest of its first byte. The trellis's branch bits come first. Then come the
-planes of the indices: the highest bit that any field has, of each that has it, then the next, and
-so on. After any zeros come the header's bytes, backwards: its byte i is the row's byte -1 - i.
+bits count from the lowest of its first byte. The fields' branch bits, which are their lowest, come
+first. Then come the planes: the highest bit that any field has, of each field that has it, then the
+next bit, and so on. After any zeros come the header's bytes, backwards: its byte i is the row's
+byte -1 - i. docs/architecture-search.md has an example.
 """
 
 import numpy as np
@@ -22,23 +23,30 @@ def empty(n_rows: int, width: int) -> HostArray:
 
 
 def rows_of(tiles: HostArray, slots: HostArray) -> HostArray:
-    """Gather the bytes of the rows in these slots, one row for each."""
+    """Gather these slots' rows, as uint8 of shape (slots, width), still in a tile's order."""
     return tiles[slots // LANES, :, slots % LANES]
 
 
-def fill(tiles: HostArray, first: int, rows: HostArray) -> None:
-    """Write `rows` of bytes into the tiles from slot `first` on, which must start a tile."""
+def fill(tiles: HostArray, first_slot: int, rows: HostArray) -> None:
+    """Write `rows`, uint8 of shape (rows, width), to consecutive slots of the tiles, in place.
+
+    `first_slot` must be a multiple of 64. No bit moves within a row, so codes must have been
+    through `Arrangement.for_tiles`.
+    """
     n_whole, n_left_over = divmod(len(rows), LANES)
-    first = first // LANES
+    first_tile = first_slot // LANES
     by_byte = rows.T
     grouped = by_byte[:, : n_whole * LANES].reshape(len(by_byte), n_whole, LANES)
-    tiles[first : first + n_whole] = grouped.swapaxes(0, 1)
+    tiles[first_tile : first_tile + n_whole] = grouped.swapaxes(0, 1)
     if n_left_over:
-        tiles[first + n_whole, :, :n_left_over] = by_byte[:, n_whole * LANES :]
+        tiles[first_tile + n_whole, :, :n_left_over] = by_byte[:, n_whole * LANES :]
 
 
 def as_bits(flags: HostArray) -> HostArray:
-    """Pack one flag for each slot into one uint64 for each tile."""
+    """Pack a bool for each slot into a uint64 for each tile, whose bit i is for lane i.
+
+    The bits after the last slot are 0.
+    """
     words = np.zeros(-(-len(flags) // LANES), "<u8")
     packed = np.packbits(flags, bitorder="little")
     words.view(np.uint8)[: len(packed)] = packed
@@ -51,10 +59,11 @@ def as_flags(words: HostArray, count: int) -> HostArray:
 
 
 def plane_sizes(bits: HostArray) -> HostArray:
-    """Count the fields in each plane of the indices, from the highest plane down.
+    """Count the fields that have each stored plane, from the highest plane down to plane 2.
 
-    A plane is one bit of the index, in every field that has that bit. `bits` has each field's
-    width, widest first, so a plane always holds the first fields. Branch bits are not counted.
+    `bits` has each field's width. A field of b bits stores planes 2 to b of its level's index,
+    besides its branch bit. So widths [3, 3, 2, 1] give [2, 3]. The widest fields come first, so a
+    plane of size n belongs to the first n fields.
     """
     return np.count_nonzero(bits >= np.arange(bits.max(initial=1), 1, -1)[:, None], axis=1)
 
@@ -67,14 +76,20 @@ class Arrangement:
 
         A row has `width` bytes. Any bytes after those of the fields stay as they are.
         """
-        ends = header_bits + np.cumsum(bits)
-        used = header_bits + int(bits.sum())
-        size = used + -used % 8
-        planes = enumerate(plane_sizes(bits)[::-1], start=2)
-        indices = [ends[:size] - distance for distance, size in planes][::-1]
-        # A code's bits count from the highest of each byte, so reversing a field keeps its value.
-        parts = [ends - 1, *indices, np.arange(used, size), np.arange(header_bits)[::-1]]
-        sources = np.concatenate([np.concatenate(parts) ^ 7, np.arange(size, 8 * width)])
+        # These are positions in a code, whose bits count from the highest of each byte.
+        field_ends = header_bits + np.cumsum(bits)
+        n_used = header_bits + int(bits.sum())
+        n_padded = n_used + -n_used % 8
+        branch_bits = field_ends - 1
+        # Plane p is the p-th bit from the end of a field.
+        rising_sizes = enumerate(plane_sizes(bits)[::-1], start=2)
+        rising_planes = [field_ends[:n_fields] - plane for plane, n_fields in rising_sizes]
+        padding = np.arange(n_used, n_padded)
+        # A tile's bits count from the lowest, so each byte of the reversed header keeps its value.
+        header = np.arange(header_bits)[::-1]
+        in_tile_order = np.concatenate([branch_bits, *rising_planes[::-1], padding, header])
+        from_lowest = in_tile_order ^ 7  # which turns bit i of a byte into bit 7 - i
+        sources = np.concatenate([from_lowest, np.arange(n_padded, 8 * width)])
         self.sources = sources
         """For each bit of a tile's row, the code's bit. Both count from a first byte's lowest."""
         self._forward = _moves(sources)
@@ -92,22 +107,27 @@ class Arrangement:
 def _moves(sources: HostArray) -> tuple[HostArray, HostArray]:
     """Turn a permutation of a row's bits into the source bytes and shifts for `_rearranged`.
 
-    `sources` has the old bit for each new bit. At [i, j], the two results have the old byte that
-    bit i of new byte j comes from, and the bit's position in that byte.
+    `sources` has the old position of each new bit, counting from the first byte's lowest bit. At
+    [i, j], the first result has the old byte that bit i of new byte j comes from, and the second
+    has the bit's position in that byte. Their shapes are (8, bytes) and (8, bytes, 1).
     """
     by_bit = sources.astype(np.intp).reshape(-1, 8).T
     return by_bit // 8, (by_bit % 8).astype(np.uint64)[..., None]
 
 
-def _rearranged(rows: HostArray, sources: HostArray, places: HostArray) -> HostArray:
-    """Give a copy of `rows` with each row's bits permuted, by the two arrays from `_moves`."""
+def _rearranged(rows: HostArray, source_bytes: HostArray, shifts: HostArray) -> HostArray:
+    """Give a copy of `rows`, uint8 of shape (rows, bytes), with each row's bits permuted alike.
+
+    Bit i of new byte j is bit `shifts[i, j]` of old byte `source_bytes[i, j]`, counting from a
+    byte's lowest bit.
+    """
     by_byte = np.zeros((rows.shape[1], len(rows) + -len(rows) % 8), np.uint8)
     by_byte[:, : len(rows)] = rows.T
     words = by_byte.view(np.uint64)  # of eight rows each
     moved = np.zeros_like(words)
     for bit in range(8):
-        found = words[sources[bit]]
-        found >>= places[bit]
+        found = words[source_bytes[bit]]
+        found >>= shifts[bit]
         found &= np.uint64(0x0101010101010101)
         found <<= np.uint64(bit)
         moved |= found

@@ -13,7 +13,7 @@ from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP, Code
 from .tiles import LANES
 
 _LEAD = 8  # zeros before a row's bits, which stand for the branch bits before its first
-_NUMBERS = np.arange(WIDTH_STEP, dtype=np.uint8)
+_NUMBERS = np.arange(WIDTH_STEP, dtype=np.uint8)  # the number of each field within a vector
 # For each byte, this has a uint64 whose eight bytes are its bits, from the lowest.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
@@ -33,7 +33,7 @@ class Room(NamedTuple):
 
 @register_jitable  # type: ignore[untyped-decorator]
 def room_for(code: Code) -> Room:
-    """Allocate the room to decode a row of this code."""
+    """Allocate the zeroed scratch arrays in which rows of this code are decoded, one at a time."""
     words = np.zeros((_LEAD + WIDTH_STEP) // 8 + code.width, np.uint64)
     n_fields = len(code.spread)
     return Room(
@@ -45,9 +45,10 @@ def room_for(code: Code) -> Room:
 def direction_scales(
     code: Code, tiles: HostArray, first: int, stop: int, scales: HostArray
 ) -> None:
-    """Write the `scales` of the slots from `first` up to `stop`, by decoding their rows.
+    """Decode the rows in the slots from `first` up to `stop`, and write each one's `scales[slot]`.
 
-    A scale is one over the length of the centroid plus the residual, in units of 1 / SCALE_UNIT.
+    A scale is one over the length of the centroid plus the residual. It is stored as uint16, in
+    units of 1 / SCALE_UNIT, and is cut to `MOST_SCALE`.
     """
     room = room_for(code)
     no_query = np.zeros(len(code.spread), np.float32)
@@ -62,46 +63,58 @@ def score(
 ) -> float:
     """Decode the row in one `lane` of a tile, and give its exact score for one query.
 
-    `first` is the query's first coordinate, and `rest` has its others in the order of the fields.
-    The score is their product with the row, less half of the row's squared length for L2.
+    `tile` has the shape (bytes, 64), and `room` is scratch space. `first` is the query's first
+    coordinate, and `rest` has its others in the order of the fields, padded as `code.order` is. The
+    score is their product with the row's coordinates, less half of the row's squared length for L2.
+    A zero row scores 0.
     """
-    angle = _field_of_row(code, tile, lane, ANGLE)
+    angle = _header_value(code, tile, lane, ANGLE)
     cosine, sine = np.float64(code.directions[angle, 0]), np.float64(code.directions[angle, 1])
     radius = np.sqrt(cosine * cosine + sine * sine)  # which is 1 but for rounding, or else 0
     if radius == 0:
         return 0.0
-    length = code.lengths[_field_of_row(code, tile, lane, LENGTH)] if len(code.lengths) else 1.0
+    length = code.lengths[_header_value(code, tile, lane, LENGTH)] if len(code.lengths) else 1.0
     product, squares = _decode(code, tile, lane, room, rest)
     along = (cosine * first + sine * product / np.sqrt(squares)) / radius
     return length * (along - code.halved * length)
 
 
 @inlined
-def _field_of_row(code: Code, tile: HostArray, lane: int, field: Field) -> np.int64:
-    """Read one field of a row's header."""
-    high = np.int64(tile[code.width - 1 - field.first_byte, lane])
-    low = np.int64(tile[code.width - 1 - field.last_byte, lane])
-    return (high << 8 | low) >> field.shift & field.mask
+def _header_value(code: Code, tile: HostArray, lane: int, entry: Field) -> np.int64:
+    """Read one `entry` of a header, such as `ANGLE`, as the integer that is stored.
+
+    The header is that of the row in this `lane` of the `tile`, whose shape is (bytes, 64).
+    """
+    high = np.int64(tile[code.width - 1 - entry.first_byte, lane])
+    low = np.int64(tile[code.width - 1 - entry.last_byte, lane])
+    return (high << 8 | low) >> entry.shift & entry.mask
 
 
 @inlined
 def _decode(
     code: Code, tile: HostArray, lane: int, room: Room, rest: HostArray
 ) -> tuple[float, float]:
-    """Decode a row's centroid plus residual, and give its products with `rest` and with itself."""
+    """Decode v, the centroid plus the residual of the row in one `lane`. Give `v @ rest, v @ v`.
+
+    v is not normalised, and `v @ v` is at least `LEAST_SQUARES`. `rest` has a query's coordinates
+    after the first, in the order of the fields and padded as `code.order` is. `tile` has the shape
+    (bytes, 64), and `room` is overwritten.
+    """
     bits, levels = room.bits, room.levels
     for byte in range(code.width):
         room.words[byte + _LEAD // 8] = _BITS[tile[byte, np.uint64(lane)]]
     for first in range(0, len(code.bits), WIDTH_STEP):
         # The leading 1 is shifted to the top of an index, and so selects the levels for its width.
         indices = full(WIDTH_STEP, np.uint8(1))
-        at = _LEAD + len(code.bits) + first
+        at = _LEAD + len(code.bits) + first  # The planes follow the branch bits, highest first.
         for size in code.planes:
             if first < size:
                 longer = indices << 1 | load(bits, at, WIDTH_STEP)
                 n_longer = min(size - first, WIDTH_STEP)
                 indices = where_less(load(_NUMBERS, 0, WIDTH_STEP), n_longer, longer, indices)
             at += size
+        # The two lowest bits of field t's index come from the branch bits u. They are the parity
+        # `u[t] ^ u[t-1] ^ u[t-3]`, and then u[t-2].
         at = _LEAD + first
         parities = (
             load(bits, at, WIDTH_STEP)
@@ -112,9 +125,9 @@ def _decode(
         store(room.level_indices, first, cast(indices, np.uint16) << 2 | subsets)
     for field in range(len(code.bits)):
         levels[field] = code.levels[room.level_indices[field]]
-    nearest = min(_field_of_row(code, tile, lane, CENTROID), np.int64(len(code.centroids) - 1))
+    nearest = min(_header_value(code, tile, lane, CENTROID), np.int64(len(code.centroids) - 1))
     centroid = code.centroids[nearest]
-    gain = code.gains[_field_of_row(code, tile, lane, GAIN)]
+    gain = code.gains[_header_value(code, tile, lane, GAIN)]
     product = squares = 0.0
     for field in range(len(levels)):
         value = np.float64(centroid[field] + gain * code.spread[field] * levels[field])
