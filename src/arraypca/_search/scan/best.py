@@ -7,6 +7,14 @@ import numpy as np
 from ..._backend.space import Array, HostArray, Space
 from .cuda.cuda_best import CudaBest
 
+# `ThresholdBest` counts its candidates in multiples of k for each query. A partition of a whole
+# block is dear, so it is done only if this many pass, as in the first block.
+_PASSING_TO_PARTITION = 4
+# It prunes once it holds this many. Then a sort drops at least half of what it sorts.
+_HELD_TO_PRUNE = 2
+# It also prunes after so many blocks, so that its list of tiny arrays does not grow without end.
+_BLOCKS_TO_PRUNE = 256
+
 
 class SortedBest:
     """Keeps each query's best k rows by sorting, in any array library.
@@ -15,6 +23,7 @@ class SortedBest:
     """
 
     queries_at_once = 1024
+    """The most queries that one instance should take. It bounds the size of a block's scores."""
 
     def __init__(self, space: Space, n_queries: int, k: int) -> None:
         self._space = space
@@ -31,13 +40,17 @@ class SortedBest:
         xp = self._space.xp
         height, count = scores.shape
         rows = xp.arange(height, device=device.place)[None, :]
-        tile = 1 << int(math.log2(max(height / self._k, 1)) / 2)
-        if tile > 2:  # the best k rows lie in the k tiles with the best peaks, or in the tail
-            whole = height // tile * tile
-            peaks = xp.max(xp.reshape(scores[:whole, :], (-1, tile, count)), axis=1)
-            tiles = xp.sort(xp.argsort(-peaks.T, axis=1, stable=True)[:, : self._k], axis=1)
-            within = xp.reshape(tiles[:, :, None] * tile + rows[:, :tile], (count, -1))
-            tail = xp.broadcast_to(rows[:, whole - 1 :], (count, height - whole + 1))[:, 1:]
+        # The best k rows lie in the k groups of adjacent rows with the highest maxima, or after the
+        # last whole group. So `height / size + k * size` scores are sorted, which is least for a
+        # size near the square root of `height / k`.
+        size = 1 << int(math.log2(max(height / self._k, 1)) / 2)
+        if size > 2:
+            n_grouped = height // size * size
+            maxima = xp.max(xp.reshape(scores[:n_grouped, :], (-1, size, count)), axis=1)
+            groups = xp.sort(xp.argsort(-maxima.T, axis=1, stable=True)[:, : self._k], axis=1)
+            within = xp.reshape(groups[:, :, None] * size + rows[:, :size], (count, -1))
+            # The tail may be empty. One more row is sliced and broadcast with it, and then dropped.
+            tail = xp.broadcast_to(rows[:, n_grouped - 1 :], (count, height - n_grouped + 1))[:, 1:]
             rows = xp.concat([within, tail], axis=1)
         rows = xp.broadcast_to(rows, (count, rows.shape[1]))
         queries = xp.arange(count, device=device.place)[:, None]
@@ -50,7 +63,11 @@ class SortedBest:
         return self._scores, self._rows
 
     def _keep(self, scores: Array, rows: Array) -> None:
-        """Merge candidates, which have a row for each query, with the best so far, and keep k."""
+        """Merge candidates with the best so far, and keep each query's best k, best first.
+
+        `scores` and their row numbers `rows` have the shape (queries, candidates). Of equal scores,
+        one that was kept before wins, and then the earlier candidate.
+        """
         xp = self._space.xp
         if self._scores is not None:
             scores, rows = (
@@ -59,7 +76,7 @@ class SortedBest:
             )
         order = xp.argsort(-scores, axis=1, stable=True)[:, : min(self._k, scores.shape[1])]
         self._scores, self._rows = (
-            xp.take_along_axis(part, order, axis=1) for part in (scores, rows)
+            xp.take_along_axis(array, order, axis=1) for array in (scores, rows)
         )
 
 
@@ -71,6 +88,7 @@ class ThresholdBest:
     """
 
     queries_at_once = 128
+    """The most queries that one instance should take. It bounds the size of a block's scores."""
 
     def __init__(self, space: Space, n_queries: int, k: int) -> None:
         self._space = space
@@ -80,19 +98,21 @@ class ThresholdBest:
         self._held = 0
 
     def offer(self, scores: HostArray, first_row: int) -> None:
-        """Hold those of a block's scores, of shape (rows, queries), that pass the thresholds.
+        """Hold those of a block's scores, of shape (rows, queries), that are above the thresholds.
 
         The block's rows are numbered from `first_row`, and must follow all those offered before.
+        Once too many are held, all but each query's best k are dropped, and its threshold rises to
+        the k-th.
         """
         height, count = scores.shape
         k = self._k
         passing = scores > self._thresholds
-        if height > k and np.count_nonzero(passing) > 4 * count * k:
+        if height > k and np.count_nonzero(passing) > _PASSING_TO_PARTITION * count * k:
             passing &= scores >= np.partition(scores.T.copy(), -k)[:, -k]
         hits = np.flatnonzero(passing)
         self._found.append((hits % count, hits // count + first_row, scores.take(hits)))
         self._held += len(hits)
-        if self._held > 2 * k * count or len(self._found) > 256:
+        if self._held > _HELD_TO_PRUNE * k * count or len(self._found) > _BLOCKS_TO_PRUNE:
             self._prune()
 
     def __add__(self, later: "ThresholdBest") -> "ThresholdBest":
@@ -109,12 +129,14 @@ class ThresholdBest:
     def _prune(self) -> tuple[HostArray, ...]:
         """Drop all but each query's best k candidates, and raise its threshold to the k-th.
 
-        Returns the survivors' queries, rows and scores, as flat arrays sorted by query, best first.
+        Returns three flat arrays, with the survivors' query numbers, row numbers and scores. They
+        are sorted by query, and then best first.
         """
         queries, rows, scores = map(np.concatenate, zip(*self._found, strict=True))
         order = np.lexsort((-scores, queries))
-        ranks = np.arange(len(order)) - np.searchsorted(queries[order], queries[order])
-        kept, last = order[ranks < self._k], order[ranks == self._k - 1]
+        n_better = np.arange(len(order)) - np.searchsorted(queries[order], queries[order])
+        kept = order[n_better < self._k]
+        last = order[n_better == self._k - 1]
         self._thresholds[queries[last]] = scores[last]
         self._found = [(queries[kept], rows[kept], scores[kept])]
         self._held = len(kept)
@@ -122,7 +144,10 @@ class ThresholdBest:
 
 
 def best_for(space: Space) -> type[SortedBest | ThresholdBest | CudaBest]:
-    """Choose the class that is quickest in `space` at keeping each query's best rows."""
+    """Choose the class that is quickest in `space` at keeping each query's best rows.
+
+    That is `CudaBest` with CuPy, `ThresholdBest` with NumPy, and else `SortedBest`.
+    """
     if space.has_kernels:
         return CudaBest
     return ThresholdBest if space.is_numpy else SortedBest

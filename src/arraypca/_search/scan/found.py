@@ -14,7 +14,9 @@ class Part(NamedTuple):
 
     segment: Segment
     excluded: HostArray
-    """A bit for each slot, set if the search must skip it. With `Choices`, a row for each filter.
+    """A uint64 for each tile, with a bit set for each slot that the search must skip.
+
+    In a search with `Choices`, the shape is (filters, tiles).
     """
     offset: int = 0
     """The number to add to a slot to get its place among all the parts of the search."""
@@ -29,7 +31,7 @@ class Choices(NamedTuple):
     """How many rows each query must find: k, or all that its filter leaves if those are fewer."""
 
     def of(self, queries: HostArray) -> "Choices":
-        """Select the choices of these queries."""
+        """Select the choices of the queries whose numbers are in `queries`, in that order."""
         return Choices(self.filters[queries], self.counts[queries])
 
 
@@ -37,9 +39,13 @@ class Found(NamedTuple):
     """A search's result: each query's best rows, best first, in arrays of shape (queries, k)."""
 
     scores: HostArray
-    """The scores in the metric, but higher when better: for L2, minus the squared distance."""
+    """The scores, which are higher when better, or -inf where no row was found.
+
+    From a `Scanner` they are cosines, inner products or negated squared distances.
+    `host_search.search` gives them before that conversion.
+    """
     ranks: HostArray
-    """Each row's serial times 2^32, plus its slot with its part's offset."""
+    """Each row's serial times 2^32 plus its place, or `NOBODY` where no row was found."""
 
     @classmethod
     def nothing(cls, n_queries: int, k: int) -> "Found":

@@ -35,7 +35,9 @@ class _Task(NamedTuple):
 def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found:
     """Find each query's best k rows among the `parts`, by the compiled scan on one or more threads.
 
-    The scores are the scan's own, which `Codec.in_metric` has yet to convert.
+    The scores are the scan's own, which `Codec.in_metric` has yet to convert: the product of the
+    coordinates, less half the row's squared length for L2. If a query's probed lists have fewer
+    than k rows, its results end in a score of -inf and the rank `NOBODY`.
     """
     n_queries = len(queries.coordinates)
     bests = list[Best]()  # one for each share of the rows
@@ -49,7 +51,7 @@ def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found
         while len(bests) < n_shares:
             bests.append(Best(*Found.nothing(n_queries, k)))
         tasks = _tasks_of_workers(queries, bests[:n_shares], n_workers)
-        threads.in_parallel(_run, tasks, code, rows)
+        threads.in_parallel(_do_tasks, tasks, code, rows)
     scores, ranks = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
     scores[ranks == NOBODY] = -np.inf
     return Found(*neighbours.best_first(scores, ranks, k))
@@ -58,7 +60,9 @@ def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found
 def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
     """Choose the number of threads that would finish the scan of one segment soonest.
 
-    The work is estimated from the queries, and from the tiles that are not wholly `excluded`.
+    `excluded` has a uint64 for each tile, with a bit for each row to skip. The work is estimated
+    from the queries, and from the tiles that are not wholly excluded. The count is within the
+    BLAS's limit on threads, and is 1 if this thread is already one of several workers.
     """
     n_queries, n_lists = queries.products.shape
     n_pairs = np.count_nonzero(~excluded) * len(code.stages[COARSE].pair_bytes)
@@ -72,29 +76,31 @@ def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
 def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> list[Iterator[_Task]]:
     """Divide a search into calls of the scan, and give each worker an iterator of its calls.
 
-    `bests` has a `Best` for each share of the rows. The workers form teams with one member for each
-    share, and runs of the queries are dealt out among the teams.
+    The tiles are split into `len(bests)` shares, and each `Best` collects one share's hits for all
+    the queries. The workers form teams with one member for each share. Batches of at most
+    `_QUERIES_AT_ONCE` queries are dealt out among the teams. A task has a batch, the view of a
+    `Best` in which to put its hits, and the worker's share.
     """
     n_queries = len(queries.coordinates)
     n_teams = n_workers // len(bests)  # each of which has its own queries, and scans every row
-    n_runs = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
-    size = GROUP * math.ceil(n_queries / (n_runs * GROUP))
+    n_batches = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
+    size = GROUP * math.ceil(n_queries / (n_batches * GROUP))
 
     def tasks_of(worker: int) -> Iterator[_Task]:
         team, member = divmod(worker, len(bests))
         for start in range(team * size, n_queries, n_teams * size):
-            run = slice(start, start + size)
+            batch = slice(start, start + size)
             yield _Task(
-                Queries(queries.coordinates[run], queries.products[run], queries.n_probed),
-                Best(bests[member].scores[run], bests[member].ranks[run]),
+                Queries(queries.coordinates[batch], queries.products[batch], queries.n_probed),
+                Best(bests[member].scores[batch], bests[member].ranks[batch]),
                 Share(member, len(bests)),
             )
 
     return [tasks_of(worker) for worker in range(n_workers)]
 
 
-def _run(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
-    """Do one worker's tasks."""
+def _do_tasks(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
+    """Run the compiled scan of `rows` for each task, which updates that task's `best` in place."""
     scan = _compiled_scan()
     for task in tasks:
         scan(code, rows, task.queries, task.best, task.share)

@@ -18,22 +18,32 @@ from ..codes.geometry import OutOfRange, directions_of, lengths_of
 from .best import best_for
 
 Scorer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
-"""A function that prepares a block of rows to be scored.
+"""A function that prepares a block of rows to be scored, for queries that it already holds.
 
-It returns a function and the rows' lengths. That function takes a slice of the queries, and gives
-their scores in the shape (rows, queries).
+It is used in two steps, so that a block is decoded once for all the groups of queries:
+
+    score, lengths = prepare(block)  # `lengths` has each row's length
+    scores = score(slice(0, 128))  # of shape (rows, 128), for those queries
 """
 
-# `exact_scores` gathers so many cells of rows at a time, or eight times as many on a GPU.
+# `exact_scores` gathers so many cells of rows at a time, which take 16 MB in float64. A GPU takes
+# more, to spread the cost of its launches.
 _CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE_ON_A_GPU = 8 * _CELLS_AT_ONCE
+# Preparing a cell of a block is taken to cost as much as this many multiplications. It is a rough
+# figure, which only lets a search for a few queries use threads too.
+_COST_OF_PREPARING = 100
+# After scores that are not finite, the rows of so many of them are searched for a NaN to report.
+_SCORES_TO_EXPLAIN = 100
 
 
 @contextmanager
 def queries_of(asking: Dataset) -> Iterator[Array]:
-    """Give the rows of `asking` as one array of queries, to be searched for within the context.
+    """Give all the rows of `asking` as one array of queries, to be searched for within the context.
 
-    If the search raises `OutOfRange` and a query has a NaN or an infinity, the error that names
-    that query is raised instead.
+    The array has their stored type. Within the context their device is active, and NumPy's
+    floating-point warnings are off. If the search raises `OutOfRange` and a query has a NaN or an
+    infinity, the error that names that query is raised instead.
     """
     every = np.arange(asking.shape[0])
     try:
@@ -45,7 +55,7 @@ def queries_of(asking: Dataset) -> Iterator[Array]:
 
 
 def some_queries(queries: Array, rows: HostArray) -> Array:
-    """Take these rows of the queries, on the device where they are."""
+    """Take the queries whose numbers are in `rows`, on the device where the queries are."""
     device = Space.of(queries).device
     with device.active():
         return device.take(queries, rows)
@@ -58,9 +68,12 @@ def as_reported(scores: HostArray, metric: str) -> HostArray:
 
 
 def scorer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> Scorer:
-    """Make a `Scorer` that multiplies the queries with the rows that `vectors(block)` gives.
+    """Make the function that prepares a block to be scored against these queries, one in each row.
 
-    The score of query q and row v is `q @ v`, less `v @ v / 2` for L2.
+    That function turns the block into rows by `vectors(block)`, and returns `(score, lengths)`.
+    `lengths` has each row's Euclidean length. `score(some)` takes a slice of the queries, and gives
+    their scores in the shape (rows, queries). The score of query q and row v is `q @ v`, less `v @
+    v / 2` if `metric` is "l2". Nothing is normalised for cosine.
     """
 
     def prepare(block: Array) -> tuple[Callable[[slice], Array], Array]:
@@ -87,15 +100,17 @@ def scan(
 ) -> tuple[Array, Array]:
     """Score every row of `data` for every query, and give the scores and row numbers of the best k.
 
-    Both results have the shape (queries, k), best first, and are in `space`. `prepare` scores each
-    standardized block, and already holds the queries, whose shape is `query_shape`. There must be
-    some queries. Raises `OutOfRange` if the rows' squared lengths are not finite.
+    Both results have the shape (queries, k), highest score first, and are in `space`. `prepare`
+    already holds the queries, whose shape is `query_shape`. It takes a block that has been through
+    the `standardizer`, and returns a function from a slice of the queries to their scores, and the
+    rows' lengths. There must be some queries. Raises `OutOfRange` if the rows' squared lengths are
+    not finite.
     """
     # Each group of queries keeps its own best, so that pruning one costs nothing for the others.
     n_queries, width = query_shape
     best_type = best_for(space)
-    step = best_type.queries_at_once
-    groups = [slice(start, min(start + step, n_queries)) for start in range(0, n_queries, step)]
+    size = best_type.queries_at_once
+    groups = [slice(start, min(start + size, n_queries)) for start in range(0, n_queries, size)]
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         bests = [best_type(space, group.stop - group.start, k) for group in groups]
@@ -110,8 +125,8 @@ def scan(
     kernel = Reduction(
         reduce_blocks,
         block_shape=CODING,
-        cost=n_queries + 100,
-        wide=max(width, min(n_queries, step)),
+        cost=n_queries + _COST_OF_PREPARING,
+        wide=max(width, min(n_queries, size)),
     )
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):
@@ -123,36 +138,41 @@ def scan(
 def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) -> HostArray:
     """Score each query i against the rows whose numbers are in `wanted[i]`.
 
-    The result has the shape of `wanted`. For L2, a score is minus the squared distance. The scores
-    are computed where the rows are, as precisely as can be done there.
+    The result is NumPy float64, in the shape of `wanted`. A score is a cosine, an inner product, or
+    for L2 minus the squared distance. The scores are computed where the rows are, as precisely as
+    can be done there. A NaN or an infinity in a wanted row raises an error that locates it.
     """
     space = rows.space.ladder[-1]
     order = np.argsort(wanted, axis=None)
-    parts = list[Array]()
-    step = max(_CELLS_AT_ONCE * (8 if space.is_gpu else 1) // rows.shape[1], 1)
+    batches = list[Array]()
+    n_cells = _CELLS_AT_ONCE_ON_A_GPU if space.is_gpu else _CELLS_AT_ONCE
+    size = max(n_cells // rows.shape[1], 1)
 
     def comparable(values: Array) -> Array:
         return directions_of(values, space) if metric == "cosine" else space.put(values)
 
     with space.device.active():
         queries = comparable(queries)
-        for pairs in (order[start : start + step] for start in range(0, wanted.size, step)):
-            distinct, repeats = np.unique(wanted.take(pairs), return_inverse=True)
+        for start in range(0, wanted.size, size):
+            batch = order[start : start + size]  # positions in the flattened `wanted`
+            distinct, repeats = np.unique(wanted.take(batch), return_inverse=True)
             found = space.device.take(comparable(rows.take_as_stored(distinct)), repeats)
-            asking = space.device.take(queries, pairs // wanted.shape[1])
+            asking = space.device.take(queries, batch // wanted.shape[1])
             terms = -((found - asking) ** 2) if metric == "l2" else found * asking
-            parts.append(space.xp.sum(terms, axis=1))
+            batches.append(space.xp.sum(terms, axis=1))
         scores = np.empty(wanted.size)
-        scores[order] = HOST.put(space.xp.concat(parts))
+        scores[order] = HOST.put(space.xp.concat(batches))
     if not np.isfinite(scores).all():
-        finite_rows(rows, np.unique(wanted.take(np.flatnonzero(~np.isfinite(scores))[:100])))
+        failed = np.flatnonzero(~np.isfinite(scores))[:_SCORES_TO_EXPLAIN]
+        finite_rows(rows, np.unique(wanted.take(failed)))
     return scores.reshape(wanted.shape)
 
 
 def best_first(scores: HostArray, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
     """Sort each query's candidates by falling score, and give the first k scores and rows.
 
-    Both arguments have a row for each query. Of equal scores, the lower value in `rows` wins.
+    Both arguments have the shape (queries, candidates). `rows` names the candidates, by row numbers
+    or by ranks. Of equal scores, the lower value in `rows` wins.
     """
     order = np.arange(len(scores))[:, None], np.lexsort((rows, -scores))[:, :k]
     return scores[order], rows[order]

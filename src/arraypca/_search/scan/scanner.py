@@ -22,13 +22,17 @@ from . import host_search, neighbours, scan_tables, tiles
 from .cuda import cuda_tiles
 from .cuda.cuda_search import CudaSearch, explaining_lack_of_memory
 from .cuda.cuda_tables import CudaTables
-from .found import Choices, Found, Part
+from .found import Choices, Found, Part, rank_of
 from .scan_tables import LEAST_SQUARES, MOST_SCALE, NOBODY, SCALE_UNIT
 from .tiled_layer import TiledLayer
 
 # Codes that are in no index, or that are decoded from one, are taken in blocks of so many rows.
+# That bounds the memory of their copies, and is enough rows to repay the start of a scan.
 _ROWS_AT_ONCE = 2**17
 _COST_OF_ARRANGING = 400  # multiplications that take as long as arranging one byte of a code
+# A query that finds too few rows is searched again with this many times the probe. From one list of
+# 256, that reaches them all in four retries, which together scan a third more than the last alone.
+_GROWTH_OF_A_PROBE = 4
 
 
 class Scanner:
@@ -37,8 +41,8 @@ class Scanner:
     def __init__(self, codec: Codec) -> None:
         assert not isinstance(codec.code, Plain)
         self.codec = codec
-        self._head = codec.code.layers[0]
-        self.n_lists = len(self._head.centroids)
+        self._first_layer = codec.code.layers[0]
+        self.n_lists = len(self._first_layer.centroids)
         self.width = codec.code.width
         self._layers = [TiledLayer(layer) for layer in codec.code.layers]
         self._cuda_tables = Memo[Space, CudaTables]()
@@ -53,7 +57,11 @@ class Scanner:
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
 
     def room_for_codes(self, n_rows: int, space: Space) -> Array:
-        """Make an empty array for `segment`'s codes, which are to be encoded in `space`."""
+        """Make an empty uint8 array of shape (n_rows, bytes of a code), for new rows' codes.
+
+        `space` is where they will be encoded. The array is on its GPU if that has CuPy, the codes
+        have one layer, and there is memory for their tiles too. Otherwise it is NumPy's.
+        """
         if isinstance(self.codec.code, Packed) and space.has_kernels:
             return cuda_tiles.room_for_codes(n_rows, self.width, space)
         return np.empty((n_rows, self.width), np.uint8)
@@ -61,8 +69,9 @@ class Scanner:
     def segment(self, codes: Array, first_serial: int) -> tuple[Segment, HostArray]:
         """Sort codes by centroid into the tiles of a new segment, which has no ids yet.
 
-        The rows get serials from `first_serial` on. Returns the segment, which is on the host, and
-        for each of its slots the row of `codes` that it holds.
+        `codes` is uint8 with a row for each code, on the host or a GPU. Row i gets the serial
+        `first_serial + i`. Returns the segment, which is on the host, and for each of its slots the
+        row of `codes` that it holds.
         """
         space = Space.of(codes).float32
         with space.device.active():
@@ -79,7 +88,10 @@ class Scanner:
         return segment, order
 
     def _fill_on_host(self, segment: Segment, codes: HostArray, order: HostArray) -> None:
-        """Write rows `order` of the codes to the segment's tiles, with their scales."""
+        """Fill in a new segment's tiles and scales, so that slot s holds `codes[order[s]]`.
+
+        Several threads share the work if there is enough.
+        """
 
         def fill(starts: Iterator[int]) -> None:
             for start in starts:
@@ -92,7 +104,10 @@ class Scanner:
         threads.in_parallel(fill, [iter(starts[index::workers]) for index in range(workers)])
 
     def codes_at(self, segment: Segment, slots: HostArray) -> HostArray:
-        """Read the codes in these slots of a segment, one a row, as `encode` gave them."""
+        """Read the codes in these slots of a segment, as uint8 with a row for each slot.
+
+        Their bits are put back from a tile's order into that in which they were encoded.
+        """
         codes = np.empty((len(slots), self.width), np.uint8)
         for start in range(0, len(slots), SLOTS_AT_ONCE):
             rows = tiles.rows_of(segment.tiles, slots[start : start + SLOTS_AT_ONCE])
@@ -110,11 +125,14 @@ class Scanner:
     ) -> Found:
         """Find each query's best k rows among the `parts`, in the quickest way that `space` has.
 
-        That is the compiled scan, CuPy's kernels, or else decoding the rows. `probe` is the share
-        of the lists that each query scans. A query that finds too few rows is searched again with
-        four times the share. Without `choices`, the parts must have at least k rows that are not
-        excluded. Only a space that has CuPy's kernels takes `choices`, which gives each query its
-        own filter.
+        That is the compiled scan, CuPy's kernels, or else decoding the rows. `queries` has a row
+        for each query, in the input's columns. The scores are cosines, inner products or negated
+        squared distances. `probe` is the share of the lists that each query scans. A query that
+        finds too few rows is searched again with four times the share, until it has enough.
+
+        So without `choices`, the parts must have at least k rows that are not excluded. `choices`
+        gives each query its own filter, and how many rows it must find. It must be None unless
+        `space` has CuPy's kernels.
         """
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
@@ -132,14 +150,18 @@ class Scanner:
         if len(short):  # The lists that these queries scanned held too few rows.
             queries = neighbours.some_queries(queries, short)
             choices = None if choices is None else choices.of(short)
-            again = self.search(queries, parts, k, min(4 * probe, 1), space, choices)
+            wider = min(_GROWTH_OF_A_PROBE * probe, 1)
+            again = self.search(queries, parts, k, wider, space, choices)
             found.scores[short], found.ranks[short] = again
         return found
 
     def search_codes(self, queries: HostArray, codes: Dataset, k: int) -> Found:
         """Find each query's best k among codes that are in no index, by the compiled scan.
 
-        Each block of codes is made into a temporary segment. A hit's serial is its row in `codes`.
+        `queries` has the input's columns, and `codes` has a packed code in each row. Each block of
+        codes is made into a temporary segment, and all its lists are scanned. The scores are
+        cosines, inner products or negated squared distances. A hit's serial is its row in `codes`,
+        and its place means nothing.
         """
         blocks = codes.blocks(0, codes.shape[0], _ROWS_AT_ONCE, transposed=False)
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
@@ -148,7 +170,9 @@ class Scanner:
     def search_codes_on_gpu(self, queries: Array, codes: Dataset, k: int, space: Space) -> Found:
         """Find each query's best k among dense codes that are in no index, by CuPy's kernels.
 
-        A hit's serial is its row in `codes`.
+        `queries` has the input's columns, and `space` names the GPU. The result is on the host. Its
+        scores are cosines, inner products or negated squared distances, and a hit's serial is its
+        row in `codes`.
         """
 
         def search(executor: Executor, data: Dataset) -> Found:
@@ -157,20 +181,25 @@ class Scanner:
         return run_job(search, LOCAL, codes, space)
 
     def _tables_on(self, space: Space) -> CudaTables:
-        """Give the code's tables on the GPU of `space`. They are uploaded on first use."""
+        """Give every layer's decoding tables on the GPU of `space`, uploading them on first use."""
         if space not in self._cuda_tables:
             with space.device.active():
                 self._cuda_tables[space] = CudaTables(self._layers, space)
         return self._cuda_tables[space]
 
     def _cuda_search(self, space: Space) -> CudaSearch:
-        """Give the `CudaSearch` for the GPU of `space`, which is made on first use."""
+        """Give the object that searches these codes on the GPU of `space`, made on first use."""
         if space not in self._cuda_searches:
             self._cuda_searches[space] = CudaSearch(self.codec, self._tables_on(space), space)
         return self._cuda_searches[space]
 
     def _scan(self, queries: HostArray, parts: Iterable[Part], k: int, probe: float) -> Found:
-        """Find each query's best k rows by the compiled scan, with their scores in the metric."""
+        """Find each query's best k rows among the `parts`, by the compiled scan, with no retry.
+
+        `queries` has the input's columns. The scores are cosines, inner products or negated squared
+        distances. Each query scans the share `probe` of the lists. If those have fewer than k rows,
+        its results end in a score of -inf and the rank `NOBODY`.
+        """
         coordinates, lengths = self.codec.geometry.locate_queries(queries)
         scores, ranks = host_search.search(
             self._tables, self._probing(coordinates, probe), parts, k
@@ -178,12 +207,12 @@ class Scanner:
         return Found(self.codec.in_metric(scores, coordinates, lengths), ranks)
 
     def _probing(self, coordinates: HostArray, probe: float) -> scan_tables.Queries:
-        """Prepare queries for the scan, by multiplying their coordinates with the centroids.
+        """Bundle the queries' `coordinates` with what decides which lists they scan.
 
-        `probe` is the share of the lists that each query is to scan, which is rounded up to a
-        count.
+        That is the product of each query's coordinates after the first with each centroid, and how
+        many lists to scan: the share `probe` of them, rounded up.
         """
-        products = linalg.matmul(coordinates[:, 1:], self._head.centroids.T)
+        products = linalg.matmul(coordinates[:, 1:], self._first_layer.centroids.T)
         return scan_tables.Queries(coordinates, products, math.ceil(probe * self.n_lists))
 
     def _decode_and_score(
@@ -191,7 +220,10 @@ class Scanner:
     ) -> Found:
         """Find each query's best k rows by decoding the rows, which works in any array library.
 
-        Each query scans every list that any of the queries probes.
+        `queries` has the input's columns. Each query probes its likeliest lists, the share `probe`
+        of them, but scans every list that any query probes. The scores are computed in `space`, and
+        are cosines, inner products or negated squared distances. If too few rows are scanned, the
+        results end in a score of -inf and the rank `NOBODY`.
         """
         probed: Any = np.ones(self.n_lists, bool)
         if probe < 1:
@@ -207,9 +239,8 @@ class Scanner:
                     self.codec.search, space=space, queries=queries, k=min(k, len(slots))
                 )
                 new_scores, rows = run_job(search, LOCAL, Dataset(codes), space)
-                new_ranks = (
-                    segment.serials[slots[rows]].astype(np.int64) << 32 | offset + slots[rows]
-                )
+                hits = slots[rows]
+                new_ranks = rank_of(segment.serials[hits].astype(np.int64), offset + hits)
                 scores, ranks = neighbours.best_first(
                     np.c_[scores, new_scores], np.c_[ranks, new_ranks], k
                 )
@@ -218,9 +249,11 @@ class Scanner:
     def _codes_of(
         self, segment: Segment, wanted: HostArray, space: Space
     ) -> Iterator[tuple[HostArray, Array]]:
-        """Yield the slots that `wanted` flags, with their codes, in blocks and oldest row first.
+        """Yield `(slots, codes)` for blocks of a segment's wanted rows, oldest row first.
 
-        A GPU gets one block, and keeps its copy of the segment's codes for later searches.
+        `wanted` has a bool for each slot. `slots` is NumPy int64, and `codes` has a uint8 row for
+        each, as it was encoded. The codes are NumPy's unless `space` is on a GPU. A GPU gets one
+        block, and keeps its copy of all the segment's codes for later searches.
         """
         if "oldest first" not in segment.memo:
             segment.memo["oldest first"] = np.argsort(segment.serials).astype(np.uint32)
@@ -242,10 +275,11 @@ class Scanner:
             yield slots[chosen].astype(np.int64), codes
 
     def _fill_scales(self, segment: Segment, start: int, codes: HostArray) -> None:
-        """Write the scales of these `codes`, which are in the segment from slot `start` on.
+        """Write `segment.scales` for these `codes`, which its tiles hold from slot `start` on.
 
-        A scale is one over the length of the row's centroid plus its residual. Codes in layers get
-        none, since only the compiled scan reads them.
+        A scale is one over the length of the row's centroid plus its residual. `codes` has the rows
+        as they were encoded. Codes in layers get no scales, since only the compiled scan reads
+        them.
         """
         stop = start + len(codes)
         if self.is_compiled_in(HOST_SINGLE):
@@ -255,13 +289,19 @@ class Scanner:
             direction_scales(self._tables, segment.tiles, start, stop, segment.scales)
         elif isinstance(self.codec.code, Packed):
             # This process has no use for the scales, but one that has numba may load the index.
-            squares = np.maximum(self._head.direction_squares(codes), LEAST_SQUARES)
+            squares = np.maximum(self._first_layer.direction_squares(codes), LEAST_SQUARES)
             segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
 
     @cached_property
     def _tables(self) -> scan_tables.Code:
+        """The compiled scan's tables, which are those of the first layer."""
         return self._layers[0].tables
 
     @cached_property
     def _arrangement(self) -> tiles.Arrangement:
-        return tiles.Arrangement(self._head.header_bits, self._head.bits, self.width)
+        """The permutation of bits between a whole code and a row of a segment's tiles.
+
+        It moves only the first layer's bits. Unlike that layer's own arrangement, it spans the
+        bytes of the later layers too, which it copies as they are.
+        """
+        return tiles.Arrangement(self._first_layer.header_bits, self._first_layer.bits, self.width)
