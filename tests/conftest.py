@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from arraypca._backend import factorisations
 from arraypca._backend.cpu import extras
 from arraypca._cli import main
+from arraypca._pca.solvers import choice
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with others
 
@@ -120,6 +121,23 @@ def emulator(gpu):
     if NO_EMULATOR:
         pytest.skip(NO_EMULATOR)
     return cupy_on_cpu
+
+
+@pytest.fixture
+def start_with(monkeypatch):
+    """Give a function that makes each fit run the plan `first(Z, request)` before its usual ones.
+
+    So a test reaches a route through `PCA.fit` on rows that are too few for it to be chosen.
+    """
+    usual = choice.suitable_plans
+
+    def start_with(first):
+        def plans(Z, request, solver):
+            return [first(Z, request), *usual(Z, request, solver)]
+
+        monkeypatch.setattr(choice, "suitable_plans", plans)
+
+    return start_with
 
 
 @pytest.fixture

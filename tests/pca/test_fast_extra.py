@@ -17,18 +17,19 @@ from arraypca._engine.executors.executor import LOCAL
 from arraypca._engine.kernels import reductions
 from arraypca._engine.statistics.standardizer import Standardizer
 from arraypca._pca.products import int8
-from arraypca._pca.solvers import choice, rungs
+from arraypca._pca.solvers import rungs
+from arraypca._pca.solvers.plans import Covariance
+from arraypca._pca.solvers.rungs import ExactBytes
 from arraypca._reference import planted
 
 loops = pytest.importorskip("arraypca._engine.kernels.sparse_loops")
 pytest.importorskip("numkong")
 
 
-@pytest.fixture(autouse=True)
-def whatever_the_size(monkeypatch):
-    monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
-    monkeypatch.setattr(rungs, "_WORTH_INT8", 0)
-    monkeypatch.setattr(choice, "_LEAST_SAVING", -np.inf)
+@pytest.fixture
+def exact_bytes_first(start_with):
+    """Make each fit start with exact products of bytes, however few its rows."""
+    start_with(lambda Z, request: Covariance(ExactBytes(Z.space.float64)))
 
 
 def counts(n, p, dtype="f4", index="i4"):
@@ -55,6 +56,7 @@ def test_products_are_scipys(stored, index, dtype, width):
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_sparse_fit_is_the_same_without_numba(monkeypatch, shape, options, weighted):
+    monkeypatch.setattr(sparse_data, "ENTRIES_WORTH_COMPILING", 0)
     X = counts(*shape, "f8").tolil()
     X[:, 3] = 2000 + np.arange(shape[0])[:, None] % 7
     weights = np.arange(shape[0]) % 3 if weighted else None
@@ -82,9 +84,10 @@ def test_8_bit_products_are_exact(dtype, order, in_integers):
 
 @pytest.mark.parametrize("kind", [PCA, IncrementalPCA])
 def test_8_bit_columns_that_hardly_vary(kind):
-    X = np.full((20_000, 64), 255, "u1")
-    X[:, :8] = np.random.default_rng(0).integers(256, size=(20_000, 8))
+    X = np.full((50_000, 64), 255, "u1")
+    X[:, :8] = np.random.default_rng(0).integers(256, size=(50_000, 8))
     X[np.arange(8, 40) * 7, np.arange(8, 40)] = 254
+    assert isinstance(rungs.plain_rung(dataset(X), HOST), ExactBytes)
     assert_promise(kind(30).fit(X), X)
 
 
@@ -99,6 +102,7 @@ assert not {"numba", "ml_dtypes"} & set(sys.modules)
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.usefixtures("exact_bytes_first")
 @pytest.mark.parametrize("in_integers", [True, False])
 def test_a_true_of_any_byte_is_one(monkeypatch, in_integers):
     """Pillow's one-bit images hold it as 255."""

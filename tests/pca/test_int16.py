@@ -19,26 +19,25 @@ from arraypca._pca.solvers.centred import CentredMatrix
 from arraypca._pca.solvers.plans import Covariance, Grade, Gram
 from arraypca._pca.solvers.rungs import RoundedIntegers
 from arraypca._pca.solvers.spectrum import Request
-from arraypca._promise import SINGLE
+from arraypca._promise import DOUBLE, SINGLE
 from arraypca._reference import exact_variances, planted, worst_error
+from arraypca._search.codes import geometry
 
 pytest.importorskip("numba")
 X = planted(30_001, 70) + np.float32(1000)
 
 
 @pytest.fixture
-def passes(monkeypatch):
-    """Offer the rung for any size and processor, and list the scatters that a fit then takes."""
-    monkeypatch.setattr(extras, "_multiplies_pairs_quickly", lambda: True)
-    monkeypatch.setattr(costs, "_is_worth_rounding", lambda *problem: True)
-    monkeypatch.setattr(choice, "_LEAST_SAVING", -np.inf)
+def passes(monkeypatch, start_with):
+    """Start each fit on the rung, whatever its size, and list the scatters that it takes."""
+
+    def rounded(Z, request):
+        n, p = Z.data.shape
+        kind = Covariance if n >= p else Gram
+        return kind(RoundedIntegers(Z.space))
+
+    start_with(rounded)
     taken = []
-
-    def rounded_first(*arguments, **options):
-        plans = costs.plans(*arguments, **options)
-        return sorted(plans, key=lambda plan: plan.grade > Grade.ROUNDED)
-
-    monkeypatch.setattr(choice, "plans", rounded_first)
     for rung in (RoundedIntegers, rungs.Floats):
 
         def multiply(self, rows, multiply=rung.multiply):
@@ -161,13 +160,23 @@ def test_rounding_does_not_pass_for_the_noise_of_low_rank_rows(passes, noise, ta
 
 
 @pytest.mark.parametrize("scale", [1, 1e-21, 1e-60, 1e21, 1e60])
-def test_float64_rows_are_rounded_only_under_a_tol(passes, scale):
-    fit(rows := X.astype("f8") * scale, 8)
-    assert set(passes) == {"float64"}
-    passes.clear()
+def test_float64_rows_of_any_scale_can_be_rounded_under_a_tol(passes, scale):
+    rows = X.astype("f8") * scale
     found = fit(rows, 8, tol=1e-3).explained_variance_
     assert passes[0] == "int16"
     assert worst_error(found, exact_variances(rows)) <= 1e-4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "promise", "is_offered"),
+    [("f4", SINGLE, True), ("f8", DOUBLE, False), ("f8", SINGLE, True)],
+)
+def test_the_rung_is_offered_only_under_a_loose_promise(monkeypatch, dtype, promise, is_offered):
+    monkeypatch.setattr(extras, "_multiplies_pairs_quickly", lambda: True)
+    large = np.broadcast_to(np.ones(1024, dtype), (200_000, 1024))
+    with centred_matrix(large) as Z:
+        plans = costs.plans(Z, Request(8, promise))
+    assert any(plan.grade is Grade.ROUNDED for plan in plans) == is_offered
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -179,7 +188,8 @@ def test_a_value_that_is_not_finite_is_named(passes, value):
     assert passes == ["int16"]
 
 
-def test_the_gram_matrix_and_a_compressor_take_the_rung(passes):
+def test_the_gram_matrix_and_a_compressor_take_the_rung(passes, monkeypatch):
+    monkeypatch.setattr(geometry, "suitable_plans", choice.suitable_plans)  # which `passes` set
     assert_promise(PCA(8, svd_solver="gram_eigh").fit(rows := planted(100, 30_000)), rows)
     Compressor(n_components=40).fit(X - np.float32(1000))
     assert passes == ["int16", "int16"]

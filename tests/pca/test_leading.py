@@ -7,7 +7,6 @@ from oracle import assert_promise, centred_matrix, cloud, host, planted
 from arraypca import PCA, report
 from arraypca._backend import factorisations
 from arraypca._backend.space import Space
-from arraypca._pca import pca
 from arraypca._pca.solvers import choice, leading
 from arraypca._pca.solvers.leading import Goal, Symmetric
 from arraypca._pca.solvers.plans import Covariance, Gram, Randomized
@@ -128,17 +127,14 @@ def plans_for(Z, goal):
 
 
 @pytest.fixture(params=["covariance", "gram", "rows", "float32 rows"])
-def by_products(request, monkeypatch):
+def by_products(request, start_with):
     """Make each fit start with a plan that iterates, on any device."""
 
-    def solve(Z, asked, solver):
+    def iterating(Z, asked):
         goal = Goal(asked.rank, asked.rank + 30, asked.promise.tolerance / 4, 300, 2)
-        plan = plans_for(Z, goal)[request.param]
-        first = [plan, *choice.plans(Z, asked)]
-        monkeypatch.setattr(choice, "suitable_plans", lambda *_: first)
-        return choice.solve(Z, asked, solver)
+        return plans_for(Z, goal)[request.param]
 
-    monkeypatch.setattr(pca, "solve", solve)
+    start_with(iterating)
 
 
 @pytest.mark.usefixtures("by_products")

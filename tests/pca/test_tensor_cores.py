@@ -42,13 +42,9 @@ def fit(rows, k, kind=Covariance, goal=None, **options):
 
 
 @pytest.fixture
-def cores_first(monkeypatch):
+def cores_first(start_with):
     """Make `auto` start on tensor cores, however little they save."""
-
-    def first(Z, request, every, plans=choice.plans):
-        return [Covariance(TensorCores(Z.space), seconds=-1), *plans(Z, request, every)]
-
-    monkeypatch.setattr(choice, "plans", first)
+    start_with(lambda Z, request: Covariance(TensorCores(Z.space)))
 
 
 def rows_multiplied(used):
