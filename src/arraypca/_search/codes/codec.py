@@ -1,7 +1,8 @@
 """The `Codec`: a fitted geometry and a code, with kernels that encode and decode whole datasets.
 
-The geometry turns rows into principal coordinates, which is called *locating* them. The code then
-turns those coordinates into plain vectors or packed bytes.
+The geometry turns rows into principal coordinates, which is called *locating* them. `Codec.code`,
+the fitted scheme, then turns those coordinates into the rows' `codes`: plain vectors, which a
+database can compare, or packed bytes.
 """
 
 from collections.abc import Callable
@@ -27,11 +28,26 @@ from .layered import Layered
 from .packed import Packed
 from .plain import Plain
 
-_SAMPLED_CELLS = 2**24  # the cells that a fit's sample aims for
+# A larger sample fits the components and the centroids better, but takes more time and memory.
+_SAMPLED_CELLS = 2**24  # the cells that a fit's sample aims for: 64 MB of float32
 _MOST_CELLS = 2**26  # the most cells in a sample, unless that would leave under 64 rows
-# The most rows that are held out of a fit of packed codes. Plain vectors measure their error on as
-# many, and fit their scale on twice as many.
-_MOST_FRESH = 4096
+# The memory that is allowed for each cell of a sample: four float64 copies, as a fit makes several.
+_BYTES_A_SAMPLED_CELL = 32
+
+# The most rows that are held out of a fit of packed codes. They give each coordinate's spread, and
+# this many Gaussian values give it to about 1%.
+_MOST_HELD_OUT = 4096
+# A sample is split from this many rows on, when the eighth that is held out has 16 of them. Fewer
+# would give too rough a spread, so a smaller sample measures it on the fitted rows.
+_FEWEST_TO_SPLIT = 128
+# These steps need only a quantile or a mean, so they stop at so many rows to save time.
+_ROWS_FOR_PLAIN_SCALE = 8192
+_ROWS_FOR_PLAIN_ERROR = 4096
+_ROWS_FOR_PACKED_ERROR = 512  # fewer, since packed codes are slower to make
+
+# A query has more length than its coordinates hold only if the excess is above this share, which is
+# about 80 times float32's epsilon. Less may be the rounding of either length.
+_LENGTH_ROUNDING = 1e-5
 # The relative squared error allowed to a copy of a row. One stored in int8 is off by under 5%.
 _ERROR_OF_A_COPY = 0.05**2
 # The relative rounding of a copy of a row that was stored in bfloat16.
@@ -55,13 +71,15 @@ def sample_size(n_features: int) -> int:
 def sample(
     rows: Dataset, count: int, seed: int = 0, space: Space = HOST
 ) -> tuple[Array, HostArray]:
-    """Draw at most `count` rows in random order, and give them with their indices.
+    """Draw at most `count` distinct rows in random order, and give them and their row numbers.
 
-    The rows are put in `space` if that is on a GPU. Otherwise they are NumPy's.
+    The rows are dense, and are put in `space` if that is on a GPU. Otherwise they are NumPy's. A
+    NaN or an infinity among them raises an error, and so does a sample that would not fit in
+    memory.
     """
     rng = np.random.default_rng(seed)
     n = rows.shape[0]
-    needed = 32 * min(count, n) * rows.shape[1]
+    needed = _BYTES_A_SAMPLED_CELL * min(count, n) * rows.shape[1]
     if not memory.fits(needed):
         raise MemoryError(
             f"A sample of {min(count, n):,} rows needs about {needed / 1e9:,.1f} GB, which is not "
@@ -80,10 +98,11 @@ def sample(
 
 @dataclass(frozen=True)
 class Codec:
-    """A fitted model: a `geometry` from rows to coordinates, and a `code` that stores those."""
+    """A fitted model: a `geometry` from rows to coordinates, and a scheme that stores those."""
 
     geometry: Geometry
     code: Plain | Packed | Layered
+    """The fitted scheme that turns coordinates into each row's own code, and back."""
     error: float = 0.0
     """The mean relative squared error of some rows of the fit's sample, from `error_of`."""
     memo: Memo[str, str] = field(default_factory=Memo, init=False, repr=False)
@@ -92,38 +111,44 @@ class Codec:
 
     @staticmethod
     def fit_plain(rows: Array, metric: str, width: int, dtype: str, space: Space) -> "Codec":
-        """Fit a codec that makes plain vectors of `width` columns of `dtype`, to sampled rows.
+        """Fit a codec to sampled `rows`, to reduce rows to vectors of `width` columns of `dtype`.
 
-        The components are found in `space`. The rest is done on the device that holds `rows`.
+        The components are found in `space`. All other work is done on the device that holds `rows`.
         """
         count = plain.components_for(width, rows.shape[1], metric)
         geometry = Geometry.fit(rows, metric, count, space)
-        codec = Codec(geometry, Plain.fit(geometry, rows[: 2 * _MOST_FRESH], width, dtype))
-        return replace(codec, error=codec.error_of(rows[:_MOST_FRESH]))
+        codec = Codec(geometry, Plain.fit(geometry, rows[:_ROWS_FOR_PLAIN_SCALE], width, dtype))
+        return replace(codec, error=codec.error_of(rows[:_ROWS_FOR_PLAIN_ERROR]))
 
     @staticmethod
     def fit_packed(rows: Array, metric: str, n_bytes: int, space: Space) -> "Codec":
-        """Fit a codec that makes packed codes of at most `n_bytes` a row, to sampled rows.
+        """Fit a codec that makes packed codes of at most `n_bytes` a row, given sampled `rows`.
 
-        The components are found in `space`. The rest is done on the device that holds `rows`. Up to
-        an eighth of the rows are held out, to show how later rows will spread.
+        The components are found in `space`. All other work is done on the device that holds `rows`.
+        Up to an eighth of the rows are held out, to show how later rows will spread. If there are
+        too few to hold any out, the fitted rows stand in for them.
         """
         home = Space.of(rows)
         # With fewer fitted rows than columns, later rows will leave their span. The basis is then
         # completed, and the rows that are held out show how far they leave it.
         is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
-        n_held_out = min(len(rows) // 8, _MOST_FRESH) if len(rows) >= 128 or is_short else 0
-        fresh = rows[:n_held_out] if n_held_out else rows[:]
+        is_split = len(rows) >= _FEWEST_TO_SPLIT or is_short
+        n_held_out = min(len(rows) // 8, _MOST_HELD_OUT) if is_split else 0
+        held_out = rows[:n_held_out] if n_held_out else rows[:]
         fitted = rows[n_held_out:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
         geometry = geometry.completed(home) if is_short else geometry
         located = geometry.locate_many(fitted, home)
-        code = layered.fit(metric, n_bytes, located, geometry.locate_many(fresh, home))
+        code = layered.fit(metric, n_bytes, located, geometry.locate_many(held_out, home))
         codec = Codec(geometry, code)
-        return replace(codec, error=codec.error_of(fresh[:512]))
+        return replace(codec, error=codec.error_of(held_out[:_ROWS_FOR_PACKED_ERROR]))
 
     def error_of(self, rows: Array) -> float:
-        """Encode and decode some rows, and give the mean of their relative squared `errors`."""
+        """Encode and decode raw rows, and give the mean of their relative squared errors.
+
+        That is a row's squared distance from its decoded form, over its squared length. Rows are
+        normalised for cosine, and for L2 a length is measured from the fit's mean.
+        """
         space = Space.of(rows).float64
         rows = space.put(rows)
         return float(
@@ -131,10 +156,11 @@ class Codec:
         )
 
     def errors(self, rows: Array, codes: Array) -> HostArray:
-        """Give each row's squared distance from its decoded code, over its squared length.
+        """Give each raw row's squared distance from its decoded code, over its squared length.
 
-        For cosine the rows are normalised first. For L2 a length is measured from the fit's mean.
-        The result is a NumPy vector.
+        `codes` has a code for each row. For cosine the rows are normalised first. For L2 a length
+        is measured from the fit's mean. The result is a NumPy vector, and is 0 for a row of no
+        length.
         """
         geometry = self.geometry
         space = Space.of(rows).float64
@@ -148,10 +174,10 @@ class Codec:
         return shares**2
 
     def are_other_rows(self, rows: HostArray, codes: HostArray) -> HostArray:
-        """Tell for each row whether its code was clearly made from a different row.
+        """Give a mask that is true for each i where `codes[i]` was clearly not made from `rows[i]`.
 
-        A row is flagged if it is much further from its code than both the fit's error and its own
-        encoding can explain. A copy that was merely rounded is not flagged.
+        A raw row is flagged if it is much further from its decoded code than both the fit's error
+        and its own encoding can explain. A copy that was merely rounded is not flagged.
         """
         # Errors are relative to the distance from the mean, but rounding is to that from zero.
         from_mean = lengths_of(HOST.put(rows) - self.geometry.mean * self.geometry.unit)
@@ -166,7 +192,7 @@ class Codec:
         return are_suspect & (excess > self.errors(rows, own_codes))
 
     def encoder(self, compiled: bool) -> RowMap:
-        """Make the kernel that turns blocks of rows into their codes.
+        """Make the kernel that turns blocks of raw rows into their codes, packed or plain.
 
         `compiled` says that there is enough work to repay loading numba, so that packed codes may
         use the compiled loop. With CuPy they use a `CudaEncoder`.
@@ -193,9 +219,9 @@ class Codec:
 
     @property
     def query_encoder(self) -> RowMap:
-        """The kernel that turns queries into vectors to compare with the plain vectors.
+        """The kernel that turns raw queries into vectors that a database compares with stored ones.
 
-        If the codes are packed, it gives the queries' float32 coordinates.
+        Packed codes cannot be compared so. For them it gives the queries' float32 coordinates.
         """
         if isinstance(self.code, Plain):
             return self._row_map(self._encode_queries, self.code.width, self.code.dtype)
@@ -203,13 +229,17 @@ class Codec:
 
     @property
     def decoder(self) -> RowMap:
-        """The kernel that turns blocks of codes back into float32 rows."""
+        """The kernel that turns blocks of codes back into float32 rows, in the input's units.
+
+        For cosine, they stand for the normalised rows.
+        """
 
         def bind(space: Space) -> BlockFunction:
             single = space.float32
             restore = self.geometry.restorer(single)
 
             def decode(block: Block, out: Array | None) -> Array:
+                """Give the block's decoded rows in a new array. `out` is not used."""
                 codes = standardize(block, AS_STORED, single)
                 block.scratch.checksum = checksum(codes, single)
                 return restore(self.code.decode(codes))
@@ -217,17 +247,19 @@ class Codec:
             return decode
 
         width = len(self.geometry.mean)
-        cost = 8 * width  # a byte can stand for as many as eight coordinates
+        # The multiplications for each byte, which can stand for as many as eight coordinates.
+        cost = 8 * width
         return RowMap(bind, width, CODING, cost=cost, dtype="float32")
 
     def search(
         self, executor: Executor, codes: Dataset, space: Space, queries: Array, k: int
     ) -> tuple[HostArray, HostArray]:
-        """Score every code against the queries, and give each query's best k scores and rows.
+        """Score every code against the raw queries, and give each query's best k scores and rows.
 
-        This is the portable search, in the array API. Both results are NumPy arrays of shape
-        (n_queries, k). The scores are cosines, inner products or negated squared distances, so that
-        higher is better. The rows are positions in `codes`.
+        This is the portable search, in the array API, which `executor` runs in `space`. Both
+        results are NumPy arrays of shape (n_queries, k), best first. The scores are cosines, inner
+        products or negated squared distances, so that higher is better. The rows are positions in
+        `codes`.
         """
         coordinates, lengths = self.geometry.locate(queries, space)
         # Rows that are coded in layers may differ by less than float32 can score.
@@ -247,15 +279,19 @@ class Codec:
     def in_metric(self, scores: HostArray, coordinates: Array, lengths: Array) -> HostArray:
         """Convert a scan's scores to cosines, inner products or negated squared distances.
 
-        `scores` has a row for each query, and `coordinates` and `lengths` are those of the queries.
-        A scan scores `q @ v` in the geometry's units, less `v @ v / 2` for L2. The results are in
-        the input's units, and higher is better.
+        `scores` has a row for each query. A scan scores `q @ v` for the coordinates of a query and
+        a decoded row, less `v @ v / 2` for L2. The results are in the input's units, and higher is
+        better.
+
+        L2 also needs each query's own length. It is taken from the queries' `coordinates`, or from
+        their whole `lengths` if the components left something out.
         """
         if self.geometry.metric == "l2":
-            # float32 rounds a length by more than the distance between close rows.
+            # float32 rounds a length by more than the distance between close rows. So the whole
+            # length is used only if the components really left something out.
             kept: HostArray = lengths_of(HOST.put(coordinates))
             whole: HostArray = HOST.put(lengths)
-            squares = np.where(whole - kept > 1e-5 * whole, whole, kept) ** 2
+            squares = np.where(whole - kept > _LENGTH_ROUNDING * whole, whole, kept) ** 2
             scores = np.minimum(2 * scores - squares[:, None], 0)
         return scores if self.geometry.metric == "cosine" else scores * self.geometry.unit**2
 
@@ -264,9 +300,11 @@ class Codec:
         return self.code.encode_queries(coordinates)
 
     def _row_map(self, finish: Callable[[Array, Array], Array], width: int, dtype: str) -> RowMap:
-        """Make a kernel that passes each block's coordinates and lengths to `finish`.
+        """Make a kernel that finds the coordinates of raw rows, and lets `finish` encode them.
 
-        `finish` gives the output for the block, which has `width` columns of `dtype`.
+        `finish` takes a block's coordinates, and its rows' lengths including what the components
+        leave out. It gives the block's output, which has `width` columns of `dtype`. A finite row
+        that is too long to encode makes the pass raise `OutOfRange`.
         """
 
         def bind(space: Space) -> BlockFunction:
@@ -274,6 +312,7 @@ class Codec:
             locate = self.geometry.locator(space)
 
             def encode(block: Block, out: Array | None) -> Array:
+                """Give the block's output in a new array. `out` is not used."""
                 block = densified(block)
                 coordinates, lengths, block.scratch.checksum = locate(
                     standardize(block, standardizer, space), block.values

@@ -10,7 +10,7 @@ from ..._backend import linalg
 from ..._backend.space import Array, Space
 from ..._engine.kernels.kernel import Block, BlockFunction
 from ..._engine.kernels.standardize import densified
-from . import cuda_encoding
+from . import cuda_launchers
 from .geometry import Geometry, shortest_measurable
 from .layered import Layered
 from .packed import Packed
@@ -38,8 +38,8 @@ class CudaEncoder:
     ) -> None:
         """Upload the tables, and choose the type in which rows are multiplied.
 
-        `error` is the code's mean squared error over a row's squared length. A coarse code allows
-        float16.
+        `code` is the fitted scheme. `error` is its mean squared error over a row's squared length.
+        A large error allows float16.
         """
         self._geometry = geometry
         self._space = space
@@ -47,11 +47,16 @@ class CudaEncoder:
         self._layers = [layer.for_cuda(space) for layer in code.layers]
         self._dtype = _type_of_product(geometry, code, error, space)
         self._basis = self._make_basis()
-        self._part_height = min(_MOST_ROWS, max(_MOST_CELLS // max(self._basis.shape), 1))
+        self._batch_height = min(_MOST_ROWS, max(_MOST_CELLS // max(self._basis.shape), 1))
         space.device.wait()  # so that any stream may read the basis
 
     def for_one_pass(self) -> BlockFunction:
-        """Give the function from a block to its codes, as a `RowMap` needs it."""
+        """Make the function that turns a block of raw rows into uint8 codes of shape (rows, bytes).
+
+        It serves a `RowMap` for one pass over a dataset, and ignores its argument `out`. It leaves
+        a scalar in `block.scratch.checksum`, which is infinite if any row so far was not finite or
+        was too long.
+        """
         xp = self._space.xp
         scaler = self._new_scaler()
 
@@ -64,15 +69,22 @@ class CudaEncoder:
         return encode
 
     def at_once(self, block: Block, codes: Array) -> bool:
-        """Write a whole block's `codes`, and tell whether every row was finite and in range."""
+        """Encode a block of raw rows into `codes`, which is uint8 of shape (rows, bytes).
+
+        Give True if every row was finite and short enough to encode. Otherwise the codes are of no
+        use.
+        """
         scaler = self._new_scaler()
         self._fill(scaler, block, codes)
         return math.isfinite(scaler.check)
 
-    def _new_scaler(self) -> cuda_encoding.RowScaler:
-        """Make the `RowScaler` for one pass, whose `check` has seen no bad row yet."""
+    def _new_scaler(self) -> cuda_launchers.RowScaler:
+        """Make a `RowScaler`, which standardizes raw rows for this geometry and scales them.
+
+        It remembers whether any row was not finite or was too long, so each pass needs a new one.
+        """
         geometry = self._geometry
-        return cuda_encoding.RowScaler(
+        return cuda_launchers.RowScaler(
             geometry.standardizer(self._space),
             self._space,
             self._dtype,
@@ -81,32 +93,40 @@ class CudaEncoder:
             keeps_lengths=geometry.metric != "cosine",
         )
 
-    def _fill(self, scaler: cuda_encoding.RowScaler, block: Block, codes: Array) -> None:
-        """Write the codes of a block of any height, a part at a time."""
+    def _fill(self, scaler: cuda_launchers.RowScaler, block: Block, codes: Array) -> None:
+        """Encode a block of raw rows into `codes`, a batch at a time to bound the memory.
+
+        `scaler` prepares each batch, and records in its `check` any row that cannot be encoded.
+        """
         block = densified(block)
-        for start in range(0, len(codes), self._part_height):
-            part = slice(start, start + self._part_height)
-            rows, lengths = scaler.scale(block._replace(values=block.values[part]))
-            self._write(rows, lengths, codes[part])
+        for start in range(0, len(codes), self._batch_height):
+            batch = slice(start, start + self._batch_height)
+            rows, lengths = scaler.scale(block._replace(values=block.values[batch]))
+            self._write(rows, lengths, codes[batch])
 
     def _make_basis(self) -> Array:
         """Make the matrix whose product with a row gives its coordinates and centroid products.
 
         Its rows are the components, and then the first layer's centroids mapped back to the input's
-        columns. Its width is padded with zeros to suit the tensor cores.
+        columns. Zeros pad its width to a multiple of 8, and it has the type in which rows are
+        multiplied.
         """
         space = self._space if self._dtype == "float64" else self._space.float32
         components = space.put(self._geometry.components)
         centroids = linalg.matmul(space.put(self._layers[0].centroids), components)
         count, width = components.shape
-        shape = count + len(centroids), cuda_encoding.aligned(width)
+        shape = count + len(centroids), cuda_launchers.aligned(width)
         basis = space.xp.zeros(shape, dtype=self._dtype)
         basis[:count, :width] = components
         basis[count:, :width] = centroids
         return basis
 
     def _write(self, rows: Array, lengths: Array, codes: Array) -> None:
-        """Write every layer's code of some scaled rows to `codes`. `lengths` may be overwritten."""
+        """Multiply rows by the basis, and write each layer's bytes side by side in `codes`.
+
+        `rows` and `lengths` come from `RowScaler.scale`: the standardized rows, scaled and padded,
+        and their lengths before scaling. `lengths` is overwritten if there are several layers.
+        """
         if self._dtype == "float64":
             both = self._space.float32.put(linalg.matmul(self._basis, rows.T))
         else:
@@ -123,9 +143,12 @@ class CudaEncoder:
 
 
 def _type_of_product(geometry: Geometry, code: Packed | Layered, error: float, space: Space) -> str:
-    """Choose the type in which rows are multiplied by the basis, and give its name.
+    """Choose the type in which rows are multiplied by the components, and give its name.
 
-    The number of rows plays no part, so that a row's code does not depend on the size of its batch.
+    A `code` in layers takes the precision of `space`. One layer takes "float16" if the rows are
+    wide, the GPU has tensor cores, and `error`, the code's mean relative squared error, is large
+    enough to hide the rounding. Otherwise it takes "float32". The number of rows plays no role, so
+    that a row's code does not depend on the size of its block.
     """
     # Layers can keep all the precision of float32, so the product must not lose any.
     if isinstance(code, Layered):

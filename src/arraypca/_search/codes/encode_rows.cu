@@ -1,24 +1,24 @@
 // Turns rows' coordinates into one layer of a packed code. `packed.py` is the portable form.
 //
-// `cuda_encoding.py` defines a macro for each constant used here from `code_header.py` and
-// `trellis.py`. The latter explains the states, subsets, branch bits and cells.
+// `cuda_launchers.py` defines a macro for each constant used here from `code_header.py` and
+// `trellis.py`. The latter explains the states, subsets, branch bits and bins.
 //
-// One thread encodes one row, and writes only that row's cells, so no two threads meet. The
+// One thread encodes one row, and writes only that row's entries, so no two threads meet. The
 // coordinates, the products and the choices have a column for each row, so that neighbouring
-// threads touch neighbouring cells.
+// threads touch neighbouring entries.
 
 constexpr int STATES = 8;
 constexpr int LOADS = 4;  // how many loads of errors a thread has under way at once
 constexpr float FAR = 1e30f;  // stands for infinity, as the cost of a state not yet reached
 
-// A coordinate after the first. This is `_COORDINATE` in `cuda_encoding.py`.
+// A coordinate after the first. This is `_COORDINATE` in `cuda_launchers.py`.
 struct alignas(16) Coordinate {
-    int index, first_cell;
-    float inverse_spread, importance, outlying, spread;
+    int index, first_bin;
+    float inverse_spread, importance, gain_per_value, spread;
     int bits, first_level;
 };
 
-// The squared distances from one cell to the nearest level of each subset.
+// The squared distances from one bin to the nearest level of each subset.
 struct alignas(16) Errors {
     float of_subset[4];
 };
@@ -40,7 +40,7 @@ struct BackwardWriter {
     }
 };
 
-// Puts a field that ends at bit `stop` of the header in a word whose highest bit is the first.
+// Shifts a value that ends at bit `stop` of a header into a word that starts with that header.
 __device__ inline unsigned long long placed(int value, int stop) {
     return (unsigned long long)value << (64 - stop);
 }
@@ -55,7 +55,8 @@ __device__ inline int subset_of(int branches) {
     return 2 * ((branches ^ branches >> 1 ^ branches >> 3) & 1) + (branches >> 2 & 1);
 }
 
-// Takes one step of Viterbi's algorithm. Gives the oldest branch of each state's best way, as bits.
+// Advances the states' costs by one field, in Viterbi's algorithm. Bit s of the result is the
+// oldest branch bit on the cheapest way into state s.
 __device__ inline int advance(float (&cost)[STATES], const Errors& errors, float importance) {
     float next[STATES];
     int chosen = 0;
@@ -96,9 +97,9 @@ extern "C" __global__ void arraypca_encode_rows(
     const float* __restrict__ products,   // n_centroids x stride, with the centroids
     float* __restrict__ lengths,
     unsigned char* __restrict__ choices,  // n_coded x stride, to work in
-    unsigned char* __restrict__ codes, long long code_step,
+    unsigned char* __restrict__ codes, long long code_stride,
     long long leaves_errors,              // whether to overwrite the rows with what the code misses
-    // The code.
+    // The fitted layer. See `trellis.Tables` and `code_header.HeaderTables`.
     const Coordinate* __restrict__ rest, long long n_rest, long long n_coded,  // coded ones first
     const float* __restrict__ centroids,  // (1 + n_rest) x n_centroids
     const float* __restrict__ centroid_squares, long long n_centroids,
@@ -106,7 +107,7 @@ extern "C" __global__ void arraypca_encode_rows(
     const float* __restrict__ levels, const float* __restrict__ gains,
     const float* __restrict__ directions, long long n_angles, float angle_step,
     const float* __restrict__ coded_lengths, long long n_lengths,
-    float log_length, float log_length_spread, float length_step,
+    float log_length, float log_length_spread, float length_spacing,
     long long header_bits, long long code_width, long long spare_bits
 ) {
     const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
@@ -121,14 +122,14 @@ extern "C" __global__ void arraypca_encode_rows(
     #pragma unroll 16
     for (long long index = 1; index <= n_rest; index++)
         squares += coordinates[index * stride] * coordinates[index * stride];
-    const float sine = sqrtf(squares);
-    const float inverse_sine = sine > 0 ? 1 / sine : 1;
-    const float steps = rintf(atan2f(sine, coordinates[0]) / angle_step);
+    const float rest_length = sqrtf(squares);
+    const float inverse_rest_length = rest_length > 0 ? 1 / rest_length : 1;
+    const float steps = rintf(atan2f(rest_length, coordinates[0]) / angle_step);
     const int angle = length == 0 ? n_angles - 1 : clipped(steps, n_angles - 1);
-    int length_code = 0;
+    int stored_length = 0;
     if (n_lengths) {
         const float companded = asinhf((logf(length) - log_length) / log_length_spread);
-        length_code = clipped(rintf(companded / length_step) + n_lengths / 2, n_lengths);
+        stored_length = clipped(rintf(companded / length_spacing) + n_lengths / 2, n_lengths);
     }
 
     // Find the nearest centroid.
@@ -136,7 +137,8 @@ extern "C" __global__ void arraypca_encode_rows(
     float best = -FAR;
     #pragma unroll 16
     for (long long index = 0; index < n_centroids; index++) {
-        const float closeness = products[index * stride] * inverse_sine - centroid_squares[index] / 2;
+        const float closeness = products[index * stride] * inverse_rest_length
+                                - centroid_squares[index] / 2;
         if (closeness > best) {
             best = closeness;
             nearest = index;
@@ -147,52 +149,53 @@ extern "C" __global__ void arraypca_encode_rows(
     // Choose the gain. A residual is worked out at each use, which moves less than storing it.
     const auto residual_of = [=](const Coordinate& at) {
         const float centroid = centroids[at.index * n_centroids];
-        return fmaf(coordinates[at.index * stride], inverse_sine, -centroid) * at.inverse_spread;
+        return fmaf(coordinates[at.index * stride], inverse_rest_length, -centroid)
+               * at.inverse_spread;
     };
     float residual_squares = 0, peak = 0;
     #pragma unroll 8
     for (long long t = 0; t < n_coded; t++) {
         const float residual = residual_of(rest[t]);
         residual_squares += residual * residual;
-        peak = fmaxf(peak, fabsf(residual) * rest[t].outlying);
+        peak = fmaxf(peak, fabsf(residual) * rest[t].gain_per_value);
     }
     const float size = fmaxf(sqrtf(residual_squares / fmaxf(n_coded, 1)), peak);
     const float octaves = log2f(size + 1e-9f);
     const int gain = clipped(rintf(GAINS_AN_OCTAVE * octaves + GAIN_OF_ONE), LARGEST_GAIN + 1);
 
     // Go forward through the trellis from state 0, and record each state's best choice.
-    const float to_cells = (float)(CELLS / 2 / REACH) / gains[gain];
-    const auto cell_of = [=](const Coordinate& at) {
-        return at.first_cell + clipped(fmaf(residual_of(at), to_cells, CELLS / 2.0f), CELLS);
+    const float to_bins = (float)(BINS / 2 / REACH) / gains[gain];
+    const auto bin_of = [=](const Coordinate& at) {
+        return at.first_bin + clipped(fmaf(residual_of(at), to_bins, BINS / 2.0f), BINS);
     };
     float cost[STATES] = {0, FAR, FAR, FAR, FAR, FAR, FAR, FAR};
     for (long long top = 0; top < n_coded; top += LOADS) {
         Errors found[LOADS];
         #pragma unroll
         for (int load = 0; load < LOADS; load++)
-            found[load] = errors[cell_of(rest[min(top + load, n_coded - 1)])];
+            found[load] = errors[bin_of(rest[min(top + load, n_coded - 1)])];
         #pragma unroll
         for (int load = 0; load < LOADS; load++) {
             const long long t = top + load;
             if (t >= n_coded) break;
             choices[t * stride] = advance(cost, found[load], rest[t].importance);
-            if ((t + 1) % STEPS_A_REBASE == 0) rebase(cost);
+            if ((t + 1) % FIELDS_A_REBASE == 0) rebase(cost);
         }
     }
 
     // The way back meets the fields from the last, so the bytes are filled from the end.
-    BackwardWriter writer = {codes + row * code_step + code_width, 0, (int)spare_bits};
+    BackwardWriter writer = {codes + row * code_stride + code_width, 0, (int)spare_bits};
     int state = rebase(cost);
     #pragma unroll 4
     for (long long t = n_coded - 1; t >= 0; t--) {
         const int branches = state + STATES * (choices[t * stride] >> state & 1);
-        const int twice_index = indices[4 * cell_of(rest[t]) + subset_of(branches)];
+        const int twice_index = indices[4 * bin_of(rest[t]) + subset_of(branches)];
         writer.put(twice_index | (branches & 1), rest[t].bits);
         if (leaves_errors) choices[t * stride] = subset_of(branches);
         state = branches >> 1;
     }
     unsigned long long header = placed(nearest, CENTROID_STOP) | placed(angle, ANGLE_STOP)
-                                | placed(gain, GAIN_STOP) | placed(length_code, LENGTH_STOP);
+                                | placed(gain, GAIN_STOP) | placed(stored_length, LENGTH_STOP);
     header >>= 64 - header_bits;
     for (int left = header_bits; left > 0; left -= 8, header >>= 8)
         writer.put(header & 255, min(left, 8));
@@ -202,8 +205,9 @@ extern "C" __global__ void arraypca_encode_rows(
     const auto decoded_residual = [=](long long t) {
         if (t >= n_coded) return 0.0f;
         const int subset = choices[t * stride];
-        const int twice_index = indices[4 * cell_of(rest[t]) + subset];
-        return levels[rest[t].first_level + 2 * twice_index + subset] * gains[gain] * rest[t].spread;
+        const int twice_index = indices[4 * bin_of(rest[t]) + subset];
+        return levels[rest[t].first_level + 2 * twice_index + subset] * gains[gain]
+               * rest[t].spread;
     };
     double row_squares = (double)coordinates[0] * coordinates[0];
     double decoded_squares = centroid_squares[nearest];
@@ -215,9 +219,9 @@ extern "C" __global__ void arraypca_encode_rows(
     }
     // A code stands for the direction that the coordinates hold, at the whole row's length.
     const double to_length = row_squares > 0 ? length / sqrt(row_squares) : 0;
-    const float decoded_length = n_lengths ? coded_lengths[length_code] : 1;
-    const float decoded_sine = decoded_length * directions[2 * angle + 1];
-    const float factor = decoded_sine / sqrtf(fmaxf(decoded_squares, 1e-12f));
+    const float decoded_length = n_lengths ? coded_lengths[stored_length] : 1;
+    const float decoded_rest_length = decoded_length * directions[2 * angle + 1];
+    const float factor = decoded_rest_length / sqrtf(fmaxf(decoded_squares, 1e-12f));
 
     double error = coordinates[0] * to_length - decoded_length * directions[2 * angle];
     double error_squares = error * error;

@@ -1,7 +1,8 @@
 """The principal coordinates in which a metric's neighbours are kept best.
 
-To *locate* a row is to find its coordinates and its length. A row's *peak* is the largest magnitude
-among its values.
+To *locate* a row is to find its coordinates and its length. That length is the whole standardized
+row's, including what the components leave out. A row's *peak* is the largest magnitude among its
+values.
 """
 
 import math
@@ -29,8 +30,14 @@ from ..._promise import Promise
 METRICS = ("cosine", "ip", "l2")
 
 # A row that is over this many times the usual size is an outlier. It is scaled down before the
-# components are fitted, and is left out of the mean.
+# components are fitted, and is left out of the mean. A much smaller factor would treat ordinary
+# rows so, and a much larger one would let one row decide a component.
 _LARGE = 16
+# The mean is taken over this many cells, which are 32 MB in float64, but over 64 rows at least.
+_CELLS_FOR_MEAN = 2**22
+# Outliers are judged from the median of this many rows. A rough centre will do, and a median is
+# slow.
+_ROWS_FOR_MEDIAN = 255
 # Rows are located this many at a time, which bounds the memory of their float64 copies.
 _LOCATED_AT_ONCE = 2048
 # A loose accuracy is enough, as the variances only order and weigh the coordinates.
@@ -41,11 +48,12 @@ class Located(NamedTuple):
     """The coordinates and the lengths of some rows in a geometry, in float32."""
 
     coordinates: Array
+    """The coordinates, of shape (rows, components)."""
     lengths: Array
     """Each whole row's length in `unit`s, including what the components leave out. For cosine it is
     1, or 0 for a row of zeros."""
     check: Array
-    """A scalar that is not finite if some row was not, or was too long."""
+    """A scalar that is not finite if some row had a NaN or an infinity, or was too long."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +68,18 @@ class Geometry:
     unit: float
     """A power of two near the median of the rows' peaks, which keeps float32 in range."""
     mean: HostArray
+    """The origin, in `unit`s, with an entry for each of the input's columns."""
     components: HostArray
+    """The principal components, as float32 rows over the input's columns."""
     _bases: Memo[Space, Array] = field(default_factory=Memo, init=False, repr=False)
 
     @staticmethod
     def fit(sample: Array, metric: str, count: int, space: Space) -> "Geometry":
-        """Fit a geometry of `count` principal components to a sample of rows.
+        """Fit a geometry of `count` principal components to a `sample` of raw rows.
 
-        The components are found in `space`. The `sample` is on that device, or on the host.
+        The rows are centred only for L2, and normalised for cosine. For the other metrics, huge
+        rows are scaled down so that they cannot take over the components. Those are found in
+        `space`. The `sample` is on that device, or on the host.
         """
         home = Space.of(sample)
         xp = home.xp
@@ -95,9 +107,9 @@ class Geometry:
         return Geometry(metric, unit, mean / unit, components)
 
     def completed(self, space: Space) -> "Geometry":
-        """Give a geometry whose components are extended to a full orthonormal basis.
+        """Give a geometry whose components are extended to an orthonormal basis of all the columns.
 
-        The new directions are random. The work is done in `space`.
+        The new directions are random, and follow the fitted ones. The work is done in `space`.
         """
         count, width = self.components.shape
         others = np.random.default_rng(0).standard_normal((width - count, width))
@@ -115,12 +127,15 @@ class Geometry:
         unit = unless_all(1, np.full_like(self.mean, self.unit))
         return Standardizer(unit, unless_all(0, self.mean)).shifted(0, work)
 
-    def locator(self, work: Space) -> Callable[[Array, Array | None], Located]:
+    def locator(self, work: Space) -> Callable[[Array, Array], Located]:
         """Make the function that finds the coordinates and the lengths of a block's rows.
 
-        The function takes the standardized block, in the space `work`. Its second argument is the
-        same dense rows as they were stored, or None if they have been normalised. It gives a
-        `Located`.
+        The function takes the same dense rows twice: as `x / unit - mean` in the space `work`, and
+        as they were stored. Cosine needs the latter if the former overflowed or underflowed.
+
+        It gives a `Located`: the float32 coordinates and lengths, and a scalar `check`. For cosine,
+        both are those of the normalised rows. A row that is not finite or is too long gets zeros,
+        and leaves `check` not finite.
         """
         if work not in self._bases:
             uploaded = work.put(self.components).T
@@ -129,9 +144,9 @@ class Geometry:
         basis = self._bases[work]
         xp = work.xp
 
-        def locate(block: Array, stored: Array | None) -> Located:
-            if self.metric == "cosine" and stored is not None:
-                block, lengths = _measurable(block, stored, self.unit)
+        def locate(block: Array, stored: Array) -> Located:
+            if self.metric == "cosine":
+                block, lengths = _rescaled_if_extreme(block, stored, self.unit)
             else:
                 lengths = lengths_of(block)
             coordinates = linalg.matmul(block, basis)
@@ -148,10 +163,12 @@ class Geometry:
         return locate
 
     def locate(self, rows: Array, space: Space = HOST) -> tuple[Array, Array]:
-        """Give the coordinates and the whole lengths of a few raw rows, in float32.
+        """Give the coordinates, of shape (rows, components), and the lengths of a few raw rows.
 
-        They are computed in the best precision that the device of `space` has. A row that is not
-        finite, or is too long, raises `OutOfRange`.
+        A length is that of `x / unit - mean`, including what the components leave out. For cosine
+        the rows are normalised, so it is 1, or 0 for a zero row. Both results are float32 on the
+        device of `space`, but are computed in its best precision. A row that is not finite, or is
+        too long, raises `OutOfRange`.
         """
         work = space.ladder[-1]
         standardized = work.put(rows) / self.unit - work.put(self.mean)
@@ -161,9 +178,11 @@ class Geometry:
         return coordinates, lengths
 
     def locate_many(self, rows: Array, space: Space) -> tuple[Array, Array]:
-        """Give the coordinates and the whole lengths of many raw rows, in float32.
+        """Give the float32 coordinates and lengths of many raw rows, on the device of `space`.
 
-        This calls `locate` on blocks of the rows, and on the host it uses every core.
+        A length is that of the whole standardized row, or for cosine of the normalised one. This
+        calls `locate` on a few thousand rows at a time, to bound the memory, and on the host it
+        uses every core.
         """
 
         def of_run(run: slice) -> list[tuple[Array, Array]]:
@@ -179,7 +198,10 @@ class Geometry:
         return space.xp.concat(coordinates), space.xp.concat(lengths)
 
     def locate_queries(self, queries: HostArray) -> tuple[HostArray, HostArray]:
-        """Give the coordinates and the whole lengths of queries on the host, quickly.
+        """Give the float32 coordinates and lengths of raw queries on the host, quickly.
+
+        A length is that of the whole standardized query, or for cosine of the normalised one. A
+        query that is not finite, or is too long, raises `OutOfRange`.
 
         The product is in float32, which is twice as fast as `locate`'s. The function makes few
         calls, since their overhead is most of the time that one query takes here.
@@ -197,12 +219,14 @@ class Geometry:
     def restorer(self, space: Space) -> Callable[[Array], Array]:
         """Make the function that turns coordinates in `space` back into rows, in the input's units.
 
-        For cosine, the results stand for the normalised rows.
+        For cosine, the results stand for the normalised rows. The function ignores any columns
+        beyond the number of components.
         """
         basis = space.put(self.components)
         mean = space.put(self.mean * self.unit)
 
         def restore(coordinates: Array) -> Array:
+            # This cuts off the column in which plain vectors for L2 keep the left-out length.
             rows = linalg.matmul(coordinates[:, : basis.shape[0]], basis)
             return rows if self.metric == "cosine" else rows * self.unit + mean
 
@@ -210,16 +234,24 @@ class Geometry:
 
 
 def _unit_for(peaks: HostArray) -> float:
-    """Choose a power of two near the median of the rows' peaks, leaving out those that are zero."""
+    """Round the median of the positive `peaks` down to a power of two. Give 1 if all are zero.
+
+    A peak is the largest magnitude in one row.
+    """
     return float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
 
 
 def _robust_mean(rows: Array) -> HostArray:
-    """Find the mean of the rows that are not far beyond the others."""
+    """Estimate the mean row without outliers, in float64 on the host.
+
+    Only the first rows are read, up to about four million cells. A row is an outlier if it is over
+    16 times as far from the columns' medians as the median row is. A distance here is the largest
+    difference in any column.
+    """
     space = Space.of(rows).float64
     xp = space.xp
-    some = space.put(rows[: max(2**22 // rows.shape[1], 64)])
-    middle = space.put(np.median(to_numpy(some[:255]), axis=0))
+    some = space.put(rows[: max(_CELLS_FOR_MEAN // rows.shape[1], 64)])
+    middle = space.put(np.median(to_numpy(some[:_ROWS_FOR_MEDIAN]), axis=0))
     distances = to_numpy(xp.max(xp.abs(some - middle), axis=1))
     near = distances <= max(_LARGE * np.median(distances), distances.min())
     return to_numpy(xp.mean(space.device.take(some, np.flatnonzero(near)), axis=0))
@@ -256,30 +288,34 @@ def divided(rows: Array, lengths: Array) -> Array:
 
 
 def normalised(rows: Array) -> Array:
-    """Divide each row by its length. Its squares must be in range: see `directions_of`."""
+    """Divide each row by its length, and leave a row of zeros as it is.
+
+    The rows' squares must not overflow or underflow. `directions_of` has no such limit.
+    """
     return divided(rows, lengths_of(rows))
 
 
 def directions_of(rows: Array, space: Space) -> Array:
     """Scale rows to unit length, in `space`, even if their squares would overflow or underflow."""
-    return divided(*_measurable(space.put(rows), rows, 1.0))
+    return divided(*_rescaled_if_extreme(space.put(rows), rows, 1.0))
 
 
 def shortest_measurable(space: Space, unit: float) -> float:
-    """Give the length, in `unit`s, above which underflow in `space` costs a row no digits.
+    """Give the least length of `row / unit` that underflow in `space` cannot make inaccurate.
 
-    Both its squares and its values before the division by `unit` must be well above the least
-    normal number, since a GPU takes anything less for zero.
+    Both the squares of that quotient and the row's own values must be well above the least normal
+    number, since a GPU takes anything less for zero.
     """
     tiny = float(space.finfo.tiny)
     return max(math.sqrt(tiny), tiny / unit) / space.eps
 
 
-def _measurable(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
-    """Give rows with the same directions whose squares are in range, and their lengths.
+def _rescaled_if_extreme(rows: Array, stored: Array, unit: float) -> tuple[Array, Array]:
+    """Give `rows`, with any that are too long or short to square rescaled, and their new lengths.
 
-    `rows` is `stored / unit`, which may have overflowed or underflowed too. So a row whose length
-    is out of range is made again from `stored`, over its peak. The others stay as they are.
+    `rows` is `stored / unit`, which may itself have overflowed or underflowed. So such a row is
+    made again, as its row of `stored` over that row's largest magnitude. It keeps only its
+    direction. The other rows, and rows of zeros, stay as they are.
     """
     space = Space.of(rows)
     lengths = lengths_of(rows)

@@ -13,7 +13,7 @@ import numpy as np
 from ..._backend.space import HOST, Array, HostArray, Space, to_numpy
 from ..scan import neighbours
 from .geometry import lengths_of, mean_squares, normalised
-from .packed import Packed, centroids_of, fewest_bytes
+from .packed import Packed, fewest_bytes, fit_centroids
 from .trellis import DISTORTION, MOST_BITS
 
 MOST_LAYERS = 3
@@ -22,10 +22,24 @@ MOST_LAYERS = 3
 # Layers must divide the squared error by this much, since they are far slower to search.
 _WORTH_A_LAYER = 2
 # One layer that reaches this recall on a sample is kept, as long as it can still use more bytes.
+# A higher bar would give more codes the slower search, to win back under 3 hits in 100.
 _ENOUGH_RECALL = 0.97
-_FITTED = 4096  # the most rows that later layers are fitted on, and that recall is measured among
-_JUDGED = 512  # the most held-out rows on which a layer's error is measured
-_QUERIES = 128  # the most rows that serve as queries when recall is measured
+# A relative squared error below this is under three times float32's epsilon in length, so a further
+# layer would code only rounding.
+_FLOAT32_ERROR = 1e-13
+# This is added to each squared error, so that an exact row has a logarithm.
+_LEAST_ERROR = 1e-300
+# If this share of a layer's error cannot be cut by more bytes, smaller first layers are tried. A
+# lower share costs only the time of those trials, and a higher one may miss a better split.
+_STUCK_SHARE = 1 / 4
+# A later layer codes errors, whose lengths vary even for cosine. So it takes a metric whose headers
+# store a length.
+_METRIC_OF_ERRORS = "ip"
+
+# Every trial of a split encodes these rows. More would steady the choice, and slow the fit.
+_MOST_FITTED = 4096  # the rows that later layers are fitted on, and that recall is measured among
+_MOST_JUDGED = 512  # the held-out rows on which a layer's error is measured
+_MOST_QUERIES = 128  # the rows that serve as queries when recall is measured
 
 _Rows: TypeAlias = tuple[Array, Array]
 """Some rows' coordinates and lengths, in float32, on the device where the fit multiplies."""
@@ -39,6 +53,7 @@ class Layered:
     """
 
     layers: tuple[Packed, ...]
+    """Two or more layers. The first has the metric of the whole code."""
 
     dtype: ClassVar[str] = "uint8"
 
@@ -48,15 +63,16 @@ class Layered:
         return sum(layer.width for layer in self.layers)
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool = False) -> Array:
-        """Give the uint8 codes of rows, from their coordinates and their whole lengths.
+        """Give uint8 codes of shape (rows, width) for `coordinates` of shape (rows, components).
 
-        `compiled` says that there is enough work to repay loading numba.
+        Each layer encodes what those before it got wrong, and their bytes are put side by side.
+        `lengths` has each row's length, including what the components leave out. `compiled` says
+        that there is enough work to repay loading numba.
         """
-        rows = (coordinates, lengths)
-        codes = list[Array]()
-        for earlier, layer in zip((None, *self.layers), self.layers, strict=False):
-            rows = _left_over(earlier, codes[-1], *rows) if earlier else rows
-            codes.append(layer.encode(rows[0], rows[1], compiled))
+        codes = [self.layers[0].encode(coordinates, lengths, compiled)]
+        for earlier, layer in pairwise(self.layers):
+            coordinates, lengths = _left_over(earlier, codes[-1], coordinates, lengths)
+            codes.append(layer.encode(coordinates, lengths, compiled))
         return Space.of(coordinates).xp.concat(codes, axis=1)
 
     def encode_queries(self, coordinates: Array) -> Array:
@@ -64,7 +80,11 @@ class Layered:
         return coordinates
 
     def decode(self, codes: Array) -> Array:
-        """Decode codes that have been cast to a float type, into coordinates of that type."""
+        """Give the coordinates that some codes stand for: the sum of what their layers decode to.
+
+        `codes` has the shape (rows, width), and its bytes have been cast to a float type. The
+        result has that type, and the shape (rows, components). For cosine, its rows are normalised.
+        """
         space = Space.of(codes)
         ends = accumulate((layer.width for layer in self.layers), initial=0)
         first, *others = (
@@ -75,64 +95,82 @@ class Layered:
         return normalised(rows) if self.layers[0].metric == "cosine" else rows
 
     def scorer(self, queries: Array) -> neighbours.Scorer:
-        """Make the `Scorer` that decodes blocks of codes, and scores them for these coordinates."""
+        """Make the function that decodes a block of codes, to be scored for these queries.
+
+        `queries` has their coordinates. The function gives `score` and the decoded rows' lengths.
+        `score` takes a slice of the queries, and gives scores of shape (rows, queries).
+        """
         return neighbours.scorer(queries, self.decode, self.layers[0].metric)
 
 
-def fit(metric: str, n_bytes: int, fitted: _Rows, fresh: _Rows) -> Packed | Layered:
+def fit(metric: str, n_bytes: int, fitted: _Rows, held_out: _Rows) -> Packed | Layered:
     """Fit a packed code of at most `n_bytes` a row: one layer, unless more are much better.
 
-    The centroids are learned from the `fitted` rows. The `fresh` rows were held out of every fit,
-    so they show the spreads and the errors that later rows will have.
+    `fitted` and `held_out` are each a pair of some rows' coordinates and lengths. The centroids are
+    learned from the `fitted` rows. The `held_out` ones show the spreads and the errors that later
+    rows will have. A sample that is too small to split passes the same rows as both.
     """
     # An error counts by what it does to a score. For inner products, that depends on its direction.
-    weights = np.ones(fresh[0].shape[1])
+    weights = np.ones(held_out[0].shape[1])
     if metric == "ip":
-        weights = mean_squares(normalised(Space.of(fresh[0]).float64.put(fresh[0])))
-    layers = _best_layers(metric, n_bytes, fitted, fresh, weights, MOST_LAYERS)[0]
+        weights = mean_squares(normalised(Space.of(held_out[0]).float64.put(held_out[0])))
+    layers = _best_layers(metric, n_bytes, fitted, held_out, weights, MOST_LAYERS)[0]
     return Layered(layers) if len(layers) > 1 else layers[0]
 
 
 def _best_layers(
-    metric: str, n_bytes: int, fitted: _Rows, fresh: _Rows, weights: HostArray, most: int
+    metric: str, n_bytes: int, fitted: _Rows, held_out: _Rows, weights: HostArray, most: int
 ) -> tuple[tuple[Packed, ...], float]:
     """Find the best split of `n_bytes` into at most `most` layers, and fit those layers.
 
-    Give the layers, and the geometric mean of the squared errors of some `fresh` rows. `weights`
-    says how much each coordinate's squared error counts. A few sizes are tried for the first layer,
-    and this function calls itself to code what each one leaves.
+    Give the layers, and the geometric mean of their squared errors on some `held_out` rows.
+    `weights` says how much each coordinate's squared error counts. Centroids are learned from the
+    `fitted` rows. Both sets of rows are pairs of coordinates and lengths.
+
+    A few sizes are tried for the first layer, the head, and this function calls itself to code the
+    errors that each one leaves.
     """
-    centroids = centroids_of(fitted[0])
     is_first = most == MOST_LAYERS
+    centroids = fit_centroids(fitted[0])
+    lengths = to_numpy(fitted[1])
+    fitted = _first(fitted, _MOST_FITTED)
 
     def layer_of(size: int) -> Packed:
         """Fit one layer of at most `size` bytes."""
-        return Packed.fit(metric, size, centroids, fresh[0], lengths, evenly=not is_first)
+        return Packed.fit(metric, size, centroids, held_out[0], lengths, evenly=not is_first)
 
-    lengths = to_numpy(fitted[1])
-    fitted = _first(fitted, _FITTED)
     single = layer_of(n_bytes)
-    judged = _first(fresh, _JUDGED)
-    wanted = HOST.put(_meant(*judged))
-    decoded = HOST.put(_restored(single, judged))
-    errors = (wanted - decoded) ** 2 @ weights + 1e-300
+    judged = _first(held_out, _MOST_JUDGED)
+    wanted = HOST.put(_targets(*judged))
+    decoded = HOST.put(_round_trip(single, judged))
+    errors = (wanted - decoded) ** 2 @ weights + _LEAST_ERROR
     best: tuple[tuple[Packed, ...], float] = (single,), float(np.exp(np.log(errors).mean()))
-    if most == 1 or (is_first and (errors < 1e-13 * (wanted**2 @ weights) + 1e-299).all()):
+    if most == 1 or (is_first and _are_only_rounding(errors, wanted**2 @ weights)):
         return best
-    if n_bytes - single.width > single.width / 2:
-        sizes = {single.width}
-    elif _is_too_coarse(single, wanted, decoded, weights, errors) and (
-        not is_first or _recall(single, fitted) < _ENOUGH_RECALL
+
+    # The full layer is always tried as the head, if it leaves bytes for another. Smaller heads are
+    # tried only if it leaves few, a third at most, and more layers look likely to help.
+    sizes = {single.width}
+    takes_most_bytes = n_bytes - single.width <= single.width / 2
+    if (
+        takes_most_bytes
+        and _is_too_coarse(single, wanted, decoded, weights, errors)
+        and (not is_first or _recall(single, fitted) < _ENOUGH_RECALL)
     ):
-        sizes = {fewest_bytes(metric), max(n_bytes // 3, fewest_bytes(metric)), single.width}
-    else:
-        sizes = {single.width}
+        # These are the smallest head, and one with an even share of the bytes.
+        sizes |= {fewest_bytes(metric), max(n_bytes // MOST_LAYERS, fewest_bytes(metric))}
     error_to_beat = best[1] / (_WORTH_A_LAYER if is_first else 1)
-    for size in sorted(size for size in sizes if n_bytes - size >= fewest_bytes("ip")):
+    for size in sorted(sizes):
+        if n_bytes - size < fewest_bytes(_METRIC_OF_ERRORS):
+            break
         head = layer_of(size)
-        left_overs = (_left_over(head, head.encode(*rows), *rows) for rows in (fitted, fresh))
         tail, error = _best_layers(
-            "ip", n_bytes - head.width, next(left_overs), next(left_overs), weights, most - 1
+            _METRIC_OF_ERRORS,
+            n_bytes - head.width,
+            _left_over(head, head.encode(*fitted), *fitted),
+            _left_over(head, head.encode(*held_out), *held_out),
+            weights,
+            most - 1,
         )
         if error < error_to_beat:
             best = ((head, *tail), error)
@@ -140,35 +178,46 @@ def _best_layers(
     return best
 
 
-def _is_too_coarse(
-    code: Packed, wanted: HostArray, found: HostArray, weights: HostArray, errors: HostArray
-) -> bool:
-    """Tell whether much of a layer's error is in parts that more bytes would not refine.
+def _are_only_rounding(errors: HostArray, squares: HostArray) -> bool:
+    """Tell whether every row's squared error is mere float32 rounding of its squared length."""
+    # The last term lets a row of zeros pass, whose error is `_LEAST_ERROR`.
+    return bool((errors < _FLOAT32_ERROR * squares + 10 * _LEAST_ERROR).all())
 
-    Those parts are the angle, the length, and the coordinates that already have the most bits.
-    `wanted` has some rows' true coordinates, `found` their decoded ones, and `errors` their squared
-    errors under the coordinates' `weights`.
+
+def _is_too_coarse(
+    layer: Packed, wanted: HostArray, decoded: HostArray, weights: HostArray, errors: HostArray
+) -> bool:
+    """Tell whether over a quarter of a layer's error is of a kind that more bytes would not cut.
+
+    One kind is that of the header's angle and length, and the other that of the coordinates that
+    already have 8 bits. Either is enough. `wanted` has some rows' true coordinates, `decoded` those
+    that `layer` gives back, and `errors` each row's squared error under the coordinates' `weights`.
     """
     # Even with an exact direction in the coordinates after the first, a row would keep the errors
     # of its angle and its length.
-    ideal = np.c_[found[:, 0], normalised(wanted[:, 1:]) * lengths_of(found[:, 1:])[:, None]]
-    expected = code.importance * DISTORTION[code.bits]
-    full = expected[code.bits == MOST_BITS].sum() > expected.sum() / 4
-    return bool(full or np.mean((wanted - ideal) ** 2 @ weights / errors) > 1 / 4)
+    ideal = np.c_[decoded[:, 0], normalised(wanted[:, 1:]) * lengths_of(decoded[:, 1:])[:, None]]
+    expected = layer.importance * DISTORTION[layer.bits]
+    if expected[layer.bits == MOST_BITS].sum() > expected.sum() * _STUCK_SHARE:
+        return True
+    return bool(np.mean((wanted - ideal) ** 2 @ weights / errors) > _STUCK_SHARE)
 
 
-def _recall(code: Packed, rows: _Rows) -> float:
-    """Measure a layer's recall@10 among these rows, with the first few of them as the queries."""
+def _recall(layer: Packed, rows: _Rows) -> float:
+    """Measure the share of each query's 10 nearest rows that stay so after coding by `layer`.
+
+    `rows` is a pair of coordinates and lengths. The first 128 rows serve, uncoded, as the queries,
+    and the result is the mean over them.
+    """
     space = Space.of(rows[0]).float64
 
     def nearest(vectors: Array) -> HostArray:
-        vectors = normalised(vectors) if code.metric == "cosine" else vectors
-        score, _ = neighbours.scorer(wanted[:_QUERIES], space.put, code.metric)(vectors)
+        vectors = normalised(vectors) if layer.metric == "cosine" else vectors
+        score, _ = neighbours.scorer(wanted[:_MOST_QUERIES], space.put, layer.metric)(vectors)
         return to_numpy(space.xp.argsort(-score(slice(None)).T, axis=1)[:, :10])
 
-    wanted = space.put(_meant(*rows))
+    wanted = space.put(_targets(*rows))
     true = nearest(wanted)
-    found = nearest(space.put(_restored(code, rows)))
+    found = nearest(space.put(_round_trip(layer, rows)))
     return float((true[:, :, None] == found[:, None]).any(axis=2).mean())
 
 
@@ -177,20 +226,22 @@ def _first(rows: _Rows, count: int) -> _Rows:
     return rows[0][:count], rows[1][:count]
 
 
-def _meant(coordinates: Array, lengths: Array) -> Array:
+def _targets(coordinates: Array, lengths: Array) -> Array:
     """Give the vectors that codes aim for: the coordinates, stretched to each row's length."""
     return normalised(coordinates) * lengths[:, None]
 
 
-def _restored(code: Packed, rows: _Rows) -> Array:
-    """Encode rows with one layer and decode them again, and give the decoded coordinates."""
-    return code.decode(Space.of(rows[0]).put(code.encode(*rows)))
+def _round_trip(layer: Packed, rows: _Rows) -> Array:
+    """Encode `rows` (coordinates, lengths) in one layer, and give their decoded coordinates."""
+    return layer.decode(Space.of(rows[0]).put(layer.encode(*rows)))
 
 
-def _left_over(code: Packed, codes: Array, coordinates: Array, lengths: Array) -> _Rows:
+def _left_over(layer: Packed, codes: Array, coordinates: Array, lengths: Array) -> _Rows:
     """Give what a layer's `codes` got wrong about some rows, for the next layer to encode.
 
-    The result is each row's vector of errors, and that vector's length.
+    `coordinates` and `lengths` are what `layer` encoded. The first result has each row's
+    coordinates, stretched to its length, less its decoded ones. The second has the length of each
+    such difference.
     """
-    errors = _meant(coordinates, lengths) - code.decode(Space.of(coordinates).put(codes))
+    errors = _targets(coordinates, lengths) - layer.decode(Space.of(coordinates).put(codes))
     return errors, lengths_of(errors)

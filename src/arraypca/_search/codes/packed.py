@@ -19,20 +19,34 @@ from ..._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_num
 from ..._cached import cached_property
 from ..scan import scan_tables, stages, tiles
 from ..scan.neighbours import Scorer
-from . import bits, code_header, cuda_encoding, trellis
-from .code_header import ANGLE, ANGLE_STEP, CENTROID, GAIN, LENGTH, ZERO_ROW
+from . import bits, code_header, cuda_launchers, trellis
+from .code_header import ANGLE, ANGLE_STEP, CENTROID, GAIN, LENGTH, ZERO_ROW, HeaderTables
 from .geometry import divided, lengths_of, mean_squares, normalised
 
 _LENGTH_STEPS = LENGTH.mask + 1
 _USUAL_LENGTH = _LENGTH_STEPS // 2  # the step of the usual length
-_LONGEST_LOG = 42.0  # lengths are coded up to e^42 times the usual one, and down to 1 / e^42
+# Lengths are coded up to e^42 times the usual one, and down to 1 / e^42. That is just over 2^60,
+# the length from which `Geometry` refuses a row.
+_LONGEST_LOG = 42.0
+# The least `log_length_spread`. Rows of equal lengths would otherwise give 0, which is a divisor.
+_LEAST_LOG_SPREAD = 1e-3
+# The least mean square of a coordinate of unit vectors. A constant coordinate would otherwise have
+# a spread of 0, which is a divisor too.
+_LEAST_MEAN_SQUARE = 1e-8
+# Spreads are stored this much larger, so that the usual gain is 1/4. Stored gains run from 2^-6 to
+# 2^(15/8), which is then from 1/16 of the usual one to nearly 15 times it.
+_HEADROOM = 4
+
+# A centroid is fitted for each so many rows, up to 256. With fewer, centroids would follow the
+# sample's noise. With more, a small sample would give few lists for a search to skip.
+_ROWS_A_CENTROID = 16
+_LLOYD_ITERATIONS = 6  # more gain nothing
 # Adding one cell in a sparse product takes 0.5 ns, as long as this many dense operations.
 _COST_OF_A_SPARSE_SUM = 50
-_HEADROOM = 4  # spreads are stored this much larger, so that a gain can be 15 times the usual one
 
 
 def fewest_bytes(metric: str) -> int:
-    """Give the size of the smallest code, which has one byte more than its header takes."""
+    """Count the bytes of the smallest packed code, which is one more than its header takes."""
     return math.ceil(code_header.size(metric) / 8) + 1
 
 
@@ -45,10 +59,12 @@ class Packed:
     """
 
     metric: str
+    """One of "cosine", "ip" or "l2". A header has a length unless it is "cosine"."""
     centroids: HostArray
     """Up to 256 centroids, one in each row, over the coordinates after the first."""
     coded: HostArray
-    """The coordinates that are given bits, most important first. 0 means the second coordinate."""
+    """The columns of `centroids` that are given bits, most important first. These *coded
+    coordinates* count within the rest, so 0 is a row's second coordinate."""
     bits: HostArray
     """How many bits each coded coordinate has."""
     spread: HostArray
@@ -56,13 +72,13 @@ class Packed:
     importance: HostArray
     """The weight of each coded coordinate's squared error. The largest is 1."""
     levels: HostArray
-    """The quantiser's levels, laid out as in `trellis.gaussian_levels`."""
+    """The values that fields can stand for, laid out as in `trellis.gaussian_levels`."""
     log_length: float
     """The median of the logarithms of the rows' lengths."""
     log_length_spread: float
     """The mean distance of those logarithms from their median."""
     _coders: Memo[Space, "_Coder"] = field(default_factory=Memo, init=False, repr=False)
-    _cuda_encoders: Memo[Space, cuda_encoding.LayerEncoder] = field(
+    _cuda_encoders: Memo[Space, cuda_launchers.LayerEncoder] = field(
         default_factory=Memo, init=False, repr=False
     )
 
@@ -73,24 +89,31 @@ class Packed:
         metric: str,
         n_bytes: int,
         centroids: HostArray,
-        fresh: Array,
+        held_out: Array,
         lengths: HostArray,
         evenly: bool = False,
     ) -> "Packed":
-        """Fit a layer of at most `n_bytes` around these centroids, sharing out its bits.
+        """Fit a layer of at most `n_bytes` a row around these centroids, and share out its bits.
 
-        `fresh` has the coordinates of rows that were held out of every fit, so their residuals
-        spread as those of later rows will. `lengths` has some rows' lengths, to which the scale of
-        stored lengths is fitted. With `evenly`, every coordinate's spread has a floor, so that an
-        outlier can be coded in any of them.
+        `centroids` has a row for each, over the coordinates after the first. `held_out` has the
+        coordinates of rows that the centroids were not fitted to, if the sample could spare any.
+        Their residuals spread as those of later rows will, and decide each coordinate's bits.
+        `lengths` has some rows' lengths, to which the scale of stored lengths is fitted. With
+        `evenly`, no coordinate's spread is much below half of the typical one, so that an outlier
+        can be coded in any of them.
         """
-        space = Space.of(fresh)
-        rest = normalised(fresh[:, 1:])
+        space = Space.of(held_out)
+        rest = normalised(held_out[:, 1:])
         table = space.put(centroids)
         squares = mean_squares(rest - space.device.lookup(table, _nearest(rest, table)))
+        # This is about a quarter of the mean. A higher floor takes bits from the usual errors.
         floor = squares.sum() / (4 * len(squares) + 1) if evenly else 0.0
-        spread = np.sqrt(np.maximum(squares, max(floor, 1e-8)))
-        importance = spread**2 * np.sqrt(mean_squares(rest) + 1e-8 + floor)
+        spread = np.sqrt(np.maximum(squares, max(floor, _LEAST_MEAN_SQUARE)))
+        # A coordinate's squared error is in proportion to `spread**2`, which is the weight that
+        # would restore rows best. In a score it is multiplied by the query's squared coordinate,
+        # which for queries like the rows suggests `spread**2 * mean_squares(rest)`. The importance
+        # is a compromise: the geometric mean of the two.
+        importance = spread**2 * np.sqrt(mean_squares(rest) + _LEAST_MEAN_SQUARE + floor)
         allotted = trellis.allot(importance, 8 * n_bytes - code_header.size(metric))
         coded = np.argsort(-importance, kind="stable")[: np.count_nonzero(allotted)]
 
@@ -105,20 +128,21 @@ class Packed:
             importance[coded] / importance.max(initial=1e-30),
             trellis.gaussian_levels(),
             usual,
-            max(float(np.abs(logs - usual).mean()), 1e-3),
+            max(float(np.abs(logs - usual).mean()), _LEAST_LOG_SPREAD),
         )
 
     @cached_property
     def width(self) -> int:
         """The number of bytes in a row's code."""
-        return bits.size(self.field_widths)
+        return bits.size(self.bit_widths)
 
     @property
     def header_bits(self) -> int:
+        """The number of bits in a code's header."""
         return code_header.size(self.metric)
 
     @property
-    def field_widths(self) -> HostArray:
+    def bit_widths(self) -> HostArray:
         """The number of bits in each piece of the header, and then in each coded coordinate."""
         return np.concatenate([code_header.piece_widths(self.metric), self.bits])
 
@@ -128,9 +152,10 @@ class Packed:
         return (self,)
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool = False) -> Array:
-        """Give uint8 codes of shape (rows, width), from rows' coordinates and whole lengths.
+        """Give uint8 codes of shape (rows, width) for `coordinates` of shape (rows, components).
 
-        `compiled` says that there is enough work to repay loading numba.
+        `lengths` has each row's length, including what the components leave out. `compiled` says
+        that there is enough work to repay loading numba.
         """
         if (space := Space.of(coordinates)).has_kernels:
             return self.for_cuda(space).encode(coordinates, lengths)
@@ -141,40 +166,55 @@ class Packed:
         return coordinates
 
     def decode(self, codes: Array) -> Array:
-        """Decode codes that have been cast to float32, and give the rows' coordinates."""
+        """Give the float32 coordinates, of shape (rows, components), that some codes stand for.
+
+        `codes` has the shape (rows, width), and its bytes have been cast to a float type. For
+        cosine, each decoded row has a length of 1, or of 0 for a row of zeros.
+        """
         return self._coder(codes).decode(codes)
 
     def scorer(self, queries: Array) -> Scorer:
-        """Make the `Scorer` that compares blocks of codes with these queries' coordinates."""
+        """Make the function that prepares a block of codes to be scored for these queries.
+
+        `queries` has their coordinates. The function gives `score` and the decoded rows' lengths.
+        `score` takes a slice of the queries, and gives scores of shape (rows, queries).
+        """
         return self._coder(queries).scorer(queries)
 
     def direction_squares(self, codes: HostArray) -> HostArray:
         """Give for each code the squared length of its centroid plus its decoded residual."""
-        return self._coder(HOST_SINGLE.empty(0)).parts(codes).squares
+        return self._coder(HOST_SINGLE.empty(0)).unpack(codes).squares
 
     def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
         """Make the tables by which the compiled scan reads this layer.
 
-        `order` lists the coordinates after the first as the scan takes them: the coded ones, the
-        others, and then padding. `centroids` has its columns in that order.
+        `order` has the component of each coordinate after the first, as the scan takes them: the
+        coded ones, the others, and then zeros as padding. `centroids` has its columns in that
+        order.
         """
         return self._coder(HOST_SINGLE.empty(0)).for_scan(order, centroids)
 
-    def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
-        """Give CuPy's encoder of this layer on the GPU of `space`, uploading its tables once."""
+    def for_cuda(self, space: Space) -> cuda_launchers.LayerEncoder:
+        """Give the object that encodes this layer with a CUDA kernel, on the GPU of `space`.
+
+        It is made on the first call for each GPU, which uploads the layer's tables, and then kept.
+        """
         if (single := space.float32) not in self._cuda_encoders:
             self._cuda_encoders[single] = self._coder(HOST_SINGLE.empty(0)).for_cuda(single)
         return self._cuda_encoders[single]
 
     def _coder(self, like: Array) -> "_Coder":
-        """Give this layer's `_Coder` for the device that holds the array `like`, making it once."""
+        """Give this layer's tables and arithmetic on the device that holds the array `like`.
+
+        The `_Coder` works in float32. It is made on the first call for each device, and then kept.
+        """
         if (space := Space.of(like).float32) not in self._coders:
             self._coders[space] = _Coder(self, space)
         return self._coders[space]
 
 
-class _Parts(NamedTuple):
-    """The decoded parts of some codes, from which their coordinates or their scores follow.
+class _Unpacked(NamedTuple):
+    """The decoded contents of some codes, from which their coordinates or their scores follow.
 
     A row's coordinates are `first`, followed by `factor * (centroid + residuals)`.
     """
@@ -184,100 +224,112 @@ class _Parts(NamedTuple):
     residuals: Array
     """The residuals, of shape (coded coordinates, rows)."""
     first: Array
+    """Each row's first coordinate."""
     factor: Array
+    """What stretches each row's centroid plus residuals to the length of its rest."""
     lengths: Array
+    """Each row's length. For cosine it is 1, or 0 for a zero row."""
     squares: Array
     """The squared length of each row's centroid plus its residuals."""
 
 
 class _Coder:
-    """A code's tables on one device, and the arithmetic that uses them."""
+    """One packed layer's tables on one device, and the arithmetic that uses them."""
 
-    def __init__(self, code: Packed, space: Space) -> None:
-        self._code = code
+    def __init__(self, layer: Packed, space: Space) -> None:
+        self._layer = layer
         self._space = space
         put = space.device.from_numpy
-        self._centroids = space.put(code.centroids)
-        self._spread = space.put(code.spread[:, None])
-        self._coded = put(code.coded.astype(np.int32))
-        self._coded_centroids = space.put(np.ascontiguousarray(code.centroids.T[code.coded]))
-        self._centroid_squares = space.put(lengths_of(code.centroids) ** 2)
+        self._centroids = space.put(layer.centroids)
+        self._spread = space.put(layer.spread[:, None])
+        self._coded = put(layer.coded.astype(np.int32))
+        self._coded_centroids = space.put(np.ascontiguousarray(layer.centroids.T[layer.coded]))
+        self._centroid_squares = space.put(lengths_of(layer.centroids) ** 2)
         # This maps each coordinate to its row of the residuals. One that has no bits maps to the
         # row of zeros that `decode` appends.
-        residual_rows = np.full(code.centroids.shape[1], len(code.coded), np.int32)
-        residual_rows[code.coded] = np.arange(len(code.coded))
-        self._places = put(residual_rows)
-        self._fields = bits.Fields(code.field_widths, space)
-        self._trellis = trellis.Trellis(code.levels, code.bits, code.importance, space)
-        self._length_step = math.asinh(_LONGEST_LOG / code.log_length_spread) / _USUAL_LENGTH
+        residual_rows = np.full(layer.centroids.shape[1], len(layer.coded), np.int32)
+        residual_rows[layer.coded] = np.arange(len(layer.coded))
+        self._residual_rows = put(residual_rows)
+        self._packer = bits.Fields(layer.bit_widths, space)
+        self._trellis = trellis.Trellis(layer.levels, layer.bits, layer.importance, space)
+        self._length_spacing = math.asinh(_LONGEST_LOG / layer.log_length_spread) / _USUAL_LENGTH
         space.device.wait()  # so that any stream may read the tables
 
     def encode(self, coordinates: Array, lengths: Array, compiled: bool) -> Array:
-        """Give the codes of rows, from their coordinates and their whole lengths.
+        """Give uint8 codes of shape (rows, bytes) for `coordinates` of shape (rows, components).
 
-        The headers are found in the array API. So are the residuals' fields, unless `compiled` is
-        true and numba can run here.
+        `lengths` has each row's length, including what the components leave out. The work is done
+        in the array API, except that numba's loop codes the residuals if `compiled` is true and it
+        can run here.
         """
         space = self._space
         xp = self._space.xp
         rest = coordinates[:, 1:]
-        sines = lengths_of(rest)
-        angles = xp.round(xp.atan2(sines, coordinates[:, 0]) / ANGLE_STEP)
+        rest_lengths = lengths_of(rest)
+        angles = xp.round(xp.atan2(rest_lengths, coordinates[:, 0]) / ANGLE_STEP)
         angles = space.cast(xp.where(lengths == 0, float(ZERO_ROW), angles), "int16")
-        products = divided(linalg.matmul(rest, self._centroids.T), sines)
+        # The nearest centroid c to a direction d has the largest `d @ c - c @ c / 2`.
+        products = divided(linalg.matmul(rest, self._centroids.T), rest_lengths)
         products -= self._centroid_squares / 2
         nearest = xp.argmax(products, axis=1)
         values = {CENTROID: space.cast(nearest, "int16"), ANGLE: angles}
-        if self._code.metric != "cosine":
+        if self._layer.metric != "cosine":
             values[LENGTH] = self._encode_lengths(lengths)
         if compiled and extras.can_compile_for(space):
             with forks.postponed():
                 from . import trellis_loop
 
-            codes = np.empty((len(sines), self._code.width), np.uint8)
+            codes = np.empty((len(rest_lengths), self._layer.width), np.uint8)
             rows = linalg.contiguous(coordinates)
             values[GAIN] = np.zeros_like(angles)  # which the loop finds with the residual
             pieces = np.stack(code_header.pieces_of(values))
-            trellis_loop.encode(self._for_loop, rows, sines, pieces, codes)
+            trellis_loop.encode(self._encoder_tables, rows, rest_lengths, pieces, codes)
             return codes
-        coded = space.device.lookup(divided(rest, sines).T, self._coded)
-        residuals = (coded - self._centroids_of(nearest)) / self._spread
+        coded = space.device.lookup(divided(rest, rest_lengths).T, self._coded)
+        residuals = (coded - self._coded_centroids_at(nearest)) / self._spread
         gains = self._trellis.gains(residuals)
         values[GAIN] = space.cast(gains, "int16")
         fields = self._trellis.encode(residuals / trellis.gain_of(gains))
-        return self._fields.pack(xp.concat([xp.stack(code_header.pieces_of(values)), fields]))
+        return self._packer.pack(xp.concat([xp.stack(code_header.pieces_of(values)), fields]))
 
     def decode(self, codes: Array) -> Array:
-        """Give the coordinates that these codes stand for, with a row for each code."""
+        """Give the coordinates, of shape (rows, components), that codes (rows, bytes) stand for."""
         space = self._space
         lookup = self._space.device.lookup
-        nearest, residuals, first, factor, *_ = self.parts(codes)
+        nearest, residuals, first, factor, *_ = self.unpack(codes)
         padded = space.xp.concat([residuals, space.zeros(1, codes.shape[0])])
-        rest = lookup(self._centroids, nearest) + lookup(padded, self._places).T
+        rest = lookup(self._centroids, nearest) + lookup(padded, self._residual_rows).T
         return space.xp.concat([first[:, None], rest * factor[:, None]], axis=1)
 
     def scorer(self, queries: Array) -> Scorer:
-        """Make the `Scorer` that compares blocks of codes with these queries' coordinates.
+        """Make the function that prepares a block of codes to be scored for these queries.
 
-        Its scores are those of the decoded rows. It saves work by looking up each centroid's
-        product with each query, and multiplying only the coded coordinates.
+        `queries` has their coordinates, a row for each. The function takes codes of shape (rows,
+        bytes), and gives a second function, `score`, and the decoded rows' lengths. `score` takes a
+        slice of the queries, and gives scores of shape (rows, queries).
+
+        The score of query q and decoded row v is `q @ v`, less `v @ v / 2` for L2. Work is saved by
+        looking up each centroid's product with each query, and multiplying only the coded
+        coordinates.
         """
         space = self._space
         xp = self._space.xp
         lookup = self._space.device.lookup
         centroid_products = linalg.matmul(self._centroids, queries[:, 1:].T)
         length_weights = space.ones(1, queries.shape[0]) * (
-            -0.5 if self._code.metric == "l2" else 0.0
+            -0.5 if self._layer.metric == "l2" else 0.0
         )
         query_terms = xp.concat(
             [lookup(queries.T, self._coded + 1), queries[:, :1].T, length_weights]
         )
 
         def prepare(codes: Array) -> tuple[Callable[[slice], Array], Array]:
-            nearest, residuals, first, factor, lengths, _ = self.parts(codes)
+            """Unpack a block of codes once for all the queries. Give `score` and the lengths."""
+            nearest, residuals, first, factor, lengths, _ = self.unpack(codes)
             rows = xp.concat([residuals * factor, first[None, :], lengths[None, :] ** 2]).T
 
             def score(some: slice) -> Array:
+                """Score the block for a slice of the queries, in the shape (rows, queries)."""
                 scores = lookup(centroid_products[:, some], nearest)
                 scores *= factor[:, None]
                 scores += linalg.matmul(rows, query_terms[:, some])
@@ -288,110 +340,140 @@ class _Coder:
         return prepare
 
     def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
-        """Make the compiled scan's tables, as `Packed.for_scan` describes, on the host."""
-        code = self._code
-        meanings = self._header_values()
-        spread = code.spread.astype(np.float32)
+        """Make the NumPy tables by which the compiled scan decodes and bounds this layer's codes.
+
+        `order` has the component of each coordinate after the first, as the scan takes them: the
+        coded ones, the others, and then zeros as padding. `centroids` has a row for each centroid,
+        with its columns in that order. This coder must be the host's.
+        """
+        layer = self._layer
+        header = self._header_tables()
+        spread = layer.spread.astype(np.float32)
         return scan_tables.Code(
-            width=code.width,
-            halved=0.5 if code.metric == "l2" else 0.0,
-            directions=meanings.directions,
-            gains=meanings.gains,
-            lengths=meanings.lengths,
+            width=layer.width,
+            halved=0.5 if layer.metric == "l2" else 0.0,
+            directions=header.directions,
+            gains=header.gains,
+            lengths=header.lengths,
             order=order.astype(np.uint32),
             centroids=centroids,
-            spread=np.pad(spread, (0, centroids.shape[1] - len(code.coded))),
-            levels=code.levels,
-            bits=code.bits.astype(np.uint8),
-            planes=tiles.plane_sizes(code.bits),
-            stages=stages.for_code(code.levels, code.bits, spread, code.centroids.shape[1]),
+            spread=np.pad(spread, (0, centroids.shape[1] - len(layer.coded))),
+            levels=layer.levels,
+            bits=layer.bits.astype(np.uint8),
+            planes=tiles.plane_sizes(layer.bits),
+            stages=stages.for_code(layer.levels, layer.bits, spread, layer.centroids.shape[1]),
         )
 
-    def for_cuda(self, space: Space) -> cuda_encoding.LayerEncoder:
-        """Upload the tables of this coder, which is the host's, to the GPU of `space`."""
-        meanings = self._header_values()
-        return cuda_encoding.LayerEncoder(self._for_loop, self._code.levels, meanings, space)
+    def for_cuda(self, space: Space) -> cuda_launchers.LayerEncoder:
+        """Make this layer's encoder for the GPU of `space`. This coder must be the host's."""
+        header = self._header_tables()
+        return cuda_launchers.LayerEncoder(self._encoder_tables, self._layer.levels, header, space)
 
-    def parts(self, codes: Array) -> _Parts:
-        """Unpack codes, and decode each one's centroid number, residuals, angle and length."""
+    def unpack(self, codes: Array) -> _Unpacked:
+        """Decode codes of shape (rows, bytes) into the terms from which their coordinates follow.
+
+        A row's coordinates are `first`, followed by `factor * (centroid + residuals)`. The named
+        tuple has the centroids' numbers (`nearest`), the `residuals` of shape (coded coordinates,
+        rows), `first`, `factor`, the rows' `lengths`, and the squared length of each centroid plus
+        residuals (`squares`).
+        """
         space = self._space
         xp = self._space.xp
-        n_pieces = len(code_header.piece_widths(self._code.metric))
-        fields = self._fields.unpack(codes)
+        n_pieces = len(code_header.piece_widths(self._layer.metric))
+        integers = self._packer.unpack(codes)
         nearest = linalg.clip(
-            code_header.value_of(CENTROID, fields), 0, self._centroids.shape[0] - 1
+            code_header.value_of(CENTROID, integers), 0, self._centroids.shape[0] - 1
         )
-        angles = space.put(code_header.value_of(ANGLE, fields))
-        levels = self._trellis.decode(fields[n_pieces:, :]) if fields.shape[0] > n_pieces else 0.0
-        gains = trellis.gain_of(space.put(code_header.value_of(GAIN, fields)))
+        angles = space.put(code_header.value_of(ANGLE, integers))
+        has_fields = integers.shape[0] > n_pieces
+        levels = self._trellis.decode(integers[n_pieces:, :]) if has_fields else 0.0
+        gains = trellis.gain_of(space.put(code_header.value_of(GAIN, integers)))
         residuals = levels * gains * self._spread
-        crossed = 2 * self._centroids_of(nearest) + residuals
+        # |centroid + residual|^2 is |centroid|^2 + (2 centroid + residual) @ residual.
+        crossed = 2 * self._coded_centroids_at(nearest) + residuals
         squares = space.device.lookup(self._centroid_squares, nearest) + linalg.column_dots(
             crossed, residuals, space
         )
 
         lengths = space.put(angles != ZERO_ROW)
-        if self._code.metric != "cosine":
-            lengths = lengths * self._decode_lengths(code_header.value_of(LENGTH, fields))
+        if self._layer.metric != "cosine":
+            lengths = lengths * self._decode_lengths(code_header.value_of(LENGTH, integers))
         radians = angles * ANGLE_STEP
         factor = lengths * xp.sin(radians) / xp.sqrt(linalg.clip(squares, 1e-12, math.inf))
-        return _Parts(nearest, residuals, lengths * xp.cos(radians), factor, lengths, squares)
+        return _Unpacked(nearest, residuals, lengths * xp.cos(radians), factor, lengths, squares)
 
     @cached_property
-    def _for_loop(self) -> trellis.Tables:
-        """The tables for the compiled encoders. This coder must be the host's."""
-        code = self._code
+    def _encoder_tables(self) -> trellis.Tables:
+        """The arrays with which numba's loop and the CUDA kernel quantise and pack residuals.
+
+        They are the trellis's tables, with this layer's centroids, spreads and widths in bits. This
+        coder must be the host's.
+        """
+        layer = self._layer
         spread = self._spread.ravel()
         centroids = self._coded_centroids.T
-        return self._trellis.tables(code.coded + 1, centroids, spread, code.field_widths)
+        return self._trellis.tables(layer.coded + 1, centroids, spread, layer.bit_widths)
 
-    def _header_values(self) -> cuda_encoding.Header:
-        """Decode every value that a header can hold. This coder must be the host's."""
-        code = self._code
+    def _header_tables(self) -> HeaderTables:
+        """Tabulate the centroid, angle, gain and length that each value in a header stands for.
+
+        An angle is given as its cosine and its sine. The result also has the constants by which
+        lengths are encoded. This coder must be the host's.
+        """
+        layer = self._layer
         radians = np.arange(ZERO_ROW + 1, dtype=np.float32) * ANGLE_STEP
         directions = np.stack([np.cos(radians), np.sin(radians)], axis=1)
         directions[ZERO_ROW] = 0
-        length_steps = np.arange(0 if code.metric == "cosine" else _LENGTH_STEPS)
+        length_steps = np.arange(0 if layer.metric == "cosine" else _LENGTH_STEPS)
         with np.errstate(over="ignore"):  # no row has the longest
             lengths = self._decode_lengths(length_steps)
-        return cuda_encoding.Header(
-            centroids=code.centroids,
+        return HeaderTables(
+            centroids=layer.centroids,
             centroid_squares=self._centroid_squares,
             directions=directions,
             gains=trellis.gain_of(np.arange(trellis.LARGEST_GAIN + 1, dtype=np.float32)),
             lengths=lengths,
-            log_length=code.log_length,
-            log_length_spread=code.log_length_spread,
-            length_step=self._length_step,
+            log_length=layer.log_length,
+            log_length_spread=layer.log_length_spread,
+            length_spacing=self._length_spacing,
         )
 
-    def _centroids_of(self, nearest: Array) -> Array:
-        """Give the coded coordinates of the centroids with these numbers, a column for each."""
+    def _coded_centroids_at(self, nearest: Array) -> Array:
+        """Look up the centroids whose numbers are in `nearest`, in the coordinates that have bits.
+
+        The result has the shape (coded coordinates, len(nearest)).
+        """
         return self._space.xp.take(
             self._coded_centroids, self._space.cast(nearest, "int32"), axis=1
         )
 
     def _encode_lengths(self, lengths: Array) -> Array:
-        """Quantise rows' lengths to the header's 12-bit steps, as int16.
+        """Quantise rows' lengths to the 12-bit integers that their headers store, as int16.
 
-        The steps are fine near the usual length. Far from it they are coarse, but leave no gap.
+        The scale is logarithmic, and 2,048 stands for the fit's median length. It is fine near that
+        length, and coarser far from it. A length beyond either end, such as zero, is clipped to
+        that end.
         """
-        code = self._code
+        layer = self._layer
         xp = self._space.xp
-        companded = xp.asinh((xp.log(lengths) - code.log_length) / code.log_length_spread)
-        steps = xp.round(companded / self._length_step) + _USUAL_LENGTH
+        companded = xp.asinh((xp.log(lengths) - layer.log_length) / layer.log_length_spread)
+        steps = xp.round(companded / self._length_spacing) + _USUAL_LENGTH
         return self._space.cast(linalg.clip(steps, 0.0, _LENGTH_STEPS - 1.0), "int16")
 
     def _decode_lengths(self, steps: Array) -> Array:
-        """Give the lengths that the header's steps stand for. This undoes `_encode_lengths`."""
-        code = self._code
+        """Give the rows' lengths that the 12-bit integers `steps` in their headers stand for.
+
+        This undoes `_encode_lengths`, so they are in the units of the coordinates, not of the raw
+        rows.
+        """
+        layer = self._layer
         xp = self._space.xp
-        companded = (self._space.put(steps) - _USUAL_LENGTH) * self._length_step
-        return xp.exp(code.log_length + xp.sinh(companded) * code.log_length_spread)
+        companded = (self._space.put(steps) - _USUAL_LENGTH) * self._length_spacing
+        return xp.exp(layer.log_length + xp.sinh(companded) * layer.log_length_spread)
 
 
 def _nearest(rows: Array, centroids: Array) -> Array:
-    """Find the index of the centroid that is nearest to each row."""
+    """Give for each row the index of the nearest row of `centroids`, by Euclidean distance."""
     space = Space.of(rows)
     half_squares = lengths_of(centroids) ** 2 / 2
 
@@ -421,24 +503,25 @@ def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
     return np.concatenate(threads.on_runs(lambda run: members[run] @ rows, count, flops))
 
 
-def centroids_of(coordinates: Array) -> HostArray:
-    """Find up to 256 centroids by k-means, in the coordinates after the first.
+def fit_centroids(coordinates: Array) -> HostArray:
+    """Find up to 256 centroids by k-means, for the directions of the coordinates after the first.
 
-    It takes six of Lloyd's iterations from random rows. More gain nothing.
+    `coordinates` has the shape (rows, components). The result is on the host, and has a row for
+    each centroid and one column fewer. It takes six of Lloyd's iterations from random rows.
     """
     space = Space.of(coordinates)
     rows = normalised(coordinates[:, 1:])
     n = len(rows)
-    count = min(max(len(rows) // 16, 1), CENTROID.mask + 1)
+    count = min(max(len(rows) // _ROWS_A_CENTROID, 1), CENTROID.mask + 1)
     chosen = np.random.default_rng(0).choice(n, count, replace=False)
     centroids = to_numpy(space.device.take(rows, chosen))
-    for _ in range(6):
+    for _ in range(_LLOYD_ITERATIONS):
         nearest = _nearest(rows, space.put(centroids))
         sums = _sums_by_centroid(rows, nearest, count)
         sizes = np.maximum(np.bincount(to_numpy(nearest), minlength=count), 1).astype(np.float32)
         # A small cluster overfits less if its centroid is shrunk towards zero. It is shrunk as if
-        # it had `scatter` more rows, all zero: that is the rows' mean squared distance from their
+        # it had `variance` more rows, all zero: that is the rows' mean squared distance from their
         # centroids.
-        scatter = max(1 - float(np.sum(lengths_of(sums) ** 2 / sizes)) / n, 0)
-        centroids = sums / (sizes + scatter)[:, None]
+        variance = max(1 - float(np.sum(lengths_of(sums) ** 2 / sizes)) / n, 0)
+        centroids = sums / (sizes + variance)[:, None]
     return centroids

@@ -2,7 +2,7 @@
 //
 // The scale is a power of two, so it rounds nothing, and any row is then in float16's range.
 //
-// `cuda_encoding.py` defines these macros:
+// `cuda_launchers.py` defines these macros:
 //   Stored      the type of the block's values
 //   Work        the type in which they are standardized
 //   Multiplied  the type in which they are written out

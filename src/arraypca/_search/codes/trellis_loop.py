@@ -1,6 +1,7 @@
 """The compiled encoder of residuals: `Trellis.encode` and `Fields.pack`, on 16 rows at a time.
 
-Each of the 16 rows has one *lane* of a SIMD vector. `trellis.py` explains fields and cells.
+Each of the 16 rows has one lane of a SIMD vector. These are not the 64 lanes of an index's tile.
+`trellis.py` explains fields, levels, branch bits and bins, and `code_header.py` explains pieces.
 """
 
 from typing import Any
@@ -12,51 +13,64 @@ from ..._backend.cpu.vectors import cast, full, load, store, take, where_less
 from ..._backend.space import HostArray
 from . import code_header
 from .trellis import (
-    CELLS,
+    BINS,
+    FIELDS_A_REBASE,
     GAIN_OF_ONE,
     GAINS_AN_OCTAVE,
     LARGEST_GAIN,
     REACH,
-    STEPS_A_REBASE,
     Tables,
 )
 
-_LANES = 16
+_LANES = 16  # the float32 values in the widest SIMD vector, of 512 bits
 _CENTROID_PIECE = code_header.first_piece(code_header.CENTROID)
 _GAIN_PIECE = code_header.first_piece(code_header.GAIN)
 
 
 @compiled
 def encode(
-    code: Tables, coordinates: HostArray, sines: HostArray, pieces: HostArray, codes: HostArray
+    tables: Tables,
+    coordinates: HostArray,
+    rest_lengths: HostArray,
+    pieces: HostArray,
+    codes: HostArray,
 ) -> None:
     """Quantise each row's residual from its centroid, and write its whole packed code to `codes`.
 
-    `sines` has the length of each row's `coordinates` after the first. `pieces` has the headers, in
-    the shape (pieces, rows). The gain's piece is ignored, because the gain is chosen here.
+    `coordinates` has the shape (rows, components), and `codes` is uint8 of shape (rows, bytes).
+    `rest_lengths` has the length of each row's coordinates after the first. `pieces` has the shape
+    (pieces, rows), and holds the rows' headers, with each value cut in two where it spans two
+    bytes. The centroids are read from there. The gain's piece is ignored, because the gain is
+    chosen here.
     """
-    count = len(code.coded)
+    count = len(tables.columns)
     n_header = len(pieces)
     residuals = np.empty(count, np.float32)
-    cells = np.zeros((_LANES, count), np.uint32)
-    by_field = np.empty((count, _LANES), np.uint32)
+    bins = np.zeros((_LANES, count), np.uint32)
+    bins_by_field = np.empty((count, _LANES), np.uint32)
     choices = np.empty((count, _LANES), np.uint32)
-    fields = np.zeros((n_header + count, _LANES), np.uint32)
+    integers = np.zeros((n_header + count, _LANES), np.uint32)
     by_byte = np.empty((codes.shape[1], _LANES), np.uint8)
     for first in range(0, len(codes), _LANES):
         height = min(_LANES, len(codes) - first)
         for lane in range(height):
             row = first + lane
-            for field in range(n_header):
-                fields[field, lane] = pieces[field, row]
-            centroid = code.centroids[pieces[_CENTROID_PIECE, row]]
-            gain = _find_cells(code, coordinates[row], sines[row], centroid, residuals, cells[lane])
-            fields[_GAIN_PIECE, lane] = gain
-        _transpose(cells, by_field)
+            for piece in range(n_header):
+                integers[piece, lane] = pieces[piece, row]
+            centroid = tables.centroids[pieces[_CENTROID_PIECE, row]]
+            gain = _find_bins(
+                tables, coordinates[row], rest_lengths[row], centroid, residuals, bins[lane]
+            )
+            integers[_GAIN_PIECE, lane] = gain
+        _transpose(bins, bins_by_field)
         _trace_back(
-            code, by_field, choices, _go_forward(code, by_field, choices), fields[n_header:]
+            tables,
+            bins_by_field,
+            choices,
+            _go_forward(tables, bins_by_field, choices),
+            integers[n_header:],
         )
-        _pack(fields, code.widths, by_byte)
+        _pack(integers, tables.widths, by_byte)
         for lane in range(height):
             for byte in range(codes.shape[1]):
                 codes[first + lane, byte] = by_byte[byte, lane]
@@ -64,54 +78,61 @@ def encode(
 
 @part
 def _transpose(matrix: Any, transposed: Any) -> None:
-    """Copy a matrix that has a row for each lane into `transposed`, which has a column for each."""
+    """Copy a `matrix` of shape (16, n) into `transposed`, of shape (n, 16)."""
     for column in range(matrix.shape[1]):
         for row in range(_LANES):
             transposed[column, row] = matrix[row, column]
 
 
 @part
-def _find_cells(
-    code: Tables, row: Any, sine: Any, centroid: Any, residuals: Any, cells: Any
+def _find_bins(
+    tables: Tables, row: Any, rest_length: Any, centroid: Any, residuals: Any, bins: Any
 ) -> Any:
-    """Choose one row's gain, write the table cell of each residual to `cells`, and give the gain.
+    """Find one row's residual and its gain, and round the residual's values to the trellis's grid.
 
-    The gain is given as its stored step. `sine` is the length of the row's coordinates after the
-    first, and `residuals` is a buffer to work in.
+    `row` has all the coordinates, and `rest_length` is the length of those after the first.
+    `centroid` has only the coded coordinates, and `residuals` is a buffer of that size to work in.
+
+    Each value is divided by its spread and by the gain, and its row in `tables.errors` is written
+    to `bins`. The result is the gain as a header stores it, a whole number from 0 to 63.
     """
-    scale = np.float32(1) / sine if sine > 0 else np.float32(1)
+    inverse_length = np.float32(1) / rest_length if rest_length > 0 else np.float32(1)
     squares = np.float32(0)
-    for field in range(len(cells)):
-        residuals[field] = row[code.coded[field]]
+    for field in range(len(bins)):
+        residuals[field] = row[tables.columns[field]]
     peak = np.int32(0)  # the bits of a positive float, whose maximum LLVM can take in vectors
-    for field in range(len(cells)):
-        residuals[field] = value = (residuals[field] * scale - centroid[field]) / code.spread[field]
+    for field in range(len(bins)):
+        residuals[field] = value = (
+            residuals[field] * inverse_length - centroid[field]
+        ) / tables.spread[field]
         squares += value * value
-        peak = max(peak, np.float32(abs(value) * code.outlying[field]).view(np.int32))
-    size = max(np.sqrt(squares / max(len(cells), 1)), np.int32(peak).view(np.float32))
+        peak = max(peak, np.float32(abs(value) * tables.gain_per_value[field]).view(np.int32))
+    size = max(np.sqrt(squares / max(len(bins), 1)), np.int32(peak).view(np.float32))
     gain = min(max(np.rint(GAINS_AN_OCTAVE * np.log2(size + 1e-9) + GAIN_OF_ONE), 0), LARGEST_GAIN)
-    scale = np.float32(CELLS / 2 / REACH / 2 ** ((gain - GAIN_OF_ONE) / GAINS_AN_OCTAVE))
-    for field in range(len(cells)):
-        cell = residuals[field] * scale + np.float32(CELLS / 2)
-        cell = cell if cell > 0 else np.float32(0)  # and so also for a NaN
-        cells[field] = np.int32(min(cell, np.float32(CELLS - 1))) + code.first_cells[field]
+    to_bins = np.float32(BINS / 2 / REACH / 2 ** ((gain - GAIN_OF_ONE) / GAINS_AN_OCTAVE))
+    for field in range(len(bins)):
+        position = residuals[field] * to_bins + np.float32(BINS / 2)
+        position = position if position > 0 else np.float32(0)  # and so also for a NaN
+        bins[field] = np.int32(min(position, np.float32(BINS - 1))) + tables.first_bins[field]
     return gain
 
 
 @part
-def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
-    """Run the forward pass of Viterbi's algorithm, and give the best final state of each lane.
+def _go_forward(tables: Tables, bins: Any, choices: Any) -> Any:
+    """Run the forward pass of Viterbi's algorithm on 16 rows, and give each one's best last state.
 
-    `cells` and `choices` have the shape (fields, lanes). Each entry of `choices` is set to one bit
-    for each state: the oldest branch bit on the cheapest way into that state.
+    `bins` has the row in `tables.errors` of each value to quantise. It and `choices` have the shape
+    (fields, 16). `choices` is written here: bit s of an entry says which of its two predecessors
+    state s is cheapest to reach from, by that predecessor's oldest branch bit. The result is a SIMD
+    vector of states from 0 to 7.
     """
-    far = full(_LANES, np.float32(1e30))
+    far = full(_LANES, np.float32(1e30))  # the cost of a state that is not yet reached
     # s0 to s7 are the costs of the eight states, n0 to n7 their costs after the next field, and e0
     # to e3 that field's weighted errors in the four subsets.
     s0, s1, s2, s3, s4, s5, s6, s7 = full(_LANES, np.float32(0)), far, far, far, far, far, far, far
-    for field in range(len(cells)):
-        errors = take(code.errors, load(cells, field * _LANES, _LANES) << 2, 4)
-        weight = code.importance[field]
+    for field in range(len(bins)):
+        errors = take(tables.errors, load(bins, field * _LANES, _LANES) << 2, 4)
+        weight = tables.importance[field]
         chosen = full(_LANES, np.uint32(0))
         e0, e1, e2, e3 = (
             errors[0] * weight,
@@ -125,7 +146,7 @@ def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
         n6, n7, chosen = _butterfly(s3, s7, e3, e1, chosen, 6)
         store(choices, field * _LANES, chosen)
         s0, s1, s2, s3, s4, s5, s6, s7 = n0, n1, n2, n3, n4, n5, n6, n7
-        if (field + 1) % STEPS_A_REBASE == 0:
+        if (field + 1) % FIELDS_A_REBASE == 0:
             least = _least((s0, s1, s2, s3, s4, s5, s6, s7))[0]
             s0, s1, s2, s3 = s0 - least, s1 - least, s2 - least, s3 - least
             s4, s5, s6, s7 = s4 - least, s5 - least, s6 - least, s7 - least
@@ -134,11 +155,15 @@ def _go_forward(code: Tables, cells: Any, choices: Any) -> Any:
 
 @part
 def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, state: int) -> Any:
-    """Advance two states by one field. Give the costs of `state` and `state + 1`, and `chosen`.
+    """Take one step of Viterbi's algorithm into the even `state` and into `state + 1`.
 
     Both are reached from the same two states, whose oldest bits are 0 and 1 and whose costs are
-    `zero` and `one`. `straight` and `crossed` are the errors on the branches. A new state's bit is
-    set in `chosen` if it is cheaper to reach from `one`.
+    `zero` and `one`. `straight` is the error that is added from `zero` to `state`, and from `one`
+    to `state + 1`. `crossed` is the error on the other two ways. All but `state` are SIMD vectors,
+    with an entry for each of 16 rows.
+
+    Give the cost of `state`, the cost of `state + 1`, and the bit mask `chosen`, in which the bit
+    of either state has been set if it is cheaper to reach from `one`.
     """
     by_zero, by_one = zero + straight, one + crossed
     even = where_less(by_one, by_zero, by_one, by_zero)
@@ -150,7 +175,10 @@ def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, st
 
 @part
 def _least(costs: Any) -> Any:
-    """Give the least of the eight states' costs in each lane, and the first state that has it."""
+    """Give the least of eight states' costs, and the first state that has it, for each of 16 rows.
+
+    `costs` is a tuple of a SIMD vector for each state. Both results are SIMD vectors too.
+    """
     least = costs[0]
     state = full(_LANES, np.uint32(0))
     for other in range(1, 8):
@@ -160,25 +188,35 @@ def _least(costs: Any) -> Any:
 
 
 @part
-def _trace_back(code: Tables, cells: Any, choices: Any, state: Any, fields: Any) -> None:
-    """Follow the `choices` back from the final `state`, and write each `2j + u` to `fields`."""
-    for field in range(len(cells) - 1, -1, -1):
+def _trace_back(tables: Tables, bins: Any, choices: Any, state: Any, fields: Any) -> None:
+    """Follow the best paths of 16 rows back through the trellis, and write their `fields`.
+
+    `state` has each row's last state, and `choices` each state's best predecessor, from
+    `_go_forward`. `bins` has the row in `tables.errors` of each value. It, `choices` and `fields`
+    have the shape (fields, 16). A field is the branch bit, plus twice the index of the nearest
+    level that it allows.
+    """
+    for field in range(len(bins) - 1, -1, -1):
         path = state | (load(choices, field * _LANES, _LANES) >> state & 1) << 3
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) << 1 | path >> 2 & 1
-        (indices,) = take(code.indices, load(cells, field * _LANES, _LANES) << 2 | subsets, 1)
+        (indices,) = take(tables.indices, load(bins, field * _LANES, _LANES) << 2 | subsets, 1)
         store(fields, field * _LANES, cast(indices, np.uint32) | path & 1)
         state = path >> 1
 
 
 @part
-def _pack(fields: Any, widths: Any, by_byte: Any) -> None:
-    """Pack each lane's fields, of these `widths` in bits, into its column of bytes in `by_byte`."""
+def _pack(integers: Any, widths: Any, by_byte: Any) -> None:
+    """Pack the unsigned integers of 16 rows into bytes, from the highest bit down.
+
+    `integers` has a column for each row, and `integers[i]` takes `widths[i]` bits, which is at most
+    8. The bytes are written to `by_byte`, of shape (bytes, 16). Zeros pad the last one.
+    """
     pending = full(_LANES, np.uint32(0))
-    count = 0
+    count = 0  # how many of the lowest bits of `pending` have yet to be written
     byte = 0
-    for field in range(len(fields)):
-        pending = pending << widths[field] | load(fields, field * _LANES, _LANES)
-        count += widths[field]
+    for index in range(len(integers)):
+        pending = pending << widths[index] | load(integers, index * _LANES, _LANES)
+        count += widths[index]
         if count >= 8:
             store(by_byte, byte * _LANES, cast(pending >> count - 8, np.uint8))
             count = count - 8

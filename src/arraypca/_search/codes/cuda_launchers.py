@@ -1,10 +1,10 @@
-"""CuPy's kernels for packed codes: one scales the rows for a product, and one encodes them.
+"""Launch the two CUDA kernels from which `cuda_encoder.py` builds the encoding of packed codes.
 
-Coordinates here have a column for each row, so that neighbouring threads read neighbouring cells.
+`RowScaler` launches scale_rows.cu, and `LayerEncoder` launches encode_rows.cu. Coordinates here
+have a column for each row, so that neighbouring threads read neighbouring cells.
 """
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..._engine.kernels.kernel import Block
 from ..._engine.kernels.standardize import is_fusable, must_split, standardize
 from ..._engine.statistics.standardizer import Standardizer
 from . import bits, code_header, trellis
+from .code_header import HeaderTables
 
 _SCALE_ROWS = Path(__file__).with_name("scale_rows.cu")
 _ENCODE_ROWS = Path(__file__).with_name("encode_rows.cu")
@@ -25,21 +26,21 @@ _ALIGNMENT = 8
 
 _MACROS = {
     **code_header.CUDA_MACROS,
-    "CELLS": trellis.CELLS,
+    "BINS": trellis.BINS,
     "REACH": trellis.REACH,
     "GAIN_OF_ONE": trellis.GAIN_OF_ONE,
     "GAINS_AN_OCTAVE": trellis.GAINS_AN_OCTAVE,
     "LARGEST_GAIN": trellis.LARGEST_GAIN,
-    "STEPS_A_REBASE": trellis.STEPS_A_REBASE,
+    "FIELDS_A_REBASE": trellis.FIELDS_A_REBASE,
 }
 
 _COORDINATE = np.dtype(
     [
         ("index", "i4"),
-        ("first_cell", "i4"),
+        ("first_bin", "i4"),
         ("inverse_spread", "f4"),
         ("importance", "f4"),
-        ("outlying", "f4"),
+        ("gain_per_value", "f4"),
         ("spread", "f4"),
         ("bits", "i4"),
         ("first_level", "i4"),
@@ -49,7 +50,7 @@ _COORDINATE = np.dtype(
 
 
 def aligned(count: int) -> int:
-    """Round a number of rows or columns up to one that suits the tensor cores."""
+    """Round a number of rows or columns up to a multiple of 8, which suits the tensor cores."""
     return count + -count % _ALIGNMENT
 
 
@@ -76,15 +77,18 @@ class RowScaler:
         self._space = space
         self._dtype = dtype
         self._length_rules = float(shortest), float(longest), int(keeps_lengths)
-        parts = standardizer.unit, standardizer.shift, standardizer.remainder
-        self._operands = [None if part is None else space.put(part) for part in parts]
+        vectors = standardizer.unit, standardizer.shift, standardizer.remainder
+        self._operands = [None if vector is None else space.put(vector) for vector in vectors]
         self.check = space.float32.zeros()
-        """A scalar that is not finite once a row was not, or was as long as `longest`."""
+        """A scalar that is 0 until a row is not finite or is as long as `longest`, and then inf."""
 
     def scale(self, block: Block) -> tuple[Array, Array]:
-        """Give a dense block's standardized and scaled rows, and their lengths before scaling.
+        """Standardize a dense block on the GPU, and give its scaled rows and their former lengths.
 
-        The matrix of rows is padded with zeros, so that both of its sides are `aligned`.
+        Each row is multiplied by the power of two that brings its length between 1 and 2. The
+        matrix has this scaler's `dtype`, and zeros pad both of its sides to multiples of 8. The
+        lengths are float32 and not padded. For cosine they are 1, or 0 for a zero row. A row that
+        is not finite or is too long becomes zeros, and sets `self.check` to infinity.
         """
         space = self._space
         values = block.values
@@ -109,60 +113,42 @@ class RowScaler:
         return scaled, lengths
 
 
-class Header(NamedTuple):
-    """The tables that say what each value in a code's header stands for."""
-
-    centroids: HostArray
-    """A row for each centroid, over the coordinates after the first."""
-    centroid_squares: HostArray
-    directions: HostArray
-    """The cosine and the sine of each angle. The last entry marks a zero row, and both are 0."""
-    gains: HostArray
-    """The gain that each step stands for."""
-    lengths: HostArray
-    """The length that each step stands for. It is empty if the code stores no length."""
-    log_length: float
-    log_length_spread: float
-    length_step: float
-
-
 class LayerEncoder:
     """Encodes one layer of a packed code on one GPU, with the tables of the CPU's compiled loop."""
 
     def __init__(
-        self, tables: trellis.Tables, levels: HostArray, meanings: Header, space: Space
+        self, tables: trellis.Tables, levels: HostArray, header: HeaderTables, space: Space
     ) -> None:
         single = space.float32
         upload = space.device.from_numpy
-        n_centroids, n_rest = meanings.centroids.shape
-        n_header = len(tables.widths) - len(tables.coded)
+        n_centroids, n_rest = header.centroids.shape
+        n_header = len(tables.widths) - len(tables.columns)
         self._space = single
-        self._n_coded = len(tables.coded)
+        self._n_coded = len(tables.columns)
         self.width = bits.size(tables.widths)
         """The bytes of a row's code."""
-        self.centroids = single.put(np.pad(meanings.centroids, ((0, 0), (1, 0))).T).T
+        self.centroids = single.put(np.pad(header.centroids, ((0, 0), (1, 0))).T).T
         """A row for each centroid, over all the coordinates. The first of those is zero."""
-        # These are the arguments of `arraypca_encode_rows` that describe the code, in its order.
-        self._code = (
-            *(upload(_coordinates(tables, n_rest).view(np.int32)), n_rest, self._n_coded),
-            *(self.centroids, single.put(meanings.centroid_squares), n_centroids),
+        # These are the arguments of `arraypca_encode_rows` that describe the layer, in order.
+        self._layer_arguments = (
+            *(upload(_coordinate_records(tables, n_rest).view(np.int32)), n_rest, self._n_coded),
+            *(self.centroids, single.put(header.centroid_squares), n_centroids),
             *(single.put(tables.errors), upload(tables.indices)),
-            *(single.put(levels), single.put(meanings.gains)),
-            *(single.put(meanings.directions), len(meanings.directions)),
+            *(single.put(levels), single.put(header.gains)),
+            *(single.put(header.directions), len(header.directions)),
             np.float32(code_header.ANGLE_STEP),
-            *(single.put(meanings.lengths), len(meanings.lengths)),
-            *np.array(
-                [meanings.log_length, meanings.log_length_spread, meanings.length_step], "f4"
-            ),
+            *(single.put(header.lengths), len(header.lengths)),
+            *np.array([header.log_length, header.log_length_spread, header.length_spacing], "f4"),
             int(tables.widths[:n_header].sum()),
             *(self.width, 8 * self.width - int(tables.widths.sum())),
         )
         space.device.wait()  # so that any stream may read the tables
 
     def encode(self, coordinates: Array, lengths: Array) -> Array:
-        """Give uint8 codes of shape (rows, width), from rows' coordinates and whole lengths.
+        """Give this layer's uint8 codes, of shape (rows, bytes), for some rows on the GPU.
 
-        Unlike the other methods, this takes `coordinates` with a row for each row, in any layout.
+        `coordinates` has the shape (rows, components), in any layout: the other methods take its
+        transpose. `lengths` has each row's length, including what the components leave out.
         """
         xp = self._space.xp
         codes = xp.empty((len(lengths), self.width), dtype=xp.uint8)
@@ -173,18 +159,21 @@ class LayerEncoder:
         return codes
 
     def products(self, coordinates: Array) -> Array:
-        """Give each centroid's product with each column of `coordinates`, as (centroids, rows)."""
+        """Multiply the centroids by `coordinates` (components, rows), to give (centroids, rows)."""
         return linalg.matmul(self.centroids, coordinates)
 
     def write(
         self, coordinates: Array, products: Array, lengths: Array, codes: Array, leaves_errors: bool
     ) -> None:
-        """Launch the kernel that encodes rows into `codes`, which may be columns of a wider matrix.
+        """Launch the kernel that encodes rows in this layer, and writes their bytes to `codes`.
 
-        `codes` is part of a C-ordered matrix. `coordinates` and their `products` with the centroids
-        are C-ordered float32, with a column for each row. They have the same width, which is at
-        least the number of `lengths`. With `leaves_errors`, the coordinates and the lengths are
-        overwritten with those of the code's errors, for the next layer to encode.
+        `coordinates` has the shape (components, n), and `products`, their products with the
+        centroids, (centroids, n). Both are C-ordered float32. `lengths` has the length of each row
+        to encode, and any of the n columns beyond those are padding. `codes` has the shape (rows,
+        bytes), and may be some columns of a wider C-ordered matrix.
+
+        With `leaves_errors`, each row's coordinates are overwritten with their difference from the
+        decoded row, and its length with that difference's, for the next layer to encode.
         """
         xp = self._space.xp
         height = len(lengths)
@@ -193,23 +182,25 @@ class LayerEncoder:
         rows = height, stride, coordinates, products, lengths, choices
         target = codes, codes.strides[0], int(leaves_errors)
         kernel = cuda_kernels.from_file(_ENCODE_ROWS, **_MACROS)
-        cuda_kernels.launch(kernel, height, *rows, *target, *self._code)
+        cuda_kernels.launch(kernel, height, *rows, *target, *self._layer_arguments)
 
 
-def _coordinates(tables: trellis.Tables, n_rest: int) -> HostArray:
-    """Make the kernel's `Coordinate` record for each of the `n_rest` coordinates after the first.
+def _coordinate_records(tables: trellis.Tables, n_rest: int) -> HostArray:
+    """Make the CUDA encoder's struct for each of the `n_rest` coordinates after the first.
 
-    The coded coordinates come first, in the order of their fields.
+    A struct has the coordinate's position among all the coordinates, and what `tables` says about
+    coding it. The coded coordinates come first, in the order of their fields. The others have only
+    their positions, and zeros.
     """
-    n_coded = len(tables.coded)
+    n_coded = len(tables.columns)
     every = np.zeros(n_rest, _COORDINATE)
-    every["index"][n_coded:] = np.setdiff1d(np.arange(1, n_rest + 1), tables.coded)
+    every["index"][n_coded:] = np.setdiff1d(np.arange(1, n_rest + 1), tables.columns)
     coded = every[:n_coded]
-    coded["index"] = tables.coded
-    coded["first_cell"] = tables.first_cells
+    coded["index"] = tables.columns
+    coded["first_bin"] = tables.first_bins
     coded["inverse_spread"] = 1 / tables.spread
     coded["importance"] = tables.importance
-    coded["outlying"] = tables.outlying
+    coded["gain_per_value"] = tables.gain_per_value
     coded["spread"] = tables.spread
     coded["bits"] = tables.widths[len(tables.widths) - n_coded :]
     coded["first_level"] = trellis.first_levels(coded["bits"])
