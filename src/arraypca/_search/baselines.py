@@ -26,7 +26,9 @@ class Baseline(NamedTuple):
 def sign_bits(width: int, n_columns: int) -> Baseline:
     """Make the baseline that keeps only the signs of the first `width` of `n_columns` columns.
 
-    Rows and queries are treated alike, so the rows are ordered by their Hamming distance.
+    A baseline is a common way to compress rows, to compare our codes with. This one takes a bit for
+    each column kept. It turns rows and queries alike into 1 (if positive) and -1, so the rows are
+    ordered by their Hamming distance.
     """
 
     def signs(rows: HostArray) -> HostArray:
@@ -37,10 +39,12 @@ def sign_bits(width: int, n_columns: int) -> Baseline:
 
 
 def scalar_int8(width: int, sample: HostArray, metric: str) -> Baseline:
-    """Make the baseline that rounds each of the first `width` columns to 256 even levels.
+    """Make the baseline that rounds each of the first `width` columns to 256 evenly spaced levels.
 
-    The levels span the column's range in the `sample`. For cosine, those columns of a row are first
-    scaled to unit length. Queries are not rounded.
+    A baseline is a common way to compress rows, to compare our codes with. This one takes `width`
+    bytes a row. The levels span the column's range in `sample`, a matrix of some rows, and other
+    values are clipped. If `metric` is "cosine", those columns of a row are first scaled to unit
+    length. Queries are cut and scaled too, but not rounded.
     """
 
     def truncated(rows: HostArray) -> HostArray:

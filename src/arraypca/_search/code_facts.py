@@ -38,6 +38,10 @@ class CodeFacts:
         return hash_of(self.compressor._fitted)
 
     def error_on(self, X: Any, most_rows: int) -> float:
-        """Measure `reconstruction_error_` on other rows: a sample of up to `most_rows` of `X`."""
+        """Encode and decode a sample of up to `most_rows` rows of `X`, and give their mean error.
+
+        A row's error is its squared distance from its decoded code, over its squared length. So the
+        result compares with the Compressor's `reconstruction_error_`.
+        """
         rows, _ = codec.sample(self.compressor._rows(X), most_rows)
         return self.compressor._fitted.error_of(rows)

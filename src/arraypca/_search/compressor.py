@@ -32,6 +32,11 @@ from .store.store import MOST_ROWS
 # The compiled loops are used for at least this many cells. Loading numba takes as long as the
 # portable form does on a few times as many.
 _CELLS_WORTH_COMPILING = 2**22
+# The largest magnitude in X must lie between these, since codes decode to float32. That holds
+# 1.2e-38 to 3.4e38 at full precision. So values 1e-7 of the largest, which is float32's epsilon,
+# do not underflow, and a decoded value may be 30 times the sample's largest.
+_LEAST_PEAK = 1e-30
+_GREATEST_PEAK = 1e37
 
 
 class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
@@ -79,6 +84,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     n_features_in_: int
     _codec: Codec
     _memo: Memo[str, Any]
+    """A cache of the scanner, which a new fit empties."""
 
     def __init__(
         self,
@@ -96,7 +102,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the code from a random sample of `X`, which is anything that `PCA.fit` takes."""
+        """Learn how to encode rows from a random sample of `X`, and return this Compressor.
+
+        `X` has shape (n_rows, n_features), and is anything that `PCA.fit` takes. `y` is ignored.
+        """
         rows = arguments.rows_to_fit(X)
         names = arguments.feature_names(X, rows)
         n, p = rows.shape
@@ -108,16 +117,20 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def code_size_(self) -> int:
+        """The number of bytes in each row's code."""
         return self._fitted.code.width * np.dtype(self._fitted.code.dtype).itemsize
 
     @property
     def reconstruction_error_(self) -> float:
+        """The mean squared error of a decoded row of the fit, over its squared length."""
         return self._fitted.error
 
     def encode(self, X: Any, out: Any = None) -> Array:
-        """Give the code of each row: uint8 if the codes are packed, and otherwise of `dtype`.
+        """Give a matrix with the code of each row of `X`.
 
-        `out` is an array to write the codes to, or the path of a .npy file, as for `PCA.transform`.
+        It is uint8 for packed codes (from `n_bytes`), and of `dtype` for plain vectors (from
+        `n_components`). `out` is an array to write the codes to, the path of a .npy file to write,
+        or None for a new array.
         """
         rows = self._rows(X)
         encoder = self._fitted.encoder(rows.shape[0] * rows.shape[1] >= _CELLS_WORTH_COMPILING)
@@ -128,9 +141,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self.encode(X, out)
 
     def encode_queries(self, Q: Any) -> Array:
-        """Turn queries into vectors that can be compared with the plain vectors from `encode`.
+        """Turn queries into vectors that a database can compare with `encode`'s plain vectors.
 
-        If the codes are packed, give the queries' float32 principal coordinates instead.
+        If the Compressor makes packed codes (from `n_bytes`), give the queries' float32 coordinates
+        on the principal components instead.
         """
         return map_rows(self._fitted.query_encoder, self._rows(Q), self.device)
 
@@ -151,6 +165,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             From `encode`. A memory map or `open_matrix` is scanned in blocks. Parquet files that
             the commands wrote with another model are refused.
         k : int
+            How many rows to find for each query: at most the number of codes.
         rerank : array of shape (n_rows, n_features), or a function, optional
             The original rows, on disk or not. A short list of them is scored exactly. They are
             matched by id if they and the codes both have an `id_column`, and otherwise by order.
@@ -163,6 +178,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         scores : float32 array of shape (n_queries, k)
             Cosines, inner products or squared distances.
         indices : integer array of shape (n_queries, k)
+            The row numbers of the hits in `codes`.
         """
         query_rows = self._searched_rows(Q)
         stored = self._codes(codes)
@@ -182,16 +198,16 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
                 if reranker is not None:
                     found = reranker.best(found, queries, k)
         scores = neighbours.as_reported(found.scores, self._fitted.geometry.metric)
-        return query_rows.home.device.from_numpy(scores), query_rows.home.device.from_numpy(
-            found.serials
-        )
+        home = query_rows.home.device
+        return home.from_numpy(scores), home.from_numpy(found.serials)
 
     def to_linear(self) -> tuple[HostArray, HostArray]:
         """Give the float32 `(weight, bias)` by which queries are encoded: `Q @ weight.T + bias`.
 
-        Only plain vectors have such a map. It equals `encode_queries`, apart from rounding and, for
-        cosine, each row's length. It equals `encode` too, except that for L2 `encode` adds the
-        length of what was left out.
+        Only plain vectors (from `n_components`) have such a map, so packed codes raise a
+        ValueError. It equals `encode_queries`, apart from rounding and, for cosine, each row's
+        length. It equals `encode` too, except that for L2 `encode` adds the length of what the
+        components left out.
         """
         fitted = self._fitted
         if not isinstance(fitted.code, plain.Plain):
@@ -203,6 +219,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def _n_features_out(self) -> int:
+        """The number of columns of a code, from which scikit-learn names the output's columns."""
         return self._fitted.code.width
 
     def __sklearn_tags__(self) -> Any:
@@ -212,7 +229,11 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @classmethod
     def _of(cls, fitted: Codec, device: Any, names: list[str] | None) -> Self:
-        """Make a fitted Compressor from an index's codec, device and column names."""
+        """Make a fitted Compressor around `fitted`, an index's codec of packed codes.
+
+        `device` becomes its parameter of that name. `names` are the names of the columns of the
+        fit, or None if they had none.
+        """
         compressor = cls(n_bytes=fitted.code.width, metric=fitted.geometry.metric, device=device)
         named = {"feature_names_in_": np.array(names, object)} if names else {}
         compressor._replace_fit(
@@ -221,10 +242,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return compressor
 
     def _fit_on_gpu(self, rows: Dataset, dtype: str, space: Space) -> Codec | None:
-        """Fit a codec with the sample held on CuPy's GPU.
+        """Fit a codec to a sample of the `rows`, with that sample held on the GPU of `space`.
 
-        Give None if `space` is another device, or if memory runs out, so that the caller can fit
-        with the sample on the host.
+        `dtype` names the type of plain vectors, such as "int8". Give None if `space` is not CuPy's,
+        or if memory runs out, so that the caller can fit with the sample on the host.
         """
         if not space.has_kernels:
             return None
@@ -239,22 +260,27 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return deepcopy(fitted)
 
     def _fit(self, rows: Dataset, dtype: str, space: Space, sample_space: Space) -> Codec:
-        """Draw a sample of the rows, check the range of its values, and fit a codec to it.
+        """Draw a sample of the `rows`, and give a codec that is fitted to it.
 
-        The components are found in `space`. The sample is held, and the rest of the fit is done, in
-        `sample_space`. `dtype` names the type of plain vectors.
+        The principal components are found in `space`. The sample is held, and all else is fitted,
+        in `sample_space`. `dtype` names the type of plain vectors, such as "int8". Raise a
+        ValueError if the values are too large or small for float32, or for L2 are integers too
+        large to tell apart.
         """
         count = max(codec.sample_size(rows.shape[1]), 2 * (self.n_components or 0))
         sample, _ = codec.sample(rows, count, space=sample_space)
 
         largest = max(float(sample.max()), -float(sample.min())) or 1
-        if not 1e-30 < largest < 1e37:
+        if not _LEAST_PEAK < largest < _GREATEST_PEAK:
             raise ValueError(
                 f"The largest value of X is about {largest:.0e}, but codes decode to float32, so "
                 "it must be between 1e-30 and 1e37. Multiply X by a constant."
             )
 
-        if self.metric == "l2" and not rows.stored_eps and largest * rows.home.eps >= 2:
+        # Integers are stored exactly. But floats of about `largest` are up to `largest * eps`
+        # apart, so from 2 on they cannot tell neighbouring integers apart.
+        are_integers = not rows.stored_eps
+        if self.metric == "l2" and are_integers and largest * rows.home.eps >= 2:
             raise ValueError(
                 f"X holds integers of about {largest:.0e}, whose differences a code would round "
                 "away. Subtract the first row from the rows and from the queries."
@@ -266,7 +292,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             return Codec.fit_plain(sample, self.metric, int(self.n_components or 0), dtype, space)
 
     def _scan(self, queries: Array, codes: Dataset, k: int) -> Found:
-        """Find each query's best k codes, without reranking. A hit's serial is its row number.
+        """Find the best k `codes` for each of the raw `queries`, without reranking.
+
+        The result has a score (higher is better) and a rank for each hit, best first. The serial in
+        a rank is the hit's row number in `codes`. More than `MOST_ROWS` codes are a ValueError.
 
         Dense packed codes go to CuPy's kernels, or to the compiled scan if they are many. All other
         codes are scored block by block, in the array API.
@@ -298,7 +327,9 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     @property
     def _scanner(self) -> Scanner:
         """The scanner of packed codes, which keeps its tables from one search to the next."""
-        scanner: Scanner = self._memo.setdefault("scanner", Scanner(self._fitted))
+        scanner: Scanner | None = self._memo.get("scanner")
+        if scanner is None:  # if two threads get here, both use the one that is stored first
+            scanner = self._memo.setdefault("scanner", Scanner(self._fitted))
         return scanner
 
     def _rows(self, X: Any) -> Dataset:
@@ -306,7 +337,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return arguments.fitted_rows(self, X, len(self._fitted.geometry.mean))
 
     def _searched_rows(self, X: Any) -> Dataset:
-        """Wrap queries or original rows in a checked dataset. `X` may be a single 1-D row."""
+        """Wrap queries, or uncompressed rows to rerank, in a dataset whose rows are counted.
+
+        It must have the columns of the fit. `X` may be a single 1-D row.
+        """
         return self._rows(as_rows(X)).counted()
 
     def _codes(self, codes: Any) -> Dataset:
@@ -314,7 +348,10 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return dataset_of_codes(codes, self._fitted)
 
     def _check_arguments(self, n: int, p: int) -> str:
-        """Check the parameters for a fit of n rows and p columns, and give the name of `dtype`."""
+        """Raise a ValueError unless the constructor's parameters suit n rows of p columns.
+
+        Give the name of the `dtype` parameter: "float32", "float16" or "int8".
+        """
         if (self.n_components is None) == (self.n_bytes is None):
             raise ValueError(
                 f"n_components={self.n_components!r} and n_bytes={self.n_bytes!r}, but exactly one "

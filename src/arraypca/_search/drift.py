@@ -11,15 +11,24 @@ from .._engine.datasets import Dataset, dataset
 from .codes.codec import Codec
 
 MUCH_WORSE = 1.5
-"""New rows are worth a warning if their error is over this many times that of the fit's rows."""
+"""New rows are worth a warning if their error is over this many times that of the fit's rows.
+
+The value is a judgement. The fit's own error is an estimate from a sample, so a ratio near 1 would
+warn of rows that are just like those. A much larger one would let recall fall in silence.
+"""
 
 HARMLESS = 1e-4
-"""An error below this share of the rows' squared lengths is never worth a warning."""
+"""An error below this share of the rows' squared lengths is never worth a warning.
+
+Such a row is off by under 1% of its length. Without this floor, a fit that is nearly exact would
+make any rounding look much worse.
+"""
 
 # At least this many rows are judged together, since single rows vary too much even if they are like
 # those of the fit.
 _FEWEST_ROWS = 32
-# At most this many rows of a batch are judged.
+# At most this many rows of a batch are judged, which bounds the time spent decoding. Their mean is
+# four times as precise as that of the fewest.
 _MOST_ROWS = 512
 # One row in this many is sampled, so that the check adds little to the time of encoding, or to a
 # GPU's traffic.
@@ -31,9 +40,10 @@ _RUNS = 32
 def complaint(
     error: float, usual: float, effect: str = "expect less recall", which: str = "these"
 ) -> str:
-    """Write the warning for rows whose reconstruction `error` is far above the fit's `usual` one.
+    """Write the text of a warning that some rows reconstruct much worse than those of the fit.
 
-    `which` is put before the word "rows", and `effect` says what the user should expect.
+    `error` is those rows' mean relative squared error, and `usual` is that of the fit's rows. The
+    text reads "{which} rows reconstruct much worse ..., so {effect}. Fit on rows like them."
     """
     return (
         f"{which} rows reconstruct much worse than those of the fit (error {error:.3g} "
@@ -49,34 +59,48 @@ class DriftWatch:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
+        # The rows and the codes of each small batch that has not been judged yet.
         self._waiting = list[tuple[HostArray, HostArray]]()
 
     def observe(self, rows: Dataset, codes: Array) -> None:
-        """Warn whoever called `Index.add` if recent rows reconstruct much worse than usual."""
+        """Warn whoever called `Index.add` if these `rows` are much too far from their `codes`.
+
+        A row's error is its squared distance from its decoded code, over its squared length. The
+        warning comes if a sample's mean error, less two standard errors, is over both `MUCH_WORSE`
+        (1.5) times the fit's error and the floor `HARMLESS`. Batches of under 32 rows are queued,
+        and judged together once the queue has 32.
+        """
         n_rows = rows.shape[0]
         if n_rows < _FEWEST_ROWS:
-            errors = self._errors_of_enough(rows, codes)
+            errors = self._errors_once_queue_fills(rows, codes)
         else:
-            errors = self._errors(rows, codes, max(n_rows // _ONE_ROW_IN, _FEWEST_ROWS))
+            errors = self._errors_of_sample(rows, codes, max(n_rows // _ONE_ROW_IN, _FEWEST_ROWS))
         if not len(errors):
             return
         limit = max(MUCH_WORSE * self._codec.error, HARMLESS)
-        if abs(errors.mean() - limit) < _doubt(errors) and len(errors) < min(n_rows, _MOST_ROWS):
-            errors = self._errors(rows, codes, _MOST_ROWS)
-        if errors.mean() - _doubt(errors) > limit:
+        is_too_close_to_tell = abs(errors.mean() - limit) < _margin_of_error(errors)
+        if is_too_close_to_tell and len(errors) < min(n_rows, _MOST_ROWS):
+            errors = self._errors_of_sample(rows, codes, _MOST_ROWS)
+        if errors.mean() - _margin_of_error(errors) > limit:
             which = "these" if n_rows >= _FEWEST_ROWS else f"the last {len(errors)}"
             message = complaint(errors.mean(), self._codec.error, which=which)
             warnings.warn(f"Drift: {message}", stacklevel=4)
 
-    def _errors(self, rows: Dataset, codes: Array, count: int) -> HostArray:
-        """Give the relative squared error of each row in a sample of about `count` of the rows."""
+    def _errors_of_sample(self, rows: Dataset, codes: Array, count: int) -> HostArray:
+        """Give the reconstruction errors of about `count` of the `rows`, and at most `_MOST_ROWS`.
+
+        `codes` has a code for every row. A row's error is its squared distance from its decoded
+        code, over its squared length.
+        """
         sampled = _sample(rows.shape[0], min(count, _MOST_ROWS))
         return self._codec.errors(rows.take(sampled), dataset(codes).take(sampled))
 
-    def _errors_of_enough(self, rows: Dataset, codes: Array) -> HostArray:
-        """Queue a small batch. Once enough rows are queued, empty the queue and give their errors.
+    def _errors_once_queue_fills(self, rows: Dataset, codes: Array) -> HostArray:
+        """Queue a few rows with their codes, and give all the queue's errors once it is full.
 
-        Until then, the result is an empty array.
+        With `_FEWEST_ROWS` (32) rows or more, the queue is emptied. The result then has each queued
+        row's squared distance from its decoded code, over its squared length. Until then it is an
+        empty array.
         """
         every = np.arange(rows.shape[0])
         with forks.lock_of(self):
@@ -89,13 +113,17 @@ class DriftWatch:
         return self._codec.errors(np.concatenate(queued_rows), np.concatenate(queued_codes))
 
 
-def _doubt(errors: HostArray) -> float:
+def _margin_of_error(errors: HostArray) -> float:
     """Give two standard errors of the mean of `errors`, so that one odd row causes no alarm."""
     return 2 * float(errors.std()) / math.sqrt(len(errors))
 
 
 def _sample(n_rows: int, count: int) -> HostArray:
-    """Choose about `count` row numbers, in runs spread evenly from the first row to the last."""
+    """Choose at most `count` of the numbers below `n_rows`, ascending, or all if they are no more.
+
+    They are in `_RUNS` (32) equally long runs of adjacent numbers, spread evenly from the first to
+    the last. `count` must be at least `_RUNS`.
+    """
     if n_rows <= count:
         return np.arange(n_rows)
     length = count // _RUNS

@@ -54,10 +54,12 @@ class State(NamedTuple):
 
     codec: Codec
     device: Any
+    """The index's `device` setting, such as "cuda", or None."""
     names: list[str] | None
     """The names of the columns that the model was fitted on, or None if they had none."""
     store: Store
     id_column: str | None
+    """The name of the file's column from which the ids came, or None."""
 
 
 class Index:
@@ -120,7 +122,11 @@ class Index:
         return State(self._scanner.codec, self.device, self._names, store, self.id_column)
 
     def __deepcopy__(self, memo: Any) -> "Index":
-        """Make a copy that shares the codes, ids and tags, which is safe as they never change."""
+        """Make a copy that shares the codes, ids and tags, which is safe as they never change.
+
+        But a copy holds nothing of a removed row. So if any row is still only marked as removed,
+        all the others are copied.
+        """
         return copy(self)
 
     def __setstate__(self, state: State) -> None:
@@ -144,11 +150,13 @@ class Index:
     @property
     def tag_types(self) -> dict[str, type]:
         """The name of each tag, with the type of its values: `str` or `int`."""
-        return {name: str if kind == TEXT else int for name, kind in self._store.tag_types.items()}
+        return {
+            name: str if id_type == TEXT else int for name, id_type in self._store.tag_types.items()
+        }
 
     @property
     def compressor(self) -> "Compressor":
-        """A new Compressor with the index's model."""
+        """A new, fitted Compressor that makes the same codes as the index, on the same device."""
         from .compressor import Compressor
 
         return Compressor._of(self._scanner.codec, self.device, self._names)
@@ -196,7 +204,10 @@ class Index:
             self.id_column = self.id_column or id_column
 
     def remove(self, ids: Any) -> None:
-        """Remove the rows with this id or these ids. If one is unknown, none is removed."""
+        """Remove the rows with this id or these ids.
+
+        If an id is unknown or is given twice, raise a ValueError and remove none.
+        """
         with forks.lock_of(self):
             self._store = self._store.without(ids)
 
@@ -232,11 +243,14 @@ class Index:
         ----------
         Q : array of shape (n_queries, n_features), or one query
         k : int
+            How many rows to find for each query.
         allowed : ids, or a list of ids for each query, optional
             Choose only among these. A list of lists or a 2-D array is one filter for each query.
+            An id that the index lacks is an error, also if another thread has just removed it.
         where : dict, optional
             Choose only among rows whose tags have these values, as in `{"tenant": "acme"}`. A list
-            means any of its values, and several names must all hold.
+            means any of its values, and several names must all hold. A value that no row has
+            matches nothing.
         rerank : function, array or the result of `open_matrix`, optional
             The original rows, against which a short list is scored exactly. A function is given a
             NumPy array of distinct ids, and returns their rows in that order. An array has the
@@ -258,6 +272,7 @@ class Index:
         """
         k = arguments.count("k", k, least=1)
         n_to_find = rows_to_find(k, rerank, shortlist)
+        # `float` is named first because a check against the abstract `Real` is slower.
         if not (isinstance(probe, float | Real) and 0 < float(probe) <= 1):
             raise ValueError(f"probe={probe!r} is not valid: it must be above 0 and at most 1.")
         # A store never changes, so this search sees the same rows whatever other threads do.
@@ -267,16 +282,13 @@ class Index:
         if rerank is not None:
             originals = originals_from(rerank, self._rows)
             reranker = Reranker(self._scanner.codec, IndexedRows(store, self._scanner), originals)
-        # `where` becomes one bit for each slot, a slot being a row's position in its segment.
         selection = Selection.of(store, where)
         if allowed is not None:
-            # The allowed ids become places, a place being a row's position in the whole store.
+            # From here on, `allowed` holds places in the store and not ids.
             allowed = filters.read_allowed(allowed, query_rows.shape[0], store)
         space = self._search_space(query_rows)
 
         with neighbours.queries_of(query_rows) as queries:
-            # `found` names each hit by its rank: an int64 with the row's serial (how many rows were
-            # added before it) in the high half, and its place in the low half.
             found = self._scan_allowed(queries, selection, allowed, n_to_find, float(probe), space)
             if reranker is not None:
                 found = reranker.best(found, queries, k)
@@ -291,19 +303,23 @@ class Index:
         return scores, home.from_numpy(ids) if on_device else ids
 
     def _encoded(self, rows: Dataset) -> Array:
-        """Encode new rows as packed codes, and warn if they have drifted from the fit's rows."""
+        """Encode new rows as packed codes, and warn if they are coded much worse than the fit's.
+
+        The result is uint8, of shape (rows, bytes of a code). It may be on the GPU that encoded
+        them.
+        """
         codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
         map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
         self._drift_watch.observe(rows, codes)
         return codes
 
-    def _search_space(self, asking: Dataset) -> Space:
-        """Choose the device and precision of a scan for the queries in the dataset `asking`.
+    def _search_space(self, query_rows: Dataset) -> Space:
+        """Choose the device and precision in which to scan for these queries.
 
-        The result is a GPU's float32 if the queries or `device` call for a GPU, and otherwise
-        NumPy's float32.
+        The device is the one that `self.device` names, or the queries' own if that is None. The
+        result is its float32 if it is a GPU, and otherwise NumPy's float32.
         """
-        space = workspace(asking, FLOAT32, self.device)
+        space = workspace(query_rows, FLOAT32, self.device)
         return space if space.is_gpu else HOST_SINGLE
 
     def _scan_allowed(
@@ -317,9 +333,12 @@ class Index:
     ) -> Found:
         """Find each query's best k rows by their codes, among the selected rows that it may see.
 
-        `allowed` comes from `filters.read_allowed`. It is None for no further filter, an array of
-        places (positions in the store) that all the queries share, or a list of groups of queries
-        that each have their own places. `probe` is the share of the centroids' lists to scan.
+        `allowed` is None for no further filter, an array of the places that all the queries may
+        find, or a list of groups of queries that each have their own places. `probe` is the share
+        of the centroids' lists to scan, and `space` is where the scan runs.
+
+        The result has a score and a rank for each hit, best first, in arrays with a row for each
+        query. A query with fewer hits than another is padded with vacancies (entries with no row).
         """
         scan = partial(self._scan, k=k, probe=probe, space=space)
         if allowed is None:
@@ -336,7 +355,9 @@ class Index:
     ) -> Found:
         """Find each query's best k selected rows by their codes, or all of them if there are fewer.
 
-        The result has a score and a rank for each hit, in arrays with a row for each query.
+        `probe` is the share of the centroids' lists to scan, and `space` is where the scan runs.
+        The result has a score and a rank for each hit, best first, in arrays with a row for each
+        query.
         """
         count = min(k, selection.n_rows)
         if not (queries.shape[0] and count):
@@ -344,13 +365,18 @@ class Index:
         return self._scanner.search(queries, selection.parts, count, probe, space)
 
     def _rows(self, X: Any) -> Dataset:
-        """Wrap rows or queries in a dataset, and check that they have the columns of the fit."""
+        """Wrap rows or queries in a dataset, and raise unless they have the columns of the fit.
+
+        `X` may be a single 1-D row. If the fit's columns had names, a file's columns are picked by
+        those names, and a table must have them in the same order.
+        """
         if self._names and isinstance(X, FileMatrix):
             X = X.with_columns(self._names)
         elif self._names:
             names = column_names(X) or ()
+            # A table's only column may hold whole vectors, and its name is then not a feature's.
             if len(names) > 1 and names != self._names:
-                # The Compressor raises scikit-learn's error, which says how the names differ.
+                # This is called only to raise scikit-learn's error, which says how they differ.
                 self.compressor._rows(X)
         rows = dataset(as_rows(X)).counted()
         arguments.width(rows, len(self._scanner.codec.geometry.mean), "Index")

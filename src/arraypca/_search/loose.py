@@ -16,7 +16,11 @@ from .store import ids as identifiers
 
 
 def dataset_of_codes(codes: Any, codec: Codec) -> Dataset:
-    """Wrap codes in a dataset, and refuse them if their width, type or model is not the codec's."""
+    """Wrap an array or an `open_matrix` of codes in a dataset, if `codec` can have made them.
+
+    Raise a ValueError if their width is not the codec's, if their type is not and either type is
+    int8 or uint8, or if a file records the hash of another model.
+    """
     if isinstance(codes, FileMatrix):
         _refuse_other_models(codes, codec)
         rows: Dataset = FileDataset(codes, may_be_codes=True)
@@ -24,9 +28,10 @@ def dataset_of_codes(codes: Any, codec: Codec) -> Dataset:
         rows = dataset(codes)
     code = codec.code
     given_type = type_name(rows.X)
-    if rows.shape[1] != code.width or (
-        given_type != code.dtype and "int8" in given_type + code.dtype
-    ):
+    # Floats stand for the same vectors in any precision. But int8 holds scaled values and uint8
+    # packed bits, so neither can stand for another type, nor another type for them.
+    either_is_bytes = "int8" in given_type or "int8" in code.dtype
+    if rows.shape[1] != code.width or (either_is_bytes and given_type != code.dtype):
         raise ValueError(
             f"codes has {rows.shape[1]} columns of {given_type}, but this Compressor's codes have "
             f"{code.width} of {code.dtype}. Pass the result of its encode."
@@ -40,9 +45,10 @@ def holds_packed_codes(X: Any) -> bool:
 
 
 def with_their_ids(codes: FileMatrix) -> FileMatrix:
-    """Give the files of packed codes with their one other column, if any, as the id column.
+    """Give an `open_matrix` of packed codes with the one column beside the codes as its id column.
 
-    Raise a ValueError if they have other columns, but it is unclear which holds the ids.
+    It comes back as it is if it already has an id column, or if its files have only codes. Raise a
+    ValueError if they have other columns, but it is unclear which holds the ids.
     """
     codes = codes.with_own_ids()
     others = dict.fromkeys(name for shard in codes.shards for name in shard.unused_columns)
@@ -55,7 +61,10 @@ def with_their_ids(codes: FileMatrix) -> FileMatrix:
 
 
 def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
-    """Raise a ValueError if any file records the hash of a model other than this codec."""
+    """Raise a ValueError if a file of codes records a model's hash that is not this codec's.
+
+    A file that records no hash passes.
+    """
     for shard in codes.shards:
         if shard.model_hash and shard.model_hash != hash_of(codec):
             raise ValueError(
@@ -67,27 +76,35 @@ def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
 
 @dataclass(frozen=True)
 class LooseRows:
-    """Presents loose codes to the reranker, as a `reranking.Searched`, which explains the methods.
+    """Codes that are in no index, as the reranker sees them: a `reranking.Searched`.
 
     The high half of a hit's rank, which is called its serial, is here the row number of its code.
     """
 
     codes: Dataset
+    """The codes, one in each row, with ids if they come from a file that has an id column."""
 
     @property
     def id_type(self) -> str | None:
+        """The type of the codes' ids, such as "int64" or "text", or None if they have none."""
         if (ids := self.codes.ids) is None:
             return None
         return identifiers.TEXT if ids.dtype == object else ids.dtype.name
 
     def ids_of(self, ranks: HostArray) -> HostArray:
+        """Give the ids of the codes with these ranks, or their row numbers if they have no ids."""
         return serials_of(ranks) if self.codes.ids is None else self.codes.ids[serials_of(ranks)]
 
     def codes_of(self, ranks: HostArray) -> HostArray:
+        """Give the codes with these ranks, which must ascend."""
         return self.codes.take(serials_of(ranks))
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give the row numbers in these ranks, after checking that each code has one original."""
+        """Give the row numbers of the codes with these ranks, which are the ranks' high halves.
+
+        Those are also their numbers among the caller's `n_originals` uncompressed rows. Raise a
+        ValueError unless there are as many of those as there are codes.
+        """
         if n_originals != self.codes.shape[0]:
             raise ValueError(
                 f"rerank has {n_originals} rows, but there are {self.codes.shape[0]} codes. Pass "

@@ -18,12 +18,21 @@ from .scan import neighbours
 NEIGHBOURS = 10
 """The default k of recall@k."""
 
+# The float32 scan for the true best k keeps 2 * k rows and this many more, so that neither its
+# rounding nor a query's own row pushes one of them out, even for k = 1. More rows would guard
+# against more near ties, but each is read and scored again.
+_SPARE_CANDIDATES = 10
+# Scores that differ by less than this share are a tie. It is about 4,500 times float64's epsilon,
+# to allow for the rounding of a long sum, and 100,000 times less than float32's.
+_TIE = 1e-12
+
 
 @dataclass(frozen=True)
 class TrueNeighbours:
     """Some queries and their exact k nearest rows, against which a search's recall is measured."""
 
     rows: Dataset
+    """The uncompressed rows that are searched."""
     metric: str
     queries: HostArray
     own_rows: HostArray | None
@@ -45,22 +54,32 @@ class TrueNeighbours:
         own_rows: HostArray | None,
         k: int = NEIGHBOURS,
     ) -> "TrueNeighbours":
-        """Find the true k nearest rows of each query, by an exact scan of all the rows."""
+        """Find the true k nearest `rows` of each query, by an exact scan that `executor` runs.
+
+        `metric` is "cosine", "ip" or "l2". If the queries were taken from the rows, `own_rows` has
+        each one's row number, and that row is not its neighbour. Otherwise it is None. k is lowered
+        to the number of other rows if there are fewer.
+        """
         n_others = rows.shape[0] if own_rows is None else rows.shape[0] - 1
         k = min(k, n_others)
         # A short list is found in float32, and then put in order in float64.
         exact = Baseline("float32", 0, np.asarray, np.asarray)
-        found = _others(nearest(executor, rows, metric, queries, 2 * k + 10, exact), own_rows)
+        n_candidates = 2 * k + _SPARE_CANDIDATES
+        found = _without_own_rows(
+            nearest(executor, rows, metric, queries, n_candidates, exact), own_rows
+        )
         scores = neighbours.exact_scores(queries, rows, found, metric)
         passing = np.sort(scores)[:, -k]
-        passing -= 1e-12 * np.abs(passing)
+        passing -= _TIE * np.abs(passing)
         best_rows = np.where(scores >= passing[:, None], found, -1)
         return TrueNeighbours(rows, metric, queries, own_rows, k, passing, best_rows)
 
     def asked_for(self, reranked: bool) -> int:
         """Count the rows that a search must return for each query, for `recalls` to judge it.
 
-        That is k, or a short list if `reranked`, plus one if a query will find its own row.
+        That is k, or the default length of a short list if the recall after reranking is wanted. It
+        is one more if the queries are among the rows, as each will find itself, and at most all the
+        rows.
         """
         count = default_short_list(self.k) if reranked else self.k
         if self.own_rows is not None:
@@ -68,29 +87,31 @@ class TrueNeighbours:
         return min(count, self.rows.shape[0])
 
     def recalls(self, found: HostArray) -> tuple[float, float]:
-        """Give a search's mean recall@k as it stands, and after all its hits are reranked.
+        """Give a search's mean recall@k, and what that would be if all its hits were reranked.
 
-        `found` has the row numbers of each query's hits, best first. Both recalls are between 0 and
-        1. A row that ties with a true neighbour counts as one.
+        Recall@k is the share, from 0 to 1, of a query's true k nearest rows that are in its first k
+        hits. `found` has a row for each query, with the row numbers of its hits, best first. A
+        query's own row is ignored, and a row that ties with a true neighbour counts as one.
         """
-        others = _others(found, self.own_rows)
+        others = _without_own_rows(found, self.own_rows)
         scores = neighbours.exact_scores(self.queries, self.rows, others[:, : self.k], self.metric)
         n_right = np.count_nonzero(scores >= self.passing[:, None], axis=1)
+        # Reranking would bring forward every true neighbour that was found after the first k.
         n_right_later = [
             np.isin(*pair).sum() for pair in zip(others[:, self.k :], self.best_rows, strict=True)
         ]
-        return float(n_right.mean() / self.k), float(
-            np.minimum(n_right + n_right_later, self.k).mean() / self.k
-        )
+        n_right_reranked = np.minimum(n_right + n_right_later, self.k)
+        return float(n_right.mean() / self.k), float(n_right_reranked.mean() / self.k)
 
 
 def nearest(
     executor: Executor, rows: Dataset, metric: str, queries: HostArray, k: int, way: Baseline
 ) -> HostArray:
-    """Give the numbers of each query's best k rows, when both are converted by the baseline `way`.
+    """Give the numbers of each query's best k rows, when rows and queries are compressed by `way`.
 
-    Every row is scanned. The result has a row for each query, best first, and has fewer than k
-    columns if there are fewer rows.
+    `way` is a baseline, whose functions `way.rows` and `way.queries` give the vectors that are
+    compared by `metric`: "cosine", "ip" or "l2". `executor` scans every row, in float32. The result
+    has a row for each query, best first, and has fewer than k columns if there are fewer rows.
     """
 
     def vectors(values: HostArray, convert: Callable[[HostArray], HostArray]) -> HostArray:
@@ -101,6 +122,7 @@ def nearest(
         return HOST_SINGLE.put((values - origin) / size if metric != "cosine" else values)
 
     query_vectors = vectors(HOST.put(queries), way.queries)
+    # Only distances are unchanged by a shift, so the origin is zero for the other metrics.
     origin = query_vectors.mean(axis=0) * (metric == "l2")
     size = float(np.abs(query_vectors - origin).max()) or 1.0
     score = neighbours.scorer(
@@ -111,14 +133,15 @@ def nearest(
             executor, rows, AS_STORED, HOST, score, query_vectors.shape, min(k, rows.shape[0])
         )[1]
     except OutOfRange:
-        finite_range(executor, rows, HOST)
+        finite_range(executor, rows, HOST)  # raises a better error if a value is not finite
         raise ValueError("The rows differ too much in length to be compared.") from None
 
 
-def _others(found: HostArray, own_rows: HostArray | None) -> HostArray:
+def _without_own_rows(found: HostArray, own_rows: HostArray | None) -> HostArray:
     """Drop one hit of each query: its own row if that was found, and otherwise its last hit.
 
-    Nothing is dropped if `own_rows` is None.
+    `found` has a row for each query, with the row numbers of its hits, whose order is kept.
+    `own_rows` has the row number of each query itself. If that is None, nothing is dropped.
     """
     if own_rows is None:
         return found

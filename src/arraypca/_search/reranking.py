@@ -28,15 +28,22 @@ Fetch = Callable[[HostArray], Dataset]
 
 # The most cells of the original rows that are held in memory: 128 MB of float32.
 _CELLS_AT_ONCE = 2**25
-# How many originals are compared with their codes, when the scores give cause for doubt.
+# How many originals are compared with their codes, when the scores give cause for doubt. Each is
+# decoded and perhaps encoded again. With much fewer, stale rows would often be most of them.
 _CHECKED = 8
-# A narrow filter may well find only this many rows, and all of them may be stale.
-_FEW = 3
+# Up to this many originals may differ from their codes, even if they are most of those checked. A
+# narrow filter may find only so few rows, and the caller may have just edited them all.
+_MOST_EXCUSED = 3
 # The estimated and exact scores of real embeddings mostly reach this correlation, with codes of one
 # bit a dimension or more.
 _CONVINCING_CORRELATION = 0.7
 # The correlation of unrelated scores hardly ever reaches this many standard errors by chance.
 _STANDARD_ERRORS = 4
+# By default a short list has this many rows for each one wanted, and at least the second number.
+# Both are judgements. A true neighbour that the codes put beyond the list is lost, but each row on
+# it is read and scored. The floor is for a small k, since the codes' error does not shrink with k.
+_CANDIDATES_PER_HIT = 20
+_FEWEST_CANDIDATES = 200
 
 
 class Searched(Protocol):
@@ -44,7 +51,7 @@ class Searched(Protocol):
 
     @property
     def id_type(self) -> str | None:
-        """The name of the ids' type, or None if the rows have only their numbers."""
+        """The type of the ids, such as "int64" or "text", or None if the rows have only numbers."""
 
     def ids_of(self, ranks: HostArray) -> HostArray:
         """Give the ids of the rows with these ranks, or their row numbers if they have no ids."""
@@ -53,26 +60,27 @@ class Searched(Protocol):
         """Give the codes of the rows with these ranks, which must ascend."""
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give the position of each ranked row among originals that are in the order of adding.
+        """Give, for the row with each of these ranks, its number among the caller's originals.
 
-        Raise a ValueError if `n_originals`, the number of original rows, does not match the rows
-        that were searched.
+        Those are `n_originals` uncompressed rows, in the order in which they were added. Raise a
+        ValueError if their count does not match the rows that were searched.
         """
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the ranks of any rows whose originals the caller may well have misplaced."""
+        """List the ranks of rows that may well be out of order among the caller's `n_originals`."""
 
 
 def default_short_list(k: int) -> int:
     """Choose how many candidates to score exactly for each query, in order to find its best k."""
-    return max(20 * k, 200)
+    return max(_CANDIDATES_PER_HIT * k, _FEWEST_CANDIDATES)
 
 
 def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fetch:
-    """Turn the `rerank` argument of a search into a source of the original rows.
+    """Turn the `rerank` argument of a search into a source of the original, uncompressed rows.
 
-    An array or a file gives a dataset. A function gives a `Fetch`, from ids to a dataset of their
-    rows. `read` makes a dataset of some rows, and checks its width.
+    `read` makes a dataset of some rows, and checks its width. An array or a file gives
+    `read(rerank)`. A function gives a `Fetch`: a function from ids to `read(rerank(ids))`, which
+    raises a ValueError that names `rerank` if `read` refuses those rows.
     """
 
     def fetch(ids: HostArray) -> Dataset:
@@ -90,14 +98,16 @@ def originals_from(rerank: Any, read: Callable[[Any], Dataset]) -> Dataset | Fet
 
 @dataclass(frozen=True)
 class Reranker:
-    """Scores the hits of one search against the original rows, and sorts them again.
+    """Scores the hits of one search against the original, uncompressed rows, and sorts them again.
 
     It also spot-checks that the originals are the rows that were encoded, and raises if not.
     """
 
     codec: Codec
     searched: Searched
+    """The rows that the search chose from, which give a hit's id and code from its rank."""
     originals: Dataset | Fetch
+    """The caller's uncompressed rows, or a function that fetches them by id."""
 
     def __post_init__(self) -> None:
         """Refuse a wrong number of originals before the scan."""
@@ -105,7 +115,12 @@ class Reranker:
             self.searched.positions_of(np.empty(0, np.int64), self.originals.shape[0])
 
     def best(self, found: Found, queries: Array, k: int) -> Found:
-        """Give each query's best k of the rows in `found`, sorted by their exact scores."""
+        """Give each query's best k of its short list in `found`, sorted by their exact scores.
+
+        `queries` has a raw query for each row of `found`. The result holds the exact scores, and
+        has fewer than k columns if `found` does. Vacancies (entries with no row) come last. Raise a
+        ValueError if a spot check shows that the originals are not the rows that were encoded.
+        """
         best = Found.nothing(len(found.ranks), min(k, found.ranks.shape[1]))
         queries_with_hits = np.flatnonzero(~found.vacant.all(axis=1))
         step = max(len(queries_with_hits), 1)  # a file is then read only once
@@ -115,52 +130,66 @@ class Reranker:
         for start in range(0, len(queries_with_hits), step):
             batch = queries_with_hits[start : start + step]
             short_lists = Found(found.scores[batch], found.ranks[batch])
-            scores = self._exact_scores(short_lists, neighbours.some_queries(queries, batch))
+            scores = self._checked_exact_scores(
+                short_lists, neighbours.some_queries(queries, batch)
+            )
             best.scores[batch], best.ranks[batch] = neighbours.best_first(
                 scores, short_lists.ranks, k
             )
         return best
 
-    def _exact_scores(self, listed: Found, queries: Array) -> HostArray:
-        """Score each query against the originals of the rows on its short list.
+    def _checked_exact_scores(self, short_lists: Found, queries: Array) -> HostArray:
+        """Score each query against the uncompressed rows on its short list, and spot-check those.
 
-        The result has the shape of `listed.ranks`. A higher score is better, and a vacancy (an
-        entry where the scan found no row) scores minus infinity. If the scores do not follow those
-        of the codes, a few originals are checked against their codes.
+        Row i of `short_lists` is for `queries[i]`, and the result has the shape of
+        `short_lists.ranks`. A higher score is better, and a vacancy (an entry with no row) scores
+        minus infinity.
+
+        Two checks compare uncompressed rows with their codes, and raise a ValueError if the caller
+        passed the wrong rows. One takes up to eight listed rows, if the exact scores do not
+        correlate with the codes' scores. The other, `_check_order`, always runs, on any row that is
+        likely to be out of order.
         """
-        # A real row fills each vacancy for a moment, so that one pass serves every query.
-        filled = np.where(listed.vacant, listed.ranks.min(), listed.ranks)
+        # A real row fills each vacancy for a moment, so that one pass serves every query. The
+        # lowest rank is a real row's, since a vacancy has the highest int64.
+        filled = np.where(short_lists.vacant, short_lists.ranks.min(), short_lists.ranks)
         ranks, which = np.unique(filled, return_inverse=True)
         which = which.reshape(filled.shape)
-        rows, positions = self._rows_of(ranks)
+        rows, positions = self._originals_of(ranks)
         scores = neighbours.exact_scores(
             queries, rows, positions[which], self.codec.geometry.metric
         )
 
-        # The query with the most hits tells whether the originals look like the encoded rows.
-        fullest = listed.vacant.sum(axis=1).argmin()
-        is_hit = ~listed.vacant[fullest]
-        if not _agree(listed.scores[fullest, is_hit], scores[fullest, is_hit]):
+        if not _scores_agree(short_lists, scores):
             checked = np.unique(np.linspace(0, len(ranks) - 1, _CHECKED, dtype=int))
-            self._check(ranks[checked], rows, positions[checked])
+            self._check_against_codes(ranks[checked], rows, positions[checked])
         self._check_order()
-        scores[listed.vacant] = -np.inf
+        scores[short_lists.vacant] = -np.inf
         return scores
 
     @property
     def _is_by_id(self) -> bool:
-        """Whether the originals are matched by their ids, and not by their order."""
+        """Whether the uncompressed rows are matched with the hits by id, and not by their order.
+
+        They are if they come from a function, or if both they and the searched rows have ids.
+        """
         if not isinstance(self.originals, Dataset):
             return True
         return self.originals.ids is not None and self.searched.id_type is not None
 
-    def _rows_of(self, ranks: HostArray) -> tuple[Dataset, HostArray]:
-        """Give a dataset that holds these ranked rows' originals, and their positions in it."""
+    def _originals_of(self, ranks: HostArray) -> tuple[Dataset, HostArray]:
+        """Fetch or find the uncompressed rows that have these distinct ranks.
+
+        Give a dataset that holds them, perhaps among others, and each rank's row number in it. Rows
+        on disk are read into memory if they are few enough.
+        """
         originals = self.originals
         if not isinstance(originals, Dataset):
             return _fetched(originals, self.searched.ids_of(ranks))
         if self._is_by_id:
-            positions = _by_id(self.searched.ids_of(ranks), originals, self.searched.id_type)
+            positions = _positions_by_id(
+                self.searched.ids_of(ranks), originals, self.searched.id_type
+            )
         else:
             positions = self.searched.positions_of(ranks, originals.shape[0])
         if originals.on_disk and len(ranks) * originals.shape[1] <= _CELLS_AT_ONCE:
@@ -170,21 +199,27 @@ class Reranker:
         return originals, positions
 
     def _check_order(self) -> None:
-        """Raise an error if the originals likeliest to be out of order do not match their codes.
+        """Raise a ValueError if a row that is likely to be out of order does not match its code.
 
-        Those rows are checked on every search, because a short list may never include them.
+        `searched.likeliest_to_be_misplaced` names those rows. They are checked on every search,
+        because a short list may never include them. Nothing is checked if the rows are matched by
+        id.
         """
         if isinstance(self.originals, Dataset) and not self._is_by_id:
             n_originals = self.originals.shape[0]
             ranks = np.array(self.searched.likeliest_to_be_misplaced(n_originals), np.int64)
             if len(ranks):
-                self._check(ranks, self.originals, self.searched.positions_of(ranks, n_originals))
+                self._check_against_codes(
+                    ranks, self.originals, self.searched.positions_of(ranks, n_originals)
+                )
 
-    def _check(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
-        """Raise a ValueError if some original rows are not the ones that their codes were made of.
+    def _check_against_codes(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
+        """Raise a ValueError if some uncompressed rows are not what their codes were made of.
 
-        The originals of the rows with these `ranks` are at `positions` in `rows`. Wrong originals
-        would otherwise give wrong results in silence.
+        The row with rank `ranks[i]`, which ascend, should be row `positions[i]` of `rows`. Wrong
+        rows would otherwise give wrong results in silence. If the rows are matched by id,
+        mismatches are excused where those rows may only have been edited, as `_may_be_stale`
+        judges.
         """
         ascending, inverse = np.unique(positions, return_inverse=True)
         values = finite_rows(rows, ascending)[inverse]
@@ -208,27 +243,35 @@ class Reranker:
         )
 
     def _may_be_stale(self, rows: HostArray, codes: HostArray, differs: HostArray) -> bool:
-        """Tell whether the rows that differ from their codes may only be older or newer versions.
+        """Tell whether the rows that do not match their codes may only be older or newer versions.
 
-        `differs` flags each row that does not match its code. Originals that are matched by id lag
-        behind an index, or lead it, while some rows are being replaced. That explains up to half of
-        the rows differing. It also explains a few rows, unless they match one another's codes.
+        `rows[i]` should be what `codes[i]` was made of, and `differs[i]` is True where it is not. A
+        caller's rows lag behind an index, or lead it, while some are being replaced. So the answer
+        is True if at most half of the rows differ. It is also True if at most `_MOST_EXCUSED` (3)
+        differ, and none of those matches the code of another of them, which would show that they
+        were swapped.
         """
         if differs.mean() <= 0.5:
             return True
         differing = np.flatnonzero(differs)
-        if len(differing) > _FEW:
+        if len(differing) > _MOST_EXCUSED:
             return False
         every_row = rows[np.repeat(differing, len(differing))]
         every_code = codes[np.tile(differing, len(differing))]
         return bool(self.codec.are_other_rows(every_row, every_code).all())
 
 
-def _agree(estimated: HostArray, exact: HostArray) -> bool:
-    """Tell whether one query's exact scores correlate well with those estimated from codes.
+def _scores_agree(short_lists: Found, exact_scores: HostArray) -> bool:
+    """Tell whether exact scores correlate well with those that were estimated from the codes.
 
-    They would not if the caller had passed the wrong rows as the originals.
+    They would not if the caller had passed the wrong rows to rerank. `exact_scores` has the shape
+    of `short_lists.scores`, the estimates. Only the query with the most hits is judged. For n hits,
+    the correlation must be over both 0.7 and 4 / sqrt(n), so 16 hits or fewer are too few to agree.
     """
+    fullest = short_lists.vacant.sum(axis=1).argmin()
+    is_hit = ~short_lists.vacant[fullest]
+    estimated = short_lists.scores[fullest, is_hit]
+    exact = exact_scores[fullest, is_hit]
     needed = max(_CONVINCING_CORRELATION, _STANDARD_ERRORS / math.sqrt(len(exact)))
     estimated = estimated - estimated.mean()
     exact = exact - exact.mean()
@@ -236,10 +279,14 @@ def _agree(estimated: HostArray, exact: HostArray) -> bool:
 
 
 def _fetched(fetch: Fetch, ids: HostArray) -> tuple[Dataset, HostArray]:
-    """Ask the caller's function for the rows of these ids. Give them, and where each id's row is.
+    """Fetch the uncompressed rows of these ids, by one call of the caller's function `fetch`.
 
-    The ids are shuffled. A function that returns rows in its database's order then fails at once.
-    In the order of adding it would pass every test, and go wrong when a row is first replaced.
+    Give a dataset of the rows, and each id's row number in it. A wrong count of rows is a
+    ValueError.
+
+    The ids are shuffled for the call. A function that returns rows in its database's order then
+    fails at once. In the order of adding it would pass every test, and go wrong when a row is first
+    replaced.
     """
     shuffled = np.random.default_rng(0).permutation(len(ids))
     rows = fetch(ids[shuffled])
@@ -251,18 +298,20 @@ def _fetched(fetch: Fetch, ids: HostArray) -> tuple[Dataset, HostArray]:
     return rows.with_row_names(ids[shuffled]), np.argsort(shuffled)
 
 
-def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
-    """Give the position of each id's row in `originals`, which is a file with an id column.
+def _positions_by_id(ids: HostArray, originals: Dataset, id_type: str | None) -> HostArray:
+    """Give the number of each id's row in `originals`, which is a file with an id column.
 
-    `kind` names the ids' type. A missing id is an error. The lookup is kept for later searches.
+    `id_type` is the type as which both sets of ids are read, such as "int64" or "text". Raise a
+    ValueError if the file lacks one of the ids, or repeats any. The lookup of the file's ids is
+    kept for later searches.
     """
     memo: dict[Any, Any] = originals.X.memo
-    if kind not in memo:
-        file_ids = identifiers.as_ids(originals.ids, kind, "rerank's id column")
+    if id_type not in memo:
+        file_ids = identifiers.as_ids(originals.ids, id_type, "rerank's id column")
         identifiers.refuse_repeats(file_ids)
-        memo[kind] = lookup_of(file_ids)
-    wanted = identifiers.as_ids(ids, kind)
-    positions: HostArray = memo[kind].positions_of(wanted)
+        memo[id_type] = lookup_of(file_ids)
+    wanted = identifiers.as_ids(ids, id_type)
+    positions: HostArray = memo[id_type].positions_of(wanted)
     if len(missing := np.flatnonzero(positions < 0)):
         raise ValueError(f"rerank has no row with the id {identifiers.shown(wanted[missing])}.")
     return positions
@@ -271,7 +320,9 @@ def _by_id(ids: HostArray, originals: Dataset, kind: str | None) -> HostArray:
 def rows_to_find(k: int, rerank: Any, shortlist: Any) -> int:
     """Check a search's `rerank` and `shortlist`, and give how many rows to scan for per query.
 
-    The count is k without reranking, and otherwise the length of the short list.
+    The count is k if `rerank` is None. Otherwise it is `shortlist`, or by default 20 times k and at
+    least 200. Raise a ValueError if `rerank` is a bool, or if `shortlist` is below k or comes
+    without `rerank`.
     """
     if isinstance(rerank, bool):
         raise ValueError(

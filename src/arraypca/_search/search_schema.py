@@ -54,25 +54,29 @@ _FIELDS: dict[type, dict[str, str]] = {
 
 
 def codec_entries(codec: Codec) -> dict[str, Any]:
-    """Give a codec's arrays and values under their stored names, ready to be saved."""
+    """Give a codec's arrays and plain values, under the names that they have in a model file.
+
+    The names are such as "geometry.mean", "packed.bits", "layer2.packed.bits" and "error".
+    """
     first, *later = (codec.code,) if isinstance(codec.code, Plain) else codec.code.layers
-    parts = [("", codec.geometry), ("", first)]
-    parts += [(f"layer{number}.", layer) for number, layer in enumerate(later, start=2)]
-    found = {
-        prefix + name: getattr(part, field)
-        for prefix, part in parts
-        for name, field in _FIELDS[type(part)].items()
+    prefixed = [("", codec.geometry), ("", first)]
+    prefixed += [(f"layer{number}.", layer) for number, layer in enumerate(later, start=2)]
+    entries = {
+        prefix + name: getattr(owner, field)
+        for prefix, owner in prefixed
+        for name, field in _FIELDS[type(owner)].items()
     }
-    return found | {"error": codec.error}
+    return entries | {"error": codec.error}
 
 
 def codec_from(entries: dict[str, Any]) -> Codec:
-    """Rebuild a codec from the entries that `codec_entries` gave."""
+    """Rebuild a codec from the named arrays and values that `codec_entries` gave for its file."""
 
-    def build(kind: type, prefix: str = "") -> Any:
-        return kind(**{field: entries[prefix + name] for name, field in _FIELDS[kind].items()})
+    def build(cls: type, prefix: str = "") -> Any:
+        return cls(**{field: entries[prefix + name] for name, field in _FIELDS[cls].items()})
 
     code = build(Packed if "packed.bits" in entries else Plain)
+    # The layers after the first have the prefixes "layer2." and "layer3.".
     prefixes = sorted(
         name[: -len("packed.bits")] for name in entries if name.endswith(".packed.bits")
     )
@@ -82,23 +86,30 @@ def codec_from(entries: dict[str, Any]) -> Codec:
 
 
 def hash_of(codec: Codec) -> str:
-    """Give the SHA-256 that identifies a codec, in any process and after `save` and `load`."""
+    """Give the SHA-256, in hexadecimal, that identifies a codec. It is kept for later calls.
+
+    It is the same in any process, and after `save` and `load`.
+    """
     if "hash" not in codec.memo:
-        codec.memo["hash"] = _hash_of(codec_entries(codec))
+        codec.memo["hash"] = _hash_of_entries(codec_entries(codec))
     return codec.memo["hash"]
 
 
-def _hash_of(entries: dict[str, Any]) -> str:
-    """Hash a codec's entries as a model file does: the values as JSON, and then the arrays."""
+def _hash_of_entries(entries: dict[str, Any]) -> str:
+    """Give the SHA-256, in hexadecimal, of a codec's arrays and plain values, which come by name.
+
+    As for a model file, the plain values are hashed first, as JSON, and then the arrays.
+    """
     arrays = {name: entry for name, entry in entries.items() if is_array(entry) and entry.ndim}
     values = {name: entry for name, entry in entries.items() if name not in arrays}
     return archive.checksum(json.dumps(values, sort_keys=True), arrays)
 
 
 def store_entries(store: Store) -> dict[str, Any]:
-    """Give a store's codes, ids and tags under their stored names, ready to be saved.
+    """Give a store's codes, ids and tags, under the names that they have in an index's file.
 
-    The segments are merged into one, without the rows that were removed.
+    The rows are given as one segment, without those that were removed. An empty store gives only
+    the count of rows ever added, and the types of its ids and tags.
     """
     entries: dict[str, Any] = {"index.added": store.n_added, "index.id_type": store.id_type}
     if store.tag_types:
@@ -112,19 +123,22 @@ def store_entries(store: Store) -> dict[str, Any]:
         "index.serials": whole.serials,
     }
     if whole.ids is not None:
-        entries["index.text" if store.id_type == ids.TEXT else "index.ids"] = _stored(whole.ids)
+        entries["index.text" if store.id_type == ids.TEXT else "index.ids"] = _as_one_array(
+            whole.ids
+        )
     for number, name in enumerate(store.tag_types):
         if (tag := whole.tags.get(name)) is not None and len(tag.values):
-            entries[f"index.tag{number}.values"] = _stored(tag.values)
+            entries[f"index.tag{number}.values"] = _as_one_array(tag.values)
             entries[f"index.tag{number}.numbers"] = tag.numbers
     return entries
 
 
 def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -> Store:
-    """Rebuild a store, of at most one segment, from the entries that `store_entries` gave.
+    """Rebuild a store, of at most one segment, from a file's arrays and values by name.
 
-    The codes may be mapped from the file. `check_unchanged` is called before they are read, and
-    must raise if the file has changed.
+    The `entries` are those that `store_entries` gave. The codes may be mapped from the file. The
+    store will call `check_unchanged` before it reads them, which must raise if the file has
+    changed.
     """
     tag_types = dict(entries.get("index.tags", []))
     segments = []
@@ -146,16 +160,20 @@ def store_from(entries: dict[str, Any], check_unchanged: Callable[[], object]) -
 
 
 def _tags_from(entries: dict[str, Any], tag_types: TagTypes) -> dict[str, Tag]:
-    """Rebuild the tags from a file's entries, leaving out any of which no row has a value."""
+    """Rebuild the tags by name from a file's `entries`, except any of which no row has a value.
+
+    `tag_types` maps each tag's name to "int64", "uint64" or "text", in the order in which the file
+    numbers the tags.
+    """
     tags = {}
-    for number, (name, kind) in enumerate(tag_types.items()):
+    for number, (name, id_type) in enumerate(tag_types.items()):
         if (values := entries.get(f"index.tag{number}.values")) is not None:
-            values = _texts_from(values) if kind == ids.TEXT else values
+            values = _texts_from(values) if id_type == ids.TEXT else values
             tags[name] = Tag(values, entries[f"index.tag{number}.numbers"])
     return tags
 
 
-def _stored(values: Ids) -> HostArray:
+def _as_one_array(values: Ids) -> HostArray:
     """Give ids or a tag's values as one array: integers as they are, or strings as UTF-8 bytes.
 
     A NUL separates the strings, of which there must be at least one.
@@ -164,5 +182,5 @@ def _stored(values: Ids) -> HostArray:
 
 
 def _texts_from(stored: HostArray) -> Texts:
-    """Rebuild strings from the array of NUL-separated bytes that `_stored` gave."""
+    """Rebuild strings from a uint8 array of their UTF-8, in which a NUL separates them."""
     return Texts.from_bytes(stored.tobytes() + b"\0")

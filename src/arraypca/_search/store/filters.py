@@ -32,12 +32,17 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, store: Store, where: Any) -> "Selection":
-        """Select the rows whose tags satisfy `where`, or all of them if that is None."""
+        """Select the store's rows that were not removed, and whose tags satisfy `where`.
+
+        `where` is the argument of `Index.search`, which is checked here. It is None for no
+        condition, or a dict from tags' names to a value or a list of values. A row must match under
+        every name.
+        """
         parts = store.parts()
+        selection = cls(parts, store.n_rows)
         # Until a row has been added, nobody can know the tags' names, so `where` is not checked.
         if where is None or not store.n_added:
-            return cls(parts, store.n_rows)
-        selection = cls(parts, store.n_rows)
+            return selection
         for name, values in read_where(where, store.tag_types).items():
             selection = selection._keeping(
                 [part.segment.has_any_of(name, values) for part in parts]
@@ -45,7 +50,7 @@ class Selection(NamedTuple):
         return selection
 
     def among(self, places: HostArray) -> "Selection":
-        """Narrow the selection to the rows at these places, which are positions in the store."""
+        """Give a selection of only those selected rows that are at these places in the store."""
         sizes = [len(part.segment.serials) for part in self.parts]
         is_allowed = np.zeros(sum(sizes), bool)
         is_allowed[places] = True
@@ -53,7 +58,10 @@ class Selection(NamedTuple):
         return self._keeping([is_allowed[part.offset : part.offset + size] for part, size in spans])
 
     def _keeping(self, flags_of_parts: list[HostArray]) -> "Selection":
-        """Narrow the selection to the flagged slots, given a boolean array for each segment."""
+        """Give a selection of only those selected rows whose slots are flagged True.
+
+        `flags_of_parts` has an array for each of the parts, with a boolean for each slot.
+        """
         parts = []
         n_rows = 0
         for part, flags in zip(self.parts, flags_of_parts, strict=True):
@@ -75,20 +83,26 @@ class Group(NamedTuple):
 def read_allowed(allowed: Any, n_queries: int, store: Store) -> HostArray | list[Group]:
     """Check the `allowed` argument of a search, and turn its ids into places in the store.
 
-    One flat collection of ids gives an array of places, which all the queries share. A collection
-    for each query gives a list of groups, one for each distinct filter.
+    One id, or one flat collection of ids, gives an array of places, which all the queries share. A
+    collection of ids for each of the `n_queries` queries gives a list with a `Group` for each
+    distinct collection: its places, and the numbers of the queries that have it. An id that is not
+    in the store is a ValueError.
     """
-    is_keyed = isinstance(allowed, Mapping) and any(map(identifiers.is_many, allowed.values()))
+    is_dict_of_filters = isinstance(allowed, Mapping) and any(
+        map(identifiers.is_many, allowed.values())
+    )
     # A mapping's keys, or a sparse matrix's zeros and ones, would be taken for ids.
-    if is_keyed or is_sparse(allowed):
+    if is_dict_of_filters or is_sparse(allowed):
         raise TypeError(
             f"allowed is a {type(allowed).__name__}. Pass a list with the ids for each query, in "
             "their order, or one flat list of ids for all of them."
         )
-    if identifiers.is_column(allowed) and not _holds_filters(
-        identifiers.rows_of_column(allowed, 0, 1)
-    ):
-        return _places(allowed, store, "allowed")
+    # A table's column of ids is not converted whole: `as_ids` reads it in pieces.
+    if identifiers.is_column(allowed):
+        first_row = identifiers.rows_of_column(allowed, 0, 1)
+        if not _holds_filters(first_row):
+            return _places(allowed, store, "allowed")
+    # Converting a masked array would drop its mask, and so allow the ids that it hides.
     if identifiers.is_array_like(allowed) and not np.ma.is_masked(allowed):
         allowed = on_host(allowed)
     elif identifiers.is_many(allowed) and not isinstance(allowed, Collection):
@@ -116,8 +130,10 @@ def search_in_turn(
 ) -> Found:
     """Search for one group of queries at a time, each among the selected rows that it may find.
 
-    `search(queries, selection)` is called once for each group. The result has a row for each query,
-    in their first order, and is padded with vacancies to the most hits that any query has.
+    A group has the row numbers of some `queries`, and the places of the rows that they may find.
+    `search(its queries, selection narrowed to those places)` is called once for each group. The
+    result has a row for each query, in the order of `queries`. It is padded with vacancies (entries
+    with no row) to the most hits that any query has.
     """
     results = []
     for group in groups:
@@ -132,9 +148,13 @@ def search_together(
 ) -> Found:
     """Search for many groups of queries in one call, each among the selected rows it may find.
 
-    This is how CuPy's kernels take filters. `search(queries, parts, k, choices=choices)` is called
-    for as many groups as `_FILTER_BYTES_AT_ONCE` allows. The result has up to k hits for each
-    query, and is padded with vacancies to the most hits that any query has.
+    This is how CuPy's kernels take filters. A group has the row numbers of some `queries`, and the
+    places of the rows that they may find. `search(queries, parts, k, choices=choices)` is called
+    for as many groups at once as have bit masks that fit in `_FILTER_BYTES_AT_ONCE`. Each part has
+    a mask for each group, and `choices` says which mask is each query's.
+
+    The result has up to k hits for each query, in the order of `queries`. It is padded with
+    vacancies (entries with no row) to the most hits that any query has.
     """
     filter_bytes = sum(part.excluded.nbytes for part in selection.parts)
     step = max(_FILTER_BYTES_AT_ONCE // max(filter_bytes, 1), 1)
@@ -143,19 +163,22 @@ def search_together(
         batch = groups[start : start + step]
         selections = [selection.among(group.places) for group in batch]
         counts = np.array([min(k, narrowed.n_rows) for narrowed in selections])
-        filters = np.repeat(np.arange(len(batch)), [len(group.queries) for group in batch])
-        if widest := int(counts.max()):
+        filter_of_query = np.repeat(np.arange(len(batch)), [len(group.queries) for group in batch])
+        if most_hits := int(counts.max()):
             rows = np.concatenate([group.queries for group in batch])
             own_queries = neighbours.some_queries(queries, rows)
-            choices = Choices(filters, counts[filters])
+            choices = Choices(filter_of_query, counts[filter_of_query])
             results.append(
-                (rows, search(own_queries, _stacked(selections), widest, choices=choices))
+                (rows, search(own_queries, _stacked(selections), most_hits, choices=choices))
             )
     return _joined(results, queries.shape[0])
 
 
 def _stacked(selections: list[Selection]) -> list[Part]:
-    """Combine selections of one store into parts whose `excluded` has a row for each selection."""
+    """Combine several selections of one store into one `Part` for each segment.
+
+    A part's `excluded` is then a matrix, whose row i is that segment's bit mask in `selections[i]`.
+    """
     return [
         parts_of_segment[0]._replace(
             excluded=np.stack([part.excluded for part in parts_of_segment])
@@ -165,12 +188,13 @@ def _stacked(selections: list[Selection]) -> list[Part]:
 
 
 def _joined(results: list[tuple[HostArray, Found]], n_queries: int) -> Found:
-    """Gather the results of groups of queries into one `Found`, padded with vacancies.
+    """Gather the results of groups of queries into one `Found`, which has `n_queries` rows.
 
-    Each item of `results` has the row numbers of some queries, and their hits.
+    Each item of `results` has the row numbers of some queries, and their hits. Queries with fewer
+    hits than the most, or in no item, are padded with vacancies (entries with no row).
     """
-    widest = max((result.ranks.shape[1] for _, result in results), default=0)
-    found = Found.nothing(n_queries, widest)
+    most_hits = max((result.ranks.shape[1] for _, result in results), default=0)
+    found = Found.nothing(n_queries, most_hits)
     for rows, result in results:
         width = result.ranks.shape[1]
         found.scores[rows, :width] = result.scores
@@ -179,9 +203,9 @@ def _joined(results: list[tuple[HostArray, Found]], n_queries: int) -> Found:
 
 
 def _holds_filters(allowed: Any) -> bool:
-    """Tell whether `allowed` has a collection of ids for each query, and is not one flat list.
+    """Tell whether a search's `allowed` has a collection of ids for each query, not a flat list.
 
-    Only the first item is looked at. An error later names any item of the other sort.
+    An array of two axes or more does. Of anything else, only the first item is looked at.
     """
     if getattr(allowed, "ndim", 1) > 1:
         return True
@@ -189,9 +213,11 @@ def _holds_filters(allowed: Any) -> bool:
 
 
 def _groups(filters: list[Any], store: Store) -> list[Group]:
-    """Group the queries whose filters list the same ids, given a collection of ids for each query.
+    """Group the queries that are allowed the same ids, where `filters[i]` has the ids for query i.
 
-    An object that is given for several queries is read only once.
+    Each `Group` has the places of those ids in the store, ascending, and its queries' numbers. The
+    order of a filter's ids does not matter. An unknown id, or a filter that is not a collection, is
+    a ValueError. An object that is given for several queries is read only once.
     """
     by_content = dict[bytes, Group]()
     by_object = dict[int, Group]()
@@ -209,5 +235,8 @@ def _groups(filters: list[Any], store: Store) -> list[Group]:
 
 
 def _places(given: Any, store: Store, argument: str) -> HostArray:
-    """Give the places in the store of the `given` ids. Errors of type call them `argument`."""
+    """Give the places in the store of a caller's id or ids, or raise a ValueError for a bad one.
+
+    `argument`, such as "allowed[2]", is the name by which an error about their type refers to them.
+    """
     return store.places_of(identifiers.as_ids(given, store.id_type, argument))

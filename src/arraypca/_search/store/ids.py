@@ -1,4 +1,12 @@
-"""Read the ids of an index's rows, or the values of a tag: all integers, or all strings."""
+"""Read the ids of an index's rows: all integers, or all strings.
+
+A tag's values follow the same rules, so "ids" in this module stands for those too. An *id type* is
+one of the strings "int64", "uint64" and "text".
+
+Two arguments serve only to word errors. `argument` is the caller's name for what was given, such as
+"allowed". `subject` is a phrase for the values that it must be like, such as "the ids of this
+index".
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,48 +22,52 @@ from .lookup import Ids, first_positions
 from .texts import Texts
 
 TEXT = "text"
-"""The name of the type of strings. The other two types of id are "int64" and "uint64"."""
+"""The id type of strings. The other two id types are "int64" and "uint64"."""
 
 _IDS = "the ids of this index"
 """What an error message calls the values that the given ones must be like, by default."""
 _OBJECTS_AT_ONCE = 4096  # reading so many holds the GIL for about 0.2 ms
 
 
-def type_name(ids: Ids) -> str:
-    """Name the type of these ids: `TEXT` for strings, and otherwise the name of their dtype."""
+def id_type_of(ids: Ids) -> str:
+    """Name the type of these ids: "text" for strings, or else their dtype, such as "int64"."""
     return TEXT if isinstance(ids, Texts) else ids.dtype.name
 
 
-def empty(kind: str | None) -> Ids:
-    """Make an empty sequence of ids, of the type named `kind`, or int64 if that is None."""
-    return Texts.from_bytes(b"") if kind == TEXT else np.empty(0, kind or "int64")
+def empty(id_type: str | None) -> Ids:
+    """Make an empty sequence of ids of `id_type`: "text", "uint64", or "int64" (also for None)."""
+    return Texts.from_bytes(b"") if id_type == TEXT else np.empty(0, id_type or "int64")
 
 
-def joined(parts: Sequence[Any]) -> Ids:
+def joined(sequences: Sequence[Any]) -> Ids:
     """Concatenate sequences of ids that are all integers, or all strings."""
-    return Texts.joined(parts) if isinstance(parts[0], Texts) else np.concatenate(parts)
+    return Texts.joined(sequences) if isinstance(sequences[0], Texts) else np.concatenate(sequences)
 
 
 def as_ids(
     given: Any,
-    kind: str | None,
+    id_type: str | None,
     argument: str = "ids",
     in_order: bool = False,
     subject: str = _IDS,
 ) -> Ids:
-    """Check a caller's id or ids, and give them as a flat integer array or as `Texts`.
+    """Check a caller's id or ids, and give them as a flat integer array or as `Texts` (strings).
 
-    `kind` names the type that they must have, or is None to infer it. With `in_order`, the ids are
-    to be paired with rows, so a set or an array of two axes is refused. Otherwise they may have any
-    shape. An error message calls what was given `argument`, and what it must be like `subject`.
+    `id_type` is the type that they must have: "int64", "uint64", "text", or None to infer it.
+    Values of another type, or out of its range, raise a ValueError. Ids may repeat. With
+    `in_order`, they must be one flat sequence, so a set, nested lists or an array of two axes is
+    refused. Otherwise they are flattened.
+
+    `argument` and `subject` only word errors, as in "{argument} holds 3, but {subject} are
+    strings". A tag's values are read by this function too.
     """
     if in_order and isinstance(given, set | frozenset):
         raise ValueError(f"{argument} is a set, which has no order. Pass a list, one for each row.")
     ids = given if isinstance(given, Texts) else _read(given, argument, in_order, subject)
     if not len(ids):
-        return empty(kind)
-    if kind and isinstance(ids, Texts) != (kind == TEXT):
-        held = "strings" if kind == TEXT else "integers"
+        return empty(id_type)
+    if id_type and isinstance(ids, Texts) != (id_type == TEXT):
+        held = "strings" if id_type == TEXT else "integers"
         first = ids[np.arange(1)]
         raise ValueError(
             f"{argument} holds {shown(first)}, but {subject} are {held}. Convert them."
@@ -64,20 +76,24 @@ def as_ids(
         return ids
     low = int(ids.min())
     high = int(ids.max())
-    kind = kind or ("uint64" if ids.dtype == np.uint64 or high >= 2**63 else "int64")
-    if not (is_possible(low, kind) and is_possible(high, kind)):
+    id_type = id_type or ("uint64" if ids.dtype == np.uint64 or high >= 2**63 else "int64")
+    if not (is_possible(low, id_type) and is_possible(high, id_type)):
         raise ValueError(
-            f"{argument} runs from {low} to {high}, but {subject} are {kind}. Use strings for "
+            f"{argument} runs from {low} to {high}, but {subject} are {id_type}. Use strings for "
             "larger ones."
         )
-    return ids.astype(kind, copy=False)
+    return ids.astype(id_type, copy=False)
 
 
-def is_possible(value: Any, kind: str) -> bool:
-    """Tell whether a single value could be an id of the type named `kind`."""
-    if kind == TEXT:
+def is_possible(value: Any, id_type: str) -> bool:
+    """Tell whether a single value could be an id of `id_type`: "int64", "uint64" or "text".
+
+    An integer must be in that type's range, and not a bool. A string must have no NUL character and
+    no half of a surrogate pair.
+    """
+    if id_type == TEXT:
         return isinstance(value, str) and not any(map(_is_forbidden, value))
-    return is_integer(value) and np.iinfo(kind).min <= int(value) <= np.iinfo(kind).max
+    return is_integer(value) and np.iinfo(id_type).min <= int(value) <= np.iinfo(id_type).max
 
 
 def is_integer(value: Any) -> bool:
@@ -86,33 +102,36 @@ def is_integer(value: Any) -> bool:
 
 
 def is_array_like(given: Any) -> bool:
-    """Tell whether `given` is an array of any library, a table or a column."""
+    """Tell whether `given` is an array of any library, or has `__array__` as a table does."""
     if type(given) in (list, set, range, int, str):  # the usual cases, which need no slower look
         return False
     return is_array(given) or hasattr(given, "__array__")
 
 
 def is_column(given: Any) -> bool:
-    """Tell whether `given` is a column of a table of pandas, polars, Arrow or the like."""
+    """Tell whether `given` is one column of pandas, polars, Arrow or the like, and not an array."""
     if not is_array_like(given) or is_array(given) or not hasattr(given, "__len__"):
         return False
     return len(getattr(given, "shape", [len(given)])) == 1
 
 
 def rows_of_column(column: Any, start: int, stop: int) -> HostArray:
-    """Convert the entries of a table's column from position `start` to `stop` to a NumPy array."""
+    """Convert `column[start:stop]` of a table's column to NumPy, by position and not by label."""
     return on_host(getattr(column, "iloc", column)[start:stop])
 
 
 def is_many(given: Any) -> bool:
-    """Tell whether `given` is a collection, and not a single value such as a string."""
+    """Tell whether `given` is a collection or an iterator, and not a single value.
+
+    A string, bytes and an array of no axes are single values.
+    """
     if is_array_like(given):
         return getattr(given, "ndim", None) != 0
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
 def shown(ids: Ids) -> str:
-    """Write the first of these ids for a message, with how many more there are."""
+    """Write one or more ids for a message: the first and a count, as in "'a' and 2 more"."""
     first = repr(ids[np.arange(1)].tolist()[0])
     return first if len(ids) == 1 else f"{first} and {len(ids) - 1:,} more"
 
@@ -133,31 +152,41 @@ def narrowed(ids: Ids) -> Ids:
 
 
 def _read(given: Any, argument: str, in_order: bool, subject: str) -> Ids:
-    """Copy the given values into `Texts` or an integer array, whichever the first one calls for.
+    """Copy a caller's id or ids into `Texts` if the first is a string, or else an integer array.
 
-    They are read in short pieces, so that other threads are not kept from the GIL.
+    A value unlike the first raises a ValueError, in which `argument` names what was given, and
+    `subject` the values that it must be like. With `in_order`, nested lists and arrays of two axes
+    are refused, and otherwise they are flattened. Integers in a list that do not fit int64 give an
+    array of objects. No values give an empty int64 array.
+
+    The values are read in short pieces, so that other threads are not kept from the GIL.
     """
-    parts = list[Ids]()
+    converted = list[Ids]()
     for piece in _pieces(given, argument, in_order):
-        if parts:
+        if converted:
             # This hands the GIL to any thread that waits for it.
             time.sleep(0)
-        is_text = isinstance(parts[0], Texts) if parts else isinstance(piece[0], str)
+        is_text = isinstance(converted[0], Texts) if converted else isinstance(piece[0], str)
         read = _as_texts if is_text else _as_integers
-        parts.append(read(piece, argument, subject))
-    return joined(parts) if parts else empty(None)
+        converted.append(read(piece, argument, subject))
+    return joined(converted) if converted else empty(None)
 
 
 def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | list[Any]]:
-    """Yield the given values in pieces: arrays of integers, or short lists of Python's objects.
+    """Yield a caller's id or ids in order, in pieces: flat integer arrays, or short lists.
 
-    NumPy is never asked to convert a list: it would turn a mixed one into text or into floats.
+    No piece is empty. The lists hold Python's objects, whose types are not checked here. NumPy is
+    never asked to convert a list: it would turn a mixed one into text or into floats.
+
+    Without `in_order`, a list of lists or an array of several axes is flattened. With it, such an
+    array raises a ValueError, as an array of dates always does. Errors call the input `argument`.
     """
     if is_column(given):
         for start in range(0, len(given), _OBJECTS_AT_ONCE):
             some = rows_of_column(given, start, start + _OBJECTS_AT_ONCE)
             yield from _pieces(some, argument, in_order)
     elif is_array_like(given):
+        # Converting would drop a mask. Kept, it makes a masked value None, which is refused.
         values = given if np.ma.is_masked(given) else on_host(given)
         if values.dtype.kind in "mM":
             raise ValueError(
@@ -181,33 +210,38 @@ def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | l
 
 
 def _as_texts(piece: Any, argument: str, subject: str) -> Texts:
-    """Convert a list of strings to `Texts`. Refuse other values, and any that cannot be stored."""
+    """Convert a list of strings to `Texts`.
+
+    Raise a ValueError for a value that is not a string, or that has a NUL or half a surrogate pair.
+    In it, `argument` names what the caller gave, and `subject` the values that it must be like.
+    """
     try:
         texts = Texts.from_bytes("\0".join(piece).encode() + b"\0")
-        if len(texts) == len(piece):
+        if len(texts) == len(piece):  # a NUL within a string would have split it in two
             return texts
     except TypeError:
-        odd = [item for item in piece if not isinstance(item, str)]
-        raise _mixed_error(odd, argument, subject) from None
+        refused = [item for item in piece if not isinstance(item, str)]
+        raise _mixed_error(refused, argument, subject) from None
     except UnicodeEncodeError:
         pass
-    odd = next(item for item in piece if not is_possible(item, TEXT))
+    refused = next(item for item in piece if not is_possible(item, TEXT))
     raise ValueError(
-        f"{argument} holds {odd!r:.60}, with a NUL character or half of a surrogate pair, which "
-        "cannot be stored. Remove that character."
+        f"{argument} holds {refused!r:.60}, with a NUL character or half of a surrogate pair, "
+        "which cannot be stored. Remove that character."
     )
 
 
 def _as_integers(piece: HostArray | list[Any], argument: str, subject: str) -> HostArray:
     """Convert a list of integers to an array: int64 if they fit, and otherwise of objects.
 
-    An array is given back as it is. A value that is not an integer is an error.
+    An array is given back as it is. A value that is not an integer raises a ValueError, in which
+    `argument` names what the caller gave, and `subject` the values that it must be like.
     """
     if not isinstance(piece, list):
         return piece
     if set(map(type, piece)) != {int}:
-        if odd := [item for item in piece if not is_integer(item)]:
-            raise _mixed_error(odd, argument, subject)
+        if refused := [item for item in piece if not is_integer(item)]:
+            raise _mixed_error(refused, argument, subject)
         piece = list(map(int, piece))
     try:
         return np.array(piece, np.int64)
@@ -215,16 +249,18 @@ def _as_integers(piece: HostArray | list[Any], argument: str, subject: str) -> H
         return np.array(piece, object)
 
 
-def _mixed_error(odd: list[Any], argument: str, subject: str) -> ValueError:
-    """Make the error for ids of which those in `odd` are of the wrong type.
+def _mixed_error(refused: list[Any], argument: str, subject: str) -> ValueError:
+    """Make the error that says that ids must be all integers or all strings, with none missing.
 
-    It names a missing value if there is one, since that may have turned the others into floats.
+    It quotes one of the `refused` values: a None or NaN if there is one, since that may have turned
+    the others into floats, and otherwise the first. `argument` names what the caller gave, and
+    `subject` the values that it must be like, such as "the ids of this index".
     """
     # A value is missing if it is None, or if it is a NaN and so differs from itself.
-    missing = (item for item in odd if item is None or (item == item) is False)
+    missing = (item for item in refused if item is None or (item == item) is False)
     return ValueError(
-        f"{argument} holds {next(missing, odd[0])!r:.60}, but {subject} must be all integers or "
-        "all strings, with none missing. Convert them, or fill them in."
+        f"{argument} holds {next(missing, refused[0])!r:.60}, but {subject} must be all integers "
+        "or all strings, with none missing. Convert them, or fill them in."
     )
 
 

@@ -12,7 +12,7 @@ from ..._backend.space import HOST, HostArray
 from .texts import Texts
 
 Ids = HostArray | Texts
-"""A sequence of ids: an array of integers, or strings as `Texts`."""
+"""A sequence of ids, or of a tag's values: an array of integers, or strings as `Texts`."""
 
 # The compiled table is used from this many strings on. A dict of so many takes half a megabyte, and
 # a millisecond.
@@ -30,7 +30,7 @@ class Lookup(Protocol):
 
 
 def lookup_of(ids: Ids) -> Lookup:
-    """Build the quickest lookup for these ids, which may repeat."""
+    """Build the quickest `Lookup`, a table from each of these ids to its first position in them."""
     if not isinstance(ids, Texts):
         return SortedIntegers(ids)
     if len(ids) >= _WORTH_COMPILING and extras.can_compile_for(HOST):
@@ -55,6 +55,7 @@ class SortedIntegers:
         self._order = order.astype(np.uint32)
 
     def positions_of(self, wanted: HostArray) -> HostArray:
+        """Give each wanted integer's first position among the lookup's ids, or -1 if absent."""
         positions = np.full(len(wanted), -1)
         if len(self._sorted):
             # The ids are sought in ascending order, so that each bisection finds its memory in
@@ -72,10 +73,12 @@ class TextsInDict:
     """A `Lookup` that finds strings with Python's dict. It is `HashedTexts`'s portable twin."""
 
     def __init__(self, ids: Texts) -> None:
+        # Going backwards, the first position of a repeated string is written last, and so stays.
         backwards = reversed(list(enumerate(ids.tolist())))
         self._positions = {text: position for position, text in backwards}
 
     def positions_of(self, wanted: Texts) -> HostArray:
+        """Give each wanted string's first position among the lookup's ids, or -1 if absent."""
         return np.array([self._positions.get(text, -1) for text in wanted.tolist()], np.int64)
 
 
@@ -84,18 +87,25 @@ class HashedTexts:
 
     def __init__(self, ids: Texts) -> None:
         seed = secrets.randbits(63)  # so that no fixed set of ids always collides
+        # At most two thirds of the entries fill. A fuller table is smaller, but slower to search.
         table = np.zeros(3 * len(ids) // 2 + 1, np.uint64)
-        self._held = (ids.as_bytes, ids.starts, seed, table)
-        _text_table().build(*self._held)
+        self._table_arguments = (ids.as_bytes, ids.starts, seed, table)
+        _text_table().build(*self._table_arguments)
 
     def positions_of(self, wanted: Texts) -> HostArray:
-        positions: HostArray = _text_table().find(*self._held, wanted.as_bytes, wanted.starts)
+        """Give each wanted string's first position among the lookup's ids, or -1 if absent."""
+        positions: HostArray = _text_table().find(
+            *self._table_arguments, wanted.as_bytes, wanted.starts
+        )
         return positions
 
 
 @cache
 def _text_table() -> Any:
-    """Give the module `text_table`, importing it only once so that later lookups take no lock."""
+    """Give the module `text_table`, which has the compiled hash table and so imports numba.
+
+    A fork waits for the import, by a lock. The result is cached, so that later calls take no lock.
+    """
     with forks.postponed():
         from . import text_table
 

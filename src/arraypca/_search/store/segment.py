@@ -63,7 +63,7 @@ class Segment:
         return self.serials if self.ids is None else self.ids
 
     def slots_except(self, excluded: HostArray) -> HostArray:
-        """List, in order, the slots whose bits are not set in the bit mask `excluded`."""
+        """List, ascending, the slots whose bits are clear in `excluded`, a uint64 for each tile."""
         return np.flatnonzero(~tiles.as_flags(excluded, len(self.serials)))
 
     def centroids_at(self, slots: HostArray) -> HostArray:
@@ -71,22 +71,32 @@ class Segment:
         return self.starts.searchsorted(slots, side="right") - 1
 
     def slots_of(self, wanted: Ids) -> HostArray:
-        """Find the slot of each id, or -1 if its row is not here or was removed."""
+        """Give the slot of each `wanted` id's row, or -1 if that row is not here or was removed.
+
+        The first call builds a lookup of the segment's ids, which later calls use again.
+        """
         if "lookup" not in self.memo:
             self.memo["lookup"] = lookup_of(self.every_id)
         slots: HostArray = self.memo["lookup"].positions_of(wanted)
+        # A slot of -1 reads the last bit of the mask, and stays -1 whatever that is.
         words = self.removed[slots // tiles.LANES]
-        lanes = (slots & tiles.LANES - 1).astype(np.uint64)
-        return np.where(words >> lanes & 1, -1, slots)
+        lanes = (slots & (tiles.LANES - 1)).astype(np.uint64)
+        return np.where((words >> lanes) & 1, -1, slots)
 
     def has_any_of(self, name: str, values: Ids) -> HostArray:
-        """Tell for each slot whether its tag of this name has one of these values."""
+        """Give a boolean for each slot: whether its row's tag `name` has one of these values.
+
+        Removed rows are judged like the others. All are False if the segment lacks the tag.
+        """
         if name not in self.tags:
             return np.zeros(len(self.serials), bool)
         return self.tags[name].has_any_of(values)
 
     def bits_of(self, slots: HostArray) -> HostArray:
-        """Make a bit mask, shaped like `removed`, in which only these slots' bits are set."""
+        """Make a mask with a uint64 for each tile, in which only these slots' bits are set.
+
+        Slot s is bit `s % 64` of element `s // 64`, as in `removed`.
+        """
         words = np.zeros_like(self.removed)
         bits = np.uint64(1) << (slots % tiles.LANES).astype(np.uint64)
         np.bitwise_or.at(words, slots // tiles.LANES, bits)
@@ -98,24 +108,28 @@ class Segment:
 
 
 def blank(centroids: HostArray, n_lists: int, width: int) -> tuple[Segment, HostArray]:
-    """Allocate a segment for rows with these centroid numbers, and give it with the rows' order.
+    """Allocate a segment for some rows, and give it with `order`: slot s is for row `order[s]`.
 
-    Slot s is for row `order[s]`. `n_lists` is the number of centroids, and `width` the bytes of a
-    code. The caller must fill in the tiles, the scales and the serials.
+    `centroids` has the number of each row's centroid, by which the rows are sorted stably.
+    `n_lists` is the number of centroids, and `width` the bytes of a code. The segment has no ids,
+    tags or removed rows. The caller must fill in its tiles, scales and serials.
     """
     order = np.argsort(centroids, kind="stable")
     empty_tiles = tiles.empty(len(order), width)
     starts = np.concatenate([[0], np.bincount(centroids, minlength=n_lists).cumsum()])
     scales = np.zeros(len(empty_tiles) * tiles.LANES, np.uint16)
     serials = np.empty(len(order), np.uint32)
-    return Segment(
-        empty_tiles, scales, starts, serials, None, np.zeros(len(empty_tiles), np.uint64)
-    ), order
+    removed = np.zeros(len(empty_tiles), np.uint64)
+    return Segment(empty_tiles, scales, starts, serials, None, removed), order
 
 
 def merged(segments: Sequence[Segment]) -> Segment:
-    """Copy the rows of these segments into one new segment, leaving out the removed rows."""
-    kept = [part.slots_except(part.removed) for part in segments]
+    """Copy the rows of these segments, oldest first, into one new segment, without removed rows.
+
+    The rows are sorted by centroid again, so their slots change. They keep their serials, ids and
+    tags.
+    """
+    kept = [segment.slots_except(segment.removed) for segment in segments]
 
     def joined(pick: Callable[[Segment, HostArray], HostArray]) -> HostArray:
         """Concatenate `pick(segment, slots)` over the segments, for their kept slots."""
@@ -123,36 +137,40 @@ def merged(segments: Sequence[Segment]) -> Segment:
 
     centroids = joined(Segment.centroids_at).astype(np.uint8)
     whole, order = blank(centroids, len(segments[0].starts) - 1, segments[0].tiles.shape[1])
-    whole.scales[: len(order)] = joined(lambda part, slots: part.scales[slots])[order]
-    whole.serials[:] = joined(lambda part, slots: part.serials[slots])[order]
+    whole.scales[: len(order)] = joined(lambda segment, slots: segment.scales[slots])[order]
+    whole.serials[:] = joined(lambda segment, slots: segment.serials[slots])[order]
+    # For each new slot: which of the segments its row comes from, and its slot there.
     sources = np.repeat(np.arange(len(kept)), list(map(len, kept)))[order]
     slots = np.concatenate(kept)[order]
     for first in range(0, len(order), SLOTS_AT_ONCE):
         batch = slice(first, first + SLOTS_AT_ONCE)
         rows = np.empty((len(slots[batch]), whole.tiles.shape[1]), np.uint8)
-        for index, part in enumerate(segments):
-            part.check()
-            from_part = sources[batch] == index
-            rows[from_part] = tiles.rows_of(part.tiles, slots[batch][from_part])
+        for index, segment in enumerate(segments):
+            segment.check()
+            from_segment = sources[batch] == index
+            rows[from_segment] = tiles.rows_of(segment.tiles, slots[batch][from_segment])
         tiles.fill(whole.tiles, first, rows)
     tags = {name: tag[order] for name, tag in _joined_tags(segments, kept).items()}
-    if all(part.ids is None for part in segments):
+    if all(segment.ids is None for segment in segments):
         return replace(whole, tags=tags)
-    ids = [part.every_id[slots] for part, slots in zip(segments, kept, strict=True)]
+    ids = [segment.every_id[slots] for segment, slots in zip(segments, kept, strict=True)]
     return replace(whole, ids=identifiers.joined(ids)[order], tags=tags)
 
 
 def _joined_tags(segments: Sequence[Segment], kept: list[HostArray]) -> dict[str, Tag]:
-    """Concatenate each tag over the `kept` slots of these segments, and give the tags by name.
+    """Concatenate each tag over these segments, and give the joined tags by name.
 
-    The last segment has every tag. The rows of an older segment that lacks one get no value.
+    `kept[i]` lists the slots to take from `segments[i]`. The last segment has every tag. The rows
+    of an older segment that lacks one get no value.
     """
     joined = {}
     for name, newest in segments[-1].tags.items():
-        kind = identifiers.type_name(newest.values)
-        parts = [
-            part.tags[name][slots] if name in part.tags else without_values(kind, len(slots))
-            for part, slots in zip(segments, kept, strict=True)
+        id_type = identifiers.id_type_of(newest.values)
+        tags = [
+            segment.tags[name][slots]
+            if name in segment.tags
+            else without_values(id_type, len(slots))
+            for segment, slots in zip(segments, kept, strict=True)
         ]
-        joined[name] = Tag.joined(parts)
+        joined[name] = Tag.joined(tags)
     return joined

@@ -28,11 +28,15 @@ from .tags import Tag, TagTypes
 from .texts import Texts
 
 MOST_ROWS = 2**31 - 1
-"""How many rows an index may be given, over its whole life."""
+"""How many rows an index may ever be given, so that a serial fits the high half of an int64."""
 
-# Each segment has at least this many times the rows of the next. So there are few to search, and a
-# row is merged only a few times for each doubling of the index.
+# The newest segments are merged until the one before them has this many times their rows. Unless
+# rows are removed, n rows are then in at most 1 + log6(n) segments. A larger ratio leaves fewer
+# segments to search, but copies each row more often.
 _GROWTH = 6
+# A segment is rewritten once no more than this share of its slots hold rows that are not removed.
+# A lower share leaves more dead slots to store and scan, and a higher one rewrites more often.
+_SPARSEST = 0.75
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class Store:
     n_added: int = 0
     """How many rows were ever added, removed ones included. This is also the next row's serial."""
     id_type: str | None = None
-    """The name of the ids' type, once there have been any rows."""
+    """The type of the ids: "int64", "uint64" or "text", or None until a row has been added."""
     tag_types: TagTypes = field(default_factory=dict)
+    """The name of each tag, with the type of its values: "int64", "uint64" or "text"."""
 
     @cached_property
     def n_rows(self) -> int:
@@ -56,11 +61,15 @@ class Store:
         return sum(map(len, self.segments))
 
     def new_ids(self, given: Any, count: int, replacing: bool = False) -> Ids | None:
-        """Check the `given` ids of `count` rows that are about to be added, and give a copy.
+        """Check the `given` ids of `count` rows that are about to be added, and give them as `Ids`.
 
-        If `given` is None, the rows' serials (their numbers in the order of adding) are their ids.
-        The result is then None, unless the store holds explicit ids. An id that is already taken is
-        an error, unless the new rows are `replacing` the old.
+        If `given` is None, the rows' serials are their ids. The result is then None if no segment
+        stores ids, and otherwise has those serials.
+
+        Raise a ValueError if the ids repeat, are not `count` in number or are of the wrong type, or
+        if the index would pass `MOST_ROWS`. An id that is already taken is one too, unless the new
+        rows are `replacing` the old. Ids must be given for `replacing`, and if the store's ids are
+        strings.
         """
         if self.n_added + count > MOST_ROWS:
             raise ValueError(
@@ -73,12 +82,12 @@ class Store:
             raise ValueError("The ids of this index are strings. Pass ids, one for each row.")
         if given is None and all(segment.ids is None for segment in self.segments):
             return None
-        counting = np.arange(self.n_added, self.n_added + count)
-        ids = identifiers.as_ids(counting if given is None else given, self.id_type, in_order=True)
+        serials = np.arange(self.n_added, self.n_added + count)
+        ids = identifiers.as_ids(serials if given is None else given, self.id_type, in_order=True)
         if len(ids) != count:
             raise ValueError(f"There are {len(ids):,} ids for {count:,} rows. Pass one for each.")
         identifiers.refuse_repeats(ids)
-        if not replacing and len(taken := np.flatnonzero(self._find(ids) >= 0)):
+        if not replacing and len(taken := np.flatnonzero(self._find_places(ids) >= 0)):
             remedy = "Pass ids" if given is None else "Pass replace=True to replace those rows"
             shown = identifiers.shown(ids[taken])
             raise ValueError(f"The index already has the id {shown}. {remedy}.")
@@ -87,10 +96,12 @@ class Store:
     def added(
         self, scanner: Scanner, codes: Array, ids: Ids | None, tags: dict[str, Tag]
     ) -> "Store":
-        """Make a new store with these encoded rows added, replacing any rows with the same ids.
+        """Make a new store with these packed `codes` added, replacing any rows of the same ids.
 
-        `ids` comes from `new_ids`, and `tags` from `read_tags`. The rows form a new segment, which
-        may then be merged with older ones.
+        `ids` and each of the `tags` have an entry for each code, and were checked by `new_ids` and
+        `read_tags`. None for `ids` means that the serials are the ids. `scanner` sorts the codes
+        into a new segment, which may then be merged with older ones. Without codes, the result is
+        this store.
         """
         if not len(codes):
             return self
@@ -99,29 +110,33 @@ class Store:
         older = list(self.segments)
         if ids is not None:
             segment = replace(segment, ids=identifiers.narrowed(ids[order]))
-            older = self._segments_without(self._find(ids))
+            older = self._segments_without(self._find_places(ids))
         return Store(
             _tidied([*older, segment]),
             self.n_added + len(codes),
-            self.id_type or ("int64" if ids is None else identifiers.type_name(ids)),
-            {name: identifiers.type_name(tag.values) for name, tag in tags.items()},
+            self.id_type or ("int64" if ids is None else identifiers.id_type_of(ids)),
+            {name: identifiers.id_type_of(tag.values) for name, tag in tags.items()},
         )
 
     def without(self, given: Any) -> "Store":
-        """Make a new store without the rows of the `given` ids. An unknown id is an error."""
+        """Make a new store without the rows of `given`, which is a caller's id or ids.
+
+        Raise a ValueError if an id is unknown, is repeated or is of the wrong type. The rows are
+        only marked as removed, but segments may then be merged or rewritten.
+        """
         ids = identifiers.as_ids(given, self.id_type)
         identifiers.refuse_repeats(ids)
         return replace(self, segments=_tidied(self._segments_without(self.places_of(ids))))
 
     def has(self, value: Any) -> bool:
-        """Tell whether a row has this single value as its id."""
+        """Tell whether a row, not removed, has this value as its id. A wrong type gives False."""
         if self.id_type is None or not identifiers.is_possible(value, self.id_type):
             return False
-        return bool(self._find(identifiers.as_ids(value, self.id_type))[0] >= 0)
+        return bool(self._find_places(identifiers.as_ids(value, self.id_type))[0] >= 0)
 
     def places_of(self, ids: Ids) -> HostArray:
-        """Give the place (position in the store) of each id's row. An unknown id is an error."""
-        places = self._find(ids)
+        """Give the place of each id's row. An unknown or removed id is a ValueError."""
+        places = self._find_places(ids)
         if len(unknown := np.flatnonzero(places < 0)):
             raise ValueError(f"The index has no row with the id {identifiers.shown(ids[unknown])}.")
         return places
@@ -129,7 +144,8 @@ class Store:
     def parts(self) -> list[Part]:
         """Describe each segment for a scan, as a `Part` that excludes only the removed rows.
 
-        A part's offset is the place of its segment's first slot.
+        A part's offset is the place of its segment's first slot. It raises an error if the codes
+        are mapped from a file that has since changed.
         """
         for segment in self.segments:
             segment.check()
@@ -139,11 +155,12 @@ class Store:
     def ids_at(self, places: HostArray) -> HostArray:
         """Give the ids of the rows at these places, in an array of the same shape.
 
-        The ids are integers, or Python's strings.
+        The ids are int64, uint64 or Python's strings. Where a place is outside the store, as that
+        of a vacancy is, the entry is left unset.
         """
-        kind = object if self.id_type == identifiers.TEXT else self.id_type or "int64"
-        ids = np.empty(places.shape, kind)
-        for segment, in_segment, slots in self._split(places):
+        dtype = object if self.id_type == identifiers.TEXT else self.id_type or "int64"
+        ids = np.empty(places.shape, dtype)
+        for segment, in_segment, slots in self._by_segment(places):
             segment_ids = segment.every_id[slots]
             ids[in_segment] = (
                 np.array(segment_ids.tolist(), object)
@@ -153,18 +170,22 @@ class Store:
         return ids
 
     def codes_at(self, places: HostArray, scanner: Scanner) -> HostArray:
-        """Give the codes of the rows at these places, as `encode` gave them."""
+        """Give the packed codes at these places, as uint8 of shape (places, bytes of a code).
+
+        `scanner` undoes the tiles' arrangement of the bits, so the codes are as `encode` gave them.
+        """
         codes = np.empty((len(places), scanner.width), np.uint8)
-        for segment, in_segment, slots in self._split(places):
+        for segment, in_segment, slots in self._by_segment(places):
             segment.check()
             codes[in_segment] = scanner.codes_at(segment, slots)
         return codes
 
     def unused_id(self) -> int | None:
-        """Find an id that no row has, to stand where a query found no row.
+        """Find an id that no row has, to stand in a search's results where a query found no row.
 
-        It is None among strings. An integer is as far from 0 as can be, since -1 may be an id, and
-        as a position in an array it would pick the last row.
+        It is None among strings. Otherwise it is the lowest free int64, or the highest free uint64.
+        It is not -1, since that may be an id, and as a position in an array it would pick the last
+        row.
         """
         if self.id_type == identifiers.TEXT:
             return None
@@ -177,7 +198,7 @@ class Store:
     @cached_property
     def serials(self) -> HostArray:
         """The serials (numbers in the order of adding) of the rows not removed, ascending."""
-        kept = [part.serials[part.slots_except(part.removed)] for part in self.segments]
+        kept = [segment.serials[segment.slots_except(segment.removed)] for segment in self.segments]
         return np.sort(np.concatenate([np.empty(0, np.uint32), *kept]))
 
     @cached_property
@@ -198,13 +219,20 @@ class Store:
         return self.ids_at(np.concatenate(places))
 
     def purged(self) -> "Store":
-        """Return a store of the same rows that holds no id, tag or code of a removed row."""
+        """Give a store of the same rows that holds no id, tag or code of a removed row.
+
+        That is this store if no row is marked as removed. Otherwise all the rows are copied into
+        one segment.
+        """
         if self.n_rows == self._offsets[-1]:
             return self
         return replace(self, segments=(merged(self.segments),))
 
     def whole(self) -> Segment | None:
-        """Give all the rows as one segment without removed rows, or None if the store is empty."""
+        """Give the rows that were not removed as one segment, or None if there are no segments.
+
+        The rows are copied, unless they already are one segment in which none is marked as removed.
+        """
         if len(self.segments) == 1 and self.n_rows == len(self.segments[0].serials):
             self.segments[0].check()
             return self.segments[0]
@@ -215,14 +243,17 @@ class Store:
         """The place of each segment's first slot, followed by the total number of slots."""
         return list(accumulate((len(segment.serials) for segment in self.segments), initial=0))
 
-    def _split(self, places: HostArray) -> Iterator[tuple[Segment, HostArray, HostArray]]:
-        """Yield each segment, a mask of the `places` that lie in it, and their slots there."""
+    def _by_segment(self, places: HostArray) -> Iterator[tuple[Segment, HostArray, HostArray]]:
+        """Yield each segment, a boolean mask of the `places` in it, and those places' slots there.
+
+        A place outside the store, such as -1, is in no segment.
+        """
         for segment, (start, stop) in zip(self.segments, pairwise(self._offsets), strict=True):
             in_segment = (start <= places) & (places < stop)
             yield segment, in_segment, places[in_segment] - start
 
-    def _find(self, ids: Ids) -> HostArray:
-        """Give the place of each id's row, or -1 if no row has that id."""
+    def _find_places(self, ids: Ids) -> HostArray:
+        """Give the place of each id's row, or -1 if no row has that id or its row was removed."""
         places = np.full(len(ids), -1)
         pending = np.arange(len(ids))
         for segment, offset in zip(self.segments, self._offsets, strict=False):
@@ -234,32 +265,37 @@ class Store:
         return places
 
     def _segments_without(self, places: HostArray) -> list[Segment]:
-        """Give the segments with the rows at these places removed. A place of -1 is passed over."""
-        return [segment.without(slots) for segment, _, slots in self._split(places)]
+        """Give all the segments, with the rows at these places marked as removed. -1 is ignored."""
+        return [segment.without(slots) for segment, _, slots in self._by_segment(places)]
 
 
 @dataclass(frozen=True)
 class IndexedRows:
-    """Presents a store to the reranker, as a `reranking.Searched`, which explains the methods."""
+    """The rows of a store as the reranker sees them, each known by its rank: a `Searched`."""
 
     store: Store
     scanner: Scanner
 
     @property
     def id_type(self) -> str | None:
+        """The type of the ids: "int64", "uint64" or "text", or None if no row was ever added."""
         return self.store.id_type
 
     def ids_of(self, ranks: HostArray) -> HostArray:
+        """Give the ids of the rows with these ranks."""
         return self.store.ids_at(places_of(ranks))
 
     def codes_of(self, ranks: HostArray) -> HostArray:
+        """Give the packed codes of the rows with these ranks, one in each row of a uint8 array."""
         return self.store.codes_at(places_of(ranks), self.scanner)
 
     def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give the position of each ranked row among originals that are in the order of adding.
+        """Give, for the row with each of these ranks, its number among the caller's originals.
 
-        The originals may include all the removed rows, or none of them. `n_originals` tells which,
-        and a number that fits neither is an error.
+        The caller has `n_originals` uncompressed rows, in the order in which they were added. If
+        they are at least as many as were ever added, they include the removed rows, and a row's
+        number is its serial. If they are as many as the store has now, they lack the removed rows.
+        Any other count raises a ValueError.
         """
         store = self.store
         if n_originals >= store.n_added:  # more rows may be on their way into the index
@@ -273,23 +309,23 @@ class IndexedRows:
         )
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the rank of the newest row if the originals lack the removed rows, or else nothing.
+        """List the ranks of rows whose uncompressed originals the caller may have out of order.
 
-        A row that was replaced is now the last in the index, but the caller may have edited its
-        original in place.
+        That is the newest row if `n_originals`, the number of the caller's rows, is less than were
+        ever added, and otherwise none. A row that was replaced is now the last in the index, but
+        the caller may have edited its original in place.
         """
         return [self.store.newest_rank] if n_originals < self.store.n_added else []
 
 
 def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:
-    """Merge and clean the segments after a change, so that they stay few and mostly full.
+    """Merge and rewrite segments, given oldest first, so that they stay few and mostly full.
 
-    Empty segments are dropped. The newest ones are merged until the segment before them has
-    `_GROWTH` times their rows. A segment in which a quarter of the rows or more are marked as
-    removed is rebuilt without them.
+    Segments with no rows left are dropped. The newest ones are merged until the segment before them
+    has at least `_GROWTH` (6) times their rows. A segment in which a quarter of the rows or more
+    are marked as removed is rewritten without them. The result is oldest first too.
     """
-    sized = [(segment, size) for segment in segments if (size := len(segment))]
-    kept = list(sized)
+    kept = [(segment, size) for segment in segments if (size := len(segment))]
     newest = list[Segment]()
     n_newest_rows = 0
     while kept and (not newest or kept[-1][1] < _GROWTH * n_newest_rows):
@@ -299,5 +335,6 @@ def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:
     if newest:
         kept.append((merged(newest) if len(newest) > 1 else newest[0], n_newest_rows))
     return tuple(
-        part if 4 * size > 3 * len(part.serials) else merged([part]) for part, size in kept
+        segment if size > _SPARSEST * len(segment.serials) else merged([segment])
+        for segment, size in kept
     )

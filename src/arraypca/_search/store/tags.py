@@ -19,26 +19,27 @@ NO_VALUE = 0
 _MOST_COMPARED = 8
 
 TagTypes = Mapping[str, str]
-"""A map from each tag's name to the name of its type: "int64", "uint64" or "text"."""
+"""A map from each tag's name to the id type of its values: "int64", "uint64" or "text"."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tag:
     """One tag's value for each of some rows, stored as distinct values and a number for each row.
 
-    Each value is kept once, and only while a row has it.
+    Each value is kept once. A value that no row has any more stays until the tag is next `joined`.
     """
 
     values: Ids
+    """The distinct values, which are integers or strings under the same rules as ids."""
     numbers: HostArray
-    """For each row, 1 plus the position of its value, in the smallest unsigned type."""
+    """For each row, 1 plus its value's position, or `NO_VALUE`, in the smallest unsigned type."""
     _memo: Memo[str, Lookup] = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def of(cls, values: Ids, numbers: HostArray) -> "Tag":
         """Make a tag from values that may repeat or go unused, keeping each used value once.
 
-        Row i has the value `values[numbers[i] - 1]`, or none if its number is `NO_VALUE`.
+        Row i has the value `values[numbers[i] - 1]`, or none if its number is 0 (`NO_VALUE`).
         """
         is_used = np.zeros(len(values) + 1, bool)
         is_used[numbers] = True
@@ -49,22 +50,25 @@ class Tag:
         return cls(values[used[distinct]], new_numbers[numbers])
 
     @classmethod
-    def joined(cls, parts: Sequence["Tag"]) -> "Tag":
-        """Concatenate the rows of these tags into one tag, with one list of distinct values."""
+    def joined(cls, tags: Sequence["Tag"]) -> "Tag":
+        """Concatenate the rows of these tags into one tag, which keeps each used value once."""
         numbers = []
         n_values = 0
-        for part in parts:
-            shifted = part.numbers.astype(np.uint32) + n_values
-            numbers.append(np.where(part.numbers == NO_VALUE, NO_VALUE, shifted))
-            n_values += len(part.values)
-        return cls.of(identifiers.joined([part.values for part in parts]), np.concatenate(numbers))
+        for tag in tags:
+            shifted = tag.numbers.astype(np.uint32) + n_values
+            numbers.append(np.where(tag.numbers == NO_VALUE, NO_VALUE, shifted))
+            n_values += len(tag.values)
+        return cls.of(identifiers.joined([tag.values for tag in tags]), np.concatenate(numbers))
 
     def __getitem__(self, rows: HostArray) -> "Tag":
         """Give the tag of the rows at these positions. Unused values stay until it is `joined`."""
         return Tag(self.values, self.numbers[rows])
 
     def has_any_of(self, wanted: Ids) -> HostArray:
-        """Tell for each row whether its value is one of those wanted."""
+        """Give a boolean for each row: whether its value is one of the `wanted` values.
+
+        A row without a value gives False. A wanted value that no row has is ignored.
+        """
         if "lookup" not in self._memo:
             self._memo["lookup"] = lookup_of(self.values)
         positions = self._memo["lookup"].positions_of(wanted)
@@ -79,15 +83,18 @@ class Tag:
         return flags
 
 
-def without_values(kind: str, n_rows: int) -> Tag:
-    """Make a tag of the type named `kind`, for rows that have no value of it."""
-    return Tag(identifiers.empty(kind), np.full(n_rows, NO_VALUE, np.uint8))
+def without_values(id_type: str, n_rows: int) -> Tag:
+    """Make a tag for `n_rows` rows that have no value. `id_type` is "int64", "uint64" or "text"."""
+    return Tag(identifiers.empty(id_type), np.full(n_rows, NO_VALUE, np.uint8))
 
 
 def read_tags(given: Any, types: TagTypes, n_rows: int) -> dict[str, Tag]:
     """Check the `tags` argument of `Index.add` for `n_rows` rows, and give a `Tag` for each name.
 
-    `types` lists the tags that the index already has, all of which must be given.
+    `given` is None, or a dict or a table that has under each name a value for each row, one value
+    for all, or a `Tag`. `types` maps the tags that the index already has to "int64", "uint64" or
+    "text". Lacking one of those is a ValueError, and new names are allowed. No rows give an empty
+    dict.
     """
     names = [] if given is None else _names_in(given)
     if not n_rows:
@@ -102,7 +109,12 @@ def read_tags(given: Any, types: TagTypes, n_rows: int) -> dict[str, Tag]:
 
 
 def read_where(given: Any, types: TagTypes) -> dict[str, Ids]:
-    """Check the `where` argument of a search, and give the wanted values under each tag's name."""
+    """Check the `where` argument of a search, and give the wanted values under each tag's name.
+
+    `given` must be a dict from tags' names to a value or a list of values. `types` maps the index's
+    tags to "int64", "uint64" or "text". An unknown name, or a value of the wrong type, is a
+    ValueError. A value that no row could have, such as an integer out of range, is dropped.
+    """
     if not isinstance(given, Mapping):
         raise TypeError(
             f"where is a {type(given).__name__}. Pass a dict from tags' names to their values, "
@@ -115,7 +127,10 @@ def read_where(given: Any, types: TagTypes) -> dict[str, Ids]:
 
 
 def _names_in(given: Any) -> list[str]:
-    """List the keys of a mapping, or the columns of a table."""
+    """List the names in `given`, the `tags` of `Index.add`: a dict's keys or a table's columns.
+
+    Anything else is a TypeError. A name that is not a string which can be stored is a ValueError.
+    """
     names = list(given) if isinstance(given, Mapping) else column_names(given)
     if names is None:
         raise TypeError(
@@ -128,18 +143,21 @@ def _names_in(given: Any) -> list[str]:
     return names
 
 
-def _read_tag(name: str, given: Any, kind: str | None, n_rows: int) -> Tag:
-    """Make the `Tag` of `n_rows` new rows, from a value for each row or one value for them all.
+def _read_tag(name: str, given: Any, id_type: str | None, n_rows: int) -> Tag:
+    """Make the `Tag` called `name` for `n_rows` new rows, after checking its `given` values.
 
-    `kind` names the tag's type, or is None if the index does not have the tag yet.
+    `given` is a value for each row, one value for them all, or a `Tag` whose type is to be checked
+    again. `id_type` is the type that the values must have: "int64", "uint64", "text", or None if
+    the index does not have the tag yet. A wrong type or count is a ValueError, and a dict a
+    TypeError.
     """
     argument = f"tags[{name!r}]"
     # A `Tag` was read before. It is checked again because the index has changed since.
     if isinstance(given, Tag):
-        values = identifiers.as_ids(given.values, kind, argument, subject=_subject(name))
+        values = identifiers.as_ids(given.values, id_type, argument, subject=_subject(name))
         return Tag(values, given.numbers)
     _refuse_mapping(given, argument, "a value for each row, in their order")
-    values = identifiers.as_ids(given, kind, argument, in_order=True, subject=_subject(name))
+    values = identifiers.as_ids(given, id_type, argument, in_order=True, subject=_subject(name))
     if not identifiers.is_many(given):
         return Tag(values, np.ones(n_rows, np.uint8))
     if len(values) != n_rows:
@@ -149,11 +167,12 @@ def _read_tag(name: str, given: Any, kind: str | None, n_rows: int) -> Tag:
     return Tag.of(values, np.arange(1, n_rows + 1))
 
 
-def _read_wanted(name: str, given: Any, kind: str) -> Ids:
-    """Read the value or values that `where` asks of the tag `name`, whose type is `kind`.
+def _read_wanted(name: str, given: Any, id_type: str) -> Ids:
+    """Check `given`, the value or values of `where[name]`, and give them as a flat sequence.
 
-    A string for an integer tag, or the reverse, is an error, as it is a common slip. A value of the
-    right type that no row could have, such as an integer out of range, is dropped.
+    `id_type` is the type of that tag's values: "int64", "uint64" or "text". A value of another type
+    is a ValueError, as it is a common slip, and a dict is a TypeError. A value of the right type
+    that no row could have, such as an integer out of range, is dropped.
     """
     argument = f"where[{name!r}]"
     _refuse_mapping(given, argument, "a value, or a list of values")
@@ -162,23 +181,27 @@ def _read_wanted(name: str, given: Any, kind: str) -> Ids:
     else:
         items = list(given) if identifiers.is_many(given) else [given]
 
-    def is_out_of_range(item: Any) -> bool:
+    def no_row_can_have(item: Any) -> bool:
         has_type = (
-            isinstance(item, str) if kind == identifiers.TEXT else identifiers.is_integer(item)
+            isinstance(item, str) if id_type == identifiers.TEXT else identifiers.is_integer(item)
         )
-        return has_type and not identifiers.is_possible(item, kind)
+        return has_type and not identifiers.is_possible(item, id_type)
 
+    # Order means nothing here: `in_order` is passed so that nested lists are refused.
     try:
-        return identifiers.as_ids(items, kind, argument, in_order=True, subject=_subject(name))
+        return identifiers.as_ids(items, id_type, argument, in_order=True, subject=_subject(name))
     except ValueError:  # Try again without values that no row can have. Other errors recur.
-        items = [item for item in items if not is_out_of_range(item)]
-    return identifiers.as_ids(items, kind, argument, in_order=True, subject=_subject(name))
+        items = [item for item in items if not no_row_can_have(item)]
+    return identifiers.as_ids(items, id_type, argument, in_order=True, subject=_subject(name))
 
 
-def _refuse_mapping(given: Any, argument: str, wanted: str) -> None:
-    """Refuse a dict, such as {"$ne": "acme"}, whose keys would be taken for the values."""
+def _refuse_mapping(given: Any, argument: str, instead: str) -> None:
+    """Raise a TypeError if `given` is a dict, such as {"$ne": "acme"}, whose keys are no values.
+
+    The message calls it `argument`, and ends in "Pass {instead}."
+    """
     if isinstance(given, Mapping):
-        raise TypeError(f"{argument} is a {type(given).__name__}. Pass {wanted}.")
+        raise TypeError(f"{argument} is a {type(given).__name__}. Pass {instead}.")
 
 
 def _subject(name: str) -> str:

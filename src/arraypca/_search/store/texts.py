@@ -23,18 +23,22 @@ class Texts:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Texts":
-        """Find the strings in these bytes, where each ends in a NUL."""
+        """Wrap UTF-8 bytes in which each string ends in a NUL, finding where each one starts."""
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1
         return cls(data, np.concatenate([[0], ends]))
 
     @classmethod
-    def joined(cls, parts: Sequence["Texts"]) -> "Texts":
+    def joined(cls, sequences: Sequence["Texts"]) -> "Texts":
         """Concatenate these sequences of strings into one."""
-        if len(parts) == 1:
-            return parts[0]
-        offsets = np.cumsum([0, *(len(part.data) for part in parts)])
-        starts = [part.starts[:-1] + offset for part, offset in zip(parts, offsets, strict=False)]
-        return cls(b"".join([part.data for part in parts]), np.concatenate([*starts, offsets[-1:]]))
+        if len(sequences) == 1:
+            return sequences[0]
+        offsets = np.cumsum([0, *(len(texts.data) for texts in sequences)])
+        starts = [
+            texts.starts[:-1] + offset for texts, offset in zip(sequences, offsets, strict=False)
+        ]
+        return cls(
+            b"".join([texts.data for texts in sequences]), np.concatenate([*starts, offsets[-1:]])
+        )
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -44,13 +48,15 @@ class Texts:
         sources = self.starts[positions]
         sizes = self.starts[1:][positions] - sources
         starts = np.concatenate([[0], sizes.cumsum()])
+        # So many strings of average length take about `_BYTES_AT_ONCE`.
         step = max(_BYTES_AT_ONCE * len(sizes) // max(starts[-1], 1), 1)
         pieces = []
         for first in range(0, len(sizes), step):
             stop = min(first + step, len(sizes))
-            shifts = np.repeat(sources[first:stop] - starts[first:stop], sizes[first:stop])
-            shifts += np.arange(starts[first], starts[stop])
-            pieces.append(self.as_bytes.take(shifts).tobytes())
+            # A byte's index in `data` is its index in the result, plus how far its string moves.
+            byte_indices = np.repeat(sources[first:stop] - starts[first:stop], sizes[first:stop])
+            byte_indices += np.arange(starts[first], starts[stop])
+            pieces.append(self.as_bytes.take(byte_indices).tobytes())
         return Texts(b"".join(pieces), starts)
 
     @property
