@@ -177,7 +177,7 @@ def test_other_errors():
     index = index_of(NAMES)
     for call, message in [
         (lambda: index.remove([NAMES[0], "nobody"]), "no row with the id 'nobody'"),
-        (lambda: index.remove([NAMES[0]] * 2), "repeat"),
+        (lambda: index.remove([NAMES[0]] * 2), "repeat .* Pass each id once"),
         (lambda: index.remove(3), "are strings"),
         (lambda: index.add(X[:1]), "Pass ids"),
         (lambda: index.search(Q, 1, allowed=["nobody"]), "no row with the id"),

@@ -136,12 +136,12 @@ def shown(ids: Ids) -> str:
     return first if len(ids) == 1 else f"{first} and {len(ids) - 1:,} more"
 
 
-def refuse_repeats(ids: Ids) -> None:
-    """Raise a ValueError that names a repeated id, if there is one."""
+def refuse_repeats(ids: Ids, remedy: str = "Give each row an id of its own") -> None:
+    """Raise a ValueError if an id repeats. Its message names one, and ends in `remedy`."""
     firsts = first_positions(ids)
     repeated = np.unique(firsts[firsts != np.arange(len(ids))])
     if len(repeated):
-        raise ValueError(f"The ids repeat {shown(ids[repeated])}. Give each row an id of its own.")
+        raise ValueError(f"The ids repeat {shown(ids[repeated])}. {remedy}.")
 
 
 def narrowed(ids: Ids) -> Ids:

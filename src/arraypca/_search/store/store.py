@@ -125,7 +125,7 @@ class Store:
         only marked as removed, but segments may then be merged or rewritten.
         """
         ids = identifiers.as_ids(given, self.id_type)
-        identifiers.refuse_repeats(ids)
+        identifiers.refuse_repeats(ids, "Pass each id once")
         return replace(self, segments=_tidied(self._segments_without(self.places_of(ids))))
 
     def has(self, value: Any) -> bool:
