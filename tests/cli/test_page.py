@@ -16,6 +16,7 @@ from arraypca import PCA, open_matrix
 from arraypca._cli import page, page_pictures
 from arraypca._cli.page_groups import colour_column
 from arraypca._io.side_columns import typed
+from arraypca._pca.fitted import Fitted
 from arraypca._pca.pca import fit_logged
 
 SCORES = cloud(60, 4)
@@ -104,8 +105,8 @@ def test_few_whole_numbers_that_repeat_are_groups(values, names):
 def test_the_page_gives_each_share_and_computes_the_scores_once(page_of, drawings, monkeypatch):
     X = SCORES + 20 * GROUPS[:, None] * [1, 0, 0, 0]
     calls = []
-    scores_on = page.scores_on
-    monkeypatch.setattr(page, "scores_on", lambda *given: calls.append(1) or scores_on(*given))
+    scores_on = Fitted.scores_on
+    monkeypatch.setattr(Fitted, "scores_on", lambda *given: calls.append(1) or scores_on(*given))
     source = page_of(X, GROUPS.tolist())
     scores = pd.DataFrame(PCA().fit_transform(X))
     shares = scores.groupby(GROUPS).transform("mean").var() / scores.var()
