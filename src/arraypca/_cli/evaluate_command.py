@@ -132,7 +132,7 @@ def _packed(trial: Trial, size: int) -> _Row:
     """Measure an index of packed codes of `size` bytes, and give its row of the table."""
     compressor = trial.fit(n_bytes=size)
     index = Index(compressor)
-    index.add(trial.rows, ids=range(len(trial.rows)))
+    index.add(trial.rows)
     return _ours(trial, "packed", compressor.code_size_, partial(trial.search_index, index))
 
 

@@ -22,7 +22,7 @@ from .._search.codes import codec
 from .._search.codes.layered import MOST_LAYERS
 from .._search.codes.packed import fewest_bytes
 from .._search.compressor import Compressor
-from .._search.index import Index
+from .._search.index import Index, serials_of_best
 from .._search.recall import NEIGHBOURS, TrueNeighbours
 from .common import origin, size
 from .source import Source
@@ -125,12 +125,11 @@ class Trial:
         return unnamed.search(queries, codes, self.truth.asked_for(reranked))[1]
 
     def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
-        """Search an index whose ids are the rows' numbers, and give each query's best rows.
+        """Search an index of all the rows, and give the numbers of each query's best rows.
 
         With `reranked`, the list is long enough to rerank, but is not reranked here.
         """
-        _, ids = index.search(queries, self.truth.asked_for(reranked))
-        return ids
+        return serials_of_best(index, queries, self.truth.asked_for(reranked))
 
     def short_list(self, baseline: Baseline) -> HostArray:
         """Give, for each query, the numbers of the rows that a `baseline` would have reranked."""

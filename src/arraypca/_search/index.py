@@ -381,3 +381,15 @@ class Index:
         rows = dataset(as_rows(X)).counted()
         arguments.width(rows, len(self._scanner.codec.geometry.mean), "Index")
         return rows
+
+
+def serials_of_best(index: Index, queries: HostArray, k: int) -> HostArray:
+    """Search the whole index, and give the serials of each query's best k rows, best first.
+
+    A serial is a row's number in the order of adding, whatever its id. `queries` is a plain matrix,
+    whose width and column names are not checked.
+    """
+    space = index._search_space(dataset(queries))
+    every_row = Selection.of(index._store, None)
+    with np.errstate(all="ignore"):
+        return index._scan(queries, every_row, k, 1.0, space).serials
