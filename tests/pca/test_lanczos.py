@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
+from arraypca import PCA
+from arraypca._backend import memory
 from arraypca._backend.space import HOST
 from arraypca._pca.solvers import long_rows
 from arraypca._pca.solvers.lanczos import Lanczos
@@ -46,6 +49,20 @@ def test_a_slow_spectrum_takes_no_qr(monkeypatch):
     for _ in range(10):
         basis.extend()
     np.testing.assert_allclose(basis.ritz().values[:4], SPECTRA["slow"][:4], rtol=1e-9)
+
+
+def test_the_search_for_repeated_variances_stays_within_the_free_memory(monkeypatch):
+    size = 2000
+    variances = np.maximum(np.arange(1.0, size + 1), 30) ** -0.3
+    half = sparse.diags_array(np.sqrt(variances * (size - 0.5)))
+    free = 32e6  # enough for narrow blocks, but not for 24 blocks of 50 vectors
+    monkeypatch.setattr(memory, "fits", lambda n_bytes, space=None: n_bytes <= free)
+    held = []
+    extend = Lanczos.extend
+    monkeypatch.setattr(Lanczos, "extend", lambda basis: extend(basis) or held.append(len(basis)))
+    model = PCA(50, svd_solver="randomized").fit(sparse.vstack([half, -half], format="csr"))
+    np.testing.assert_allclose(model.explained_variance_, variances[:50], rtol=1e-8)
+    assert 24 * size * max(held) <= free
 
 
 @pytest.mark.usefixtures("two_threads")

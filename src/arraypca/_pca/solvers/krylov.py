@@ -21,6 +21,9 @@ _MOST_PASSES = 1000
 _SHORTEST_WORTH_RESERVING = 2**14  # a basis of shorter rows grows within the cache, at little cost
 # An early forecast of the passes tends to be too high by this factor.
 _FORECAST_EXCESS = 1.25
+# The blocks that a basis may hold beyond three vectors for each component. More take more memory
+# and longer to orthogonalise against. Fewer mean more restarts, each of which slows convergence.
+_SPARE_BLOCKS = 24
 
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
@@ -48,14 +51,30 @@ def likely_passes(count: int, width: int) -> float:
     return 4.5 + 2.2 * count / width + math.log2(count) / 2
 
 
-def capacity(count: int, width: int) -> int:
+def capacity(count: int, width: int, spare_blocks: int) -> int:
     """Give the number of vectors at which a basis for `count` components is restarted."""
-    return 3 * count + 24 * width
+    return 3 * count + spare_blocks * width
 
 
-def bytes_needed(count: int, width: int, dimension: int, n_features: int) -> int:
+def bytes_needed(
+    count: int, width: int, dimension: int, n_features: int, spare_blocks: int = _SPARE_BLOCKS
+) -> int:
     """Estimate the bytes for a basis of rows of length `dimension`, and `count` components."""
-    return 24 * min(capacity(count, width), dimension) * dimension + 40 * count * n_features
+    n_vectors = min(capacity(count, width, spare_blocks), dimension)
+    return 24 * n_vectors * dimension + 40 * count * n_features
+
+
+def _spare_blocks_that_fit(operator: Operator, count: int) -> int:
+    """Choose how many spare blocks of `count` vectors a basis for `count` components may hold.
+
+    It halves the usual number until the basis fits in the free memory, but gives at least three.
+    """
+    n_features = len(operator.columns.variances)
+    for spare_blocks in (_SPARE_BLOCKS, _SPARE_BLOCKS // 2, _SPARE_BLOCKS // 4):
+        needed = bytes_needed(count, count, operator.size, n_features, spare_blocks)
+        if memory.fits(needed, operator.space):
+            return spare_blocks
+    return _SPARE_BLOCKS // 8
 
 
 def krylov(
@@ -72,7 +91,10 @@ def krylov(
     search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
-        found = search.run(len(found.values))
+        # A block of `count` vectors finds every copy, but the plan's memory was for a narrow one.
+        count = len(found.values)
+        search.spare_blocks = _spare_blocks_that_fit(operator, count)
+        found = search.run(count)
     spectrum = operator.spectrum(found.values, found.vectors, found.errors, search.rest)
     return replace(spectrum, stalled=search.stalled)
 
@@ -140,6 +162,8 @@ class _Search:
     patience: float
     staged: bool
     """Whether small variances may be searched for again, apart from the large ones."""
+    spare_blocks: int = _SPARE_BLOCKS
+    """The blocks that the basis may hold beyond three vectors for each component."""
     passes: int = 0
     stalled: bool = False
     rest: HostArray | None = None
@@ -154,7 +178,9 @@ class _Search:
         rng = np.random.default_rng(self.request.seed)
         locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
         is_long = self.operator.size >= _SHORTEST_WORTH_RESERVING
-        room = capacity(self.request.least_count, width) + width if is_long else 0
+        room = (
+            capacity(self.request.least_count, width, self.spare_blocks) + width if is_long else 0
+        )
         while True:
             basis = Lanczos(self.operator, locked.vectors, width, rng, room)
             found = locked + self._stage(basis, locked)
@@ -197,11 +223,12 @@ class _Search:
                 self.stalled = True
                 pairs = self._pairs(basis, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
-            if len(basis) >= capacity(count, width):
+            most_vectors = capacity(count, width, self.spare_blocks)
+            if len(basis) >= most_vectors:
                 basis.restart(ritz, (count + len(basis)) // 2)
             # A look costs the cube of the size, so skip those that cannot find convergence.
             skip = max(len(basis) // 16, int(passes_to_go / 1.5) * width)
-            next_look = min(len(basis) + skip, capacity(count, width))
+            next_look = min(len(basis) + skip, most_vectors)
 
     def _check_room(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
         """Raise a MemoryError once a fraction is known to take more components than will fit."""
@@ -210,7 +237,7 @@ class _Search:
         bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
         count = max(int(bound), len(basis) // 3)
         n_features = len(self.columns.variances)
-        needed = bytes_needed(count, width, basis.dimension, n_features)
+        needed = bytes_needed(count, width, basis.dimension, n_features, self.spare_blocks)
         if not memory.fits(needed, basis.space):
             raise MemoryError(
                 f"n_components={fraction} takes over {count:,} components, which need over "
