@@ -30,6 +30,10 @@ from .rounding import Rounding
 from .rungs import Pass, Rung
 from .survey import Survey, measure_factor, measure_scatter, measure_sums
 
+# A difference of two variances is trusted if it is this many times their rounding. It then has
+# some eleven digits, which leaves a margin over the eight of the strictest promise.
+_LEAST_OVER_ROUNDING = 1e11
+
 
 @dataclass(frozen=True)
 class Scatter:
@@ -38,9 +42,10 @@ class Scatter:
     columns: ColumnStats
     matrix: Array
     diagonal: HostArray
-    """The matrix's diagonal, before the offset was corrected for."""
+    """The diagonal as it was multiplied out, which is `offset**2` more than the matrix's own."""
     offset: HostArray
-    """How far the origin of the products was from the mean."""
+    """The mean less the origin of the products, in Z's units. `outer(offset, offset)` has been
+    taken off the matrix. It is zeros for a Gram matrix."""
     rounding: Rounding
 
     @property
@@ -74,10 +79,12 @@ class Factor(NamedTuple):
 class Factorable(Protocol):
     """Anything that can give a factor of its covariance.
 
-    A factor takes only one look at each row, so the summary of a stream has one too.
+    A factor takes only one reading of each row, so the summary of a stream has one too.
     """
 
-    def factor(self, work: Space) -> Factor: ...
+    def factor(self, work: Space) -> Factor:
+        """Compute, in `work`, a matrix R such that `R.T @ R` is the covariance."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,10 @@ class CentredMatrix:
         return remote.slow_at_double if remote else self.space.device.slow_at_double()
 
     def column_stats(self, work: Space) -> ColumnStats:
-        """Give the columns' statistics, from a pass in `work` that is made once and remembered."""
+        """Give the columns' means, scales and variances, as measured in the space `work`.
+
+        The first call for each space makes a pass over the data. Later ones reuse its result.
+        """
         if work not in self._stats:
             sums, _ = self._survey.in_range(partial(measure_sums, work), self._survey.origin())
             self._stats[work] = self._describe(sums)
@@ -124,7 +134,10 @@ class CentredMatrix:
         return Scatter(columns, matrix, diagonal, offset * gain, products.rounding)
 
     def gram(self, rung: Rung) -> Scatter:
-        """Compute the n x n Gram matrix `Z @ Z.T` with the rung's products."""
+        """Compute the n x n Gram matrix `Z @ Z.T` with the rung's products.
+
+        It takes a pass along the columns, after one for their statistics if those are not known.
+        """
         columns = self.column_stats(rung.work)
         standardizer = columns.standardizer.without_remainder
         products = rung.multiply(Pass(self.executor, self.data, standardizer, transposed=True))
@@ -159,7 +172,8 @@ class CentredMatrix:
     def combine_rows(self, coefficients: Array, columns: ColumnStats, work: Space) -> Array:
         """Compute `coefficients @ Z`, up to a constant factor, in one pass.
 
-        The coefficients are k x n, and the result is k x p.
+        The coefficients are k x n, and the result is k x p, in float64. The rows are centred and
+        scaled as `columns` says, and multiplied in `work`.
         """
         standardizer = self.for_products(columns).without_remainder
         basis = self.less_the_mean(coefficients)
@@ -171,7 +185,9 @@ class CentredMatrix:
     def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
         """Measure the total variance that is left when `components` are projected out of each row.
 
-        It reads the data again in the device's finest precision. `columns` were measured in `work`.
+        `components` are orthonormal rows, and the result is in working units. It reads the data
+        again in the device's finest precision. `columns` are the statistics that were measured in
+        `work`, and are measured again if that is less precise.
         """
         if work is not (finest := self.space.ladder[-1]):
             columns = self.column_stats(finest)
@@ -179,25 +195,35 @@ class CentredMatrix:
             # Residuals are dense, so take a difference instead, unless that cancels.
             scores = self._project(columns.standardizer, components, finest, transposed=False)
             inside = HOST.put(linalg.column_squares(scores, finest.float64)).sum() / columns.dof
-            if columns.total - inside > 1e11 * finest.eps * columns.total:
+            if columns.total - inside > _LEAST_OVER_ROUNDING * finest.eps * columns.total:
                 return float(columns.total - inside)
         kernel = reductions.residual_squares(columns.standardizer, components)
         (squares,) = self.executor.fold(self.data, kernel, finest)
         return float(HOST.put(squares).sum()) / columns.dof
 
     def mapped(self, kernel: RowMap, work: Space, transposed: bool) -> Array:
-        """Gather a kernel's results for all the rows, or all the columns, in float64."""
+        """Run a kernel in `work` on every row of the data, and stack its results in float64.
+
+        The result is n x `kernel.width`. If `transposed`, the kernel takes the columns instead, and
+        the result is p x `kernel.width`.
+        """
         shape = self.data.shape[transposed], kernel.width
         output = Output(work.float64.device, shape, HOST.host_dtype)
         self.executor.map(self.data, kernel, work, output, transposed)
         return output.result()
 
     def for_products(self, columns: ColumnStats) -> Standardizer:
-        """Give the standardizer for products, with which sparse blocks mostly need no shift."""
+        """Give the standardizer through which an iteration's products should read the rows.
+
+        For dense data it is that of `columns`. For sparse data it is an equivalent one with the
+        small means moved from its shift to its remainder, so that most blocks stay sparse.
+        """
         return columns.standardizer if self.data.density is None else columns.sparing
 
     def less_the_mean(self, rows: Array) -> Array:
         """Centre `rows`, each of which holds a coefficient for each of the n rows of Z.
+
+        Each loses its mean, or with weights its part along the roots of the weights.
 
         A combination of the data's rows by the result does not depend on the columns' offsets. If
         the fit does not centre, `rows` are returned as they are.
@@ -213,7 +239,10 @@ class CentredMatrix:
     def _project(
         self, standardizer: Standardizer, basis: Array, work: Space, transposed: bool
     ) -> Array:
-        """Multiply each standardized row, or column if `transposed`, by `basis.T`."""
+        """Multiply each standardized row by `basis.T` in `work`, and give the n x k result.
+
+        `basis` is k x p. If `transposed`, it is k x n and multiplies the columns, to give p x k.
+        """
 
         def bind(space: Space) -> BlockFunction:
             return partial(project, standardizer, space.put(basis), None, False, space)
@@ -223,6 +252,7 @@ class CentredMatrix:
         )
 
     def _describe(self, sums: ColumnSums) -> ColumnStats:
+        """Turn a pass's sums into the columns' means, scales and variances for this fit."""
         return describe(sums, self.space, self.data.stored_eps, self.standardize)
 
     @cached_property

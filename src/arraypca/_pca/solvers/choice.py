@@ -10,14 +10,15 @@ from ..._promise import warn
 from .centred import CentredMatrix
 from .costs import plans
 from .plans import Grade, Plan, Probe, Randomized
-from .spectrum import Request, Spectrum, kept
+from .spectrum import Request, Spectrum, accurate_enough
 
 SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack")
 
-# The least time that a coarse plan must save, as a share of a step's latency. Saving less is not
-# worth the risk of a second try.
+# The least time that float32 or 16-bit products must save, as a share of the device's `latency`.
+# Saving less is not worth the risk of a second try.
 _LEAST_SAVING = 1 / 4
-# A larger fraction of the variance is not tried with float32 or coarser products.
+# A larger fraction of the variance is not tried with float32 or coarser products. What it leaves
+# out is less than their promised error, so that error could decide the rank.
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
@@ -36,9 +37,11 @@ def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectru
 
 
 def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Plan, Spectrum]:
-    """Run the plans that fit in memory in turn, until one's answer settles the request.
+    """Run the plans that fit in memory in turn, until one's answer is accurate enough.
 
-    It gives the last plan that answered, and its spectrum, even if that falls short.
+    A plan that falls short chooses which of the `remaining` ones follow it, and may add one. It
+    gives the last plan that answered and its spectrum, even if that falls short, and raises a
+    MemoryError if none answered.
     """
     answer = None
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
@@ -56,7 +59,10 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
 
 
 def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
-    """List the plans that `solver` may take, cheapest first. Raise if none fits in memory."""
+    """List the plans to try for this value of `svd_solver`, cheapest first.
+
+    Some may not fit in memory. It raises a MemoryError if none does.
+    """
     possible = plans(Z, request, every=solver != "auto")
     suitable = _worth_trying(_named(possible, solver), Z, request, solver)
     if not any(plan.fits for plan in suitable):
@@ -88,20 +94,30 @@ def _named(possible: list[Plan], solver: str) -> list[Plan]:
 def _worth_trying(
     possible: list[Plan], Z: CentredMatrix, request: Request, solver: str
 ) -> list[Plan]:
-    """Leave out the less precise plans, if they cannot do or would save next to nothing."""
+    """Give the `possible` plans, with or without those that use float32 or 16-bit products.
+
+    Those are left out for "arpack", for a fraction of the variance that is very near 1, and if they
+    would save next to no time. `possible` is sorted cheapest first, and so is the result.
+    """
     precise = [plan for plan in possible if plan.grade > Grade.COARSE]
     if len(precise) == len(possible):
         return possible
-    delicate = isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
+    is_nearly_all_variance = (
+        isinstance(request.rank, float) and request.rank > _FINEST_FRACTION_IN_SINGLE
+    )
     saving = precise[0].seconds - possible[0].seconds
     saves_too_little = saving < rates(Z.space).latency * _LEAST_SAVING and not Z.is_slow_at_double
-    if solver == "arpack" or delicate or saves_too_little:
+    if solver == "arpack" or is_nearly_all_variance or saves_too_little:
         return precise
     return possible
 
 
 def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryError:
-    """Make the error for a solver that lacks memory, which names one that fits if there is any."""
+    """Make, without raising it, the error for a solver none of whose `suitable` plans fits.
+
+    `possible` are all the plans for the problem. If one of those fits in memory, the message
+    suggests its solver.
+    """
     needed = min(plan.n_bytes for plan in suitable)
     free = memory.free_bytes(suitable[0].work.float64)
     others = [plan.solver for plan in possible if plan.fits]
@@ -113,11 +129,15 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
 
 
 def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:
-    """Warn if the spectrum may break the promise, or has variances too small for its device."""
+    """Give an AccuracyWarning if the errors of the plan's `spectrum` may break the promise.
+
+    If `space` is on a device without float64, it also warns of kept variances that are below the
+    promise's floor.
+    """
     promise = request.promise
     variances = spectrum.variances
     if not spectrum.keeps(promise):
-        first = int(kept(variances, spectrum.errors, promise).argmin())
+        first = int(accurate_enough(variances, spectrum.errors, promise).argmin())
         fix = "Allow a larger tol" if plan.solver == "full" else "Use svd_solver='full'"
         warn(
             f"svd_solver={plan.solver!r} cannot show that the variance of component {first} is "

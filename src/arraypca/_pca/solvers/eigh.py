@@ -21,20 +21,28 @@ from .spectrum import Request, Spectrum
 # The rows of a scatter up to which an SVD takes under a millisecond longer than `eigh`.
 _LARGEST_TO_FACTOR = 63
 # The assumed ratio of a column's variance to the part of it that the others do not explain.
+# A larger one sends more scatters to the SVD, and a smaller one more fits to a second pass.
 _USUAL_CANCELLATION = 100
 
 
 def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
     """Decompose a scatter by `eigh`, and give the requested eigenpairs with their errors."""
-    counted = partial(request.count, columns=scatter.columns)
+    count_to_keep = partial(request.count, columns=scatter.columns)
     # A GPU finds every eigenvector in any case, and `by_earlier_vectors` can use them.
     on_gpu = factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu
-    values, vectors = factorisations.eigenpairs(scatter.matrix, len if on_gpu else counted)
-    return _spectrum(scatter, Eigenpairs(values, vectors, np.zeros(counted(values))), request)
+    count_vectors = len if on_gpu else count_to_keep  # which is called with all the eigenvalues
+    values, vectors = factorisations.eigenpairs(scatter.matrix, count_vectors)
+    return _spectrum_of_scatter(
+        scatter, Eigenpairs(values, vectors, np.zeros(count_to_keep(values))), request
+    )
 
 
 def is_graded(scatter: Scatter, request: Request) -> bool:
-    """Tell whether a small scatter's columns so differ in size that `eigh` may be inaccurate."""
+    """Tell whether a small scatter's columns so differ in size that `eigh` may be inaccurate.
+
+    `by_cholesky` then suits it better. The answer is False for a scatter of over 63 rows, and for a
+    promise so loose that `eigh` always keeps it.
+    """
     promise = request.promise
     if scatter.size > _LARGEST_TO_FACTOR or promise.tolerance * promise.floor >= FACTORING_ERROR:
         return False
@@ -44,7 +52,9 @@ def is_graded(scatter: Scatter, request: Request) -> bool:
 
 
 def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
-    """Find every eigenvalue by the SVD of a Cholesky factor. Return None if there is no factor.
+    """Decompose a scatter by the SVD of its Cholesky factor, and give the requested eigenpairs.
+
+    It gives None if the scatter is not positive definite.
 
     Cholesky rounds each column to its own scale, and the factor spans only half as many orders of
     magnitude as the scatter does. So columns in very different units need no second pass.
@@ -57,13 +67,15 @@ def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
     values = singular**2
     count = request.count(values, scatter.columns)
     found = Eigenpairs(values, Space.of(scatter.matrix).put(vectors), np.zeros(count))
-    return _spectrum(scatter, found, request, by_factor=True)
+    return _spectrum_of_scatter(scatter, found, request, by_factor=True)
 
 
 def by_products(
     scatter: Scatter, request: Request, goal: leading.Goal, start: Array | None
 ) -> Spectrum | None:
     """Find the leading eigenpairs of a scatter by subspace iteration, or None if that gives up.
+
+    `goal` says how many to find and how much work to spend.
 
     `start` holds an earlier answer's eigenvectors as rows, or is None for a random start.
     """
@@ -72,14 +84,17 @@ def by_products(
         found = leading.from_random_start(matrix, goal, seed=0)
     else:
         found = leading.from_earlier_answer(scatter.matrix, scatter.trace, start, goal)
-    return None if found is None else _spectrum(scatter, found, request)
+    return None if found is None else _spectrum_of_scatter(scatter, found, request)
 
 
 def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Spectrum | None:
-    """Reuse all the eigenvectors of a coarser scatter, or give None if they fail on this one.
+    """Make a spectrum of this scatter from all the eigenvectors of a less precise one.
 
-    The vectors are often far better than the coarse scatter's bound could show. In their basis
-    this scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
+    `vectors` is square, with those as its rows. It gives None if they are not accurate enough for
+    the request.
+
+    The vectors are often far better than the coarse scatter's bound could show. In their basis this
+    scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
     """
     space = Space.of(scatter.matrix)
     promise = request.promise
@@ -103,28 +118,31 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
         return None
     errors[count - 1] = (values + errors)[count - 1 :].max() - values[count - 1]
     found = Eigenpairs(values, space.device.take(vectors, order), errors[:count])
-    spectrum = _spectrum(scatter, found, request)
+    spectrum = _spectrum_of_scatter(scatter, found, request)
     return spectrum if spectrum.is_final(request) else None
 
 
-def is_hopeless(scatter: Scatter, request: Request, least: float) -> bool:
-    """Tell whether the last wanted variance is sure to be below `least`, with no decomposition.
+def is_hopeless(scatter: Scatter, request: Request, least_variance: float) -> bool:
+    """Tell whether the last wanted variance is sure to be below `least_variance`.
 
-    The scatter's trace and its sum of squares give an upper bound on that variance.
+    The scatter's trace and its sum of squares give an upper bound on that variance, with no
+    decomposition.
     """
-    if math.isinf(least) or not scatter.trace > 0:
-        return math.isinf(least)
+    if math.isinf(least_variance) or not scatter.trace > 0:
+        return math.isinf(least_variance)
     count = max(min(request.least_count, scatter.columns.max_rank), 1)
     trace = scatter.trace
     first_at_least = scatter.squares / trace
     last_at_most = math.sqrt(scatter.squares / count)
     if count > 1:
         last_at_most = min(last_at_most, (trace - first_at_least) / (count - 1))
-    return last_at_most < least
+    return last_at_most < least_variance
 
 
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:
-    """Turn eigenvectors of the Gram matrix into those of the covariance.
+    """Give a copy of a Gram matrix's spectrum, with its eigenvectors turned into components.
+
+    The eigenvectors have length n. One pass in `work` multiplies them by Z, to give length p.
 
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
@@ -133,14 +151,15 @@ def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectr
     return replace(spectrum, components=long_rows.orthonormal(combined))
 
 
-def _spectrum(
+def _spectrum_of_scatter(
     scatter: Scatter, found: Eigenpairs, request: Request, by_factor: bool = False
 ) -> Spectrum:
     """Make the `Spectrum` of a scatter's eigenpairs, with a bound on each variance's error.
 
-    It tries a cheap, loose bound first, then a tight one, and measures the drift in a further pass
-    only if that could decide the promise. `by_factor` says that the pairs are from a Cholesky
-    factor.
+    It keeps the pairs of `found` that have an error, and adds the scatter's rounding to those
+    errors. It tries a cheap, loose bound first, then a tight one, and measures the drift in a
+    further pass only if that could decide the promise. `by_factor` says that the pairs are from the
+    SVD of a Cholesky factor.
     """
     values = found.values
     count = len(found.errors)
@@ -150,12 +169,12 @@ def _spectrum(
         rest = values[count:]
         discarded = float(values[count:].sum())
     else:
-        known = values[: bulk.trusted(count, len(values))]
+        known = values[: bulk.trusted_count(count, len(values))]
         squares = scatter.squares - known @ known
-        rest = bulk.after(known, count, columns.max_rank, scatter.trace, squares)
+        rest = bulk.values_after(known, count, columns.max_rank, scatter.trace, squares)
         discarded = scatter.trace - float(variances.sum())
 
-    def judged(exposure: Exposure, rounding: Rounding) -> Spectrum:
+    def with_errors(exposure: Exposure, rounding: Rounding) -> Spectrum:
         """Make the spectrum with the errors that this exposure and this rounding give."""
         errors, discarded_error = bound(
             values, count, scatter.size, discarded, exposure, rounding, by_factor
@@ -170,14 +189,14 @@ def _spectrum(
     promise = request.promise
     worst = Exposure.at_most(components, scatter.diagonal, scatter.offset, rounding)
     if rounding.drift * worst.leading.diagonal <= promise.tolerance * variances[-1]:
-        spectrum = judged(worst, rounding)
+        spectrum = with_errors(worst, rounding)
         if spectrum.is_beyond_doubt(promise):
             return spectrum
     exposure = Exposure.of(components, scatter.diagonal, scatter.offset, rounding)
-    spectrum = judged(exposure, rounding)
+    spectrum = with_errors(exposure, rounding)
     if rounding.check is None or spectrum.keeps(promise):
         return spectrum
     # The worst drift is a hundred times the usual one. Where that decides, see which this data has.
-    if judged(exposure, replace(rounding, drift=rounding.least_drift)).keeps(promise):
-        return judged(exposure, replace(rounding, drift=rounding.check.measure_drift()))
+    if with_errors(exposure, replace(rounding, drift=rounding.least_drift)).keeps(promise):
+        return with_errors(exposure, replace(rounding, drift=rounding.check.measure_drift()))
     return spectrum

@@ -18,7 +18,7 @@ _BEYOND_PLAIN_SVD = 1e-18
 # Columns count as graded if the least of their variances is below this share of the largest.
 _GRADED = 1e-8
 # A factorisation may move a singular value by this many eps, times the largest one.
-_SLACK = 4
+_SVD_ERROR_IN_EPS = 4
 # On a factor of fewer rows or columns, one call of LAPACK's SVD is as quick as squaring it.
 _SMALLEST_WORTH_SQUARING = 64
 
@@ -26,8 +26,11 @@ _SMALLEST_WORTH_SQUARING = 64
 def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
     """Find the components by the SVD of a factor of the covariance: the most precise solver.
 
-    A variance w has an error of about eps sqrt(w w_1), and not eps w_1, where eps is float64's. For
-    float32 results it may have a larger one, which those are too coarse to show.
+    `Z` gives that factor R, for which `R.T @ R` is the covariance, computed in `work`.
+
+    A variance w has an error of about `eps * sqrt(w * first)`, where a scatter leaves
+    `eps * first`. Here eps is float64's, and first is the largest variance. For float32 results the
+    error may be larger, but still too small for those to show.
     """
     factor = Z.factor(work)
     if _may_be_squared(factor, request):
@@ -38,7 +41,10 @@ def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
 
 
 def _may_be_squared(factor: Factor, request: Request) -> bool:
-    """Tell whether the results are float32, and `squared_svd` saves time on this factor."""
+    """Tell whether to try `eigh` of the factor's product with itself, in place of its SVD.
+
+    That needs float32 results, a large enough factor on the host, and columns of like scales.
+    """
     columns, matrix = factor
     is_single = request.promise.floor >= SINGLE.floor
     is_large = HOST.holds(matrix) and min(matrix.shape) >= _SMALLEST_WORTH_SQUARING
@@ -46,24 +52,34 @@ def _may_be_squared(factor: Factor, request: Request) -> bool:
 
 
 def _is_graded(columns: ColumnStats) -> bool:
-    """Tell whether the columns' scales differ so much that a tiny variance can be real."""
-    spreads = columns.variances[columns.variances > 0]
-    return bool(spreads.min(initial=np.inf) < _GRADED * spreads.max(initial=0))
+    """Tell whether the columns' variances span over eight orders of magnitude, zeros aside.
+
+    A tiny variance of a component can then be real, and not just rounding.
+    """
+    varying = columns.variances[columns.variances > 0]
+    return bool(varying.min(initial=np.inf) < _GRADED * varying.max(initial=0))
 
 
 def _by_squares(factor: Factor, request: Request, work: Space) -> Spectrum:
-    """Find the spectrum from `eigh` of the factor's square, which is quicker than an SVD."""
+    """Find the spectrum by `eigh` of the factor's product with itself, which beats an SVD's time.
+
+    Small variances are less accurate, so the caller must check the errors. `work` is the space in
+    which the factor was computed.
+    """
     columns, matrix = factor
     variances, errors, components = squared_svd(matrix, partial(request.count, columns=columns))
     singular = np.sqrt(variances)
-    least_slack = _SLACK * DOUBLE_EPS * singular[0]
-    return _spectrum(columns, singular, components, work, least_slack, errors[: len(components)])
+    least_singular_error = _SVD_ERROR_IN_EPS * DOUBLE_EPS * singular[0]
+    return _spectrum_of_factor(
+        columns, singular, components, work, least_singular_error, errors[: len(components)]
+    )
 
 
 def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
-    """Find the spectrum by an SVD of the factor.
+    """Find the spectrum by an SVD of the factor, which was computed in the space `work`.
 
-    If graded columns make a kept variance tiny, it repeats the SVD in a way that keeps its digits.
+    If a kept variance is tiny and the columns' scales differ widely, it repeats the SVD by a slower
+    method that keeps that variance's digits.
     """
     columns, matrix = factor
     if matrix.shape[0] > matrix.shape[1]:  # the rows themselves, whose U an SVD would form
@@ -71,30 +87,36 @@ def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
     singular, vectors = factorisations.right_svd(matrix)
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
-    least_slack = _SLACK * DOUBLE_EPS * singular[0]
+    least_singular_error = _SVD_ERROR_IN_EPS * DOUBLE_EPS * singular[0]
     if smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2 and _is_graded(columns):
         singular, vectors = factorisations.graded_svd(matrix)  # whitening needs such a variance
-        least_slack = 0
-    return _spectrum(columns, singular, vectors[:count, :], work, least_slack)
+        least_singular_error = 0
+    return _spectrum_of_factor(columns, singular, vectors[:count, :], work, least_singular_error)
 
 
-def _spectrum(
+def _spectrum_of_factor(
     columns: ColumnStats,
     singular: HostArray,
     components: Array,
     work: Space,
-    least_slack: float,
+    least_singular_error: float,
     more_errors: HostArray | float = 0.0,
 ) -> Spectrum:
-    """Make the `Spectrum` of a factor's singular values, with an estimate of each one's error.
+    """Make the `Spectrum` of a factor's SVD, with an estimate of each variance's error.
 
-    A slack is the error of a singular value, and none is taken to be below `least_slack`.
-    `more_errors` are added to the errors of the variances.
+    `singular` has all the singular values, whose squares are the variances, and `components` has
+    the kept right singular vectors as rows. A singular value's error comes from the precision of
+    `work`, but is at least `least_singular_error`. `more_errors` are added to the variances'
+    errors.
     """
     count = components.shape[0]
     leading = singular[:count]
-    slack = _SLACK * work.eps * np.sqrt(uncancelled(components, columns.variances) + leading**2)
-    slack = np.maximum(slack, least_slack)
-    errors = slack * (2 * leading + slack) + more_errors
+    singular_errors = (
+        _SVD_ERROR_IN_EPS
+        * work.eps
+        * np.sqrt(uncancelled(components, columns.variances) + leading**2)
+    )
+    singular_errors = np.maximum(singular_errors, least_singular_error)
+    errors = singular_errors * (2 * leading + singular_errors) + more_errors
     rest = singular[count:] ** 2
     return Spectrum.clipped(columns, leading**2, components, errors, float(rest.sum()), rest=rest)

@@ -13,8 +13,8 @@ from ..._engine.kernels.kernel import THIN_PRODUCTS
 from ..._engine.statistics.columns import ColumnStats
 from .centred import CentredMatrix
 from .lanczos import Lanczos, Ritz
-from .operators import Operator
-from .spectrum import Request, Spectrum, kept
+from .operators import RITZ_ERROR, Operator
+from .spectrum import Request, Spectrum, accurate_enough
 
 # A search stalls after this many passes over the data, whatever its patience.
 _MOST_PASSES = 1000
@@ -24,10 +24,19 @@ _FORECAST_EXCESS = 1.25
 # The blocks that a basis may hold beyond three vectors for each component. More take more memory
 # and longer to orthogonalise against. Fewer mean more restarts, each of which slows convergence.
 _SPARE_BLOCKS = 24
+# Values this close, relatively, may be copies of one. It is ten times float32's tolerance. A larger
+# share repeats more searches for nothing, and a smaller one may miss a copy.
+_SAME_VALUE = 1e-3
+# The bytes allowed for each cell of the basis: three float64 copies, to let it grow and restart.
+_BASIS_BYTES = 24
+
+COMBINED_BYTES = 40
+"""The bytes allowed for each cell of components that are combined from other vectors, and then made
+orthonormal: five float64 copies."""
 
 
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
-    """Choose the number of vectors in a Lanczos block, for finding `count` components.
+    """Choose how many vectors block Lanczos multiplies in each pass, to find `count` components.
 
     Narrow blocks need the fewest products, and wide ones the fewest passes.
     """
@@ -52,16 +61,23 @@ def likely_passes(count: int, width: int) -> float:
 
 
 def capacity(count: int, width: int, spare_blocks: int) -> int:
-    """Give the number of vectors at which a basis for `count` components is restarted."""
+    """Give the number of vectors at which a Lanczos basis for `count` components is restarted.
+
+    That is three for each component, and `spare_blocks` blocks of `width` vectors.
+    """
     return 3 * count + spare_blocks * width
 
 
 def bytes_needed(
     count: int, width: int, dimension: int, n_features: int, spare_blocks: int = _SPARE_BLOCKS
 ) -> int:
-    """Estimate the bytes for a basis of rows of length `dimension`, and `count` components."""
+    """Estimate the peak bytes that block Lanczos needs, to find `count` components.
+
+    Its blocks have `width` vectors of length `dimension`, and its basis may hold `spare_blocks` of
+    them beyond three vectors for each component. The components have length `n_features`.
+    """
     n_vectors = min(capacity(count, width, spare_blocks), dimension)
-    return 24 * n_vectors * dimension + 40 * count * n_features
+    return _BASIS_BYTES * n_vectors * dimension + COMBINED_BYTES * count * n_features
 
 
 def _spare_blocks_that_fit(operator: Operator, count: int) -> int:
@@ -78,17 +94,20 @@ def _spare_blocks_that_fit(operator: Operator, count: int) -> int:
 
 
 def krylov(
-    operator: Operator, request: Request, width: int, aim: float, patience: float
+    operator: Operator, request: Request, width: int, residual_tolerance: float, patience: float
 ) -> Spectrum:
     """Find the operator's leading eigenpairs by block Lanczos, with blocks of `width` rows.
 
-    It iterates until each residual is at most `aim` times the last wanted variance. It stalls, and
-    marks the result so, as soon as more than `patience` further passes seem to be needed. The
-    components of the result are the operator's eigenvectors.
+    It iterates until each residual is at most `residual_tolerance` times the last wanted variance.
+    It gives up, and marks the result `stalled`, once over `patience` further passes seem to be
+    needed or over twice as many have been made. The components of the result are the operator's
+    eigenvectors, even for a Gram matrix.
     """
     columns = operator.columns
     work = operator.work
-    search = _Search(operator, columns, request, aim, patience, staged=work is work.ladder[-1])
+    search = _Search(
+        operator, columns, request, residual_tolerance, patience, staged=work is work.ladder[-1]
+    )
     found = search.run(width)
     if not search.stalled and found.may_hide_copies(width):
         # A block of `count` vectors finds every copy, but the plan's memory was for a narrow one.
@@ -102,21 +121,24 @@ def krylov(
 def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
     """Predict the passes that shrink a residual by the factor `excess`, at Chebyshev's rate.
 
-    `wanted` is the last wanted eigenvalue, and `beyond` the first that the block does not reach.
+    `wanted` is the last wanted eigenvalue, and `beyond` is the eigenvalue a block's width after it.
+    The wider their gap, the fewer the passes. The result is from 1 to 1,000.
     """
     if beyond <= 0:
         return 1
     return max(min(np.log(excess) / np.arccosh(2 * max(wanted / beyond, 1) - 1), _MOST_PASSES), 1)
 
 
-def _least_rank(goal: float, values: HostArray, residuals: HostArray) -> float:
-    """Give a lower bound on the number of components whose variances add up to `goal`.
+def _least_rank(target: float, values: HostArray, residuals: HostArray) -> float:
+    """Give a lower bound on the number of components whose variances add up to `target`.
 
-    `values` are the leading Ritz values. The bound is 0 if the first of them has not settled.
+    `values` are the leading approximate eigenvalues, descending, and `residuals` bound their
+    errors. The bound is 0 if even the first has a residual of a quarter of its size or more.
     """
+    # The number of values before the first whose residual is a quarter of it or more.
     settled = int(np.argmin(np.append(residuals < values / 4, False)))
     ceilings = (values + residuals)[:settled]
-    return settled + (goal - ceilings.sum()) / ceilings[-1] if settled else 0
+    return settled + (target - ceilings.sum()) / ceilings[-1] if settled else 0
 
 
 @dataclass(frozen=True)
@@ -139,99 +161,109 @@ class _Pairs:
         return _Pairs(self.values[index], vectors, self.errors[index])
 
     def may_hide_copies(self, width: int) -> bool:
-        """Tell whether a value repeats `width` times, so that more copies may have been missed.
+        """Tell whether Lanczos blocks of `width` vectors may have missed a repeated eigenvalue.
 
-        A block finds no more copies of a repeated eigenvalue than it is wide.
+        A block finds no more copies of an eigenvalue than it is wide. So this is true if `width` of
+        the values are nearly equal, and clearly above the last one.
         """
         if len(self.values) <= width:
             return False
         first, last = self.values[: 1 - width], self.values[width - 1 :]
-        repeated = first - last <= 1e-3 * last
+        repeated = first - last <= _SAME_VALUE * last
         above_the_rest = first - self.values[-1] > self.errors[-1] + self.errors[: 1 - width]
         return bool((repeated & above_the_rest).any())
 
 
 @dataclass
 class _Search:
-    """The state of one block Lanczos search. `krylov` explains `aim` and `patience`."""
+    """The state of one block Lanczos search for an operator's leading eigenpairs."""
 
     operator: Operator
     columns: ColumnStats
     request: Request
-    aim: float
+    residual_tolerance: float
+    """The largest residual that is accepted, as a share of the last wanted variance."""
     patience: float
+    """The most further passes that may seem to be needed. Twice as many may be made in all."""
     staged: bool
     """Whether small variances may be searched for again, apart from the large ones."""
     spare_blocks: int = _SPARE_BLOCKS
     """The blocks that the basis may hold beyond three vectors for each component."""
     passes: int = 0
+    """The passes so far, over all stages and all calls of `run`, which share the patience."""
     stalled: bool = False
     rest: HostArray | None = None
     """An estimate of the variances beyond those that were found."""
 
     def run(self, width: int) -> _Pairs:
-        """Find the wanted eigenpairs in descending order, in several stages if one is not enough.
+        """Find the wanted eigenpairs in descending order, with blocks of `width` vectors.
 
-        Small variances drown in the rounding of large ones that share their basis. So a stage locks
-        those that it found accurately, and the next searches only what is orthogonal to them.
+        Small variances drown in the rounding of large ones that share their basis. So if `staged`,
+        the accurate leading pairs are locked, which sets them aside, and a new basis searches only
+        what is orthogonal to them. If the search gives up, it sets `stalled` and gives what it has.
         """
         rng = np.random.default_rng(self.request.seed)
         locked = _Pairs(np.zeros(0), self.operator.space.zeros(0, self.operator.size), np.zeros(0))
         is_long = self.operator.size >= _SHORTEST_WORTH_RESERVING
-        room = (
+        reserved_rows = (
             capacity(self.request.least_count, width, self.spare_blocks) + width if is_long else 0
         )
         while True:
-            basis = Lanczos(self.operator, locked.vectors, width, rng, room)
+            basis = Lanczos(self.operator, locked.vectors, width, rng, reserved_rows)
             found = locked + self._stage(basis, locked)
             del basis  # before the next stage makes its own
-            accurate = kept(found.values, found.errors, self.request.promise)
+            accurate = accurate_enough(found.values, found.errors, self.request.promise)
             n_accurate = int(accurate.argmin())  # or zero if all are accurate
             if n_accurate <= len(locked.values) or self.stalled or not self.staged:
                 return found[np.argsort(-found.values, kind="stable")]
             locked = found[np.arange(n_accurate)]
 
     def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
-        """Grow the basis until the wanted pairs converge or the search stalls, and give them.
+        """Grow the basis until the wanted eigenpairs converge or patience runs out, and give them.
 
-        The result leaves out the `locked` pairs, which earlier stages found. A stall sets
-        `stalled`, and makes each error at least as large as the first variance.
+        The result leaves out the `locked` pairs, which earlier stages found. On convergence it may
+        set `rest`. Otherwise it sets `stalled`, and makes each error at least the first variance.
         """
         rank = self.request.rank
         width = basis.block.shape[0]
-        next_look = rank - basis.n_locked if isinstance(rank, int) else 0
+        next_check_at = rank - basis.n_locked if isinstance(rank, int) else 0
         while True:
             basis.extend()
             self.passes += 1
-            if len(basis) < next_look and not basis.exhausted:
+            if len(basis) < next_check_at and not basis.exhausted:
                 continue
             ritz = basis.ritz()
             values = np.concatenate([locked.values, ritz.values])
             count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
             passes_to_go = self._passes_to_go(ritz, count, width, values[0])
             if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
-                self._check_room(rank, ritz, basis, width)
+                self._check_memory(rank, ritz, basis, width)
             if basis.exhausted or passes_to_go == 0:
                 if basis.spectrum_estimate and len(basis.spectrum_estimate.values) > count:
                     left = basis.dimension - basis.n_locked - count
                     self.rest = basis.spectrum_estimate.beyond(count, left)
-                return self._pairs(basis, ritz, count, locked)
+                return self._with_errors(basis, ritz, count, locked)
             foreseen = max(
                 passes_to_go, self._passes_foreseen(basis, ritz, count, width, values[0])
             )
             if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
-                pairs = self._pairs(basis, ritz, count, locked)
+                pairs = self._with_errors(basis, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
             most_vectors = capacity(count, width, self.spare_blocks)
             if len(basis) >= most_vectors:
                 basis.restart(ritz, (count + len(basis)) // 2)
-            # A look costs the cube of the size, so skip those that cannot find convergence.
+            # Finding the Ritz pairs costs the cube of the basis's size. So let it grow by a
+            # sixteenth, or by two thirds of the passes that seem to be left, before the next time.
             skip = max(len(basis) // 16, int(passes_to_go / 1.5) * width)
-            next_look = min(len(basis) + skip, most_vectors)
+            next_check_at = min(len(basis) + skip, most_vectors)
 
-    def _check_room(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
-        """Raise a MemoryError once a fraction is known to take more components than will fit."""
+    def _check_memory(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
+        """Raise a MemoryError once `fraction` is seen to take more components than will fit.
+
+        `fraction` is the share of the variance to keep. The components are counted from `ritz`, the
+        approximate eigenpairs of `basis`, whose blocks have `width` vectors.
+        """
         # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
         leading = ritz.values[:width], ritz.residuals[:width]
         bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
@@ -246,9 +278,11 @@ class _Search:
             )
 
     def _passes_to_go(self, ritz: Ritz, count: int, width: int, first: float) -> float:
-        """Estimate hopefully how many more passes `count` pairs need, or give 0 if they converged.
+        """Estimate how many more passes the first `count` pairs need, or 0 if they converged.
 
-        `first` is the largest variance, which may be a locked one.
+        `ritz` holds the current approximate eigenpairs, and each pass adds `width` vectors. `first`
+        is the largest variance, which an earlier stage may have found. The estimate errs low, and
+        is 1 while the basis is too small to tell.
         """
         if count > len(ritz.values):
             return 1
@@ -263,35 +297,43 @@ class _Search:
     def _passes_foreseen(
         self, basis: Lanczos, ritz: Ritz, count: int, width: int, first: float
     ) -> float:
-        """Estimate how many more passes are needed, from the estimated density of the eigenvalues.
+        """Estimate the further passes for `count` pairs, from the density of the eigenvalues.
 
-        That shows a flat spectrum long before the Ritz values have found it. The estimate is 0 if
-        the basis is too small to tell, or has been restarted.
+        `ritz` holds the current approximate eigenpairs, and each pass adds `width` vectors. `first`
+        is the largest variance, which an earlier stage may have found.
+
+        The density shows a flat spectrum long before the Ritz values have found it. The estimate is
+        0 if the basis is too small to tell, or has been restarted.
         """
-        if ritz.places is None or count > len(basis) or len(basis) < 3 * width:
+        if ritz.ranks is None or count > len(basis) or len(basis) < 3 * width:
             return 0
-        smallest, beyond = np.interp([count, count + width], ritz.places, ritz.values)
+        smallest, beyond = np.interp([count, count + width], ritz.ranks, ritz.values)
         wanted = max(float(smallest), self.request.promise.floor * first)
         return (
             _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _FORECAST_EXCESS
         )
 
     def _excess(self, ritz: Ritz, count: int, first: float) -> float:
-        """Give the worst of the first `count` residuals, over the residual at which to stop."""
+        """Give the largest of the first `count` residuals, divided by the one at which to stop.
+
+        At 1 or less, those pairs have converged. `first` is the largest variance, which sets the
+        promise's floor.
+        """
         smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
-        target = max(self.aim * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
+        target = max(self.residual_tolerance * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
         worst = ritz.residuals[:count].max()
         return worst / target if worst else 0
 
-    def _pairs(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
-        """Form the first `count` Ritz pairs, with a bound on each one's error.
+    def _with_errors(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
+        """Form the first `count` approximate eigenpairs of `ritz`, and bound each one's error.
 
-        An error is the residual, plus rounding, plus what leaks in from the `locked` pairs.
+        An error is the residual, plus rounding, plus what leaks in from the errors of the `locked`
+        pairs, which earlier stages found. The result does not include those.
         """
-        values, spreads = ritz.values[:count], ritz.spreads[:count]
+        values, product_sizes = ritz.values[:count], ritz.product_sizes[:count]
         vectors = basis.vectors(ritz, count)
-        product_errors = self.operator.rounding_errors(values, spreads, vectors)
-        factoring_error = (6 * DOUBLE_EPS + basis.skew) * abs(values[0])
+        product_errors = self.operator.rounding_errors(values, product_sizes, vectors)
+        factoring_error = (RITZ_ERROR + basis.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
         return _Pairs(
             values, vectors, ritz.residuals[:count] + product_errors + factoring_error + leak

@@ -24,47 +24,76 @@ _BROKEN = 1e-6
 _GRAM_ROUNDING = 8 * DOUBLE_EPS  # at most 6 eps was measured, on text, cells and Gaussian rows
 # After the first few passes on those data, that ratio of eigenvalues was 2 to 4.
 _USUAL_RATIO = 4
+# A Ritz value counts as a single eigenvalue if it is over this many times its residual, and seems
+# to stand for fewer than this many. A few random rows count eigenvalues too noisily to believe
+# such a number. Looser limits would count a cluster as one. Only the limits for outliers depend on
+# either.
+_CONVERGED_OVER_RESIDUAL = 20
+_FEWEST_IN_A_CLUSTER = 4
+# The basis may be this far from orthogonal: a small share of the products' own drift, and at most a
+# ten-thousandth of the strictest tolerance. Stricter limits take more rounds of orthogonalising.
+_DRIFT_OVER_SKEW = 64
+_MOST_SKEW = 1e-12
 
 
 @dataclass(frozen=True)
 class Ritz:
-    """The best eigenpairs within a basis. Row j of `coordinates` belongs to `values[j]`."""
+    """The best approximate eigenpairs within a Lanczos basis, by descending value."""
 
     values: HostArray
     coordinates: Array
+    """Row j holds the coefficients on the basis's rows of the eigenvector for `values[j]`."""
     residuals: HostArray
     """The length of `A @ v - value * v` for each pair, where A is the operator."""
-    spreads: HostArray
-    """The size of the products that each value is a combination of, and so of their rounding."""
-    places: HostArray | None
-    """About how many eigenvalues are above each value. Known only until a restart."""
+    product_sizes: HostArray
+    """For each pair, the mean variance along the rows that were multiplied, weighted by its squared
+    coordinates. Its rounding error scales with that."""
+    ranks: HostArray | None
+    """About how many of the operator's eigenvalues are above each value. None after a restart."""
     counts: HostArray
     """About how many eigenvalues each value stands for. Valid only until a restart."""
 
     def beyond(self, count: int, length: int) -> HostArray:
-        """Estimate the `length` eigenvalues that follow the first `count`.
+        """Estimate the operator's `length` eigenvalues that follow its first `count`.
 
-        Each Ritz value is repeated for as many eigenvalues as it stands for, which keeps their
-        moments.
+        Each later Ritz value is repeated for as many eigenvalues as it stands for, which keeps
+        their moments.
         """
         values, counts = self.values[count:], self.counts[count:]
-        counts = np.where((self.residuals[count:] < values / 20) & (counts < 4), 1, counts)
+        is_converged = self.residuals[count:] < values / _CONVERGED_OVER_RESIDUAL
+        counts = np.where(is_converged & (counts < _FEWEST_IN_A_CLUSTER), 1, counts)
         owners = np.cumsum(counts).searchsorted(np.arange(length) + 0.5)
         return values[np.minimum(owners, len(values) - 1)]
 
 
 class Lanczos:
-    """A basis orthogonal to the rows of `locked`, and the operator's projection onto it.
+    """A growing orthonormal Krylov basis, orthogonal to the `locked` eigenvectors found earlier.
+
+    `projection` is the operator within the basis.
 
     All of it stays on the operator's device. On a GPU, only `ritz` waits for anything.
+
+    A block's image is its product with the operator. The image's overlaps are its dot products with
+    `rows`, and its remainder is what is left when those parts are taken out.
     """
 
+    block: Array
+    """The orthonormal rows that the next `extend` will multiply and add to the basis."""
+    coupling: Array
+    """The last remainder in terms of the next block: it is `coupling @ block`. `extend` sets it."""
+
     def __init__(
-        self, operator: Operator, locked: Array, width: int, rng: np.random.Generator, room: int = 0
+        self,
+        operator: Operator,
+        locked: Array,
+        width: int,
+        rng: np.random.Generator,
+        reserved_rows: int = 0,
     ) -> None:
         """Start an empty basis, whose first block is `width` random rows.
 
-        `room` is how many rows the basis may reach. The host reserves them, at no cost.
+        `locked` holds orthonormal rows, or none. On the host, memory for `reserved_rows` rows of
+        the basis is reserved, which costs nothing until it is used.
         """
         self.operator = operator
         self.rng = rng
@@ -72,13 +101,14 @@ class Lanczos:
         self.stack = Stack(locked)  # the locked rows, then the basis
         self.n_locked, self.dimension = locked.shape
         if self.space.device.mutable and not self.space.is_gpu:  # a page is taken on first use
-            height = min(self.n_locked + room, self.dimension)
+            height = min(self.n_locked + reserved_rows, self.dimension)
             self.stack = Stack(self.space.empty(height, self.dimension))
             self._replace_rows(0, locked)
         self.projection = self.space.zeros(0, 0)
-        self.spreads = self.space.zeros(0)
-        self.skew = min(operator.drift / 64, 1e-12)
-        """How far from orthogonal the basis is: as far as does no harm, or as was seen."""
+        self.product_sizes = self.space.zeros(0)
+        self.skew = min(operator.drift / _DRIFT_OVER_SKEW, _MOST_SKEW)
+        """The dot product allowed between two rows of the basis, or a larger one if seen."""
+        # For `ritz` to check: each QR's worst overlap with the basis, and the share that it lost.
         self._overlaps = [self.space.zeros()]
         self._defects = [self.space.zeros()]
         self._noise = self.space.put(rng.uniform(-1, 1, (width, self.dimension)))
@@ -101,7 +131,11 @@ class Lanczos:
         return self.n_locked + len(self) == self.dimension
 
     def extend(self) -> None:
-        """Multiply the next block by the operator, add it to the basis, and prepare another."""
+        """Grow the basis by one block of vectors, which takes one product with the operator.
+
+        It adds `block` to the basis, extends `projection`, and makes the next `block` from the part
+        of the product that lies outside the basis.
+        """
         xp = self.space.xp
         n_old = len(self)
         image = self.operator.apply(self.block)
@@ -113,56 +147,68 @@ class Lanczos:
         corner = (new[:, n_old:] + new[:, n_old:].T) / 2
         above = xp.concat([self.projection, new[:, :n_old].T], axis=1)
         self.projection = xp.concat([above, xp.concat([new[:, :n_old], corner], axis=1)])
-        self.spreads = xp.concat([self.spreads, xp.abs(linalg.diagonal(corner))])
+        self.product_sizes = xp.concat([self.product_sizes, xp.abs(linalg.diagonal(corner))])
 
     def ritz(self) -> Ritz:
-        """Compute the best eigenpairs within the basis, and their residuals.
+        """Compute the best approximate eigenpairs within the basis, and their residuals.
 
-        It also updates `skew` and `spectrum_estimate`, and raises if a QR has failed in silence.
+        It also updates `skew`, the basis's distance from orthogonal, and `spectrum_estimate`. It
+        raises an error if an earlier QR factorisation turns out to have failed.
         """
         xp = self.space.xp
         values, coordinates = factorisations.eigenpairs(self.projection)
         last = matmul(coordinates[:, len(self) - self.coupling.shape[0] :], self.coupling)
-        spreads = matmul(coordinates * coordinates, self.spreads[:, None])[:, 0]
+        product_sizes = matmul(coordinates * coordinates, self.product_sizes[:, None])[:, 0]
         seen = (xp.max(xp.stack(found)) for found in (self._overlaps, self._defects))
         start = coordinates[:, : self._random_rows or 1]
-        last, spreads, start, overlap, defect = to_numpy_together(last, spreads, start, *seen)
+        last, product_sizes, start, overlap, defect = to_numpy_together(
+            last, product_sizes, start, *seen
+        )
         if not max(overlap, defect) < _BROKEN or np.isnan(defect):
             raise factorisations.failure("QR factorisation", self.block.T)
         self.skew = max(self.skew, float(overlap))
         # A random start lies evenly on all eigenvectors, so its share on a Ritz vector counts
         # those that the vector stands for (Lin, Saad and Yang, 2016).
         counts = np.square(start).mean(axis=1) * (self.dimension - self.n_locked)
-        places = np.cumsum(counts) - counts / 2 if self._random_rows else None
+        ranks = np.cumsum(counts) - counts / 2 if self._random_rows else None
         residuals = np.hypot.reduce(last, axis=1, initial=0)
-        found = Ritz(values, coordinates, residuals, spreads, places, counts)
+        found = Ritz(values, coordinates, residuals, product_sizes, ranks, counts)
         self.spectrum_estimate = found if self._random_rows else self.spectrum_estimate
         return found
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        """Form the first `count` Ritz vectors, as rows, from their coordinates in the basis."""
+        """Form the first `count` approximate eigenvectors of `ritz`, as full-length rows."""
         return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])
 
     def restart(self, ritz: Ritz, count: int) -> None:
-        """Shrink the basis to its best `count` vectors. The next block still extends them."""
+        """Replace the basis by the first `count` approximate eigenvectors of `ritz`.
+
+        `ritz` must be of the current basis. The locked rows and the next block stay as they are, so
+        the iteration goes on.
+        """
         self._replace_rows(self.n_locked, self.vectors(ritz, count))
         self._random_rows = 0
         self.projection = self.space.put(np.diag(ritz.values[:count]))
-        self.spreads = self.space.put(ritz.spreads[:count])
+        self.product_sizes = self.space.put(ritz.product_sizes[:count])
 
     def _replace_rows(self, start: int, rows: Array) -> None:
-        """Put these rows in place of all those from `start` on."""
+        """Put `rows` in place of `self.rows[start:]`, where the locked rows count too."""
         self.stack.rows = self.rows[:start, :]
         self.stack.append(rows)
 
     def _advance(self, image: Array) -> Array:
-        """Make the next block from the last one's `image`, and give its overlaps with `rows`."""
+        """Make the next `block` by QR from `image`, the last block's product with the operator.
+
+        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis.
+        """
         overlap = overlaps(image, self.rows)
         self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
         return overlap
 
     def _advance_on_host(self, image: Array) -> Array:
-        """Make the next block from the last one's `image`, and give its overlaps with `rows`.
+        """Make the next `block` from `image`, the last block's product with the operator.
+
+        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis.
 
         Unlike `_advance`, it usually needs no QR, and only one or two products with the basis.
 
@@ -191,9 +237,11 @@ class Lanczos:
         return overlap
 
     def _singular_pairs(self, remainder: Array) -> tuple[HostArray, HostArray]:
-        """Give a remainder's singular values and left vectors, from its Gram matrix.
+        """Give the singular values of `remainder`, descending, and its left vectors as rows.
 
-        The values are zeros if a block that is made from them might not keep `skew`, or not fit.
+        `remainder` is the part of a block's product that lies outside the basis. They come from
+        `eigh` of `remainder @ remainder.T`. It gives zeros and the identity if a block made from
+        them might be further than `skew` from orthonormal, or would outgrow the space.
         """
         gram = HOST.put(overlaps(remainder, remainder))
         has_room = self.rows.shape[0] + len(gram) <= self.dimension
@@ -205,9 +253,12 @@ class Lanczos:
         return np.zeros(len(gram)), np.eye(len(gram))
 
     def _advance_with_checks(self, image: Array, overlap: Array, remainder: Array) -> None:
-        """Make the next block by QR from the `remainder` of an image, whatever its rank.
+        """Set the next `block` by a QR of `remainder`, whatever its rank, and set `coupling`.
 
-        The remainder is the part of the image outside `rows`. This sets `block` and `coupling`.
+        `image` is the last block's product with the operator, `overlap` is `image @ self.rows.T`,
+        and `remainder` is the part of `image` outside those rows. `coupling` becomes the
+        remainder's coefficients on the new block. On a GPU it records the QR's error, for `ritz` to
+        check.
         """
         xp = self.space.xp
         # The noise supplies new directions where the data has no more.
@@ -223,9 +274,9 @@ class Lanczos:
             self._defects.append(xp.max(xp.abs(lost)) / xp.maximum(size, xp.max(xp.abs(image))))
 
     def _orthonormal(self, block: Array) -> Array:
-        """Make the rows of `block` orthonormal, and orthogonal to the locked rows and the basis.
+        """Give the rows of `block` made orthonormal, and orthogonal to all of `self.rows`.
 
-        It gives fewer rows if the space has no room for them all.
+        Those are the locked rows and the basis. It gives fewer rows if too few dimensions are left.
         """
         width = min(block.shape[0], self.dimension - self.rows.shape[0])
         xp = self.space.xp

@@ -2,7 +2,9 @@
 
 It is subspace iteration with Chebyshev filters (Zhou, Saad, Tiago and Chelikowsky, 2006). Each
 round multiplies a block of rows by a polynomial of the matrix, and makes them orthonormal in order.
-Rows then converge in order, so only the last round needs an `eigh`, of the block's width.
+Rows then converge in order, so only the last round needs an `eigh`, of the block's width. The
+polynomial is the filter. It stays within 1 in size up to the cut, which is about the block's
+smallest value, and grows fast above it. Each degree of it takes one product.
 
 Small residuals show that some eigenpairs were found, but not that they are the leading ones. From a
 random start, the filters must have been long enough to bring out any larger value. From an earlier
@@ -26,11 +28,14 @@ _MOST_GROWTH = 1e-3
 # The least residual to aim for, over the first value. It is about what float64 products leave.
 _LEAST_RESIDUAL = 1e-14
 # The most by which an eigenvector's squared length may differ from 1.
-_MOST_SKEW = 1e-11
-# The skew that is allowed in a basis that will be filtered again.
+_MOST_LENGTH_ERROR = 1e-11
+# How far from orthonormal a basis may be, if it will be filtered again.
 _PASSING_SKEW = 1e-7
 # A filter aims this many times below the target, as another round costs several products.
 _OVERSHOOT = 4
+# A filter's degree is chosen as if its rate were at least this. That caps it at about 300 in
+# float64, where a flat spectrum would otherwise leave it unlimited.
+_SLOWEST_RATE = 0.1
 # A random row's share of a direction is this many times below the usual once in as many tries.
 _UNLUCKY = 100
 
@@ -54,13 +59,15 @@ class Goal:
     width: int
     """The rows in the block. Those beyond `count` speed the others up."""
     tolerance: float
-    """The largest residual, over the last wanted value."""
+    """The largest residual that is accepted, as a share of the last wanted eigenvalue."""
     patience: float
-    """The iteration gives up as soon as more than so many products seem to be needed."""
+    """The iteration gives up once over this many further products seem to be needed, or over twice
+    as many in all."""
     round_cost: float
     """The time that a round takes apart from its filter, in products."""
-    least: float = 0
-    """If the last wanted value seems below this, it stops with errors as large as the first."""
+    least_variance: float = 0
+    """If the last wanted value seems to be below this, the iteration stops at once, and gives
+    errors as large as the first value."""
 
 
 class Symmetric(NamedTuple):
@@ -72,11 +79,11 @@ class Symmetric(NamedTuple):
     space: Space
     """The float64 space of the rows."""
     eps: float
-    """The precision of the products."""
+    """The machine epsilon of the products."""
 
     @staticmethod
     def of(matrix: Array, trace: float) -> "Symmetric":
-        """Wrap a matrix that is held in memory."""
+        """Wrap a float64 matrix that is held in memory, and whose `trace` is known."""
         space = Space.of(matrix)
 
         def apply(rows: Array) -> Array:
@@ -85,33 +92,43 @@ class Symmetric(NamedTuple):
         return Symmetric(apply, matrix.shape[0], trace, space, space.eps)
 
 
-def block_width(count: int) -> int:
-    """Choose the rows in a block for `count` eigenpairs: half as many again, and at least 24 more.
+def subspace_width(count: int) -> int:
+    """Choose how many vectors a subspace iteration multiplies, to find `count` eigenpairs.
 
-    The number is rounded up to a multiple of 32, which suits a GPU.
+    It is half as many again and at least 24 more, rounded up to a multiple of 32 to suit a GPU.
+    More vectors converge in fewer products, but make each one slower.
     """
     return 32 * math.ceil((count + max(count // 2, 24)) / 32)
 
 
 def from_random_start(matrix: Symmetric, goal: Goal, seed: int) -> Eigenpairs | None:
-    """Find the leading eigenpairs, or return None if the spectrum is too flat or too steep."""
+    """Find the leading eigenpairs that `goal` asks for, by subspace iteration from random rows.
+
+    It gives None if that would take more products than the goal allows, as on a very flat or very
+    steep spectrum, or if the matrix is zero.
+    """
     if not matrix.trace > 0:
         return None
     start = matrix.space.random(goal.width, matrix.size, seed=seed)
     first_image = matrix.apply(start) / float(matrix.trace)
-    look = _Look.after(matrix.apply(first_image) / float(matrix.trace), matrix)
-    used = 2
+    subspace = _Subspace.spanned_by(matrix.apply(first_image) / float(matrix.trace), matrix)
+    n_products = 2
     # Two products in a row can push the last wanted direction under the rounding of the first.
-    first, last = look.values[look.order[[0, goal.count - 1]]]
+    first, last = subspace.values[subspace.order[[0, goal.count - 1]]]
     if not last > first * math.sqrt(matrix.space.eps / _MOST_GROWTH):
-        look = _Look.after(first_image, matrix)
-        used = 1
-    # A larger value that is hiding leaves a residual of only its share in the rows.
-    return _iterate(matrix, look, goal, used, hiding=_UNLUCKY * math.sqrt(matrix.size))
+        subspace = _Subspace.spanned_by(first_image, matrix)
+        n_products = 1
+    # A larger value that was missed leaves a residual of only its share in the rows.
+    return _iterate(matrix, subspace, goal, n_products, handicap=_UNLUCKY * math.sqrt(matrix.size))
 
 
 def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -> Eigenpairs | None:
-    """Find the leading eigenpairs from rows near them, or return None if that cannot be proved."""
+    """Find the leading eigenpairs that `goal` asks for, by subspace iteration from `start`.
+
+    `start` holds approximate eigenvectors as rows, and `trace` is the matrix's. It gives None if
+    the iteration is too slow, or if a Cholesky factorisation cannot prove that no larger eigenvalue
+    was missed.
+    """
     symmetric = Symmetric.of(matrix, trace)
     space = symmetric.space
     size = symmetric.size
@@ -119,7 +136,11 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
     if missing := goal.width - rows.shape[0]:
         rows = space.xp.concat([rows, symmetric.apply(space.random(missing, size))])
     found = _iterate(
-        symmetric, _Look.after(1 * rows, symmetric, is_last=True), goal, used=0, hiding=1
+        symmetric,
+        _Subspace.spanned_by(1 * rows, symmetric, is_last=True),
+        goal,
+        n_products=0,
+        handicap=1,
     )
     if found is None:
         return None
@@ -128,34 +149,36 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
     # pairs' part of the matrix can be taken out to leave less than that.
     values, vectors = found.values[: goal.count], found.vectors[: goal.count, :]
     margin = max(goal.tolerance * values[-1], _LEAST_RESIDUAL * values[0])
-    slack = linalg.matmul(vectors.T * space.put(values), vectors)
-    slack -= matrix
-    slack = linalg.add_to_diagonal(slack, float(values[-1] + margin))
-    if not factorisations.is_positive_definite(slack):
+    difference = linalg.matmul(vectors.T * space.put(values), vectors)
+    difference -= matrix
+    difference = linalg.add_to_diagonal(difference, float(values[-1] + margin))
+    if not factorisations.is_positive_definite(difference):
         return None
     errors = found.errors.copy()
     errors[-1] += margin
     return found._replace(errors=errors)
 
 
-def confirmed(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
-    """Give the first `count` eigenpairs within a `basis` from a nearby matrix, with their errors.
+def within_basis(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
+    """Give the best eigenpairs in the span of `basis`, with errors for the first `count`.
 
-    That takes one product. The two matrices must differ by far less than the gap from the last
-    wanted value to the last of the `basis`, so that nothing can have come in from outside it.
+    `basis` holds a nearby matrix's leading eigenvectors as rows. It takes one product. The two
+    matrices must differ by far less than the gap from the last wanted value to the last of the
+    `basis`, so that no larger value can lie outside it.
     """
-    look = _Look.at(basis, matrix).rotated()
-    return look.eigenpairs(_squared_errors(look, count))
+    subspace = _Subspace.of(basis, matrix).rotated()
+    return subspace.eigenpairs(_squared_errors(subspace, count))
 
 
 @dataclass(frozen=True)
-class _Look:
-    """An orthonormal basis, its product with the matrix, and what they show of the spectrum."""
+class _Subspace:
+    """One state of the iteration: an orthonormal basis, and its product with the matrix."""
 
     basis: Array
     image: Array
+    """`basis @ matrix`. It is None after `rotated`, until `with_image`."""
     projection: Array
-    """The matrix within the basis. It is None once that is diagonal."""
+    """`basis @ matrix @ basis.T`. It is None after `rotated`, which makes it diagonal."""
     outside: Array
     """The part of the image that is outside the basis."""
     values: HostArray
@@ -164,45 +187,55 @@ class _Look:
     """The lengths of the rows of `outside`."""
 
     @staticmethod
-    def at(basis: Array, matrix: Symmetric) -> "_Look":
-        """Multiply an orthonormal basis by the matrix, and find its values and residuals."""
+    def of(basis: Array, matrix: Symmetric) -> "_Subspace":
+        """Multiply the orthonormal rows of `basis` by the matrix, and give the resulting state.
+
+        That includes the variance along each row, and the length of the part of its product that
+        lies outside the basis.
+        """
         image = matrix.apply(basis)
         projection = linalg.matmul(image, basis.T)
         outside = linalg.weighted_sum((1, image), (-1, linalg.matmul(projection, basis)))
         values, squares = linalg.diagonal_and_squares(projection, outside)
-        return _Look(basis, image, projection, outside, values, np.sqrt(squares))
+        return _Subspace(basis, image, projection, outside, values, np.sqrt(squares))
 
     @staticmethod
-    def after(rows: Array, matrix: Symmetric, is_last: bool = False) -> "_Look":
-        """Make the rows orthonormal, multiply them by the matrix, and find values and residuals.
+    def spanned_by(rows: Array, matrix: Symmetric, is_last: bool = False) -> "_Subspace":
+        """Make `rows` orthonormal, multiply them by the matrix, and give the resulting state.
 
-        The rows are only roughly orthonormal, unless `is_last` says that this may be the last
-        round.
+        They are orthonormal only to about 1e-7, or to 1e-12 if `is_last` says that this may be the
+        iteration's last round. `rows` may be overwritten.
         """
-        skew = _MOST_SKEW / 10 if is_last else _PASSING_SKEW
-        return _Look.at(factorisations.roughly_orthonormal_rows(rows, skew), matrix)
+        skew = _MOST_LENGTH_ERROR / 10 if is_last else _PASSING_SKEW
+        return _Subspace.of(factorisations.roughly_orthonormal_rows(rows, skew), matrix)
 
-    def rotated(self) -> "_Look":
-        """Turn the basis into the best eigenvectors that it spans. The image is left out."""
+    def rotated(self) -> "_Subspace":
+        """Give a state whose basis is the best eigenvectors that this one spans, in order.
+
+        Its `image` and its `projection` are None.
+        """
         values, rotation = factorisations.eigenpairs(self.projection)
         basis, outside = linalg.matmul(rotation, self.basis), linalg.matmul(rotation, self.outside)
-        return _Look(basis, None, None, outside, values, _lengths(outside))
+        return _Subspace(basis, None, None, outside, values, _lengths(outside))
 
-    def with_image(self) -> "_Look":
-        """Give a rotated basis its image back, with no product."""
+    def with_image(self) -> "_Subspace":
+        """Give a copy of a `rotated` state with `basis @ matrix` rebuilt, without a product."""
         values = Space.of(self.basis).put(self.values)
         return replace(self, image=self.outside + values[:, None] * self.basis)
 
     def eigenpairs(self, errors: HostArray) -> Eigenpairs:
-        """Give the values and the basis as `Eigenpairs`, with one wanted pair for each error.
+        """Give a `rotated` state's values and basis as `Eigenpairs`.
 
-        Each error is increased by what its vector's length is off by.
+        `errors` bound the errors of the wanted values, which come first. Each is increased by the
+        error that comes from its vector's length not being exactly 1.
         """
         count = len(errors)
-        return Eigenpairs(self.values, self.basis, errors + abs(self.skews * self.values)[:count])
+        return Eigenpairs(
+            self.values, self.basis, errors + abs(self.length_errors * self.values)[:count]
+        )
 
     @cached_property
-    def skews(self) -> HostArray:
+    def length_errors(self) -> HostArray:
         """How far each row's squared length is from 1, as the basis is only roughly orthonormal."""
         return np.abs(_lengths(self.basis) ** 2 - 1)
 
@@ -213,7 +246,7 @@ class _Look:
 
     @cached_property
     def cut(self) -> float:
-        """The value up to which a filter damps. The block is taken to hold all that is above it."""
+        """The eigenvalue below which a filter damps: the rows' least variance, kept above 0."""
         return float(max(self.values.min(), _LEAST_RESIDUAL * self.values.max()))
 
     def worst_residual(self, count: int) -> float:
@@ -221,110 +254,156 @@ class _Look:
         return float(self.residuals[self.order[:count]].max())
 
     def rate(self, value: float) -> float:
-        """Give the log of the factor by which each degree of a filter makes this value grow."""
+        """Give the log of the growth of an eigenvector with this eigenvalue, per filter degree.
+
+        It is 0 for a value at or below `cut`, the least variance along the basis's rows.
+        """
         return math.acosh(max(2 * value / self.cut - 1, 1))
 
 
 def _iterate(
-    matrix: Symmetric, look: _Look, goal: Goal, used: int, hiding: float
+    matrix: Symmetric, subspace: _Subspace, goal: Goal, n_products: int, handicap: float
 ) -> Eigenpairs | None:
-    """Filter a basis until its leading eigenpairs converge, or give None if that is too slow.
+    """Run subspace iteration from `subspace`, until the eigenpairs that `goal` wants converge.
 
-    The basis has had `used` products already. A direction that it has missed so far may start with
-    a share of only 1 / `hiding` in its rows.
+    Each round applies a Chebyshev polynomial of the matrix. It gives None if that would exceed the
+    goal's patience or cannot progress. If the last wanted value seems below `goal.least_variance`,
+    it stops early with errors as large as the first value.
+
+    The basis has been multiplied `n_products` times already. A leading eigenvector may have begun
+    with a share of only 1 / `handicap` in the rows, and must be given time to grow. A `handicap` of
+    1 leaves it to the caller to prove that none was missed.
     """
     count = goal.count
-    spent = 0.0
+    is_random_start = handicap > 1
+    spent = 0.0  # in products, with the other work of the rounds
     while True:
-        wanted = look.values[look.order[:count]]
-        if not (np.isfinite(look.residuals).all() and wanted[0] > 0):
+        wanted = subspace.values[subspace.order[:count]]
+        if not (np.isfinite(subspace.residuals).all() and wanted[0] > 0):
             return None
-        if wanted[-1] < goal.least:
-            return Eigenpairs(look.values[look.order], look.basis, np.full(count, wanted[0]))
+        if wanted[-1] < goal.least_variance:
+            # These errors fail the promise. The basis is only a later start, so it is not sorted.
+            return Eigenpairs(
+                subspace.values[subspace.order], subspace.basis, np.full(count, wanted[0])
+            )
 
-        slowest_rate = look.rate(wanted[-1])
-        aim = _aim(wanted, matrix, goal)
-        unsearched = math.log(hiding) - used * slowest_rate
-        doubt = hiding if unsearched > 0 else 1
-        if doubt * look.worst_residual(count) <= aim / 2:
-            if look.skews.max() > _MOST_SKEW / 10:  # as it was not expected to be the last
-                look = _Look.after(look.basis, matrix, is_last=True)
-            look = look.rotated()
-            if doubt * look.worst_residual(count) <= aim and look.skews.max() <= _MOST_SKEW:
-                if hiding > doubt:  # the search has shown that there is a gap
-                    return look.eigenpairs(_squared_errors(look, count))
-                return look.eigenpairs(doubt * look.residuals[:count])
-            look = look.with_image()
+        slowest_rate = subspace.rate(wanted[-1])
+        residual_limit = _residual_limit(wanted, matrix, goal)
+        # The log of the growth that a missed direction still needs, before it would show itself.
+        growth_to_go = math.log(handicap) - n_products * slowest_rate
+        may_have_missed_one = growth_to_go > 0
+        inflation = handicap if may_have_missed_one else 1  # of the residuals, to allow for that
+        if inflation * subspace.worst_residual(count) <= residual_limit / 2:
+            subspace = _as_eigenvectors(subspace, matrix)
+            if (
+                inflation * subspace.worst_residual(count) <= residual_limit
+                and subspace.length_errors.max() <= _MOST_LENGTH_ERROR
+            ):
+                if is_random_start and not may_have_missed_one:  # so the gap is known
+                    return subspace.eigenpairs(_squared_errors(subspace, count))
+                return subspace.eigenpairs(inflation * subspace.residuals[:count])
+            subspace = subspace.with_image()
         if not slowest_rate:
             return None
 
-        excess = max(look.worst_residual(count) / aim, 1)
-        needed = max(math.log(2 * _OVERSHOOT * excess), unsearched) / slowest_rate
-        locked, longest = _locking(look, needed, aim, matrix.eps)
-        foreseen = needed + math.ceil(needed / longest) * goal.round_cost
+        excess = max(subspace.worst_residual(count) / residual_limit, 1)
+        growth_to_converge = math.log(2 * _OVERSHOOT * excess)
+        degree_to_go = max(growth_to_converge, growth_to_go) / slowest_rate
+        locked, highest_degree = _choose_locking(subspace, degree_to_go, residual_limit, matrix.eps)
+        foreseen = degree_to_go + math.ceil(degree_to_go / highest_degree) * goal.round_cost
         if foreseen > goal.patience or spent + foreseen > 2 * goal.patience:
             return None
         # Soon after a random start, the cut is too low for a long filter to pay.
-        degree = min(math.ceil(needed), longest, 2 * used if hiding > 1 else longest)
-        look = _Look.after(_filtered(matrix, look, locked, degree), matrix, degree >= needed)
-        used += degree
+        worthwhile_degree = 2 * n_products if is_random_start else highest_degree
+        degree = min(math.ceil(degree_to_go), highest_degree, worthwhile_degree)
+        is_last = degree >= degree_to_go
+        subspace = _Subspace.spanned_by(
+            _filtered(matrix, subspace, locked, degree), matrix, is_last
+        )
+        n_products += degree
         spent += degree + goal.round_cost
 
 
-def _aim(values: HostArray, matrix: Symmetric, goal: Goal) -> float:
-    """Give the largest residual that leaves these values, and the sum of the others, accurate."""
+def _as_eigenvectors(subspace: _Subspace, matrix: Symmetric) -> _Subspace:
+    """Rotate a basis into the best eigenvectors that it spans. The result has no `image`.
+
+    If the basis is only roughly orthonormal, that is mended first, which takes one more product.
+    """
+    if subspace.length_errors.max() > _MOST_LENGTH_ERROR / 10:
+        subspace = _Subspace.spanned_by(subspace.basis, matrix, is_last=True)
+    return subspace.rotated()
+
+
+def _residual_limit(values: HostArray, matrix: Symmetric, goal: Goal) -> float:
+    """Give the length of residual at which the wanted eigenvalues, `values`, have converged.
+
+    It keeps both them and the sum of all the others within the goal's tolerance, but is never less
+    than rounding allows.
+    """
     others = (matrix.trace - values.sum()) / len(values) if len(values) < matrix.size else math.inf
     return float(max(goal.tolerance * min(values[-1], others), _LEAST_RESIDUAL * values[0]))
 
 
-def _locking(look: _Look, needed: float, aim: float, eps: float) -> tuple[int, int]:
-    """Count the leading rows to leave out of a filter, and give the highest degree it may have.
+def _choose_locking(
+    subspace: _Subspace, degree_to_go: float, residual_limit: float, eps: float
+) -> tuple[int, int]:
+    """Choose how many converged leading rows to hold fixed in the next polynomial filter.
 
-    `needed` is the total degree that convergence seems to need, and `aim` the residual to reach.
+    It gives that number, which may be 0, and the highest degree that the filter may then have.
+    `degree_to_go` is the total degree that convergence seems to need, `residual_limit` is the
+    residual to reach, and `eps` is the machine epsilon of the products.
 
-    The largest value in a filter limits its degree. Leaving out rows that have converged takes two
-    more thin products at each step, so it is done only where it saves several rounds.
+    The largest value in a filter limits its degree, as its growth would drown the others in
+    rounding. Holding rows fixed takes two more thin products at each step, so it is done only where
+    it saves several rounds.
     """
 
-    def longest(locked: int) -> int:
+    def highest_degree(locked: int) -> int:
         """Give the highest safe degree of a filter that leaves out the first `locked` rows."""
-        fastest = look.rate(look.values[locked:].max() + look.residuals[locked:].max())
-        return max(int(math.log(_MOST_GROWTH / eps) / max(fastest, 0.1)), 1)
+        fastest = subspace.rate(subspace.values[locked:].max() + subspace.residuals[locked:].max())
+        return max(int(math.log(_MOST_GROWTH / eps) / max(fastest, _SLOWEST_RATE)), 1)
 
-    converged = int(np.argmin(look.residuals <= aim / _OVERSHOOT))
-    pays = needed > 2 * longest(0) and longest(converged) >= 2 * longest(0)
-    return (converged, longest(converged)) if pays else (0, longest(0))
+    # The number of rows before the first that has not converged, or 0 if they all have.
+    converged = int(np.argmin(subspace.residuals <= residual_limit / _OVERSHOOT))
+    pays = degree_to_go > 2 * highest_degree(0) and highest_degree(converged) >= 2 * highest_degree(
+        0
+    )
+    return (converged, highest_degree(converged)) if pays else (0, highest_degree(0))
 
 
-def _filtered(matrix: Symmetric, look: _Look, locked: int, degree: int) -> Array:
-    """Multiply the basis by a Chebyshev polynomial of the matrix that damps values up to the cut.
+def _filtered(matrix: Symmetric, subspace: _Subspace, locked: int, degree: int) -> Array:
+    """Give the rows of `subspace.basis` times a Chebyshev polynomial of the matrix.
 
-    The first `locked` rows stay as they are, and are taken out of the matrix.
+    The polynomial has this `degree`. It magnifies the eigenvectors whose values are above
+    `subspace.cut`, the least variance along the rows. The results are not orthonormal. The first
+    `locked` rows are returned unchanged, and are projected out of the others before each product.
+    `subspace.image` must not be None, as it serves for the first product.
     """
 
     def apply(rows: Array) -> Array:
         if locked:
-            fixed = look.basis[:locked, :]
+            fixed = subspace.basis[:locked, :]
             rows = rows - linalg.matmul(linalg.matmul(rows, fixed.T), fixed)
         return matrix.apply(rows)
 
-    previous = look.basis[locked:, :]
-    image = look.image[locked:, :]
-    current = linalg.weighted_sum((2 / look.cut, image), (-1, previous))
+    previous = subspace.basis[locked:, :]
+    image = subspace.image[locked:, :]
+    current = linalg.weighted_sum((2 / subspace.cut, image), (-1, previous))
     for _ in range(degree - 1):
-        terms = (4 / look.cut, apply(current)), (-2, current), (-1, previous)
+        terms = (4 / subspace.cut, apply(current)), (-2, current), (-1, previous)
         previous, current = current, linalg.weighted_sum(*terms)
-    return matrix.space.xp.concat([look.basis[:locked, :], current]) if locked else current
+    return matrix.space.xp.concat([subspace.basis[:locked, :], current]) if locked else current
 
 
-def _squared_errors(look: _Look, count: int) -> HostArray:
-    """Bound the errors of a rotated basis's values by their squared residuals over their gaps.
+def _squared_errors(subspace: _Subspace, count: int) -> HostArray:
+    """Bound the absolute errors of the first `count` eigenvalues of a `rotated` subspace.
 
-    The values outside the block are taken to reach halfway from the cut to each. Values that are
-    closer together than these errors can each be off by their sum.
+    Each is its squared residual over its gap to the eigenvalues outside the basis. Those are taken
+    to reach halfway up to it from the basis's least value. Values that are closer together than
+    these errors can each be off by their sum.
     """
-    values, residuals = look.values[:count], look.residuals[:count]
-    gaps = np.maximum((values - look.cut) / 2, residuals + np.finfo(float).tiny)
+    values, residuals = subspace.values[:count], subspace.residuals[:count]
+    gaps = np.maximum((values - subspace.cut) / 2, residuals + np.finfo(float).tiny)
     own = residuals * (residuals / gaps)
     reach = 2 * own.sum()
     running = np.concatenate([[0], np.cumsum(own)])
@@ -334,4 +413,5 @@ def _squared_errors(look: _Look, count: int) -> HostArray:
 
 
 def _lengths(rows: Array) -> HostArray:
+    """Give the Euclidean length of each row, on the host."""
     return np.sqrt(linalg.host_row_squares(rows))

@@ -18,7 +18,7 @@ _FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few millisec
 
 
 def overlaps(block: Array, basis: Array) -> Array:
-    """Give `block @ basis.T`."""
+    """Give `block @ basis.T`: the dot product of each row of `block` with each of `basis`."""
     runs = _runs_of_columns(basis)
     if len(runs) == 1:
         return linalg.matmul_between_passes(block, basis.T)
@@ -42,11 +42,10 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
 
 
 def orthonormal(rows: Array) -> Array:
-    """Make the rows orthonormal in order, by two products if they are nearly orthogonal already.
+    """Give orthonormal rows, each made from the given row less its parts along those before it.
 
-    Otherwise it calls `factorisations.orthonormal_rows`.
-
-    Rows that are all but orthogonal lose nothing to a Cholesky factor of their cosines.
+    Long rows on the host that are nearly orthogonal already take two products and a Cholesky factor
+    of the rows' cosines, which then loses nothing. Any others take a QR factorisation.
     """
     space = Space.of(rows)
     if space.is_gpu or math.prod(rows.shape) < _FEWEST_CELLS_FOR_CHOLESKY:
@@ -64,7 +63,10 @@ def orthonormal(rows: Array) -> Array:
 
 
 def _runs_of_columns(basis: Array) -> list[slice]:
-    """Cut the columns into a run for each thread that is worth starting."""
+    """Cut the columns of `basis` into even slices, one for each thread that is worth starting.
+
+    There is a single slice if the basis is small, or its device needs no threads of ours.
+    """
     height, length = basis.shape
     needs_workers = Space.of(basis).device.needs_workers
     count = threads.useful_threads(_COST_OF_A_CELL * height * length) if needs_workers else 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._backend import linalg
 from ..._backend.cpu import cache_lines
+from ..._backend.precision import DOUBLE_EPS
 from ..._backend.space import HOST, Array, HostArray, Space
 from ..._engine.datasets import Dataset
 from ..._engine.datasets.sparse_dataset import SparseDataset
@@ -27,6 +28,14 @@ from .spectrum import Spectrum, uncancelled
 # bytes each, they take what `krylov.bytes_needed` gives to 13 components.
 _MOST_ENTRIES_COPIED = 64
 
+# The error of the total variance, in eps of the products. It is four times the least drift of a
+# long sum. Too small a value would trust a discarded variance that is only rounding.
+_TOTAL_ERROR_IN_EPS = 32
+
+RITZ_ERROR = 6 * DOUBLE_EPS
+"""The error that an iteration's own float64 algebra leaves in each value, as a share of the first.
+It allows half as much again as for one `eigh`."""
+
 Product: TypeAlias = Callable[[Array], Array]
 """A function from `rows` to `rows @ matrix`."""
 
@@ -37,6 +46,7 @@ class Operator:
 
     columns: ColumnStats
     apply: Product
+    """The function from float64 `rows` to `rows @ matrix`."""
     diagonal: HostArray
     """The matrix's diagonal, before any offset of the products is corrected for."""
     drift: float
@@ -54,31 +64,47 @@ class Operator:
         """The number of the matrix's rows: p for the covariance, and n for the Gram matrix."""
         return len(self.diagonal)
 
-    def rounding_errors(self, values: HostArray, spreads: HostArray, vectors: Array) -> HostArray:
-        """Bound what the products' rounding did to these eigenvalues.
+    def rounding_errors(
+        self, values: HostArray, product_sizes: HostArray, vectors: Array
+    ) -> HostArray:
+        """Bound the absolute error that the products' rounding gave each of these eigenvalues.
 
-        `spreads` are the sizes of the products that each one is a combination of.
+        `vectors` are their eigenvectors, as rows. Each is a combination of unit vectors that were
+        multiplied, and `product_sizes` holds the mean variance along those, weighted by the squared
+        coefficients. For a vector that was itself multiplied, that is its own eigenvalue.
         """
-        cancelling = spreads + uncancelled(vectors, self.diagonal)
-        return self.drift / 4 * np.sqrt(spreads + np.abs(values)) * np.sqrt(cancelling)
+        cancelling = product_sizes + uncancelled(vectors, self.diagonal)
+        return self.drift / 4 * np.sqrt(product_sizes + np.abs(values)) * np.sqrt(cancelling)
 
     def spectrum(
         self, values: HostArray, vectors: Array, errors: HostArray, rest: HostArray | None
     ) -> Spectrum:
-        """Make the spectrum of these eigenpairs. What they leave of the total is discarded."""
+        """Make a `Spectrum` of the operator's leading eigenvalues, eigenvectors and errors.
+
+        The discarded variance is the total less the sum of `values`. `rest` holds an estimate of
+        each discarded variance, or is None.
+        """
         columns = self.columns
         discarded = columns.total - float(values.sum())
-        doubt = float(errors.sum()) + 32 * self.work.eps * columns.total
-        return Spectrum.clipped(columns, values, vectors, errors, discarded, doubt, rest)
+        discarded_error = float(errors.sum()) + _TOTAL_ERROR_IN_EPS * self.work.eps * columns.total
+        return Spectrum.clipped(columns, values, vectors, errors, discarded, discarded_error, rest)
 
 
 def on_gram_side(Z: CentredMatrix) -> bool:
-    """Tell whether an iteration should take the Gram matrix, as its eigenvectors are shorter."""
+    """Tell whether an iteration should take the Gram matrix, and not the covariance.
+
+    It should if the data is wider than tall, so that the vectors are shorter, and can be read by
+    columns.
+    """
     return Z.data.shape[0] < Z.data.shape[1] and Z.data.has_columns
 
 
 def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make the operator that multiplies rows of length p by the covariance `Z.T @ Z`."""
+    """Make the operator that multiplies rows of length p by the covariance `Z.T @ Z`.
+
+    Its products are taken in `work`. Making it takes a pass for the columns' statistics, unless
+    they are known.
+    """
     columns = Z.column_stats(work)
     drift = Z.executor.layout(Z.data, THIN_PRODUCTS, work).drift
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
@@ -102,7 +128,11 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
 
 
 def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make the operator that multiplies rows of length n by the Gram matrix `Z @ Z.T`."""
+    """Make the operator that multiplies rows of length n by the Gram matrix `Z @ Z.T`.
+
+    Its products are taken in `work`. Making it reads the data, for the columns' statistics and the
+    matrix's diagonal.
+    """
     columns = Z.column_stats(work)
     is_sparse = Z.data.density is not None
     drift = Z.executor.layout(Z.data, PRODUCTS, work, transposed=not is_sparse).drift
@@ -128,9 +158,10 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
 
 
 def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array | None:
-    """Form Z as one dense array if it is on a GPU with room for that, or else give None.
+    """Form Z as one dense n x p array in `work`, if the rows are on a GPU with room for that.
 
-    On a GPU, making a block takes as long as using it.
+    Otherwise it gives None. The rows are centred and scaled as `columns` says. The copy saves
+    standardizing them for each product, which on a GPU takes as long as the product does.
     """
     if not Z.executor.may_hold_whole(Z.data, work):
         return None
@@ -157,16 +188,16 @@ def _product_by_blocks(
 ) -> Product:
     """Make the function that multiplies rows by the covariance, in one pass over the blocks.
 
-    If `transposed`, it multiplies by the Gram matrix. The caller corrects for the remainder of the
-    mean.
+    If `transposed`, it multiplies by the Gram matrix. The data is centred only by the
+    standardizer's shift, so the caller must correct the products for the rest of the mean.
     """
     standardizer = Z.for_products(columns).without_remainder
     # Sparse blocks are costly to make. A dense one is made in cache, which a kept one would leave.
-    keeps = Z.data.density is not None and Z.data.is_local and not Z.data.on_disk
-    kept = Kept() if keeps else None
+    is_worth_keeping = Z.data.density is not None and Z.data.is_local and not Z.data.on_disk
+    block_cache = Kept() if is_worth_keeping else None
 
     def product(rows: Array) -> Array:
-        kernel = reductions.normal_product(standardizer, rows.T, transposed, kept)
+        kernel = reductions.normal_product(standardizer, rows.T, transposed, block_cache)
         return Z.executor.fold(Z.data, kernel, work, transposed)[0].T / columns.dof
 
     return product
@@ -175,18 +206,21 @@ def _product_by_blocks(
 def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Product:
     """Make the function that multiplies rows by the Gram matrix of sparse data.
 
-    It makes two passes along the rows, as blocks of columns would take a copy.
+    It makes two passes along the rows, as blocks of columns would take a copy. Small means are not
+    subtracted, so the caller must centre both the arguments and the results.
     """
     standardizer = columns.sparing.without_remainder
-    kept = Kept()
+    block_cache = Kept()
 
     def product(rows: Array) -> Array:
-        kernel = reductions.transposed_product(standardizer, rows.T, Z.data.shape[1], kept)
+        kernel = reductions.transposed_product(standardizer, rows.T, Z.data.shape[1], block_cache)
         (combined,) = Z.executor.fold(Z.data, kernel, work)
 
         def bind(space: Space) -> BlockFunction:
             thin = cache_lines.aligned(space.put(combined))
-            return lambda at, _: standardize_lazily(at, standardizer, space, kept).times(thin)
+            return lambda at, _: standardize_lazily(at, standardizer, space, block_cache).times(
+                thin
+            )
 
         scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])
         return Z.mapped(scores, work, transposed=False).T / columns.dof
@@ -195,7 +229,11 @@ def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) ->
 
 
 def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
-    """Tell whether compiled float64 products can take the rows as stored, with no shift."""
+    """Tell whether an iteration may multiply by the sparse rows in compiled sweeps.
+
+    A sweep reads the rows as stored, without centring them. So it needs compiled loops on the host,
+    float64 products, and means that are small enough to correct for afterwards.
+    """
     if work.is_gpu or not Z.data.compiled:
         return False
     space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
@@ -212,14 +250,15 @@ def _unshifted(standardizer: Standardizer) -> Standardizer:
 
 
 def _drift_of_a_sweep(run: int) -> float:
-    """Give the drift of two products in turn, if a column is added up in runs of this length."""
+    """Give the drift of a sweep's two float64 products, whose sums have up to `run` terms."""
     return 2 * drift_of_runs(run, HOST)
 
 
 def _small_transpose(data: Dataset) -> Dataset | None:
-    """Copy a sparse matrix by columns, or give None if that would take too much memory.
+    """Give a transposed copy of a sparse matrix in memory, if it has few entries per column.
 
-    A copy may take about as much memory as a fit does anyway.
+    It gives None for any other dataset. Such a copy takes about as much memory as a fit does
+    anyway.
     """
     if isinstance(data, SparseDataset) and data.X.nnz <= _MOST_ENTRIES_COPIED * data.shape[1]:
         return data.transposed()
@@ -234,7 +273,8 @@ def _swept_covariance_product(Z: CentredMatrix, columns: ColumnStats) -> Product
 def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Dataset) -> Product:
     """Make the function that multiplies by the uncentred Gram matrix, in one sweep of the columns.
 
-    `by_columns` is the transposed data, in which weights and gains change places.
+    `by_columns` is the transposed data. Its rows are the data's columns, so it is weighted by their
+    squared gains, and its columns are scaled by the roots of the data's weights.
     """
     gain = columns.standardizer.gain
     weighted = by_columns.weighted(None if gain is None else gain * gain)
@@ -242,7 +282,11 @@ def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Data
 
 
 def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float) -> Product:
-    """Make the function that multiplies rows by the scatter of `data * gain`, over `dof`."""
+    """Make the function that gives `rows @ A.T @ A / dof`, in one sweep of the sparse `data`.
+
+    A is `data`, uncentred, with each column times its `gain` and each row times the root of its
+    weight. `dof` is the degrees of freedom. `Z` only lends its executor.
+    """
     factors = gain / math.sqrt(dof)
 
     def product(rows: Array) -> Array:
@@ -254,7 +298,10 @@ def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float)
 
 
 def _row_squares(Z: CentredMatrix, standardizer: Standardizer, work: Space) -> HostArray:
-    """Give the sum of squares of each standardized, weighted row."""
+    """Give the sum of squares of each of the n weighted rows, as `standardizer` reads it.
+
+    It takes one pass in `work`, and does not divide by the degrees of freedom.
+    """
 
     def bind(space: Space) -> BlockFunction:
         return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]

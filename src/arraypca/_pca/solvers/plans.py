@@ -18,7 +18,7 @@ from ..._promise import SINGLE
 from . import eigh, krylov, randomized
 from .centred import CentredMatrix, Scatter
 from .full import full
-from .leading import Goal, block_width
+from .leading import Goal, subspace_width
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
 from .rounding import least_variance
 from .rungs import RoundedIntegers, Rung
@@ -30,6 +30,14 @@ RESIDUAL_SHARE = 1 / 4
 # An answer with at most this relative error may be confirmed. The error's square, over the gap, is
 # then likely to be within the promise.
 _CLOSE = 2e-3
+# An answer is confirmed only if the gap after it is this many times its errors. Two values that
+# move toward each other then close at most a quarter of it.
+_GAP_OVER_ERROR = 8
+# A scatter must have this many times as many rows as a confirmation has vectors, or a finer scatter
+# would take little longer. For each cell of the data, a confirmation takes 4 operations a vector,
+# and the host's scatter 1 a row. A GPU's usually takes 2.
+_THINNESS_ON_GPU = 3
+_THINNESS_ON_HOST = 8
 # The drift of float32 products, as `Floats` measures it on Gaussian rows.
 _USUAL_FLOAT32_DRIFT = 3e-6
 
@@ -63,9 +71,11 @@ class Plan(ABC):
     is_exact: ClassVar[bool] = True
     """Whether the plan is a direct method, whose time does not depend on the spectrum."""
     seconds: float = 0
+    """The predicted time."""
     n_bytes: float = 0
+    """The predicted memory for the work arrays."""
     margin: float = 1
-    """The factor by which the plan must promise to beat one that is surer to succeed."""
+    """A factor on `seconds` when plans are ranked, which is above 1 if this one may fail."""
 
     @property
     @abstractmethod
@@ -90,9 +100,10 @@ class Plan(ABC):
         earlier: Spectrum | None = None,
         others: Sequence["Plan"] = (),
     ) -> Spectrum | None:
-        """Solve the problem, starting from the answer of an `earlier` plan if that helps.
+        """Find the components of Z that `request` asks for, with an error for each variance.
 
-        It returns None only if it sees that one of the `others` should take over.
+        `earlier` is the answer of a plan that fell short, to start from if that helps. `others` are
+        the plans that may follow. It gives None only if it sees that one of those should take over.
         """
 
     @property
@@ -101,7 +112,12 @@ class Plan(ABC):
         return memory.fits(self.n_bytes, self.work.float64)
 
     def settles(self, spectrum: Spectrum, request: Request) -> bool:
-        """Tell whether this plan's `spectrum` is good enough that no other plan need run."""
+        """Tell whether this plan's `spectrum` is good enough that no other plan need run.
+
+        Its variances must satisfy the request. After 16-bit products, the discarded variance must
+        also be accurate or measurable, and for a tolerance of 1e-4 or less no component's sign may
+        be left to rounding.
+        """
         if self.grade > Grade.ROUNDED:
             return spectrum.satisfies(request)
         # With rounded values, the signs and the discarded variance must be right too, as no later
@@ -146,12 +162,16 @@ class Full(Plan):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum:
+        """Find the components by the SVD of a factor of Z, ignoring `earlier` and `others`."""
         return full(Z, request, self.work)
 
 
 @dataclass(frozen=True)
 class Covariance(Plan):
-    """The plan that decomposes the p x p covariance, which suits tall data."""
+    """The plan that decomposes the p x p covariance, which suits tall data.
+
+    `Gram` is a subclass that differs only in its scatter, so this type stands for either.
+    """
 
     solver = "covariance_eigh"
     rung: Rung
@@ -164,6 +184,10 @@ class Covariance(Plan):
 
     @property
     def grade(self) -> Grade:
+        """How precise the plan is: ROUNDED for 16 bits, SQUARED for the device's finest products.
+
+        Between those, float32 products on a device that has float64 are COARSE.
+        """
         if self.rung.rounds_values:
             return Grade.ROUNDED
         return Grade.SQUARED if self.work is self.work.ladder[-1] else Grade.COARSE
@@ -175,12 +199,20 @@ class Covariance(Plan):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
+        """Compute the covariance of Z with the plan's rung, and decompose it.
+
+        `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
+        rounding is sure to break the promise, and a more precise plan among `others` fits in
+        memory.
+        """
         return self._decompose(Z.covariance(self.rung), request, earlier, others)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick the finer plans, after a `Confirmation` if a rounded answer narrowly failed.
+        """Pick the more precise of `others`, to try now that this plan has fallen short.
 
-        After 16-bit integers, float32 plans are left out unless the answer shows that they may do.
+        `spectrum` is its answer, or None if it gave none. If that came from 16-bit products and
+        narrowly failed, a new `Confirmation` goes first. After 16-bit integers, float32 plans are
+        left out unless the answer shows that they may do.
         """
         finer = super().successors(others, spectrum)
         if isinstance(self.rung, RoundedIntegers) and not (
@@ -196,27 +228,47 @@ class Covariance(Plan):
     ) -> Spectrum | None:
         """Decompose the scatter by the quickest eigensolver that suits, with `eigh` as the last.
 
-        It gives None if the scatter's rounding is sure to break the promise, and a finer plan fits.
+        `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
+        rounding is sure to break the promise, and a more precise plan among `others` fits in
+        memory.
         """
-        least = self._least_worth_finding(scatter, request, others)
-        if least and eigh.is_hopeless(scatter, request, least):
+        least_provable = self._least_worth_finding(scatter, request, others)
+        if least_provable and eigh.is_hopeless(scatter, request, least_provable):
             return None
+        return self._by_shortcut(scatter, request, earlier, least_provable) or eigh.by_eigh(
+            scatter, request
+        )
+
+    def _by_shortcut(
+        self, scatter: Scatter, request: Request, earlier: Spectrum | None, least_provable: float
+    ) -> Spectrum | None:
+        """Decompose the scatter by an eigensolver that beats `eigh` here, or else give None.
+
+        It reuses the eigenvectors of the `earlier` plan's answer, or iterates if the plan has a
+        `goal`, or takes a Cholesky factor if the columns' scales differ widely. An iteration stops
+        early, with large errors, if the last wanted variance seems far below `least_provable`.
+        """
         start = _start_for(scatter, earlier)
-        found = None
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
+            # A GPU's `eigh` gave every eigenvector, and checking those is quicker than another. But
+            # if their errors decided a sign, reusing them would keep the wrong one.
             if earlier and not earlier.has_tied_signs:
-                found = eigh.by_earlier_vectors(scatter, request, start)
-        elif self.goal is not None:
+                return eigh.by_earlier_vectors(scatter, request, start)
+            return None
+        if self.goal is not None:
             # An iteration's early values are too low, by up to half.
-            found = eigh.by_products(scatter, request, replace(self.goal, least=least / 2), start)
-        elif eigh.is_graded(scatter, request):
-            found = eigh.by_cholesky(scatter, request)
-        return found or eigh.by_eigh(scatter, request)
+            goal = replace(self.goal, least_variance=least_provable / 2)
+            return eigh.by_products(scatter, request, goal, start)
+        return eigh.by_cholesky(scatter, request) if eigh.is_graded(scatter, request) else None
 
     def _least_worth_finding(
         self, scatter: Scatter, request: Request, others: Sequence[Plan]
     ) -> float:
-        """Give the variance below which a finer plan is sure to be needed, or 0 if none fits."""
+        """Give the variance below which this scatter's rounding is sure to break the promise.
+
+        It may be inf. It is 0, so that the scatter is always decomposed, if the products are the
+        device's finest, or if no more precise plan among `others` fits in memory.
+        """
         finer = self.successors(others, None)
         if self.grade is Grade.SQUARED or not any(plan.fits for plan in finer):
             return 0
@@ -239,13 +291,19 @@ class Gram(Covariance):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
+        """Compute the Gram matrix of Z, decompose it, and turn its eigenvectors into components.
+
+        `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
+        rounding is sure to break the promise, and a more precise plan among `others` fits in
+        memory.
+        """
         spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
         return None if spectrum is None else eigh.with_components(spectrum, Z, self.work)
 
 
 @dataclass(frozen=True)
 class Confirmation(Plan):
-    """One thin product with the rows, which measures the errors that a coarse scatter only bounded.
+    """One thin product with the rows, which measures the errors that a 16-bit scatter only bounded.
 
     The bound allows for the worst that the data could be like, so it narrowly fails many answers
     that are right. This shows that they are, for a fraction of the cost of a finer scatter.
@@ -258,20 +316,24 @@ class Confirmation(Plan):
 
     @staticmethod
     def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
-        """Plan to confirm an answer of `plan`, or give None if that is unlikely to pay.
+        """Plan to confirm `spectrum`, the answer of `plan`, or give None if that may not pay.
 
-        The answer must be close, have few components, and have a gap after them.
+        Its errors must be within 0.2%, its components few beside the scatter's size, and its
+        variances well above those that follow.
         """
         count = len(spectrum.variances)
         size = spectrum.basis.shape[1]
-        width = min(block_width(count), spectrum.basis.shape[0])
-        # Any wider, and a finer scatter would take little longer. The host's is half a product.
-        is_thin = (3 if plan.work.is_gpu else 8) * width <= size
+        width = min(subspace_width(count), spectrum.basis.shape[0])
+        is_thin = (_THINNESS_ON_GPU if plan.work.is_gpu else _THINNESS_ON_HOST) * width <= size
         if not is_thin or spectrum.rest is None or not 0 < width - count <= len(spectrum.rest):
             return None
-        # With errors far below these gaps, no variance can have come in from outside the block.
+        # With errors far below these gaps, no larger variance should lie outside the block. After
+        # an iteration the gaps are only estimates, and may be too wide. The confirmation measures
+        # its own gaps, though, and its errors grow as those narrow.
         gaps = spectrum.variances - spectrum.rest[width - count - 1]
-        is_close = (spectrum.errors <= np.minimum(_CLOSE * spectrum.variances, gaps / 8)).all()
+        is_close = (
+            spectrum.errors <= np.minimum(_CLOSE * spectrum.variances, gaps / _GAP_OVER_ERROR)
+        ).all()
         return Confirmation(plan, width) if is_close else None
 
     @property
@@ -280,6 +342,10 @@ class Confirmation(Plan):
 
     @property
     def work(self) -> Space:
+        """The space in which it multiplies: float64 on a GPU that is quick at that.
+
+        Anywhere else it is the space of the plan that is being confirmed.
+        """
         space = self.of_plan.work
         is_double_free = space.is_gpu and not space.device.slow_at_double()
         return space.ladder[-1] if is_double_free else space
@@ -295,12 +361,17 @@ class Confirmation(Plan):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
+        """Refine the `earlier` answer and measure its errors, by multiplying its vectors by Z.
+
+        It gives None if that cannot help: if there is no earlier answer, if its variances kept the
+        promise already, or if a fraction of the variance was asked for. `others` is not used.
+        """
         if earlier is None or earlier.keeps(request.promise) or isinstance(request.rank, float):
             return None  # the earlier answer fell short in a way that this cannot mend
         Z = replace(Z, data=Z.data.in_dense_blocks())
         is_gram = isinstance(self.of_plan, Gram)
         operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
-        spectrum = randomized.confirmed(operator, earlier, self.width)
+        spectrum = randomized.remeasured(operator, earlier, self.width)
         return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
 
 
@@ -335,11 +406,19 @@ class Randomized(Plan):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum | None:
-        rival = next((other.seconds for other in others if other.is_exact and other.fits), math.inf)
+        """Find the components by subspace iteration if there is a `goal`, or by block Lanczos.
+
+        Each may spend about the predicted time of the first exact plan in `others` that fits. If
+        the subspace iteration gives up under that limit, the result is None. If it fails otherwise,
+        Lanczos follows, and marks its spectrum `stalled` if it gives up. `earlier` is not used.
+        """
+        exact_seconds = next(
+            (other.seconds for other in others if other.is_exact and other.fits), math.inf
+        )
         operator = self._operator(Z)
         spectrum = None
         if self.goal is not None:
-            patience = min(self.goal.patience, _ratio(rival, self.product_seconds))
+            patience = min(self.goal.patience, _steps_within(exact_seconds, self.product_seconds))
             spectrum = randomized.by_subspace(
                 operator, request, replace(self.goal, patience=patience)
             )
@@ -348,11 +427,15 @@ class Randomized(Plan):
             # Lanczos can still part the variances that drown in the rounding of larger ones.
             if spectrum and self.grade is Grade.STAGED and not spectrum.satisfies(request):
                 spectrum = None
-        spectrum = spectrum or self._lanczos(Z, operator, request, rival)
+        spectrum = spectrum or self._run_lanczos(Z, operator, request, exact_seconds)
         return self._with_components(spectrum, Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick the exact plans if the iteration gave up or stalled, and else the finer ones."""
+        """Pick the plans among `others` to try, now that this one's `spectrum` has fallen short.
+
+        If the iteration gave up, so that it is None or stalled, they are the exact plans, which do
+        not iterate on the rows. Otherwise they are those of a higher grade.
+        """
         if spectrum is None or spectrum.stalled:
             return [other for other in others if other.is_exact]
         return super().successors(others, spectrum)
@@ -361,13 +444,18 @@ class Randomized(Plan):
         """Make the operator to iterate on, which is the Gram matrix or the covariance."""
         return (gram_operator if on_gram_side(Z) else covariance_operator)(Z, self.work)
 
-    def _lanczos(
+    def _run_lanczos(
         self, Z: CentredMatrix, operator: Operator, request: Request, seconds: float
     ) -> Spectrum:
-        """Run block Lanczos, which stalls if it seems to need more than `seconds` to finish."""
+        """Find the leading eigenpairs of Z's covariance or Gram `operator` by block Lanczos.
+
+        It gives up, and marks the spectrum `stalled`, if it seems to need over `seconds` more.
+        """
         width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
-        aim = self.residual_share * request.promise.tolerance
-        return krylov.krylov(operator, request, width, aim, _ratio(seconds, self.pass_seconds))
+        residual_tolerance = self.residual_share * request.promise.tolerance
+        return krylov.krylov(
+            operator, request, width, residual_tolerance, _steps_within(seconds, self.pass_seconds)
+        )
 
     def _with_components(self, spectrum: Spectrum, Z: CentredMatrix) -> Spectrum:
         """Turn the spectrum's vectors into components, if they are those of the Gram matrix."""
@@ -385,22 +473,33 @@ class Probe(Randomized):
         earlier: Spectrum | None = None,
         others: Sequence[Plan] = (),
     ) -> Spectrum:
-        rivals = (other.seconds for other in _without_probes(others) if other.fits)
-        seconds = PROBE_SHARE * next(rivals, math.inf) / 2  # Lanczos may take twice its patience
+        """Try block Lanczos briefly, with blocks that suit 16 components.
+
+        It spends at most about a sixth of the time of the first plan in `others` that fits and is
+        not a probe. If that is too little, the spectrum is marked `stalled`. `earlier` is not used.
+        """
+        alternatives = (other.seconds for other in _without_probes(others) if other.fits)
+        seconds = (
+            PROBE_SHARE * next(alternatives, math.inf) / 2
+        )  # Lanczos may take twice its patience
         hoped = replace(request, expected=PROBED_RANK)
-        return self._with_components(self._lanczos(Z, self._operator(Z), hoped, seconds), Z)
+        return self._with_components(self._run_lanczos(Z, self._operator(Z), hoped, seconds), Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick every plan but the probes if this one stalled, and otherwise the finer ones."""
+        """Pick the plans among `others` to try, now that this one's `spectrum` has fallen short.
+
+        If it stalled, they are all but the probes. Otherwise they are those of a higher grade.
+        """
         if spectrum is not None and spectrum.stalled:
             return _without_probes(others)
         return super().successors(others, spectrum)
 
 
 def _may_suit_float32(spectrum: Spectrum) -> bool:
-    """Tell whether float32 products might keep their promise for these variances.
+    """Tell whether float32 products might keep the promise, where 16-bit integers did not.
 
-    They drift more than 16-bit integers do, so they help only where jitter was the trouble.
+    `spectrum` is the integers' answer. Float32 drifts more than they do, so it helps only where
+    jitter was the trouble: its usual drift must be within the tolerance of the last variance.
     """
     usual_load = np.median(spectrum.columns.variances)
     return bool(_USUAL_FLOAT32_DRIFT * usual_load <= SINGLE.tolerance * spectrum.variances[-1])
@@ -410,7 +509,7 @@ def _without_probes(plans: Sequence[Plan]) -> list[Plan]:
     return [plan for plan in plans if not isinstance(plan, Probe)]
 
 
-def _ratio(seconds: float, step: float) -> float:
+def _steps_within(seconds: float, step: float) -> float:
     """Count the steps of `step` seconds that fit into `seconds`.
 
     If `step` is 0 the count is infinite, so a plan with no predicted time never gives up.
@@ -419,7 +518,10 @@ def _ratio(seconds: float, step: float) -> float:
 
 
 def _start_for(scatter: Scatter, earlier: Spectrum | None) -> Array | None:
-    """Give the eigenvectors of an earlier plan's scatter, if that was of the same size."""
+    """Give the `earlier` answer's eigenvectors as rows, to start decomposing `scatter` from.
+
+    It gives None if there are none, or if they belong to a matrix of another size.
+    """
     if earlier is None or earlier.basis is None or earlier.basis.shape[1] != scatter.size:
         return None
     return earlier.basis

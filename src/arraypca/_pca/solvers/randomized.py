@@ -1,66 +1,77 @@
-"""Leading eigenpairs from products with the rows themselves, with no scatter."""
+"""The subspace iteration of `leading`, on products with the rows themselves and no scatter.
+
+The solver "randomized" tries it first on a GPU. Its usual method is block Lanczos, in `krylov`.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ..._backend import linalg
-from ..._backend.precision import DOUBLE_EPS
 from ..._backend.space import Array, HostArray
 from . import bulk, leading
-from .operators import Operator
+from .operators import RITZ_ERROR, Operator
 from .spectrum import Request, Spectrum
 
 # This many random rows estimate a sum of many squares to a few percent.
-_PROBES = 32
+_RANDOM_ROWS = 32
 
 
 def by_subspace(operator: Operator, request: Request, goal: leading.Goal) -> Spectrum | None:
-    """Find the operator's leading eigenpairs by subspace iteration, or None if that gives up."""
+    """Find the operator's leading eigenpairs by subspace iteration, or None if that gives up.
+
+    The spectrum's components are the operator's eigenvectors, even for a Gram matrix. `goal` says
+    how many to find and how much work to spend, and `request` only gives the random seed.
+    """
     if (found := leading.from_random_start(_symmetric(operator), goal, request.seed)) is None:
         return None
     columns = operator.columns
-    known = found.values[: bulk.trusted(goal.count, goal.width)]
+    known = found.values[: bulk.trusted_count(goal.count, goal.width)]
     squares = _squares_outside(operator, found.vectors[: len(known), :])
-    rest = bulk.after(known, goal.count, columns.max_rank, columns.total, squares)
-    return _spectrum(operator, found, rest)
+    rest = bulk.values_after(known, goal.count, columns.max_rank, columns.total, squares)
+    return _spectrum_of_operator(operator, found, rest)
 
 
-def confirmed(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
-    """Refine an answer from a coarse scatter and measure its errors, by one product.
+def remeasured(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
+    """Refine an `earlier` answer from 16-bit products, and measure its errors, in one pass.
 
-    The operator multiplies the first `width` rows of the `earlier` answer's basis.
+    The operator multiplies the first `width` rows of `earlier.basis`. The result has the best
+    eigenpairs within their span, as many as `earlier` has, with errors from their residuals.
     """
     basis = operator.space.put(earlier.basis[:width, :])
-    found = leading.confirmed(_symmetric(operator), basis, len(earlier.variances))
-    return replace(_spectrum(operator, found, earlier.rest), basis=found.vectors)
+    found = leading.within_basis(_symmetric(operator), basis, len(earlier.variances))
+    return replace(_spectrum_of_operator(operator, found, earlier.rest), basis=found.vectors)
 
 
 def _symmetric(operator: Operator) -> leading.Symmetric:
-    """Wrap an operator as the matrix that the subspace iteration takes."""
+    """Wrap the covariance or Gram operator as the matrix that the subspace iteration takes."""
     total = operator.columns.total
     eps = operator.work.eps
     return leading.Symmetric(operator.apply, operator.size, total, operator.space, eps)
 
 
-def _spectrum(operator: Operator, found: leading.Eigenpairs, rest: HostArray | None) -> Spectrum:
+def _spectrum_of_operator(
+    operator: Operator, found: leading.Eigenpairs, rest: HostArray | None
+) -> Spectrum:
     """Make the `Spectrum` of the wanted eigenpairs, adding the products' rounding to their errors.
 
-    `rest` holds estimates of the variances that are left out.
+    A pair of `found` is wanted if it has an error. `rest` holds estimates of the discarded
+    variances, or is None if there are none.
     """
     count = len(found.errors)
     values, vectors = found.values[:count], found.vectors[:count, :]
-    errors = found.errors + 6 * DOUBLE_EPS * values[0]
+    errors = found.errors + RITZ_ERROR * values[0]
     errors += operator.rounding_errors(values, np.abs(values), vectors)
     return operator.spectrum(values, vectors, errors, rest)
 
 
 def _squares_outside(operator: Operator, vectors: Array) -> float:
-    """Estimate the sum of the squared eigenvalues, leaving out those of the given eigenvectors.
+    """Estimate the sum of the operator's squared eigenvalues, apart from those of `vectors`.
 
-    It takes one product with random rows (Hutchinson, 1990).
+    `vectors` are orthonormal eigenvectors, as rows. It takes one product with random rows
+    (Hutchinson, 1990).
     """
     space = operator.space
-    probes = space.random(_PROBES, operator.size, seed=1)
-    image = operator.apply(probes - linalg.matmul(linalg.matmul(probes, vectors.T), vectors))
+    rows = space.random(_RANDOM_ROWS, operator.size, seed=1)
+    image = operator.apply(rows - linalg.matmul(linalg.matmul(rows, vectors.T), vectors))
     return 3 * float(linalg.host_row_squares(image).mean())  # a random entry's variance is 1 / 3

@@ -1,4 +1,7 @@
-"""The classical randomized SVD (Halko, Martinsson and Tropp, 2011), which promises nothing."""
+"""The classical randomized SVD (Halko, Martinsson and Tropp, 2011), which promises nothing.
+
+`PCA` calls it in place of `solve` when the caller fixes the number of power iterations.
+"""
 
 import numpy as np
 
@@ -10,13 +13,16 @@ from .spectrum import Request, Spectrum
 
 # The number of components that is tried first for a fraction of the variance.
 _FIRST_GUESS = 16
+# A variance below this many times its rounding error has under two digits, so it is found again.
+_LEAST_OVER_ERROR = 100
 
 
 def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversamples: int) -> Spectrum:
-    """Find k components from a random sketch of k + `oversamples` vectors.
+    """Find the k requested components by a randomized SVD with k + `oversamples` random vectors.
 
-    The sketch takes `iterations` power iterations. For a fraction, k doubles until it is enough. If
-    a variance is near its rounding error, the sketch is repeated in the finest precision.
+    It takes `iterations` power iterations. For a fraction of the variance, k doubles until it is
+    enough. If a variance is near its rounding error, the SVD is repeated in the finest precision.
+    The spectrum's errors cover only rounding, and not a lack of convergence.
     """
     limit = min(Z.data.shape[0], Z.data.shape[1])
     work = Z.space.ladder[0]
@@ -26,7 +32,10 @@ def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversample
         spectrum = _sketch(Z, request, work, width, iterations)
         if request.count(spectrum.variances, spectrum.columns) > rank and width < limit:
             rank *= 2
-        elif work is not work.ladder[-1] and (spectrum.variances < 100 * spectrum.errors).any():
+        elif (
+            work is not work.ladder[-1]
+            and (spectrum.variances < _LEAST_OVER_ERROR * spectrum.errors).any()
+        ):
             work = work.ladder[-1]
         else:
             return spectrum
@@ -35,7 +44,11 @@ def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversample
 def _sketch(
     Z: CentredMatrix, request: Request, work: Space, width: int, iterations: int
 ) -> Spectrum:
-    """Run the randomized SVD once, with `width` random vectors and so many power iterations."""
+    """Run the randomized SVD once, with `width` random vectors and so many power iterations.
+
+    It multiplies in `work`, and gives the requested components, or `width` if that is fewer. Their
+    errors cover only rounding.
+    """
     operator = covariance_operator(Z, work)
     columns = operator.columns
     space = operator.space
@@ -45,7 +58,7 @@ def _sketch(
         image = operator.apply(basis)
 
     # With Q an orthonormal basis of Z @ basis.T, this is Q.T @ Z, without Q's n rows being stored.
-    # The lift keeps the division safe where the rank runs out.
+    # The lift is added to every eigenvalue, to keep the division safe where the rank runs out.
     lift = 4 * work.eps * (columns.total or 1.0)
     image = image + lift * basis
     overlap = image @ basis.T

@@ -6,6 +6,21 @@ when the columns have different units.
 
 Rounding has two parts. Drift leans one way, as a long sum's does, and grows with the load. Jitter
 comes from values that were rounded at random, and grows only as a root.
+
+For a variance w along v, in a scatter of `size` rows, the bound adds these:
+
+| Term | Why |
+|---|---|
+| `drift * (w + load)` | A lean that all entries share scales w. One of the diagonal adds load |
+| `FACTORING_ERROR * first` | The eigensolver's own rounding |
+| `DEVIATIONS * sqrt(w * J)` | The jitter, to first order. J is `sum(v_i^2 C_ii jitter_i)` |
+| `_crowding * sqrt(w * J)` | Jitter second_order nearly equal eigenvalues apart |
+| `size * J` | Each distant eigenvalue adds up to about J, to second order |
+
+The jitter's terms come from noise of variance `s_i^2` in each value of column i. That gives `C_ii`
+an error of variance `4 C_ii s_i^2`, which is `jitter_i C_ii^2` by definition. It gives w an error
+of variance `4 w sum(v_i^2 s_i^2)`, which is then `w * J`. The drift's term is a model, and not the
+worst case, in which each entry would lean whichever way harms v the most.
 """
 
 import math
@@ -32,6 +47,7 @@ class Check(NamedTuple):
     least_drift: float
     """The smallest drift that the pass could find."""
     measure_drift: Callable[[], float]
+    """Makes the pass, and gives the drift to allow."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +57,10 @@ class Rounding:
     drift: float
     """The most that an entry can lean one way, over `sqrt(C_ii C_jj)`."""
     jitter: HostArray | None = None
-    """For each column, the variance of the relative error that random rounding gives `C_ii`."""
+    """For each column, the variance of the relative error that random rounding gives `C_ii`. It is
+    None if no values were rounded at random."""
     check: Check | None = None
+    """The pass that could find a smaller drift, or None if there is none."""
 
     @property
     def least_drift(self) -> float:
@@ -58,39 +76,45 @@ class Loads(NamedTuple):
     jitter: HostArray | float
     """The sum `sum(v**2 * diagonal * jitter)` for each vector v, which gives its jitter."""
     offset: HostArray | float = 0.0
-    """The variance along v that was taken off after the products, for their origin."""
+    """The square of v's dot product with the scatter's `offset`. The products held that much more
+    variance along v, until they were corrected to the mean."""
 
 
 class Exposure(NamedTuple):
-    """How much of a scatter's rounding reaches its leading eigenvectors, and the rest."""
+    """The loads that say how much of a scatter's rounding reaches each of its eigenvalues."""
 
     leading: Loads
-    rival: Loads
-    """The loads of the worst vector that is orthogonal to the leading ones."""
+    """The loads of the kept eigenvectors, with an entry for each or one limit for them all."""
+    worst_other: Loads
+    """The largest loads that any unit vector orthogonal to the kept ones can have."""
     outside: float
-    """The sum of the diagonal's loads over a basis of all such vectors."""
+    """The sum of the loads over an orthonormal basis of the discarded directions."""
 
     @staticmethod
     def at_most(
         vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
     ) -> "Exposure":
-        """Give an upper bound on the exposure that needs none of the vectors' squares.
+        """Give cheap upper limits on the loads, taking every vector's to be the worst column's.
 
-        It often suffices, and takes far less work than `of`.
+        `vectors` are a scatter's kept eigenvectors, as rows. `diagonal` is its diagonal, and
+        `offset` is the mean less the origin of its products. The limits often suffice, and take far
+        less work than `of`.
         """
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
-        rival = Loads(diagonal.max(), jitter)
+        worst_other = Loads(diagonal.max(), jitter)
         # The whole offset is a small share of the total variance, but not of the last one kept.
         along = float(offset @ offset) if rounding.jitter is None else _times(vectors, offset) ** 2
-        return Exposure(rival._replace(offset=along), rival, diagonal.sum())
+        return Exposure(worst_other._replace(offset=along), worst_other, diagonal.sum())
 
     @staticmethod
     def of(
         vectors: Array, diagonal: HostArray, offset: HostArray, rounding: Rounding
     ) -> "Exposure":
-        """Compute the exposure of the eigenvectors in the rows of `vectors`, on their device.
+        """Compute each kept eigenvector's loads, and limits on those of the other directions.
 
-        `diagonal` and `offset` are those of the `Scatter`.
+        `vectors` are a scatter's kept eigenvectors, as rows. `diagonal` is its diagonal, and
+        `offset` is the mean less the origin of its products. The work is done on the device of
+        `vectors`.
         """
         space = Space.of(vectors)
         squares = vectors * vectors
@@ -99,10 +123,13 @@ class Exposure(NamedTuple):
         leading = Loads(_times(squares, diagonal), along_jitter, _times(vectors, offset) ** 2)
         if vectors.shape[0] == vectors.shape[1]:
             return Exposure(leading, Loads(0, 0), 0)
-        room = np.maximum(1 - HOST.put(linalg.column_sums(squares, space)), 0)
-        rival_jitter = 0 if jitter is None else _largest_load(room, jitter)
+        # A unit vector orthogonal to the kept ones has at most these squares as its entries.
+        largest_squares = np.maximum(1 - HOST.put(linalg.column_sums(squares, space)), 0)
+        other_jitter = 0 if jitter is None else _largest_load(largest_squares, jitter)
         return Exposure(
-            leading, Loads(_largest_load(room, diagonal), rival_jitter), room @ diagonal
+            leading,
+            Loads(_largest_load(largest_squares, diagonal), other_jitter),
+            largest_squares @ diagonal,
         )
 
 
@@ -115,10 +142,13 @@ def bound(
     rounding: Rounding,
     by_factor: bool = False,
 ) -> tuple[HostArray, float]:
-    """Bound the errors of the first `count` variances, and that of the `discarded` variance.
+    """Bound how far rounding has moved a scatter's first `count` eigenvalues, and the others' sum.
 
-    `values` are the known eigenvalues of a scatter with `size` rows. If `by_factor`, they are the
-    squared singular values of its Cholesky factor, whose errors shrink with their roots.
+    It gives an array of the `count` absolute errors, and the error of that sum, `discarded`.
+
+    `values` are the known eigenvalues, descending, of a scatter with `size` rows. `exposure` has
+    the loads of its eigenvectors. If `by_factor`, the values are the squared singular values of its
+    Cholesky factor, whose errors shrink with their roots.
     """
     factoring = FACTORING_ERROR * abs(values[0])
 
@@ -128,6 +158,7 @@ def bound(
         drift = rounding.drift * (sizes + loads.diagonal)
         if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
             drift += size * DOUBLE_EPS * loads.diagonal
+            # A singular value s that is off by e gives a variance that is off by 2 e s + e**2.
             drift += 2 * math.sqrt(FACTORING_ERROR * factoring) * np.sqrt(sizes)
             drift += FACTORING_ERROR * factoring
         else:
@@ -142,8 +173,8 @@ def bound(
     drift, jitter = drift_and_jitter(values[:count], exposure.leading)
     errors = drift + jitter
     if count < len(values):  # rounding may have pushed a larger variance out of the leading ones
-        drift, rival_jitter = drift_and_jitter(values[count : count + 1], exposure.rival)
-        errors[-1] = max(errors[-1], values[count] + drift[0] + rival_jitter[0] - values[count - 1])
+        drift, other_jitter = drift_and_jitter(values[count : count + 1], exposure.worst_other)
+        errors[-1] = max(errors[-1], values[count] + drift[0] + other_jitter[0] - values[count - 1])
     # The trace has no jitter, so what the kept variances gain by that, the others lose.
     discarded_error = math.sqrt(jitter @ jitter)
     if rounding.jitter is not None and count < len(values):
@@ -156,25 +187,29 @@ def bound(
 def _own_jitter_of_discarded(
     values: HostArray, jitter: HostArray, size: int, discarded: float, exposure: Exposure
 ) -> float:
-    """Bound the discarded variance's jitter by its own size, which is less if that is small.
+    """Bound the error that jitter gives the discarded variance, from that variance's own size.
 
-    `values` are the kept variances, whose errors from jitter are given, and then the next one.
+    If `discarded` is small, this is tighter than adding up the kept variances' errors. `values` are
+    the kept variances and then the next one, of a scatter of `size` rows. `jitter` holds the errors
+    that jitter gives the kept ones, and `exposure` has the loads.
     """
     kept = values[:-1]
     next_variance = abs(values[-1])
-    load = float(exposure.rival.jitter)
+    load = float(exposure.worst_other.jitter)
     # The columns' corrections can add as much again to the jitter of the products.
     first_order = 2 * DEVIATIONS * math.sqrt(abs(discarded) * load)
-    # A kept variance that is twice the next or more only pushes the others, to second order.
+    # A kept variance that is twice the next or more only moves the others, to second order.
+    # Each moves by its squared coupling over the gap. On average that is at most half of the sum in
+    # brackets below, so the factor of 2 allows four times the mean.
     is_far = kept > 2 * next_variance
     shares = next_variance / np.where(is_far, kept, np.inf)
-    pushes = 2 * size * (load + shares * exposure.leading.jitter)
+    second_order = 2 * size * (load + shares * exposure.leading.jitter)
     near = jitter[~is_far]
-    return first_order + float(pushes[is_far].sum()) + math.sqrt(near @ near)
+    return first_order + float(second_order[is_far].sum()) + math.sqrt(near @ near)
 
 
 def _times(matrix: Array, vector: HostArray) -> HostArray:
-    """Multiply a matrix by a vector where the matrix is, and download the result."""
+    """Give `matrix @ vector` on the host, computing it on the matrix's device."""
     if not vector.any():
         return np.zeros(matrix.shape[0])
     column = Space.of(matrix).put(vector[:, None])
@@ -182,11 +217,12 @@ def _times(matrix: Array, vector: HostArray) -> HostArray:
 
 
 def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, size: int) -> Array:
-    """Give the further deviations by which each variance can be off, for having close neighbours.
+    """Count the further standard deviations of jitter to allow each variance for close neighbours.
 
-    `values` are all the known eigenvalues of a scatter of `size` rows. `deviations` are those of
-    the jitter of `variances`. Jitter spreads m equal eigenvalues over a semicircle, whose radius is
-    2 sqrt(m) deviations.
+    The count is 0 for a variance that stands alone. `values` are all the known eigenvalues,
+    descending, of a scatter of `size` rows. `deviations` are the standard deviations of the jitter
+    of `variances`. Jitter spreads m equal eigenvalues over a semicircle, whose radius is 2 sqrt(m)
+    deviations.
     """
     ascending = values[::-1]
     crowd = np.full(len(variances), size)
@@ -199,22 +235,25 @@ def _crowding(values: HostArray, variances: HostArray, deviations: HostArray, si
     return 2 * (np.sqrt(crowd) - 1)
 
 
-def _largest_load(room: HostArray, diagonal: HostArray) -> float:
-    """Give the greatest `sum(v**2 * diagonal)` of a unit vector whose squares are within `room`."""
+def _largest_load(largest_squares: HostArray, diagonal: HostArray) -> float:
+    """Give the greatest `sum(v**2 * diagonal)` of a unit vector with `v**2 <= largest_squares`."""
     order = np.argsort(-diagonal)
-    filled = np.minimum(np.cumsum(room[order]), 1)
+    filled = np.minimum(np.cumsum(largest_squares[order]), 1)
     return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
 
 
 def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) -> float:
-    """Give a variance below which `bound` is sure to exceed the relative `tolerance`.
+    """Give a variance below which a scatter's error bound is sure to exceed `tolerance` times it.
+
+    The scatter has this `diagonal` and this `rounding`. The result is inf if the drift alone uses
+    up the tolerance, and 0 if no column varies.
 
     No load is less than the least column's, so a variance of `1 / x**2` has a relative error of at
     least `drift + a * x**2 + b * x`.
     """
     varying = diagonal > 0
-    room = tolerance - rounding.least_drift
-    if not room > 0:
+    spare_tolerance = tolerance - rounding.least_drift
+    if not spare_tolerance > 0:
         return math.inf
     if not varying.any():
         return 0.0
@@ -222,4 +261,4 @@ def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) ->
     b = 0.0
     if rounding.jitter is not None:
         b = DEVIATIONS * math.sqrt((diagonal * rounding.jitter)[varying].min())
-    return ((b + math.sqrt(b * b + 4 * a * room)) / (2 * room)) ** 2
+    return ((b + math.sqrt(b * b + 4 * a * spare_tolerance)) / (2 * spare_tolerance)) ** 2

@@ -22,7 +22,8 @@ from ..._engine.statistics.standardizer import Standardizer, or_one
 from ..products import int8, int16, int16_steps, sampling
 from .rounding import Check, Rounding
 
-# `ExactBytes` is taken from this many columns, and this many multiplications, on.
+# `ExactBytes` needs at least this many columns and this many multiplications. A smaller scatter
+# has too few products for quicker ones to matter.
 _NARROWEST_FOR_INT8 = 64
 _WORTH_INT8 = 2e8
 
@@ -40,7 +41,10 @@ _WORST_HALF_ERROR = 4e-3
 
 
 class Pass(NamedTuple):
-    """One reading of the data. If `transposed` it goes along the columns, for a Gram matrix."""
+    """A reading of the data that is yet to be made: who makes it, of what, and in what units.
+
+    If `transposed` it goes along the columns, for a Gram matrix.
+    """
 
     executor: Executor
     data: Dataset
@@ -58,15 +62,20 @@ class Pass(NamedTuple):
 
 
 class Products(NamedTuple):
-    """The sums of products of the standardized rows, and the sums that were taken beside them."""
+    """A rung's result: a scatter that still needs its `correction`, and the columns' sums.
+
+    The sums of products of the standardized rows are `matrix * outer(correction, correction)`. The
+    caller applies that along with its own scaling. `sums` and `squares` need no correction.
+    """
 
     matrix: Array
     sums: HostArray
+    """The sum of each standardized column, or of each row in a transposed pass."""
     squares: HostArray
     """The diagonal, or the sums of squares if those were taken apart and more exactly."""
     rounding: Rounding
     correction: HostArray | float = 1.0
-    """A factor on each row and column of `matrix`, which is left for the caller's own scaling."""
+    """The factor that each row and each column of `matrix` must still be multiplied by."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class Rung(ABC):
 
     @abstractmethod
     def multiply(self, rows: Pass) -> Products:
-        """Make one pass, and give the scatter's sums of products with their rounding."""
+        """Make the pass `rows`, and give the scatter, its columns' sums and its rounding."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,12 @@ class Floats(Rung):
     """Whether to measure the drift on the way, which costs far less than a pass of its own."""
 
     def multiply(self, rows: Pass) -> Products:
+        """Make the pass `rows` with plain products in `work`, and give the scatter and its sums.
+
+        The `Products` hold the sums of products of the standardized rows, which need no correction,
+        each column's sum and sum of squares, and the drift. That is measured if `measures_drift`.
+        Otherwise it is the worst case, and in float32 comes with a `Check` that can measure it.
+        """
         work = self.work
         kernel = reductions.scatter(rows.standardizer, rows.size, self.measures_drift)
         matrix, sums, *exact = rows.fold(kernel, work)
@@ -113,7 +128,7 @@ class Floats(Rung):
         return Products(matrix, HOST.put(sums), squares, rounding)
 
     def _drift_seen(self, diagonal: HostArray, squares: HostArray) -> float:
-        """Give the drift to allow for a scatter with this diagonal, if these are the exact squares.
+        """Give the drift to allow for a scatter, by comparing its `diagonal` with exact `squares`.
 
         The diagonal is a sample of the entries, and its sums have one sign, which makes them drift
         the most. Four times its worst error covers the rest.
@@ -141,6 +156,13 @@ class TensorCores(Rung):
     rounds_values = True
 
     def multiply(self, rows: Pass) -> Products:
+        """Make the pass `rows` in float16, and give the scatter, its sums and its rounding.
+
+        Each column is first scaled into float16's range, as judged from a sample. If that misjudged
+        a column, the pass is repeated. The matrix of the `Products` is left scaled, and the caller
+        must apply their `correction` to its rows and columns. Their sums and sums of squares are of
+        the standardized columns, neither scaled nor rounded.
+        """
         scale = self._scale_from_sample(rows)
         matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
         sizes = peaks.max(keepdims=True) if rows.transposed else peaks
@@ -156,10 +178,11 @@ class TensorCores(Rung):
         return Products(matrix, sums / scale, squares / scale / scale, rounding, correction)
 
     def _scaled_pass(self, rows: Pass, scale: HostArray) -> tuple[Array, ...]:
-        """Make the float16 pass on values that are multiplied by `scale`.
+        """Make the float16 pass `rows`, on standardized values that are multiplied by `scale`.
 
-        It gives the scatter, and then on the host the sums, the sums of squares and the largest
-        sizes, all of the scaled values.
+        `scale` has a factor for each column, or one for all. It gives four arrays, all of the
+        scaled values: the scatter on the device, and on the host each column's sum, sum of squares
+        and largest absolute value. In a transposed pass those three are for each row.
         """
         gain = or_one(rows.standardizer.gain) * scale * np.ones(rows.data.shape[1])
         kernel = reductions.half_scatter(rows.standardizer.with_gain(gain), rows.size)
@@ -167,9 +190,10 @@ class TensorCores(Rung):
         return matrix, *map(HOST.put, totals)
 
     def _scale_from_sample(self, rows: Pass) -> HostArray:
-        """Choose the powers of two that should bring the values into float16's range.
+        """Choose, from a sample, powers of two that should scale the values into float16's range.
 
-        A Gram matrix adds its columns together, so they all get the same one.
+        There is a factor for each standardized column, or an array of one for them all. A Gram
+        matrix always gets one, as it adds its columns together.
         """
         data = rows.data
         sampled_columns = slice(
@@ -188,13 +212,16 @@ class TensorCores(Rung):
         return self._scale_for(np.where(is_known, reach, usual))
 
     def _scale_for(self, peaks: HostArray) -> HostArray:
-        """Give the powers of two that scale `peaks` to near `_HALF_PEAK`, or 1 for a zero."""
+        """Give the powers of two that bring these largest absolute values near 16, or 1 for a 0."""
         return np.where(peaks > 0, _HALF_PEAK / power_of_two(peaks, self.work), 1)
 
     def _rounding(self, errors: HostArray, peaks: HostArray, squares: HostArray) -> Rounding:
-        """Describe the rounding, from the relative errors of the diagonal.
+        """Work out a float16 scatter's drift and jitter, from its diagonal's relative `errors`.
 
-        Their median is the cores' truncation, which leans one way. The noise of the rounded values
+        `peaks` and `squares` are each column's largest absolute value and exact sum of squares. If
+        an error is more than rounding can explain, the drift is 1, so that no answer is trusted.
+
+        The median is the cores' truncation, which leans one way. The noise of the rounded values
         adds to the diagonal however many rows there are, so it is drift too.
 
         Their spread about that median is jitter. It understates the jitter of a component whose
@@ -218,6 +245,12 @@ class ExactBytes(Rung):
     speed = 2  # as float32 products are. Integer ones are quicker still
 
     def multiply(self, rows: Pass) -> Products:
+        """Make the pass `rows` with exact products of bytes, and give the scatter and its sums.
+
+        The `Products` hold the sums of products of the standardized rows, which need no correction,
+        each column's sum and sum of squares, and the drift of adding up the blocks. If the
+        standardizer divides by a unit, it takes plain floating-point products instead.
+        """
         if rows.standardizer.unit is not None:
             return Floats(self.work).multiply(rows)
         unsigned = rows.data.type_name == "uint8"
@@ -235,6 +268,12 @@ class RoundedIntegers(Rung):
     rounds_values = True
 
     def multiply(self, rows: Pass) -> Products:
+        """Make the pass `rows` in 16-bit integers, and give the scatter, its sums and its rounding.
+
+        The caller must apply the `correction` of the `Products` to their matrix's rows and columns,
+        which makes its diagonal the sums of squares. Those and the sums are of the standardized
+        columns before rounding. Float64 values out of range take plain products instead.
+        """
         kernel = int16.rounded_scatter(rows.standardizer, rows.size)
         matrix, sums, squares, coarsest = rows.fold(kernel, self.work)
         if self.work.double and not int16.is_in_range(squares):
@@ -247,12 +286,18 @@ class RoundedIntegers(Rung):
 
 
 def plain_rung(data: Dataset, work: Space) -> Rung:
-    """Give the quickest rung for a covariance that is as precise as `work`."""
+    """Give the quickest rung for the covariance of `data` that is as precise as `work`.
+
+    That is `ExactBytes` for a large table of bytes on the host, and otherwise `Floats`.
+    """
     return ExactBytes(work) if _suits_int8(data, work) else Floats(work)
 
 
 def _suits_int8(data: Dataset, work: Space) -> bool:
-    """Tell whether these rows are bytes whose covariance would be quicker from `ExactBytes`."""
+    """Tell whether these rows are bytes whose covariance would be quicker from `ExactBytes`.
+
+    They must be int8, uint8 or bool, dense, unweighted, many, and multiplied on this host.
+    """
     if data.type_name not in ("int8", "uint8", "bool"):
         return False
     n, p = data.shape
@@ -267,7 +312,9 @@ def _suits_int8(data: Dataset, work: Space) -> bool:
 
 
 def _correction(errors: HostArray) -> HostArray:
-    """Give the factors on a scatter's rows and columns that undo these errors of its diagonal.
+    """Give the factors on a scatter's rows and columns that undo its diagonal's relative `errors`.
+
+    The factor is 1 where an error is 100% or more.
 
     Setting the diagonal alone would spoil a small variance, whose errors cancel across the entries.
     """

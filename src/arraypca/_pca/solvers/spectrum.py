@@ -12,7 +12,11 @@ from ..._engine.statistics.columns import ColumnStats
 from ..._promise import Promise
 from . import ties
 
-_RESOLVED = 1e-3  # a variance below the promise's floor is still of use with an error this small
+# A variance below the promise's floor may still be divided by, if its relative error is this small.
+_RESOLVED = 1e-3
+# The discarded variance may have this many times the relative error of a kept one. It gathers the
+# errors of them all, and a stricter limit would send more fits to a further pass.
+_DISCARDED_ALLOWANCE = 10
 # For a fraction any closer to 1, the rounding of a sum would decide the rank.
 _LARGEST_FRACTION = 1 - 1e-13
 
@@ -30,49 +34,65 @@ class Request:
     """The rank that a fraction is hoped to take. It sizes the blocks, and limits nothing."""
 
     def count(self, variances: HostArray, columns: ColumnStats) -> int:
-        """Count the components to keep, given the leading variances.
+        """Count the components to keep, given the leading variances in descending order.
 
-        If those variances fall short of the requested fraction, the count is one more than their
+        That is `rank` if it is an integer. For a fraction, it is the fewest whose variances exceed
+        that share of `columns.total`. If all those given fall short, it is one more than their
         number, as far as the data's rank allows.
         """
         if isinstance(self.rank, int):
             return self.rank
-        goal = min(self.rank, _LARGEST_FRACTION) * columns.total
-        short = np.searchsorted(np.cumsum(np.maximum(variances, 0)), goal, side="right")
-        return max(min(int(short) + 1, columns.max_rank), 1)
+        target = min(self.rank, _LARGEST_FRACTION) * columns.total
+        n_short = np.searchsorted(np.cumsum(np.maximum(variances, 0)), target, side="right")
+        return max(min(int(n_short) + 1, columns.max_rank), 1)
 
     def likely_count(self, limit: int) -> int:
         """Guess the number of components, out of at most `limit`, before any variance is known.
 
-        For a fraction, the guess is about right if the j-th variance is 1 / j.
+        An integer `rank` is returned as it is. For a fraction, the guess is `expected` if that is
+        set, and else about right if the j-th variance is 1 / j.
         """
         return self.rank if isinstance(self.rank, int) else self.expected or int(limit**self.rank)
 
     @property
     def least_count(self) -> int:
-        """How many components there are sure to be, and so must be room for from the start."""
+        """The fewest components that the answer can have: `rank`, or 1 for a fraction."""
         return self.rank if isinstance(self.rank, int) else 1
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The leading variances in working units, with components as rows and estimated errors."""
+    """A solver's answer: the leading variances in working units, their components and errors.
+
+    The tests of its accuracy are these:
+
+    | Test | True if |
+    |---|---|
+    | `keeps` | The kept variances are as accurate as promised |
+    | `satisfies` | It `keeps` the promise, and is accurate enough to whiten by, if that is asked |
+    | `knows_discarded` | The sum of the other variances is accurate too |
+    | `is_final` | It `satisfies` the request and `knows_discarded` |
+    | `is_beyond_doubt` | Even the variances below the promise's floor are accurate, and that sum |
+    """
 
     columns: ColumnStats
     variances: HostArray
     components: Array
     """The components as rows, in float64, on the device that found them."""
     errors: HostArray
-    """A bound on the absolute error of each variance."""
+    """The most that each variance is taken to be off by, in working units. It comes from a cautious
+    model of the rounding, and is not a proof."""
     discarded: float
     """The total variance that the components leave out."""
     discarded_error: float
+    """The most that `discarded` is taken to be off by."""
     stalled: bool = False
-    """Whether an iteration ran out of passes."""
+    """Whether block Lanczos gave up before it converged."""
     rest: HostArray | None = None
-    """The variances that are left out, if the solver found or estimated each of them."""
+    """Each discarded variance in descending order, found or only estimated, or else None."""
     basis: Array = None
-    """Leading eigenvectors of the decomposed scatter, from which the next try can start."""
+    """The decomposed scatter's leading eigenvectors as rows, from which a later plan can start.
+    They may outnumber the components. It is None if the solver offers none."""
 
     @staticmethod
     def clipped(
@@ -87,7 +107,8 @@ class Spectrum:
     ) -> "Spectrum":
         """Make a spectrum in which negative variances, and any beyond the data's rank, are zero.
 
-        Such variances can only be rounding.
+        Such variances can only be rounding. If the components reach the data's rank, the discarded
+        variance and its error are zero too. The arguments are the fields of the same names.
         """
         any_left = len(variances) < columns.max_rank
         variances = np.maximum(variances, 0)
@@ -106,24 +127,29 @@ class Spectrum:
         )
 
     def keeps(self, promise: Promise) -> bool:
-        """Tell whether every variance is as accurate as the promise asks."""
+        """Tell whether every kept variance is within the promise's tolerance or below its floor."""
         if self._worst_error <= promise.tolerance:
             return True
-        return bool(kept(self.variances, self.errors, promise).all())
+        return bool(accurate_enough(self.variances, self.errors, promise).all())
 
     def knows_discarded(self, promise: Promise) -> bool:
         """Tell whether the variance that is left out is accurate enough for `noise_variance_`."""
-        return not self.discarded_error > 10 * promise.tolerance * self.discarded
+        return not self.discarded_error > _DISCARDED_ALLOWANCE * promise.tolerance * self.discarded
 
     def lets_discarded_be_measured(self, promise: Promise) -> bool:
-        """Tell whether a pass that projects these components out would find what is discarded.
+        """Tell whether the components are accurate enough to measure the discarded variance by.
+
+        A further pass would measure it, by projecting the components out of each row.
 
         A component whose variance w is off by e leans toward each other direction by about e / w,
         and so leaves `e**2 / w` of its own variance in each.
         """
         leaks = self.errors**2 / np.maximum(self.variances, self.errors + np.finfo(float).tiny)
         leaked = leaks.sum() * self.components.shape[1]
-        return bool(leaked <= 10 * promise.tolerance * (self.discarded - self.discarded_error))
+        return bool(
+            leaked
+            <= _DISCARDED_ALLOWANCE * promise.tolerance * (self.discarded - self.discarded_error)
+        )
 
     def satisfies(self, request: Request) -> bool:
         """Tell whether the variances are so accurate that a finer solver has nothing to add.
@@ -143,20 +169,28 @@ class Spectrum:
         return self.satisfies(request) and self.knows_discarded(request.promise)
 
     def is_beyond_doubt(self, promise: Promise) -> bool:
-        """Tell whether the errors are so small that a closer estimate would change nothing."""
+        """Tell whether the errors are so small that a tighter bound on them would change nothing.
+
+        Every variance, however small, must be within the tolerance and within 0.1%, and the
+        discarded variance must be accurate too.
+        """
         is_close = self._worst_error <= min(promise.tolerance, _RESOLVED)
         return is_close and self.knows_discarded(promise)
 
     @cached_property
     def _worst_error(self) -> float:
-        """The largest relative error, which settles most questions, or inf if a variance is 0."""
+        """The largest relative error of any variance, or inf if the last variance is 0."""
         if not self.variances[-1] > 0:
             return math.inf
         return float((self.errors / self.variances).max())
 
     @cached_property
     def has_tied_signs(self) -> bool:
-        """Whether a symmetry of the data leaves a sign to the errors of these components."""
+        """Whether the components' errors may have decided the sign of one of them.
+
+        A component's largest loading is made positive. In symmetric data, loadings of opposite
+        signs tie for that, and a small error picks the winner.
+        """
         after = np.zeros(0) if self.rest is None else self.rest[:1]
         steps = -np.diff(np.concatenate([[np.inf], self.variances, after, [-np.inf]]))
         gaps = np.minimum(steps[:-1], steps[1:])[: len(self.variances)]
@@ -164,28 +198,40 @@ class Spectrum:
         return ties.has_tied_signs(self.components, angles)
 
     def signal(self, promise: Promise) -> HostArray:
-        """Mark the variances that stand clear of the data's own rounding, and of the solver's."""
+        """Give a mask of the variances that are real, and so may be divided by in whitening.
+
+        Such a variance exceeds both what the rounding of the stored values may have added, and the
+        solver's error.
+        """
         return (self.variances > self._rounding()) & self._resolved(promise)
 
     def _rounding(self) -> HostArray | float:
-        """Give the variance that storing the values may have added along each component.
+        """Give the variance that the stored values' rounding may have added to each component.
 
-        If even the largest of any column is below every variance, that stands in for them all.
+        If even the most that it adds to any column is below every variance, it gives that one
+        number instead.
         """
         if (most := self.columns.rounding.max()) < self.variances.min():
             return float(most)
         return uncancelled(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray | bool:
-        """Mark the variances that stand clear of the solver's error, or give True if all do."""
+        """Give a mask of the variances that are larger than their errors, or True for them all.
+
+        A variance below the promise's floor must be a thousand times its error.
+        """
         if self._worst_error <= _RESOLVED:
             return True
         covered = self.variances > promise.floor * self.variances[0]
         return self.errors <= np.where(covered, 1, _RESOLVED) * self.variances
 
 
-def kept(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray:
-    """Mark the variances that are accurate enough, or surely too small for the promise to cover."""
+def accurate_enough(variances: HostArray, errors: HostArray, promise: Promise) -> HostArray:
+    """Give a mask of the variances that keep the promise, given their absolute `errors`.
+
+    A variance does if it is within the tolerance, or is surely below the floor, where the promise
+    no longer applies.
+    """
     too_small = variances + errors <= promise.floor * variances[0]
     return too_small | (errors <= promise.tolerance * variances)
 

@@ -1,7 +1,7 @@
 """Rows that are seen once: summing a batch up, and offering the summary to a solver.
 
 A stream cannot be read again if its answer turns out too coarse, so it takes the safe route at
-once: float64 products for narrower rows, and merged QR factors for float64 rows.
+once: float64 products for rows of fewer bits, and merged QR factors for float64 rows.
 """
 
 import math
@@ -36,7 +36,15 @@ centred rows are a factor too, which suits a summary that is about to join a squ
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
     """Reduce one batch to a `Summary`: its columns' ranges and means, and a matrix in `form`.
 
-    A square matrix stays on the GPU that made it, if that can keep it.
+    | `form` | The matrix, for n rows of p columns |
+    |---|---|
+    | "scatter" | The p x p sums of products of the centred rows |
+    | "factor" | A triangle R, for which `R.T @ R` is those sums |
+    | "short" | Such an R of at most n rows, on the host, while a stream has few rows |
+    | "rows" | The centred rows themselves |
+
+    The rows are centred only if `center`. The work is in float64 on the device of `space`. With
+    CuPy the matrix stays on the GPU, unless it is "short". Otherwise it is on the host.
     """
     low, high = finite_range(executor, data.in_dense_blocks(), space)
     unit = unit_for(low, high, HOST)
@@ -46,7 +54,7 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
         measure = partial(measure_scatter, plain_rung(data, work))
     survey = Survey(executor, data, work, center, standardize=False)
     first = Pass(executor, data, survey.origin(unless_all(1, unit)))
-    sums, matrix = survey.uncancelled(measure, *measure(first))
+    sums, matrix = survey.repeat_if_cancelled(measure, *measure(first))
     if form == "scatter":
         matrix = _about_the_mean(matrix.matrix, sums.offset * math.sqrt(sums.count), work)
     if form in ("short", "rows"):
@@ -70,7 +78,11 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
 
 
 def _about_the_mean(scatter: Array, offset: HostArray, work: Space) -> Array:
-    """Give `scatter - outer(offset, offset)`. `scatter` is consumed."""
+    """Move sums of products to the mean, by giving `scatter - outer(offset, offset)`.
+
+    `offset` is the mean less the products' origin, times the root of the rows' total weight.
+    `scatter` is in the space `work`, and may be overwritten.
+    """
     if work.is_gpu:  # where this takes one launch, and no second matrix
         return linalg.downdate_and_scale(scatter, offset, np.ones(()))
     return linalg.downdate(scatter, offset)
@@ -89,9 +101,10 @@ class CentredSummary:
     def of(
         summary: Summary, home: Space, stored_eps: float, center: bool, standardize: bool
     ) -> "CentredSummary":
-        """Prepare a summary for the solvers, in units that suit results in the space `home`.
+        """Prepare a stream's summary for the solvers, in units that suit results in `home`.
 
-        `stored_eps` is the precision of the type in which the rows were stored.
+        `stored_eps` is the machine epsilon of the type in which the rows were stored. `center` and
+        `standardize` are the fit's options.
         """
         constant = (summary.low == summary.high) & center
         summary = summary.in_units(np.where(constant, 1, unit_for(summary.low, summary.high, home)))

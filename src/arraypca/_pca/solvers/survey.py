@@ -30,21 +30,28 @@ Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
 
 
 def measure_sums(work: Space, rows: Pass) -> tuple[ColumnSums, None]:
-    """Find the columns' sums and sums of squares in one pass. The second result is None."""
+    """Find the columns' sums and sums of squares by making the pass `rows` in `work`.
+
+    The second result is None, as this pass makes nothing else.
+    """
     sums, squares = rows.fold(reductions.squares(rows.standardizer), work)
     return _column_sums(rows, sums, squares), None
 
 
 def measure_scatter(rung: Rung, rows: Pass) -> tuple[ColumnSums, Products]:
-    """Find the columns' sums, and the p x p sums of products about the standardizer's origin."""
+    """Make the pass `rows` with a rung, and give the columns' sums and its p x p `Products`.
+
+    The products are about the shift of the pass's standardizer, which is only near the mean.
+    """
     products = rung.multiply(rows)
     return _column_sums(rows, products.sums, products.squares), products
 
 
 def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
-    """Find the columns' sums, and R such that `R.T @ R` is the sums of products about the mean.
+    """Make the pass `rows` in `work`, and give the columns' sums and a QR factor R.
 
-    If the standardizer has no shift, the products are about zero.
+    `R.T @ R` is the p x p sums of products about the mean, or about zero if the pass's standardizer
+    has no shift.
     """
     (R,) = rows.fold(reductions.bordered_triangle(rows.standardizer, rows.size), work)
     shifted = R[:, 1:]
@@ -53,7 +60,11 @@ def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
 
 
 def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
-    """Gather a pass's sums and squares on the host, with the data's weights, as `ColumnSums`."""
+    """Make `ColumnSums` on the host from the totals of the pass `rows`.
+
+    `sums` and `squares` are each column's weighted sum and sum of squares, of the values as the
+    pass's standardizer gives them.
+    """
     standardizer = rows.standardizer
     data = rows.data
     count = data.total_weight
@@ -75,16 +86,21 @@ class Survey:
     standardize: bool
 
     def origin(self, unit: HostArray | None = None) -> Standardizer:
-        """Give a standardizer to begin with, whose origin is the centre of a few rows."""
+        """Give the first pass a standardizer, which subtracts the centre of a sample of rows.
+
+        It subtracts nothing if the fit does not centre. `unit` is a divisor for each column, or
+        None for no division.
+        """
         if not self.center:
             return Standardizer(unit)
         return near_mean(self.data.sample(), unit, self.space, robust=self.data.density is not None)
 
     def origin_for(self, rung: Rung) -> Standardizer:
-        """Give the standardizer that a rung's pass begins with: a shift of zero, or else `origin`.
+        """Give the standardizer for the first pass of this rung, with a shift of zero if it may.
 
-        A float64 rung can spare the four bits that a small mean costs. With a shift of zero, its
-        blocks need no copy.
+        That is for a large table whose sampled means are small, and a float64 rung, which can spare
+        the four bits that they cost. Its blocks then need no copy. Otherwise the shift is the
+        centre of a sample of rows, or there is none if the fit does not centre.
         """
         n, p = self.data.shape
         if not (self.center and rung.work.double and n * p >= _WORTH_NOT_COPYING):
@@ -94,10 +110,11 @@ class Survey:
         return near_mean(sample, None, self.space, robust=self.data.density is not None)
 
     def in_range(self, measure: Measure[Found], origin: Standardizer) -> tuple[ColumnSums, Found]:
-        """Run the pass `measure` from `origin`, and give its results once they are accurate.
+        """Make a pass by calling `measure`, reading the rows through the standardizer `origin`.
 
-        The pass is repeated in other units if its squares overflow or vanish, and from a nearer
-        origin if they cancel. Data that is not finite raises an error.
+        It gives what `measure` does: the columns' sums, and whatever else that makes. The pass is
+        repeated in other units if its squares overflow or vanish, and from a nearer origin if they
+        cancel. Data that is not finite raises an error.
         """
         sums, found = measure(Pass(self.executor, self.data, origin))
         if not self._is_in_range(sums, slice(None)):
@@ -107,12 +124,16 @@ class Survey:
             if not self._is_in_range(sums, varying):
                 unit = np.where(varying, power_of_two(size, self.space), 1.0)
                 sums, found = measure(Pass(self.executor, self.data, self.origin(unit)))
-        return self.uncancelled(measure, sums, found)
+        return self.repeat_if_cancelled(measure, sums, found)
 
-    def uncancelled(
+    def repeat_if_cancelled(
         self, measure: Measure[Found], sums: ColumnSums, found: Found
     ) -> tuple[ColumnSums, Found]:
-        """Give `sums` and `found` back, or measure again if their origin was far from the mean."""
+        """Repeat the pass `measure` from the true mean, if its origin was too far from that.
+
+        `sums` and `found` are the results of its first run, and are returned if they will do.
+        Otherwise those of the second run are.
+        """
         if not sums.cancelled:
             return sums, found
         return measure(Pass(self.executor, self.data, sums.nearer(self.space)))
@@ -122,6 +143,8 @@ class Survey:
 
         `varying` selects the columns that are not constant, as only their squares can be too small.
         """
+        # A product of two such squares is in range in float64. In float32, whose range ends at
+        # 2**128, a long sum of them is.
         limit = 2.0 ** (400 if self.space.double else 80)
         squares = sums.shifted_squares
         if not (largest := squares.max()) < limit * sums.count:  # or is NaN

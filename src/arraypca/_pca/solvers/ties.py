@@ -27,10 +27,12 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
     """Tell whether a symmetry of the data may have left a component's sign to its error.
 
     That is so if its largest positive and negative loadings are near a tie but not in it, and the
-    components show a symmetry. The `angles` bound how far each component is from the exact one.
+    components show a symmetry. `components` are rows, and `angles` bound how far each is from the
+    exact one, in radians.
     """
     space = Space.of(components)
     high, low = (HOST.put(end(components, axis=1)) for end in (space.xp.max, space.xp.min))
+    # How far the larger of the two extreme loadings is ahead, as a share of its size.
     leads = np.abs(high + low) / np.maximum(high, -low)
     tied = leads < SINGLE_TIE / 2
     is_near = ~tied & (leads < _NEAR_TIE)
@@ -44,7 +46,11 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
 
 
 def _has_opposite_pairs(components: Array, angles: HostArray) -> bool:
-    """Tell whether in some component every loading has its negative, to within its angle."""
+    """Tell whether any row of `components` has loadings that pair up as x and -x.
+
+    That shows a symmetry of the data. The pairs may be off by what the row's error explains, and
+    `angles` bound those errors, in radians.
+    """
     xp = Space.of(components).xp
     ascending = xp.sort(components, axis=1, stable=False)
     imbalances = np.sqrt(linalg.host_row_squares(ascending + xp.flip(ascending, axis=1)))
