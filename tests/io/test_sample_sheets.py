@@ -93,7 +93,7 @@ def test_only_the_ids_that_are_needed_must_have_one_row(tmp_path):
 
 def test_a_missing_id_is_traced_to_a_line_that_was_taken_for_a_remark(tmp_path):
     sheet = from_text(tmp_path, "id,group\na,x\nb,y,z\nc,x\nd,x\n")
-    with pytest.raises(ValueError, match="The line 'b,y,z' is no row"):
+    with pytest.raises(ValueError, match="The line 'b,y,z' was skipped"):
         sheet.matched(["b"])
 
 
