@@ -4,16 +4,16 @@
 
 // Writes each query's highest score in each tile. Neighbouring threads take neighbouring queries.
 extern "C" __global__ void arraypca_enter_tiles(
-    Matrix scores, long long height, long long n_tiles, Entry* peaks
+    Matrix scores, long long height, long long n_tiles, Entry* best_of_tiles
 ) {
     const long long tile = thread_number() / scores.width, query = thread_number() % scores.width;
     if (tile >= n_tiles) return;
     const long long stop = min((tile + 1) * LANES, height);
-    unsigned long long peak = 0;
+    unsigned long long highest = 0;
     #pragma unroll 8
     for (long long row = tile * LANES; row < stop; row++)
-        peak = max(peak, key_of_double(scores(row, query)));
-    peaks[query * n_tiles + tile] = Entry{peak, tile};
+        highest = max(highest, key_of_double(scores(row, query)));
+    best_of_tiles[query * n_tiles + tile] = Entry{highest, tile};
 }
 
 // Writes the score of each row in each query's `count` chosen tiles. Rows count from `first_row`.

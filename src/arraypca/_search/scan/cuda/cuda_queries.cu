@@ -2,7 +2,7 @@
 
 // What a scan needs of a query, besides its rest. `cuda_queries.py` reads this too.
 struct alignas(16) QueryTerms {
-    float first;  // its first coordinate
+    float first_coordinate;
     float rest_length;
     float kept_length;  // the length of all its coordinates
     float whole_length;  // the length of the query, with whatever the components leave out
@@ -17,7 +17,9 @@ __device__ inline double sum_in_warp(double value) {
 // A matrix of either float type, in any layout.
 struct Matrix {
     const void* cells;
-    long long is_double, row_step, column_step, width;
+    long long is_double;
+    long long row_step, column_step;  // in cells
+    long long width;  // the number of columns
 
     __device__ double operator()(long long row, long long column) const {
         const long long at = row * row_step + column * column_step;
@@ -38,15 +40,17 @@ __device__ inline double centred_length(
 }
 
 // Gives a query's largest magnitude, leaving out any NaN, to every thread of the warp.
-__device__ inline double peak_of(const Matrix& queries, long long query) {
-    double peak = 0;
+__device__ inline double largest_magnitude(const Matrix& queries, long long query) {
+    double largest = 0;
     for (long long column = threadIdx.x; column < queries.width; column += 32)
-        peak = fmax(peak, fabs(queries(query, column)));
-    for (int step = 16; step; step /= 2) peak = fmax(peak, __shfl_xor_sync(~0u, peak, step));
-    return peak;
+        largest = fmax(largest, fabs(queries(query, column)));
+    for (int step = 16; step; step /= 2)
+        largest = fmax(largest, __shfl_xor_sync(~0u, largest, step));
+    return largest;
 }
 
-// Writes `query / unit - mean`, and for cosine its direction, as `Geometry.locate_queries` does.
+// Writes `query / unit - mean` to `centred`, divided by its length if `normalises`, and the length
+// of the result to `terms`. `centred` is float64 if `writes_double`, and else float32.
 extern "C" __global__ void arraypca_centre_queries(
     Matrix queries, double unit, const double* mean, long long normalises,
     long long writes_double, void* centred, QueryTerms* terms
@@ -55,8 +59,8 @@ extern "C" __global__ void arraypca_centre_queries(
     double length = centred_length(queries, query, unit, mean);
     // Beyond these lengths, squares come near the ends of float64's range. The mean is zero here.
     if (normalises && !(1e-130 < length && length < 1e130)) {
-        const double peak = peak_of(queries, query);
-        if (peak > 0) unit = peak;
+        const double largest = largest_magnitude(queries, query);
+        if (largest > 0) unit = largest;
         length = centred_length(queries, query, unit, mean);
     }
     const double divisor = normalises && length > 0 ? length : 1;
@@ -69,7 +73,8 @@ extern "C" __global__ void arraypca_centre_queries(
     if (threadIdx.x == 0) terms[query].whole_length = length / divisor;
 }
 
-// Writes each query's rest in the order of the fields, and its direction in float16.
+// Writes each query's rest in the order of the fields, and its direction in float16. Both have
+// `width` columns, with the padding. It also fills in all of `terms` but the whole length.
 extern "C" __global__ void arraypca_arrange_queries(
     const float* coordinates, long long n_coordinates, const int* order, long long width,
     float* rests, float16* directions, QueryTerms* terms
@@ -80,16 +85,17 @@ extern "C" __global__ void arraypca_arrange_queries(
     for (long long at = 1 + threadIdx.x; at < n_coordinates; at += 32)
         squares += (double)coordinates[at] * coordinates[at];
     squares = sum_in_warp(squares);
-    const double gain = squares > 0 ? 1 / sqrt(squares) : 0, first = coordinates[0];
+    const double inverse_length = squares > 0 ? 1 / sqrt(squares) : 0;
+    const double first_coordinate = coordinates[0];
     for (long long at = threadIdx.x; at < width; at += 32) {
         const float value = order[at] ? coordinates[order[at]] : 0.f;  // 0 marks the padding
         rests[query * width + at] = value;
-        directions[query * width + at] = float16((float)(value * gain));
+        directions[query * width + at] = float16((float)(value * inverse_length));
     }
     if (threadIdx.x == 0) {
-        terms[query].first = first;
+        terms[query].first_coordinate = first_coordinate;
         terms[query].rest_length = sqrt(squares);
-        terms[query].kept_length = sqrt(squares + first * first);
+        terms[query].kept_length = sqrt(squares + first_coordinate * first_coordinate);
     }
 }
 

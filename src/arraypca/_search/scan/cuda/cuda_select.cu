@@ -3,10 +3,13 @@
 // A row or a tile that a query may choose. `cuda_select.py` reads the keys.
 struct alignas(16) Entry {
     unsigned long long key;  // higher is better, and 0 is a vacancy
-    long long number;  // of the row or the tile
+    // A tile's number, a matrix's row or a scan slot. With layers, `serial << 32 | scan slot`.
+    long long number;
 };
 
 // Makes a key that is higher for a higher score, and in a tie for the row that was added first.
+// A float's bits sort as an unsigned integer once a negative one is inverted, and any other has its
+// sign bit set.
 __device__ inline unsigned long long key_of(float score, unsigned serial) {
     const unsigned sign = 0x80000000u, bits = __float_as_uint(score);
     const unsigned ordered = bits > sign ? ~bits : bits | sign;  // -0 ties with 0
@@ -19,28 +22,30 @@ __device__ inline unsigned long long key_of_double(double score) {
     return bits > sign ? ~bits : bits | sign;  // -0 ties with 0
 }
 
-// A query's `count` entries are cut into `n_runs` runs, of length `run`. This is a radix select.
-// Each block copies the best k entries of one such run to `best`, in any order, and pads
-// them with vacancies. It finds the lowest key to keep a byte at a time, from the highest byte.
-// Among equal keys the lower number wins, so if those are too many it goes on to the numbers' bytes.
-// A block has a thread for each value of a byte. A query's first run is joined by its k `earlier`
-// entries, unless that is null.
+// A radix select. A query's `count` entries are cut into `n_chunks` chunks of `chunk_length`. Each
+// block copies the best k entries of one chunk to `best`, in any order, and pads them with
+// vacancies. A query's first chunk is joined by its k `earlier` entries, unless that is null.
+//
+// A block has a thread for each value of a byte. It finds the lowest key to keep a byte at a time,
+// from the highest byte, in rounds 0 to 7. Among equal keys the lower number wins, so if those are
+// too many it goes on to the numbers' bytes, in rounds 8 to 15.
 extern "C" __global__ void arraypca_select(
-    const Entry* entries, long long count, long long run, long long n_runs, const Entry* earlier,
-    long long k, Entry* best
+    const Entry* entries, long long count, long long chunk_length, long long n_chunks,
+    const Entry* earlier, long long k, Entry* best
 ) {
     __shared__ unsigned tally[256], chosen_byte, left_to_choose, n_kept;
     const unsigned byte = threadIdx.x;
-    const long long query = blockIdx.x / n_runs, start = blockIdx.x % n_runs * run;
+    const long long query = blockIdx.x / n_chunks;
+    const long long start = blockIdx.x % n_chunks * chunk_length;
     const long long n_earlier = earlier && start == 0 ? k : 0;
-    const long long length = n_earlier + min(run, count - start);
+    const long long length = n_earlier + min(chunk_length, count - start);
     const auto entry_at = [=](long long at) {
         return at < n_earlier ? earlier + query * k + at
                               : entries + query * count + start + (at - n_earlier);
     };
     best += blockIdx.x * k;
 
-    unsigned long long lowest = 0;
+    unsigned long long lowest = 0;  // the lowest key to keep, with the bytes chosen so far
     unsigned long long lowest_in_tie = 0;  // of the inverted numbers, where the key is `lowest`
     unsigned wanted = k;  // how many to keep, of the entries that match the bytes chosen so far
     for (int round = 0; round < 16 && wanted; round++) {
@@ -56,6 +61,7 @@ extern "C" __global__ void arraypca_select(
             const unsigned long long key = entry_at(at)->key;
             if (!key || (is_tie && key != lowest)) continue;
             const unsigned long long word = is_tie ? ~entry_at(at)->number : key;
+            // Count this round's byte of each word whose higher bytes are those already chosen.
             if ((word ^ known) >> shift < 256) atomicAdd(&tally[word >> shift & 255], 1u);
         }
         __syncthreads();
