@@ -1,4 +1,4 @@
-"""A packed code's tables on a GPU, and the program of the CuPy kernels that read its tiles."""
+"""Compile this folder's CUDA source, and make its kernels' arguments, such as a layer's tables."""
 
 from functools import cache
 from pathlib import Path
@@ -34,7 +34,10 @@ _MACROS = {
 
 @cache
 def kernel(name: str) -> Any:
-    """Give the CuPy kernel `arraypca_<name>`. CuPy compiles the source once for all the kernels."""
+    """Give the CuPy kernel that this folder's .cu files call `arraypca_<name>`.
+
+    The files are joined into one program, which CuPy compiles once for all the kernels.
+    """
     import cupy
 
     lines = ["#include <cupy/carray.cuh>", "#include <cupy/float16.cuh>"]
@@ -44,21 +47,26 @@ def kernel(name: str) -> Any:
 
 
 def address(array: Array | None) -> int:
-    """Give the pointer to a CuPy array's first cell, or a null one if it has none."""
+    """Give the pointer to a CuPy array's first cell, or 0 for None or an empty array."""
     return 0 if array is None or not array.size else int(array.data.ptr)
 
 
 def structure(*fields: int | float) -> HostArray:
-    """Pack a C structure for a kernel's argument. Each field takes eight bytes.
+    """Pack the fields, in order, as a C structure that a kernel takes by value.
 
-    The caller must keep alive any array whose address is a field.
+    A Python float becomes a `double`, and an integer a `long long` or a pointer. Returns a NumPy
+    array of one record. The caller must keep alive any array whose address is a field.
     """
     types = ",".join("f8" if isinstance(field, float) else "i8" for field in fields)
     return np.array([fields], types)
 
 
 def matrix_structure(matrix: Array) -> HostArray:
-    """Describe a float32 or float64 CuPy matrix as a `Matrix` of cuda_queries.cu."""
+    """Describe a float32 or float64 CuPy matrix, of any strides, as a kernel's argument.
+
+    The result is the C structure `Matrix` of cuda_queries.cu. It has the matrix's address, type,
+    strides and number of columns, and does not keep the matrix alive.
+    """
     is_double = matrix.itemsize == 8
     return structure(address(matrix), is_double, *cuda_kernels.steps(matrix), matrix.shape[1])
 
@@ -70,8 +78,11 @@ def empty(dtype: str, *shape: int) -> Array:
     return cupy.ndarray(shape, dtype)
 
 
-def resident(array: HostArray, dtype: str) -> Array:
-    """Copy an array to the current GPU, and wait, so that any stream may then read it."""
+def uploaded(array: HostArray, dtype: str) -> Array:
+    """Give a C-ordered copy of a host array on the current GPU, converted to `dtype`.
+
+    It waits for the copy to end, so that any CUDA stream may then read it.
+    """
     import cupy
 
     copy = empty(dtype, *array.shape)
@@ -81,32 +92,43 @@ def resident(array: HostArray, dtype: str) -> Array:
     return copy
 
 
-class CudaCode:
-    """The tables of one layer of a code, on the GPU that is current.
-
-    `order` lists the coordinates in the order of the fields, with zeros for padding. The layer
-    starts at `first_byte` of a row that has `row_bytes` in all.
-    """
+class CudaLayer:
+    """The tables that decode one layer of a packed code, on the GPU that is current."""
 
     def __init__(
-        self, code: scan_tables.Code, order: HostArray, first_byte: int, row_bytes: int
+        self, tables: scan_tables.Code, order: HostArray, first_byte: int, row_bytes: int
     ) -> None:
+        """Upload the `tables` of a layer that starts at `first_byte` of a row of `row_bytes`.
+
+        `order` has the component of each coordinate of the rest, in the order of the layer's
+        fields, and then zeros for the padding.
+        """
         self.row_bytes = row_bytes
-        self.order = resident(order, "int32")
-        self.n_lists, self.width = code.centroids.shape
-        self.centroids = resident(code.centroids, "float32")
-        self._tables = [
-            resident(code.directions, "float32"),
-            resident(code.gains, "float32"),
-            resident(code.lengths, "float32"),
+        """The bytes of a row, with all its layers."""
+        self.order = uploaded(order, "int32")
+        self.n_lists = len(tables.centroids)
+        self.padded_width = tables.centroids.shape[1]
+        """The coordinates after the first, rounded up to a multiple of `WIDTH_STEP`."""
+        self.centroids = uploaded(tables.centroids, "float32")
+        self._arrays = [
+            uploaded(tables.directions, "float32"),
+            uploaded(tables.gains, "float32"),
+            uploaded(tables.lengths, "float32"),
             self.centroids,
-            resident(code.spread, "float32"),
-            resident(code.levels, "float32"),
-            resident(code.planes, "int32"),
+            uploaded(tables.spread, "float32"),
+            uploaded(tables.levels, "float32"),
+            uploaded(tables.planes, "int32"),
             self.order,
         ]
-        sizes = code.width, len(code.bits), len(code.planes), self.n_lists, self.width
         self.argument = structure(
-            first_byte, row_bytes, *sizes, float(code.halved), *map(address, self._tables)
+            first_byte,
+            row_bytes,
+            tables.width,  # n_bytes
+            len(tables.bits),  # n_fields
+            len(tables.planes),  # n_planes
+            self.n_lists,
+            self.padded_width,
+            float(tables.halved),  # share_of_squares
+            *map(address, self._arrays),
         )
-        """The `Code` of cuda_unpack.cu."""
+        """This layer as a kernel's argument: the structure `Layer` of cuda_unpack.cu."""

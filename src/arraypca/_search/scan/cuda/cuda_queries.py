@@ -4,27 +4,32 @@ from typing import NamedTuple
 
 from ...._backend.cuda import cuda_kernels
 from ...._backend.space import Array, HostArray, Space
-from .cuda_code import CudaCode, address, empty, kernel, matrix_structure, resident, structure
+from .cuda_code import CudaLayer, address, empty, kernel, matrix_structure, structure, uploaded
 
 _QUERY_STEP = 8  # tensor cores are fastest on matrices whose sides are multiples of this
+_MOST_LISTS = 256  # a header has one byte for its centroid
 
 
 class CudaQueries(NamedTuple):
     """Some queries on a GPU, with their rests in the order of the code's fields."""
 
     coordinates: Array
-    """Each query's coordinates, in the order of the components and in the locator's type."""
+    """Each query's coordinates, in the components' order: float64 for layers, and else float32."""
     terms: Array
-    """For each query, a `QueryTerms` of cuda_queries.cu."""
+    """Four float32 values for each query, which are a `QueryTerms` of cuda_queries.cu.
+
+    They are its first coordinate, and the lengths of its rest, its coordinates and its whole self.
+    """
     rests: Array
     """Each query's coordinates after the first, in float32 and in the order of the fields."""
     directions: Array
-    """The rests over their lengths, in float16, and then a few rows of zeros."""
+    """The rests over their lengths, in float16, with rows of zeros up to a multiple of eight."""
     probed: Array | None
-    """Whether each query scans each list. None if they all scan every list."""
+    """Whether each query scans each list, of shape (queries, lists). None if all scan all."""
 
     @property
     def n_queries(self) -> int:
+        """How many queries there are, without the rows that pad `directions`."""
         return len(self.terms)
 
     @property
@@ -33,9 +38,15 @@ class CudaQueries(NamedTuple):
         return structure(self.n_queries, *map(address, (self.terms, self.rests, self.probed)))
 
     def lengths(self) -> tuple[HostArray, HostArray]:
-        """Download the lengths of the queries' coordinates, and those of the whole queries."""
+        """Download each query's two lengths: that of its coordinates, and that of the whole query.
+
+        The whole query is `x / unit - mean`, normalised for cosine. It includes what the components
+        leave out, so it is the longer.
+        """
         _, _, kept, whole = self.terms.get().T
-        if self.coordinates.itemsize == 8:  # float32 would round away the distance of close rows
+        # float32 would round away the distance of close rows. The whole length can stay float32:
+        # `Codec.in_metric` uses it only if it is longer by a part in 1e5, when no row is close.
+        if self.coordinates.itemsize == 8:
             kept = (self.coordinates * self.coordinates).sum(axis=1).get() ** 0.5
         return kept, whole
 
@@ -43,8 +54,8 @@ class CudaQueries(NamedTuple):
 class QueryLocator:
     """Gives a query x the coordinates `components @ (x / unit - mean)`, on the current GPU.
 
-    `code` is the first layer, and `dtype` is the type of the product. If `normalises`, each query
-    is first divided by its length.
+    `dtype` is the type of that product. If `normalises`, as for cosine, each query is first divided
+    by its length. The code's `first_layer` gives the order of the fields, and the centroids.
     """
 
     def __init__(
@@ -53,64 +64,71 @@ class QueryLocator:
         mean: HostArray,
         components: HostArray,
         normalises: bool,
-        code: CudaCode,
+        first_layer: CudaLayer,
         dtype: str,
     ) -> None:
         self._unit = float(unit)
-        self._mean = resident(mean, "float64")
-        self._components = resident(components, dtype)
-        self._code = code
+        self._mean = uploaded(mean, "float64")
+        self._components = uploaded(components, dtype)
+        self._layer = first_layer
         self._dtype = dtype
         self._normalises = normalises
 
     @property
     def bytes_for_a_query(self) -> int:
-        """The most memory that `locate` takes for each query, with the query itself."""
+        """The most GPU bytes that `locate` takes for each query, with the query itself."""
         n_coordinates, n_features = self._components.shape
         itemsize = self._components.itemsize
-        query_and_centred = (8 + itemsize) * n_features
-        coordinates = (4 if itemsize == 4 else 8 + 8) * n_coordinates  # float64 ones take a copy
-        rest_and_direction = (4 + 2) * self._code.width
-        products_and_flags = (4 + 1) * 256
+        query_and_centred = (8 + itemsize) * n_features  # the query is float64 at most
+        # Coordinates in float64 are copied: to float32 by `locate`, and then squared by `lengths`.
+        coordinates = (4 if itemsize == 4 else 8 + 8) * n_coordinates
+        rest_and_direction = (4 + 2) * self._layer.padded_width  # float32 and float16
+        products_and_flags = (4 + 1) * _MOST_LISTS  # a float32 and a bool for each centroid
         return int(query_and_centred + coordinates + rest_and_direction + products_and_flags)
 
     def locate(self, queries: Array, n_probed: int) -> CudaQueries:
-        """Compute the coordinates of CuPy queries, and choose the `n_probed` lists that each scans.
+        """Compute the queries' coordinates in the forms that a scan reads, and choose their lists.
 
-        The queries must be float32 or float64.
+        `queries` is a float32 or float64 CuPy array of shape (queries, features). Each query will
+        scan the `n_probed` lists whose centroids have the largest products with it, and any that
+        tie with those. The result stays on the GPU.
         """
-        code = self._code
+        layer = self._layer
         count = len(queries)
         device = Space.of(queries).device
         terms = empty("float32", count, 4)
         coordinates = device.matmul(self._centred(queries, terms), self._components.T)
 
-        rests = empty("float32", count, code.width)
-        directions = empty("float16", count + -count % _QUERY_STEP, code.width)
+        rests = empty("float32", count, layer.padded_width)
+        directions = empty("float16", count + -count % _QUERY_STEP, layer.padded_width)
         directions[count:].fill(0)
         given = (
             coordinates.astype("float32", copy=False),
             coordinates.shape[1],
-            code.order,
-            code.width,
+            layer.order,
+            layer.padded_width,
         )
         kernel("arrange_queries")(
             (count,), (cuda_kernels.WARP,), (*given, rests, directions, terms)
         )
-        if n_probed >= code.n_lists:
+        if n_probed >= layer.n_lists:
             return CudaQueries(coordinates, terms, rests, directions, None)
 
-        products = device.matmul(rests, code.centroids.T)
-        probed = empty("bool", count, code.n_lists)
-        arguments = products, count, code.n_lists, n_probed, probed
+        products = device.matmul(rests, layer.centroids.T)
+        probed = empty("bool", count, layer.n_lists)
+        arguments = products, count, layer.n_lists, n_probed, probed
         cuda_kernels.launch(kernel("probe_lists"), probed.size, *arguments)
         return CudaQueries(coordinates, terms, rests, directions, probed)
 
     def _centred(self, queries: Array, terms: Array) -> Array:
-        """Give `queries / unit - mean`, normalised for cosine, and write its lengths to `terms`."""
-        count, width = queries.shape
+        """Give `queries / unit - mean` in the locator's type, with each row normalised for cosine.
+
+        It also writes each resulting row's length to the last column of `terms`, which is a float32
+        GPU array of shape (queries, 4).
+        """
+        count, n_features = queries.shape
         matrix = matrix_structure(queries)
-        centred = empty(self._dtype, count, width)
+        centred = empty(self._dtype, count, n_features)
         results = int(centred.itemsize == 8), centred, terms
         arguments = matrix, self._unit, self._mean, int(self._normalises), *results
         kernel("centre_queries")((count,), (cuda_kernels.WARP,), arguments)

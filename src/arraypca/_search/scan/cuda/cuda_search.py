@@ -20,16 +20,27 @@ from ..tiles import LANES
 from . import cuda_select
 from .cuda_layers import CudaLayeredScan
 from .cuda_queries import QueryLocator
-from .cuda_scan import CudaScan, CudaSegment, Hits, first_rows
+from .cuda_scan import CudaScan, CudaSegment, Hits, first_scan_slots
 from .cuda_tables import CudaTables
 
 # Up to so many queries score every row exactly, and more use products in float16.
 # A kernel like ours decoded a million rows of 768 in under 1.7 ms on an H100. Writing them in
 # float16 and reading them again moves 3 GB, in 1.1 ms. So products win from the third query.
 _MOST_SCORED_DIRECTLY = 2
-_WIDENING = 8  # A short list that left a doubt is made so many times as long.
+# A short list that left a doubt is made so many times as long. Each try bounds every row again, so
+# a small factor takes many passes, while a large one scores many rows exactly for nothing.
+_WIDENING = 8
+# A first short list has twice k rows, and so many more. The rows beyond k are for those that come
+# within a bound's margin of the k-th score. Fewer would send more queries to a second try, and more
+# would each be decoded for every query. The hits are the same either way.
+_SPARE_LISTED_ROWS = 32
 _MOST_ROOM = 2**32  # bytes, so that no matrix for cuBLAS has 2^31 cells
-_LEAST_ROOM = 2**17  # bytes. A search that runs out of memory with so few is not tried again.
+# A search that runs out of memory with so few bytes is not tried again. That is about one tile of
+# 1,024 coordinates in float16, and a scan takes no less than a tile.
+_LEAST_ROOM = 2**17
+# After a lack of memory the room is divided by this. Each try starts the search again, and this
+# factor goes from the most room to the least in five.
+_SHRINKING = 8
 # A batch has at most so many queries. By the figures above, their products already take longer
 # than the decoding does.
 _MOST_QUERIES = 4096
@@ -40,23 +51,25 @@ class _Task:
     """What all the queries of one search have in common."""
 
     segments: list[CudaSegment]
+    """The segments to scan. There must be at least one, and at least one row in them."""
     excluded: list[HostArray]
-    """Each segment's `Part.excluded`."""
+    """For each segment, a bit for each row to skip, as uint64 of (tiles,) or (filters, tiles)."""
     offsets: list[int]
-    """Each segment's `Part.offset`."""
+    """For each segment, the place of its first slot."""
     k: int
     n_probed: int
+    """How many of the centroids' lists each query scans."""
     room: int
     """The bytes that the search may take: up to half for its queries, and the rest for rows."""
 
     @property
-    def n_rows(self) -> int:
-        """How many rows the tiles have room for."""
+    def n_slots(self) -> int:
+        """How many slots the tiles of all the segments have, counting their empty lanes."""
         return LANES * sum(len(segment.tiles) for segment in self.segments)
 
 
 class CudaSearch:
-    """Searches one codec's segments, or its codes as they are, on the GPU that has its `tables`."""
+    """Searches one codec's packed codes, in an index or not, on the GPU that has its `tables`."""
 
     def __init__(self, codec: Codec, tables: CudaTables, space: Space) -> None:
         self._codec = codec
@@ -77,11 +90,16 @@ class CudaSearch:
             )
 
     def search(
-        self, queries: Array, parts: list[Part], filters: HostArray, k: int, probe: float
+        self, queries: Array, parts: list[Part], filter_of_query: HostArray, k: int, probe: float
     ) -> Found:
         """Find each query's best k rows among the `parts`, in the share `probe` of the lists.
 
-        `filters` says, for each query, which row of the parts' `excluded` applies to it.
+        `queries` has the input's columns, and may be on the host. `filter_of_query` has an integer
+        for each query: the row of the parts' `excluded` bits that applies to it, or 0 if they have
+        only one. The parts must have at least one row.
+
+        The result is on the host, best first, and is vacant where a query found too few rows. Its
+        scores are cosines, inner products or negated squared distances.
         """
         n_probed = math.ceil(probe * self._n_lists)
         excluded = [part.excluded for part in parts]
@@ -89,19 +107,22 @@ class CudaSearch:
         with self._space.device.active():
             segments = [self._tables.copy_of(part.segment) for part in parts]
             task = _Task(segments, excluded, offsets, k, n_probed, self._room())
-            return self._search_in_less_room_if_needed(task, queries, filters)
+            return self._search_in_less_room_if_needed(task, queries, filter_of_query)
 
     def search_codes(self, executor: Executor, codes: Dataset, queries: Array, k: int) -> Found:
-        """Find each query's best k of some dense codes, as a task for `jobs.run`.
+        """Find each query's best k among packed codes that are in no index, scanning every list.
 
-        The hits' serials are their rows, and their places mean nothing.
+        `codes` is dense, with a code in each row, and `queries` has the input's columns. The
+        `executor` only says how much of the codes to hold on the GPU at once. The result is on the
+        host, best first, with cosines, inner products or negated squared distances. A hit's serial
+        is its row in `codes`, and its place means nothing.
         """
-        filters = np.zeros(queries.shape[0], np.int64)
-        found = Found.nothing(len(filters), k)
+        filter_of_query = np.zeros(queries.shape[0], np.int64)
+        found = Found.nothing(len(filter_of_query), k)
         for segments in self._groups_of_segments(executor, codes):
             excluded = [np.zeros(len(segment.tiles), np.uint64) for segment in segments]
             task = _Task(segments, excluded, [0] * len(segments), k, self._n_lists, self._room())
-            more = self._search_in_less_room_if_needed(task, queries, filters)
+            more = self._search_in_less_room_if_needed(task, queries, filter_of_query)
             scores = np.hstack([found.scores, more.scores])
             found = Found(*neighbours.best_first(scores, np.hstack([found.ranks, more.ranks]), k))
             segments.clear()  # before the next group takes its memory
@@ -110,9 +131,14 @@ class CudaSearch:
     def _groups_of_segments(
         self, executor: Executor, codes: Dataset
     ) -> Iterator[list[CudaSegment]]:
-        """Make a GPU segment of each block of codes, and yield them in groups that fit the GPU."""
-        n_rows, width = codes.shape
-        row_bytes = width + 4  # with its serial
+        """Arrange each block of `codes` into a temporary segment on the GPU, and yield groups.
+
+        Each group is to be searched at once, and takes up to half of the bytes that a search may
+        take. The `executor` limits a block's size. Once the GPU has run out of memory under it,
+        each group has just one segment. A row's serial is its row in `codes`.
+        """
+        n_rows, code_bytes = codes.shape
+        row_bytes = code_bytes + 4  # with its uint32 serial
         most_bytes = self._room() // 2
         height = max(min(executor.block_bytes, most_bytes) // row_bytes, LANES)
         group_size = max(most_bytes // (height * row_bytes), 1) if executor.roomy else 1
@@ -130,98 +156,134 @@ class CudaSearch:
         return int(min(_MOST_ROOM, memory.free_bytes(self._space) / 2))
 
     def _search_in_less_room_if_needed(
-        self, task: _Task, queries: Array, filters: HostArray
+        self, task: _Task, queries: Array, filter_of_query: HostArray
     ) -> Found:
-        """Run a search, and start again with an eighth of the room whenever memory runs out.
+        """Find each query's best `task.k` rows, starting again whenever the GPU's memory runs out.
 
-        That can happen because others may take some of the memory that was free.
+        That can happen because others may take some of the memory that was free. Each new try may
+        use an eighth of the bytes (`task.room`) of the last. If one with 128 KB or less fails, its
+        error is raised. `filter_of_query` has an integer for each query: the row of the task's
+        `excluded` bits that applies to it.
         """
         while True:
             try:
-                return self._search(task, queries, filters, _first_list_length(task.k))
+                return self._search(task, queries, filter_of_query, _first_list_length(task.k))
             except Exception as error:
                 if not is_out_of_memory(error) or task.room <= _LEAST_ROOM:
                     raise
-            task = replace(task, room=task.room // 8)
+            task = replace(task, room=task.room // _SHRINKING)
 
-    def _search(self, task: _Task, queries: Array, filters: HostArray, listed: int) -> Found:
-        """Find each query's best rows, in batches of queries that fit the task's room.
+    def _search(
+        self, task: _Task, queries: Array, filter_of_query: HostArray, n_listed: int
+    ) -> Found:
+        """Find each query's best `task.k` rows, in batches of queries that fit the task's memory.
 
-        For each query, the `listed` rows with the highest bounds are scored exactly. A query for
-        which another row might be better is searched again, with a longer list.
+        `filter_of_query` has an integer for each query: the row of the task's `excluded` bits that
+        applies to it. The result is on the host, best first, and has the metric's scores.
+
+        Each query has a short list of the `n_listed` rows with the highest bounds, which are scored
+        exactly. If another row might still be better, the query is searched again with a list eight
+        times as long. Every row is scored exactly instead if the batch has only one or two queries,
+        if the code has several layers or one coordinate, or if the list would hold all the rows.
         """
-        found = Found.nothing(len(filters), task.k)
-        in_doubt = np.zeros(len(filters), bool)
-        fitting = task.room // 2 // self._bytes_for_a_query(task, listed)
+        found = Found.nothing(len(filter_of_query), task.k)
+        in_doubt = np.zeros(len(filter_of_query), bool)
+        fitting = task.room // 2 // self._bytes_for_a_query(task, n_listed)
         step = min(max(fitting, 1), _MOST_QUERIES)
-        for start in range(0, len(filters), step):
-            some = slice(start, min(start + step, len(filters)))
+        for start in range(0, len(filter_of_query), step):
+            some = slice(start, min(start + step, len(filter_of_query)))
             batch, in_doubt[some] = self._search_batch(
-                task, queries[some, :], filters[some], listed
+                task, queries[some, :], filter_of_query[some], n_listed
             )
             found.scores[some], found.ranks[some] = batch
         doubtful = np.flatnonzero(in_doubt)
         if len(doubtful):
             queries = neighbours.some_queries(queries, doubtful)
-            again = self._search(task, queries, filters[doubtful], _WIDENING * listed)
+            again = self._search(task, queries, filter_of_query[doubtful], _WIDENING * n_listed)
             found.scores[doubtful], found.ranks[doubtful] = again
         return found
 
-    def _bytes_for_a_query(self, task: _Task, listed: int) -> int:
-        """Estimate the memory that each query of a batch takes, however the rows are cut."""
-        n_entries = min(LANES * listed, task.n_rows) + 2 * min(listed, task.n_rows)
-        filter_bytes = task.n_rows // 8 if task.excluded[0].ndim > 1 else 0
+    def _bytes_for_a_query(self, task: _Task, n_listed: int) -> int:
+        """Estimate the bytes of GPU memory that each query of a batch takes.
+
+        That is for its coordinates, for choosing and scoring a short list of `n_listed` rows, and
+        for its filter's bits if the queries have filters of their own. It leaves out the decoded
+        rows and their products with the query.
+        """
+        in_best_tiles = min(LANES * n_listed, task.n_slots)
+        in_short_list = min(n_listed, task.n_slots)
+        n_entries = in_best_tiles + 2 * in_short_list  # which is held twice: bounded, and scored
+        filter_bytes = task.n_slots // 8 if task.excluded[0].ndim > 1 else 0
         return (
             self._locator.bytes_for_a_query + cuda_select.SELECTION_BYTES * n_entries + filter_bytes
         )
 
     def _search_batch(
-        self, task: _Task, queries: Array, filters: HostArray, listed: int
+        self, task: _Task, queries: Array, filter_of_query: HostArray, n_listed: int
     ) -> tuple[Found, HostArray]:
-        """Search for one batch of queries, with a short list of `listed` rows for each.
+        """Find the best `task.k` rows for one batch of queries, in one pass over the rows.
 
-        Returns the hits, and for each query whether a row that was not listed might be better. No
-        query is in doubt if every row was scored exactly, as is done for very few queries.
+        `queries` has the input's columns, and may be on the host. `filter_of_query` has an integer
+        for each query: the row of the task's `excluded` bits that applies to it. Only each query's
+        `n_listed` rows with the highest bounds are scored exactly. But all rows are if there are
+        only one or two queries, if the code has several layers or one coordinate, or if there are
+        no more slots than `n_listed`.
+
+        Returns the hits, best first and with the metric's scores, and a bool for each query:
+        whether a row that was not scored exactly might be better than its last hit. Raises
+        `OutOfRange` if a query is not finite, or is too long for float32.
         """
+        n_queries = len(filter_of_query)
+        # Upload the queries if they are elsewhere, as one of the two types that the kernels read.
         queries = space_on(self._space.device, Space.of(queries).precision).put(queries)
         located = self._locator.locate(queries, task.n_probed)
         kept_lengths, whole_lengths = located.lengths()
         if not (whole_lengths < self._codec.geometry.longest).all():
             raise OutOfRange
 
-        used, filters = np.unique(filters, return_inverse=True)
+        # Only the filters that this batch uses are uploaded, so they are numbered afresh.
+        used, used_of_query = np.unique(filter_of_query, return_inverse=True)
         excluded = np.hstack([np.atleast_2d(bits)[used] for bits in task.excluded])
-        taken = len(filters) * self._bytes_for_a_query(task, listed)
+        taken = n_queries * self._bytes_for_a_query(task, n_listed)
         room = max(task.room - taken, task.room // 2)
-        scan = self._scan_type(self._tables.layers, task.segments, located, excluded, filters, room)
-        if len(filters) <= _MOST_SCORED_DIRECTLY or listed >= task.n_rows or not scan.has_bounds:
+        scan = self._scan_type(
+            self._tables.layers, task.segments, located, excluded, used_of_query, room
+        )
+        if n_queries <= _MOST_SCORED_DIRECTLY or n_listed >= task.n_slots or not scan.has_bounds:
             best = to_numpy(scan.best_by_score(task.k))
-            in_doubt = np.zeros(len(filters), bool)
+            in_doubt = np.zeros(n_queries, bool)
         else:
-            short_lists = scan.best_by_bound(listed)
+            short_lists = scan.best_by_bound(n_listed)
             best = to_numpy(cuda_select.best(scan.rescored(short_lists), task.k))
-            # Every row that is not listed has a lower bound than all of those that are.
+            # A row outside a short list has a lower bound than any within it. So it can beat the
+            # k-th hit only if that hit's score is below the list's lowest bound.
             in_doubt = cuda_select.lowest_keys(best) < to_numpy(
                 cuda_select.lowest_keys(short_lists)
             )
 
         scores, ranks = _found(scan.read(best), task)
-        # Only the length of a query's coordinates matters here, so one stands for them all.
+        # `in_metric` takes only the length of each query's coordinates. So it is given that length
+        # as a single coordinate, which saves downloading the real ones.
         scores = self._codec.in_metric(scores, kept_lengths[:, None], whole_lengths)
         return Found(scores, ranks), in_doubt
 
 
 def _first_list_length(k: int) -> int:
-    """Choose how many rows to score exactly at first. It affects the time, and never the hits."""
-    return 2 * k + 32
+    """Choose the length of a query's first short list, for k hits. It affects only the time."""
+    return 2 * k + _SPARE_LISTED_ROWS
 
 
 def _found(hits: Hits, task: _Task) -> Found:
-    """Convert a GPU scan's hits to a `Found`, with ranks for row numbers, and best first."""
-    numbers = hits.numbers.astype(np.int64)
-    starts = first_rows(task.segments)
+    """Turn a GPU scan's unordered hits into each query's `task.k` scores and ranks, best first.
+
+    A hit names its row by a scan slot, which counts through the whole tiles of `task.segments`.
+    That is converted to the row's place, and joined with its serial into a rank. The scores are
+    only widened to float64. A vacant hit gets the score -inf and the rank `NOBODY`.
+    """
+    scan_slots = hits.scan_slots.astype(np.int64)
+    starts = first_scan_slots(task.segments)
     shifts = np.array(task.offsets) - starts
-    places = numbers + shifts[starts.searchsorted(numbers, side="right") - 1]
+    places = scan_slots + shifts[starts.searchsorted(scan_slots, side="right") - 1]
     scores = np.where(hits.is_vacant, -np.inf, hits.scores).astype(np.float64)
     ranks = np.where(
         hits.is_vacant, scan_tables.NOBODY, hits.serials.astype(np.int64) << 32 | places
@@ -231,7 +293,10 @@ def _found(hits: Hits, task: _Task) -> Found:
 
 @contextmanager
 def explaining_lack_of_memory(parts: list[Part]) -> Iterator[None]:
-    """Turn a GPU's lack of memory for a search of these parts into an error that gives the fix."""
+    """Within this context, turn a GPU's lack of memory into a `MemoryError` that gives the fix.
+
+    The message says how much the codes of the searched `parts` take. Other errors pass unchanged.
+    """
     try:
         yield
     except Exception as error:

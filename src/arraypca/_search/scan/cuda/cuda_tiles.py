@@ -6,25 +6,26 @@ from ...._backend import memory
 from ...._backend.cuda.cuda_kernels import launch
 from ...._backend.space import Array, HostArray, Space
 from ..tiles import LANES, Arrangement
-from .cuda_code import CudaCode, empty, kernel, resident
+from .cuda_code import CudaLayer, empty, kernel, uploaded
 from .cuda_scan import CudaSegment
 
-_EXTRA_BYTES = 4 + 2  # for each row: its number as int32, and its scale as uint16
+_EXTRA_BYTES = 4 + 2  # for each row: its cell of `order` as int32, and its scale as uint16
 
 
-def room_for_codes(n_rows: int, width: int, space: Space) -> Array:
-    """Make an empty array of codes: on the GPU if half of its free memory can hold their tiles too.
+def room_for_codes(n_rows: int, row_bytes: int, space: Space) -> Array:
+    """Make an uninitialised uint8 array of shape (n_rows, row_bytes), for new rows' codes.
 
-    Otherwise it is on the host.
+    It is on the GPU of `space` if the codes, and the tiles that `fill` will make of them, take at
+    most half of its free memory. Otherwise it is NumPy's.
     """
-    if not memory.fits(2 * n_rows * (2 * width + _EXTRA_BYTES), space):
-        return np.empty((n_rows, width), np.uint8)
+    if not memory.fits(2 * n_rows * (2 * row_bytes + _EXTRA_BYTES), space):
+        return np.empty((n_rows, row_bytes), np.uint8)
     with space.device.active():
-        return empty("uint8", n_rows, width)
+        return empty("uint8", n_rows, row_bytes)
 
 
 def fill(
-    code: CudaCode,
+    first_layer: CudaLayer,
     arrangement: Arrangement,
     codes: Array,
     order: HostArray,
@@ -33,27 +34,36 @@ def fill(
 ) -> None:
     """Arrange codes into tiles on the current GPU, and download them into `tiles` and `scales`.
 
-    `codes` is on that GPU, in C order. Slot i gets its row `order[i]`.
+    `codes` is C-ordered uint8 on that GPU, with a row for each code. Slot i gets the code
+    `order[i]`. `arrangement` says where each bit goes, and must span all the bytes of a code, since
+    the kernel does not check. The tables of `first_layer` decode each row, to find its scale.
+
+    `tiles` is uint8 of shape (tiles, bytes of a code, 64), and `scales` has a uint16 for each of
+    their lanes. Both get zeros after the last row.
     """
     filled_tiles = empty("uint8", *tiles.shape)
     filled_scales = empty("uint16", len(scales))
-    rows = codes, resident(order, "int32"), len(order), len(scales)
-    sources = resident(arrangement.sources, "int32")
-    arguments = code.argument, *rows, sources, filled_tiles, filled_scales
+    rows = codes, uploaded(order, "int32"), len(order), len(scales)
+    sources = uploaded(arrangement.sources, "int32")
+    arguments = first_layer.argument, *rows, sources, filled_tiles, filled_scales
     launch(kernel("fill_tiles"), len(scales), *arguments)
     filled_tiles.get(out=tiles)
     filled_scales.get(out=scales)
 
 
-def as_segment(code: CudaCode, sources: Array, codes: Array, first_serial: int) -> CudaSegment:
-    """Make a segment on the current GPU from `codes` that are there, without sorting them.
+def as_segment(
+    first_layer: CudaLayer, sources: Array, codes: Array, first_serial: int
+) -> CudaSegment:
+    """Arrange packed codes into a segment on the current GPU, which has only tiles and serials.
 
-    `sources` is as in `Arrangement`, for all the layers, as int32 on that GPU. The rows get serials
-    from `first_serial` on.
+    `codes` is uint8 on that GPU, with a row for each code. The rows are not sorted by centroid: row
+    i takes slot i, and gets the serial `first_serial + i`. Bit b of a tile's row is copied from bit
+    `sources[b]` of the code, so `sources` has an int32 on that GPU for each bit of all the layers.
+    The code's `first_layer` gives the bytes of a row.
     """
     xp = Space.of(codes).xp
     n_tiles = -(-len(codes) // LANES)
-    tiles = empty("uint8", n_tiles, code.row_bytes, LANES)
+    tiles = empty("uint8", n_tiles, first_layer.row_bytes, LANES)
     rows = xp.ascontiguousarray(codes), None, len(codes), LANES * n_tiles
-    launch(kernel("fill_tiles"), LANES * n_tiles, code.argument, *rows, sources, tiles, None)
+    launch(kernel("fill_tiles"), LANES * n_tiles, first_layer.argument, *rows, sources, tiles, None)
     return CudaSegment(tiles, xp.arange(first_serial, first_serial + len(codes), dtype=xp.uint32))
