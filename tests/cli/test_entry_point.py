@@ -51,6 +51,34 @@ def test_a_bad_file_gets_one_line(tmp_path, capsys, save, message):
     assert message in line
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("--key", "a\nb", "line end in double quotes"),
+        ("--keep", "a\rb", "line end in double quotes"),
+        ("--components", "²", "must be a count"),
+        ("--model", "~no-such-user/m", "home folder that is not known"),
+        ("--output", "~no-such-user/scores.npy", "home folder that is not known"),
+    ],
+)
+def test_an_argument_that_cannot_be_parsed_is_explained(capsys, option, value, message):
+    if sys.platform == "win32" and value.startswith("~"):
+        pytest.skip("Windows guesses the home folder of any user")
+    with pytest.raises(SystemExit, match="2"):
+        main(["fit", "X.npy", option, value])
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_a_file_whose_name_is_not_utf8(tmp_path):
+    name = b"caf\xe9.npy".decode(errors="surrogateescape")
+    np.save(tmp_path / name, cloud())
+    assert main(["fit", str(tmp_path / name), "--report", str(tmp_path / "r.html")]) == 0
+    html = (tmp_path / "r.html").read_text("utf-8")
+    assert "PCA of caf?.npy" in html
+    assert r"caf\xe9.npy" in html
+
+
 @pytest.mark.parametrize(("action", "status"), [("default", 0), ("error", 1)])
 def test_a_warning_is_one_line(monkeypatch, capsys, action, status):
     def warn():

@@ -72,7 +72,12 @@ class _Parser(argparse.ArgumentParser):
 
 def _path(text: str) -> Path:
     """Read an argument as a path, in which `~` stands for the home folder."""
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} starts with a home folder that is not known. Give the path in full"
+        ) from None
 
 
 class _Version(argparse.Action):
@@ -92,7 +97,7 @@ def _result(text: str) -> Path:
 
 def _rank(text: str) -> int | float:
     """Read `--components`: a positive count, or a share of the variance between 0 and 1."""
-    if text.isdigit() and int(text) > 0:
+    if text.isdecimal() and int(text) > 0:
         return int(text)
     with suppress(ValueError):
         if 0 < float(text) < 1:

@@ -90,7 +90,9 @@ def run(
             from .page import page
 
             colour = None if color is None else as_colour(columns[color])
-            draft[report].write_text(page(pca, rows, holes, colour, command_line), encoding="utf-8")
+            html = page(pca, rows, holes, colour, command_line)
+            # The page names the files, and a file's name may have bytes that are not UTF-8.
+            draft[report].write_text(html, encoding="utf-8", errors="replace")
     show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in outputs.paths)], json)
 
 

@@ -11,7 +11,13 @@ from .._io.refusal import Option, escaped
 
 def name_list(text: str) -> list[str]:
     """Read a list of names with commas between them. A name that has a comma must be in quotes."""
-    return next(csv.reader([text])) or [""]
+    try:
+        return next(csv.reader([text])) or [""]
+    except csv.Error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be names with commas between them. Put a name that has a line end in "
+            "double quotes"
+        ) from None
 
 
 def names(text: str) -> str | list[str]:
@@ -66,5 +72,11 @@ def _quoted(text: str) -> str:
 
 
 def _as_bytes(letter: str) -> str:
-    """Spell an unprintable character as escapes of its UTF-8 bytes. Keep a printable one."""
-    return letter if letter.isprintable() else "".join(f"\\x{byte:02x}" for byte in letter.encode())
+    """Spell an unprintable character as escapes of the bytes that a shell would pass for it.
+
+    A printable one is kept. A byte that is not UTF-8, which Python holds as a lone surrogate, is
+    spelt as that byte.
+    """
+    if letter.isprintable():
+        return letter
+    return "".join(f"\\x{byte:02x}" for byte in letter.encode(errors="surrogateescape"))
