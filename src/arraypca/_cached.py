@@ -17,6 +17,7 @@ class cached_property(Generic[Value]):
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        """Compute the value and store it on the instance, where later reads find it first."""
         if instance is None:
             return self  # type: ignore[return-value]
         return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))

@@ -5,9 +5,10 @@ from typing import Any
 
 
 def extra(module: str, name: str, purpose: str) -> Any:
-    """Import an optional module, or raise an ImportError that says how to install it.
+    """Import and return an optional `module`, or raise an ImportError that says what to install.
 
-    `name` is the extra of arraypca that provides it, and `purpose` says what needs it.
+    `name` is the extra of arraypca that provides it, such as "plot". `purpose` says what needs it,
+    and starts the message, as in "A plot needs matplotlib".
     """
     try:
         return import_module(module)

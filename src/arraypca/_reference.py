@@ -13,6 +13,9 @@ from scipy.fft import dct
 
 # The usual number of cells in a block, which bounds the size of temporary arrays.
 _BLOCK_CELLS = 2**22
+# A block of wide rows is made square, up to this height. Each block updates a square matrix of the
+# columns, which would cost more than the work on a few rows.
+_TALLEST_SQUARE = 4096
 
 
 def planted(
@@ -34,7 +37,10 @@ def planted(
 
 
 def exact_variances(X: NDArray[Any]) -> NDArray[np.float64]:
-    """Compute the variance of X along every principal axis in float64, largest first."""
+    """Compute the variance of X's rows along every principal axis in float64, largest first.
+
+    X is (n, p), and is centred here. There are min(n, p) variances, which divide by n - 1.
+    """
     n, p = X.shape
     if n < p:
         centred = np.array(X, dtype=np.float64)
@@ -54,9 +60,10 @@ def exact_variances(X: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def worst_error(variances: Any, exact: NDArray[np.float64], floor: float = 1e-10) -> float:
-    """Give the largest relative error of `variances`, against the `exact` ones.
+    """Give the largest relative error of some leading `variances`, against the `exact` ones.
 
-    Only those whose exact value is above `floor` times the first count.
+    Both are in descending order, and `exact` may be longer. Only those whose exact value is above
+    `floor` times the first count. If none is, the error is 0.
     """
     exact = exact[: len(variances)]
     covered = exact > floor * exact[0]
@@ -84,5 +91,5 @@ def best_time(call: Callable[[], Any], enough: float = 1.0, least: int = 1) -> t
 
 def _blocks(X: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Yield views of consecutive blocks of the rows of X."""
-    height = max(_BLOCK_CELLS // X.shape[1], min(X.shape[1], 4096))
+    height = max(_BLOCK_CELLS // X.shape[1], min(X.shape[1], _TALLEST_SQUARE))
     return (X[start : start + height] for start in range(0, len(X), height))

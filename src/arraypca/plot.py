@@ -20,8 +20,16 @@ from ._pca.fitted import Fitted
 
 __all__ = ["biplot", "loadings", "scores", "scree"]
 
-# The most points that get a name written beside them.
+# The most points that get a name written beside them. More would hide the points.
 _MOST_NAMED = 60
+# By default a scree plot has a log scale if it has more bars than the first of these, and the
+# tallest is more than the second times the median. Then most bars would be too low to compare. A
+# few bars are easier to read on a plain scale, however they differ.
+_MANY_BARS = 12
+_STEEP_FALL = 12
+_USUAL_COMPONENTS = 6  # in a heat map: about as many as have room for their whole titles
+# The label of the heat map's colour bar, for each kind of loading.
+_LOADING_NAMES = {"weights": "Weight", "correlations": "Correlation"}
 
 
 def scree(
@@ -33,10 +41,16 @@ def scree(
     ----------
     model : fitted PCA, IncrementalPCA or Pipeline
     threshold : float or None, default=0.95
+        A share of the variance to mark, with the number of components that it takes.
     log : bool, optional
         Whether the shares have a log scale. By default they do if there are over 12, and most
         would be too small to see. The running total has an axis of its own if theirs does not suit.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
 
     Examples
     --------
@@ -53,9 +67,8 @@ def scree(
     if not component_shares.size:
         raise ValueError("This model has no components to draw. Fit at least one.")
     if log is None:
-        log = bool(
-            len(component_shares) > 12 and np.median(component_shares) < component_shares.max() / 12
-        )
+        is_steep = np.median(component_shares) < component_shares.max() / _STEEP_FALL
+        log = bool(len(component_shares) > _MANY_BARS and is_steep)
     ax = _axes(ax)
     shares.draw(
         ax, component_shares, fitted.current().signal, threshold, arguments.flag("log", log)
@@ -90,7 +103,13 @@ def scores(
         Written beside the points: up to 60 of them, from the outside in, where there is room.
         True takes the index or the ids of `X`. A row whose name is None or "" gets none.
     components : two integers, default=(1, 2)
+        The components on the x and y axes, counted from 1.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
 
     Examples
     --------
@@ -116,10 +135,27 @@ def biplot(
     top: int = 10,
     ax: Any = None,
 ) -> Any:
-    """Plot the rows as `scores` does, with an arrow along the weights of each of `top` features.
+    """Plot the rows of `X` on two components, with an arrow along the weights of some features.
 
-    The two components take turns to pick their heaviest feature. The arrows share one scale, chosen
-    to fill the plot.
+    Parameters
+    ----------
+    model : fitted PCA, IncrementalPCA or Pipeline
+    X : anything that `transform` takes
+    labels : one value for each row, optional
+        The classes or numbers by which the points are coloured. `scores` has the details.
+    names : one value for each row, or True, optional
+        Written beside up to 60 of the outermost points. True takes the index or the ids of `X`.
+    components : two integers, default=(1, 2)
+        The components on the x and y axes, counted from 1.
+    top : int, default=10
+        How many features get an arrow. The two components take turns to pick their weight of the
+        largest magnitude. The arrows share one scale, chosen to fill the plot.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
 
     Examples
     --------
@@ -149,19 +185,25 @@ def loadings(
     top: int | None = None,
     ax: Any = None,
 ) -> Any:
-    """Draw a heat map of `report.loadings`.
+    """Draw a heat map of how each feature takes part in each component: `report.loadings`.
 
     Parameters
     ----------
     model : fitted PCA, IncrementalPCA or Pipeline
     components : integers, optional
-        By default, the first 6.
+        The components to draw, counted from 1. By default, the first 6.
     kind : {"weights", "correlations"}
+        The entries of `components_`, or the correlation of each feature with each score.
     top : int, optional
-        How many features to draw. The components take turns to pick their heaviest. By default it
-        is 25, but a series of up to 400 is drawn whole: features whose names differ only in numbers
-        that rise or fall throughout, such as years.
+        How many features to draw. The components take turns to pick their loading of the largest
+        magnitude. By default it is 25, but a series of up to 400 is drawn whole: features whose
+        names differ only in numbers that rise or fall throughout, such as years.
     ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
 
     Examples
     --------
@@ -173,54 +215,55 @@ def loadings(
     """
     fitted = Fitted.of(model)
     all_loadings = report.loadings(model, kind)
-    chosen = _chosen(
-        fitted, range(1, min(all_loadings.shape[1], 6) + 1) if components is None else components
-    )
+    if components is None:
+        components = range(1, min(all_loadings.shape[1], _USUAL_COMPONENTS) + 1)
+    chosen = _chosen(fitted, components)
     if top is not None:
         top = arguments.count("top", top, least=1)
     table = all_loadings.iloc[:, chosen]
     limit = 1 if kind == "correlations" else np.abs(table.to_numpy()).max() or 1
     titles = titles_of(fitted)
     ax = _axes(ax)
-    heat_map.draw(
-        ax, table, [titles[index] for index in chosen], kind.capitalize()[:-1], limit, top
-    )
+    heat_map.draw(ax, table, [titles[index] for index in chosen], _LOADING_NAMES[kind], limit, top)
     return ax
 
 
 def _scatter(
     fitted: Fitted, X: Any, labels: Any, components: Sequence[int], ax: Any
 ) -> tuple[Any, HostArray, str | None]:
-    """Draw the rows' scores on two components, coloured by `labels` if there are any.
+    """Plot the scores of the rows of `X` on two `components`, which count from 1.
 
-    Return the axes, the (n_rows, 2) scores of all the rows, and a note if only some are drawn.
+    `labels` has a value for each row, by which it is coloured, or is None. `ax` is the matplotlib
+    axes, or None for a new figure. Returns the axes, the (n_rows, 2) scores of all the rows, and a
+    note such as "20,100 of 50,000 rows", which is None if all are drawn.
     """
     chosen = _chosen(fitted, components, count=2)
-    places = fitted.scores_on(X, chosen)
-    colouring: colours.Colouring = colours.plain(len(places))
+    positions = fitted.scores_on(X, chosen)
+    colouring: colours.Colouring = colours.plain(len(positions))
     if labels is not None:
-        series = points.one_for_each(_aligned(labels, X), len(places), "labels")
+        series = points.one_for_each(_aligned(labels, X), len(positions), "labels")
         colouring = colours.of_labels(series)
     titles = titles_of(fitted)
     ax = _axes(ax)
     ax.set(xlabel=titles[chosen[0]], ylabel=titles[chosen[1]])
-    shown = points.sample(places, colouring)
-    points.scatter(ax, places, colouring, shown)
+    shown = points.sample(positions, colouring)
+    points.scatter(ax, positions, colouring, shown)
     if labels is not None:
-        colouring.add_key(ax, _title_of(labels))
-    return ax, places, points.how_many(len(shown), len(places))
+        colouring.add_legend(ax, _title_of(labels))
+    return ax, positions, points.how_many(len(shown), len(positions))
 
 
 def _title_of(labels: Any) -> str:
-    """Take the name of a Series, of any library, as the title of its legend."""
+    """Give a title for the legend of `labels`: the name of a named Series, or else "Label"."""
     name = getattr(labels, "name", None)
     return name if isinstance(name, str) and name and hasattr(labels, "to_numpy") else "Label"
 
 
 def _aligned(values: Any, X: Any) -> Any:
-    """Reorder a Series to match the table `X`, if it has the same index in another order.
+    """Reorder a pandas Series of `values` to match the rows of the DataFrame `X`, by their index.
 
-    Any other values are given as they are.
+    That is done only if they have the same index, with no repeats, in any order. In every other
+    case `values` is returned as it is.
     """
     if not (hasattr(values, "reindex") and hasattr(values, "iloc") and hasattr(X, "iloc")):
         return values
@@ -230,19 +273,21 @@ def _aligned(values: Any, X: Any) -> Any:
     return values.reindex(theirs) if is_shuffled else values
 
 
-def _name_points(ax: Any, places: HostArray, X: Any, names: Any) -> None:
-    """Write the names of the outermost rows beside their points, which are at `places`.
+def _name_points(ax: Any, positions: HostArray, X: Any, names: Any) -> None:
+    """Write names on `ax` beside up to 60 rows' points, from the outside in, where there is room.
 
-    `names` is the argument of `scores`: a name for each row, True for the labels of `X`, or None.
+    `positions` has the (x, y) at which each row of `X` was drawn. `names` has a name for each row,
+    where None or "" means none. It may instead be True, for the index, the ids or else the row
+    numbers of `X`, or None or False, to write nothing.
     """
     if names is None or names is False:
         return
     if names is True and (names := row_labels(X)) is None:
-        names = np.arange(len(places))
-    names = points.one_for_each(_aligned(names, X), len(places), "names")
+        names = np.arange(len(positions))
+    names = points.one_for_each(_aligned(names, X), len(positions), "names")
     named = np.flatnonzero(names.notna() & (names.astype(object) != ""))
-    named = named[points.outermost(places[named], _MOST_NAMED)]
-    point_names.write(ax, places[named], names.iloc[named].tolist())
+    named = named[points.outermost(positions[named], _MOST_NAMED)]
+    point_names.write(ax, positions[named], names.iloc[named].tolist())
 
 
 def _axes(ax: Any) -> Any:
@@ -253,9 +298,10 @@ def _axes(ax: Any) -> Any:
 
 
 def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None) -> list[int]:
-    """Check the numbers of components, which count from 1, and give them as indices from 0.
+    """Turn the numbers of some `components`, which count from 1, into a list of indices from 0.
 
-    If `count` is given, there must be exactly that many.
+    Raises ValueError if there are none, if the fitted PCA lacks one of them, or if `count` is given
+    and there are not exactly that many.
     """
     kept = len(fitted.shares())
     components = np.ravel(components).tolist()

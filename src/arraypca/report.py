@@ -23,7 +23,8 @@ from ._pca.model.outliers import FEWEST_RESIDUALS, Distances
 
 __all__ = ["loadings", "outliers", "reconstruction_error", "summary"]
 
-# The most rows whose residuals are sampled, for a model that lacks its discarded variances.
+# The most rows whose residuals are sampled, for a model that lacks its discarded variances. More
+# would steady the limit of Q, but each residual is as wide as a row, and all are held in memory.
 _SAMPLED_RESIDUALS = 400
 
 
@@ -174,7 +175,12 @@ def reconstruction_error(model: Any, X: Any) -> Any:
 
 
 def _stated_rows(fitted: Fitted) -> float:
-    """Count the rows behind a model that was built from attributes. Infinity means unknown."""
+    """Give the number of rows that were fitted, for a PCA whose attributes were set by hand.
+
+    That is its `n_samples_`. If this is still the total weight of an earlier fit's rows, it is
+    their effective number instead, which allows for unequal weights. Returns infinity, for unknown,
+    if `n_samples_` is absent or below 2.
+    """
     stated = getattr(fitted.pca, "n_samples_", math.inf)
     fit = fitted.unedited
     if fit is not None and fit.columns.count == stated:
@@ -183,9 +189,11 @@ def _stated_rows(fitted: Fitted) -> float:
 
 
 def _some_residuals(fitted: Fitted, distances: Distances, rows: Dataset) -> HostArray | None:
-    """Give the residuals of evenly spaced rows, from which to estimate the limit of Q.
+    """Give what the components leave of up to 400 evenly spaced `rows`: (n_sampled, n_features).
 
-    If there are too few rows, warn and return None.
+    The limit of Q, a row's squared distance from the components, is estimated from these residuals
+    if the model lacks its discarded variances. `distances` has the kernel that computes them, in
+    the model's working units. If there are too few rows, this warns and returns None.
     """
     if (count := rows.shape[0]) < FEWEST_RESIDUALS:
         warnings.warn(

@@ -19,6 +19,7 @@ from ._pca.pca import PCA
 
 __all__ = ["pca"]
 
+# These are scanpy's defaults.
 _DEFAULT_N_COMPS = 50
 _DEFAULT_MASK = "highly_variable"
 
@@ -102,7 +103,11 @@ def pca(
 
 
 def _check_target(adata: Any, key_added: Any) -> None:
-    """Refuse, before any work is done, whatever could not take the results."""
+    """Raise an error unless the results can be stored in `adata`, under the name `key_added`.
+
+    `adata` must be an AnnData, and neither its `raw` nor a view of one that is on disk. `key_added`
+    must be a string that is not empty, or None for scanpy's usual names.
+    """
     if not is_anndata(adata):
         raise TypeError(
             f"adata is a {type(adata).__name__}, but it must be an AnnData. For a matrix, use "
@@ -120,7 +125,11 @@ def _check_target(adata: Any, key_added: Any) -> None:
 
 
 def _mask_name(adata: Any, mask_var: Any) -> str | None:
-    """Give the column of `var` that chooses the genes, or None if no column does."""
+    """Give the name of the column of `adata.var` that chooses the genes, or None if none does.
+
+    A string `mask_var` is that name, and raises ValueError if there is no such column. None gives
+    "highly_variable" if that column exists. An array or False gives None.
+    """
     if mask_var is None and _DEFAULT_MASK in adata.var.columns:
         return _DEFAULT_MASK
     if not isinstance(mask_var, str):
@@ -134,7 +143,12 @@ def _mask_name(adata: Any, mask_var: Any) -> str | None:
 
 
 def _mask(adata: Any, mask_var: Any, mask_name: str | None) -> HostArray | None:
-    """Give a new array with a boolean for each gene, or None if there is no mask."""
+    """Give a new boolean array that is True for each gene to use, or None if all are to be used.
+
+    It is the column `mask_name` of `adata.var`, if that is not None. Otherwise it is the array
+    `mask_var`, where None and False mean no mask. Raises ValueError unless there is a boolean for
+    each gene, of which at least one is True.
+    """
     if mask_name is not None:
         subject = f"adata.var[{mask_name!r}]"
         mask = np.array(adata.var[mask_name])
@@ -155,7 +169,11 @@ def _mask(adata: Any, mask_var: Any, mask_name: str | None) -> HostArray | None:
 
 
 def _n_comps(n_comps: Any, n_cells: int, n_genes: int) -> int:
-    """Check `n_comps`, and give the number of components. Only the default shrinks to fit."""
+    """Give the number of components to fit to `n_cells` by `n_genes`, for the user's `n_comps`.
+
+    None means 50. If the shorter side is at most 50, both None and 50 give one less than that side,
+    but at least 1. Any other count that is above the shorter side raises ValueError.
+    """
     arguments.fit_shape(n_cells, n_genes)
     most = min(n_cells, n_genes)
     wanted = _DEFAULT_N_COMPS if n_comps is None else arguments.count("n_comps", n_comps, least=1)
@@ -170,7 +188,10 @@ def _n_comps(n_comps: Any, n_cells: int, n_genes: int) -> int:
 
 
 def _matrix(adata: Any, layer: str | None) -> Any:
-    """Give `X` or the layer. One that is on disk comes as a `FileMatrix`."""
+    """Give the matrix `adata.layers[layer]`, or `adata.X` if `layer` is None.
+
+    One that is on disk comes as a `FileMatrix`. Raises ValueError if there is no such matrix.
+    """
     if layer is not None and layer not in adata.layers:
         raise ValueError(
             f"layer={layer!r} is not in adata.layers, which has "
@@ -183,7 +204,11 @@ def _matrix(adata: Any, layer: str | None) -> Any:
 
 
 def _only_genes(matrix: Any, genes: HostArray) -> Any:
-    """Give these columns, in a form that the fit and the projection need not each convert."""
+    """Give the columns of a cells-by-genes `matrix` that have the ascending numbers `genes`.
+
+    Files stay on disk, as a `FileMatrix`. A sparse matrix is given in CSR form, so that the fit and
+    the projection need not each convert it. If `genes` has every column, none is copied out.
+    """
     if len(genes) < matrix.shape[1]:
         if isinstance(matrix, FileMatrix):
             return FileMatrix([ChosenColumns(matrix, genes)])

@@ -26,14 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     arguments = sys.argv[1:] if argv is None else argv
     options = vars(_parser().parse_args(arguments))
-    if "report" in options:
+    if options["command"] == "fit":  # Its report quotes the command that made it.
         options["command_line"] = flags.command_line(arguments)
     try:
         # A signal becomes an exception, so that temporary files are removed.
         with instead_of_dying(signal.default_int_handler), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if reading := {name: options.pop(name) for name in _OF_THE_SOURCE if name in options}:
-                options["source"] = import_module(".source", __name__).Source(**reading)
+            of_source = {name: options.pop(name) for name in _OF_THE_SOURCE if name in options}
+            if of_source:
+                options["source"] = import_module(".source", __name__).Source(**of_source)
             import_module(f".{options.pop('command')}_command", __name__).run(**options)
     except (
         ImportError,
@@ -67,11 +68,15 @@ class _Parser(argparse.ArgumentParser):
     """An argument parser whose errors point to `--help`, and do not print the whole usage."""
 
     def error(self, message: str) -> NoReturn:
+        """Print the message and a pointer to `--help` on standard error, and exit with status 2."""
         self.exit(2, f"{self.prog}: {escaped(message)}\nSee `{self.prog} --help`.\n")
 
 
 def _path(text: str) -> Path:
-    """Read an argument as a path, in which `~` stands for the home folder."""
+    """Read an argument as a path, with a leading `~` or `~user` replaced by that home folder.
+
+    Raises ArgumentTypeError if the home folder is not known.
+    """
     try:
         return Path(text).expanduser()
     except RuntimeError:
@@ -88,15 +93,22 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _result(text: str) -> Path:
-    """Read the path of a result, and refuse a suffix whose format cannot be written."""
+def _result_path(text: str) -> Path:
+    """Read an argument as the path of an output array or table, with `~` expanded.
+
+    Raises ArgumentTypeError unless it ends in .npy, .parquet, .pq, .csv or .xlsx, in either case,
+    or has no suffix. A path with no suffix is written as .npy, under the name that was given.
+    """
     if Path(text).suffix.lower() not in (".npy", ".parquet", ".pq", ".csv", ".xlsx", ""):
         raise argparse.ArgumentTypeError(f"{text!r} must end in .npy, .parquet, .csv or .xlsx")
     return _path(text)
 
 
-def _rank(text: str) -> int | float:
-    """Read `--components`: a positive count, or a share of the variance between 0 and 1."""
+def _count_or_share(text: str) -> int | float:
+    """Read `--components`: a positive int, or a float between 0 and 1 for a share of the variance.
+
+    Raises ArgumentTypeError for any other text.
+    """
     if text.isdecimal() and int(text) > 0:
         return int(text)
     with suppress(ValueError):
@@ -121,7 +133,7 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": "files, folders or globs of .npy, CSV, Parquet, .h5ad and more",
     },
     "-o --output": {
-        "type": _result,
+        "type": _result_path,
         "required": True,
         "metavar": "OUT",
         "help": "the result, as .npy, or as .parquet, .csv or .xlsx with the ids",
@@ -161,7 +173,10 @@ _SHARED: dict[str, dict[str, Any]] = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    """Build the parser of all the commands and their options."""
+    """Build the argument parser, with a subparser for each command and all of its options.
+
+    The namespace that it gives has the command's name as `command`.
+    """
     parser = _Parser(prog="arraypca", description="Fast PCA that checks its own accuracy.")
     parser.add_argument(
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
@@ -197,7 +212,7 @@ def _parser() -> argparse.ArgumentParser:
     add_to_fit("--log", action="store_true", help="fit log(1 + x), as for counts")
     add_to_fit(
         "--components",
-        type=_rank,
+        type=_count_or_share,
         metavar="K",
         help="a count, or a share of the variance such as 0.95 (default: up to 50)",
     )
@@ -212,7 +227,7 @@ def _parser() -> argparse.ArgumentParser:
     add_to_fit(
         "-o",
         "--output",
-        type=_result,
+        type=_result_path,
         metavar="SCORES",
         help="as .npy, or as .parquet, .csv or .xlsx with the ids",
     )
@@ -227,7 +242,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_to_fit(
         "--loadings",
-        type=_result,
+        type=_result_path,
         metavar="FILE",
         help="each column's weight in each component, as .csv, .xlsx, .parquet or .npy",
     )

@@ -23,15 +23,22 @@ from .remembering import as_remembered, open_as_fitted
 from .results import (
     check_columns_to_add,
     check_result,
-    holds_ids,
-    refuse_codes_for_people,
+    is_table,
+    refuse_csv_or_excel,
     result_file,
 )
 from .source import Source
 
-# These limit the sample on which the new rows' reconstruction error is measured.
+# These size the sample on which the new rows' reconstruction error is measured. A larger one is
+# steadier, but is read and decoded in memory. With 2,000 Gaussian rows the mean error varies by at
+# most sqrt(2 / 2000), or 3%, which is far below the excess that is worth a warning.
 _SAMPLED_ROWS = 2000
-_SAMPLED_CELLS = 2**23
+_SAMPLED_CELLS = 2**23  # 64 MiB of float64
+# However wide the rows are, so many are sampled. Then chance widens the limit to under twice the
+# usual error.
+_FEWEST_SAMPLED_ROWS = 20
+# An error must be so many standard deviations above the usual one, to be more than chance.
+_DEVIATIONS = 3
 
 
 def run(
@@ -46,25 +53,33 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
-    """Transform the `inputs` with a saved PCA, compressor or index, and write the result.
+    """Transform the files `inputs` with the saved `model`, and write the result to `output`.
 
-    The arguments are the command's options. A warning is printed if the model fits these rows much
-    worse than it did its own.
+    A PCA gives scores, and a compressor or an index gives codes. `source` has the options for
+    reading the files, and `device` names a GPU or is None. `keep` names columns to copy from the
+    input to a table, and `outliers` adds each row's T², Q and verdict to a PCA's table. `force`
+    lets an existing output be replaced.
+
+    Prints what was read and written, as JSON if `json`. Warns if the model reconstructs these rows
+    much worse than it did those of its fit.
     """
     loaded = load(model)
-    fitted = (loaded.compressor if isinstance(loaded, Index) else loaded).set_params(device=device)
-    if isinstance(fitted, Compressor):
-        refuse_codes_for_people(output)
+    estimator = loaded.compressor if isinstance(loaded, Index) else loaded
+    estimator.set_params(device=device)
+    if isinstance(estimator, Compressor):
+        refuse_csv_or_excel(output)
         if outliers:
             raise ValueError(
                 f"--outliers is for a PCA, but {str(model)!r} compresses. Leave it out."
             )
     check_columns_to_add(output, keep, outliers)
-    remembered = loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
-    names = list(getattr(fitted, "feature_names_in_", []))
-    labels = Labels(keep, as_remembered(source, fitted))
-    rows = open_as_fitted(inputs, labels.source, fitted, remembered)
-    if holds_ids(output) and not isinstance(fitted, Compressor):
+    fit_id_column = (
+        loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
+    )
+    names = list(getattr(estimator, "feature_names_in_", []))
+    labels = Labels(keep, as_remembered(source, estimator))
+    rows = open_as_fitted(inputs, labels.source, estimator, fit_id_column)
+    if is_table(output) and not isinstance(estimator, Compressor):
         rows = rows.with_own_ids()
     check_outputs([output], [model, *rows.paths], force)
     check_result(output, rows, needs_ids=source.id_column is not None and not rows.is_transposed)
@@ -73,54 +88,77 @@ def run(
     lines = [read]
     measures = dict[str, HostArray]()
     if outliers:
-        measures, more_facts, line = judge(fitted, rows)
+        measures, more_facts, line = judge(estimator, rows)
         facts |= more_facts
         lines.append(line)
 
     with (
         atomically(output) as (draft,),
-        result_file(output, draft, rows, fitted, copied, measures) as array,
+        result_file(output, draft, rows, estimator, copied, measures) as array,
     ):
-        result = fitted.set_output(transform="default").transform(rows, out=array)
-        fit_facts = _reconstruction(fitted, rows.with_columns(names) if names else rows, result)
+        result = estimator.set_output(transform="default").transform(rows, out=array)
+        fit_facts = _reconstruction(estimator, rows.with_columns(names) if names else rows, result)
         wrote = f"{len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
         del result  # a file that is still mapped cannot be moved on Windows
 
     facts |= {"rows": len(rows), "output_bytes": output.stat().st_size} | fit_facts
     if facts.get("worse"):
         error, usual = facts["reconstruction_error"], facts["fit_reconstruction_error"]
-        effect = "expect less recall" if isinstance(fitted, Compressor) else "the scores miss more"
+        effect = (
+            "expect less recall" if isinstance(estimator, Compressor) else "the scores miss more"
+        )
         warn(drift.complaint(error, usual, effect))
     show(facts, [*lines, f"Wrote      {wrote}"], json)
 
 
-def _reconstruction(fitted: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:
-    """Compare the model's reconstruction error on a sample of `rows` with that on its own rows.
+def _reconstruction(estimator: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:
+    """Compare a PCA's or compressor's reconstruction error on new `rows` with that of its fit.
 
-    `result` is the model's output for `rows`. Returns both errors as facts for `--json`, with
-    "worse" true if the new one deserves a warning. Returns no facts if they cannot be compared.
+    `result` is the estimator's output for all the `rows`, of which a sample is measured. Returns
+    entries for `--json`: "reconstruction_error" and "fit_reconstruction_error", which are relative
+    squared errors, and "worse", which is true if the first deserves a warning. Returns {} if there
+    are no rows, or no error of the fit to compare with.
     """
     if not len(rows):
         return {}
-    if isinstance(fitted, Compressor):
-        error = CodeFacts(fitted).error_on(rows, _SAMPLED_ROWS)
-        usual = fitted.reconstruction_error_
+    if isinstance(estimator, Compressor):
+        error = CodeFacts(estimator).error_on(rows, _SAMPLED_ROWS)
+        usual = estimator.reconstruction_error_
         limit = drift.MUCH_WORSE * usual
+    elif errors := _errors_of_pca(estimator, rows, result):
+        error, usual, limit = errors
     else:
-        shares = np.asarray(getattr(fitted, "explained_variance_ratio_", ()), float)
-        pca = Fitted.of(fitted)
-        model = pca.projection.current()
-        if not shares.any() or model.columns.effective_rows <= len(shares) + 1:
-            return {}  # the model does not say what its fit missed, or the fit could miss nothing
-        count = min(len(rows), _SAMPLED_ROWS, max(_SAMPLED_CELLS // rows.shape[1], 20))
-        sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
-        restored = pca.in_fitted_units(fitted.inverse_transform(result[sampled]))
-        missed = pca.in_fitted_units(rows.with_holes().take(sampled)) - restored
-        squares = np.square(missed / model.columns.units, dtype=float)
-        error = float(np.nansum(squares) / count / model.columns.total)
-        usual = max(1 - float(shares.sum()), 0)
-        # Even rows like the fit's are missed by more, and the mean of a few varies by chance.
-        growth = Distances(model, model.columns.effective_rows).growth_for_new_rows()
-        limit = max(drift.MUCH_WORSE, 1 + 3 * math.sqrt(2 / count)) * growth * usual
+        return {}
     worse = bool(error > max(limit, drift.HARMLESS))
     return {"reconstruction_error": error, "fit_reconstruction_error": usual, "worse": worse}
+
+
+def _errors_of_pca(
+    pca: Any, rows: FileMatrix, scores: HostArray
+) -> tuple[float, float, float] | None:
+    """Measure how much a PCA's components miss of a sample of new `rows`, given all their `scores`.
+
+    Returns `(error, usual, limit)`: the mean squared error of the sample, that of the fit's own
+    rows, and the error above which the new rows are unlike those. Each is a share of the fit's
+    total variance. Returns None if the model does not say what its fit missed, or if the fit had so
+    few rows that it could miss nothing.
+    """
+    shares = np.asarray(getattr(pca, "explained_variance_ratio_", ()), float)
+    fitted = Fitted.of(pca)
+    model = fitted.projection.current()
+    if not shares.any() or model.columns.effective_rows <= len(shares) + 1:
+        return None
+    affordable = max(_SAMPLED_CELLS // rows.shape[1], _FEWEST_SAMPLED_ROWS)
+    count = min(len(rows), _SAMPLED_ROWS, affordable)
+    sampled = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
+    restored = fitted.in_fitted_units(pca.inverse_transform(scores[sampled]))
+    missed = fitted.in_fitted_units(rows.with_holes().take(sampled)) - restored
+    squares = np.square(missed / model.columns.units, dtype=float)
+    error = float(np.nansum(squares) / count / model.columns.total)
+    usual = max(1 - float(shares.sum()), 0)
+    # Even rows like the fit's are missed by more, as the components were not fitted to them.
+    growth = Distances(model, model.columns.effective_rows).growth_for_new_rows()
+    # A Gaussian row's squared error varies most if it lies along one direction. It is then
+    # chi-squared with one degree of freedom, whose variance is twice the square of its mean.
+    by_chance = 1 + _DEVIATIONS * math.sqrt(2 / count)
+    return error, usual, max(drift.MUCH_WORSE, by_chance) * growth * usual

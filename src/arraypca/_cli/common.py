@@ -44,9 +44,11 @@ def refuse_other_than_model(path: Path) -> None:
 
 
 def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
-    """Describe which data was read from the files and which was left out.
+    """Describe what was read from the input files, as `(dict for --json, line to print)`.
 
-    Returns the facts for `--json`, and the line of text that starts with "Read".
+    The dict has "key" (the name of the matrix within the files, a list of its columns, or None),
+    "id_column", and "left_out" (the names of what the files hold besides). The line starts with
+    "Read".
     """
     return {
         "key": rows.key,

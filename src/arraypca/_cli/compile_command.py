@@ -10,7 +10,12 @@ from .common import printable
 
 
 def run() -> None:
-    """Compile every loop into one folder, and fail unless a later process will find it there."""
+    """Compile all of numba's loops into the cache on disk, so that no later process waits for it.
+
+    Prints how many loops each step compiled or found, and then the cache's folder, the processor
+    and the time. Raises an error if numba is missing or disabled, or if the folder is a relative
+    path or cannot be written.
+    """
     started = time.perf_counter()
     if extra("numba", "fast", "Compiling the loops").config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set, so nothing can be compiled. Unset it.")

@@ -7,7 +7,7 @@ from .._io.writing.drafts import atomically
 from .._storage.saving import save
 from .common import check_outputs, refuse_other_than_model, show, size
 from .remembering import remember_reading
-from .results import check_result, refuse_codes_for_people, result_file
+from .results import check_result, refuse_csv_or_excel, result_file
 from .trial import Trial
 
 
@@ -21,18 +21,25 @@ def run(
     model: Path,
     force: bool,
     json: bool,
-    **reading: Any,
+    **trial_options: Any,
 ) -> None:
-    """Fit a compressor, write the codes and the model, and print their sizes and the recall.
+    """Fit a compressor, write the rows' codes to `output`, and save the compressor as `model`.
 
-    One of `n_bytes`, `components` and `recall` sets the size. `reading` has `Trial`'s arguments.
+    Prints the sizes and the measured recall@10, as JSON if `json`. `force` lets existing outputs be
+    replaced. `trial_options` are the arguments of `Trial`: the input files and how to read them,
+    any file of queries, the metric and the device. Exactly one argument sets the size of a code:
+
+    - `n_bytes` gives packed codes of so many bytes a row.
+    - `components` gives plain vectors of so many columns, in `dtype`, or float32 if that is None.
+    - `recall` gives the smallest codes that reach this recall@10, from 0 to 1. They are plain
+      vectors if there is a `dtype`, and otherwise packed.
     """
     if n_bytes is not None and dtype is not None:
         raise ValueError("--dtype is for plain vectors. Leave it out, or use --components.")
-    refuse_codes_for_people(output)
-    trial = Trial(**reading)
+    refuse_csv_or_excel(output)
+    trial = Trial(**trial_options)
     check_outputs([output, model], trial.paths, force)
-    check_result(output, trial.rows, needs_ids=reading["source"].id_column is not None)
+    check_result(output, trial.rows, needs_ids=trial_options["source"].id_column is not None)
     refuse_other_than_model(model)
     if recall is not None:
         compressor = trial.smallest(recall, dtype)
@@ -41,7 +48,7 @@ def run(
     with atomically(output, model) as (codes_draft, model_draft):
         with result_file(output, codes_draft, trial.rows, compressor) as array:
             measured = trial.recall(compressor, compressor.encode(trial.rows, out=array))
-        remember_reading(compressor, trial.rows, reading["source"])
+        remember_reading(compressor, trial.rows, trial_options["source"])
         save(compressor, model_draft)
 
     facts, lines = trial.described(compressor, measured)

@@ -19,7 +19,12 @@ _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 
 
 def run(file: Path | None, components: int | None, source: Source) -> None:
-    """Compare arraypca with scikit-learn on the user's `file`, or else on two built-in examples."""
+    """Print the time and the error of arraypca's PCA and of scikit-learn's, on the same matrix.
+
+    The matrix is read from `file`, with the options in `source`. If `file` is None, two built-in
+    examples are used. `components` is how many to fit, and None means a sixth of the matrix's
+    shorter side, up to 256.
+    """
     if file is not None:
         rows = source.open(str(file))
         if rows.key:
@@ -44,7 +49,9 @@ def _in_memory(rows: FileMatrix) -> HostArray:
 def _compare(title: str, X: HostArray, components: int | None) -> None:
     """Fit X with arraypca and with scikit-learn, and print each one's solver, time and error.
 
-    arraypca is timed on a GPU too, if there is one.
+    The table is headed by `title`. The error is the worst relative error of a variance, against a
+    float64 reference. `components` is how many to fit, and None means a sixth of X's shorter side,
+    from 1 to 256. arraypca is timed on a GPU too, if there is one.
     """
     k = max(min(min(X.shape) // 6, 256), 1) if components is None else components
     if k < 1:

@@ -23,7 +23,8 @@ from .common import check_outputs, origin, show
 from .trial import Trial
 
 _RATIOS = (96, 48, 24, 12, 6)  # By default, the codes are so many times smaller than float32.
-# Single queries are timed until there have been so many, or they have taken so long in all.
+# Single queries are timed until there have been so many, or they have taken so long in all. More
+# would steady the median, but are paid for in every row of the table.
 _MOST_TIMED = 21
 _TIMING_SECONDS = 0.5
 
@@ -40,7 +41,13 @@ _STYLES = {
 }
 
 _Row = dict[str, Any]
-"""One row of the table: a code's name, bytes, ratio, two recalls and seconds for one query."""
+"""One row of the table, which has these keys:
+
+- "code" names the kind of code, and "bytes" is its size.
+- "ratio" says how many times smaller that is than a row of the input.
+- "recall" is the recall@k from the codes alone, and "reranked" that after exact reranking.
+- "query_seconds" is the median time of a search for one query, or None if it was not timed.
+"""
 
 
 def run(
@@ -50,15 +57,20 @@ def run(
     plot: Path | None,
     force: bool,
     json: bool,
-    **reading: Any,
+    **trial_options: Any,
 ) -> None:
-    """Print a table of the recall of each kind of code at several sizes, and plot it if asked.
+    """Print a table of the recall of each kind of code at several sizes, as JSON if `json`.
 
-    `sizes` has a list of byte counts for each value of `--bytes`. `dtype` is the type of the plain
-    vectors, and `reading` has `Trial`'s arguments.
+    `sizes` has a list of byte counts for each value of `--bytes`, which are all pooled. None means
+    five sizes, from 96 to 6 times smaller than float32. `dtype` is the type of the plain vectors,
+    by default int8. `plot` is the path of a picture of the table to write, and `force` lets it be
+    replaced.
+
+    `trial_options` are the arguments of `Trial`: the input files and how to read them, any file of
+    queries, the metric, the device and k.
     """
-    trial = Trial(**reading)
-    k = arguments.count("-k", reading["k"], least=1)
+    trial = Trial(**trial_options)
+    k = arguments.count("-k", trial_options["k"], least=1)
     check_outputs([plot] if plot else [], trial.paths, force)
     figure = _figure(plot) if plot else None
     n_rows, n_columns = trial.rows.shape
@@ -102,10 +114,11 @@ def run(
 
 
 def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row]]:
-    """List a function for each row of the table, which measures one code when it is called.
+    """List a function for each row of the table, which measures one code and gives that row.
 
-    The codes are packed ones, plain vectors of `dtype`, int8 and sign bits, each at about these
-    `sizes` in bytes. The last two are also measured with all the columns.
+    `trial` holds the input rows and the queries. There are four kinds of code, each at about these
+    `sizes` in bytes: packed codes, plain PCA vectors of `dtype`, and the input's first columns as
+    int8 or as sign bits. The last two are also measured with all the columns.
     """
     n_rows, n_columns = trial.rows.shape
 
@@ -114,47 +127,58 @@ def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row
         return {min(max(8 * size // bits_a_column, 1), most) for size in sizes}
 
     def int8(width: int) -> _Row:
-        return _other(trial, baselines.scalar_int8(width, trial.fitted_rows, trial.metric))
+        return _baseline_row(trial, baselines.scalar_int8(width, trial.fitted_rows, trial.metric))
 
     def sign_bits(width: int) -> _Row:
-        return _other(trial, baselines.sign_bits(width, n_columns))
+        return _baseline_row(trial, baselines.sign_bits(width, n_columns))
 
+    # A fit needs at least as many rows as components, and some rows are held out as queries.
     plain_widths = widths(8 * np.dtype(dtype).itemsize, min(n_columns, n_rows // 2))
     return [
-        *(partial(_packed, trial, size) for size in sizes),
-        *(partial(_plain, trial, width, dtype) for width in sorted(plain_widths)),
+        *(partial(_packed_row, trial, size) for size in sizes),
+        *(partial(_plain_row, trial, width, dtype) for width in sorted(plain_widths)),
         *(partial(int8, width) for width in sorted(widths(8, n_columns) | {n_columns})),
         *(partial(sign_bits, width) for width in sorted(widths(1, n_columns) | {n_columns})),
     ]
 
 
-def _packed(trial: Trial, size: int) -> _Row:
-    """Measure an index of packed codes of `size` bytes, and give its row of the table."""
+def _packed_row(trial: Trial, size: int) -> _Row:
+    """Build an index of the trial's rows with packed codes of `size` bytes, and measure it.
+
+    Returns a row of `evaluate`'s table: a dict of the code's name, bytes and compression ratio, its
+    recall before and after reranking, and the seconds for one query.
+    """
     compressor = trial.fit(n_bytes=size)
     index = Index(compressor)
     index.add(trial.rows)
-    return _ours(trial, "packed", compressor.code_size_, partial(trial.search_index, index))
+    return _timed_row(trial, "packed", compressor.code_size_, partial(trial.search_index, index))
 
 
-def _plain(trial: Trial, width: int, dtype: str) -> _Row:
-    """Measure plain vectors of `width` components in `dtype`, and give their row of the table."""
+def _plain_row(trial: Trial, width: int, dtype: str) -> _Row:
+    """Encode the trial's rows as plain vectors of `width` components in `dtype`, and measure them.
+
+    Returns a row of `evaluate`'s table: a dict of the code's name, bytes and compression ratio, its
+    recall before and after reranking, and the seconds for one query.
+    """
     compressor = trial.fit(n_components=width, dtype=dtype)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         search = partial(
             trial.search, compressor, compressor.encode(trial.rows, Path(folder, "codes"))
         )
-        return _ours(trial, f"plain {dtype}", compressor.code_size_, search)
+        return _timed_row(trial, f"plain {dtype}", compressor.code_size_, search)
 
 
-def _ours(
+def _timed_row(
     trial: Trial, name: str, size: int, search: Callable[[HostArray, bool], HostArray]
 ) -> _Row:
-    """Give the table's row for one of our codes, with its recalls and the median time of a query.
+    """Measure the recall and the speed of `search`, on the trial's queries.
 
-    `size` is a code's bytes. `search(queries, reranked)` gives the numbers of the rows that it
-    finds, and with `reranked` a short list that is long enough to rerank.
+    `search(queries, for_reranking)` gives the row numbers of each query's hits: k, or with True
+    enough to rerank. It searches codes that are called `name`, of `size` bytes each. Returns a row
+    of `evaluate`'s table: a dict of the name, the bytes, the compression ratio, the recall before
+    and after reranking, and the median seconds for one query.
     """
-    row = _row(trial, name, size, search(trial.truth.queries, True))
+    row = _untimed_row(trial, name, size, search(trial.truth.queries, True))
     seconds = list[float]()
     for query in trial.truth.queries[:_MOST_TIMED]:
         if sum(seconds) < _TIMING_SECONDS:
@@ -164,18 +188,21 @@ def _ours(
     return row | {"query_seconds": float(np.median(seconds))}
 
 
-def _other(trial: Trial, baseline: Baseline) -> _Row:
-    """Give the table's row for another library's method, with its recalls.
+def _baseline_row(trial: Trial, baseline: Baseline) -> _Row:
+    """Measure the recall of a rival method, such as sign bits, and give its row of the table.
 
-    The row has no time, since the speed would be that of the other library.
+    The row has no time, since in use the speed would be that of another library.
     """
-    return _row(trial, baseline.name, baseline.n_bytes, trial.short_list(baseline))
+    return _untimed_row(trial, baseline.name, baseline.n_bytes, trial.short_list(baseline))
 
 
-def _row(trial: Trial, name: str, size: int, found: HostArray) -> _Row:
-    """Make a row of the table, with no time yet, for a code of `size` bytes.
+def _untimed_row(trial: Trial, name: str, size: int, found: HostArray) -> _Row:
+    """Make a row of `evaluate`'s table, for a code called `name` of `size` bytes.
 
-    `found` has each query's short list of row numbers, from which both recalls are measured.
+    `found` is (n_queries, n_hits): the row numbers of the hits for the trial's queries, best first.
+    The dict has "code" (the name), "bytes", "ratio" (how many times smaller than an input row),
+    "recall" (of the first k hits), "reranked" (the recall once all the hits are scored exactly),
+    and None for "query_seconds".
     """
     recall, reranked = trial.truth.recalls(found)
     ratio = trial.rows.shape[1] * trial.rows.dtype.itemsize / size
@@ -184,7 +211,10 @@ def _row(trial: Trial, name: str, size: int, found: HostArray) -> _Row:
 
 
 def _figure(path: Path) -> Any:
-    """Make an empty figure for `--plot`, or raise an error if it could not be saved as `path`."""
+    """Make an empty matplotlib Figure for `--plot`, which is later to be saved as `path`.
+
+    Raises ValueError if matplotlib has no format for that suffix. Nothing is written.
+    """
     figure = extra("matplotlib.figure", "plot", "--plot").Figure((10, 4.8), layout="constrained")
     if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{str(path)!r} does not end in .png, .svg, .pdf or the like.")
@@ -192,7 +222,11 @@ def _figure(path: Path) -> Any:
 
 
 def _draw(figure: Any, table: list[_Row], title: str, k: int) -> None:
-    """Plot the table's recall against bytes in two panels: from the codes alone, and reranked."""
+    """Plot recall@k against bytes on an empty `figure`, with a line for each kind of code.
+
+    `table` has a dict for each measurement, with its "code", "bytes", "recall" and "reranked". One
+    panel has the recall from the codes alone, and the other that after reranking.
+    """
     ticker = extra("matplotlib.ticker", "plot", "--plot")
     codes = dict.fromkeys(row["code"] for row in table)
     panels = {"recall": "From the codes alone", "reranked": "Reranked from the original rows"}

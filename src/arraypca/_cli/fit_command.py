@@ -24,10 +24,14 @@ from .remembering import remember_reading
 from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
 from .source import Source
 
-_USUAL_COMPONENTS = 50
+_USUAL_COMPONENTS = 50  # the default of `--components`, as it is scanpy's
+# The printed summary lists at most so many components and empty rows, to fit on a screen.
 _SHOWN_COMPONENTS = 10
 _SHOWN_EMPTY_ROWS = 20
-_COPIES_TO_IMPUTE = 7  # Imputing is refused unless so many float64 copies of the table would fit.
+# Imputing is refused unless so many float64 copies of the table would fit. With a tenth of the
+# cells missing and 5 components, tracemalloc's peak with the table itself was 6.4 copies for
+# 4,000 x 100, and 7.2 for 100 x 4,000.
+_COPIES_TO_IMPUTE = 7
 
 
 def run(
@@ -52,10 +56,20 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
-    """Fit a PCA to the `inputs`, write the outputs that were asked for, and print a summary.
+    """Fit a PCA to the files `inputs`, write the outputs that were asked for, and print a summary.
 
-    The arguments are the command's options. The outputs are checked before the fit, and none is put
-    in place until all have been written.
+    `source` has the options for reading the files. `log` fits log(1 + x). `components` is a count,
+    a share of the variance, or None for up to 50. `standardize`, `whiten`, `missing` and `device`
+    are passed to `PCA`.
+
+    The outputs are the scores (`output`), the `loadings`, the saved `model` and a page of HTML
+    (`report`), each None if it is not wanted. They are checked before the fit, and none is put in
+    place until all have been written. `force` lets existing ones be replaced.
+
+    `keep` names columns to copy to the scores, and `color` the one that colours the report's
+    points. They come from the table `samples`, matched by id, or else from the inputs. `outliers`
+    adds each row's T², Q and verdict to the scores. The report quotes `command_line`. `json` prints
+    the summary as JSON.
     """
     outputs = _Outputs(output, loadings, model, report)
     _check_options(outputs, keep, color, samples, outliers)
@@ -64,12 +78,11 @@ def run(
     outputs.check(rows, samples, force)
     columns = labels.read(rows)
 
-    rank = _rank(components, rows)
-    pca = PCA(rank, standardize=standardize, whiten=whiten, missing=missing, device=device)
-    holes, empty_rows = _fit(pca, rows, log)
+    wanted = _n_components(components, rows)
+    pca = PCA(wanted, standardize=standardize, whiten=whiten, missing=missing, device=device)
+    holes_by_column, empty_rows = _fit(pca, rows, log)
     remember_reading(pca, rows, source)
-    facts, lines = _described(pca, rows, holes, empty_rows)
-    lines[1:1] = labels.sheet_lines()
+    facts, lines = _described(pca, rows, holes_by_column, empty_rows, labels.sheet_lines())
     measures = dict[str, HostArray]()
     if outliers:
         measures, more_facts, line = judge(pca, rows)
@@ -90,7 +103,7 @@ def run(
             from .page import page
 
             colour = None if color is None else as_colour(columns[color])
-            html = page(pca, rows, holes, colour, command_line)
+            html = page(pca, rows, holes_by_column, colour, command_line)
             # The page names the files, and a file's name may have bytes that are not UTF-8.
             draft[report].write_text(html, encoding="utf-8", errors="replace")
     show(facts, [*lines, *(f"Wrote      {printable(path)}" for path in outputs.paths)], json)
@@ -106,10 +119,16 @@ class _Outputs(NamedTuple):
 
     @property
     def paths(self) -> list[Path]:
+        """The paths of the files that were asked for."""
         return [path for path in self if path]
 
     def check(self, rows: FileMatrix, samples: Path | None, force: bool) -> None:
-        """Refuse, before any long work, an output that could not be written or must not be."""
+        """Raise an error for any output that could not be written or must not be, before the fit.
+
+        No output may be one of the inputs, which are the files of `rows` and the sample sheet
+        `samples`, if there is one. An existing file is replaced only with `force`, and never by a
+        file of another kind.
+        """
         check_outputs(self.paths, [*rows.paths, *([samples] if samples else [])], force)
         if self.scores:
             check_result(self.scores, rows, needs_ids=False)
@@ -125,7 +144,12 @@ class _Outputs(NamedTuple):
 def _check_options(
     outputs: _Outputs, keep: list[str], color: str | None, samples: Path | None, outliers: bool
 ) -> None:
-    """Refuse an option that would have no effect, or whose libraries are missing."""
+    """Raise ValueError for an option of `fit` that would have no effect without another one.
+
+    `--keep` and `--outliers` need the scores to be written as a table, `--color` needs a report,
+    and `--samples` needs `--color` or `--keep`. Raises ImportError if a library for the report or
+    the outliers is missing.
+    """
     check_columns_to_add(outputs.scores, keep, outliers)
     if color is not None and not outputs.report:
         raise ValueError("--color is for the plots of the report. Pass --report too.")
@@ -136,8 +160,12 @@ def _check_options(
             extra(library, "plot", "A report")
 
 
-def _rank(components: int | float | None, rows: FileMatrix) -> int | float:
-    """Choose how many components to keep, or what share of the variance."""
+def _n_components(components: int | float | None, rows: FileMatrix) -> int | float:
+    """Turn `--components` into PCA's `n_components`, for a fit of `rows`.
+
+    A count or a share of the variance is returned as it is. None gives 50, or the matrix's shorter
+    side if that is less. Raises ValueError for a count above that side.
+    """
     if isinstance(components, int) and components > min(rows.shape) > 1:
         raise ValueError(
             f"--components is {components}, but {rows.shape[0]:,} rows of {rows.shape[1]:,} "
@@ -147,9 +175,12 @@ def _rank(components: int | float | None, rows: FileMatrix) -> int | float:
 
 
 def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
-    """Fit `pca` to the rows, or with `log` to log(1 + x), and report on their missing cells.
+    """Fit `pca` in place to the rows, or with `log` to log(1 + x), and count their missing cells.
 
-    Returns how many cells were imputed in each column, and the numbers of the rows with no cell.
+    Returns `(holes_by_column, empty_rows)`. The first has each column's number of imputed cells.
+    The second has the numbers, from 0, of the rows in which every cell is missing, which are not
+    fitted or counted in the first. Unless `pca.missing` is "impute", a missing cell is a
+    ValueError. Imputing reads the whole table, which must be dense and fit in memory.
     """
     fit = partial(fit_logged, pca) if log else pca.fit
     if pca.missing == "error":
@@ -173,21 +204,28 @@ def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
 
 
 def _described(
-    pca: PCA, rows: FileMatrix, holes: HostArray, empty_rows: HostArray
+    pca: PCA,
+    rows: FileMatrix,
+    holes_by_column: HostArray,
+    empty_rows: HostArray,
+    sheet_lines: list[str],
 ) -> tuple[dict[str, Any], list[str]]:
-    """Summarize a fit, as facts for `--json` and as lines of text.
+    """Summarize the fit of `pca` to `rows`, as `(dict for --json, lines to print otherwise)`.
 
-    `holes` and `empty_rows` are the results of `_fit`.
+    Both say what was read and fitted, and give the components' variances and their shares of the
+    total. `holes_by_column` has each column's number of imputed cells. `empty_rows` has the
+    numbers, from 0, of the rows in which every cell is missing. `sheet_lines` are ready-made lines
+    about the sample sheet, which go after the first line.
     """
     facts, read = origin(rows)
     shares = pca.explained_variance_ratio_.astype(float)
-    has_labels = len(empty_rows) and rows.ids is not None
-    empty_labels = (np.asarray(rows.ids)[empty_rows] if has_labels else empty_rows).tolist()
+    has_ids = len(empty_rows) and rows.ids is not None
+    empty_ids = (np.asarray(rows.ids)[empty_rows] if has_ids else empty_rows).tolist()
     facts |= {
         "rows": len(rows),
-        "empty_rows": empty_labels,
+        "empty_rows": empty_ids,
         "columns": rows.shape[1],
-        "missing_cells": int(holes.sum()),
+        "missing_cells": int(holes_by_column.sum()),
         "components": len(shares),
         "solver": pca.svd_solver_,
         "variances": pca.explained_variance_.tolist(),
@@ -195,14 +233,15 @@ def _described(
     }
     facts["log"] = getattr(pca, "log_", False)
     how = " as log(1 + x)" if facts["log"] else ""
-    if holes.any():
-        how += f", with {holes.sum():,} missing cells imputed"
+    if holes_by_column.any():
+        how += f", with {holes_by_column.sum():,} missing cells imputed"
     facts["labels"] = rows.only_beside
     lines = [
         read,
+        *sheet_lines,
         *([f"Labels     {listed(rows.only_beside)}, not fitted"] if rows.only_beside else []),
         f"Fitted     {len(rows) - len(empty_rows):,} rows of {rows.shape[1]:,} column(s){how}",
-        *_skipped(empty_labels),
+        *_skipped(empty_ids),
         f"Kept       {len(shares):,} component(s), with {shares.sum():.1%} of the variance",
         f"{'':<11}{'variance':>10}{'share':>9}{'cumulative':>12}",
     ]
@@ -214,11 +253,14 @@ def _described(
     return facts, lines
 
 
-def _skipped(labels: list[Any]) -> list[str]:
-    """Write the line about the rows that have no cell, given their ids or numbers, if any."""
-    if not labels:
+def _skipped(ids: list[Any]) -> list[str]:
+    """Give a list of one line to print, about the rows in which every cell is missing.
+
+    `ids` has their ids or row numbers, of which the first 20 are shown. No `ids` give [].
+    """
+    if not ids:
         return []
-    shown = ", ".join(map(repr, labels[:_SHOWN_EMPTY_ROWS]))
-    if len(labels) > _SHOWN_EMPTY_ROWS:
+    shown = ", ".join(map(repr, ids[:_SHOWN_EMPTY_ROWS]))
+    if len(ids) > _SHOWN_EMPTY_ROWS:
         shown += " and more, which --json lists"
-    return [f"Skipped    {len(labels):,} row(s) with no cell, whose scores are zero: {shown}"]
+    return [f"Skipped    {len(ids):,} row(s) with no cell, whose scores are zero: {shown}"]

@@ -10,7 +10,11 @@ from .._io.refusal import Option, escaped
 
 
 def name_list(text: str) -> list[str]:
-    """Read a list of names with commas between them. A name that has a comma must be in quotes."""
+    """Split an argument at its commas into a list of names, as a line of CSV is split.
+
+    A name that has a comma or a line end must be in double quotes, so `a,"b,c"` gives "a" and
+    "b,c". Empty text gives [""]. Raises ArgumentTypeError for a line end within an unquoted name.
+    """
     try:
         return next(csv.reader([text])) or [""]
     except csv.Error:
@@ -21,13 +25,16 @@ def name_list(text: str) -> list[str]:
 
 
 def names(text: str) -> str | list[str]:
-    """Read one name as a string, or several as a list."""
+    """Split an argument at its commas, and give a lone name as a string, or several as a list."""
     cells = name_list(text)
     return cells if len(cells) > 1 else cells[0]
 
 
 def condition(text: str) -> tuple[str, str]:
-    """Split `--where`'s `name=value` into a tag's name and a value, which may hold an `=` too."""
+    """Split an argument of `--where` at its first `=`, into `(tag's name, value as text)`.
+
+    Raises ArgumentTypeError if it has no `=`.
+    """
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} must be a tag and a value, as in tenant=acme")
@@ -35,7 +42,11 @@ def condition(text: str) -> tuple[str, str]:
 
 
 def header(text: str) -> int | str | None:
-    """Read `--header` as a row's number, as "auto", or as None for "none"."""
+    """Read `--header`, which says which row of a text table has the columns' names.
+
+    Gives that row's number from 0, "auto" to have it guessed, or None for "none", which means that
+    no row has them. Raises ArgumentTypeError for any other text.
+    """
     if text.isdecimal():
         return int(text)
     if text.lower() not in ("none", "auto"):
@@ -44,7 +55,11 @@ def header(text: str) -> int | str | None:
 
 
 def spelt(option: Option) -> str:
-    """Write an option that an error suggests as a flag and its value, quoted for a shell."""
+    """Write an option of `open_matrix` as the flag and value that a user could paste into a shell.
+
+    Errors that suggest an option use this. `Option("exclude", ["a", "b c"])` gives `--exclude 'a,b
+    c'`.
+    """
     if option.name == "header":
         return f"--header {str(option.value).lower()}"
     line = io.StringIO()
@@ -63,7 +78,11 @@ def command_line(arguments: Sequence[str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Quote text for a shell. Only $'...' can hold a line end that is spelt out."""
+    """Quote text so that a shell reads it as one argument. Text that needs no quotes gets none.
+
+    Text with an unprintable character, such as a line end, is written as bash's $'...', with that
+    character as a backslash escape.
+    """
     if text.isprintable():
         return shlex.quote(text)
     inner = text.replace("\\", "\\\\").replace("'", "\\'")

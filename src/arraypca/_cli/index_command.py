@@ -18,21 +18,25 @@ def run(
     output: Path,
     force: bool,
     json: bool,
-    **reading: Any,
+    **trial_options: Any,
 ) -> None:
-    """Fit a compressor, save an index of all the rows, and print its size and its recall.
+    """Fit a compressor, and save an index of all the input's rows, ids and tags as `output`.
 
-    Either `n_bytes` or `recall` sets the size of a code. `reading` has `Trial`'s arguments.
+    Either a code has `n_bytes` bytes, or it has the fewest that reach a recall@10 of `recall`, from
+    0 to 1. Prints the sizes and the measured recall, as JSON if `json`. `force` lets an existing
+    index be replaced. `trial_options` are the arguments of `Trial`: the input files and how to read
+    them, any file of queries, the metric and the device.
     """
-    trial = Trial(**reading)
+    trial = Trial(**trial_options)
     check_outputs([output], trial.paths, force)
     refuse_other_than_model(output)
     Store().new_ids(trial.rows.ids, len(trial.rows))  # so that a repeated id is found now
-    tag_values = tag_options.read_columns(trial.rows, reading["source"].tags)
+    tag_values = tag_options.read_columns(trial.rows, trial_options["source"].tags)
     compressor = trial.fit(n_bytes=n_bytes) if recall is None else trial.smallest(recall)
     index = Index(compressor)
     index.add(trial.rows, tags=tag_values)
-    measured = trial.truth.recalls(trial.search_index(index, trial.truth.queries, False))[0]
+    found = trial.search_index(index, trial.truth.queries, for_reranking=False)
+    measured, _ = trial.truth.recalls(found)
     save(index, output)
 
     facts, lines = trial.described(compressor, measured)

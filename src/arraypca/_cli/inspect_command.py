@@ -11,11 +11,16 @@ from . import tag_options
 from .common import show
 
 _ATTRIBUTES = ("n_features_in_", "n_samples_", "n_components_", "svd_solver_")
+# These attributes record `--log`, `--transpose`, `--exclude` and `--key` of the fit.
 _OPTIONS_OF_THE_COMMAND = ("log_", "transposed_", "excluded_", "key_")
 
 
 def run(*, model: Path, json: bool) -> None:
-    """Print the kind, the parameters and the main fitted attributes of a saved model or index."""
+    """Print the kind, the parameters and the main fitted attributes of a saved model or index.
+
+    `model` is the path of its file. They are printed one to a line, or as one JSON object if
+    `json`.
+    """
     contents = archive.read(model)
     fitted = loaded(contents, model)
     facts = {"kind": type(fitted).__name__, "format_version": contents.version}

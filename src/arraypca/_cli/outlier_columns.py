@@ -16,9 +16,11 @@ _ROWS_PER_COMPONENT = 10
 
 
 def model_for_outliers(pca: PCA) -> PCA:
-    """Give a copy of the model with only the few leading components by which rows are judged.
+    """Give a copy of a fitted PCA with only the leading components by which outliers are judged.
 
-    A model that has no more than those is returned itself.
+    Those are at most five, one for every ten rows of the fit, and half the columns, but at least
+    one. The copy's `noise_variance_` takes in the variance of those that are dropped. A PCA with no
+    more than that many is returned itself.
     """
     width = pca.n_features_in_
     allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
@@ -41,11 +43,20 @@ class Outliers(NamedTuple):
     measures: dict[str, HostArray]
     """The columns t2, q and outlier."""
     facts: dict[str, Any]
+    """The numbers of outliers and of components, and the limits, as `--json` prints them."""
     line: str
+    """The line to print without `--json`."""
 
 
 def judge(pca: PCA, rows: FileMatrix) -> Outliers:
-    """Measure each row's T² and Q, and flag the rows that pass their limits, for `--outliers`."""
+    """Find the outliers among `rows`, by a few of the PCA's leading components, for `--outliers`.
+
+    T² is a row's squared distance along those components in standard deviations, and Q its squared
+    distance from them. A row is an outlier if either is above its limit. Returns three things: the
+    arrays "t2", "q" and "outlier" by name, with a value for each row; a dict for `--json` with the
+    number of outliers, that of components, and the two limits (None if infinite); and a line to
+    print.
+    """
     leading = model_for_outliers(pca)
     table = report.outliers(leading, rows)
     count = int(table["outlier"].sum())

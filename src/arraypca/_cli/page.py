@@ -21,43 +21,49 @@ from . import page_pictures as pictures
 from .outlier_columns import model_for_outliers
 from .page_groups import colour_column
 
-_MOST_ROWS = 25  # that a table on the page lists
-_MOST_NAMES = 200
+# These limit what the page shows. More would tell more, but crowd a picture or lengthen a list
+# until it could not be read on a phone.
+_MOST_ROWS = 25  # in a table
+_MOST_NAMES = 200  # in a list of columns
 _COMPONENTS_IN_LOADINGS = 6
-_COMPONENTS_IN_PAIRS = 4
-_LISTED_FOR_A_COMPONENT = 5
+_COMPONENTS_IN_PAIRS = 4  # which make six pictures
+_LISTED_FOR_A_COMPONENT = 5  # columns, in its table of the largest weights
 _MOST_ARROWS = 10
 _NAMED_OUTLIERS = 10
+_FEWEST_NAMED = 3  # rows in the outliers' picture, even if fewer are outliers
 _MOST_ROWS_TO_NAME_ALL = 60
-_RULING_SHARE = 0.9  # The page points out a column that has more than this share of the variance.
-# An outlier's oddest cell is found only among so many columns, as it takes a square matrix of them.
+# The page points out a column with more than this share of the variance, whose units are suspect.
+_DOMINANT_SHARE = 0.9
+# An outlier's oddest cell is found only among so many columns, as it takes a square matrix of them:
+# 32 MB of float64 at this width.
 _WIDEST_EXPLAINED = 2000
 
 
 def page(
     pca: PCA,
     rows: FileMatrix,
-    holes: HostArray,
+    holes_by_column: HostArray,
     colour: SideColumn | None = None,
     command: str = "",
 ) -> str:
-    """Give the HTML of the report on a model and the rows that it was fitted on.
+    """Give the HTML of `fit --report`, on a PCA that has just been fitted to `rows`.
 
-    `holes` counts the missing cells of each column. `colour` has a value for each row, and
-    `command` is the line that made the page, quoted for a shell.
+    `holes_by_column` has each column's number of imputed cells. `colour` is the column of
+    `--color`, with a value for each row, or None. `command` is the command line to quote at the
+    foot of the page.
     """
     loadings = report.loadings(pca)
     outliers = _outliers_section(pca, rows, loadings.index)
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _figure}
+    environment.filters |= {"percent": percent, "count": "{:,}".format, "figure": _number_text}
     return environment.from_string(source).render(
         pca=pca,
         is_logged=Fitted.of(pca).is_logged,
         rows=rows,
         files=[path.name for path in rows.paths],
         command=command,
-        columns=_columns_section(pca, rows, loadings.index, holes),
+        columns=_columns_section(pca, rows, loadings.index, holes_by_column),
         summary=report.summary(pca),
         scree=pictures.scree(pca),
         scores=_scores_section(pca, rows, loadings, colour, outliers["worst"]),
@@ -71,29 +77,46 @@ def page(
     )
 
 
-def _columns_section(pca: PCA, rows: FileMatrix, names: Any, holes: HostArray) -> dict[str, Any]:
-    """Gather the template's values on which columns were used, left out, constant or imputed.
+def _columns_section(
+    pca: PCA, rows: FileMatrix, names: Any, holes_by_column: HostArray
+) -> dict[str, Any]:
+    """Give the values for the HTML report's section on the columns, for a PCA fitted to `rows`.
 
-    "ruler" has the name and the share of a column with nearly all the variance, if there is one.
+    `names` is a pandas Index of the fitted columns' names, and `holes_by_column` has each one's
+    number of imputed cells. In the result, "used", "left_out" and "constant" are lists of names.
+    "holes" has `(name, count)` for each column with imputed cells, most first. "dominant" has the
+    "name" and "share" of a column with over 90% of the variance, or is None.
     """
     variances = _model_of(pca).columns.variances
-    is_ruled = len(variances) > 2 and variances.max() > _RULING_SHARE * variances.sum() > 0
+    dominant = None
+    if len(variances) > 2 and variances.max() > _DOMINANT_SHARE * variances.sum() > 0:
+        dominant = {"name": names[variances.argmax()], "share": variances.max() / variances.sum()}
     key = [rows.key] if rows.key else []
+    most_holes_first = np.argsort(-holes_by_column, kind="stable")
     return {
         "used": with_ranges(rows.names) if rows.names else key,
         "left_out": with_ranges(rows.left_out),
         "constant": list(names[variances == 0]),
-        "holes": [(names[at], holes[at]) for at in np.argsort(-holes, kind="stable") if holes[at]],
-        "ruler": is_ruled and (names[variances.argmax()], variances.max() / variances.sum()),
+        "holes": [
+            (names[at], holes_by_column[at]) for at in most_holes_first if holes_by_column[at]
+        ],
+        "dominant": dominant,
     }
 
 
 def _scores_section(
     pca: PCA, rows: FileMatrix, loadings: Any, colour: SideColumn | None, worst: HostArray
 ) -> dict[str, Any]:
-    """Draw the biplot, and with a colour the pairs of components, from one pass over the rows.
+    """Give the values for the HTML report's plots of the scores, from one pass over the rows.
 
-    `worst` has the numbers of the farthest outliers. Rows that had no cell are left out.
+    `loadings` is a DataFrame of features by components, for the biplot's arrows. `colour` is the
+    column of `--color`, or None. `worst` has the row numbers of the outliers, farthest first, of
+    which the first ten are named. Rows in which every cell is missing are left out.
+
+    In the result, "biplot" has the pictures of the first two components, or is None if there is
+    only one. "pairs" has a picture of each pair of up to four components, and "colour" says how the
+    rows are coloured and how much that explains. Both are None without `colour`. The other entries
+    count the components, the rows, the rows drawn and the arrows.
     """
     fitted = Fitted.of(pca)
     count = _n_shown(pca, _COMPONENTS_IN_PAIRS if colour else 2)
@@ -105,7 +128,8 @@ def _scores_section(
         column = colour_column(colour, scores)
     colouring = column.colouring if column else colours.plain(len(scores))
 
-    named = np.searchsorted(kept, worst[np.isin(worst, kept)][:_NAMED_OUTLIERS])
+    named_outliers = worst[np.isin(worst, kept)][:_NAMED_OUTLIERS]
+    named = np.searchsorted(kept, named_outliers)  # their positions in `scores`
     if len(scores) <= _MOST_ROWS_TO_NAME_ALL:
         outermost = points.outermost(scores[:, :2], len(scores))
         named = np.concatenate([named, outermost[~np.isin(outermost, named)]])
@@ -121,13 +145,21 @@ def _scores_section(
         "n_rows": len(scores),
         "n_drawn": len(shown),
         "n_arrows": len(picked),
-        "pairs": column and pictures.pairs(cloud),
-        "biplot": count > 1 and pictures.biplots(cloud, weights.iloc[picked], named, names),
+        "pairs": pictures.pairs(cloud) if column else None,
+        "biplot": pictures.biplots(cloud, weights.iloc[picked], named, names)
+        if count > 1
+        else None,
     }
 
 
 def _loadings_section(pca: PCA, loadings: Any) -> dict[str, Any]:
-    """Gather the template's values on the loadings: a heat map, the weights and the heaviest."""
+    """Give the values for the HTML report's section on the loadings of up to six components.
+
+    `loadings` is a DataFrame of weights, features by components. In the result, "picture" is a heat
+    map as a `data:` URL, and "is_whole" says whether that shows every feature. "weights" has those
+    components' columns of `loadings`. "heaviest" has, by component, a Series of its five weights of
+    the largest magnitude.
+    """
     count = _n_shown(pca, _COMPONENTS_IN_LOADINGS)
     weights = loadings.iloc[:, :count]
     return {
@@ -139,25 +171,26 @@ def _loadings_section(pca: PCA, loadings: Any) -> dict[str, Any]:
 
 
 def _heaviest_of(weights: Any) -> Any:
-    """Take the heaviest few from the Series of one component's weights, heaviest first."""
+    """Give the five entries of the largest magnitude in a Series of weights, largest first."""
     picked, _ = features.heaviest(weights.to_numpy()[:, None], _LISTED_FOR_A_COMPONENT)
     return weights.iloc[picked]
 
 
 def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
-    """Judge every row, and gather the template's values on the outliers.
+    """Find the outliers among `rows`, and give the values for the HTML report's section on them.
 
-    Those are the limits, the count, a picture, and a table of the farthest outliers, with the name
-    of each one's oddest column. "worst" has the row numbers of that table. `names` has the columns'
-    names.
+    `names` is a pandas Index of the columns' names. In the result, "count" is the number of
+    outliers, by "n_components" leading components and the limits "t2_limit" and "q_limit". "worst"
+    has the row numbers of up to 25 of them, farthest first. "listed" is a DataFrame of their
+    distances, with the name of the column that fits each one worst, unless there are too many
+    columns. "picture" is a plot of the distances, as a `data:` URL.
     """
     leading = model_for_outliers(pca)
     table = report.outliers(leading, rows)
-    limits = np.array([table.attrs["t2_limit"], table.attrs["q_limit"] or np.inf])
-    excess = (table[["t2", "q"]].to_numpy() / limits).max(axis=1)
-    farthest = np.argsort(-excess, kind="stable")[:_MOST_ROWS]
+    farthest = _farthest_first(table)[:_MOST_ROWS]
     count = table["outlier"].sum()
-    worst = farthest[:count]
+    worst = farthest[:count]  # The outliers come before all other rows.
+    named = farthest[: np.clip(count, _FEWEST_NAMED, _NAMED_OUTLIERS)]
     listed = table.iloc[worst]
     if count and len(names) <= _WIDEST_EXPLAINED:
         listed = listed.assign(column=names[_oddest_cells(leading, rows, worst)])
@@ -168,47 +201,67 @@ def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
         "count": count,
         "worst": worst,
         "listed": listed,
-        "picture": pictures.outliers(table, farthest[: np.clip(count, 3, _NAMED_OUTLIERS)]),
+        "picture": pictures.outliers(table, named),
     }
 
 
+def _farthest_first(table: Any) -> HostArray:
+    """Order the rows of a DataFrame from `report.outliers`, and give their positions from 0.
+
+    They are sorted by the larger of T² and Q, each as a multiple of its limit, largest first.
+    """
+    q_limit = table.attrs["q_limit"] or np.inf  # It is 0 if the components leave nothing to judge.
+    multiples = table[["t2", "q"]].to_numpy() / np.array([table.attrs["t2_limit"], q_limit])
+    return np.argsort(-multiples.max(axis=1), kind="stable")
+
+
 def _model_of(pca: PCA) -> Model:
-    """Give the model of the fit that the page reports on."""
+    """Give the internal `Model` of a PCA that has just been fitted, as the fit left it."""
     model = Fitted.of(pca).unedited
     assert model is not None  # the command has only just fitted it
     return model
 
 
 def _n_shown(pca: PCA, most: int) -> int:
-    """Count the components to draw: up to `most`, but no later one that is only rounding."""
+    """Count the components to draw: those with more variance than rounding, from 1 up to `most`."""
     return int(np.clip(_model_of(pca).signal.sum(), 1, most))
 
 
 def _fitted_rows(pca: PCA, rows: FileMatrix) -> HostArray:
-    """List the numbers of the rows that took part in the fit: all but those with no cell."""
+    """List the numbers, from 0, of the `rows` that took part in the fit of `pca` to them.
+
+    Those are all but the rows in which every cell is missing.
+    """
     if pca.n_samples_ == len(rows):
         return np.arange(len(rows))
     return np.flatnonzero(~np.isnan(rows.with_holes()[:]).all(axis=1))
 
 
-def _figure(value: float) -> str:
-    """Format a number for the page. Infinity stands for a limit that is unknown."""
+def _number_text(value: float) -> str:
+    """Format a number for the report: whole with commas from 1,000 to 1e9, or else to four digits.
+
+    Infinity stands for a limit that could not be estimated, and gives "unknown, for too few rows".
+    """
     if value == np.inf:
         return "unknown, for too few rows"
     return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
 
 
 def _oddest_cells(pca: PCA, rows: FileMatrix, wanted: HostArray) -> HostArray:
-    """Find, in each `wanted` row, the column that is farthest from what its other cells predict.
+    """Find, in each of some rows, the cell that is farthest from what its other cells predict.
 
-    Returns a column's number for each row. A missing cell counts as a distance of 0.
+    `wanted` has the numbers of those rows in `rows`. The prediction is that of the PCA's Gaussian
+    model, and the distance is in its standard deviations. Returns a column's number for each wanted
+    row, in their order. A missing cell counts as a distance of 0.
     """
-    ascending, places = np.unique(wanted, return_inverse=True)
+    ascending, positions = np.unique(wanted, return_inverse=True)
     fitted = Fitted.of(pca)
-    values = fitted.in_fitted_units(rows.with_holes().take(ascending)[places])
+    values = fitted.in_fitted_units(rows.with_holes().take(ascending)[positions])
     scores = fitted.results_of(fitted.projection.scores, dataset(values))
     restored = fitted.in_fitted_units(pca.inverse_transform(scores))
     known = ~np.isnan(values)
     centred = np.where(known, values, restored) - pca.mean_
+    # For a Gaussian with the inverse covariance P, cell j differs from its conditional mean by
+    # (x @ P)[j] / P[j, j], and its conditional variance is 1 / P[j, j].
     precision = pca.get_precision()
     return (known * np.abs(centred @ precision) / np.sqrt(precision.diagonal())).argmax(axis=1)

@@ -20,6 +20,7 @@ class Explained:
     """The share of each component's variance that a column explains, among its filled rows."""
 
     shares: HostArray
+    """A share from 0 to 1 for each component."""
     by_chance: float
     """The share that the column would explain on average if it were shuffled."""
     limit: float
@@ -33,7 +34,9 @@ class ColourColumn:
     name: str
     is_text: bool
     n_blank: int
+    """How many rows have no value, or an infinite one."""
     n_distinct: int
+    """How many different values the other rows have."""
     colouring: colours.Colouring
     explained: Explained | None
     """The shares explained. None if the column has under two values, or would fit any scores."""
@@ -45,12 +48,18 @@ class ColourColumn:
 
     @property
     def sizes(self) -> HostArray:
-        """How many rows have each key of the colouring."""
-        return np.bincount(self.colouring.keys)
+        """How many rows have each colour, in the order of the legend."""
+        return np.bincount(self.colouring.colour_indices)
 
 
 def colour_column(column: SideColumn, scores: HostArray) -> ColourColumn:
-    """Colour the rows by a column, and measure how much of their scores it explains."""
+    """Choose the rows' colours from a column, and measure how much of their scores it explains.
+
+    `column` has a value for each row of `scores`, which is (n_rows, n_components). Text, or a few
+    whole numbers, name groups, and what is explained is the share of each component's variance that
+    lies between the groups. Other numbers get a colour scale, and what is explained is the R² of a
+    straight line. Blank and infinite values are grey, and are left out of that measure.
+    """
     is_blank = column.is_blank
     if not column.is_text:
         is_blank = is_blank | np.isinf(column.values)
@@ -60,11 +69,11 @@ def colour_column(column: SideColumn, scores: HostArray) -> ColourColumn:
     groups, names = extra("pandas", "plot", "A report").factorize(values, sort=True)
 
     colouring: colours.Colouring
-    if column.is_text or _are_codes(names, len(values)):
+    if column.is_text or _are_group_numbers(names, len(values)):
         every_group = np.full(len(is_blank), -1)
         every_group[~is_blank] = groups
-        labels = names.astype(np.int64) if names.dtype.kind == "f" else names
-        colouring = colours.of_groups(every_group, labels)
+        group_names = names.astype(np.int64) if names.dtype.kind == "f" else names
+        colouring = colours.of_groups(every_group, group_names)
         explained = _explained(_between_groups(centred, groups), centred, len(names) - 1)
     else:
         colouring = colours.Scale(np.where(is_blank, np.nan, column.values))
@@ -75,10 +84,11 @@ def colour_column(column: SideColumn, scores: HostArray) -> ColourColumn:
     )
 
 
-def _are_codes(distinct: HostArray, n_rows: int) -> bool:
+def _are_group_numbers(distinct: HostArray, n_rows: int) -> bool:
     """Tell whether a numeric column's `distinct` values name groups, as batch numbers do.
 
-    They do if they are whole numbers, and few beside the `n_rows`. The page states this rule.
+    They do if they are whole numbers, and there are at most 20 and at most half of `n_rows`, the
+    number of rows that have a value. The report states this rule.
     """
     if len(distinct) > min(colours.MOST_GROUPS, n_rows / 2):
         return False
@@ -88,24 +98,35 @@ def _are_codes(distinct: HostArray, n_rows: int) -> bool:
 
 
 def _between_groups(centred: HostArray, groups: HostArray) -> HostArray:
-    """Compute each component's sum of squares between the groups' means."""
+    """Give each component's between-groups sum of squares, as in an analysis of variance.
+
+    `centred` has centred scores, (n_rows, n_components), and `groups` each row's group, from 0.
+    """
     sums = np.array([np.bincount(groups, weights=scores) for scores in centred.T])
     return (np.square(sums) / np.bincount(groups)).sum(axis=-1)
 
 
 def _along_a_line(centred: HostArray, values: HostArray) -> HostArray:
-    """Compute each component's sum of squares along its least-squares line in the values."""
+    """Give each component's sum of squares that a least-squares line in `values` explains.
+
+    `centred` has centred scores, (n_rows, n_components), and `values` a number for each row. The
+    result has a sum for each component, which is 0 if the values are all equal.
+    """
     deviations = values - values.mean(dtype=float)
     deviations /= np.abs(deviations).max() or 1  # so that no square overflows
     return np.square(deviations @ centred) / (deviations @ deviations or 1)
 
 
 def _explained(squares: HostArray, centred: HostArray, n_parameters: int) -> Explained | None:
-    """Turn each component's explained sum of `squares` into a share, to compare with chance.
+    """Give the share of each component's variance that a column explains, and what chance would.
 
-    `centred` has the centred scores, and `n_parameters` counts the fit's parameters beyond the
-    mean. Returns None if there are none, or so many that any scores would fit exactly. For an
-    unrelated column such a share follows a beta distribution, which is the F test's.
+    `squares` has each component's sum of squares that a regression on the column explains.
+    `centred` has the centred scores, (n_rows, n_components). `n_parameters` counts the regression's
+    parameters beyond the mean: one for a line, or the groups less one. Returns None if there are
+    none, or so many that any scores would fit exactly.
+
+    For an unrelated column the share has a beta distribution, as in the F test. The result has its
+    mean and its 99th percentile.
     """
     n_free = len(centred) - 1
     if not 0 < n_parameters < n_free:

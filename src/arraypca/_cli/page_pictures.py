@@ -24,6 +24,8 @@ from .._pca.pca import PCA
 # 8.33 points is then 10.4 px. The style sheet shows the wide picture at 700 px or more.
 _WIDTH = 4
 _DESK_WIDTH = 8
+_HEAT_MAP_LINE = 0.135  # inches for a feature's name: 1.17 times that font
+_AROUND_HEAT_MAP = 2.2  # inches for the note above the map, and the titles and colour bar below
 _DOTS_PER_INCH = 180  # two for each px of a phone
 _LONGEST_ON_A_PHONE = 6  # characters of an arrow's name, beyond which a letter stands for it
 
@@ -33,6 +35,7 @@ class Cloud:
     """The rows, as the plots of their scores show them."""
 
     scores: HostArray
+    """Every row's scores, as (n_rows, n_components)."""
     titles: list[str]
     """The title of each column of `scores`."""
     colouring: colours.Colouring
@@ -46,13 +49,14 @@ def scree(pca: PCA) -> str:
 
 
 def pairs(cloud: Cloud) -> dict[str, str]:
-    """Draw a scatter plot of each pair of components, and give the pictures by their captions.
+    """Draw a scatter plot of each pair of the components whose scores are in `cloud`.
 
-    A lone component is drawn against the rows' order.
+    Returns each picture as a `data:` URL of a PNG, under a caption such as "PC2 (5.3%) against PC1
+    (92.5%)". A lone component is drawn against the rows' order.
     """
     if len(cloud.titles) == 1:
-        places = np.column_stack([np.arange(len(cloud.scores)), cloud.scores])
-        cloud = Cloud(places, ["Row", *cloud.titles], cloud.colouring, cloud.shown)
+        positions = np.column_stack([np.arange(len(cloud.scores)), cloud.scores])
+        cloud = Cloud(positions, ["Row", *cloud.titles], cloud.colouring, cloud.shown)
     return {
         f"{cloud.titles[y]} against {cloud.titles[x]}": _picture(
             partial(_draw_pair, cloud=cloud, x=x, y=y), height=3
@@ -62,10 +66,15 @@ def pairs(cloud: Cloud) -> dict[str, str]:
 
 
 def biplots(cloud: Cloud, weights: Any, named: HostArray, names: Any) -> dict[str, Any]:
-    """Draw the first two components for a desk and for a phone, with the `named` rows' `names`.
+    """Draw the rows of `cloud` on the first two components, for a wide screen and for a phone.
 
-    `weights` has a row for each arrow, and may have none. A phone has no room for long names beside
-    the points, so its arrows may have letters, which are then returned with their meanings.
+    `weights` is a DataFrame of features by those two components. Each feature gets an arrow, and
+    there may be none. `named` has the numbers of the rows that get a name beside them, and `names`
+    has those names, in the same order.
+
+    Returns "desk" and "phone", each a `data:` URL of a PNG, and "letters". If any feature's name is
+    too long for a phone, its arrows are marked A, B and so on, and "letters" maps these to the
+    names. Otherwise that is empty.
     """
 
     def draw(ax: Any, arrow_names: Any) -> None:
@@ -86,10 +95,11 @@ def biplots(cloud: Cloud, weights: Any, named: HostArray, names: Any) -> dict[st
 
 
 def loadings(table: Any, titles: list[str]) -> str:
-    """Draw the heat map of a table of weights.
+    """Draw a heat map of a DataFrame of weights, features by components, as a PNG's `data:` URL.
 
-    In a wide table, a component that is spread over many columns would look empty beside one that
-    has a few heavy ones. So there each component has a scale of its own.
+    `titles` has a title for each component. If there are too many features to draw, only those with
+    the largest weights are, and each component is divided by its largest magnitude. Otherwise one
+    that is spread over many features would look empty beside one that has a few large weights.
     """
     sizes = table.abs().max()
     if features.are_drawn_whole(table.index):
@@ -97,7 +107,8 @@ def loadings(table: Any, titles: list[str]) -> str:
     else:
         draw = partial(heat_map.draw, table=table / sizes, label="Relative weight", limit=1)
     n_lines = min(len(table), features.USUAL_COUNT)
-    return _picture(partial(draw, titles=titles), height=2.2 + 0.135 * n_lines)
+    height = _AROUND_HEAT_MAP + _HEAT_MAP_LINE * n_lines
+    return _picture(partial(draw, titles=titles), height=height)
 
 
 def outliers(table: Any, named: HostArray) -> str:
@@ -106,34 +117,39 @@ def outliers(table: Any, named: HostArray) -> str:
 
 
 def _draw_pair(ax: Any, cloud: Cloud, x: int, y: int) -> None:
-    """Draw the rows on two of the components."""
+    """Plot the shown rows of `cloud` on `ax`, with components `x` across and `y` up, from 0."""
     points.scatter(ax, cloud.scores[:, [x, y]], cloud.colouring, cloud.shown)
     ax.set(xlabel=cloud.titles[x], ylabel=cloud.titles[y])
     ax.locator_params(nbins=5)
 
 
 def _draw_outliers(ax: Any, table: Any, named: HostArray) -> None:
-    """Draw Q against T², or T² against the rows' order if the components leave nothing."""
+    """Plot each row's Q against its T² on `ax`, with the outliers coloured and the limits dashed.
+
+    `table` is a DataFrame from `report.outliers`: T² is a row's distance along the components, and
+    Q that from them. If the components leave no Q, T² is drawn against the rows' order. `named` has
+    the positions in `table` of the rows that get their index written beside them.
+    """
     along = "T², along the components"
     if table.attrs["q_limit"] > 0:
-        places = table[["t2", "q"]].to_numpy()
+        positions = table[["t2", "q"]].to_numpy()
         limits = {ax.axvline: table.attrs["t2_limit"], ax.axhline: table.attrs["q_limit"]}
         ax.set(xlabel=along, ylabel="Q, away from the components")
     else:
-        places = np.column_stack([np.arange(len(table)), table["t2"]])
+        positions = np.column_stack([np.arange(len(table)), table["t2"]])
         limits = {ax.axhline: table.attrs["t2_limit"]}
         ax.set(xlabel="Row", ylabel=along)
     colouring = colours.of_groups(table["outlier"].to_numpy(int), ["within", "past"])
-    shown = points.sample(places, colouring)
-    points.scatter(ax, places, colouring, shown)
-    points.scatter(ax, places, colouring, named)  # again, large and on top
-    lettering.note(ax, points.how_many(len(shown), len(places)))
+    shown = points.sample(positions, colouring)
+    points.scatter(ax, positions, colouring, shown)
+    points.scatter(ax, positions, colouring, named)  # again, large and on top
+    lettering.note(ax, points.how_many(len(shown), len(positions)))
     for draw_line, limit in limits.items():
         if 0 < limit < np.inf:
             draw_line(limit, color="0.6", linestyle="--", linewidth=1)
     ax.margins(0.08)
     ax.locator_params(nbins=5)
-    point_names.write(ax, places[named], table.index[named])
+    point_names.write(ax, positions[named], table.index[named])
 
 
 def _picture(draw: Callable[[Any], Any], height: float, width: float = _WIDTH) -> str:
@@ -151,7 +167,11 @@ def _picture(draw: Callable[[Any], Any], height: float, width: float = _WIDTH) -
 
 
 def _png(pixels: Any) -> bytes:
-    """Encode RGBA pixels with 256 colours, which is enough for a plot, and far smaller."""
+    """Give the bytes of a PNG file of an image, reduced to 256 colours and with no transparency.
+
+    `pixels` is a buffer of RGBA bytes, (height, width, 4). So few colours are enough for a plot,
+    and make the file far smaller.
+    """
     image = Image.fromarray(np.asarray(pixels)).convert("RGB")
     image = image.quantize(method=Image.Quantize.FASTOCTREE)
     # White has been averaged with its neighbours, and would show as a grey box on the page.

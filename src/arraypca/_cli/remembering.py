@@ -11,7 +11,17 @@ from .source import Source
 
 
 def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
-    """Set the attributes that say how these rows were read, on a model that is to be saved."""
+    """Record how `rows` were read, in attributes of a fitted `model` that is about to be saved.
+
+    `source` has the options with which they were opened. `arraypca apply` uses the attributes to
+    read other files alike. Each is set only if it applies:
+
+    - `id_column_` names the column of ids.
+    - `excluded_` lists the columns that were excluded.
+    - `key_` names the matrix within the files, if `--key` chose one by a single name.
+    - `transposed_` is True if the table was transposed.
+    - `outside_key_` lists the stored columns of a transposed table that `--key` left out.
+    """
     if rows.stored_id_column is not None:
         model.id_column_ = rows.stored_id_column
     if rows.excluded:
@@ -25,10 +35,11 @@ def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
 
 
 def as_remembered(source: Source, model: Any) -> Source:
-    """Give a copy of `source` that reads files as the model's fit read its own.
+    """Give a copy of the options `source` that reads files as the fit of a loaded `model` did.
 
-    The copy transposes if the fit did. Unless `source` has a key, the copy also excludes the
-    columns that the fit excluded, where the files have them.
+    The copy transposes if the fit did. It also excludes the columns that the fit excluded, where
+    the files have them, unless `source` has a `key`, by which the user has named the columns to
+    read.
     """
     remembered = vars(model)
     return replace(
@@ -41,10 +52,20 @@ def as_remembered(source: Source, model: Any) -> Source:
 def open_as_fitted(
     inputs: list[str], source: Source, model: Any, id_column: str | None
 ) -> FileMatrix:
-    """Open the `inputs` for a model, choosing the same matrix or columns as its fit did.
+    """Open the files `inputs` for a loaded `model`, with the same matrix or columns as its fit.
 
-    A key in `source` overrides that choice. The fit's `id_column` gives the ids if the source names
-    no such column and the files have it.
+    `source` has the user's options. `id_column` is the fit's column of ids, or None. It gives the
+    ids if `source` names no such column and the files have it. The first of these that opens is
+    taken:
+
+    1. What `source.key` names. If there is such a key, nothing else is tried.
+    2. The matrix that the fit's `--key` named.
+    3. The columns that have the model's feature names, unless the table is transposed.
+    4. Whatever the files hold, as `open_matrix` would choose it.
+
+    Raises ValueError where that choice is in doubt: if a model of logarithms would get another
+    matrix than the one that it was fitted on, or if a transposed table would give as samples
+    columns that the fit left out.
     """
     remembered = vars(model)
     names = list(remembered.get("feature_names_in_", []))
@@ -67,7 +88,12 @@ def open_as_fitted(
 def _with_ids_if_present(
     inputs: list[str], source: Source, names: list[str], id_column: str | None
 ) -> FileMatrix:
-    """Open the `inputs`, with ids from `id_column` if they have it and `source` names no other."""
+    """Open the files `inputs` as one matrix, with ids from the column `id_column` if possible.
+
+    That column is not used if it is None, if the options in `source` name one of their own, or if
+    the files cannot be opened with it. `names` are the columns that a model was fitted on, which
+    are preferred as the matrix. The list may be empty.
+    """
     if id_column is not None and source.id_column is None:
         with suppress(ValueError):
             return replace(source, id_column=id_column).open(inputs, names)
@@ -75,9 +101,12 @@ def _with_ids_if_present(
 
 
 def _refuse_samples_in_doubt(rows: FileMatrix, outside_key: list[str]) -> None:
-    """Raise an error if a sample in `rows` is a column that a transposed fit's key left out.
+    """Raise ValueError if any id of `rows` is among the names `outside_key`.
 
-    `outside_key` has the names of those columns, which may be no samples at all.
+    In a transposed table each stored column becomes a row, whose id is the column's name.
+    `outside_key` has the columns that `--key` left out of the model's fit. Those might not be
+    samples, but such things as the genes' lengths, so the error asks the user to name the samples
+    or exclude these.
     """
     samples = set() if rows.ids is None or not outside_key else set(rows.ids)
     if doubtful := [name for name in outside_key if name in samples]:

@@ -23,20 +23,25 @@ from .._search.compressor import Compressor
 from .common import warn
 
 
-def holds_ids(path: Path) -> bool:
-    """Tell whether an output of this name is a table, which has a column for the ids."""
+def is_table(path: Path) -> bool:
+    """Tell whether an output of this name is Parquet, CSV or Excel. Any other is in .npy format."""
     return path.suffix.lower() in tables.FORMATS
 
 
 def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
-    """Check, before any long work, that a result for each of these rows can be written."""
-    if needs_ids and not holds_ids(path):
+    """Raise an error unless `path` can take an output that has a row for each of `rows`.
+
+    This is called before any long work, and writes nothing. `needs_ids` says that the user asked
+    for the rows' ids, so a .npy output, which cannot hold them, is refused. For a table, all the
+    ids are read, so that a missing one is found now.
+    """
+    if needs_ids and not is_table(path):
         raise ValueError(
             f"A .npy file cannot hold the ids in {rows.id_column!r}. End the output in .parquet, "
             "or leave out --id-column."
         )
     check_format(path, len(rows))
-    if holds_ids(path):
+    if is_table(path):
         for _ in rows.id_pieces():  # so that a missing id is found now
             pass
 
@@ -44,9 +49,11 @@ def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
 def check_format(path: Path, n_rows: int) -> None:
     """Raise an error unless `n_rows` rows can be written to `path`, in the format of its suffix.
 
-    Even `--force` replaces only a file of that format.
+    A table needs pyarrow, and Excel has a limit on its rows. Even `--force` does not replace a file
+    of another format, as when `path` is a link to one.
     """
-    if not holds_ids(path):
+    if not is_table(path):
+        # The path may have no suffix, or be a link, and is written as .npy all the same.
         if path.resolve().suffix.lower() != ".npy":
             refuse_other_formats(path)
         return
@@ -58,8 +65,13 @@ def check_format(path: Path, n_rows: int) -> None:
 
 
 def check_columns_to_add(path: Path | None, keep: Sequence[str], outliers: bool) -> None:
-    """Refuse `--keep` and `--outliers` unless the scores go to a table."""
-    if (keep or outliers) and (path is None or not holds_ids(path)):
+    """Raise ValueError if `--keep` or `--outliers` is given, but the scores go to no table.
+
+    `path` is the scores' output, or None if there is none. `keep` names the input's columns to copy
+    to it, and `outliers` asks for the columns t2, q and outlier. Those also need pandas, whose
+    absence is an ImportError.
+    """
+    if (keep or outliers) and (path is None or not is_table(path)):
         raise ValueError(
             f"{'--keep' if keep else '--outliers'} adds columns to the scores. Pass -o with a name "
             "that ends in .csv, .xlsx or .parquet."
@@ -68,8 +80,8 @@ def check_columns_to_add(path: Path | None, keep: Sequence[str], outliers: bool)
         extra("pandas", "plot", "--outliers")
 
 
-def refuse_codes_for_people(path: Path) -> None:
-    """Raise an error if `path` names a CSV or Excel file, which is no format for codes."""
+def refuse_csv_or_excel(path: Path) -> None:
+    """Raise ValueError if `path`, the output for a compressor's codes, is a CSV or Excel file."""
     if (name := _format_of(path)) in ("CSV", "Excel"):
         raise ValueError(f"{name} is for a PCA's scores. End the output in .npy or .parquet.")
 
@@ -83,13 +95,16 @@ def result_file(
     labels: Sequence[SideColumn] = (),
     measures: Mapping[str, HostArray] | None = None,
 ) -> Iterator[Path]:
-    """Give a path at which the caller is to write a model's result for `rows`, as .npy.
+    """Give a path at which the caller is to write `model`'s scores or codes for `rows`, as .npy.
 
-    `draft` is the temporary file that will become the output `path`. If that is .npy, the draft
-    itself is given. If it is a table, a scratch file is given, and is converted into the draft when
-    the context ends. In a table, the `labels` come before the result, and the `measures` after it.
+    `draft` is the temporary file that the caller will later rename to the output `path`. If `path`
+    is not Parquet, CSV or Excel, `draft` itself is given. Otherwise a scratch file is given, and
+    when the context ends its array is written to `draft` as such a table.
+
+    The table's columns are the ids of `rows`, then the `labels` (the columns of `--keep`), then the
+    array, and for a PCA then the `measures` (those of `--outliers`, by name).
     """
-    if not holds_ids(path):
+    if not is_table(path):
         yield draft
         return
     with scratch_beside(draft) as array:
@@ -105,12 +120,13 @@ def result_file(
 
 
 def write_loadings(path: Path, draft: Path, pca: PCA) -> None:
-    """Write the loadings to `draft`, in the format that the output `path` names.
+    """Write `pca.components_.T` to `draft`, the temporary file that will become the output `path`.
 
-    They have a row for each feature and a column for each component.
+    The suffix of `path` chooses the format. There is a row for each feature and a column for each
+    component. A table, unlike .npy, also has a first column of the features' names.
     """
     loadings = pca.components_.T
-    if not holds_ids(path):
+    if not is_table(path):
         with draft.open("wb") as file:
             np.save(file, np.ascontiguousarray(loadings))
         return
@@ -120,7 +136,11 @@ def write_loadings(path: Path, draft: Path, pca: PCA) -> None:
 
 
 def _write_table(path: Path, draft: Path, table: Table) -> None:
-    """Write a table to `draft`, in the format that the output `path` names."""
+    """Write a table to `draft`, the temporary file that will become the output `path`.
+
+    The suffix of `path` chooses Parquet, Excel or CSV. In CSV, a cell that a spreadsheet would run
+    as a formula gets an apostrophe before it, and a warning is printed.
+    """
     if _format_of(path) == "Parquet":
         tables.write_parquet(draft, table)
     elif _format_of(path) == "Excel":

@@ -16,6 +16,7 @@ from .common import origin, printable, show, warn
 from .source import Source
 
 _SCORES = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}
+_WIDEST_PADDING = 40  # characters, so that one long id does not push every line off the screen
 
 
 def run(
@@ -31,9 +32,15 @@ def run(
     device: str | None,
     json: bool,
 ) -> None:
-    """Search a saved index for the rows of the file `queries`, and print each one's best k hits.
+    """Search the saved `index` for each row of the file `queries`, and print its best `k` hits.
 
-    The arguments are the command's options.
+    `probe` is the share of the index's lists (its clusters of rows) to scan, from 0 to 1. `where`
+    has `(tag, value)` pairs: a hit must have one of the given values in each tag that is named.
+    `rerank` has the paths of the original rows, against which the best `shortlist` hits are scored
+    exactly. `shortlist` is by default 20 times k, and at least 200.
+
+    `source` has the options for reading the queries and the original rows, and `device` names a GPU
+    or is None. The hits are printed as a table, or as JSON if `json`.
     """
     if shortlist is not None and not rerank:
         raise ValueError(
@@ -48,7 +55,8 @@ def run(
     loaded.device = device
     wanted = tag_options.read_where(where, loaded)
     asked: Any = _one_query(queries)
-    asked = source.open_beside(queries, _column_names(loaded)) if asked is None else asked
+    if asked is None:
+        asked = source.open_beside(queries, _column_names(loaded))
     exact = _originals(rerank, source, loaded) if rerank else None
     scores, ids = loaded.search(
         asked, k, where=wanted or None, rerank=exact, shortlist=shortlist, probe=probe
@@ -57,22 +65,25 @@ def run(
         warn(f"there are no hits, since no row has {tag_options.in_words(wanted)}.")
 
     facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
-    labels = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
+    query_ids = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
     facts |= {
         "query_id_column": getattr(asked, "id_column", None),
         "metric": loaded.metric,
         "id_column": loaded.id_column,
         "where": wanted,
-        "queries": labels,
+        "queries": query_ids,
     }
     facts |= {"ids": ids.tolist(), "scores": scores.tolist()}
     show(facts, () if json else _table(facts, asked), json)
 
 
 def _originals(paths: list[str], source: Source, index: Index) -> FileMatrix:
-    """Open the original rows for `--rerank`, with the index's id column if the files have it.
+    """Open the files `paths`, which hold the uncompressed rows of `index`, for `--rerank`.
 
-    Files that lack that column must have their rows in the order in which they were added.
+    `source` has the options for reading them, but its id column is the queries' and is not used.
+    The matrix gets its ids from the column that gave the index its own, if the files have it.
+    Otherwise it is opened with no id column, and its rows must be in the order in which they were
+    added.
     """
     names = _column_names(index)
     with suppress(ValueError):
@@ -97,10 +108,12 @@ def _one_query(path: str) -> Any:
 
 
 def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
-    """Yield the lines that show a search's hits: the query, the rank, the score and the id.
+    """Yield a table's lines: a heading, and then each hit's query, rank from 1, score and id.
 
-    `facts` is the result as `--json` prints it. If the queries `asked` were opened as a matrix, a
-    line on what was read comes first.
+    `facts` is the search's result as `--json` prints it, with the "metric", the index's
+    "id_column", the ids of the "queries", and for each query a list of "ids" and one of "scores".
+    `asked` holds the queries. If it is a `FileMatrix`, a line on what was read from its files comes
+    first.
     """
     if isinstance(asked, FileMatrix):
         yield origin(asked)[1]
@@ -112,7 +125,7 @@ def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
             for rank, (id_, score) in hits
         ]
     query_width, rank_width, score_width = (
-        min(max(len(row[column]) for row in rows), 40) for column in range(3)
+        min(max(len(row[column]) for row in rows), _WIDEST_PADDING) for column in range(3)
     )
     yield from (
         f"{query:<{query_width}}  {rank:>{rank_width}}  {score:>{score_width}}  {id_}"

@@ -12,19 +12,28 @@ Where = dict[str, list[str | int]]
 
 
 def read_columns(rows: FileMatrix, names: Sequence[str]) -> dict[str, Tag]:
-    """Read these side columns as tags, and so refuse now whatever `Index.add` would refuse."""
+    """Read the columns `names` from the files of `rows`, as the `tags` argument of `Index.add`.
+
+    A tag is a text or an integer for each row, by which a search can filter. The files must have
+    been opened with these columns as tags. Raises now the error that `Index.add` would raise for
+    their values.
+    """
     columns = (rows.side_column(name, reads_decimals=False) for name in dict.fromkeys(names))
     values = {column.name: column.as_labels("tag", rows.place) for column in columns}
     return read_tags(values, {}, len(rows))
 
 
 def type_names(index: Index) -> dict[str, str]:
-    """Say of each tag of an index whether it holds text or integers."""
+    """Give "text" or "integers" for each tag of an index, by the tag's name."""
     return {name: "text" if kind is str else "integers" for name, kind in index.tag_types.items()}
 
 
 def read_where(conditions: Sequence[tuple[str, str]], index: Index) -> Where:
-    """Gather the values that `--where` gives for each tag, in the type of that tag."""
+    """Turn the `(tag, text)` pairs of `--where` into a filter: each tag's list of allowed values.
+
+    A text becomes an int if that tag of `index` holds integers. Raises ValueError if it cannot, or
+    if the index has no such tag.
+    """
     types = index.tag_types
     where = Where()
     for name, text in conditions:

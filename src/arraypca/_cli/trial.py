@@ -27,8 +27,12 @@ from .._search.recall import NEIGHBOURS, TrueNeighbours
 from .common import origin, size
 from .source import Source
 
-_QUERIES = 1000  # the most rows that are held out as queries. A file may give ten times as many.
-_FEWEST_ROWS = 20
+# The most rows that are held out as queries. A query's recall is from 0 to 1, so the mean of 1,000
+# has a standard error of at most 0.016. Each query costs an exact search of all the rows.
+_QUERIES = 1000
+_QUERIES_FROM_A_FILE = 10 * _QUERIES  # the most that are sampled from a file of queries
+_ROWS_PER_QUERY = 10  # At most one row in so many is held out, to leave the rest for the fit.
+_FEWEST_ROWS = 20  # These give two queries, and more other rows than a recall@10 looks for.
 
 
 class Trial:
@@ -47,6 +51,10 @@ class Trial:
         device: Any,
         k: int = NEIGHBOURS,
     ) -> None:
+        """Open the files `inputs` and `queries`, with the options in `source`.
+
+        `metric` and `device` are those of the compressors, and recall is measured at `k`.
+        """
         self.rows = source.open(inputs)
         self.metric = metric
         self._device = device
@@ -56,6 +64,7 @@ class Trial:
             only_matrix = replace(source, id_column=None, tags=())
             self._queries = only_matrix.open_beside(queries, self.rows.names)
         self.paths = self.rows.paths + (self._queries.paths if self._queries is not None else [])
+        """The files that are read, which no output may replace."""
         n_rows, n_columns = self.rows.shape
         if n_rows < _FEWEST_ROWS:
             raise ValueError(f"There are {n_rows} rows, but measuring recall needs {_FEWEST_ROWS}.")
@@ -66,12 +75,13 @@ class Trial:
                 f"{queries!r} has shape {self._queries.shape}, "
                 f"but needs some rows of {n_columns} columns."
             )
-        self._held = min(_QUERIES, n_rows // 10) if queries is None else 0
+        self._held = min(_QUERIES, n_rows // _ROWS_PER_QUERY) if queries is None else 0
+        """How many rows are held out of the fit, to be the queries."""
 
     @property
     def n_queries(self) -> int:
         """The number of queries with which recall is measured."""
-        return self._held or min(len(self._queries or ()), 10 * _QUERIES)
+        return self._held or min(len(self._queries or ()), _QUERIES_FROM_A_FILE)
 
     @property
     def fitted_rows(self) -> HostArray:
@@ -80,9 +90,10 @@ class Trial:
 
     @cached_property
     def truth(self) -> TrueNeighbours:
-        """The queries and their exact neighbours among all the rows.
+        """The queries and their exact k nearest neighbours among all the rows, found on first use.
 
-        All the rows are searched, since recall falls as a database grows.
+        All the rows are searched, and not only the fit's sample, since recall falls as a database
+        grows.
         """
         if self._queries is None:
             queries, own_rows = (part[: self._held] for part in self._sample)
@@ -94,7 +105,11 @@ class Trial:
         return run_job(find, LOCAL, dataset(self.rows), HOST)
 
     def fit(self, **size: Any) -> Compressor:
-        """Fit a compressor to the sample. `size` has its arguments, such as `n_bytes`."""
+        """Fit a new compressor to the sample of the rows, with this trial's metric and device.
+
+        `size` has the other arguments of `Compressor`: `n_bytes`, or `n_components` and `dtype`.
+        The compressor gets the names of the input's columns, if they have any.
+        """
         compressor = Compressor(**size, metric=self.metric, device=self._device).fit(
             self.fitted_rows
         )
@@ -103,36 +118,48 @@ class Trial:
         return compressor
 
     def recall(self, compressor: Compressor, codes: Array | None = None) -> float:
-        """Measure a compressor's recall without reranking, over all the rows.
+        """Measure a compressor's recall@k, from 0 to 1, by searching the codes of all the rows.
 
-        If the rows' `codes` are not given, they are encoded into a temporary file.
+        That is the mean share of a query's true k neighbours that are found, without reranking.
+        `codes` are the compressor's codes for all the rows. If None, they are encoded into a
+        temporary file.
         """
         if codes is None:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self.recall(compressor, compressor.encode(self.rows, Path(folder, "codes")))
-        return self.truth.recalls(self.search(compressor, codes, self.truth.queries, False))[0]
+        found = self.search(compressor, codes, self.truth.queries, for_reranking=False)
+        return self.truth.recalls(found)[0]
 
     def search(
-        self, compressor: Compressor, codes: Array, queries: HostArray, reranked: bool
+        self, compressor: Compressor, codes: Array, queries: HostArray, for_reranking: bool
     ) -> HostArray:
-        """Search the `codes`, and give the numbers of each query's best rows.
+        """Search a compressor's `codes` of all the rows, and give the hits' row numbers.
 
-        With `reranked`, the list is long enough to rerank, but is not reranked here. The queries
-        need no names for their columns.
+        The result is (n_queries, n_hits), best first. There are k hits, or with `for_reranking` a
+        longer list of candidates, which is not reranked here. If this trial's queries are rows of
+        the input, there is one more, as each will find itself. `queries` needs no names for its
+        columns.
         """
         unnamed = copy(compressor)
         unnamed.__dict__.pop("feature_names_in_", None)
-        return unnamed.search(queries, codes, self.truth.asked_for(reranked))[1]
+        return unnamed.search(queries, codes, self.truth.asked_for(for_reranking))[1]
 
-    def search_index(self, index: Index, queries: HostArray, reranked: bool) -> HostArray:
-        """Search an index of all the rows, and give the numbers of each query's best rows.
+    def search_index(self, index: Index, queries: HostArray, for_reranking: bool) -> HostArray:
+        """Search an index of all the rows, and give the hits' row numbers, whatever their ids.
 
-        With `reranked`, the list is long enough to rerank, but is not reranked here.
+        The result is (n_queries, n_hits), best first. There are k hits, or with `for_reranking` a
+        longer list of candidates, which is not reranked here. If this trial's queries are rows of
+        the input, there is one more, as each will find itself.
         """
-        return serials_of_best(index, queries, self.truth.asked_for(reranked))
+        return serials_of_best(index, queries, self.truth.asked_for(for_reranking))
 
     def short_list(self, baseline: Baseline) -> HostArray:
-        """Give, for each query, the numbers of the rows that a `baseline` would have reranked."""
+        """Search all the rows as a rival method of compression would, such as int8 or sign bits.
+
+        `baseline` describes that method. Returns the row numbers of the hits for this trial's
+        queries, as (n_queries, n_hits), best first. There are more than k, so that they can be
+        reranked.
+        """
         asked: dict[str, Any] = {
             "metric": self.metric,
             "queries": self.truth.queries,
@@ -143,18 +170,22 @@ class Trial:
         )
 
     def smallest(self, goal: float, dtype: str | None = None) -> Compressor:
-        """Find the compressor with the smallest codes whose recall reaches `goal`, by bisection.
+        """Give a fitted compressor with the smallest codes whose recall@k reaches `goal`.
 
-        The search is over the bytes of packed codes, or over the components of plain vectors if a
+        `goal` is above 0 and at most 1. The size is found by bisection, with a fit and a search for
+        each try: over the bytes of packed codes, or over the components of plain vectors if their
         `dtype` is given. Raises ValueError if even the largest size falls short.
         """
         if not 0 < goal <= 1:
             raise ValueError(f"--recall must be above 0 and at most 1, not {goal}.")
         n_rows, n_columns = self.rows.shape
         fewest = fewest_bytes(self.metric)
-        low, high = (
-            (1, min(n_columns, n_rows - n_rows // 10)) if dtype else (fewest, fewest + n_columns)
-        )
+        if dtype:
+            # There are no more components than columns, or than rows that are left for the fit.
+            low, high = 1, min(n_columns, n_rows - n_rows // _ROWS_PER_QUERY)
+        else:
+            # One layer of code can use its header and a byte for each column, and no more.
+            low, high = fewest, fewest + n_columns
 
         def tried(amount: int) -> tuple[Compressor, float]:
             """Fit a compressor of so many bytes or components, and give it with its recall."""
@@ -167,6 +198,7 @@ class Trial:
         with tqdm(total=high.bit_length() + 1, unit=" sizes", leave=False, disable=None) as bar:
             best, highest_recall = tried(high)
             if highest_recall < goal and not dtype:
+                # Go on to codes in layers. Each gets room for a full layer and a longer header.
                 low, high = high, MOST_LAYERS * (high + fewest)
                 best, highest_recall = tried(high)
             if highest_recall < goal:
@@ -187,7 +219,11 @@ class Trial:
     def described(
         self, compressor: Compressor, measured: float
     ) -> tuple[dict[str, Any], list[str]]:
-        """Summarize a compressor's sizes and `measured` recall, as facts and as lines of text."""
+        """Summarize a compression, as `(dict for --json, lines to print otherwise)`.
+
+        Both say what was read, the sizes of the rows and of the compressor's codes, and the recall.
+        `measured` is that recall, from 0 to 1, which the caller has already measured.
+        """
         n_rows, n_columns = self.rows.shape
         code_bytes = compressor.code_size_
         row_bytes = n_columns * self.rows.dtype.itemsize

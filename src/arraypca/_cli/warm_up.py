@@ -29,7 +29,11 @@ _SPARSE_VALUE_TYPES = (
 
 
 def steps() -> dict[str, Callable[[], None]]:
-    """Give the calls that this processor needs, each under the name of what it serves."""
+    """Give the functions that `arraypca compile` calls to make numba compile every loop.
+
+    Each is under a title to print, such as "PCA of sparse rows". The 16-bit loops are included only
+    if this processor would use them.
+    """
     needed = {"Index and Compressor": _add_and_search, "PCA of sparse rows": _multiply_sparse}
     if extras.has_quick_int16(HOST_SINGLE):
         needed["PCA in 16-bit integers"] = _multiply_rounded
@@ -37,7 +41,7 @@ def steps() -> dict[str, Callable[[], None]]:
 
 
 def _add_and_search() -> None:
-    """Build and search one small index, which reaches the loops of any index or `Compressor`."""
+    """Make numba compile the loops of `Index` and `Compressor`, by using a small random index."""
     rows = np.random.default_rng(0).standard_normal((_ROWS, 16), np.float32)
     ids = [str(row) for row in range(len(rows))]
     index = Index(Compressor(n_bytes=8).fit(rows))
@@ -47,7 +51,10 @@ def _add_and_search() -> None:
 
 
 def _multiply_sparse() -> None:
-    """Run the sparse loops on each type of matrix, since they take it as it is stored."""
+    """Make numba compile the sparse loops, by running them on tiny matrices.
+
+    A sparse matrix is read as it is stored, so they are run for each type of index and of value.
+    """
     for index_type, value_type in product(_SPARSE_INDEX_TYPES, _SPARSE_VALUE_TYPES):
         X = csr_array(np.eye(2, _SPARSE_WIDTH, dtype=value_type))
         X.indices = X.indices.astype(index_type)
@@ -64,7 +71,10 @@ def _multiply_sparse() -> None:
 
 
 def _multiply_rounded() -> None:
-    """Run the 16-bit loops on each layout that numba tells apart: C, Fortran and strided."""
+    """Make numba compile the loops that multiply rows as 16-bit integers, on a small matrix.
+
+    They are run for each order in memory that numba tells apart: C, Fortran and strided.
+    """
     square = np.ones((NARROWEST, NARROWEST), np.float32)
     for rows in (square, square.T, square[::2]):
         shift = Shift(np.ones(len(rows), np.float32), np.zeros(NARROWEST, np.float32))

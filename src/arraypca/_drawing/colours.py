@@ -19,26 +19,27 @@ _OTHERS_GREY = "#6b6b6b"
 class Groups:
     """A colour for each group of rows. The rarest groups may share one."""
 
-    keys: HostArray
+    colour_indices: HostArray
     """Each row's index in `names` and `colours`."""
     names: list[str]
+    """The legend's text for each colour."""
     colours: list[str]
     n_coloured: int
-    """How many of the keys are single groups. Those that follow are grey: others, then blanks."""
+    """How many colours stand for one group each. Any others are grey: rare groups, then blanks."""
 
     @property
     def is_grey(self) -> HostArray:
         """Whether each row lacks a colour of its own."""
-        return self.keys >= self.n_coloured
+        return self.colour_indices >= self.n_coloured
 
     def paint(self, rows: HostArray) -> dict[str, Any]:
-        """Give the arguments of `Axes.scatter` that colour these rows."""
+        """Give the keyword arguments of `Axes.scatter` that colour the rows with these numbers."""
         if len(self.colours) == 1:  # a single colour is drawn several times faster
             return {"color": self.colours[0]}
-        return {"c": _matplotlib().colors.to_rgba_array(self.colours)[self.keys[rows]]}
+        return {"c": _matplotlib().colors.to_rgba_array(self.colours)[self.colour_indices[rows]]}
 
-    def add_key(self, ax: Any, title: str) -> None:
-        """Put a legend beside the axes."""
+    def add_legend(self, ax: Any, title: str) -> None:
+        """Put a legend with this `title` to the right of `ax`, with each colour and its name."""
         legend = ax.legend(
             [ax.scatter([], [], color=colour) for colour in self.colours],
             ["-"] * len(self.names),
@@ -58,6 +59,7 @@ class Scale:
     """A colour for each row's number, from the least to the greatest. NaN is a blank."""
 
     values: HostArray
+    """Each row's number."""
 
     @property
     def is_grey(self) -> HostArray:
@@ -65,7 +67,7 @@ class Scale:
         return ~np.isfinite(self.values)
 
     @property
-    def keys(self) -> HostArray:
+    def colour_indices(self) -> HostArray:
         """0 for each row that has a number, and 1 for each blank."""
         return self.is_grey.astype(int)
 
@@ -81,12 +83,12 @@ class Scale:
         return list(map(_matplotlib().colors.to_hex, _colour_map()(np.linspace(0, 1, 9))))
 
     def paint(self, rows: HostArray) -> dict[str, Any]:
-        """Give the arguments of `Axes.scatter` that colour these rows."""
+        """Give the keyword arguments of `Axes.scatter` that colour the rows with these numbers."""
         norm = _matplotlib().colors.Normalize(*self.ends)
         return {"c": self.values[rows], "cmap": _colour_map(), "norm": norm, "plotnonfinite": True}
 
-    def add_key(self, ax: Any, title: str) -> None:
-        """Put a colour bar beside the axes, for the points that were drawn last."""
+    def add_legend(self, ax: Any, title: str) -> None:
+        """Put a colour bar with this `title` beside `ax`, for the points that were drawn last."""
         ax.figure.colorbar(ax.collections[-1], ax=ax).set_label(short(title), **AS_TYPED)
 
 
@@ -99,7 +101,12 @@ def plain(n_rows: int) -> Groups:
 
 
 def of_labels(labels: Any) -> Colouring:
-    """Colour a Series by its groups, unless it has more numbers or dates than there are colours."""
+    """Choose the rows' colours from a pandas Series that has a value for each row.
+
+    Each distinct value is a group with its own colour, and missing values are grey. If there are
+    more than 20, numbers and dates get a continuous `Scale` instead, and of other values only the
+    19 most common get a colour.
+    """
     pandas = extra("pandas", "plot", "A plot")
     groups, names = pandas.factorize(labels, sort=True)
     if len(names) > MOST_GROUPS:
@@ -111,9 +118,11 @@ def of_labels(labels: Any) -> Colouring:
 
 
 def of_groups(groups: HostArray, names: Any) -> Groups:
-    """Colour the rows by `groups`, which has each row's index in `names`, or -1 for a blank.
+    """Choose a colour for each group of rows, and give each row's colour with the legend.
 
-    If there are more groups than colours, the most common ones get a colour each.
+    `groups` has each row's index in `names`, the groups' names, or -1 for a row with no value. Such
+    rows are light grey, as "blank". Of more than 20 groups, the 19 largest get a colour each, and
+    the rest share a dark grey, as "others".
     """
     is_blank = groups < 0
     sizes = np.bincount(groups[~is_blank], minlength=len(names))
@@ -121,21 +130,21 @@ def of_groups(groups: HostArray, names: Any) -> Groups:
     coloured = np.sort(np.argsort(-sizes, kind="stable")[:n_coloured])
     legend = [str(names[group]) for group in coloured]
     colours = _palette()[:n_coloured]
-    keys = np.full(len(groups), n_coloured)
+    colour_indices = np.full(len(groups), n_coloured)
     has_colour = np.isin(groups, coloured)
-    keys[has_colour] = np.searchsorted(coloured, groups[has_colour])
+    colour_indices[has_colour] = np.searchsorted(coloured, groups[has_colour])
     if n_coloured < len(names):
         legend.append("others")
         colours.append(_OTHERS_GREY)
     if is_blank.any():
-        keys[is_blank] = len(legend)
+        colour_indices[is_blank] = len(legend)
         legend.append("blank")
         colours.append(BLANK_GREY)
-    return Groups(keys, legend, colours, n_coloured)
+    return Groups(colour_indices, legend, colours, n_coloured)
 
 
 def _palette() -> list[str]:
-    """List ten strong colours and then ten pale ones, of which none is grey."""
+    """List the groups' 20 colours as hex strings: ten strong, then ten pale, and none grey."""
     matplotlib = _matplotlib()
     pairs = np.reshape(matplotlib.colormaps["tab20"].colors, (10, 2, 3))
     navy = matplotlib.colormaps["tab20b"].colors[0:3:2]

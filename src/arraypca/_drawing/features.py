@@ -17,13 +17,15 @@ _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 
 
 def heaviest(weights: HostArray, count: int) -> tuple[HostArray, HostArray]:
-    """Let the components take turns to pick their heaviest feature, until `count` are picked.
+    """Pick `count` features, by letting the components take turns to choose their heaviest.
 
-    A ranking over all components would miss one that is spread over many features, as the first
-    often is, since each of its weights is small. `weights` is features by components.
+    `weights` is (n_features, n_components), and the heaviest feature is the one not yet picked
+    whose weight has the largest magnitude. A ranking over all components would miss one that is
+    spread over many features, as the first often is, since each of its weights is small.
 
-    Returns the features' numbers, and the component that picked each. They are sorted by that
-    component, and then heaviest first.
+    Returns `(features, components)`: the numbers from 0 of the picked features, and of the
+    component that picked each. They are sorted by that component, and then heaviest first. If there
+    are fewer than `count` features, all are picked.
     """
     sizes = np.abs(weights)
     pickers = np.arange(min(count, len(sizes))) % sizes.shape[1]
@@ -36,7 +38,10 @@ def heaviest(weights: HostArray, count: int) -> tuple[HostArray, HostArray]:
 
 
 def are_drawn_whole(names: Sequence[Any]) -> bool:
-    """Tell whether a heat map shows all these features by default: if few, or a series."""
+    """Tell whether a heat map of the features with these `names` shows them all by default.
+
+    It does if there are at most 25, or at most 400 whose names count up or down, as years do.
+    """
     return len(names) <= USUAL_COUNT or (len(names) <= _LONGEST_SERIES and _is_series(names))
 
 
@@ -50,7 +55,10 @@ def _is_series(names: Sequence[Any]) -> bool:
 
 
 def how_many(shown: int, total: int) -> str:
-    """Say how many of the features are drawn."""
+    """Give a plot's note on how many of the `total` features are `shown`.
+
+    It is such as "The heaviest 25 of 1,000 features", "All 4 features" or "The one feature".
+    """
     if shown < total:
         return f"The heaviest {shown} of {total:,} features"
     return f"All {total} features" if total > 1 else "The one feature"

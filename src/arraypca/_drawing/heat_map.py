@@ -16,15 +16,19 @@ _NARROW = 4
 def draw(
     ax: Any, table: Any, titles: list[str], label: str, limit: float, top: int | None = None
 ) -> None:
-    """Draw a DataFrame of loadings, on a scale from `-limit` to `limit` that has this `label`.
+    """Draw a heat map on `ax` of a DataFrame of loadings, which is features by components.
 
-    If only the `top` features are drawn, they are not neighbours in the table. So they are grouped
-    by the component that picked them, and white lines keep them from reading as a series.
+    `titles` has a title for each component. The colours run from `-limit` to `limit`, and `label`
+    is written on their bar. `top` is how many features to draw, of those with the largest loadings.
+    None means 25, or all of up to 400 whose names count up or down, as years do.
+
+    If only some features are drawn, they are grouped by the component in which they are large, and
+    white lines show that they are not neighbours in the table.
     """
     total = len(table)
-    is_series = top is None and features.are_drawn_whole(table.index)
+    is_whole = top is None and features.are_drawn_whole(table.index)
     if top is None:
-        top = total if is_series else features.USUAL_COUNT
+        top = total if is_whole else features.USUAL_COUNT
     if top < total:
         picked, pickers = features.heaviest(table.to_numpy(), top)
         table = table.iloc[picked]
@@ -42,18 +46,23 @@ def draw(
     _name_rows(ax, table.index, np.arange(min(len(table), features.USUAL_COUNT)))
     lettering.mark_components(ax, np.arange(len(titles)), titles)
     if len(table) > features.USUAL_COUNT:
-        # Only in a series can a row that has no name be told from its neighbours.
-        named = _rows_with_room(ax, len(table)) if is_series else np.arange(len(table))
+        # So many are drawn whole only if their names count up or down. Only then can a row that has
+        # no name be told from its neighbours.
+        named = _rows_with_room(ax, len(table)) if is_whole else np.arange(len(table))
         _name_rows(ax, table.index, named)
 
 
 def _name_rows(ax: Any, names: Any, rows: HostArray) -> None:
-    """Write the names of these rows beside them."""
+    """Label the heat map's `rows`, given by number, on the y axis. `names` has every row's name."""
     ax.set_yticks(rows, map(lettering.short, names[rows]), fontsize="small", **lettering.AS_TYPED)
 
 
 def _rows_with_room(ax: Any, count: int) -> HostArray:
-    """Choose every row, or every 2nd, 5th, 10th and so on, so that their names do not touch."""
+    """Give the numbers of the rows to name, in a heat map on `ax` that has `count` rows.
+
+    Those are every row, or every 2nd, 5th, 10th and so on from row 0, so that their names do not
+    touch. The y axis must already have a label, whose font size is used.
+    """
     ticker = extra("matplotlib.ticker", "plot", "A plot")
     height = ax.bbox.height * 72 / ax.figure.dpi  # in points
     lines = max(int(height / (_LINE * ax.get_yticklabels()[0].get_fontsize())), 1)

@@ -11,21 +11,24 @@ from .lettering import AS_TYPED, box_of, settle, short
 from .points import outermost
 
 # Lengths are in typographic points, of which the largest dot has a radius of 2.5.
-_CLEARANCE = 3
-# The distances to try from a point to its name. Beyond the first, a line joins the two.
+_CLEARANCE = 3  # from a name to the centre of any dot
+# The distances to try from a point to its name. Beyond the first, a line joins the two. Longer
+# ones would find room for more names, but their lines would be hard to follow.
 _DISTANCES = (4, 12, 22, 34, 48)
 _DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
-# No name may cover this many of the outermost points.
+# No name may cover any of so many outermost points, each of which a viewer may look for. With many
+# more, a crowded plot would have no room for names.
 _NEVER_COVERED = 100
 _LEADER = {"arrowstyle": "-", "color": "0.45", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 3}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.6, "pad": 0}
 
 
 def write(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
-    """Write each name in turn beside its point, at the nearest place where it covers nothing.
+    """Write `names` beside their `points`, on matplotlib axes where all the dots have been drawn.
 
-    In a crowd that has no such place, it may cover a dotted line, or points that are neither named
-    nor among the outermost. A name that has no place even then is left out.
+    `points` is (n_names, 2), in data coordinates. Each name in turn goes to the nearest spot at
+    which it covers nothing. In a crowd that has no such spot, it may cover a dotted line, or dots
+    that are neither named nor among the outermost. A name that has no room even then is left out.
     """
     if not len(points):
         return
@@ -60,9 +63,10 @@ def write(ax: Any, points: HostArray, names: Sequence[Any]) -> None:
 
 
 def _boxes_around(pixel: HostArray, size: HostArray, unit: float) -> Iterator[Any]:
-    """Yield the boxes around `pixel` in which a name of this size might stand, nearest first.
+    """Yield the Bboxes in which a name might be written around a point, nearest first.
 
-    `size` is in pixels, and `unit` is the number of pixels in a typographic point.
+    `pixel` is the point's (x, y), and `size` the name's (width, height). They and the boxes are in
+    pixels. `unit` is the number of pixels in a typographic point.
     """
     from matplotlib.transforms import Bbox
 
@@ -72,7 +76,7 @@ def _boxes_around(pixel: HostArray, size: HostArray, unit: float) -> Iterator[An
 
 
 def _size_of(ax: Any, name: Any) -> HostArray:
-    """Measure a name's width and height, in pixels."""
+    """Measure the (width, height) in pixels that a name would have on `ax`. Nothing stays drawn."""
     trial = ax.text(0, 0, short(name), fontsize="small", **AS_TYPED)
     size = trial.get_window_extent().size
     trial.remove()
@@ -80,7 +84,10 @@ def _size_of(ax: Any, name: Any) -> HostArray:
 
 
 def _annotate(ax: Any, name: Any, point: HostArray, box: Any) -> None:
-    """Write a point's name in this box, with a line to the point unless it is next to it."""
+    """Write a point's name on `ax` within `box`, with a line to the point if that is not close.
+
+    `point` is (x, y) in data coordinates, and `box` is a matplotlib Bbox in pixels.
+    """
     unit = ax.figure.dpi / 72
     pixel = ax.transData.transform(point)
     nearest = _nearest_in(box, pixel)
@@ -102,10 +109,10 @@ def _annotate(ax: Any, name: Any, point: HostArray, box: Any) -> None:
 
 
 def _nearest_in(box: Any, pixel: HostArray) -> HostArray:
-    """Find the place in a box that is nearest to a pixel."""
+    """Give the (x, y) within a Bbox that is nearest to the (x, y) `pixel`. All are in pixels."""
     return np.clip(pixel, box.min, box.max)
 
 
 def _along(start: HostArray, end: HostArray) -> HostArray:
-    """List places along a line, close enough that no name fits between two."""
+    """Give 30 evenly spaced (x, y) from `start` to `end`, so that no name fits between two."""
     return np.linspace(start, end, 30)

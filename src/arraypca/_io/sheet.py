@@ -83,7 +83,9 @@ class Sheet:
         """
         for line in self.remarks:
             if missing in line:
-                return f" The line {line!r:.60} was skipped, as a comment or for its number of cells."
+                return (
+                    f" The line {line!r:.60} was skipped, as a comment or for its number of cells."
+                )
         return ""
 
 

@@ -16,10 +16,10 @@ from .._search import search_schema
 from .._search.index import Index, State
 
 if TYPE_CHECKING:
-    from .state import Fitted
+    from .state import Estimator
 
 
-def save(fitted: "Fitted | Index", path: PathLike) -> None:
+def save(fitted: "Estimator | Index", path: PathLike) -> None:
     """Write a fitted model or an index to a safetensors file, which every later release opens.
 
     The file appears whole or not at all, and holds no pickle.
@@ -48,8 +48,8 @@ def save(fitted: "Fitted | Index", path: PathLike) -> None:
     arrays = {
         key: on_host(value) for key, value in entries.items() if is_array(value) and value.ndim
     }
-    values = {key: _plain(value) for key, value in entries.items() if key not in arrays}
-    parameters = {key: _plain(value) for key, value in document["parameters"].items()}
+    values = {key: _for_json(value) for key, value in entries.items() if key not in arrays}
+    parameters = {key: _for_json(value) for key, value in document["parameters"].items()}
     document |= {"parameters": parameters, "values": values}
     archive.write(path, _version_for(entries), document, arrays)
 
@@ -64,7 +64,11 @@ def load(path: PathLike) -> Any:
 
 
 def loaded(contents: archive.Contents, path: PathLike) -> Any:
-    """Rebuild the model or the index from a file's contents. `path` is only for errors."""
+    """Rebuild the fitted estimator or the index that a saved file holds, and return it.
+
+    `contents` is what `archive.read` gave for the file at `path`, which is used only in errors.
+    Raises ValueError if the file holds a kind of model that this release does not know.
+    """
     document = contents.document
     entries = document.get("values", {}) | contents.arrays
     if document["kind"] == "Index":
@@ -86,7 +90,16 @@ def loaded(contents: archive.Contents, path: PathLike) -> Any:
 
 
 def _version_for(entries: dict[str, Any]) -> int:
-    """Find the oldest format whose readers give the right results from these entries."""
+    """Give the oldest file format, from 1 to 5, whose readers get the right results from a model.
+
+    `entries` has the model's arrays and values, by the names under which they are to be saved. Each
+    format after the first added something that an older release would misread:
+
+    - 2: indexes, and codes in more than one layer.
+    - 3: row weights that are shares, and so too light for their total to count the rows.
+    - 4: an index's tags.
+    - 5: a model that takes the logarithms of its input, or transposes it.
+    """
     if entries.get("log_") or entries.get("transposed_"):
         return 5
     if "index.tags" in entries:
@@ -97,11 +110,12 @@ def _version_for(entries: dict[str, Any]) -> int:
     return 2 if any(name.startswith(("layer2.", "index.")) for name in entries) else 1
 
 
-def _plain(value: Any) -> Any:
-    """Convert a value to one that JSON can hold.
+def _for_json(value: Any) -> Any:
+    """Convert an estimator's parameter, or an entry that is not saved as a tensor, for JSON.
 
-    A random generator becomes None, an array of one number that number, and a dtype or a device its
-    name.
+    A string, an int, a float, a list or None is returned as it is, and a list's items are not
+    converted. A random generator becomes None, and an array of one number that number. Anything
+    else becomes text, its `__name__` or else its `str`, which is meant for dtypes and devices.
     """
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None

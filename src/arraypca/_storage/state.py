@@ -15,19 +15,21 @@ from .._pca.pca import PCA
 from .._search.compressor import Compressor
 from .._search.search_schema import codec_entries, codec_from
 
-Fitted = PCA | IncrementalPCA | Compressor
+Estimator = PCA | IncrementalPCA | Compressor
 
 KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
-# The fields of a `Model` that are saved as the fit left them, if only its last components were
-# dropped.
+# These fields of a `Model` describe its spectrum. If a user has cut rows off the end of
+# `components_`, they are saved as the fit left them.
 _OF_EVERY_COMPONENT = ("variances", "signal", "discarded_variances")
 
 
-def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
+def described(fitted: Estimator) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give what `save` writes for a fitted estimator, as `(document, entries)`.
 
-    The document has the estimator's kind, parameters and kind of output. The entries are its fitted
-    state by name, which `save` divides into tensors and plain values.
+    The document has its class's name as "kind", its constructor's arguments as "parameters", and
+    its `set_output` choice as "output". The entries are its fitted attributes and its private
+    state, as arrays and plain values by name. Raises an error if it is of another class, or is not
+    fitted.
     """
     name = next((name for name, kind in KINDS.items() if isinstance(fitted, kind)), None)
     if name is None:
@@ -35,7 +37,7 @@ def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
             f"save takes an Index, {', '.join(KINDS)} and then a path, not a {type(fitted)}."
         )
     check_is_fitted(fitted)
-    state = {key: value for key, value in vars(fitted).items() if key[-1] == "_" != key[0]}
+    state = {key: value for key, value in vars(fitted).items() if _is_fitted_attribute(key)}
     state |= {key: on_host(state[key]) for key in ARRAYS if state.get(key) is not None}
     if "feature_names_in_" in state:
         state["feature_names_in_"] = list(state["feature_names_in_"])
@@ -49,11 +51,17 @@ def described(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     return document, state | _private_entries(fitted)
 
 
-def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Fitted:
-    """Rebuild a fitted estimator from the document and the entries that `described` gave."""
+def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Estimator:
+    """Make a fitted PCA, IncrementalPCA or Compressor from what a saved file holds.
+
+    `document` has its class's name as "kind", its constructor's arguments as "parameters", and its
+    `set_output` choice as "output". `state` has its fitted attributes and its private state, as
+    arrays and plain values by their stored names. This is the inverse of `described`.
+    """
     model = KINDS[document["kind"]](**document["parameters"])
+    # A name with a dot, such as "edited.mean_", belongs to the private state.
     model.__dict__.update(
-        {key: value for key, value in state.items() if key[-1] == "_" and "." not in key}
+        {key: value for key, value in state.items() if key.endswith("_") and "." not in key}
     )
     if "feature_names_in_" in state:
         model.feature_names_in_ = np.array(state["feature_names_in_"], dtype=object)
@@ -72,22 +80,50 @@ def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Fitted:
     return model
 
 
-def _private_entries(fitted: Fitted) -> dict[str, Any]:
-    """Give the entries that store an estimator's private state: its codec, model or stream."""
+def _is_fitted_attribute(name: str) -> bool:
+    """Tell whether this is the name of a public attribute that a fit sets, such as `mean_`."""
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _private_entries(fitted: Estimator) -> dict[str, Any]:
+    """Give the arrays and values that store a fitted estimator's private state, by stored name.
+
+    That state is a Compressor's tables for encoding, the running sums of an estimator that is
+    fitted in batches, or else a PCA's model.
+    """
     if isinstance(fitted, Compressor):
         return codec_entries(fitted._codec)
-    if "_stream" not in vars(fitted):
-        model = fitted._projection().current()
-        entries = dict[str, Any]()
-        if on_host(getattr(fitted, "scale_", ())).size not in (0, model.components.shape[1]):
-            entries["scale_"] = model.columns.scale  # ones, of the columns that were kept
-        n_variances = on_host(getattr(fitted, "explained_variance_", ())).size
-        if n_variances > len(model.variances) and np.isfinite(model.variances).all():
-            # Only the last components were dropped, which a file shows by keeping every variance.
-            kept = {name: getattr(fitted._model, name) for name in _OF_EVERY_COMPONENT}
-            model = replace(model, **kept)
-        return model_entries(model) | entries | {"components_": model.components}
-    decomposed = vars(fitted._stream).get("attributes", {})  # they may be edited in place
-    return stream_entries(fitted._stream) | {
-        f"edited.{key}": decomposed[key] for key in (*ARRAYS, "var_") if key in decomposed
-    }
+    if "_stream" in vars(fitted):
+        return _entries_of_stream(fitted._stream)
+    return _entries_of_model(fitted)
+
+
+def _entries_of_stream(stream: Any) -> dict[str, Any]:
+    """Give the arrays and values that store an IncrementalPCA's running sums, by stored name.
+
+    If its fitted arrays have been read since the last batch, a user may have edited them in place.
+    So they are then stored too, under names such as "edited.components_".
+    """
+    decomposed = vars(stream).get("attributes", {})
+    edited = {f"edited.{key}": decomposed[key] for key in (*ARRAYS, "var_") if key in decomposed}
+    return stream_entries(stream) | edited
+
+
+def _entries_of_model(pca: PCA | IncrementalPCA) -> dict[str, Any]:
+    """Give the arrays and values that store a PCA's model, by stored name.
+
+    The model is the one that the public attributes now describe, with any edits by the user. The
+    result also has `components_`, and `scale_` if that needs correcting, to replace the attributes.
+    """
+    model = pca._projection().current()
+    corrected = dict[str, Any]()
+    if on_host(getattr(pca, "scale_", ())).size not in (0, model.components.shape[1]):
+        # The user has cut columns from `components_`, and left a `scale_` of ones at its old width.
+        corrected["scale_"] = model.columns.scale
+    n_variances = on_host(getattr(pca, "explained_variance_", ())).size
+    if n_variances > len(model.variances) and np.isfinite(model.variances).all():
+        # The user has cut rows off the end of `components_`, but not off `explained_variance_`. A
+        # file shows that by keeping every variance.
+        uncut = {name: getattr(pca._model, name) for name in _OF_EVERY_COMPONENT}
+        model = replace(model, **uncut)
+    return model_entries(model) | corrected | {"components_": model.components}
