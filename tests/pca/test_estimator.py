@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from arraypca import PCA
+from arraypca import PCA, IncrementalPCA
 from arraypca._backend.space import Space
 
 ARRAYS = [
@@ -144,6 +144,13 @@ def test_no_components_leaves_an_isotropic_model():
     assert model.transform(X).shape == (500, 0)
     np.testing.assert_allclose(model.get_covariance(), np.eye(10) * X.var(axis=0, ddof=1).mean())
     np.testing.assert_allclose(model.inverse_transform(model.transform(X[:1]))[0], X.mean(axis=0))
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_no_components_give_no_scores_for_rows_near_the_origin(estimator, dtype):
+    X = np.random.default_rng(0).standard_normal((300, 8)).astype(dtype)
+    assert estimator(0).fit(X).transform(X).shape == (300, 0)
 
 
 def test_no_rows_give_no_scores(backend):

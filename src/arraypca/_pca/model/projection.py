@@ -147,7 +147,8 @@ class Projection:
             return False
         standardizer = self._model.columns.standardizer
         length = np.linalg.norm(self._centre(standardizer) * or_one(standardizer.gain))
-        return self.double or bool(length**2 <= _LONGEST_MEAN**2 * self._model.variances.max())
+        largest_variance = self._model.variances.max(initial=0)  # there may be no components
+        return self.double or bool(length**2 <= _LONGEST_MEAN**2 * largest_variance)
 
     @cached_property
     def _gain(self) -> HostArray | None:
