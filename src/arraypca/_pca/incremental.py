@@ -16,7 +16,7 @@ from .solvers.spectrum import most_components
 
 
 class _Decomposed:
-    """A fitted attribute that is computed when it is first read."""
+    """A descriptor for a fitted attribute, which decomposes the stream when it is first read."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -32,9 +32,10 @@ class _Decomposed:
 class IncrementalPCA(BasePCA):
     """PCA of rows that arrive in batches, with the answer of one exact fit.
 
-    The state is the rows themselves until they are as many as the features, and then a float64
-    matrix of n_features x n_features. It is decomposed when a result is first asked for, so batches
-    may be of any size and in any order. With CuPy, that state stays on the GPU.
+    The state is a float64 matrix of n_features x n_features, and up to 255 rows that wait to join
+    it. With over 256 features, it is the rows themselves until they are as many as the features. It
+    is decomposed when a result is first asked for, so batches may be of any size and in any order.
+    With CuPy, that state stays on the GPU.
 
     Parameters
     ----------
@@ -53,6 +54,7 @@ class IncrementalPCA(BasePCA):
     n_samples_seen_ : int or float
         The number of rows, or the sum of their weights.
     batch_size_ : int
+        Set by `fit` to `batch_size`, or else 5 * n_features, as in scikit-learn. It has no effect.
 
     Notes
     -----
@@ -102,7 +104,11 @@ class IncrementalPCA(BasePCA):
         self.copy = copy
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Forget what was seen, and fit `X` with its weights, as `PCA.fit` does."""
+        """Forget all earlier rows, and fit those of `X`. Return this estimator.
+
+        `sample_weight` has a weight for each row, as for `PCA.fit`, and `y` is ignored. `X` must
+        have enough rows for `n_components`. The components are computed when they are first read.
+        """
         data = arguments.rows_to_fit(X, sample_weight)
         p = data.shape[1]
         arguments.rank(self.n_components, most_components(data.n_rows, data.total_weight, p), p)
@@ -115,16 +121,20 @@ class IncrementalPCA(BasePCA):
     def partial_fit(
         self, X: Any, y: Any = None, check_input: bool = True, sample_weight: Any = None
     ) -> Self:
-        """Add a batch of any number of rows. A bad one raises, and leaves the state as it was.
+        """Add the rows of `X`, however few, to those seen so far. Return this estimator.
 
-        Calls from several threads take turns. `y` and `check_input` are ignored: the checks cost
-        next to nothing. The attributes are computed afresh from all the rows, so edits are lost.
+        `sample_weight` has a weight for each row, as for `PCA.fit`. A bad batch raises, and leaves
+        the state as it was. Calls from several threads take turns. `y` and `check_input` are
+        ignored: the checks cost next to nothing. The attributes are computed afresh from all the
+        rows, so edits are lost.
         """
         arguments.flag("check_input", check_input)
         with forks.lock_of(self):
             if hasattr(self, "_stream"):
                 data = arguments.fitted_rows(self, X, self._stream.width)
-                names = self._kept()
+                names = self._lasting_attributes()
+                # A sum has its first stream's options and device. So this takes up any parameters
+                # that were set since the last batch, and puts results where this batch lives.
                 stream = self._empty_stream(data.shape[1], data.home) + self._stream
             else:
                 self._refuse_if_rebuilt()
@@ -137,7 +147,11 @@ class IncrementalPCA(BasePCA):
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
-        """Give a new model of the rows of both, with this one's parameters. Neither is changed."""
+        """Give a new model of the rows of both, with this one's parameters. Neither is changed.
+
+        One of the two may be unfitted. If both are fitted, they must have the same columns and the
+        same `center`.
+        """
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"Only an IncrementalPCA can be merged, not a {type(other).__name__}.")
         fitted = [model for model in (self, other) if hasattr(model, "_stream")]
@@ -153,35 +167,46 @@ class IncrementalPCA(BasePCA):
         streams = [model._stream for model in fitted]
         merged = clone(self)
         empty = self._empty_stream(streams[0].width, streams[0].home)
-        merged._adopt(sum(streams, empty), fitted[0]._kept())
+        merged._adopt(sum(streams, empty), fitted[0]._lasting_attributes())
         return merged
 
     def _attributes(self) -> dict[str, Any]:
-        """Give the fitted attributes by name, decomposing the stream if that is not yet done.
+        """Give the fitted attributes by name, decomposing the rows if that is not yet done.
 
-        An attribute that the user has assigned overrides the one from the stream.
+        An attribute that the user has assigned overrides the computed one. NotFittedError is raised
+        if the rows so far are too few. A model that has had no batch gives its own `__dict__`.
         """
         if (stream := vars(self).get("_stream")) is None:
             return self.__dict__
-        if "attributes" not in vars(stream):
+        if "attributes" not in vars(stream):  # that cached property has yet to decompose the rows
             _refuse_if_too_few(stream)
         return stream.attributes | vars(self)
 
     def _adopt(self, stream: Stream, attributes: dict[str, Any]) -> None:
-        """Make `stream` the model's state, with these attributes, in place of the earlier fit."""
+        """Make `stream` the record of all rows seen, and drop the earlier fit's attributes.
+
+        `attributes` are further ones to set, such as `feature_names_in_`. The counts of samples and
+        of features are set from the stream.
+        """
         counts = dict.fromkeys(["n_samples_", "n_samples_seen_"], stream.count)
         self._replace_fit(attributes | counts | {"n_features_in_": stream.width, "_stream": stream})
 
     def _refuse_if_rebuilt(self) -> None:
-        """Refuse to carry on from a model that has `components_` but no stream of rows."""
+        """Raise ValueError if `components_` was assigned to a model that has seen no rows.
+
+        Such a model has nothing to which a batch or another model could be added.
+        """
         if "components_" in vars(self) and "_stream" not in vars(self):
             raise ValueError(
                 "This IncrementalPCA was built from attributes, which do not hold the rows that it "
                 "would carry on from. Call fit, or start a new one."
             )
 
-    def _kept(self) -> dict[str, Any]:
-        """Give the attributes that outlast a batch: the columns' names, and `batch_size_`."""
+    def _lasting_attributes(self) -> dict[str, Any]:
+        """Give by name the attributes that outlast a batch: column names and `batch_size_`.
+
+        Any that the model does not have are left out.
+        """
         return {
             name: value
             for name, value in vars(self).items()
@@ -189,11 +214,11 @@ class IncrementalPCA(BasePCA):
         }
 
     def _empty_stream(self, p: int, home: Space) -> Stream:
-        """Check the parameters, and make a stream of `p` features and no rows under them.
+        """Check the parameters, and make a stream with them that has `p` columns and no rows.
 
-        Its results will be on the device of `home`.
+        Its results will be on the device of `home`. An invalid parameter raises ValueError.
         """
-        arguments.fit_shape(2, p)
+        arguments.fit_shape(2, p)  # only the columns are checked, as a batch may have any rows
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
         if self.batch_size is not None:
@@ -208,7 +233,11 @@ class IncrementalPCA(BasePCA):
 
 
 def _refuse_if_too_few(stream: Stream) -> None:
-    """Refuse to decompose a stream whose rows are still too few, or too light."""
+    """Raise NotFittedError if the stream's rows cannot be decomposed yet.
+
+    That is so if they count as one row or less, give fewer components than were asked for, or have
+    weights that leave no degree of freedom for a variance.
+    """
     least = max(stream.rank or 0, 2)
     seen = max(stream.n_rows, stream.count)
     if seen <= 1 or stream.most_components < (stream.rank or 0):

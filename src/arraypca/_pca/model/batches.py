@@ -12,24 +12,32 @@ from ..._cached import cached_property
 from ..._engine.datasets import Dataset
 from ..._engine.executors.finite import finite_rows
 
+# Up to this many batches are left apart. More would slow every sum over a stream's batches, and
+# fewer would copy their rows more often.
+_MOST_LEFT_APART = 16
+
 
 @dataclass(frozen=True)
 class Batch:
     """A copy of some rows: on the host, or on the GPU that they came on."""
 
     values: Array
+    """The rows, as a dense matrix of floats."""
     weights: HostArray | None
+    """A weight for each row, or None if each weighs 1."""
 
     @staticmethod
     def of(data: Dataset, on_gpu: bool) -> "Batch | None":
-        """Copy a dataset's rows into a batch, in the type of their results, and check them.
+        """Copy all of a dataset's rows and weights into a dense batch, as float32 or float64.
 
-        Return None if that type could round them, as it could large integers. A NaN or an infinity
-        is an error. With `on_gpu`, the copy stays on the rows' GPU.
+        Return None if the values are integers so large that the copy could round them. A NaN or an
+        infinity is an error. With `on_gpu` the copy stays on the rows' GPU, and otherwise it is a
+        NumPy array.
         """
         rows = np.arange(data.shape[0])
         values = _finite_rows_on_gpu(data, rows) if on_gpu else finite_rows(data, rows)
-        is_exact = data.stored_eps or _largest_size(values) * data.home.eps < 1
+        were_floats = data.stored_eps > 0  # integers have no eps, and are exact below 1 / eps
+        is_exact = were_floats or _largest_size(values) * data.home.eps < 1
         return Batch(values, data.weights) if is_exact else None
 
     @property
@@ -38,7 +46,7 @@ class Batch:
         return replace(self, values=to_numpy(self.values))
 
     def after(self, n_rows: int) -> "Batch":
-        """Give the rows that follow the first `n_rows`."""
+        """Give a batch of the rows that follow the first `n_rows`, with their weights."""
         return Batch(self.values[n_rows:], None if self.weights is None else self.weights[n_rows:])
 
     @property
@@ -66,7 +74,11 @@ Batches: TypeAlias = tuple[Batch, ...]
 
 
 def joined(batches: Batches) -> Batch:
-    """Concatenate the batches into one: on their device, or on the host if they have several."""
+    """Concatenate the batches' rows and weights, in order, into one batch.
+
+    It is on their device, or on the host if they are on several. If only some have weights, the
+    rows of the others get a weight of 1.
+    """
     if len(batches) == 1:
         return batches[0]
     device, *others = {device_of(batch.values) for batch in batches}
@@ -84,24 +96,29 @@ def joined(batches: Batches) -> Batch:
 
 
 def compacted(batches: Batches) -> Batches:
-    """Join the newest batches while there are over 16, so that a stream holds only a few.
+    """Give the same rows in the same order in fewer batches, if there are over 16 of those.
 
-    A batch is joined to the next only if it is at most twice as tall, so each row is copied only a
-    few times.
+    The last two batches are joined again and again, until 16 are left or the earlier of the two is
+    over twice as tall as the later. That limit keeps each row from being copied many times.
     """
-    while len(batches) > 16 and len(batches[-2].values) <= 2 * len(batches[-1].values):
+    while len(batches) > _MOST_LEFT_APART and len(batches[-2].values) <= 2 * len(
+        batches[-1].values
+    ):
         batches = (*batches[:-2], joined(batches[-2:]))
     return batches
 
 
 def _finite_rows_on_gpu(data: Dataset, rows: HostArray) -> Array:
-    """Copy these rows within their GPU, or raise the error of `finite_rows`."""
+    """Copy the rows of `data` with these numbers into a matrix of floats on their own GPU.
+
+    If a cell is NaN or infinite, raise a ValueError that names its row and column.
+    """
     with data.device.active():
         values = data.space.put(data.take_as_stored(rows))
     return values if np.isfinite(_largest_size(values)) else finite_rows(data, rows)
 
 
 def _largest_size(values: Array) -> float:
-    """Give the greatest absolute value, or NaN if there is one. A GPU is waited for."""
+    """Give the greatest absolute value in `values`, or NaN if any is NaN. It waits for a GPU."""
     with device_of(values).active():
         return float(abs(values).max())
