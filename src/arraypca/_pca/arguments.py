@@ -19,12 +19,12 @@ from .._io.matrix import FileMatrix
 _MOST_WEIGHT = 2.0**53
 # The least sum of weights that a fit accepts. Far lighter rows would underflow in float32 products.
 _LEAST_WEIGHT = 1 / _MOST_WEIGHT
-# The fewest degrees of freedom, as a share of the total weight. Rounding takes half of the digits
-# of any less.
+# The fewest degrees of freedom, as a fraction of the total weight. They are a difference from that
+# total, so any fewer would have lost over half of their digits.
 _LEAST_FREEDOM = 1e-8
 
 
-def _refuse(name: str, value: Any, requirement: str) -> ValueError:
+def _invalid(name: str, value: Any, requirement: str) -> ValueError:
     """Make the error, for the caller to raise, that says what an argument must be instead."""
     return ValueError(f"{name}={value!r} is not valid: it must be {requirement}.")
 
@@ -37,14 +37,17 @@ def is_integer(value: Any) -> bool:
 def flag(name: str, value: Any) -> bool:
     """Check that the argument `name` is True or False, and give it as a bool."""
     if not isinstance(value, (bool, np.bool_)):
-        raise _refuse(name, value, "True or False")
+        raise _invalid(name, value, "True or False")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: Sequence[str], note: str = "") -> str:
-    """Check that the argument `name` is one of `options`, and give it. `note` ends the error."""
+    """Check that the argument `name` is one of the strings `options`, and give its value.
+
+    Otherwise raise a ValueError that lists the options, followed by the text `note`.
+    """
     if not (isinstance(value, str) and value in options):
-        raise _refuse(name, value, f"one of {', '.join(map(repr, options))}{note}")
+        raise _invalid(name, value, f"one of {', '.join(map(repr, options))}{note}")
     return value
 
 
@@ -54,19 +57,22 @@ def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
     `otherwise` is added to the error, to name any other values that the caller accepts.
     """
     if not (is_integer(value) and value >= least):
-        raise _refuse(name, value, f"an integer of at least {least}{otherwise}")
+        raise _invalid(name, value, f"an integer of at least {least}{otherwise}")
     return int(value)
 
 
 def tolerance(value: Any) -> float:
-    """Check that `tol` is a finite number of at least 0, and give it as a float."""
+    """Check that the value of `tol` is a finite number of at least 0, and give it as a float."""
     if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
-        raise _refuse("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
+        raise _invalid("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
     return float(value)
 
 
 def seed(random_state: Any) -> int:
-    """Turn `random_state` into an integer seed. None gives 0, and a generator is drawn from."""
+    """Turn `random_state` into an integer seed, or raise ValueError if it is of no valid kind.
+
+    None gives 0, an integer of at least 0 gives itself, and a NumPy generator is drawn from.
+    """
     if random_state is None:
         return 0
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -75,9 +81,11 @@ def seed(random_state: Any) -> int:
 
 
 def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
-    """Check `n_components` for a matrix of `p` columns that has `most` components.
+    """Check `n_components` for a matrix of `p` columns that can give up to `most` components.
 
-    Return a number of components, a fraction of the variance, or "mle". None gives `most`.
+    Return an int from 0 to `most`, a float strictly between 0 and 1 for a fraction of the variance,
+    or "mle" for Minka's estimate, which needs `most` to be `p`. None gives `most`. Anything else
+    raises ValueError.
     """
     if n_components is None:
         return most
@@ -92,7 +100,7 @@ def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
         return int(n_components)
     if isinstance(n_components, Real) and 0 < float(n_components) < 1:
         return float(n_components)
-    raise _refuse(
+    raise _invalid(
         "n_components",
         n_components,
         f"an integer between 0 and min(n_samples, n_features)={most}, a fraction of the "
@@ -101,9 +109,10 @@ def rank(n_components: Any, most: int, p: int) -> int | float | Literal["mle"]:
 
 
 def weights(sample_weight: Any, n: int) -> HostArray | None:
-    """Check `sample_weight`, and give a float64 copy with one weight for each of `n` rows.
+    """Check `sample_weight`, and give a float64 NumPy copy with one weight for each of `n` rows.
 
-    A single number stands for all the rows. None gives None.
+    A single number stands for all the rows. None gives None. The weights must be finite, not
+    negative, and add up to at most 2**53, or ValueError is raised.
     """
     if sample_weight is None:
         return None
@@ -134,9 +143,10 @@ def weights(sample_weight: Any, n: int) -> HostArray | None:
 
 
 def too_little_weight(total: float, squares: float) -> str | None:
-    """Give the reason why rows weigh too little to have a variance, or None if they do not.
+    """Give an error message if the rows weigh too little to have a variance, or else None.
 
-    `total` is the sum of their weights, and `squares` the sum of the squares of those.
+    `total` is the sum of their weights, and `squares` the sum of the squares of those. The weight
+    is too little if it adds up to next to nothing, or is nearly all on what counts as a single row.
     """
     if total == 0:
         return "sample_weight adds up to zero. Give at least two rows some weight."
@@ -154,23 +164,28 @@ def too_little_weight(total: float, squares: float) -> str | None:
 
 
 def with_holes(X: Any) -> Any:
-    """Give `X` with NaN for each cell that its container marks as missing in another way."""
+    """Give `X` with NaN for the masked cells of a masked array, or the empty cells of a file.
+
+    Anything else is given as it is. `X` itself is not changed.
+    """
     return X.with_holes() if isinstance(X, FileMatrix) else masked_as_nan(X)
 
 
 def table_to_impute(X: Any) -> Any:
-    """Give `X` with NaN in its holes, ready for a fit with `missing="impute"`.
+    """Give `X` with NaN in its masked or empty cells, ready for a fit with `missing="impute"`.
 
-    A transposed dense file is already in memory, so it is given as an array with names.
+    Such a fit refuses files. But a dense file that was opened transposed is already in memory, so
+    it is given as an array with its column names.
     """
     X = with_holes(X)
+    # Only a sparse matrix has a count of stored entries.
     if isinstance(X, FileMatrix) and X.is_transposed and X.n_stored is None:
         return Named(X[:], X.names)
     return X
 
 
-def rows_to_impute(data: Dataset) -> None:
-    """Refuse a dataset that cannot be imputed: one that is on disk, in Dask or sparse."""
+def check_imputable(data: Dataset) -> None:
+    """Raise ValueError if `data` is on disk, in Dask or sparse, and so cannot be imputed."""
     if data.on_disk:
         kind, cure = "on disk", "Load it first, as with pandas or X[:]"
     elif not data.is_local:
@@ -186,7 +201,10 @@ def rows_to_impute(data: Dataset) -> None:
 
 
 def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
-    """Wrap `X` in a weighted dataset, and refuse it if it has too few rows for a variance."""
+    """Wrap `X` in a dataset with the checked weights `sample_weight`, or with none.
+
+    Raise ValueError if it has no columns, under two rows, or too little weight for a variance.
+    """
     data = dataset(X).counted()
     fit_shape(*data.shape)
     data = data.weighted(weights(sample_weight, data.shape[0]))
@@ -196,7 +214,7 @@ def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
 
 
 def fit_shape(n: int, p: int) -> None:
-    """Refuse a matrix of `n` rows and `p` columns unless it has two rows and one column."""
+    """Raise ValueError unless there are at least two rows (`n`) and at least one column (`p`)."""
     if p < 1:
         raise ValueError(
             f"X has 0 feature(s) (shape=({n}, 0)) while a minimum of 1 is required. "
@@ -229,8 +247,9 @@ def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
 def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = False) -> Dataset:
     """Wrap `X` in a dataset, after checking that it has the columns that `model` was fitted on.
 
-    A file's columns are picked by their names. With `may_have_holes`, missing cells are read as
-    NaN.
+    `model` is an estimator or an index, and `n_features` its number of columns. If it has
+    `feature_names_in_`, a file's columns are picked by those names, and a table's must match them.
+    With `may_have_holes`, masked or empty cells are read as NaN.
     """
     names = vars(model).get("feature_names_in_")
     if isinstance(X, FileMatrix):
@@ -253,7 +272,10 @@ def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = Fals
 
 
 def width(data: Dataset, n_features: int, model: str) -> None:
-    """Refuse a dataset unless it has `n_features` columns. `model` is a name for the error."""
+    """Raise ValueError unless `data` has `n_features` columns.
+
+    `model` is the name by which the message calls the model, such as "PCA".
+    """
     if data.shape[1] != n_features:
         raise ValueError(
             f"X has {data.shape[1]} features, but {model} is expecting {n_features} features as "
@@ -264,7 +286,9 @@ def width(data: Dataset, n_features: int, model: str) -> None:
 def _note_names(model: Any, X: Any, reset: bool) -> None:
     """Set a model's `feature_names_in_` from `X` if `reset`, and otherwise check `X` against it.
 
-    scikit-learn is imported only here, as that is slow and an Index gets by without it.
+    scikit-learn does both: it raises if the names differ, and warns if only one side has any. An
+    `X` of None stands for rows without names. The import is delayed, as it is slow and an Index
+    gets by without it.
     """
     from sklearn.utils.validation import validate_data
 

@@ -45,18 +45,22 @@ class OnDevice(BaseEstimator):
         self._drop_absent_gpu()
 
     def _drop_absent_gpu(self) -> None:
-        """Reset the `device` of a fitted estimator if it names a GPU that this machine lacks."""
+        """Set a fitted estimator's `device` to None if it names a GPU that this machine lacks."""
         # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
         if "n_features_in_" in vars(self):
             self.device = gpus.unless_absent(self.device)
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
-        """Replace all the fitted attributes with these, and start an empty memo.
+        """Set these fitted attributes by name, and delete all the others of the earlier fit.
 
-        A fit calls this last, so that a failed fit leaves the earlier one as it was.
+        The cache of what was derived from them, `_memo`, is emptied. A fit calls this last, so that
+        a failed fit leaves the earlier one as it was.
         """
+        # By scikit-learn's convention, a public name that ends in an underscore belongs to a fit.
         earlier = [
-            name for name in list(vars(self)) if name[-1] == "_" != name[0] or name in _OF_A_FIT
+            name
+            for name in list(vars(self))
+            if (name[-1] == "_" and name[0] != "_") or name in _OF_A_FIT
         ]
         # The new attributes go in before the old ones go, so another thread always finds a fit.
         self.__dict__.update(attributes, _memo=Memo())
@@ -209,7 +213,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
     @property
     def _is_logged(self) -> bool:
-        """Whether the model is of log(1 + X)."""
+        """Whether the model was fitted on log(1 + X), and so takes the logarithms of all rows."""
         return self.__dict__.get("log_", False)
 
     def _attributes(self) -> dict[str, Any]:
@@ -217,7 +221,11 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return self.__dict__
 
     def _rows(self, X: Any, projection: Projection) -> Dataset:
-        """Check the columns of X, and give its rows in the units that were fitted."""
+        """Wrap `X` in a dataset, after checking that it has the columns of the fit.
+
+        `projection` gives their number. If the model was fitted on log(1 + X), the dataset gives
+        those logarithms. With `missing="impute"`, it gives NaN for each missing cell.
+        """
         width = projection.components.shape[1]
         data = arguments.fitted_rows(self, X, width, may_have_holes=self.missing == "impute")
         return logged(data) if self._is_logged else data
@@ -227,37 +235,42 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     ) -> RowMap:
         """Give a kernel that fills each row's holes first if `missing="impute"`, or else `kernel`.
 
-        `is_density` says that the kernel gives log-densities, which holes change.
+        A hole gets its mean under the model of `projection`, given the rest of its row.
+        `is_density` says that `kernel` gives log-densities, which are then corrected to be those of
+        the known cells alone.
         """
         if self.missing == "impute":
             return Filler(projection).around(kernel, is_density)
         return kernel
 
     def _projection(self) -> Projection:
-        """Give the projection that the public attributes describe.
+        """Give the `Projection`, which transforms rows, for the public attributes as they are now.
 
-        It is cached, and built again only if they have changed. An unfitted model raises an error.
+        It is cached, and built again only if they, `whiten` or `tol` have changed. An unfitted
+        model raises NotFittedError.
         """
         attributes = self._attributes()
         if "components_" not in attributes:
             check_is_fitted(self, "components_")
         given = Attributes(*map(attributes.get, Attributes._fields))
-        state = self._state(given)
+        snapshot = self._snapshot(given)
         memo = vars(self).get("_memo")
         if memo is None:
             memo = self.__dict__.setdefault("_memo", Memo())
         projection, built_from = memo.get("projection", (None, None))
-        if built_from != state or projection.components is not given.components_:
+        if built_from != snapshot or projection.components is not given.components_:
             projection = self._new_projection(given, attributes.get("_model"))
-            memo["projection"] = projection, state
+            memo["projection"] = projection, snapshot
         return projection
 
-    def _state(self, given: Attributes) -> tuple[Any, ...]:
-        """Take a snapshot of the options and small attributes, to compare for edits later.
+    def _snapshot(self, given: Attributes) -> tuple[Any, ...]:
+        """Give a tuple that compares equal from call to call unless the model has been edited.
 
-        The components are left out, as the projection reads them afresh in each call.
+        It has `whiten`, `tol`, and from `given` the noise variance and the bytes of the mean, the
+        scale and the variances. The components are left out, as each transform reads them afresh.
         """
-        vectors = [vector for vector in given[1:-1] if vector is not None]
+        small = given.mean_, given.scale_, given.explained_variance_
+        vectors = [vector for vector in small if vector is not None]
         noise = given.noise_variance_
         return (
             self.whiten,
@@ -266,17 +279,26 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             contents(*vectors),
         )
 
-    def _prepare(self, model: Model) -> None:
-        """Cache the projection after a fit on a GPU, to spare the first call a download."""
+    def _cache_projection(self, model: Model) -> None:
+        """Build the `Projection` of a `model` that was just fitted on a GPU, and cache it.
+
+        The first transform would otherwise rebuild it from the public attributes, and download the
+        components to do so.
+        """
         host = Space.of(model.components).host
         with np.errstate(all="ignore"):  # a variance may be beyond the range of the results
             vectors = {name: host.put(vector) for name, vector in vectors_of(model).items()}
         given = Attributes(*map((vars(self) | vectors).get, Attributes._fields))
         projection = Projection(model, self.components_, bool(self.whiten), self.tol)
-        self._memo["projection"] = projection, self._state(given)
+        self._memo["projection"] = projection, self._snapshot(given)
 
     def _new_projection(self, given: Attributes, fitted: Model | None) -> Projection:
-        """Build a projection from the attributes, refined by the `fitted` model if there is one."""
+        """Build the `Projection` that the public attributes `given` describe, without caching it.
+
+        `fitted` is the model as the fit left it, or None if there was no fit. It supplies more
+        digits for the entries that have not been edited. Invalid attributes raise an error, as does
+        whitening without a variance for each component.
+        """
         with np.errstate(all="ignore"):
             model = from_attributes(given, fitted)
         if self.whiten and np.isnan(model.variances).any():
@@ -285,9 +307,10 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return Projection(model, components, bool(self.whiten), self.tol)
 
     def _gaussian(self, invertible: bool) -> Gaussian:
-        """Give the current model as a Gaussian, or raise if it lacks its variances or its noise.
+        """Give the normal distribution of probabilistic PCA that the attributes now describe.
 
-        If it must be `invertible`, variances that are only rounding are raised to a floor.
+        If its covariance must be `invertible`, variances that are only rounding are raised to a
+        floor. A model without `noise_variance_`, or without a variance for each component, raises.
         """
         model = self._projection().current()
         self._check_variances()
@@ -296,7 +319,10 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         return Gaussian.of(model, invertible)
 
     def _check_variances(self) -> None:
-        """Refuse a model that does not have one variance for each component."""
+        """Raise unless `explained_variance_` has one entry for each row of `components_`.
+
+        The error is NotFittedError if that attribute is absent, and otherwise ValueError.
+        """
         attributes = self._attributes()
         if attributes.get("explained_variance_") is None:
             raise NotFittedError("This model has components_, but no explained_variance_. Set it.")

@@ -30,7 +30,11 @@ class Fitted:
 
     @staticmethod
     def of(model: Any) -> "Fitted":
-        """Find the PCA in `model`, which is a PCA or a Pipeline that ends in one, maybe nested."""
+        """Split `model` into its final PCA and the Pipeline steps that come before it.
+
+        `model` is a PCA, an IncrementalPCA, or a Pipeline that ends in one, maybe nested. Anything
+        else raises TypeError.
+        """
         last = model
         earlier = list[Pipeline]()
         while isinstance(last, Pipeline):
@@ -62,13 +66,20 @@ class Fitted:
         return self.pca._is_logged
 
     def rows(self, X: Any) -> Dataset:
-        """Pass `X` through the earlier steps, and give the dataset that the PCA would read."""
+        """Pass `X` through any Pipeline steps before the PCA, and give the dataset that it reads.
+
+        The columns are checked. For a PCA of log(1 + X), the dataset gives those logarithms.
+        """
         for steps in self.earlier:
             X = steps.transform(X)
         return self.pca._rows(X, self.projection)
 
     def results_of(self, kernel: RowMap, rows: Dataset) -> Array:
-        """Run a kernel over rows in the fitted units, filling holes as `transform` does."""
+        """Run a kernel over `rows`, and give its row of results for each, where the rows live.
+
+        `rows` is a dataset such as the method `rows` gives, with any logarithms already taken. With
+        `missing="impute"`, holes are filled first.
+        """
         return map_rows(self.pca._filling_holes(kernel, self.projection), rows, self.pca.device)
 
     def scores_on(self, X: Any, chosen: list[int]) -> HostArray:
@@ -78,8 +89,9 @@ class Fitted:
     def in_fitted_units(self, rows: HostArray) -> HostArray:
         """Give log(1 + rows) if the PCA was fitted on logarithms, and otherwise `rows` itself.
 
-        `rows` may be a result of `inverse_transform`, in which a very negative logarithm has been
-        rounded to -1. That is taken for the next number up.
+        `rows` may be a result of `inverse_transform`, in which `expm1` of a very negative logarithm
+        has been rounded to -1. So values of -1 or less are raised to the next float above -1, which
+        keeps their logarithms finite.
         """
         if not self.is_logged:
             return rows
@@ -87,37 +99,51 @@ class Fitted:
         return np.log1p(np.maximum(floats, np.nextafter(-1, 0, dtype=floats.dtype)))
 
     def current(self) -> Model:
-        """Give the model that the attributes now describe, or raise if it lacks its variances."""
+        """Give the model, on the host, that the PCA's attributes describe after any edits.
+
+        It raises an error unless `explained_variance_` has an entry for each component.
+        """
         current = self.projection.current()
         self.pca._check_variances()
         return current
 
     def shares(self) -> HostArray:
-        """Give each component's share of the total variance.
+        """Give each component's variance as a fraction of the total variance of all the columns.
 
         That is `explained_variance_ratio_`, unless it is missing or edits to the other attributes
-        have made it stale. The shares are then computed from the current model.
+        have made it stale. The fractions are then computed from the current model, which raises
+        ValueError if it was built from attributes without `noise_variance_`.
         """
         current = self.current()
         given = on_host(getattr(self.pca, "explained_variance_ratio_", ()))
         fit = self.unedited
-        untouched = fit and np.array_equal(given, fit.ratios.astype(given.dtype))
-        left_behind = fit and untouched and not np.array_equal(current.variances, fit.variances)
-        if given.shape == current.variances.shape and not left_behind:
+        ratios_are_unedited = fit and np.array_equal(given, fit.ratios.astype(given.dtype))
+        are_stale = (
+            fit and ratios_are_unedited and not np.array_equal(current.variances, fit.variances)
+        )
+        if given.shape == current.variances.shape and not are_stale:
             return given.astype(float)
         if not current.columns.count and np.isnan(current.noise):
             raise ValueError("Shares need explained_variance_ratio_ or noise_variance_. Set one.")
         return current.ratios
 
     def component_names(self) -> list[str]:
-        """Name the components as the scores' columns if those are tables, or else PC1, PC2, ..."""
+        """List a name for each component: "PC1", "PC2" and so on.
+
+        If `set_output` makes the PCA give tables, the names are those of their columns instead,
+        such as "pca0".
+        """
         count = self.pca._n_features_out
         if table_labels.output_of(self.pca) == "default":
             return table_labels.numbered(count)
         return table_labels.score_names(self.pca)
 
     def feature_names(self) -> list[Any]:
-        """List the names of the PCA's features: its own, or else those from the earlier steps."""
+        """List a name for each column that the PCA itself takes.
+
+        They are its `feature_names_in_`, or else the names that the earlier Pipeline steps give to
+        their output. Failing both, they are any other column labels of the fit, or "x0", "x1", ...
+        """
         names = None
         for step in (step for steps in self.earlier for step in steps.named_steps.values()):
             if step not in (None, "passthrough"):

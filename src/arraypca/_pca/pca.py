@@ -26,6 +26,10 @@ from .solvers.choice import SOLVERS, solve
 from .solvers.range_finder import range_finder
 from .solvers.spectrum import Request, Spectrum, most_components
 
+# Weights can allow more components than rows. Those are made by orthonormalizing random rows, for
+# which six float64 arrays of the components' shape are allowed.
+_BYTES_PER_LOADING = 6 * 8
+
 
 class PCA(BasePCA):
     """Principal component analysis that picks the fastest solver and checks its answer.
@@ -205,12 +209,16 @@ class PCA(BasePCA):
         return table_labels.of_features(self, result, X) if isinstance(X, FileMatrix) else result
 
     def _fit(self, X: Any, sample_weight: Any, log: bool) -> Self:
-        """Fit `X`, or with `log` fit log(1 + X) and remember to have done so."""
+        """Fit `X` with its weights, replace the fitted attributes, and return this estimator.
+
+        With `log`, the fit is of log(1 + X). It then sets `log_`, so that later calls take the
+        logarithms of their rows too.
+        """
         self._check_arguments()
         imputes = self.missing == "impute"
         data = arguments.rows_to_fit(arguments.table_to_impute(X) if imputes else X, sample_weight)
         if imputes:
-            arguments.rows_to_impute(data)
+            arguments.check_imputable(data)
             data = without_empty_rows(LoggedDataset(data).copied() if log else data)
         elif log:
             data = logged(data)
@@ -220,7 +228,7 @@ class PCA(BasePCA):
         most = most_components(data.n_rows, data.total_weight, p)
         rank = arguments.rank(self.n_components, most, p)
         if isinstance(rank, int) and rank > n:
-            needed = 48 * rank * p
+            needed = _BYTES_PER_LOADING * rank * p
             if not memory.fits(needed):
                 raise MemoryError(
                     f"The weights add up to {data.total_weight:,.0f}, and {rank:,} components need "
@@ -248,15 +256,16 @@ class PCA(BasePCA):
             fitted["log_"] = True
         self._replace_fit(fitted | names | {"n_samples_": data.total_weight})
         if home.is_gpu:
-            self._prepare(fitted["_model"])
+            self._cache_projection(fitted["_model"])
         return self
 
     def _solve(
         self, executor: Executor, data: Dataset, space: Space, request: Request
     ) -> tuple[str, Spectrum]:
-        """Decompose the data, by imputation if it has holes or else as `svd_solver` says.
+        """Find the variances and components of `data`, computing in `space` on `executor`.
 
-        Return the name of the solver that ran, and the spectrum that it found.
+        With `missing="impute"`, data that has holes is fitted by EM. Otherwise `svd_solver` chooses
+        the solver. Return the name for `svd_solver_`, and the spectrum that was found.
         """
         if self.missing == "impute" and has_holes(executor, data, space):
             return "impute", imputed(data, request, self.center, self.standardize)
@@ -272,7 +281,11 @@ class PCA(BasePCA):
         return tags
 
     def _promise(self, space: Space) -> Promise:
-        """Give the accuracy that a fit in `space` must show, with `tol` as its tolerance if set."""
+        """Give the accuracy that a fit in `space` must show, with `tol` as its tolerance if set.
+
+        The usual relative tolerance is 1e-8 for float64, and 1e-4 for float32. On a device that has
+        no float64, fewer of the smallest variances are covered.
+        """
         if space.double:
             promise = DOUBLE
         elif space.has_double:
@@ -282,7 +295,10 @@ class PCA(BasePCA):
         return replace(promise, tolerance=float(self.tol)) if self.tol else promise
 
     def _check_arguments(self) -> None:
-        """Refuse invalid options. `n_components`, `random_state` and `device` are checked later."""
+        """Raise ValueError if a parameter of the constructor is invalid.
+
+        `n_components`, `random_state` and `device` are left to be checked later in the fit.
+        """
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
         arguments.choice("missing", self.missing, ("error", "impute"))
@@ -296,7 +312,7 @@ class PCA(BasePCA):
 
 
 def fit_logged(pca: PCA, X: Any) -> PCA:
-    """Fit `pca` on log(1 + X), as `arraypca fit --log` does.
+    """Fit `pca` in place on log(1 + X), as `arraypca fit --log` does, and return it.
 
     The PCA then has `log_`, and takes the logarithms of all the rows that it is given.
     """

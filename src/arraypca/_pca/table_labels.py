@@ -11,15 +11,19 @@ from .._engine.datasets.containers import row_labels
 
 
 def output_of(model: Any) -> str:
-    """Name the library whose tables the model is set to give, or "default" for arrays."""
+    """Give "pandas" or "polars" if `model` is set to return such tables, or else "default".
+
+    The model's own `set_output` comes before scikit-learn's global `transform_output`.
+    """
     own = vars(model).get("_sklearn_output_config", {})
     return own.get("transform") or get_config()["transform_output"]
 
 
 def with_row_labels(model: Any, results: Array, X: Any) -> Any:
-    """Give `results` as a DataFrame indexed by the row labels of `X`, if pandas is asked for.
+    """Give `results` as a DataFrame with the row labels of `X`, if `model` is set to pandas.
 
-    The labels are a file's ids or the names of an AnnData's rows. If there are none, or if `X` is a
+    `results` has a row for each row of `X`. The labels are a file's ids or the names of an
+    AnnData's rows. If there are none, if `set_output` does not ask for pandas, or if `X` is a
     DataFrame, whose index scikit-learn keeps, `results` is given as it is.
     """
     if output_of(model) != "pandas" or library_of(X) == "pandas":
@@ -30,9 +34,10 @@ def with_row_labels(model: Any, results: Array, X: Any) -> Any:
 
 
 def in_order(model: Any, scores: Any) -> Any:
-    """Put the columns of a table of scores in the order of the model's components.
+    """Give a table of scores with its columns in the order of the model's components.
 
-    Scores whose columns do not have the components' names are given as they are.
+    The columns must be named "pca0", "pca1", ... as by scikit-learn, or "PC1", "PC2", ..., in any
+    order. An array, or a table with any other names, is given as it is.
     """
     if (names := column_names(scores)) is None:
         return scores
@@ -42,11 +47,12 @@ def in_order(model: Any, scores: Any) -> Any:
     return scores
 
 
-def of_features(model: Any, rows: Array, scores: Any) -> Any:
+def of_features(model: Any, rows: Array, source: Any) -> Any:
     """Wrap `rows` in the kind of table that `set_output` asks for, with the features' names.
 
-    A pandas table takes its index from `scores`. If no table is asked for, `rows` is given as it
-    is.
+    `rows` has a column for each feature of `model`. `source` is the caller's input from which they
+    were computed, whose row labels a pandas table takes. If no table is asked for, `rows` is given
+    as it is.
     """
     if (library := output_of(model)) == "default":
         return rows
@@ -55,7 +61,7 @@ def of_features(model: Any, rows: Array, scores: Any) -> Any:
     if library == "polars":
         return import_module(library).DataFrame(values, schema=list(map(str, names)), orient="row")
     pandas = import_module(library)
-    return pandas.DataFrame(values, row_labels(scores), pandas.Index(names), copy=False)
+    return pandas.DataFrame(values, row_labels(source), pandas.Index(names), copy=False)
 
 
 def score_names(model: Any) -> list[str]:
@@ -69,7 +75,11 @@ def numbered(count: int) -> list[str]:
 
 
 def feature_names(model: Any, width: int) -> list[Any]:
-    """List the labels of the fit's `width` columns, or "x0", "x1" and so on if it had none."""
+    """List the labels of the fit's `width` columns, or "x0", "x1" and so on if it had none.
+
+    Labels need not be strings, but the default 0, 1, ... of a DataFrame count only if the model is
+    set to return pandas. ValueError is raised if `feature_names_in_` has another length.
+    """
     labels = vars(model).get("_column_labels", [])
     if len(labels) == width and (output_of(model) == "pandas" or labels != list(range(width))):
         return labels

@@ -18,6 +18,7 @@ from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero, un
 from ..._promise import DOUBLE, SINGLE
 from .model import Model
 
+# The fitted attributes that are arrays, and so may be on a GPU.
 ARRAYS = (
     "components_",
     "explained_variance_",
@@ -39,7 +40,11 @@ class Attributes(NamedTuple):
 
 
 def to_attributes(model: Model, home: Space) -> dict[str, Any]:
-    """Give the model's public attributes by name. Their arrays are copies, in `home`."""
+    """Give the model's public attributes by name, such as "components_" and "mean_".
+
+    The arrays are copies, in the space `home`. The noise variance and the counts of components and
+    of features are Python numbers.
+    """
     count, width = model.components.shape
     vectors = {name: home.put(vector) for name, vector in vectors_of(model).items()}
     return vectors | {
@@ -51,7 +56,10 @@ def to_attributes(model: Model, home: Space) -> dict[str, Any]:
 
 
 def vectors_of(model: Model) -> dict[str, HostArray]:
-    """Give copies of the public attributes that are vectors, in float64 on the host."""
+    """Give by name the public attributes that are vectors, as new float64 NumPy arrays.
+
+    They are the explained variances and their ratios, the singular values, the mean and the scale.
+    """
     columns = model.columns
     return {
         "explained_variance_": model.reported(model.variances).copy(),
@@ -63,10 +71,12 @@ def vectors_of(model: Model) -> dict[str, HostArray]:
 
 
 def from_attributes(given: Attributes, fitted: Model | None) -> Model:
-    """Build the model that the public attributes describe, on the host.
+    """Build the model that the public attributes `given` describe, on the host.
 
-    `fitted` is the model of the fit, if there was one. It refines the entries that have not been
-    edited. The variances are NaN if the attributes do not give one for each component.
+    `fitted` is the model as the fit left it, or None if there was no fit. It supplies more digits
+    for the entries that have not been edited, and the columns' statistics. It is ignored if the
+    attributes are plainly of another model. The variances are NaN if the attributes do not give one
+    for each component, and so is a missing noise variance. Invalid values raise ValueError.
     """
     components = _read_components(given.components_)
     width = components.shape[1]
@@ -77,12 +87,12 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         ):
             given = given._replace(scale_=None)  # a user who picks columns need not cut scale_ too
         fitted = None
-    sources, signs = _match(components, (fitted or _blank(components)).components)
+    sources, signs = _match(components, (fitted or _blank_model(components)).components)
     if fitted and not signs.all() and given.mean_ is not None:
         mean = _per_column("mean_", given.mean_, width)
         # If a component and the mean are both new, the attributes are those of another model.
-        fitted = fitted if _unchanged(mean, fitted.columns.mean).all() else None
-    known = fitted or _blank(components)
+        fitted = fitted if _is_unedited(mean, fitted.columns.mean).all() else None
+    known = fitted or _blank_model(components)
     variances, signal = _variances(given.explained_variance_, known, sources)
     noise = _noise(given.noise_variance_, known)
     model = Model(
@@ -99,9 +109,11 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
 
 
 def with_components(model: Model, components: Any) -> Model:
-    """Give a host copy of `model` with these components, which may have been edited.
+    """Give a host copy of `model` whose components are these, which may have been edited.
 
-    A row that is still one of the model's, with either sign, keeps its extra digits.
+    A row that still equals one of the model's, with either sign, keeps the correction that restores
+    its float64 value from float32. The variances are left as they are. Components that are not a
+    finite matrix raise ValueError.
     """
     components = _read_components(components)
     model = model.on_host
@@ -110,10 +122,10 @@ def with_components(model: Model, components: Any) -> Model:
 
 
 def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
-    """Check that an attribute is an array of numbers with `ndim` axes, and copy it to the host.
+    """Copy the attribute `name` to NumPy, or raise unless it is numbers with `ndim` axes.
 
-    The copy is float32 if the attribute has no more digits than that, and otherwise float64. A
-    matrix of one row is accepted as a vector.
+    The copy is float32 if `value` is float32 or a 16-bit float, and otherwise float64. If `ndim` is
+    1, a matrix of one row is accepted too, and flattened.
     """
     values = on_host(value)
     if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
@@ -124,7 +136,7 @@ def _read(name: str, value: Any, ndim: int = 1) -> HostArray:
 
 
 def _read_components(value: Any) -> HostArray:
-    """Copy `components_` to the host, and refuse it unless it is a finite matrix."""
+    """Copy the value of `components_` to NumPy, or raise unless it is a finite matrix."""
     components = _read("components_", value, ndim=2)
     if not np.isfinite(components).all():
         raise ValueError("components_ holds a NaN or an infinity. Correct it.")
@@ -132,7 +144,10 @@ def _read_components(value: Any) -> HostArray:
 
 
 def _per_column(name: str, value: Any, width: int) -> HostArray:
-    """Copy an attribute to the host, and refuse it unless it has `width` entries."""
+    """Copy the attribute `name` to a NumPy vector, which must have an entry for each feature.
+
+    `width` is the number of features. Any other length raises ValueError.
+    """
     values = _read(name, value)
     if len(values) != width:
         raise ValueError(
@@ -142,16 +157,17 @@ def _per_column(name: str, value: Any, width: int) -> HostArray:
     return values
 
 
-def _unchanged(attribute: HostArray, exact: HostArray) -> HostArray:
-    """Mark the entries of an attribute that still equal the fit's exact values, rounded."""
+def _is_unedited(attribute: HostArray, exact: HostArray) -> HostArray:
+    """Give a mask of the entries of `attribute` that equal `exact`, once rounded to its type."""
     return attribute == exact.astype(attribute.dtype)
 
 
 def _match(components: HostArray, fitted: HostArray) -> tuple[HostArray, HostArray]:
-    """Find which fitted component each row of `components` equals, up to its sign.
+    """Find which row of `fitted` each row of `components` equals exactly, up to its sign.
 
-    Return two vectors with an entry for each row: its source, which is the index of that fitted
-    component, and its sign. A row that equals none has the source -1 and the sign 0.
+    Return `(sources, signs)`, each with an entry for each row of `components`. The source is the
+    index of the equal row of `fitted`, and the sign is 1, or -1 if it was flipped. A row that
+    equals none has the source -1 and the sign 0.
     """
     count = len(components)
     if np.array_equal(components, fitted[:count]):
@@ -165,9 +181,11 @@ def _match(components: HostArray, fitted: HostArray) -> tuple[HostArray, HostArr
 
 
 def _rounded_off(fitted: Model, sources: HostArray, signs: HostArray) -> HostArray | None:
-    """Give what rounding to float32 took off each current component, or None if unknown.
+    """Give what rounding to float32 took off each current component, as components by features.
 
-    `sources` and `signs` come from `_match`. A component that is not from the fit gets zeros.
+    For each current component, `sources` has the index of the fitted one that it equals, and
+    `signs` has 1, -1 if it was flipped, or 0 if it equals none. Those last get rows of zeros.
+    Return None if the fit kept no such corrections, or if no component is the fit's.
     """
     if fitted.rounded_off is None or not signs.any():
         return None
@@ -175,9 +193,11 @@ def _rounded_off(fitted: Model, sources: HostArray, signs: HostArray) -> HostArr
 
 
 def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
-    """Give the fit's discarded variances, and those of the components dropped since the fit.
+    """Give the variances of the components dropped since the fit, and then those it left out.
 
-    Return None if the fit does not have them, or if any component is not one of the fit's.
+    They are in working units. `sources` has, for each current component, the index of the fitted
+    one that it equals, or -1. Return None if any is -1, or if the fit does not have the variances
+    that it left out.
     """
     if fitted.discarded_variances is None or (sources < 0).any():
         return None
@@ -188,8 +208,12 @@ def _discarded_variances(fitted: Model, sources: HostArray) -> HostArray | None:
 def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostArray, HostArray]:
     """Give each component's variance in working units, and a mask of those that are signal.
 
-    `attribute` is `explained_variance_`, and `sources` comes from `_match`. An entry that has not
-    been edited gets the fit's exact value. All are NaN if there is not one for each component.
+    `attribute` is `explained_variance_`, or None. `sources` has, for each current component, the
+    index of the fitted one that it equals, or -1. An entry that has not been edited gets the fit's
+    exact value, and an edited one is signal if it is positive.
+
+    If only the last components were dropped, their entries are ignored. With any other wrong
+    length, all the variances are NaN and none is signal. A negative or non-finite one is an error.
     """
     count = len(sources)
     positions = np.arange(len(sources))
@@ -201,24 +225,25 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
     magnitude = fitted.columns.magnitude
     variances = HOST.put(given) / magnitude / magnitude
     signal = variances > 0  # a variance that the user set counts as signal
-    for origins in (positions, sources):  # a component's own source has the last word
+    # An entry is unedited if it equals the fit's variance at its own position, or that of the
+    # fitted component which is now at that position. The second is tried last, and so wins.
+    for origins in (positions, sources):
         (unedited,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
         unedited = unedited[
-            _unchanged(given[unedited], fitted.reported(fitted.variances[origins[unedited]]))
+            _is_unedited(given[unedited], fitted.reported(fitted.variances[origins[unedited]]))
         ]
-        variances[unedited], signal[unedited] = (
-            fitted.variances[origins[unedited]],
-            fitted.signal[origins[unedited]],
-        )
+        variances[unedited] = fitted.variances[origins[unedited]]
+        signal[unedited] = fitted.signal[origins[unedited]]
     if not (np.isfinite(variances) & (variances >= 0)).all():
         raise ValueError("explained_variance_ holds a negative or non-finite value. Correct it.")
     return variances, signal
 
 
 def _noise(attribute: Any, fitted: Model) -> float:
-    """Convert `noise_variance_` to working units. Give NaN if it is missing.
+    """Convert `attribute`, the value of `noise_variance_`, to the working units of `fitted`.
 
-    If it has not been edited, the result is the fit's exact noise.
+    None gives NaN, and a value that has not been edited gives the fit's exact noise. A negative or
+    non-finite value raises ValueError.
     """
     if attribute is None:
         return math.nan
@@ -232,14 +257,18 @@ def _noise(attribute: Any, fitted: Model) -> float:
 
 
 def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
-    """Give the fit's column statistics, updated for any edits to `mean_` and `scale_`."""
+    """Give the fit's column statistics, updated for any edits to `mean_` and `scale_` in `given`.
+
+    An absent `scale_` counts as ones. ValueError is raised if `mean_` is absent, if either has the
+    wrong length or is not finite, or if a scale is not positive.
+    """
     if given.mean_ is None:
         raise ValueError("This model has components_, but no mean_. Set it, to zeros if need be.")
     width = len(fitted.scale)
     standardizer = fitted.standardizer
     mean = _per_column("mean_", given.mean_, width)
     unit = standardizer.unit
-    if not (same := _unchanged(mean, fitted.mean)).all():
+    if not (same := _is_unedited(mean, fitted.mean)).all():
         if not np.isfinite(mean).all():
             raise ValueError("mean_ holds a NaN or an infinity. Correct it.")
         remainder = np.where(same, or_zero(standardizer.remainder), 0)
@@ -247,7 +276,7 @@ def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
             standardizer, shift=HOST.put(mean) / or_one(unit), remainder=remainder
         )
     scale = np.ones(width) if given.scale_ is None else _per_column("scale_", given.scale_, width)
-    if (same := _unchanged(scale, fitted.scale)).all():
+    if (same := _is_unedited(scale, fitted.scale)).all():
         return replace(fitted, standardizer=standardizer)
     if not (np.isfinite(scale) & (scale > 0)).all():
         raise ValueError("scale_ holds a value that is not positive and finite. Correct it.")
@@ -262,8 +291,11 @@ def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
     )
 
 
-def _blank(components: HostArray) -> Model:
-    """Make an empty model as wide as `components`, to stand in for a fit that there never was."""
+def _blank_model(components: HostArray) -> Model:
+    """Make a model of no components and no rows, with as many features as `components` has.
+
+    It does not centre or scale. It stands in for the fit of a PCA whose attributes were assigned.
+    """
     width = components.shape[1]
     nothing = np.zeros(0)
     columns = ColumnStats(
@@ -280,9 +312,11 @@ def _blank(components: HostArray) -> Model:
 
 
 def _with_implied_columns(model: Model) -> Model:
-    """Give the model with column variances and a `least_variance` derived from its own variances.
+    """Give a copy of `model` whose columns' variances are the diagonal of its own covariance.
 
-    This serves a model that was built from attributes, and so has no statistics of any rows.
+    This serves a model that was built from attributes, and so has no statistics of any rows. Its
+    `least_variance`, the floor that keeps likelihoods finite, is also set, to a tiny fraction of
+    its largest variance. A variance or noise that is NaN counts as zero.
     """
     variances = np.nan_to_num(model.variances)
     noise = np.nan_to_num(model.noise)

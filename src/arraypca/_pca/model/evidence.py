@@ -7,10 +7,11 @@ from ..._backend.space import HostArray
 
 
 def most_likely_rank(variances: HostArray, signal: HostArray, n: float) -> int:
-    """Find the rank, from 1 to p - 1, that has the greatest Bayesian evidence.
+    """Find the number of components, from 1 to p - 1, that has the greatest Bayesian evidence.
 
-    `variances` are all p variances of `n` rows, largest first, and `signal` marks those that are
-    more than rounding. If some are not, the rank is the number that are.
+    `variances` are all p principal variances of `n` rows, largest first. The mask `signal` marks
+    those that are more than rounding. If some are not, or if p is 1, the result is simply the
+    number that are, and at least 1.
     """
     p = len(variances)
     if not signal.all() or p == 1:  # a model without noise has unbounded evidence

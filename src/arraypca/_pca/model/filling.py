@@ -26,9 +26,9 @@ class Filler:
     projection: Projection
 
     def around(self, kernel: RowMap, is_density: bool) -> RowMap:
-        """Wrap a kernel so that the holes of each block are filled before the kernel reads it.
+        """Give a kernel that fills the holes in a copy of each block, and runs `kernel` on that.
 
-        `is_density` says that the kernel gives log-densities. They are then corrected to be the
+        `is_density` says that `kernel` gives log-densities. They are then corrected to be the
         densities of the known cells alone.
         """
 
@@ -38,9 +38,10 @@ class Filler:
         return replace(kernel, bind=bind)
 
     def guesses(self, are_logs: bool) -> RowMap:
-        """Make the kernel that gives each row back with its holes filled.
+        """Make the kernel that gives each row back with its holes filled, in the input's units.
 
-        If the rows `are_logs`, that is log(1 + x), the kernel gives x.
+        `are_logs` says that the kernel will read log(1 + x), for a model of such logarithms. It
+        then undoes them after filling, and gives x.
         """
 
         def bind(space: Space) -> BlockFunction:
@@ -57,9 +58,11 @@ class Filler:
         block: Block,
         out: HostArray | None,
     ) -> Array:
-        """Run `function` on a block, after filling the holes in a copy of it if it has any.
+        """Give `function(block, out)`, after filling any holes in a copy of the block.
 
-        An infinity is an error. With `is_density`, the results become those of the known cells.
+        `function` is a kernel's, and computes in `space`. An infinity in a dense block is an error.
+        `is_density` says that the results are log-densities, which are then corrected to be those
+        of each row's known cells alone.
         """
         if is_sparse(block.values):  # a sparse block cannot mark a cell as missing
             return function(block, out)
@@ -77,10 +80,11 @@ class Filler:
         return results + space.put(log_volumes[:, None]) if is_density else results
 
     def _fill(self, rows: HostArray, is_density: bool) -> HostArray:
-        """Fill the NaNs of `rows` in place, in the input's units.
+        """Replace each NaN of `rows` in place by its mean, given the rest of its row.
 
-        Return a number for each row. With `is_density` it is minus the log-density of the row's
-        holes at their filled values, and otherwise zero.
+        `rows` is in the input's units. Return a number for each row, which is zero unless
+        `is_density`. It is then minus the log-density of the filled values given the known cells,
+        so that adding it to the filled row's log-density gives that of the known cells alone.
         """
         columns = self._model.columns
         unit = or_one(columns.standardizer.unit)
@@ -98,7 +102,7 @@ class Filler:
 
     @cached_property
     def _model(self) -> Model:
-        """The current model, checked to have the variances and the noise that filling needs."""
+        """The model on the host, with any edits. It raises if the variances or noise are unset."""
         model = self.projection.current()
         if np.isnan(model.variances).any() or np.isnan(model.noise):
             raise ValueError(
@@ -119,6 +123,9 @@ class Filler:
 
 
 def _raw_rows(are_logs: bool, space: Space, block: Block, out: HostArray | None) -> Array:
-    """Give a block's values in `space`, and undo log(1 + x) if they `are_logs`."""
+    """Give a block's values as an array in `space`, and undo log(1 + x) if they `are_logs`.
+
+    `out` is not used.
+    """
     rows = space.put(block.values)
     return space.xp.expm1(rows) if are_logs else rows

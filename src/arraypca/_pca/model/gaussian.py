@@ -13,9 +13,13 @@ from ..._engine.kernels.kernel import BlockFunction, RowMap
 from ..._engine.statistics.columns import ColumnStats
 from .model import Model
 
-# A variance below this share of the total makes likelihoods use float64, as float32 would lose its
-# part of a row's distance.
-_DELICATE = 1e-4
+# A variance below this fraction of the total makes likelihoods use float64, as float32 would lose
+# its part of a row's distance.
+_LEAST_FRACTION_FOR_FLOAT32 = 1e-4
+# Components count as orthonormal within these errors, which are well above the rounding of their
+# type. Tighter limits would only cost a needless SVD, and looser ones would miss small edits.
+_MOST_SKEW_IN_FLOAT64 = 1e-9
+_MOST_SKEW_IN_FLOAT32 = 1e-5
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,23 @@ class Gaussian:
 
     @staticmethod
     def of(model: Model, invertible: bool) -> "Gaussian":
-        """Make the Gaussian that a model describes, even if its components are not orthonormal.
+        """Make the normal distribution that `model` describes, as in probabilistic PCA.
 
-        If it must be `invertible`, the model's `least_variance` stands in for any variance that is
-        only rounding.
+        A variance below the noise is raised to it. Components that are not orthonormal are replaced
+        by orthonormal ones with the same covariance. If that must be `invertible`, any variance or
+        noise that is only rounding is raised to the floor `model.least_variance`, and the noise is
+        infinite if the components span every feature.
         """
         basis = model.exact_components
         noise = model.noise
         signal = model.signal
         variances = np.maximum(model.variances, noise)
         exact = model.components.dtype == np.float64 or model.rounded_off is not None
-        if not _is_orthonormal(basis, 1e-9 if exact else 1e-5):  # as edited ones may not be
+        tolerance = _MOST_SKEW_IN_FLOAT64 if exact else _MOST_SKEW_IN_FLOAT32
+        if not _is_orthonormal(basis, tolerance):  # as edited ones may not be
             _, singular, basis = np.linalg.svd(np.sqrt(variances - noise)[:, None] * basis, False)
-            variances, signal = singular**2 + noise, (singular > 0) & signal.all()
+            variances = singular**2 + noise
+            signal = (singular > 0) & signal.all()
         if invertible:
             floor = model.least_variance
             variances = np.where(signal, variances, np.maximum(variances, floor))
@@ -63,17 +71,24 @@ class Gaussian:
         return self._matrix(self.variances, self.noise, self.columns.units, space)
 
     def precision(self, space: Space) -> Array:
-        """Give the inverse of the covariance matrix, in `space`."""
+        """Give the inverse of the covariance matrix, in the input's units and in `space`."""
         return self._matrix(1 / self.variances, 1 / self.noise, 1 / self.columns.units, space)
 
     def log_densities(self) -> RowMap:
-        """Make the kernel that gives each row's log-likelihood, as one column."""
-        delicate = self.variances.min(initial=self.noise) < _DELICATE * self.columns.total
-        needs: Any = "float64" if delicate else "precision"
+        """Make the kernel that gives one column: each row's log-likelihood in the input's units.
+
+        It computes in float64 if any variance or the noise is below 1e-4 of the total variance.
+        """
+        smallest = self.variances.min(initial=self.noise)
+        needs_float64 = smallest < _LEAST_FRACTION_FOR_FLOAT32 * self.columns.total
+        needs: Any = "float64" if needs_float64 else "precision"
         return RowMap(self._bind, 1, cost=2 * len(self.basis), needs=needs, double=self.double)
 
     def _bind(self, space: Space) -> BlockFunction:
-        """Put the operands of `log_densities` in `space`, and give its function of a block."""
+        """Give the function `(block, out)` that gives each row's log-likelihood, as one column.
+
+        Its operands are put in `space`, where it computes. The likelihood is in the input's units.
+        """
         count, width = self.basis.shape
         units = self.columns.units
         log_volume = np.log(self.variances).sum() + 2 * np.log(units).sum()
@@ -87,9 +102,10 @@ class Gaussian:
         )
 
     def _matrix(self, along: HostArray, across: float, units: HostArray, space: Space) -> Array:
-        """Build the symmetric matrix with eigenvalues `along` the basis and `across` it.
+        """Build a symmetric matrix, features by features, from its eigenvalues, in `space`.
 
-        Its rows and its columns are then multiplied by `units`.
+        `along` has the eigenvalue for each row of the basis, and `across` is that of every
+        direction orthogonal to them. Entry (i, j) is then multiplied by `units[i] * units[j]`.
         """
         work = space.float64
         with space.device.active(), np.errstate(all="ignore"):
@@ -100,9 +116,10 @@ class Gaussian:
 
 
 def _is_orthonormal(basis: HostArray, tolerance: float) -> bool:
-    """Tell whether the rows of `basis` are orthonormal, to within `tolerance`.
+    """Tell whether the rows of `basis` seem orthonormal, to within `tolerance`.
 
-    Only one vector is tried, which costs no more than one row's likelihood.
+    That is whether `basis @ basis.T` moves no entry of one fixed vector by as much as `tolerance`.
+    Trying only one vector costs no more than one row's likelihood.
     """
-    probe = np.cos(np.arange(len(basis)))
-    return bool(np.abs(basis @ (probe @ basis) - probe).max(initial=0) < tolerance)
+    trial = np.cos(np.arange(len(basis)))
+    return bool(np.abs(basis @ (trial @ basis) - trial).max(initial=0) < tolerance)

@@ -13,19 +13,19 @@ from .gaussian import Gaussian
 # The systems of `holes` lose as many digits as a variance is orders of magnitude above the noise.
 # At this ratio they keep six.
 _WIDEST_RATIO = 1e10
-# The most entries in one batch of the systems that `_fill_by_qr` factors.
+# The most entries in one batch of the systems that `_fill_by_qr` factors: 2 MB of float64.
 _ENTRIES_AT_ONCE = 2**18
 # This relative error is more than any solver makes in the variance that it gives to a column.
-_PROMISED = 1e-3
+_MOST_SOLVER_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
 class Guesser:
-    """Guesses the holes of rows from a Gaussian in working units.
+    """Fills each hole with its mean given the rest of its row, under a Gaussian in working units.
 
     The covariance is `factors @ factors.T + diag(noise)`, where `factors` is features by
-    components. `keeps_every_digit` chooses the slower route by QR, for a variance that is far above
-    the noise.
+    components, and `noise` has a variance for each feature. `keeps_every_digit` chooses the slower
+    route by QR, for a variance that is far above the noise.
     """
 
     factors: HostArray
@@ -34,32 +34,40 @@ class Guesser:
 
     @staticmethod
     def for_densities(gaussian: Gaussian) -> "Guesser":
-        """Make the guesser of the model's own Gaussian, which has one noise for all columns."""
+        """Make a guesser with exactly the covariance of `gaussian`, as likelihoods need.
+
+        All the columns get the same noise. If a variance is over 1e10 times that noise, the guesser
+        takes the slower and more accurate route by QR.
+        """
         factors, noise = _factors_and_noise(gaussian)
-        is_delicate = gaussian.variances.max(initial=0) > _WIDEST_RATIO * noise
-        return Guesser(factors, np.full(len(factors), noise), bool(is_delicate))
+        needs_qr = gaussian.variances.max(initial=0) > _WIDEST_RATIO * noise
+        return Guesser(factors, np.full(len(factors), noise), bool(needs_qr))
 
     @staticmethod
     def for_values(gaussian: Gaussian) -> "Guesser":
-        """Make a guesser in which each column's noise is what the components leave of it.
+        """Make a guesser in which each column's noise is its variance outside the components.
 
-        One noise for all would be far too small for a column in large units, whose chance values
-        would then be taken for signal, and far too large for one in small units.
+        This serves `transform` and `impute`. One noise for all would be far too small for a column
+        in large units, whose chance values would then be trusted, and far too large for one in
+        small units. The Gaussian's one noise is used only if edits have made the components explain
+        more than some column's variance.
         """
         factors, common = _factors_and_noise(gaussian)
         variances = gaussian.columns.variances
         explained = np.square(factors).sum(axis=1)
         noise = variances - explained
-        if (noise < -_PROMISED * variances - common).any():  # edits have left the columns behind
+        # Only edits can make the components explain clearly more than a column's whole variance.
+        if (noise < -_MOST_SOLVER_ERROR * variances - common).any():
             noise = np.full(len(factors), common)
         noise = np.maximum(noise, explained / _WIDEST_RATIO)
         return Guesser(factors, np.where(noise > 0, noise, 1), keeps_every_digit=False)
 
     def fill(self, Z: HostArray, absent: HostArray, is_density: bool) -> HostArray:
-        """Overwrite the cells of the centred rows Z that `absent` marks with their means.
+        """Overwrite each hole of Z in place with its mean, given the rest of its row.
 
-        Return a number for each row. With `is_density` it is the log-determinant of the covariance
-        of the row's holes, and otherwise it is of no use.
+        Z holds centred rows in working units, and the mask `absent` is true at its holes. Return a
+        number for each row. With `is_density` it is the log-determinant of the covariance of the
+        row's holes given its known cells, and otherwise it is of no use.
         """
         deviations = np.sqrt(self.noise)
         Z[absent] = 0
@@ -72,10 +80,11 @@ class Guesser:
         return log_determinants + absent @ np.log(self.noise) if is_density else log_determinants
 
     def _fill_by_inverses(self, Z: HostArray, absent: HostArray, is_density: bool) -> HostArray:
-        """Fill the holes of Z in place by the formulas of `holes`, which is the quick route.
+        """Fill each hole of Z in place with its conditional mean, by a small system for each row.
 
-        Z is in units of each column's noise, and zero in its holes. Return the log-determinant of
-        the covariance of each row's holes if `is_density`, and otherwise zeros.
+        Z holds centred rows, with each column divided by the standard deviation of its noise. It is
+        zero at the holes, which the mask `absent` marks. If `is_density`, return for each row the
+        log-determinant of its holes' conditional covariance in those units, and otherwise zeros.
         """
         loadings = self._loadings
         scores = linalg.matmul(Z, loadings)
@@ -87,10 +96,13 @@ class Guesser:
         return log_determinants
 
     def _fill_by_qr(self, Z: HostArray, absent: HostArray) -> HostArray:
-        """Fill the holes of Z in place, by regressing each row's known cells on the factors.
+        """Fill each hole of Z in place with its conditional mean, by one QR for each row.
 
-        This is slower than `_fill_by_inverses`, but squares nothing and so keeps more digits.
-        Return the log-determinant of the covariance of each row's holes, in units of the noise.
+        Z holds centred rows, with each column divided by the standard deviation of its noise. It is
+        zero at the holes, which the mask `absent` marks. Each row's known cells are regressed on
+        the factors. That is slower than `_fill_by_inverses`, but squares nothing and so keeps more
+        digits. Return for each row the log-determinant of its holes' conditional covariance in
+        those units, which is zero if it has none.
         """
         factors = self._scaled_factors
         width, rank = factors.shape
@@ -112,20 +124,24 @@ class Guesser:
 
     @property
     def _scaled_factors(self) -> HostArray:
-        """The factors, in units of each column's noise."""
+        """The factors, with each feature's row divided by the standard deviation of its noise."""
         return self.factors / np.sqrt(self.noise)[:, None]
 
     @cached_property
     def _loadings(self) -> HostArray:
-        """The matrix B of the module `holes`, features by components, for a noise of 1."""
+        """The matrix B, features by components, such that `I - B @ B.T` inverts the covariance.
+
+        That is the covariance of rows whose columns are divided by the deviations of their noise.
+        """
         axes, sizes, _ = np.linalg.svd(self._scaled_factors, full_matrices=False)
         return np.ascontiguousarray(axes * (sizes / np.hypot(sizes, 1)))
 
 
 def _factors_and_noise(gaussian: Gaussian) -> tuple[HostArray, float]:
-    """Split a Gaussian's covariance into `factors @ factors.T` and one noise for all columns.
+    """Give `(factors, noise)`, for which `factors @ factors.T + noise * I` is the covariance.
 
-    If every component is kept, any noise below the least variance would do, and half of it is used.
+    `factors` is features by components, and both are in working units. If the components span every
+    feature, any noise below the least variance would do, and half of that is used.
     """
     variances = gaussian.variances
     noise = gaussian.noise

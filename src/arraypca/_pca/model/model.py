@@ -14,7 +14,8 @@ from ..._promise import Promise
 from ..solvers.spectrum import Spectrum, uncancelled
 from ..solvers.ties import DOUBLE_TIE, SINGLE_TIE
 
-# Whitening divides a float32 product's rounding by a deviation: past this ratio it would show.
+# A float32 score is off by about 1e-7 of the size of its terms, and whitening divides that by the
+# score's deviation. If the terms are this many times the deviation, the error is about 1e-5.
 _MOST_CANCELLATION_IN_SINGLE = 100
 
 
@@ -23,11 +24,13 @@ class Model:
     """A fitted PCA, held more precisely than in its attributes. Variances are in working units."""
 
     columns: ColumnStats
+    """The count of the fit's rows, and each column's mean, scale and variance."""
     components: Array
     """The components as rows, in the type of the results."""
     rounded_off: Array | None
-    """What rounding to float32 took off the components."""
+    """What rounding to float32 took off the components. None if they are float64, or if unknown."""
     variances: HostArray
+    """The variance along each component."""
     signal: HostArray
     """Which variances are more than rounding, and so can be divided by."""
     noise: float
@@ -41,8 +44,9 @@ class Model:
     def of(spectrum: Spectrum, count: int, promise: Promise, space: Space) -> "Model":
         """Make a model of the first `count` components of a spectrum, for results in `space`.
 
-        This fixes the components' signs, and averages the other variances into the noise.
-        Components beyond the end of the spectrum have no variance.
+        Each component is flipped so that its largest loading is positive, and the other variances
+        are averaged into the noise. `promise` decides which variances are signal. If `count` is
+        more than the spectrum has, the extra components are orthonormal rows with no variance.
         """
         columns = spectrum.columns
         variances = spectrum.variances
@@ -51,7 +55,7 @@ class Model:
             variances, signal = (
                 np.pad(part, (0, count - len(part))) for part in (variances, signal)
             )
-        exact = _leading(spectrum, count, promise)
+        exact = _leading_components(spectrum, count, promise)
         tie = DOUBLE_TIE if space.double else SINGLE_TIE
         rounded, rounded_off = signed_and_rounded(exact, tie, space.double)
         left_out = len(columns.variances) - count
@@ -78,6 +82,7 @@ class Model:
 
     @cached_property
     def _downloaded(self) -> "Model":
+        """A cached copy of this model, whose components and their corrections are NumPy arrays."""
         rounded_off = None if self.rounded_off is None else to_numpy(self.rounded_off)
         return replace(self, components=to_numpy(self.components), rounded_off=rounded_off)
 
@@ -87,23 +92,27 @@ class Model:
 
     @property
     def exact_components(self) -> HostArray:
-        """The components in float64, on the host."""
+        """The components in float64 on the host, with what float32 rounded off added back."""
         components = HOST.put(self.on_host.components)
         rounded_off = self.on_host.rounded_off
         return components if rounded_off is None else components + rounded_off
 
     @cached_property
     def whitens_in_single(self) -> bool:
-        """Whether float32 products are precise enough for whitened scores."""
+        """Whether float32 products are precise enough for whitened scores.
+
+        They are not if the standard deviation of some component that is signal is under a hundredth
+        of what it would be for uncorrelated columns, as its terms then mostly cancel.
+        """
         space = Space.of(self.components).float64
         with space.device.active():
-            cancelling = uncancelled(space.put(self.components), self.columns.variances)
-        delicate = cancelling > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(cancelling)]
-        return not (delicate & self.signal[: len(cancelling)]).any()
+            loads = uncancelled(space.put(self.components), self.columns.variances)
+        is_too_fine = loads > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(loads)]
+        return not (is_too_fine & self.signal[: len(loads)]).any()
 
     @property
     def ratios(self) -> HostArray:
-        """Each component's share of the total variance."""
+        """Each component's variance, as a fraction of the total variance of all the columns."""
         return self.variances / (self.columns.total or 1)
 
     @property
@@ -122,12 +131,14 @@ class Model:
         return np.asarray(variances if magnitude == 1 else variances * magnitude * magnitude)
 
 
-def _leading(spectrum: Spectrum, count: int, promise: Promise) -> Array:
-    """Give the first `count` components, choosing those of no variance in a repeatable way.
+def _leading_components(spectrum: Spectrum, count: int, promise: Promise) -> Array:
+    """Give the first `count` components as orthonormal float64 rows, on the spectrum's device.
 
-    Any orthonormal rows would do for those, and a solver's are whatever its rounding made them. The
-    ones chosen here depend only on the other components. So they are the same for every solver, and
-    for weighted rows as for repeated ones.
+    Components whose variance is only rounding, by the floor of `promise` and the solver's errors,
+    are replaced. Any orthonormal rows would do for those, and a solver's are whatever its rounding
+    made them. The ones chosen here depend only on the other components. So they are the same for
+    every solver, and for weighted rows as for repeated ones. If the spectrum has fewer than `count`
+    components, the rest are chosen in the same way.
     """
     variances = spectrum.variances[:count]
     components = spectrum.components[: len(variances), :]

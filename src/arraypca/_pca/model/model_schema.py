@@ -17,7 +17,11 @@ from .stream import Stream
 
 
 def model_entries(model: Model) -> dict[str, Any]:
-    """Give what a file stores of a model, by name. The components are stored as an attribute."""
+    """Give the arrays and numbers that a file stores of `model`, under their names in the file.
+
+    They are the columns' statistics, the variances, the noise, and what float32 rounded off the
+    components. The components themselves are left out, as they are stored with the attributes.
+    """
     columns = model.columns
     standardizer = model.columns.standardizer
     count = len(model.variances)
@@ -50,7 +54,11 @@ def model_entries(model: Model) -> dict[str, Any]:
 
 
 def model_from(entries: dict[str, Any]) -> Model:
-    """Rebuild a model from a file's entries. Its attributes may have been edited before saving."""
+    """Rebuild a model on the host from a file's arrays and numbers, which `entries` has by name.
+
+    It needs "components_" besides what `model_entries` gave. Components may have been dropped
+    before saving, so there may be more variances than components.
+    """
     standardizer = Standardizer(
         unit=unless_all(1, entries["model.columns.frame.unit"]),
         shift=entries["model.columns.frame.shift"],
@@ -86,7 +94,11 @@ def model_from(entries: dict[str, Any]) -> Model:
 
 
 def stream_entries(stream: Stream) -> dict[str, Any]:
-    """Give what a file stores of a stream, by name: its options, and a summary of all its rows."""
+    """Give the arrays and numbers that a file stores of an IncrementalPCA's rows, by name.
+
+    They are the stream's options, and the count, range, mean and scatter (or its factor) of all its
+    rows. No row itself is stored. A stream of no rows has its options and `"stream": None`.
+    """
     options = {
         "rank": stream.rank,
         "center": stream.center,
@@ -114,7 +126,10 @@ def stream_entries(stream: Stream) -> dict[str, Any]:
 
 
 def stream_from(entries: dict[str, Any]) -> Stream:
-    """Rebuild a stream on the host from a file's entries, as `stream_entries` gave them."""
+    """Rebuild an IncrementalPCA's stream, on the host, from a file's arrays and numbers by name.
+
+    It has the saved options and the summary of all the saved rows, if there were any.
+    """
     summary = None
     if "stream" not in entries:
         summary = Summary(
