@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from oracle import assert_promise, cloud, host
@@ -47,6 +48,15 @@ def test_the_fused_extremes_are_the_portable_ones(gpu, layout, weighted):
             extremes = LOCAL.fold(data, reductions.extremes(weighted), data.space)
         found.append(np.stack(list(map(host, extremes))))
     np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
+def test_host_floats_that_are_not_numpys_own_are_uploaded(gpu, dtype):
+    rows = cloud(300, 12).astype(dtype)
+    expected = PCA(4).fit(rows)
+    for model in PCA(4, device="cuda").fit(rows), fed([rows[:150], rows[150:]], device="cuda"):
+        np.testing.assert_allclose(model.explained_variance_, expected.explained_variance_, 1e-4)
+        np.testing.assert_allclose(model.transform(rows), expected.transform(rows), atol=1e-3)
 
 
 def test_the_fused_join_of_scatters_is_the_portable_one(gpu):

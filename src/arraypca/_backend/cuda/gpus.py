@@ -92,11 +92,8 @@ class Uploader:
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], keep: bool) -> None:
         import cupy
 
-        gpu_dtype = (
-            dtype.newbyteorder("=") if dtype.kind in "biuf" else Space.of(np.empty(0, dtype)).dtype
-        )
         self.shape = shape
-        self.dtype = gpu_dtype
+        self.dtype = _uploaded_type(dtype)
         self._copy = cupy.empty(shape, self.dtype) if keep else None
         self._copied = 0  # how many of the first rows the copy holds
         self._stream = cupy.cuda.Stream(non_blocking=True)
@@ -225,6 +222,18 @@ class Downloader:
                 staging.copy(self._target[rows], pinned)
             else:  # a file, or an array that has rules of its own for assignments
                 self._target[rows, :] = pinned
+
+
+def _uploaded_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Give the type in which host values of `dtype` are sent to a GPU.
+
+    NumPy's own booleans, integers and floats keep their type, in the host's native byte order.
+    bfloat16 becomes float32. Any other, such as an 8-bit float or a Python object, becomes float64.
+    """
+    # The kind "f" would not tell a float of NumPy's own: `ml_dtypes.float8_e5m2` has it too.
+    if dtype.kind in "biu" or issubclass(dtype.type, np.floating):
+        return dtype.newbyteorder("=")
+    return Space.of(np.empty(0, dtype)).host_dtype
 
 
 @dataclass
