@@ -1,4 +1,8 @@
-"""Call cuBLAS directly: in an arithmetic of our choice, and with no copy of an operand."""
+"""Call cuBLAS directly: in an arithmetic of our choice, and with no needless copy of an operand.
+
+Every matrix here is a CuPy array on the current GPU. cuBLAS is given bare addresses, so nothing
+checks the types and shapes that the docstrings ask for.
+"""
 
 from functools import cache
 from typing import Any
@@ -8,19 +12,23 @@ import numpy as np
 from .cuda_kernels import steps
 
 _CUDA_TYPES = {"float32": "CUDA_R_32F", "float16": "CUDA_R_16F", "bfloat16": "CUDA_R_16BF"}
-_ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
+# cuBLAS takes its scalar factors by address, so they are kept in arrays.
+_SINGLE_ONE, _SINGLE_ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 _DOUBLE_ONE, _DOUBLE_ZERO = np.ones(1), np.zeros(1)
-# cuBLAS takes its scalars by address.
-_AT_ONE, _AT_ZERO = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
+_DOUBLE_ONE_ADDRESS, _DOUBLE_ZERO_ADDRESS = _DOUBLE_ONE.ctypes.data, _DOUBLE_ZERO.ctypes.data
 
 
 def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any:
-    """Cut the rows of `a` and `b` into `runs` equal runs, and write each `a.T @ b` to `out`.
+    """Cut the rows of `a` and `b` into `runs` equal runs, and write run i's `a.T @ b` to `out[i]`.
 
-    `out` is a C-ordered float32 stack of matrices, and is returned. With `add`, the products are
-    added to what it holds. 16-bit operands go to the tensor cores, and float32 ones are multiplied
-    as they are. CuPy's own `matmul` would copy a transposed stack, and would round the result to 16
-    bits.
+    `a` and `b` are CuPy matrices of one type: float32, float16 or bfloat16. They have one height,
+    which must be a multiple of `runs`, as rows that are left over are ignored. `out` is C-ordered
+    float32 of shape (at least `runs`, columns of `a`, columns of `b`), and is returned. Only its
+    first `runs` matrices are written, and for one run it may be a plain matrix. With `add`, the
+    products are added to what it holds.
+
+    16-bit operands go to the tensor cores, and float32 ones are multiplied as they are. CuPy's own
+    `matmul` would copy a transposed stack, and would round the result to 16 bits.
     """
     cublas, device, runtime = _libraries()
     cuda_type = getattr(runtime, _CUDA_TYPES[a.dtype.type.__name__])
@@ -28,28 +36,29 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
     handle = device.get_cublas_handle()
     a, a_by_rows, a_leading = _laid_out(a)
     b, b_by_rows, b_leading = _laid_out(b)
-    # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a`.
+    # cuBLAS is column-major, so it is asked for the transpose, `b.T @ a`.
     operations = (
         cublas.CUBLAS_OP_N if b_by_rows else cublas.CUBLAS_OP_T,
         cublas.CUBLAS_OP_T if a_by_rows else cublas.CUBLAS_OP_N,
     )
-    rows, columns = a.shape[1], b.shape[1]
-    first = b.data.ptr, cuda_type, b_leading, run_length * (b_leading if b_by_rows else 1)
-    second = a.data.ptr, cuda_type, a_leading, run_length * (a_leading if a_by_rows else 1)
-    result = out.data.ptr, runtime.CUDA_R_32F, columns, rows * columns
+    out_height, out_width = a.shape[1], b.shape[1]
+    # A stack is its address, type, leading dimension, and cells from one matrix to the next.
+    b_stack = b.data.ptr, cuda_type, b_leading, run_length * (b_leading if b_by_rows else 1)
+    a_stack = a.data.ptr, cuda_type, a_leading, run_length * (a_leading if a_by_rows else 1)
+    out_stack = out.data.ptr, runtime.CUDA_R_32F, out_width, out_height * out_width
     arithmetic = cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT
-    one, zero = _ONE.ctypes.data, _ZERO.ctypes.data
+    one, zero = _SINGLE_ONE.ctypes.data, _SINGLE_ZERO.ctypes.data
     cublas.gemmStridedBatchedEx(
         handle,
         *operations,
-        columns,
-        rows,
+        out_width,
+        out_height,
         run_length,
         one,
-        *first,
-        *second,
+        *b_stack,
+        *a_stack,
         one if add else zero,
-        *result,
+        *out_stack,
         runs,
         *arithmetic,
     )
@@ -57,50 +66,63 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
 
 
 def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
-    """Write `a @ b` to C-ordered `out`, all in float64. CuPy's `matmul` takes longer to start."""
+    """Write `a @ b` to `out`, and return `out`. All three are float64 CuPy matrices.
+
+    `out` must be C-ordered, and the others may have any strides. CuPy's `matmul` takes longer to
+    start.
+    """
     cublas, device, _ = _libraries()
     a, a_by_rows, a_leading = _laid_out(a)
     b, b_by_rows, b_leading = _laid_out(b)
     height, length = a.shape
     width = b.shape[1]
-    # cuBLAS counts by columns, so it is asked for the transpose, `b.T @ a.T`.
+    # cuBLAS is column-major, so it is asked for the transpose, `b.T @ a.T`.
     cublas.dgemm(
         device.get_cublas_handle(),
         cublas.CUBLAS_OP_N if b_by_rows else cublas.CUBLAS_OP_T,
         cublas.CUBLAS_OP_N if a_by_rows else cublas.CUBLAS_OP_T,
-        *(width, height, length, _AT_ONE),
+        *(width, height, length, _DOUBLE_ONE_ADDRESS),
         *(b.data.ptr, b_leading, a.data.ptr, a_leading),
-        *(_AT_ZERO, out.data.ptr, width),
+        *(_DOUBLE_ZERO_ADDRESS, out.data.ptr, width),
     )
     return out
 
 
 def add_upper_product(block: Any, total: Any) -> None:
-    """Add the upper triangle of `block.T @ block` to C-ordered `total`, both in float64."""
+    """Add the upper triangle of `block.T @ block`, with its diagonal, to `total` in place.
+
+    Both are float64 CuPy matrices. `block` may have any strides. `total` must be C-ordered, and its
+    cells below the diagonal are not touched.
+    """
     cublas, device, _ = _libraries()
     block, by_rows, leading = _laid_out(block)
     height, width = block.shape
     cublas.dsyrk(
         device.get_cublas_handle(),
-        cublas.CUBLAS_FILL_MODE_LOWER,  # as cuBLAS counts by columns
+        cublas.CUBLAS_FILL_MODE_LOWER,  # our upper triangle, as cuBLAS is column-major
         cublas.CUBLAS_OP_N if by_rows else cublas.CUBLAS_OP_T,
         width,
         height,
-        _AT_ONE,
+        _DOUBLE_ONE_ADDRESS,
         block.data.ptr,
         leading,
-        _AT_ONE,
+        _DOUBLE_ONE_ADDRESS,
         total.data.ptr,
         width,
     )
 
 
 def solve_lower(lower: Any, rows: Any) -> Any:
-    """Overwrite float64 `rows` with `inverse(lower) @ rows`. Only the lower triangle is read."""
+    """Give `inverse(lower) @ rows` for two float64 CuPy matrices, by a triangular solve.
+
+    Only the lower triangle of the square matrix `lower` is read. The result is `rows` itself,
+    overwritten, if its rows or its columns are contiguous. Otherwise it is a new matrix, so always
+    use the returned one.
+    """
     cublas, device, _ = _libraries()
     lower, lower_by_rows, lower_leading = _laid_out(lower)
     rows, by_rows, leading = _laid_out(rows)
-    # cuBLAS counts by columns, so it sees the transpose of a matrix whose rows are contiguous.
+    # cuBLAS is column-major, so it sees the transpose of a matrix whose rows are contiguous.
     cublas.dtrsm(
         device.get_cublas_handle(),
         cublas.CUBLAS_SIDE_RIGHT if by_rows else cublas.CUBLAS_SIDE_LEFT,
@@ -108,7 +130,7 @@ def solve_lower(lower: Any, rows: Any) -> Any:
         cublas.CUBLAS_OP_N if lower_by_rows == by_rows else cublas.CUBLAS_OP_T,
         cublas.CUBLAS_DIAG_NON_UNIT,
         *(rows.shape[::-1] if by_rows else rows.shape),
-        _AT_ONE,
+        _DOUBLE_ONE_ADDRESS,
         lower.data.ptr,
         lower_leading,
         rows.data.ptr,
@@ -118,13 +140,13 @@ def solve_lower(lower: Any, rows: Any) -> Any:
 
 
 def takes_as_it_is(matrix: Any) -> bool:
-    """Tell whether cuBLAS can read the matrix where it is, with no copy."""
+    """Tell whether cuBLAS can read a matrix with no copy, as its rows or columns are contiguous."""
     return _layout(matrix) is not None
 
 
 @cache
 def _libraries() -> tuple[Any, Any, Any]:
-    """Give CuPy's modules `cublas`, `device` and `runtime`.
+    """Give CuPy's low-level modules `cublas`, `device` and `runtime`, in that order.
 
     They are cached, as even a repeated import takes as long as a launch.
     """
@@ -135,24 +157,28 @@ def _libraries() -> tuple[Any, Any, Any]:
 
 
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
-    """Give a form of `matrix` that cuBLAS can read, whether it is by rows, and its stride.
+    """Give `(readable, is_row_major, leading_dimension)`, by which cuBLAS can read a CuPy matrix.
 
-    The form is the matrix itself, or a C-ordered copy. The stride is cuBLAS's leading dimension:
-    the cells from one row to the next, or from one column to the next if it is not by rows.
+    `readable` is `matrix` itself if its rows or its columns are contiguous, and otherwise a
+    C-ordered copy. The leading dimension is the number of cells from the start of one of its rows
+    to the next if it is row-major, and otherwise from one column to the next.
     """
     layout = _layout(matrix)
     return (matrix.copy(), True, matrix.shape[1]) if layout is None else (matrix, *layout)
 
 
 def _layout(matrix: Any) -> tuple[bool, int] | None:
-    """Give whether the rows are contiguous, rather than the columns, and the stride between them.
+    """Give a matrix's `(is_row_major, leading_dimension)`, or None if cuBLAS cannot read it.
 
-    The stride is in cells. Give None if neither the rows nor the columns are contiguous.
+    If each row is contiguous, they are True and the number of cells from the start of one row to
+    the next. Failing that, if each column is contiguous, they are False and that number for the
+    columns. The first 3 columns of a C-ordered 5 x 8 matrix give (True, 8). A matrix that skips
+    cells both ways, runs backwards or is broadcast gives None.
     """
     height, width = matrix.shape
-    down, across = steps(matrix)
-    if (across == 1 or width == 1) and (down >= width or height == 1):
-        return True, max(down, width)
-    if (down == 1 or height == 1) and (across >= height or width == 1):
-        return False, max(across, height)
+    row_step, column_step = steps(matrix)
+    if (column_step == 1 or width == 1) and (row_step >= width or height == 1):
+        return True, max(row_step, width)
+    if (row_step == 1 or height == 1) and (column_step >= height or width == 1):
+        return False, max(column_step, height)
     return None

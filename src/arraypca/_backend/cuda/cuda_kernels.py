@@ -10,8 +10,12 @@ from typing import Any
 
 import numpy as np
 
-THREADS_PER_BLOCK = 128  # the size of the CUDA blocks in which `launch` runs a kernel
-WARP = 32  # the threads in a warp
+# The size of the CUDA thread blocks in which `launch` runs a kernel. It must be a whole number of
+# warps, and for row_summary.cu a power of two. Beyond that it is a judgement: a multiprocessor
+# holds only 16 to 32 thread blocks, so much smaller ones cannot fill it, and much larger ones
+# spread a small launch over few multiprocessors.
+THREADS_PER_BLOCK = 128
+WARP = 32  # the threads in a warp, which a GPU runs in step and which can exchange registers
 
 _ROW_SUMMARY = Path(__file__).with_name("row_summary.cu")
 _WEIGHTED_SUM = Path(__file__).with_name("weighted_sum.cu")
@@ -41,7 +45,7 @@ def is_cupy(array: Any) -> bool:
 
 
 def c_type(dtype: Any) -> str:
-    """Give the name by which CUDA source knows a NumPy type."""
+    """Give the name by which CUDA source knows a NumPy type, such as "double" for float64."""
     return _C_TYPES[np.dtype(dtype).type.__name__]
 
 
@@ -52,9 +56,11 @@ def steps(matrix: Any) -> tuple[int, int]:
 
 @cache
 def from_file(path: Path, **macros: Any) -> Any:
-    """Compile the kernel in a .cu file, with these macros defined, once for each set of them.
+    """Give the `cupy.RawKernel` in the .cu file at `path`, cached for each set of `macros`.
 
-    The kernel's name must be `arraypca_` followed by the file's stem.
+    Each keyword becomes a line `#define name value` above the source. If a value is "float16" or
+    "bfloat16", CuPy's header for that type is included too. The kernel's name must be `arraypca_`
+    followed by the file's stem. CuPy compiles it on its first launch.
     """
     import cupy
 
@@ -66,16 +72,23 @@ def from_file(path: Path, **macros: Any) -> Any:
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
-    """Run a kernel on at least `threads` threads. A Python integer reaches it as `long long`."""
+    """Start a `cupy.RawKernel` with these `arguments`, on at least `threads` threads in one axis.
+
+    The count is rounded up to whole CUDA thread blocks, so the kernel must ignore the extra
+    threads. A Python integer reaches it as `long long`, a float as `double`, and None as a null
+    pointer. The host does not wait for it.
+    """
     kernel((-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
 
 
 @cache
 def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
-    """Compile a CuPy kernel that runs the C code `operation` for each cell, and cache it.
+    """Give a cached `cupy.ElementwiseKernel` that runs the C code `operation` for each cell.
 
-    `inputs` and `outputs` declare its parameters. If an input is `raw`, the arrays keep their
-    shapes.
+    The kernel is called `arraypca_` followed by `name`. `inputs` and `outputs` declare its
+    parameters in CuPy's syntax, such as "T x, raw T table". The code indexes a `raw` array itself,
+    perhaps by row and column. So if `inputs` has that word, CuPy is told not to merge the arrays'
+    axes into fewer, as it otherwise does for speed.
     """
     import cupy
 
@@ -85,7 +98,10 @@ def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
 
 
 def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
-    """Add up `weight * array` over two or three terms, whose arrays are float64."""
+    """Give the sum of `weight * array` over two or three `(weight, array)` pairs, in one launch.
+
+    The arrays must be float64 CuPy arrays of one shape. The result is a new, C-ordered one.
+    """
     import cupy
 
     operands: list[Any] = [0.0, None] * 3
@@ -98,9 +114,12 @@ def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
 
 
 def diagonal_and_squares(square: Any, rows: Any, lower: bool) -> Any:
-    """Give two float64 rows on the GPU: the diagonal of `square`, and each row's sum of squares.
+    """Give the diagonal of the matrix `square`, and the sum of squares of each row of `rows`.
 
-    The squares are those of the matrix `rows`, or of its lower triangle if `lower`.
+    Both must be float64 CuPy matrices, which nothing checks. If `rows` has n rows, `square` must be
+    at least n x n. The result is a float64 CuPy array of shape (2, n): first the diagonal, then the
+    sums. If `lower`, row i is summed only up to and including column i, and `rows` must have at
+    least n columns.
     """
     import cupy
 
@@ -113,7 +132,11 @@ def diagonal_and_squares(square: Any, rows: Any, lower: bool) -> Any:
 
 
 def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
-    """Overwrite `matrix` with `(matrix - outer(offset, offset)) * outer(gain, gain)`."""
+    """Overwrite `matrix` with `(matrix - outer(offset, offset)) * outer(gain, gain)`. Return it.
+
+    `matrix` is square, and both vectors have an entry for each of its columns. All three are CuPy
+    arrays of one type.
+    """
     kernel = elementwise(
         "downdate_and_scale",
         "T row_offset, T column_offset, T row_gain, T column_gain",
@@ -124,9 +147,10 @@ def downdate_and_scale(matrix: Any, offset: Any, gain: Any) -> Any:
 
 
 def fill_at_random(matrix: Any, seed: int) -> Any:
-    """Fill `matrix` with uniform random values between -1 and 1, and return it.
+    """Fill a CuPy matrix of floats with uniform random values between -1 and 1, and return it.
 
-    Each value is a hash (SplitMix64) of the seed and the cell's index.
+    Each value is a hash (SplitMix64) of the seed and the cell's index, so one seed and shape always
+    give the same values.
     """
     kernel = elementwise(
         "random",

@@ -8,12 +8,15 @@ from typing import Any
 
 from . import cublas, cuda_kernels
 
-# More partial sums take fewer launches, but past these they cost more to add up than they save.
+# One launch multiplies as many runs as there are partial sums. So more of those take fewer
+# launches, but also more memory, and longer to add up in each flush. Both limits are judgements.
 _MOST_PARTIALS = 1024
 _MOST_PARTIAL_BYTES = 2**26
-# The float32 sum of this many runs is off by at most 1e-6, and usually by a tenth of that.
+# A float32 sum of n equal terms is off by at most about n / 4 eps of itself, so 2e-6 for this many.
+# Over 100,000 random values between 1 and 2, the worst was 1e-6 and the median 4e-7.
 _RUNS_BETWEEN_FLUSHES = 64
 
+# Cell `i` of the width x width total gains that cell of `count` padded x padded partial sums.
 _ADD_PARTIALS = """
 const long long cell = i / width * padded + i % width;
 double sum = is_first ? 0 : total;
@@ -28,7 +31,11 @@ if (row > column) matrix[i] = matrix[column * width + row];
 
 
 def joined_scatters(first: Any, second: Any, between: Any) -> Any:
-    """Give `first + second + outer(between, between)` in one launch."""
+    """Give `first + second + outer(between, between)` as a new matrix, in one launch.
+
+    `first` and `second` are square, and the vector `between` has an entry for each of their
+    columns. All three are CuPy arrays of one type.
+    """
     kernel = cuda_kernels.elementwise(
         "joined_scatters",
         "T first, T second, T of_row, T of_column",
@@ -41,50 +48,72 @@ def joined_scatters(first: Any, second: Any, between: Any) -> Any:
 class RunsTotal:
     """A running float64 sum of `block.T @ block`, for float16 or float32 CuPy blocks.
 
-    Each `run` of rows has a product of its own, which cuBLAS adds to one of a few float32 partial
-    sums. That addition rounds to nearest, whereas tensor cores truncate within a run.
+    A block is cut into runs of consecutive rows. cuBLAS adds each run's product to one of a few
+    float32 matrices, the partial sums. That addition rounds to nearest, whereas tensor cores
+    truncate within a run. Now and then a flush adds the partial sums to the float64 total.
     """
 
     def __init__(self, width: int, run: int) -> None:
-        """Start an empty sum, with `run` rows in a run. Columns past `width` are left out."""
+        """Start a `width` x `width` sum, whose blocks are cut into runs of `run` rows.
+
+        A block may be padded with further columns, as tensor cores are faster on aligned rows.
+        Those are left out of the sum.
+        """
         import cupy
 
-        self._run = run
+        self._run_length = run
         self._total = cupy.empty((width, width))
-        self._has_total = False
+        self._has_total = False  # the total is uninitialised until the first flush
         self._partials: Any = None
         self._in_use = 0  # how many of the partial sums hold something
         self._additions = 0  # how often they have been added to since the last flush
 
     def add(self, block: Any) -> None:
-        """Add `block.T @ block` to the sum."""
+        """Add `block.T @ block` to the sum, for a float16 or float32 CuPy matrix of any height.
+
+        Every block must have as many columns as the first. Any past the sum's width are padding,
+        and are left out.
+        """
         if self._partials is None:
             self._partials = self._new_partials(block)
-        whole = len(block) // self._run * self._run
-        batch = len(self._partials) * self._run
-        for start in range(0, whole, batch):
-            rows = block[start : min(start + batch, whole)]
-            self._add_runs(rows, len(rows) // self._run)
-        if whole < len(block):
-            self._add_runs(block[whole:], 1)
+        rows_in_runs = len(block) // self._run_length * self._run_length
+        rows_per_launch = len(self._partials) * self._run_length
+        for start in range(0, rows_in_runs, rows_per_launch):
+            rows = block[start : min(start + rows_per_launch, rows_in_runs)]
+            self._add_runs(rows, len(rows) // self._run_length)
+        if rows_in_runs < len(block):
+            self._add_runs(block[rows_in_runs:], 1)
 
     def value(self) -> Any:
-        """Give the sum so far, as a `width` x `width` float64 matrix on the GPU."""
+        """Give the sum so far, as a `width` x `width` float64 matrix on the GPU.
+
+        At least one row must have been added, or the matrix is uninitialised. This may be called
+        again, also after more blocks. It always gives the sum's own memory, which those change.
+        """
         if self._in_use:
             self._flush()
         return self._total
 
     def _new_partials(self, block: Any) -> Any:
-        """Allocate the float32 partial sums: one for each run of `block`, within the limits."""
+        """Allocate a stack of uninitialised float32 matrices, to hold sums of the runs' products.
+
+        Each is square and as wide as `block`. There is one for each whole run of its rows, but no
+        more than 1,024, nor than fit in 64 MiB or in the block's own size. There is at least one.
+        """
         import cupy
 
-        height, padded = block.shape
-        affordable = min(_MOST_PARTIAL_BYTES, block.nbytes) // (4 * padded**2)
-        count = min(affordable, _MOST_PARTIALS, height // self._run)
-        return cupy.empty((max(count, 1), padded, padded), "f4")
+        height, padded_width = block.shape
+        affordable = min(_MOST_PARTIAL_BYTES, block.nbytes) // (4 * padded_width**2)
+        count = min(affordable, _MOST_PARTIALS, height // self._run_length)
+        return cupy.empty((max(count, 1), padded_width, padded_width), "f4")
 
     def _add_runs(self, rows: Any, runs: int) -> None:
-        """Cut `rows` into `runs` equal runs, and add each run's product to its own partial sum."""
+        """Cut the matrix `rows` into `runs` equal runs, and add run i's `run.T @ run` to sum i.
+
+        Those are the float32 partial sums, of which there must be at least `runs`. They are first
+        moved into the float64 total if they have had 64 additions, or if some but fewer than `runs`
+        hold a value, since one launch either adds to all its outputs or overwrites them all.
+        """
         if self._in_use and (runs > self._in_use or self._additions == _RUNS_BETWEEN_FLUSHES):
             self._flush()
         cublas.multiply_runs(rows, rows, runs, self._partials, add=self._in_use > 0)
@@ -92,7 +121,10 @@ class RunsTotal:
         self._additions += 1
 
     def _flush(self) -> None:
-        """Add the partial sums to the total, and start them afresh."""
+        """Add the float32 partial sums that hold a value to the float64 total, less any padding.
+
+        They are then marked as unused and not zeroed, since the next product overwrites them.
+        """
         inputs = "raw float32 partials, int64 count, int64 width, int64 padded, bool is_first"
         kernel = cuda_kernels.elementwise("add_partials", inputs, "float64 total", _ADD_PARTIALS)
         sizes = self._in_use, len(self._total), self._partials.shape[1]
@@ -105,14 +137,21 @@ class SyrkTotal:
     """A running sum of `block.T @ block` for float64 CuPy blocks, by `syrk` in one triangle."""
 
     def __init__(self, width: int) -> None:
+        """Start a sum of zeros on the current GPU, for blocks of `width` columns."""
         import cupy
 
         self._total = cupy.zeros((width, width))
 
     def add(self, block: Any) -> None:
+        """Add `block.T @ block` to the sum's upper triangle, for a float64 CuPy matrix."""
         cublas.add_upper_product(block, self._total)
 
     def value(self) -> Any:
-        """Mirror the upper triangle into the lower, and give the whole symmetric sum."""
+        """Give the sum so far, as a symmetric `width` x `width` float64 matrix on the GPU.
+
+        This overwrites the lower triangle with the upper, so it may be called again, also after
+        more blocks. It always gives the sum's own memory, of which a later `add` changes only the
+        upper triangle.
+        """
         kernel = cuda_kernels.elementwise("mirror", "int64 width", "raw T matrix", _MIRROR_UPPER)
         return kernel(len(self._total), self._total, size=self._total.size)

@@ -4,10 +4,13 @@ from typing import Any
 
 
 def cholesky(matrix: Any) -> Any:
-    """Give the Cholesky factor of a contiguous symmetric float64 matrix, which is overwritten.
+    """Give a matrix whose lower triangle is L, where `L @ L.T` is the symmetric `matrix`.
 
-    Return None if it has no factor. Only the lower triangle of the result is the factor. CuPy asks
-    cuSOLVER for the other triangle, which takes twice as long on an H100.
+    `matrix` is a float64 CuPy array in C or Fortran order, and is overwritten: the result shares
+    its memory, and is not zero above the diagonal. Give None if `matrix` is not positive definite.
+    The host waits for the GPU to learn that.
+
+    CuPy's own function asks cuSOLVER for the other triangle, which takes twice as long on an H100.
     """
     import cupy
     from cupy_backends.cuda.libs import cublas, cusolver
@@ -21,4 +24,4 @@ def cholesky(matrix: Any) -> Any:
     cusolver.dpotrf(handle, *operand, workspace.data.ptr, workspace_size, status.data.ptr)
     if status.get() != 0:
         return None
-    return matrix if matrix.flags.f_contiguous else matrix.T  # cuSOLVER counts by columns
+    return matrix if matrix.flags.f_contiguous else matrix.T  # cuSOLVER is column-major

@@ -1,4 +1,8 @@
-"""Stream a host array through a GPU with CuPy, moving blocks both ways while others are in use."""
+"""Find a GPU through CuPy, and move blocks of rows between it and the host.
+
+The functions at the top interpret the `device` option. `Uploader` and `Downloader` each copy on a
+CUDA stream of their own, so that one block travels while the GPU works on another.
+"""
 
 import math
 import re
@@ -16,11 +20,15 @@ from ..space import Space
 from . import cuda_kernels, staging
 
 Window: TypeAlias = tuple[slice, slice]
-"""Some rows and some columns of a matrix."""
+"""A rectangle of a matrix, as a slice of its rows and a slice of its columns."""
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:
-    """Parse a `device` option into "cpu" or "cuda", and the GPU's index or None if it has none."""
+    """Split a `device` option into its kind, "cpu" or "cuda", and the GPU's index or None.
+
+    "cuda:1" gives ("cuda", 1), and "cuda" gives ("cuda", None). The option is read by its `str`, so
+    a `torch.device` works too. Anything else, even None, raises a ValueError.
+    """
     found = re.fullmatch(r"(cpu)|(cuda)(?::([0-9]+))?", str(device))
     if not found:
         raise ValueError(
@@ -31,7 +39,7 @@ def parse_device(device: Any) -> tuple[str, int | None]:
 
 
 def gpu(index: int | None = None) -> Device:
-    """Give CuPy's device for the GPU of this index, or for the current GPU.
+    """Give our `Device` for CuPy on GPU number `index`, or on the current GPU if that is None.
 
     Raise an ImportError if CuPy is missing, and a RuntimeError if the GPU is.
     """
@@ -64,7 +72,7 @@ def gpu(index: int | None = None) -> Device:
 
 
 def has_gpu(index: int | None = None) -> bool:
-    """Tell whether CuPy can be imported and finds the GPU of this index, or any GPU."""
+    """Tell whether CuPy can be imported and finds GPU number `index`, or any if that is None."""
     try:
         gpu(index)
     except (ImportError, RuntimeError):
@@ -73,50 +81,61 @@ def has_gpu(index: int | None = None) -> bool:
 
 
 def holds(matrix: Any) -> bool:
-    """Tell whether `matrix` is CuPy's, dense or sparse. This needs no GPU."""
+    """Tell whether `matrix` is a CuPy array or a CuPy sparse matrix. This needs no GPU."""
     return cuda_kernels.is_cupy(matrix) or sparse.is_on_gpu(matrix)
 
 
 def unless_absent(device: Any) -> Any:
-    """Give a stored `device` option back, or None if it names a GPU that this machine lacks."""
+    """Give a `device` option back unchanged, or None if it names a GPU that this machine lacks.
+
+    So a model that was saved with `device="cuda"` can be loaded and used where there is no GPU.
+    """
     kind, index = (None, None) if device is None else parse_device(device)
     return None if kind == "cuda" and not has_gpu(index) else device
 
 
 class Uploader:
-    """A sender of windows of a host matrix to the current GPU, which overlaps copies with work.
-
-    If `keep` is set, the GPU keeps what the first pass sends, so that later ones upload nothing.
-    """
+    """Uploads a host matrix to the current GPU in parts, each while the GPU works on the last."""
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], keep: bool) -> None:
+        """Prepare to upload parts of a host matrix of this `shape` and `dtype`.
+
+        With `keep`, room for the whole matrix is allocated on the GPU, and `send` fills it as long
+        as whole rows are sent in order from the first. `send` always uploads, so a later pass
+        should read `whole` instead, once that is not None.
+        """
         import cupy
 
         self.shape = shape
         self.dtype = _uploaded_type(dtype)
-        self._copy = cupy.empty(shape, self.dtype) if keep else None
-        self._copied = 0  # how many of the first rows the copy holds
+        self._kept_matrix = cupy.empty(shape, self.dtype) if keep else None
+        self._rows_kept = 0  # how many of its first rows have been filled
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        # The copy's memory is from the pool, and so may still be in earlier use.
+        # The kept matrix's memory is from CuPy's pool, so earlier kernels may still be using it.
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
         self._slots = cycle([_Slot(), _Slot()])
 
     @property
     def whole(self) -> Array | None:
         """The GPU's copy of the matrix, or None unless all of it has been sent and kept."""
-        return self._copy if self._copied == self.shape[0] else None
+        return self._kept_matrix if self._rows_kept == self.shape[0] else None
 
     def buffer(self, height: int) -> HostArray:
-        """Make an empty pinned matrix of `height` rows, which `send` uploads without staging it."""
+        """Make an uninitialised host matrix of `height` whole rows, in pinned memory.
+
+        It has the type in which values are uploaded, so `send` needs no staging copy of it.
+        """
         import cupyx
 
         return cupyx.empty_pinned((height, self.shape[1]), self.dtype)
 
     def send(self, parts: Iterable[tuple[Window, HostArray]]) -> Iterator[tuple[Window, Array]]:
-        """Upload each (window, values) pair in turn, and yield the window with its GPU block.
+        """Upload each `(window, values)` pair in turn, and yield `(window, values on the GPU)`.
 
-        A block is valid only until the next is asked for. Values in pinned memory are read from
-        there, so they must not change until the last part is sent.
+        A window is the slice of rows and the slice of columns that `values` occupies in the matrix.
+        Each GPU array has the shape of `values` and the type `self.dtype`. It is for use on the
+        current CUDA stream, and only until the next is asked for. Values in pinned memory may be
+        read from there, so they must not change until this generator is exhausted or closed.
         """
         import cupy
 
@@ -132,7 +151,7 @@ class Uploader:
                 else:
                     block = self._upload(values, slot, kept)
                 if kept is not None:
-                    self._copied += len(kept)
+                    self._rows_kept += len(kept)
                 try:
                     yield window, block
                 finally:
@@ -141,16 +160,23 @@ class Uploader:
             self._stream.synchronize()
 
     def _room_to_keep(self, window: Window) -> Array | None:
-        """Give this window of the GPU's copy if it is the next whole rows to keep, or else None."""
-        if self._copy is None or window[0].start != self._copied:
+        """Give the view of the GPU's kept matrix that `window`, a (rows, columns) pair, is to fill.
+
+        Give None if no matrix is kept, if the window's rows do not start just after those kept so
+        far, or if it lacks some of the columns.
+        """
+        if self._kept_matrix is None or window[0].start != self._rows_kept:
             return None
-        room = self._copy[window]
+        room = self._kept_matrix[window]
         return room if room.shape[1] == self.shape[1] else None
 
-    def _upload(self, lines: HostArray, slot: "_Slot", target: Array | None) -> Array:
-        """Start to copy `lines` to C-ordered `target`, or else to the slot's GPU buffer.
+    def _upload(self, values: HostArray, slot: "_Slot", target: Array | None) -> Array:
+        """Start to copy the host matrix `values` to the GPU, and return the array that it fills.
 
-        Return that array on the GPU. Later kernels on the current stream wait for the copy.
+        That array is `target`, which is C-ordered and of the same shape, or if that is None a view
+        of the GPU buffer of `slot`. The host first waits for the slot's last upload, and stages
+        `values` in its pinned buffer if need be. It does not wait for this copy, but later kernels
+        on the current CUDA stream do.
         """
         import cupy
 
@@ -158,37 +184,39 @@ class Uploader:
         if slot.sent is not None:
             # This waits only for the copy before last, so the GPU still has work queued.
             slot.sent.synchronize()
-        slot.source = lines if self._is_ready(lines) else slot.staged(lines, self.dtype)
+        slot.source = values if self._needs_no_staging(values) else slot.staged(values, self.dtype)
         if target is None:
-            target = slot.room(lines.shape, self.dtype)
+            target = slot.gpu_matrix(values.shape, self.dtype)
             self._stream.wait_event(slot.used)
         target.set(slot.source, stream=self._stream)
         slot.sent = self._stream.record()
         compute_stream.wait_event(slot.sent)
         return target
 
-    def _is_ready(self, lines: HostArray) -> bool:
-        """Tell whether `lines` needs no staging: it is pinned, C-ordered and of the right type.
+    def _needs_no_staging(self, values: HostArray) -> bool:
+        """Tell whether the GPU can fetch the host matrix `values` from where it is.
 
-        Only such values can be fetched by the GPU while the host runs on.
+        It can if the matrix is in pinned memory, C-ordered, of the type `self.dtype`, and not
+        empty.
         """
         from cupy.cuda.pinned_memory import is_memory_pinned
 
-        if not (lines.dtype == self.dtype and lines.flags.c_contiguous and lines.size):
+        if not (values.dtype == self.dtype and values.flags.c_contiguous and values.size):
             return False
-        start = lines.ctypes.data
-        return is_memory_pinned(start) and is_memory_pinned(start + lines.nbytes - 1)
+        start = values.ctypes.data
+        return is_memory_pinned(start) and is_memory_pinned(start + values.nbytes - 1)
 
 
 class Downloader:
-    """A receiver that brings blocks from the current GPU to the host, while the GPU works on."""
+    """Downloads blocks from the current GPU into a host matrix, while the GPU works on."""
 
     def __init__(self, target: Any) -> None:
         """Prepare to download into the rows of `target`, which is a matrix on the host."""
         import cupy
 
-        self._target = target
+        self._host_matrix = target
         self._stream = cupy.cuda.Stream(non_blocking=True)
+        # Each download's rows, pinned buffer, GPU array and the event that marks its end.
         self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
 
     def __del__(self) -> None:
@@ -197,9 +225,10 @@ class Downloader:
             self._stream.synchronize()
 
     def send(self, rows: slice, values: Array) -> None:
-        """Start to download `values` into these `rows` of the target, and finish earlier blocks.
+        """Start to download the CuPy matrix `values` into these `rows` of the host matrix.
 
-        `values` must not be written to afterwards. Call `finish` after the last block.
+        It then waits for the earlier downloads and stores them, but leaves this one running. So
+        `values` must not be written to afterwards, and `finish` must follow the last block.
         """
         import cupy
         import cupyx
@@ -213,15 +242,18 @@ class Downloader:
         self.finish(leaving=1)
 
     def finish(self, leaving: int = 0) -> None:
-        """Wait for the downloads, except the last `leaving`, and write them to the target."""
+        """Wait for the downloads that `send` started, and write their rows to the host matrix.
+
+        The newest `leaving` of them are left for a later call.
+        """
         while len(self._under_way) > leaving:
             rows, pinned, _, done = self._under_way[0]
             done.synchronize()
             self._under_way.popleft()
-            if type(self._target) in (np.ndarray, np.memmap):
-                staging.copy(self._target[rows], pinned)
+            if type(self._host_matrix) in (np.ndarray, np.memmap):
+                staging.copy(self._host_matrix[rows], pinned)
             else:  # a file, or an array that has rules of its own for assignments
-                self._target[rows, :] = pinned
+                self._host_matrix[rows, :] = pinned
 
 
 def _uploaded_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -238,36 +270,49 @@ def _uploaded_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @dataclass
 class _Slot:
-    """Buffers on the host and on the GPU, and the events after which each is free again."""
+    """A host buffer and a GPU buffer for one upload, and the events after which each is free.
+
+    An `Uploader` has two slots, and uses them in turn.
+    """
 
     pinned: Any = None
-    """The host's buffer, in pinned memory."""
+    """The host's buffer, as a flat array in pinned memory."""
     source: Any = None
-    """What the last copy reads, which is held so that its memory is not lent out meanwhile."""
+    """The host matrix that the last upload reads, held so that its memory is not reused."""
     sent: Any = None
-    """The CUDA event that marks the end of the last copy."""
-    target: Any = None
-    """The GPU's buffer."""
+    """The CUDA event that marks the end of the last upload."""
+    on_gpu: Any = None
+    """The GPU's buffer, as a flat array."""
     used: Any = None
     """The CUDA event after which no kernel reads the GPU's buffer."""
 
-    def staged(self, lines: HostArray, dtype: Any) -> HostArray:
-        """Copy `lines` to the pinned buffer, and give that copy. The event `sent` must be past."""
+    def staged(self, values: HostArray, dtype: Any) -> HostArray:
+        """Copy the host matrix `values` into the pinned buffer, and give that C-ordered copy.
+
+        A buffer that is too small is replaced. The values are cast to `dtype`, which must be the
+        same in every call. The caller must first wait for the event `sent`, as the last upload may
+        still be reading the buffer.
+        """
         import cupyx
 
-        if self.pinned is None or self.pinned.size < lines.size:
-            self.pinned = cupyx.empty_pinned(lines.size, dtype)
-        staged = self.pinned[: lines.size].reshape(lines.shape)
-        staging.copy(staged, lines)
+        if self.pinned is None or self.pinned.size < values.size:
+            self.pinned = cupyx.empty_pinned(values.size, dtype)
+        staged = self.pinned[: values.size].reshape(values.shape)
+        staging.copy(staged, values)
         return staged
 
-    def room(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        """Give a matrix in the GPU's buffer, which is free after the event `used`."""
+    def gpu_matrix(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Give an uninitialised C-ordered matrix of `shape`, as a view of the GPU buffer.
+
+        A buffer that is too small is replaced, and the event `used` with it. `dtype` must be the
+        same in every call. This does not wait: before writing to the matrix, the caller must make
+        its CUDA stream wait for `used`, as kernels may still be reading the memory.
+        """
         import cupy
 
         size = math.prod(shape)
-        if self.target is None or self.target.size < size:
-            self.target = cupy.empty(size, dtype)
-            # Memory from the pool may still be in earlier use.
+        if self.on_gpu is None or self.on_gpu.size < size:
+            self.on_gpu = cupy.empty(size, dtype)
+            # The memory is from CuPy's pool, so earlier kernels may still be using it.
             self.used = cupy.cuda.get_current_stream().record()
-        return self.target[:size].reshape(shape)
+        return self.on_gpu[:size].reshape(shape)

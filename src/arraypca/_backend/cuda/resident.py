@@ -1,7 +1,7 @@
-"""Keep arrays on a GPU from one call to the next, as a stream's state is kept.
+"""Help to compute with arrays that stay on a GPU between calls, as `IncrementalPCA`'s sums do.
 
-Only CuPy's arrays are kept, in a space that `has_kernels`. Another library's settings can change
-between calls, such as whether JAX has float64.
+Callers keep only CuPy's arrays there. Another library's settings can change between calls, such as
+whether JAX has float64.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,11 @@ from ..space import HOST, Array, Space
 
 
 def meeting_space(*arrays: Array) -> Space:
-    """Choose where to combine arrays: in float64 on the first GPU that has one, or on the host."""
+    """Choose the float64 space in which to combine `arrays`, which may be on different devices.
+
+    It is on the device of the first array that is on a GPU. It is the host's if there is no such
+    array, or if that device has no float64.
+    """
     spaces = (Space.of(array) for array in arrays)
     return next((space.float64 for space in spaces if space.is_gpu), HOST)
 

@@ -1,7 +1,7 @@
 // Gathers the diagonal of one matrix, and the sum of squares of each row of another.
 //
-// `cuda_kernels.py` defines the macro THREADS, the number of threads in a CUDA block. Each block
-// takes one row. The steps are distances in cells.
+// `cuda_kernels.py` defines the macro THREADS, the number of threads in a CUDA thread block, which
+// must be a power of two. Each thread block takes one row. The steps are distances in cells.
 
 extern "C" __global__ void arraypca_row_summary(
     const double* __restrict__ square, long long diagonal_step,

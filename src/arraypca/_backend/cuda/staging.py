@@ -26,6 +26,7 @@ _MOST_THREADS = 4
 _BYTES_WORTH_A_THREAD = 2**21
 
 _Parts: TypeAlias = SimpleQueue[tuple[Future[None], Callable[[], object]]]
+"""The helping threads' queue. Each item is a future for the outcome, and the function to call."""
 
 
 def copy(target: HostArray, source: HostArray) -> None:
@@ -41,10 +42,12 @@ def copy(target: HostArray, source: HostArray) -> None:
 
 
 def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
-    """Cut `n_rows` rows into slices, and call `task` on each, on the staging threads.
+    """Cut `range(n_rows)` into a few even slices, and call `task` on each, in parallel.
 
-    `n_bytes` is the size of all the rows, and decides how many threads pay. When this returns or
-    raises, no thread is still working on them.
+    `n_bytes` is the size of all the rows. There is a slice for each 2 MiB, but at least one, and at
+    most one for each of up to four threads. The caller's thread takes the first, and any that no
+    helping thread has started. What `task` returns is dropped, and its error is raised here. When
+    this returns or raises, no thread is still working on a slice.
     """
     count = min(n_bytes // _BYTES_WORTH_A_THREAD, n_rows, _count_threads())
     if count < 2 or (queue := _helpers()) is None:
@@ -68,13 +71,17 @@ def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
 
 @cache
 def _count_threads() -> int:
-    """Count the threads that may share a copy, with the caller's."""
+    """Count the threads that may share a copy, the caller's included: one a core, up to four."""
     return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
 @cache
 def _helpers() -> _Parts | None:
-    """Start the helping threads, and give their queue. Give None if they cannot be started."""
+    """Start the threads that help with copies, once in a process, and give their queue of work.
+
+    Each `(future, function)` pair that is put in the queue is run by one of them. Give None if they
+    cannot be started.
+    """
     queue = _Parts()
     try:
         for _ in range(_count_threads() - 1):
@@ -87,13 +94,16 @@ def _helpers() -> _Parts | None:
 
 
 def _serve(queue: _Parts) -> None:
-    """Run the parts that arrive in the queue, for as long as the process lives."""
+    """Run each `(future, function)` pair that arrives in the queue, until the process ends."""
     while True:
-        _do(*queue.get())  # in a frame of its own, so that an idle thread holds no array
+        _run_part(*queue.get())  # in a frame of its own, so an idle thread holds no array
 
 
-def _do(outcome: Future[None], part: Callable[[], object]) -> None:
-    """Run one part unless it was cancelled, and record its success or its error in `outcome`."""
+def _run_part(outcome: Future[None], part: Callable[[], object]) -> None:
+    """Call `part`, unless the future `outcome` was cancelled, and record there how it ended.
+
+    The future gets None on success, or else the error, which is not raised here.
+    """
     if not outcome.set_running_or_notify_cancel():
         return
     try:

@@ -1,4 +1,5 @@
-// Adds up two or three float64 arrays of one layout, each times a weight. `third` may be null.
+// Adds up two or three float64 arrays, each times a weight. All are C-ordered and have `size`
+// cells. `third` may be null.
 
 extern "C" __global__ void arraypca_weighted_sum(
     long long size, double* __restrict__ total,
