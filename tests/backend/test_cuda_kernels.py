@@ -92,6 +92,16 @@ def test_a_sum_by_syrk(gpu, layout):
     np.testing.assert_allclose(host(total.value()), 2 * layout(X).T @ layout(X), atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_total_can_be_read_twice_and_then_added_to(gpu, dtype):
+    X = np.random.default_rng(0).integers(-9, 9, (50, 12)).astype(dtype)  # so the sums are exact
+    total = cuda_totals.SyrkTotal(12) if dtype == "f8" else cuda_totals.RunsTotal(12, run=16)
+    for count in (1, 2):
+        total.add(gpu.asarray(X))
+        for _ in range(2):
+            np.testing.assert_array_equal(host(total.value()), count * X.T @ X)
+
+
 @every_layout
 def test_a_samples_centre_and_reach(gpu, layout):
     X = cloud(30, 12) + 5
