@@ -11,6 +11,9 @@ from arraypca._backend.space import HOST
 from arraypca._backend.sparse import product_in_runs
 from arraypca._engine.datasets import dataset
 from arraypca._engine.datasets import sparse_dataset as sparse_data
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels import reductions
+from arraypca._engine.statistics.standardizer import Standardizer
 from arraypca._pca.products import sweep
 
 
@@ -182,6 +185,25 @@ def test_scores_of_few_or_many_documents(rows, center):
     model = PCA(3, center=center).fit(X)
     exact = (X[rows].toarray().astype("f8") - model.mean_) @ model.components_.T
     np.testing.assert_allclose(model.transform(X[rows]), exact, atol=1e-5)
+
+
+def test_a_wide_float32_matrix_whose_drift_must_be_measured():
+    falling = sparse.diags_array(1 / np.arange(1, 1001))
+    X = (falling @ sparse.random_array((1000, 5000), density=0.3, rng=0)).astype("f4")
+    assert_promise(PCA(500).fit(X), X.toarray())
+
+
+@pytest.mark.parametrize("shape", [(80, 600), (80, 80)])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_pass_along_the_columns_sums_the_rows(shape, is_weighted):
+    X = matrix(*shape, "f8")
+    mean = X.mean(axis=0)
+    weights = np.linspace(1, 2, len(X)) if is_weighted else np.ones(len(X))
+    data = dataset(sparse.csr_array(X))
+    data = data.weighted(weights) if is_weighted else data
+    kernel = reductions.squares(Standardizer(shift=mean), by_columns=True)
+    _, squares = LOCAL.fold(data, kernel, HOST, transposed=True)
+    np.testing.assert_allclose(squares, weights * ((X - mean) ** 2).sum(axis=1))
 
 
 def test_a_long_float32_row_is_added_up_in_runs():

@@ -20,9 +20,10 @@ from .summing import Summing
 
 
 def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
-    """Make the kernel that gives each standardized column's sum and its sum of squares.
+    """Make the kernel whose two totals are each standardized column's sum and sum of squares.
 
-    `by_columns` chooses taller blocks, for a pass that goes along the columns.
+    Both are weighted. Set `by_columns` for a transposed pass, whose totals are for each row
+    instead. Its blocks are then taller, and sized to be made dense.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -31,7 +32,7 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
             summing.add(block)
         return summing.value()
 
-    return Reduction(reduce_blocks, block_shape=PRODUCTS if by_columns else THIN_PRODUCTS)
+    return Reduction(reduce_blocks, block_shape=DENSE if by_columns else THIN_PRODUCTS)
 
 
 def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:

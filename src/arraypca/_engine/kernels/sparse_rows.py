@@ -195,16 +195,19 @@ Kept: TypeAlias = dict[tuple[int, ...], Any]
 def standardize_lazily(
     block: Block, standardizer: Standardizer, space: Space, kept: Kept | None = None
 ) -> Any:
-    """Standardize a block: a dense one to an array, and a sparse one to a `SparseRows`.
+    """Standardize a block: a sparse one to a `SparseRows`, and a dense one to an array.
 
-    If `kept` is given, the result is cached there for later passes.
+    A transposed block always gives an array, the transpose. If `kept` is given, a `SparseRows` is
+    cached there for later passes, which must have the same standardizer and space. An array is
+    never cached, since the next block may overwrite it.
     """
-    make = SparseRows.of if is_sparse(block.values) else standardize
+    if block.transposed or not is_sparse(block.values):
+        return standardize(block, standardizer, space)
     if kept is None:
-        return make(block, standardizer, space)
+        return SparseRows.of(block, standardizer, space)
     position = block.rows.start, block.rows.stop, block.columns.start
     if position not in kept:
-        kept[position] = make(block, standardizer, space)
+        kept[position] = SparseRows.of(block, standardizer, space)
     return kept[position]
 
 
