@@ -31,13 +31,19 @@ class Forward(NamedTuple):
     """The operands, apart from the basis, that take rows to their scores."""
 
     standardizer: Standardizer
+    """The rule that centres and scales the rows, used when they must be copied."""
     gain: Array | None
     """The factor for each component's scores, or None to leave them unscaled."""
     centre: Array | None
-    """The mean as one row, if it is so small that it may be taken off the scores."""
+    """The mean as one row, if its scores may be subtracted after the product, and otherwise None.
+
+    That is allowed without whitening, if the mean is within a few deviations of zero. The rows then
+    need no centred copy.
+    """
     column_gain: Array | None
-    """The standardizer's gain, which is all that it does apart from subtracting the `centre`."""
+    """The standardizer's factor for each column, or None. With a `centre` it joins the basis."""
     allowance: halves.Allowance
+    """The numbers that decide whether tensor cores are accurate enough."""
 
 
 class Backward(NamedTuple):
@@ -49,9 +55,16 @@ class Backward(NamedTuple):
     units: Array | None
     """The size of each column's working unit in the input's units, or None if all are 1."""
     mean_rows: Array
-    """The small part of the mean, padded with rows of zeros by the function `mean_rows`."""
+    """The part of the mean that the product adds, padded with zeros by the function `mean_rows`.
+
+    It is all of a mean that is within a few deviations of zero. Of a larger mean it is only the
+    standardizer's remainder.
+    """
     bias: Array | None
-    """Minus the rest of the mean, which a product could round again for each of its terms."""
+    """Minus the rest of the mean, to be subtracted after the product, or None if there is none.
+
+    Within the product, so large a value could be rounded again for each term.
+    """
 
 
 def applies(block: Block, space: Space) -> bool:
@@ -60,16 +73,20 @@ def applies(block: Block, space: Space) -> bool:
 
 
 def mean_rows(mean: HostArray, n_components: int) -> HostArray:
-    """Give the rows that join the basis in `restore`: the mean, and then zeros for alignment."""
+    """Give the rows that `restore` puts below the basis: `mean`, and then up to three of zeros.
+
+    The zeros bring the count of all the rows, with the basis's `n_components`, to a multiple of 4.
+    """
     rows = np.zeros((_ALIGNMENT - n_components % _ALIGNMENT, len(mean)))
     rows[0] = mean
     return rows
 
 
 def project(forward: Forward, basis: Array, space: Space, block: Block, out: Array) -> bool:
-    """Write the block's scores along the rows of `basis` to `out`.
+    """Write the scores of a dense CuPy block to `out`, and return whether all are finite.
 
-    Return whether all are finite.
+    The scores are `Z @ basis.T * forward.gain`, where Z is the standardized block and `basis` has a
+    row for each component. `out` is C-ordered, with a row for each row of the block.
     """
     rows = block.values
     may_stay_as_stored = (
@@ -83,13 +100,13 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
         if forward.column_gain is not None:
             basis = basis * forward.column_gain
         bias = linalg.matmul(forward.centre, basis.T)
-        for run in _runs(len(rows), _MOST_CELLS // max(basis.shape)):
-            linalg.matmul(rows[run], basis.T, out[run])
+        for span in _slices(len(rows), _MOST_CELLS // max(basis.shape)):
+            linalg.matmul(rows[span], basis.T, out[span])
     else:
         bias = None
-        for run in _runs(len(rows), _tallest_copy(rows.shape[1], space)):
-            some = block._replace(values=rows[run])
-            linalg.matmul(standardize(some, forward.standardizer, space), basis.T, out[run])
+        for span in _slices(len(rows), _tallest_copy(rows.shape[1], space)):
+            some = block._replace(values=rows[span])
+            linalg.matmul(standardize(some, forward.standardizer, space), basis.T, out[span])
     adjuster = _Adjuster(space)
     adjuster.write(out, out, bias, forward.gain)
     return adjuster.all_within_bound()
@@ -98,32 +115,35 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
 def _project_on_tensor_cores(
     forward: Forward, basis: Array, space: Space, rows: Array, out: Array
 ) -> bool:
-    """Write the scores of 16-bit rows to `out` with tensor cores, if that is accurate enough.
+    """Write `(rows - forward.centre) @ basis.T` to `out` with tensor cores. Return True on success.
 
-    Return True if it was. After False, the caller must compute the scores in another way.
+    It gives False if the rows are not 16-bit floats, if `forward` has any gain, if the product is
+    too small to repay it, or if a score is not finite or could be too inaccurate. `out` may then
+    hold anything, and the caller must compute the scores in another way.
     """
     split = halves.split_for(rows, basis, forward.allowance, space)
     if split is None or forward.gain is not None or forward.column_gain is not None:
         return False
-    largest_score = halves.largest_score(rows, forward.allowance, space)
-    if not forward.allowance.admits_usual_scores(largest_score):
+    score_limit = halves.score_limit(rows, forward.allowance, space)
+    if not forward.allowance.admits_usual_scores(score_limit):
         return False
     parts = halves.split_basis(basis, split, rows, space)
     bias = linalg.matmul(forward.centre, basis.T)
-    adjuster = _Adjuster(space, largest_score)
+    adjuster = _Adjuster(space, score_limit)
     tallest = min(_tallest_copy(len(parts), space), _MOST_CELLS // rows.shape[1])
-    for run in _runs(len(rows), tallest):
-        (products,) = space.device.multiply_runs(rows[run].T, parts.T, 1)
-        adjuster.write(products, out[run], bias, None, split)
-        del products  # so that the next run can have its memory
+    for span in _slices(len(rows), tallest):
+        (products,) = space.device.multiply_runs(rows[span].T, parts.T, 1)
+        adjuster.write(products, out[span], bias, None, split)
+        del products  # so that the next rows can have its memory
     return adjuster.all_within_bound()
 
 
 def restore(backward: Backward, basis: Array, space: Space, block: Block, out: Array) -> bool:
     """Reconstruct rows from a block of scores, into `out`. Return whether the rows can be trusted.
 
-    They cannot if a score is not finite, or is so large that the product could overflow. A small
-    mean joins the basis, and a column of ones the scores, so that the product adds it.
+    The rows are `(scores * gain) @ (basis * units) + mean`, with the operands of `backward`. They
+    cannot be trusted if a score is not finite, or is so large that the product could overflow. A
+    small mean joins the basis, and a column of ones the scores, so that the product adds it.
     """
     if backward.units is not None:
         basis = basis * backward.units
@@ -131,18 +151,18 @@ def restore(backward: Backward, basis: Array, space: Space, block: Block, out: A
     # The squares of the units are in range, so sums of their products with such scores are too.
     adjuster = _Adjuster(space, math.sqrt(space.finfo.max) / len(basis))
     tallest = min(_tallest_copy(len(basis), space), _MOST_CELLS // basis.shape[1])
-    for run in _runs(len(out), tallest):
-        scores = space.put(block.values[run])
+    for span in _slices(len(out), tallest):
+        scores = space.put(block.values[span])
         extended = space.empty(len(scores), len(basis))
         adjuster.write(scores, extended, None, backward.gain)
-        linalg.matmul(extended, basis, out[run])
+        linalg.matmul(extended, basis, out[span])
     if backward.bias is not None:
         adjuster.write(out, out, backward.bias, None)
     return adjuster.all_within_bound()
 
 
 class _Adjuster:
-    """Shifts and scales scores with `adjust_scores.cu`, and notes any that exceeds `bound`."""
+    """Shifts and scales a matrix on the GPU, and notes if any result exceeds `bound` in size."""
 
     def __init__(self, space: Space, bound: float = math.inf) -> None:
         work = cuda_kernels.c_type(space.host_dtype)
@@ -160,7 +180,10 @@ class _Adjuster:
     ) -> None:
         """Write `(source - bias) * gain` to C-ordered `target`, and ones to any further columns.
 
-        If `source` is `split`, its parts are side by side.
+        `bias` and `gain` have an entry for each column, or are None to do nothing. If `split` has
+        several parts, `source` holds that many matrices side by side, and their sum with the
+        split's weights takes its place in the formula. Otherwise `source` may be `target` itself. A
+        result that is out of bounds or NaN is noted for `all_within_bound`.
         """
         height = len(source)
         width = source.shape[1] // split.parts
@@ -179,7 +202,7 @@ def _tallest_copy(width: int, space: Space) -> int:
     return _MOST_COPIED_BYTES // (width * space.host_dtype.itemsize)
 
 
-def _runs(height: int, tallest: int) -> Iterator[slice]:
-    """Cut `height` rows into consecutive slices of at most `tallest` rows, but at least one."""
-    step = max(tallest, 1)
-    return (slice(start, start + step) for start in range(0, height, step))
+def _slices(height: int, tallest: int) -> Iterator[slice]:
+    """Cut `height` rows into consecutive slices of `tallest` rows, or of one if that is 0."""
+    length = max(tallest, 1)
+    return (slice(start, start + length) for start in range(0, height, length))

@@ -33,25 +33,30 @@ centre = first + sum / height;
 """
 
 
-def standardize(values: Array, steps: Sequence[Step], space: Space) -> Array:
-    """Apply a standardizer's `steps` to CuPy values in one launch, giving a matrix in `space`.
+def standardize(values: Array, operations: Sequence[Step]) -> Array:
+    """Apply a standardizer's `operations` to a CuPy matrix in one launch, and give a new matrix.
 
-    There must be at least one step.
+    Each is a pair such as `("subtract", vector)`, with an entry for each column, and they are
+    applied in order. There must be at least one. The vectors are on the GPU, and the result has
+    their type.
     """
     formula = "(T)value"
     inputs = ["X value"]
-    for index, (name, _) in enumerate(steps):
+    for index, (name, _) in enumerate(operations):
         formula = f"({formula} {_SYMBOLS[name]} operand{index})"
         inputs.append(f"T operand{index}")
     kernel = cuda_kernels.elementwise("standardize", ", ".join(inputs), "T z", f"z = {formula}")
-    operands = [vector for _, vector in steps]
+    operands = [vector for _, vector in operations]
     if _by_columns(values):
         return kernel(values.T, *(vector[:, None] for vector in operands)).T
     return kernel(values, *operands)
 
 
 def centre_and_reach(rows: Array, space: Space) -> Array:
-    """Give two rows: each column's mean, and its greatest distance from its first value."""
+    """Give two rows: each column's mean, and its greatest distance from its first value.
+
+    `rows` and the result are CuPy arrays in `space`.
+    """
     kernel = cuda_kernels.elementwise(
         "centre_and_reach", "raw T rows", "T centre, T reach", _CENTRE_AND_REACH
     )
@@ -61,9 +66,10 @@ def centre_and_reach(rows: Array, space: Space) -> Array:
 
 
 def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Array, Array]:
-    """Give each column's least and greatest value. A NaN makes both NaN.
+    """Give the least and the greatest value in each column of CuPy `values`, as two vectors.
 
-    A row of no weight counts only where it is not finite.
+    A NaN makes both NaN. `weights` has one for each row, or is None if all rows count. A row of
+    zero weight counts only where it is not finite.
     """
     on_gpu = None if weights is None else space.float64.put(weights)
     lows, highs = _extremes_of_lanes(values, values, on_gpu, space)
@@ -75,9 +81,12 @@ def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Ar
 def _extremes_of_lanes(
     lows: Array, highs: Array, weights: Array | None, space: Space
 ) -> tuple[Array, Array]:
-    """Give the column minima of `lows` and maxima of `highs`, with a row of each for each lane.
+    """Shrink two matrices to fewer rows, keeping the column minima of `lows` and maxima of `highs`.
 
-    A lane is an interleaved set of rows. The two matrices must have the same layout.
+    Row i of each result covers lane i, which is every n-th row from row i on, for n lanes. So
+    calling this again on the results, until one row is left, gives the extremes of the whole
+    columns. The two matrices must have the same shape and strides. A row whose entry of `weights`
+    is zero counts only where it is not finite, and None counts all rows.
     """
     height, width = lows.shape
     lanes = _count_lanes(height, width)
@@ -91,31 +100,34 @@ def _extremes_of_lanes(
 
 
 class Sums:
-    """Standardizes a run of blocks, and adds up their columns in float64 as it does so."""
+    """Standardizes CuPy blocks one by one, and adds up their columns in float64 as it does so."""
 
     def __init__(self, standardizer: Standardizer, space: Space, first: Block) -> None:
-        """Make room for the totals. No later block may be taller than the `first`."""
+        """Make zero totals to suit the `first` block, which is not added. None may be taller."""
         height, width = _oriented(first).shape
         self._space = space
         parts = standardizer.unit, standardizer.shift, standardizer.remainder, standardizer.gain
         self._operands = [None if part is None else space.put(part) for part in parts]
-        self._lanes = _count_lanes(height, width // _vector(_oriented(first)))
+        self._lanes = _count_lanes(height, width // _cells_a_load(_oriented(first)))
         room = space.float64.zeros(2 * self._lanes + 1, width)
         self._totals = room[:-1].reshape(self._lanes, 2 * width)
         self.peaks = room[-1]
-        """The largest size in each column, of the blocks that were rounded to float16."""
+        """The largest absolute value in each column, of the blocks that were rounded to float16."""
 
     def add(self, block: Block, roots: Array | None, dtype: str | None) -> Array:
-        """Add a block's sums and squares, and return it standardized as `dtype`, or None for None.
+        """Add a block's weighted column sums and squares to the totals, and return it standardized.
 
-        `roots` are the square roots of its rows' weights. A float16 result may have more rows,
-        which are zero, and more columns, which mean nothing.
+        `roots` are the square roots of its rows' weights, by which the result is multiplied, or
+        None for no weights. `dtype` names the result's type, and if it is None the result is None.
+        A transposed block is summed and returned as its transpose. A float16 result is rounded at
+        random, and updates `peaks`. It may have more rows, which are zero, and more columns, which
+        mean nothing.
         """
         values = _oriented(block)
         work = self._space.host_dtype
         height, width = values.shape
         by_columns = _by_columns(values)
-        vector = _vector(values)
+        cells_a_load = _cells_a_load(values)
         out = None
         if dtype:
             multiple = _HALF_ALIGNMENT if dtype == "float16" else 1
@@ -127,7 +139,7 @@ class Sums:
             Work=c_type(work),
             Multiplied=c_type(dtype or work),
             HALF=int(dtype == "float16"),
-            VECTOR=vector,
+            VECTOR=cells_a_load,
             TRANSPOSED=int(block.transposed),
         )
         first_row = block.columns.start if block.transposed else block.rows.start
@@ -137,12 +149,12 @@ class Sums:
         source = values, height, width, *cuda_kernels.steps(values), first_row
         target = (None, height, 0, 0) if out is None else (out, len(out), *cuda_kernels.steps(out))
         sums = self._lanes, int(by_columns), self._totals, self.peaks
-        threads = self._lanes * width // vector
+        threads = self._lanes * width // cells_a_load
         cuda_kernels.launch(kernel, threads, *source, *operands, roots, *target, *sums)
         return out
 
     def value(self) -> tuple[Array, Array]:
-        """Give each column's weighted sum, and its weighted sum of squares."""
+        """Give two float64 vectors on the GPU: each column's weighted sum and sum of squares."""
         if self._lanes <= _MOST_LANES_TO_SUM:
             totals = self._totals.sum(axis=0)
         else:
@@ -152,13 +164,18 @@ class Sums:
 
 
 def _count_lanes(height: int, threads_a_row: int) -> int:
-    """Count the lanes: the threads among which each column's rows are shared out."""
+    """Choose the number of lanes: the threads that share one column, each taking every n-th row.
+
+    The matrix has `height` rows, and it takes `threads_a_row` threads to cover one row. The count
+    is enough to fill the GPU if the rows allow it. It is at least 1, and whole warps if it reaches
+    one.
+    """
     lanes = min(_THREADS // threads_a_row, height // _FEWEST_ROWS_A_THREAD)
     return lanes // cuda_kernels.WARP * cuda_kernels.WARP or max(lanes, 1)
 
 
 def _oriented(block: Block) -> Array:
-    """Give the block's values with the axis that the pass goes along first."""
+    """Give the block's values, or their transpose if its pass goes along the columns."""
     return block.values.T if block.transposed else block.values
 
 
@@ -167,8 +184,12 @@ def _by_columns(values: Array) -> bool:
     return abs(values.strides[0]) < abs(values.strides[1])
 
 
-def _vector(values: Array) -> int:
-    """Count the neighbouring cells that one load can take. A GPU refuses a misaligned load."""
+def _cells_a_load(values: Array) -> int:
+    """Give how many neighbouring cells of a row one thread can load at once: 4, or else 1.
+
+    It is 4 only if each row of the CuPy matrix is contiguous, and is made of whole, aligned groups
+    of four cells. A GPU refuses a misaligned load.
+    """
     row_step, column_step = cuda_kernels.steps(values)
     offsets = values.data.ptr // values.itemsize, row_step, values.shape[1]
     is_aligned = all(offset % _VECTOR == 0 for offset in offsets)

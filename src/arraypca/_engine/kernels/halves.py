@@ -30,7 +30,7 @@ _WORTH_A_SPLIT = 2**28  # multiplications, which take an H100 about as long in f
 
 
 class Split(NamedTuple):
-    """How a matrix is a sum of parts, of which part j counts `weight * ratio ** j`."""
+    """How a matrix is a sum of `parts` matrices, of which number j counts `weight * ratio ** j`."""
 
     parts: int
     weight: float
@@ -56,22 +56,32 @@ class Allowance(NamedTuple):
     deviation: float
     """The standard deviation of the first component, to which the tolerance is relative."""
     mean_length: float
-    """The length of the mean, which is within the sums until it is taken off the scores."""
+    """The Euclidean length of the mean, and so the most that it can add to a row's score."""
 
     def largest_sum(self, n_terms: int, space: Space) -> float:
-        """Give the size that a running sum of `n_terms` may reach within the tolerance."""
+        """Give the largest size that a running sum on tensor cores may reach and be accurate.
+
+        The sum has `n_terms` terms, one for each column, and is taken on the card of `space`. Its
+        error grows with its size, and at this size it is `tolerance * deviation`. The size is in
+        the rows' units.
+        """
         is_h100 = space.device.capability() == (9, 0)
         truncation = _TRUNCATION_OF_AN_H100 if is_h100 else _TRUNCATION_OF_OTHERS
         error = truncation * n_terms + _OTHER_ROUNDING
         return self.tolerance * self.deviation / error
 
-    def admits_usual_scores(self, largest_score: float) -> bool:
-        """Tell whether the scores are likely to stay below `largest_score` in size."""
-        return largest_score > _USUAL_LARGEST_SCORE * self.deviation
+    def admits_usual_scores(self, limit: float) -> bool:
+        """Tell whether scores are likely to stay below `limit` in size: it exceeds 6 deviations."""
+        return limit > _USUAL_LARGEST_SCORE * self.deviation
 
 
 def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> Split | None:
-    """Choose how to split the basis for these rows. Give None if tensor cores do not suit them."""
+    """Choose how to split the float32 `basis` into 16-bit parts, to multiply `rows` by it.
+
+    Give None if tensor cores should not be used: if the rows are not float16 or bfloat16, the card
+    has no cores for their type, the product is too small to repay a split, or ordinary scores would
+    be less accurate than the `allowance` asks. It reads no values.
+    """
     name = type_name(rows)
     if name not in _SPLITS or not space.has_tensor_cores or len(rows) * basis.size < _WORTH_A_SPLIT:
         return None
@@ -81,11 +91,18 @@ def split_for(rows: Array, basis: Array, allowance: Allowance, space: Space) -> 
     return _SPLITS[name] if allowance.admits_usual_scores(largest) else None
 
 
-def largest_score(rows: Array, allowance: Allowance, space: Space) -> float:
-    """Give the size up to which these rows' scores are accurate enough. This reads all the rows.
+def score_limit(rows: Array, allowance: Allowance, space: Space) -> float:
+    """Give the size up to which a score of these 16-bit rows on tensor cores is accurate enough.
 
-    With a unit vector, the sizes of a row's terms add up to at most the row's length. So in any
-    order of the terms, their running sum stays within half of that length plus half of their total.
+    The limit is on the centred score, after the mean's is subtracted. It is zero or negative if no
+    score can be trusted. This reads all the rows, to find the greatest Euclidean length.
+
+    In a row's product with a unit vector, the terms' absolute values add up to at most the row's
+    length. So in any order of the terms,
+
+        |running sum| <= (row's length + |centred score| + mean's length) / 2
+
+    and the limit is the score at which that reaches `allowance.largest_sum`.
     """
     largest_sum = allowance.largest_sum(rows.shape[1], space)
     longest = _longest_row(rows, allowance.deviation, space)
@@ -93,7 +110,11 @@ def largest_score(rows: Array, allowance: Allowance, space: Space) -> float:
 
 
 def split_basis(basis: Array, split: Split, rows: Array, space: Space) -> Array:
-    """Split a float32 `basis` into parts of the 16-bit type of `rows`, one above the other."""
+    """Split a float32 `basis` into 16-bit matrices, and give them stacked one above the other.
+
+    There are `split.parts` of them, each of the shape of `basis`, and with the split's weights they
+    add up to it. `rows` is not read, and only gives the type: float16 or bfloat16.
+    """
     height, width = basis.shape
     parts = space.xp.empty((split.parts * height, width), dtype=rows.dtype)
     kernel = cuda_kernels.from_file(_SPLIT_BASIS, Half=cuda_kernels.c_type(rows.dtype))
@@ -103,7 +124,11 @@ def split_basis(basis: Array, split: Split, rows: Array, space: Space) -> Array:
 
 
 def _longest_row(rows: Array, unit: float, space: Space) -> float:
-    """Give the greatest length of a row. Squares are summed in float32, in multiples of `unit`."""
+    """Give the greatest Euclidean length of any of the 16-bit CuPy `rows`, in their own units.
+
+    `unit` is a typical size, by which values are divided to keep their float32 squares in range. A
+    row with a NaN is passed over.
+    """
     height, width = rows.shape
     row_step, column_step = cuda_kernels.steps(rows)
     threads_a_row = 1 if row_step < column_step else cuda_kernels.WARP

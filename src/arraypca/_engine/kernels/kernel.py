@@ -8,21 +8,21 @@ from ..._backend.space import Array, HostArray, Space
 from ..statistics.standardizer import Step
 
 Totals: TypeAlias = tuple[Any, ...]
-"""The arrays to which a `Reduction` reduces a run of blocks."""
+"""The arrays to which a `Reduction` reduces some blocks. Each kernel says what they are."""
 
 
 @dataclass(slots=True)
 class Scratch:
-    """What the kernels keep from one block of a worker's run to the next. None is "not yet"."""
+    """What the kernels keep from one of a worker's blocks to the next. None is "not yet"."""
 
     dense: HostArray | None = None
     """The buffer in which a sparse block is made dense."""
     standardized: HostArray | None = None
     """The buffer in which a NumPy block is standardized."""
-    steps: Sequence[Step] | None = None
-    """The standardizer's steps from which `tiled_steps` were made."""
-    tiled_steps: Sequence[Step] = ()
-    """Those steps, with each vector repeated for a tile of narrow rows."""
+    operations: Sequence[Step] | None = None
+    """The standardizer's `(operation, vector)` pairs from which `tiled_operations` were made."""
+    tiled_operations: Sequence[Step] = ()
+    """Those pairs, with each vector repeated `standardize.TILE` times."""
     transposed_basis: Array | None = None
     """A contiguous copy of the basis's transpose, for sparse blocks."""
     bias: Array | None = None
@@ -37,6 +37,7 @@ class Block(NamedTuple):
     values: Array
     rows: slice
     columns: slice
+    """The columns of the whole matrix that the values come from, as `rows` are its rows."""
     weights: HostArray | None
     """A weight for each of the block's rows, or None if the rows have no weights."""
     transposed: bool
@@ -44,6 +45,7 @@ class Block(NamedTuple):
     alone: bool
     """Whether its pass has only this worker, whose products may then use the BLAS's threads."""
     scratch: Scratch
+    """The buffers that all of one worker's blocks share."""
     compiled: bool = False
     """Whether the block is sparse, and its work is long enough to repay loading numba's loops."""
 
@@ -55,13 +57,15 @@ class BlockShape(NamedTuple):
     """The height that a dense block on the host should reach, even if it then outgrows the cache.
     """
     keeps_sparse: bool
+    """Whether the kernel can work on a sparse block without making it dense."""
     only_multiplies: bool = False
     """Whether the kernel only takes `block @ matrix`. Tall sparse blocks then lose no digits, and
     their entries may be unsorted or repeated.
     """
 
 
-# A BLAS multiplies at most about 448 rows at once.
+# A BLAS cuts a long sum of products into panels of a few hundred rows, taken here to be at most
+# 448. A shorter block updates the whole result more often, and a taller one only uses more cache.
 DENSE = BlockShape(448, keeps_sparse=False)
 PRODUCTS = BlockShape(448, keeps_sparse=True)
 # Products with a thin matrix wait on memory, so their blocks must stay in cache.
@@ -73,16 +77,19 @@ CODING = BlockShape(2048, keeps_sparse=False)
 
 
 def add(first: Totals, second: Totals, space: Space) -> Totals:
-    """Merge two runs' totals by adding them, array by array.
+    """Merge two workers' totals by adding them, array by array. `space` is not used.
 
-    If only one has a last array, as with the optional squares of `reductions.scatter`, it is
-    dropped.
+    If one tuple is longer, its extra arrays are dropped. That happens to `reductions.scatter` on a
+    Dask array with both NumPy and CuPy chunks, as only CuPy gives sums of squares unasked.
     """
     return tuple(a + b for a, b in zip(first, second, strict=False))
 
 
 def add_all_but_peaks(first: Totals, second: Totals, space: Space) -> Totals:
-    """Merge two runs' totals by adding them, except for the last arrays, whose maximum is taken."""
+    """Merge two workers' totals by adding them, except that the last arrays give their maximum.
+
+    The last array has some largest value for each column, such as its largest absolute value.
+    """
     return *add(first[:-1], second[:-1], space), space.xp.maximum(first[-1], second[-1])
 
 
@@ -91,21 +98,29 @@ class Reduction:
     """A kernel that reduces blocks to a few arrays, for `Executor.fold`."""
 
     reduce: Callable[[Iterable[Block], Space], Totals]
-    """The function that reduces one worker's run of blocks."""
+    """The function that reduces one worker's consecutive blocks to their totals, in a space."""
     merge: Callable[[Totals, Totals, Space], Totals] = add
-    """The function that joins two runs' totals. It changes neither, so Dask can retry it."""
+    """The function that joins two workers' totals. It changes neither, so Dask can retry it."""
     block_shape: BlockShape = DENSE
     cost: int = 1
     """The multiplications for each cell, from which the executor chooses how many threads to use.
     """
     state: int = 0
-    """How many numbers each worker holds, which limits the workers if memory is short."""
+    """How many numbers each worker's totals and buffers hold. It limits the workers if memory is
+    short.
+    """
     wide: int = 1
-    """How many numbers the kernel makes for each row, if that is more than the row has."""
+    """How many numbers the kernel makes for each row. If that is more than the row has, dense
+    blocks are made shorter.
+    """
 
 
 BlockFunction: TypeAlias = Callable[[Block, HostArray | None], Array]
 """A function that gives a block's rows of the result. It may write them to its second argument."""
+
+
+def _do_nothing() -> None:
+    """Stand in for a callback that is not needed."""
 
 
 @dataclass(frozen=True)
@@ -127,9 +142,11 @@ class RowMap:
     double: bool = False
     """Whether results are float64 even for float32 rows."""
     checked: slice | None = None
-    """The columns of the results that show a NaN or an overflow, if not all are needed for that."""
-    explain: Callable[[], object] = tuple
-    """A function to call if finite rows give a NaN or inf. It raises if the operands are at fault.
+    """The columns of the results that are enough to show a NaN or an overflow. None means all."""
+    explain: Callable[[], object] = _do_nothing
+    """A function to call if finite rows give a NaN or inf.
+
+    It raises if the operands are at fault. The default does nothing.
     """
     overflow: type[Exception] | None = None
     """The error to raise if finite rows overflow even in float64. None accepts such results."""

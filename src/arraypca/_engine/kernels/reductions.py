@@ -1,4 +1,7 @@
-"""The kernels of a fit. Each reduces the standardized, weighted rows Z to a few arrays."""
+"""The kernels of a fit. Each reduces the standardized, weighted rows Z to a few arrays.
+
+A row of Z is multiplied by the square root of its weight. In a transposed pass, Z is the transpose.
+"""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -36,27 +39,33 @@ def squares(standardizer: Standardizer, by_columns: bool = False) -> Reduction:
 
 
 def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) -> Reduction:
-    """Make the kernel that gives `Z.T @ Z` and each column's sum, for a Z of `width` columns.
+    """Make the kernel whose totals are `Z.T @ Z` and each column's weighted sum.
 
-    With `with_squares`, or on CuPy, it also gives each column's sum of squares. Those are summed
-    separately from the products, and so can check them.
+    Z is the standardized, weighted rows, and has `width` columns. With `with_squares`, or on CuPy,
+    a third total is each column's sum of squares. Those are summed separately from the products,
+    and so can check them.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         summing = Summing(standardizer, space)
         products = None
         for block in blocks:
-            products = products or linalg.scatter_total(space, width, block.alone)
+            if products is None:  # only a block can tell whether its worker is alone
+                products = linalg.scatter_total(space, width, block.alone)
             products.add(summing.add_and_standardize(block, with_squares))
-        return products and products.value(), *summing.value()
+        matrix = None if products is None else products.value()
+        return (matrix, *summing.value())
 
+    # The matrix is symmetric, so only half of its products are taken.
     return Reduction(reduce_blocks, cost=width // 2, state=2 * width**2)
 
 
 def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
     """Make the kernel that gives `Z.T @ Z` from values rounded to float16, for tensor cores.
 
-    It also gives each column's sum, sum of squares and largest absolute value, before rounding.
+    Z is the standardized, weighted rows, and has `width` columns. The standardizer's gain must
+    bring it into float16's range. The totals are that matrix, and then each column's sum, sum of
+    squares and largest absolute value, which are taken before rounding.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -74,13 +83,15 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
 class Factoring(Reduction):
     """A reduction to the triangular factor of a QR decomposition, which limits its own workers.
 
-    Merging two triangles of n columns takes as long as factoring n / 3 more rows.
+    `Executor.fold` looks for this class, and calls `useful_workers`. Merging two triangles of n
+    columns takes as long as factoring n / 3 more rows.
     """
 
     def useful_workers(self, n_rows: int, width: int, available: int) -> int:
-        """Count the workers to use, so that each has at least as many rows as there are columns.
+        """Choose from 1 to `available` workers, to factor a matrix of `n_rows` by `width`.
 
-        A wide, nearly square matrix gets one worker, which leaves the cores to LAPACK.
+        Each gets at least as many rows as there are columns. A matrix that has many columns and
+        only a few times as many rows gets one worker, which leaves the cores to LAPACK.
         """
         rows_per_column = n_rows // width
         is_nearly_square = rows_per_column < max(available, triangles.GATHERED_WIDTHS)
@@ -90,8 +101,9 @@ class Factoring(Reduction):
 
 
 def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
-    """Make the kernel that gives the triangular QR factor of Z with a column of ones in front.
+    """Make the kernel whose one total is the triangular QR factor of `[ones, Z]`.
 
+    Z is the standardized, weighted rows, and has `width` columns, so the factor has `width + 1`.
     The ones are weighted as the other columns are. The factor's first row is proportional to (1,
     mean) and the rest is the factor of the centred rows, so one pass centres them without a
     subtraction that could cancel.
@@ -99,9 +111,8 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         parts = ([roots(block, space), standardize(block, standardizer, space)] for block in blocks)
-        return (
-            factorisations.triangle((space.xp.concat(p, axis=1) for p in parts), width + 1, space),
-        )
+        bordered = (space.xp.concat(pair, axis=1) for pair in parts)
+        return (factorisations.triangle(bordered, width + 1, space),)
 
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
         return (factorisations.merged_triangles(first[0], second[0], space.float64),)
@@ -112,10 +123,11 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
 def normal_product(
     standardizer: Standardizer, thin: Array, by_columns: bool, kept: Kept | None
 ) -> Reduction:
-    """Make the kernel that gives `Z.T @ Z @ thin`, without forming `Z.T @ Z`.
+    """Make the kernel whose one total is `Z.T @ Z @ thin`, without forming `Z.T @ Z`.
 
-    `by_columns` chooses taller blocks, for a pass that goes along the columns. `kept`, if given,
-    caches the standardized blocks for later passes.
+    Z is the standardized, weighted rows, and `thin` has a row for each of its columns. Set
+    `by_columns` for a transposed pass, where Z is the transpose, to get taller blocks. `kept`,
+    unless it is None, caches standardized sparse blocks for later passes.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -139,7 +151,11 @@ def normal_product(
 def transposed_product(
     standardizer: Standardizer, thin: Array, width: int, kept: Kept | None
 ) -> Reduction:
-    """Make the kernel that gives `Z.T @ thin`, for a sparse Z with `width` columns."""
+    """Make the kernel whose one total is `Z.T @ thin`, for sparse rows of `width` columns.
+
+    Z is the standardized, weighted rows, and `thin` has a row for each row of the whole matrix.
+    `kept`, unless it is None, caches the standardized blocks for later passes.
+    """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         total = Total(space)
@@ -153,9 +169,10 @@ def transposed_product(
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:
-    """Make the kernel for each column's sum of squares, once `components` are projected out of Z.
+    """Make the kernel whose one total is each column's sum of squares, after a projection.
 
-    The components are orthonormal rows.
+    The squares are of what is left of the standardized, weighted rows when `components`, which are
+    orthonormal rows, are projected out of them.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -170,9 +187,10 @@ def residual_squares(standardizer: Standardizer, components: Array) -> Reduction
 
 
 def extremes(weighted: bool) -> Reduction:
-    """Make the kernel that gives the least and the greatest value of each column, as stored.
+    """Make the kernel whose two totals are each column's least and greatest value, as stored.
 
-    A NaN makes both NaN. If `weighted`, a row of no weight counts only where it is not finite.
+    A NaN makes both NaN. `weighted` must say whether the rows have weights. A row of zero weight
+    counts only where it is not finite.
     """
 
     def of_block(block: Block, space: Space) -> Totals:
@@ -204,9 +222,10 @@ def extremes(weighted: bool) -> Reduction:
 
 
 def first_not_finite(column: int) -> Reduction:
-    """Make the kernel that finds the first NaN or infinity in `column`.
+    """Make the kernel that finds the first NaN or infinity in the column with this number.
 
-    Its one total is the array `[row, value]`, which is empty if the whole column is finite.
+    Its one total is the NumPy array `[row, value]`, where the row counts from 0 in the whole
+    matrix. It is empty if the whole column is finite.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:

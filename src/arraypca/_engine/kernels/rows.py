@@ -28,7 +28,10 @@ class SharedTranspose:
         self._transpose: Array = None
 
     def of(self, basis: Array) -> Array:
-        """Give the transpose of `basis`, which must be the same in every call."""
+        """Give the contiguous transpose of `basis`, which must be the same in every call.
+
+        The first call makes the copy, and later ones, from any thread, give that same array.
+        """
         with self._lock:
             if self._transpose is None:
                 self._transpose = linalg.contiguous(basis.T)
@@ -47,9 +50,11 @@ def project(
 ) -> Array:
     """Give the block's scores, `Z @ basis.T * gain`, where Z is the standardized block.
 
+    `basis` has a row for each component, and `gain` a factor for each, or is None for no scaling.
     `shift_afterwards` says that the standardizer is only a small shift, whose own scores may be
-    subtracted after the product. The result may be written to `out`. Without the `transpose` of a
-    whole pass, each worker makes its own for sparse blocks.
+    subtracted after the product. `out` is None or a buffer that may be used for the result, so
+    callers must use what is returned. `transpose` lets all workers share the copy of `basis.T` that
+    sparse blocks need. If it is None, each makes its own.
     """
     scratch = block.scratch
     is_worth_a_bias = block.values.shape[0] > FEWEST_WORTH_A_BIAS or sparse.is_sparse(block.values)
@@ -67,7 +72,7 @@ def project(
         scores = Z.times(scratch.transposed_basis)
     if afterwards:
         if scratch.bias is None:
-            shift = standardizer.operands(space)[0][1]
+            _, shift = standardizer.operands(space)[0]  # with no unit, the shift comes first
             scratch.bias = linalg.matmul(shift[None, :], basis.T, None, block.alone)
         scores -= scratch.bias
     if gain is not None:
@@ -85,14 +90,16 @@ def restore(
 ) -> Array:
     """Reconstruct rows in the input's units from a block of scores.
 
-    The scores are scaled by `scaling` and multiplied by `basis`. The result is then multiplied by
-    the gain of `inverse`, which holds the units, and has its shift added, which is the mean.
+    The result is `(scores * scaling.gain) @ basis * units + mean`. `inverse` is not applied as a
+    standardizer, but only holds vectors: its gain is each column's working unit, its shift and
+    remainder add up to the mean, and it must have no unit. `out` is None or a buffer that may be
+    used for the result.
     """
     rows = linalg.matmul(standardize(block, scaling, space), basis, out, block.alone)
     for name, vector in reversed(inverse.operands(space)):
         if name == "multiply":
             rows *= vector
-        else:
+        else:  # "subtract", which is undone
             rows += vector
     return rows
 
@@ -105,9 +112,11 @@ def squared_errors(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """Give each row's squared reconstruction error from `basis`, as a column.
+    """Give each row's squared reconstruction error, as a matrix of one column.
 
-    The residual's columns are multiplied by `units` before they are squared.
+    The error is what is left of the standardized row when the orthonormal rows of `basis` are
+    projected out. Its columns are multiplied by `units`, which takes them back to the input's
+    units, and their squares are summed. `out` is not used.
     """
     residual = outside(standardize(block, standardizer, space), basis) * units
     return linalg.row_squares(residual, space)[:, None]
@@ -123,10 +132,11 @@ def log_densities(
     block: Block,
     out: HostArray | None,
 ) -> Array:
-    """Give each standardized row's log-density under a Gaussian, as a column.
+    """Give each standardized row's log-density under a Gaussian of mean zero, as a column.
 
-    The Gaussian has these standard `deviations` along the rows of `basis`, and the variance `noise`
-    across them. `constant` is the log-determinant of 2 pi times its covariance.
+    The Gaussian has these standard `deviations` along the orthonormal rows of `basis`, and the
+    variance `noise` in every other direction. `constant` is the log-determinant of 2 pi times its
+    covariance, half of which is subtracted from each result. `out` is not used.
     """
     along, across = _along_and_across(
         standardize(block, standardizer, space), basis, deviations, space
@@ -144,8 +154,9 @@ def distances(
 ) -> Array:
     """Give two columns: each row's Hotelling's T-squared, and its squared residual.
 
-    The first sums the squares of the scores along `basis`, each divided by its entry of
-    `deviations`. The second is the squared length of what `basis` leaves of the standardized row.
+    The first sums the squares of the standardized row's scores along the orthonormal rows of
+    `basis`, each divided by its entry of `deviations`. The second is the squared length of what is
+    left of that row when they are projected out. `out` is not used.
     """
     Z = standardize(block, standardizer, space)
     return space.xp.stack(_along_and_across(Z, basis, deviations, space), axis=1)
@@ -154,7 +165,11 @@ def distances(
 def _along_and_across(
     Z: Array, basis: Array, deviations: Array, space: Space
 ) -> tuple[Array, Array]:
-    """Give the squared lengths of each row's scores over `deviations`, and of its residual."""
+    """Give two vectors, with each row's squared length within the span of `basis` and outside it.
+
+    `basis` has orthonormal rows. The first is `sum((scores / deviations)**2)`, where the scores are
+    `Z @ basis.T`. The second is the squared length of `Z - scores @ basis`, with no scaling.
+    """
     scores = linalg.matmul(Z, basis.T)
     along = linalg.row_squares(scores / deviations, space)
     if basis.shape[0] == basis.shape[1]:
@@ -176,7 +191,10 @@ def outside(rows: Array, basis: Array) -> Array:
 
 
 def zeroed_unless(kept: Array, rows: Array, space: Space) -> Array:
-    """Give `rows` with zeros in each row where the mask `kept` is false. `rows` may be changed."""
+    """Give `rows` with zeros in each row where the boolean vector `kept` is false.
+
+    A NumPy array is changed in place, and any other is copied.
+    """
     if not space.is_numpy:
         return space.xp.where(kept[:, None], rows, 0.0)
     rows[~kept] = 0

@@ -7,16 +7,17 @@ from ..._backend.cuda import cuda_kernels
 from ..._backend.space import Array, Space
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_THREADS = 512  # the threads that share one component
+_THREADS = 512  # that share one component. `signs.cu` halves them, so it must be a power of two
 
 
 def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Array, Array | None]:
-    """Flip each row of `components` so that its largest loading is positive, and round it.
+    """Flip each row of float64 `components` so that its largest entry is positive, and round it.
 
-    Of the loadings within a share `tie` of the largest size, the first decides. If `double`, return
-    the float64 rows and None. Otherwise return the rows in float32, and what that rounded off. They
-    are row by row in memory, as a file keeps them, since a BLAS rounds a product differently in the
-    other order.
+    Entries whose absolute value is at least `1 - tie` times the largest count as tied, and the
+    first of them decides. If `double`, return the float64 rows and None. Otherwise return the rows
+    in float32, and the exact rows less those, also in float32. The results stay on the device. They
+    are C-ordered, as a file keeps them, since a BLAS rounds a product differently in the other
+    order.
     """
     space = Space.of(components)
     results = space if double else space.float32
@@ -30,7 +31,11 @@ def signed_and_rounded(components: Array, tie: float, double: bool) -> tuple[Arr
 
 
 def _signs(components: Array, tie: float, space: Space) -> Array:
-    """Give the sign of each row's leading loading, as a column."""
+    """Give the sign of each row's largest entry by absolute value, as a column of 1 and -1.
+
+    Entries of at least `1 - tie` times the largest size count as tied, and the first of them
+    decides. A row of zeros gives 0.
+    """
     xp = space.xp
     sizes = abs(components)
     if space.is_numpy:  # on a small matrix, NumPy's methods take half the time of its functions
@@ -43,7 +48,12 @@ def _signs(components: Array, tie: float, space: Space) -> Array:
 
 
 def _in_one_launch(components: Array, tie: float, results: Space) -> tuple[Array, Array | None]:
-    """Sign and round CuPy components with one launch of `signs.cu`, for `signed_and_rounded`."""
+    """Flip each float64 CuPy component so that its largest entry is positive, and round it.
+
+    Of the entries of at least `1 - tie` times the largest size, the first decides. Return the
+    C-ordered rows in the precision of `results`, and the exact rows less those, or None for float64
+    results. It takes one launch of `signs.cu`.
+    """
     count, width = components.shape
     rounded = results.empty(count, width)
     rounded_off = None if results.double else results.empty(count, width)

@@ -17,19 +17,23 @@ from ..._backend.space import HostArray
 SWEPT_AT_ONCE = CACHE_LINE // 8
 """A sweep multiplies this many float64 vectors, whose entries for one column fill a cache line."""
 
-# In bytes. For a smaller product, the loop for wide rows took up to 40% longer on a Zen 3.
-_SECOND_CACHE = 2**20
+# For a smaller product, the loop for wide rows took up to 40% longer on a Zen 3.
+_L2_CACHE_BYTES = 2**20
 _PAIR = 2 * SWEPT_AT_ONCE  # one column's cells in `pairs`: the vectors', and then their products'
 _ENTRIES_AHEAD = 32  # fetching this far ahead took a fifth off a sweep of text on a Zen 3
 
 
 def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
-    """Give `X @ dense` or `X.T @ dense` in the type of `dense`, for a CSR matrix of any type."""
+    """Give `X @ dense`, or `X.T @ dense` if `transposed`, for a CSR matrix X of any type.
+
+    The result has the type of `dense`. It is a view of a padded array, so may not be contiguous.
+    """
     padded = in_whole_lines(dense)
-    product = aligned_zeros(X.shape[transposed], padded.shape[1], padded.dtype)
-    is_wide = product.nbytes > _SECOND_CACHE and product.strides[0] > CACHE_LINE
-    scatter = _scatter_wide_rows if is_wide else _scatter_rows
-    loop = scatter if transposed else _gather_rows
+    height = X.shape[1] if transposed else X.shape[0]
+    product = aligned_zeros(height, padded.shape[1], padded.dtype)
+    is_wide = product.nbytes > _L2_CACHE_BYTES and product.strides[0] > CACHE_LINE
+    transposed_loop = _add_wide_transposed_product if is_wide else _add_transposed_product
+    loop = transposed_loop if transposed else _add_product
     loop(*_arrays_of(X), padded, product)
     return product[:, : dense.shape[1]]
 
@@ -37,16 +41,17 @@ def sparse_product(X: Any, dense: HostArray, transposed: bool) -> HostArray:
 def sweep(X: Any, weights: HostArray | None, pairs: HostArray) -> None:
     """Add `X.T @ diag(weights) @ X @ pairs[:, 0]` to `pairs[:, 1]`, for a CSR matrix of any type.
 
-    `pairs` is float64, C-ordered, and of shape (columns, 2, `SWEPT_AT_ONCE`).
+    `weights` has one for each row, or is None for ones. `pairs` is float64, C-ordered, and of shape
+    (columns, 2, `SWEPT_AT_ONCE`).
     """
     weights = np.ones(X.shape[0]) if weights is None else np.array(weights, np.float64)
     _sweep_rows(*_arrays_of(X), weights, pairs)
 
 
 def stored_moments(X: Any, shift: HostArray) -> HostArray:
-    """Give three rows: the count, sum and sum of squares of each column's entries, less `shift`.
+    """Give three float64 rows: the count, sum and sum of squares of each column's entries.
 
-    Only the entries that the CSR matrix X stores are included.
+    Only the entries that the CSR matrix X stores are included, each less its column's `shift`.
     """
     moments = np.zeros((X.shape[1], 3))
     _add_moments(read_only(X.indices), read_only(X.data), shift.astype(np.float64), moments)
@@ -54,7 +59,10 @@ def stored_moments(X: Any, shift: HostArray) -> HostArray:
 
 
 def stored_counts(X: Any) -> HostArray:
-    """Count each column's entries. `bincount` would first copy the indices, and hold the GIL."""
+    """Count the entries that the CSR matrix X stores in each column.
+
+    `bincount` would first copy the indices, and hold the GIL.
+    """
     counts = np.zeros(X.shape[1], X.indptr.dtype)
     _add_counts(read_only(X.indices), counts)
     return counts
@@ -66,69 +74,85 @@ def _arrays_of(X: Any) -> tuple[HostArray, HostArray, HostArray]:
 
 
 def _line(matrix: Any, at: int) -> Any:
-    """Load the cache line that starts at this position. Only compiled loops can call this."""
+    """Load a cache line of a C-ordered matrix as a SIMD vector, from cell `at` of its flat form.
+
+    Only compiled loops can call this.
+    """
     raise NotImplementedError
 
 
 @overload(_line, strict=False)  # type: ignore[untyped-decorator]
 def _line_of_any_type(matrix: Any, at: Any) -> Any:
-    """Compile `_line` for a matrix's type, since `load` takes its number of lanes as a constant."""
-    lanes = 8 * CACHE_LINE // matrix.dtype.bitwidth
-    return lambda matrix, at: load(matrix, at, lanes)
+    """Compile `_line` for a matrix's type, since `load` takes its number of cells as a constant."""
+    n_cells = 8 * CACHE_LINE // matrix.dtype.bitwidth
+    return lambda matrix, at: load(matrix, at, n_cells)
 
 
 @inlined
-def _gathered(total: Any, columns: Any, values: Any, dense: Any, lane: int) -> Any:
+def _plus_rows(total: Any, columns: Any, values: Any, dense: Any, offset: int) -> Any:
     """Give `total` plus the sum of `values[i] * dense[columns[i]]`, for one cache line of cells.
 
-    `columns` and `values` are the entries of one sparse row. The line starts at column `lane`.
+    `columns` and `values` are the entries of one sparse row. `total` is a SIMD vector as long as a
+    cache line, and only that many columns of `dense` are read, from column `offset` on.
     """
     width = dense.shape[1]
     real = dense.dtype.type  # since a vector cannot be multiplied by a bool
     # Four at a time, so that the additions do not all wait on each other.
     for quartet in range(len(values) // 4):
         entry = 4 * quartet
-        part = _line(dense, columns[entry] * width + lane) * real(values[entry])
-        part = part + _line(dense, columns[entry + 1] * width + lane) * real(values[entry + 1])
-        part = part + _line(dense, columns[entry + 2] * width + lane) * real(values[entry + 2])
-        part = part + _line(dense, columns[entry + 3] * width + lane) * real(values[entry + 3])
+        part = _line(dense, columns[entry] * width + offset) * real(values[entry])
+        part = part + _line(dense, columns[entry + 1] * width + offset) * real(values[entry + 1])
+        part = part + _line(dense, columns[entry + 2] * width + offset) * real(values[entry + 2])
+        part = part + _line(dense, columns[entry + 3] * width + offset) * real(values[entry + 3])
         total = total + part
     for entry in range(len(values) // 4 * 4, len(values)):
-        total = total + _line(dense, columns[entry] * width + lane) * real(values[entry])
+        total = total + _line(dense, columns[entry] * width + offset) * real(values[entry])
     return total
 
 
 @inlined
-def _scatter(line: Any, columns: Any, values: Any, product: Any, lane: int) -> None:
-    """Add `values[i] * line` to row `columns[i]` of `product` for each i, from column `lane` on."""
+def _add_to_rows(line: Any, columns: Any, values: Any, product: Any, offset: int) -> None:
+    """Add `values[i] * line` to row `columns[i]` of `product` for each i, from column `offset` on.
+
+    `columns` and `values` are the entries of one sparse row, and `line` is a SIMD vector as long as
+    a cache line.
+    """
     width = product.shape[1]
     real = product.dtype.type
     for entry in range(len(values)):
-        at = columns[entry] * width + lane
+        at = columns[entry] * width + offset
         store(product, at, _line(product, at) + line * real(values[entry]))
 
 
 @compiled
-def _gather_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Add `X @ dense` to `product`, for the CSR matrix X of these three arrays."""
+def _add_product(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
+    """Add `X @ dense` to `product`, where X is the CSR matrix of the first three arrays.
+
+    The rows of `dense` and `product` must be padded to whole cache lines.
+    """
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
         entries = slice(pointers[row], pointers[row + 1])
-        for lane in range(0, width, CACHE_LINE // dense.itemsize):
-            at = row * width + lane
-            total = _gathered(_line(product, at), columns[entries], values[entries], dense, lane)
+        for offset in range(0, width, CACHE_LINE // dense.itemsize):
+            at = row * width + offset
+            total = _plus_rows(_line(product, at), columns[entries], values[entries], dense, offset)
             store(product, at, total)
 
 
 @compiled
-def _scatter_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Add `X.T @ dense` to `product`, for the CSR matrix X of these three arrays."""
+def _add_transposed_product(
+    pointers: Any, columns: Any, values: Any, dense: Any, product: Any
+) -> None:
+    """Add `X.T @ dense` to `product`, where X is the CSR matrix of the first three arrays.
+
+    The rows of `dense` and `product` must be padded to whole cache lines.
+    """
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
         entries = slice(pointers[row], pointers[row + 1])
-        for lane in range(0, width, CACHE_LINE // dense.itemsize):
-            line = _line(dense, row * width + lane)
-            _scatter(line, columns[entries], values[entries], product, lane)
+        for offset in range(0, width, CACHE_LINE // dense.itemsize):
+            line = _line(dense, row * width + offset)
+            _add_to_rows(line, columns[entries], values[entries], product, offset)
 
 
 @inlined
@@ -141,10 +165,14 @@ def _column_ahead(columns: Any, entry: Any) -> Any:
 
 
 @compiled
-def _scatter_wide_rows(pointers: Any, columns: Any, values: Any, dense: Any, product: Any) -> None:
-    """Add `X.T @ dense` to a wide `product` that outgrows the cache.
+def _add_wide_transposed_product(
+    pointers: Any, columns: Any, values: Any, dense: Any, product: Any
+) -> None:
+    """Add `X.T @ dense` to `product`, where X is the CSR matrix of the first three arrays.
 
-    Unlike `_scatter_rows`, it changes all of an entry's cache lines together, and prefetches them.
+    The rows of `dense` and `product` must be padded to whole cache lines. This loop is for a
+    `product` that outgrows the cache, with several lines in a row. It changes all the lines of one
+    row together, and prefetches them.
     """
     width = dense.shape[1]
     for row in range(len(pointers) - 1):
@@ -152,17 +180,19 @@ def _scatter_wide_rows(pointers: Any, columns: Any, values: Any, dense: Any, pro
             value = dense.dtype.type(values[entry])
             start = columns[entry] * width
             ahead = _column_ahead(columns, entry) * width
-            for lane in range(0, width, CACHE_LINE // dense.itemsize):
-                prefetch(product, ahead + lane)
-                term = _line(dense, row * width + lane) * value
-                store(product, start + lane, _line(product, start + lane) + term)
+            for offset in range(0, width, CACHE_LINE // dense.itemsize):
+                prefetch(product, ahead + offset)
+                term = _line(dense, row * width + offset) * value
+                store(product, start + offset, _line(product, start + offset) + term)
 
 
 @compiled
 def _sweep_rows(pointers: Any, columns: Any, values: Any, weights: Any, pairs: Any) -> None:
     """Add `X.T @ diag(weights) @ X @ pairs[:, 0]` to `pairs[:, 1]`, one row of X at a time.
 
-    Both of a row's products are taken together, while its columns' pairs are still in cache.
+    X is the CSR matrix of the first three arrays, and `pairs` has shape (columns, 2,
+    `SWEPT_AT_ONCE`). Both of a row's products are taken together, while its columns' pairs are
+    still in cache.
     """
     for row in range(len(weights)):
         # Positions are unsigned, so that numba skips a check for negatives.
@@ -187,7 +217,10 @@ def _add_counts(columns: Any, counts: Any) -> None:
 
 @compiled
 def _add_moments(columns: Any, values: Any, shift: Any, moments: Any) -> None:
-    """Add each entry's count, shifted value and square to its column's row of `moments`."""
+    """Add 1, d and d**2 to row c of `moments` for each sparse entry, where c is its column.
+
+    d is the entry's value less `shift[c]`. `columns` and `values` are a CSR matrix's arrays.
+    """
     for entry in range(len(values)):
         column = np.uint64(columns[entry])  # unsigned, so that numba skips a check for negatives
         value = values[entry] - shift[column]

@@ -24,8 +24,9 @@ class SparseRows:
     """
 
     stored: Any
+    """The block's CSR matrix, already divided by the standardizer's unit if it has one."""
     shift: Array | None
-    """The shift is zero for the `filled` columns."""
+    """What is subtracted from each column. It is zero for the `filled` columns."""
     gain: Array | None
     roots: Array | None
     """The square roots of the rows' weights, as a column."""
@@ -33,13 +34,17 @@ class SparseRows:
     compiled: bool
     """Whether products use numba's loops."""
     filled: Array | None = None
-    """The columns that are held dense. Their entries in `stored` do not count."""
+    """The numbers of the columns that are held dense. Their entries in `stored` do not count."""
     dense: Array = None
-    """The `filled` columns, standardized."""
+    """The `filled` columns, standardized and weighted."""
 
     @staticmethod
     def of(block: Block, standardizer: Standardizer, space: Space) -> "SparseRows":
-        """Standardize a sparse block without making it dense, sharing its arrays if possible."""
+        """Standardize a sparse block without making it dense, sharing its arrays if possible.
+
+        Only the shifted columns in which over half of the rows, by weight, have an entry are made
+        dense. The block must not be transposed.
+        """
         stored = block.values
         unit = standardizer.unit
         gain = standardizer.gain
@@ -69,7 +74,7 @@ class SparseRows:
 
     @property
     def is_as_stored(self) -> bool:
-        """Whether this matrix is `stored` itself."""
+        """Whether Z is just the sparse matrix `stored`, with no shift, gain or weights."""
         return all(part is None for part in (self.shift, self.gain, self.roots, self.filled))
 
     def times(self, thin: Array) -> Array:
@@ -134,7 +139,11 @@ class SparseRows:
         return squares if self.filled is None else squares + linalg.row_squares(self.dense, space)
 
     def _gain_of_stored(self) -> Array | None:
-        """Give the gain, with zeros for the `filled` columns."""
+        """Give the factor for each column of `stored`, or None if all are 1.
+
+        It is the gain, but zero for the `filled` columns, which are multiplied separately as dense
+        ones.
+        """
         if self.filled is None:
             return self.gain
         gain = self.space.ones(self.stored.shape[1]) if self.gain is None else self.gain.copy()
@@ -148,9 +157,10 @@ class SparseRows:
         return self.stored.T @ thin if transposed else product_in_runs(self.stored, thin)
 
     def _stored_moments(self, shift: Array) -> tuple[Array, ...]:
-        """Give the total weight, the sum and the sum of squares of each column's entries.
+        """Give three vectors: each column's weight, weighted sum and weighted sum of squares.
 
-        Only stored entries are included, each less its column's `shift`.
+        Only the sparse matrix's stored entries are included, each less its column's `shift`, and
+        with no gain. Without weights, the first vector counts those entries.
         """
         if self.compiled and self.roots is None:
             return tuple(compiled_loops().stored_moments(self.stored, shift))
@@ -189,7 +199,7 @@ class SparseRows:
 
 
 Kept: TypeAlias = dict[tuple[int, ...], Any]
-"""A cache of standardized blocks by their positions, which lasts from one pass to the next."""
+"""A cache of `SparseRows` by their blocks' positions, which lasts from one pass to the next."""
 
 
 def standardize_lazily(
@@ -212,7 +222,10 @@ def standardize_lazily(
 
 
 def compiled_loops() -> ModuleType:
-    """Import `sparse_loops`, and with it numba, which only work that repays it should load."""
+    """Import and give the module `sparse_loops`, which loads numba and so is slow the first time.
+
+    A fork in another thread waits until the import is over.
+    """
     with forks.postponed():
         from . import sparse_loops
 

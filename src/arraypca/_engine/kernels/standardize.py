@@ -14,6 +14,8 @@ from .kernel import Block, Scratch
 
 TILE = 64
 """NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
+# Wider rows already repay the start of NumPy's inner loop. Fewer rows would not repay making the
+# repeated vectors, each of which is as large as a tile.
 _WIDEST_WORTH_TILING = 128  # columns
 _FEWEST_WORTH_TILING = 8 * TILE  # rows
 
@@ -26,17 +28,17 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
     the next block is asked for.
     """
     values = densified(block).values
-    steps = standardizer.operands(space)
+    operations = standardizer.operands(space)
     if block.transposed:
-        steps = [(name, vector[block.columns]) for name, vector in steps]
+        operations = [(name, vector[block.columns]) for name, vector in operations]
     if must_split(values, standardizer, space):
-        rows = in_two_parts(values, steps, space)
+        rows = in_two_parts(values, operations, space)
     elif space.is_numpy:
-        rows = _in_place(to_numpy(values), steps, space, block.scratch)
-    elif steps and is_fusable(values, space):
-        rows = fused.standardize(values, steps, space)
+        rows = _into_scratch(to_numpy(values), operations, space, block.scratch)
+    elif operations and is_fusable(values, space):
+        rows = fused.standardize(values, operations)
     else:
-        rows = _portable(values, steps, space)
+        rows = _portable(values, operations, space)
     if block.weights is not None:
         factors = roots(block, space)
         rows = rows * factors
@@ -46,7 +48,10 @@ def standardize(block: Block, standardizer: Standardizer, space: Space) -> Array
 
 
 def is_fusable(values: Array, space: Space) -> bool:
-    """Tell whether the values are a dense CuPy array in `space`, so that `fused` can take them."""
+    """Tell whether the values are a dense CuPy array on the GPU of `space`.
+
+    Only then can one of our CUDA kernels standardize them as it reads them.
+    """
     return isinstance(space.device, CuPy) and not is_sparse(values) and space.holds(values)
 
 
@@ -58,17 +63,22 @@ def roots(block: Block, space: Space) -> Array:
 
 
 def must_split(values: Array, standardizer: Standardizer, space: Space) -> bool:
-    """Tell whether these are long integers that must be shifted before they are rounded to floats.
+    """Tell whether these values would lose digits if they were cast to `space` and then shifted.
 
-    Rounding first loses digits only if the shift is beyond the integers that `space` holds. After a
-    smaller one, any value that is rounded is still so far from the mean that its rounding does not
-    matter.
+    That is so if their type has more digits than its floats, as int64 has, and the standardizer's
+    shift is beyond the integers that those floats hold exactly. They then need `in_two_parts`.
+    After a smaller shift, any value that is rounded is still so far from the mean that its rounding
+    does not matter.
     """
     return integers.outgrows(values, space) and standardizer.largest_shift * space.eps > 0.5
 
 
 def densified(block: Block) -> Block:
-    """Give the block with dense values. On the host they go to a buffer that stays in cache."""
+    """Give the block with dense values of the same type, or the block itself if it is dense.
+
+    On the host they go to a buffer in its scratch, which stays in cache and which the next block
+    overwrites.
+    """
     values = block.values
     scratch = block.scratch
     if not is_sparse(values):
@@ -80,23 +90,29 @@ def densified(block: Block) -> Block:
     return block._replace(values=values.toarray(out=scratch.dense))
 
 
-def _portable(values: Array, steps: Sequence[Step], space: Space) -> Array:
-    """Apply a standardizer's `steps` to the values in `space`, with only the array API."""
-    # The first step widens float32 by itself, which saves a trip through memory.
-    if not (steps and space.holds(values) and values.dtype == space.xp.float32):
+def _portable(values: Array, operations: Sequence[Step], space: Space) -> Array:
+    """Give the values in `space` after a standardizer's `operations`, with only the array API.
+
+    Each is a pair such as `("subtract", vector)`, with an entry for each column, and they are
+    applied in order. The values are not changed.
+    """
+    # The first operation widens float32 by itself, which saves a trip through memory.
+    if not (operations and space.holds(values) and values.dtype == space.xp.float32):
         values = space.put(values)
-    for name, vector in steps:
+    for name, vector in operations:
         values = getattr(space.xp, name)(values, vector)
     return values
 
 
-def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
-    """Apply a standardizer's `steps` to long integers, without first losing their low digits.
+def in_two_parts(values: Array, operations: Sequence[Step], space: Space) -> Array:
+    """Standardize long integers to floats in `space`, without first losing their low digits.
 
-    Each integer is split in two floats, and the low part is added back after the subtraction.
+    `operations` are a standardizer's pairs, such as `("subtract", vector)`, and must include a
+    subtraction. Each value is split into a high and a low float, and the low one is added back
+    after the first subtraction, when the result is small enough to hold it.
     """
     rows, low = integers.split(values, space)
-    for name, vector in steps:
+    for name, vector in operations:
         rows = getattr(space.xp, name)(rows, vector)
         if name == "divide":
             low = low / vector
@@ -105,32 +121,45 @@ def in_two_parts(values: Array, steps: Sequence[Step], space: Space) -> Array:
     return rows
 
 
-def _in_place(
-    values: HostArray, steps: Sequence[Step], space: Space, scratch: Scratch
+def _into_scratch(
+    values: HostArray, operations: Sequence[Step], space: Space, scratch: Scratch
 ) -> HostArray:
-    """Apply a standardizer's `steps` to NumPy values, into a buffer that is kept in `scratch`.
+    """Give NumPy values in the type of `space`, after a standardizer's `operations`.
 
-    Every block of a run reuses that buffer, which has the block's own layout and stays in cache.
-    Values that need no change are returned as they are.
+    Each is a pair such as `("subtract", vector)`, with an entry for each column, and they are
+    applied in order. The result is a buffer in `scratch`, which stays in cache and which the
+    worker's next block overwrites. The values are not changed, and contiguous ones that need no
+    work are returned as they are.
     """
-    height, width = values.shape
     same_type = values.dtype == space.host_dtype
-    if not steps and same_type and values.flags.forc and values.flags.aligned:
+    if not operations and same_type and values.flags.forc and values.flags.aligned:
         return values
-    rows = scratch.standardized
-    if rows is None or rows.shape != values.shape:
-        rows = scratch.standardized = np.empty_like(values, space.host_dtype, subok=False)
-    target = rows
-    if not (steps and same_type):
-        rows[...] = values
-        values = rows
+    buffer = scratch.standardized
+    if buffer is None or buffer.shape != values.shape:
+        buffer = scratch.standardized = np.empty_like(values, space.host_dtype, subok=False)
+    # The first operation reads `source` and writes `target`, and the others work within `target`.
+    source = values
+    target = buffer
+    if not (operations and same_type):  # no operation can make the copy
+        buffer[...] = values
+        source = buffer
+    height, width = values.shape
     narrow = width <= _WIDEST_WORTH_TILING and height >= _FEWEST_WORTH_TILING
-    if narrow and height % TILE == 0 and values.flags.c_contiguous and rows.flags.c_contiguous:
-        if scratch.steps is not steps:
-            scratch.tiled_steps = [(name, np.tile(vector, TILE)) for name, vector in steps]
-            scratch.steps = steps
-        steps = scratch.tiled_steps
-        values, target = values.reshape(-1, TILE * width), rows.reshape(-1, TILE * width)
-    for name, vector in steps:
-        values = getattr(np, name)(values, vector, target)
-    return rows
+    if narrow and height % TILE == 0 and source.flags.c_contiguous and buffer.flags.c_contiguous:
+        operations = _tiled(operations, scratch)
+        source = source.reshape(-1, TILE * width)
+        target = buffer.reshape(-1, TILE * width)
+    for name, vector in operations:
+        source = getattr(np, name)(source, vector, target)
+    return buffer
+
+
+def _tiled(operations: Sequence[Step], scratch: Scratch) -> Sequence[Step]:
+    """Give the `(operation, vector)` pairs with each vector repeated `TILE` times, end to end.
+
+    They then apply to `TILE` rows that are viewed as one. The result is cached in `scratch`.
+    """
+    if scratch.operations is not operations:
+        scratch.tiled_operations = [(name, np.tile(vector, TILE)) for name, vector in operations]
+        scratch.operations = operations
+    return scratch.tiled_operations

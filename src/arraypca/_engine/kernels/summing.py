@@ -1,4 +1,4 @@
-"""Standardize a run of blocks, and sum their columns on the way."""
+"""Standardize a worker's blocks, and sum their columns on the way."""
 
 import numpy as np
 
@@ -13,7 +13,12 @@ from .standardize import densified, is_fusable, must_split, roots, standardize
 
 
 class Summing:
-    """Standardizes blocks one by one, and keeps the columns' weighted sums and sums of squares."""
+    """Standardizes blocks one by one, and keeps the columns' weighted sums and sums of squares.
+
+    A transposed block counts as its transpose. Either all the blocks take the CUDA kernel of
+    `fused` or none does, since the two routes keep separate totals. That holds for the blocks of
+    one dataset, which are alike in type and device. Each Dask chunk is reduced by itself.
+    """
 
     def __init__(self, standardizer: Standardizer, space: Space) -> None:
         self._standardizer = standardizer
@@ -26,7 +31,10 @@ class Summing:
         self._fused: fused.Sums | None = None
 
     def add(self, block: Block) -> None:
-        """Add a block's sums and squares to the totals. A sparse block is not made dense."""
+        """Standardize a block, and add its columns' weighted sums and squares to the totals.
+
+        A sparse block is not made dense, unless it is transposed.
+        """
         if self._is_fusable(block):
             self._add_fused(block, None)
             return
@@ -39,9 +47,10 @@ class Summing:
         self._add(sums, squares)
 
     def add_and_standardize(self, block: Block, with_squares: bool) -> Array:
-        """Add a block's sums to the totals, and return the block standardized and dense.
+        """Add a block's column sums to the totals, and return it standardized, weighted and dense.
 
-        Its squares are added too if `with_squares`, and on CuPy, where they cost nothing.
+        Its sums of squares are added too if `with_squares`, and on CuPy, where they cost nothing.
+        The result must not be written to, and lasts only until the next block.
         """
         space = self._space
         block = densified(block)
@@ -55,9 +64,9 @@ class Summing:
     def add_and_round(self, block: Block) -> Array:
         """Add a block's sums and squares to the totals, and return it standardized, in float16.
 
-        The totals are of the values before rounding. Each value is rounded at random, lest repeated
-        ones all lean one way. The result may have more rows, which are zero, and more columns,
-        which mean nothing.
+        The totals and `peaks` are of the values before rounding. Each value is rounded at random,
+        lest repeated ones all lean one way. The result may have more rows, which are zero, and more
+        columns, which mean nothing.
         """
         xp = self._space.xp
         block = densified(block)
@@ -71,7 +80,10 @@ class Summing:
         return self._space.cast(Z * self._dither[: Z.shape[0], :], "float16")
 
     def value(self) -> tuple[Array, ...]:
-        """Give the columns' sums, followed by their sums of squares if those were taken."""
+        """Give `(sums, squares)` of the standardized columns, or `(sums,)` without squares.
+
+        Both are weighted, and cover all the blocks so far.
+        """
         if self._fused:
             return self._fused.value()
         if self._has_squares:
@@ -84,19 +96,28 @@ class Summing:
         return self._fused.peaks if self._fused else self._peaks
 
     def _add(self, sums: Array, squares: Array | None) -> None:
+        """Add one block's column sums to the totals, and its sums of squares unless None."""
         self._sums.add(sums)
         if squares is not None:
             self._squares.add(squares)
             self._has_squares = True
 
     def _is_fusable(self, block: Block) -> bool:
-        """Tell whether one CUDA kernel can both standardize this block and sum it."""
+        """Tell whether one CUDA kernel can both standardize this block and sum it.
+
+        It must be a dense CuPy array, and not of integers whose shift needs more digits than a
+        float has.
+        """
         values = block.values
         space = self._space
         return is_fusable(values, space) and not must_split(values, self._standardizer, space)
 
     def _add_fused(self, block: Block, dtype: str | None) -> Array:
-        """Add a block with one CUDA kernel, and return it standardized as `dtype`, if given."""
+        """Add a CuPy block's column sums and squares to the totals, with one launch.
+
+        Return the standardized, weighted block in the type that `dtype` names, or None if that is
+        None.
+        """
         self._fused = self._fused or fused.Sums(self._standardizer, self._space, block)
         row_roots = None if block.weights is None else roots(block, self._space)
         return self._fused.add(block, row_roots, dtype)
@@ -105,7 +126,8 @@ class Summing:
 def weighted_sums(Z: Array, block: Block, space: Space) -> Array:
     """Give the weighted sum of each column of Z, which is `block` after standardizing.
 
-    Z is already multiplied by the square roots of the weights, so it needs them once more.
+    Z is already multiplied by the square roots of the weights, so it needs them once more. For a
+    transposed block the weights lie along Z's columns, and its plain column sums are given.
     """
     if block.weights is not None and not block.transposed:
         Z = Z * roots(block, space)
@@ -113,7 +135,12 @@ def weighted_sums(Z: Array, block: Block, space: Space) -> Array:
 
 
 def _dither(shape: tuple[int, int], space: Space) -> Array:
-    """Make a random factor near 1 for each cell, with about as much noise as float16's rounding."""
+    """Make a matrix of random factors near 1, by which to multiply values before a cast to float16.
+
+    They differ from 1 by up to float16's eps, so that equal values round different ways. The matrix
+    has the width in `shape` and at least its height. It repeats every `linalg.RUN` rows, and is the
+    same in every call.
+    """
     height, width = shape
     noise = np.random.default_rng(0).triangular(-1, 0, 1, (min(linalg.RUN, height), width))
     run = space.put(1 + noise * np.finfo(np.float16).eps.item())
