@@ -19,13 +19,19 @@ from ..._engine.statistics.standardizer import Standardizer
 from .int16_steps import RUN, Shift
 
 _BLOCK_SHAPE = BlockShape(8 * RUN, keeps_sparse=False)  # each run but the first is fetched ahead
-_SQUARES_RANGE = 2.0**-80, 2.0**120  # float32 squares keep their digits within this range
+# float32's normal numbers run from 2**-126 to 2**128. The lower margin is the wider, so that the
+# single squares within a long sum keep their digits too.
+_SQUARES_RANGE = 2.0**-80, 2.0**120
 
 
 def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
-    """Make the kernel that gives `Z.T @ Z` from standardized rows Z that are rounded to int16.
+    """Make the kernel that gives `Z.T @ Z` on the host, from rows that are rounded to int16.
 
-    It also gives each column's sum and sum of squares before rounding, and its largest step.
+    Z is the standardized, weighted rows, and its `width` must be at least `int16_steps.NARROWEST`.
+    There are four float64 totals: that matrix, each column's sum and sum of squares before
+    rounding, and each column's largest step, which is the value that the integer 1 stood for. The
+    values pass through float32, so a caller with float64 rows must check the squares with
+    `is_in_range`.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -45,15 +51,17 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
             sums = weighted.value()
         return lapack.mirror_upper(products), sums, squares, coarsest
 
+    # Half of the products are taken, at twice the speed of floats. The largest steps are merged
+    # by their maximum, as peaks are.
     return Reduction(
         reduce_blocks, add_all_but_peaks, _BLOCK_SHAPE, cost=width // 4, state=width**2
     )
 
 
 def is_in_range(squares: HostArray) -> bool:
-    """Tell whether columns with these sums of squares could be taken as float32.
+    """Tell whether columns with these sums of squares are well within float32's range.
 
-    Every sum must be zero or within `_SQUARES_RANGE`, and at least one must be above zero.
+    Every sum must be zero or between 2**-80 and 2**120, and at least one must be above zero.
     """
     low, high = _SQUARES_RANGE
     return bool(squares.any() and ((squares == 0) | ((low < squares) & (squares < high))).all())
@@ -62,9 +70,11 @@ def is_in_range(squares: HostArray) -> bool:
 def _rows_and_shift(
     block: Block, standardizer: Standardizer, space: Space
 ) -> tuple[HostArray, Shift]:
-    """Give a block as float32 rows, and the shift that standardizes them.
+    """Give a block as float32 rows, and the `Shift` still to be subtracted to standardize them.
 
-    The loops take a shift off by themselves, so the commonest blocks need no copy.
+    Unweighted float32 rows that need only a shift are given as they are, with no copy, since the
+    loops can subtract it. Any others are standardized and weighted here, and their shift is zeros.
+    A transposed block gives its transpose, whose shift is then by row.
     """
     values = block.values
     is_float32 = isinstance(values, np.ndarray) and values.dtype == space.host_dtype == np.float32

@@ -1,9 +1,14 @@
 """The compiled loops that round rows to 16-bit integers, and add up their products.
 
-Rows are taken in runs. Each column of a run gets its own step, which is the finest that lets no
-sum of products overflow int32. Two rows share each 32-bit word, since one instruction multiplies
-such pairs and adds them. The words are laid out in strips of a few columns, as a BLAS packs its
-operands, and a tile of the result stays in registers while it goes down two strips.
+Rows are taken in runs of `RUN`. Each column of a run gets its own step, the value that the integer
+1 stands for. It is the finest that lets no sum of products overflow int32. Two rows share each
+32-bit word, since one instruction multiplies such pairs and adds them.
+
+The words are laid out in strips of `STRIP` columns, as a BLAS packs its operands. The last strip
+ends at the last column, so it may repeat some of the strip before. A slot is a column's position
+among the strips, with those repeats counted: 40 columns in strips of 16 fill 48 slots, with columns
+0 to 31 and then 24 to 39. A tile is a piece of the result, of `_TILE_HEIGHT` by `STRIP` slots,
+which stays in registers while the loop goes down two strips.
 """
 
 from functools import cache
@@ -32,39 +37,52 @@ STRIP, _TILE_HEIGHT = (32, 8) if "+avx512vnni" in FEATURES else (16, 4)
 """A strip is two registers wide, and a tile's sums fill half of the processor's registers."""
 
 _DITHERS = 2**14
-"""How many different offsets a value can be given before it is rounded down."""
+"""How many different offsets a value can be given before it is rounded down.
+
+They are evenly spread, so a rounding's bias is under a step over this number. The table
+takes 64 KB, and a larger one would crowd the strips out of the cache.
+"""
 
 _WORDS_IN_A_LINE = CACHE_LINE // 4
 _STRIP_WORDS = RUN // 2 * STRIP + _WORDS_IN_A_LINE
-"""The room for a strip. Its spare line keeps the strips from all starting in one set of a cache."""
+"""The words that a strip takes up.
 
-_PANEL = 2**17 // (4 * RUN // 2 * STRIP)  # the strips that fill 128 KB of the second cache
+Its spare line keeps the strips from all starting in one set of a cache.
+"""
+
+_PANEL = 2**17 // (4 * RUN // 2 * STRIP)  # the strips that fill 128 KB, and so stay in the L2 cache
 _SHORT_RUN = 32  # rows, whose float32 sums are within 8 eps
-_LOST_SQUARES = RUN * float(np.finfo(np.float32).tiny)  # at most, to underflow
+# The most that underflow can take from a run's sum of squares.
+_LOST_SQUARES = RUN * float(np.finfo(np.float32).tiny)
+# A value is scaled to an int32 whose upper half is its whole steps, and lower half its fraction.
+# So this is also the width of half a word.
 _FRACTION_BITS = 16
+_LOWER_HALF = 2**_FRACTION_BITS - 1
+_UPPER_HALF = ~_LOWER_HALF
 
 
 class _Sums(NamedTuple):
-    """What the loops add up, in float64, for each column of each strip."""
+    """What the loops add up over all the runs, in float64, with an entry for each slot."""
 
     products: HostArray
     """The sums of products of the rounded values, in the strips on and above the diagonal."""
     values: HostArray
+    """The sums of the shifted values, before rounding."""
     squares: HostArray
-    """The sums of the values and of their squares, before rounding."""
+    """The sums of their squares, before rounding."""
     coarsest: HostArray
     """The largest step of any run."""
 
 
-class _Room(NamedTuple):
-    """The buffers for one run of rows, which every run reuses."""
+class _Buffers(NamedTuple):
+    """The buffers for one run of rows, which every run reuses. A vector has one entry a slot."""
 
     words: HostArray
     """The rounded values as int32, strip after strip, with a row of words for each pair of rows."""
     squares: HostArray
     """Each column's sum of squares within the run."""
     peaks: HostArray
-    """The largest size in each column, as float32."""
+    """The largest absolute value in each column, as float32."""
     gains: HostArray
     """The float32 factors that turn values into steps, with 16 bits of fraction."""
     steps: HostArray
@@ -88,7 +106,7 @@ class RoundedScatter:
             squares=_zeros(size, np.float64),
             coarsest=_zeros(size, np.float64),
         )
-        self._room = _Room(
+        self._buffers = _Buffers(
             words=_zeros(size // STRIP * _STRIP_WORDS, np.int32),
             squares=_zeros(size, np.float64),
             peaks=_zeros(size, np.float32),
@@ -99,26 +117,28 @@ class RoundedScatter:
         self._copy = np.empty((RUN, width), np.float32)
 
     def add(self, rows: HostArray, first_row: int, shift: Shift) -> None:
-        """Add the products of `rows` less `shift`. The rows may have any layout in memory.
+        """Add the rounded products of `rows` less `shift`, and their column sums and squares.
 
-        `first_row` is the number of the first of them in the matrix, which seeds their rounding.
+        The rows may have any layout in memory. `first_row` is the number of the first of them in
+        the matrix, which seeds their rounding.
         """
         of_columns = shift.of_columns[self._columns]
-        state = self._dither, self._room, self._sums
+        state = self._dither, self._buffers, self._sums
         if rows.flags.c_contiguous and not shift.of_rows.any():
             _add_rows(read_only(rows), of_columns, first_row, *state)
             return
         for top in range(0, len(rows), RUN):
             run = slice(top, top + RUN)
             copy = self._copy[: len(rows[run])]
-            _gather(read_only(rows[run]), shift.of_rows[run], copy)
+            _copy_shifted(read_only(rows[run]), shift.of_rows[run], copy)
             _add_rows(read_only(copy), of_columns, first_row + top, *state)
 
     def value(self) -> tuple[HostArray, ...]:
-        """Give the scatter, and each column's sum, sum of squares and largest step.
+        """Give the scatter, and then each column's sum, sum of squares and largest step.
 
-        Only the scatter's upper triangle is filled. This overwrites the running sums, so it must be
-        called only once, at the end.
+        All are float64, and the sums are of the values before rounding. A step is the value that
+        the integer 1 stood for. Only the scatter's upper triangle is filled. This overwrites the
+        running sums, so it must be called only once, at the end.
         """
         products, *vectors = self._sums
         width = self._width
@@ -133,9 +153,10 @@ class RoundedScatter:
 
 @cache
 def _dither() -> HostArray:
-    """Make the table of random offsets for rounding, as int32 words of two 16-bit fractions.
+    """Make the table of `_DITHERS` random offsets for rounding, as int32 words of two fractions.
 
-    Each half of the words takes evenly spread values, in a random order.
+    Each 16-bit half of a word is a fraction of 65,536, to add to a value before it is rounded down.
+    Over the table, each half takes evenly spread values, in a random order that is always the same.
     """
     random = np.random.default_rng(0)
     spacing = 2**_FRACTION_BITS // _DITHERS
@@ -149,20 +170,23 @@ def _zeros(length: int, dtype: type) -> HostArray:
 
 
 @compiled
-def _add_rows(rows: Any, shift: Any, first_row: int, dither: Any, room: Any, sums: Any) -> None:
-    """Add `rows - shift` to the `sums`. The rows are float32, C-ordered and a strip wide at least.
+def _add_rows(rows: Any, shift: Any, first_row: int, dither: Any, buffers: Any, sums: Any) -> None:
+    """Round `rows - shift` to int16 in runs of 512 rows, and add their products to `sums`.
 
-    `shift` has a value for each column of each strip. The number of the `first_row` seeds the
-    choice of each row's place in the table `dither`.
+    `sums` is a `_Sums`, which also gets the columns' sums, squares and largest steps, and `buffers`
+    is a `_Buffers` to work in. The rows are float32, C-ordered and at least `STRIP` wide. `shift`
+    has a value for each slot: each column of each strip of `STRIP` columns. `first_row` is the
+    number of the first row in the whole matrix, which seeds the choice of random offsets from the
+    table `dither`.
     """
     height, width = rows.shape
     for top in range(0, height, RUN):
         bottom = min(top + RUN, height)
-        _measure(rows, top, bottom, shift, room, sums)
-        _choose_steps(room, sums)
-        _round(rows, top, bottom, shift, first_row, dither, room)
+        _measure(rows, top, bottom, shift, buffers, sums)
+        _choose_steps(buffers, sums)
+        _round(rows, top, bottom, shift, first_row, dither, buffers)
         upcoming = bottom * width, min(bottom + RUN, height) * width
-        _multiply(room, (bottom - top + 1) // 2, sums.products, rows, upcoming)
+        _multiply(buffers, (bottom - top + 1) // 2, sums.products, rows, upcoming)
 
 
 @inlined
@@ -172,62 +196,80 @@ def _first_column(strip: int, width: int) -> int:
 
 
 @part
-def _measure(rows: Any, top: int, bottom: int, shift: Any, room: Any, sums: Any) -> None:
-    """Find the squares and the peaks of a run's columns, and add their values to the sums."""
+def _measure(rows: Any, top: int, bottom: int, shift: Any, buffers: Any, sums: Any) -> None:
+    """Measure the columns of `rows[top:bottom] - shift`, before they are rounded.
+
+    Each one's sum of squares and largest absolute value overwrite `buffers.squares` and
+    `buffers.peaks`, and its sum is added to `sums.values`. Those and `shift` have an entry for each
+    slot: each column of each strip of `STRIP` columns.
+    """
     width = rows.shape[1]
     for at in range(len(shift)):
-        room.squares[at] = 0
-        room.peaks[at] = 0
+        buffers.squares[at] = 0
+        buffers.peaks[at] = 0
     for start in range(top, bottom, _SHORT_RUN):
         for strip in range(len(shift) // STRIP):
             at, column = strip * STRIP, _first_column(strip, width)
             origin = load(shift, at, STRIP)
-            peaks = load(room.peaks, at, STRIP)
+            peaks = load(buffers.peaks, at, STRIP)
             total = squares = full(STRIP, np.float32(0))
             for row in range(start, min(start + _SHORT_RUN, bottom)):
                 values = load(rows, row * width + column, STRIP) - origin
                 total = total + values
                 squares = squares + values * values
                 peaks = larger_size(peaks, values)
-            store(room.peaks, at, peaks)
-            _add(room.squares, at, cast(squares, np.float64))
+            store(buffers.peaks, at, peaks)
+            _add(buffers.squares, at, cast(squares, np.float64))
             _add(sums.values, at, cast(total, np.float64))
 
 
 @part
-def _choose_steps(room: Any, sums: Any) -> None:
-    """Give each column of a run its step, and add the run's squares to the sums."""
-    for at in range(len(room.steps)):
-        length = np.sqrt(room.squares[at] + _LOST_SQUARES)
-        room.gains[at] = 2**_FRACTION_BITS / max(length / LONGEST, room.peaks[at] / HIGHEST)
-        room.steps[at] = 2**_FRACTION_BITS / np.float64(room.gains[at])
-        sums.squares[at] += room.squares[at]
-        sums.coarsest[at] = max(sums.coarsest[at], room.steps[at])
+def _choose_steps(buffers: Any, sums: Any) -> None:
+    """Choose each column's step for one run of rows: the value that the integer 1 will stand for.
+
+    It is the finest that keeps the values within int16 and their sums of products within int32, as
+    judged from `buffers.peaks` and `buffers.squares`. It goes to `buffers.steps`, and 2**16 over it
+    to `buffers.gains`. The run's squares are added to `sums.squares`, and `sums.coarsest` keeps the
+    largest step so far.
+    """
+    for at in range(len(buffers.steps)):
+        length = np.sqrt(buffers.squares[at] + _LOST_SQUARES)
+        buffers.gains[at] = 2**_FRACTION_BITS / max(length / LONGEST, buffers.peaks[at] / HIGHEST)
+        buffers.steps[at] = 2**_FRACTION_BITS / np.float64(buffers.gains[at])
+        sums.squares[at] += buffers.squares[at]
+        sums.coarsest[at] = max(sums.coarsest[at], buffers.steps[at])
 
 
 @part
 def _round(
-    rows: Any, top: int, bottom: int, shift: Any, first_row: int, dither: Any, room: Any
+    rows: Any, top: int, bottom: int, shift: Any, first_row: int, dither: Any, buffers: Any
 ) -> None:
-    """Round a run's values up or down at random, to the words of `room`."""
+    """Round `rows[top:bottom] - shift` up or down at random to int16, into `buffers.words`.
+
+    The integers count each column's step, which `buffers.gains` sets. Two consecutive rows share
+    each int32 word, with the first in its lower half. `shift` has an entry for each slot: each
+    column of each strip of `STRIP` columns. `first_row` is the number of `rows[0]` in the whole
+    matrix, which seeds the choice of random offsets from the table `dither`.
+    """
     width = rows.shape[1]
     for pair in range((bottom - top + 1) // 2):
         even = top + 2 * pair
         odd = min(even + 1, bottom - 1)
-        high_half = -(2**16) if odd > even else 0  # a last row by itself is paired with zeros
+        odd_mask = _UPPER_HALF if odd > even else 0  # a last row by itself is paired with zeros
         place = _scrambled(first_row + even) % _DITHERS
         for strip in range(len(shift) // STRIP):
             at, column = strip * STRIP, _first_column(strip, width)
             origin = load(shift, at, STRIP)
-            gains = load(room.gains, at, STRIP)
+            gains = load(buffers.gains, at, STRIP)
             offsets = load(dither, place + at, STRIP)
             low = cast((load(rows, even * width + column, STRIP) - origin) * gains, np.int32)
             high = cast((load(rows, odd * width + column, STRIP) - origin) * gains, np.int32)
             # With a random fraction added, the upper 16 bits of each are its rounded value.
             # A vector's `>>` shifts in zeros, whatever the sign.
-            low = low + (offsets & 0xFFFF)
-            high = high + (offsets >> 16)
-            store(room.words, strip * _STRIP_WORDS + pair * STRIP, low >> 16 | high & high_half)
+            low = low + (offsets & _LOWER_HALF)
+            high = high + (offsets >> _FRACTION_BITS)
+            words = (low >> _FRACTION_BITS) | (high & odd_mask)
+            store(buffers.words, strip * _STRIP_WORDS + pair * STRIP, words)
 
 
 @inlined
@@ -240,58 +282,67 @@ def _scrambled(number: int) -> int:
 
 
 @part
-def _multiply(room: Any, pairs: int, products: Any, rows: Any, upcoming: Any) -> None:
-    """Add the products of a run's rounded values, which fill `pairs` rows of words, to `products`.
+def _multiply(buffers: Any, pairs: int, products: Any, rows: Any, upcoming: Any) -> None:
+    """Add `R.T @ R` to the float64 `products`, where R is the run of rounded rows in `buffers`.
 
-    Meanwhile, prefetch the range of cells of `rows` that is `upcoming`, which is the next run.
+    R is `pairs` pairs of int16 rows, and the products are scaled back to the values' units. Only
+    the squares of `STRIP` columns that are on or above the diagonal are added. `rows` is not
+    multiplied: `upcoming` is the `(start, stop)` of its flat cells that come next, which are
+    prefetched meanwhile.
     """
-    strips = len(room.steps) // STRIP
+    strips = len(buffers.steps) // STRIP
     tiles = strips * (strips + 1) // 2 * (STRIP // _TILE_HEIGHT)
     fetched, end = upcoming
     lines_a_tile = (end - fetched) // _WORDS_IN_A_LINE // tiles + 1
-    for first in range(0, strips, _PANEL):
-        stop = min(first + _PANEL, strips)
-        for left in range(stop):
-            for right in range(max(first, left), stop):
-                for column in range(left * STRIP, (left + 1) * STRIP, _TILE_HEIGHT):
+    # A panel of strips stays in cache, while each strip up to its end is multiplied by it.
+    for panel_start in range(0, strips, _PANEL):
+        panel_stop = min(panel_start + _PANEL, strips)
+        for left_strip in range(panel_stop):
+            for right_strip in range(max(panel_start, left_strip), panel_stop):
+                for slot in range(left_strip * STRIP, (left_strip + 1) * STRIP, _TILE_HEIGHT):
                     for _ in range(lines_a_tile):
                         prefetch(rows, fetched)
                         fetched += _WORDS_IN_A_LINE
-                    _add_tile(room, pairs, column, right, products)
+                    _add_tile(buffers, pairs, slot, right_strip, products)
 
 
 @inlined
-def _add_tile(room: Any, pairs: int, column: int, strip: int, products: Any) -> None:
-    """Add the products of a few columns, from `column` on, with the columns of a `strip`."""
-    width = len(room.steps)
-    corner = column * width + strip * STRIP
+def _add_tile(buffers: Any, pairs: int, slot: int, strip: int, products: Any) -> None:
+    """Add one small rectangle of `R.T @ R` to `products`, for the rounded rows R in `buffers`.
+
+    R is `pairs` pairs of int16 rows, packed in strips of `STRIP` columns. The rectangle's rows are
+    the `_TILE_HEIGHT` packed columns from number `slot` on, and its columns are those of strip
+    number `strip`. It is summed exactly in int32, and then scaled to the values' units in float64.
+    """
+    n_slots = len(buffers.steps)
+    corner = slot * n_slots + strip * STRIP
     for i in range(_TILE_HEIGHT):
         for j in range(0, STRIP, CACHE_LINE // 8):
-            prefetch(products, corner + i * width + j)
+            prefetch(products, corner + i * n_slots + j)
 
-    left_start = column // STRIP * _STRIP_WORDS + column % STRIP
+    left_start = slot // STRIP * _STRIP_WORDS + slot % STRIP
     tile = repeated(_TILE_HEIGHT, full(STRIP, np.int32(0)))
     for at in range(0, pairs * STRIP, STRIP):
-        right = load(room.words, strip * _STRIP_WORDS + at, STRIP)
+        right = load(buffers.words, strip * _STRIP_WORDS + at, STRIP)
         for i in range(_TILE_HEIGHT):
             # An unsigned position spares numba its check for a negative one.
-            left = full(STRIP, room.words[np.uint64(left_start + at + i)])
+            left = full(STRIP, buffers.words[np.uint64(left_start + at + i)])
             tile = tuple_setitem(tile, i, add_pair_products(tile[i], left, right))
 
-    steps = load(room.steps, strip * STRIP, STRIP)
+    steps = load(buffers.steps, strip * STRIP, STRIP)
     for i in range(_TILE_HEIGHT):
-        scaled = cast(tile[i], np.float64) * steps * room.steps[column + i]
-        _add(products, corner + i * width, scaled)
+        scaled = cast(tile[i], np.float64) * steps * buffers.steps[slot + i]
+        _add(products, corner + i * n_slots, scaled)
 
 
 @inlined
 def _add(totals: Any, at: int, vector: Any) -> None:
-    """Add a strip's worth of values to `totals`, from this position on."""
+    """Add a SIMD vector of `STRIP` values to `totals`, from cell `at` of its flat form on."""
     store(totals, at, load(totals, at, STRIP) + vector)
 
 
 @compiled
-def _gather(rows: Any, shift: Any, copy: Any) -> None:
+def _copy_shifted(rows: Any, shift: Any, copy: Any) -> None:
     """Write `rows`, of any layout, to the C-ordered `copy`, less each row's entry of `shift`.
 
     It copies one cache line of each row at a time.

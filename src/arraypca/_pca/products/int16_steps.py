@@ -1,4 +1,8 @@
-"""How rows are rounded to 16-bit integers, for the loops that do it and the plans that use it."""
+"""How rows are rounded to 16-bit integers, for the loops that do it and the plans that use it.
+
+A value is rounded to a whole number of steps. A step is thus the value that the integer 1 stands
+for, and each column has a new one for each run of rows.
+"""
 
 from typing import NamedTuple
 
@@ -7,14 +11,20 @@ import numpy as np
 from ..._backend.space import HostArray
 
 RUN = 512
-"""How many rows share their steps. More would make the steps coarser, and fewer the tiles short."""
+"""The rows in a run, which share their steps and whose products are summed in int32.
+
+More would make the steps coarser. With fewer, more time would go on adding the sums to float64.
+"""
 
 LONGEST = 46_300
-"""A run's column is at most this many steps long. Rounding adds up to `sqrt(RUN)` to that, which
-leaves its square below 2**31. By Cauchy and Schwarz, so is every sum of products."""
+"""The greatest Euclidean norm of one column of a run, in steps.
+
+Rounding adds up to `sqrt(RUN)` to that, which leaves its square below 2**31. By Cauchy and Schwarz,
+so is every sum of products.
+"""
 
 HIGHEST = 32_760
-"""A value is at most this many steps, so that it can be rounded up within int16."""
+"""The greatest absolute value, in steps, which leaves room to round it up within int16."""
 
 NARROWEST = 32
 """The fewest columns, which fill the widest strip of any processor."""

@@ -1,7 +1,6 @@
 """An exact scatter of 8-bit rows, from products that are far quicker than float64's.
 
-It gives what `reductions.scatter` does, for host rows without weights or units. The rows get a
-column of ones, whose products are the columns' sums and the count.
+The rows get a column of ones, whose products are the columns' sums and the count.
 """
 
 from collections.abc import Iterable
@@ -14,8 +13,9 @@ from ..._backend.space import HostArray, Space, to_numpy
 from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals
 from ..._engine.statistics.standardizer import Standardizer, or_zero
 
-_BLOCK_SHAPE = BlockShape(2048, keeps_sparse=False)  # too few rows for an int32 sum to overflow
-_STRIP = 128  # NumPy transposes this many rows within the cache
+# A product is at most 128**2, so an int32 sum over a block could overflow only from 2**17 rows on.
+_BLOCK_SHAPE = BlockShape(2048, keeps_sparse=False)
+_TRANSPOSED_AT_ONCE = 128  # NumPy transposes this many rows within the cache
 # float32 holds every integer up to 2**24, and a product is at most 128**2. So its sums of products
 # over this many rows are exact.
 _EXACT_IN_SINGLE = 2**24 // 128**2
@@ -31,14 +31,18 @@ class _IntegerProducts:
         self._out = numkong.zeros((width + 1, width + 1), dtype="int32")
 
     def add(self, values: HostArray, origin: int, total: HostArray) -> None:
-        """Add the products of `values - origin` to the upper triangle of `total`."""
+        """Add `A.T @ A` to the upper triangle of `total`, where A is `values - origin` and ones.
+
+        The ones are a last column, so the float64 `total` is one wider than the 8-bit `values`.
+        `origin` is 128 for uint8 and otherwise 0. The sums are exact.
+        """
         height, width = values.shape
         columns = np.empty((width + 1, height), np.uint8)
         columns[width] = 1
-        for start in range(0, height, _STRIP):
-            strip = slice(start, start + _STRIP)
+        for start in range(0, height, _TRANSPOSED_AT_ONCE):
+            some = slice(start, start + _TRANSPOSED_AT_ONCE)
             # A cast, not a view: a True may be any byte. The flipped bit takes off the origin.
-            columns[:width, strip] = (values[strip].astype(np.uint8) ^ np.uint8(origin)).T
+            columns[:width, some] = (values[some].astype(np.uint8) ^ np.uint8(origin)).T
         self._multiply(columns.view(np.int8), out=self._out)
         total += np.asarray(self._out)
 
@@ -51,7 +55,11 @@ class _SingleProducts:
         self._out = np.zeros((width + 1, width + 1), np.float32)
 
     def add(self, values: HostArray, origin: int, total: HostArray) -> None:
-        """Add the products of `values - origin` to the upper triangle of `total`."""
+        """Add `A.T @ A` to the upper triangle of `total`, where A is `values - origin` and ones.
+
+        The ones are a last column, so the float64 `total` is one wider than the 8-bit `values`.
+        `origin` is 128 for uint8 and otherwise 0. The sums are exact.
+        """
         syrk = blas.routine("ssyrk")
         size = len(total)
         one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
@@ -66,10 +74,15 @@ class _SingleProducts:
 def exact_scatter(
     standardizer: Standardizer, width: int, unsigned: bool, in_integers: bool
 ) -> Reduction:
-    """Make the kernel that gives the exact scatter and column sums of shifted 8-bit rows.
+    """Make the kernel whose two totals are `Z.T @ Z` and Z's column sums, for 8-bit rows.
 
-    It uses NumKong's integer products if `in_integers`, and otherwise float32 ones. `unsigned` says
-    that the values run from 0 to 255, so that 128 is taken off before they are multiplied.
+    Z is the rows, of `width` columns, less the standardizer's shift and remainder. The rows must be
+    dense, unweighted and on the host. The standardizer must have no unit or gain, and the pass must
+    not be transposed. The products are exact, and only the shift is applied in float64.
+
+    It uses the int8 products of the library NumKong if `in_integers`, and otherwise float32 ones.
+    `unsigned` says that the values run from 0 to 255, so that 128 is taken off before they are
+    multiplied.
     """
     origin = 128 if unsigned else 0
 
@@ -84,10 +97,11 @@ def exact_scatter(
         count = total[width, width]
         # The whole part of the shift is taken off exactly, so that the rest cannot cancel.
         shift = or_zero(standardizer.shift) + or_zero(standardizer.remainder) + np.zeros(width)
-        for step in (np.rint(shift) - origin, shift - np.rint(shift)):
-            shifted_sums = sums - count * step
-            matrix = matrix - np.outer(step, sums) - np.outer(shifted_sums, step)
+        for part in (np.rint(shift) - origin, shift - np.rint(shift)):
+            shifted_sums = sums - count * part
+            matrix = matrix - np.outer(part, sums) - np.outer(shifted_sums, part)
             sums = shifted_sums
         return matrix, sums
 
+    # Half of the products are taken, and a byte's counts as a quarter of a float32's.
     return Reduction(reduce_blocks, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)

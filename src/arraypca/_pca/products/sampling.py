@@ -8,12 +8,18 @@ from ..._engine.kernels import fused
 from ..._engine.kernels.standardize import in_two_parts, is_fusable, must_split
 from ..._engine.statistics.standardizer import Standardizer
 
+# The share of a column's mean square that its squared mean may be, if it is not to be shifted. The
+# variance is then at least a sixteenth, so subtracting the mean afterwards cancels at most 4 bits.
+_LARGEST_SHARE_OF_THE_MEAN = 15 / 16
+
 
 def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool) -> Standardizer:
-    """Give a standardizer that shifts by the centre of the `sample`, to stand in for the mean.
+    """Give a standardizer that shifts by the centre of some `sample` rows, in place of the mean.
 
-    The shift is exact in `space`, and equals the value of a constant column. If `robust` the centre
-    is the median, as the few large entries of a sparse column would throw a mean off.
+    It first divides each column by its `unit`, unless that is None. The shift is exact in `space`,
+    and equals the value of a constant column. The centre is the sample's mean, or if `robust` its
+    median, as the few large entries of a sparse column would throw a mean off. Integers too long
+    for `space` get a remainder too.
     """
     centre = _median if robust else _mean
     found = Standardizer(unit, centre(_in_units(sample, unit, space), space))
@@ -24,7 +30,10 @@ def near_mean(sample: Array, unit: HostArray | None, space: Space, robust: bool)
 
 
 def reach(sample: Array, unit: HostArray | None, space: Space) -> HostArray:
-    """Give the greatest distance of each column's values from its first, divided by `unit`."""
+    """Give each column's greatest distance from its first value in the `sample`, on the host.
+
+    The columns are first divided by their `unit`, unless that is None.
+    """
     rows = _in_units(sample, unit, space)
     if is_fusable(rows, space):
         return HOST.put(fused.centre_and_reach(rows, space)[1])
@@ -41,8 +50,7 @@ def is_near_zero(sample: Array, space: Space) -> bool:
     rows = space.put(sample)
     sums = linalg.column_sums(rows, space)
     squares = linalg.column_squares(rows, space)
-    # This is `mean**2 <= 15 * variance`, which lets the mean's square be 15/16 of the mean square.
-    return bool((15 / 16 * len(rows) * squares - sums * sums).min() >= 0)
+    return bool((_LARGEST_SHARE_OF_THE_MEAN * len(rows) * squares - sums * sums).min() >= 0)
 
 
 def _in_units(sample: Array, unit: HostArray | None, space: Space) -> Array:

@@ -13,11 +13,15 @@ from ..._engine.kernels.kernel import THIN_PRODUCTS, Block, Reduction, Totals
 from ..._engine.kernels.sparse_rows import compiled_loops
 
 LONGEST_RUN = 2**18
-"""A sweep adds up at most this many rows in one run, which keeps its drift below 2e-11."""
+"""A sweep's sums start afresh after at most this many rows, to keep its drift below 2e-11."""
 
 
 def swept_product(vectors: HostArray) -> Reduction:
-    """Make the kernel for `vectors @ X.T @ diag(weights) @ X`, in float64."""
+    """Make the kernel whose one total is `vectors @ X.T @ diag(weights) @ X`, in float64.
+
+    X is the pass's sparse rows as they are stored, with no centring, and `weights` are their own,
+    or ones. `vectors` is float64, with a vector in each row, and the total has its shape.
+    """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
         product = _RunningProduct(vectors)
@@ -52,7 +56,7 @@ class _RunningProduct:
         self._earlier_runs: HostArray | None = None
 
     def add(self, block: Block) -> None:
-        """Add the products with one sparse block."""
+        """Add `vectors @ X.T @ diag(weights) @ X` to the total, for one sparse block X."""
         height = block.values.shape[0]
         if self._rows_in_run + height > LONGEST_RUN:
             self._earlier_runs = self.value()
@@ -63,7 +67,7 @@ class _RunningProduct:
         self._rows_in_run += height
 
     def value(self) -> HostArray:
-        """Give the products so far, as a new matrix with a row for each vector."""
+        """Give the total of all the blocks so far, as a new matrix of the shape of `vectors`."""
         by_vector = self._pairs[:, :, 1].transpose(0, 2, 1).copy()
         products = by_vector.reshape(-1, by_vector.shape[2])[: self._count]
         if self._earlier_runs is not None:
