@@ -322,6 +322,14 @@ def test_a_cell_that_is_marked_as_missing_is_located(hdf5, mark):
         PCA(2).fit(opened(hdf5))
 
 
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+def test_the_lowest_integer_as_a_fill_value_marks_a_missing_cell(hdf5, dtype):
+    lowest = np.iinfo(dtype).min
+    hdf5.create_dataset("t", data=np.array([[1, 2], [3, lowest]], dtype), fillvalue=lowest)
+    with pytest.raises(ValueError, match=f"row 1 has {lowest} in column 1, .* missing"):
+        opened(hdf5)[:]
+
+
 def virtual(file):
     layout = h5py.VirtualLayout(X.shape, X.dtype)
     layout[:] = h5py.VirtualSource("other.h5", "x", X.shape)

@@ -13,6 +13,11 @@ from ..shard import array_entry, array_problem
 from .packing import Packing
 from .tree import Tree, shape_of
 
+# A dataset's own fill value marks a missing cell only if it is at least this far from zero. A
+# judgement: 99 and -99 are the smallest of the usual markers (999, -9999...), while a smaller fill
+# value, such as 0 or -1, is likely to be a real value too.
+_SMALLEST_MARKER = 99
+
 
 class Hdf5(Tree):
     """An HDF5 file, of which one dataset or one of AnnData's sparse matrices is read."""
@@ -35,14 +40,14 @@ class Hdf5(Tree):
         return _entry(root, name, self._h5py)
 
     def _packing_of(self, array: Any) -> Packing:
-        # HDF5's own fill value marks cells that were never written. A small one, such as 0 or -1,
-        # is also a real value, so it does not count as missing.
         stored = array.dtype.base
         fill_status = array.id.get_create_plist().fill_value_defined()
         marks_missing = (
-            fill_status == self._h5py.h5d.FILL_VALUE_USER_DEFINED and stored.itemsize > 1
+            fill_status == self._h5py.h5d.FILL_VALUE_USER_DEFINED
+            and stored.itemsize > 1  # data in bytes, such as pixels, often uses all 256 values
+            # As integers, abs(-32768) would overflow int16 and stay negative.
+            and np.all(np.abs(np.asarray(array.fillvalue, np.float64)) >= _SMALLEST_MARKER)
         )
-        marks_missing = marks_missing and np.all(np.abs(array.fillvalue) >= 99)
         return Packing.of(
             array.attrs, stored, array.name, np.ravel(array.fillvalue) if marks_missing else None
         )
