@@ -186,6 +186,15 @@ def test_a_late_sparse_spark_vector_is_located(parquet):
         open_matrix(parquet({"v": spark(dense=N != 77)}))[:]
 
 
+@pytest.mark.parametrize("n_odd", [1, 60])
+def test_a_batch_axis_that_grows_where_a_row_group_starts_is_located(tmp_path, n_odd):
+    cells = X[:, None].tolist()
+    cells[60 : 60 + n_odd] = X[:n_odd].reshape(-1, 2, 10).tolist()
+    pq.write_table(pa.table({"v": cells}), path := tmp_path / "a.parquet", row_group_size=60)
+    with pytest.raises(ValueError, match=r"row 60 has 2 lists in 'v', but .* vector of 20 values"):
+        open_matrix(path)[:]
+
+
 def test_a_batch_axis_that_grows_is_located(parquet):
     with pytest.raises(ValueError, match="row 119 has 2 values in 'v', but the first has 1"):
         open_matrix(parquet({"v": [*X[1:, None].tolist(), X[0].reshape(2, 10).tolist()]}))[:]

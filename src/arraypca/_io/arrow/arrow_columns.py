@@ -83,8 +83,13 @@ def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = Fa
     while _is_list(values.type):
         lengths = numbers(values.value_lengths(), name, first_row, per_row)
         usual = width // per_row if numpy_type(values.type.value_type) else int(lengths[0])
-        if (odd := np.flatnonzero(lengths != usual)).size or usual * per_row not in (1, width):
-            place = int(odd[0]) if odd.size else 0
+        if usual * per_row not in (1, width):  # only one depth may have lists longer than 1
+            raise ValueError(
+                f"row {first_row} has {usual} lists in {name!r}, but should be one vector of "
+                f"{width} values"
+            )
+        if (odd := np.flatnonzero(lengths != usual)).size:
+            place = int(odd[0])
             raise ValueError(
                 f"row {first_row + place // per_row} has {lengths[place]} values in {name!r}, but "
                 f"the first has {usual}"
