@@ -84,3 +84,15 @@ def test_a_file_may_have_nulls_and_its_columns_in_another_order(tmp_path):
     table[["c", "b", "a"]].to_parquet(tmp_path / "rows.parquet")
     scores = model.transform(open_matrix(tmp_path / "rows.parquet"))
     np.testing.assert_allclose(scores, model.transform(table))
+
+
+@pytest.mark.parametrize("last", [2, None])
+@pytest.mark.parametrize("as_vectors", [False, True])
+def test_long_integers_are_not_rounded_to_make_room_for_holes(tmp_path, as_vectors, last):
+    pa = pytest.importorskip("pyarrow")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    times = [2**60 + 1, last]
+    columns = {"t": [times, times]} if as_vectors else {"t": times, "x": [1, 5]}
+    parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match=r"'t' has whole numbers above 2\*\*53"):
+        open_matrix(tmp_path / "a.parquet").with_holes()[:]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._backend.integers import beyond_double
 from ..._backend.space import HostArray
 from .. import encoded
 from ..readings import IS_EMPTY, Entry
@@ -112,6 +113,17 @@ def numbers(
         place = int(column.is_null().to_numpy(zero_copy_only=False).argmax())
         raise MissingCell(f"row {first_row + place // per_row} has a null in {name!r}.")
     return np.asarray(column.to_numpy(zero_copy_only=False), numpy_type(column.type))
+
+
+def has_long_integers(column: Any) -> bool:
+    """Tell whether an Arrow array of numbers or of vectors has an integer of 2**53 or more in size.
+
+    float64 may round such an integer. Nulls are passed over.
+    """
+    values = _lists(column, "", 0, strict=False)
+    while _is_list(values.type):
+        values = values.flatten()
+    return "int64" in str(values.type) and beyond_double(values.drop_null().to_numpy())
 
 
 def cells(column: Any) -> HostArray:

@@ -78,6 +78,12 @@ class Columnar(Shard):
         `first` is the index of the batch's first row, for errors.
         """
         key = self.choice.key
+        if self.has_holes and self.dtype == np.float64:
+            # A null turns its column into floats, so look at the integers as they are stored.
+            for name in self.choice.chosen:
+                may_be_cast = isinstance(key, str) or batch[name].null_count
+                if may_be_cast and arrow_columns.has_long_integers(batch[name]):
+                    raise self._would_round(name)
         if isinstance(key, str):
             return arrow_columns.vectors(batch[key], key, first, self.shape[1], self.has_holes)
         columns = [
@@ -85,9 +91,15 @@ class Columnar(Shard):
         ]
         for name, column in zip(key, columns, strict=True):
             if self.dtype == np.float64 and beyond_double(column):  # the first rows had none
-                reason = f"{name!r} has whole numbers above 2**53, which float64 would round"
-                raise unreadable_columns(reason, [name], self.exclude)
+                raise self._would_round(name)
         return np.array(columns, self.dtype).T
+
+    def _would_round(self, name: str) -> ValueError:
+        """Make the error for the column `name`, whose integers are too long for float64."""
+        reason = f"{name!r} has whole numbers above 2**53, which float64 would round"
+        if isinstance(self.choice.key, str):  # it is the whole matrix, and cannot be excluded
+            return ValueError(f"{reason}. Subtract an offset from them")
+        return unreadable_columns(reason, [name], self.exclude)
 
 
 def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, Entry]:
