@@ -1,5 +1,6 @@
 """`out=` and `save` never destroy a file that is not theirs to replace, and leave no draft."""
 
+import errno
 import signal
 import subprocess
 import sys
@@ -71,6 +72,18 @@ def test_an_open_hdf5_file_is_kept(tmp_path, wrap):
     with h5py.File(path) as file, pytest.raises(ValueError, match="The output"):
         MODEL.transform(wrap(file["x"]), out=path)
     assert h5py.is_hdf5(path)
+
+
+@pytest.mark.parametrize(("code", "is_named"), [(errno.EIO, False), (errno.ENOSPC, True)])
+def test_the_output_is_blamed_only_for_an_error_of_writing(tmp_path, code, is_named):
+    def fail():
+        raise OSError(code, "It failed")
+
+    rows = da.from_delayed(dask.delayed(fail)(), X.shape, X.dtype)
+    with pytest.raises(OSError, match="It failed") as caught:
+        MODEL.transform(rows, out=tmp_path / "out.npy")
+    assert ("out.npy" in str(caught.value)) == is_named
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_result_that_is_still_mapped_is_replaced(tmp_path):

@@ -1,5 +1,6 @@
 """Write files so that they appear whole or not at all."""
 
+import errno
 import os
 import signal
 import threading
@@ -16,6 +17,9 @@ from ..._backend.space import HostArray
 from ..._signals import instead_of_dying
 from ..matrix import PathLike
 from . import in_use, privacy
+
+# Only a write gives these errors: a full disk, a full quota, and a file that is too large.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # This holds the drafts of every thread, since only the main thread hears a signal.
 _drafts = set[Path]()
@@ -77,6 +81,7 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
     targets = [Path(path).expanduser().resolve() for path in paths]
     drafts = [_new_name_beside(target) for target in targets]
     pairs = list(zip(drafts, targets, strict=True))
+    block_has_ended = False
     try:
         with _removed_if_killed(drafts):
             for draft, target in pairs:
@@ -84,6 +89,7 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
                 in_use.refuse_held(target)
                 privacy.create(draft, target)
             yield drafts
+            block_has_ended = True
             for draft, target in pairs:
                 with draft.open("rb+") as file:
                     privacy.share_like(draft, target)
@@ -96,7 +102,9 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
                 raise
     except OSError as error:
         names = {str(draft): os.fspath(path) for draft, path in zip(drafts, paths, strict=True)}
-        if error.errno and error.filename in (None, *names):
+        # A read or a write fails without naming its file, and the block may read inputs too.
+        is_from_writing = error.filename is None and (block_has_ended or error.errno in _NO_ROOM)
+        if error.errno and (error.filename in names or is_from_writing):
             name = names.get(error.filename, os.fspath(paths[0]))
             raise OSError(error.errno, error.strerror, name) from None
         raise
