@@ -14,10 +14,14 @@ from . import arrow_columns
 from .columnar import Columnar
 
 MODEL_HASH = b"arraypca.model"
-"""The entry of a schema's metadata that says whose codes the file holds."""
+"""The key, in a schema's metadata, of the hash of the `Compressor` that made the file's codes."""
 
 PACKED_CODES = "code"
-"""The column of such a file, if its codes are packed."""
+"""The name of such a file's column of codes, if they are bytes and not vectors of floats."""
+
+# A column's pages are read through a buffer of this many bytes. With none, pyarrow would load all
+# of a row group's column at once. A judgement: a table of many columns has a buffer for each.
+_BUFFER_BYTES = 2**16
 
 
 class Parquet(Columnar):
@@ -26,6 +30,14 @@ class Parquet(Columnar):
     slow_to_seek = True  # a row group is decoded from its start
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Choose the matrix from the file's schema and first rows, and set its shape and type.
+
+        `key` names the columns to read, or is None to take the only reading. `precedent` is the
+        choice for another file of the matrix, or None.
+
+        If arraypca wrote compressed rows to the file, this also sets `model_hash` and
+        `holds_packed_codes`. A lone column beside packed codes becomes `own_ids`.
+        """
         with self._file() as file:
 
             def batches(names: list[str], height: int) -> Iterator[Any]:
@@ -40,6 +52,11 @@ class Parquet(Columnar):
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
+        """Open the file for a `with` block, and give its fetch.
+
+        The fetch ignores `stop`. It decodes the batch of up to `piece_height` rows that holds row
+        `start`, and returns the index of its first row and the batch as a NumPy matrix.
+        """
         with self._file() as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             starts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
@@ -48,18 +65,23 @@ class Parquet(Columnar):
             )
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Yield the side column `name` as NumPy arrays of adjacent cells, with None for nulls."""
         with self._file() as file:
             for batch in file.iter_batches(columns=[name], use_threads=False):
                 yield arrow_columns.cells(batch[name])
 
     def _fetch(self, batches: "_Batches", start: int, stop: int) -> tuple[int, HostArray]:
+        """Return the first row's index, and the NumPy rows, of the batch that holds row `start`.
+
+        `batches` is the decoder of the open file. `stop` is ignored.
+        """
         first, batch = batches.holding(start)
         return first, self._rows(batch, first)
 
     def _file(self) -> Any:
-        """Open the file as pyarrow's `ParquetFile`."""
-        return self._library("pyarrow.parquet", "parquet").ParquetFile(
-            self.path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+        """Open the file as pyarrow's `ParquetFile`, which verifies each page's checksum."""
+        return self._library("pyarrow.parquet", name="parquet").ParquetFile(
+            self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
 
 
@@ -70,7 +92,10 @@ class _Batches:
     """
 
     def __init__(self, file: Any, starts: list[int], columns: list[str], height: int) -> None:
-        """Decode `columns`, `height` rows at a time. `starts` has each row group's first row."""
+        """Prepare to decode `columns` of pyarrow's open `ParquetFile`, `height` rows at a time.
+
+        `starts` has the index of each row group's first row, and then the total number of rows.
+        """
         self._file = file
         self._starts = starts
         self._columns = columns
@@ -80,7 +105,11 @@ class _Batches:
         self._batches: Iterator[Any] = iter(())
 
     def holding(self, row: int) -> tuple[int, Any]:
-        """Decode the batch that holds `row`. Return the index of its first row, and the batch."""
+        """Decode the batch that holds the file's row number `row`.
+
+        Return the index in the file of the batch's first row, and the Arrow batch. A row group that
+        ends before it should is a ValueError.
+        """
         group = int(np.searchsorted(self._starts, row, side="right")) - 1
         if group != self._group or row < self._next_row:
             self._group = group
