@@ -9,6 +9,8 @@ Its tables, `obs` and `var`, have had three layouts:
 
 anndata reads a single column only in the last layout. Its readers of the first two load every
 matrix but X into memory, so those layouts are read here.
+
+A node is an array or a group of h5py or zarr, and `root` is the top group of the open file.
 """
 
 from typing import Any
@@ -27,9 +29,10 @@ _GENE_TABLES = {"X": "var", "layers": "var", "raw": "raw/var", "raw.X": "raw.var
 
 
 class Field:
-    """One matrix of an array of records, which is sliced by rows as an array of its own is."""
+    """One field of an HDF5 or zarr array of records, which holds a matrix and acts as an array."""
 
     def __init__(self, records: Any, name: str) -> None:
+        """Wrap the field `name` of the stored array `records`, which has a record for each row."""
         self.records = records
         self.name = name
         self.dtype = records.dtype[name].base
@@ -42,20 +45,28 @@ class Field:
 
 
 def is_annotated(root: Any) -> bool:
-    """Tell whether this is the root of an AnnData: a group with the tables `obs` and `var`."""
+    """Tell whether a file's top node is an AnnData: a group with the tables `obs` and `var`."""
     if hasattr(root, "shape"):
         return False
     return all(name in root and _is_table(root[name]) for name in ("obs", "var"))
 
 
 def matrix_names(root: Any) -> list[str]:
-    """List the matrices that have a row for each observation."""
+    """List the paths of an AnnData's matrices that have a row for each observation.
+
+    X and the raw X come first, if they exist. Then come the members of `layers` and `obsm`, sorted,
+    such as "layers/counts" and "obsm/X_pca". `root` is the file's top group.
+    """
     outer = [name for name in ("X", "raw/X", "raw.X") if name in root]
     return outer + sorted(_paths_within(root, "layers") + _paths_within(root, "obsm"))
 
 
 def matrix(root: Any, name: str) -> Any:
-    """Find the array, the group or the `Field` for one of the `matrix_names`."""
+    """Find an AnnData's matrix by its path, such as "obsm/X_pca", without reading its values.
+
+    The result is a stored array, the group of a sparse matrix, or a `Field` if the matrix is part
+    of an array of records. `root` is the file's top group.
+    """
     parent, _, field = name.partition("/")
     if field and _is_records(root[parent]):
         return Field(root[parent], field)
@@ -63,7 +74,10 @@ def matrix(root: Any, name: str) -> Any:
 
 
 def gene_names(root: Any, matrix_name: str) -> list[str] | None:
-    """Read the names of a matrix's columns. A matrix of `obsm` has none."""
+    """Read the names of the columns of the AnnData matrix whose path is `matrix_name`.
+
+    They are the index of `var`, or of the raw `var` for the raw X. A matrix of `obsm` gives None.
+    """
     table = _GENE_TABLES.get(matrix_name.partition("/")[0])
     if table is None:
         return None
@@ -71,34 +85,43 @@ def gene_names(root: Any, matrix_name: str) -> list[str] | None:
 
 
 def check_obs_column(root: Any, name: str, use: str) -> None:
-    """Refuse a name that is no column of `obs`. The error quotes its `use`, such as "ids"."""
+    """Raise a ValueError unless `name` is "obs_names" or a column of an AnnData's table `obs`.
+
+    The error lists the columns, and quotes the `use` for which this one was wanted, such as "ids".
+    """
     known = [OBS_NAMES, *(column for column in _members(root["obs"]) if column != "__categories")]
     if name not in known:
         raise ValueError(f"it has no {name!r} for {use}. Its obs has {listed(known)}")
 
 
 def obs_column(root: Any, name: str) -> HostArray:
-    """Read a column of `obs`, or its index, with None for each missing value."""
+    """Read a column of an AnnData's table `obs` as a flat array, with None for missing values.
+
+    The name "obs_names" stands for the table's index. `root` is the file's top group.
+    """
     return _column(root, "obs", _index_name(root["obs"]) if name == OBS_NAMES else name)
 
 
 def _is_records(node: Any) -> bool:
-    """Tell whether a node is an array of records, which has named fields."""
+    """Tell whether an HDF5 or zarr node is an array of records, which has named fields."""
     return hasattr(node, "dtype") and node.dtype.names is not None
 
 
 def _is_table(node: Any) -> bool:
-    """Tell whether a node is a table in any of AnnData's layouts."""
+    """Tell whether a node is an AnnData table: an array of records, or a group with an index."""
     return _is_records(node) or "_index" in node.attrs
 
 
 def _members(node: Any) -> list[str]:
-    """List the fields of an array of records, or the contents of a group."""
+    """List the names of the fields of an array of records, or of the contents of a group."""
     return list(node.dtype.names if _is_records(node) else node)
 
 
 def _paths_within(root: Any, parent: str) -> list[str]:
-    """List the paths of the members of `parent`, such as "layers/counts". There may be none."""
+    """List the paths of the members of the node `parent` in `root`, such as "layers/counts".
+
+    The list is empty if there is no such node. If zarr cannot open it, the list is just `[parent]`.
+    """
     try:
         node = root[parent]
     except KeyError:
@@ -109,12 +132,16 @@ def _paths_within(root: Any, parent: str) -> list[str]:
 
 
 def _index_name(table: Any) -> str:
-    """Give the name of the column that holds a table's index."""
+    """Give the name of the column that holds the index, or row names, of an AnnData's table."""
     return table.dtype.names[0] if _is_records(table) else table.attrs["_index"]
 
 
 def _column(root: Any, table_name: str, name: str) -> HostArray:
-    """Read one column of a table in any layout, with None for each missing value."""
+    """Read the column `name` of the AnnData table at the path `table_name`, as a flat array.
+
+    The table may be of any version of anndata. A categorical column gives its categories' values,
+    and a missing value is None.
+    """
     table = root[table_name]
     if _is_records(table):
         return _old_column(table[...][name], _categories_in_uns(root, name))
@@ -127,7 +154,11 @@ def _column(root: Any, table_name: str, name: str) -> HostArray:
 
 
 def _categories_in_uns(root: Any, name: str) -> Any:
-    """Find the categories of a column from before anndata 0.7, or None if it has none."""
+    """Find the stored array of categories for the column `name`, or None if there is none.
+
+    Before anndata 0.7 they are at "uns/<name>_categories" in the file's top group, `root`. An array
+    that zarr cannot open is a ValueError.
+    """
     try:
         return root.get(f"uns/{name}_categories")
     except ValueError as error:
@@ -138,7 +169,12 @@ def _categories_in_uns(root: Any, name: str) -> Any:
 
 
 def _old_column(stored: HostArray, categories: Any) -> HostArray:
-    """Decode a column from before anndata 0.8. If it has categories, it holds their positions."""
+    """Turn the `stored` cells of a column from before anndata 0.8 into its values.
+
+    `categories` is the file's array of the column's categories, or None. With one, stored integers
+    are indices into it, where -1 gives None and any other outside it is an error. Bytes become
+    `str`.
+    """
     if categories is None or stored.dtype.kind not in "iu":
         return _with_text_decoded(stored)
     labels = _with_text_decoded(np.ravel(categories[...]))
@@ -150,6 +186,10 @@ def _old_column(stored: HostArray, categories: Any) -> HostArray:
 
 
 def _with_text_decoded(values: HostArray) -> HostArray:
+    """Decode each `bytes` in a flat array as UTF-8, and give an array of Python objects.
+
+    An array that is neither of bytes nor of objects is returned as it is.
+    """
     if values.dtype.kind not in "SO":
         return values
     cells = values.tolist()

@@ -12,7 +12,11 @@ def can_read_into(matrix: FileMatrix) -> bool:
 
 
 def read_into(matrix: FileMatrix, first_row: int, out: HostArray) -> None:
-    """Fill C-ordered `out` with the rows from `first_row` on. Several threads may call at once."""
+    """Fill `out` with the matrix's rows from `first_row` on, straight from its files' bytes.
+
+    `can_read_into(matrix)` must be true, and `out` must be C-ordered, with the matrix's type and
+    width. Several threads may call at once.
+    """
     for shard, rows in matrix.locate(first_row, first_row + len(out)):
         assert isinstance(shard, Raw)
         shard.read_into(rows.start, out[: len(rows)])
@@ -20,7 +24,10 @@ def read_into(matrix: FileMatrix, first_row: int, out: HostArray) -> None:
 
 
 def _is_plain(shard: Shard) -> bool:
-    """Tell whether a file stores its rows one after another, with nothing between them."""
+    """Tell whether a file stores its rows' raw bytes one after another, with nothing between.
+
+    That is true of .npy in C order, .safetensors, and .fbin and its kin.
+    """
     if type(shard) is Npy:  # not its subclass Npz, which may be compressed
         return not shard.is_by_columns
     return isinstance(shard, Bin | Safetensors)

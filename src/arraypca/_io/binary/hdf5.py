@@ -17,6 +17,8 @@ from .tree import Tree, shape_of
 # judgement: 99 and -99 are the smallest of the usual markers (999, -9999...), while a smaller fill
 # value, such as 0 or -1, is likely to be a real value too.
 _SMALLEST_MARKER = 99
+# This many cells of text are read to tell whether they hide numbers. Each may be long.
+_SAMPLED_CELLS = 16
 
 
 class Hdf5(Tree):
@@ -24,22 +26,36 @@ class Hdf5(Tree):
 
     @property
     def _h5py(self) -> Any:
+        """The module h5py, which is imported when it is first needed."""
         return self._library("h5py", "hdf5")
 
     def _root(self) -> AbstractContextManager[Any]:
+        """Open the file to read it, as an `h5py.File` for a `with` block."""
         return self._h5py.File(self.path, "r")
 
     def _paths(self, root: Any, key: Key) -> list[str]:
+        """List the paths of the datasets, and of the external or broken links, in the file `root`.
+
+        If `key` is the path of anything else in the file, such as a group or a second link to a
+        dataset, it is added at the end, so that it can be read or its error explained.
+        """
         names = _names(root, self._h5py)
-        is_other = (
+        is_unlisted = (
             isinstance(key, str) and key not in names and root.get(key, getlink=True) is not None
         )
-        return [*names, str(key)] if is_other else names
+        return [*names, str(key)] if is_unlisted else names
 
     def _entry(self, root: Any, name: str) -> Entry:
+        """Describe the dataset, group or link at the path `name` in `root` as an `Entry`."""
         return _entry(root, name, self._h5py)
 
     def _packing_of(self, array: Any) -> Packing:
+        """Read the scale, the offset and the marks of missing values of an h5py dataset.
+
+        They come from its netCDF attributes. HDF5's own fill value, which is left in cells that
+        were never written, also marks a missing value if the writer set it, it is 99 or more in
+        size, and the type has more than one byte.
+        """
         stored = array.dtype.base
         fill_status = array.id.get_create_plist().fill_value_defined()
         marks_missing = (
@@ -53,11 +69,15 @@ class Hdf5(Tree):
         )
 
     def _cells(self, array: Any) -> HostArray:
+        """Read all of an h5py dataset into a NumPy array, with any text decoded as UTF-8."""
         return (array.asstr("utf-8") if self._h5py.check_string_dtype(array.dtype) else array)[...]
 
 
 def _names(file: Any, h5py: Any) -> list[str]:
-    """List each dataset's path once, and that of each link that leads out or nowhere."""
+    """List the path of each dataset in an open HDF5 `file`, then of each external or broken link.
+
+    A dataset that has several paths is listed under only one. `h5py` is that module.
+    """
     links = list[str]()
     file.visit_links(links.append)
     names = list[str]()
@@ -66,7 +86,11 @@ def _names(file: Any, h5py: Any) -> list[str]:
 
 
 def _link_problem(file: Any, name: str, h5py: Any) -> str | None:
-    """Say why `name` cannot be read if it is an external or a broken link, or else return None."""
+    """Say why the path `name` in an HDF5 file is unreadable, if it is an external or broken link.
+
+    The reason is the end of a sentence about it, such as "is a link to ...". Anything else gives
+    None.
+    """
     link = file.get(name, getlink=True)
     if isinstance(link, h5py.ExternalLink):
         return f"is a link to {link.path!r} in another file, {link.filename!r}. Open that file"
@@ -76,17 +100,23 @@ def _link_problem(file: Any, name: str, h5py: Any) -> str | None:
 
 
 def _entry(file: Any, name: str, h5py: Any) -> Entry:
-    """Describe the dataset, group or link `name` as an `Entry`, with any reason not to read it."""
+    """Describe the dataset, group or link at the path `name` in an HDF5 `file` as an `Entry`.
+
+    The entry has any reason that it cannot be read as a matrix. A group, or text that hides no
+    numbers, is a "label", which is never taken for the data. An external or broken link and a
+    ragged dataset are unreadable "vectors", which may be the data. `h5py` is that module.
+    """
     if problem := _link_problem(file, name, h5py):
+        # It may lead to the real data, so it is a reading and no other array is taken in silence.
         return Entry(name, "vectors", problem=problem)
     dataset = file[name]
     if isinstance(dataset, h5py.Group):
-        kind = "a sparse matrix. Load it with SciPy" if "indptr" in dataset else "a group"
-        return Entry(name, "label", problem=f"is {kind}")
+        what = "a sparse matrix. Load it with SciPy" if "indptr" in dataset else "a group"
+        return Entry(name, "label", problem=f"is {what}")
     shape = shape_of(dataset)
     dtype = dataset.dtype.base
     if h5py.check_string_dtype(dtype) and len(shape) == 1:
-        cells = [_as_text(cell) for cell in dataset[:16].tolist()]
+        cells = [_as_text(cell) for cell in dataset[:_SAMPLED_CELLS].tolist()]
         return encoded.entry(name, "text", cells, rows=shape[0])
     if h5py.check_string_dtype(dtype) or "char" in str(dataset.attrs.get("MATLAB_class")):
         return Entry(name, "label", problem="holds text, not real numbers")
@@ -94,7 +124,8 @@ def _entry(file: Any, name: str, h5py: Any) -> Entry:
         return Entry(name, "vectors", problem="holds arrays of varying length. Save a 2D dataset")
     problem = array_problem(shape, dtype) or _storage_problem(dataset, h5py)
     if dtype.kind == "V" and dtype.name != "bfloat16":  # a record or a blob may hold many numbers
-        return Entry(name, "other", math.prod(shape) * dtype.itemsize // 4, problem=problem)
+        size = math.prod(shape) * dtype.itemsize // 4  # as many as if they were float32
+        return Entry(name, "other", size, problem=problem)
     return array_entry(name, shape, dtype.kind in "iu", problem)
 
 
@@ -105,9 +136,11 @@ def _as_text(cell: bytes) -> str | bytes:
 
 
 def _storage_problem(dataset: Any, h5py: Any) -> str | None:
-    """Say why a dataset's values cannot all be read from this file, or return None if they can.
+    """Say why an h5py dataset cannot all be read from its own file, or return None if it can.
 
-    HDF5 reads whatever is absent as the fill value, so all of a dataset must be in the file.
+    It cannot if it is virtual or external, needs a filter that is not installed, or was not written
+    in full, as HDF5 would read what is absent as the fill value. The reason is the end of a
+    sentence about the dataset, such as "is a virtual dataset...".
     """
     if dataset.is_virtual:
         sources = sorted({source.file_name for source in dataset.virtual_sources()})
@@ -122,8 +155,11 @@ def _storage_problem(dataset: Any, h5py: Any) -> str | None:
                 "which is not installed. Run `pip install hdf5plugin`, and import it first"
             )
     if dataset.chunks:
-        counts = (math.ceil(a / b) for a, b in zip(dataset.shape, dataset.chunks, strict=True))
-        whole = dataset.id.get_num_chunks() >= math.prod(counts)
+        counts = (
+            math.ceil(length / step)
+            for length, step in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        is_whole = dataset.id.get_num_chunks() >= math.prod(counts)
     else:
-        whole = dataset.id.get_storage_size() >= dataset.nbytes
-    return None if whole else f"claims shape {dataset.shape}, but not all of it is in the file"
+        is_whole = dataset.id.get_storage_size() >= dataset.nbytes
+    return None if is_whole else f"claims shape {dataset.shape}, but not all of it is in the file"

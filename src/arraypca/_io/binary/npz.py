@@ -19,21 +19,35 @@ from ..spool import Spool
 from .raw import Npy, npy_header
 
 # SciPy saves these members for a sparse matrix of any format.
-_OF_SCIPY = {"format", "shape", "data"}
+_SPARSE_MEMBERS = {"format", "shape", "data"}
 
 
 class Npz(Npy):
     """A .npz archive. A compressed array is spooled once, and a sparse matrix held in memory."""
 
     _matrix: Any = None
+    """The whole matrix as CSR if the archive is SciPy's sparse one, and otherwise None."""
     _spool: Spool | None = None
+    """The array's values in their stored order if it is compressed, and otherwise None."""
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Choose an array of the archive, set its shape and type, and find where its values start.
+
+        `key` names the array to read, or is None to take the only reading. `precedent` is the
+        choice for another file of the matrix, or None. The array is read through once to verify its
+        checksum, and is spooled if it is compressed. An archive that holds SciPy's sparse matrix is
+        loaded whole instead, whatever the key.
+        """
         with zipfile.ZipFile(self.path) as archive:
             members = {
                 member.filename.removesuffix(".npy"): member for member in archive.infolist()
             }
-            if set(members) >= _OF_SCIPY and set(members) & {"indptr", "row", "coords", "offsets"}:
+            if set(members) >= _SPARSE_MEMBERS and set(members) & {
+                "indptr",
+                "row",
+                "coords",
+                "offsets",
+            }:
                 self._read_sparse()
                 return
 
@@ -58,7 +72,11 @@ class Npz(Npy):
             self._offset += member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
 
     def _read_sparse(self) -> None:
-        """Load SciPy's sparse matrix into memory as canonical CSR, and set the shape and type."""
+        """Load the archive, which SciPy's `save_npz` wrote, into `_matrix` as canonical CSR.
+
+        This also sets `shape`, `dtype` and `n_stored`. A matrix that is not of real numbers is
+        refused.
+        """
         matrix = scipy.sparse.load_npz(self.path)
         if matrix.format in ("csr", "csc"):
             matrix.check_format()
@@ -70,6 +88,11 @@ class Npz(Npy):
         self.n_stored = matrix.nnz
 
     def _opened(self) -> AbstractContextManager[Fetch]:  # type: ignore[override]
+        """Give a context manager for the fetch that reads the matrix's rows.
+
+        The fetch slices a sparse matrix in memory, reads a compressed array from its spool, or
+        reads an uncompressed one straight from the archive.
+        """
         if self._matrix is not None:
             return nullcontext(
                 lambda start, stop: (start, sparse.row_range(self._matrix, slice(start, stop)))
@@ -81,19 +104,28 @@ class Npz(Npy):
         )
 
     def _spooled_columns(self, start: int, stop: int) -> tuple[int, HostArray]:
-        """Fetch rows from a spool that holds one column after another. This is a `Fetch`."""
+        """Return `start`, and a copy of the rows from there on, from a spool in Fortran order.
+
+        The rows reach `stop` or number `piece_height`, whichever is more, unless the matrix ends
+        first.
+        """
         assert self._spool is not None
         stop = max(stop, start + self.piece_height)
         return start, self._spool[:].reshape(self.shape[::-1])[:, start:stop].copy().T
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Yield the archive's array `name` whole, as a side column, with bytes decoded to text."""
         with np.load(self.path) as archive:
             stored = archive[name]
         yield np.strings.decode(stored) if stored.dtype.kind == "S" else stored
 
 
 def _entry(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
-    """Describe a member of the archive as an `Entry`, from its .npy header."""
+    """Describe the archive's `member` as an `Entry` called `name`, from its .npy header alone.
+
+    An array of text or times is a "label". The entry has any reason that it is no matrix of
+    numbers.
+    """
     with archive.open(member) as file:
         shape, _, dtype = npy_header(file)
     problem = array_problem(shape, dtype)

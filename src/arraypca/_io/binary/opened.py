@@ -26,6 +26,10 @@ class Opened(Shard):
             self._read_header(None, None)
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Set `shape`, `dtype` and `n_stored` from the wrapped array or group of a sparse matrix.
+
+        An array that is no matrix of real numbers is refused. `key` and `precedent` are ignored.
+        """
         self._sparse = None if hasattr(self._array, "shape") else SparseGroup(self._array)
         matrix = self._sparse or self._array
         self.shape = matrix.shape
@@ -35,9 +39,14 @@ class Opened(Shard):
             raise ValueError(f"it {problem}")
 
     def _opened(self) -> AbstractContextManager[Fetch]:
+        """Give the fetch of the array's rows, in a context manager that closes nothing."""
         return nullcontext(self._sparse.reader(self._array) if self._sparse else self._fetch)
 
     def _fetch(self, start: int, stop: int) -> tuple[int, HostArray]:
+        """Read the rows from `start` to `stop`, widened to the whole chunks that hold them.
+
+        Return the index of the first row that was read, and the rows as a NumPy array.
+        """
         chunks = getattr(self._array, "chunks", None)  # Dask lists each one's size
         start, stop = self._whole_chunks(chunks and int(np.max(chunks[0])), start, stop)
         return start, np.asarray(self._array[start:stop])

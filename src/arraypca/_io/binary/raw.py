@@ -23,17 +23,27 @@ _TENSOR_TYPES: dict[str, Any] = {
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
 }
+"""NumPy's name for each safetensors type that can be read, such as "<f4" for "F32"."""
+
+# In a file by columns each column takes a read of its own, so a fetch takes this many rows even if
+# that is more than a piece. A judgement: it makes each read of float32 a page of 4 KiB.
+_LEAST_ROWS_BY_COLUMNS = 1024
+# But it does not grow past this many pieces, 64 MiB, as each cursor keeps what it has fetched.
+_MOST_PIECES_BY_COLUMNS = 16
 
 
 class Raw(Shard):
-    """A file whose rows lie one after another, from byte `_offset` on."""
+    """A file of a matrix's raw bytes. Its rows lie one after another, unless a subclass differs."""
 
     _offset = 0
+    """The position in the file, in bytes, of the matrix's first value."""
 
     def read_into(self, first_row: int, out: HostArray) -> None:
-        """Fill C-ordered `out` with the file's bytes, from where `first_row` starts.
+        """Fill the C-ordered matrix `out` with the shard's rows from `first_row` on.
 
-        The file must hold nothing between its rows. Several threads may call at once.
+        The bytes are copied as they are, so `out` must have the shard's type and width, and the
+        file must hold nothing between its rows. A file that has changed or ends early is a
+        ValueError. Several threads may call at once.
         """
         self.check_unchanged()
         with self.naming_the_file(), open_replaceable(self.path) as file:
@@ -41,15 +51,18 @@ class Raw(Shard):
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
+        """Open the file for a `with` block, and give the fetch that reads rows from it."""
         with open_replaceable(self.path) as file:
             yield partial(self._fetch, file)
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
+        """Return `start`, and a new matrix of the open file's rows from `start` up to `stop`."""
         rows = np.empty((stop - start, self.shape[1]), self.dtype)
         self._fill_rows(rows, file, start)
         return start, rows
 
     def _fill_rows(self, rows: HostArray, file: BufferedReader, first_row: int) -> None:
+        """Fill the C-ordered matrix `rows` with the open file's rows from `first_row` on."""
         _fill(rows, file, self._offset + first_row * self.row_bytes)
 
 
@@ -62,6 +75,12 @@ class Npy(Raw):
         return self._by_columns
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Read the .npy header, and set the shape, the type and where the values start.
+
+        An array that is no matrix of real numbers is refused, as is a file that is shorter or
+        longer than its header says. The file holds only one matrix, so `key` and `precedent` are
+        ignored.
+        """
         with self.path.open("rb") as file:
             shape, self._by_columns, self.dtype = npy_header(file)
             self._offset = file.tell()
@@ -83,10 +102,15 @@ class Npy(Raw):
             )
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
+        """Return `start`, and a new matrix of the open file's rows from `start` on.
+
+        A file in C order gives exactly the rows up to `stop`. One in Fortran order may give more,
+        since each column takes a read of its own and short reads are slow.
+        """
         if not self._by_columns:
             return super()._fetch(file, start, stop)
-        # Each column takes a read of its own, so make those long.
-        height = max(stop - start, self.piece_height, min(1024, 16 * self.piece_height))
+        worthwhile = min(_LEAST_ROWS_BY_COLUMNS, _MOST_PIECES_BY_COLUMNS * self.piece_height)
+        height = max(stop - start, self.piece_height, worthwhile)
         columns = np.empty((self.shape[1], min(height, self.shape[0] - start)), self.dtype)
         for index, column in enumerate(columns):
             _fill(column, file, self._offset + (index * self.shape[0] + start) * column.itemsize)
@@ -97,8 +121,14 @@ class Safetensors(Raw):
     """One tensor of a .safetensors file, which is read directly from its offset in the file."""
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Choose a tensor, and set its shape, its type and the byte at which its values start.
+
+        `key` names the tensor to read, or is None to take the only reading. `precedent` is the
+        choice for another file of the matrix, or None.
+        """
         with safe_open(self.path, "np") as file:
             slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            # This has each tensor's shape and the name of its type, in the file's order.
             tensors = {n: (tuple(s.get_shape()), s.get_dtype()) for n, s in slices.items()}
 
         def describe(names: list[str]) -> list[Entry]:
@@ -111,11 +141,12 @@ class Safetensors(Raw):
             import ml_dtypes  # noqa: F401  (it teaches NumPy that name, and is slow to import)
         self.dtype = np.dtype(_TENSOR_TYPES[tensors[name][1]])
         # The library has checked that the tensors fill the end of the file, with no gaps.
-        rest = list(tensors.values())[list(tensors).index(name) :]
-        bits = sum(math.prod(shape) * _bits(kind) for shape, kind in rest)
+        from_here_on = list(tensors.values())[list(tensors).index(name) :]
+        bits = sum(math.prod(shape) * _bits(type_name) for shape, type_name in from_here_on)
         self._offset = self.path.stat().st_size - bits // 8
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Yield the tensor `name` whole, as one NumPy array, for use as a side column."""
         with safe_open(self.path, "np") as file:
             yield file.get_tensor(name)
 
@@ -126,6 +157,12 @@ class Vecs(Raw):
     TYPES: ClassVar = {".fvecs": "<f4", ".bvecs": "u1"}
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Set the type by the suffix, the width by the first row, and the height by the size.
+
+        A file that does not divide into whole rows is refused, with the first row that is of
+        another length or is cut short. The file holds only one matrix, so `key` and `precedent` are
+        ignored.
+        """
         size = self.path.stat().st_size
         self.dtype = np.dtype(self.TYPES[self.path.suffix.lower()])
         width = int(np.fromfile(self.path, "<i4", 1)[0]) if size >= 4 else 0
@@ -140,6 +177,11 @@ class Vecs(Raw):
             raise ValueError(f"it is truncated in row {count}, or that row is not {width} long")
 
     def _fetch(self, file: BufferedReader, start: int, stop: int) -> tuple[int, HostArray]:
+        """Return `start`, and the open file's rows from `start` up to `stop` as a matrix.
+
+        The length that precedes each row is dropped, and is a ValueError if it is not the first
+        row's.
+        """
         width = self.shape[1]
         rows = np.empty((stop - start, 4 + self.row_bytes), np.uint8)
         _fill(rows, file, start * rows.shape[1])
@@ -159,6 +201,11 @@ class Bin(Raw):
     _offset = 8
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Set the type by the file's suffix, and the shape by its first eight bytes.
+
+        A file whose size does not match that shape, or that has no columns, is refused. The file
+        holds only one matrix, so `key` and `precedent` are ignored.
+        """
         size = self.path.stat().st_size
         self.dtype = np.dtype(self.TYPES[self.path.suffix.lower()])
         count, width = np.fromfile(self.path, "<u4", 2).tolist() if size >= 8 else (0, 0)
@@ -171,36 +218,49 @@ class Bin(Raw):
 
 
 def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """Read a .npy header, and return the shape, whether it is stored by columns, and the type."""
+    """Read the .npy header at the start of an open binary `file`, and stop at the first value.
+
+    Return the array's shape, whether it is stored by columns (in Fortran order), and its type.
+    """
     if np.lib.format.read_magic(file) == (1, 0):
         return np.lib.format.read_array_header_1_0(file)
     return np.lib.format.read_array_header_2_0(file)
 
 
 def map_npy(path: Path) -> HostArray:
-    """Map a .npy file as `np.load(path, mmap_mode="r")` does, but let it be replaced meanwhile."""
+    """Give a .npy file's array as a read-only memory map.
+
+    Unlike that of `np.load`, this map does not keep Windows from replacing or deleting the file.
+    """
     with open_replaceable(path) as file:
         shape, by_columns, dtype = npy_header(file)
         return np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_columns else "C")
 
 
 def _fill(array: HostArray, file: BufferedReader, position: int) -> None:
-    """Fill an array with the file's bytes from `position` on, and refuse a file that ends early."""
+    """Fill a C-ordered array with the file's bytes from byte `position` on.
+
+    A file that ends before the array is full is a ValueError.
+    """
     file.seek(position)
     if file.readinto(array.view(np.uint8).data) < array.nbytes:
         raise ValueError("it ends before its last row")
 
 
-def _tensor_entry(name: str, shape: tuple[int, ...], kind: str) -> Entry:
-    """Describe a tensor as an `Entry`. `kind` is its safetensors type, such as "F32"."""
+def _tensor_entry(name: str, shape: tuple[int, ...], type_name: str) -> Entry:
+    """Describe a tensor as an `Entry`. `type_name` is its safetensors type, such as "F32".
+
+    The entry has a problem if the shape is no matrix's, or the type is complex or floats of under
+    16 bits.
+    """
     problem = shape_problem(shape)
-    if kind not in _TENSOR_TYPES:
-        what = "complex numbers" if kind[0] == "C" else f"{_bits(kind)}-bit floats"
-        problem = f"holds {what} ({kind}), which are not read. Save them as float16 or float32"
-    return array_entry(name, shape, kind[0] in "IU", problem)
+    if type_name not in _TENSOR_TYPES:
+        what = "complex numbers" if type_name[0] == "C" else f"{_bits(type_name)}-bit floats"
+        problem = f"holds {what} ({type_name}), which are not read. Save them as float16 or float32"
+    return array_entry(name, shape, type_name[0] in "IU", problem)
 
 
-def _bits(kind: str) -> int:
-    """Give the size in bits of a safetensors type, such as F32 or F8_E4M3."""
-    found = re.search("[0-9]+", kind)
+def _bits(type_name: str) -> int:
+    """Give the bits in one value of a safetensors type: 32 for "F32", 8 for "F8_E4M3" or "BOOL"."""
+    found = re.search("[0-9]+", type_name)
     return int(found[0]) if found else 8

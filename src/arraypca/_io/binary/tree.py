@@ -17,33 +17,45 @@ from .sparse_group import SparseGroup, is_sparse_group
 
 
 class Tree(Shard):
-    """A file of named arrays. One of them is read, or one of AnnData's sparse matrices."""
+    """An HDF5 file or a zarr store, of which one array or one of AnnData's sparse matrices is read.
+
+    A node is an array or a group in the file, and `root` is the top node of the open file.
+    """
 
     _is_annotated = False
+    """Whether the file is an AnnData."""
     _row_axis = 0
+    """The axis of the stored array along which the matrix's rows lie."""
     _sparse: SparseGroup | None = None
+    """The reader of the chosen matrix if that is sparse, and otherwise None."""
 
     @abstractmethod
     def _root(self) -> AbstractContextManager[Any]:
-        """Open the file, and give its top group or its only array."""
+        """Open the file for a `with` block, which gets its top group or its only array."""
 
     @abstractmethod
     def _paths(self, root: Any, key: Key) -> list[str]:
-        """List the paths of the file's arrays, and `key` if that names anything else in it."""
+        """List the paths of the arrays under `root`. A format may add the path `key` too."""
 
     @abstractmethod
     def _entry(self, root: Any, name: str) -> Entry:
-        """Describe the array of this name."""
+        """Describe the array at the path `name` in the group `root` as an `Entry`."""
 
     @abstractmethod
     def _packing_of(self, array: Any) -> Packing:
-        """Read an array's scale, offset and marks for missing values."""
+        """Read a stored array's scale, offset and marks for missing values."""
 
     @abstractmethod
     def _cells(self, array: Any) -> HostArray:
-        """Read all of an array, with any text decoded."""
+        """Read all of a stored array into NumPy, with any text decoded."""
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
+        """Choose the array or the sparse matrix to read, and set its shape and type.
+
+        `key` is its path in the file. None means X in an AnnData that has one, and otherwise the
+        only reading. `precedent` is the choice for another file of the matrix, or None. A store
+        that is one bare array ignores both, and its `choice` stays None.
+        """
         key = key.lstrip("/") if isinstance(key, str) else key
         with self._root() as root:
             if hasattr(root, "shape"):  # a lone array has no name to choose it by, as in .npy
@@ -54,10 +66,15 @@ class Tree(Shard):
             else:
                 describe = partial(self._entries, root)
                 self.choice = self._choose(self._paths(root, key), describe, key, precedent)
-            self._measure(self._node(root))
+            self._set_shape_and_type(self._chosen_node(root))
 
     def _choose_in_anndata(self, root: Any, key: Key, precedent: Choice | None) -> None:
-        """Choose a matrix, which is X by default, and read the names of its columns."""
+        """Set `choice` to a matrix of the AnnData at `root`, and read the names of its columns.
+
+        `key` is the matrix's path, or None for X if there is one. `precedent` is the choice for
+        another file of the matrix, or None. The file's own ids become "obs_names", and a side
+        column that is not in the table `obs` is an error.
+        """
         self._is_annotated = True
         self.own_ids = annotated.OBS_NAMES
         names = annotated.matrix_names(root)
@@ -72,12 +89,16 @@ class Tree(Shard):
         self._names = annotated.gene_names(root, self.choice.chosen[0])
 
     def _entries(self, root: Any, names: list[str]) -> list[Entry]:
-        """Describe the arrays with these names, each as an `Entry`."""
+        """Describe the arrays or matrices at the paths `names` in `root`, each as an `Entry`."""
         describe = self._anndata_entry if self._is_annotated else self._entry
         return [describe(root, name) for name in names]
 
     def _anndata_entry(self, root: Any, name: str) -> Entry:
-        """Describe one of an AnnData's dense or sparse matrices as an `Entry`."""
+        """Describe what is at the path `name` in the AnnData at `root`, as an `Entry`.
+
+        A dense array is described by its shape and type, and a sparse matrix is "vectors". Any
+        other group is a "label" that cannot be read.
+        """
         node = annotated.matrix(root, name)
         if isinstance(node, annotated.Field):
             problem = array_problem(node.shape, node.dtype)
@@ -88,15 +109,23 @@ class Tree(Shard):
             return Entry(name, "vectors")
         return Entry(name, "label", problem="is not a matrix")
 
-    def _node(self, root: Any) -> Any:
-        """Find the chosen array, or the group of the chosen sparse matrix."""
+    def _chosen_node(self, root: Any) -> Any:
+        """Find the chosen array, or the chosen sparse matrix's group, in the open file `root`.
+
+        If the file is one bare array, that is `root` itself.
+        """
         if self.choice is None:
             return root
         name = self.choice.chosen[0]
         return annotated.matrix(root, name) if self._is_annotated else root[name]
 
-    def _measure(self, node: Any) -> None:
-        """Set the shape and the type of the rows, and note how they are stored."""
+    def _set_shape_and_type(self, node: Any) -> None:
+        """Set `shape` and `dtype` from the chosen array, or the group of a sparse matrix.
+
+        For an array, also note which axis has the rows and how its numbers are scaled: `dtype` is
+        the type after any scaling. For a group, set `n_stored` and make the `SparseGroup` that
+        reads it.
+        """
         if not hasattr(node, "shape"):
             self._sparse = SparseGroup(node)
             self.shape = self._sparse.shape
@@ -105,9 +134,9 @@ class Tree(Shard):
             return
         shape = shape_of(node)
         self.shape = as_rows(shape) or (0, 0)
-        self._reversed = "MATLAB_class" in node.attrs
+        self._axes_reversed = "MATLAB_class" in node.attrs
         row_axis = shape.index(self.shape[0])
-        self._row_axis = len(node.shape) - 1 - row_axis if self._reversed else row_axis
+        self._row_axis = len(node.shape) - 1 - row_axis if self._axes_reversed else row_axis
         if isinstance(node, annotated.Field):
             self._packing = Packing.of({}, node.dtype, node.name)
         else:
@@ -116,22 +145,32 @@ class Tree(Shard):
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
+        """Open the file for a `with` block, and give the fetch of the chosen matrix's rows."""
         with self._root() as root:
-            yield self._reader(self._node(root))
+            yield self._fetch_for(self._chosen_node(root))
 
-    def _reader(self, node: Any) -> Fetch:
-        """Give the `Fetch` function for the chosen array or sparse group, which is open."""
+    def _fetch_for(self, node: Any) -> Fetch:
+        """Give the fetch that reads rows from `node`, the open array or sparse matrix's group."""
         return self._sparse.reader(node) if self._sparse else partial(self._fetch, node)
 
     def _fetch(self, array: Any, start: int, stop: int) -> tuple[int, HostArray]:
-        """Read and unpack the whole chunks that hold some rows of an array. This is a `Fetch`."""
+        """Read an open array's rows from `start` to `stop`, widened to whole chunks.
+
+        Return the index of the first row that was read, and the rows as a matrix, with any scale
+        and offset applied. A cell that the file marks as missing is a ValueError.
+        """
         axis = self._row_axis
         start, stop = self._whole_chunks(array.chunks and array.chunks[axis], start, stop)
         stored = array[(slice(None),) * axis + (slice(start, stop),)]
-        rows = (stored.T if self._reversed else stored).reshape(-1, self.shape[1])
+        rows = (stored.T if self._axes_reversed else stored).reshape(-1, self.shape[1])
         return start, self._packing.unpack(rows, start)
 
     def _column_pieces(self, name: str) -> Iterator[HostArray]:
+        """Yield the side column `name` whole, as one array, with any text decoded.
+
+        In an AnnData it is a column of `obs`, and otherwise the array at that path. An array of
+        netCDF's encoded times, with units such as "days since 1970", is refused.
+        """
         with self._root() as root:
             if self._is_annotated:
                 yield annotated.obs_column(root, name)
@@ -143,6 +182,9 @@ class Tree(Shard):
 
 
 def shape_of(array: Any) -> tuple[int, ...]:
-    """Give the shape of an array's numbers, with MATLAB's axes put back in order."""
+    """Give the shape of an HDF5 or zarr array, including the axes of a cell that is an array.
+
+    MATLAB stores its axes in reverse, so for its arrays they are put back in order.
+    """
     shape = (array.shape or ()) + array.dtype.shape
     return shape[::-1] if "MATLAB_class" in array.attrs else shape
