@@ -6,7 +6,7 @@ import mmap
 import os
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -25,7 +25,10 @@ VERSION = 5
 """The newest format. A file has the oldest version that can hold it."""
 
 MAPPED = "index.codes"
-"""The one tensor that stays on disk. It is of uint64, which puts it first in the file."""
+"""The name of the one tensor that is mapped into memory and not read: an index's codes.
+
+It is of uint64, and so safetensors puts it first in the file.
+"""
 
 
 class Contents(NamedTuple):
@@ -34,30 +37,35 @@ class Contents(NamedTuple):
     version: int
     document: dict[str, Any]
     arrays: dict[str, HostArray]
-    check_unchanged: Any
+    check_unchanged: Callable[[], None]
     """A function that refuses a changed file. Call it before each use of the mapped tensor."""
 
 
 def write(
     path: PathLike, version: int, document: dict[str, Any], arrays: dict[str, HostArray]
 ) -> None:
-    """Save a document and named arrays with their checksum, so that the file appears whole."""
+    """Save a JSON document and named arrays, with their checksum, as one safetensors file.
+
+    The file appears whole or not at all. `version` is the number of arraypca's format to record.
+    """
     # safetensors scrambles an array of any other layout.
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     text = json.dumps(document)
     metadata = {"arraypca": str(version), "document": text, "sha256": checksum(text, arrays)}
     stored = memoryview(safetensors.numpy.save(arrays, metadata))
-    # The format lets spaces pad the header. These make a scan's loads start on cache lines.
+    # The file starts with the header's length, in 8 bytes, and the tensors follow the header.
     start = 8 + int.from_bytes(stored[:8], "little")
+    # The format lets spaces pad the header. These make a search's loads start on cache lines.
     header = bytes(stored[8:start]) + b" " * (-start % CACHE_LINE)
     with atomically(path) as (draft,), draft.open("wb") as file:
         file.writelines([len(header).to_bytes(8, "little"), header, stored[start:]])
 
 
 def read(path: PathLike) -> Contents:
-    """Load a file that `write` made, and check its version and its checksum.
+    """Load the format version, the JSON document and the arrays of a file that `write` made.
 
-    The tensor `MAPPED` is mapped from the file, and the other arrays are read into memory.
+    A file of another kind, of a newer version or with a wrong checksum is a ValueError. An index's
+    codes, the tensor `MAPPED`, are mapped from the file, and the other arrays are read into memory.
     """
     name = repr(os.fspath(path))
     path = Path(path).expanduser()
@@ -75,7 +83,11 @@ def read(path: PathLike) -> Contents:
 
 
 def may_be_model(path: Path) -> bool:
-    """Tell whether `write` made this file, or it is damaged and has the suffix .safetensors."""
+    """Tell whether a file is a model or an index that arraypca saved, or may be a damaged one.
+
+    It is if its safetensors metadata has the key "arraypca". A file that safetensors cannot open
+    counts if its suffix is .safetensors.
+    """
     try:
         with safe_open(path, "np") as tensors:
             return "arraypca" in (tensors.metadata() or {})
@@ -84,7 +96,11 @@ def may_be_model(path: Path) -> bool:
 
 
 def _read(path: Path, file: BinaryIO, name: str) -> Contents:
-    """Read and check the contents of the open `file`. `name` is its quoted path, for errors."""
+    """Load a saved model's file once, and raise a ValueError for a bad version or checksum.
+
+    `file` is `path`, newly opened in binary mode, and an index's codes are mapped from it. `name`
+    is the quoted path, for errors.
+    """
     try:
         with safe_open(path, "np") as tensors:
             metadata = tensors.metadata() or {}
@@ -92,7 +108,7 @@ def _read(path: Path, file: BinaryIO, name: str) -> Contents:
             version = _version(metadata.get("arraypca"), name)
             arrays = {key: tensors.get_tensor(key) for key in keys if key != MAPPED}
             shape = tensors.get_slice(MAPPED).get_shape() if MAPPED in keys else None
-        mapped = shape and _Mapped(file, shape, name)
+        mapped = _Mapped(file, shape, name) if shape else None
     except (SafetensorError, TypeError) as error:
         raise ValueError(
             f"{name} is damaged, or is not a model saved by arraypca: {error}"
@@ -101,14 +117,22 @@ def _read(path: Path, file: BinaryIO, name: str) -> Contents:
     arrays = arrays | ({MAPPED: mapped.array} if mapped else {})
     if metadata.get("sha256") != checksum(text, arrays, mapped.pieces(file) if mapped else None):
         raise ValueError(f"{name} is damaged: its checksum does not match. Restore it from a copy.")
-    return Contents(version, json.loads(text), arrays, mapped.check_unchanged if mapped else tuple)
+    check_unchanged = mapped.check_unchanged if mapped else _check_nothing
+    return Contents(version, json.loads(text), arrays, check_unchanged)
+
+
+def _check_nothing() -> None:
+    """Stand in for `check_unchanged` where no tensor is mapped, so the file may change freely."""
 
 
 class _Mapped:
-    """The first tensor of a file, as a memory map."""
+    """An index's codes, the first tensor of its saved file, as a memory map in `array`."""
 
     def __init__(self, file: BinaryIO, shape: list[int], name: str) -> None:
-        """Map a uint64 tensor of this shape from `file`, which must not have been read from yet."""
+        """Map a uint64 tensor of this shape from `file`, which must not have been read from yet.
+
+        `name` is the file's quoted path, for errors.
+        """
         self._name = name
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
@@ -120,9 +144,10 @@ class _Mapped:
         self.array = np.ndarray(shape, np.uint64, whole, self._start)
 
     def pieces(self, file: BinaryIO) -> Iterator[bytes]:
-        """Read the tensor's bytes in pieces, and keep their CRC for `check_unchanged`.
+        """Yield the tensor's bytes from the open `file`, about 4 MiB at a time.
 
-        They are read from the file, as they would stay in this process's memory if they came
+        This also keeps their CRC, so it must be run to its end before `check_unchanged` is called.
+        The bytes are read from the file, as they would stay in this process's memory if they came
         through the map.
         """
         file.seek(self._start)
@@ -133,7 +158,10 @@ class _Mapped:
             self._crc = zlib.crc32(piece, self._crc)
 
     def check_unchanged(self) -> None:
-        """Refuse the file if its size or the tensor's bytes have changed since it was loaded."""
+        """Raise a ValueError if the file's size or the tensor's bytes have changed since loading.
+
+        The bytes are compared, by their CRC, only if the file's time of writing has changed.
+        """
         if (stamp := self._current_stamp()) == self._stamp:
             return
         if stamp[0] != self._stamp[0] or zlib.crc32(self.array.data) != self._crc:
@@ -144,12 +172,17 @@ class _Mapped:
         self._stamp = stamp  # only its time has changed, as `touch` does it
 
     def _current_stamp(self) -> tuple[int, int]:
+        """Give the mapped file's present size in bytes and time of writing in nanoseconds."""
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 
 
 def _version(version: str | None, name: str) -> int:
-    """Parse a file's format version, and refuse one that is absent or unknown."""
+    """Convert the format `version` in a file's metadata, such as "3", to an integer.
+
+    None, which means that arraypca did not save the file, is a ValueError, and so is a version that
+    this release does not know. `name` is the file's quoted path, for those errors.
+    """
     if version is None:
         raise ValueError(f"{name} is a safetensors file, but not a model saved by arraypca.")
     if version not in map(str, range(1, VERSION + 1)):
@@ -161,9 +194,10 @@ def _version(version: str | None, name: str) -> int:
 
 
 def checksum(text: str, arrays: dict[str, HostArray], mapped: Iterable[bytes] | None = None) -> str:
-    """Compute the SHA-256 of a document's text and its arrays, in hexadecimal.
+    """Compute the hexadecimal SHA-256 of `text` and of each array's name, type, shape and bytes.
 
-    If `mapped` is given, it supplies the bytes of the array `MAPPED` in pieces.
+    The order of `arrays` does not matter. If `mapped` is given, its pieces supply the bytes of the
+    array whose name is `MAPPED`, so that this memory map need not be read.
     """
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):

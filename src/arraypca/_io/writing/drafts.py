@@ -1,4 +1,4 @@
-"""Write files so that they appear whole or not at all."""
+"""Write files so that they appear whole or not at all, and refuse to replace the wrong ones."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ forks.call_in_child(_drafts.clear)  # or a child that is killed would remove tho
 
 
 def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
-    """Refuse an output that is one of these files, under any name."""
+    """Raise a ValueError if the output `path` is one of the files `inputs`, even by a link."""
     target = Path(path).expanduser()
     files = (one for one in map(os.path.expanduser, inputs) if os.path.isfile(one))  # noqa: PTH113
     if target.exists() and any(map(target.samefile, files)):
@@ -35,7 +35,10 @@ def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def refuse_other_formats(path: PathLike) -> None:
-    """Refuse to put an array in the place of a file that is neither .npy nor empty."""
+    """Raise a ValueError if the output `path` is an existing file that is neither .npy nor empty.
+
+    It is judged by its first bytes, and not by its suffix.
+    """
     target = Path(path).expanduser()
     magic = np.lib.format.MAGIC_PREFIX
     if target.is_file():
@@ -48,9 +51,11 @@ def refuse_other_formats(path: PathLike) -> None:
 
 
 def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, int]) -> None:
-    """Refuse to replace a .npy file that may be an input, when X's files cannot be seen.
+    """Raise a ValueError if the output `path` is an existing .npy file that may be the input.
 
-    A file may be an input if it has X's `width` columns, and its shape is not `result_shape`.
+    This is for input whose files cannot be found out, such as a Dask array. The file may be the
+    input if it has the input's `width` columns, unless it has `result_shape`, the shape that is
+    about to be written, and so looks like an earlier result.
     """
     target = Path(path).expanduser()
     if target.is_file() and target.stat().st_size:
@@ -63,7 +68,10 @@ def refuse_possible_input(path: PathLike, width: int, result_shape: tuple[int, i
 
 
 def refuse_protected(target: Path) -> None:
-    """Refuse an output that is read-only or no regular file, as a rename would still replace it."""
+    """Raise an error if the output `target` exists, and is read-only or is no regular file.
+
+    The check is needed as a rename would replace either without complaint.
+    """
     if target.exists() and not target.is_file():
         raise ValueError(f"The output {str(target)!r} is not a regular file. Name one.")
     if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
@@ -74,9 +82,14 @@ def refuse_protected(target: Path) -> None:
 
 @contextmanager
 def atomically(*paths: PathLike) -> Iterator[list[Path]]:
-    """Give an empty draft file beside each path, and rename all into place when the block ends.
+    """Give a `with` block an empty draft beside each path, and then rename each to its path.
 
-    If the block raises an error, the drafts are removed and the old files are kept.
+    If the block raises an error, or the process is told to end, the drafts are removed and the old
+    files are kept. A path that is read-only is refused before the block starts. A new file takes
+    the permissions of the one that it replaces, and an OSError about a draft names its path
+    instead.
+
+    Each file is replaced whole, but one after another. If a rename fails, the earlier ones stand.
     """
     targets = [Path(path).expanduser().resolve() for path in paths]
     drafts = [_new_name_beside(target) for target in targets]
@@ -115,7 +128,10 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """Give an empty file that is removed afterwards, on the disk of `path` and as private."""
+    """Give a `with` block a new, empty file in the folder of `path`, and remove it afterwards.
+
+    If `path` exists, the new file is hidden from anyone who cannot read that.
+    """
     scratch = _new_name_beside(path)
     try:
         with _removed_if_killed([scratch]):
@@ -126,14 +142,16 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 
 def _new_name_beside(path: Path) -> Path:
+    """Make up a unique hidden name that ends in .partial, in the folder of `path`."""
     return path.with_name(f".{uuid.uuid4().hex}.partial")
 
 
 @contextmanager
 def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
-    """Remove these drafts if a signal ends the process during the `with` block.
+    """Remove these drafts if SIGTERM or SIGHUP ends the process during the `with` block.
 
-    A closed terminal ends Python without running `finally`, so a handler tidies up first.
+    Those signals end Python without running `finally`, so a handler tidies up first. It removes the
+    drafts of every thread, but can only be set from the main one.
     """
 
     def tidy_and_die(number: int, frame: Any) -> None:
@@ -151,7 +169,7 @@ def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
 
 
 def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
-    """Rename each draft that still exists to its target."""
+    """Rename the draft of each (draft, target) pair to its target, unless it is already gone."""
     for draft, target in pairs:
         if draft.exists():
             in_use.replace(draft, target)
@@ -161,6 +179,7 @@ class NpyRows:
     """A .npy file that threads assign rows to. A memory map would crash on a full disk."""
 
     def __init__(self, file: BinaryIO, shape: tuple[int, int], dtype: Any) -> None:
+        """Write the .npy header for a matrix of this shape and type to the open, empty `file`."""
         self._file = file
         self._lock = threading.Lock()
         self.shape = shape

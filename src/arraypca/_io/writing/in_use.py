@@ -8,14 +8,17 @@ from . import windows
 
 
 def open_replaceable(path: Path) -> BufferedReader:
-    """Open a file to read it or to map it, without standing in the way of `replace` or `remove`."""
+    """Open a file to read its bytes, in a way that lets even Windows replace or remove it."""
     if sys.platform == "win32":
         return open(path, "rb", opener=windows.open_to_read)
     return path.open("rb")
 
 
 def refuse_held(target: Path) -> None:
-    """Refuse a file that something else keeps from being replaced. Only Windows allows that."""
+    """Raise a PermissionError if Windows cannot replace `target` because it is open somewhere.
+
+    On any other system this does nothing.
+    """
     if sys.platform == "win32" and windows.is_held(target):
         raise PermissionError(
             f"The output {str(target)!r} is open in this program or another, so Windows cannot "
@@ -32,7 +35,7 @@ def replace(draft: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a file, if it exists."""
+    """Delete a file if it exists, even if it is mapped or `open_replaceable` has it open."""
     if sys.platform == "win32":
         windows.remove(path)
     else:

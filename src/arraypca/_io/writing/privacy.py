@@ -13,9 +13,11 @@ _ACL = "system.posix_acl_access"  # where Linux keeps the rights of further user
 
 
 def create(draft: Path, target: Path) -> None:
-    """Create an empty draft, which is private from the start if its target exists.
+    """Create the empty file `draft`, which will replace `target`, and keep it as private.
 
-    A later change of mode would not do: whoever has opened a file by then can go on reading it.
+    If the target exists, only the draft's owner may use it, or on Windows whoever may use the
+    target. Otherwise it has the usual permissions. A later change of mode would not do: whoever has
+    opened a file by then can go on reading it.
     """
     if not target.exists():
         draft.touch(exist_ok=False)
@@ -26,7 +28,12 @@ def create(draft: Path, target: Path) -> None:
 
 
 def share_like(draft: Path, target: Path) -> None:
-    """Give a finished draft the group and permissions of its target, as far as this user can."""
+    """Give a finished draft the group, the mode and the access control list of its target.
+
+    If this user cannot give it that group, its rights are cut so that nobody gains one. This does
+    nothing if the target does not exist, or on Windows, where the draft was created with those
+    rights.
+    """
     if sys.platform == "win32" or not target.exists():
         return
     status = target.stat()
@@ -42,13 +49,17 @@ def share_like(draft: Path, target: Path) -> None:
 
 
 def _for_any_group(mode: int) -> int:
-    """Leave the group and the others only the rights that both have, so that nobody gains one."""
+    """Cut a POSIX `mode` so that its group and its others keep only the rights that both have.
+
+    Nobody then gains a right if the file's group changes. For example, 0o664 gives 0o644, and 0o640
+    gives 0o600.
+    """
     common = (mode >> 3) & mode & stat.S_IRWXO
     return (mode & stat.S_IRWXU) | (common << 3) | common
 
 
 def _acl_of(path: Path) -> bytes | None:
-    """Read a file's access control list on Linux, or return None if it has none."""
+    """Read a file's access control list as raw bytes. Give None if it has none, or off Linux."""
     if sys.platform == "linux":
         with suppress(OSError):  # it has none
             return os.getxattr(path, _ACL)
@@ -56,7 +67,10 @@ def _acl_of(path: Path) -> bytes | None:
 
 
 def _set_acl(path: Path, acl: bytes | None) -> None:
-    """Replace any access control list that the file took from its folder."""
+    """Set a file's access control list to the raw bytes `acl`, or with None remove any it has.
+
+    A new file may have inherited one from its folder. This does nothing except on Linux.
+    """
     if sys.platform == "linux":
         if acl:
             os.setxattr(path, _ACL, acl)

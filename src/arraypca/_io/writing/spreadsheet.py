@@ -10,13 +10,16 @@ from typing import Any
 from ..._extras import extra
 
 _MOST_ROWS = 2**20 - 1  # Excel's limit for a sheet, less the header
-_MOST_COLUMNS = 2**14
-_LONGEST_TEXT = 2**15 - 1
+_MOST_COLUMNS = 2**14  # Excel's limit for a sheet
+_LONGEST_TEXT = 2**15 - 1  # Excel's limit for the characters in a cell
 _EXACT_INTEGERS = 10**15  # Excel keeps 15 digits
 
 
 def refuse_too_large(n_rows: int, n_columns: int) -> None:
-    """Refuse a table that does not fit on a sheet, or the lack of a library to write it."""
+    """Raise a ValueError if `n_rows` below a header, or `n_columns`, exceed an Excel sheet.
+
+    If xlsxwriter is not installed, raise an ImportError first.
+    """
     _library()
     if n_rows > _MOST_ROWS or n_columns > _MOST_COLUMNS:
         raise ValueError(
@@ -26,7 +29,12 @@ def refuse_too_large(n_rows: int, n_columns: int) -> None:
 
 
 def write(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write one sheet: the names, then rows of strings, numbers, truth values and None."""
+    """Write a workbook of one sheet straight to `path`: a frozen row of `names`, and then `rows`.
+
+    Each cell is a string, a number, a boolean, or None for a blank. A string is always stored as
+    text. So are NaN, the infinities and integers of over 15 digits, which Excel's numbers cannot
+    hold.
+    """
     xlsxwriter = _library()
     # The library keeps the rows in a file until the end. This folder is private, and is removed.
     with TemporaryDirectory() as folder:
@@ -44,24 +52,35 @@ def write(path: Path, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> No
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any, as_text: Any) -> None:
-    """Write a value. A number that Excel would change is written as text."""
+    """Write the Python value `cell` to an xlsxwriter `sheet`, at a `row` and `column` from 0.
+
+    Booleans and numbers keep their types, and None leaves a blank. Anything else is written as text
+    in the cell format `as_text`, as are NaN, the infinities and integers of over 15 digits.
+    """
     if isinstance(cell, bool):
         sheet.write_boolean(row, column, cell)
-    elif _is_exact_in_excel(cell):
+    elif _suits_a_number_cell(cell):
         sheet.write_number(row, column, cell)
     elif cell is not None:
         _write_text(sheet, row, column, str(cell), as_text)
 
 
-def _is_exact_in_excel(cell: Any) -> bool:
-    """Tell whether a cell is a number that Excel stores without changing it."""
+def _suits_a_number_cell(cell: Any) -> bool:
+    """Tell whether a value is a finite float, or an integer of at most 15 digits.
+
+    Excel keeps 15 digits. A float may lose its last ones, but a longer integer may be an id.
+    """
     if isinstance(cell, float):
         return math.isfinite(cell)
     return isinstance(cell, int) and abs(cell) < _EXACT_INTEGERS
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, as_text: Any) -> None:
-    """Write a string as a text cell, in the format `as_text`. Refuse one that is too long."""
+    """Write `text` to a cell of an xlsxwriter `sheet`, never as a formula, a number or markup.
+
+    `row` and `column` count from 0, and `as_text` is the workbook's cell format for text. A string
+    of over 32,767 characters, Excel's limit, is a ValueError.
+    """
     if len(text) > _LONGEST_TEXT:
         raise ValueError(
             f"An Excel cell holds {_LONGEST_TEXT:,} characters, but {text[:20]!r}... has "
@@ -74,4 +93,5 @@ def _write_text(sheet: Any, row: int, column: int, text: str, as_text: Any) -> N
 
 
 def _library() -> Any:
+    """Import xlsxwriter, or raise an ImportError that says how to install it."""
     return extra("xlsxwriter", "tables", "Writing an Excel file")

@@ -70,7 +70,11 @@ if sys.platform == "win32":
             os.close(_open(path, _DELETE, flags=_DELETE_ON_CLOSE))
 
     def replace(draft: Path, target: Path) -> None:
-        """Rename `draft` to `target`. Whoever has the old file open goes on reading that."""
+        """Rename `draft` to `target`. Whoever has the old file open goes on reading that.
+
+        If the old file is open, it is moved aside first, so for a moment there is no `target`. It
+        is put back if the draft cannot then be renamed.
+        """
         try:
             draft.replace(target)
         except PermissionError:
@@ -89,7 +93,11 @@ if sys.platform == "win32":
         flags: int = 0,
         security: Any = None,
     ) -> int:
-        """Call `CreateFileW`, and return a descriptor."""
+        """Open or create a file by `CreateFileW`, and return a file descriptor for Python.
+
+        Others may still read, write and delete the file. `access`, `disposition`, `flags` and
+        `security` are that call's rights, creation disposition, flags and security attributes.
+        """
         name = os.fspath(path)
         sharing = _SHARE_READ_WRITE_DELETE
         handle = _create_file(name, access, sharing, security, disposition, flags, None)
