@@ -239,3 +239,13 @@ def test_scikit_learns_checks():
     excused = {"check_sample_weight_equivalence_on_sparse_data": reason}
     results = check_estimator(PCA(missing="impute"), expected_failed_checks=excused, on_fail=None)
     assert [result["check_name"] for result in results if result["status"] == "failed"] == []
+
+
+def test_a_model_of_no_components_takes_holes_and_refuses_infinity():
+    rows = np.random.default_rng(0).normal(size=(60, 4))
+    rows[3, 1] = np.nan
+    model = PCA(0, missing="impute").fit(rows)
+    assert model.transform(rows).shape == (60, 0)
+    rows[5, 2] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 5, column 2"):
+        model.transform(rows)

@@ -108,7 +108,8 @@ def _write_results(
     if executor.map(data, kernel, first_space, output) or 0 in data.shape:
         return output.result()
     # The results show a NaN in the data for much less than a look at the data costs.
-    finite_range(executor, data, space.float64)
+    if not kernel.fills_holes:
+        finite_range(executor, data, space.float64)
     kernel.explain()  # which raises if the NaN is the model's. If not, a product overflowed
     if not executor.map(data, kernel, space.float64, output) and kernel.overflow is not None:
         raise kernel.overflow

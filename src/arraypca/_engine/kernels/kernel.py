@@ -148,6 +148,8 @@ class RowMap:
 
     It raises if the operands are at fault. The default does nothing.
     """
+    fills_holes: bool = False
+    """Whether a NaN in the rows is a hole that the kernel fills. It refuses an infinity itself."""
     overflow: type[Exception] | None = None
     """The error to raise if finite rows overflow even in float64. None accepts such results."""
     dtype: str | None = None

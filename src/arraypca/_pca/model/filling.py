@@ -35,7 +35,7 @@ class Filler:
         def bind(space: Space) -> BlockFunction:
             return partial(self._apply, kernel.bind(space), is_density, space)
 
-        return replace(kernel, bind=bind)
+        return replace(kernel, bind=bind, fills_holes=True)
 
     def guesses(self, are_logs: bool) -> RowMap:
         """Make the kernel that gives each row back with its holes filled, in the input's units.
