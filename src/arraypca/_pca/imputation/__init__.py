@@ -1,9 +1,16 @@
-"""PCA of a table with missing cells.
+"""PCA of a table with missing cells, which are called holes.
 
-EM fits a model to the known cells, in standard units, so that it is the same in any units. The
-model gives the covariance that the complete table is expected to have: that of the rows with each
-hole at its mean, plus that of the holes about those means. Only then are the columns put back in
-their own units, and the covariance decomposed.
+`PCA.fit` first drops the rows that have no cell, by `without_empty_rows`. If `has_holes` still
+finds a NaN, `imputed` takes these steps in place of a solver:
+
+1. `refusals` checks that enough cells are known.
+2. `table` brings each column to standard units, in which its known cells have a mean of zero and a
+   variance of one. So the model of the holes is the same in any units.
+3. `method` picks that model, a full Gaussian or a factor model, and EM fits it.
+4. The model gives the covariance that the complete table is expected to have: that of the rows with
+   each hole at its guess, plus that of the holes about their guesses. A guess is a hole's mean
+   under the model, given the known cells of its row.
+5. Only then are the columns put back in their own units, and `completed` finds the components.
 """
 
 import math
@@ -16,9 +23,9 @@ from ..._engine.datasets import Dataset
 from ..._engine.executors.executor import Executor
 from ..._engine.executors.finite import not_finite
 from ..._engine.kernels import reductions
-from ..._engine.statistics.columns import ColumnSums, describe
+from ..._engine.statistics.columns import ColumnStats, ColumnSums, describe
 from ..._engine.statistics.counts import effective_rows
-from ..._engine.statistics.standardizer import or_one, or_zero
+from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero
 from ..solvers.spectrum import Request, Spectrum
 from .completed import decomposed
 from .method import complete
@@ -27,10 +34,12 @@ from .table import standardized
 
 
 def without_empty_rows(data: Dataset) -> Dataset:
-    """Give the dataset without the rows in which every cell is missing.
+    """Give the dataset without the rows in which every cell is NaN, or itself if there are none.
 
-    Only rows that lack their first cell need a look. It raises if fewer than two rows remain.
+    `data` must be dense and in memory. If there are rows to drop, it raises ValueError when a cell
+    is infinite, or when fewer than two rows remain.
     """
+    # Only rows that lack their first cell need a look.
     with data.device.active():
         (suspects,) = np.nonzero(np.isnan(HOST.put(data.X[:, 0])))
     empty = suspects[np.isnan(data.take(suspects)).all(axis=1)] if len(suspects) else suspects
@@ -48,16 +57,20 @@ def without_empty_rows(data: Dataset) -> Dataset:
 
 
 def has_holes(executor: Executor, data: Dataset, space: Space) -> bool:
-    """Tell whether any row has a NaN, by one pass over the data."""
+    """Tell whether any cell is NaN, by one pass that `executor` makes over the data in `space`."""
     kernel = reductions.extremes(weighted=data.weights is not None)
     return bool(np.isnan(HOST.put(executor.fold(data, kernel, space)[0])).any())
 
 
 def imputed(data: Dataset, request: Request, center: bool, standardize: bool) -> Spectrum:
-    """Find the components of a table with missing cells, from its expected covariance.
+    """Find the components of a table with NaNs, from the covariance that it would have if complete.
 
-    The table must be dense and in memory, and a few float64 copies of it are held. It raises if the
-    known cells are too few to impute the others from.
+    `center` and `standardize` are PCA's options. The result has the variances in working units,
+    their components, and the completed columns' statistics.
+
+    The table must be dense and in memory, and a few float64 copies of it are held. Rows of no
+    weight are ignored. It raises ValueError if a cell is infinite, or if the known cells are too
+    few to impute the others from.
     """
     values = np.array(HOST.put(data.X), order="C")
     _refuse_infinities(values, data)
@@ -68,29 +81,50 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     absent = np.isnan(values)
     check_known_cells(absent, data.column)
 
-    count = data.total_weight
-    table, units = standardized(values, absent, weights, effective_rows(count, data.weight_squares))
+    sample_size = effective_rows(data.total_weight, data.weight_squares)
+    table, units = standardized(values, absent, weights, sample_size)
     varying = units.deviations > 0
-    sizes = np.where(standardize, 1, units.deviations * or_one(units.origin.unit))[varying]
-    completed = complete(table, request, sizes)
+    input_deviations = units.deviations * or_one(units.origin.unit)
+    result_deviations = np.where(standardize, 1, input_deviations)[varying]
+    completed = complete(table, request, result_deviations)
     check_variances(completed.variances, np.flatnonzero(varying), data.column)
-    completed = completed.among(varying).scaled(units.deviations)
-    origin = units.origin.shifted(completed.mean, HOST)
+
+    # From standard units to those of `units.origin`: the input's, over a power of two.
+    completed = completed.widened(varying).scaled(units.deviations)
+    centring = units.origin.shifted(completed.mean, HOST)
     if not center:
         completed = completed.about_zero(or_zero(units.origin.shift))
-        origin = replace(origin, shift=None, remainder=None)
+        centring = replace(centring, shift=None, remainder=None)
+    columns = _column_stats(data, centring, completed.variances, standardize)
 
-    width = data.shape[1]
-    n_rows = max(data.n_rows, int(count))  # as the repeats of a row may differ in its holes
-    squares = count * completed.variances
-    sums = ColumnSums(origin, count, data.weight_squares, n_rows, np.zeros(width), squares)
-    columns = describe(sums, data.home, data.stored_eps, standardize)
-    gain = or_one(columns.standardizer.gain) * math.sqrt(count / columns.dof)
+    # On to working units, and from dividing by the total weight to the degrees of freedom.
+    gain = or_one(columns.standardizer.gain) * math.sqrt(data.total_weight / columns.dof)
     return decomposed(completed.scaled(gain), columns, request)
 
 
+def _column_stats(
+    data: Dataset, centring: Standardizer, mean_squares: HostArray, standardize: bool
+) -> ColumnStats:
+    """Give the columns' statistics, as a pass over `data` would if it had no holes.
+
+    `centring` subtracts the completed columns' means, or has no shift if the fit does not centre.
+    `mean_squares` has each completed column's weighted mean square, as read through `centring`.
+    `standardize` is PCA's option.
+    """
+    count = data.total_weight
+    # A row of weight 3 stands for three rows, whose holes may have different values. So each of
+    # them can add to the rank.
+    n_rows = max(data.n_rows, int(count))
+    offset = np.zeros(data.shape[1])
+    sums = ColumnSums(centring, count, data.weight_squares, n_rows, offset, count * mean_squares)
+    return describe(sums, data.home, data.stored_eps, standardize)
+
+
 def _refuse_infinities(values: HostArray, data: Dataset) -> None:
-    """Raise an error that names the first infinite cell, ignoring rows whose weight is zero."""
+    """Raise an error that names the first infinite cell, ignoring rows whose weight is zero.
+
+    `values` has all the cells of `data`, on the host. `data` gives the weights and the cell's name.
+    """
     infinite = np.isinf(values)
     if data.weights is not None:
         infinite[data.weights == 0] = False

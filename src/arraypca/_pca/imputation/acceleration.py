@@ -1,4 +1,8 @@
-"""Run EM to its fixed point, with the leaps of SQUAREM (Varadhan and Roland, 2008)."""
+"""Run EM to its fixed point, with the leaps of SQUAREM (Varadhan and Roland, 2008).
+
+A round is one E step and one M step. A leap extrapolates along the path of two rounds, to about
+where many more would have led.
+"""
 
 from collections.abc import Callable
 
@@ -13,6 +17,13 @@ _MOST_ROUNDS = 3000
 _ROUNDS_PER_LEAP = 3
 # The limit on a leap's length grows by this factor each time that it is reached, as in the paper.
 _GROWTH = 4
+# A leap has gone astray if the round after it moves the parameters further than the round before it
+# did, by more than this. They are in standard units, so it allows a whole standard deviation. Much
+# less would drop good leaps as the rounds get short, and much more would keep wild ones.
+_LEAP_SLACK = 1
+# Chance moves the mean of m holes by `1 / sqrt(m)` in standard units, whatever the model. A change
+# of this share of that is too small to matter, and so is the tolerance.
+_SHARE_OF_CHANCE = 0.1
 # A tolerance below this makes no estimate from an incomplete table more useful.
 _LEAST_TOLERANCE = 1e-3
 # The loosest tolerance, which is that for about ten holes: 0.1 / sqrt(10).
@@ -23,18 +34,20 @@ def fixed_point(
     improve: Callable[[HostArray], HostArray],
     start: HostArray,
     distance: Callable[[HostArray, HostArray], float],
-    holes: float,
+    most_holes: float,
 ) -> HostArray:
-    """Improve a vector of parameters from `start` until a whole leap hardly moves it, and give it.
+    """Run EM from the parameter vector `start` until it settles, and give the final vector.
 
-    `improve` takes one round of EM. `distance` measures the change between two vectors, in standard
-    units. `holes` is the number of holes in the column that has the most. It warns if the vector
-    does not settle.
+    `improve` takes one round of EM, from a vector to the next. Rounds are sped up by extrapolation.
+    `distance(earlier, later)` measures the change between two vectors, as a share of a standard
+    deviation or of a variance.
 
-    Chance moves the mean of a column's `holes` by `1 / sqrt(holes)`, whatever the model. A change
-    of a tenth of that is too small to matter.
+    `most_holes` is the number of holes in the column that has the most, and sets the tolerance on
+    that distance: `0.1 / sqrt(most_holes)`, kept between 0.001 and 0.03. If `_MOST_ROUNDS` rounds
+    do not reach it, this gives an AccuracyWarning and returns the last vector.
     """
-    tolerance = np.clip(0.1 / np.sqrt(holes), _LEAST_TOLERANCE, _MOST_TOLERANCE)
+    tolerance = _SHARE_OF_CHANCE / np.sqrt(max(most_holes, 1))
+    tolerance = np.clip(tolerance, _LEAST_TOLERANCE, _MOST_TOLERANCE)
     current = improve(start)
     limit = _GROWTH
     for _ in range(_MOST_ROUNDS // _ROUNDS_PER_LEAP):
@@ -48,7 +61,7 @@ def fixed_point(
 
         leap = current + 2 * length * step + length**2 * bend
         landed = improve(leap)
-        if not np.linalg.norm(landed - leap) <= 1 + np.linalg.norm(step):  # it went astray
+        if not np.linalg.norm(landed - leap) <= _LEAP_SLACK + np.linalg.norm(step):  # or is NaN
             current = twice
             limit = _GROWTH
             continue

@@ -1,7 +1,7 @@
 """The covariance of a completed table, and its leading components.
 
-It is held as a factor, and decomposed by SVDs. Once the columns are back in their own units, its
-variances can be too far apart for an eigensolver of the covariance itself.
+The covariance is held as a square root, and decomposed by SVDs. Once the columns are back in their
+own units, its variances can be too far apart for an eigensolver of the covariance itself.
 """
 
 from dataclasses import dataclass
@@ -16,120 +16,155 @@ from ..solvers.centred import Factor
 from ..solvers.full import full
 from ..solvers.spectrum import Request, Spectrum
 
-# For a table of up to this many columns, every variance is found.
+# For a table of up to this many columns, every variance is found. That costs the cube of the width,
+# which is why a wider table gets an iteration.
 _WIDEST_WHOLE = 512
-# The iteration of `_leading` carries this many vectors beyond the wanted ones.
+# The iteration of `_leading` carries this many vectors beyond the wanted ones, so that a near tie
+# just after the last of those does not slow it.
 _SPARE_VECTORS = 10
-# That iteration stops once a step changes each variance by this share, which is far below its
-# sampling error.
+# That iteration stops once a step changes each variance by less than this share, which is far below
+# its sampling error.
 _SETTLED = 1e-5
+# A change below this share of the first variance counts as settled too. Without it, the rounding of
+# a variance that is next to zero would keep the iteration going.
+_NEGLIGIBLE = DOUBLE_EPS**1.5
+# The iteration stops after this many steps, with no warning. It is slow only where many variances
+# nearly tie, and there any of their directions has nearly the right variance. On 8,000 evenly
+# spaced variances, the first five took 80 steps, and were off by 4e-4.
 _MOST_STEPS = 100
+# Each step searches this many sets of vectors: the current set, and its repeated products with the
+# covariance. More sets would take fewer steps, but each with a larger QR factorisation.
+_KRYLOV_SETS = 3
+# An SVD's rounding is taken to move a variance w by this many eps, times `sqrt(w * first)`.
+_ERROR_IN_EPS = 4
 
 
 @dataclass(frozen=True)
 class Completed:
-    """The mean and the covariance that a table is expected to have once its holes are filled.
+    """A table's expected mean, and its expected covariance `root.T @ root + diag(noise)`.
 
-    The covariance about `mean` is `rows.T @ rows + diag(noise)`.
+    These are what the table should have with its holes filled. The covariance is about `mean`, and
+    is divided by the rows' total weight, with no correction for degrees of freedom.
     """
 
     mean: HostArray
-    rows: HostArray
+    """The mean of each column."""
+    root: HostArray
+    """A square root of the covariance less its `noise`, with any number of rows and a column for
+    each of the table's. Its rows need not be the table's."""
     noise: HostArray
+    """For each column, the variance that its holes add and that it shares with no other column."""
 
     @property
     def variances(self) -> HostArray:
         """The variance of each column, which is the covariance's diagonal."""
-        return linalg.column_squares(self.rows, HOST) + self.noise
+        return linalg.column_squares(self.root, HOST) + self.noise
 
     def scaled(self, gain: HostArray) -> "Completed":
-        """Multiply each column by its gain."""
-        return Completed(self.mean * gain, self.rows * gain, self.noise * gain**2)
+        """Give the mean and covariance that result from multiplying column j by `gain[j]`."""
+        return Completed(self.mean * gain, self.root * gain, self.noise * gain**2)
 
-    def among(self, varying: HostArray) -> "Completed":
-        """Widen the table to all the input's columns, with zeros where `varying` is false."""
+    def widened(self, varying: HostArray) -> "Completed":
+        """Put back the input's constant columns, each with a mean and a variance of zero.
+
+        `varying` is a mask over all the input's columns, which is true for those that are held
+        here.
+        """
         if varying.all():
             return self
 
-        def widened(part: HostArray) -> HostArray:
+        def with_zeros(part: HostArray) -> HostArray:
             wider = np.zeros((*part.shape[:-1], len(varying)))
             wider[..., varying] = part
             return wider
 
-        return Completed(widened(self.mean), widened(self.rows), widened(self.noise))
+        return Completed(with_zeros(self.mean), with_zeros(self.root), with_zeros(self.noise))
 
     def about_zero(self, shift: HostArray) -> "Completed":
-        """Add `shift` to the mean, and give the products about zero in place of the covariance."""
-        rows = np.vstack([self.mean + shift, self.rows])
-        return Completed(np.zeros_like(self.mean), rows, self.noise)
+        """Give the uncentred second moments of the table after `shift` is added to each row.
+
+        The result's mean is zero, and its covariance is this one plus `outer(m, m)`, where m is
+        `mean + shift`. That is what a fit with `center=False` decomposes.
+        """
+        root = np.vstack([self.mean + shift, self.root])
+        return Completed(np.zeros_like(self.mean), root, self.noise)
 
 
-def decomposed(table: Completed, columns: ColumnStats, request: Request) -> Spectrum:
-    """Find the requested components of a completed table that is in working units.
+def decomposed(completed: Completed, columns: ColumnStats, request: Request) -> Spectrum:
+    """Find the requested variances and components of a completed table's covariance.
 
-    A narrow table, or one of which many components are wanted, goes to the `full` solver. Any other
-    gets an iteration.
+    `completed` is in working units, and `columns` has its columns' statistics. A narrow table, or
+    one of which many components are wanted, goes to the `full` solver. Any other gets an iteration.
+    The errors in the result cover only rounding, not the iteration or the imputation.
     """
-    height, width = table.rows.shape
+    height, width = completed.root.shape
     wanted = request.rank if isinstance(request.rank, int) else min(height, width)
-    if width <= max(_WIDEST_WHOLE, 3 * (wanted + _SPARE_VECTORS)):
-        return full(_Whole(table, columns), request, HOST)
-    variances, components = _leading(table, wanted)
+    if width <= max(_WIDEST_WHOLE, _KRYLOV_SETS * (wanted + _SPARE_VECTORS)):
+        return full(_FullSolverInput(completed, columns), request, HOST)
+    variances, components = _leading(completed, wanted)
     count = request.count(variances, columns)
     variances = variances[:count]
-    errors = np.full(len(variances), 4 * DOUBLE_EPS * np.sqrt(variances[0] * variances))
-    discarded = _variance_across(table, components[:count])
+    errors = _ERROR_IN_EPS * DOUBLE_EPS * np.sqrt(variances[0] * variances)
+    discarded = _variance_across(completed, components[:count])
     return Spectrum.clipped(columns, variances, components[:count], errors, discarded)
 
 
 @dataclass(frozen=True)
-class _Whole:
-    """A completed table, as the `full` solver takes it."""
+class _FullSolverInput:
+    """A completed table and its columns' statistics, in the form that the `full` solver takes."""
 
-    table: Completed
+    completed: Completed
     columns: ColumnStats
 
     def factor(self, work: Space) -> Factor:
-        """Give the triangular factor of the table's covariance, including its noise."""
-        blocks = [self.table.rows, np.diag(np.sqrt(self.table.noise))]
-        return Factor(self.columns, factorisations.triangle(blocks, len(self.table.noise), work))
+        """Give a triangle R for which `R.T @ R` is the covariance, with the columns' statistics.
+
+        The covariance includes the noise on its diagonal. R is computed in the space `work`.
+        """
+        parts = [self.completed.root, np.diag(np.sqrt(self.completed.noise))]
+        return Factor(self.columns, factorisations.triangle(parts, len(self.completed.noise), work))
 
 
-def _leading(table: Completed, count: int) -> tuple[HostArray, HostArray]:
-    """Find the first `count` variances and components, by restarted block Krylov steps."""
+def _leading(completed: Completed, count: int) -> tuple[HostArray, HostArray]:
+    """Give the covariance's `count` largest variances, descending, and their components as rows.
+
+    It takes restarted block Krylov steps from a fixed random start, until the variances settle.
+    After `_MOST_STEPS` steps it gives what it has, with no warning.
+    """
     size = count + _SPARE_VECTORS
-    vectors = np.random.default_rng(0).standard_normal((size, len(table.noise)))
-    vectors = factorisations.orthonormal_rows(_image(table, vectors))
+    vectors = np.random.default_rng(0).standard_normal((size, len(completed.noise)))
+    vectors = factorisations.orthonormal_rows(_times_covariance(completed, vectors))
     variances = np.zeros(count)
     for _ in range(_MOST_STEPS):
         basis = vectors
-        for _ in range(2):
+        for _ in range(_KRYLOV_SETS - 1):
             basis = factorisations.orthonormal_rows(
-                np.vstack([basis, _image(table, basis[-size:])])
+                np.vstack([basis, _times_covariance(completed, basis[-size:])])
             )
-        blocks = [table.rows @ basis.T, (basis * np.sqrt(table.noise)).T]
+        parts = [completed.root @ basis.T, (basis * np.sqrt(completed.noise)).T]
         singular, mixing = factorisations.right_svd(
-            factorisations.triangle(blocks, len(basis), HOST)
+            factorisations.triangle(parts, len(basis), HOST)
         )
         vectors = mixing[:size] @ basis
         earlier = variances
         variances = singular[:count] ** 2
-        if np.allclose(earlier, variances, rtol=_SETTLED, atol=DOUBLE_EPS**1.5 * variances[0]):
+        if np.allclose(earlier, variances, rtol=_SETTLED, atol=_NEGLIGIBLE * variances[0]):
             break
     return variances, vectors[:count]
 
 
-def _image(table: Completed, vectors: HostArray) -> HostArray:
-    """Multiply each row of `vectors` by the table's covariance."""
-    return vectors @ table.rows.T @ table.rows + vectors * table.noise
+def _times_covariance(completed: Completed, vectors: HostArray) -> HostArray:
+    """Give `vectors @ covariance` for a completed table, without forming its covariance."""
+    return vectors @ completed.root.T @ completed.root + vectors * completed.noise
 
 
-def _variance_across(table: Completed, components: HostArray) -> float:
-    """Sum the variance that is orthogonal to the components, from the residuals.
+def _variance_across(completed: Completed, components: HostArray) -> float:
+    """Give the total variance that the orthonormal rows of `components` leave unexplained.
 
-    Subtracting the components' variances from the total could cancel all its digits.
+    It is summed from the residuals, as subtracting the components' variances from the table's total
+    could cancel all its digits.
     """
-    residuals = table.rows @ components.T @ components
-    residuals -= table.rows
+    residuals = completed.root @ components.T @ components
+    residuals -= completed.root
     outside = np.maximum(1 - linalg.column_squares(components, HOST), 0)
-    return float(linalg.column_squares(residuals, HOST).sum() + table.noise @ outside)
+    return float(linalg.column_squares(residuals, HOST).sum() + completed.noise @ outside)

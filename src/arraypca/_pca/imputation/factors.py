@@ -1,8 +1,20 @@
 """Complete a table by a factor model, in which each column has a noise of its own.
 
-In units of each column's noise, such a model is a probabilistic PCA, whose holes are filled by
-`_engine.statistics.holes`. A round fills them, and takes a step toward the leading components of
-the completed table.
+The model of a row is `mean + loadings @ factors + noise`, with independent factors of variance 1.
+In noise units, where each column is divided by the standard deviation of its noise, that is a
+probabilistic PCA, whose holes are filled by `_engine.statistics.holes`. A round of EM fills them,
+and takes a step toward the leading components of the completed table.
+
+These names are used throughout, in noise units:
+
+| Name | Means |
+|---|---|
+| level | The noise variance that guesses are made with: 1, plus a little that shrinks them |
+| strength | `sqrt(1 - level / w)`, for a component whose variance is w |
+| B | The components as columns, each times its strength. `holes` calls these its loadings |
+| M, G | For one row, the rows of B at its holes, and `inv(I - M @ M.T) @ M` |
+| doubt | The covariance that holes have because their rows' factors are not known exactly |
+| K | The doubt of the table: the weighted sum over its rows of `level * G @ M.T` |
 """
 
 from collections.abc import Iterator
@@ -20,7 +32,8 @@ from .completed import Completed
 from .table import Table
 from .thin import regressed, thin_columns
 
-# In a round, each loading of each hole takes as long as this many multiplications.
+# In a round, each loading of each hole takes as long as this many multiplications. This only sets
+# the number of threads.
 _COST_OF_A_LOADING = 500
 # With few rows for its rank, a model can find columns that happen to have no noise, and be sure of
 # them. So a noise is at least this share of a hole's variance, for each factor per row. Without it,
@@ -31,17 +44,23 @@ _LEAST_NOISE_SHARE = 0.25
 _WEAKEST = 1e-4
 # Changes in a variance below this hardly count, as rounding would keep it from settling.
 _FINEST_WATCHED = 1e-8
+# The first model takes this many steps of power iteration. It may be rough, since every round of EM
+# takes another such step.
+_START_STEPS = 3
+# Its loadings are multiplied by this, which leaves each column a noise of at least 1 - 0.9**2 of
+# its variance. At 1 a column could start with no noise, and EM is slow to leave such a model.
+_START_SHRINKAGE = 0.9
 
 
 class _Factors(NamedTuple):
-    """A factor model, whose covariance is `loadings @ loadings.T + diag(deviations**2)`.
-
-    `loadings` has a row for each column of the table, and a column for each factor.
-    """
+    """A factor model, whose covariance is `loadings @ loadings.T + diag(deviations**2)`."""
 
     mean: HostArray
+    """The mean of each column, in standard units like the other fields."""
     deviations: HostArray
+    """The standard deviation of each column's noise."""
     loadings: HostArray
+    """A row for each column of the table, and a column for each factor."""
 
     @property
     def vector(self) -> HostArray:
@@ -50,14 +69,23 @@ class _Factors(NamedTuple):
 
     @staticmethod
     def of(vector: HostArray, width: int) -> "_Factors":
-        """Unpack a model of `width` columns from its `vector`, keeping each noise above zero."""
+        """Unpack a model of `width` columns from a flat vector, the inverse of `vector`.
+
+        The vector has the mean, the noise's standard deviations, and then the loadings row by row.
+        The deviations are made positive, and kept away from zero.
+        """
         mean, deviations, loadings = np.split(vector, [width, 2 * width])
         deviations = np.maximum(np.abs(deviations), holes.LEAST_NOISE**0.5)
         return _Factors(mean, deviations, loadings.reshape(width, -1))
 
     @property
     def watched(self) -> HostArray:
-        """The variances that must settle: of the columns, of the components, and the mean noise."""
+        """The model's variances that must settle for EM to stop, in one vector.
+
+        It has each column's variance, then each component's in ascending order, and last the mean
+        of the columns' noise variances. A component's is an eigenvalue of `loadings.T @ loadings`
+        plus that mean.
+        """
         noise = self.deviations**2
         column_variances = np.square(self.loadings).sum(axis=1) + noise
         component_variances = np.linalg.eigvalsh(self.loadings.T @ self.loadings) + noise.mean()
@@ -65,25 +93,32 @@ class _Factors(NamedTuple):
 
 
 class _Filled(NamedTuple):
-    """A table whose holes were filled, in units of each column's noise.
+    """A table whose holes were filled, with each column over the standard deviation of its noise.
 
-    Its covariance is `rows.T @ rows + diag(missing_shares) + K`. The matrix K is what the holes
-    have from doubt about their rows' factors. It is p by p, so only parts of it are found.
+    Its expected covariance is `rows.T @ rows + diag(missing_shares) + K`. The second term is the
+    holes' own noise. K, the doubt, is the covariance that the holes have because their rows'
+    factors are not known exactly. It is `width` by `width`, so only parts of it are found.
     """
 
     rows: HostArray
+    """The filled rows, each centred and times the square root of its weight."""
     offset: HostArray
     """How far the filled table's mean is from the model's."""
     basis: HostArray
     """Orthonormal columns that span the loadings, and are turned to lie nearest to them."""
     doubt_diagonal: HostArray
     """The diagonal of K."""
-    doubt_image: HostArray
+    doubt_on_basis: HostArray
     """The product `K @ basis`."""
 
 
 def completed_by_factors(table: Table, rank: int) -> Completed:
-    """Fit `rank` factors by EM, and give the complete table's expected mean and covariance."""
+    """Fit `rank` factors by EM, and give the complete table's expected mean and covariance.
+
+    They are in standard units. The result's `root` starts with the table's filled rows, each
+    centred and times the square root of its weight. Up to `rank` more rows, and its `noise`, hold
+    the covariance of the holes about their guesses.
+    """
     width = table.width
     rounds = _Rounds(table, rank)
 
@@ -93,15 +128,16 @@ def completed_by_factors(table: Table, rank: int) -> Completed:
     def distance(earlier: HostArray, later: HostArray) -> float:
         return _distance(_Factors.of(earlier, width), _Factors.of(later, width))
 
+    # Repeats of a row tell nothing more about its holes, so weights count by Kish's number here.
     most_holes = table.missing_shares.max() * table.independent_rows
     vector = fixed_point(improve, _start(table, rank).vector, distance, most_holes)
     model = _Factors.of(vector, width)
     filled = rounds.filled(model)
 
     # Nystrom's approximation of K is exact on the basis. What it lacks of K's diagonal is noise.
-    values, axes = np.linalg.eigh(filled.basis.T @ filled.doubt_image)
+    values, axes = np.linalg.eigh(filled.basis.T @ filled.doubt_on_basis)
     resolved = values > holes.LEAST_NOISE * abs(values[-1])
-    doubt = (filled.doubt_image @ (axes[:, resolved] / np.sqrt(values[resolved]))).T
+    doubt = (filled.doubt_on_basis @ (axes[:, resolved] / np.sqrt(values[resolved]))).T
     rest = np.maximum(filled.doubt_diagonal - np.square(doubt).sum(axis=0), 0)
     mean = model.mean / model.deviations + filled.offset
     found = Completed(mean, np.vstack([filled.rows, doubt]), rest + table.missing_shares)
@@ -109,9 +145,10 @@ def completed_by_factors(table: Table, rank: int) -> Completed:
 
 
 class _Rounds:
-    """The two halves of a round of EM on one table."""
+    """The rounds of EM for a factor model of one table, and what is prepared once for them all."""
 
     def __init__(self, table: Table, rank: int) -> None:
+        """Group the rows of `table` by their number of holes, for a model of `rank` factors."""
         self._table = table
         self._known = ~table.absent
         self._thin = thin_columns(table)
@@ -121,56 +158,73 @@ class _Rounds:
         ]
         cost = _COST_OF_A_LOADING * rank * int(np.count_nonzero(table.absent))
         self._workers = threads.useful_threads(cost, multiplies=False)
-        # A component takes in p / n of noise, and guesses that are made from it add f / (1 - f) as
-        # much again, if a share f is missing. Shrinking the guesses by t over its variance takes
-        # off 2 t f / (1 - f). So t = p / 2n leaves what the complete table would have had.
+        # In n rows of p columns, a component's variance comes out too large by p / n, in noise
+        # units. If a share f of the cells is missing, guesses that are made from it add f / (1 - f)
+        # as much again. Shrinking the guesses by a share t / w, where w is that variance, takes off
+        # 2 t f / (1 - f). So the shrinkage t = p / 2n leaves what the complete table would have
+        # had.
         self._shrinkage = table.width / (2 * table.independent_rows)
 
     def filled(self, model: _Factors) -> _Filled:
-        """Take the E step: fill each hole with its mean under the model, and sum up its doubt."""
+        """Take the E step: fill each hole with its mean under `model`, given its row's known cells.
+
+        The result has the filled rows, centred and weighted, with each column divided by the
+        standard deviation of its noise. It also has their mean less the model's, an orthonormal
+        basis of the loadings, and parts of the covariance that the holes have about their means.
+        Those means are shrunk a little, so that they do not inflate the components. The table is
+        not changed.
+        """
         table = self._table
         level = 1 + self._shrinkage
         scaled = model.loadings / model.deviations[:, None]
-        axes, sizes, turn = np.linalg.svd(scaled, full_matrices=False)
-        strengths = np.sqrt(np.maximum(sizes**2 / (sizes**2 + level), _WEAKEST))
-        loadings = axes * strengths
+        axes, singular, rotation = np.linalg.svd(scaled, full_matrices=False)
+        # A component's variance w is `singular**2 + level`, so this is `sqrt(1 - level / w)`.
+        strengths = np.sqrt(np.maximum(singular**2 / (singular**2 + level), _WEAKEST))
+        B = axes * strengths
 
-        Z = table.values - model.mean
-        Z *= self._known
-        Z /= model.deviations
-        scores = linalg.matmul(Z, loadings)
-        shares = [iter(self._groups[worker :: self._workers]) for worker in range(self._workers)]
-        regressions = sum(threads.in_parallel(_fill, shares, Z, loadings, scores))
-        offset = table.weights @ Z
-        Z -= offset
-        Z *= np.sqrt(table.weights)[:, None]
+        rows = table.values - model.mean
+        rows *= self._known
+        rows /= model.deviations
+        scores = linalg.matmul(rows, B)
+        by_worker = [iter(self._groups[i :: self._workers]) for i in range(self._workers)]
+        summed_G = sum(threads.in_parallel(_fill, by_worker, rows, B, scores))
+        offset = table.weights @ rows
+        rows -= offset
+        rows *= np.sqrt(table.weights)[:, None]
 
-        # In the words of `holes`, a row adds `G @ M.T` to K, and `G @ M.T @ M` is `G - M`.
-        diagonal = level * (regressions * loadings).sum(axis=1)
-        image = level * (regressions - table.missing_shares[:, None] * loadings) / strengths
-        return _Filled(Z, offset, axes @ turn, diagonal, image @ turn)
+        # A row adds `level * G @ M.T` to K. For `K @ B`, note that `G @ M.T @ M` is `G - M`.
+        doubt_diagonal = level * (summed_G * B).sum(axis=1)
+        doubt_on_axes = level * (summed_G - table.missing_shares[:, None] * B) / strengths
+        return _Filled(rows, offset, axes @ rotation, doubt_diagonal, doubt_on_axes @ rotation)
 
     def improved(self, model: _Factors) -> _Factors:
-        """Take one round of EM: fill the holes under `model`, and fit a new model to the result."""
-        rows, offset, basis, doubt_diagonal, doubt_image = self.filled(model)
+        """Take one round of EM: fill the holes under `model`, and give a new model of the result.
+
+        The new loadings are one step of subspace iteration from the old ones, toward the filled
+        table's leading components. A column that has far fewer known cells than most is instead
+        fitted by a regression of only those cells.
+        """
+        rows, offset, basis, doubt_diagonal, doubt_on_basis = self.filled(model)
         table = self._table
         missing = table.missing_shares
-        diagonal = linalg.column_squares(rows, HOST) + doubt_diagonal + missing
-        image = rows.T @ (rows @ basis) + doubt_image + missing[:, None] * basis
+        column_variances = linalg.column_squares(rows, HOST) + doubt_diagonal + missing
+        covariance_on_basis = rows.T @ (rows @ basis) + doubt_on_basis + missing[:, None] * basis
 
         level = 1 + self._shrinkage
-        values, axes = np.linalg.eigh(basis.T @ image)
-        values = np.maximum(values, level / (1 - _WEAKEST))
-        strengths = np.sqrt(1 - level / values)
-        slopes = image @ (axes / np.sqrt(values)) * model.deviations[:, None]
+        # The components within the span of `basis`, and their variances. `slopes` regresses the
+        # columns, in standard units, on those components' scores at unit variance.
+        variances, axes = np.linalg.eigh(basis.T @ covariance_on_basis)
+        variances = np.maximum(variances, level / (1 - _WEAKEST))
+        strengths = np.sqrt(1 - level / variances)
+        slopes = covariance_on_basis @ (axes / np.sqrt(variances)) * model.deviations[:, None]
         mean = model.mean + offset * model.deviations
         # The noise is what the shrunken guesses lack of each column's variance.
-        guessed = np.square(slopes * strengths) @ (1 - self._shrinkage / values)
-        noise = diagonal * model.deviations**2 - guessed
+        guessed = np.square(slopes * strengths) @ (1 - self._shrinkage / variances)
+        noise = column_variances * model.deviations**2 - guessed
 
         if self._thin.any():
             # A thin column is left out of the scores, or it would seem to predict itself.
-            scores = rows @ ((basis * ~self._thin[:, None]) @ (axes / np.sqrt(values)))
+            scores = rows @ ((basis * ~self._thin[:, None]) @ (axes / np.sqrt(variances)))
             scores /= np.sqrt(table.weights)[:, None]
             usual_slopes = np.sqrt(np.square(slopes[~self._thin]).mean(axis=0)) * strengths
             for column in np.flatnonzero(self._thin).tolist():
@@ -178,29 +232,32 @@ class _Rounds:
                 mean[column], slopes[column], noise[column] = fit
 
         hole_variance = (doubt_diagonal + missing) @ model.deviations**2 / missing.sum()
-        least_noise = _LEAST_NOISE_SHARE * hole_variance * len(values) / table.independent_rows
+        least_noise = _LEAST_NOISE_SHARE * hole_variance * len(variances) / table.independent_rows
         deviations = np.sqrt(np.maximum(noise, max(least_noise, holes.LEAST_NOISE)))
         return _Factors(mean, deviations, slopes * strengths @ axes.T)
 
 
 def _start(table: Table, rank: int) -> _Factors:
-    """Make the first model, from rough components of the table with zeros in its holes.
+    """Give the model of `rank` factors that EM starts from, in standard units.
 
-    The loadings are shrunk, which leaves some noise to each column.
+    Its mean is zero, and its loadings come from rough components of the table with zeros in its
+    holes. They are shrunk, and each column's noise makes its variance up to 1.
     """
-    Z = table.values * np.sqrt(table.weights)[:, None]
-    Z /= np.sqrt(table.known_shares)
+    rows = table.values * np.sqrt(table.weights)[:, None]
+    rows /= np.sqrt(table.known_shares)
     basis = np.random.default_rng(0).standard_normal((rank, table.width))
-    for _ in range(3):
-        basis = factorisations.orthonormal_rows(basis @ Z.T @ Z)
-    loadings = 0.9 * Z.T @ factorisations.orthonormal_rows(basis @ Z.T).T
+    for _ in range(_START_STEPS):
+        basis = factorisations.orthonormal_rows(basis @ rows.T @ rows)
+    loadings = _START_SHRINKAGE * rows.T @ factorisations.orthonormal_rows(basis @ rows.T).T
     return _Factors(np.zeros(table.width), np.sqrt(1 - np.square(loadings).sum(axis=1)), loadings)
 
 
 def _distance(earlier: _Factors, later: _Factors) -> float:
-    """Measure the largest change of a mean, or relative change of a variance.
+    """Give the largest change between two models: of a column's mean, or relatively of a variance.
 
-    The loadings are not watched, as those of factors in the noise turn for ever, to no effect.
+    Means are in standard units. The variances are those of the columns and of the components, and
+    the mean noise. The loadings are not compared, as those of factors that fit only noise keep
+    rotating, to no effect.
     """
     before = earlier.watched
     after = later.watched
@@ -210,25 +267,32 @@ def _distance(earlier: _Factors, later: _Factors) -> float:
 
 def _fill(
     groups: Iterator[tuple[holes.Holes, csc_array]],
-    Z: HostArray,
-    loadings: HostArray,
+    rows: HostArray,
+    B: HostArray,
     scores: HostArray,
 ) -> HostArray:
-    """Write the means of the holes in `groups` to Z, and give the sum of their regressions.
+    """Write the conditional means of the holes in `groups` to `rows`, and sum their coefficients.
 
-    The sum is weighted, and has a row for each column of the table, as `loadings` has.
+    `groups` yields batches of rows, each with the sparse matrix that adds up its holes by column,
+    with their rows' weights. `rows` is the centred table with zeros in its holes. `B`, of shape
+    (width, rank), has the components, each times `sqrt(1 - noise / variance)`, and `scores` is
+    `rows @ B`.
+
+    A hole's mean is a vector of `rank` coefficients times its row's scores. Row j of the result,
+    which has the shape of `B`, is the weighted sum of those vectors over the holes in column j.
     """
-    total = np.zeros_like(loadings)
+    total = np.zeros_like(B)
     for group, adder in groups:
-        G = group.fill(Z, loadings, scores)
+        G = group.fill(rows, B, scores)
         total += adder @ G.reshape(-1, G.shape[2])
     return total
 
 
 def _adder(group: holes.Holes, weights: HostArray, width: int) -> csc_array:
-    """Make the sparse matrix that adds up values of a group's holes, by column and with weights.
+    """Make the sparse matrix A for which `A @ v` sums a value for each hole by the table's column.
 
-    It has a row for each of the table's `width` columns, and a column for each hole.
+    Each value is multiplied by its row's entry of `weights`, which covers all the table's rows. A
+    has the shape (width, holes), where the holes of `group` are taken row by row.
     """
     columns = group.columns.ravel()
     entries = np.repeat(weights[group.rows], group.columns.shape[1])

@@ -1,9 +1,13 @@
-"""Complete a table by EM for a full Gaussian, with a slight ridge.
+"""Complete a table by EM for a Gaussian with a full covariance matrix, and a slight ridge.
 
-Plain EM crawls where a column is thin, as most of what it learns from is its own guesses. So the
-columns are put in order from the best known, and the Gaussian is fitted as the regression of each
-on those before it. A regression needs only the rows that have a cell in its column or a later one.
-This is monotone EM (Liu, 1999), and it fits a thin column or a drop-out in a single round.
+Plain EM crawls where a column has few known cells, as most of what it learns from is its own
+guesses. So the columns are put in order from the best known, and the Gaussian is fitted as the
+regression of each on those before it. A regression needs only the rows that have a cell in its
+column or a later one. This is monotone EM (Liu, 1999). In a single round it fits a column of few
+cells, or drop-out: rows that lack every cell from some column on.
+
+To share the work, rows whose last known columns are near each other form a tier, which holds only
+the columns up to the last of those. Everything here is in standard units.
 """
 
 from typing import NamedTuple
@@ -18,22 +22,26 @@ from .completed import Completed
 from .patterns import Moments, PatternedRows
 from .table import Table
 
-# A regression on as many columns as it has rows fits their noise. Take a ridge of c times that
-# number. By the Marchenko-Pastur law, its guesses and its residuals then add up to the true
-# variance if c is 1/2. With many more rows than columns, c hardly matters.
+# A regression on as many columns as it has rows fits their noise. Take a ridge that weighs as much
+# as c rows for each known cell of the mean row. By the Marchenko-Pastur law, the variances of its
+# guesses and of its residuals then add up to the true one if c is 1/2. With many more rows than
+# columns, c hardly matters.
 _RIDGE_ROWS_PER_CELL = 0.5
-# Small counts give exactly the fit of the repeated rows. But a survey's weights, in the thousands,
-# would leave no ridge at all, and EM would creep toward a singular covariance.
+# In sizing the ridge, weights count as repeats of their rows, up to this many times Kish's number
+# of rows. So small whole weights give exactly the fit of the repeated rows. But a survey's weights,
+# in the thousands, would leave no ridge at all, and EM would creep toward a singular covariance.
 _MOST_REPEATS = 4
-# With no ridge at all, EM diverges where the few non-zero cells of a column happen to be predicted,
-# as at the edge of the digits, and never settles where columns add up to one.
+# The floor on a column's variance in the ridge. With no ridge at all, EM diverges where the few
+# non-zero cells of a column happen to be predicted, as at the edge of scikit-learn's images of
+# digits, and never settles where columns add up to one.
 _LEAST_UNEXPLAINED = 1e-6
 # The most rounds that `_sharpened` takes. Each about halves the variance that the floor has left.
 _SHARPENING_ROUNDS = 20
 # A round that changes a correlation by this much ends the sharpening.
 _SHARPENING_CHANGE = 1e-3
-# A tier ends at the column that only this share of its rows reach. So plain EM, within a tier, has
-# most of the cells that it could have.
+# A tier's columns are those that over this share of its rows and of later tiers' rows reach. So few
+# cells are guessed that monotone EM could have left out. A larger share makes more tiers, each with
+# a factorisation in every round, and a smaller one is nearer to plain EM.
 _TIER_SHARE = 0.75
 # Changes count for less where a residual deviation is below this, as rounding would keep it from
 # settling.
@@ -44,6 +52,7 @@ class _Gaussian(NamedTuple):
     """A Gaussian model of the columns: its mean, and the Cholesky factor of its covariance."""
 
     mean: HostArray
+    """The mean of each column."""
     lower: HostArray
     """The covariance is `lower @ lower.T`, so that no extrapolation can make it indefinite."""
 
@@ -54,7 +63,11 @@ class _Gaussian(NamedTuple):
 
     @staticmethod
     def of(vector: HostArray, width: int) -> "_Gaussian":
-        """Unpack a model of `width` columns from its `vector`, keeping the diagonal above zero."""
+        """Unpack a model of `width` columns from a flat vector, the inverse of `vector`.
+
+        The vector has the mean, and then the Cholesky factor's lower triangle row by row. The
+        factor's diagonal is made positive, and kept away from zero.
+        """
         lower = np.zeros((width, width))
         lower[np.tri(width, dtype=bool)] = vector[width:]
         np.fill_diagonal(lower, np.maximum(np.abs(lower.diagonal()), LEAST_NOISE**0.5))
@@ -62,7 +75,11 @@ class _Gaussian(NamedTuple):
 
 
 def completed_by_gaussian(table: Table) -> Completed:
-    """Fit a full Gaussian by EM, and give the complete table's expected mean and covariance."""
+    """Fit a full Gaussian by EM, and give the complete table's expected mean and covariance.
+
+    They are in standard units, and in the table's order of columns. The result's `root` is square,
+    and its `noise` is zero. Every row of `table` should have a known cell.
+    """
     width = table.width
     order = np.argsort(-table.known_shares.round(9), kind="stable")
     tiers = _tiers(table, order)
@@ -85,16 +102,21 @@ def completed_by_gaussian(table: Table) -> Completed:
     parts = [_extended(_expected(tier, model.mean, whitener), model, whitener) for tier in tiers]
     mean, covariance = _mean_and_covariance(parts, width)
     variances, axes = np.linalg.eigh(covariance)
-    factor = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
+    root = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
     restored = np.argsort(order)
-    return Completed(mean[restored], factor[:, restored], np.zeros(width))
+    return Completed(mean[restored], root[:, restored], np.zeros(width))
 
 
 def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _Gaussian:
-    """Give a model without the variance that `_LEAST_UNEXPLAINED` left across an exact relation.
+    """Refine a fitted model so that an exact relation among columns has next to no variance.
 
-    Large units would magnify it. Rounds without the floor do that, but may go astray. So the model
-    that is returned is the last one from which a round changed next to nothing.
+    EM's ridge has a floor, `_LEAST_UNEXPLAINED`, which leaves a little variance across a relation
+    such as a total and its parts. Columns in large units would magnify it. Rounds of EM without the
+    floor remove it, but may go astray. So the result is the last model from which such a round
+    changed next to nothing, or else `model` itself.
+
+    `tiers` has the table's rows, grouped by their last known column, and `ridge` is the ridge's
+    weight, where all the rows weigh 1.
     """
     trial = model
     for _ in range(_SHARPENING_ROUNDS):
@@ -108,9 +130,15 @@ def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _G
 
 
 def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
-    """Split the rows into tiers by their last known column in `order`, without later columns.
+    """Split the table's rows into groups, called tiers, by their last known column in `order`.
 
-    A tier ends where a quarter of its rows no longer reach a column. Most tables have only one.
+    `order` lists the columns' indices from the best known to the least. Each tier holds its rows in
+    the first `tier.width` columns of that order, after which they have only holes. The tiers come
+    narrowest first, and the last has every column.
+
+    Of the rows that are in no earlier tier, a tier's columns are those that over three quarters
+    reach, by weight. A row reaches a column if it has a cell there or later. Most tables have one
+    tier.
     """
     absent = table.absent.take(order, axis=1)
     last_known = table.width - 1 - absent[:, ::-1].argmin(axis=1)
@@ -131,43 +159,61 @@ def _improved(
 ) -> _Gaussian:
     """Take one round of monotone EM from `model`, and give the new model.
 
-    The ridge is a few imagined rows of independent columns. Each has the variance that its column
-    has given all the others, or else `floor`, so the ridge fades where cells can be predicted.
+    `tiers` has the table's rows, grouped by their last known column, narrowest first. The ridge is
+    a few imagined rows of independent columns, whose total weight is `ridge`, where the real rows
+    weigh 1. In those rows, column i has the variance `u[i]` that `model` leaves it given all the
+    other columns, but at least `floor`. So the ridge fades where cells can be predicted.
+
+    The columns that a tier adds are regressed on the rows of that tier and the later ones, which
+    have the weight w and the expected covariance S:
+
+    1. With `r = ridge / (w + ridge)`, the covariance is `C = (1 - r) * S + r * diag(u)`.
+    2. Row j of `inv(cholesky(C))` is `(-b, 1, 0, ...) / s`, where b has the slopes of column j on
+       the columns before it, and `s**2` is its residual variance.
+    3. That variance is raised by `r * sum(u * b**2)`, which the ridge took from the guesses.
+
+    Those rows, from all the tiers, make up the inverse of the new model's Cholesky factor.
     """
     whitener = _inverse(model.lower)
     unexplained = np.maximum(1 / np.square(whitener).sum(axis=0), floor)
     parts = [_expected(tier, model.mean, whitener) for tier in tiers]
 
-    regressions = np.zeros_like(whitener)
-    intercepts = np.zeros_like(model.mean)
+    new_whitener = np.zeros_like(whitener)
+    whitened_mean = np.zeros_like(model.mean)
     start = 0
     for index, tier in enumerate(tiers):
         stop = tier.width
         weight = sum(part.weight for part in parts[index:])
         mean, covariance = _mean_and_covariance(parts[index:], stop)
         covariance = (weight * covariance + np.diag(ridge * unexplained[:stop])) / (weight + ridge)
-        tier_regressions = _inverse(_cholesky(covariance))[start:]
-        # What the ridge takes from the variance of the guesses goes to that of the residuals.
-        penalties = np.square(np.tril(tier_regressions, start - 1)) @ unexplained[:stop]
-        tier_regressions /= np.sqrt(1 + penalties * ridge / (weight + ridge))[:, None]
-        regressions[start:stop, :stop] = tier_regressions
-        intercepts[start:stop] = tier_regressions @ mean
+        tier_whitener = _inverse(_cholesky(covariance))[start:]
+        # For each column, this is `sum(u * b**2) / s**2`.
+        penalties = np.square(np.tril(tier_whitener, start - 1)) @ unexplained[:stop]
+        tier_whitener /= np.sqrt(1 + penalties * ridge / (weight + ridge))[:, None]
+        new_whitener[start:stop, :stop] = tier_whitener
+        whitened_mean[start:stop] = tier_whitener @ mean
         start = stop
-    lower = _inverse(regressions)
-    return _Gaussian(lower @ intercepts, lower)
+    lower = _inverse(new_whitener)
+    return _Gaussian(lower @ whitened_mean, lower)
 
 
 def _expected(tier: PatternedRows, mean: HostArray, whitener: HostArray) -> Moments:
-    """Give the expected moments of a tier's rows, in the columns that the tier has.
+    """Take the E step for a group of rows: give their expected weighted sums and sums of products.
 
-    `mean` is the model's, and `whitener` is the inverse of its Cholesky factor.
+    `mean` is the Gaussian's, and `whitener` is the inverse of its lower Cholesky factor. They cover
+    all the columns, but the rows of `tier`, and so the result, have only the first `tier.width`.
     """
     leading = whitener[: tier.width, : tier.width]
     return tier.moments(mean[: tier.width], leading.T @ leading)
 
 
 def _extended(part: Moments, model: _Gaussian, whitener: HostArray) -> Moments:
-    """Extend a tier's moments to the later columns, which its rows lack, by the model."""
+    """Widen the moments of rows that have only the first few columns to all the model's columns.
+
+    `part` has the rows' weight, sums and sums of products in those first columns. The later columns
+    are all holes, and get the sums that `model` expects given the first. `whitener` is the inverse
+    of `model.lower`.
+    """
     tier_width = len(part.sums)
     if tier_width == len(model.mean):
         return part
@@ -186,7 +232,10 @@ def _extended(part: Moments, model: _Gaussian, whitener: HostArray) -> Moments:
 
 
 def _mean_and_covariance(parts: list[Moments], width: int) -> tuple[HostArray, HostArray]:
-    """Pool these moments, and give the mean and the covariance of the first `width` columns."""
+    """Pool groups of rows, and give the mean and the covariance of their first `width` columns.
+
+    `parts` has each group's weight and sums. The covariance is divided by the total weight.
+    """
     weight = sum(part.weight for part in parts)
     mean = np.sum([part.sums[:width] for part in parts], axis=0) / weight
     products = np.sum([part.products[:width, :width] for part in parts], axis=0) / weight
@@ -194,27 +243,33 @@ def _mean_and_covariance(parts: list[Moments], width: int) -> tuple[HostArray, H
 
 
 def _cholesky(covariance: HostArray) -> HostArray:
-    """Give the lower Cholesky factor of a covariance that may be singular.
+    """Give the lower Cholesky factor of a covariance in standard units, which may be singular.
 
-    It adds to the diagonal the least noise, in steps of ten, that lets the factorisation succeed.
+    It adds `LEAST_NOISE` to the diagonal, or ten times as much at a time until the factorisation
+    succeeds. Once that exceeds 1, it returns the unfinished factor and does not raise. Only a
+    covariance that is huge or not finite gets so far, as it may after a wild extrapolation of EM.
+    `fixed_point` drops an extrapolation that goes astray, and `check_variances` refuses a result
+    that has.
     """
-    noise = LEAST_NOISE
+    addition = LEAST_NOISE
     while True:
-        lower, failed = lapack.dpotrf(covariance + noise * np.eye(len(covariance)), lower=True)
-        if not failed or noise > 1:
+        lower, failed = lapack.dpotrf(covariance + addition * np.eye(len(covariance)), lower=True)
+        if not failed or addition > 1:
             return lower
-        noise *= 10
+        addition *= 10
 
 
 def _inverse(lower: HostArray) -> HostArray:
-    """Invert a lower triangular matrix."""
+    """Invert a lower triangular matrix. A zero on its diagonal is not checked for."""
     return lapack.dtrtri(lower, lower=True)[0]
 
 
 def _distance(earlier: _Gaussian, later: _Gaussian) -> float:
-    """Measure the largest change of a mean or of the Cholesky factor between two models.
+    """Give the largest change of an entry of the mean or the Cholesky factor between two models.
 
-    The unit is each column's residual deviation, given the columns before it.
+    The changes are first whitened by `later`. So their unit is each column's residual standard
+    deviation, given the columns before it. A column counts for less if that is below
+    `_FINEST_WATCHED`.
     """
     watched = np.minimum(later.lower.diagonal() / _FINEST_WATCHED, 1)
     change = np.column_stack([later.mean - earlier.mean, later.lower - earlier.lower])

@@ -14,14 +14,16 @@ from .table import Table
 # A full Gaussian needs this many known rows for each column. Factors were more accurate on six of
 # eight small tables that had fewer.
 _ROWS_PER_COLUMN = 2
-# The model has at least this many factors, so that it is the same for any ten components or fewer.
+# A factor model asks for at least this many factors, so that it is the same for any ten components
+# or fewer. It gets no more than half of the columns, or half of the mean column's known cells.
 _USUAL_FACTORS = 20
-# The model has this many factors beyond the kept components, as the last ones are fitted worst.
+# It asks for this many factors beyond the kept components, as the last ones are fitted worst.
 _SPARE_FACTORS = 10
-# If a round takes at most this many seconds, there is no need to look for a quicker model.
+# If a round of EM takes at most this many seconds, there is no need to look for a quicker model.
 _AFFORDABLE = 0.1
-# Only a full Gaussian sees that two columns of many nearly repeat each other. So that few holes get
-# one, its products with p by p matrices may take this many times as long as a round of factors.
+# Only a full Gaussian sees that two columns of many nearly repeat each other. So it is preferred
+# for a table with few holes, even if its products with matrices of the covariance's size take this
+# many times as long as a round of the factor model.
 _PATIENCE = 10
 
 # The seconds that the parts of a round take on one core. They predict it within a factor of two.
@@ -31,17 +33,21 @@ _ENTRY = 2.5e-8  # for an entry of a small matrix that is gathered, inverted and
 _SMALL_FLOP = 2.5e-10  # for an operation on such a small matrix
 
 
-def complete(table: Table, request: Request, sizes: HostArray) -> Completed:
-    """Fit a model of the holes, and give the mean and the covariance that the table should have.
+def complete(table: Table, request: Request, result_deviations: HostArray) -> Completed:
+    """Fit a model of the holes, and give the expected mean and covariance in standard units.
 
-    The model is a full Gaussian if there are rows and time enough, and otherwise has factors.
+    The model is a full Gaussian if there are rows and time enough. Otherwise it is a factor model,
+    with more factors than `request` has components where the table's size allows. A table with no
+    holes gets its plain mean and covariance.
 
-    `sizes` has the columns' deviations in the units of the result.
+    `result_deviations` has each column's standard deviation in the units that will be decomposed:
+    the input's, or 1 when standardizing. It tells which columns are so large that a factor model's
+    guesses for them must be checked.
     """
     if not table.absent.any():
         mean = table.weights @ table.values
-        rows = (table.values - mean) * np.sqrt(table.weights)[:, None]
-        return Completed(mean, rows, np.zeros(table.width))
+        root = (table.values - mean) * np.sqrt(table.weights)[:, None]
+        return Completed(mean, root, np.zeros(table.width))
 
     known_rows = table.independent_rows * table.known_shares.mean()
     kept = request.rank if isinstance(request.rank, int) else table.width
@@ -50,26 +56,40 @@ def complete(table: Table, request: Request, sizes: HostArray) -> Completed:
     has_rows_enough = known_rows >= _ROWS_PER_COLUMN * table.width
     if rank == 0 or (has_rows_enough and _is_gaussian_affordable(table, rank)):
         return completed_by_gaussian(table)
-    return mended(completed_by_factors(table, rank), table, sizes)
+    return mended(completed_by_factors(table, rank), table, result_deviations)
 
 
 def _is_gaussian_affordable(table: Table, rank: int) -> bool:
-    """Tell whether a round of the full Gaussian is quick, or near one of `rank` factors in time."""
+    """Tell whether a round of EM for a full Gaussian is predicted to be quick enough for `table`.
+
+    It is compared with a round for a model of `rank` factors. Its solves for the holes may take as
+    long as that round, and its large products `_PATIENCE` times as long. Each of the two may always
+    take `_AFFORDABLE` seconds.
+    """
     height, width = table.absent.shape
     hole_counts = np.count_nonzero(table.absent, axis=1)
-    factor_seconds = _solving(hole_counts, rank) + height * width * (_CELL + 6 * rank * _FLOP)
+    # A round of factors has three products of the table with `rank` vectors, each of two operations
+    # for a cell and a vector.
+    factor_seconds = _solving_seconds(hole_counts, rank) + height * width * (
+        _CELL + 6 * rank * _FLOP
+    )
+    # The Gaussian multiplies each incomplete row by the precision matrix (2 width**2 operations)
+    # and by itself (width**2). Its factorisations and inverses are put at 4 width**3.
     product_seconds = (3 * np.count_nonzero(hole_counts) + 4 * width) * width**2 * _FLOP
     if product_seconds > max(_AFFORDABLE, _PATIENCE * factor_seconds):
         return False
     allowed_seconds = max(_AFFORDABLE, factor_seconds)
-    if (
-        _solving(hole_counts, hole_counts) <= allowed_seconds
-    ):  # even if no two rows have the same holes
+    # Rows with the same holes share one system, but finding them takes a sort. So try without.
+    if _solving_seconds(hole_counts, hole_counts) <= allowed_seconds:
         return True
     hole_counts = holes_by_pattern(table.absent)
-    return _solving(hole_counts, hole_counts) <= allowed_seconds
+    return _solving_seconds(hole_counts, hole_counts) <= allowed_seconds
 
 
-def _solving(heights: HostArray, widths: HostArray | int) -> float:
-    """Estimate the seconds for the systems of the holes, from the shapes of their matrices."""
+def _solving_seconds(heights: HostArray, widths: HostArray | int) -> float:
+    """Estimate the seconds that a round of EM spends on the small linear systems for the holes.
+
+    There is one system for each row or pattern of holes, and system i has a matrix of `heights[i]`
+    by `widths[i]`. An integer `widths` holds for them all. The result is their total on one core.
+    """
     return float(np.sum(heights * widths * (_ENTRY + np.minimum(heights, widths) * _SMALL_FLOP)))

@@ -1,6 +1,8 @@
 """The holes of some rows under a full Gaussian, solved once for each pattern of holes.
 
-With the precision matrix P, the holes m of a centred row x, which is zero in them, have the
+A row's pattern is the set of columns that it lacks.
+
+With the inverse covariance P, the holes m of a centred row x, which is zero in them, have the
 covariance `C = inv(P[m, m])` and the mean `-C @ (P @ x)[m]`.
 """
 
@@ -15,23 +17,28 @@ from ..._backend.space import HostArray
 
 # A batch has about this many entries of the matrices C, so that its work stays in cache.
 _ENTRIES_AT_ONCE = 2**16
-# An entry of C takes as long as this many multiplications.
+# An entry of C takes as long as this many multiplications. This only sets the number of threads.
 _COST_OF_AN_ENTRY = 4000
+# No count of rows has this many bits, so `holes * _MOST_BITS + bits` holds both numbers in one key.
+_MOST_BITS = 64
 
 
 class Moments(NamedTuple):
     """The total weight of some completed rows, their weighted sum, and their sums of products."""
 
     weight: float
+    """The sum of the rows' weights."""
     sums: HostArray
+    """`weights @ rows`, with an entry for each column."""
     products: HostArray
+    """The sum of `weight * outer(row, row)`, which is about zero and not about the mean."""
 
 
 class _Batch(NamedTuple):
-    """Patterns that have equally many holes, and about equally many rows."""
+    """Patterns of holes that have equally many holes and about equally many rows."""
 
     columns: HostArray
-    """The holes of each pattern, of shape (patterns, holes)."""
+    """The columns that each pattern lacks, of shape (patterns, holes)."""
     cells: HostArray
     """The flat positions of the holes, of shape (patterns, rows, holes). Rows may be repeated."""
     weights: HostArray
@@ -42,6 +49,7 @@ class PatternedRows:
     """Rows that are grouped by pattern of holes, to be completed by one Gaussian after another."""
 
     def __init__(self, values: HostArray, absent: HostArray, weights: HostArray) -> None:
+        """Group the rows of `values`, given the mask of their holes and a weight for each row."""
         self.width = values.shape[1]
         has_holes = absent.any(axis=1)
         self._complete = _moments(values[~has_holes], weights[~has_holes])
@@ -53,21 +61,27 @@ class PatternedRows:
         self._workers = threads.useful_threads(_COST_OF_AN_ENTRY * entries, multiplies=False)
 
     def completed(self, mean: HostArray, precision: HostArray) -> tuple[HostArray, HostArray]:
-        """Fill the holes under the Gaussian with this mean and this inverse covariance.
+        """Fill the holes under the Gaussian with `mean` and the inverse covariance `precision`.
 
-        It gives only the incomplete rows, with each hole at its mean, and then the weighted sum of
-        their holes' covariances, which is `width` by `width`.
+        It gives two matrices. The first has only the rows that have holes, in their order and not
+        centred, with each hole at its mean given the row's known cells. The second is the weighted
+        sum over those rows of the covariance of their holes about those means, and is `width` by
+        `width`.
         """
         filled = self._values - mean
         filled *= self._known
         pulls = linalg.matmul(filled, precision)
-        shares = [iter(self._batches[worker :: self._workers]) for worker in range(self._workers)]
-        products = np.sum(threads.in_parallel(_fill, shares, filled, pulls, precision), axis=0)
+        by_worker = [iter(self._batches[i :: self._workers]) for i in range(self._workers)]
+        products = np.sum(threads.in_parallel(_fill, by_worker, filled, pulls, precision), axis=0)
         filled += mean
         return filled, products
 
     def moments(self, mean: HostArray, precision: HostArray) -> Moments:
-        """Give the expected moments of all the rows under a Gaussian, given their known cells."""
+        """Give all the rows' total weight, and their expected weighted sums and sums of products.
+
+        The holes follow the Gaussian with this `mean` and the inverse covariance `precision`, given
+        their rows' known cells. The products are about zero, and include the holes' covariances.
+        """
         filled, hole_products = self.completed(mean, precision)
         incomplete = _moments(filled, self._weights)
         return Moments(
@@ -78,34 +92,46 @@ class PatternedRows:
 
 
 def holes_by_pattern(absent: HostArray) -> HostArray:
-    """Count the holes of each distinct pattern."""
+    """Give the number of holes in each distinct row of the mask `absent`, as a vector."""
     return np.count_nonzero(absent[_patterns(absent)[0]], axis=1)
 
 
 def _patterns(absent: HostArray) -> tuple[HostArray, HostArray]:
-    """Give the index of one row for each distinct pattern of holes, and each row's pattern."""
+    """Find the patterns of holes, which are the distinct rows of the mask `absent`.
+
+    It gives two vectors: for each pattern the index of the first row that has it, and for each row
+    the number of its pattern.
+    """
     packed = np.ascontiguousarray(np.packbits(absent, axis=1))
     keys = packed.view(f"S{packed.shape[1]}").ravel()
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _batches(absent: HostArray, weights: HostArray) -> Iterator[_Batch]:
-    """Yield the patterns of holes in batches of one shape, each of which is solved at once."""
+    """Group rows by the columns that they lack, and yield those patterns in batches of one shape.
+
+    `absent` marks the holes of rows that each have at least one, and `weights` has a weight for
+    each row. Every pattern is in one batch, whose systems can be solved as one stack. The positions
+    in a batch index the flattened `absent`.
+    """
     examples, pattern_of_row = _patterns(absent)
     rows_by_pattern = np.argsort(pattern_of_row, kind="stable")
-    heights = np.bincount(pattern_of_row)
-    starts = np.cumsum(heights) - heights
+    row_counts = np.bincount(pattern_of_row)
+    starts = np.cumsum(row_counts) - row_counts
     pattern_weights = np.bincount(pattern_of_row, weights)
     hole_counts = np.count_nonzero(absent[examples], axis=1)
-    # Heights within a factor of two share a batch, and the lesser ones repeat their last row.
-    kinds = hole_counts * 64 + np.frexp(heights)[1]
+    # Patterns share a batch if they have equally many holes, and their counts of rows have equally
+    # many bits. Those with fewer rows repeat their last one.
+    kinds = hole_counts * _MOST_BITS + np.frexp(row_counts)[1]
     for kind in np.unique(kinds):
         alike = np.flatnonzero(kinds == kind)
         n_holes = int(hole_counts[alike[0]])
         batch_size = max(_ENTRIES_AT_ONCE // n_holes**2, 1)
         for patterns in np.split(alike, range(batch_size, len(alike), batch_size)):
             columns = np.nonzero(absent[examples[patterns]])[1].reshape(len(patterns), n_holes)
-            offsets = np.minimum(np.arange(heights[patterns].max()), heights[patterns, None] - 1)
+            offsets = np.minimum(
+                np.arange(row_counts[patterns].max()), row_counts[patterns, None] - 1
+            )
             rows = rows_by_pattern[starts[patterns, None] + offsets]
             cells = rows[:, :, None] * absent.shape[1] + columns[:, None, :]
             yield _Batch(columns, cells, pattern_weights[patterns])
@@ -114,10 +140,11 @@ def _batches(absent: HostArray, weights: HostArray) -> Iterator[_Batch]:
 def _fill(
     batches: Iterator[_Batch], filled: HostArray, pulls: HostArray, precision: HostArray
 ) -> HostArray:
-    """Write the means of the batches' holes to `filled`, and give the sum of their covariances.
+    """Write the conditional means of the batches' holes to `filled`, and sum their covariances.
 
-    `filled` holds centred rows that are zero in their holes, and `pulls` is `filled @ precision`.
-    The sum is weighted, and has the shape of `precision`.
+    `filled` holds centred rows that are zero in their holes. `precision` is the Gaussian's inverse
+    covariance, and `pulls` is `filled @ precision`. The result, in the shape of `precision`, is the
+    weighted sum over the batches' rows of the covariance of their holes given their known cells.
     """
     width = len(precision)
     total = np.zeros(width * width)
@@ -131,7 +158,10 @@ def _fill(
 
 
 def _moments(rows: HostArray, weights: HostArray) -> Moments:
-    """Give the weighted moments of `rows`, which are overwritten."""
+    """Give the total weight of `rows`, their weighted sum, and their weighted sums of products.
+
+    The rows are not centred, and are overwritten.
+    """
     sums = weights @ rows
     rows *= np.sqrt(weights)[:, None]
     return Moments(float(weights.sum()), sums, rows.T @ rows)

@@ -11,10 +11,12 @@ from ..._backend.space import HostArray
 # A small table is asked for a tenth of its rows instead, so that its ordinary holes are allowed.
 _ENOUGH_ROWS = 10
 _ENOUGH_SHARE = 0.1
-# With m rows for each pair, chance alone makes the first variance of p independent columns
-# (1 + sqrt(p / m))**2 times too large: by a fifth at 100 rows for each column. A table in which a
-# fortieth of the rows serve each pair, or five cells in six are missing, is not asked for more.
+# If each pair of p independent columns is known together in m rows, chance alone makes the first
+# variance (1 + sqrt(p / m))**2 times too large. That is a fifth too large if m is this many times
+# p.
 _AMPLE_ROWS_PER_COLUMN = 100
+# It is also enough if m is this share of the rows, as it is with five cells in six missing at
+# random. Otherwise a table with few rows for its width would be refused however few its holes.
 _AMPLE_SHARE = 1 / 40
 # A variance that has grown by this factor means guesses a hundred deviations from the known cells.
 _MOST_GROWTH = 1e4
@@ -23,11 +25,14 @@ _MOST_NAMED = 5
 
 
 def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
-    """Raise an error unless the columns are known often enough, both alone and together.
+    """Raise ValueError unless each column, and the pairs of columns, are known in enough rows.
 
-    `absent` marks the holes, and `name` gives a column's name from its index. A table that has more
-    columns than rows is modelled by factors, which relate two columns through the others, so its
-    pairs need only be linked.
+    `absent` is true at each hole, and `name` gives a column's name from its index. Enough is ten
+    rows, or a tenth of the rows if that is fewer, and for a column at least two.
+
+    If the table has more columns than rows, a pair need only be linked by a chain of columns that
+    share rows, since its factor model relates two columns through the others. In any table, the
+    mean pair must also be known in 100 rows for each column, or in a fortieth of the rows.
     """
     height, width = absent.shape
     enough = min(_ENOUGH_ROWS, math.ceil(_ENOUGH_SHARE * height))
@@ -41,7 +46,12 @@ def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
 
 
 def check_variances(variances: HostArray, columns: HostArray, name: Callable[[int], str]) -> None:
-    """Raise an error if guesses ran away, given the `columns`' variances in standard units."""
+    """Raise ValueError, naming the worst column, if the guesses for its holes have run away.
+
+    `variances` are those of the completed columns, in units where their known cells have variance
+    1. One that is NaN, or is `_MOST_GROWTH` or more, is refused. `columns` has each one's index in
+    the input, and `name` gives a column's name from that index.
+    """
     if not (variances < _MOST_GROWTH).all():
         raise ValueError(
             f"The guesses for the holes in {name(int(columns[variances.argmax()]))} lie far from "
@@ -50,7 +60,11 @@ def check_variances(variances: HostArray, columns: HostArray, name: Callable[[in
 
 
 def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -> None:
-    """Raise an error if any column has fewer than `enough` known cells, given their `counts`."""
+    """Raise ValueError, naming the columns, if any has fewer than `enough` known cells.
+
+    `counts` has each column's number of known cells, and `name` gives a column's name from its
+    index.
+    """
     if not counts.all():
         raise ValueError(
             f"Every cell of X is missing in {_listed(counts == 0, name)}, so there is nothing to "
@@ -66,7 +80,11 @@ def _check_columns(counts: HostArray, enough: int, name: Callable[[int], str]) -
 def _check_pairs(
     absent: HostArray, counts: HostArray, enough: int, name: Callable[[int], str]
 ) -> None:
-    """Raise an error if any two columns are known together in fewer than `enough` rows."""
+    """Raise ValueError, naming a pair, if two columns are both known in fewer than `enough` rows.
+
+    `absent` is true at each hole, `counts` has each column's number of known cells, and `name`
+    gives a column's name from its index.
+    """
     # Two columns overlap by at least what their counts have over the number of rows.
     (doubtful,) = np.nonzero(counts + counts.min() - len(absent) < enough)
     if len(doubtful) < 2:
@@ -87,7 +105,11 @@ def _check_pairs(
 
 
 def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
-    """Raise an error if no chain of shared rows joins some column to the best known one."""
+    """Raise ValueError unless every column is linked to the one that has the most known cells.
+
+    Two columns are linked if some row has both, or through a chain of such links. `known` is true
+    at each known cell, and `name` gives a column's name from its index.
+    """
     start = int(known.sum(axis=0).argmax())
     linked = np.arange(known.shape[1]) == start
     while not linked.all():
@@ -101,7 +123,12 @@ def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
 
 
 def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int], str]) -> None:
-    """Raise an error if two columns are, on average, known together in too few rows."""
+    """Raise ValueError if two columns are, on average over the pairs, both known in too few rows.
+
+    Enough is 100 rows for each column of the table, or a fortieth of its rows if that is fewer.
+    `absent` is true at each hole, `counts` has each column's number of known cells, and `name`
+    gives a column's name from its index.
+    """
     height, width = absent.shape
     if width == 1:
         return
@@ -117,7 +144,10 @@ def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int],
 
 
 def _listed(chosen: HostArray, name: Callable[[int], str]) -> str:
-    """Name the first few columns in the mask `chosen`, and say how many more there are."""
+    """Join the names of the first five columns in the mask `chosen`, and count any others.
+
+    An example is "a, b, c, d, e and 3 more". `name` gives a column's name from its index.
+    """
     columns = np.flatnonzero(chosen).tolist()
     names = ", ".join(map(name, columns[:_MOST_NAMED]))
     return (

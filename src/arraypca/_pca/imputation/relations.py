@@ -14,36 +14,45 @@ from .full_covariance import completed_by_gaussian
 from .patterns import PatternedRows
 from .table import Table
 
-# A column is large if its deviation is over this many times the median column's.
+# A column is large if its standard deviation is over this many times the median column's.
 _LARGE = 3
-# The Gaussian has at most this many columns. Beyond that, other large columns lead, and a Gaussian
-# is no longer quick.
+# The Gaussian has at most this many columns, the largest. With more it would no longer be quick,
+# and a relation among the smaller ones would hardly make a leading component beside these.
 _MOST_COLUMNS = 40
 # The Gaussian must have this many known rows for each of its columns.
 _ROWS_PER_COLUMN = 3
-# The Gaussian must cut the variance of a guess by this factor, which chance does not do with so
-# many rows.
-_GAIN = 4
+# The Gaussian's guesses replace the factor model's only if their error has this many times less
+# variance, which chance does not bring about with so many rows.
+_LEAST_IMPROVEMENT = 4
 
 
-def mended(found: Completed, table: Table, sizes: HostArray) -> Completed:
-    """Refill the holes of the large columns that a full Gaussian of them predicts far better.
+def mended(found: Completed, table: Table, result_deviations: HostArray) -> Completed:
+    """Refill the holes of large columns, where a full Gaussian of those predicts them far better.
 
-    `found` is from factors, so it starts with a row for each of the table's. `sizes` has the
-    columns' deviations in the units of the result.
+    `found` is the factor model's result for `table`, in standard units. Its `root` must start with
+    the table's filled rows, each centred and times the square root of its weight.
+    `result_deviations` has each column's standard deviation in the units that will be decomposed,
+    and a column is large if that is over three times the median.
+
+    It gives a mended copy of `found`, or `found` itself if no column gains. The Gaussian is fitted
+    by an EM of its own, which warns like any other if it does not converge.
     """
     known_rows = table.independent_rows * table.known_shares.mean()
     most_columns = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_COLUMN))
-    largest = np.argsort(-sizes, kind="stable")[:most_columns]
-    large = largest[sizes[largest] > _LARGE * np.median(sizes)]
+    largest = np.argsort(-result_deviations, kind="stable")[:most_columns]
+    large = largest[result_deviations[largest] > _LARGE * np.median(result_deviations)]
     if len(large) < 2 or not table.absent[:, large].any():
         return found
 
     large_table = table.of_columns(large)
     gaussian = completed_by_gaussian(large_table.without_empty_rows())
-    precision = np.linalg.inv(gaussian.rows.T @ gaussian.rows + LEAST_NOISE * np.eye(len(large)))
-    # Each side is the variance of a column's guesses, times the share of its cells that they fill.
-    is_related = _GAIN * large_table.missing_shares / precision.diagonal() < found.noise[large]
+    precision = np.linalg.inv(gaussian.root.T @ gaussian.root + LEAST_NOISE * np.eye(len(large)))
+    # Each side is the variance of a column's holes about their guesses, times the share of its
+    # cells that are holes. The Gaussian's is given all its other columns, and `found.noise`
+    # includes the share already.
+    is_related = (
+        _LEAST_IMPROVEMENT * large_table.missing_shares / precision.diagonal() < found.noise[large]
+    )
     if not is_related.any():
         return found
 
@@ -62,19 +71,29 @@ def mended(found: Completed, table: Table, sizes: HostArray) -> Completed:
 
 
 def _replaced(
-    found: Completed, columns: HostArray, filled: HostArray, of_holes: HostArray, table: Table
+    found: Completed,
+    columns: HostArray,
+    filled: HostArray,
+    hole_covariance: HostArray,
+    table: Table,
 ) -> Completed:
-    """Give a copy of `found` in which `columns` have the values `filled`.
+    """Give a copy of the mean and covariance `found`, with new values for some columns of `table`.
 
-    `of_holes` is the covariance of their holes about those values, and replaces their noise.
+    `columns` has their indices, and `filled` their completed cells in standard units, with a row
+    for each of the table's. `hole_covariance`, which is square in those columns, is the weighted
+    sum over the rows of the covariance of the holes about those cells. It replaces all that the
+    holes of those columns added before.
+
+    `found.root` must start with the table's filled rows, each centred and times the square root of
+    its weight.
     """
     mean = found.mean.copy()
     mean[columns] = table.weights @ filled
     noise = found.noise.copy()
     noise[columns] = 0
-    rows = np.vstack([found.rows, np.zeros((len(columns), table.width))])
-    rows[:, columns] = 0
-    rows[: len(filled), columns] = (filled - mean[columns]) * np.sqrt(table.weights)[:, None]
-    variances, axes = np.linalg.eigh(of_holes)
-    rows[-len(columns) :, columns] = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
-    return Completed(mean, rows, noise)
+    root = np.vstack([found.root, np.zeros((len(columns), table.width))])
+    root[:, columns] = 0
+    root[: len(filled), columns] = (filled - mean[columns]) * np.sqrt(table.weights)[:, None]
+    variances, axes = np.linalg.eigh(hole_covariance)
+    root[-len(columns) :, columns] = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
+    return Completed(mean, root, noise)

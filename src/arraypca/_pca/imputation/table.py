@@ -21,23 +21,26 @@ class Table:
     values: HostArray
     """The cells. The known ones of each column have mean 0 and variance 1, and holes are 0."""
     absent: HostArray
-    """Which cells are holes."""
+    """A mask in the shape of `values`, which is true at each hole."""
     weights: HostArray
     """The rows' weights, which add up to 1."""
     known_shares: HostArray
     """For each column, the share of the weight that is on its known cells."""
     effective_rows: float
-    """The number of rows that the weights stand for, as `counts.effective_rows` gives it."""
+    """The sample size: the total of the caller's weights if they count repeats of rows. If they are
+    too light for that, it equals `independent_rows`."""
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return self.values.shape[1]
 
     @cached_property
     def independent_rows(self) -> float:
-        """Kish's number of rows, `1 / sum(weights**2)`.
+        """The number of equally weighted rows that would be as informative: `1 / sum(weights**2)`.
 
-        Unlike `effective_rows`, it gains nothing from heavy weights.
+        This is Kish's formula. Unlike `effective_rows`, it does not count a row's repeats as more
+        rows, so it is at most the number of rows that are stored.
         """
         return round(1 / float(self.weights @ self.weights), 6)
 
@@ -47,7 +50,7 @@ class Table:
         return np.einsum("i,ij->j", self.weights, self.absent)
 
     def of_columns(self, columns: HostArray) -> "Table":
-        """Give the table of only the columns with these indices."""
+        """Give a table of all the rows, but only the columns with these indices, in their order."""
         return replace(
             self,
             values=self.values.take(columns, axis=1),
@@ -56,7 +59,11 @@ class Table:
         )
 
     def without_empty_rows(self) -> "Table":
-        """Give the table without the rows that have no known cell, with its weights rescaled."""
+        """Give a table without the rows in which every cell is a hole.
+
+        The remaining weights are scaled to add up to 1 again, and `known_shares` become shares of
+        those. `effective_rows` shrinks in proportion to the weight that was dropped.
+        """
         kept = ~self.absent.all(axis=1)
         share = self.weights[kept].sum()
         return Table(
@@ -73,17 +80,24 @@ class Units:
     """How the columns of the input were brought into a `Table`."""
 
     origin: Standardizer
-    """The standardizer that centres the known cells, in units that keep their squares in range."""
+    """The standardizer that centres each column's known cells. If their squares might be out of
+    range, it first divides each column by a power of two."""
     deviations: HostArray
-    """The deviations of the cells that `origin` gives. Zero for a constant column."""
+    """The standard deviation of each input column's known cells, as read through `origin`. It is
+    zero for a constant column."""
 
 
 def standardized(
     values: HostArray, absent: HostArray, weights: HostArray, effective_rows: float
 ) -> tuple[Table, Units]:
-    """Standardize each column by its known cells, and give the `Table` and its `Units`.
+    """Bring each column's known cells to mean 0 and variance 1, and set the holes to 0.
 
-    `values` are float64 with NaN in the holes that `absent` marks, and are overwritten.
+    `values` is a float64 matrix with NaN in the holes that the mask `absent` marks, and is
+    overwritten. `weights` are the rows' positive weights, on any scale, and `effective_rows` is the
+    sample size that they stand for.
+
+    It gives the `Table`, which leaves out the constant columns, and the `Units`, which have the
+    means and standard deviations that were taken out of all the input's columns.
     """
     weights = weights / weights.sum()
     low = np.fmin.reduce(values, axis=0)

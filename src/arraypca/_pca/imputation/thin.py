@@ -22,12 +22,15 @@ class ColumnFit(NamedTuple):
     """A column's regression on the factors: its mean, its slopes and its residual variance."""
 
     mean: float
+    """The column's expected value where every score is zero, which is its mean over all rows."""
     slopes: HostArray
+    """The column's slope on each factor's score."""
     noise: float
+    """The variance of the residuals, corrected for the degrees of freedom that the slopes took."""
 
 
 def thin_columns(table: Table) -> HostArray:
-    """Mark the columns that have far fewer known cells than most, in a boolean mask."""
+    """Give a mask of the columns that have under a quarter of the median column's known cells."""
     counts = len(table.absent) - np.count_nonzero(table.absent, axis=0)
     return counts < _THIN_SHARE * np.median(counts)
 
@@ -35,10 +38,15 @@ def thin_columns(table: Table) -> HostArray:
 def regressed(
     table: Table, column: int, scores: HostArray, usual_slopes: HostArray, noise: float
 ) -> ColumnFit:
-    """Regress a column's known cells on `scores`, which are centred and have unit variance.
+    """Fit a ridge regression of the known cells in the table's column number `column` on `scores`.
 
-    The slopes have a Gaussian prior, whose deviations are the `usual_slopes` of the other columns.
-    `noise` is the column's residual variance in the last round.
+    `scores` has a row for each of the table's and a column for each factor, centred and of unit
+    variance. Slope j has a Gaussian prior about zero, whose standard deviation `usual_slopes[j]` is
+    the typical size of the other columns' slopes. `noise` is this column's residual variance from
+    the last round of EM, and weighs that prior against the cells.
+
+    It gives the intercept, which is the column's mean over all rows, the slope on each factor, and
+    the new residual variance, all in standard units.
     """
     known = ~table.absent[:, column]
     weights = table.weights[known] / table.known_shares[column]
