@@ -174,7 +174,7 @@ def _n_comps(n_comps: Any, n_cells: int, n_genes: int) -> int:
     None means 50. If the shorter side is at most 50, both None and 50 give one less than that side,
     but at least 1. Any other count that is above the shorter side raises ValueError.
     """
-    arguments.fit_shape(n_cells, n_genes)
+    arguments.check_fit_shape(n_cells, n_genes)
     most = min(n_cells, n_genes)
     wanted = _DEFAULT_N_COMPS if n_comps is None else arguments.count("n_comps", n_comps, least=1)
     if wanted == _DEFAULT_N_COMPS and most <= wanted:
@@ -213,4 +213,4 @@ def _only_genes(matrix: Any, genes: HostArray) -> Any:
         if isinstance(matrix, FileMatrix):
             return FileMatrix([ChosenColumns(matrix, genes)])
         matrix = take_columns(matrix, genes)
-    return sparse.in_rows(matrix) if sparse.is_sparse(matrix) else matrix
+    return sparse.as_csr(matrix) if sparse.is_sparse(matrix) else matrix

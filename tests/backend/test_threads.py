@@ -18,7 +18,7 @@ from arraypca._backend import linalg
 from arraypca._backend.cpu import blas, threads, triangles
 from arraypca._backend.space import HOST
 from arraypca._engine.executors.merging import merged
-from arraypca._engine.kernels.kernel import Reduction, add, add_all_but_peaks
+from arraypca._engine.kernels.kernel import Reduction, add, add_with_maximum_last
 from arraypca._reference import planted
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -189,13 +189,13 @@ def test_a_workers_product_stays_in_its_thread(many_threads, started):
     assert threads.is_alone()
 
 
-@pytest.mark.parametrize("merge", [add, add_all_but_peaks, lambda *both: add(*both)])
+@pytest.mark.parametrize("merge", [add, add_with_maximum_last, lambda *both: add(*both)])
 def test_totals_are_merged_on_several_threads_as_they_would_be_in_turn(
     many_threads, started, merge
 ):
     rng = np.random.default_rng(0)
     parts = [(rng.integers(9, size=(60, 60)) * 1.0, rng.integers(9, size=3)) for _ in range(7)]
-    found = merged(parts, Reduction(tuple, merge, state=2**20), HOST)
+    found = merged(parts, Reduction(tuple, merge, numbers_held=2**20), HOST)
     expected = reduce(lambda first, second: merge(first, second, HOST), parts)
     np.testing.assert_equal(found, expected)
     assert started

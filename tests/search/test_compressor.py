@@ -233,7 +233,7 @@ def test_fields_survive_packing(backend):
     fields = rng.integers(0, 2 ** widths[:, None], (50, 7))
     there = backend(fields.astype("i2"))
     with (space := Space.of(there)).device.active():
-        coder = bits.Fields(widths, space)
+        coder = bits.BitPacker(widths, space)
         packed, unpacked = to_numpy(coder.pack(there)), to_numpy(coder.unpack(coder.pack(there)))
     np.testing.assert_array_equal(unpacked, fields)
     written = "".join(

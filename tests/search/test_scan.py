@@ -91,7 +91,7 @@ def test_the_header_has_its_stored_layout():
         code_header.LENGTH: 0x123,
     }
     pieces = np.stack(code_header.pieces_of({f: np.array([v], "i2") for f, v in values.items()}))
-    packed = bits.Fields(np.array(code_header.piece_widths("l2")), HOST_SINGLE).pack(pieces)
+    packed = bits.BitPacker(np.array(code_header.piece_widths("l2")), HOST_SINGLE).pack(pieces)
     assert packed.tobytes().hex() == "abcdef1230"
     assert {field: code_header.value_of(field, pieces)[0] for field in values} == values
 

@@ -135,7 +135,7 @@ def column_squares(block: Array, space: Space) -> Array:
     return column_dots(block, block, space)
 
 
-def close_column_squares(block: Array, space: Space) -> Array:
+def accurate_column_squares(block: Array, space: Space) -> Array:
     """Give the sum of squares of each column of a matrix of `space`, to within a few eps.
 
     NumPy's rows are added in groups of 32, and the groups in float64, so the vector is float64 from

@@ -77,7 +77,7 @@ def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
         return block
 
 
-def in_rows(X: Any) -> Any:
+def as_csr(X: Any) -> Any:
     """Convert a sparse matrix of SciPy or CuPy to CSR format, in the same library.
 
     The result may share the arrays of `X`. Its indices are sorted and its repeated entries summed
@@ -176,8 +176,8 @@ def product_in_runs(X: Any, dense: Array) -> Array:
     runs_before = runs - np.repeat(first_runs[:-1], run_counts)  # within the same row
     starts = np.repeat(X.indptr[:-1], run_counts) + run_length * runs_before
     pointers = np.append(starts, X.indptr[-1]).astype(X.indptr.dtype)
-    run_products = by_rows(X.data, X.indices, pointers, X.shape[1]) @ dense
-    adder = by_rows(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs))
+    run_products = csr_from_arrays(X.data, X.indices, pointers, X.shape[1]) @ dense
+    adder = csr_from_arrays(np.ones(len(runs), dense.dtype), runs, first_runs, len(runs))
     return product_in_runs(adder, run_products)
 
 
@@ -195,7 +195,7 @@ def product_with_used_rows(X: Any, dense: Array) -> Array:
     One row is copied for each entry of `X`. Long float32 sums are taken in parts, to stay accurate.
     """
     entries = np.arange(X.nnz, dtype=X.indices.dtype)
-    return product_in_runs(by_rows(X.data, entries, X.indptr, X.nnz), dense[X.indices])
+    return product_in_runs(csr_from_arrays(X.data, entries, X.indptr, X.nnz), dense[X.indices])
 
 
 def _csr_like(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
@@ -207,10 +207,10 @@ def _csr_like(like: Any, values: Array, indices: Array, pointers: Array) -> Any:
     shape = len(pointers) - 1, like.shape[1]
     if not issparse(like):
         return type(like)((values, indices, pointers), shape=shape)
-    return by_rows(values, indices, pointers, shape[1])
+    return csr_from_arrays(values, indices, pointers, shape[1])
 
 
-def by_rows(values: Array, indices: Array, pointers: Array, width: int) -> Any:
+def csr_from_arrays(values: Array, indices: Array, pointers: Array, width: int) -> Any:
     """Make a SciPy CSR matrix of `width` columns from its three arrays, without copying them.
 
     `values`, `indices` and `pointers` become its `data`, `indices` and `indptr`. It is marked, with

@@ -235,11 +235,15 @@ def _described(
     how = " as log(1 + x)" if facts["log"] else ""
     if holes_by_column.any():
         how += f", with {holes_by_column.sum():,} missing cells imputed"
-    facts["labels"] = rows.only_beside
+    facts["labels"] = rows.unfitted_side_columns
     lines = [
         read,
         *sheet_lines,
-        *([f"Labels     {listed(rows.only_beside)}, not fitted"] if rows.only_beside else []),
+        *(
+            [f"Labels     {listed(rows.unfitted_side_columns)}, not fitted"]
+            if rows.unfitted_side_columns
+            else []
+        ),
         f"Fitted     {len(rows) - len(empty_rows):,} rows of {rows.shape[1]:,} column(s){how}",
         *_skipped(empty_ids),
         f"Kept       {len(shares):,} component(s), with {shares.sum():.1%} of the variance",

@@ -14,7 +14,7 @@ from .._io.binary.raw import Npy
 from .._io.matrix import FileMatrix
 from .._io.side_columns import SideColumn
 from .._io.writing import spreadsheet, tables
-from .._io.writing.drafts import refuse_other_formats, scratch_beside
+from .._io.writing.drafts import refuse_unless_npy, scratch_beside
 from .._io.writing.tables import Table
 from .._pca.pca import PCA
 from .._pca.table_labels import feature_names, numbered
@@ -55,7 +55,7 @@ def check_format(path: Path, n_rows: int) -> None:
     if not is_table(path):
         # The path may have no suffix, or be a link, and is written as .npy all the same.
         if path.resolve().suffix.lower() != ".npy":
-            refuse_other_formats(path)
+            refuse_unless_npy(path)
         return
     extra("pyarrow", "parquet", "Writing a table")
     if path.exists() and _format_of(path.resolve()) != _format_of(path):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .._backend import memory
 from .text import lines
-from .text.layout import MOST_NOTES
+from .text.layout import MOST_SKIPPED_LINES
 
 MOST_CELLS = 2 * 10**9
 """The limit on what is transposed: 16 GB of float64, or 60,000 genes by 33,000 samples."""
@@ -49,5 +49,7 @@ def refuse_too_much_text(path: Path, width: int) -> None:
     n_lines = 0
     for block in lines.blocks(path, lines.BLOCK_BYTES):
         n_lines += sum(map(bool, block.splitlines()))
-    n_cells = max(n_lines - 2 * MOST_NOTES - 1, 0) * width  # less the remarks and the header
+    n_cells = (
+        max(n_lines - 2 * MOST_SKIPPED_LINES - 1, 0) * width
+    )  # less the remarks and the header
     refuse_too_large(n_cells, _BYTES_OF_A_FLOAT * n_cells)

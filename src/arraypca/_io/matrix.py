@@ -275,7 +275,7 @@ class FileMatrix:
         return first.gene_column if isinstance(first, Transposed) else self.id_column
 
     @property
-    def only_beside(self) -> list[str]:
+    def unfitted_side_columns(self) -> list[str]:
         """The names of the side columns that are neither in the matrix nor its ids."""
         in_use = {self.id_column, *(self.names or ())}
         return [name for name in self.shards[0].beside if name not in in_use]
@@ -337,7 +337,7 @@ class FileMatrix:
         Those are such as pandas's index or an AnnData's `obs_names`. This matrix is returned as it
         is if it has ids already, or if its files do not all have row names in the same column.
         """
-        own = {shard.own_ids for shard in self.shards}
+        own = {shard.own_id_column for shard in self.shards}
         if self.id_column is not None or len(own) > 1 or None in own:
             return self
         return self._with_shards_changed((Shard,), id_column=own.pop())

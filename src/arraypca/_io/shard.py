@@ -71,7 +71,7 @@ class Shard(ABC):
     """Whether a cell that a table leaves empty is read as NaN, and not refused."""
     other_parts: Sequence[str] = ()
     """The parts of the file that are left out but are not in `choice`, such as skipped lines."""
-    own_ids: str | None = None
+    own_id_column: str | None = None
     """The name of the column in which the file names its own rows, as pandas's index does."""
     beside: Mapping[str, str] = {}
     """The name of each side column other than the ids, mapped to its use, such as "tags"."""
@@ -245,19 +245,19 @@ class Shard(ABC):
         """Set `id_column` to the column that names the rows of a table that will be transposed.
 
         This is called once the matrix is chosen. It does nothing unless the table will be
-        transposed and has no `id_column` yet. The file's own row names (`own_ids`) are taken at
-        once, unless `own_ids_are_numbers`, as whole numbers may only count the rows. Otherwise it
-        looks among the unused columns, whose entries `describe` gives: it leaves None if none could
-        name the rows, and raises if several could.
+        transposed and has no `id_column` yet. The file's own row names (`own_id_column`) are taken
+        at once, unless `own_ids_are_numbers`, as whole numbers may only count the rows. Otherwise
+        it looks among the unused columns, whose entries `describe` gives: it leaves None if none
+        could name the rows, and raises if several could.
         """
         if not self._to_transpose or self.id_column is not None or self.choice is None:
             return
-        if self.own_ids is not None and not own_ids_are_numbers:
-            self.id_column = self.own_ids
+        if self.own_id_column is not None and not own_ids_are_numbers:
+            self.id_column = self.own_id_column
             return
         annotation = column_names.annotation(self.choice.names)
         candidates = [name for name in self.unused_columns if name not in annotation]
-        self.id_column = row_name_column(describe(candidates), self.own_ids)
+        self.id_column = row_name_column(describe(candidates), self.own_id_column)
 
     @property
     def labelling(self) -> str:

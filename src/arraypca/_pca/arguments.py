@@ -206,14 +206,14 @@ def rows_to_fit(X: Any, sample_weight: Any = None) -> Dataset:
     Raise ValueError if it has no columns, under two rows, or too little weight for a variance.
     """
     data = dataset(X).counted()
-    fit_shape(*data.shape)
+    check_fit_shape(*data.shape)
     data = data.weighted(weights(sample_weight, data.shape[0]))
     if reason := too_little_weight(data.total_weight, data.weight_squares):
         raise ValueError(reason)
     return data
 
 
-def fit_shape(n: int, p: int) -> None:
+def check_fit_shape(n: int, p: int) -> None:
     """Raise ValueError unless there are at least two rows (`n`) and at least one column (`p`)."""
     if p < 1:
         raise ValueError(
@@ -267,11 +267,11 @@ def fitted_rows(model: Any, X: Any, n_features: int, may_have_holes: bool = Fals
                 "The var_names of X are not those of the fit, in their order. Pass "
                 "X[:, model.feature_names_in_]."
             )
-    width(data, n_features, type(model).__name__)
+    check_width(data, n_features, type(model).__name__)
     return data
 
 
-def width(data: Dataset, n_features: int, model: str) -> None:
+def check_width(data: Dataset, n_features: int, model: str) -> None:
     """Raise ValueError unless `data` has `n_features` columns.
 
     `model` is the name by which the message calls the model, such as "PCA".

@@ -48,7 +48,7 @@ class OnDevice(BaseEstimator):
         """Set a fitted estimator's `device` to None if it names a GPU that this machine lacks."""
         # An unfitted copy goes to a worker to be fitted, and must not lose its GPU in silence.
         if "n_features_in_" in vars(self):
-            self.device = gpus.unless_absent(self.device)
+            self.device = gpus.device_if_present(self.device)
 
     def _replace_fit(self, attributes: dict[str, Any]) -> None:
         """Set these fitted attributes by name, and delete all the others of the earlier fit.

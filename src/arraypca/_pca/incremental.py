@@ -218,7 +218,9 @@ class IncrementalPCA(BasePCA):
 
         Its results will be on the device of `home`. An invalid parameter raises ValueError.
         """
-        arguments.fit_shape(2, p)  # only the columns are checked, as a batch may have any rows
+        arguments.check_fit_shape(
+            2, p
+        )  # only the columns are checked, as a batch may have any rows
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
         if self.batch_size is not None:

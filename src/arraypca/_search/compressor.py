@@ -25,7 +25,7 @@ from .codes.geometry import METRICS
 from .loose import LooseRows, dataset_of_codes
 from .reranking import Reranker, originals_from, rows_to_find
 from .scan import neighbours
-from .scan.found import Found, rank_of
+from .scan.found import Found, handle_of
 from .scan.scanner import Scanner
 from .store.store import MOST_ROWS
 
@@ -294,8 +294,9 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     def _scan(self, queries: Array, codes: Dataset, k: int) -> Found:
         """Find the best k `codes` for each of the raw `queries`, without reranking.
 
-        The result has a score (higher is better) and a rank for each hit, best first. The serial in
-        a rank is the hit's row number in `codes`. More than `MOST_ROWS` codes are a ValueError.
+        The result has a score (higher is better) and a handle for each hit, best first. The serial
+        in a handle is the hit's row number in `codes`. More than `MOST_ROWS` codes are a
+        ValueError.
 
         Dense packed codes go to CuPy's kernels, or to the compiled scan if they are many. All other
         codes are scored block by block, in the array API.
@@ -315,7 +316,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
                 return self._scanner.search_codes(to_numpy(queries), codes, k)
         search = partial(fitted.search, space=space, queries=queries, k=k)
         scores, rows = run_job(search, LOCAL, codes, space)
-        return Found(scores, rank_of(rows, 0))
+        return Found(scores, handle_of(rows, 0))
 
     @property
     def _fitted(self) -> Codec:

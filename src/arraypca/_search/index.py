@@ -7,7 +7,7 @@ A row is known by its id to the caller, and by four numbers inside the index:
   segment sorts its rows by their nearest centroid. The rows of one centroid are a *list*.
 - Its *place* is its slot plus the number of slots in all older segments, and so its position in the
   whole store. Slots and places change when segments are merged.
-- Its *rank* is `serial << 32` plus its place. A rank is not a position in the results. It is the
+- Its *handle* is `serial << 32` plus its place. It is the
   one int64 that a scan keeps beside a score: the place finds the row, and the serial breaks ties.
 
 This module does not import scikit-learn, so that a new process answers soon.
@@ -130,7 +130,7 @@ class Index:
         return copy(self)
 
     def __setstate__(self, state: State) -> None:
-        self.device = gpus.unless_absent(state.device)
+        self.device = gpus.device_if_present(state.device)
         self.id_column = state.id_column
         self._names = None if state.names is None else list(state.names)
         self._scanner = Scanner(state.codec)
@@ -308,7 +308,7 @@ class Index:
         The result is uint8, of shape (rows, bytes of a code). It may be on the GPU that encoded
         them.
         """
-        codes = self._scanner.room_for_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
+        codes = self._scanner.empty_codes(rows.shape[0], workspace(rows, FLOAT32, self.device))
         map_rows(self._scanner.codec.encoder(compiled=True), rows, self.device, codes)
         self._drift_watch.observe(rows, codes)
         return codes
@@ -337,7 +337,7 @@ class Index:
         find, or a list of groups of queries that each have their own places. `probe` is the share
         of the centroids' lists to scan, and `space` is where the scan runs.
 
-        The result has a score and a rank for each hit, best first, in arrays with a row for each
+        The result has a score and a handle for each hit, best first, in arrays with a row for each
         query. A query with fewer hits than another is padded with vacancies (entries with no row).
         """
         scan = partial(self._scan, k=k, probe=probe, space=space)
@@ -356,7 +356,7 @@ class Index:
         """Find each query's best k selected rows by their codes, or all of them if there are fewer.
 
         `probe` is the share of the centroids' lists to scan, and `space` is where the scan runs.
-        The result has a score and a rank for each hit, best first, in arrays with a row for each
+        The result has a score and a handle for each hit, best first, in arrays with a row for each
         query.
         """
         count = min(k, selection.n_rows)
@@ -379,7 +379,7 @@ class Index:
                 # This is called only to raise scikit-learn's error, which says how they differ.
                 self.compressor._rows(X)
         rows = dataset(as_rows(X)).counted()
-        arguments.width(rows, len(self._scanner.codec.geometry.mean), "Index")
+        arguments.check_width(rows, len(self._scanner.codec.geometry.mean), "Index")
         return rows
 
 

@@ -78,7 +78,7 @@ def _refuse_other_models(codes: FileMatrix, codec: Codec) -> None:
 class LooseRows:
     """Codes that are in no index, as the reranker sees them: a `reranking.Searched`.
 
-    The high half of a hit's rank, which is called its serial, is here the row number of its code.
+    The high half of a hit's handle, which is called its serial, is here the row number of its code.
     """
 
     codes: Dataset
@@ -91,16 +91,18 @@ class LooseRows:
             return None
         return identifiers.TEXT if ids.dtype == object else ids.dtype.name
 
-    def ids_of(self, ranks: HostArray) -> HostArray:
-        """Give the ids of the codes with these ranks, or their row numbers if they have no ids."""
-        return serials_of(ranks) if self.codes.ids is None else self.codes.ids[serials_of(ranks)]
+    def ids_of(self, handles: HostArray) -> HostArray:
+        """Give the ids of the codes with these handles, or their row numbers if they have none."""
+        return (
+            serials_of(handles) if self.codes.ids is None else self.codes.ids[serials_of(handles)]
+        )
 
-    def codes_of(self, ranks: HostArray) -> HostArray:
-        """Give the codes with these ranks, which must ascend."""
-        return self.codes.take(serials_of(ranks))
+    def codes_of(self, handles: HostArray) -> HostArray:
+        """Give the codes with these handles, which must ascend."""
+        return self.codes.take(serials_of(handles))
 
-    def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give the row numbers of the codes with these ranks, which are the ranks' high halves.
+    def positions_of(self, handles: HostArray, n_originals: int) -> HostArray:
+        """Give the row numbers of the codes with these handles, which are the handles' high halves.
 
         Those are also their numbers among the caller's `n_originals` uncompressed rows. Raise a
         ValueError unless there are as many of those as there are codes.
@@ -110,7 +112,7 @@ class LooseRows:
                 f"rerank has {n_originals} rows, but there are {self.codes.shape[0]} codes. Pass "
                 "the rows that were encoded, in the same order."
             )
-        return serials_of(ranks)
+        return serials_of(handles)
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
         """List no rows, since loose codes are never replaced and so never change their order."""

@@ -125,7 +125,7 @@ def nearest(
     # Only distances are unchanged by a shift, so the origin is zero for the other metrics.
     origin = query_vectors.mean(axis=0) * (metric == "l2")
     size = float(np.abs(query_vectors - origin).max()) or 1.0
-    score = neighbours.scorer(
+    score = neighbours.preparer(
         in_range(query_vectors), lambda block: in_range(vectors(block, way.rows)), metric
     )
     try:

@@ -1,7 +1,7 @@
 """Score each query's short list exactly, against the original rows, and keep its best k.
 
 `Index.search` and `Compressor.search` both come here. Each describes the rows that it searched as a
-`Searched`, in which a row is known by its *rank*. That is an int64 whose high half is the row's
+`Searched`, in which a row is known by its *handle*. That is an int64 whose high half is the row's
 serial (its number in the order of adding) and whose low half is its place (its position in an
 index's store).
 """
@@ -47,27 +47,27 @@ _FEWEST_CANDIDATES = 200
 
 
 class Searched(Protocol):
-    """The rows that a search chose from, as the reranker sees them. Each is known by its rank."""
+    """The rows that a search chose from, as the reranker sees them. Each is known by its handle."""
 
     @property
     def id_type(self) -> str | None:
         """The type of the ids, such as "int64" or "text", or None if the rows have only numbers."""
 
-    def ids_of(self, ranks: HostArray) -> HostArray:
-        """Give the ids of the rows with these ranks, or their row numbers if they have no ids."""
+    def ids_of(self, handles: HostArray) -> HostArray:
+        """Give the ids of the rows with these handles, or their row numbers if they have no ids."""
 
-    def codes_of(self, ranks: HostArray) -> HostArray:
-        """Give the codes of the rows with these ranks, which must ascend."""
+    def codes_of(self, handles: HostArray) -> HostArray:
+        """Give the codes of the rows with these handles, which must ascend."""
 
-    def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give, for the row with each of these ranks, its number among the caller's originals.
+    def positions_of(self, handles: HostArray, n_originals: int) -> HostArray:
+        """Give, for the row with each of these handles, its number among the caller's originals.
 
         Those are `n_originals` uncompressed rows, in the order in which they were added. Raise a
         ValueError if their count does not match the rows that were searched.
         """
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the ranks of rows that may well be out of order among the caller's `n_originals`."""
+        """List the handles of rows that may be out of order among the caller's `n_originals`."""
 
 
 def default_short_list(k: int) -> int:
@@ -105,7 +105,7 @@ class Reranker:
 
     codec: Codec
     searched: Searched
-    """The rows that the search chose from, which give a hit's id and code from its rank."""
+    """The rows that the search chose from, which give a hit's id and code from its handle."""
     originals: Dataset | Fetch
     """The caller's uncompressed rows, or a function that fetches them by id."""
 
@@ -121,20 +121,20 @@ class Reranker:
         has fewer than k columns if `found` does. Vacancies (entries with no row) come last. Raise a
         ValueError if a spot check shows that the originals are not the rows that were encoded.
         """
-        best = Found.nothing(len(found.ranks), min(k, found.ranks.shape[1]))
+        best = Found.nothing(len(found.handles), min(k, found.handles.shape[1]))
         queries_with_hits = np.flatnonzero(~found.vacant.all(axis=1))
         step = max(len(queries_with_hits), 1)  # a file is then read only once
         if not isinstance(self.originals, Dataset):
-            cells_of_a_query = max(found.ranks.shape[1], 1) * queries.shape[1]
+            cells_of_a_query = max(found.handles.shape[1], 1) * queries.shape[1]
             step = max(_CELLS_AT_ONCE // cells_of_a_query, 1)
         for start in range(0, len(queries_with_hits), step):
             batch = queries_with_hits[start : start + step]
-            short_lists = Found(found.scores[batch], found.ranks[batch])
+            short_lists = Found(found.scores[batch], found.handles[batch])
             scores = self._checked_exact_scores(
                 short_lists, neighbours.some_queries(queries, batch)
             )
-            best.scores[batch], best.ranks[batch] = neighbours.best_first(
-                scores, short_lists.ranks, k
+            best.scores[batch], best.handles[batch] = neighbours.best_first(
+                scores, short_lists.handles, k
             )
         return best
 
@@ -142,7 +142,7 @@ class Reranker:
         """Score each query against the uncompressed rows on its short list, and spot-check those.
 
         Row i of `short_lists` is for `queries[i]`, and the result has the shape of
-        `short_lists.ranks`. A higher score is better, and a vacancy (an entry with no row) scores
+        `short_lists.handles`. A higher score is better, and a vacancy (an entry with no row) scores
         minus infinity.
 
         Two checks compare uncompressed rows with their codes, and raise a ValueError if the caller
@@ -151,18 +151,18 @@ class Reranker:
         likely to be out of order.
         """
         # A real row fills each vacancy for a moment, so that one pass serves every query. The
-        # lowest rank is a real row's, since a vacancy has the highest int64.
-        filled = np.where(short_lists.vacant, short_lists.ranks.min(), short_lists.ranks)
-        ranks, which = np.unique(filled, return_inverse=True)
+        # lowest handle is a real row's, since a vacancy has the highest int64.
+        filled = np.where(short_lists.vacant, short_lists.handles.min(), short_lists.handles)
+        handles, which = np.unique(filled, return_inverse=True)
         which = which.reshape(filled.shape)
-        rows, positions = self._originals_of(ranks)
+        rows, positions = self._originals_of(handles)
         scores = neighbours.exact_scores(
             queries, rows, positions[which], self.codec.geometry.metric
         )
 
         if not _scores_agree(short_lists, scores):
-            checked = np.unique(np.linspace(0, len(ranks) - 1, _CHECKED, dtype=int))
-            self._check_against_codes(ranks[checked], rows, positions[checked])
+            checked = np.unique(np.linspace(0, len(handles) - 1, _CHECKED, dtype=int))
+            self._check_against_codes(handles[checked], rows, positions[checked])
         self._check_order()
         scores[short_lists.vacant] = -np.inf
         return scores
@@ -177,22 +177,22 @@ class Reranker:
             return True
         return self.originals.ids is not None and self.searched.id_type is not None
 
-    def _originals_of(self, ranks: HostArray) -> tuple[Dataset, HostArray]:
-        """Fetch or find the uncompressed rows that have these distinct ranks.
+    def _originals_of(self, handles: HostArray) -> tuple[Dataset, HostArray]:
+        """Fetch or find the uncompressed rows that have these distinct handles.
 
-        Give a dataset that holds them, perhaps among others, and each rank's row number in it. Rows
-        on disk are read into memory if they are few enough.
+        Give a dataset that holds them, perhaps among others, and each handle's row number in it.
+        Rows on disk are read into memory if they are few enough.
         """
         originals = self.originals
         if not isinstance(originals, Dataset):
-            return _fetched(originals, self.searched.ids_of(ranks))
+            return _fetched(originals, self.searched.ids_of(handles))
         if self._is_by_id:
             positions = _positions_by_id(
-                self.searched.ids_of(ranks), originals, self.searched.id_type
+                self.searched.ids_of(handles), originals, self.searched.id_type
             )
         else:
-            positions = self.searched.positions_of(ranks, originals.shape[0])
-        if originals.on_disk and len(ranks) * originals.shape[1] <= _CELLS_AT_ONCE:
+            positions = self.searched.positions_of(handles, originals.shape[0])
+        if originals.on_disk and len(handles) * originals.shape[1] <= _CELLS_AT_ONCE:
             # A check then need not read the file again.
             ascending, positions = np.unique(positions, return_inverse=True)
             return dataset(finite_rows(originals, ascending)), positions
@@ -207,23 +207,23 @@ class Reranker:
         """
         if isinstance(self.originals, Dataset) and not self._is_by_id:
             n_originals = self.originals.shape[0]
-            ranks = np.array(self.searched.likeliest_to_be_misplaced(n_originals), np.int64)
-            if len(ranks):
+            handles = np.array(self.searched.likeliest_to_be_misplaced(n_originals), np.int64)
+            if len(handles):
                 self._check_against_codes(
-                    ranks, self.originals, self.searched.positions_of(ranks, n_originals)
+                    handles, self.originals, self.searched.positions_of(handles, n_originals)
                 )
 
-    def _check_against_codes(self, ranks: HostArray, rows: Dataset, positions: HostArray) -> None:
+    def _check_against_codes(self, handles: HostArray, rows: Dataset, positions: HostArray) -> None:
         """Raise a ValueError if some uncompressed rows are not what their codes were made of.
 
-        The row with rank `ranks[i]`, which ascend, should be row `positions[i]` of `rows`. Wrong
-        rows would otherwise give wrong results in silence. If the rows are matched by id,
+        The row with handle `handles[i]`, which ascend, should be row `positions[i]` of `rows`.
+        Wrong rows would otherwise give wrong results in silence. If the rows are matched by id,
         mismatches are excused where those rows may only have been edited, as `_may_be_stale`
         judges.
         """
         ascending, inverse = np.unique(positions, return_inverse=True)
         values = finite_rows(rows, ascending)[inverse]
-        codes = self.searched.codes_of(ranks)
+        codes = self.searched.codes_of(handles)
         differs = self.codec.are_other_rows(values, codes)
         if not differs.any() or (self._is_by_id and self._may_be_stale(values, codes, differs)):
             return
@@ -236,7 +236,7 @@ class Reranker:
                 "Pass them in the order in which they were added, whatever their ids, with a "
                 "replaced row last. Or pass a function from ids to rows."
             )
-        example = self.searched.ids_of(ranks[differs]).tolist()[0]
+        example = self.searched.ids_of(handles[differs]).tolist()[0]
         raise ValueError(
             f"rerank's rows are not those that were added: its row for the id {example!r} does not "
             f"match that id's code. {fix}"

@@ -139,7 +139,7 @@ def solve_lower(lower: Any, rows: Any) -> Any:
     return rows
 
 
-def takes_as_it_is(matrix: Any) -> bool:
+def reads_without_copy(matrix: Any) -> bool:
     """Tell whether cuBLAS can read a matrix with no copy, as its rows or columns are contiguous."""
     return _layout(matrix) is not None
 

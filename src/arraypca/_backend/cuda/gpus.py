@@ -80,12 +80,12 @@ def has_gpu(index: int | None = None) -> bool:
     return True
 
 
-def holds(matrix: Any) -> bool:
+def is_cupy_matrix(matrix: Any) -> bool:
     """Tell whether `matrix` is a CuPy array or a CuPy sparse matrix. This needs no GPU."""
     return cuda_kernels.is_cupy(matrix) or sparse.is_on_gpu(matrix)
 
 
-def unless_absent(device: Any) -> Any:
+def device_if_present(device: Any) -> Any:
     """Give a `device` option back unchanged, or None if it names a GPU that this machine lacks.
 
     So a model that was saved with `device="cuda"` can be loaded and used where there is no GPU.

@@ -38,7 +38,7 @@ class DaskDataset(Dataset):
     @property
     def has_cupy_chunks(self) -> bool:
         """Whether the array declares that its chunks are CuPy's, dense or sparse."""
-        return gpus.holds(self.X._meta)
+        return gpus.is_cupy_matrix(self.X._meta)
 
     def counted(self) -> "DaskDataset":
         """Give a dataset whose number of rows is known: this one, if the array declares it.
@@ -182,7 +182,7 @@ def _side_by_side(parts: Sequence[Any]) -> Dataset:
     if len(matrices) == 1:
         return in_memory(matrices[0])
     is_sparse = sparse.is_sparse(matrices[0])
-    home = Space.of(sparse.in_rows(matrices[0]).data if is_sparse else matrices[0])
+    home = Space.of(sparse.as_csr(matrices[0]).data if is_sparse else matrices[0])
     with home.device.active():
         return in_memory(
             sparse.side_by_side(matrices) if is_sparse else home.xp.concat(matrices, axis=1)

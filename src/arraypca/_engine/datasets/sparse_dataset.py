@@ -31,7 +31,7 @@ class SparseDataset(Dataset):
     _sample_size = SAMPLED_SPARSE_ROWS
 
     def __init__(self, X: Any) -> None:
-        X = sparse.in_rows(X)
+        X = sparse.as_csr(X)
         super().__init__(X, like=X.data)
         # A sparse product would round such integers before their shift, so their blocks are dense.
         if not integers.beyond_double(X.data):

@@ -15,7 +15,7 @@ from ..._backend.space import HOST, Space, space_on
 from ..datasets import Dataset
 from ..datasets.dask_dataset import DaskDataset, opened
 from ..kernels.kernel import BlockShape, Reduction, Totals
-from .executor import LOCAL, Executor, Layout, RemoteGpu, drift
+from .executor import LOCAL, Blocking, Executor, RemoteGpu, drift
 from .jobs import run_job, workspace
 
 # The number of totals that one task merges, in the tree of merges. More would make fewer tasks, but
@@ -44,19 +44,19 @@ class ClusterExecutor(Executor):
         kind, index = gpus.parse_device(self.device)
         return delayed(_describe_gpu)(index).compute() if kind == "cuda" else None
 
-    def layout(
+    def blocking(
         self,
         data: Dataset,
         block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
         result_width: int = 1,
-    ) -> Layout:
+    ) -> Blocking:
         """Give a nominal block height, with a drift in `space` that allows for any Dask worker.
 
         The other arguments are ignored, since each worker chooses its own blocks.
         """
-        return Layout(space, RUN, drift(RUN, space))  # a worker may be on a GPU
+        return Blocking(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
@@ -103,7 +103,7 @@ def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[
     data = opened(chunk)
     space = workspace(data, precision, option)
     is_made_dense = space.is_gpu and not kernel.block_shape.keeps_sparse
-    # Sparse blocks are summed in longer runs than `layout` says, so they need float64.
+    # Sparse blocks are summed in longer runs than `blocking` says, so they need float64.
     if data.density is not None and not is_made_dense:
         space = space_on(space.device, FLOAT64)
 

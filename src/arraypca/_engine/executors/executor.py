@@ -62,7 +62,7 @@ def drift(run: int, space: Space) -> float:
     return max(run / 4, _LEAST_DRIFT) * space.eps
 
 
-class Layout(NamedTuple):
+class Blocking(NamedTuple):
     """How one pass is cut into blocks."""
 
     space: Space
@@ -108,14 +108,14 @@ class Executor:
         copies = 1.5 if data.weights is None else 4  # with the temporaries that make the copy
         return memory.fits(copies * n_bytes, space)
 
-    def layout(
+    def blocking(
         self,
         data: Dataset,
         block_shape: BlockShape,
         space: Space,
         transposed: bool = False,
         result_width: int = 1,
-    ) -> Layout:
+    ) -> Blocking:
         """Choose the number of rows in each block of a pass over `data`, and its precision.
 
         The result has the space to compute in, that height, and the worst relative error of the
@@ -126,7 +126,7 @@ class Executor:
         """
         length, width = data.shape[::-1] if transposed else data.shape
         if data.density is not None and block_shape.keeps_sparse:
-            return _sparse_layout(length, width, data.density, block_shape, space)
+            return _sparse_blocking(length, width, data.density, block_shape, space)
         row_bytes = max(width, result_width, 1) * space.host_dtype.itemsize
         height = run = max(self.block_bytes // row_bytes, _FEWEST_ROWS)
         if space.device.needs_workers:  # a block should stay in cache, yet keep the BLAS busy
@@ -138,7 +138,7 @@ class Executor:
             run = RUN
         if not space.is_gpu:
             height = min(height, _TALLEST_ON_A_CPU)
-        return Layout(space, height, drift(min(run, length), space))
+        return Blocking(space, height, drift(min(run, length), space))
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False
@@ -149,12 +149,14 @@ class Executor:
         reduces some consecutive blocks, and their totals are merged in the rows' order. With
         `transposed`, the pass goes along the columns, which take the place of the rows.
         """
-        space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.wide)
+        space, height, _ = self.blocking(
+            data, kernel.block_shape, space, transposed, kernel.result_width
+        )
         workers = _count_workers(data, kernel.cost, space, transposed)
         if isinstance(kernel, Factoring):
             workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
         # Each further worker needs room for two copies of its state, at 8 bytes a number.
-        while workers > 1 and not memory.fits(2 * 8 * kernel.state * (workers - 1)):
+        while workers > 1 and not memory.fits(2 * 8 * kernel.numbers_held * (workers - 1)):
             workers -= 1
         with _blocks_by_worker(data, kernel.block_shape, height, workers, transposed) as blocks:
             parts = threads.in_parallel(kernel.reduce, blocks, space)
@@ -169,7 +171,7 @@ class Executor:
         Results with no columns show nothing, and so give False. With `transposed`, the pass goes
         along the columns, and `output` gets a row for each column.
         """
-        space, height, _ = self.layout(data, kernel.block_shape, space, transposed, kernel.width)
+        space, height, _ = self.blocking(data, kernel.block_shape, space, transposed, kernel.width)
         write = partial(_write_blocks, kernel, kernel.bind(space), output, data.first_row)
         workers = _count_workers(data, kernel.cost, space, transposed)
         with _blocks_by_worker(data, kernel.block_shape, height, workers, transposed) as blocks:
@@ -181,9 +183,9 @@ LOCAL = Executor()
 """The executor for a dataset that this process can read."""
 
 
-def _sparse_layout(
+def _sparse_blocking(
     length: int, width: int, density: float, block_shape: BlockShape, space: Space
-) -> Layout:
+) -> Blocking:
     """Choose the space and the block height of a pass in sparse blocks, and give its drift too.
 
     The matrix has `length` rows of `width` cells, and stores the fraction `density` of them. The
@@ -199,10 +201,10 @@ def _sparse_layout(
     height = max(height, one_run, _FEWEST_ROWS)
     if block_shape.only_multiplies and not space.is_gpu:
         # Such a kernel's sums go along each row, in runs, so the height does not lengthen them.
-        return Layout(space, height, _SPARSE_DRIFT_FACTOR * drift(RUN, space))
+        return Blocking(space, height, _SPARSE_DRIFT_FACTOR * drift(RUN, space))
     if height > _LONGEST_SPARSE_RUN:
         space = space.ladder[-1]
-    return Layout(space, height, _SPARSE_DRIFT_FACTOR * drift(min(height, length), space))
+    return Blocking(space, height, _SPARSE_DRIFT_FACTOR * drift(min(height, length), space))
 
 
 def _write_blocks(
@@ -227,7 +229,9 @@ def _write_blocks(
         room = output.room(rows, space)
         values = function(block, room)
         if kernel.dtype is None:  # floats, which are cheap to check while they are in cache
-            total += checksum(values[:, kernel.checked] if kernel.checked else values, space)
+            total += checksum(
+                values[:, kernel.checked_columns] if kernel.checked_columns else values, space
+            )
         else:  # integer codes, whose kernel leaves a checksum of this one block's input
             total += block.scratch.checksum
         if values is not room:

@@ -67,7 +67,7 @@ def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any
     """
     shape = data.shape[0], kernel.width
     files.refuse_inputs(path, possible_files(data.X))
-    files.refuse_other_formats(path)
+    files.refuse_unless_npy(path)
     is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
     # A Dask task or a torch tensor may read a file whose name cannot be found, so go by its shape.
     if not data.is_local or is_host_tensor:
@@ -100,7 +100,7 @@ def _write_results(
     It computes on the device of `space`, in the precision that the kernel needs. If a result is not
     finite, it raises an error for any NaN or infinity in the data or in the kernel's operands. If
     there is none, it computes again in float64. Results that overflow even then raise
-    `kernel.overflow`, or are returned if that is None.
+    `kernel.overflow_error`, or are returned if that is None.
     """
     first_space = _space_to_try_first(kernel, space)
     if first_space.is_gpu and executor.roomy and _fill_at_once(kernel, data, first_space, output):
@@ -110,9 +110,9 @@ def _write_results(
     # The results show a NaN in the data for much less than a look at the data costs.
     if not kernel.fills_holes:
         finite_range(executor, data, space.float64)
-    kernel.explain()  # which raises if the NaN is the model's. If not, a product overflowed
-    if not executor.map(data, kernel, space.float64, output) and kernel.overflow is not None:
-        raise kernel.overflow
+    kernel.check_operands()  # which raises if the NaN is the model's. If not, a product overflowed
+    if not executor.map(data, kernel, space.float64, output) and kernel.overflow_error is not None:
+        raise kernel.overflow_error
     return output.result()
 
 

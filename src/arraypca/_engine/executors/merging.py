@@ -10,7 +10,7 @@ import numpy as np
 from ..._backend import linalg
 from ..._backend.cpu import threads
 from ..._backend.space import Space
-from ..kernels.kernel import Reduction, Totals, add, add_all_but_peaks
+from ..kernels.kernel import Reduction, Totals, add, add_with_maximum_last
 
 _STATE_WORTH_THREADS = 2**15  # numbers: two triangles of that size take a millisecond to merge
 
@@ -25,14 +25,14 @@ def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
         return parts[0]
     if kernel.merge is add:
         return tuple(map(linalg.host_sum, zip(*parts, strict=False)))
-    if kernel.merge is add_all_but_peaks:
+    if kernel.merge is add_with_maximum_last:
         *sums, peaks = zip(*parts, strict=True)
         return *map(linalg.host_sum, sums), np.max(peaks, axis=0)
 
     def in_turn(neighbours: list[Totals]) -> Totals:
         return reduce(lambda first, second: kernel.merge(first, second, space), neighbours)
 
-    while len(parts) > 2 and kernel.state >= _STATE_WORTH_THREADS:
+    while len(parts) > 2 and kernel.numbers_held >= _STATE_WORTH_THREADS:
         pairs = [parts[start : start + 2] for start in range(0, len(parts), 2)]
         parts = threads.for_each(in_turn, pairs)
     return in_turn(parts)

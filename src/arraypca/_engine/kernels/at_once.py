@@ -92,7 +92,7 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
     may_stay_as_stored = (
         forward.centre is not None
         and len(rows) > FEWEST_WORTH_A_BIAS
-        and cublas.takes_as_it_is(rows)
+        and cublas.reads_without_copy(rows)
     )
     if may_stay_as_stored and _project_on_tensor_cores(forward, basis, space, rows, out):
         return True

@@ -85,7 +85,7 @@ def add(first: Totals, second: Totals, space: Space) -> Totals:
     return tuple(a + b for a, b in zip(first, second, strict=False))
 
 
-def add_all_but_peaks(first: Totals, second: Totals, space: Space) -> Totals:
+def add_with_maximum_last(first: Totals, second: Totals, space: Space) -> Totals:
     """Merge two workers' totals by adding them, except that the last arrays give their maximum.
 
     The last array has some largest value for each column, such as its largest absolute value.
@@ -105,11 +105,11 @@ class Reduction:
     cost: int = 1
     """The multiplications for each cell, from which the executor chooses how many threads to use.
     """
-    state: int = 0
+    numbers_held: int = 0
     """How many numbers each worker's totals and buffers hold. It limits the workers if memory is
     short.
     """
-    wide: int = 1
+    result_width: int = 1
     """How many numbers the kernel makes for each row. If that is more than the row has, dense
     blocks are made shorter.
     """
@@ -141,16 +141,16 @@ class RowMap:
     """
     double: bool = False
     """Whether results are float64 even for float32 rows."""
-    checked: slice | None = None
+    checked_columns: slice | None = None
     """The columns of the results that are enough to show a NaN or an overflow. None means all."""
-    explain: Callable[[], object] = _do_nothing
+    check_operands: Callable[[], object] = _do_nothing
     """A function to call if finite rows give a NaN or inf.
 
     It raises if the operands are at fault. The default does nothing.
     """
     fills_holes: bool = False
     """Whether a NaN in the rows is a hole that the kernel fills. It refuses an infinity itself."""
-    overflow: type[Exception] | None = None
+    overflow_error: type[Exception] | None = None
     """The error to raise if finite rows overflow even in float64. None accepts such results."""
     dtype: str | None = None
     """The type of the results, if they are codes. Such a kernel leaves a checksum of what it

@@ -15,7 +15,7 @@ from ..._backend.space import HOST, Array, Space
 from ..._backend.sparse import as_dense, is_sparse
 from ..statistics.standardizer import AS_STORED, Standardizer
 from . import fused
-from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals, add_all_but_peaks
+from .kernel import DENSE, PRODUCTS, THIN_PRODUCTS, Block, Reduction, Totals, add_with_maximum_last
 from .rows import outside
 from .sparse_rows import Kept, SparseRows, standardize_lazily
 from .standardize import is_fusable, roots, standardize
@@ -57,7 +57,7 @@ def scatter(standardizer: Standardizer, width: int, with_squares: bool = False) 
         return (matrix, *summing.value())
 
     # The matrix is symmetric, so only half of its products are taken.
-    return Reduction(reduce_blocks, cost=width // 2, state=2 * width**2)
+    return Reduction(reduce_blocks, cost=width // 2, numbers_held=2 * width**2)
 
 
 def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
@@ -77,7 +77,9 @@ def half_scatter(standardizer: Standardizer, width: int) -> Reduction:
             products.add(space.put(rounded) if space.is_numpy else rounded)
         return products.value(), *summing.value(), summing.peaks
 
-    return Reduction(reduce_blocks, add_all_but_peaks, cost=width // 2, state=2 * width**2)
+    return Reduction(
+        reduce_blocks, add_with_maximum_last, cost=width // 2, numbers_held=2 * width**2
+    )
 
 
 class Factoring(Reduction):
@@ -117,7 +119,7 @@ def bordered_triangle(standardizer: Standardizer, width: int) -> Reduction:
     def merge(first: Totals, second: Totals, space: Space) -> Totals:
         return (factorisations.merged_triangles(first[0], second[0], space.float64),)
 
-    return Factoring(reduce_blocks, merge, cost=4 * width, state=width**2)
+    return Factoring(reduce_blocks, merge, cost=4 * width, numbers_held=width**2)
 
 
 def normal_product(
@@ -144,7 +146,7 @@ def normal_product(
     length, count = thin.shape
     block_shape = PRODUCTS if by_columns else THIN_PRODUCTS
     return Reduction(
-        reduce_blocks, block_shape=block_shape, cost=2 * count, state=2 * length * count
+        reduce_blocks, block_shape=block_shape, cost=2 * count, numbers_held=2 * length * count
     )
 
 
@@ -165,7 +167,9 @@ def transposed_product(
         return (total.value(),)
 
     count = thin.shape[1]
-    return Reduction(reduce_blocks, block_shape=PRODUCTS, cost=count, state=2 * width * count)
+    return Reduction(
+        reduce_blocks, block_shape=PRODUCTS, cost=count, numbers_held=2 * width * count
+    )
 
 
 def residual_squares(standardizer: Standardizer, components: Array) -> Reduction:

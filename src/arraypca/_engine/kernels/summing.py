@@ -57,7 +57,7 @@ class Summing:
         if self._is_fusable(block):
             return self._add_fused(block, space.precision.stored)
         Z = standardize(block, self._standardizer, space)
-        squares = linalg.close_column_squares(Z, space) if with_squares else None
+        squares = linalg.accurate_column_squares(Z, space) if with_squares else None
         self._add(weighted_sums(Z, block, space), squares)
         return Z
 

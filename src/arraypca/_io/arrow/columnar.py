@@ -44,16 +44,16 @@ class Columnar(Shard):
         `key` is the caller's name for the matrix, or None to take the only reading. `precedent` is
         the choice for another file of the matrix, or None.
 
-        With no key, a pandas index of one column becomes `own_ids`. A table that will be transposed
-        may also get an `id_column`. A file with no rows, in which no matrix is found, takes the
-        precedent and the shape (0, 0).
+        With no key, a pandas index of one column becomes `own_id_column`. A table that will be
+        transposed may also get an `id_column`. A file with no rows, in which no matrix is found,
+        takes the precedent and the shape (0, 0).
         """
         types = dict(zip(schema.names, schema.types, strict=True))
         # pandas saves a frame's index as columns. They are no data, unless a key names them.
         index = (schema.pandas_metadata or {}).get("index_columns", []) if key is None else []
         unwanted = [*self.exclude, *self.exclude_if_present]
         if len(index) == 1 and index[0] in schema.names and index[0] not in unwanted:
-            self.own_ids = index[0]
+            self.own_id_column = index[0]
 
         entries = dict[str, Entry]()  # those of the columns that have been described so far
         chosen_by_leader = set(precedent.chosen if precedent else ())
@@ -76,7 +76,7 @@ class Columnar(Shard):
             self.shape = (0, 0)
             self.dtype = np.dtype(np.float32)
             return
-        own_ids_are_numbers = "int" in str(types.get(self.own_ids))
+        own_ids_are_numbers = "int" in str(types.get(self.own_id_column))
         self._find_ids(describe, own_ids_are_numbers)
         self._set_shape_and_type(n_rows, types, entries)
 

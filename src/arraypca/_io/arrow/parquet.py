@@ -36,7 +36,7 @@ class Parquet(Columnar):
         choice for another file of the matrix, or None.
 
         If arraypca wrote compressed rows to the file, this also sets `model_hash` and
-        `holds_packed_codes`. A lone column beside packed codes becomes `own_ids`.
+        `holds_packed_codes`. A lone column beside packed codes becomes `own_id_column`.
         """
         with self._file() as file:
 
@@ -48,7 +48,9 @@ class Parquet(Columnar):
             self._settle(schema, file.metadata.num_rows, batches, key, precedent)
         self.holds_packed_codes = self.model_hash is not None and self.choice.key == PACKED_CODES
         if self.holds_packed_codes and len(self.unused_columns) == 1:
-            self.own_ids = self.unused_columns[0]  # the commands write nothing else beside codes
+            self.own_id_column = self.unused_columns[
+                0
+            ]  # the commands write nothing else beside codes
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:

@@ -154,7 +154,7 @@ def rows_between(pointers: HostArray, indices: Any, values: Any, width: int) -> 
     stored = values[cells]
     index_type = np.int32 if columns.dtype == np.int32 and len(columns) < 2**31 else np.int64
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
-    return sparse.by_rows(
+    return sparse.csr_from_arrays(
         stored,
         columns.astype(index_type, copy=False),
         (pointers - pointers[0]).astype(index_type),

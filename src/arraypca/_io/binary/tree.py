@@ -76,7 +76,7 @@ class Tree(Shard):
         column that is not in the table `obs` is an error.
         """
         self._is_annotated = True
-        self.own_ids = annotated.OBS_NAMES
+        self.own_id_column = annotated.OBS_NAMES
         names = annotated.matrix_names(root)
         if key is None and "X" in names:
             key = "X"

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._extras import extra
 from . import cells, lines
-from .layout import MOST_NOTES, Layout, is_remark
+from .layout import MOST_SKIPPED_LINES, Layout, is_remark
 
 # Arrow parses a block of bytes into one batch. A block has this many bytes for each column, since
 # each column of a batch has a fixed cost, which a wide table would otherwise pay every few rows.
@@ -51,13 +51,15 @@ class Body:
         Empty rows are dropped. Remarks, such as "# sensor replaced" or "Source: a survey", are left
         out and put in `notes`. One that is padded with empty cells to a row's width is left out
         only at the table's end: further up it may be a row whose numbers are all missing. Any other
-        line of the wrong width is a ValueError, and so are over `MOST_NOTES` remarks.
+        line of the wrong width is a ValueError, and so are over `MOST_SKIPPED_LINES` remarks.
         """
         possible_remarks = list[Any]()  # rows that are remarks, unless data follows them
         for batch in map(self._without_empty_rows, self._all_batches()):
             stop = len(batch)
             while (
-                stop and len(batch) - stop <= MOST_NOTES and self._is_padded_remark(batch, stop - 1)
+                stop
+                and len(batch) - stop <= MOST_SKIPPED_LINES
+                and self._is_padded_remark(batch, stop - 1)
             ):
                 stop -= 1
             if stop:
@@ -225,8 +227,10 @@ class Body:
     def _skip(self, remark: str) -> None:
         """Record a skipped line in `notes`, and set `_problem` if there are too many."""
         self.notes.append(remark)
-        if len(self.notes) > MOST_NOTES:
-            self._problem = f"over {MOST_NOTES} of its lines, such as {remark!r:.60}, are not rows"
+        if len(self.notes) > MOST_SKIPPED_LINES:
+            self._problem = (
+                f"over {MOST_SKIPPED_LINES} of its lines, such as {remark!r:.60}, are not rows"
+            )
 
 
 def _is_comment(texts: list[str]) -> bool:

@@ -93,7 +93,7 @@ class Delimited(Text):
         `key` is the user's choice of columns, or None to find them. `precedent` is the choice that
         was made for another file of the same matrix, or None. `body` is searched for the cells of
         any column that starts empty. This sets `choice` and the decimal mark. It also sets
-        `own_ids` to the name of a first column of row names, if that is neither chosen nor
+        `own_id_column` to the name of a first column of row names, if that is neither chosen nor
         excluded, and finds the `id_column` of a table that will be transposed.
         """
         samples = [
@@ -127,9 +127,9 @@ class Delimited(Text):
 
         self.choice = self._choose(list(positions), describe, key, precedent)
         if row_names not in (*self.choice.chosen, *self.excluded):
-            self.own_ids = row_names
-        own_ids_are_numbers = self.own_ids is not None and all(
-            map(str.isdecimal, samples[positions[self.own_ids]])
+            self.own_id_column = row_names
+        own_ids_are_numbers = self.own_id_column is not None and all(
+            map(str.isdecimal, samples[positions[self.own_id_column]])
         )
         self._find_ids(describe, own_ids_are_numbers)
         return {positions[name]: columns[name] for name in self.choice.chosen}
@@ -144,7 +144,7 @@ class Delimited(Text):
         arrow = self._library("pyarrow", "tables")
         compute = self._library("pyarrow.compute", "tables")
         others = [position for position in range(len(layout.names)) if position not in chosen]
-        id_column = self.id_column or self.own_ids
+        id_column = self.id_column or self.own_id_column
         kept = {
             name: layout.names.index(name) for name in (id_column, *self.beside) if name is not None
         }

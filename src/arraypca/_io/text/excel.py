@@ -16,7 +16,7 @@ from ..refusal import Option, Refusal, either
 from ..shard import Shard
 from .cells import loses_digits
 from .delimited import Delimited
-from .layout import MOST_NOTES
+from .layout import MOST_SKIPPED_LINES
 from .workbook import Workbook
 
 # This many rows of a sheet are searched for numbers: as many as a table's layout is judged from.
@@ -96,7 +96,7 @@ def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str])
     `workbook` is the same file, and first refuses a sheet that is too spread out to load.
     """
     workbook.check_extent(name)
-    top = reader.load_sheet(name, header_row=None, n_rows=MOST_NOTES + 1, dtypes="string")
+    top = reader.load_sheet(name, header_row=None, n_rows=MOST_SKIPPED_LINES + 1, dtypes="string")
     cells = (cell for column in top.to_arrow() for cell in column.drop_null().to_pylist())
     return any(cell.strip() in words for cell in cells)
 

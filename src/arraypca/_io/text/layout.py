@@ -25,7 +25,7 @@ from . import lines
 from .cells import is_missing, is_value, is_word
 from .header import FirstRows, Row, are_row_names, counts_from_zero, is_geo_metadata
 
-MOST_NOTES = 100
+MOST_SKIPPED_LINES = 100
 """How many lines may be skipped above a table, and how many more within it and below it.
 
 A file with more is refused, since what is skipped is then likely to be data that was misjudged.
@@ -35,7 +35,7 @@ _SEPARATORS = "\t,;| "
 # Each column costs a name, a sample and an Arrow array in every batch, however few rows it has.
 _MOST_COLUMNS = 2_000_000
 # The layout is judged from at most this many rows. Python splits them, which is slow, but they must
-# reach well past the `MOST_NOTES` lines that may stand above the data.
+# reach well past the `MOST_SKIPPED_LINES` lines that may stand above the data.
 _SAMPLED_ROWS = 1000
 # Each key is a number of characters to read, in turn. More rows than its value are enough to judge.
 # So the longer the rows are, the fewer are split before the real parsing starts.
@@ -153,7 +153,7 @@ def names_row_of(path: Path, separator: str, named: Collection[str]) -> int:
         raise ValueError("it is empty")
     width = _usual_width(_sampled_cells(rows, "auto"))
     # R writes no cell above the rows' names.
-    wide = [row for row in rows[: MOST_NOTES + 1] if len(row.cells) >= width - 1]
+    wide = [row for row in rows[: MOST_SKIPPED_LINES + 1] if len(row.cells) >= width - 1]
     for row in wide:
         if not set(row.cells).isdisjoint(named):
             return row.number
@@ -258,13 +258,13 @@ def _sampled_cells(rows: Iterable[Row], header: Header) -> list[list[str]]:
     """Give the cells of the first rows, from which to judge a table's separator and width.
 
     Comments that start with "#" and GEO's metadata are left out, and so are the rows above the
-    header if `header` is its row's number. At most `2 * MOST_NOTES + 2` rows are given, so that the
-    longest preamble that is allowed is less than half of them.
+    header if `header` is its row's number. At most `2 * MOST_SKIPPED_LINES + 2` rows are given, so
+    that the longest preamble that is allowed is less than half of them.
     """
     start = header if isinstance(header, int) else 0
     kept = (row.cells for row in rows if row.number >= start and not _COMMENT.match(row.cells[0]))
     kept = (cells for cells in kept if not is_geo_metadata(cells))
-    return list(islice(kept, 2 * MOST_NOTES + 2))
+    return list(islice(kept, 2 * MOST_SKIPPED_LINES + 2))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -352,12 +352,14 @@ def _header_of_another_width(rows: list[Row], first_data: int, width: int) -> Ro
 def _refuse_to_skip_data(preamble: list[Row], names_row: Row | None, width: int) -> None:
     """Raise a `Refusal` if the `preamble`, the lines to skip above a table, may hold data.
 
-    It may if it has over `MOST_NOTES` lines. Where there is a header, `names_row`, it also may if a
-    line that is no remark has numbers for over half of the table's `width` columns.
+    It may if it has over `MOST_SKIPPED_LINES` lines. Where there is a header, `names_row`, it also
+    may if a line that is no remark has numbers for over half of the table's `width` columns.
     """
-    if len(preamble) > MOST_NOTES:
+    if len(preamble) > MOST_SKIPPED_LINES:
         cure = [". Skip more with ", Option("header", names_row.number)] if names_row else ["."]
-        raise Refusal(f"its table does not start within the limit of {MOST_NOTES} lines", *cure)
+        raise Refusal(
+            f"its table does not start within the limit of {MOST_SKIPPED_LINES} lines", *cure
+        )
     for line in preamble if names_row else ():
         if 2 * sum(map(is_value, line.cells)) > width and not is_remark(line.cells, width):
             reason = f"its {line} could be data, but is above the names. Skip it with "

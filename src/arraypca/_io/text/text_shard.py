@@ -4,8 +4,8 @@ These readers use the following attributes of `Shard`:
 
 - `choice` names the columns that make the matrix.
 - `id_column` is the name of the column that has the rows' ids, if there is one.
-- `own_ids` is the name of a first column of row names, as R and pandas write it. It is never in the
-  matrix unless it is asked for, and `agree_on_ids` may make it the `id_column`.
+- `own_id_column` is the name of a first column of row names, as R and pandas write it. It is never
+  in the matrix unless it is asked for, and `agree_on_ids` may make it the `id_column`.
 - `beside` names the side columns, such as tags, which are read as well as the matrix.
 - `set_aside` is those and `id_column` together.
 - `exclude` is what the user asked to leave out, and `excluded` is the columns that this matched.
@@ -65,16 +65,16 @@ class Text(Shard):
         """Make the text files among the `shards` of one matrix agree on their ids, in place.
 
         Ids are integers only if those of every file look like integers. If the user chose no
-        `id_column`, and every file is text with the same column of row names (`own_ids`), that
-        column becomes the `id_column`, provided that no name is blank or repeated. After a blank,
-        `own_ids` is cleared.
+        `id_column`, and every file is text with the same column of row names (`own_id_column`),
+        that column becomes the `id_column`, provided that no name is blank or repeated. After a
+        blank, `own_id_column` is cleared.
         """
         texts = [shard for shard in shards if isinstance(shard, Text)]
         are_integers = all(shard._ids_are_integers for shard in texts)
         for shard in texts:
             shard._ids_are_integers = are_integers
         filled = [shard for shard in texts if shard.shape[0]]
-        own = {shard.own_ids for shard in filled}
+        own = {shard.own_id_column for shard in filled}
         if len(texts) < len(shards) or len(own) != 1 or None in own or filled[0].id_column:
             return
         pieces = [ids for shard in filled for ids in shard._typed_ids()]
@@ -82,9 +82,9 @@ class Text(Shard):
         are_distinct = len(row_names.unique()) == len(row_names)
         for shard in filled:
             if row_names.null_count:
-                shard.own_ids = None
+                shard.own_id_column = None
             elif are_distinct:
-                shard.id_column = shard.own_ids
+                shard.id_column = shard.own_id_column
 
     def _spool_rows(self, pieces: Iterable[Piece], ids_are_text: bool) -> None:
         """Write the parsed rows, their ids and their side columns to temporary files.
@@ -97,7 +97,7 @@ class Text(Shard):
         self._ids = ColumnSpool()
         self._side_spools = {name: ColumnSpool() for name in self.beside}
         self._ids_are_integers = not ids_are_text
-        id_column = self.id_column or self.own_ids
+        id_column = self.id_column or self.own_id_column
         count = 0
         for rows, columns in pieces:
             self._values.append(rows)

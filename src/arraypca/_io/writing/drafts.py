@@ -34,7 +34,7 @@ def refuse_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
         raise ValueError(f"The output {os.fspath(path)!r} is also an input. Name another file.")
 
 
-def refuse_other_formats(path: PathLike) -> None:
+def refuse_unless_npy(path: PathLike) -> None:
     """Raise a ValueError if the output `path` is an existing file that is neither .npy nor empty.
 
     It is judged by its first bytes, and not by its suffix.

@@ -11,7 +11,7 @@ from ..._cached import cached_property
 from ..._engine.kernels.signs import signed_and_rounded
 from ..._engine.statistics.columns import ColumnStats
 from ..._promise import Promise
-from ..solvers.spectrum import Spectrum, uncancelled
+from ..solvers.spectrum import Spectrum, loads_along
 from ..solvers.ties import DOUBLE_TIE, SINGLE_TIE
 
 # A float32 score is off by about 1e-7 of the size of its terms, and whitening divides that by the
@@ -106,7 +106,7 @@ class Model:
         """
         space = Space.of(self.components).float64
         with space.device.active():
-            loads = uncancelled(space.put(self.components), self.columns.variances)
+            loads = loads_along(space.put(self.components), self.columns.variances)
         is_too_fine = loads > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(loads)]
         return not (is_too_fine & self.signal[: len(loads)]).any()
 

@@ -77,7 +77,7 @@ class Projection:
             cost=count,
             needs=needs,
             double=self.double,
-            explain=self.current,  # which raises if an edit has put a NaN in the components
+            check_operands=self.current,  # which raises if an edit has put a NaN in the components
             at_once=shortcut,
         )
 
@@ -90,7 +90,9 @@ class Projection:
             width,
             cost=width,
             double=self.double,
-            checked=slice(0, 1),  # a NaN among a row's scores reaches every column, so one shows it
+            checked_columns=slice(
+                0, 1
+            ),  # a NaN among a row's scores reaches every column, so one shows it
             at_once=self._restore_at_once,
         )
 

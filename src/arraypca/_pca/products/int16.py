@@ -12,7 +12,7 @@ from ..._backend import forks
 from ..._backend.accumulators import Total
 from ..._backend.cpu import lapack
 from ..._backend.space import HostArray, Space
-from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals, add_all_but_peaks
+from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals, add_with_maximum_last
 from ..._engine.kernels.standardize import standardize
 from ..._engine.kernels.summing import weighted_sums
 from ..._engine.statistics.standardizer import Standardizer
@@ -54,7 +54,7 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
     # Half of the products are taken, at twice the speed of floats. The largest steps are merged
     # by their maximum, as peaks are.
     return Reduction(
-        reduce_blocks, add_all_but_peaks, _BLOCK_SHAPE, cost=width // 4, state=width**2
+        reduce_blocks, add_with_maximum_last, _BLOCK_SHAPE, cost=width // 4, numbers_held=width**2
     )
 
 

@@ -104,4 +104,6 @@ def exact_scatter(
         return matrix, sums
 
     # Half of the products are taken, and a byte's counts as a quarter of a float32's.
-    return Reduction(reduce_blocks, block_shape=_BLOCK_SHAPE, cost=width // 8, state=3 * width**2)
+    return Reduction(
+        reduce_blocks, block_shape=_BLOCK_SHAPE, cost=width // 8, numbers_held=3 * width**2
+    )

@@ -31,7 +31,7 @@ def swept_product(vectors: HostArray) -> Reduction:
 
     count, length = vectors.shape
     return Reduction(
-        reduce_blocks, block_shape=THIN_PRODUCTS, cost=2 * count, state=3 * length * count
+        reduce_blocks, block_shape=THIN_PRODUCTS, cost=2 * count, numbers_held=3 * length * count
     )
 
 

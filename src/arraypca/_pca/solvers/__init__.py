@@ -11,8 +11,8 @@
 | `krylov` | The solver "randomized" by block Lanczos: when to restart and when to stop |
 | `lanczos`, `long_rows` | The basis that `krylov` grows, and the products with it |
 | `leading`, `bulk` | Subspace iteration, and an estimate of the eigenvalues that it leaves out |
-| `randomized` | That iteration on the rows themselves, which a GPU tries before `krylov` |
-| `operators` | The products with the rows, for `krylov` and `randomized` |
+| `subspace_on_rows` | That iteration on the rows themselves, which a GPU tries before `krylov` |
+| `operators` | The products with the rows, for `krylov` and `subspace_on_rows` |
 | `range_finder` | A fixed number of power iterations. `PCA` calls it directly, with no plan |
 
 Throughout, the data has n rows and p columns, and k components are wanted. Sets of vectors are

@@ -11,7 +11,7 @@ from ..._backend.space import HOST, Array, HostArray, Space
 from ..._engine.statistics.columns import ColumnStats
 from ..._promise import SINGLE
 from .centred import Factor, Factorable
-from .spectrum import Request, Spectrum, uncancelled
+from .spectrum import Request, Spectrum, loads_along
 
 # In a plain SVD, a variance this far below the first has lost half its digits.
 _BEYOND_PLAIN_SVD = 1e-18
@@ -114,7 +114,7 @@ def _spectrum_of_factor(
     singular_errors = (
         _SVD_ERROR_IN_EPS
         * work.eps
-        * np.sqrt(uncancelled(components, columns.variances) + leading**2)
+        * np.sqrt(loads_along(components, columns.variances) + leading**2)
     )
     singular_errors = np.maximum(singular_errors, least_singular_error)
     errors = singular_errors * (2 * leading + singular_errors) + more_errors

@@ -43,7 +43,7 @@ def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     data = Z.data
     is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
     if data.compiled or (is_sparse_in_memory and not work.is_gpu):
-        space = Z.executor.layout(data, THIN_PRODUCTS, work).space
+        space = Z.executor.blocking(data, THIN_PRODUCTS, work).space
         # Such passes cost the same for each cache line of a block's columns.
         if data.compiled or space.double:
             return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)

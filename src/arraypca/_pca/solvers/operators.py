@@ -22,7 +22,7 @@ from ..._engine.statistics.columns import ColumnStats, has_small_mean
 from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero
 from ..products import sweep
 from .centred import CentredMatrix
-from .spectrum import Spectrum, uncancelled
+from .spectrum import Spectrum, loads_along
 
 # A sparse matrix may be copied by columns if it has at most this many entries for each column. At 8
 # bytes each, they take what `krylov.bytes_needed` gives to 13 components.
@@ -73,7 +73,7 @@ class Operator:
         multiplied, and `product_sizes` holds the mean variance along those, weighted by the squared
         coefficients. For a vector that was itself multiplied, that is its own eigenvalue.
         """
-        cancelling = product_sizes + uncancelled(vectors, self.diagonal)
+        cancelling = product_sizes + loads_along(vectors, self.diagonal)
         return self.drift / 4 * np.sqrt(product_sizes + np.abs(values)) * np.sqrt(cancelling)
 
     def spectrum(
@@ -106,7 +106,7 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
     they are known.
     """
     columns = Z.column_stats(work)
-    drift = Z.executor.layout(Z.data, THIN_PRODUCTS, work).drift
+    drift = Z.executor.blocking(Z.data, THIN_PRODUCTS, work).drift
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
         return Operator(columns, _product_with(whole, work), columns.variances, drift, work)
 
@@ -135,7 +135,7 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
     """
     columns = Z.column_stats(work)
     is_sparse = Z.data.density is not None
-    drift = Z.executor.layout(Z.data, PRODUCTS, work, transposed=not is_sparse).drift
+    drift = Z.executor.blocking(Z.data, PRODUCTS, work, transposed=not is_sparse).drift
     if (whole := _whole_on_gpu(Z, columns, work)) is not None:
         diagonal = HOST.put(linalg.row_squares(whole, work))
         return Operator(columns, _product_with(whole.T, work), diagonal, drift, work)
@@ -236,7 +236,7 @@ def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
     """
     if work.is_gpu or not Z.data.compiled:
         return False
-    space = Z.executor.layout(Z.data, THIN_PRODUCTS, work).space
+    space = Z.executor.blocking(Z.data, THIN_PRODUCTS, work).space
     return space.double and has_small_mean(columns)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..._backend import memory
 from ..._backend.space import Array, Space
 from ..._promise import SINGLE
-from . import eigh, krylov, randomized
+from . import eigh, krylov, subspace_on_rows
 from .centred import CentredMatrix, Scatter
 from .full import full
 from .leading import Goal, subspace_width
@@ -371,7 +371,7 @@ class Confirmation(Plan):
         Z = replace(Z, data=Z.data.in_dense_blocks())
         is_gram = isinstance(self.of_plan, Gram)
         operator = (gram_operator if is_gram else covariance_operator)(Z, self.work)
-        spectrum = randomized.remeasured(operator, earlier, self.width)
+        spectrum = subspace_on_rows.remeasured(operator, earlier, self.width)
         return eigh.with_components(spectrum, Z, self.work) if is_gram else spectrum
 
 
@@ -419,7 +419,7 @@ class Randomized(Plan):
         spectrum = None
         if self.goal is not None:
             patience = min(self.goal.patience, _steps_within(exact_seconds, self.product_seconds))
-            spectrum = randomized.by_subspace(
+            spectrum = subspace_on_rows.by_subspace(
                 operator, request, replace(self.goal, patience=patience)
             )
             if spectrum is None and patience < self.goal.patience:

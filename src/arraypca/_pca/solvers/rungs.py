@@ -110,7 +110,7 @@ class Floats(Rung):
         work = self.work
         kernel = reductions.scatter(rows.standardizer, rows.size, self.measures_drift)
         matrix, sums, *exact = rows.fold(kernel, work)
-        worst = rows.executor.layout(rows.data, DENSE, work, rows.transposed).drift
+        worst = rows.executor.blocking(rows.data, DENSE, work, rows.transposed).drift
         squares = HOST.put(exact[0]) if exact else linalg.host_diagonal(matrix)
 
         def measure_drift() -> float:
@@ -256,7 +256,7 @@ class ExactBytes(Rung):
         unsigned = rows.data.type_name == "uint8"
         kernel = int8.exact_scatter(rows.standardizer, rows.size, unsigned, extras.has_quick_int8())
         matrix, sums = rows.fold(kernel, self.work)
-        drift = rows.executor.layout(rows.data, DENSE, self.work).drift
+        drift = rows.executor.blocking(rows.data, DENSE, self.work).drift
         return Products(matrix, sums, linalg.diagonal(matrix), Rounding(drift))
 
 

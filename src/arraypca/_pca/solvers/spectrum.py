@@ -213,7 +213,7 @@ class Spectrum:
         """
         if (most := self.columns.rounding.max()) < self.variances.min():
             return float(most)
-        return uncancelled(self.components, self.columns.rounding)
+        return loads_along(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray | bool:
         """Give a mask of the variances that are larger than their errors, or True for them all.
@@ -236,7 +236,7 @@ def accurate_enough(variances: HostArray, errors: HostArray, promise: Promise) -
     return too_small | (errors <= promise.tolerance * variances)
 
 
-def uncancelled(vectors: Array, diagonal: HostArray) -> HostArray:
+def loads_along(vectors: Array, diagonal: HostArray) -> HostArray:
     """Give the load `sum(v**2 * diagonal)` of each row v of `vectors`.
 
     That is the variance along v if no columns' covariances cancelled. Rounding errors scale with

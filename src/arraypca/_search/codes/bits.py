@@ -10,7 +10,7 @@ def size(widths: HostArray) -> int:
     return (int(widths.sum()) + 7) // 8
 
 
-class Fields:
+class BitPacker:
     """Packs lists of unsigned integers, of `widths[i]` bits each, end to end into bytes.
 
     No width is over 8. In a packed code, the integers are the pieces of the header and then the

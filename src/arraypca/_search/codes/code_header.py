@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..._backend.space import Array, HostArray
 
 
-class Field(NamedTuple):
+class HeaderField(NamedTuple):
     """Where one value lies in a header: adjacent bits, in one byte or in two."""
 
     start: int
@@ -32,10 +32,10 @@ class Field(NamedTuple):
     """How many bits of the last byte come after the field."""
 
 
-def _field(start: int, bits: int) -> Field:
+def _field(start: int, bits: int) -> HeaderField:
     """Describe the header field of so many `bits` that begins at bit `start` of the header."""
     stop = start + bits
-    return Field(start, stop, 2**bits - 1, start // 8, (stop - 1) // 8, -stop % 8)
+    return HeaderField(start, stop, 2**bits - 1, start // 8, (stop - 1) // 8, -stop % 8)
 
 
 CENTROID = _field(0, bits=8)
@@ -61,7 +61,7 @@ CUDA_MACROS = {
 }
 """The layout for CUDA source, such as ANGLE_START and ANGLE_STOP."""
 
-# `bits.Fields` packs at most 8 bits at a time. So the header is cut into pieces at these bits:
+# `bits.BitPacker` packs at most 8 bits at a time. So the header is cut into pieces at these bits:
 # wherever a byte or a header field ends.
 _CUTS = sorted({*range(0, LENGTH.stop, 8), *(field.stop for field in _NAMED.values())})
 
@@ -100,12 +100,12 @@ def piece_widths(metric: str) -> list[int]:
     return [stop - start for start, stop in pairwise(_CUTS) if stop <= size(metric)]
 
 
-def first_piece(field: Field) -> int:
+def first_piece(field: HeaderField) -> int:
     """Give the position, among a header's pieces, of the one with the highest bits of `field`."""
     return _CUTS.index(field.start)
 
 
-def pieces_of(values: dict[Field, Array]) -> list[Array]:
+def pieces_of(values: dict[HeaderField, Array]) -> list[Array]:
     """Cut headers' values at the bytes' boundaries, and list the pieces in their stored order.
 
     `values` maps each header field to an integer vector, with an entry for each row. Each piece is
@@ -120,12 +120,12 @@ def pieces_of(values: dict[Field, Array]) -> list[Array]:
     ]
 
 
-def value_of(field: Field, pieces: Array) -> Array:
+def value_of(field: HeaderField, pieces: Array) -> Array:
     """Give the stored integer of one header field, such as `ANGLE`, for each of some codes.
 
     `pieces` has the shape (pieces, codes), and holds the headers cut at every boundary of a value
-    or a byte, as `bits.Fields.unpack` gives them. A value that spans two bytes is joined from its
-    two pieces.
+    or a byte, as `bits.BitPacker.unpack` gives them. A value that spans two bytes is joined from
+    its two pieces.
     """
     first = pieces[first_piece(field), :]
     if field.first_byte == field.last_byte:

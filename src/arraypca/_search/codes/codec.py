@@ -267,7 +267,7 @@ class Codec:
             space = space.ladder[-1]
             coordinates = space.put(coordinates)
         try:
-            score = self.code.scorer(coordinates)
+            score = self.code.preparer(coordinates)
             found = neighbours.scan(executor, codes, AS_STORED, space, score, coordinates.shape, k)
         except OutOfRange:
             finite_range(executor, codes, space.float64)
@@ -322,4 +322,4 @@ class Codec:
             return encode
 
         cost = len(self.geometry.components)
-        return RowMap(bind, width, CODING, cost, overflow=OutOfRange, dtype=dtype)
+        return RowMap(bind, width, CODING, cost, overflow_error=OutOfRange, dtype=dtype)

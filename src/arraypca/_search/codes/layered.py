@@ -94,13 +94,13 @@ class Layered:
         rows = sum(others, first)
         return normalised(rows) if self.layers[0].metric == "cosine" else rows
 
-    def scorer(self, queries: Array) -> neighbours.Scorer:
+    def preparer(self, queries: Array) -> neighbours.Preparer:
         """Make the function that decodes a block of codes, to be scored for these queries.
 
         `queries` has their coordinates. The function gives `score` and the decoded rows' lengths.
         `score` takes a slice of the queries, and gives scores of shape (rows, queries).
         """
-        return neighbours.scorer(queries, self.decode, self.layers[0].metric)
+        return neighbours.preparer(queries, self.decode, self.layers[0].metric)
 
 
 def fit(metric: str, n_bytes: int, fitted: _Rows, held_out: _Rows) -> Packed | Layered:
@@ -212,7 +212,7 @@ def _recall(layer: Packed, rows: _Rows) -> float:
 
     def nearest(vectors: Array) -> HostArray:
         vectors = normalised(vectors) if layer.metric == "cosine" else vectors
-        score, _ = neighbours.scorer(wanted[:_MOST_QUERIES], space.put, layer.metric)(vectors)
+        score, _ = neighbours.preparer(wanted[:_MOST_QUERIES], space.put, layer.metric)(vectors)
         return to_numpy(space.xp.argsort(-score(slice(None)).T, axis=1)[:, :10])
 
     wanted = space.put(_targets(*rows))

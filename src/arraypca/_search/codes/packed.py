@@ -18,7 +18,7 @@ from ..._backend.cpu import extras, threads
 from ..._backend.space import HOST_SINGLE, Array, HostArray, Memo, Space, to_numpy
 from ..._cached import cached_property
 from ..scan import scan_tables, stages, tiles
-from ..scan.neighbours import Scorer
+from ..scan.neighbours import Preparer
 from . import bits, code_header, cuda_launchers, trellis
 from .code_header import ANGLE, ANGLE_STEP, CENTROID, GAIN, LENGTH, ZERO_ROW, HeaderTables
 from .geometry import divided, lengths_of, mean_squares, normalised
@@ -173,19 +173,19 @@ class Packed:
         """
         return self._coder(codes).decode(codes)
 
-    def scorer(self, queries: Array) -> Scorer:
+    def preparer(self, queries: Array) -> Preparer:
         """Make the function that prepares a block of codes to be scored for these queries.
 
         `queries` has their coordinates. The function gives `score` and the decoded rows' lengths.
         `score` takes a slice of the queries, and gives scores of shape (rows, queries).
         """
-        return self._coder(queries).scorer(queries)
+        return self._coder(queries).preparer(queries)
 
     def direction_squares(self, codes: HostArray) -> HostArray:
         """Give for each code the squared length of its centroid plus its decoded residual."""
         return self._coder(HOST_SINGLE.empty(0)).unpack(codes).squares
 
-    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
+    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.LayerTables:
         """Make the tables by which the compiled scan reads this layer.
 
         `order` has the component of each coordinate after the first, as the scan takes them: the
@@ -250,7 +250,7 @@ class _Coder:
         residual_rows = np.full(layer.centroids.shape[1], len(layer.coded), np.int32)
         residual_rows[layer.coded] = np.arange(len(layer.coded))
         self._residual_rows = put(residual_rows)
-        self._packer = bits.Fields(layer.bit_widths, space)
+        self._packer = bits.BitPacker(layer.bit_widths, space)
         self._trellis = trellis.Trellis(layer.levels, layer.bits, layer.importance, space)
         self._length_spacing = math.asinh(_LONGEST_LOG / layer.log_length_spread) / _USUAL_LENGTH
         space.device.wait()  # so that any stream may read the tables
@@ -301,7 +301,7 @@ class _Coder:
         rest = lookup(self._centroids, nearest) + lookup(padded, self._residual_rows).T
         return space.xp.concat([first[:, None], rest * factor[:, None]], axis=1)
 
-    def scorer(self, queries: Array) -> Scorer:
+    def preparer(self, queries: Array) -> Preparer:
         """Make the function that prepares a block of codes to be scored for these queries.
 
         `queries` has their coordinates, a row for each. The function takes codes of shape (rows,
@@ -339,7 +339,7 @@ class _Coder:
 
         return prepare
 
-    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.Code:
+    def for_scan(self, order: HostArray, centroids: HostArray) -> scan_tables.LayerTables:
         """Make the NumPy tables by which the compiled scan decodes and bounds this layer's codes.
 
         `order` has the component of each coordinate after the first, as the scan takes them: the
@@ -349,9 +349,9 @@ class _Coder:
         layer = self._layer
         header = self._header_tables()
         spread = layer.spread.astype(np.float32)
-        return scan_tables.Code(
+        return scan_tables.LayerTables(
             width=layer.width,
-            halved=0.5 if layer.metric == "l2" else 0.0,
+            share_of_squares=0.5 if layer.metric == "l2" else 0.0,
             directions=header.directions,
             gains=header.gains,
             lengths=header.lengths,

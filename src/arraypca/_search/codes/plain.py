@@ -122,7 +122,7 @@ class Plain:
             else linalg.matmul(vectors, self._rotation_for(codes).T)
         )
 
-    def scorer(self, queries: Array) -> neighbours.Scorer:
+    def preparer(self, queries: Array) -> neighbours.Preparer:
         """Make the function that decodes a block of stored vectors, to be scored for these queries.
 
         `queries` has their coordinates. The function gives `score` and the decoded rows' lengths.
@@ -132,7 +132,7 @@ class Plain:
         space = Space.of(queries)
         count, width = queries.shape
         padded = space.xp.concat([queries, space.zeros(count, self.width - width)], axis=1)
-        return neighbours.scorer(padded, self.decode, self.metric)
+        return neighbours.preparer(padded, self.decode, self.metric)
 
     def linear(self, geometry: Geometry) -> tuple[HostArray, HostArray]:
         """Give the weight and the bias of the linear map from raw queries to their vectors.

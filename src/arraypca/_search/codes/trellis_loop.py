@@ -1,4 +1,4 @@
-"""The compiled encoder of residuals: `Trellis.encode` and `Fields.pack`, on 16 rows at a time.
+"""The compiled encoder of residuals: `Trellis.encode` and `BitPacker.pack`, on 16 rows at a time.
 
 Each of the 16 rows has one lane of a SIMD vector. These are not the 64 lanes of an index's tile.
 `trellis.py` explains fields, levels, branch bits and bins, and `code_header.py` explains pieces.

@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 
 from ..._backend.cpu.compiler import part
 from ..._backend.space import HostArray
-from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Queries
+from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, LayerTables, Queries
 
 NEVER, FIRST, LATER = range(3)
 """The turns in which a query may scan a list.
@@ -41,7 +41,7 @@ class Asked(NamedTuple):
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def ask(code: Code, queries: Queries) -> Asked:
+def ask(code: LayerTables, queries: Queries) -> Asked:
     """Compute what the scan needs of each query before it reads any row, as an `Asked`.
 
     That is the query's coordinates in the order of the code's fields, its own residual from its
@@ -63,7 +63,7 @@ def ask(code: Code, queries: Queries) -> Asked:
 
 
 @part
-def _prepare_query(code: Code, queries: Queries, query: int, asked: Asked) -> None:
+def _prepare_query(code: LayerTables, queries: Queries, query: int, asked: Asked) -> None:
     """Fill in row number `query` of each array of `asked`, from that row of `queries`.
 
     It gets the query's first coordinate, its others in the order of the fields, and its residual:

@@ -20,7 +20,7 @@ from . import heaps, nibbles, row_terms, unpack
 from .asking import FIRST, LATER, Asked, ask
 from .nibbles import Tally
 from .row_terms import RowTerms
-from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
+from .scan_tables import GROUP, VACANT, Best, LayerTables, Queries, Rows, Share
 from .stages import COARSE, FINE, MIDDLE
 from .tiles import LANES
 
@@ -63,7 +63,7 @@ class _Waiting(NamedTuple):
 class _Job(NamedTuple):
     """The state of one call of `scan`: its arguments, and then the arrays that it works in."""
 
-    code: Code
+    code: LayerTables
     rows: Rows
     asked: Asked
     best: Best
@@ -83,7 +83,7 @@ class _Job(NamedTuple):
 
 
 @compiled
-def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
+def scan(code: LayerTables, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
     """Scan one worker's `share` of a segment's `rows`, and update each query's best k in place.
 
     `best` has a heap for each query, which may hold rows from earlier segments already. Every score
@@ -92,7 +92,7 @@ def scan(code: Code, rows: Rows, queries: Queries, best: Best, share: Share) -> 
     query probes, are scanned.
 
     Every worker scans all of a query's likeliest lists. Workers other than 0 give those rows the
-    rank `NOBODY`, so that no hit is reported twice.
+    handle `VACANT`, so that no hit is reported twice.
     """
     asked = ask(code, queries)
     n_queries = len(asked.first)
@@ -188,8 +188,8 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
 
     A tile is bounded for the queries that scan its list in this `turn`, which is `FIRST` for their
     likeliest lists and else `LATER`. The exact scores go into `job.best`. If `reports` is false
-    they go in with the rank `NOBODY`, so that they raise the queries' thresholds but are not hits:
-    another worker reports those rows.
+    they go in with the handle `VACANT`, so that they raise the queries' thresholds but are not
+    hits: another worker reports those rows.
     """
     align_stack()
     most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
@@ -290,11 +290,11 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
     """Score a query's waiting rows exactly, put the good ones in `job.best`, and empty the queue.
 
     Rows are taken from the highest bound down, until a bound is below the k-th best score. If
-    `reports` is false, a row gets the rank `NOBODY`, and so only raises that threshold.
+    `reports` is false, a row gets the handle `VACANT`, and so only raises that threshold.
     """
     rows = job.rows
     negated_bounds, slots = job.waiting.negated_bounds[query], job.waiting.slots[query]
-    scores, ranks = job.best.scores[query], job.best.ranks[query]
+    scores, handles = job.best.scores[query], job.best.handles[query]
     first, rest = job.asked.first[query], job.asked.rest[query]
     count = job.waiting.counts[query]
     job.waiting.counts[query] = 0
@@ -307,7 +307,7 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
         heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
         tile = rows.tiles[slot // LANES]
         score = unpack.score(job.code, tile, slot % LANES, job.room, first, rest)
-        # This is `found.rank_of`, which is not compiled.
-        rank = (np.int64(rows.serials[slot]) << 32 | (rows.offset + slot)) if reports else NOBODY
-        if heaps.is_worse(scores[0], ranks[0], score, rank):
-            heaps.sink(scores, ranks, len(scores), 0, score, rank)
+        # This is `found.handle_of`, which is not compiled.
+        handle = (np.int64(rows.serials[slot]) << 32 | (rows.offset + slot)) if reports else VACANT
+        if heaps.is_worse(scores[0], handles[0], score, handle):
+            heaps.sink(scores, handles, len(scores), 0, score, handle)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._backend.space import HostArray
 from ..store.segment import Segment
-from .scan_tables import NOBODY
+from .scan_tables import VACANT
 
 
 class Part(NamedTuple):
@@ -44,40 +44,40 @@ class Found(NamedTuple):
     From a `Scanner` they are cosines, inner products or negated squared distances.
     `host_search.search` gives them before that conversion.
     """
-    ranks: HostArray
-    """Each row's serial times 2^32 plus its place, or `NOBODY` where no row was found."""
+    handles: HostArray
+    """Each row's serial times 2^32 plus its place, or `VACANT` where no row was found."""
 
     @classmethod
     def nothing(cls, n_queries: int, k: int) -> "Found":
         """Make room for k rows for each query, all of it vacant."""
-        return cls(np.full((n_queries, k), -np.inf), np.full((n_queries, k), NOBODY))
+        return cls(np.full((n_queries, k), -np.inf), np.full((n_queries, k), VACANT))
 
     @property
     def vacant(self) -> HostArray:
         """True where no row was found."""
-        return self.ranks == NOBODY
+        return self.handles == VACANT
 
     @property
     def serials(self) -> HostArray:
         """Each hit's number in the order of adding."""
-        return serials_of(self.ranks)
+        return serials_of(self.handles)
 
     @property
     def places(self) -> HostArray:
         """Each hit's position among the slots of all the segments."""
-        return places_of(self.ranks)
+        return places_of(self.handles)
 
 
-def rank_of(serials: Any, places: Any) -> Any:
-    """Join serials and places, which are Python's integers or int64, into ranks."""
+def handle_of(serials: Any, places: Any) -> Any:
+    """Join serials and places, which are Python's integers or int64, into handles."""
     return serials << 32 | places
 
 
-def serials_of(ranks: HostArray) -> HostArray:
-    """Extract the serials from ranks, which have them in their high 32 bits."""
-    return ranks >> 32
+def serials_of(handles: HostArray) -> HostArray:
+    """Extract the serials from handles, which have them in their high 32 bits."""
+    return handles >> 32
 
 
-def places_of(ranks: HostArray) -> HostArray:
-    """Extract the places from ranks, which have them in their low 32 bits."""
-    return ranks & (2**32 - 1)
+def places_of(handles: HostArray) -> HostArray:
+    """Extract the places from handles, which have them in their low 32 bits."""
+    return handles & (2**32 - 1)

@@ -12,7 +12,7 @@ from ..._backend.cpu import blas, threads
 from ..._backend.space import HostArray
 from . import neighbours
 from .found import Found, Part
-from .scan_tables import GROUP, NOBODY, Best, Code, Queries, Rows, Share
+from .scan_tables import GROUP, VACANT, Best, LayerTables, Queries, Rows, Share
 from .stages import COARSE
 
 _QUERIES_AT_ONCE = 64  # in one call of the scan, so that their tables stay in a core's cache
@@ -32,12 +32,12 @@ class _Task(NamedTuple):
     share: Share
 
 
-def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found:
+def search(code: LayerTables, queries: Queries, parts: Iterable[Part], k: int) -> Found:
     """Find each query's best k rows among the `parts`, by the compiled scan on one or more threads.
 
     The scores are the scan's own, which `Codec.in_metric` has yet to convert: the product of the
     coordinates, less half the row's squared length for L2. If a query's probed lists have fewer
-    than k rows, its results end in a score of -inf and the rank `NOBODY`.
+    than k rows, its results end in a score of -inf and the handle `VACANT`.
     """
     n_queries = len(queries.coordinates)
     bests = list[Best]()  # one for each share of the rows
@@ -52,12 +52,12 @@ def search(code: Code, queries: Queries, parts: Iterable[Part], k: int) -> Found
             bests.append(Best(*Found.nothing(n_queries, k)))
         tasks = _tasks_of_workers(queries, bests[:n_shares], n_workers)
         threads.in_parallel(_do_tasks, tasks, code, rows)
-    scores, ranks = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
-    scores[ranks == NOBODY] = -np.inf
-    return Found(*neighbours.best_first(scores, ranks, k))
+    scores, handles = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
+    scores[handles == VACANT] = -np.inf
+    return Found(*neighbours.best_first(scores, handles, k))
 
 
-def _useful_threads(code: Code, queries: Queries, excluded: HostArray) -> int:
+def _useful_threads(code: LayerTables, queries: Queries, excluded: HostArray) -> int:
     """Choose the number of threads that would finish the scan of one segment soonest.
 
     `excluded` has a uint64 for each tile, with a bit for each row to skip. The work is estimated
@@ -92,14 +92,14 @@ def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> li
             batch = slice(start, start + size)
             yield _Task(
                 Queries(queries.coordinates[batch], queries.products[batch], queries.n_probed),
-                Best(bests[member].scores[batch], bests[member].ranks[batch]),
+                Best(bests[member].scores[batch], bests[member].handles[batch]),
                 Share(member, len(bests)),
             )
 
     return [tasks_of(worker) for worker in range(n_workers)]
 
 
-def _do_tasks(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
+def _do_tasks(tasks: Iterator[_Task], code: LayerTables, rows: Rows) -> None:
     """Run the compiled scan of `rows` for each task, which updates that task's `best` in place."""
     scan = _compiled_scan()
     for task in tasks:
@@ -107,7 +107,7 @@ def _do_tasks(tasks: Iterator[_Task], code: Code, rows: Rows) -> None:
 
 
 @cache
-def _compiled_scan() -> Callable[[Code, Rows, Queries, Best, Share], None]:
+def _compiled_scan() -> Callable[[LayerTables, Rows, Queries, Best, Share], None]:
     """Give the compiled `scan`, which is imported once so that later searches take no lock."""
     with forks.postponed():
         from .compiled_scan import scan

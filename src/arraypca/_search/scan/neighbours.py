@@ -17,7 +17,7 @@ from ..._engine.statistics.standardizer import Standardizer
 from ..codes.geometry import OutOfRange, directions_of, lengths_of
 from .best import best_for
 
-Scorer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
+Preparer = Callable[[Array], tuple[Callable[[slice], Array], Array]]
 """A function that prepares a block of rows to be scored, for queries that it already holds.
 
 It is used in two steps, so that a block is decoded once for all the groups of queries:
@@ -67,7 +67,7 @@ def as_reported(scores: HostArray, metric: str) -> HostArray:
         return HOST_SINGLE.put(np.abs(scores) if metric == "l2" else scores)
 
 
-def scorer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> Scorer:
+def preparer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> Preparer:
     """Make the function that prepares a block to be scored against these queries, one in each row.
 
     That function turns the block into rows by `vectors(block)`, and returns `(score, lengths)`.
@@ -94,7 +94,7 @@ def scan(
     data: Dataset,
     standardizer: Standardizer,
     space: Space,
-    prepare: Scorer,
+    prepare: Preparer,
     query_shape: tuple[int, int],
     k: int,
 ) -> tuple[Array, Array]:
@@ -126,7 +126,7 @@ def scan(
         reduce_blocks,
         block_shape=CODING,
         cost=n_queries + _COST_OF_PREPARING,
-        wide=max(width, min(n_queries, size)),
+        result_width=max(width, min(n_queries, size)),
     )
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):
@@ -172,7 +172,7 @@ def best_first(scores: HostArray, rows: HostArray, k: int) -> tuple[HostArray, H
     """Sort each query's candidates by falling score, and give the first k scores and rows.
 
     Both arguments have the shape (queries, candidates). `rows` names the candidates, by row numbers
-    or by ranks. Of equal scores, the lower value in `rows` wins.
+    or by handles. Of equal scores, the lower value in `rows` wins.
     """
     order = np.arange(len(scores))[:, None], np.lexsort((rows, -scores))[:, :k]
     return scores[order], rows[order]

@@ -8,9 +8,9 @@ import numpy as np
 from ..._backend.cpu.compiler import inlined
 from ..._backend.cpu.vectors import Vector, cast, full, load, prefetch, take, where_less
 from ..._backend.space import HostArray
-from ..codes.code_header import ANGLE, ANGLE_STEP, GAIN, LENGTH, ZERO_ROW, Field
+from ..codes.code_header import ANGLE, ANGLE_STEP, GAIN, LENGTH, ZERO_ROW, HeaderField
 from ..codes.trellis import GAIN_OF_ONE, GAINS_AN_OCTAVE
-from .scan_tables import MOST_SCALE, ROUNDING_OF_A_BOUND, SCALE_UNIT, Code, Rows
+from .scan_tables import MOST_SCALE, ROUNDING_OF_A_BOUND, SCALE_UNIT, LayerTables, Rows
 from .tiles import LANES
 
 # These are the coefficients of Taylor's series, from the highest power down. The series for
@@ -43,7 +43,7 @@ class RowTerms(NamedTuple):
 
 
 @inlined
-def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
+def prefetch_for(code: LayerTables, rows: Rows, tile: int) -> None:
     """Start to load into the cache the headers and scales of the rows in tile number `tile`."""
     last_byte = LENGTH.last_byte if len(code.lengths) else GAIN.last_byte
     for byte in range(ANGLE.first_byte, last_byte + 1):
@@ -53,7 +53,7 @@ def prefetch_for(code: Code, rows: Rows, tile: int) -> None:
 
 
 @inlined
-def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
+def of_tile(code: LayerTables, rows: Rows, tile: int) -> RowTerms:
     """Compute the terms of a score that need no query, for the 64 rows of tile number `tile`.
 
     They come from the rows' headers and scales: a constant, the factors on a query's first
@@ -81,7 +81,7 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
     lengths = where_less(angles, ZERO_ROW, lengths, zeros)
 
     scales = load(rows.scales, tile * LANES, LANES)
-    base = lengths * lengths * (-code.halved * (1 - ROUNDING_OF_A_BOUND))
+    base = lengths * lengths * (-code.share_of_squares * (1 - ROUNDING_OF_A_BOUND))
     # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
     # wraps around in uint16, so one comparison tests both ends of the range.
     base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
@@ -90,7 +90,7 @@ def of_tile(code: Code, rows: Rows, tile: int) -> RowTerms:
 
 
 @inlined
-def _header_line(code: Code, tiles: HostArray, tile: int, byte: int) -> int:
+def _header_line(code: LayerTables, tiles: HostArray, tile: int, byte: int) -> int:
     """Give the position in the flattened `tiles` of header byte `byte` of tile number `tile`.
 
     That byte of the tile's 64 rows is one cache line, which starts there.
@@ -99,7 +99,7 @@ def _header_line(code: Code, tiles: HostArray, tile: int, byte: int) -> int:
 
 
 @inlined
-def _header_values(code: Code, tiles: HostArray, tile: int, entry: Field) -> Vector:
+def _header_values(code: LayerTables, tiles: HostArray, tile: int, entry: HeaderField) -> Vector:
     """Read one `entry` of the header, such as `ANGLE`, for each row of tile number `tile`.
 
     The result has the stored integers, as a vector of 64 uint16.

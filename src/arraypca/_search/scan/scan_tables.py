@@ -36,14 +36,14 @@ So many fields are decoded at a time, as one vector of bytes.
 GROUP = 4
 """How many queries share the work of reading a tile's nibbles."""
 
-NOBODY = np.iinfo(np.int64).max
-"""The rank of an entry among a query's best that is no hit. It loses every tie.
+VACANT = np.iinfo(np.int64).max
+"""The handle of an entry among a query's best that is no hit. It loses every tie.
 
 The entry is vacant, or it only holds up the threshold, for a row that another worker reports.
 """
 
 
-class Code(NamedTuple):
+class LayerTables(NamedTuple):
     """The tables with which a scan decodes and bounds the rows of one layer of packed code.
 
     It holds no rows. Its floats are float32.
@@ -51,7 +51,7 @@ class Code(NamedTuple):
 
     width: int
     """The bytes of a row."""
-    halved: float
+    share_of_squares: float
     """The share of a row's squared length that is taken off its score: 0.5 for L2, and else 0."""
     directions: HostArray
     """The cosine and the sine for each value of a header's angle, or two zeros for a zero row."""
@@ -118,5 +118,5 @@ class Best(NamedTuple):
 
     scores: HostArray
     """Each row's exact score. Column 0 has the worst, which is the query's threshold."""
-    ranks: HostArray
-    """Each row's serial times 2^32 plus its place, or `NOBODY`."""
+    handles: HostArray
+    """Each row's serial times 2^32 plus its place, or `VACANT`."""

@@ -22,8 +22,8 @@ from . import host_search, neighbours, scan_tables, tiles
 from .cuda import cuda_tiles
 from .cuda.cuda_search import CudaSearch, explaining_lack_of_memory
 from .cuda.cuda_tables import CudaTables
-from .found import Choices, Found, Part, rank_of
-from .scan_tables import LEAST_SQUARES, MOST_SCALE, NOBODY, SCALE_UNIT
+from .found import Choices, Found, Part, handle_of
+from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, VACANT
 from .tiled_layer import TiledLayer
 
 # Codes that are in no index, or that are decoded from one, are taken in blocks of so many rows.
@@ -56,14 +56,14 @@ class Scanner:
         """Tell whether numba's scan can search in `space`. It takes only codes of one layer."""
         return isinstance(self.codec.code, Packed) and extras.can_compile_for(space)
 
-    def room_for_codes(self, n_rows: int, space: Space) -> Array:
+    def empty_codes(self, n_rows: int, space: Space) -> Array:
         """Make an empty uint8 array of shape (n_rows, bytes of a code), for new rows' codes.
 
         `space` is where they will be encoded. The array is on its GPU if that has CuPy, the codes
         have one layer, and there is memory for their tiles too. Otherwise it is NumPy's.
         """
         if isinstance(self.codec.code, Packed) and space.has_kernels:
-            return cuda_tiles.room_for_codes(n_rows, self.width, space)
+            return cuda_tiles.empty_codes(n_rows, self.width, space)
         return np.empty((n_rows, self.width), np.uint8)
 
     def segment(self, codes: Array, first_serial: int) -> tuple[Segment, HostArray]:
@@ -143,7 +143,7 @@ class Scanner:
         else:
             found = self._decode_and_score(queries, parts, k, probe, space)
         if choices is None:
-            is_short = found.ranks[:, -1] == NOBODY
+            is_short = found.handles[:, -1] == VACANT
         else:
             is_short = np.count_nonzero(~found.vacant, axis=1) < choices.counts
         short = np.flatnonzero(is_short)
@@ -152,7 +152,7 @@ class Scanner:
             choices = None if choices is None else choices.of(short)
             wider = min(_GROWTH_OF_A_PROBE * probe, 1)
             again = self.search(queries, parts, k, wider, space, choices)
-            found.scores[short], found.ranks[short] = again
+            found.scores[short], found.handles[short] = again
         return found
 
     def search_codes(self, queries: HostArray, codes: Dataset, k: int) -> Found:
@@ -198,13 +198,13 @@ class Scanner:
 
         `queries` has the input's columns. The scores are cosines, inner products or negated squared
         distances. Each query scans the share `probe` of the lists. If those have fewer than k rows,
-        its results end in a score of -inf and the rank `NOBODY`.
+        its results end in a score of -inf and the handle `VACANT`.
         """
         coordinates, lengths = self.codec.geometry.locate_queries(queries)
-        scores, ranks = host_search.search(
+        scores, handles = host_search.search(
             self._tables, self._probing(coordinates, probe), parts, k
         )
-        return Found(self.codec.in_metric(scores, coordinates, lengths), ranks)
+        return Found(self.codec.in_metric(scores, coordinates, lengths), handles)
 
     def _probing(self, coordinates: HostArray, probe: float) -> scan_tables.Queries:
         """Bundle the queries' `coordinates` with what decides which lists they scan.
@@ -223,14 +223,14 @@ class Scanner:
         `queries` has the input's columns. Each query probes its likeliest lists, the share `probe`
         of them, but scans every list that any query probes. The scores are computed in `space`, and
         are cosines, inner products or negated squared distances. If too few rows are scanned, the
-        results end in a score of -inf and the rank `NOBODY`.
+        results end in a score of -inf and the handle `VACANT`.
         """
         probed: Any = np.ones(self.n_lists, bool)
         if probe < 1:
             coordinates = self.codec.geometry.locate_queries(to_numpy(queries))[0]
             _, products, n_probed = self._probing(coordinates, probe)
             probed = (products >= np.sort(products, axis=1)[:, -n_probed, None]).any(axis=0)
-        scores, ranks = Found.nothing(queries.shape[0], k)
+        scores, handles = Found.nothing(queries.shape[0], k)
         for segment, excluded, offset in parts:
             wanted = np.repeat(probed, np.diff(segment.starts))
             wanted &= ~tiles.as_flags(excluded, len(wanted))
@@ -240,11 +240,11 @@ class Scanner:
                 )
                 new_scores, rows = run_job(search, LOCAL, Dataset(codes), space)
                 hits = slots[rows]
-                new_ranks = rank_of(segment.serials[hits].astype(np.int64), offset + hits)
-                scores, ranks = neighbours.best_first(
-                    np.c_[scores, new_scores], np.c_[ranks, new_ranks], k
+                new_handles = handle_of(segment.serials[hits].astype(np.int64), offset + hits)
+                scores, handles = neighbours.best_first(
+                    np.c_[scores, new_scores], np.c_[handles, new_handles], k
                 )
-        return Found(scores, ranks)
+        return Found(scores, handles)
 
     def _codes_of(
         self, segment: Segment, wanted: HostArray, space: Space
@@ -293,7 +293,7 @@ class Scanner:
             segment.scales[start:stop] = np.minimum(SCALE_UNIT / squares**0.5 + 0.5, MOST_SCALE)
 
     @cached_property
-    def _tables(self) -> scan_tables.Code:
+    def _tables(self) -> scan_tables.LayerTables:
         """The compiled scan's tables, which are those of the first layer."""
         return self._layers[0].tables
 

@@ -32,7 +32,7 @@ class TiledLayer:
         return np.ascontiguousarray(whole[:, self.order], np.float32)
 
     @cached_property
-    def tables(self) -> scan_tables.Code:
+    def tables(self) -> scan_tables.LayerTables:
         """The tables with which a scan decodes and bounds this layer."""
         return self.code.for_scan(self.order, self.centroids)
 

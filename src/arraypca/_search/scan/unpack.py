@@ -8,8 +8,8 @@ from numba.extending import register_jitable
 from ..._backend.cpu.compiler import compiled, inlined
 from ..._backend.cpu.vectors import cast, full, load, store, where_less
 from ..._backend.space import HostArray
-from ..codes.code_header import ANGLE, CENTROID, GAIN, LENGTH, Field
-from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP, Code
+from ..codes.code_header import ANGLE, CENTROID, GAIN, LENGTH, HeaderField
+from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, WIDTH_STEP, LayerTables
 from .tiles import LANES
 
 _LEAD = 8  # zeros before a row's bits, which stand for the branch bits before its first
@@ -26,13 +26,13 @@ class Room(NamedTuple):
     words: HostArray
     """The same memory as `bits`, eight bytes at a time."""
     level_indices: HostArray
-    """For each field, where its level is in `Code.levels`."""
+    """For each field, where its level is in `LayerTables.levels`."""
     levels: HostArray
     """Each field's level, which is 0 for a coordinate without bits."""
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def room_for(code: Code) -> Room:
+def room_for(code: LayerTables) -> Room:
     """Allocate the zeroed scratch arrays in which rows of this code are decoded, one at a time."""
     words = np.zeros((_LEAD + WIDTH_STEP) // 8 + code.width, np.uint64)
     n_fields = len(code.spread)
@@ -43,7 +43,7 @@ def room_for(code: Code) -> Room:
 
 @compiled
 def direction_scales(
-    code: Code, tiles: HostArray, first: int, stop: int, scales: HostArray
+    code: LayerTables, tiles: HostArray, first: int, stop: int, scales: HostArray
 ) -> None:
     """Decode the rows in the slots from `first` up to `stop`, and write each one's `scales[slot]`.
 
@@ -59,7 +59,7 @@ def direction_scales(
 
 @inlined
 def score(
-    code: Code, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
+    code: LayerTables, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
 ) -> float:
     """Decode the row in one `lane` of a tile, and give its exact score for one query.
 
@@ -76,11 +76,11 @@ def score(
     length = code.lengths[_header_value(code, tile, lane, LENGTH)] if len(code.lengths) else 1.0
     product, squares = _decode(code, tile, lane, room, rest)
     along = (cosine * first + sine * product / np.sqrt(squares)) / radius
-    return length * (along - code.halved * length)
+    return length * (along - code.share_of_squares * length)
 
 
 @inlined
-def _header_value(code: Code, tile: HostArray, lane: int, entry: Field) -> np.int64:
+def _header_value(code: LayerTables, tile: HostArray, lane: int, entry: HeaderField) -> np.int64:
     """Read one `entry` of a header, such as `ANGLE`, as the integer that is stored.
 
     The header is that of the row in this `lane` of the `tile`, whose shape is (bytes, 64).
@@ -92,7 +92,7 @@ def _header_value(code: Code, tile: HostArray, lane: int, entry: Field) -> np.in
 
 @inlined
 def _decode(
-    code: Code, tile: HostArray, lane: int, room: Room, rest: HostArray
+    code: LayerTables, tile: HostArray, lane: int, room: Room, rest: HostArray
 ) -> tuple[float, float]:
     """Decode v, the centroid plus the residual of the row in one `lane`. Give `v @ rest, v @ v`.
 

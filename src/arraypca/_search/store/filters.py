@@ -193,12 +193,12 @@ def _joined(results: list[tuple[HostArray, Found]], n_queries: int) -> Found:
     Each item of `results` has the row numbers of some queries, and their hits. Queries with fewer
     hits than the most, or in no item, are padded with vacancies (entries with no row).
     """
-    most_hits = max((result.ranks.shape[1] for _, result in results), default=0)
+    most_hits = max((result.handles.shape[1] for _, result in results), default=0)
     found = Found.nothing(n_queries, most_hits)
     for rows, result in results:
-        width = result.ranks.shape[1]
+        width = result.handles.shape[1]
         found.scores[rows, :width] = result.scores
-        found.ranks[rows, :width] = result.ranks
+        found.handles[rows, :width] = result.handles
     return found
 
 

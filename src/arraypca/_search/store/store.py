@@ -6,8 +6,8 @@ A store keeps its rows in a few segments, and knows a row by these numbers besid
 - Its *slot* is its position in its segment. A removed row stays, marked, until a merge.
 - Its *place* is its slot plus the number of slots in all older segments. Slots and places hold only
   for one store, since a later store may have merged the segments.
-- Its *rank* is `serial << 32` plus its place. A scan names its hits by rank, so that of two rows
-  with equal scores the older wins.
+- Its *handle* is `serial << 32` plus its place. A scan names its hits by handle, so that of two
+  rows with equal scores the older wins.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ import numpy as np
 
 from ..._backend.space import Array, HostArray
 from ..._cached import cached_property
-from ..scan.found import Part, places_of, rank_of, serials_of
+from ..scan.found import Part, handle_of, places_of, serials_of
 from ..scan.scanner import Scanner
 from . import ids as identifiers
 from .lookup import Ids
@@ -202,12 +202,12 @@ class Store:
         return np.sort(np.concatenate([np.empty(0, np.uint32), *kept]))
 
     @cached_property
-    def newest_rank(self) -> int:
-        """The rank (serial and place in one integer) of the newest row that was not removed."""
+    def newest_handle(self) -> int:
+        """The handle (serial and place in one integer) of the newest row that was not removed."""
         last = self.segments[-1]
         slots = last.slots_except(last.removed)
         slot = int(slots[last.serials[slots].argmax()])
-        return int(rank_of(int(last.serials[slot]), self._offsets[-2] + slot))
+        return int(handle_of(int(last.serials[slot]), self._offsets[-2] + slot))
 
     def ids(self) -> HostArray:
         """Give the ids of the rows that were not removed, in the order in which they were added."""
@@ -271,7 +271,7 @@ class Store:
 
 @dataclass(frozen=True)
 class IndexedRows:
-    """The rows of a store as the reranker sees them, each known by its rank: a `Searched`."""
+    """The rows of a store as the reranker sees them, each known by its handle: a `Searched`."""
 
     store: Store
     scanner: Scanner
@@ -281,16 +281,16 @@ class IndexedRows:
         """The type of the ids: "int64", "uint64" or "text", or None if no row was ever added."""
         return self.store.id_type
 
-    def ids_of(self, ranks: HostArray) -> HostArray:
-        """Give the ids of the rows with these ranks."""
-        return self.store.ids_at(places_of(ranks))
+    def ids_of(self, handles: HostArray) -> HostArray:
+        """Give the ids of the rows with these handles."""
+        return self.store.ids_at(places_of(handles))
 
-    def codes_of(self, ranks: HostArray) -> HostArray:
-        """Give the packed codes of the rows with these ranks, one in each row of a uint8 array."""
-        return self.store.codes_at(places_of(ranks), self.scanner)
+    def codes_of(self, handles: HostArray) -> HostArray:
+        """Give the packed codes of the rows with these handles, as the rows of a uint8 array."""
+        return self.store.codes_at(places_of(handles), self.scanner)
 
-    def positions_of(self, ranks: HostArray, n_originals: int) -> HostArray:
-        """Give, for the row with each of these ranks, its number among the caller's originals.
+    def positions_of(self, handles: HostArray, n_originals: int) -> HostArray:
+        """Give, for the row with each of these handles, its number among the caller's originals.
 
         The caller has `n_originals` uncompressed rows, in the order in which they were added. If
         they are at least as many as were ever added, they include the removed rows, and a row's
@@ -299,9 +299,9 @@ class IndexedRows:
         """
         store = self.store
         if n_originals >= store.n_added:  # more rows may be on their way into the index
-            return serials_of(ranks)
+            return serials_of(handles)
         if n_originals == store.n_rows:
-            return store.serials.searchsorted(serials_of(ranks).astype(np.uint32))
+            return store.serials.searchsorted(serials_of(handles).astype(np.uint32))
         kept = f", or the {store.n_rows:,} that are left" if store.n_rows < store.n_added else ""
         raise ValueError(
             f"rerank has {n_originals:,} rows. Pass the {store.n_added:,} that were added{kept}, "
@@ -309,13 +309,13 @@ class IndexedRows:
         )
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the ranks of rows whose uncompressed originals the caller may have out of order.
+        """List the handles of rows whose uncompressed originals the caller may have out of order.
 
         That is the newest row if `n_originals`, the number of the caller's rows, is less than were
         ever added, and otherwise none. A row that was replaced is now the last in the index, but
         the caller may have edited its original in place.
         """
-        return [self.store.newest_rank] if n_originals < self.store.n_added else []
+        return [self.store.newest_handle] if n_originals < self.store.n_added else []
 
 
 def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:

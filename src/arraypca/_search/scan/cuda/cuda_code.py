@@ -96,7 +96,7 @@ class CudaLayer:
     """The tables that decode one layer of a packed code, on the GPU that is current."""
 
     def __init__(
-        self, tables: scan_tables.Code, order: HostArray, first_byte: int, row_bytes: int
+        self, tables: scan_tables.LayerTables, order: HostArray, first_byte: int, row_bytes: int
     ) -> None:
         """Upload the `tables` of a layer that starts at `first_byte` of a row of `row_bytes`.
 
@@ -128,7 +128,7 @@ class CudaLayer:
             len(tables.planes),  # n_planes
             self.n_lists,
             self.padded_width,
-            float(tables.halved),  # share_of_squares
+            float(tables.share_of_squares),  # share_of_squares
             *map(address, self._arrays),
         )
         """This layer as a kernel's argument: the structure `Layer` of cuda_unpack.cu."""

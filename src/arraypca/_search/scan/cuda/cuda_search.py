@@ -124,7 +124,9 @@ class CudaSearch:
             task = _Task(segments, excluded, [0] * len(segments), k, self._n_lists, self._room())
             more = self._search_in_less_room_if_needed(task, queries, filter_of_query)
             scores = np.hstack([found.scores, more.scores])
-            found = Found(*neighbours.best_first(scores, np.hstack([found.ranks, more.ranks]), k))
+            found = Found(
+                *neighbours.best_first(scores, np.hstack([found.handles, more.handles]), k)
+            )
             segments.clear()  # before the next group takes its memory
         return found
 
@@ -195,12 +197,12 @@ class CudaSearch:
             batch, in_doubt[some] = self._search_batch(
                 task, queries[some, :], filter_of_query[some], n_listed
             )
-            found.scores[some], found.ranks[some] = batch
+            found.scores[some], found.handles[some] = batch
         doubtful = np.flatnonzero(in_doubt)
         if len(doubtful):
             queries = neighbours.some_queries(queries, doubtful)
             again = self._search(task, queries, filter_of_query[doubtful], _WIDENING * n_listed)
-            found.scores[doubtful], found.ranks[doubtful] = again
+            found.scores[doubtful], found.handles[doubtful] = again
         return found
 
     def _bytes_for_a_query(self, task: _Task, n_listed: int) -> int:
@@ -261,11 +263,11 @@ class CudaSearch:
                 cuda_select.lowest_keys(short_lists)
             )
 
-        scores, ranks = _found(scan.read(best), task)
+        scores, handles = _found(scan.read(best), task)
         # `in_metric` takes only the length of each query's coordinates. So it is given that length
         # as a single coordinate, which saves downloading the real ones.
         scores = self._codec.in_metric(scores, kept_lengths[:, None], whole_lengths)
-        return Found(scores, ranks), in_doubt
+        return Found(scores, handles), in_doubt
 
 
 def _first_list_length(k: int) -> int:
@@ -274,21 +276,21 @@ def _first_list_length(k: int) -> int:
 
 
 def _found(hits: Hits, task: _Task) -> Found:
-    """Turn a GPU scan's unordered hits into each query's `task.k` scores and ranks, best first.
+    """Turn a GPU scan's unordered hits into each query's `task.k` scores and handles, best first.
 
     A hit names its row by a scan slot, which counts through the whole tiles of `task.segments`.
-    That is converted to the row's place, and joined with its serial into a rank. The scores are
-    only widened to float64. A vacant hit gets the score -inf and the rank `NOBODY`.
+    That is converted to the row's place, and joined with its serial into a handle. The scores are
+    only widened to float64. A vacant hit gets the score -inf and the handle `VACANT`.
     """
     scan_slots = hits.scan_slots.astype(np.int64)
     starts = first_scan_slots(task.segments)
     shifts = np.array(task.offsets) - starts
     places = scan_slots + shifts[starts.searchsorted(scan_slots, side="right") - 1]
     scores = np.where(hits.is_vacant, -np.inf, hits.scores).astype(np.float64)
-    ranks = np.where(
-        hits.is_vacant, scan_tables.NOBODY, hits.serials.astype(np.int64) << 32 | places
+    handles = np.where(
+        hits.is_vacant, scan_tables.VACANT, hits.serials.astype(np.int64) << 32 | places
     )
-    return Found(*neighbours.best_first(scores, ranks, task.k))
+    return Found(*neighbours.best_first(scores, handles, task.k))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from .cuda_scan import CudaSegment
 _EXTRA_BYTES = 4 + 2  # for each row: its cell of `order` as int32, and its scale as uint16
 
 
-def room_for_codes(n_rows: int, row_bytes: int, space: Space) -> Array:
+def empty_codes(n_rows: int, row_bytes: int, space: Space) -> Array:
     """Make an uninitialised uint8 array of shape (n_rows, row_bytes), for new rows' codes.
 
     It is on the GPU of `space` if the codes, and the tiles that `fill` will make of them, take at
