@@ -93,6 +93,36 @@ def test_a_fork_while_numba_is_imported_or_compiles(tmp_path, paused_in):
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
 
 
+FORK_DURING_THE_FIRST_FIT_OF_BYTES = """
+import os, signal, sys, threading, numpy as np, arraypca
+X = np.random.default_rng(0).integers(0, 255, (20_000, 300), dtype="u1")
+model = arraypca.PCA(3)  # this registers the library's hook, so that the newer one below runs first
+arrived, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+
+def pause(frame, event, argument):
+    if frame.f_globals.get("__name__") == "numkong":
+        sys.settrace(None)
+        arrived.set()
+        forking.wait()
+
+threading.settrace(pause)
+threading.Thread(target=model.fit, args=(X,)).start()
+assert arrived.wait(60)
+if not (child := os.fork()):
+    signal.alarm(60)
+    arraypca.PCA(3).fit(X)
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_fork_while_numkong_is_imported():
+    pytest.importorskip("numkong")
+    command = [sys.executable, "-c", FORK_DURING_THE_FIRST_FIT_OF_BYTES]
+    assert subprocess.run(command, timeout=180).returncode == 0
+
+
 def test_a_child_that_is_killed_leaves_its_parents_draft(tmp_path):
     with atomically(tmp_path / "result") as (draft,):
         draft.write_text("whole")

@@ -51,7 +51,8 @@ def has_quick_int8() -> bool:
     """Tell whether NumKong is installed, and its int8 products are known to beat `ssyrk` here."""
     if find_spec("numkong") is None:
         return False
-    import numkong
+    with forks.postponed():
+        import numkong
 
     found = numkong.get_capabilities()
     return any(found.get(name) for name in _WITH_VNNI)
