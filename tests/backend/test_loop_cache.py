@@ -97,6 +97,13 @@ def test_a_process_that_was_upgraded_while_it_ran_keeps_nothing(new_loop, monkey
     assert not files()
 
 
+def test_source_that_cannot_be_read_only_costs_the_cache(new_loop, monkeypatch):
+    monkeypatch.setattr(loop_sources, "_hash_of_files", loop_sources._hash_of_files.__wrapped__)
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    assert not is_from_the_cache(new_loop())
+    assert not files()
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -176,6 +183,25 @@ def test_a_loose_umask_does_not_spoil_the_cache(new_loop):
     finally:
         os.umask(usual)
     assert is_from_the_cache(new_loop())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such permissions")
+def test_a_file_that_a_rival_deletes_is_not_made_again_under_the_umask(tmp_path, monkeypatch):
+    plain_open = os.open
+
+    def open_and_lose(path, *arguments, **options):
+        descriptor = plain_open(path, *arguments, **options)
+        Path(path).unlink()  # as a process does that is about to write the same file
+        return descriptor
+
+    usual = os.umask(0)
+    try:
+        with monkeypatch.context() as racing:
+            racing.setattr(os, "open", open_and_lose)
+            cache_folders.write(tmp_path, "example.loop", b"code")
+    finally:
+        os.umask(usual)
+    assert not any(path.stat().st_mode & 0o022 for path in tmp_path.iterdir())
 
 
 def test_the_hashed_folders_hold_all_that_the_loops_draw_on():

@@ -12,6 +12,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -73,8 +74,9 @@ def write(folder: Path, name: str, content: bytes) -> None:
     """Replace a file by one that only its owner can change, whatever the umask."""
     path = folder / name
     path.unlink(missing_ok=True)  # this works even if the file itself is read-only
-    path.touch(0o644)
-    path.write_bytes(content)
+    # One call creates the file and opens it, since another process may delete it at any moment.
+    with open(path, "wb", opener=partial(os.open, mode=0o644)) as file:
+        file.write(content)
 
 
 def _own() -> list[Path]:

@@ -18,7 +18,12 @@ def digest() -> str | None:
     A package in a zip file shows none. After an upgrade under a running process, the files are no
     longer those that it imported.
     """
-    return _hash_of_files() if _AT_IMPORT and _stamps() == _AT_IMPORT else None
+    if not _AT_IMPORT or _stamps() != _AT_IMPORT:
+        return None
+    try:
+        return _hash_of_files()
+    except OSError:  # an upgrade has just begun, or this user may not read the source
+        return None
 
 
 def _stamps() -> dict[Path, tuple[int, int]]:
