@@ -26,10 +26,16 @@ ALWAYS_SERIAL = 2**18
 """OpenBLAS starts no threads for a product of fewer multiplications than this."""
 
 WORTH_THREADS = 5e8
-"""OpenBLAS's threads spin for some 100 ms after a call, in the workers' way. So a factorisation
-gets them only if it has more operations than this."""
+"""The fewest floating-point operations for which a BLAS or LAPACK call gets the BLAS's threads.
 
-_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's codes for a layout and two operations
+OpenBLAS's threads spin for some 100 ms after a call, in the workers' way. The value is a judgement:
+a much lower one slows the next pass for little gain, and a much higher one leaves cores idle.
+"""
+
+# CBLAS's codes for the order of a matrix in memory, and for whether to transpose it.
+_ROW_MAJOR = 101
+_AS_IS = 111
+_TRANSPOSED = 112
 
 
 def thread_limit() -> int:
@@ -47,7 +53,11 @@ def worker_limit() -> int:
 
 
 def explain_worker_limit() -> str:
-    """Say why `worker_limit` is what it is, and what would change it."""
+    """Say in words what sets the number from `worker_limit`, for `arraypca info`.
+
+    The text is made to follow that number and a colon, as in "1 for a large fit: the BLAS keeps its
+    8 threads, because workers need Linux".
+    """
     if not loader.blas_libraries():
         return "NumPy's BLAS has no thread limit to read, so it keeps its own threads"
     if thread_limit() > 1 and not _serial():
@@ -56,9 +66,10 @@ def explain_worker_limit() -> str:
 
 
 class _SerialOpenBlas:
-    """A private, single-threaded copy of the OpenBLAS at `path`.
+    """A private, single-threaded copy of the OpenBLAS library whose file is at `path`.
 
-    `products` has its `gemm` and its `gemv` for each of float32 and float64.
+    `products` maps each of the dtypes float32 and float64 to a pair of functions, `(gemm, gemv)`.
+    `integer` is the ctypes type of the library's sizes, which has 32 or 64 bits.
     """
 
     def __init__(self, path: str) -> None:
@@ -78,13 +89,22 @@ class _SerialOpenBlas:
         }
 
     def function(self, name: str, *argument_types: Any) -> Any:
-        """Give the library's function of this name, under its own prefix and suffix, for ctypes."""
+        """Give the library's function `name`, such as "cblas_sgemm", as a ctypes function.
+
+        The prefix and suffix of this build of OpenBLAS are added to the name. `argument_types` are
+        the ctypes types of its parameters, and with none the arguments are unchecked. The function
+        returns None. Raise AttributeError if the library lacks it.
+        """
         function: Any = self._library[self._spelling.format(name)]
         function.restype, function.argtypes = None, argument_types or None
         return function
 
     def _gemm(self, letter: str, real: Any) -> Any:
-        """Give CBLAS's product of matrices, for the letter "s" or "d" and its C type `real`."""
+        """Give the copy's `cblas_sgemm` or `cblas_dgemm`, the matrix product, as a ctypes function.
+
+        `letter` and `real` are "s" and `c_float`, or "d" and `c_double`. The function takes CBLAS's
+        usual arguments, with each matrix as an address.
+        """
         flags = [ctypes.c_int] * 3
         sizes = [self.integer] * 3
         matrix = [ctypes.c_void_p, self.integer]
@@ -93,7 +113,11 @@ class _SerialOpenBlas:
         )
 
     def _gemv(self, letter: str, real: Any) -> Any:
-        """Give CBLAS's matrix-vector product, for the letter "s" or "d" and its C type `real`."""
+        """Give the copy's `cblas_sgemv` or `cblas_dgemv`, matrix times vector, for ctypes.
+
+        `letter` and `real` are "s" and `c_float`, or "d" and `c_double`. The function takes CBLAS's
+        usual arguments, with each array as an address.
+        """
         flags = [ctypes.c_int] * 2
         sizes = [self.integer] * 2
         matrix = [ctypes.c_void_p, self.integer]
@@ -104,7 +128,10 @@ class _SerialOpenBlas:
 
 @cache
 def _serial() -> _SerialOpenBlas | None:
-    """Give the private single-threaded OpenBLAS, loading it at first, or None if there is none."""
+    """Give the private single-threaded copy of OpenBLAS, or None if none can be loaded.
+
+    The first call loads it, and later calls give the same answer.
+    """
     with forks.postponed():  # this also keeps several first calls from loading a copy each
         loaded = _load()
     return loaded if isinstance(loaded, _SerialOpenBlas) else None
@@ -112,7 +139,11 @@ def _serial() -> _SerialOpenBlas | None:
 
 @cache
 def _load() -> _SerialOpenBlas | str:
-    """Load the private copy, or else give the reason why there is none."""
+    """Load a private single-threaded copy of NumPy's or SciPy's OpenBLAS, and return it.
+
+    If none can be loaded, return the reason, as a clause that can follow "because". Either answer
+    is cached.
+    """
     if sys.platform != "linux":
         return "workers need Linux"
     reason = "workers need an OpenBLAS that is built on pthreads, as in NumPy's wheels"
@@ -130,10 +161,14 @@ def _load() -> _SerialOpenBlas | str:
 
 
 def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
-    """Compute `a @ b` in this thread alone, for float matrices of one type.
+    """Return `a @ b` for two float32 or two float64 matrices, computed in this thread alone.
 
-    Without the private copy of OpenBLAS, this is NumPy's own product. `out` must be C-ordered, or
-    some columns of such a matrix if the result is no vector.
+    If their dtypes differ, or there is no private copy of OpenBLAS, this is NumPy's own product,
+    which may use the BLAS's threads. Other dtypes are not supported.
+
+    The product is written to `out`, or to a new matrix if that is None. `out` must have the
+    product's shape and dtype, and be C-ordered. It may also be a slice of the columns of a
+    C-ordered matrix, unless the product is a single column. Its strides are not checked.
     """
     m, k = a.shape
     n = b.shape[1]
@@ -145,22 +180,26 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
     out = np.empty((m, n), a.dtype) if out is None else out
     if m == 1 or n == 1:
         matrix, vector = (b.T, np.ascontiguousarray(a)) if m == 1 else (a, np.ascontiguousarray(b))
-        flag, stored, stride = _by_rows(matrix)
+        flag, stored, stride = _as_cblas_operand(matrix)
         operands = stored.ctypes.data, stride, vector.ctypes.data, 1
+        # gemv(order, trans, m, n, alpha, A, lda, x, incx, beta, y, incy)
         gemv(_ROW_MAJOR, flag, *stored.shape, 1, *operands, 0, out.ctypes.data, 1)
     else:
-        flag_a, a, stride_a = _by_rows(a)
-        flag_b, b, stride_b = _by_rows(b)
+        flag_a, a, stride_a = _as_cblas_operand(a)
+        flag_b, b, stride_b = _as_cblas_operand(b)
         operands = a.ctypes.data, stride_a, b.ctypes.data, stride_b
         result = out.ctypes.data, out.strides[0] // out.itemsize
+        # gemm(order, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc)
         gemm(_ROW_MAJOR, flag_a, flag_b, m, n, k, 1, *operands, 0, *result)
     return out
 
 
-def _by_rows(matrix: HostArray) -> tuple[int, HostArray, int]:
-    """Describe `matrix` for CBLAS: give a transpose flag, a row-major array, and its row stride.
+def _as_cblas_operand(matrix: HostArray) -> tuple[int, HostArray, int]:
+    """Describe `matrix` as row-major CBLAS takes it, by a tuple `(flag, stored, stride)`.
 
-    The array is the matrix, its transpose, or a copy if neither will do. The stride is in cells.
+    `stored` is an array with contiguous rows: the matrix, its transpose, or a copy if neither will
+    do. `flag` is `_TRANSPOSED` if it is the transpose, and otherwise `_AS_IS`. `stride` counts the
+    elements from the start of one of its rows to the next.
     """
     for flag, form in ((_AS_IS, matrix), (_TRANSPOSED, matrix.T)):
         row_bytes, cell_bytes = form.strides
@@ -173,6 +212,7 @@ def _by_rows(matrix: HostArray) -> tuple[int, HostArray, int]:
     return _AS_IS, np.array(matrix, order="C"), matrix.shape[1]
 
 
+# SciPy exports each routine in a capsule, which holds its address and is named by its C signature.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -182,7 +222,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def _address(array: HostArray) -> Any:
-    """Point to an array's first value. A buffer gives that in a third of `array.ctypes`'s time."""
+    """Give a ctypes pointer to an array's first element. The caller must keep the array alive.
+
+    The buffer protocol, where the array allows it, takes a third of the time of `array.ctypes`.
+    """
     if array.flags.carray and array.size:
         return ctypes.byref(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return ctypes.c_void_p(array.ctypes.data)
@@ -190,13 +233,16 @@ def _address(array: HostArray) -> Any:
 
 @cache
 def routine(name: str, threaded: bool = False) -> Callable[..., None]:
-    """Give a function that calls the Fortran routine `name` of the BLAS or LAPACK.
+    """Give a function that calls the BLAS's or LAPACK's Fortran routine `name`, such as "dsyrk".
+
+    The function takes the routine's arguments in the manual's order, and returns None. Pass a flag
+    as bytes, such as b"L", and an integer as an int. Pass all else as NumPy arrays, even a single
+    float or an output such as `info`. Arrays go as bare addresses: the caller answers for their
+    dtype, order and size.
 
     The routine stays in the calling thread, by the private copy of OpenBLAS. If `threaded`, or if
-    there is no such copy, it is SciPy's routine, which may use the BLAS's threads.
-
-    SciPy's Python wrappers hold the GIL, which would make the workers take turns. Here arrays are
-    passed as bare addresses: the caller answers for their type, layout and size.
+    there is no such copy, it is SciPy's routine, which may use the BLAS's threads. Either way it
+    releases the GIL, which SciPy's own Python wrappers would hold.
     """
     if not threaded and (library := _serial()):
         function = library.function(f"{name}_")
@@ -207,13 +253,14 @@ def routine(name: str, threaded: bool = False) -> Callable[..., None]:
         function = ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, signature))
         integer = ctypes.c_int if b" int *" in signature else ctypes.c_int64
 
-    @lru_cache(256)
+    @lru_cache(256)  # flags and sizes recur from call to call, so their ctypes forms are kept
     def constant(value: bytes | int) -> Any:
         return value if isinstance(value, bytes) else ctypes.byref(integer(value))
 
     def reference(value: Any) -> Any:
         return _address(value) if isinstance(value, np.ndarray) else constant(value)
 
-    # Fortran takes the length of each one-letter flag after the other arguments.
+    # Fortran takes the length of each one-letter flag after the other arguments. No routine that
+    # is called here has more than three flags, and a spare length is ignored.
     lengths = [ctypes.c_size_t(1)] * 3
     return lambda *arguments: function(*map(reference, arguments), *lengths)

@@ -26,7 +26,7 @@ def blas_libraries() -> list[Any]:
     thread.
     """
     paths = [import_module(name).__file__ for name in _CALLERS_OF_THE_BLAS]
-    with forks.postponed():  # threadpoolctl holds the loader's lock while it lists them
+    with forks.postponed():  # threadpoolctl holds the dynamic linker's lock while it lists them
         loaded = ThreadpoolController().select(user_api="blas").lib_controllers
         # Windows cannot look for a symbol among a module's dependencies, so there all count.
         if sys.platform != "win32":
@@ -36,7 +36,11 @@ def blas_libraries() -> list[Any]:
 
 
 def _is_called(library: Any, callers: list[ctypes.CDLL]) -> bool:
-    """Tell whether any of these extension modules finds a BLAS symbol in this very library."""
+    """Tell whether any of the extension modules `callers` is linked to the BLAS `library`.
+
+    `library` is threadpoolctl's controller. A module is linked to it if one of the BLAS's symbols
+    has the same address in both.
+    """
     return any(
         _address(caller, symbol) == address
         for symbol in library.check_symbols
@@ -53,9 +57,10 @@ def _address(library: ctypes.CDLL, symbol: str) -> int | None:
 
 
 def load_copy(path: str) -> ctypes.CDLL:
-    """Load the Linux library at `path` once more, with its own state. Raise OSError on failure.
+    """Load the Linux shared library at `path` once more, with global state of its own.
 
-    The loader gives one instance for each file, so this loads a copy of the file.
+    The dynamic linker gives one instance for each file, so this loads a copy of the file. Raise
+    OSError on failure.
     """
     try:
         return _load_from_memory(path)
@@ -64,7 +69,11 @@ def load_copy(path: str) -> ctypes.CDLL:
 
 
 def _load_from_memory(path: str) -> ctypes.CDLL:
-    """Load a copy that needs no directory in which files can be both written and run."""
+    """Copy the shared library at `path` to a nameless file in memory, and load that copy.
+
+    This needs no directory in which files can be both written and run. Raise OSError on failure, or
+    AttributeError if the C library lacks `memfd_create`.
+    """
     # The Pythons of conda-forge and uv lack `os.memfd_create`, though the C library has it.
     close_on_exec = 1
     descriptor = ctypes.CDLL(None).memfd_create(_NAME_OF_A_COPY.encode(), close_on_exec)
@@ -73,7 +82,8 @@ def _load_from_memory(path: str) -> ctypes.CDLL:
     try:
         with Path(path).open("rb") as source, open(descriptor, "wb", closefd=False) as target:
             shutil.copyfileobj(source, target)
-        # The descriptor stays open, since the loader would take a later file for this one.
+        # The descriptor stays open. If a later file got its number, and so the same path, the
+        # dynamic linker would take that file for this one.
         return _load_privately(f"/proc/self/fd/{descriptor}")
     except OSError:
         os.close(descriptor)
@@ -81,14 +91,18 @@ def _load_from_memory(path: str) -> ctypes.CDLL:
 
 
 def _load_from_temporary_file(path: str) -> ctypes.CDLL:
-    """Load a copy of a library from a temporary file, which is then deleted."""
+    """Copy the shared library at `path` to a temporary file, load it, and delete the file."""
     with tempfile.NamedTemporaryFile(prefix=_NAME_OF_A_COPY) as copy:
         shutil.copyfile(path, copy.name)
         return _load_privately(copy.name)
 
 
 def _load_privately(path: str) -> ctypes.CDLL:
-    """Load a library that hides its symbols, and prefers them to any others of the same names."""
+    """Load the OpenBLAS at `path` so that it shares no symbols with the other loaded libraries.
+
+    They cannot see its symbols, and it prefers its own to theirs. Where the C library cannot
+    arrange the latter, raise OSError if another OpenBLAS has made its symbols global.
+    """
     prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # musl lacks this flag
     library = ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
     if not prefers_its_own and _address(ctypes.CDLL(None), "blas_cpu_number"):

@@ -1,5 +1,7 @@
 """The SVD of a NumPy matrix to float32's precision, from its square in float64.
 
+The square of a matrix X here means `X.T @ X`, whose eigenvalues are X's squared singular values.
+
 `eigh` takes under half the time of an SVD, and needs only the wanted vectors. Squaring leaves each
 squared singular value an error of some float64 eps times the largest, which float32 cannot show
 unless the value is small. The vectors of the small values still span the right space. So the matrix
@@ -16,28 +18,37 @@ from ..precision import DOUBLE_EPS
 from ..space import HOST, HostArray
 from . import lapack
 
-# The error of squaring, as a fraction of the largest square: twice the worst drift of its sums.
+# The error that squaring leaves in each eigenvalue, as a fraction of the largest. The BLAS adds up
+# to 512 terms in turn, and each can lose a quarter of an eps. This is twice that worst case.
 _ERROR = 256 * DOUBLE_EPS
-# In a square below this fraction of the largest, float32 could show that error.
+# An eigenvalue below this fraction of the largest is called small, as that error then exceeds
+# float32's rounding of it. The others are called large.
 _SMALL = _ERROR / 2.0**-24
 # Finding up to this fraction of the vectors, and completing the basis, beats finding them all.
 _FEW = 1 / 8
 
 
 class Squares(NamedTuple):
-    """Each squared singular value with its error, and the leading right vectors."""
+    """A matrix's squared singular values with their errors, and its leading right vectors."""
 
     values: HostArray
+    """All the squared singular values, in descending order."""
     errors: HostArray
-    """What squaring adds to the error that any SVD has."""
+    """The absolute error that squaring adds to each of `values`, beyond that of any SVD."""
     vectors: HostArray
+    """The right singular vectors of the leading values, as rows."""
 
 
 def squared_svd(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
-    """Find a float64 matrix's squared singular values, their errors and leading right vectors.
+    """Find a matrix's squared singular values and leading right vectors, to float32's precision.
 
-    `wanted` is called with the descending values, and says how many vectors to give, as rows. The
-    matrix's squares must be in range, and not all zero.
+    `matrix` is float64 and not all zero, and the squares of its entries must not overflow or
+    underflow. `wanted` takes the descending squared values, and says how many vectors to give, at
+    least 1. It is called several times, as those values are refined.
+
+    The result has all `min(matrix.shape)` squared `values` in descending order, their `errors`, and
+    the `vectors` as rows. An error is absolute, and is only what squaring adds: the caller must add
+    the error that any float64 SVD has.
     """
     if matrix.shape[0] >= matrix.shape[1]:
         return _of_tall(matrix, wanted)
@@ -46,7 +57,12 @@ def squared_svd(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Square
 
 
 def _of_tall(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
-    """Do the work of `squared_svd` for a matrix that has at least as many rows as columns."""
+    """Find the squared singular values and leading right vectors of a tall or square matrix.
+
+    `wanted` takes the descending squared values, and says how many vectors to give. The result has
+    every squared value, the absolute error that squaring adds to each, and the vectors as rows.
+    They come from `eigh` of `matrix.T @ matrix`, and small values that matter are then refined.
+    """
     size = matrix.shape[1]
 
     def needed(values: HostArray) -> int:
@@ -62,15 +78,23 @@ def _of_tall(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
 
 
 def _is_precise(values: HostArray, count: int) -> bool:
-    """Tell whether one squaring suffices for the first `count` values and the sum of the rest."""
+    """Tell whether the descending eigenvalues of `X.T @ X` are precise enough for float32 results.
+
+    That is so if each of the first `count`, and the mean of the rest, is at least `_SMALL` times
+    the largest. Below that, float32 could show the rounding of the product.
+    """
     least = values[count:].mean() if count < len(values) else values[-1]
     return bool(least >= _SMALL * values[0])
 
 
 def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], int]) -> Squares:
-    """Find the small values of `first` and their vectors again, at their own scale.
+    """Give a copy of `first` whose small squared singular values and their vectors are more exact.
 
-    This squares the matrix again, in the subspace that is orthogonal to the large values' vectors.
+    `first` comes from `eigh` of `matrix.T @ matrix`. A value is small below `_SMALL` times the
+    largest, and `first` has either all the vectors or just those of the large values. The matrix is
+    projected on the subspace orthogonal to the latter, and decomposed again at that smaller scale.
+
+    `wanted` takes the descending squared values, and says how many right vectors to give.
     """
     large = _count_large(first.values)
     basis = first.vectors
@@ -80,6 +104,7 @@ def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], in
     last_large = first.values[large - 1]
 
     def joined(small: HostArray) -> HostArray:
+        """List the large values and then these small ones, clipped so that the whole descends."""
         return np.concatenate([first.values[:large], np.clip(small, 0, last_large)])
 
     square = _square(linalg.matmul(matrix, others.T))
@@ -87,7 +112,9 @@ def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], in
     values = joined(small)
     vectors = np.concatenate([first.vectors[:large], linalg.matmul(rotation, others)])
 
-    # The first error couples the small values to the large, which counts for less past a gap.
+    # The first squaring's error also mixes a little of the large values' vectors into `others`. A
+    # coupling c between two eigenvalues moves each by at most c, and by about c**2 / gap if they
+    # are far apart. The last term below goes smoothly from the one limit to the other.
     coupling = first.errors[0]
     gaps = last_large - values[large:]
     errors = _ERROR * values[large] + coupling * (coupling / (coupling + gaps))
@@ -97,19 +124,27 @@ def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], in
 
 
 def _square(matrix: HostArray) -> HostArray:
-    """Give `matrix.T @ matrix`."""
+    """Give `matrix.T @ matrix` in float64, on the BLAS's threads if it is large."""
     total = lapack.SyrkTotal(HOST, matrix.shape[1], alone=True)
     total.add(matrix)
     return total.value()
 
 
 def _count_large(values: HostArray) -> int:
-    """Count the descending values that one squaring gives precisely enough."""
+    """Count the descending eigenvalues of `X.T @ X` that are at least `_SMALL` times the first.
+
+    In those, the rounding of the product is too small for float32 to show.
+    """
     return int(np.count_nonzero(values >= _SMALL * values[0]))
 
 
 def _right_vectors(matrix: HostArray, left: Squares) -> HostArray:
-    """Turn left singular vectors into orthonormal right ones."""
+    """Give the leading right singular vectors of a wide matrix as orthonormal rows.
+
+    `left` is the decomposition of `matrix.T`: its `values` are the squared singular values, and its
+    `vectors` are the leading left singular vectors of `matrix`. The result has a row for each of
+    those.
+    """
     rows = linalg.matmul(left.vectors, matrix)
     count = _count_large(left.values[: len(rows)])
     large, small = rows[:count], rows[count:]
