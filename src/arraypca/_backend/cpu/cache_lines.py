@@ -1,4 +1,8 @@
-"""Thin matrices laid out in cache lines, so that a sparse product fetches each row at once."""
+"""Prepare NumPy matrices for compiled loops: their order, alignment and writability.
+
+A thin matrix whose rows start on the processor's cache lines lets a sparse product fetch each row
+in the fewest lines.
+"""
 
 from typing import Any
 
@@ -11,9 +15,9 @@ CACHE_LINE = 64
 
 
 def aligned(matrix: Array) -> Array:
-    """Give a NumPy matrix in C order, starting on a cache line. Copy it only if need be.
+    """Give a NumPy matrix in C order, at an address that is a multiple of 64 bytes (a cache line).
 
-    A matrix of any other library comes back unchanged.
+    It is copied only if need be. A matrix of any other library comes back unchanged.
     """
     if not isinstance(matrix, np.ndarray) or _is_aligned(matrix):
         return matrix
@@ -23,7 +27,11 @@ def aligned(matrix: Array) -> Array:
 
 
 def in_whole_lines(matrix: HostArray) -> HostArray:
-    """Give a matrix whose every row starts on a cache line, padding it with columns of zeros."""
+    """Give `matrix` in C order, with every row starting on a 64-byte cache line.
+
+    Columns of zeros are added on the right until a row fills whole lines, so 20 float32 columns
+    become 32. A matrix that needs no change is not copied.
+    """
     height, width = matrix.shape
     cells_in_a_line = CACHE_LINE // matrix.itemsize
     if width % cells_in_a_line == 0:
@@ -46,6 +54,7 @@ def read_only(array: HostArray) -> HostArray:
 
 
 def _is_aligned(matrix: HostArray) -> bool:
+    """Tell whether a matrix is C-ordered and starts on a cache line."""
     return is_by_rows(matrix) and matrix.ctypes.data % CACHE_LINE == 0
 
 
@@ -57,6 +66,7 @@ def aligned_zeros(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:
 
 
 def _aligned_empty(height: int, width: int, dtype: np.dtype[Any]) -> HostArray:
+    """Allocate an uninitialised C-ordered matrix that starts on a 64-byte cache line."""
     room = np.empty(height * width + CACHE_LINE, dtype)
     start = -room.ctypes.data % CACHE_LINE // dtype.itemsize
     return room[start : start + height * width].reshape(height, width)

@@ -9,6 +9,7 @@ from numba.core.registry import cpu_target
 
 from .loop_cache import LoopCache
 
+# With NumPy's error model a division by zero raises nothing, so loops need no test for it.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 LOOPS: list[Any] = []
@@ -26,7 +27,11 @@ class Counts(NamedTuple):
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile a loop that Python calls. It releases the GIL, and its code is kept on disk."""
+    """Decorate a function that Python calls, so that numba compiles it when it is first called.
+
+    The result releases the GIL, keeps its machine code on disk for later processes, and is added to
+    `LOOPS`.
+    """
     loop = numba.njit(function, **_OPTIONS)
     loop._cache = LoopCache(function)  # where `cache=True` would put numba's own
     LOOPS.append(loop)
@@ -34,9 +39,11 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def part(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a helper that only compiled code calls. It cannot allocate, and may reorder sums.
+    """Decorate a helper that only other compiled functions call, so that numba compiles it.
 
-    It counts no references to its arrays, since threads that share them would wait on each count.
+    `options` go to `numba.njit`. The compiler may reorder the helper's floating-point sums and
+    products. The helper cannot allocate arrays: it counts no references to them, since threads that
+    share an array would wait on each count.
     """
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"reassoc"}}
     return numba.njit(function, _nrt=False, **options, **_OPTIONS)
@@ -56,7 +63,10 @@ def counts() -> Counts:
 
 
 def keep_all(folder: Path) -> None:
-    """Store every loop that this process has run in `folder`, or raise an OSError."""
+    """Store in `folder` the machine code of every loop that this process has compiled or loaded.
+
+    The folder must exist. Raise an OSError if any loop cannot be stored.
+    """
     for loop in LOOPS:
         for signature, result in loop.overloads.items():
             loop._cache.keep(signature, result, folder)

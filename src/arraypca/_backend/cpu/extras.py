@@ -1,4 +1,8 @@
-"""Find which libraries of the `fast` extra can be used, without the slow import of numba."""
+"""Find which libraries of the `fast` extra can be used, without the slow import of numba.
+
+That optional install brings numba, and NumKong, a library of quick int8 matrix products. Integer
+products are quickest with VNNI, the x86 instructions that multiply and add small integers at once.
+"""
 
 import os
 from functools import cache
@@ -9,12 +13,16 @@ import numpy as np
 from .. import forks
 from ..space import Array, Space
 
-_WITH_VNNI = ("icelake", "alder", "sierra")  # as NumKong names the instruction sets
-_QUICK_WITHOUT_VNNI = ("znver3",)  # as LLVM names the processors. Zen 2 multiplies half as fast
+# NumKong's names for the instruction sets that include VNNI.
+_WITH_VNNI = ("icelake", "alder", "sierra")
+# LLVM's names for the processors whose int16 products are quick with AVX2 alone. Zen 2 is left out,
+# as it multiplies half as fast as Zen 3.
+_QUICK_WITHOUT_VNNI = ("znver3",)
 
 
 @cache
 def has_numba() -> bool:
+    """Tell whether numba is installed, without importing it."""
     return find_spec("numba") is not None
 
 
@@ -29,13 +37,20 @@ def can_compile_for(space: Space) -> bool:
 
 
 def has_quick_int16(space: Space) -> bool:
-    """Tell whether compiled int16 products can run in this space, and are known to beat `ssyrk`."""
+    """Tell whether our compiled int16 products are known to beat the BLAS's float32 `X.T @ X`.
+
+    That needs a NumPy `space`, numba, and a processor with quick instructions for them.
+    """
     return can_compile_for(space) and _multiplies_pairs_quickly()
 
 
 @cache
 def _multiplies_pairs_quickly() -> bool:
-    """Tell whether numba compiles for a processor with quick dot products of int16 pairs."""
+    """Tell whether this processor is known to be quick at `a0 * b0 + a1 * b1` on vectors of int16.
+
+    It is if it has AVX-512's VNNI instructions, or is an AMD Zen 3. The answer is False if the
+    environment tells numba which processor to compile for. numba must be installed.
+    """
     if any(name in os.environ for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")):
         return False  # numba then compiles for another processor than this one
     with forks.postponed():
@@ -48,7 +63,11 @@ def _multiplies_pairs_quickly() -> bool:
 
 @cache
 def has_quick_int8() -> bool:
-    """Tell whether NumKong is installed, and its int8 products are known to beat `ssyrk` here."""
+    """Tell whether the NumKong library's int8 products are known to beat the BLAS's float32 ones.
+
+    That needs NumKong to be installed, and a processor with VNNI, the x86 instructions for dot
+    products of small integers.
+    """
     if find_spec("numkong") is None:
         return False
     with forks.postponed():

@@ -29,17 +29,22 @@ _VERSIONS = f"{numba.__version__} {llvmlite.__version__} {np.__version__}".encod
 
 
 class LoopCache(caching.NullCache):
-    """One function's machine code: a file for each signature and processor, with a checksum first.
+    """The cache on disk of one numba function's machine code, which replaces numba's own cache.
 
-    A file that is half written fails its checksum, so processes need no lock to share a folder.
-    numba calls `load_overload` and `save_overload`. Trouble with the files only costs them time.
+    There is a file for each signature and processor, which starts with a checksum. A file that is
+    half written fails its checksum, so processes need no lock to share a folder. numba calls
+    `load_overload` and `save_overload`. Trouble with the files only costs them time.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function_name = f"{function.__module__}.{function.__qualname__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Load the code for these types of arguments. Give None if it has to be compiled."""
+        """Load the function's machine code from disk, as a numba `CompileResult`.
+
+        `signature` has the numba types of the arguments, and `context` is numba's target context.
+        Give None if no valid file is found, so that numba compiles the function.
+        """
         name = self._file_name(signature, context)
         if name is None or (code := _read(name, cache_folders.to_read())) is None:
             return None
@@ -49,15 +54,20 @@ class LoopCache(caching.NullCache):
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        """Keep code that was just compiled, if some folder takes it."""
+        """Store `result`, numba's new `CompileResult` for the argument types `signature`, on disk.
+
+        It goes to the first cache folder that can be written to. A failure to store it is silent.
+        """
         if folder := cache_folders.to_write():
             with suppress(OSError):
                 self.keep(signature, result, folder)
 
     def keep(self, signature: Any, result: Any, folder: Path) -> None:
-        """Store code that numba compiled or loaded in `folder`, unless it is already there.
+        """Store the machine code for the argument types `signature` in the existing `folder`.
 
-        Raise an OSError if it cannot be stored.
+        `result` is numba's `CompileResult`, whether compiled or loaded. Nothing is done if the
+        folder already has a valid copy. Otherwise its files for other versions of the source are
+        deleted too. Raise an OSError if the code cannot be stored.
         """
         name = self._file_name(signature, result.target_context)
         if name is None:
@@ -72,7 +82,12 @@ class LoopCache(caching.NullCache):
         cache_folders.write(folder, name, _checksum(name, code) + code)
 
     def _file_name(self, signature: Any, context: Any) -> str | None:
-        """Name a file after all that its code depends on. Give None if the source is unknown."""
+        """Name the cache file for the argument types `signature`, as "<source>-<identity>.loop".
+
+        The first part is a hash of arraypca's source. The second is a hash of the function's name,
+        the signature, Python's version, and the processor of numba's target `context`. Give None if
+        the source cannot be read, or has changed since its import.
+        """
         if (source := loop_sources.digest()) is None:
             return None
         processor = context.codegen().magic_tuple()
@@ -81,7 +96,12 @@ class LoopCache(caching.NullCache):
 
 
 def _read(name: str, folders: Iterable[Path]) -> bytes | None:
-    """Give the code in the first file of this name that is whole and up to date, if any is."""
+    """Give the pickled machine code from the first valid file called `name` in these folders.
+
+    A file is passed over if it is unreadable or untrusted, or fails its checksum, as it does after
+    an upgrade of numba, llvmlite or NumPy. The checksum is not returned. Give None if no file is
+    valid.
+    """
     for folder in folders:
         with suppress(OSError):
             stored = cache_folders.read(folder, name)
@@ -92,9 +112,11 @@ def _read(name: str, folders: Iterable[Path]) -> bytes | None:
 
 
 def _remove_other_versions(folder: Path, name: str) -> None:
-    """Delete the folder's code for every version of the source but the one in the file `name`.
+    """Delete the compiled loops in `folder` that were made from another version of the source.
 
-    That is safe because only our loops use the folder.
+    `name` is that of a current cache file, which starts with the source's hash. Files that start
+    with the same hash stay. numba's own cache files go too, which is safe because only our loops
+    use the folder. A file that cannot be deleted is left.
     """
     source = name.partition("-")[0]
     for path in folder.iterdir():
@@ -104,5 +126,8 @@ def _remove_other_versions(folder: Path, name: str) -> None:
 
 
 def _checksum(name: str, code: bytes) -> bytes:
-    """Hash the code with the libraries' versions, so that an upgrade of one overwrites the file."""
+    """Give the 32-byte SHA-256 of a cache file's `name`, its `code` and the libraries' versions.
+
+    After an upgrade of numba, llvmlite or NumPy the old file then fails its check, and is replaced.
+    """
     return hashlib.sha256(_VERSIONS + name.encode() + code).digest()

@@ -13,10 +13,10 @@ FOLDERS = [_PACKAGE / name for name in ("_backend", "_engine/kernels", "_pca/pro
 
 
 def digest() -> str | None:
-    """Hash the source that this process runs. Return None if that source cannot be seen.
+    """Give a hash, in 16 hexadecimal digits, of the source files that compiled loops depend on.
 
-    A package in a zip file shows none. After an upgrade under a running process, the files are no
-    longer those that it imported.
+    Give None if the files cannot be read, as for a package in a zip file. Give None too if they
+    have changed since the import, as after an upgrade: they are then not what this process runs.
     """
     if not _AT_IMPORT or _stamps() != _AT_IMPORT:
         return None
@@ -27,7 +27,11 @@ def digest() -> str | None:
 
 
 def _stamps() -> dict[Path, tuple[int, int]]:
-    """Give each source file's size and time of last change, which cost less than its text."""
+    """Map each Python file under `FOLDERS` to its size in bytes and its modification time in ns.
+
+    These show a change for less than reading the text would cost. The map is empty if no file is
+    found, or if one vanishes meanwhile.
+    """
     try:
         statuses = {path: path.stat() for folder in FOLDERS for path in folder.rglob("*.py")}
     except OSError:  # an upgrade is under way

@@ -13,9 +13,11 @@ Result = TypeVar("Result")
 
 # This is about a millisecond of work. For less, the BLAS's waiting threads do better.
 _FLOPS_WORTH_A_THREAD = 1.5e8
-# On a Zen 3, starting each of 15 threads took 0.14 ms of the caller's CPU time.
+# On a Zen 3, starting each of 15 threads took 0.14 ms of the caller's CPU time. At the rate above,
+# that is this many operations.
 _FLOPS_TO_START_A_THREAD = 2e7
 
+# True within the tasks of an `in_parallel` that has more than one.
 _has_company = ContextVar("has_company", default=False)
 
 
@@ -25,10 +27,11 @@ def is_alone() -> bool:
 
 
 def useful_threads(flops: float, multiplies: bool = True) -> int:
-    """Count the threads that a step of `flops` operations repays, within the BLAS's limit.
+    """Count the threads, at least 1, that are worth using for `flops` floating-point operations.
 
-    A thread that is one of several workers gets 1. So does a step that `multiplies` matrices, where
-    there is no single-threaded BLAS for the threads to use.
+    The count includes this thread, and is at most the BLAS's thread limit. It is 1 if this thread
+    is already one of several workers. `multiplies` says that the work calls the BLAS: the count is
+    then also 1 if there is no single-threaded copy of the BLAS for the threads to use.
     """
     # Threads start in turn, so n of them take `flops / n + n * start`, which is least at this n.
     quickest = math.sqrt(flops / _FLOPS_TO_START_A_THREAD)
@@ -39,13 +42,17 @@ def useful_threads(flops: float, multiplies: bool = True) -> int:
 
 
 def even_runs(length: int, count: int) -> list[slice]:
-    """Cut `length` items into `count` slices, whose lengths differ by one at most."""
+    """Cut `range(length)` into `count` consecutive slices, whose lengths differ by one at most."""
     bounds = (length * index // count for index in range(count + 1))
     return [slice(start, stop) for start, stop in pairwise(bounds)]
 
 
 def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    """Call `function` on each item, with a thread for each, and list the results in order."""
+    """Call `function` on all the items at once, a thread for each, and list the results in order.
+
+    There must be at least one item. The first is done in this thread. An error in any call is
+    raised here, once every thread has ended.
+    """
 
     def of_one(share: Iterator[Any]) -> list[Result]:
         return [function(item) for item in share]
@@ -54,9 +61,10 @@ def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Re
 
 
 def on_runs(function: Callable[[slice], Result], length: int, flops: float) -> list[Result]:
-    """Cut `length` items into a slice for each useful thread, and list `function` of each slice.
+    """Cut `range(length)` into even slices, and call `function` on each in a thread of its own.
 
-    `flops` is the size of the whole step, which decides the number of threads.
+    Return the results in the slices' order. `flops` counts the floating-point operations of all the
+    calls together, and decides how many slices there are: small work gets one, in this thread.
     """
     return for_each(function, even_runs(length, max(min(useful_threads(flops), length), 1)))
 
@@ -66,8 +74,10 @@ def in_parallel(
 ) -> list[Result]:
     """Run `task(share, *arguments)` for each share at once, and list the results in order.
 
-    A share is an iterator of items. The first runs in this thread, and the others in new ones. An
-    error or Ctrl-C stops each task after the item that it is on, and is then raised here.
+    A share is an iterator over one thread's items of work, and there must be at least one share.
+    The first runs in this thread, and the others in new ones. If there are several, `is_alone` is
+    False in every task. An error or Ctrl-C stops each task after the item that it is on, and is
+    then raised here.
     """
     if len(shares) == 1:
         return [task(shares[0], *arguments)]

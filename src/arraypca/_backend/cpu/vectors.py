@@ -1,12 +1,16 @@
 """Short vectors for compiled loops, which stay in registers and take Python's operators.
 
-They are LLVM's own vector types, which suit any processor. Their integers are unsigned, except in
-a cast from int32 to a float. A position in an array counts its elements in the order of memory, and
-is not checked.
+They are LLVM's own SIMD vector types, which suit any processor. A lane is one element of a vector.
+Integer lanes are treated as unsigned whatever their dtype, except where `cast` and
+`add_pair_products` say otherwise. A position in an array counts its elements in the order of
+memory, and is not checked. A number of lanes or of vectors is part of a type, so it must be a
+compile-time constant: a literal, or a global integer.
 
 Each `_primitive` is a numba intrinsic. Its first parameter is numba's typing context, which callers
 do not pass. Its body sees the types of the arguments, and its `generate` emits the instructions.
-The docstrings say what a call does in a compiled loop.
+The docstrings say what a call does in a compiled loop. The plain functions that take a `builder`,
+which is llvmlite's `IRBuilder`, run while numba compiles: they emit instructions, and return the
+LLVM value that stands for the result.
 """
 
 import operator
@@ -29,6 +33,7 @@ _INSTRUCTIONS: dict[Any, tuple[str, str | None]] = {  # for integers, and for fl
     operator.lshift: ("shl", None),
     operator.rshift: ("lshr", None),
 }
+# For each instruction set, best first: the bytes in a register, and its instruction for a look-up.
 _BYTE_SHUFFLES = {
     "+avx512bw": (64, "llvm.x86.avx512.pshuf.b.512"),
     "+avx2": (32, "llvm.x86.avx2.pshuf.b"),
@@ -57,20 +62,29 @@ class _InRegisters(models.PrimitiveModel):
 
 
 def _primitive(function: Callable[..., Any]) -> Any:
-    """Make a numba intrinsic that sees constant arguments, such as `lanes`, as literals."""
+    """Decorate a function as a numba intrinsic, which only compiled code can call.
+
+    The function sees a constant argument as a literal type, whose `literal_value` it can read.
+    """
     return intrinsic(prefer_literal=True)(function)
 
 
 def _shuffled(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    """Emit a vector of the listed `lanes`, which are counted through `first` and then `second`."""
+    """Emit LLVM code that picks lanes from two vectors of one type, and return the new vector.
+
+    `lanes` is a sequence of Python ints, which index `first` and `second` joined end to end. With
+    two vectors of four lanes, `[0, 4]` picks the first lane of each.
+    """
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(first, second, order)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
-    """Emit a vector of type `kind` with the number `value`, of type `given`, in every lane.
+    """Emit LLVM code that fills a vector with the number `value`, and return the vector.
 
-    A value that is already a vector comes back unchanged.
+    `value` is an LLVM value of the numba type `given`, and is cast to the dtype of the vector type
+    `kind`. A value that is already a vector comes back unchanged. `context` is numba's target
+    context.
     """
     if isinstance(given, Vector):
         return value
@@ -81,14 +95,23 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
-    """Emit a pointer to a vector of type `kind`, at position `values[1]` of array `values[0]`."""
+    """Emit LLVM code for the address of an array's element, as a pointer to a vector of `kind`.
+
+    `values` starts with the LLVM values of the array and of the element's flat position, and
+    `signature.args` with their numba types. `context` is numba's target context. Return the
+    pointer.
+    """
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     at = context.cast(builder, values[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [at]), context.get_value_type(kind).as_pointer())
 
 
-def _define(operation: Any) -> None:
-    """Teach numba an operator for a vector on the left, and a vector or a number on the right."""
+def _define_operator(operation: Any) -> None:
+    """Let compiled code apply a binary operator, such as `operator.add`, to vectors lane by lane.
+
+    `operation` is a key of `_INSTRUCTIONS`. The left operand must be a vector, whose type the
+    result has. The right one is a vector of that type, or a number for all the lanes.
+    """
 
     def typer(left: Any, right: Any) -> Any:
         fits = right == left or isinstance(right, types.Number)
@@ -107,12 +130,16 @@ def _define(operation: Any) -> None:
 
 
 for _operation in _INSTRUCTIONS:
-    _define(_operation)
+    _define_operator(_operation)
 
 
 @_primitive
 def full(_: Any, lanes: Any, value: Any) -> Any:
-    """Make a vector that has `value` in each of its `lanes`, and has the type of `value`."""
+    """Make a vector with the number `value` in every lane, and with its dtype.
+
+    `lanes` is the vector's length, which must be a compile-time constant. Only compiled code can
+    call this, as `full(lanes, value)`.
+    """
     kind = Vector(types.unliteral(value), lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -123,7 +150,11 @@ def full(_: Any, lanes: Any, value: Any) -> Any:
 
 @_primitive
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
-    """Read `lanes` elements of `array` as a vector, from position `at` on."""
+    """Read `lanes` consecutive elements of `array` as a vector, from the flat position `at` on.
+
+    `lanes` must be a compile-time constant. The bounds are not checked, and no alignment is needed.
+    Only compiled code can call this, as `load(array, at, lanes)`.
+    """
     kind = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -134,7 +165,11 @@ def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 @_primitive
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Write a vector of the array's type into `array`, from position `at` on."""
+    """Write all the lanes of `vector` into `array`, from the flat position `at` on.
+
+    The two must have one dtype. The bounds are not checked, and no alignment is needed. Only
+    compiled code can call this, as `store(array, at, vector)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
@@ -144,10 +179,11 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @_primitive
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start to bring position `at` of `array` into the L2 cache. It may be beyond the array.
+    """Ask the processor to start fetching the element at flat position `at` into its L2 cache.
 
-    The L1 cache can wait for only a few lines at once, which halves the speed of a scan from
-    memory.
+    This is only a hint, so `at` may be beyond the array. Only compiled code can call it, as
+    `prefetch(array, at)`. It does not use the L1 cache, which can wait for only a few lines at
+    once, and so halves the speed of a scan from memory.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -161,9 +197,11 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 @_primitive
 def align_stack(_: Any) -> Any:
-    """Start the calling function's frame on a cache line, for the vectors that it spills there.
+    """Make the compiled function that calls `align_stack()` align its stack frame to 64 bytes.
 
-    Otherwise that is left to chance in each process, and half of them may straddle two lines.
+    That function is then never inlined. Vectors that do not fit in its registers are kept in the
+    frame. Otherwise its alignment is left to chance in each process, and half of them may straddle
+    two cache lines.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -175,7 +213,13 @@ def align_stack(_: Any) -> Any:
 
 @_primitive
 def cast(_: Any, vector: Any, dtype: Any) -> Any:
-    """Convert each lane to `dtype`. A float is widened, or rounded toward zero to an integer."""
+    """Give a vector with each lane converted to `dtype`, a scalar type such as `np.float32`.
+
+    A float becomes a wider float, or is rounded toward zero to a signed integer. An integer becomes
+    a float, and is read as signed only if it is an int32. Or it becomes an integer of another
+    width, by adding zero bits or dropping high ones. Only compiled code can call this, as
+    `cast(vector, dtype)`.
+    """
     old = vector.dtype
     kind = Vector(dtype.instance_type, vector.lanes)
     if isinstance(old, types.Float):
@@ -193,7 +237,12 @@ def cast(_: Any, vector: Any, dtype: Any) -> Any:
 
 @_primitive
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """Give `then if left < right else otherwise` in each lane. `right` may be a number."""
+    """Give the vector that has `then if left < right else otherwise` in each lane.
+
+    All are vectors of one length, but `right` may be a number. `left` and `right` share a dtype, as
+    do `then` and `otherwise`. Integers compare as unsigned, and a NaN selects `otherwise`. Only
+    compiled code can call this, without the first parameter.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limit = _broadcast(context, builder, values[1], right, left)
@@ -206,7 +255,12 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 @_primitive
 def lanes_at_least(_: Any, vector: Any, limit: Any) -> Any:
-    """Give a uint64 with a bit for each of 64 float lanes, set unless the lane is below `limit`."""
+    """Give a uint64 whose bit i is set if lane i of `vector` is at least `limit`.
+
+    `vector` must have exactly 64 float lanes. `limit` is a number, or a vector of the same type. A
+    NaN on either side sets the bit too. Only compiled code can call this, as
+    `lanes_at_least(vector, limit)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         limits = _broadcast(context, builder, values[1], limit, vector)
@@ -217,7 +271,10 @@ def lanes_at_least(_: Any, vector: Any, limit: Any) -> Any:
 
 @_primitive
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """Give the position of the lowest bit that is set in a uint64."""
+    """Give the index of the lowest set bit of the uint64 `bits`: 3 for 0b11000, and 64 for zero.
+
+    Only compiled code can call this, as `lowest_bit(bits)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(0))
@@ -226,33 +283,41 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @_primitive
-def take(_: Any, table: Any, positions: Any, run: Any) -> Any:
-    """Gather a tuple of `run` vectors, of which vector `j` is `table[positions + j]`.
+def take(_: Any, table: Any, positions: Any, count: Any) -> Any:
+    """Gather a tuple of `count` vectors from an array: vector j is `table[positions + j]`.
 
-    Each lane's run is fetched in one load, which on most processors beats their own gather.
+    `positions` is a vector of flat positions, which are not checked. Its length must be a power of
+    two, and `count` a compile-time constant. Only compiled code can call this, as `take(table,
+    positions, count)`.
+
+    The `count` elements for each lane come in one load, which on most processors beats their own
+    gather.
     """
     kind = Vector(table.dtype, positions.lanes)
-    length = run.literal_value
+    length = count.literal_value
     piece = Vector(table.dtype, length)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = (ir.IntType(32)(lane) for lane in range(kind.lanes))
         address_signature = types.void(table, positions.dtype)
         places = ((values[0], builder.extract_element(values[1], lane)) for lane in lanes)
-        runs = [
+        pieces = [
             builder.load(_address(context, builder, address_signature, at, piece), align=1)
             for at in places
         ]
-        whole = _joined(builder, runs)
+        whole = _joined(builder, pieces)
         steps = (range(first, kind.lanes * length, length) for first in range(length))
         parts = [_shuffled(builder, whole, whole, step) for step in steps]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(kind, length)(table, positions, run), generate
+    return types.UniTuple(kind, length)(table, positions, count), generate
 
 
 def _joined(builder: Any, vectors: list[Any]) -> Any:
-    """Emit one vector that joins these end to end. Their number must be a power of two."""
+    """Emit LLVM code that joins vectors of one type end to end, and return the long vector.
+
+    The number of vectors must be a power of two.
+    """
     while len(vectors) > 1:
         both = range(2 * vectors[0].type.count)
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
@@ -262,7 +327,12 @@ def _joined(builder: Any, vectors: list[Any]) -> Any:
 
 @_primitive
 def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
-    """Replace each byte of `nibbles`, which is below 16, by `tables[at + byte]`."""
+    """Give the uint8 vector that has `tables[at + nibbles[i]]` in each lane i.
+
+    `tables` is a uint8 array, with a table of 16 entries from the flat position `at` on. `nibbles`
+    is a uint8 vector of values below 16. To suit every processor, its length must be 64 times a
+    power of two. Only compiled code can call this, as `look_up(tables, at, nibbles)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, Vector(types.uint8, 16))
@@ -277,9 +347,12 @@ def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
 
 
 def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) -> Any:
-    """Emit the entries of a 16-byte `table` at these nibbles, by the shuffle `instruction`.
+    """Emit LLVM code for the vector with `table[nibbles[i]]` in each lane i, and return it.
 
-    With no instruction, emit a plain form in which LLVM finds the processor's own.
+    `table` is a vector of 16 bytes, and `nibbles` one of bytes below 16. `instruction` names LLVM's
+    intrinsic for an x86 byte shuffle, whose register `nibbles` must fill. If it is None, `nibbles`
+    has 16 lanes, which are looked up one by one, in a form that LLVM can turn into the processor's
+    own shuffle.
     """
     if instruction:
         shape = ir.FunctionType(nibbles.type, [nibbles.type] * 2)
@@ -296,7 +369,10 @@ def _entries(builder: Any, table: Any, nibbles: Any, instruction: str | None) ->
 
 @_primitive
 def as_pairs(_: Any, vector: Any) -> Any:
-    """View a vector of bytes as half as many uint16, with each even lane in the low byte."""
+    """View a vector of bytes as half as many uint16: lane i is `v[2 * i] + 256 * v[2 * i + 1]`.
+
+    Only compiled code can call this, as `as_pairs(v)`.
+    """
     kind = Vector(types.uint16, vector.lanes // 2)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -307,7 +383,10 @@ def as_pairs(_: Any, vector: Any) -> Any:
 
 @_primitive
 def interleaved(_: Any, even: Any, odd: Any) -> Any:
-    """Make a vector of twice the length, whose lanes come from `even` and `odd` in turn."""
+    """Give the vector `even[0], odd[0], even[1], odd[1], ...`, from two vectors of one type.
+
+    Only compiled code can call this, as `interleaved(even, odd)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         order = [lane // 2 + lane % 2 * even.lanes for lane in range(2 * even.lanes)]
@@ -317,8 +396,12 @@ def interleaved(_: Any, even: Any, odd: Any) -> Any:
 
 
 @_primitive
-def larger_size(_: Any, sizes: Any, values: Any) -> Any:
-    """In each lane of floats, give the larger of `sizes` and `abs(values)`."""
+def larger_size(_: Any, magnitudes: Any, values: Any) -> Any:
+    """Give `max(magnitudes, abs(values))` in each lane, for two float vectors of one type.
+
+    A NaN in `values` leaves its lane of `magnitudes` as it was. Only compiled code can call this,
+    as `larger_size(magnitudes, values)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, vectors: Any) -> Any:
         shape = ir.FunctionType(vectors[1].type, [vectors[1].type])
@@ -326,12 +409,15 @@ def larger_size(_: Any, sizes: Any, values: Any) -> Any:
         new = builder.call(get_or_insert_function(builder.module, shape, name), [vectors[1]])
         return builder.select(builder.fcmp_ordered("<", vectors[0], new), new, vectors[0])
 
-    return sizes(sizes, values), generate
+    return magnitudes(magnitudes, values), generate
 
 
 @_primitive
 def repeated(_: Any, count: Any, vector: Any) -> Any:
-    """Make a tuple of `count` copies of a vector."""
+    """Make a tuple of `count` copies of `vector`. `count` must be a compile-time constant.
+
+    Only compiled code can call this, as `repeated(count, vector)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [values[1]] * count.literal_value)
@@ -341,7 +427,12 @@ def repeated(_: Any, count: Any, vector: Any) -> Any:
 
 @_primitive
 def add_pair_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
-    """To each lane of `sums`, add the dot product of two pairs of int16, each held in an int32."""
+    """Give `sums + low(left) * low(right) + high(left) * high(right)`, for three int32 vectors.
+
+    Each lane of `left` and of `right` holds two signed int16, in its low and high halves. A sum
+    that overflows wraps around. To suit every processor, the vectors' length must be 16 times a
+    power of two. Only compiled code can call this, as `add_pair_products(sums, left, right)`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = 16 if "+avx512vnni" in FEATURES else 8
@@ -356,9 +447,11 @@ def add_pair_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 def _add_pair_products_in_register(builder: Any, sums: Any, left: Any, right: Any) -> Any:
-    """Emit `add_pair_products` for one register, by the processor's instruction if it has one.
+    """Emit and return `sums + low(left) * low(right) + high(left) * high(right)` in LLVM.
 
-    Other processors get shifts and products.
+    All three are int32 vectors that fill one register: 16 lanes with AVX-512 VNNI, and otherwise 8.
+    `low` and `high` are the signed int16 halves of a lane. With VNNI or AVX2 this uses the
+    processor's instruction for such products, and otherwise shifts and multiplications.
     """
 
     def call(instruction: str, *operands: Any) -> Any:
