@@ -44,7 +44,7 @@ def _take_from_dense_rows(X: HostArray, columns: HostArray) -> HostArray:
     def take_from_rows(rows: slice) -> None:
         np.take(X[rows], columns, axis=1, out=taken[rows], mode="clip")  # "raise" needs a buffer
 
-    threads.on_runs(take_from_rows, len(X), _FLOPS_FOR_A_CELL * taken.size)
+    threads.on_slices(take_from_rows, len(X), _FLOPS_FOR_A_CELL * taken.size)
     return taken
 
 
@@ -57,5 +57,5 @@ def _take_from_sparse_rows(X: Any, columns: HostArray) -> Any:
     def take_from_rows(rows: slice) -> Any:
         return sparse.row_range(X, rows)[:, columns]
 
-    parts = threads.on_runs(take_from_rows, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)
+    parts = threads.on_slices(take_from_rows, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)
     return parts[0] if len(parts) == 1 else vstack(parts, format="csr")

@@ -78,9 +78,9 @@ def _threaded_product(a: HostArray, b: HostArray, out: HostArray | None, count: 
         return blas.matmul(a, b, out)
     product = np.empty((height, width), a.dtype) if out is None else out
     if height >= width:
-        tasks = [(a[rows], b, product[rows]) for rows in threads.even_runs(height, count)]
+        tasks = [(a[rows], b, product[rows]) for rows in threads.even_slices(height, count)]
     else:
-        slices = threads.even_runs(width, count)
+        slices = threads.even_slices(width, count)
         tasks = [(a, b[:, columns], product[:, columns]) for columns in slices]
     threads.for_each(lambda task: blas.matmul(*task), tasks)
     return product
@@ -191,7 +191,7 @@ def host_sum(terms: Sequence[HostArray]) -> HostArray:
         for term in others:
             part += term[rows]
 
-    threads.for_each(add_rows, threads.even_runs(len(total), count))
+    threads.for_each(add_rows, threads.even_slices(len(total), count))
     return total
 
 

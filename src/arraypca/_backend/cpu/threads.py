@@ -41,7 +41,7 @@ def useful_threads(flops: float, multiplies: bool = True) -> int:
     return min(wanted, blas.worker_limit() if multiplies else blas.thread_limit())
 
 
-def even_runs(length: int, count: int) -> list[slice]:
+def even_slices(length: int, count: int) -> list[slice]:
     """Cut `range(length)` into `count` consecutive slices, whose lengths differ by one at most."""
     bounds = (length * index // count for index in range(count + 1))
     return [slice(start, stop) for start, stop in pairwise(bounds)]
@@ -60,13 +60,13 @@ def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Re
     return [result for (result,) in in_parallel(of_one, [iter([item]) for item in items])]
 
 
-def on_runs(function: Callable[[slice], Result], length: int, flops: float) -> list[Result]:
+def on_slices(function: Callable[[slice], Result], length: int, flops: float) -> list[Result]:
     """Cut `range(length)` into even slices, and call `function` on each in a thread of its own.
 
     Return the results in the slices' order. `flops` counts the floating-point operations of all the
     calls together, and decides how many slices there are: small work gets one, in this thread.
     """
-    return for_each(function, even_runs(length, max(min(useful_threads(flops), length), 1)))
+    return for_each(function, even_slices(length, max(min(useful_threads(flops), length), 1)))
 
 
 def in_parallel(

@@ -396,11 +396,11 @@ def interleaved(_: Any, even: Any, odd: Any) -> Any:
 
 
 @_primitive
-def larger_size(_: Any, magnitudes: Any, values: Any) -> Any:
+def larger_magnitude(_: Any, magnitudes: Any, values: Any) -> Any:
     """Give `max(magnitudes, abs(values))` in each lane, for two float vectors of one type.
 
     A NaN in `values` leaves its lane of `magnitudes` as it was. Only compiled code can call this,
-    as `larger_size(magnitudes, values)`.
+    as `larger_magnitude(magnitudes, values)`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, vectors: Any) -> Any:

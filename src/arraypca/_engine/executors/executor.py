@@ -276,7 +276,7 @@ def _blocks_by_worker(
     """
     data = _viewed_for(block_shape, data)
     length = data.shape[1 if transposed else 0]
-    spans = threads.even_runs(length, workers) if workers > 1 else [slice(0, length)]
+    spans = threads.even_slices(length, workers) if workers > 1 else [slice(0, length)]
     by_worker = [data.blocks(span.start, span.stop, height, transposed) for span in spans]
     return _with_progress(by_worker, length) if data.on_disk else nullcontext(by_worker)
 

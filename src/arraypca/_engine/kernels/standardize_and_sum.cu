@@ -80,8 +80,7 @@ extern "C" __global__ void arraypca_standardize_and_sum(
         for (int load = 0; load < LOADS; load++) {
             const long long row = top + load * lanes;
             if (row < height)
-                read[load] = *(const Cells<Stored>*)(values + row * row_step + column *
-                column_step);
+                read[load] = *(const Cells<Stored>*)(values + row * row_step + column * column_step);
         }
         // A few rows are first summed in the type Work, since many cards are slow at double.
         Work few_sums[VECTOR] = {}, few_squares[VECTOR] = {};
@@ -105,14 +104,12 @@ extern "C" __global__ void arraypca_standardize_and_sum(
                 }
 #if HALF
                 peak[v] = fmaxf(peak[v], fabsf(z));
-                z = dithered(z, (unsigned)(first_row + row) * (unsigned)width + (unsigned)column +
-                v);
+                z = dithered(z, (unsigned)(first_row + row) * (unsigned)width + (unsigned)column + v);
 #endif
                 written.at[v] = (Multiplied)z;
             }
             if (out && row < out_height)
-                *(Cells<Multiplied>*)(out + row * out_row_step + column * out_column_step) =
-                written;
+                *(Cells<Multiplied>*)(out + row * out_row_step + column * out_column_step) = written;
         }
         #pragma unroll
         for (int v = 0; v < VECTOR; v++) {

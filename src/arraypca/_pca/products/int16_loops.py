@@ -24,7 +24,7 @@ from ..._backend.cpu.vectors import (
     add_pair_products,
     cast,
     full,
-    larger_size,
+    larger_magnitude,
     load,
     prefetch,
     repeated,
@@ -217,7 +217,7 @@ def _measure(rows: Any, top: int, bottom: int, shift: Any, buffers: Any, sums: A
                 values = load(rows, row * width + column, STRIP) - origin
                 total = total + values
                 squares = squares + values * values
-                peaks = larger_size(peaks, values)
+                peaks = larger_magnitude(peaks, values)
             store(buffers.peaks, at, peaks)
             _add(buffers.squares, at, cast(squares, np.float64))
             _add(sums.values, at, cast(total, np.float64))

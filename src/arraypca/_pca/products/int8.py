@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._backend import forks
 from ..._backend.cpu import blas, lapack
 from ..._backend.space import HostArray, Space, to_numpy
 from ..._engine.kernels.kernel import Block, BlockShape, Reduction, Totals
@@ -25,7 +26,8 @@ class _IntegerProducts:
     """NumKong's int8 products, which with VNNI are several times as fast as float32's."""
 
     def __init__(self, width: int) -> None:
-        import numkong
+        with forks.postponed():
+            import numkong
 
         self._multiply: Any = numkong.dots_symmetric
         self._out = numkong.zeros((width + 1, width + 1), dtype="int32")

@@ -70,4 +70,4 @@ def _runs_of_columns(basis: Array) -> list[slice]:
     height, length = basis.shape
     needs_workers = Space.of(basis).device.needs_workers
     count = threads.useful_threads(_COST_OF_A_CELL * height * length) if needs_workers else 1
-    return threads.even_runs(length, count)
+    return threads.even_slices(length, count)

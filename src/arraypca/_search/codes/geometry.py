@@ -187,13 +187,13 @@ class Geometry:
 
         def of_run(run: slice) -> list[tuple[Array, Array]]:
             some = rows[run, :]
-            blocks = threads.even_runs(len(some), math.ceil(len(some) / _LOCATED_AT_ONCE))
+            blocks = threads.even_slices(len(some), math.ceil(len(some) / _LOCATED_AT_ONCE))
             return [self.locate(some[block, :], space) for block in blocks]
 
         # This puts the basis on the device once, for all the workers.
         self.locator(space.ladder[-1])
         flops = 4 * len(rows) * self.components.size  # as float64 takes twice float32's time
-        runs = threads.on_runs(of_run, len(rows), flops if space.device.needs_workers else 0)
+        runs = threads.on_slices(of_run, len(rows), flops if space.device.needs_workers else 0)
         coordinates, lengths = zip(*chain.from_iterable(runs), strict=True)
         return space.xp.concat(coordinates), space.xp.concat(lengths)
 

@@ -484,7 +484,7 @@ def _nearest(rows: Array, centroids: Array) -> Array:
 
     if not space.device.needs_workers:
         return of_run(slice(None))
-    return np.concatenate(threads.on_runs(of_run, len(rows), 2 * rows.size * len(centroids)))
+    return np.concatenate(threads.on_slices(of_run, len(rows), 2 * rows.size * len(centroids)))
 
 
 def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
@@ -500,7 +500,7 @@ def _sums_by_centroid(rows: Array, nearest: Array, count: int) -> HostArray:
     n = len(rows)
     members = csr_array((np.ones(n, np.float32), (nearest, np.arange(n))), shape=(count, n))
     flops = _COST_OF_A_SPARSE_SUM * rows.size
-    return np.concatenate(threads.on_runs(lambda run: members[run] @ rows, count, flops))
+    return np.concatenate(threads.on_slices(lambda run: members[run] @ rows, count, flops))
 
 
 def fit_centroids(coordinates: Array) -> HostArray:
