@@ -1,5 +1,7 @@
 """The covariance that missing="impute" completes, against plain EM and against the whole table."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,6 +112,25 @@ def test_heavy_weights_on_few_rows_converge():
     weights = np.random.default_rng(0).lognormal(0, 0.5, 50)
     heavy = fit(X, weights=1e6 * weights).explained_variance_ratio_
     assert_allclose(heavy, fit(X, weights=weights).explained_variance_ratio_, rtol=0.05)
+
+
+def test_a_wide_table_with_one_heavy_row_holds_no_matrix_of_its_width_squared():
+    X = factor_table(40, 2000)
+    weights = np.r_[120, np.ones(39)]
+    tracemalloc.start()
+    try:
+        model = fit(holed(X, 0.1), 1, weights)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 2000**2
+    whole = fit(X, 1, weights)
+    assert_allclose(model.explained_variance_, whole.explained_variance_, rtol=0.25)
+
+
+def test_a_single_column_with_holes():
+    X = holed(factor_table(200, 1), 0.2)
+    assert_allclose(fit(X, 1).explained_variance_, np.nanvar(X), rtol=0.02)
 
 
 @pytest.mark.parametrize("shape", [(300, 12), (30, 25), (25, 600)])

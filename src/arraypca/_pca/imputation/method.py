@@ -54,7 +54,11 @@ def complete(table: Table, request: Request, result_deviations: HostArray) -> Co
     wanted = max(_USUAL_FACTORS, kept + _SPARE_FACTORS)
     rank = int(min(wanted, known_rows / 2, table.width / 2))
     has_rows_enough = known_rows >= _ROWS_PER_COLUMN * table.width
-    if rank == 0 or (has_rows_enough and _is_gaussian_affordable(table, rank)):
+    # A single column, or weights that fall nearly all on one row, leave no room for a factor. Then
+    # the Gaussian is preferred however few the rows. If it is too slow, one factor has to do.
+    prefers_gaussian = has_rows_enough or rank == 0
+    rank = max(rank, 1)
+    if prefers_gaussian and _is_gaussian_affordable(table, rank):
         return completed_by_gaussian(table)
     return mended(completed_by_factors(table, rank), table, result_deviations)
 
