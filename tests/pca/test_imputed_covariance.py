@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from oracle import exact
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 
-from arraypca import PCA
+from arraypca import PCA, AccuracyWarning
 from arraypca._pca.imputation import refusals
 
 REAL = {
@@ -157,6 +157,19 @@ def test_the_first_variances_and_shares_do_not_depend_on_k(shape):
             model.explained_variance_ratio_[0], three.explained_variance_ratio_[0], 1e-5
         )
         assert model.n_components_ <= min(shape)
+
+
+@pytest.mark.parametrize(("width", "weight"), [(200, 1), (600, 1), (600, 10)])
+def test_a_fraction_that_a_wide_table_cannot_reach_warns(width, weight):
+    X = holed(factor_table(30, width, noise=3), 0.2)
+    weights = np.full(30, weight)
+    with pytest.warns(AccuracyWarning, match="n_components=0.99 is out of reach"):
+        assert fit(X, 0.99, weights).explained_variance_ratio_.sum() < 0.99
+    assert fit(X, 0.5, weights).explained_variance_ratio_.sum() > 0.5
+
+
+def test_a_tall_table_reaches_any_fraction():
+    assert fit(holed(factor_table(300, 12), 0.2), 1 - 1e-15).n_components_ == 12
 
 
 @pytest.mark.parametrize("unit", [1e4, 1e9])

@@ -26,11 +26,16 @@ from ..._engine.kernels import reductions
 from ..._engine.statistics.columns import ColumnStats, ColumnSums, describe
 from ..._engine.statistics.counts import effective_rows
 from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero
+from ..._promise import warn
 from ..solvers.spectrum import Request, Spectrum
 from .completed import decomposed
 from .method import complete
 from .refusals import check_known_cells, check_variances
 from .table import standardized
+
+# A fraction of the variance that is missed by less than this gets no warning. That is far above
+# rounding, and is the last digit that the warning prints.
+_SHORTFALL_IGNORED = 1e-4
 
 
 def without_empty_rows(data: Dataset) -> Dataset:
@@ -99,7 +104,28 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
 
     # On to working units, and from dividing by the total weight to the degrees of freedom.
     gain = or_one(columns.standardizer.gain) * math.sqrt(data.total_weight / columns.dof)
-    return decomposed(completed.scaled(gain), columns, request)
+    spectrum = decomposed(completed.scaled(gain), columns, request)
+    _warn_if_short(spectrum, request)
+    return spectrum
+
+
+def _warn_if_short(spectrum: Spectrum, request: Request) -> None:
+    """Give an AccuracyWarning if a fraction of the variance was requested and is not reached.
+
+    The holes' variance about their guesses lies along every column. A table with fewer rows than
+    columns has too few components to hold all of it.
+    """
+    if isinstance(request.rank, int):
+        return
+    explained = float(spectrum.variances.sum())
+    total = spectrum.columns.total
+    if explained < (request.rank - _SHORTFALL_IGNORED) * total:
+        warn(
+            f"n_components={request.rank} is out of reach: the {len(spectrum.variances):,} "
+            f"components that missing='impute' finds explain {explained / total:.4f} of the "
+            "variance. The rest is the uncertainty of the holes. Ask for a smaller fraction, or "
+            "for a number of components."
+        )
 
 
 def _column_stats(
