@@ -75,7 +75,8 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
 
     The table must be dense and in memory, and a few float64 copies of it are held. Rows of no
     weight are ignored. It raises ValueError if a cell is infinite, or if the known cells are too
-    few to impute the others from.
+    few to impute the others from. It gives an AccuracyWarning if EM does not converge, or if the
+    components fall short of a requested fraction of the variance.
     """
     values = np.array(HOST.put(data.X), order="C")
     _refuse_infinities(values, data)
@@ -89,6 +90,7 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     sample_size = effective_rows(data.total_weight, data.weight_squares)
     table, units = standardized(values, absent, weights, sample_size)
     varying = units.deviations > 0
+    # A standardizer has None for a skipped step. `or_one` and `or_zero` read that as 1 or 0.
     input_deviations = units.deviations * or_one(units.origin.unit)
     result_deviations = np.where(standardize, 1, input_deviations)[varying]
     completed = complete(table, request, result_deviations)

@@ -21,8 +21,8 @@ _GROWTH = 4
 # did, by more than this. They are in standard units, so it allows a whole standard deviation. Much
 # less would drop good leaps as the rounds get short, and much more would keep wild ones.
 _LEAP_SLACK = 1
-# Chance moves the mean of m holes by `1 / sqrt(m)` in standard units, whatever the model. A change
-# of this share of that is too small to matter, and so is the tolerance.
+# Chance moves the mean of m holes by `1 / sqrt(m)` in standard units, whatever the model. The
+# tolerance is this share of that, as so small a change does not matter.
 _SHARE_OF_CHANCE = 0.1
 # A tolerance below this makes no estimate from an incomplete table more useful.
 _LEAST_TOLERANCE = 1e-3
@@ -56,6 +56,8 @@ def fixed_point(
         step = once - current
         bend = twice - once - step
         length = np.clip(np.linalg.norm(step) / (np.linalg.norm(bend) or 1), 1, limit)
+        # If each round's step is r times the last, `length` is 1 / (1 - r), and so the product is
+        # about the way that is left, or more. A length cut to the limit would understate it.
         if length < limit and distance(current, twice) * length <= tolerance:
             return twice
 
@@ -65,6 +67,7 @@ def fixed_point(
             current = twice
             limit = _GROWTH
             continue
+        # A leap aims to cover all the way that is left, so a short one also counts as settled.
         if distance(current, landed) <= tolerance:
             return landed
         current = landed

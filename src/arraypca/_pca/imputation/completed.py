@@ -41,7 +41,7 @@ _ERROR_IN_EPS = 4
 
 @dataclass(frozen=True)
 class Completed:
-    """A table's expected mean, and its expected covariance `root.T @ root + diag(noise)`.
+    """A table's expected mean, and its expected covariance `root.T @ root + diag(unshared)`.
 
     These are what the table should have with its holes filled. The covariance is about `mean`, and
     is divided by the rows' total weight, with no correction for degrees of freedom.
@@ -50,19 +50,19 @@ class Completed:
     mean: HostArray
     """The mean of each column."""
     root: HostArray
-    """A square root of the covariance less its `noise`, with any number of rows and a column for
-    each of the table's. Its rows need not be the table's."""
-    noise: HostArray
+    """A square root of the covariance less `diag(unshared)`, with any number of rows and a column
+    for each of the table's. Its rows need not be the table's."""
+    unshared: HostArray
     """For each column, the variance that its holes add and that it shares with no other column."""
 
     @property
     def variances(self) -> HostArray:
         """The variance of each column, which is the covariance's diagonal."""
-        return linalg.column_squares(self.root, HOST) + self.noise
+        return linalg.column_squares(self.root, HOST) + self.unshared
 
     def scaled(self, gain: HostArray) -> "Completed":
         """Give the mean and covariance that result from multiplying column j by `gain[j]`."""
-        return Completed(self.mean * gain, self.root * gain, self.noise * gain**2)
+        return Completed(self.mean * gain, self.root * gain, self.unshared * gain**2)
 
     def widened(self, varying: HostArray) -> "Completed":
         """Put back the input's constant columns, each with a mean and a variance of zero.
@@ -78,7 +78,7 @@ class Completed:
             wider[..., varying] = part
             return wider
 
-        return Completed(with_zeros(self.mean), with_zeros(self.root), with_zeros(self.noise))
+        return Completed(with_zeros(self.mean), with_zeros(self.root), with_zeros(self.unshared))
 
     def about_zero(self, shift: HostArray) -> "Completed":
         """Give the uncentred second moments of the table after `shift` is added to each row.
@@ -87,7 +87,7 @@ class Completed:
         `mean + shift`. That is what a fit with `center=False` decomposes.
         """
         root = np.vstack([self.mean + shift, self.root])
-        return Completed(np.zeros_like(self.mean), root, self.noise)
+        return Completed(np.zeros_like(self.mean), root, self.unshared)
 
 
 def decomposed(completed: Completed, columns: ColumnStats, request: Request) -> Spectrum:
@@ -96,6 +96,9 @@ def decomposed(completed: Completed, columns: ColumnStats, request: Request) -> 
     `completed` is in working units, and `columns` has its columns' statistics. A narrow table, or
     one of which many components are wanted, goes to the `full` solver. Any other gets an iteration.
     The errors in the result cover only rounding, not the iteration or the imputation.
+
+    For a fraction of the variance, the iteration finds no more components than `completed.root` has
+    rows, and no route keeps more than `columns.max_rank`. So they may fall short of the fraction.
     """
     height, width = completed.root.shape
     wanted = request.rank if isinstance(request.rank, int) else min(height, width)
@@ -119,10 +122,11 @@ class _FullSolverInput:
     def factor(self, work: Space) -> Factor:
         """Give a triangle R for which `R.T @ R` is the covariance, with the columns' statistics.
 
-        The covariance includes the noise on its diagonal. R is computed in the space `work`.
+        The covariance includes `diag(unshared)`. R is computed in the space `work`.
         """
-        parts = [self.completed.root, np.diag(np.sqrt(self.completed.noise))]
-        return Factor(self.columns, factorisations.triangle(parts, len(self.completed.noise), work))
+        parts = [self.completed.root, np.diag(np.sqrt(self.completed.unshared))]
+        width = len(self.completed.unshared)
+        return Factor(self.columns, factorisations.triangle(parts, width, work))
 
 
 def _leading(completed: Completed, count: int) -> tuple[HostArray, HostArray]:
@@ -132,7 +136,7 @@ def _leading(completed: Completed, count: int) -> tuple[HostArray, HostArray]:
     After `_MOST_STEPS` steps it gives what it has, with no warning.
     """
     size = count + _SPARE_VECTORS
-    vectors = np.random.default_rng(0).standard_normal((size, len(completed.noise)))
+    vectors = np.random.default_rng(0).standard_normal((size, len(completed.unshared)))
     vectors = factorisations.orthonormal_rows(_times_covariance(completed, vectors))
     variances = np.zeros(count)
     for _ in range(_MOST_STEPS):
@@ -141,7 +145,7 @@ def _leading(completed: Completed, count: int) -> tuple[HostArray, HostArray]:
             basis = factorisations.orthonormal_rows(
                 np.vstack([basis, _times_covariance(completed, basis[-size:])])
             )
-        parts = [completed.root @ basis.T, (basis * np.sqrt(completed.noise)).T]
+        parts = [completed.root @ basis.T, (basis * np.sqrt(completed.unshared)).T]
         singular, mixing = factorisations.right_svd(
             factorisations.triangle(parts, len(basis), HOST)
         )
@@ -155,7 +159,7 @@ def _leading(completed: Completed, count: int) -> tuple[HostArray, HostArray]:
 
 def _times_covariance(completed: Completed, vectors: HostArray) -> HostArray:
     """Give `vectors @ covariance` for a completed table, without forming its covariance."""
-    return vectors @ completed.root.T @ completed.root + vectors * completed.noise
+    return vectors @ completed.root.T @ completed.root + vectors * completed.unshared
 
 
 def _variance_across(completed: Completed, components: HostArray) -> float:
@@ -167,4 +171,4 @@ def _variance_across(completed: Completed, components: HostArray) -> float:
     residuals = completed.root @ components.T @ components
     residuals -= completed.root
     outside = np.maximum(1 - linalg.column_squares(components, HOST), 0)
-    return float(linalg.column_squares(residuals, HOST).sum() + completed.noise @ outside)
+    return float(linalg.column_squares(residuals, HOST).sum() + completed.unshared @ outside)

@@ -1,6 +1,8 @@
 """Complete a table by a factor model, in which each column has a noise of its own.
 
-The model of a row is `mean + loadings @ factors + noise`, with independent factors of variance 1.
+The model of a row is `mean + loadings @ factors + noise`, where the factors are a few hidden
+variables, independent and of variance 1. Noise is the part of a column that they do not explain.
+
 In noise units, where each column is divided by the standard deviation of its noise, that is a
 probabilistic PCA, whose holes are filled by `_engine.statistics.holes`. A round of EM fills them,
 and takes a step toward the leading components of the completed table.
@@ -9,7 +11,8 @@ These names are used throughout, in noise units:
 
 | Name | Means |
 |---|---|
-| level | The noise variance that guesses are made with: 1, plus a little that shrinks them |
+| shrinkage | `p / 2n` for n rows of p columns: near 0 if tall, but 25 for 100 x 5,000 |
+| level | The noise variance that guesses are made with, `1 + shrinkage`. The true one is 1 |
 | strength | `sqrt(1 - level / w)`, for a component whose variance is w |
 | B | The components as columns, each times its strength. `holes` calls these its loadings |
 | M, G | For one row, the rows of B at its holes, and `inv(I - M @ M.T) @ M` |
@@ -36,8 +39,9 @@ from .thin import regressed, thin_columns
 # the number of threads.
 _COST_OF_A_LOADING = 500
 # With few rows for its rank, a model can find columns that happen to have no noise, and be sure of
-# them. So a noise is at least this share of a hole's variance, for each factor per row. Without it,
-# drop-out from 60 rows of 52 columns of a real table gave over ten times the error.
+# them. So a noise variance is at least `this * rank / rows` times the mean variance of a hole about
+# its guess. Without that, a real table of 60 rows and 52 columns, whose rows lacked every cell from
+# some column on, had over ten times the error.
 _LEAST_NOISE_SHARE = 0.25
 # A factor that has sunk into the noise keeps this share of its variance, so that it keeps a
 # direction.
@@ -53,19 +57,19 @@ _START_SHRINKAGE = 0.9
 
 
 class _Factors(NamedTuple):
-    """A factor model, whose covariance is `loadings @ loadings.T + diag(deviations**2)`."""
+    """A factor model, with the covariance `loadings @ loadings.T + diag(noise_deviations**2)`."""
 
     mean: HostArray
     """The mean of each column, in standard units like the other fields."""
-    deviations: HostArray
+    noise_deviations: HostArray
     """The standard deviation of each column's noise."""
     loadings: HostArray
     """A row for each column of the table, and a column for each factor."""
 
     @property
     def vector(self) -> HostArray:
-        """All the parameters in one flat vector, as `fixed_point` takes them."""
-        return np.concatenate([self.mean, self.deviations, self.loadings.ravel()])
+        """One flat vector of the mean, the noise deviations, and the loadings row by row."""
+        return np.concatenate([self.mean, self.noise_deviations, self.loadings.ravel()])
 
     @staticmethod
     def of(vector: HostArray, width: int) -> "_Factors":
@@ -86,7 +90,7 @@ class _Factors(NamedTuple):
         of the columns' noise variances. A component's is an eigenvalue of `loadings.T @ loadings`
         plus that mean.
         """
-        noise = self.deviations**2
+        noise = self.noise_deviations**2
         column_variances = np.square(self.loadings).sum(axis=1) + noise
         component_variances = np.linalg.eigvalsh(self.loadings.T @ self.loadings) + noise.mean()
         return np.concatenate([column_variances, component_variances, [noise.mean()]])
@@ -105,7 +109,9 @@ class _Filled(NamedTuple):
     offset: HostArray
     """How far the filled table's mean is from the model's."""
     basis: HostArray
-    """Orthonormal columns that span the loadings, and are turned to lie nearest to them."""
+    """The orthonormal columns nearest to the loadings, `U @ Vt` of their SVD (the polar factor).
+    The next loadings are expressed in it, so that they do not rotate from round to round, which
+    would spoil the extrapolation of EM. Its shape is (width, rank)."""
     doubt_diagonal: HostArray
     """The diagonal of K."""
     doubt_on_basis: HostArray
@@ -116,8 +122,8 @@ def completed_by_factors(table: Table, rank: int) -> Completed:
     """Fit `rank` factors by EM, and give the complete table's expected mean and covariance.
 
     They are in standard units. The result's `root` starts with the table's filled rows, each
-    centred and times the square root of its weight. Up to `rank` more rows, and its `noise`, hold
-    the covariance of the holes about their guesses.
+    centred and times the square root of its weight. Up to `rank` more rows, and its `unshared`,
+    approximate the covariance of the holes about their guesses.
     """
     width = table.width
     rounds = _Rounds(table, rank)
@@ -134,14 +140,14 @@ def completed_by_factors(table: Table, rank: int) -> Completed:
     model = _Factors.of(vector, width)
     filled = rounds.filled(model)
 
-    # Nystrom's approximation of K is exact on the basis. What it lacks of K's diagonal is noise.
+    # Nystrom's approximation of K is exact on the basis. The rest of K's diagonal is unshared.
     values, axes = np.linalg.eigh(filled.basis.T @ filled.doubt_on_basis)
     resolved = values > holes.LEAST_NOISE * abs(values[-1])
     doubt = (filled.doubt_on_basis @ (axes[:, resolved] / np.sqrt(values[resolved]))).T
     rest = np.maximum(filled.doubt_diagonal - np.square(doubt).sum(axis=0), 0)
-    mean = model.mean / model.deviations + filled.offset
+    mean = model.mean / model.noise_deviations + filled.offset
     found = Completed(mean, np.vstack([filled.rows, doubt]), rest + table.missing_shares)
-    return found.scaled(model.deviations)
+    return found.scaled(model.noise_deviations)
 
 
 class _Rounds:
@@ -158,25 +164,23 @@ class _Rounds:
         ]
         cost = _COST_OF_A_LOADING * rank * int(np.count_nonzero(table.absent))
         self._workers = threads.useful_threads(cost, multiplies=False)
-        # In n rows of p columns, a component's variance comes out too large by p / n, in noise
-        # units. If a share f of the cells is missing, guesses that are made from it add f / (1 - f)
-        # as much again. Shrinking the guesses by a share t / w, where w is that variance, takes off
-        # 2 t f / (1 - f). So the shrinkage t = p / 2n leaves what the complete table would have
-        # had.
-        self._shrinkage = table.width / (2 * table.independent_rows)
+        self._shrinkage = _shrinkage(table)
 
     def filled(self, model: _Factors) -> _Filled:
         """Take the E step: fill each hole with its mean under `model`, given its row's known cells.
 
-        The result has the filled rows, centred and weighted, with each column divided by the
-        standard deviation of its noise. It also has their mean less the model's, an orthonormal
-        basis of the loadings, and parts of the covariance that the holes have about their means.
-        Those means are shrunk a little, so that they do not inflate the components. The table is
-        not changed.
+        The guesses are made as if the noise variances were `1 + p / 2n` times as large, for n rows
+        of p columns. That shrinks them, most in a wide table, so that they do not inflate the
+        components. The table is not changed.
+
+        All the result is in noise units: each column is divided by its noise's standard deviation.
+        It has the filled rows, centred and times the square roots of their weights; their mean less
+        the model's; an orthonormal basis of the loadings, as columns; the diagonal of K; and
+        `K @ basis`. K is the covariance that the holes add because their rows' factors are unsure.
         """
         table = self._table
         level = 1 + self._shrinkage
-        scaled = model.loadings / model.deviations[:, None]
+        scaled = model.loadings / model.noise_deviations[:, None]
         axes, singular, rotation = np.linalg.svd(scaled, full_matrices=False)
         # A component's variance w is `singular**2 + level`, so this is `sqrt(1 - level / w)`.
         strengths = np.sqrt(np.maximum(singular**2 / (singular**2 + level), _WEAKEST))
@@ -184,7 +188,7 @@ class _Rounds:
 
         rows = table.values - model.mean
         rows *= self._known
-        rows /= model.deviations
+        rows /= model.noise_deviations
         scores = linalg.matmul(rows, B)
         by_worker = [iter(self._groups[i :: self._workers]) for i in range(self._workers)]
         summed_G = sum(threads.in_parallel(_fill, by_worker, rows, B, scores))
@@ -207,34 +211,57 @@ class _Rounds:
         rows, offset, basis, doubt_diagonal, doubt_on_basis = self.filled(model)
         table = self._table
         missing = table.missing_shares
+        level = 1 + self._shrinkage
+
+        # In noise units: the filled table's covariance, and its components in the span of `basis`.
         column_variances = linalg.column_squares(rows, HOST) + doubt_diagonal + missing
         covariance_on_basis = rows.T @ (rows @ basis) + doubt_on_basis + missing[:, None] * basis
-
-        level = 1 + self._shrinkage
-        # The components within the span of `basis`, and their variances. `slopes` regresses the
-        # columns, in standard units, on those components' scores at unit variance.
         variances, axes = np.linalg.eigh(basis.T @ covariance_on_basis)
         variances = np.maximum(variances, level / (1 - _WEAKEST))
         strengths = np.sqrt(1 - level / variances)
-        slopes = covariance_on_basis @ (axes / np.sqrt(variances)) * model.deviations[:, None]
-        mean = model.mean + offset * model.deviations
-        # The noise is what the shrunken guesses lack of each column's variance.
-        guessed = np.square(slopes * strengths) @ (1 - self._shrinkage / variances)
-        noise = column_variances * model.deviations**2 - guessed
+        whitening = axes / np.sqrt(variances)
+
+        # `slopes`, `mean` and all the noises are in standard units. `slopes` regresses the columns
+        # on those components' scores at unit variance.
+        old_noise = model.noise_deviations**2
+        slopes = covariance_on_basis @ whitening * model.noise_deviations[:, None]
+        mean = model.mean + offset * model.noise_deviations
+        # Take a component of variance w, and a column's loading on it, `a = slope * strength`. It
+        # gives a lone hole's guess the variance `a**2 * (1 - level / w)`. Under the true noise of
+        # 1, the hole's doubt is `a**2 / w`. Their sum is `a**2 * (1 - shrinkage / w)`.
+        explained = np.square(slopes * strengths) @ (1 - self._shrinkage / variances)
+        noise = column_variances * old_noise - explained
 
         if self._thin.any():
             # A thin column is left out of the scores, or it would seem to predict itself.
-            scores = rows @ ((basis * ~self._thin[:, None]) @ (axes / np.sqrt(variances)))
+            scores = rows @ ((basis * ~self._thin[:, None]) @ whitening)
             scores /= np.sqrt(table.weights)[:, None]
             usual_slopes = np.sqrt(np.square(slopes[~self._thin]).mean(axis=0)) * strengths
             for column in np.flatnonzero(self._thin).tolist():
-                fit = regressed(table, column, scores, usual_slopes, model.deviations[column] ** 2)
+                fit = regressed(table, column, scores, usual_slopes, old_noise[column])
                 mean[column], slopes[column], noise[column] = fit
 
-        hole_variance = (doubt_diagonal + missing) @ model.deviations**2 / missing.sum()
+        hole_variance = (doubt_diagonal + missing) @ old_noise / missing.sum()
         least_noise = _LEAST_NOISE_SHARE * hole_variance * len(variances) / table.independent_rows
-        deviations = np.sqrt(np.maximum(noise, max(least_noise, holes.LEAST_NOISE)))
-        return _Factors(mean, deviations, slopes * strengths @ axes.T)
+        noise_deviations = np.sqrt(np.maximum(noise, max(least_noise, holes.LEAST_NOISE)))
+        return _Factors(mean, noise_deviations, slopes * strengths @ axes.T)
+
+
+def _shrinkage(table: Table) -> float:
+    """Give `p / 2n` for n rows of p columns: the share by which guesses overstate the noise.
+
+    Guesses that assume `1 + t` times the true noise variance are shrunk. To first order, and where
+    the true one is 1, this t cancels the variance that guessing would add to a component:
+
+    1. Chance makes a component's variance w too large by `p / n`, even in a complete table.
+    2. If a share f of the cells is guessed from that component, they add `f / (1 - f)` times as
+       much again.
+    3. The extra noise t shrinks each guess by `t / w` of itself, which takes `2 * t * f / (1 - f)`
+       off w. That equals the addition of step 2 if `t = p / 2n`.
+
+    Weighted rows are counted by Kish's formula.
+    """
+    return table.width / (2 * table.independent_rows)
 
 
 def _start(table: Table, rank: int) -> _Factors:
@@ -274,9 +301,10 @@ def _fill(
     """Write the conditional means of the holes in `groups` to `rows`, and sum their coefficients.
 
     `groups` yields batches of rows, each with the sparse matrix that adds up its holes by column,
-    with their rows' weights. `rows` is the centred table with zeros in its holes. `B`, of shape
-    (width, rank), has the components, each times `sqrt(1 - noise / variance)`, and `scores` is
-    `rows @ B`.
+    with their rows' weights. `rows` is the centred table with zeros in its holes, and with each
+    column divided by its noise's standard deviation. `B`, of shape (width, rank), has the
+    components, each times `sqrt(1 - level / variance)`, where the level is the noise variance that
+    the guesses assume. `scores` is `rows @ B`.
 
     A hole's mean is a vector of `rank` coefficients times its row's scores. Row j of the result,
     which has the shape of `B`, is the weighted sum of those vectors over the holes in column j.

@@ -22,26 +22,27 @@ from .completed import Completed
 from .patterns import Moments, PatternedRows
 from .table import Table
 
-# A regression on as many columns as it has rows fits their noise. Take a ridge that weighs as much
-# as c rows for each known cell of the mean row. By the Marchenko-Pastur law, the variances of its
-# guesses and of its residuals then add up to the true one if c is 1/2. With many more rows than
-# columns, c hardly matters.
+# A regression on as many columns as it has rows fits them by chance, so it needs a ridge. If the
+# mean row has k known cells, the ridge weighs as much as `c * k` rows, and this is c. By the
+# Marchenko-Pastur law, at c = 1/2 the variances of the guesses and of the residuals add up to the
+# column's true variance. With many more rows than columns, c hardly matters.
 _RIDGE_ROWS_PER_CELL = 0.5
 # In sizing the ridge, weights count as repeats of their rows, up to this many times Kish's number
 # of rows. So small whole weights give exactly the fit of the repeated rows. But a survey's weights,
 # in the thousands, would leave no ridge at all, and EM would creep toward a singular covariance.
 _MOST_REPEATS = 4
-# The floor on a column's variance in the ridge. With no ridge at all, EM diverges where the few
+# The least variance of a column in the ridge. With no ridge at all, EM diverges where the few
 # non-zero cells of a column happen to be predicted, as at the edge of scikit-learn's images of
 # digits, and never settles where columns add up to one.
 _LEAST_UNEXPLAINED = 1e-6
-# The most rounds that `_sharpened` takes. Each about halves the variance that the floor has left.
+# The most rounds that `_sharpened` takes. Each about halves an exact relation's variance.
 _SHARPENING_ROUNDS = 20
 # A round that changes a correlation by this much ends the sharpening.
 _SHARPENING_CHANGE = 1e-3
-# A tier's columns are those that over this share of its rows and of later tiers' rows reach. So few
-# cells are guessed that monotone EM could have left out. A larger share makes more tiers, each with
-# a factorisation in every round, and a smaller one is nearer to plain EM.
+# Take the rows that are in no tier yet. The next tier ends at the last column that more than this
+# share of them reach, by having a cell there or later. So it guesses few of the trailing holes that
+# monotone EM could leave out. A larger share makes more tiers, each with a factorisation in every
+# round, and a smaller one is nearer to plain EM.
 _TIER_SHARE = 0.75
 # Changes count for less where a residual deviation is below this, as rounding would keep it from
 # settling.
@@ -58,7 +59,7 @@ class _Gaussian(NamedTuple):
 
     @property
     def vector(self) -> HostArray:
-        """The mean and the lower triangle in one flat vector, as `fixed_point` takes them."""
+        """One flat vector of the mean, and then the triangle of `lower` row by row."""
         return np.concatenate([self.mean, self.lower[np.tri(len(self.mean), dtype=bool)]])
 
     @staticmethod
@@ -78,7 +79,7 @@ def completed_by_gaussian(table: Table) -> Completed:
     """Fit a full Gaussian by EM, and give the complete table's expected mean and covariance.
 
     They are in standard units, and in the table's order of columns. The result's `root` is square,
-    and its `noise` is zero. Every row of `table` should have a known cell.
+    and its `unshared` is zero. A row with no known cell is allowed, but tells EM nothing.
     """
     width = table.width
     order = np.argsort(-table.known_shares.round(9), kind="stable")
@@ -92,6 +93,7 @@ def completed_by_gaussian(table: Table) -> Completed:
     def distance(earlier: HostArray, later: HostArray) -> float:
         return _distance(_Gaussian.of(earlier, width), _Gaussian.of(later, width))
 
+    # This counts repeats as the ridge does, so that EM stops where it would on the repeated rows.
     most_holes = table.missing_shares.max() * n_rows
     start = _Gaussian(np.zeros(width), np.eye(width))
     model = _Gaussian.of(fixed_point(improve, start.vector, distance, most_holes), width)
@@ -110,17 +112,17 @@ def completed_by_gaussian(table: Table) -> Completed:
 def _sharpened(model: _Gaussian, tiers: list[PatternedRows], ridge: float) -> _Gaussian:
     """Refine a fitted model so that an exact relation among columns has next to no variance.
 
-    EM's ridge has a floor, `_LEAST_UNEXPLAINED`, which leaves a little variance across a relation
-    such as a total and its parts. Columns in large units would magnify it. Rounds of EM without the
-    floor remove it, but may go astray. So the result is the last model from which such a round
-    changed next to nothing, or else `model` itself.
+    EM's ridge gives each column a variance of at least `_LEAST_UNEXPLAINED`, which leaves a little
+    across a relation such as a total and its parts. Columns in large units would magnify it. Rounds
+    of EM without that minimum remove it, but may go astray. So the result is the last model from
+    which such a round changed next to nothing, or else `model` itself.
 
     `tiers` has the table's rows, grouped by their last known column, and `ridge` is the ridge's
     weight, where all the rows weigh 1.
     """
     trial = model
     for _ in range(_SHARPENING_ROUNDS):
-        sharper = _improved(trial, tiers, ridge, floor=0)
+        sharper = _improved(trial, tiers, ridge, least_variance=0)
         change = sharper.lower @ sharper.lower.T - trial.lower @ trial.lower.T
         if not np.abs(change).max() < _SHARPENING_CHANGE:
             break
@@ -155,14 +157,14 @@ def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
 
 
 def _improved(
-    model: _Gaussian, tiers: list[PatternedRows], ridge: float, floor: float
+    model: _Gaussian, tiers: list[PatternedRows], ridge: float, least_variance: float
 ) -> _Gaussian:
     """Take one round of monotone EM from `model`, and give the new model.
 
     `tiers` has the table's rows, grouped by their last known column, narrowest first. The ridge is
     a few imagined rows of independent columns, whose total weight is `ridge`, where the real rows
     weigh 1. In those rows, column i has the variance `u[i]` that `model` leaves it given all the
-    other columns, but at least `floor`. So the ridge fades where cells can be predicted.
+    other columns, but at least `least_variance`. So the ridge fades where cells can be predicted.
 
     The columns that a tier adds are regressed on the rows of that tier and the later ones, which
     have the weight w and the expected covariance S:
@@ -175,7 +177,7 @@ def _improved(
     Those rows, from all the tiers, make up the inverse of the new model's Cholesky factor.
     """
     whitener = _inverse(model.lower)
-    unexplained = np.maximum(1 / np.square(whitener).sum(axis=0), floor)
+    unexplained = np.maximum(1 / np.square(whitener).sum(axis=0), least_variance)
     parts = [_expected(tier, model.mean, whitener) for tier in tiers]
 
     new_whitener = np.zeros_like(whitener)
@@ -202,6 +204,8 @@ def _expected(tier: PatternedRows, mean: HostArray, whitener: HostArray) -> Mome
 
     `mean` is the Gaussian's, and `whitener` is the inverse of its lower Cholesky factor. They cover
     all the columns, but the rows of `tier`, and so the result, have only the first `tier.width`.
+    The result also has the rows' total weight. Its products are about zero, and include the
+    covariance of the holes about their guesses.
     """
     leading = whitener[: tier.width, : tier.width]
     return tier.moments(mean[: tier.width], leading.T @ leading)
@@ -210,9 +214,10 @@ def _expected(tier: PatternedRows, mean: HostArray, whitener: HostArray) -> Mome
 def _extended(part: Moments, model: _Gaussian, whitener: HostArray) -> Moments:
     """Widen the moments of rows that have only the first few columns to all the model's columns.
 
-    `part` has the rows' weight, sums and sums of products in those first columns. The later columns
-    are all holes, and get the sums that `model` expects given the first. `whitener` is the inverse
-    of `model.lower`.
+    `part` has the rows' total weight, and their weighted sums and sums of products in those first
+    columns. The products are about zero, in the result too. The later columns are all holes, and
+    get the sums and products that `model` expects given the first, with the holes' covariance
+    included. `whitener` is the inverse of `model.lower`.
     """
     tier_width = len(part.sums)
     if tier_width == len(model.mean):
@@ -226,15 +231,17 @@ def _extended(part: Moments, model: _Gaussian, whitener: HostArray) -> Moments:
     intercepts = model.mean - slopes @ model.mean[:tier_width]
     mean, covariance = _mean_and_covariance([part], tier_width)
     mean = intercepts + slopes @ mean
-    unexplained = model.lower[:, tier_width:]
-    products = slopes @ covariance @ slopes.T + unexplained @ unexplained.T + np.outer(mean, mean)
+    residual_root = model.lower[:, tier_width:]
+    residual_covariance = residual_root @ residual_root.T
+    products = slopes @ covariance @ slopes.T + residual_covariance + np.outer(mean, mean)
     return Moments(part.weight, part.weight * mean, part.weight * products)
 
 
 def _mean_and_covariance(parts: list[Moments], width: int) -> tuple[HostArray, HostArray]:
     """Pool groups of rows, and give the mean and the covariance of their first `width` columns.
 
-    `parts` has each group's weight and sums. The covariance is divided by the total weight.
+    `parts` has each group's weight, weighted sums, and sums of products about zero, in at least
+    `width` columns. The covariance is about the pooled mean, and is divided by the total weight.
     """
     weight = sum(part.weight for part in parts)
     mean = np.sum([part.sums[:width] for part in parts], axis=0) / weight

@@ -11,8 +11,8 @@ from .patterns import holes_by_pattern
 from .relations import mended
 from .table import Table
 
-# A full Gaussian needs this many known rows for each column. Factors were more accurate on six of
-# eight small tables that had fewer.
+# A full Gaussian needs the mean column to have this many times as many known cells as there are
+# columns. Factors were more accurate on six of eight small tables that had fewer.
 _ROWS_PER_COLUMN = 2
 # A factor model asks for at least this many factors, so that it is the same for any ten components
 # or fewer. It gets no more than half of the columns, or half of the mean column's known cells.
@@ -24,7 +24,7 @@ _AFFORDABLE = 0.1
 # Only a full Gaussian sees that two columns of many nearly repeat each other. So it is preferred
 # for a table with few holes, even if its products with matrices of the covariance's size take this
 # many times as long as a round of the factor model.
-_PATIENCE = 10
+_MOST_SLOWDOWN = 10
 
 # The seconds that the parts of a round take on one core. They predict it within a factor of two.
 _FLOP = 3e-11  # for an operation in a large product
@@ -36,9 +36,11 @@ _SMALL_FLOP = 2.5e-10  # for an operation on such a small matrix
 def complete(table: Table, request: Request, result_deviations: HostArray) -> Completed:
     """Fit a model of the holes, and give the expected mean and covariance in standard units.
 
-    The model is a full Gaussian if there are rows and time enough. Otherwise it is a factor model,
-    with more factors than `request` has components where the table's size allows. A table with no
-    holes gets its plain mean and covariance.
+    The model is a full Gaussian if its rounds of EM are quick, and the mean column has at least
+    twice as many known cells as there are columns. Otherwise it is a factor model, with more
+    factors than `request` has components where the table's size allows. A table too small for even
+    one factor gets the Gaussian if that is quick. A table with no holes gets its plain mean and
+    covariance.
 
     `result_deviations` has each column's standard deviation in the units that will be decomposed:
     the input's, or 1 when standardizing. It tells which columns are so large that a factor model's
@@ -67,8 +69,8 @@ def _is_gaussian_affordable(table: Table, rank: int) -> bool:
     """Tell whether a round of EM for a full Gaussian is predicted to be quick enough for `table`.
 
     It is compared with a round for a model of `rank` factors. Its solves for the holes may take as
-    long as that round, and its large products `_PATIENCE` times as long. Each of the two may always
-    take `_AFFORDABLE` seconds.
+    long as that round, and its large products `_MOST_SLOWDOWN` times as long. Each of the two may
+    always take `_AFFORDABLE` seconds.
     """
     height, width = table.absent.shape
     hole_counts = np.count_nonzero(table.absent, axis=1)
@@ -80,7 +82,7 @@ def _is_gaussian_affordable(table: Table, rank: int) -> bool:
     # The Gaussian multiplies each incomplete row by the precision matrix (2 width**2 operations)
     # and by itself (width**2). Its factorisations and inverses are put at 4 width**3.
     product_seconds = (3 * np.count_nonzero(hole_counts) + 4 * width) * width**2 * _FLOP
-    if product_seconds > max(_AFFORDABLE, _PATIENCE * factor_seconds):
+    if product_seconds > max(_AFFORDABLE, _MOST_SLOWDOWN * factor_seconds):
         return False
     allowed_seconds = max(_AFFORDABLE, factor_seconds)
     # Rows with the same holes share one system, but finding them takes a sort. So try without.

@@ -49,7 +49,10 @@ class PatternedRows:
     """Rows that are grouped by pattern of holes, to be completed by one Gaussian after another."""
 
     def __init__(self, values: HostArray, absent: HostArray, weights: HostArray) -> None:
-        """Group the rows of `values`, given the mask of their holes and a weight for each row."""
+        """Group the rows of `values`, given the mask of their holes and a weight for each row.
+
+        A hole may hold any finite number. The arguments are not changed.
+        """
         self.width = values.shape[1]
         has_holes = absent.any(axis=1)
         self._complete = _moments(values[~has_holes], weights[~has_holes])
@@ -160,7 +163,7 @@ def _fill(
 def _moments(rows: HostArray, weights: HostArray) -> Moments:
     """Give the total weight of `rows`, their weighted sum, and their weighted sums of products.
 
-    The rows are not centred, and are overwritten.
+    The products are about zero, not about the mean. `rows` is overwritten.
     """
     sums = weights @ rows
     rows *= np.sqrt(weights)[:, None]

@@ -25,14 +25,17 @@ _MOST_NAMED = 5
 
 
 def check_known_cells(absent: HostArray, name: Callable[[int], str]) -> None:
-    """Raise ValueError unless each column, and the pairs of columns, are known in enough rows.
+    """Raise ValueError if a table has too few known cells to estimate its covariance from.
 
-    `absent` is true at each hole, and `name` gives a column's name from its index. Enough is ten
-    rows, or a tenth of the rows if that is fewer, and for a column at least two.
+    `absent` is true at each hole, and `name` gives a column's name from its index. Rows are counted
+    without their weights. With n rows, p columns and `m = min(10, ceil(n / 10))`, the rules are:
 
-    If the table has more columns than rows, a pair need only be linked by a chain of columns that
-    share rows, since its factor model relates two columns through the others. In any table, the
-    mean pair must also be known in 100 rows for each column, or in a fortieth of the rows.
+    1. Each column is known in at least `max(m, 2)` rows.
+    2. If `n >= p`, each pair of columns is known together in at least m rows. A wider table's
+       model relates two columns through the others, so there a chain of columns need only join
+       each pair. One row that has both columns is enough for a link of that chain.
+    3. On average over the pairs, two columns are known together in `min(100 * p, n / 40)` rows or
+       more.
     """
     height, width = absent.shape
     enough = min(_ENOUGH_ROWS, math.ceil(_ENOUGH_SHARE * height))
@@ -125,7 +128,7 @@ def _check_links(known: HostArray, name: Callable[[int], str]) -> None:
 def _check_mean_pair(absent: HostArray, counts: HostArray, name: Callable[[int], str]) -> None:
     """Raise ValueError if two columns are, on average over the pairs, both known in too few rows.
 
-    Enough is 100 rows for each column of the table, or a fortieth of its rows if that is fewer.
+    Enough is `min(100 * p, n / 40)` rows, for n rows of p columns. A single column always passes.
     `absent` is true at each hole, `counts` has each column's number of known cells, and `name`
     gives a column's name from its index.
     """

@@ -19,7 +19,7 @@ _LARGE = 3
 # The Gaussian has at most this many columns, the largest. With more it would no longer be quick,
 # and a relation among the smaller ones would hardly make a leading component beside these.
 _MOST_COLUMNS = 40
-# The Gaussian must have this many known rows for each of its columns.
+# The mean column must have this many times as many known cells as the Gaussian has columns.
 _ROWS_PER_COLUMN = 3
 # The Gaussian's guesses replace the factor model's only if their error has this many times less
 # variance, which chance does not bring about with so many rows.
@@ -32,10 +32,12 @@ def mended(found: Completed, table: Table, result_deviations: HostArray) -> Comp
     `found` is the factor model's result for `table`, in standard units. Its `root` must start with
     the table's filled rows, each centred and times the square root of its weight.
     `result_deviations` has each column's standard deviation in the units that will be decomposed,
-    and a column is large if that is over three times the median.
+    and a column is large if that is over three times the median. The Gaussian takes only the
+    largest of those: at most 40, and at most a third of the mean column's number of known cells.
 
-    It gives a mended copy of `found`, or `found` itself if no column gains. The Gaussian is fitted
-    by an EM of its own, which warns like any other if it does not converge.
+    It gives a copy of `found`, in which a column is refilled if its errors then have under a
+    quarter of the variance. If none is, or fewer than two are large, it gives `found` itself. The
+    Gaussian is fitted by an EM of its own, which warns if it does not converge.
     """
     known_rows = table.independent_rows * table.known_shares.mean()
     most_columns = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_COLUMN))
@@ -48,10 +50,11 @@ def mended(found: Completed, table: Table, result_deviations: HostArray) -> Comp
     gaussian = completed_by_gaussian(large_table.without_empty_rows())
     precision = np.linalg.inv(gaussian.root.T @ gaussian.root + LEAST_NOISE * np.eye(len(large)))
     # Each side is the variance of a column's holes about their guesses, times the share of its
-    # cells that are holes. The Gaussian's is given all its other columns, and `found.noise`
+    # cells that are holes. The Gaussian's is given all its other columns, and `found.unshared`
     # includes the share already.
     is_related = (
-        _LEAST_IMPROVEMENT * large_table.missing_shares / precision.diagonal() < found.noise[large]
+        _LEAST_IMPROVEMENT * large_table.missing_shares / precision.diagonal()
+        < found.unshared[large]
     )
     if not is_related.any():
         return found
@@ -89,11 +92,11 @@ def _replaced(
     """
     mean = found.mean.copy()
     mean[columns] = table.weights @ filled
-    noise = found.noise.copy()
-    noise[columns] = 0
+    unshared = found.unshared.copy()
+    unshared[columns] = 0
     root = np.vstack([found.root, np.zeros((len(columns), table.width))])
     root[:, columns] = 0
     root[: len(filled), columns] = (filled - mean[columns]) * np.sqrt(table.weights)[:, None]
     variances, axes = np.linalg.eigh(hole_covariance)
     root[-len(columns) :, columns] = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
-    return Completed(mean, root, noise)
+    return Completed(mean, root, unshared)

@@ -27,8 +27,8 @@ class Table:
     known_shares: HostArray
     """For each column, the share of the weight that is on its known cells."""
     effective_rows: float
-    """The sample size: the total of the caller's weights if they count repeats of rows. If they are
-    too light for that, it equals `independent_rows`."""
+    """The sample size. The caller's weights w count repeats of rows if `sum(w**2) >= sum(w)`, and
+    then it is `sum(w)`. For lighter weights it equals `independent_rows`."""
 
     @property
     def width(self) -> int:
