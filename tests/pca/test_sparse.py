@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import SOLVERS, assert_promise, host
+from oracle import SOLVERS, assert_promise, centred_matrix, host
 from scipy import sparse
 from test_memory_use import peak_bytes
 
@@ -15,6 +15,7 @@ from arraypca._engine.executors.executor import LOCAL
 from arraypca._engine.kernels import reductions
 from arraypca._engine.statistics.standardizer import Standardizer
 from arraypca._pca.products import sweep
+from arraypca._pca.solvers.operators import covariance_operator, gram_operator
 
 
 def matrix(n=600, p=80, dtype="f4"):
@@ -169,6 +170,21 @@ def test_text_is_swept_along_its_longer_side(sweeps, shape, options, weighted):
     assert set(sweeps) == {(8, 150)}
     np.testing.assert_allclose(model.explained_variance_, exact.explained_variance_, rtol=1e-6)
     np.testing.assert_allclose(model.components_, exact.components_, atol=1e-3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("make_operator", [gram_operator, covariance_operator])
+def test_the_drift_covers_the_sums_along_wide_rows(request, compiled, make_operator):
+    if compiled:
+        request.getfixturevalue("sweeps")
+    n, p = 4, 200_000
+    X = np.zeros((n, p))
+    X[0, :p] = 0.1
+    with centred_matrix(sparse.csr_array(X), center=False) as Z:
+        operator = make_operator(Z, HOST)
+        vector = X[:1, :] if operator.size > n else np.eye(1, n)
+        exact = p * 0.1**2 / operator.columns.dof * vector[0, 0]
+        assert abs(operator.apply(vector)[0, 0] / exact - 1) <= operator.drift
 
 
 def test_a_column_with_a_large_mean_is_not_swept(sweeps):

@@ -117,6 +117,7 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
     else:
         standardizer = Z.for_products(columns)
         product = _product_by_blocks(Z, columns, work, transposed=False)
+    drift = max(drift, _drift_along_wide_rows(Z.data))
     leftover = or_zero(standardizer.remainder) * or_one(standardizer.gain)
     offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
     correction = work.float64.put(offset)[None, :]
@@ -144,9 +145,11 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
     if _may_sweep(Z, columns, work) and (by_columns := _small_transpose(Z.data)):
         standardizer = _unshifted(columns.standardizer)
         product = _swept_gram_product(Z, columns, by_columns)
-        drift = _drift_of_a_sweep(Z.data.shape[0])
+        n, p = Z.data.shape
+        drift = _drift_of_a_sweep(max(n, min(p, sweep.LONGEST_RUN)))
     elif is_sparse:
         product = _sparse_gram_product(Z, columns, work)
+        drift = max(drift, _drift_along_wide_rows(Z.data))
     else:
         product = _product_by_blocks(Z, columns, work, transposed=True)
 
@@ -252,6 +255,16 @@ def _unshifted(standardizer: Standardizer) -> Standardizer:
 def _drift_of_a_sweep(run: int) -> float:
     """Give the drift of a sweep's two float64 products, whose sums have up to `run` terms."""
     return 2 * drift_of_runs(run, HOST)
+
+
+def _drift_along_wide_rows(data: Dataset) -> float:
+    """Give the drift of a float64 sum along a sparse row, or 0 for data that is dense or tall.
+
+    Such a sum is not cut into runs, and may have a term for each column. In wide data it is longer
+    than the sums down the columns, which are all that a pass's own drift allows for.
+    """
+    n, p = data.shape
+    return drift_of_runs(p, HOST) if data.density is not None and p > n else 0.0
 
 
 def _small_transpose(data: Dataset) -> Dataset | None:
