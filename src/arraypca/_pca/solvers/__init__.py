@@ -19,4 +19,8 @@ Throughout, the data has n rows and p columns, and k components are wanted. Sets
 rows. The vectors that an iteration multiplies together are its block, and their number is its
 width. An eigenpair is an eigenvalue with its eigenvector v, and its residual is the length of
 `A @ v - value * v`. Ritz pairs are the best approximations to eigenpairs within a given basis.
+
+A basis is any set of orthonormal rows. The eigenvectors of the covariance have length p, and are
+the components. Those of the Gram matrix have length n, and stand in `Spectrum.components` until
+`eigh.with_components` turns them into components.
 """

@@ -149,7 +149,8 @@ class CentredMatrix:
     def factor(self, work: Space) -> Factor:
         """Compute a matrix R, of p columns, such that `R.T @ R` is the covariance.
 
-        R is the triangle of a QR factorisation of Z, or Z itself if a QR would save nothing.
+        R is the triangle of a QR factorisation of Z, computed in `work`. If a QR would save
+        nothing, as for wide rows, R is Z itself. The result has the columns' statistics too.
         """
         n, p = self.data.shape
         # For float32 results the host squares the factor, which takes less than its QR would.
@@ -176,11 +177,11 @@ class CentredMatrix:
         scaled as `columns` says, and multiplied in `work`.
         """
         standardizer = self.for_products(columns).without_remainder
-        basis = self.less_the_mean(coefficients)
+        centred = self.less_the_mean(coefficients)
         if self.data.density is not None:
-            fold = reductions.transposed_product(standardizer, basis.T, self.data.shape[1], None)
+            fold = reductions.transposed_product(standardizer, centred.T, self.data.shape[1], None)
             return self.executor.fold(self.data, fold, work)[0].T
-        return self._project(standardizer, basis, work, transposed=True).T
+        return self._project(standardizer, centred, work, transposed=True).T
 
     def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
         """Measure the total variance that is left when `components` are projected out of each row.
@@ -237,19 +238,19 @@ class CentredMatrix:
         return rows - linalg.matmul(rows, direction.T) * direction
 
     def _project(
-        self, standardizer: Standardizer, basis: Array, work: Space, transposed: bool
+        self, standardizer: Standardizer, vectors: Array, work: Space, transposed: bool
     ) -> Array:
-        """Multiply each standardized row by `basis.T` in `work`, and give the n x k result.
+        """Multiply each standardized row by `vectors.T` in `work`, and give the n x k result.
 
-        `basis` is k x p. If `transposed`, it is k x n and multiplies the columns, to give p x k.
+        `vectors` is k x p. If `transposed`, it is k x n and multiplies the columns, to give p x k.
+        The rows are weighted, but not divided by the root of the degrees of freedom.
         """
 
         def bind(space: Space) -> BlockFunction:
-            return partial(project, standardizer, space.put(basis), None, False, space)
+            return partial(project, standardizer, space.put(vectors), None, False, space)
 
-        return self.mapped(
-            RowMap(bind, basis.shape[0], PRODUCTS, cost=basis.shape[0]), work, transposed
-        )
+        count = vectors.shape[0]
+        return self.mapped(RowMap(bind, count, PRODUCTS, cost=count), work, transposed)
 
     def _describe(self, sums: ColumnSums) -> ColumnStats:
         """Turn a pass's sums into the columns' means, scales and variances for this fit."""

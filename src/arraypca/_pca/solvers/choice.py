@@ -18,7 +18,7 @@ SOLVERS = ("auto", "full", "covariance_eigh", "gram_eigh", "randomized", "arpack
 # Saving less is not worth the risk of a second try.
 _LEAST_SAVING = 1 / 4
 # A larger fraction of the variance is not tried with float32 or coarser products. What it leaves
-# out is less than their promised error, so that error could decide the rank.
+# out is less than their promised error, so that error could decide the count.
 _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 
 
@@ -26,7 +26,8 @@ def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectru
     """Find the components of Z with the named `solver`, or with the cheapest one for "auto".
 
     It gives the name of the solver that answered, and its spectrum. It warns if that spectrum
-    cannot be shown to keep the promise.
+    cannot be shown to keep the promise. If the solver's discarded variance is not accurate enough,
+    it reads the data again to measure that.
     """
     plan, spectrum = climb(suitable_plans(Z, request, solver), Z, request)
     _warn_if_short(plan, spectrum, request, Z.space)
@@ -41,7 +42,7 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
 
     A plan that falls short chooses which of the `remaining` ones follow it, and may add one. It
     gives the last plan that answered and its spectrum, even if that falls short, and raises a
-    MemoryError if none answered.
+    MemoryError if none answered. An earlier answer is never preferred to a later one.
     """
     answer = None
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
@@ -131,8 +132,8 @@ def _no_room(suitable: list[Plan], possible: list[Plan], solver: str) -> MemoryE
 def _warn_if_short(plan: Plan, spectrum: Spectrum, request: Request, space: Space) -> None:
     """Give an AccuracyWarning if the errors of the plan's `spectrum` may break the promise.
 
-    If `space` is on a device without float64, it also warns of kept variances that are below the
-    promise's floor.
+    Otherwise, if `space` is on a device without float64, it warns of any kept variances that are
+    below the promise's floor.
     """
     promise = request.promise
     variances = spectrum.variances

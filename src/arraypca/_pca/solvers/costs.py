@@ -85,6 +85,13 @@ _EXTRA_PRODUCTS = 6
 _PASSES_FOR_DOUBLE = 1.4
 # The bytes allowed for each cell of a covariance's components: three float64 copies.
 _COMPONENT_BYTES = 24
+# A GPU is taken to read a scatter this many times after making it, to correct and check it.
+_READS_OF_A_SCATTER = 4
+# The float64 copies of a scatter that are allowed for finding a few of its eigenvectors, and for
+# finding over a third of them on the host. They are judgements: too few would run out of memory,
+# and too many refuse a plan that fits.
+_COPIES_FOR_FEW = 3
+_COPIES_FOR_MANY = 5
 
 # These weights are not counts. They are the ones with which the CPU's rates were fitted to timings.
 # After changing one, fit those again with `python -m asv_benchmarks.calibrate`.
@@ -109,8 +116,9 @@ def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]
     For a fraction of the variance, times are for the likely number of components, and memory is for
     one.
 
-    Unless `every` plan is wanted, it leaves out a scatter that is far larger than the other one,
-    and offers only `full` for most of a tiny table's components.
+    Unless `every` plan is wanted, it leaves out the covariance or the Gram matrix if it has over
+    four times the other's rows, and offers only `full` for over a third of a tiny table's
+    components.
     """
     n, p = Z.data.shape
     space = Z.space.ladder[0]
@@ -178,20 +186,24 @@ def _rounded_plans(
         noise = int16_steps.USUAL_STEP**2
     else:
         return []
-    # The last wanted component's load over its variance, were the j-th variance 1 / j.
+    # Were the j-th variance 1 / j, their total would be about log(size). A component's load is then
+    # about the mean column's variance, log(size) / size. This is that load over the last variance.
     relative_load = request.likely_count(min(length, size)) * math.log(size) / size
     jitter = math.sqrt(relative_load * noise / length)
-    tolerance_share = (
-        drift * (1 + relative_load) + DEVIATIONS * jitter
-    ) / request.promise.tolerance
+    # These are the first-order terms of `rounding.bound`, over that variance.
+    relative_error = drift * (1 + relative_load) + DEVIATIONS * jitter
+    tolerance_share = relative_error / request.promise.tolerance
     if tolerance_share > 1:
         return []
     plan = plan_for(Z, request, rung)
     latency = rates(Z.space).latency
     seconds = plan.seconds + latency  # to choose the scale and to judge the rounding
-    # The nearer the bound is to the tolerance, the likelier is a second, finer pass.
+    # A second, finer pass is taken to be as likely as not where the bound equals the tolerance, and
+    # less likely in proportion below that. The margin adds its expected time.
+    chance_of_second_pass = tolerance_share / 2
     second_pass = _scatter_seconds(length, size, Floats(Z.space)) + 2 * latency
-    return [replace(plan, seconds=seconds, margin=1 + tolerance_share / 2 * second_pass / seconds)]
+    margin = 1 + chance_of_second_pass * second_pass / seconds
+    return [replace(plan, seconds=seconds, margin=margin)]
 
 
 def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
@@ -267,7 +279,7 @@ def _scatter_seconds(length: int, size: int, rung: Rung) -> float:
     # A symmetric product computes only one triangle.
     is_halved = not work.is_gpu or (work.double and size >= NARROWEST_FOR_SYRK)
     operations = length * size**2 * (1 if is_halved else 2)
-    cells = length * size + (4 * size**2 if work.is_gpu else 0)  # with the passes over the result
+    cells = length * size + (_READS_OF_A_SCATTER * size**2 if work.is_gpu else 0)
     return cells / rate.reading + operations / rate.product / rung.speed
 
 
@@ -277,21 +289,22 @@ def _choose_eigensolver(
     """Choose `eigh` or a subspace iteration for a scatter of `size` rows and at most this `rank`.
 
     It gives the iteration's goal (None for `eigh`), the predicted seconds and the bytes needed.
+    Those are for decomposing only. A fraction of the variance always gets `eigh`.
     """
     space = work.float64
     eigh_time = eigh_seconds(size, request.likely_count(rank), work)
     # The float64 copies of the scatter that `eigh` needs.
     if space.is_gpu:  # one that has no room for `eigh` leaves it to the host
-        copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else 3
+        copies = 1 + EIGH_COPIES if size <= LARGEST_ON_GPU else _COPIES_FOR_FEW
     else:
-        copies = 3 if request.least_count <= size // 3 else 5
+        copies = _COPIES_FOR_FEW if request.least_count <= size // 3 else _COPIES_FOR_MANY
     if isinstance(request.rank, float) or 2 * subspace_width(request.rank) > size:
         return None, eigh_time, 8 * size**2 * copies
     width = subspace_width(request.rank)
     product = _product_seconds(size**2, width, space)
     goal, seconds = _subspace_goal(request, width, size, product, eigh_time, space)
     if (_MARGIN if space.is_gpu else _MARGIN_OVER_LAPACK) * seconds < eigh_time:
-        return goal, seconds, 8 * size**2 * 3
+        return goal, seconds, 8 * size**2 * _COPIES_FOR_FEW
     return None, eigh_time, 8 * size**2 * copies
 
 
@@ -328,9 +341,8 @@ def _subspace_goal(
     patience = min(alternative_seconds / product_seconds, _MOST_PRODUCTS)
     goal = Goal(request.least_count, width, tolerance, patience, per_round / product_seconds)
     products = _EXTRA_PRODUCTS - math.log(min(tolerance, 1))  # each gains a factor of about e
-    return goal, products * product_seconds + _LIKELY_ROUNDS * per_round + eigh_seconds(
-        width, width, space
-    )
+    last_eigh = eigh_seconds(width, width, space)
+    return goal, products * product_seconds + _LIKELY_ROUNDS * per_round + last_eigh
 
 
 def _full_plan(Z: CentredMatrix, work: Space) -> Plan:

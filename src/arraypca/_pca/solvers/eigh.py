@@ -1,7 +1,8 @@
 """The two solvers that square the data: fast, and accurate unless a variance is a small difference.
 
 Each decomposes a scatter, the covariance or the Gram matrix, with one of the eigensolvers here, and
-bounds each variance's error from the scatter's rounding.
+bounds each variance's error from the scatter's rounding. If the promise depends on the real drift
+of float32 products, that bound reads all the data again to measure it.
 """
 
 import math
@@ -26,18 +27,22 @@ _USUAL_CANCELLATION = 100
 
 
 def by_eigh(scatter: Scatter, request: Request) -> Spectrum:
-    """Decompose a scatter by `eigh`, and give the requested eigenpairs with their errors."""
+    """Decompose a scatter by `eigh`, and give the requested eigenpairs with their errors.
+
+    The result's `components` are the scatter's eigenvectors, so of length n for a Gram matrix.
+    Bounding the errors of float32 products may take a pass over the data, to measure their drift.
+    """
     count_to_keep = partial(request.count, columns=scatter.columns)
-    # A GPU finds every eigenvector in any case, and `by_earlier_vectors` can use them.
-    on_gpu = factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu
-    count_vectors = len if on_gpu else count_to_keep  # which is called with all the eigenvalues
-    values, vectors = factorisations.eigenpairs(scatter.matrix, count_vectors)
-    return _spectrum_of_scatter(
-        scatter, Eigenpairs(values, vectors, np.zeros(count_to_keep(values))), request
-    )
+    if factorisations.eigh_space(scatter.size, Space.of(scatter.matrix)).is_gpu:
+        # A GPU finds every eigenvector in any case, and `by_earlier_vectors` can use them.
+        values, vectors = factorisations.eigenpairs(scatter.matrix)
+    else:
+        values, vectors = factorisations.eigenpairs(scatter.matrix, count_to_keep)
+    found = Eigenpairs.exact(values, vectors, count_to_keep(values))
+    return _spectrum_of_scatter(scatter, found, request)
 
 
-def is_graded(scatter: Scatter, request: Request) -> bool:
+def suits_cholesky(scatter: Scatter, request: Request) -> bool:
     """Tell whether a small scatter's columns so differ in size that `eigh` may be inaccurate.
 
     `by_cholesky` then suits it better. The answer is False for a scatter of over 63 rows, and for a
@@ -54,7 +59,9 @@ def is_graded(scatter: Scatter, request: Request) -> bool:
 def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
     """Decompose a scatter by the SVD of its Cholesky factor, and give the requested eigenpairs.
 
-    It gives None if the scatter is not positive definite.
+    It gives None if the scatter is not positive definite. The result's `components` are the
+    scatter's eigenvectors, so of length n for a Gram matrix. Bounding the errors of float32
+    products may take a pass over the data, to measure their drift.
 
     Cholesky rounds each column to its own scale, and the factor spans only half as many orders of
     magnitude as the scatter does. So columns in very different units need no second pass.
@@ -66,7 +73,7 @@ def by_cholesky(scatter: Scatter, request: Request) -> Spectrum | None:
     singular, vectors = factorisations.right_svd(factor)
     values = singular**2
     count = request.count(values, scatter.columns)
-    found = Eigenpairs(values, Space.of(scatter.matrix).put(vectors), np.zeros(count))
+    found = Eigenpairs.exact(values, Space.of(scatter.matrix).put(vectors), count)
     return _spectrum_of_scatter(scatter, found, request, by_factor=True)
 
 
@@ -75,9 +82,12 @@ def by_products(
 ) -> Spectrum | None:
     """Find the leading eigenpairs of a scatter by subspace iteration, or None if that gives up.
 
-    `goal` says how many to find and how much work to spend.
+    `goal` says how many to find and how much work to spend, and `request` gives the promise.
+    `start` holds an earlier answer's eigenvectors as rows, or is None for a random start. That has
+    a fixed seed, so that a scatter's answer does not depend on `request.seed`.
 
-    `start` holds an earlier answer's eigenvectors as rows, or is None for a random start.
+    The result's `components` are the scatter's eigenvectors, so of length n for a Gram matrix.
+    Bounding the errors of float32 products may take a pass over the data, to measure their drift.
     """
     if start is None:
         matrix = leading.Symmetric.of(scatter.matrix, scatter.trace)
@@ -91,7 +101,8 @@ def by_earlier_vectors(scatter: Scatter, request: Request, vectors: Array) -> Sp
     """Make a spectrum of this scatter from all the eigenvectors of a less precise one.
 
     `vectors` is square, with those as its rows. It gives None if they are not accurate enough for
-    the request.
+    the request. The result's `components` are some of them, so of length n for a Gram matrix.
+    Bounding the errors of float32 products may take a pass over the data, to measure their drift.
 
     The vectors are often far better than the coarse scatter's bound could show. In their basis this
     scatter is then nearly diagonal, and what lies off the diagonal bounds their errors.
@@ -126,7 +137,8 @@ def is_hopeless(scatter: Scatter, request: Request, least_variance: float) -> bo
     """Tell whether the last wanted variance is sure to be below `least_variance`.
 
     The scatter's trace and its sum of squares give an upper bound on that variance, with no
-    decomposition.
+    decomposition. For a fraction of the variance, only the first variance is tested. The answer is
+    True if `least_variance` is inf.
     """
     if math.isinf(least_variance) or not scatter.trace > 0:
         return math.isinf(least_variance)
@@ -156,13 +168,14 @@ def _spectrum_of_scatter(
 ) -> Spectrum:
     """Make the `Spectrum` of a scatter's eigenpairs, with a bound on each variance's error.
 
-    It keeps the pairs of `found` that have an error, and adds the scatter's rounding to those
-    errors. It tries a cheap, loose bound first, then a tight one, and measures the drift in a
-    further pass only if that could decide the promise. `by_factor` says that the pairs are from the
-    SVD of a Cholesky factor.
+    It keeps the first `found.n_wanted` pairs, and adds the scatter's rounding to their errors. The
+    vectors become its `components` as they are, even for a Gram matrix. It tries a cheap, loose
+    bound first, then a tight one, and measures the drift in a further pass over the data only if
+    that could decide the promise. `by_factor` says that the pairs are from the SVD of a Cholesky
+    factor.
     """
     values = found.values
-    count = len(found.errors)
+    count = found.n_wanted
     columns = scatter.columns
     variances, components = values[:count], found.vectors[:count, :]
     if len(values) == scatter.size:

@@ -15,8 +15,8 @@ from .spectrum import Request, Spectrum, loads_along
 
 # In a plain SVD, a variance this far below the first has lost half its digits.
 _BEYOND_PLAIN_SVD = 1e-18
-# Columns count as graded if the least of their variances is below this share of the largest.
-_GRADED = 1e-8
+# Columns have unlike scales if the least of their variances is below this share of the largest.
+_UNLIKE_SCALES = 1e-8
 # A factorisation may move a singular value by this many eps, times the largest one.
 _SVD_ERROR_IN_EPS = 4
 # On a factor of fewer rows or columns, one call of LAPACK's SVD is as quick as squaring it.
@@ -43,21 +43,22 @@ def full(Z: Factorable, request: Request, work: Space) -> Spectrum:
 def _may_be_squared(factor: Factor, request: Request) -> bool:
     """Tell whether to try `eigh` of the factor's product with itself, in place of its SVD.
 
-    That needs float32 results, a large enough factor on the host, and columns of like scales.
+    That needs float32 results, a factor on the host with at least 64 rows and 64 columns, and
+    columns whose variances are not all zero and span at most eight orders of magnitude.
     """
     columns, matrix = factor
     is_single = request.promise.floor >= SINGLE.floor
     is_large = HOST.holds(matrix) and min(matrix.shape) >= _SMALLEST_WORTH_SQUARING
-    return is_single and is_large and columns.total > 0 and not _is_graded(columns)
+    return is_single and is_large and columns.total > 0 and not _has_unlike_scales(columns)
 
 
-def _is_graded(columns: ColumnStats) -> bool:
+def _has_unlike_scales(columns: ColumnStats) -> bool:
     """Tell whether the columns' variances span over eight orders of magnitude, zeros aside.
 
     A tiny variance of a component can then be real, and not just rounding.
     """
     varying = columns.variances[columns.variances > 0]
-    return bool(varying.min(initial=np.inf) < _GRADED * varying.max(initial=0))
+    return bool(varying.min(initial=np.inf) < _UNLIKE_SCALES * varying.max(initial=0))
 
 
 def _by_squares(factor: Factor, request: Request, work: Space) -> Spectrum:
@@ -88,7 +89,7 @@ def _by_svd(factor: Factor, request: Request, work: Space) -> Spectrum:
     count = request.count(singular**2, columns)
     smallest = singular[max(min(count, columns.max_rank) - 1, 0)]
     least_singular_error = _SVD_ERROR_IN_EPS * DOUBLE_EPS * singular[0]
-    if smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2 and _is_graded(columns):
+    if smallest**2 < _BEYOND_PLAIN_SVD * singular[0] ** 2 and _has_unlike_scales(columns):
         singular, vectors = factorisations.graded_svd(matrix)  # whitening needs such a variance
         least_singular_error = 0
     return _spectrum_of_factor(columns, singular, vectors[:count, :], work, least_singular_error)
@@ -111,11 +112,8 @@ def _spectrum_of_factor(
     """
     count = components.shape[0]
     leading = singular[:count]
-    singular_errors = (
-        _SVD_ERROR_IN_EPS
-        * work.eps
-        * np.sqrt(loads_along(components, columns.variances) + leading**2)
-    )
+    loads = loads_along(components, columns.variances)
+    singular_errors = _SVD_ERROR_IN_EPS * work.eps * np.sqrt(loads + leading**2)
     singular_errors = np.maximum(singular_errors, least_singular_error)
     errors = singular_errors * (2 * leading + singular_errors) + more_errors
     rest = singular[count:] ** 2

@@ -30,6 +30,16 @@ _SAME_VALUE = 1e-3
 # The bytes allowed for each cell of the basis: three float64 copies, to let it grow and restart.
 _BASIS_BYTES = 24
 
+# The widths of blocks are judgements. Wider ones take fewer passes, but more products in all.
+# Sparse rows in memory get a cache line of vectors for each 64 components, up to four lines.
+_COMPONENTS_PER_LINE = 64
+_MOST_LINES = 4
+# Other rows get a step of 8 vectors for each 32 components, within these limits.
+_WIDTH_STEP = 8
+_COMPONENTS_PER_STEP = 32
+_NARROWEST = 16
+_WIDEST = 64
+
 COMBINED_BYTES = 40
 """The bytes allowed for each cell of components that are combined from other vectors, and then made
 orthonormal: five float64 copies."""
@@ -38,7 +48,9 @@ orthonormal: five float64 copies."""
 def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
     """Choose how many vectors block Lanczos multiplies in each pass, to find `count` components.
 
-    Narrow blocks need the fewest products, and wide ones the fewest passes.
+    Narrow blocks need the fewest products, and wide ones the fewest passes. Dense rows get 8 for up
+    to 8 components, and otherwise about a quarter of `count`, from 16 to 64. A GPU gets twice that.
+    Sparse rows on the host usually get one to four cache lines of values.
     """
     data = Z.data
     is_sparse_in_memory = data.density is not None and data.is_local and not data.on_disk
@@ -46,8 +58,10 @@ def block_width(Z: CentredMatrix, count: int, work: Space) -> int:
         space = Z.executor.blocking(data, THIN_PRODUCTS, work).space
         # Such passes cost the same for each cache line of a block's columns.
         if data.compiled or space.double:
-            return CACHE_LINE // space.host_dtype.itemsize * min(math.ceil(count / 64), 4)
-    width = 8 if count <= 8 else min(max(8 * math.ceil(count / 32), 16), 64)
+            n_lines = min(math.ceil(count / _COMPONENTS_PER_LINE), _MOST_LINES)
+            return CACHE_LINE // space.host_dtype.itemsize * n_lines
+    width = _WIDTH_STEP * math.ceil(count / _COMPONENTS_PER_STEP)
+    width = _WIDTH_STEP if count <= _WIDTH_STEP else min(max(width, _NARROWEST), _WIDEST)
     return 2 * width if work.is_gpu else width  # where launches cost more than products
 
 
@@ -100,8 +114,9 @@ def krylov(
 
     It iterates until each residual is at most `residual_tolerance` times the last wanted variance.
     It gives up, and marks the result `stalled`, once over `patience` further passes seem to be
-    needed or over twice as many have been made. The components of the result are the operator's
-    eigenvectors, even for a Gram matrix.
+    needed or over twice as many have been made. If a repeated eigenvalue may have more copies than
+    `width`, it searches again with wider blocks. The result's `components` are the operator's
+    eigenvectors, so of length n for a Gram matrix.
     """
     columns = operator.columns
     work = operator.work
@@ -129,7 +144,7 @@ def _chebyshev_passes(excess: float, wanted: float, beyond: float) -> float:
     return max(min(np.log(excess) / np.arccosh(2 * max(wanted / beyond, 1) - 1), _MOST_PASSES), 1)
 
 
-def _least_rank(target: float, values: HostArray, residuals: HostArray) -> float:
+def _fewest_components(target: float, values: HostArray, residuals: HostArray) -> float:
     """Give a lower bound on the number of components whose variances add up to `target`.
 
     `values` are the leading approximate eigenvalues, descending, and `residuals` bound their
@@ -209,71 +224,72 @@ class _Search:
             capacity(self.request.least_count, width, self.spare_blocks) + width if is_long else 0
         )
         while True:
-            basis = Lanczos(self.operator, locked.vectors, width, rng, reserved_rows)
-            found = locked + self._stage(basis, locked)
-            del basis  # before the next stage makes its own
+            lanczos = Lanczos(self.operator, locked.vectors, width, rng, reserved_rows)
+            found = locked + self._stage(lanczos, locked)
+            del lanczos  # before the next stage makes its own
             accurate = accurate_enough(found.values, found.errors, self.request.promise)
             n_accurate = int(accurate.argmin())  # or zero if all are accurate
             if n_accurate <= len(locked.values) or self.stalled or not self.staged:
                 return found[np.argsort(-found.values, kind="stable")]
             locked = found[np.arange(n_accurate)]
 
-    def _stage(self, basis: Lanczos, locked: _Pairs) -> _Pairs:
+    def _stage(self, lanczos: Lanczos, locked: _Pairs) -> _Pairs:
         """Grow the basis until the wanted eigenpairs converge or patience runs out, and give them.
 
         The result leaves out the `locked` pairs, which earlier stages found. On convergence it may
         set `rest`. Otherwise it sets `stalled`, and makes each error at least the first variance.
         """
         rank = self.request.rank
-        width = basis.block.shape[0]
-        next_check_at = rank - basis.n_locked if isinstance(rank, int) else 0
+        width = lanczos.block.shape[0]
+        next_check_at = rank - lanczos.n_locked if isinstance(rank, int) else 0
         while True:
-            basis.extend()
+            lanczos.extend()
             self.passes += 1
-            if len(basis) < next_check_at and not basis.exhausted:
+            if len(lanczos) < next_check_at and not lanczos.exhausted:
                 continue
-            ritz = basis.ritz()
+            ritz = lanczos.ritz()
             values = np.concatenate([locked.values, ritz.values])
-            count = max(self.request.count(values, self.columns) - basis.n_locked, 1)
+            count = max(self.request.count(values, self.columns) - lanczos.n_locked, 1)
             passes_to_go = self._passes_to_go(ritz, count, width, values[0])
-            if isinstance(rank, float) and count > len(ritz.values) and not basis.exhausted:
-                self._check_memory(rank, ritz, basis, width)
-            if basis.exhausted or passes_to_go == 0:
-                if basis.spectrum_estimate and len(basis.spectrum_estimate.values) > count:
-                    left = basis.dimension - basis.n_locked - count
-                    self.rest = basis.spectrum_estimate.beyond(count, left)
-                return self._with_errors(basis, ritz, count, locked)
+            if isinstance(rank, float) and count > len(ritz.values) and not lanczos.exhausted:
+                self._check_memory(rank, ritz, lanczos, width)
+            if lanczos.exhausted or passes_to_go == 0:
+                if lanczos.spectrum_estimate and len(lanczos.spectrum_estimate.values) > count:
+                    left = lanczos.dimension - lanczos.n_locked - count
+                    self.rest = lanczos.spectrum_estimate.beyond(count, left)
+                return self._with_errors(lanczos, ritz, count, locked)
             foreseen = max(
-                passes_to_go, self._passes_foreseen(basis, ritz, count, width, values[0])
+                passes_to_go, self._passes_foreseen(lanczos, ritz, count, width, values[0])
             )
             if foreseen > self.patience or self.passes > min(2 * self.patience, _MOST_PASSES):
                 self.stalled = True
-                pairs = self._with_errors(basis, ritz, count, locked)
+                pairs = self._with_errors(lanczos, ritz, count, locked)
                 return replace(pairs, errors=np.maximum(pairs.errors, values[0]))
             most_vectors = capacity(count, width, self.spare_blocks)
-            if len(basis) >= most_vectors:
-                basis.restart(ritz, (count + len(basis)) // 2)
+            if len(lanczos) >= most_vectors:
+                lanczos.restart(ritz, (count + len(lanczos)) // 2)
             # Finding the Ritz pairs costs the cube of the basis's size. So let it grow by a
             # sixteenth, or by two thirds of the passes that seem to be left, before the next time.
-            skip = max(len(basis) // 16, int(passes_to_go / 1.5) * width)
-            next_check_at = min(len(basis) + skip, most_vectors)
+            skip = max(len(lanczos) // 16, int(passes_to_go / 1.5) * width)
+            next_check_at = min(len(lanczos) + skip, most_vectors)
 
-    def _check_memory(self, fraction: float, ritz: Ritz, basis: Lanczos, width: int) -> None:
+    def _check_memory(self, fraction: float, ritz: Ritz, lanczos: Lanczos, width: int) -> None:
         """Raise a MemoryError once `fraction` is seen to take more components than will fit.
 
         `fraction` is the share of the variance to keep. The components are counted from `ritz`, the
-        approximate eigenpairs of `basis`, whose blocks have `width` vectors.
+        approximate eigenpairs of `lanczos`, whose blocks have `width` vectors.
         """
         # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
         leading = ritz.values[:width], ritz.residuals[:width]
-        bound = 0 if basis.n_locked else _least_rank(fraction * self.columns.total, *leading)
-        count = max(int(bound), len(basis) // 3)
+        target = fraction * self.columns.total
+        bound = 0 if lanczos.n_locked else _fewest_components(target, *leading)
+        count = max(int(bound), len(lanczos) // 3)
         n_features = len(self.columns.variances)
-        needed = bytes_needed(count, width, basis.dimension, n_features, self.spare_blocks)
-        if not memory.fits(needed, basis.space):
+        needed = bytes_needed(count, width, lanczos.dimension, n_features, self.spare_blocks)
+        if not memory.fits(needed, lanczos.space):
             raise MemoryError(
                 f"n_components={fraction} takes over {count:,} components, which need over "
-                f"{needed / 1e9:,.1f} GB, but {memory.free_bytes(basis.space) / 1e9:,.1f} GB of "
+                f"{needed / 1e9:,.1f} GB, but {memory.free_bytes(lanczos.space) / 1e9:,.1f} GB of "
                 "memory is free. Ask for a smaller fraction, or for a number of components."
             )
 
@@ -295,7 +311,7 @@ class _Search:
         return _chebyshev_passes(excess, smallest, ritz.values[count + width - 1])
 
     def _passes_foreseen(
-        self, basis: Lanczos, ritz: Ritz, count: int, width: int, first: float
+        self, lanczos: Lanczos, ritz: Ritz, count: int, width: int, first: float
     ) -> float:
         """Estimate the further passes for `count` pairs, from the density of the eigenvalues.
 
@@ -305,9 +321,9 @@ class _Search:
         The density shows a flat spectrum long before the Ritz values have found it. The estimate is
         0 if the basis is too small to tell, or has been restarted.
         """
-        if ritz.ranks is None or count > len(basis) or len(basis) < 3 * width:
+        if ritz.positions is None or count > len(lanczos) or len(lanczos) < 3 * width:
             return 0
-        smallest, beyond = np.interp([count, count + width], ritz.ranks, ritz.values)
+        smallest, beyond = np.interp([count, count + width], ritz.positions, ritz.values)
         wanted = max(float(smallest), self.request.promise.floor * first)
         return (
             _chebyshev_passes(self._excess(ritz, count, first), wanted, beyond) / _FORECAST_EXCESS
@@ -316,24 +332,25 @@ class _Search:
     def _excess(self, ritz: Ritz, count: int, first: float) -> float:
         """Give the largest of the first `count` residuals, divided by the one at which to stop.
 
-        At 1 or less, those pairs have converged. `first` is the largest variance, which sets the
-        promise's floor.
+        At 1 or less, those pairs have converged. That residual is `residual_tolerance` times the
+        last of their values, or times the promise's floor if that is more, and never less than
+        rounding leaves. `first` is the largest variance, which sets that floor.
         """
         smallest = max(ritz.values[count - 1], self.request.promise.floor * first)
         target = max(self.residual_tolerance * smallest, 8 * DOUBLE_EPS * abs(ritz.values[0]))
         worst = ritz.residuals[:count].max()
         return worst / target if worst else 0
 
-    def _with_errors(self, basis: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
+    def _with_errors(self, lanczos: Lanczos, ritz: Ritz, count: int, locked: _Pairs) -> _Pairs:
         """Form the first `count` approximate eigenpairs of `ritz`, and bound each one's error.
 
         An error is the residual, plus rounding, plus what leaks in from the errors of the `locked`
         pairs, which earlier stages found. The result does not include those.
         """
         values, product_sizes = ritz.values[:count], ritz.product_sizes[:count]
-        vectors = basis.vectors(ritz, count)
+        vectors = lanczos.vectors(ritz, count)
         product_errors = self.operator.rounding_errors(values, product_sizes, vectors)
-        factoring_error = (RITZ_ERROR + basis.skew) * abs(values[0])
+        factoring_error = (RITZ_ERROR + lanczos.skew) * abs(values[0])
         leak = np.nansum(locked.errors**2 / np.maximum(locked.values, locked.errors))
         return _Pairs(
             values, vectors, ritz.residuals[:count] + product_errors + factoring_error + leak

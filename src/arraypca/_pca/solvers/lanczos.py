@@ -48,7 +48,7 @@ class Ritz:
     product_sizes: HostArray
     """For each pair, the mean variance along the rows that were multiplied, weighted by its squared
     coordinates. Its rounding error scales with that."""
-    ranks: HostArray | None
+    positions: HostArray | None
     """About how many of the operator's eigenvalues are above each value. None after a restart."""
     counts: HostArray
     """About how many eigenvalues each value stands for. Valid only until a restart."""
@@ -56,8 +56,8 @@ class Ritz:
     def beyond(self, count: int, length: int) -> HostArray:
         """Estimate the operator's `length` eigenvalues that follow its first `count`.
 
-        Each later Ritz value is repeated for as many eigenvalues as it stands for, which keeps
-        their moments.
+        They descend. Each later Ritz value is repeated for as many eigenvalues as it stands for,
+        which keeps their moments. It needs over `count` pairs, from before any restart.
         """
         values, counts = self.values[count:], self.counts[count:]
         is_converged = self.residuals[count:] < values / _CONVERGED_OVER_RESIDUAL
@@ -170,9 +170,9 @@ class Lanczos:
         # A random start lies evenly on all eigenvectors, so its share on a Ritz vector counts
         # those that the vector stands for (Lin, Saad and Yang, 2016).
         counts = np.square(start).mean(axis=1) * (self.dimension - self.n_locked)
-        ranks = np.cumsum(counts) - counts / 2 if self._random_rows else None
+        positions = np.cumsum(counts) - counts / 2 if self._random_rows else None
         residuals = np.hypot.reduce(last, axis=1, initial=0)
-        found = Ritz(values, coordinates, residuals, product_sizes, ranks, counts)
+        found = Ritz(values, coordinates, residuals, product_sizes, positions, counts)
         self.spectrum_estimate = found if self._random_rows else self.spectrum_estimate
         return found
 
@@ -199,7 +199,8 @@ class Lanczos:
     def _advance(self, image: Array) -> Array:
         """Make the next `block` by QR from `image`, the last block's product with the operator.
 
-        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis.
+        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. It also
+        sets `coupling`.
         """
         overlap = overlaps(image, self.rows)
         self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
@@ -210,7 +211,7 @@ class Lanczos:
 
         It gives `image @ self.rows.T`, the dot products with the locked rows and the basis.
 
-        Unlike `_advance`, it usually needs no QR, and only one or two products with the basis.
+        It also sets `coupling`. It usually needs no QR, and one or two products with the basis.
 
         Except after a restart, an image overlaps only the last two blocks by more than rounding.
         Once those are taken out, one subtraction is sure to do for the others, if any is needed.

@@ -49,6 +49,16 @@ class Eigenpairs(NamedTuple):
     errors: HostArray
     """How far each wanted value may be from the true one. There is one for each wanted pair."""
 
+    @staticmethod
+    def exact(values: HostArray, vectors: Array, n_wanted: int) -> "Eigenpairs":
+        """Wrap a direct method's eigenpairs, with errors of zero for the first `n_wanted`."""
+        return Eigenpairs(values, vectors, np.zeros(n_wanted))
+
+    @property
+    def n_wanted(self) -> int:
+        """The number of leading pairs that were asked for. There may be more values and vectors."""
+        return len(self.errors)
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -162,9 +172,9 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
 def within_basis(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
     """Give the best eigenpairs in the span of `basis`, with errors for the first `count`.
 
-    `basis` holds a nearby matrix's leading eigenvectors as rows. It takes one product. The two
-    matrices must differ by far less than the gap from the last wanted value to the last of the
-    `basis`, so that no larger value can lie outside it.
+    `basis` holds a nearby matrix's leading eigenvectors as rows, and the result has a pair for each
+    row. It takes one product. The two matrices must differ by far less than the gap from the last
+    wanted value to the last of the `basis`, so that no larger value can lie outside it.
     """
     subspace = _Subspace.of(basis, matrix).rotated()
     return subspace.eigenpairs(_squared_errors(subspace, count))
@@ -203,8 +213,8 @@ class _Subspace:
     def spanned_by(rows: Array, matrix: Symmetric, is_last: bool = False) -> "_Subspace":
         """Make `rows` orthonormal, multiply them by the matrix, and give the resulting state.
 
-        They are orthonormal only to about 1e-7, or to 1e-12 if `is_last` says that this may be the
-        iteration's last round. `rows` may be overwritten.
+        The rows are orthonormal only to about 1e-7, or to 1e-12 if `is_last` says that this may be
+        the iteration's last round. `rows` may be overwritten.
         """
         skew = _MOST_LENGTH_ERROR / 10 if is_last else _PASSING_SKEW
         return _Subspace.of(factorisations.roughly_orthonormal_rows(rows, skew), matrix)
@@ -293,12 +303,10 @@ def _iterate(
         growth_to_go = math.log(handicap) - n_products * slowest_rate
         may_have_missed_one = growth_to_go > 0
         inflation = handicap if may_have_missed_one else 1  # of the residuals, to allow for that
+        # Rotating takes an `eigh` and mixes the residuals, so it waits for half the limit.
         if inflation * subspace.worst_residual(count) <= residual_limit / 2:
             subspace = _as_eigenvectors(subspace, matrix)
-            if (
-                inflation * subspace.worst_residual(count) <= residual_limit
-                and subspace.length_errors.max() <= _MOST_LENGTH_ERROR
-            ):
+            if _has_converged(subspace, count, inflation, residual_limit):
                 if is_random_start and not may_have_missed_one:  # so the gap is known
                     return subspace.eigenpairs(_squared_errors(subspace, count))
                 return subspace.eigenpairs(inflation * subspace.residuals[:count])
@@ -324,6 +332,18 @@ def _iterate(
         spent += degree + goal.round_cost
 
 
+def _has_converged(
+    subspace: _Subspace, count: int, inflation: float, residual_limit: float
+) -> bool:
+    """Tell whether the first `count` rows of a `rotated` subspace will do as eigenvectors.
+
+    Their residuals, times `inflation`, must be within `residual_limit`. Every row's squared length
+    must also be within 1e-11 of 1.
+    """
+    is_close = inflation * subspace.worst_residual(count) <= residual_limit
+    return bool(is_close and subspace.length_errors.max() <= _MOST_LENGTH_ERROR)
+
+
 def _as_eigenvectors(subspace: _Subspace, matrix: Symmetric) -> _Subspace:
     """Rotate a basis into the best eigenvectors that it spans. The result has no `image`.
 
@@ -337,8 +357,8 @@ def _as_eigenvectors(subspace: _Subspace, matrix: Symmetric) -> _Subspace:
 def _residual_limit(values: HostArray, matrix: Symmetric, goal: Goal) -> float:
     """Give the length of residual at which the wanted eigenvalues, `values`, have converged.
 
-    It keeps both them and the sum of all the others within the goal's tolerance, but is never less
-    than rounding allows.
+    It is the goal's tolerance times the last of them, or times the sum of all the other eigenvalues
+    over `len(values)` if that is less. It is at least 1e-14 of the first, as rounding leaves that.
     """
     others = (matrix.trace - values.sum()) / len(values) if len(values) < matrix.size else math.inf
     return float(max(goal.tolerance * min(values[-1], others), _LEAST_RESIDUAL * values[0]))
@@ -365,10 +385,9 @@ def _choose_locking(
 
     # The number of rows before the first that has not converged, or 0 if they all have.
     converged = int(np.argmin(subspace.residuals <= residual_limit / _OVERSHOOT))
-    pays = degree_to_go > 2 * highest_degree(0) and highest_degree(converged) >= 2 * highest_degree(
-        0
-    )
-    return (converged, highest_degree(converged)) if pays else (0, highest_degree(0))
+    unlocked_degree = highest_degree(0)
+    pays = degree_to_go > 2 * unlocked_degree and highest_degree(converged) >= 2 * unlocked_degree
+    return (converged, highest_degree(converged)) if pays else (0, unlocked_degree)
 
 
 def _filtered(matrix: Symmetric, subspace: _Subspace, locked: int, degree: int) -> Array:

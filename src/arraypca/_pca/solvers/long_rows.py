@@ -19,25 +19,25 @@ _FEWEST_CELLS_FOR_CHOLESKY = 2**17  # a QR of fewer takes at most a few millisec
 
 def overlaps(block: Array, basis: Array) -> Array:
     """Give `block @ basis.T`: the dot product of each row of `block` with each of `basis`."""
-    runs = _runs_of_columns(basis)
-    if len(runs) == 1:
+    slices = _column_slices(basis)
+    if len(slices) == 1:
         return linalg.matmul_between_passes(block, basis.T)
-    parts = threads.for_each(lambda run: linalg.matmul(block[:, run], basis[:, run].T), runs)
-    return np.sum(parts, axis=0)
+    terms = threads.for_each(lambda part: linalg.matmul(block[:, part], basis[:, part].T), slices)
+    return np.sum(terms, axis=0)
 
 
 def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
     """Give `block - coefficients @ basis`."""
-    runs = _runs_of_columns(basis)
-    if len(runs) == 1:
+    slices = _column_slices(basis)
+    if len(slices) == 1:
         return block - linalg.matmul_between_passes(coefficients, basis)
     result = np.empty(block.shape)
 
-    def fill(run: slice) -> HostArray:
-        combinations = linalg.matmul(coefficients, basis[:, run])
-        return np.subtract(block[:, run], combinations, out=result[:, run])
+    def fill(part: slice) -> HostArray:
+        combinations = linalg.matmul(coefficients, basis[:, part])
+        return np.subtract(block[:, part], combinations, out=result[:, part])
 
-    threads.for_each(fill, runs)
+    threads.for_each(fill, slices)
     return result
 
 
@@ -62,7 +62,7 @@ def orthonormal(rows: Array) -> Array:
     return linalg.matmul_between_passes(space.put(inverse / lengths), rows)
 
 
-def _runs_of_columns(basis: Array) -> list[slice]:
+def _column_slices(basis: Array) -> list[slice]:
     """Cut the columns of `basis` into even slices, one for each thread that is worth starting.
 
     There is a single slice if the basis is small, or its device needs no threads of ours.

@@ -15,7 +15,7 @@ from ..._engine.datasets import Dataset
 from ..._engine.datasets.sparse_dataset import SparseDataset
 from ..._engine.executors.executor import drift as drift_of_runs
 from ..._engine.kernels import reductions
-from ..._engine.kernels.kernel import PRODUCTS, THIN_PRODUCTS, BlockFunction, RowMap
+from ..._engine.kernels.kernel import PRODUCTS, THIN_PRODUCTS, Block, BlockFunction, RowMap
 from ..._engine.kernels.sparse_rows import Kept, SparseRows, standardize_lazily
 from ..._engine.kernels.standardize import standardize
 from ..._engine.statistics.columns import ColumnStats, has_small_mean
@@ -32,12 +32,17 @@ _MOST_ENTRIES_COPIED = 64
 # long sum. Too small a value would trust a discarded variance that is only rounding.
 _TOTAL_ERROR_IN_EPS = 32
 
+# The worst drift of a product, over the share of it that is allowed for in an eigenvalue. It is a
+# judgement: the worst needs every sum to lean one way, and a vector's entries have both signs. A
+# much larger ratio would trust rounding, and a smaller one send more float32 fits on to float64.
+_DRIFT_OVER_ALLOWANCE = 4
+
 RITZ_ERROR = 6 * DOUBLE_EPS
 """The error that an iteration's own float64 algebra leaves in each value, as a share of the first.
 It allows half as much again as for one `eigh`."""
 
 Product: TypeAlias = Callable[[Array], Array]
-"""A function from `rows` to `rows @ matrix`."""
+"""A function from `vectors`, which are rows, to `vectors @ matrix`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Operator:
 
     columns: ColumnStats
     apply: Product
-    """The function from float64 `rows` to `rows @ matrix`."""
+    """The function from float64 `vectors`, which are rows, to `vectors @ matrix`."""
     diagonal: HostArray
     """The matrix's diagonal, before any offset of the products is corrected for."""
     drift: float
@@ -74,15 +79,20 @@ class Operator:
         coefficients. For a vector that was itself multiplied, that is its own eigenvalue.
         """
         cancelling = product_sizes + loads_along(vectors, self.diagonal)
-        return self.drift / 4 * np.sqrt(product_sizes + np.abs(values)) * np.sqrt(cancelling)
+        # A variance is a squared length of scores, so its error is about their length times their
+        # error. That error scales with the scores' length if no terms cancelled, which is the root
+        # of the load. The products that were combined count in both lengths.
+        allowance = self.drift / _DRIFT_OVER_ALLOWANCE
+        return allowance * np.sqrt(product_sizes + np.abs(values)) * np.sqrt(cancelling)
 
     def spectrum(
         self, values: HostArray, vectors: Array, errors: HostArray, rest: HostArray | None
     ) -> Spectrum:
         """Make a `Spectrum` of the operator's leading eigenvalues, eigenvectors and errors.
 
-        The discarded variance is the total less the sum of `values`. `rest` holds an estimate of
-        each discarded variance, or is None.
+        `vectors` become its `components` as they are, so those have length n for a Gram matrix.
+        Negative values, and any beyond the data's rank, become zero. The discarded variance is the
+        total less the sum of `values`. `rest` estimates each discarded variance, or is None.
         """
         columns = self.columns
         discarded = columns.total - float(values.sum())
@@ -100,7 +110,7 @@ def on_gram_side(Z: CentredMatrix) -> bool:
 
 
 def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make the operator that multiplies rows of length p by the covariance `Z.T @ Z`.
+    """Make the operator that multiplies vectors of length p by the covariance `Z.T @ Z`.
 
     Its products are taken in `work`. Making it takes a pass for the columns' statistics, unless
     they are known.
@@ -122,14 +132,14 @@ def covariance_operator(Z: CentredMatrix, work: Space) -> Operator:
     offset = np.full_like(columns.variances, leftover) * math.sqrt(columns.count / columns.dof)
     correction = work.float64.put(offset)[None, :]
 
-    def apply(rows: Array) -> Array:
-        return product(rows) - linalg.matmul(rows, correction.T) * correction
+    def apply(vectors: Array) -> Array:
+        return product(vectors) - linalg.matmul(vectors, correction.T) * correction
 
     return Operator(columns, apply, columns.variances + offset**2, drift, work)
 
 
 def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
-    """Make the operator that multiplies rows of length n by the Gram matrix `Z @ Z.T`.
+    """Make the operator that multiplies vectors of length n by the Gram matrix `Z @ Z.T`.
 
     Its products are taken in `work`. Making it reads the data, for the columns' statistics and the
     matrix's diagonal.
@@ -153,8 +163,8 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
     else:
         product = _product_by_blocks(Z, columns, work, transposed=True)
 
-    def apply(rows: Array) -> Array:
-        return Z.less_the_mean(product(Z.less_the_mean(rows)))
+    def apply(vectors: Array) -> Array:
+        return Z.less_the_mean(product(Z.less_the_mean(vectors)))
 
     diagonal = _row_squares(Z, standardizer.without_remainder, work) / columns.dof
     return Operator(columns, apply, diagonal, drift, work)
@@ -176,11 +186,11 @@ def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array 
 
 
 def _product_with(matrix: Array, work: Space) -> Product:
-    """Make the function that multiplies rows by `matrix.T @ matrix`, without forming that."""
+    """Make the function that multiplies vectors by `matrix.T @ matrix`, without forming that."""
 
-    def product(rows: Array) -> Array:
+    def product(vectors: Array) -> Array:
         total = linalg.ProductTotal(work)
-        total.add(linalg.matmul(work.put(rows), matrix.T).T, matrix)
+        total.add(linalg.matmul(work.put(vectors), matrix.T).T, matrix)
         return total.value()
 
     return product
@@ -189,7 +199,7 @@ def _product_with(matrix: Array, work: Space) -> Product:
 def _product_by_blocks(
     Z: CentredMatrix, columns: ColumnStats, work: Space, transposed: bool
 ) -> Product:
-    """Make the function that multiplies rows by the covariance, in one pass over the blocks.
+    """Make the function that multiplies vectors by the covariance, in one pass over the blocks.
 
     If `transposed`, it multiplies by the Gram matrix. The data is centred only by the
     standardizer's shift, so the caller must correct the products for the rest of the mean.
@@ -199,15 +209,15 @@ def _product_by_blocks(
     is_worth_keeping = Z.data.density is not None and Z.data.is_local and not Z.data.on_disk
     block_cache = Kept() if is_worth_keeping else None
 
-    def product(rows: Array) -> Array:
-        kernel = reductions.normal_product(standardizer, rows.T, transposed, block_cache)
+    def product(vectors: Array) -> Array:
+        kernel = reductions.normal_product(standardizer, vectors.T, transposed, block_cache)
         return Z.executor.fold(Z.data, kernel, work, transposed)[0].T / columns.dof
 
     return product
 
 
 def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Product:
-    """Make the function that multiplies rows by the Gram matrix of sparse data.
+    """Make the function that multiplies vectors by the Gram matrix of sparse data.
 
     It makes two passes along the rows, as blocks of columns would take a copy. Small means are not
     subtracted, so the caller must centre both the arguments and the results.
@@ -215,17 +225,21 @@ def _sparse_gram_product(Z: CentredMatrix, columns: ColumnStats, work: Space) ->
     standardizer = columns.sparing.without_remainder
     block_cache = Kept()
 
-    def product(rows: Array) -> Array:
-        kernel = reductions.transposed_product(standardizer, rows.T, Z.data.shape[1], block_cache)
+    def product(vectors: Array) -> Array:
+        kernel = reductions.transposed_product(
+            standardizer, vectors.T, Z.data.shape[1], block_cache
+        )
         (combined,) = Z.executor.fold(Z.data, kernel, work)
 
         def bind(space: Space) -> BlockFunction:
             thin = cache_lines.aligned(space.put(combined))
-            return lambda at, _: standardize_lazily(at, standardizer, space, block_cache).times(
-                thin
-            )
 
-        scores = RowMap(bind, rows.shape[0], PRODUCTS, cost=rows.shape[0])
+            def times_thin(block: Block, _: Array) -> Array:
+                return standardize_lazily(block, standardizer, space, block_cache).times(thin)
+
+            return times_thin
+
+        scores = RowMap(bind, vectors.shape[0], PRODUCTS, cost=vectors.shape[0])
         return Z.mapped(scores, work, transposed=False).T / columns.dof
 
     return product
@@ -270,8 +284,8 @@ def _drift_along_wide_rows(data: Dataset) -> float:
 def _small_transpose(data: Dataset) -> Dataset | None:
     """Give a transposed copy of a sparse matrix in memory, if it has few entries per column.
 
-    It gives None for any other dataset. Such a copy takes about as much memory as a fit does
-    anyway.
+    Their mean number must be at most 64, so that the copy takes about as much memory as a fit does
+    anyway. It gives None for any other dataset.
     """
     if isinstance(data, SparseDataset) and data.X.nnz <= _MOST_ENTRIES_COPIED * data.shape[1]:
         return data.transposed()
@@ -295,15 +309,15 @@ def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Data
 
 
 def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float) -> Product:
-    """Make the function that gives `rows @ A.T @ A / dof`, in one sweep of the sparse `data`.
+    """Make the function that gives `vectors @ A.T @ A / dof`, in one sweep of the sparse `data`.
 
     A is `data`, uncentred, with each column times its `gain` and each row times the root of its
     weight. `dof` is the degrees of freedom. `Z` only lends its executor.
     """
     factors = gain / math.sqrt(dof)
 
-    def product(rows: Array) -> Array:
-        (image,) = Z.executor.fold(data, sweep.swept_product(rows * factors), HOST)
+    def product(vectors: Array) -> Array:
+        (image,) = Z.executor.fold(data, sweep.swept_product(vectors * factors), HOST)
         image *= factors
         return image
 
@@ -317,7 +331,7 @@ def _row_squares(Z: CentredMatrix, standardizer: Standardizer, work: Space) -> H
     """
 
     def bind(space: Space) -> BlockFunction:
-        return lambda rows, _: SparseRows.of(rows, standardizer, space).row_squares()[:, None]
+        return lambda block, _: SparseRows.of(block, standardizer, space).row_squares()[:, None]
 
     if Z.data.density is None:
         kernel = reductions.squares(standardizer, by_columns=True)

@@ -20,12 +20,13 @@ from .centred import CentredMatrix, Scatter
 from .full import full
 from .leading import Goal, subspace_width
 from .operators import Operator, covariance_operator, gram_operator, on_gram_side
-from .rounding import least_variance
+from .rounding import least_provable_variance
 from .rungs import RoundedIntegers, Rung
 from .spectrum import Request, Spectrum
 
 RESIDUAL_SHARE = 1 / 4
-"""Residuals end below this share of the tolerance, as converged variances leave the signs loose."""
+"""An iteration shrinks its residuals to this share of the tolerance. The variances would need less,
+but the components converge more slowly, and an error in one could flip its sign."""
 
 # An answer with at most this relative error may be confirmed. The error's square, over the gap, is
 # then likely to be within the promise.
@@ -68,8 +69,8 @@ class Grade(IntEnum):
 class Plan(ABC):
     """One way to solve a problem, with its predicted time and memory, and its grade."""
 
-    is_exact: ClassVar[bool] = True
-    """Whether the plan is a direct method, whose time does not depend on the spectrum."""
+    iterates_on_rows: ClassVar[bool] = False
+    """Whether the plan makes passes until it converges. Any other plan is called direct."""
     seconds: float = 0
     """The predicted time."""
     n_bytes: float = 0
@@ -202,8 +203,8 @@ class Covariance(Plan):
         """Compute the covariance of Z with the plan's rung, and decompose it.
 
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
-        rounding is sure to break the promise, and a more precise plan among `others` fits in
-        memory.
+        rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
+        plan among `others` fits in memory.
         """
         return self._decompose(Z.covariance(self.rung), request, earlier, others)
 
@@ -215,13 +216,15 @@ class Covariance(Plan):
         left out unless the answer shows that they may do.
         """
         finer = super().successors(others, spectrum)
-        if isinstance(self.rung, RoundedIntegers) and not (
-            spectrum and _may_suit_float32(spectrum)
-        ):
-            finer = [plan for plan in finer if plan.grade > Grade.COARSE]
-        if spectrum and self.grade is Grade.ROUNDED and (check := Confirmation.of(self, spectrum)):
-            return [check, *finer]
-        return finer
+        if isinstance(self.rung, RoundedIntegers):
+            # With no answer, the integers' rounding was hopeless, so float32 is not tried either.
+            may_suit_float32 = spectrum is not None and _may_suit_float32(spectrum)
+            if not may_suit_float32:
+                finer = [plan for plan in finer if plan.grade > Grade.COARSE]
+        if spectrum is None or self.grade is not Grade.ROUNDED:
+            return finer
+        confirmation = Confirmation.of(self, spectrum)
+        return finer if confirmation is None else [confirmation, *finer]
 
     def _decompose(
         self, scatter: Scatter, request: Request, earlier: Spectrum | None, others: Sequence[Plan]
@@ -229,24 +232,26 @@ class Covariance(Plan):
         """Decompose the scatter by the quickest eigensolver that suits, with `eigh` as the last.
 
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
-        rounding is sure to break the promise, and a more precise plan among `others` fits in
-        memory.
+        rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
+        plan among `others` fits in memory. The result's `components` are the scatter's
+        eigenvectors, so of length n for a Gram matrix.
         """
-        least_provable = self._least_worth_finding(scatter, request, others)
-        if least_provable and eigh.is_hopeless(scatter, request, least_provable):
+        least_variance = self._least_variance(scatter, request, others)
+        if least_variance and eigh.is_hopeless(scatter, request, least_variance):
             return None
-        return self._by_shortcut(scatter, request, earlier, least_provable) or eigh.by_eigh(
-            scatter, request
-        )
+        spectrum = self._by_shortcut(scatter, request, earlier, least_variance)
+        return spectrum or eigh.by_eigh(scatter, request)
 
     def _by_shortcut(
-        self, scatter: Scatter, request: Request, earlier: Spectrum | None, least_provable: float
+        self, scatter: Scatter, request: Request, earlier: Spectrum | None, least_variance: float
     ) -> Spectrum | None:
         """Decompose the scatter by an eigensolver that beats `eigh` here, or else give None.
 
-        It reuses the eigenvectors of the `earlier` plan's answer, or iterates if the plan has a
-        `goal`, or takes a Cholesky factor if the columns' scales differ widely. An iteration stops
-        early, with large errors, if the last wanted variance seems far below `least_provable`.
+        It tries at most one. On a GPU it reuses the `earlier` answer's eigenvectors, if that has
+        them all. Otherwise it iterates if the plan has a `goal`, or takes a Cholesky factor if the
+        columns' scales differ widely. An iteration stops early, with large errors, if the last
+        wanted variance seems below half of `least_variance`. The result's `components` are the
+        scatter's eigenvectors, so of length n for a Gram matrix.
         """
         start = _start_for(scatter, earlier)
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
@@ -257,17 +262,16 @@ class Covariance(Plan):
             return None
         if self.goal is not None:
             # An iteration's early values are too low, by up to half.
-            goal = replace(self.goal, least_variance=least_provable / 2)
+            goal = replace(self.goal, least_variance=least_variance / 2)
             return eigh.by_products(scatter, request, goal, start)
-        return eigh.by_cholesky(scatter, request) if eigh.is_graded(scatter, request) else None
+        return eigh.by_cholesky(scatter, request) if eigh.suits_cholesky(scatter, request) else None
 
-    def _least_worth_finding(
-        self, scatter: Scatter, request: Request, others: Sequence[Plan]
-    ) -> float:
-        """Give the variance below which this scatter's rounding is sure to break the promise.
+    def _least_variance(self, scatter: Scatter, request: Request, others: Sequence[Plan]) -> float:
+        """Give the variance below which this scatter's error bound is sure to exceed the tolerance.
 
         It may be inf. It is 0, so that the scatter is always decomposed, if the products are the
-        device's finest, or if no more precise plan among `others` fits in memory.
+        device's finest, or if no more precise plan among `others` fits in memory. The promise's
+        floor is ignored. A 16-bit plan with a `goal` is allowed a tolerance of at least 5e-4.
         """
         finer = self.successors(others, None)
         if self.grade is Grade.SQUARED or not any(plan.fits for plan in finer):
@@ -275,7 +279,7 @@ class Covariance(Plan):
         tolerance = request.promise.tolerance
         if self.goal is not None and self.grade is Grade.ROUNDED:  # a near miss can be confirmed
             tolerance = max(tolerance, _CLOSE / 4)
-        return least_variance(tolerance, scatter.diagonal, scatter.rounding)
+        return least_provable_variance(tolerance, scatter.diagonal, scatter.rounding)
 
 
 @dataclass(frozen=True)
@@ -294,8 +298,8 @@ class Gram(Covariance):
         """Compute the Gram matrix of Z, decompose it, and turn its eigenvectors into components.
 
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
-        rounding is sure to break the promise, and a more precise plan among `others` fits in
-        memory.
+        rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
+        plan among `others` fits in memory.
         """
         spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
         return None if spectrum is None else eigh.with_components(spectrum, Z, self.work)
@@ -377,10 +381,10 @@ class Confirmation(Plan):
 
 @dataclass(frozen=True)
 class Randomized(Plan):
-    """The plan that iterates on the rows themselves, while no exact plan would be quicker."""
+    """The plan that iterates on the rows themselves, while no direct plan would be quicker."""
 
     solver = "randomized"
-    is_exact = False
+    iterates_on_rows = True
     space: Space
     pass_seconds: float = 0
     """The predicted time of one pass of block Lanczos."""
@@ -408,17 +412,19 @@ class Randomized(Plan):
     ) -> Spectrum | None:
         """Find the components by subspace iteration if there is a `goal`, or by block Lanczos.
 
-        Each may spend about the predicted time of the first exact plan in `others` that fits. If
-        the subspace iteration gives up under that limit, the result is None. If it fails otherwise,
-        Lanczos follows, and marks its spectrum `stalled` if it gives up. `earlier` is not used.
+        Each may spend about the predicted time of the first plan in `others` that fits and does not
+        iterate on the rows. If the subspace iteration gives up under that limit, the result is
+        None. If it fails otherwise, Lanczos follows, and marks its spectrum `stalled` if it gives
+        up. `earlier` is not used.
         """
-        exact_seconds = next(
-            (other.seconds for other in others if other.is_exact and other.fits), math.inf
+        direct_seconds = next(
+            (other.seconds for other in others if not other.iterates_on_rows and other.fits),
+            math.inf,
         )
         operator = self._operator(Z)
         spectrum = None
         if self.goal is not None:
-            patience = min(self.goal.patience, _steps_within(exact_seconds, self.product_seconds))
+            patience = min(self.goal.patience, _steps_within(direct_seconds, self.product_seconds))
             spectrum = subspace_on_rows.by_subspace(
                 operator, request, replace(self.goal, patience=patience)
             )
@@ -427,17 +433,17 @@ class Randomized(Plan):
             # Lanczos can still part the variances that drown in the rounding of larger ones.
             if spectrum and self.grade is Grade.STAGED and not spectrum.satisfies(request):
                 spectrum = None
-        spectrum = spectrum or self._run_lanczos(Z, operator, request, exact_seconds)
+        spectrum = spectrum or self._run_lanczos(Z, operator, request, direct_seconds)
         return self._with_components(spectrum, Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
         """Pick the plans among `others` to try, now that this one's `spectrum` has fallen short.
 
-        If the iteration gave up, so that it is None or stalled, they are the exact plans, which do
-        not iterate on the rows. Otherwise they are those of a higher grade.
+        If the iteration gave up, so that it is None or stalled, they are the plans that do not
+        iterate on the rows. Otherwise they are those of a higher grade.
         """
         if spectrum is None or spectrum.stalled:
-            return [other for other in others if other.is_exact]
+            return [other for other in others if not other.iterates_on_rows]
         return super().successors(others, spectrum)
 
     def _operator(self, Z: CentredMatrix) -> Operator:
@@ -450,6 +456,7 @@ class Randomized(Plan):
         """Find the leading eigenpairs of Z's covariance or Gram `operator` by block Lanczos.
 
         It gives up, and marks the spectrum `stalled`, if it seems to need over `seconds` more.
+        The result's `components` are the operator's eigenvectors, so of length n for a Gram matrix.
         """
         width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
         residual_tolerance = self.residual_share * request.promise.tolerance
@@ -479,9 +486,8 @@ class Probe(Randomized):
         not a probe. If that is too little, the spectrum is marked `stalled`. `earlier` is not used.
         """
         alternatives = (other.seconds for other in _without_probes(others) if other.fits)
-        seconds = (
-            PROBE_SHARE * next(alternatives, math.inf) / 2
-        )  # Lanczos may take twice its patience
+        budget = PROBE_SHARE * next(alternatives, math.inf)
+        seconds = budget / 2  # Lanczos may take twice its patience
         hoped = replace(request, expected=PROBED_RANK)
         return self._with_components(self._run_lanczos(Z, self._operator(Z), hoped, seconds), Z)
 
@@ -499,7 +505,9 @@ def _may_suit_float32(spectrum: Spectrum) -> bool:
     """Tell whether float32 products might keep the promise, where 16-bit integers did not.
 
     `spectrum` is the integers' answer. Float32 drifts more than they do, so it helps only where
-    jitter was the trouble: its usual drift must be within the tolerance of the last variance.
+    jitter was the trouble: its usual drift, times the median column's variance, must be within 1e-4
+    of the last kept variance. That is float32's default tolerance, whatever was asked for. A wrong
+    answer costs only time, as float64 is tried in the end.
     """
     usual_load = np.median(spectrum.columns.variances)
     return bool(_USUAL_FLOAT32_DRIFT * usual_load <= SINGLE.tolerance * spectrum.variances[-1])

@@ -14,7 +14,7 @@ For a variance w along v, in a scatter of `size` rows, the bound adds these:
 | `drift * (w + load)` | A lean that all entries share scales w. One of the diagonal adds load |
 | `FACTORING_ERROR * first` | The eigensolver's own rounding |
 | `DEVIATIONS * sqrt(w * J)` | The jitter, to first order. J is `sum(v_i^2 C_ii jitter_i)` |
-| `_crowding * sqrt(w * J)` | Jitter second_order nearly equal eigenvalues apart |
+| `_crowding * sqrt(w * J)` | Jitter pushes nearly equal eigenvalues apart |
 | `size * J` | Each distant eigenvalue adds up to about J, to second order |
 
 The jitter's terms come from noise of variance `s_i^2` in each value of column i. That gives `C_ii`
@@ -98,7 +98,7 @@ class Exposure(NamedTuple):
 
         `vectors` are a scatter's kept eigenvectors, as rows. `diagonal` is its diagonal, and
         `offset` is the mean less the origin of its products. The limits often suffice, and take far
-        less work than `of`.
+        less work than `of`. With jitter, the offset along each vector is computed exactly.
         """
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
         worst_other = Loads(diagonal.max(), jitter)
@@ -144,7 +144,8 @@ def bound(
 ) -> tuple[HostArray, float]:
     """Bound how far rounding has moved a scatter's first `count` eigenvalues, and the others' sum.
 
-    It gives an array of the `count` absolute errors, and the error of that sum, `discarded`.
+    It gives an array of the `count` absolute errors, and the absolute error of `discarded`, which
+    is that sum. The last of the array allows for a larger value having been pushed below it.
 
     `values` are the known eigenvalues, descending, of a scatter with `size` rows. `exposure` has
     the loads of its eigenvectors. If `by_factor`, the values are the squared singular values of its
@@ -199,8 +200,10 @@ def _own_jitter_of_discarded(
     # The columns' corrections can add as much again to the jitter of the products.
     first_order = 2 * DEVIATIONS * math.sqrt(abs(discarded) * load)
     # A kept variance that is twice the next or more only moves the others, to second order.
-    # Each moves by its squared coupling over the gap. On average that is at most half of the sum in
-    # brackets below, so the factor of 2 allows four times the mean.
+    # Each moves by its squared coupling over the gap. Take a kept variance w whose load of jitter
+    # is J, and another w' with J'. Their coupling's mean square is `(w * J' + w' * J) / 4`, and the
+    # gap is at least w / 2. So the mean move is at most `(J' + J * w' / w) / 2`. Four times that is
+    # allowed, for each of the `size` directions.
     is_far = kept > 2 * next_variance
     shares = next_variance / np.where(is_far, kept, np.inf)
     second_order = 2 * size * (load + shares * exposure.leading.jitter)
@@ -242,7 +245,7 @@ def _largest_load(largest_squares: HostArray, diagonal: HostArray) -> float:
     return float(filled @ diagonal[order] - filled[:-1] @ diagonal[order[1:]])
 
 
-def least_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) -> float:
+def least_provable_variance(tolerance: float, diagonal: HostArray, rounding: Rounding) -> float:
     """Give a variance below which a scatter's error bound is sure to exceed `tolerance` times it.
 
     The scatter has this `diagonal` and this `rounding`. The result is inf if the drift alone uses

@@ -27,8 +27,17 @@ from .rounding import Check, Rounding
 _NARROWEST_FOR_INT8 = 64
 _WORTH_INT8 = 2e8
 
+# The drift that rounding the standardized values gives, in eps, however short the sums are.
+_STANDARDIZING_DRIFT_IN_EPS = 8
+# The error allowed, in eps, for reference sums of squares that were themselves added in float32.
+# Both are judgements: less might trust a drift that the reference shares, and more would send more
+# fits on to float64.
+_REFERENCE_ERROR_IN_EPS = 16
+
 HALF_NOISE = 2.0**-20 / 6
 """The mean variance that rounding to float16 at random gives to values just above 1."""
+# That mean is a sixth of a step squared. For a value halfway between two steps it is a quarter.
+_WORST_HALF_NOISE = 1.5 * HALF_NOISE
 
 _HALF_PEAK = 16  # a sample's largest size is scaled to this, which leaves room for 2,000 times it
 # A column whose largest size is between these two keeps all of float16's digits.
@@ -89,8 +98,8 @@ class Rung(ABC):
     """Whether the rung multiplies coarser values than those of `work`."""
 
     @abstractmethod
-    def multiply(self, rows: Pass) -> Products:
-        """Make the pass `rows`, and give the scatter, its columns' sums and its rounding."""
+    def multiply(self, reading: Pass) -> Products:
+        """Make the pass `reading`, and give the scatter, its columns' sums and its rounding."""
 
 
 @dataclass(frozen=True)
@@ -100,27 +109,28 @@ class Floats(Rung):
     measures_drift: bool = False
     """Whether to measure the drift on the way, which costs far less than a pass of its own."""
 
-    def multiply(self, rows: Pass) -> Products:
-        """Make the pass `rows` with plain products in `work`, and give the scatter and its sums.
+    def multiply(self, reading: Pass) -> Products:
+        """Make the pass `reading` with plain products in `work`, and give the scatter and its sums.
 
         The `Products` hold the sums of products of the standardized rows, which need no correction,
         each column's sum and sum of squares, and the drift. That is measured if `measures_drift`.
         Otherwise it is the worst case, and in float32 comes with a `Check` that can measure it.
         """
         work = self.work
-        kernel = reductions.scatter(rows.standardizer, rows.size, self.measures_drift)
-        matrix, sums, *exact = rows.fold(kernel, work)
-        worst = rows.executor.blocking(rows.data, DENSE, work, rows.transposed).drift
+        kernel = reductions.scatter(reading.standardizer, reading.size, self.measures_drift)
+        matrix, sums, *exact = reading.fold(kernel, work)
+        worst = reading.executor.blocking(reading.data, DENSE, work, reading.transposed).drift
         squares = HOST.put(exact[0]) if exact else linalg.host_diagonal(matrix)
 
         def measure_drift() -> float:
             """Take the sums of squares in a finer pass, and give the drift that they show."""
-            kernel = reductions.squares(rows.standardizer, by_columns=rows.transposed)
-            return self._drift_seen(squares, HOST.put(rows.fold(kernel, work.ladder[-1])[1]))
+            kernel = reductions.squares(reading.standardizer, by_columns=reading.transposed)
+            return self._drift_seen(squares, HOST.put(reading.fold(kernel, work.ladder[-1])[1]))
 
         if exact:  # on the host, those squares are themselves short float32 sums
             seen = self._drift_seen(linalg.host_diagonal(matrix), squares)
-            rounding = Rounding(min(worst, seen + (0 if work.is_gpu else 16 * work.eps)))
+            reference_error = 0 if work.is_gpu else _REFERENCE_ERROR_IN_EPS * work.eps
+            rounding = Rounding(min(worst, seen + reference_error))
         elif work.double:
             rounding = Rounding(worst)
         else:
@@ -139,9 +149,11 @@ class Floats(Rung):
     def _least_drift(self) -> float:
         """The drift that no measurement can rule out.
 
-        It is the rounding of the standardized values, and of exact squares that are only float32.
+        It is the rounding of the standardized values. On a device without float64, it includes that
+        of the sums of squares against which the drift is measured.
         """
-        return (8 if self.work.has_double else 24) * self.work.eps
+        reference_error = 0 if self.work.has_double else _REFERENCE_ERROR_IN_EPS
+        return (_STANDARDIZING_DRIFT_IN_EPS + reference_error) * self.work.eps
 
 
 @dataclass(frozen=True)
@@ -155,54 +167,54 @@ class TensorCores(Rung):
     speed = 8  # as an H100 measured, in runs of 1,024 rows
     rounds_values = True
 
-    def multiply(self, rows: Pass) -> Products:
-        """Make the pass `rows` in float16, and give the scatter, its sums and its rounding.
+    def multiply(self, reading: Pass) -> Products:
+        """Make the pass `reading` in float16, and give the scatter, its sums and its rounding.
 
         Each column is first scaled into float16's range, as judged from a sample. If that misjudged
         a column, the pass is repeated. The matrix of the `Products` is left scaled, and the caller
         must apply their `correction` to its rows and columns. Their sums and sums of squares are of
         the standardized columns, neither scaled nor rounded.
         """
-        scale = self._scale_from_sample(rows)
-        matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
-        sizes = peaks.max(keepdims=True) if rows.transposed else peaks
+        scale = self._scale_from_sample(reading)
+        matrix, sums, squares, peaks = self._scaled_pass(reading, scale)
+        sizes = peaks.max(keepdims=True) if reading.transposed else peaks
         misjudged = (sizes > 0) & ((sizes < _HALF_PEAKS[0]) | (sizes > _HALF_PEAKS[1]))
         if misjudged.any() and np.isfinite(squares).all():
             del matrix
             scale = scale * self._scale_for(sizes)
-            matrix, sums, squares, peaks = self._scaled_pass(rows, scale)
+            matrix, sums, squares, peaks = self._scaled_pass(reading, scale)
 
         errors = _relative_errors(linalg.host_diagonal(matrix), squares)
         rounding = self._rounding(errors, peaks, squares)
         correction = _correction(errors) / scale
         return Products(matrix, sums / scale, squares / scale / scale, rounding, correction)
 
-    def _scaled_pass(self, rows: Pass, scale: HostArray) -> tuple[Array, ...]:
-        """Make the float16 pass `rows`, on standardized values that are multiplied by `scale`.
+    def _scaled_pass(self, reading: Pass, scale: HostArray) -> tuple[Array, ...]:
+        """Make the float16 pass `reading`, on standardized values that are multiplied by `scale`.
 
         `scale` has a factor for each column, or one for all. It gives four arrays, all of the
         scaled values: the scatter on the device, and on the host each column's sum, sum of squares
         and largest absolute value. In a transposed pass those three are for each row.
         """
-        gain = or_one(rows.standardizer.gain) * scale * np.ones(rows.data.shape[1])
-        kernel = reductions.half_scatter(rows.standardizer.with_gain(gain), rows.size)
-        matrix, *totals = rows.fold(kernel, self.work)
+        gain = or_one(reading.standardizer.gain) * scale * np.ones(reading.data.shape[1])
+        kernel = reductions.half_scatter(reading.standardizer.with_gain(gain), reading.size)
+        matrix, *totals = reading.fold(kernel, self.work)
         return matrix, *map(HOST.put, totals)
 
-    def _scale_from_sample(self, rows: Pass) -> HostArray:
+    def _scale_from_sample(self, reading: Pass) -> HostArray:
         """Choose, from a sample, powers of two that should scale the values into float16's range.
 
         There is a factor for each standardized column, or an array of one for them all. A Gram
         matrix always gets one, as it adds its columns together.
         """
-        data = rows.data
+        data = reading.data
         sampled_columns = slice(
-            None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if rows.transposed else 1
+            None, None, data.shape[1] // _SAMPLED_COLUMNS + 1 if reading.transposed else 1
         )
-        standardizer = rows.standardizer.of_columns(sampled_columns)
+        standardizer = reading.standardizer.of_columns(sampled_columns)
         reach = sampling.reach(data.sample()[:, sampled_columns], standardizer.unit, self.work)
         reach = reach * or_one(standardizer.gain) * (data.total_weight / data.n_rows) ** 0.5
-        if rows.transposed or not reach.any():
+        if reading.transposed or not reach.any():
             return self._scale_for(reach.max(keepdims=True))
         if data.density is None and reach.all():
             return self._scale_for(reach)
@@ -221,10 +233,10 @@ class TensorCores(Rung):
         `peaks` and `squares` are each column's largest absolute value and exact sum of squares. If
         an error is more than rounding can explain, the drift is 1, so that no answer is trusted.
 
-        The median is the cores' truncation, which leans one way. The noise of the rounded values
+        The errors' median is the cores' truncation, which leans one way. The rounded values' noise
         adds to the diagonal however many rows there are, so it is drift too.
 
-        Their spread about that median is jitter. It understates the jitter of a component whose
+        The spread about that median is jitter. That understates the jitter of a component whose
         variance lies in a few rows, as an outlier's does, since so few errors do not average out.
         At worst those rows hold each column's peak. `HALF_NOISE` times the peak's share of the
         squares covers four deviations of even that case.
@@ -235,7 +247,7 @@ class TensorCores(Rung):
         bias = float(np.median(errors[varying]))
         at_worst = HALF_NOISE * peaks**2 / np.where(varying, squares, 1)
         jitter = np.maximum((errors - bias) ** 2, at_worst)
-        return Rounding(abs(bias) + 1.5 * HALF_NOISE + 2 * self.work.eps, jitter)
+        return Rounding(abs(bias) + _WORST_HALF_NOISE + 2 * self.work.eps, jitter)
 
 
 @dataclass(frozen=True)
@@ -244,19 +256,21 @@ class ExactBytes(Rung):
 
     speed = 2  # as float32 products are. Integer ones are quicker still
 
-    def multiply(self, rows: Pass) -> Products:
-        """Make the pass `rows` with exact products of bytes, and give the scatter and its sums.
+    def multiply(self, reading: Pass) -> Products:
+        """Make the pass `reading` with exact products of bytes, and give the scatter and its sums.
 
         The `Products` hold the sums of products of the standardized rows, which need no correction,
         each column's sum and sum of squares, and the drift of adding up the blocks. If the
         standardizer divides by a unit, it takes plain floating-point products instead.
         """
-        if rows.standardizer.unit is not None:
-            return Floats(self.work).multiply(rows)
-        unsigned = rows.data.type_name == "uint8"
-        kernel = int8.exact_scatter(rows.standardizer, rows.size, unsigned, extras.has_quick_int8())
-        matrix, sums = rows.fold(kernel, self.work)
-        drift = rows.executor.blocking(rows.data, DENSE, self.work).drift
+        if reading.standardizer.unit is not None:
+            return Floats(self.work).multiply(reading)
+        unsigned = reading.data.type_name == "uint8"
+        kernel = int8.exact_scatter(
+            reading.standardizer, reading.size, unsigned, extras.has_quick_int8()
+        )
+        matrix, sums = reading.fold(kernel, self.work)
+        drift = reading.executor.blocking(reading.data, DENSE, self.work).drift
         return Products(matrix, sums, linalg.diagonal(matrix), Rounding(drift))
 
 
@@ -267,17 +281,17 @@ class RoundedIntegers(Rung):
     speed = 1.6  # over float32 products: 1.5 as measured with AVX2, and more with VNNI
     rounds_values = True
 
-    def multiply(self, rows: Pass) -> Products:
-        """Make the pass `rows` in 16-bit integers, and give the scatter, its sums and its rounding.
+    def multiply(self, reading: Pass) -> Products:
+        """Make the pass `reading` in 16-bit integers, and give the scatter, sums and rounding.
 
         The caller must apply the `correction` of the `Products` to their matrix's rows and columns,
         which makes its diagonal the sums of squares. Those and the sums are of the standardized
         columns before rounding. Float64 values out of range take plain products instead.
         """
-        kernel = int16.rounded_scatter(rows.standardizer, rows.size)
-        matrix, sums, squares, coarsest = rows.fold(kernel, self.work)
+        kernel = int16.rounded_scatter(reading.standardizer, reading.size)
+        matrix, sums, squares, coarsest = reading.fold(kernel, self.work)
         if self.work.double and not int16.is_in_range(squares):
-            return Floats(self.work).multiply(rows)
+            return Floats(self.work).multiply(reading)
         # A rounding's variance is at most a quarter of a step squared. A square doubles the error.
         jitter = coarsest**2 / np.where(squares > 0, squares, np.inf)
         errors = _relative_errors(linalg.diagonal(matrix), squares)

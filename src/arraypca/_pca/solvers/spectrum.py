@@ -17,7 +17,7 @@ _RESOLVED = 1e-3
 # The discarded variance may have this many times the relative error of a kept one. It gathers the
 # errors of them all, and a stricter limit would send more fits to a further pass.
 _DISCARDED_ALLOWANCE = 10
-# For a fraction any closer to 1, the rounding of a sum would decide the rank.
+# For a fraction any closer to 1, the rounding of a sum would decide the count of components.
 _LARGEST_FRACTION = 1 - 1e-13
 
 
@@ -31,7 +31,7 @@ class Request:
     whiten: bool = False
     seed: int = 0
     expected: int | None = None
-    """The rank that a fraction is hoped to take. It sizes the blocks, and limits nothing."""
+    """How many components a fraction is hoped to take. It sizes the blocks, and limits nothing."""
 
     def count(self, variances: HostArray, columns: ColumnStats) -> int:
         """Count the components to keep, given the leading variances in descending order.
@@ -78,14 +78,16 @@ class Spectrum:
     columns: ColumnStats
     variances: HostArray
     components: Array
-    """The components as rows, in float64, on the device that found them."""
+    """The components as rows, in float64, on the device that found them. In a spectrum of the Gram
+    matrix they are its eigenvectors, of length n, until `eigh.with_components` replaces them."""
     errors: HostArray
     """The most that each variance is taken to be off by, in working units. It comes from a cautious
     model of the rounding, and is not a proof."""
     discarded: float
     """The total variance that the components leave out."""
     discarded_error: float
-    """The most that `discarded` is taken to be off by."""
+    """The most that the solver's value of `discarded` is taken to be off by. It is not updated if
+    `solve` then measures that value again."""
     stalled: bool = False
     """Whether block Lanczos gave up before it converged."""
     rest: HostArray | None = None
@@ -133,13 +135,14 @@ class Spectrum:
         return bool(accurate_enough(self.variances, self.errors, promise).all())
 
     def knows_discarded(self, promise: Promise) -> bool:
-        """Tell whether the variance that is left out is accurate enough for `noise_variance_`."""
+        """Tell whether `discarded` is within ten times the tolerance, as the noise must be."""
         return not self.discarded_error > _DISCARDED_ALLOWANCE * promise.tolerance * self.discarded
 
     def lets_discarded_be_measured(self, promise: Promise) -> bool:
         """Tell whether the components are accurate enough to measure the discarded variance by.
 
-        A further pass would measure it, by projecting the components out of each row.
+        A further pass would measure it, by projecting the components out of each row. What they
+        leave behind must be within ten times the tolerance of it.
 
         A component whose variance w is off by e leans toward each other direction by about e / w,
         and so leaves `e**2 / w` of its own variance in each.
@@ -216,9 +219,10 @@ class Spectrum:
         return loads_along(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray | bool:
-        """Give a mask of the variances that are larger than their errors, or True for them all.
+        """Give a mask of the variances that are at least as large as their errors.
 
-        A variance below the promise's floor must be a thousand times its error.
+        A variance below the promise's floor must be a thousand times its error. It gives a plain
+        True if every variance is a thousand times its error.
         """
         if self._worst_error <= _RESOLVED:
             return True
@@ -249,7 +253,7 @@ def loads_along(vectors: Array, diagonal: HostArray) -> HostArray:
 def most_components(n_rows: int, count: float, width: int) -> int:
     """Give the most components that `n_rows` weighted rows of `width` columns can have.
 
-    `count` is their total weight. Each row counts as if it were repeated as often as its weight
-    says.
+    `count` is their total weight. A row counts as often as its weight says, so the result is the
+    larger of `n_rows` and `count`, but at most `width`.
     """
     return min(max(n_rows, int(count)), width)

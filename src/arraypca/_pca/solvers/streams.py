@@ -29,8 +29,10 @@ from .survey import Measure, Survey, measure_factor, measure_scatter, measure_su
 _SUMMARY_DRIFT = 16 * DOUBLE_EPS  # twice the least drift of one pass, to allow for the merges
 
 Form: TypeAlias = Literal["scatter", "factor", "short", "rows"]
-"""What a summary holds: sums of products, a square factor of those, or one with few rows. The
-centred rows are a factor too, which suits a summary that is about to join a square one."""
+"""The matrix that a summary holds. "scatter" is the p x p sums of products. The others are a matrix
+R whose `R.T @ R` is those sums: "factor" is a p x p triangle, "short" has at most as many rows as
+the batch, and "rows" is the centred batch itself. That last saves a QR factorisation, where merging
+the summary into a triangle will take one anyway."""
 
 
 def summarise(executor: Executor, data: Dataset, space: Space, center: bool, form: Form) -> Summary:
@@ -54,10 +56,12 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
         measure = partial(measure_scatter, plain_rung(data, work))
     survey = Survey(executor, data, work, center, standardize=False)
     first = Pass(executor, data, survey.origin(unless_all(1, unit)))
-    sums, matrix = survey.repeat_if_cancelled(measure, *measure(first))
+    sums, measured = survey.repeat_if_cancelled(measure, *measure(first))
     if form == "scatter":
-        matrix = _about_the_mean(matrix.matrix, sums.offset * math.sqrt(sums.count), work)
-    if form in ("short", "rows"):
+        matrix = _about_the_mean(measured.matrix, sums.offset * math.sqrt(sums.count), work)
+    elif form == "factor":
+        matrix = measured
+    else:
         (rows,) = data.blocks(0, data.shape[0], data.shape[0], transposed=False)
         centred = standardize(rows, sums.standardizer.shifted(sums.offset, HOST), work)
         matrix = np.linalg.qr(HOST.put(centred), mode="r") if form == "short" else centred
@@ -120,7 +124,10 @@ class CentredSummary:
         return Scatter(self.columns, matrix, variances, offset, Rounding(_SUMMARY_DRIFT))
 
     def factor(self, work: Space) -> Factor:
-        """Scale the summary's factor into R, such that `R.T @ R` is the covariance."""
+        """Scale a copy of the summary's factor into R, such that `R.T @ R` is the covariance.
+
+        The summary must hold a factor. `work` is ignored, as R stays where that factor is.
+        """
         gain = self.summary.space.put(np.full(len(self.summary.unit), self._gain))
         return Factor(self.columns, self.summary.matrix * gain)
 

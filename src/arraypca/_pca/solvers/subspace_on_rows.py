@@ -20,8 +20,9 @@ _RANDOM_ROWS = 32
 def by_subspace(operator: Operator, request: Request, goal: leading.Goal) -> Spectrum | None:
     """Find the operator's leading eigenpairs by subspace iteration, or None if that gives up.
 
-    The spectrum's components are the operator's eigenvectors, even for a Gram matrix. `goal` says
-    how many to find and how much work to spend, and `request` only gives the random seed.
+    The result's `components` are the operator's eigenvectors, so of length n for a Gram matrix.
+    `goal` says how many to find and how much work to spend, and `request` only gives the random
+    seed. One more product estimates the discarded variances, for `rest`.
     """
     if (found := leading.from_random_start(_symmetric(operator), goal, request.seed)) is None:
         return None
@@ -36,7 +37,11 @@ def remeasured(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
     """Refine an `earlier` answer from 16-bit products, and measure its errors, in one pass.
 
     The operator multiplies the first `width` rows of `earlier.basis`. The result has the best
-    eigenpairs within their span, as many as `earlier` has, with errors from their residuals.
+    eigenpairs within their span, as many as `earlier` has, with errors from their residuals. Its
+    `components` are the operator's eigenvectors, so of length n for a Gram matrix.
+
+    The errors of `earlier` must be far below the gap from its last variance to the `width`-th, so
+    that no larger variance lies outside that span.
     """
     basis = operator.space.put(earlier.basis[:width, :])
     found = leading.within_basis(_symmetric(operator), basis, len(earlier.variances))
@@ -55,10 +60,10 @@ def _spectrum_of_operator(
 ) -> Spectrum:
     """Make the `Spectrum` of the wanted eigenpairs, adding the products' rounding to their errors.
 
-    A pair of `found` is wanted if it has an error. `rest` holds estimates of the discarded
-    variances, or is None if there are none.
+    Those are the first `found.n_wanted`. Their vectors become its `components` as they are, even
+    for a Gram matrix. `rest` holds estimates of the discarded variances, or is None.
     """
-    count = len(found.errors)
+    count = found.n_wanted
     values, vectors = found.values[:count], found.vectors[:count, :]
     errors = found.errors + RITZ_ERROR * values[0]
     errors += operator.rounding_errors(values, np.abs(values), vectors)

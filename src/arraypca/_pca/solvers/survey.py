@@ -29,46 +29,47 @@ Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
 """A pass that gives the columns' sums, and whatever else it makes."""
 
 
-def measure_sums(work: Space, rows: Pass) -> tuple[ColumnSums, None]:
-    """Find the columns' sums and sums of squares by making the pass `rows` in `work`.
+def measure_sums(work: Space, reading: Pass) -> tuple[ColumnSums, None]:
+    """Find the columns' sums and sums of squares by making the pass `reading` in `work`.
 
     The second result is None, as this pass makes nothing else.
     """
-    sums, squares = rows.fold(reductions.squares(rows.standardizer), work)
-    return _column_sums(rows, sums, squares), None
+    sums, squares = reading.fold(reductions.squares(reading.standardizer), work)
+    return _column_sums(reading, sums, squares), None
 
 
-def measure_scatter(rung: Rung, rows: Pass) -> tuple[ColumnSums, Products]:
-    """Make the pass `rows` with a rung, and give the columns' sums and its p x p `Products`.
+def measure_scatter(rung: Rung, reading: Pass) -> tuple[ColumnSums, Products]:
+    """Make the pass `reading` with a rung, and give the columns' sums and its p x p `Products`.
 
     The products are about the shift of the pass's standardizer, which is only near the mean.
     """
-    products = rung.multiply(rows)
-    return _column_sums(rows, products.sums, products.squares), products
+    products = rung.multiply(reading)
+    return _column_sums(reading, products.sums, products.squares), products
 
 
-def measure_factor(work: Space, rows: Pass) -> tuple[ColumnSums, Array]:
-    """Make the pass `rows` in `work`, and give the columns' sums and a QR factor R.
+def measure_factor(work: Space, reading: Pass) -> tuple[ColumnSums, Array]:
+    """Make the pass `reading` in `work`, and give the columns' sums and a QR factor R.
 
     `R.T @ R` is the p x p sums of products about the mean, or about zero if the pass's standardizer
     has no shift.
     """
-    (R,) = rows.fold(reductions.bordered_triangle(rows.standardizer, rows.size), work)
+    (R,) = reading.fold(reductions.bordered_triangle(reading.standardizer, reading.size), work)
     shifted = R[:, 1:]
-    sums = _column_sums(rows, R[0, 0] * R[0, 1:], linalg.column_squares(shifted, work.float64))
-    return sums, shifted if rows.standardizer.shift is None else R[1:, 1:]
+    sums = _column_sums(reading, R[0, 0] * R[0, 1:], linalg.column_squares(shifted, work.float64))
+    return sums, shifted if reading.standardizer.shift is None else R[1:, 1:]
 
 
-def _column_sums(rows: Pass, sums: Array, squares: Array) -> ColumnSums:
-    """Make `ColumnSums` on the host from the totals of the pass `rows`.
+def _column_sums(reading: Pass, sums: Array, squares: Array) -> ColumnSums:
+    """Make `ColumnSums` on the host from the totals of the pass `reading`.
 
     `sums` and `squares` are each column's weighted sum and sum of squares, of the values as the
-    pass's standardizer gives them.
+    pass's standardizer gives them. If that has no shift, the fit does not centre: `sums` is then
+    ignored, and the mean is taken to be zero.
     """
-    standardizer = rows.standardizer
-    data = rows.data
+    standardizer = reading.standardizer
+    data = reading.data
     count = data.total_weight
-    offset = np.zeros(rows.size) if standardizer.shift is None else HOST.put(sums) / count
+    offset = np.zeros(reading.size) if standardizer.shift is None else HOST.put(sums) / count
     return ColumnSums(
         standardizer, count, data.weight_squares, data.n_rows, offset, HOST.put(squares)
     )

@@ -18,9 +18,12 @@ _NEAR_TIE = 2e-2
 # Three ties among the first 32 components are no accident, and so show a symmetry.
 _WITNESSES = 32
 _TIES_OF_A_SYMMETRY = 3
-# An imbalance below this, over the root of a vector's number of entries, is no accident. A random
-# vector has about 2.
+# A vector's imbalance is the length of its sorted entries plus their reverse. One below this, over
+# the root of the number of entries, is no accident. A random vector has about 2.
 _UNLIKELY_IMBALANCE = 0.3
+# An error moves each of two loadings by about its angle, as a share of their size. So it can undo a
+# lead of about two angles, and twice that is allowed. More would send more fits to finer products.
+_LEAD_IN_ANGLES = 4
 
 
 def has_tied_signs(components: Array, angles: HostArray) -> bool:
@@ -39,7 +42,7 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
     # The first components are usually exact enough to show the symmetry.
     if np.count_nonzero(tied[:_WITNESSES]) >= _TIES_OF_A_SYMMETRY:
         return bool(is_near.any())
-    suspects = np.flatnonzero(is_near & (leads < 4 * angles))
+    suspects = np.flatnonzero(is_near & (leads < _LEAD_IN_ANGLES * angles))
     if not len(suspects):
         return False
     return _has_opposite_pairs(space.device.take(components, suspects), angles[suspects])
