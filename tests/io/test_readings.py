@@ -482,6 +482,15 @@ def test_a_range_over_a_run_that_is_out_of_order(parquet, first, last):
     assert open_matrix(path, key=offered(path)[0]).names == sorted(RUN)
 
 
+@pytest.mark.parametrize("suffix", [".parquet", ".csv"])
+@pytest.mark.parametrize("key", [["e2", "e2"], ["e0..e3", "e2"], ["e0..e2", "e{2..5}"]], ids=str)
+def test_a_key_whose_parts_overlap_is_refused(parquet, key, suffix):
+    path = parquet(RUN)
+    np.savetxt(path.with_suffix(".csv"), X, delimiter=",", header=",".join(RUN), comments="")
+    with pytest.raises(ValueError, match="the key has 'e2' more than once"):
+        open_matrix(path.with_suffix(suffix), key=key)
+
+
 def test_exclude(parquet, tmp_path):
     rows = open_matrix(path := parquet(TABLE | {"place": list(X[:, :2])}), exclude="place")
     assert (rows.names, rows.left_out) == (list(TABLE), ["place"])

@@ -90,9 +90,8 @@ def choose(
     missing one if the file has the same entries, so that a file of a few rows is not judged on so
     little. With a precedent, the names in `exclude` need not exist.
     """
-    if (repeated := first_repeat(parts_of(key))) is not None:
-        raise ValueError(f"the key has {repeated!r} more than once. Name each column once")
     columns = Columns(names)
+    _refuse_overlap(parts_of(key), columns)
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
     # Only the leader, which has no precedent, must have what is excluded.
@@ -185,6 +184,17 @@ def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) ->
             raise ValueError(f"it has no {part!r}. Its keys are {listed(columns.names)}")
         found += members
     return found
+
+
+def _refuse_overlap(parts: list[str], columns: Columns) -> None:
+    """Raise a ValueError if two of a key's `parts`, its names and ranges, include the same column.
+
+    `columns` has the names of the file's entries.
+    """
+    # A name that the file itself repeats within one range is not the key's fault.
+    names = [name for part in parts for name in dict.fromkeys(columns.named_by(part))]
+    if (repeated := first_repeat(names)) is not None:
+        raise ValueError(f"the key has {repeated!r} more than once. Name each column once")
 
 
 def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
