@@ -491,6 +491,12 @@ def test_a_key_whose_parts_overlap_is_refused(parquet, key, suffix):
         open_matrix(path.with_suffix(suffix), key=key)
 
 
+@pytest.mark.parametrize("option", ["key", "exclude"])
+def test_a_backward_range_is_corrected_in_the_option_that_has_it(parquet, option):
+    with pytest.raises(ValueError, match=rf"'e0' stands before 'e5'.* {option}='e\{{0\.\.5\}}'"):
+        open_matrix(parquet(RUN), **{option: "e5..e0"})
+
+
 def test_exclude(parquet, tmp_path):
     rows = open_matrix(path := parquet(TABLE | {"place": list(X[:, :2])}), exclude="place")
     assert (rows.names, rows.left_out) == (list(TABLE), ["place"])

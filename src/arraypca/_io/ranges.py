@@ -67,11 +67,14 @@ class Columns:
         """
         return [list(family) for around, family in self._families.items() if self._is_run(around)]
 
-    def named_by(self, part: str) -> list[str]:
+    def named_by(self, part: str, option: str = "key") -> list[str]:
         """List the names that one part of a key stands for, in the table's order, or [] if none.
 
         The part is a column's exact name, or "age..weight" for the adjacent columns from one to the
         other, or "e{0..767}" for those with these numbers. Both ends are included.
+
+        A range whose meaning is in doubt raises a `Refusal`. That suggests a clearer one for
+        `option`, the argument in which the part was given: "key" or "exclude".
         """
         if part in self._positions:
             return [part]
@@ -82,7 +85,7 @@ class Columns:
             first = part[: dots.start()]
             last = part[dots.start() + 2 :]
             if first in self._positions and last in self._positions:
-                return self._range(first, last)
+                return self._range(first, last, option)
         return []
 
     def key_for(self, chosen: Sequence[str]) -> list[str]:
@@ -104,21 +107,25 @@ class Columns:
                 key += self._shortened(run)
         return key
 
-    def _range(self, first: str, last: str) -> list[str]:
+    def _range(self, first: str, last: str, option: str) -> list[str]:
         """List the names of the adjacent columns from `first` to `last`, both included.
 
-        If both ends belong to one run whose columns are out of order, as in e0, e1, e10, e2, the
-        range could mean two things. A `Refusal` then suggests the form with braces.
+        The list is empty if `last` stands before `first`. But if both ends belong to one run, and
+        the range does not give the names with the numbers between theirs (as in e0, e1, e10, e2), a
+        `Refusal` suggests the form with braces for the argument `option`, "key" or "exclude".
         """
         adjacent = self.names[self._positions[first] : self._positions[last] + 1]
         start, stop = _Numbered.of(first), _Numbered.of(last)
         if start and stop and start.around == stop.around and self._is_run(start.around):
             meant = self._numbered_between(start.around, start.digits, stop.digits)
             if meant != [name for name in adjacent if name in self._families[start.around]]:
+                fault = "the numbered columns are not in order"
+                if not adjacent:
+                    fault = f"{last!r} stands before {first!r}"
                 raise Refusal(
                     f"{f'{first}..{last}'!r} is the adjacent columns from one to the other, but "
-                    "the numbered columns are not in order. Ask for them by number, with ",
-                    Option("key", _in_braces(meant)),
+                    f"{fault}. Ask for them by number, with ",
+                    Option(option, _in_braces(meant)),
                 )
         return adjacent
 

@@ -95,7 +95,7 @@ def choose(
     if key is None and precedent is not None and set(names) == set(precedent.names):
         key = precedent.key
     # Only the leader, which has no precedent, must have what is excluded.
-    excluded = set(expanded(exclude, columns, must_exist=precedent is None))
+    excluded = set(expanded(exclude, columns, must_exist=precedent is None, option="exclude"))
     wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
     if key is None:
@@ -171,15 +171,18 @@ def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
-def expanded(parts: Sequence[str], columns: Columns, must_exist: bool = True) -> list[str]:
+def expanded(
+    parts: Sequence[str], columns: Columns, must_exist: bool = True, option: str = "key"
+) -> list[str]:
     """List the names that `parts` stand for, each of which is a name or a range such as "a..f".
 
     `columns` has the names of the file's entries. A part that names nothing is an error if
-    `must_exist`, and is otherwise ignored.
+    `must_exist`, and is otherwise ignored. `option` is the argument in which the parts were given,
+    "key" or "exclude", for which an error may suggest another range.
     """
     found = list[str]()
     for part in parts:
-        members = columns.named_by(part)
+        members = columns.named_by(part, option)
         if must_exist and not members:
             raise ValueError(f"it has no {part!r}. Its keys are {listed(columns.names)}")
         found += members
