@@ -440,6 +440,15 @@ def test_a_folder_is_not_read_in_part(parquet, tmp_path, other, pattern, message
         open_matrix(tmp_path / pattern)
 
 
+def test_a_pickle_among_text_files_is_answered_with_a_glob(tmp_path):
+    (tmp_path / "model.pkl").touch()
+    with pytest.raises(ValueError, match="it is a pickle"):
+        open_matrix(tmp_path)
+    np.savetxt(tmp_path / "a.csv", X, delimiter=",")
+    with pytest.raises(ValueError, match=r"also holds 'model\.pkl'.*\*\.csv"):
+        open_matrix(tmp_path)
+
+
 @pytest.mark.usefixtures("symlinks")
 def test_notes_beside_shards_are_named_and_a_broken_link_is_an_error(parquet, tmp_path):
     parquet({"v": list(X)})

@@ -83,18 +83,13 @@ def _folder(folder: Path) -> Listing:
     others = [path for path in visible if path not in files]
     if len({len(path.parts) for path in files}) > 1:  # a copy may stand beside partitions
         raise _in_a_subfolder(folder, max(sorted(files), key=lambda path: len(path.parts)))
+    # An unreadable binary file, such as a pickled model, may stand among tables in text.
+    readable = files or {path for path in visible if suffix_of(path) in TEXT and path.is_file()}
     for path in others:
-        if not (data := next(_data_in(path, formats), None)):
-            continue
-        if data != path:
-            raise _in_a_subfolder(folder, data)
-        if files:
-            raise ValueError(
-                f"The folder {str(folder)!r} also holds {path.name!r}, which could be data but is "
-                f"not of {known()}. Convert it, or pass a glob that leaves it out, such as "
-                f"{str(folder / f'*{min(files).suffix}')!r}."
-            )
-        reader_of(path)  # this raises, and says how to convert the file
+        if data := next(_data_in(path, formats), None):
+            if data != path:
+                raise _in_a_subfolder(folder, data)
+            _refuse_unknown_format(folder, path, readable)
     if not files:
         raise FileNotFoundError(f"The folder {str(folder)!r} has no file of {known()}.")
     if len(set(map(reader_of, files))) > 1:
@@ -107,6 +102,21 @@ def _folder(folder: Path) -> Listing:
         part.partition("=")[0] for path in files for part in path.parent.relative_to(folder).parts
     }
     return Listing(list(files), [*partitions, *(str(path.relative_to(folder)) for path in others)])
+
+
+def _refuse_unknown_format(folder: Path, path: Path, readable: set[Path]) -> None:
+    """Raise a ValueError for the file `path` in `folder`, which may be data but has no reader.
+
+    If the folder also has `readable` files, the error suggests a glob for those. Otherwise it is
+    the error for opening that file alone, which says how to convert a pickle.
+    """
+    if readable:
+        raise ValueError(
+            f"The folder {str(folder)!r} also holds {path.name!r}, which could be data but is "
+            f"not of {known()}. Convert it, or pass a glob that leaves it out, such as "
+            f"{str(folder / f'*{min(readable).suffix}')!r}."
+        )
+    reader_of(path)
 
 
 def _with_partitions(folder: Path) -> Iterator[Path]:
