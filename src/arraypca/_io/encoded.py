@@ -39,7 +39,7 @@ def entry(name: str, kind: str, cells: list[Any], rows: int = 1) -> Entry:
     1, as sizes there are for one row. For an array that stands alone, as in HDF5, pass its length.
     """
     cells = [_bytes_in_place_of(cell) for cell in cells if cell not in ("", b"", None)]
-    counts = [] if column_names.names_id_or_hash(name) else list(map(_count, cells))
+    counts = [] if column_names.names_id_or_hash(name) else list(map(_numbers_in, cells))
     # Prose may hold a list of numbers here and there, and a constant is no data.
     most_have_numbers = 2 * sum(map(bool, counts)) > len(counts)
     if not most_have_numbers or _is_constant(cells):
@@ -69,17 +69,19 @@ def _bytes_in_place_of(cell: Any) -> Any:
     return cell
 
 
-def _count(cell: Any) -> int:
+def _numbers_in(cell: Any) -> int:
     """Estimate how many numbers a cell holds, adding up those in its lists and dicts at any depth.
 
     Text counts only if it is one decimal or a list of four or more numbers, so prose gives 0. Bytes
     count as four numbers, whatever their length.
     """
     if isinstance(cell, dict):
-        return sum(map(_count, cell.values()))
+        return sum(map(_numbers_in, cell.values()))
     if isinstance(cell, list | tuple):
-        return sum(map(_count, cell))
-    if isinstance(cell, bytes):  # a picture or a compressed vector outweighs only short vectors
+        return sum(map(_numbers_in, cell))
+    if isinstance(cell, bytes):
+        # Their length says little, as they may be a picture. So they count as the shortest vector:
+        # enough to be a reading, but too few to rival a longer column of vectors.
         return _FEWEST_IN_A_VECTOR
     if not isinstance(cell, str):
         return int(isinstance(cell, int | float))

@@ -49,7 +49,8 @@ def refuse_too_much_text(path: Path, width: int) -> None:
     n_lines = 0
     for block in lines.blocks(path, lines.BLOCK_BYTES):
         n_lines += sum(map(bool, block.splitlines()))
-    n_cells = (
-        max(n_lines - 2 * MOST_SKIPPED_LINES - 1, 0) * width
-    )  # less the remarks and the header
+    # The header is no row, nor are the lines that may be skipped: so many above the table, and as
+    # many again within and below it.
+    fewest_rows = max(n_lines - 2 * MOST_SKIPPED_LINES - 1, 0)
+    n_cells = fewest_rows * width
     refuse_too_large(n_cells, _BYTES_OF_A_FLOAT * n_cells)

@@ -33,6 +33,9 @@ PathLike = str | os.PathLike[str]
 ShardOpener = Callable[[Path, Choice | None], Shard]
 """A function that opens a file as a shard, given the choice for another file, or None."""
 
+# A file that is given a precedent need not have each excluded name. This one settles nothing else.
+_EXCLUDED_MAY_BE_ABSENT = Choice([], [])
+
 
 def open_matrix(
     paths_or_glob: PathLike | Iterable[PathLike],
@@ -169,14 +172,15 @@ class FileMatrix:
         """The shards that have rows, or the first shard alone if none has."""
         self._empty = [shard for shard in shards if not shard.shape[0]]
         for shard in self.shards[1:]:
-            _match(shard, self.shards[0])
+            _align_columns(shard, self.shards[0])
         if self.names is None:  # the files that do name their columns must still agree
             named = [shard for shard in self.shards if shard.names is not None]
             for shard in named[1:]:
-                _match(shard, named[0])
+                _align_columns(shard, named[0])
         self.starts = np.cumsum([0, *(shard.shape[0] for shard in self.shards)])
         """The index of each shard's first row, followed by the number of rows."""
         self.shape = int(self.starts[-1]), self.shards[0].shape[1]
+        # The first rows are read only if 64-bit integers meet floats, which might round them.
         self.dtype = common_type(
             {shard.dtype for shard in self.shards}, map(_first_row, self.shards)
         )
@@ -224,9 +228,9 @@ class FileMatrix:
         stored = [shard.cells_of(name) for shard in self.shards]
         untyped = [index for index, shard in enumerate(self.shards) if not shard.has_typed_cells]
         texts = {text for index in untyped for text in stored[index] if text is not None}
-        meanings = side_columns.meanings(name, texts, reads_decimals)
+        value_of = side_columns.parsed_values(name, texts, reads_decimals)
         for index in untyped:
-            stored[index] = np.fromiter(map(meanings.get, stored[index]), object)
+            stored[index] = np.fromiter(map(value_of.get, stored[index]), object)
 
         def name_row(start: int, row: int) -> str:
             return self.place(start + row)
@@ -309,7 +313,7 @@ class FileMatrix:
         chosen = [name for shard in self.shards if shard.choice for name in shard.choice.chosen]
         keys = f"{listed(list(dict.fromkeys(chosen)))} " if chosen else ""
         left_out = f", leaving out {listed(self.left_out, 8)}" if self.left_out else ""
-        return f"{keys}in {len(self.paths):,} file(s){self.shards[0].labelling}{left_out}"
+        return f"{keys}in {len(self.paths):,} file(s){self.shards[0].repr_phrase}{left_out}"
 
     def with_columns(self, names: Sequence[str]) -> "FileMatrix":
         """Give a matrix of the same files that reads the plain columns `names`, in that order.
@@ -420,15 +424,17 @@ class FileMatrix:
         except IndexError:
             cursor = None
         try:
-            for first, stop in pairwise(
-                [*np.flatnonzero(np.diff(shard_of_row, prepend=-1)), len(rows)]
-            ):
+            # The rows of one shard are a group, which starts where the shard's index changes.
+            group_starts = np.flatnonzero(np.diff(shard_of_row, prepend=-1))
+            for first, stop in pairwise([*group_starts, len(rows)]):
                 cursor = _cursor_on(cursor, self.shards[shard_of_row[first]])
                 cursor.take(rows[first:stop] - self.starts[shard_of_row[first]], found[first:stop])
-            # Unless the last row was read, the next slice may well go on from here.
-            if cursor and cursor.shard.slow_to_seek and len(self) - 1 not in rows[-1:]:
-                self._paused[:] = [cursor]
-                cursor = None
+            if cursor and cursor.shard.slow_to_seek:
+                reached_the_end = len(rows) > 0 and rows[-1] == len(self) - 1
+                if not reached_the_end:  # the next slice may well go on from here
+                    # One that another thread has paused meanwhile is closed when it is collected.
+                    self._paused[:] = [cursor]
+                    cursor = None
         finally:
             if cursor:
                 cursor.close()
@@ -509,12 +515,11 @@ def _transposed_shards(
     has the names and ranges that `open_shard` leaves out, each of which must be in some file. An
     empty cell becomes NaN, so that a later error can name its sample and its gene.
     """
-    # A file that is given a precedent need not have each excluded name, and an empty precedent
-    # settles nothing else. Some file must have the name, which is checked below.
-    precedent = Choice([], []) if exclude and len(paths) > 1 else None
+    some_may_lack_names = bool(exclude) and len(paths) > 1
+    precedent = _EXCLUDED_MAY_BE_ABSENT if some_may_lack_names else None
     tables = [FileMatrix([open_shard(path, precedent)]) for path in paths]
     columns = [Columns(table.shards[0].choice.names) for table in tables if table.shards[0].choice]
-    for part in exclude if precedent is not None else ():
+    for part in exclude if some_may_lack_names else ():
         if not any(expanded([part], own, must_exist=False) for own in columns):
             raise ValueError(f"None of the files has {part!r} to exclude. Check its spelling.")
     for table in tables:
@@ -522,36 +527,48 @@ def _transposed_shards(
     return transposed([table.with_own_ids().with_holes().shards[0] for table in tables])
 
 
-def _match(shard: Shard, first: Shard) -> None:
-    """Raise a ValueError unless `shard` has the same columns as the earlier shard `first`.
+def _align_columns(shard: Shard, first: Shard) -> None:
+    """Make `shard` read its columns in the order of the earlier shard `first`, or refuse it.
 
-    If both are tables of plain columns, their order may differ: `shard.choice` is then changed, so
-    that it reads them in the order of `first`.
+    Two tables of plain columns must have the same names, and `shard.choice` is changed to the order
+    of `first`. Other files must be equally wide, and an AnnData's genes must be in the same order.
+    In files of one format, the chosen entries' names may differ only in their digits, as batch_0
+    and batch_1 do. Any other difference is a ValueError. A transposed shard is left alone.
     """
     if isinstance(shard, Transposed):  # its genes were matched as it was transposed
         return
-    paths = f"{str(shard.path)!r}", f"{str(first.path)!r}"
-    ours, theirs = shard.choice, first.choice
-    if ours and theirs and isinstance(ours.key, list) and isinstance(theirs.key, list):
-        for one, other, files in ((ours, theirs, paths), (theirs, ours, paths[::-1])):
-            if missing := sorted(set(other.key) - set(one.key)):
-                raise ValueError(
-                    f"{files[0]} lacks the column {missing[0]!r}, which {files[1]} has."
-                )
-        shard.choice = ours._replace(key=theirs.key)
-    elif ours and theirs and type(shard) is type(first):
-        # The entries' names may differ in their digits, as batch_0 and batch_1 do.
-        stems = {re.sub(r"\d", "", str(choice.key)) for choice in (ours, theirs)}
-        if len(stems) > 1:
+    choice, first_choice = shard.choice, first.choice
+    if choice and first_choice:
+        if isinstance(choice.key, list) and isinstance(first_choice.key, list):
+            _refuse_missing_column(shard.path, choice.key, first.path, first_choice.key)
+            _refuse_missing_column(first.path, first_choice.key, shard.path, choice.key)
+            shard.choice = choice._replace(key=first_choice.key)
+        elif type(shard) is type(first) and _key_stem(choice) != _key_stem(first_choice):
             raise ValueError(
-                f"{paths[0]} has its rows in {listed(ours.chosen)}, but {paths[1]} in "
-                f"{listed(theirs.chosen)}. Pass only the shards of one matrix."
+                f"{str(shard.path)!r} has its rows in {listed(choice.chosen)}, but "
+                f"{str(first.path)!r} in {listed(first_choice.chosen)}. Pass only the shards of "
+                "one matrix."
             )
     if shard.names is not None and first.names is not None:
         shard.refuse_other_names(first.names)
         first.refuse_other_names(shard.names)
     if shard.shape[1] != first.shape[1]:
         raise ValueError(
-            f"{paths[0]} has {shard.shape[1]} columns, but {paths[1]} has {first.shape[1]}. "
-            "Pass only the shards of one matrix."
+            f"{str(shard.path)!r} has {shard.shape[1]} columns, but {str(first.path)!r} has "
+            f"{first.shape[1]}. Pass only the shards of one matrix."
         )
+
+
+def _refuse_missing_column(
+    path: Path, names: list[str], other_path: Path, other_names: list[str]
+) -> None:
+    """Raise a ValueError if the columns `names` of one file lack any that another file has."""
+    if missing := sorted(set(other_names) - set(names)):
+        raise ValueError(
+            f"{str(path)!r} lacks the column {missing[0]!r}, which {str(other_path)!r} has."
+        )
+
+
+def _key_stem(choice: Choice) -> str:
+    """Give a choice's key as text without its digits, so that batch_0 and batch_1 are equal."""
+    return re.sub(r"\d", "", str(choice.key))

@@ -260,7 +260,7 @@ class Shard(ABC):
         self.id_column = row_name_column(describe(candidates), self.own_id_column)
 
     @property
-    def labelling(self) -> str:
+    def repr_phrase(self) -> str:
         """The phrase ", with ids in 'name'" for a matrix's `repr`, or "" if there are no ids."""
         return "" if self.id_column is None else f", with ids in {self.id_column!r}"
 

@@ -148,13 +148,13 @@ def _table(path: Path, names: Sequence[str], id_name: str | None) -> _Table:
         return _of_arrow(extra("pyarrow.parquet", "parquet", "Reading a sheet").read_table(path))
     if reader is Feather:
         return _of_arrow(extra("pyarrow.feather", "parquet", "Reading a sheet").read_table(path))
-    named = {*names, id_name or ""} - {""}
+    header_words = {*names, id_name or ""} - {""}
     if reader is excel.Excel:
-        return _of_workbook(path, names, named)
+        return _of_workbook(path, names, header_words)
     with expecting_utf_8():
         separator = separator_of_words(path)
         with singly_separated(path, separator) as text:
-            return _of_text(text, separator, named)
+            return _of_text(text, separator, header_words)
 
 
 def _of_arrow(table: Any) -> _Table:
@@ -168,11 +168,11 @@ def _of_arrow(table: Any) -> _Table:
     return _Table({name: table[name].combine_chunks() for name in order}, has_typed_cells=True)
 
 
-def _of_workbook(path: Path, names: Sequence[str], named: Collection[str]) -> _Table:
+def _of_workbook(path: Path, names: Sequence[str], header_words: Collection[str]) -> _Table:
     """Read a sample sheet from an Excel workbook, as columns of strings.
 
     `names` are the columns that are wanted. The worksheet is the one that has any of them near its
-    top, or the first if none has, and it is an error if several have. `named` is those names and
+    top, or the first if none has, and it is an error if several have. `header_words` is those names and
     that of the ids, which help to find the header's row.
     """
     workbook = Workbook(path)
@@ -188,18 +188,18 @@ def _of_workbook(path: Path, names: Sequence[str], named: Collection[str]) -> _T
         worksheets = likely or worksheets
     workbook.check(worksheets[0])
     with excel.as_csv(reader, worksheets[0]) as text:
-        return _of_text(text, ",", named)
+        return _of_text(text, ",", header_words)
 
 
-def _of_text(path: Path, separator: str, named: Collection[str]) -> _Table:
+def _of_text(path: Path, separator: str, header_words: Collection[str]) -> _Table:
     """Read a sample sheet in delimited text as columns of strings, without surrounding spaces.
 
-    `named` has the names of the wanted columns, which help to find the header. A sheet with no rows
+    `header_words` has the names of the wanted columns, which help to find the header. A sheet with no rows
     is an error.
     """
     pyarrow = extra("pyarrow", "tables", "Reading a sheet")
     compute = extra("pyarrow.compute", "tables", "Reading a sheet")
-    layout = layout_of(path, separator, names_row_of(path, separator, named), named)
+    layout = layout_of(path, separator, names_row_of(path, separator, header_words), header_words)
     body = Body(path, layout)
     batches = list(body.batches()) if layout.sample else []
     if not batches:
@@ -219,8 +219,8 @@ def _side_column(table: _Table, name: str) -> SideColumn:
     """
     stored = arrow_columns.cells(table.columns[name])
     if not table.has_typed_cells:
-        meanings = side_columns.meanings(name, set(stored) - {None}, reads_decimals=True)
-        stored = np.fromiter(map(meanings.get, stored), object)
+        value_of = side_columns.parsed_values(name, set(stored) - {None}, reads_decimals=True)
+        stored = np.fromiter(map(value_of.get, stored), object)
     return side_columns.typed(name, stored, "row {}".format)
 
 

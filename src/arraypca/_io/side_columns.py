@@ -108,7 +108,7 @@ def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
     return _with_blanks(name, _of_one_type(objects), is_blank)
 
 
-def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
+def parsed_values(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
     """Map each distinct cell of a side column in CSV or Excel to its number, its text or None.
 
     `name` is the column's name, and `texts` are its cells. They become integers if all are written
@@ -120,7 +120,7 @@ def meanings(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]
     parse: Callable[[str], int | float]
     if filled and all(map(re.compile(PLAIN_INTEGER).fullmatch, filled)):
         parse = int
-    elif reads_decimals and _are_numbers(name, filled) and not _are_codes(filled):
+    elif reads_decimals and _are_numbers(name, filled) and not _only_look_numeric(filled):
         parse = cells.as_float
     else:
         return {text: text or None for text in texts}
@@ -136,7 +136,7 @@ def _are_numbers(name: str, texts: list[str]) -> bool:
     return column.kind == "number" and column.entry.problem is None
 
 
-def _are_codes(texts: list[str]) -> bool:
+def _only_look_numeric(texts: list[str]) -> bool:
     """Tell whether distinct cells that parse as numbers are really names, and must stay text.
 
     They are if any is written like the well 1E5, or if two decimals have one value, as the versions

@@ -57,7 +57,7 @@ class Transposed(Shard):
         return self._names
 
     @property
-    def labelling(self) -> str:
+    def repr_phrase(self) -> str:
         """The phrase for a matrix's `repr`: ", transposed", and the column of the genes' names."""
         if self.gene_column is None:
             return ", transposed"
