@@ -61,7 +61,10 @@ def may_be_id(name: str) -> bool:
 
 
 def lists_ids(name: str) -> bool:
-    """Tell whether a matrix of integers with this name holds ids, as `token_ids` does."""
+    """Tell whether a matrix of integers with this name holds ids, as `token_ids` does.
+
+    Any name like that of an id or a position counts, unless it ends in "index".
+    """
     return may_be_id(name) and not name.lower().endswith("index")
 
 
@@ -76,9 +79,14 @@ def names_id_or_hash(name: str) -> bool:
 def is_id(name: str, sample: HostArray | None) -> bool | None:
     """Tell whether a numeric column is an id, from its name and its first values, `sample`.
 
-    Return True for an id, False for a measurement, and None if it could be either. Fractions are
-    measurements, and so is a column with no sample. Whole numbers named like `doc_id` are ids. A
-    count of 0, 1, 2... is an id if it is named like `row_index` or `obs`, and otherwise in doubt.
+    Return True for an id, False for a measurement, and None if it could be either. Only whole
+    numbers can be ids, and a column with no sample is a measurement. Then the name decides what is
+    asked:
+
+    Named like `doc_id`, they are ids. Named just `index`, they are ids if distinct, and otherwise
+    in doubt. Named like `row_index`, they are ids if they count up by one, measurements if they
+    repeat, and otherwise in doubt. Under any other name they are measurements, unless ten or more
+    count up from 0 or 1: those are ids if named like `obs` or `row`, and otherwise in doubt.
     """
     if sample is None or (sample.dtype.kind == "f" and (sample != np.rint(sample)).any()):
         return False

@@ -31,12 +31,14 @@ _LONGEST_RECORD = 16
 def entry(name: str, kind: str, cells: list[Any], rows: int = 1) -> Entry:
     """Describe a column of text, bytes or structs as an unreadable `Entry`, from its first `cells`.
 
-    Its role is "label" unless most of the cells seem to hold numbers and they are not all equal.
-    Then it is "vectors" if there are several cells and one holds over 16 numbers, and otherwise
-    "other". `kind` names the cells' type for the error, such as "text".
+    Its role is "label" if its `name` is like that of an id or a hash, if its cells are all equal,
+    or if at least half of them hold no numbers. Otherwise it may be encoded vectors: the role is
+    "vectors" if there are several cells and one holds over 16 numbers, or else "other". `kind`
+    names the cells' type for the entry's problem, such as "text".
 
-    The entry's size is the numbers in one cell, times `rows`. For a table's column leave `rows` at
-    1, as sizes there are for one row. For an array that stands alone, as in HDF5, pass its length.
+    Unless it is a label, its size is the numbers in one cell, times `rows`. For a table's column
+    leave `rows` at 1, as sizes there are for one row. For an array that stands alone, as in HDF5,
+    pass its length.
     """
     cells = [_bytes_in_place_of(cell) for cell in cells if cell not in ("", b"", None)]
     counts = [] if column_names.names_id_or_hash(name) else list(map(_numbers_in, cells))

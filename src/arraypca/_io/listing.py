@@ -68,8 +68,10 @@ def _saved_by_hugging_face(folder: Path) -> Listing | None:
 def _folder(folder: Path) -> Listing:
     """List the data files in a folder and its partitions (subfolders such as `day=1`), unsorted.
 
-    They must be of one format, and text is data only if there is no binary file. Refuse a folder
-    with no data, or with possible data in another subfolder or in an unknown format.
+    They must be of one format and at one depth, and text is data only if there is no binary file.
+    The other visible files and subfolders, and the partitions' columns, are listed as left out.
+    Refuse a folder with no data, one with possible data in another subfolder or in an unknown
+    format, and a Delta, Iceberg or Hudi table.
     """
     visible = sorted(_with_partitions(folder))
     refuse_tables({folder, *(path.parent for path in visible)})
@@ -175,9 +177,9 @@ def _glob(pattern: Path) -> Listing:
 def _data_in(path: Path, formats: Collection[str]) -> Iterator[Path]:
     """Yield the files at or below `path` that could hold a matrix, whether or not it can be read.
 
-    Those are files with a suffix in `formats` or `_OTHER_ARRAYS`, even before one such as .gz or
-    .tmp, and zarr stores and Parquet files of any name. Within a folder, hidden files and work
-    folders such as `_temporary` are skipped.
+    Those are files with a suffix in `formats`, or of arrays that no reader takes (such as .pt or
+    .mat), even if .gz, .tmp or the like follows it. So are zarr stores and Parquet files of any
+    name. Within a folder, hidden files and work folders such as `_temporary` are skipped.
     """
     if not path.is_dir() or is_zarr(path):
         suffix = (path.with_suffix("") if path.suffix.lower() in _WRAPPED else path).suffix.lower()

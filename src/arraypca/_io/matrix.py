@@ -242,7 +242,7 @@ class FileMatrix:
         return side_columns.joined(parts, self.place)
 
     def refuse_packed_codes(self) -> None:
-        """Raise a ValueError if any file's rows are not vectors, but codes from `compress`."""
+        """Raise a ValueError if any file holds the compressed rows that `compress` writes."""
         for shard in self.shards:
             if shard.holds_packed_codes:
                 raise ValueError(
@@ -293,7 +293,8 @@ class FileMatrix:
     def left_out(self) -> list[str]:
         """The names of all that is not read: entries, skipped lines, worksheets and other files.
 
-        The side columns are read, and so are not among them.
+        The column of a partition, such as "day" for a folder `day=1`, is among them. The side
+        columns are read, and so are not.
         """
         choices = [shard.choice for shard in self.shards if shard.choice]
         set_aside = self.shards[0].set_aside
@@ -319,7 +320,8 @@ class FileMatrix:
         """Give a matrix of the same files that reads the plain columns `names`, in that order.
 
         A matrix whose columns have no names, or exactly these, is returned as it is. It is an error
-        if a name is missing or repeated, or if a file's columns cannot be picked by name.
+        if a name is missing or repeated, or if a file's columns cannot be picked by name. The files
+        may be opened anew, which undoes `with_holes`, so call that afterwards.
         """
         if self.names is None or self.names == list(names):
             return self
@@ -349,7 +351,8 @@ class FileMatrix:
     def with_holes(self) -> "FileMatrix":
         """Give a matrix of the same files that reads a table as floats, with NaN for empty cells.
 
-        An array has no empty cells. It keeps its type, which says how its bytes are to be read.
+        Otherwise an empty cell in Parquet or Feather is an error when it is read. An array, such as
+        a .npy file, has no empty cells, and keeps its type.
         """
         floats = Space.of(np.empty(0, self.dtype)).host_dtype
         return self._with_shards_changed((Columnar, Text), has_holes=True, dtype=floats)
@@ -389,9 +392,10 @@ class FileMatrix:
     def read(self, windows: Iterable[tuple[slice, slice]]) -> Iterator[HostArray]:
         """Yield a block of values for each window, which is a slice of rows and one of columns.
 
-        A slice of rows must have its start and its stop, and may span several files. Consecutive
-        windows in one file share one opening of it. A block is a dense array of the matrix's type,
-        but if every shard is sparse it is CSR and has all the columns.
+        A slice of rows must have its start and its stop, with at least one row between them, and
+        may span several files. Consecutive windows in one file share one opening of it. A block is
+        a dense array of the matrix's type, but if every shard is sparse it is CSR and has all the
+        columns.
         """
         self._check_the_empty_shards()
         cursor = None
@@ -415,7 +419,11 @@ class FileMatrix:
                 cursor.close()
 
     def take(self, rows: HostArray) -> HostArray:
-        """Read the rows with the ascending indices `rows` into a new dense array."""
+        """Read the rows with the ascending indices `rows` into a new dense array.
+
+        A file that is slow to seek, as Parquet is, stays open for the next call, unless the
+        matrix's last row was read.
+        """
         self._check_the_empty_shards()
         found = np.empty((len(rows), self.shape[1]), self.dtype)
         shard_of_row = np.searchsorted(self.starts, rows, side="right") - 1
@@ -492,6 +500,7 @@ def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
 
     The leader, the first file that is at least half the size of the largest, is opened first. Its
     choice is the precedent for the others, so that no file of a few rows decides what is read.
+    Files of text are then made to agree on the column and the type of their ids.
     """
     for path in paths:
         reader_of(path)  # this refuses an unknown format before any file is parsed
@@ -512,8 +521,9 @@ def _transposed_shards(
     """Open each file with `open_shard`, and return a shard in memory of each one's transpose.
 
     Each file chooses its columns on its own, as they are samples that no other file has. `exclude`
-    has the names and ranges that `open_shard` leaves out, each of which must be in some file. An
-    empty cell becomes NaN, so that a later error can name its sample and its gene.
+    has the names and ranges that `open_shard` leaves out, each of which must be in some file. The
+    files' row names become the columns' names, and an empty cell becomes NaN. A file of compressed
+    rows is refused.
     """
     some_may_lack_names = bool(exclude) and len(paths) > 1
     precedent = _EXCLUDED_MAY_BE_ABSENT if some_may_lack_names else None

@@ -92,7 +92,8 @@ class Columns:
         """Write a short key that selects the columns `chosen`, as a list of names and ranges.
 
         A run of numbered names becomes one range, such as "e0..e767", and so do ten or more
-        adjacent columns. Other names are listed as they are.
+        adjacent columns. Other names are listed as they are. A run's names are put together where
+        its first stood.
         """
         runs = {name: run for run in Columns(chosen).runs for name in run}
         key = list[str]()
@@ -154,7 +155,8 @@ class Columns:
         """List the names whose last number is from `first` to `last`, both included.
 
         `around` is the text before that number and the text after it, so ("e", ""), "0" and "2"
-        find e0, e1 and e2. The ends may be in either order, and the names come in the table's.
+        find e0, e1 and e2. The ends may be decimals, and in either order. The names come in the
+        table's order.
         """
         low, high = sorted([float(first), float(last)])
         family = self._families.get(around, {})

@@ -34,9 +34,13 @@ class Entry:
 
     name: str
     role: Literal["vectors", "column", "other", "label"]
-    """What the entry may be. "vectors" are always a reading, and a "column" is a table's plain
-    numeric column. An "other", such as a blob or a flat array, is a reading unless larger vectors
-    stand beside it. A "label", such as text or a date, is never the data."""
+    """Whether, and how, the entry could be the matrix.
+
+    - "vectors" have several numbers in each row, and are a reading on their own.
+    - A "column" is a table's column with one number in each row. A column of text is not one.
+    - An "other", such as a blob or a flat array, is a reading unless larger vectors stand by it.
+    - A "label", such as text or a date, is never the data.
+    """
     size: int = 1
     """How many numbers the entry holds: in each row if it is in a table, or else in all. Sizes are
     compared only within one file, whose entries all count in the same way."""
@@ -54,7 +58,10 @@ class Choice(NamedTuple):
     key: str | list[str]
     """The name of the one entry, or a list of the names of the plain columns in their order."""
     names: list[str]
-    """The name of every entry in the file but the id column, whether it is read or not."""
+    """The name of every entry in the file but the id column, whether it is read or not.
+
+    The names of the matrix's columns, which `Shard.names` gives, are `key` here.
+    """
 
     @property
     def chosen(self) -> list[str]:
@@ -84,7 +91,7 @@ def choose(
     `names` are the names of all the entries, and `describe` gives the `Entry` for each of some
     names. The entries that `key` names are chosen, or with None the file's only reading, in both
     cases without the names and ranges in `exclude`. It is an error if there is no reading or
-    several, or if a chosen entry cannot be read.
+    several, if the key has a column twice, or if a chosen entry cannot be read.
 
     `precedent` is the choice for another file of the matrix, or None. Its key stands in for a
     missing one if the file has the same entries, so that a file of a few rows is not judged on so
@@ -110,25 +117,25 @@ def choose(
 def row_name_column(entries: list[Entry], row_numbers: str | None) -> str | None:
     """Give the name of the column that names a table's rows, or None if no column could.
 
-    `entries` are the candidates, which are columns outside the matrix. The answer is the one column
-    of text or, if there is no text, the one column of numbers that may be ids. `row_numbers` names
-    the file's own row names if those are whole numbers, and is otherwise None. They may only count
-    the rows, so they are merely one more candidate. If several columns could serve, a `Refusal`
-    offers each as `id_column`.
+    `entries` describe the columns outside the matrix. The candidates are those of text or, if there
+    is no text, those of whole numbers that may be ids. Empty columns do not count. `row_numbers` is
+    the name of the file's own column of row names if those are whole numbers, and otherwise None.
+    They may only count the rows, so that column is just one more candidate. A sole candidate is the
+    answer. If there are several, a `Refusal` offers each as `id_column`.
     """
     others = [entry for entry in entries if entry.name != row_numbers and entry.problem != IS_EMPTY]
-    labels = [entry.name for entry in others if entry.role == "label"]
-    if not labels:
+    candidates = [entry.name for entry in others if entry.role == "label"]
+    if not candidates:
         verdicts = {entry.name: column_names.is_id(entry.name, entry.sample) for entry in others}
-        labels = [name for name, verdict in verdicts.items() if verdict is not False]
+        candidates = [name for name, verdict in verdicts.items() if verdict is not False]
     if row_numbers is not None:
-        labels.append(row_numbers)
-    if len(labels) > 1:
+        candidates.append(row_numbers)
+    if len(candidates) > 1:
         raise Refusal(
             "several of its columns could name its rows. Choose with ",
-            *either([Option("id_column", name) for name in labels[:_MOST_LISTED]]),
+            *either([Option("id_column", name) for name in candidates[:_MOST_LISTED]]),
         )
-    return labels[0] if labels else None
+    return candidates[0] if candidates else None
 
 
 def first_repeat(names: Sequence[str]) -> str | None:
@@ -201,10 +208,10 @@ def _refuse_overlap(parts: list[str], columns: Columns) -> None:
 
 
 def _refuse_unreadable(entries: list[Entry], exclude: Sequence[str]) -> None:
-    """Raise if any of the chosen `entries` has a problem, or if vectors are not chosen alone.
+    """Raise a ValueError if any chosen entry has a problem, or if vectors are not chosen alone.
 
-    Where only a few are unreadable, the error suggests adding them to `exclude`, which is what the
-    caller has excluded already.
+    `entries` are the chosen ones. If some can be read and at most 20 cannot, the error suggests
+    adding those to `exclude`, which is what the caller has excluded already.
     """
     unreadable = [entry for entry in entries if entry.problem]
     if unreadable:
@@ -236,9 +243,9 @@ def _only_reading(entries: list[Entry], columns: Columns) -> list[Entry]:
 def _readings(entries: list[Entry]) -> list[list[Entry]]:
     """List every reading of a file with these entries, each as the list of the entries it takes.
 
-    A reading is an entry of vectors, a blob or flat array that no vectors or run outsize, or some
-    of a table's plain columns. Lists of ids such as `token_ids` count only if there is nothing
-    else.
+    A reading is one entry of vectors, or some of a table's plain columns, or one blob or flat
+    array. That last counts only if it has as many numbers as the largest vectors, and as the
+    longest run has columns. Lists of ids such as `token_ids` count only if there is nothing else.
     """
     vectors_or_ids = [entry for entry in entries if entry.role == "vectors"]
     vectors = [e for e in vectors_or_ids if not (e.integers and column_names.lists_ids(e.name))]
@@ -246,17 +253,22 @@ def _readings(entries: list[Entry]) -> list[list[Entry]]:
     runs = Columns([column.name for column in columns]).runs
     largest = max([*(entry.size for entry in vectors), *map(len, runs)], default=0)
     others = [entry for entry in entries if entry.role == "other" and entry.size >= largest]
-    readings = [[entry] for entry in vectors + others] + _tables(columns, runs, vectors)
+    readings = [[entry] for entry in vectors + others] + _readings_of_columns(
+        columns, runs, vectors
+    )
     return readings or [[entry] for entry in vectors_or_ids]
 
 
-def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -> list[list[Entry]]:
+def _readings_of_columns(
+    columns: list[Entry], runs: list[list[str]], vectors: list[Entry]
+) -> list[list[Entry]]:
     """List the distinct ways to take a table's plain numeric `columns` as the data.
 
-    Each way is a list of entries: a run that is nearly all the columns, the columns that are surely
-    no ids, or those together with the ones that may be ids. `runs` has the names in each run among
-    the columns, and `vectors` the file's entries of vectors. The list is empty if there is no run
-    and the columns are so few that they only describe some vectors.
+    Each way is a list of entries: a run that is over 80% of the columns that could be data, or the
+    columns that are surely no ids, or those together with the ones that may be ids. `runs` has the
+    names in each run among the columns, and `vectors` the file's entries of vectors. The list is
+    empty if there is no run and the columns are fewer than the numbers in a vector, so that they
+    seem only to describe it.
 
     For the columns `id`, `e0` to `e31` and `label`, the ways are `e0..e31` without and with
     `label`.
@@ -274,9 +286,9 @@ def _tables(columns: list[Entry], runs: list[list[str]], vectors: list[Entry]) -
 
 
 def _are_too_few_beside(columns: list[Entry], vectors: Entry) -> bool:
-    """Tell whether a table's plain `columns` only describe the rows of its column of `vectors`.
+    """Tell whether a table's plain `columns` are too few to rival its `vectors` as the matrix.
 
-    They do if they are fewer than the numbers in one vector, or fewer than two. But vectors of
+    They are if they are fewer than the numbers in one vector, or fewer than two. But vectors of
     integers may be mere tags, and so never outweigh two or more columns of floats.
     """
     if vectors.integers and sum(not column.integers for column in columns) > 1:

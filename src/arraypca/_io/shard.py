@@ -41,7 +41,7 @@ PIECE_BYTES = 2**22
 # Up to this many bytes between two wanted rows are read rather than skipped. A judgement, which
 # trades a few pages that are read in vain for one more call of the reader.
 _CHEAPER_THAN_A_SEEK = 2**15
-# A stored chunk is read whole if it is at most this many times `PIECE_BYTES`, which is 128 MiB.
+# A stored chunk is read whole if it is at most this many pieces, or 128 MiB in all.
 # A judgement: each cursor holds that much, but a taller chunk is decoded more than once.
 _MOST_PIECES_IN_A_CHUNK = 32
 # A column that is set aside for one of these uses cannot also be in the matrix.
@@ -51,7 +51,11 @@ _SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
 
 
 class Shard(ABC):
-    """The matrix in one file. A format subclasses this with `_read_header` and `_opened`."""
+    """The matrix in one file. A format subclasses this with `_read_header` and `_opened`.
+
+    A subclass that is made from other shards has no header to read, and skips `__init__`. It must
+    set `path`, `id_column`, `shape`, `dtype` and `_stamp` itself.
+    """
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -225,7 +229,7 @@ class Shard(ABC):
     def _side_columns_in(
         self, key: Key, names: list[str], describe: Callable[[list[str]], list[Entry]]
     ) -> list[str]:
-        """List the side columns that `key` also puts in the matrix, so that they are read twice.
+        """List the side columns that `key` also puts in the matrix, so that they serve as both.
 
         They are those that the key names outright, and the plain numeric ones within its ranges.
         Ids and tags are never among them. `names` are the names of the file's entries, and
@@ -244,11 +248,15 @@ class Shard(ABC):
     ) -> None:
         """Set `id_column` to the column that names the rows of a table that will be transposed.
 
-        This is called once the matrix is chosen. It does nothing unless the table will be
-        transposed and has no `id_column` yet. The file's own row names (`own_id_column`) are taken
-        at once, unless `own_ids_are_numbers`, as whole numbers may only count the rows. Otherwise
-        it looks among the unused columns, whose entries `describe` gives: it leaves None if none
-        could name the rows, and raises if several could.
+        It does nothing unless the table will be transposed, its matrix is chosen and it has no
+        `id_column` yet. The file's own row names (`own_id_column`) are taken at once, unless
+        `own_ids_are_numbers`: whole numbers may only count the rows, so they are then just one
+        candidate.
+
+        The other candidates are the text columns that are neither in the matrix nor excluded or, if
+        there are none, such numeric columns as may be ids. Annotation from PLINK or featureCounts,
+        such as "Chr", is never one. A sole candidate is taken, several are a `Refusal`, and none
+        leaves None. `describe` gives the `Entry` for each of some names.
         """
         if not self._to_transpose or self.id_column is not None or self.choice is None:
             return
@@ -284,6 +292,7 @@ class Shard(ABC):
         """Open the file again as a new shard that reads the plain columns `names`, in that order.
 
         A file whose columns cannot be picked by name, such as AnnData or an array, is refused.
+        Attributes that were changed after opening, such as `has_holes`, are not carried over.
         """
         self.refuse_other_names(names)
         if self.names is None or self.choice is None:
@@ -307,9 +316,10 @@ class Shard(ABC):
         )
 
     def refuse_other_names(self, names: list[str]) -> None:
-        """Refuse an AnnData whose genes are not exactly `names`, in that order.
+        """Raise a ValueError if this is an AnnData whose genes are not `names`, in that order.
 
-        Its columns cannot be picked or reordered, as a table's can. Any other file passes.
+        Its columns cannot be picked or reordered, as a table's can. The genes of a transposed table
+        are checked in the same way. Any other file passes.
         """
         if self._names is not None and self._names != names:
             differing = next(a or b for a, b in zip_longest(names, self._names) if a != b)
@@ -323,8 +333,8 @@ class Shard(ABC):
         """Widen the rows from `start` to `stop` to whole stored chunks of `height` rows.
 
         Return the new start and stop, of which the stop may be past the last row. Each chunk is
-        then decoded only once, unless it is too tall to hold. A `height` of None means that the
-        array has no chunks, and changes nothing.
+        then decoded only once. If a chunk is over 128 MiB, the rows are widened only to multiples
+        of that size. A `height` of None means that the array has no chunks, and changes nothing.
         """
         height = min(height or 1, _MOST_PIECES_IN_A_CHUNK * self.piece_height)
         return start // height * height, -(-stop // height) * height
@@ -400,6 +410,7 @@ class Cursor:
         """The index in the shard of the first row of `_piece`, the rows that were fetched last."""
         self._piece = np.empty((0, shard.shape[1]), shard.dtype)
         shard.check_unchanged()
+        # If the file changes just as it is opened, this raises, and the collector closes it.
         with shard.naming_the_file():
             self._fetch = self._stack.enter_context(shard._opened())
 
@@ -408,10 +419,10 @@ class Cursor:
         self._stack.close()
 
     def read(self, start: int, stop: int) -> HostArray:
-        """Return the shard's rows from `start` on, as a matrix: at least one, and none from `stop`.
+        """Return the shard's rows from `start` up to `stop` as a matrix, or only the first few.
 
-        A dense shard may give fewer than `stop - start` rows, so the caller asks again for the
-        rest. A sparse one gives them all, as CSR.
+        A dense shard gives at least one row, and the caller asks again for the rest. A sparse one
+        gives them all, as CSR. Any error names the file.
         """
         with self.shard.naming_the_file():
             return self._read(start, stop)
@@ -472,8 +483,8 @@ def refuse_lfs_pointer(path: Path) -> None:
 def as_rows(shape: tuple[int, ...]) -> tuple[int, int] | None:
     """Give the (rows, columns) of an array of this shape, or None if it is no matrix.
 
-    Surplus axes of length 1 are dropped, so (5, 1, 3) and (1, 5, 3) both give (5, 3). Both (5,) and
-    (2, 5, 3) give None.
+    Surplus axes of length 1 are dropped, so (5, 1, 3) and (1, 5, 3) both give (5, 3). The first
+    axis is kept if it can be, so (1, 5, 1) gives (1, 5). Both (5,) and (2, 5, 3) give None.
     """
     if len(shape) < 2:
         return None
@@ -514,9 +525,9 @@ def array_entry(name: str, shape: tuple[int, ...], integers: bool, problem: str 
     """Describe an array of numbers as an `Entry`, for a format that holds named arrays.
 
     `integers` says whether its type is an integer one, and `problem` why it cannot be read, or None
-    if it can. Its role is "vectors" if it has several axes, and otherwise "other". But a flat array
-    with a name such as `indptr` is part of a sparse matrix, and so counts as vectors that cannot be
-    read.
+    if it can. Its size is its number of cells. Its role is "vectors" if it has several axes, and
+    otherwise "other". But a flat array with a name such as `indptr` is part of a sparse matrix, and
+    so counts as vectors that cannot be read.
     """
     if _SPARSE_INDEX.fullmatch(name) and len(shape) == 1:
         return Entry(name, "vectors", problem="belongs to a sparse matrix. Load that with SciPy")

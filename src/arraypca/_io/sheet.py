@@ -77,9 +77,10 @@ class Sheet:
         }
 
     def _remark_about(self, missing: str) -> str:
-        """Give a sentence for an error, which quotes a skipped line that has the id `missing`.
+        """Give a sentence for an error, which quotes a skipped line that contains the id `missing`.
 
-        Such a line was skipped because it is not as wide as a row. Return "" if there is none.
+        Such a line was skipped as a comment, or because it is not as wide as a row. The sentence
+        starts with a space. Return "" if there is no such line.
         """
         for line in self.remarks:
             if missing in line:
@@ -104,13 +105,14 @@ def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> S
     """Read a sample sheet, a table with a row that describes each sample, from the file `path`.
 
     The `Sheet` has the rows' ids, and those of the columns `names` that the file has. The ids are
-    in the column `id_name` if there is one, and otherwise in the first column.
+    in the column `id_name` if the file has it. Otherwise they are in the first column, or the
+    second if the first only counts the rows.
     """
     path = Path(path).expanduser()
     path.stat()  # so that a missing file is an error of the usual kind
     try:
         table = _table(path, names, id_name)
-        id_column = id_name if id_name in table.columns else _first_column(table, names)
+        id_column = id_name if id_name in table.columns else _default_id_column(table, names)
         ids = _as_written(arrow_columns.cells(table.columns[id_column]))
         columns = {name: _side_column(table, name) for name in names if name in table.columns}
     except (ImportError, MemoryError, PermissionError):
@@ -120,8 +122,8 @@ def read_sheet(path: str | Path, id_name: str | None, names: Sequence[str]) -> S
     return Sheet(path, id_column, ids, columns, list(table.columns), table.remarks)
 
 
-def _first_column(table: _Table, names: Sequence[str]) -> str:
-    """Give the name of the column that has a sample sheet's ids, where the caller named none.
+def _default_id_column(table: _Table, names: Sequence[str]) -> str:
+    """Give the name of the column that has a sample sheet's ids, where none was found by name.
 
     That is the first column. It is the second if the first is only R's or pandas's count of the
     rows, unless the second is among `names`, the columns that are wanted for their values.
@@ -172,8 +174,8 @@ def _of_workbook(path: Path, names: Sequence[str], header_words: Collection[str]
     """Read a sample sheet from an Excel workbook, as columns of strings.
 
     `names` are the columns that are wanted. The worksheet is the one that has any of them near its
-    top, or the first if none has, and it is an error if several have. `header_words` is those names and
-    that of the ids, which help to find the header's row.
+    top, or the first if none has, and it is an error if several have. `header_words` has those
+    names and that of the ids, by which the header's row is found.
     """
     workbook = Workbook(path)
     reader = extra("fastexcel", "tables", "Reading a sheet").read_excel(path.read_bytes())
@@ -194,8 +196,8 @@ def _of_workbook(path: Path, names: Sequence[str], header_words: Collection[str]
 def _of_text(path: Path, separator: str, header_words: Collection[str]) -> _Table:
     """Read a sample sheet in delimited text as columns of strings, without surrounding spaces.
 
-    `header_words` has the names of the wanted columns, which help to find the header. A sheet with no rows
-    is an error.
+    `header_words` has names of columns, by which the header's row is found. An empty column of
+    row names is dropped. A sheet with no rows is an error.
     """
     pyarrow = extra("pyarrow", "tables", "Reading a sheet")
     compute = extra("pyarrow.compute", "tables", "Reading a sheet")

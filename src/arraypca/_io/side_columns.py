@@ -59,8 +59,9 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
     """Make the `SideColumn` called `name` from the array of cells `stored`, one for each row.
 
     None and NaN are blanks. The other cells become integers if all are, or else floats if all are
-    numbers, or else text: a date or a truth value as Python writes it, and bytes in hexadecimal. A
-    list or a dict in a cell is an error, in which `name_row` names the row from its index.
+    numbers, or else text: a date or a truth value as Python writes it, and bytes in hexadecimal.
+    Text is never parsed. NumPy's times in nanoseconds become the digits of that count. A list or a
+    dict in a cell is an error, in which `name_row` names the row from its index.
     """
     if stored.ndim == 2 and stored.shape[1] == 1:
         stored = stored[:, 0]
@@ -70,7 +71,8 @@ def typed(name: str, stored: HostArray, name_row: RowNamer) -> SideColumn:
     if stored.ndim == 1 and stored.dtype.kind == "f":
         return SideColumn(name, stored.astype(np.float64), np.isnan(stored))
     objects = stored.tolist()
-    if stored.dtype.kind in "mM":  # dates and durations, which are integers here if in nanoseconds
+    if stored.dtype.kind in "mM":
+        # Times are always text, though `tolist` gives integers for those in nanoseconds.
         objects = [cell if cell is None else str(cell) for cell in objects]
     types = set(map(type, objects))
     if types <= {str}:
@@ -111,10 +113,13 @@ def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
 def parsed_values(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
     """Map each distinct cell of a side column in CSV or Excel to its number, its text or None.
 
-    `name` is the column's name, and `texts` are its cells. They become integers if all are written
-    as plain ones. Otherwise they become floats if `reads_decimals`, and all are numbers that are
-    not names such as "007". Otherwise they stay text. None stands for a blank: an empty cell, or
-    among numbers a word such as NA.
+    `texts` are the column's distinct cells. They become integers if all are written as plain ones.
+    Otherwise they become floats if `reads_decimals`, and all are numbers, none of which is really a
+    name such as "007" or "1E5". Otherwise they stay text. None stands for a blank: an empty cell,
+    or among numbers a word such as NA.
+
+    `name`, the column's name, does not affect the result. It is passed on to the function that
+    judges the cells.
     """
     filled = [text for text in texts if not cells.is_missing(text)]
     parse: Callable[[str], int | float]
@@ -128,9 +133,11 @@ def parsed_values(name: str, texts: set[str], reads_decimals: bool) -> dict[str,
 
 
 def _are_numbers(name: str, texts: list[str]) -> bool:
-    """Tell whether the cells `texts` of the column `name` would be read as numbers in a matrix.
+    """Tell whether the cells `texts` would all be read as numbers, were they part of a matrix.
 
-    Names that only look like numbers, such as "007", would not.
+    They would not if there are none, or if any is a word, has a unit as "5%" does, or only looks
+    like a number, as "007" does. The cells must not be blank. `name`, their column's name, does not
+    affect the answer.
     """
     column = cells.described(name, texts, cells.has_decimal_commas([texts]))
     return column.kind == "number" and column.entry.problem is None
@@ -139,8 +146,8 @@ def _are_numbers(name: str, texts: list[str]) -> bool:
 def _only_look_numeric(texts: list[str]) -> bool:
     """Tell whether distinct cells that parse as numbers are really names, and must stay text.
 
-    They are if any is written like the well 1E5, or if two decimals have one value, as the versions
-    1.10 and 1.1 do.
+    They are if any is digits around an E, as the label "1E5" of a plate's well is, or if two
+    decimals have one value, as the versions 1.10 and 1.1 do.
     """
     decimals = [text for text in texts if "." in text]
     are_merged = len(set(map(cells.as_float, decimals))) < len(decimals)

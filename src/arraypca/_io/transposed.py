@@ -64,7 +64,7 @@ class Transposed(Shard):
         return f", transposed, with names in {self.gene_column!r}"
 
     def place(self, row: int) -> str:
-        """Name this shard's row for an error message, as "sample 'S1' of 'a.csv'".
+        """Name the row with this index for an error message, as "sample 'S1' of 'a.csv'".
 
         A sample that has no name is given by its index.
         """
@@ -101,9 +101,10 @@ class Transposed(Shard):
         return other
 
     def _narrow(self, columns: list[int]) -> None:
-        """Change this shard in place, so that it has only these of its `columns`, in this order.
+        """Change this shard in place, so that it reads only these `columns`, in the order given.
 
-        The indices count among the columns that it has now. The values are not copied.
+        The indices count among the columns that it has now, and need not ascend. The values are not
+        copied.
         """
         self._names = self._names and [self._names[column] for column in columns]
         self._kept = np.array(columns, np.intp) if self._kept is None else self._kept[columns]
