@@ -228,7 +228,7 @@ class FileMatrix:
         stored = [shard.cells_of(name) for shard in self.shards]
         untyped = [index for index, shard in enumerate(self.shards) if not shard.has_typed_cells]
         texts = {text for index in untyped for text in stored[index] if text is not None}
-        value_of = side_columns.parsed_values(name, texts, reads_decimals)
+        value_of = side_columns.parsed_values(texts, reads_decimals)
         for index in untyped:
             stored[index] = np.fromiter(map(value_of.get, stored[index]), object)
 

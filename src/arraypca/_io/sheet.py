@@ -221,7 +221,7 @@ def _side_column(table: _Table, name: str) -> SideColumn:
     """
     stored = arrow_columns.cells(table.columns[name])
     if not table.has_typed_cells:
-        value_of = side_columns.parsed_values(name, set(stored) - {None}, reads_decimals=True)
+        value_of = side_columns.parsed_values(set(stored) - {None}, reads_decimals=True)
         stored = np.fromiter(map(value_of.get, stored), object)
     return side_columns.typed(name, stored, "row {}".format)
 

@@ -110,36 +110,33 @@ def joined(parts: Sequence[SideColumn], name_row: RowNamer) -> SideColumn:
     return _with_blanks(name, _of_one_type(objects), is_blank)
 
 
-def parsed_values(name: str, texts: set[str], reads_decimals: bool) -> dict[str, Any]:
+def parsed_values(texts: set[str], reads_decimals: bool) -> dict[str, Any]:
     """Map each distinct cell of a side column in CSV or Excel to its number, its text or None.
 
     `texts` are the column's distinct cells. They become integers if all are written as plain ones.
     Otherwise they become floats if `reads_decimals`, and all are numbers, none of which is really a
     name such as "007" or "1E5". Otherwise they stay text. None stands for a blank: an empty cell,
     or among numbers a word such as NA.
-
-    `name`, the column's name, does not affect the result. It is passed on to the function that
-    judges the cells.
     """
     filled = [text for text in texts if not cells.is_missing(text)]
     parse: Callable[[str], int | float]
     if filled and all(map(re.compile(PLAIN_INTEGER).fullmatch, filled)):
         parse = int
-    elif reads_decimals and _are_numbers(name, filled) and not _only_look_numeric(filled):
+    elif reads_decimals and _are_numbers(filled) and not _only_look_numeric(filled):
         parse = cells.as_float
     else:
         return {text: text or None for text in texts}
     return dict.fromkeys(texts) | {text: parse(text) for text in filled}
 
 
-def _are_numbers(name: str, texts: list[str]) -> bool:
+def _are_numbers(texts: list[str]) -> bool:
     """Tell whether the cells `texts` would all be read as numbers, were they part of a matrix.
 
     They would not if there are none, or if any is a word, has a unit as "5%" does, or only looks
-    like a number, as "007" does. The cells must not be blank. `name`, their column's name, does not
-    affect the answer.
+    like a number, as "007" does. The cells must not be blank.
     """
-    column = cells.described(name, texts, cells.has_decimal_commas([texts]))
+    # A name would only decide why the cells are refused, and not whether they are.
+    column = cells.described("", texts, cells.has_decimal_commas([texts]))
     return column.kind == "number" and column.entry.problem is None
 
 
