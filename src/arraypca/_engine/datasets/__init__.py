@@ -1,4 +1,7 @@
-"""Wrap whatever a caller passes as X in a dataset, which gives raw blocks of its rows."""
+"""Wrap whatever a caller passes as X in a dataset, which gives raw blocks of its rows.
+
+`completion` goes the other way: it gives imputed values back in the caller's kind of table.
+"""
 
 from typing import Any
 

@@ -45,7 +45,8 @@ def completed(X: Any, data: Dataset, guesses: Array) -> Any:
     """Copy the caller's `X` as the same kind of object, with its holes filled from `guesses`.
 
     `data` is the dataset of `X`, with NaN in each hole. `guesses` has the same shape, and its other
-    cells are ignored. Files and lists give a NumPy array.
+    cells are ignored. Files and lists give a NumPy array. Floats keep their type. Any other column
+    or array becomes float64 if it has a hole.
     """
     if library := _table_library(X):
         has_holes = np.isnan(data.X).any(axis=0)
@@ -88,7 +89,8 @@ def _pandas(table: Any, guessed: _GuessedTable) -> Any:
     """Copy a pandas DataFrame with its holes filled, keeping its index, names and `attrs`.
 
     `guessed` holds all of that table's numbers, a guess for every cell, and which columns have
-    holes.
+    holes. A column with a hole becomes float64, or Float64 if it is nullable, unless it holds
+    floats already. If that would round one of its integers, a ValueError is raised.
     """
     pandas = import_module("pandas")
     if set(table.dtypes) == {guessed.data.X.dtype}:  # a loop over 20,000 columns takes seconds
@@ -124,10 +126,11 @@ def _pandas_columns(table: Any, guessed: _GuessedTable) -> dict[int, Any]:
 
 
 def _polars(table: Any, guessed: _GuessedTable) -> Any:
-    """Copy a polars DataFrame with its holes filled. Columns with holes become or stay floats.
+    """Copy a polars DataFrame with its holes filled.
 
     `guessed` holds all of that table's numbers, a guess for every cell, and which columns have
-    holes.
+    holes. A column with a hole becomes float64, unless it holds floats already. If that would round
+    one of its integers, a ValueError is raised.
     """
     polars = import_module("polars")
     changed = []
@@ -142,7 +145,8 @@ def _arrow(table: Any, guessed: _GuessedTable) -> Any:
     """Copy an Arrow table or record batch with its holes filled, keeping its metadata.
 
     `guessed` holds all of that table's numbers, a guess for every cell, and which columns have
-    holes. A column with a hole becomes float64, unless it holds floats already.
+    holes. A column with a hole becomes float64, unless it holds floats already. If that would round
+    one of its integers, a ValueError is raised.
     """
     pyarrow = import_module("pyarrow")
     columns = table.columns

@@ -23,7 +23,11 @@ class DaskDataset(Dataset):
     """The dataset of a Dask array. The client works in NumPy, so it needs no GPU of its own.
 
     Call `counted`, then `weighted`, and only then read rows: `chunks` is cached with the weights
-    that it first saw, and a weighted copy would inherit it.
+    that it first saw, and a weighted copy would inherit it. `blocks` must not be called: a pass
+    goes through `chunks` or `lazily`, and reads blocks only on the workers.
+
+    A chunk is here a band of whole rows. If the array is also cut between columns, the arrays that
+    lie side by side in one chunk are its parts.
     """
 
     has_columns = False
@@ -65,7 +69,7 @@ class DaskDataset(Dataset):
         return np.concatenate([np.empty((0, self.shape[1]), self.X.dtype), *dask.compute(*parts)])
 
     def sample(self) -> HostArray:
-        """Give a few rows from the one chunk that holds the middle of the rows' total weight."""
+        """Give a few dense NumPy rows of the chunk that holds the middle of the rows' weight."""
         return self._sampled
 
     @cached_property
@@ -112,7 +116,8 @@ class DaskDataset(Dataset):
     def lazily(self, function: Callable[[Dataset], Array], width: int, dtype: Any) -> Any:
         """Give a lazy Dask array that applies `function` to the dataset of each chunk of rows.
 
-        `function` must give a row of `width` values of type `dtype` for each row.
+        `function` must give a row of `width` values of type `dtype` for each row. Those datasets
+        have the columns' names, but no weights.
         """
         import dask
         from dask.array import arange, blockwise
@@ -158,9 +163,11 @@ def _checked_chunk(
     `weights` are that chunk's, and are only passed on.
     """
     for parts, height in group:
+        found_width = sum(part.shape[1] for part in parts)
         for part in parts:
-            check_chunk((part.shape[0], sum(part.shape[1] for part in parts)), (height, width))
-    return [max(group, key=lambda chunk: chunk[1])[0], first_row, weights]
+            check_chunk((part.shape[0], found_width), (height, width))
+    parts_with_rows, _ = max(group, key=lambda pair: pair[1])
+    return [parts_with_rows, first_row, weights]
 
 
 def opened(chunk: Sequence[Any]) -> Dataset:
@@ -177,7 +184,10 @@ def opened(chunk: Sequence[Any]) -> Dataset:
 
 
 def _side_by_side(parts: Sequence[Any]) -> Dataset:
-    """Join dense or sparse arrays that hold different columns of the same rows into a dataset."""
+    """Join dense or sparse arrays that hold different columns of the same rows into a dataset.
+
+    The dataset is sparse if the first of them is. A single array is wrapped without joining.
+    """
     matrices = list(map(as_matrix, parts))
     if len(matrices) == 1:
         return in_memory(matrices[0])
@@ -200,7 +210,7 @@ def _apply(
 
     `parts` are the computed arrays that lie side by side in those rows. The rest lets an error name
     a cell of the whole matrix: `first_rows` has the row at which each chunk starts, or NaN if that
-    is unknown, `names` are the columns' names, and `chunk_number` holds this chunk's index.
+    is unknown, `names` are the columns' names, and `chunk_number` is `[index of this chunk]`.
     """
     index = chunk_number.item()
     is_located = not np.isnan(first_rows[index])

@@ -88,7 +88,10 @@ class Dataset:
 
     @property
     def is_float32_by_rows(self) -> bool:
-        """Whether it is a float32 array on the host, with one row after another in memory."""
+        """Whether its blocks are float32, and `X` is a NumPy array with one row after another.
+
+        This is for predicting a pass's time. It does not say that `X` holds the blocks' values.
+        """
         return self.type_name == "float32" and cache_lines.is_by_rows(self.X)
 
     @property
@@ -103,7 +106,7 @@ class Dataset:
 
     @property
     def n_rows(self) -> int:
-        """The number of rows whose weight is above zero. Without weights, every row counts."""
+        """The number of rows whose weight is above zero. Only `shape[0]` counts every row."""
         return self.shape[0] if self._weights is None else self._weights.n_rows
 
     @property
@@ -124,11 +127,17 @@ class Dataset:
         return self.device.gpu_index is not None
 
     def counted(self) -> "Dataset":
-        """Give a dataset whose number of rows is known. Only a Dask array may have to count."""
+        """Give a dataset whose number of rows is known. Only a Dask array may have to count.
+
+        Call this before adding weights or names, which a dataset that had to count does not keep.
+        """
         return self
 
     def stored_as(self, eps: float) -> Self:
-        """Give a dataset whose `stored_eps` is `eps`, for values that once had a coarser type."""
+        """Give a dataset whose `stored_eps` is `eps`, for values that once had a coarser type.
+
+        This is only for rows in memory. A dataset of files goes on giving the eps of their types.
+        """
         return self._with(_stored_eps=eps)
 
     def with_row_names(self, ids: HostArray) -> Self:
@@ -157,7 +166,8 @@ class Dataset:
     def only_rows(self, rows: HostArray) -> Self:
         """Copy the rows with these ascending numbers, and their weights, to a new dataset.
 
-        This is only for a plain `Dataset` of a dense array, and not for its subclasses.
+        This is only for a plain `Dataset` of a dense array, and not for its subclasses. Its rows
+        must have no names, as those are not cut down to match.
         """
         with self.device.active():
             subset = self._with(X=self.take_as_stored(rows), shape=(len(rows), self.shape[1]))
@@ -170,8 +180,8 @@ class Dataset:
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """Give a dataset that uploads its host blocks to the GPU of `space` as they are read.
 
-        With `keep`, the rows stay on the GPU for later passes. Long doubles, which a GPU lacks, are
-        not uploaded: this dataset is returned.
+        With `keep`, the rows stay on the GPU for later passes. For long doubles, which a GPU lacks,
+        this dataset is returned unchanged.
         """
         if self.type_name == "longdouble":  # which a GPU lacks, so the host splits each block
             return self
@@ -181,7 +191,8 @@ class Dataset:
         """Yield the rows from `start` up to `stop`, in blocks of up to `height` rows.
 
         If `transposed`, those numbers count columns, and each block has all the rows. Its values
-        are not transposed. They may be overwritten once the next block is asked for.
+        are not transposed. They may be overwritten once the next block is asked for. The blocks of
+        one call share their scratch buffers, so each worker makes a call of its own.
         """
         length, width = self.shape[::-1] if transposed else self.shape
         across = slice(0, width)
@@ -219,7 +230,8 @@ class Dataset:
     def sample(self) -> Array:
         """Give up to a few hundred rows, dense and of the stored type, to estimate the mean from.
 
-        They are evenly spaced, or if the rows have weights, spaced evenly by weight.
+        They are evenly spaced. If the rows have weights, each is taken in proportion to its weight,
+        so a heavy row may repeat, and the sample's plain mean estimates the weighted one.
         """
         if self._weights is None:
             return self._spread_rows()

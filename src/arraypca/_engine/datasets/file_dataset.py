@@ -69,8 +69,8 @@ class FileDataset(Dataset):
     def _spread_rows(self) -> HostArray:
         """Read a sample of rows, as a dense NumPy array, to estimate the mean from.
 
-        They come from the tops of a few evenly spaced shards, which are the files of the matrix,
-        since some formats are slow to seek in.
+        They are the first rows of a few evenly spaced files of the matrix, since some formats are
+        slow to seek in. There are up to a few hundred, or about a dozen if the files are sparse.
         """
         starts = self.X.starts[: -1 : max(len(self.X.shards) // _SAMPLED_SHARDS, 1)]
         count = SAMPLED_ROWS if self.density is None else SAMPLED_SPARSE_ROWS
@@ -80,7 +80,8 @@ class FileDataset(Dataset):
     def _read(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Array]]:
         """Read each window, a slice of rows and one of columns, and give `(window, values)` pairs.
 
-        Rows that are bound for a GPU go straight into its pinned memory, if the format allows that.
+        The values are on the host, and last only until the next pair is asked for. Rows that are
+        bound for a GPU go straight into the uploader's pinned memory, if the format allows that.
         """
         uploader = self._uploader
         if uploader and uploader.dtype == self.X.dtype and direct.can_read_into(self.X):

@@ -20,7 +20,8 @@ def logged(data: Dataset) -> Dataset:
     """Give the dataset of log(1 + x) for each value x of `data`, with its weights and names.
 
     The logarithms are floats in the precision of the results. They are taken only as rows are read,
-    and a value of -1 or less then raises an error.
+    and a value of -1 or less then raises an error. A Dask array gives another Dask dataset, whose
+    rows are counted first if their number is unknown.
     """
     if not isinstance(data, DaskDataset):
         return LoggedDataset(data)
@@ -109,7 +110,7 @@ class LoggedDataset(Dataset):
         return space.xp.log1p(space.put(values))
 
     def place(self, row: int) -> str:
-        """Name a row for an error message, as the raw dataset does."""
+        """Name row number `row` for an error message: by its number, its id or its file."""
         return self.raw.place(row)
 
     def copied(self) -> Dataset:

@@ -41,7 +41,8 @@ class SparseDataset(Dataset):
     def on_gpu(self, space: Space, keep: bool) -> Self:
         """Give a dataset whose matrix is uploaded whole to the GPU of `space`, in its sparse form.
 
-        It stays there whatever `keep` says. A dataset whose blocks are dense is returned unchanged.
+        It stays there for later passes, so `keep` is ignored. A dataset whose blocks are dense, as
+        those of integers too long for float64 are, is returned unchanged.
         """
         if self.density is None:
             return self
@@ -67,7 +68,8 @@ class SparseDataset(Dataset):
     def in_stored_order(self) -> Self:
         """Give a dataset whose host blocks may have unsorted or repeated entries, as stored.
 
-        Sorting them would be slower than a product. A dataset on a GPU is returned unchanged.
+        It is for a kernel that only multiplies, where sorting them would take longer than the
+        product. A dataset on a GPU is returned unchanged.
         """
         stored = self._forms.stored
         return self if sparse.is_on_gpu(stored) else self._with(_forms=_Forms(stored, sorts=False))

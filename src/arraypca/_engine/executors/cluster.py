@@ -25,9 +25,13 @@ _MERGED_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class ClusterExecutor(Executor):
-    """An executor that sends each kernel to Dask's workers, which compute on `device`."""
+    """An executor that sends each kernel to Dask's workers, and merges their totals.
 
-    device: Any = None
+    It only folds. Its inherited `map` cannot read a Dask array, for which `map_rows` gives a lazy
+    result instead.
+    """
+
+    device_option: Any = None
     """The estimator's `device` argument, such as "cuda". None computes where each chunk is."""
 
     def remote_gpu(self, data: Dataset) -> RemoteGpu | None:
@@ -39,9 +43,9 @@ class ClusterExecutor(Executor):
         from dask import delayed
 
         assert isinstance(data, DaskDataset)
-        if self.device is None:
+        if self.device_option is None:
             return delayed(_describe_gpu)(None).compute() if data.has_cupy_chunks else None
-        kind, index = gpus.parse_device(self.device)
+        kind, index = gpus.parse_device(self.device_option)
         return delayed(_describe_gpu)(index).compute() if kind == "cuda" else None
 
     def blocking(
@@ -52,9 +56,10 @@ class ClusterExecutor(Executor):
         transposed: bool = False,
         result_width: int = 1,
     ) -> Blocking:
-        """Give a nominal block height, with a drift in `space` that allows for any Dask worker.
+        """Give `space`, a nominal block height, and a drift that allows for any Dask worker.
 
-        The other arguments are ignored, since each worker chooses its own blocks.
+        The drift is the worst relative error of a sum in `space`. The other arguments are ignored,
+        since each worker chooses its own blocks.
         """
         return Blocking(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 
@@ -70,7 +75,9 @@ class ClusterExecutor(Executor):
 
         assert isinstance(data, DaskDataset)
         shared = delayed([kernel], traverse=False)[0]  # sent once, not with each task
-        fold = delayed(partial(_fold, space.precision, self.device), name=f"fold-{shared.key}")
+        fold = delayed(
+            partial(_fold, space.precision, self.device_option), name=f"fold-{shared.key}"
+        )
         parts = [fold(shared, chunk) for chunk in data.chunks.values()]
         while len(parts) > 1:
             groups = range(0, len(parts), _MERGED_AT_ONCE)
@@ -78,13 +85,13 @@ class ClusterExecutor(Executor):
         return parts[0].compute()
 
 
-def executor_for(data: Dataset, option: Any) -> Executor:
+def executor_for(data: Dataset, device_option: Any) -> Executor:
     """Give the local executor, or if `data` is a Dask array one that uses Dask's workers.
 
-    `option` is the estimator's `device` argument: None, "cpu", "cuda" or the like of "cuda:1".
-    Those workers follow it.
+    `device_option` is the estimator's `device` argument, which says where those workers compute:
+    "cpu", "cuda" or the like of "cuda:1". With None, they compute where each chunk is.
     """
-    return LOCAL if data.is_local else ClusterExecutor(device=option)
+    return LOCAL if data.is_local else ClusterExecutor(device_option=device_option)
 
 
 def _describe_gpu(index: int | None) -> RemoteGpu:
@@ -93,15 +100,18 @@ def _describe_gpu(index: int | None) -> RemoteGpu:
     return RemoteGpu(space.device.slow_at_double(), space.has_tensor_cores, rates(space))
 
 
-def _fold(precision: Precision, option: Any, kernel: Reduction, chunk: Sequence[Any]) -> Totals:
+def _fold(
+    precision: Precision, device_option: Any, kernel: Reduction, chunk: Sequence[Any]
+) -> Totals:
     """Reduce one chunk of rows on a Dask worker, and give the kernel's totals as NumPy arrays.
 
-    It computes in `precision`, or in float64 if the blocks are sparse. `option` is the estimator's
-    `device` argument: None, "cpu", "cuda" or the like of "cuda:1". `chunk` is a computed item of
-    `DaskDataset.chunks`: the list of its values, its first row and its weights.
+    It computes in `precision`, or in float64 if the blocks are sparse. `device_option` is the
+    estimator's `device` argument: None, "cpu", "cuda" or the like of "cuda:1". `chunk` is the list
+    `[parts, first_row, weights]`: the arrays that lie side by side in its rows, the number of its
+    first row in the whole matrix, and its rows' weights or None.
     """
     data = opened(chunk)
-    space = workspace(data, precision, option)
+    space = workspace(data, precision, device_option)
     is_made_dense = space.is_gpu and not kernel.block_shape.keeps_sparse
     # Sparse blocks are summed in longer runs than `blocking` says, so they need float64.
     if data.density is not None and not is_made_dense:

@@ -48,6 +48,11 @@ _CELLS_TO_FILL_A_RUN = 2**24  # a sparse block grows to that height only within 
 _SPARSE_DRIFT_FACTOR = 2
 _LEAST_DRIFT = 8  # in eps: an allowance for the roundings that even a short sum's terms carry
 
+# The free memory, in standardized copies of the data, that it takes to keep one such copy on a GPU.
+# Without weights that is the copy and a margin. Weighing the rows makes temporaries of its size.
+_ROOM_FOR_A_COPY = 1.5
+_ROOM_FOR_A_WEIGHTED_COPY = 4
+
 _COST_OF_READING = 16  # multiplications that take as long as fetching and shifting one cell
 _QUIET_SECONDS = 1  # how long a pass over files runs before its progress bar appears
 
@@ -105,7 +110,7 @@ class Executor:
         if not (space.is_gpu and self.roomy and data.stays_on_gpu and data.density is None):
             return False
         n_bytes = data.shape[0] * data.shape[1] * space.host_dtype.itemsize
-        copies = 1.5 if data.weights is None else 4  # with the temporaries that make the copy
+        copies = _ROOM_FOR_A_COPY if data.weights is None else _ROOM_FOR_A_WEIGHTED_COPY
         return memory.fits(copies * n_bytes, space)
 
     def blocking(
@@ -128,7 +133,8 @@ class Executor:
         if data.density is not None and block_shape.keeps_sparse:
             return _sparse_blocking(length, width, data.density, block_shape, space)
         row_bytes = max(width, result_width, 1) * space.host_dtype.itemsize
-        height = run = max(self.block_bytes // row_bytes, _FEWEST_ROWS)
+        height = max(self.block_bytes // row_bytes, _FEWEST_ROWS)
+        run = height  # unless the products below cut a block's sums into shorter runs
         if space.device.needs_workers:  # a block should stay in cache, yet keep the BLAS busy
             cached_rows = _CACHED_BYTES // row_bytes // TILE * TILE
             height = min(height, max(cached_rows, block_shape.fewest_rows))
@@ -155,7 +161,7 @@ class Executor:
         workers = _count_workers(data, kernel.cost, space, transposed)
         if isinstance(kernel, Factoring):
             workers = kernel.useful_workers(data.shape[0], data.shape[1], workers)
-        # Each further worker needs room for two copies of its state, at 8 bytes a number.
+        # Each further worker needs room for twice its totals and buffers, at 8 bytes a number.
         while workers > 1 and not memory.fits(2 * 8 * kernel.numbers_held * (workers - 1)):
             workers -= 1
         with _blocks_by_worker(data, kernel.block_shape, height, workers, transposed) as blocks:
@@ -189,7 +195,8 @@ def _sparse_blocking(
     """Choose the space and the block height of a pass in sparse blocks, and give its drift too.
 
     The matrix has `length` rows of `width` cells, and stores the fraction `density` of them. The
-    pass moves from `space` to its device's finest precision if its sums are too long for float32.
+    pass moves from `space` to its device's finest precision if its blocks are too tall for float32
+    sums. On the host it never does so for a kernel whose `block_shape.only_multiplies`.
     """
     if space.is_gpu:
         entries = _SPARSE_ENTRIES_ON_A_GPU
@@ -219,7 +226,7 @@ def _write_blocks(
 
     `function` is what `kernel.bind(space)` gave. `first_row` is the number that the blocks give to
     the top row of `output`: 0, except in a chunk of a Dask array. Return a scalar that is NaN or
-    infinite if any result was. Integer results cannot be, so for them it shows the blocks' values.
+    infinite if any result was. If the results are integer codes, it is so if any input value was.
     """
     total = 0.0
     for block in blocks:

@@ -12,8 +12,10 @@ from .executor import Executor
 def finite_range(executor: Executor, data: Dataset, space: Space) -> tuple[HostArray, HostArray]:
     """Give each column's least value and its greatest, as two vectors, from a pass in `space`.
 
-    Rows of zero weight do not count. If any cell is NaN or infinite, raise a ValueError that names
-    its row and column.
+    The vectors are NumPy's, in the input's units, and leave out rows of zero weight. A NaN or an
+    infinity in any row, even one of zero weight, raises a ValueError that names its row and column.
+    `space` should be able to hold the stored values: one that overflows in it is reported as an
+    infinity at row 0 of its column.
     """
     kernel = reductions.extremes(weighted=data.weights is not None)
     low, high = map(HOST.put, executor.fold(data, kernel, space))

@@ -26,16 +26,16 @@ _ROOM_TO_STAY = 1.5  # host data stays on a GPU that has this many times its siz
 _ROOM_TO_PLAN = 4 * _GPU_BLOCK_BYTES[0]  # for a block, its copies and its products
 
 
-def workspace(data: Dataset, precision: Precision, option: Any) -> Space:
+def workspace(data: Dataset, precision: Precision, device_option: Any) -> Space:
     """Choose the device on which to compute on `data`, and give its space of this `precision`.
 
-    `option` is the estimator's `device` argument: None, "cpu", "cuda" or the like of "cuda:1". With
-    None, the device is the one that holds the blocks. A Dask array always gets the host, as only
-    its workers use a GPU.
+    `device_option` is the estimator's `device` argument: None, "cpu", "cuda" or the like of
+    "cuda:1". With None, the device is the one that holds the blocks. A Dask array always gets the
+    host, as only its workers use a GPU.
     """
     device = data.device
-    if option is not None:
-        kind, index = gpus.parse_device(option)
+    if device_option is not None:
+        kind, index = gpus.parse_device(device_option)
         if kind == "cpu" or not data.is_local:  # Dask's workers follow the option themselves
             device = HOST_DEVICE
         elif device.gpu_index is None or index not in (None, device.gpu_index):
@@ -94,8 +94,8 @@ def run_job(
 def _lacks_room(space: Space, roomy: bool, rereads: bool) -> bool:
     """Tell whether the GPU of `space` is short of memory.
 
-    It is if it has already run out, so that `roomy` is False. For a task that `rereads` its rows,
-    as a fit does, it also is if `_ROOM_TO_PLAN` bytes are not free.
+    It is if `roomy` is False, which means that it has already run out in this call. For a task that
+    `rereads` its rows, as a fit does, it also is if four of the largest blocks would not fit.
     """
     return not roomy or (rereads and not memory.fits(_ROOM_TO_PLAN, space))
 
@@ -104,7 +104,8 @@ def _uploaded(data: Dataset, space: Space, keep: bool) -> Dataset:
     """Give the same matrix as `data`, in a dataset whose blocks the GPU of `space` can use.
 
     Dense host rows are uploaded as they are read. With `keep`, they stay on the GPU for later
-    passes, if there is room.
+    passes, if there is room. A sparse matrix in memory is uploaded whole. Host rows are left as
+    they are if the matrix is empty, or if `space` is not CuPy's.
     """
     if data.device.gpu_index is not None or 0 in data.shape or not space.has_kernels:
         return data.within_reach(space)

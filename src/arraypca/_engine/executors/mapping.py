@@ -68,9 +68,10 @@ def _into_file(kernel: RowMap, data: Dataset, device: Any, path: Any, dtype: Any
     shape = data.shape[0], kernel.width
     files.refuse_inputs(path, possible_files(data.X))
     files.refuse_unless_npy(path)
-    is_host_tensor = data.home.device is not data.device and not data.home.is_gpu
-    # A Dask task or a torch tensor may read a file whose name cannot be found, so go by its shape.
-    if not data.is_local or is_host_tensor:
+    is_viewed_as_numpy = data.home.device is not data.device and not data.home.is_gpu
+    # A Dask task, or a torch tensor on the CPU, may read a file whose name cannot be found. So an
+    # existing file at `path` is refused if its shape suggests that it is the input.
+    if not data.is_local or is_viewed_as_numpy:
         files.refuse_possible_input(path, data.shape[1], shape)
     with files.atomically(path) as (draft,), draft.open("wb") as file:
         rows = files.NpyRows(file, shape, dtype)
@@ -120,8 +121,8 @@ def _space_to_try_first(kernel: RowMap, space: Space) -> Space:
     """Choose the space in which to run the kernel first, on the device of `space`.
 
     If `kernel.needs` is "speed", it is the fastest space of the ladder. For "precision" it is the
-    most precise, unless the device is slow at float64. For "float64" it is always float64, on the
-    host if the device has none.
+    most precise, or again the fastest if the device is slow at float64. For "float64" it is always
+    float64, on the host if the device has none.
     """
     if kernel.needs == "float64":
         return space.float64
@@ -157,7 +158,7 @@ def _lazily(kernel: RowMap, data: DaskDataset, device: Any, dtype: Any) -> Array
     """Give a lazy Dask array of the kernel's results for `data`, to be computed chunk by chunk.
 
     `dtype` is the type that the array declares. `device` is the estimator's argument that says
-    where to compute, such as None or "cuda".
+    where to compute, such as None or "cuda". The kernel and its operands are copied.
     """
     detached = deepcopy(kernel)  # so that later edits to the model do not change the results
     return data.lazily(partial(map_rows, detached, device=device), kernel.width, dtype)

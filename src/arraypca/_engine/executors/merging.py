@@ -12,7 +12,7 @@ from ..._backend.cpu import threads
 from ..._backend.space import Space
 from ..kernels.kernel import Reduction, Totals, add, add_with_maximum_last
 
-_STATE_WORTH_THREADS = 2**15  # numbers: two triangles of that size take a millisecond to merge
+_NUMBERS_WORTH_THREADS = 2**15  # two triangles of that size take a millisecond to merge
 
 
 def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
@@ -23,7 +23,7 @@ def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
     """
     if len(parts) == 1:
         return parts[0]
-    if kernel.merge is add:
+    if kernel.merge is add:  # which drops the arrays that only some of the tuples have
         return tuple(map(linalg.host_sum, zip(*parts, strict=False)))
     if kernel.merge is add_with_maximum_last:
         *sums, peaks = zip(*parts, strict=True)
@@ -32,7 +32,7 @@ def merged(parts: list[Totals], kernel: Reduction, space: Space) -> Totals:
     def in_turn(neighbours: list[Totals]) -> Totals:
         return reduce(lambda first, second: kernel.merge(first, second, space), neighbours)
 
-    while len(parts) > 2 and kernel.numbers_held >= _STATE_WORTH_THREADS:
+    while len(parts) > 2 and kernel.numbers_held >= _NUMBERS_WORTH_THREADS:
         pairs = [parts[start : start + 2] for start in range(0, len(parts), 2)]
         parts = threads.for_each(in_turn, pairs)
     return in_turn(parts)

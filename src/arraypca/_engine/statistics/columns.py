@@ -66,10 +66,14 @@ class ColumnStats:
     `magnitude`: a power of two, which is 1 unless variances would overflow or underflow. So a
     value x is `(x - mean) / units` in working units, where `units = scale * magnitude`. The
     standardizer gets there in two steps: its `gain / unit` is `1 / units`.
+
+    Take two columns whose deviations are 2**600 and 2**598, and which a pass divided by a `unit` of
+    that size each. Without standardizing, `scale` is 1, `magnitude` is 2**600 and the gains are 1
+    and 1/4. With it, `scale` is those deviations, and `magnitude` and the gains are 1.
     """
 
     count: float
-    """The sum of the rows' weights."""
+    """The sum of the rows' weights, which without weights is their number."""
     weight_squares: float
     """The sum of the squares of the rows' weights."""
     standardizer: Standardizer
@@ -111,6 +115,7 @@ class ColumnStats:
 
         Each mean that is within one standard deviation of zero moves from the shift to the
         remainder. A sparse product can leave the remainder out, and correct its result afterwards.
+        If the rows are not centred, this is the usual standardizer.
         """
         standardizer = self.standardizer
         if standardizer.shift is None:
@@ -128,7 +133,8 @@ class ColumnStats:
     def mean(self) -> HostArray:
         """Each column's mean in the input's units, rounded to the results' precision.
 
-        It is zeros if the rows are not centred.
+        It is the standardizer's shift, without the remainder that this rounding dropped. It is
+        zeros if the rows are not centred.
         """
         shift, unit = self.standardizer.shift, self.standardizer.unit
         return np.zeros(len(self.scale)) if shift is None else shift * or_one(unit)
@@ -149,14 +155,14 @@ def describe(sums: ColumnSums, space: Space, stored_eps: float, standardize: boo
     is_varying = deviation > 0
 
     scale = np.ones(len(deviation))
-    gain = unit
+    gain = unit  # which undoes the division by each column's own unit, so that columns compare
     magnitude = 1.0
     if standardize:
         is_scaled = deviation > rounding_deviation
         scale = np.where(is_scaled, deviation * or_one(unit), 1.0)
         gain = np.where(is_scaled, 1 / deviation, or_one(unit))
     if gain is not None:
-        if unit is not None:
+        if unit is not None:  # the input's units are out of range, so all columns share a divisor
             magnitude = float(power_of_two((deviation * gain).max(), space))
             gain = np.minimum(gain / magnitude, space.finfo.max)
         centred = replace(centred, gain=gain)
@@ -181,10 +187,10 @@ def _rounding_deviation(
 ) -> HostArray:
     """Give the largest standard deviation that rounding alone could have given each column.
 
-    `centred` subtracts the columns' means, and `deviation` has their standard deviations. It and
-    the result are in the units of that shift. `stored_eps` is the machine epsilon of the stored
-    type, or 0 for integers. float32 and float64 values were computed in their own type, and so
-    carry a few roundings: they are allowed a whole eps of their root mean square.
+    `centred` subtracts the columns' means, and `deviation` has their standard deviations. Those and
+    the result are in the units of `x / centred.unit`. `stored_eps` is the machine epsilon of the
+    stored type, or 0 for integers. float32 and float64 values were computed in their own type, and
+    so carry a few roundings: they are allowed a whole eps of their root mean square.
     """
     if stored_eps >= _FINEST_16_BIT_EPS:
         return _rounding_of_16_bits(centred, deviation, stored_eps)
@@ -203,18 +209,18 @@ def _rounding_of_16_bits(centred: Standardizer, deviation: HostArray, eps: float
     """
     shift = or_zero(centred.shift)
     size = np.abs(shift)
-    half_step = np.maximum(_step(size + deviation, eps), eps * deviation) / 2
+    half_gap = np.maximum(_gap_near(size + deviation, eps), eps * deviation) / 2
     # A rounded constant takes only the two floats around its mean. If the mean is `above` the
-    # lower one, such a column has the variance `above * (step - above)`.
-    step = _step(size, eps)
-    above = (size % step + np.sign(shift) * or_zero(centred.remainder)) % step
-    two_values = np.sqrt(above * (step - above)) * 1.001  # with room for the error of the sums
+    # lower one, such a column has the variance `above * (gap - above)`.
+    gap = _gap_near(size, eps)
+    above = (size % gap + np.sign(shift) * or_zero(centred.remainder)) % gap
+    two_values = np.sqrt(above * (gap - above)) * 1.001  # with room for the error of the sums
     # More variance than that takes a third value, and shows that part of the spread is real. So
     # at most half of the variance is then put down to rounding.
-    return np.where(deviation > two_values, np.minimum(half_step, deviation / 2**0.5), two_values)
+    return np.where(deviation > two_values, np.minimum(half_gap, deviation / 2**0.5), two_values)
 
 
-def _step(size: HostArray, eps: float) -> HostArray:
+def _gap_near(size: HostArray, eps: float) -> HostArray:
     """Give the gap between neighbouring floats near `size`, in a type with this `eps`."""
     return np.where(size > 0, np.ldexp(eps / 2, np.frexp(size)[1]), np.finfo(float).tiny)
 

@@ -1,7 +1,8 @@
 """Find the sample size of weighted rows, from the sum of the weights and of their squares.
 
 Counts, which say how often each row occurs, have `squares >= total`, and stand for `total` rows.
-Shares have smaller squares, and stand for Kish's `total**2 / squares` rows whatever their scale.
+Lighter weights, such as each row's share of a total of 1, have smaller squares. They are called
+shares here, and stand for Kish's `total**2 / squares` rows whatever their scale.
 """
 
 

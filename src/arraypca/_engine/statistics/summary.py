@@ -25,11 +25,12 @@ class Summary:
     """The count, range, mean and scatter of some rows, from which PCA can be fitted without them.
 
     The mean is `(shift + remainder) * unit`. `matrix` is the scatter about that mean, or a factor
-    of it, with each column divided by its `unit`. `low` and `high` bound each column's values.
+    of it, with each column divided by its `unit`. `low` and `high` bound each column's values. If
+    the rows were summarized without centring, the mean is taken to be zero throughout.
     """
 
     count: float
-    """The sum of the rows' weights."""
+    """The sum of the rows' weights, which without weights is their number."""
     weight_squares: float
     """The sum of the squares of the rows' weights."""
     n_rows: int
@@ -110,19 +111,20 @@ class Summary:
         if (unit == self.unit).all():
             return self
         ratio = self.unit / unit
-        factors = self.space.put(ratio)
-        matrix = self.matrix * factors
+        multipliers = self.space.put(ratio)
+        matrix = self.matrix * multipliers
         if not self.is_factor:
-            matrix *= factors[:, None]
+            matrix *= multipliers[:, None]
         shift, remainder = self.shift * ratio, self.remainder * ratio
         return replace(self, unit=unit, shift=shift, remainder=remainder, matrix=matrix)
 
     def column_sums(self, center: bool) -> ColumnSums:
-        """Give the rows' count and each column's mean and sum of squares, as a pass gives them.
+        """Give the rows' counts and each column's sum of squares, as a pass would measure them.
 
-        The squares are the scatter's diagonal. The mean is in the result's standardizer, so its
-        offset is zero. `center` says whether the rows were centred when they were summarized. If
-        not, the standardizer has no shift.
+        The squares are the scatter's diagonal, with each column divided by its `unit`. `center`
+        must say whether the rows were centred when they were summarized. If so, the squares are
+        about the mean, which the result's standardizer subtracts. If not, they are about zero, and
+        the result holds no mean. Its `offset` is zeros either way.
         """
         origin = (self.shift, self.remainder) if center else ()
         standardizer = Standardizer(unless_all(1, self.unit), *origin)
@@ -150,11 +152,12 @@ def _joined_factors(parts: list[Array], space: Space) -> Array:
     """Stack the matrices `parts`, and give the upper triangular R of their QR decomposition.
 
     So `R.T @ R` is the sum of each `part.T @ part`. The parts are in `space`, as R is, and have
-    equally many columns. If they have fewer rows than columns in all, so has R.
+    equally many columns. If they have fewer rows than columns in all, so has R, and they must then
+    be on the host.
     """
     width = parts[0].shape[1]
     if sum(map(len, parts)) < width:
-        return np.linalg.qr(np.concatenate(parts), mode="r")  # only the host holds short factors
+        return np.linalg.qr(np.concatenate(parts), mode="r")
     if space.is_gpu:  # where each part would take a factorisation of its own
         parts = [space.xp.concat(parts)]
     elif triangles.is_triangle(parts[0]):
