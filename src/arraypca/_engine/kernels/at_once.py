@@ -17,7 +17,7 @@ from ..._backend.space import Array, HostArray, Space
 from ..statistics.standardizer import Standardizer
 from . import halves
 from .kernel import Block
-from .rows import FEWEST_WORTH_A_BIAS
+from .rows import MOST_ROWS_TO_SHIFT
 from .standardize import is_fusable, standardize
 
 _ADJUST_SCORES = Path(__file__).with_name("adjust_scores.cu")
@@ -28,7 +28,14 @@ _ALIGNMENT = 4  # cells: cuBLAS is fastest if float32 rows start on multiples of
 
 
 class Forward(NamedTuple):
-    """The operands, apart from the basis, that take rows to their scores."""
+    """The operands, apart from the basis, that take rows to their scores.
+
+    `project` tries three routes in turn. The first needs `gain` and `column_gain` to be None.
+
+    1. 16-bit rows go to tensor cores as they are stored, with `centre` and `allowance`.
+    2. Rows of the space's type are multiplied as they are stored, with `centre` and `column_gain`.
+    3. Any others, and all rows if `centre` is None, are copied through `standardizer`.
+    """
 
     standardizer: Standardizer
     """The rule that centres and scales the rows, used when they must be copied."""
@@ -86,12 +93,13 @@ def project(forward: Forward, basis: Array, space: Space, block: Block, out: Arr
     """Write the scores of a dense CuPy block to `out`, and return whether all are finite.
 
     The scores are `Z @ basis.T * forward.gain`, where Z is the standardized block and `basis` has a
-    row for each component. `out` is C-ordered, with a row for each row of the block.
+    row for each component. `out` is C-ordered, with a row for each row of the block. The block must
+    have no weights.
     """
     rows = block.values
     may_stay_as_stored = (
         forward.centre is not None
-        and len(rows) > FEWEST_WORTH_A_BIAS
+        and len(rows) > MOST_ROWS_TO_SHIFT
         and cublas.reads_without_copy(rows)
     )
     if may_stay_as_stored and _project_on_tensor_cores(forward, basis, space, rows, out):

@@ -11,14 +11,14 @@ extern "C" __global__ void arraypca_extremes(
     const Stored* lows, const Stored* highs, long long height, long long width,
     long long row_step, long long column_step,
     const double* __restrict__ weights,  // may be null
-    long long lanes, long long by_columns,
+    long long lanes, long long column_major,
     Work* __restrict__ found  // 2 x lanes x width
 ) {
     // Neighbouring threads read neighbouring cells.
     const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (thread >= lanes * width) return;
-    const long long lane = by_columns ? thread % lanes : thread / width;
-    const long long column = by_columns ? thread / lanes : thread % width;
+    const long long lane = column_major ? thread % lanes : thread / width;
+    const long long column = column_major ? thread / lanes : thread % width;
 
     const Work infinity = __uint_as_float(0x7F800000u);
     Work least = infinity, greatest = -infinity;

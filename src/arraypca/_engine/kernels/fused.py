@@ -1,4 +1,8 @@
-"""CuPy's shortcuts for standardizing and summing up a block, each in one trip through memory."""
+"""CuPy's shortcuts for standardizing and summing up a block, each in one trip through memory.
+
+Several threads share each column. With n of them, thread i takes every n-th row from row i on, and
+that set of rows is called a lane here.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,7 +51,7 @@ def standardize(values: Array, operations: Sequence[Step]) -> Array:
         inputs.append(f"T operand{index}")
     kernel = cuda_kernels.elementwise("standardize", ", ".join(inputs), "T z", f"z = {formula}")
     operands = [vector for _, vector in operations]
-    if _by_columns(values):
+    if _is_column_major(values):
         return kernel(values.T, *(vector[:, None] for vector in operands)).T
     return kernel(values, *operands)
 
@@ -68,8 +72,9 @@ def centre_and_reach(rows: Array, space: Space) -> Array:
 def extremes(values: Array, weights: HostArray | None, space: Space) -> tuple[Array, Array]:
     """Give the least and the greatest value in each column of CuPy `values`, as two vectors.
 
-    A NaN makes both NaN. `weights` has one for each row, or is None if all rows count. A row of
-    zero weight counts only where it is not finite.
+    The vectors are in `space`, and a NaN makes both NaN. `weights` has one for each row, or is None
+    if all rows count. A row of zero weight counts only where it is not finite, so a column in which
+    no cell counts gives +inf and -inf.
     """
     on_gpu = None if weights is None else space.float64.put(weights)
     lows, highs = _extremes_of_lanes(values, values, on_gpu, space)
@@ -95,7 +100,7 @@ def _extremes_of_lanes(
         _EXTREMES_SOURCE, Stored=c_type(lows.dtype), Work=c_type(space.host_dtype)
     )
     source = lows, highs, height, width, *cuda_kernels.steps(lows), weights
-    cuda_kernels.launch(kernel, lanes * width, *source, lanes, int(_by_columns(lows)), found)
+    cuda_kernels.launch(kernel, lanes * width, *source, lanes, int(_is_column_major(lows)), found)
     return found[0], found[1]
 
 
@@ -126,13 +131,13 @@ class Sums:
         values = _oriented(block)
         work = self._space.host_dtype
         height, width = values.shape
-        by_columns = _by_columns(values)
+        column_major = _is_column_major(values)
         cells_a_load = _cells_a_load(values)
         out = None
         if dtype:
             multiple = _HALF_ALIGNMENT if dtype == "float16" else 1
             shape = height + -height % multiple, width + -width % multiple
-            out = self._space.xp.empty(shape, dtype=dtype, order="F" if by_columns else "C")
+            out = self._space.xp.empty(shape, dtype=dtype, order="F" if column_major else "C")
         kernel = cuda_kernels.from_file(
             _SUMMING_SOURCE,
             Stored=c_type(values.dtype),
@@ -148,7 +153,7 @@ class Sums:
             operands = [None if part is None else part[block.columns] for part in operands]
         source = values, height, width, *cuda_kernels.steps(values), first_row
         target = (None, height, 0, 0) if out is None else (out, len(out), *cuda_kernels.steps(out))
-        sums = self._lanes, int(by_columns), self._totals, self.peaks
+        sums = self._lanes, int(column_major), self._totals, self.peaks
         threads = self._lanes * width // cells_a_load
         cuda_kernels.launch(kernel, threads, *source, *operands, roots, *target, *sums)
         return out
@@ -164,7 +169,7 @@ class Sums:
 
 
 def _count_lanes(height: int, threads_a_row: int) -> int:
-    """Choose the number of lanes: the threads that share one column, each taking every n-th row.
+    """Choose the number n of lanes: the sets of every n-th row, which each get their own threads.
 
     The matrix has `height` rows, and it takes `threads_a_row` threads to cover one row. The count
     is enough to fill the GPU if the rows allow it. It is at least 1, and whole warps if it reaches
@@ -179,7 +184,7 @@ def _oriented(block: Block) -> Array:
     return block.values.T if block.transposed else block.values
 
 
-def _by_columns(values: Array) -> bool:
+def _is_column_major(values: Array) -> bool:
     """Tell whether the matrix lies column after column in memory."""
     return abs(values.strides[0]) < abs(values.strides[1])
 
@@ -193,4 +198,4 @@ def _cells_a_load(values: Array) -> int:
     row_step, column_step = cuda_kernels.steps(values)
     offsets = values.data.ptr // values.itemsize, row_step, values.shape[1]
     is_aligned = all(offset % _VECTOR == 0 for offset in offsets)
-    return _VECTOR if is_aligned and column_step == 1 and not _by_columns(values) else 1
+    return _VECTOR if is_aligned and column_step == 1 and not _is_column_major(values) else 1

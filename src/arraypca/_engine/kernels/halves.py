@@ -132,8 +132,8 @@ def _longest_row(rows: Array, unit: float, space: Space) -> float:
     height, width = rows.shape
     row_step, column_step = cuda_kernels.steps(rows)
     threads_a_row = 1 if row_step < column_step else cuda_kernels.WARP
-    blocks = min(-(-height * threads_a_row // cuda_kernels.THREADS_PER_BLOCK), _MOST_BLOCKS)
-    threads = blocks * cuda_kernels.THREADS_PER_BLOCK
+    thread_blocks = min(-(-height * threads_a_row // cuda_kernels.THREADS_PER_BLOCK), _MOST_BLOCKS)
+    threads = thread_blocks * cuda_kernels.THREADS_PER_BLOCK
     greatest = space.xp.empty(threads // cuda_kernels.WARP, dtype="float32")
     half = cuda_kernels.c_type(rows.dtype)
     kernel = cuda_kernels.from_file(_LONGEST_ROW, Half=half, WARP=cuda_kernels.WARP)

@@ -28,7 +28,10 @@ class Scratch:
     bias: Array | None = None
     """The scores of the shift, which `rows.project` may subtract after its product."""
     checksum: Array = None
-    """A scalar that is not finite if some value of the last block was not. See `RowMap.dtype`."""
+    """A scalar that is not finite if some value of the last block was not.
+
+    Only a kernel whose results are integer codes sets it, since those cannot show a NaN.
+    """
 
 
 class Block(NamedTuple):
@@ -64,6 +67,7 @@ class BlockShape(NamedTuple):
     """
 
 
+# Each block shape is named after the work of the kernels that use it.
 # A BLAS cuts a long sum of products into panels of a few hundred rows, taken here to be at most
 # 448. A shorter block updates the whole result more often, and a taller one only uses more cache.
 DENSE = BlockShape(448, keeps_sparse=False)
@@ -80,7 +84,8 @@ def add(first: Totals, second: Totals, space: Space) -> Totals:
     """Merge two workers' totals by adding them, array by array. `space` is not used.
 
     If one tuple is longer, its extra arrays are dropped. That happens to `reductions.scatter` on a
-    Dask array with both NumPy and CuPy chunks, as only CuPy gives sums of squares unasked.
+    Dask array with both NumPy and CuPy chunks, as only CuPy gives sums of squares unasked. Sums
+    that cover only some of the chunks would be wrong, and nothing needs them.
     """
     return tuple(a + b for a, b in zip(first, second, strict=False))
 
@@ -140,7 +145,7 @@ class RowMap:
     slow, or in float64 even if that means on the host.
     """
     double: bool = False
-    """Whether results are float64 even for float32 rows."""
+    """Whether results are stored as float64 even for float32 rows. `needs` says how to compute."""
     checked_columns: slice | None = None
     """The columns of the results that are enough to show a NaN or an overflow. None means all."""
     check_operands: Callable[[], object] = _do_nothing

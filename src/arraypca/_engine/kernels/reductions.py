@@ -1,6 +1,7 @@
 """The kernels of a fit. Each reduces the standardized, weighted rows Z to a few arrays.
 
 A row of Z is multiplied by the square root of its weight. In a transposed pass, Z is the transpose.
+If such a pass has weights, a kernel's plain sums depend on the device, and must not be used.
 """
 
 from collections.abc import Iterable

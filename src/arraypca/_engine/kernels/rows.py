@@ -13,7 +13,7 @@ from .standardize import standardize
 
 # Shifting this many rows costs about as much as finding the mean's own scores, which are the bias.
 # A taller block is multiplied as it is, and has the bias subtracted from its scores.
-FEWEST_WORTH_A_BIAS = 16
+MOST_ROWS_TO_SHIFT = 16
 
 
 class SharedTranspose:
@@ -51,13 +51,16 @@ def project(
     """Give the block's scores, `Z @ basis.T * gain`, where Z is the standardized block.
 
     `basis` has a row for each component, and `gain` a factor for each, or is None for no scaling.
-    `shift_afterwards` says that the standardizer is only a small shift, whose own scores may be
-    subtracted after the product. `out` is None or a buffer that may be used for the result, so
-    callers must use what is returned. `transpose` lets all workers share the copy of `basis.T` that
-    sparse blocks need. If it is None, each makes its own.
+    `out` is None or a buffer that may be used for the result, so callers must use what is returned.
+    `transpose` lets all workers share the copy of `basis.T` that sparse blocks need. If it is None,
+    each makes its own.
+
+    `shift_afterwards` allows the shift's own scores to be subtracted after the product. The shift
+    must then be small but not zero, the standardizer must have no unit or gain, and the block no
+    weights. Any remainder may be ignored.
     """
     scratch = block.scratch
-    is_worth_a_bias = block.values.shape[0] > FEWEST_WORTH_A_BIAS or sparse.is_sparse(block.values)
+    is_worth_a_bias = block.values.shape[0] > MOST_ROWS_TO_SHIFT or sparse.is_sparse(block.values)
     afterwards = shift_afterwards and is_worth_a_bias
     Z = standardize_lazily(block, AS_STORED if afterwards else standardizer, space)
     if not isinstance(Z, SparseRows):
@@ -90,10 +93,11 @@ def restore(
 ) -> Array:
     """Reconstruct rows in the input's units from a block of scores.
 
-    The result is `(scores * scaling.gain) @ basis * units + mean`. `inverse` is not applied as a
-    standardizer, but only holds vectors: its gain is each column's working unit, its shift and
-    remainder add up to the mean, and it must have no unit. `out` is None or a buffer that may be
-    used for the result.
+    The result is `(scores * scaling.gain) @ basis * inverse.gain + inverse.remainder +
+    inverse.shift`, without any part that is None. So `inverse` only holds vectors, and is not
+    applied as a standardizer. Its gain takes each column from working units to the input's, its
+    shift and remainder add up to the mean, and its field `unit` must be None. `out` is None or a
+    buffer that may be used for the result.
     """
     rows = linalg.matmul(standardize(block, scaling, space), basis, out, block.alone)
     for name, vector in reversed(inverse.operands(space)):

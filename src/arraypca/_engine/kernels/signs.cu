@@ -1,9 +1,9 @@
 // Gives each component the sign that makes its leading loading positive, and rounds it.
 //
-// `signs.py` defines the macros Result, the type of the results, and THREADS, the size of a block.
-// Each block takes one component.
+// `signs.py` defines the macros Result, the type of the results, and THREADS, the size of a thread
+// block. Each thread block takes one component.
 
-// Gives every thread of the block the largest of their values.
+// Gives every thread of the thread block the largest of their values.
 __device__ inline double largest_in_block(double value) {
     __shared__ double values[THREADS];
     __syncthreads();

@@ -18,25 +18,26 @@ from .standardize import roots, standardize
 class SparseRows:
     """A standardized sparse block, `Z = roots * (stored - shift) * gain`, which is never formed.
 
-    A part that is None changes nothing. Subtracting after a product would cancel for a column such
-    as a year. Only a column that is mostly stored can have a mean far above its spread, so those
-    few are held dense.
+    A part that is None changes nothing. The shift is subtracted after each product, which would
+    lose digits for a column whose mean is far above its spread, such as a column of years. Only a
+    column that has an entry in most rows can be like that. So those few are standardized first, and
+    held as a dense matrix.
     """
 
     stored: Any
     """The block's CSR matrix, already divided by the standardizer's unit if it has one."""
     shift: Array | None
-    """What is subtracted from each column. It is zero for the `filled` columns."""
+    """What is subtracted from each column. It is zero for `dense_columns`."""
     gain: Array | None
     roots: Array | None
     """The square roots of the rows' weights, as a column."""
     space: Space
     compiled: bool
     """Whether products use numba's loops."""
-    filled: Array | None = None
+    dense_columns: Array | None = None
     """The numbers of the columns that are held dense. Their entries in `stored` do not count."""
     dense: Array = None
-    """The `filled` columns, standardized and weighted."""
+    """The values of those columns, standardized and weighted."""
 
     @staticmethod
     def of(block: Block, standardizer: Standardizer, space: Space) -> "SparseRows":
@@ -59,23 +60,23 @@ class SparseRows:
         )
         if shift is None:
             return rows
-        is_filled = (HOST.put(rows._stored_share()) > 1 / 2) & (shift != 0)
-        if not is_filled.any():
+        is_dense = (HOST.put(rows._stored_share()) > 1 / 2) & (shift != 0)
+        if not is_dense.any():
             return rows
-        columns = np.flatnonzero(is_filled)
-        filled = space.device.from_numpy(columns)
-        part = block._replace(values=block.values[:, filled], scratch=Scratch())
+        columns = np.flatnonzero(is_dense)
+        dense_columns = space.device.from_numpy(columns)
+        part = block._replace(values=block.values[:, dense_columns], scratch=Scratch())
         return replace(
             rows,
-            shift=_put(unless_all(0, shift * ~is_filled), space),
-            filled=filled,
+            shift=_put(unless_all(0, shift * ~is_dense), space),
+            dense_columns=dense_columns,
             dense=standardize(part, standardizer.of_columns(columns), space),
         )
 
     @property
     def is_as_stored(self) -> bool:
         """Whether Z is just the sparse matrix `stored`, with no shift, gain or weights."""
-        return all(part is None for part in (self.shift, self.gain, self.roots, self.filled))
+        return all(part is None for part in (self.shift, self.gain, self.roots, self.dense_columns))
 
     def times(self, thin: Array) -> Array:
         """Give the dense product `Z @ thin`, where Z is this standardized block."""
@@ -86,8 +87,8 @@ class SparseRows:
             product -= linalg.matmul(self.shift[None, :], scaled)
         if self.roots is not None:
             product *= self.roots
-        if self.filled is not None:
-            product += linalg.matmul(self.dense, thin[self.filled])
+        if self.dense_columns is not None:
+            product += linalg.matmul(self.dense, thin[self.dense_columns])
         return product
 
     def transposed_times(self, thin: Array) -> Array:
@@ -98,8 +99,8 @@ class SparseRows:
             product -= self.shift[:, None] * linalg.column_sums(weighted, self.space)
         if self.gain is not None:
             product *= self.gain[:, None]
-        if self.filled is not None:
-            product[self.filled] = linalg.matmul(self.dense.T, thin)
+        if self.dense_columns is not None:
+            product[self.dense_columns] = linalg.matmul(self.dense.T, thin)
         return product
 
     def sums_and_squares(self) -> tuple[Array, Array]:
@@ -115,9 +116,9 @@ class SparseRows:
         if self.gain is not None:
             sums = sums * self.gain
             squares = squares * self.gain * self.gain
-        if self.filled is not None:
-            sums[self.filled] = linalg.column_sums(self.dense * row_roots, space)
-            squares[self.filled] = linalg.column_squares(self.dense, space)
+        if self.dense_columns is not None:
+            sums[self.dense_columns] = linalg.column_sums(self.dense * row_roots, space)
+            squares[self.dense_columns] = linalg.column_squares(self.dense, space)
         return sums, squares
 
     def row_squares(self) -> Array:
@@ -136,18 +137,20 @@ class SparseRows:
             squares += space.xp.sum(shift * shift)
         if self.roots is not None:
             squares *= self.roots[:, 0] * self.roots[:, 0]
-        return squares if self.filled is None else squares + linalg.row_squares(self.dense, space)
+        if self.dense_columns is None:
+            return squares
+        return squares + linalg.row_squares(self.dense, space)
 
     def _gain_of_stored(self) -> Array | None:
         """Give the factor for each column of `stored`, or None if all are 1.
 
-        It is the gain, but zero for the `filled` columns, which are multiplied separately as dense
+        It is the gain, but zero for `dense_columns`, which are multiplied separately as dense
         ones.
         """
-        if self.filled is None:
+        if self.dense_columns is None:
             return self.gain
         gain = self.space.ones(self.stored.shape[1]) if self.gain is None else self.gain.copy()
-        gain[self.filled] = 0
+        gain[self.dense_columns] = 0
         return gain
 
     def _stored_times(self, thin: Array, transposed: bool) -> Array:

@@ -13,7 +13,10 @@ from . import fused
 from .kernel import Block, Scratch
 
 TILE = 64
-"""NumPy's inner loop is slow on short rows, so this many are taken as one where possible."""
+"""The rows in a tile: neighbouring rows that are viewed as one long row, where that is possible.
+
+NumPy's inner loop is slow on short rows.
+"""
 # Wider rows already repay the start of NumPy's inner loop. Fewer rows would not repay making the
 # repeated vectors, each of which is as large as a tile.
 _WIDEST_WORTH_TILING = 128  # columns

@@ -9,7 +9,8 @@
 //   TRANSPOSED  1 if this matrix's rows are the data's columns, as for a Gram matrix
 //
 // A thread stays in its columns and steps down the rows, `lanes` at a time. It has totals of its
-// own, so the result is the same on every run.
+// own, so the result is the same on every run. If TRANSPOSED, the weights lie along the columns,
+// and a weighted column's sum means nothing. Its sum of squares is the Gram matrix's diagonal.
 
 constexpr int LOADS = 8;  // how many loads a thread has under way at once
 
@@ -50,7 +51,7 @@ extern "C" __global__ void arraypca_standardize_and_sum(
     const Work* __restrict__ roots,  // the weights' square roots. Any of these five may be null
     Multiplied* __restrict__ out,    // may be null. Its rows past `height` are set to zero
     long long out_height, long long out_row_step, long long out_column_step,
-    long long lanes, long long by_columns,
+    long long lanes, long long column_major,
     double* __restrict__ totals,  // lanes x 2 x width
     unsigned long long* peaks     // the bits of each column's largest size, as a double
 ) {
@@ -58,8 +59,8 @@ extern "C" __global__ void arraypca_standardize_and_sum(
     const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     const long long groups = width / VECTOR;
     if (thread >= lanes * groups) return;
-    const long long lane = by_columns ? thread % lanes : thread / groups;
-    const long long column = (by_columns ? thread / lanes : thread % groups) * VECTOR;
+    const long long lane = column_major ? thread % lanes : thread / groups;
+    const long long column = (column_major ? thread / lanes : thread % groups) * VECTOR;
 
     const auto feature_at = [=](long long index) {
         return Feature{or_else(unit, index, 1), or_else(shift, index, 0),

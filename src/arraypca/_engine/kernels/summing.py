@@ -15,9 +15,13 @@ from .standardize import densified, is_fusable, must_split, roots, standardize
 class Summing:
     """Standardizes blocks one by one, and keeps the columns' weighted sums and sums of squares.
 
-    A transposed block counts as its transpose. Either all the blocks take the CUDA kernel of
-    `fused` or none does, since the two routes keep separate totals. That holds for the blocks of
-    one dataset, which are alike in type and device. Each Dask chunk is reduced by itself.
+    A transposed block counts as its transpose. If it has weights, only its sums of squares mean
+    anything: the CUDA kernel's sums carry each whole weight, and the portable ones only its root.
+    The Gram matrix, which is what such passes are for, uses no sums.
+
+    Either all the blocks take the CUDA kernel of `fused` or none does, since the two routes keep
+    separate totals. That holds for the blocks of one dataset, which are alike in type and device.
+    Each Dask chunk is reduced by itself.
     """
 
     def __init__(self, standardizer: Standardizer, space: Space) -> None:

@@ -173,11 +173,13 @@ def _zeros(length: int, dtype: type) -> HostArray:
 def _add_rows(rows: Any, shift: Any, first_row: int, dither: Any, buffers: Any, sums: Any) -> None:
     """Round `rows - shift` to int16 in runs of 512 rows, and add their products to `sums`.
 
-    `sums` is a `_Sums`, which also gets the columns' sums, squares and largest steps, and `buffers`
-    is a `_Buffers` to work in. The rows are float32, C-ordered and at least `STRIP` wide. `shift`
-    has a value for each slot: each column of each strip of `STRIP` columns. `first_row` is the
-    number of the first row in the whole matrix, which seeds the choice of random offsets from the
-    table `dither`.
+    `sums` is a `_Sums`, which also gets each column's sum, sum of squares and largest step: the
+    value that the integer 1 stood for in a run. `buffers` is a `_Buffers` to work in. The rows are
+    float32, C-ordered and at least `STRIP` wide. `first_row` is the number of the first row in the
+    whole matrix, which seeds the choice of random offsets from the table `dither`.
+
+    `shift` has a value for each column of each strip of `STRIP` columns, and the last strip ends at
+    the last column. So for 40 columns in strips of 16, it is for columns 0 to 31 and then 24 to 39.
     """
     height, width = rows.shape
     for top in range(0, height, RUN):

@@ -13,7 +13,11 @@ from ..._engine.kernels.kernel import THIN_PRODUCTS, Block, Reduction, Totals
 from ..._engine.kernels.sparse_rows import compiled_loops
 
 LONGEST_RUN = 2**18
-"""A sweep's sums start afresh after at most this many rows, to keep its drift below 2e-11."""
+"""A sweep's sums start afresh after at most this many rows, to keep its drift below 2e-11.
+
+Each addition may lose a quarter of float64's eps, which comes to 1.5e-11 in all. A run ends only
+between blocks, and the executor's sparse blocks have at most a quarter as many rows.
+"""
 
 
 def swept_product(vectors: HostArray) -> Reduction:
