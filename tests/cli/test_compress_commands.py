@@ -208,6 +208,18 @@ def test_index_and_search(run, shards, capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
+def test_search_refuses_queries_that_are_npy_only_in_name(run, refused):
+    run("index rows.npy --bytes 8 -o index.safetensors")
+    np.save("query.npy", ROWS[7])
+    assert run("search index.safetensors query.npy -k 1")["ids"] == [[7]]
+    np.savez("archive.npz", query=ROWS[7])
+    archive = Path("archive.npz").read_bytes()
+    damaged_header = Path("query.npy").read_bytes().replace(b"}", b" ", 1)
+    for contents in (archive, archive[:50], damaged_header):
+        Path("bad.npy").write_bytes(contents)
+        assert "Cannot read" in refused("search index.safetensors bad.npy")
+
+
 @pytest.mark.parametrize(
     ("ids", "message"),
     [

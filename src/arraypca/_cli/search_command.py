@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backend.space import HostArray
 from .._io.matrix import FileMatrix
 from .._search.index import Index
 from .._storage.saving import load
@@ -97,12 +98,16 @@ def _column_names(index: Index) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _one_query(path: str) -> Any:
-    """Load `path` as a single query if it is a .npy file of one dimension. Otherwise give None."""
+def _one_query(path: str) -> HostArray | None:
+    """Read the file `path` into memory as a single query, of shape (n_columns,).
+
+    Returns None unless it is a .npy file that can be read and has one dimension.
+    """
     file = Path(path).expanduser()
     if file.suffix.lower() == ".npy" and file.is_file():
-        with suppress(ValueError, EOFError):  # open_matrix will say what is wrong
-            array = np.load(file, mmap_mode="r")
+        # A damaged header raises errors of many kinds. `open_matrix` will say what is wrong.
+        with suppress(Exception):
+            array = np.lib.format.open_memmap(file, mode="r")
             return np.array(array) if array.ndim == 1 else None
     return None
 
