@@ -111,6 +111,29 @@ def test_apply_says_when_rows_reconstruct_worse(capsys, options):
         assert json.loads(out)["worse"] == ("reconstruct much worse" in err) == (name == "other")
 
 
+def test_missing_cells_do_not_hide_rows_that_reconstruct_worse(run):
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((900, 3)) @ rng.standard_normal((3, 40))
+    noise = rng.standard_normal((900, 40)) / 2
+    np.save("fit", (signal + noise)[:600])
+    run("fit fit.npy --components 3 --missing impute --model m")
+    holes = np.where(rng.random((300, 40)) < 0.7, np.nan, 0)
+    for gain in (1, 2):
+        np.save("new", (signal + gain * noise)[600:] + holes)
+        assert run("apply m new.npy -o s.npy --force")["worse"] == (gain == 2)
+    np.save("new", np.full((5, 40), np.nan))
+    assert "worse" not in run("apply m new.npy -o s.npy --force")
+
+
+def test_missing_columns_that_had_little_error_do_not_raise_it(run):
+    rows = np.random.default_rng(0).standard_normal((900, 10)) * [9, 8, 2, *[0.1] * 7]
+    np.save("fit", rows[:600])
+    run("fit fit.npy --components 2 --missing impute --model m")
+    rows[:, 3:] = np.nan
+    np.save("new", rows[600:])
+    assert not run("apply m new.npy -o s.npy")["worse"]
+
+
 @pytest.mark.parametrize("n", [30, 60])
 def test_apply_allows_for_a_fit_on_few_rows(run, n):
     rows = cloud(160, 300, 1 / np.arange(1, 301))

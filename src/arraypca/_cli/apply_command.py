@@ -10,6 +10,7 @@ from .._backend.space import HostArray
 from .._io.matrix import FileMatrix
 from .._io.writing.drafts import atomically
 from .._pca.fitted import Fitted
+from .._pca.model.model import Model
 from .._pca.model.outliers import Distances
 from .._search import drift
 from .._search.code_facts import CodeFacts
@@ -138,10 +139,12 @@ def _errors_of_pca(
 ) -> tuple[float, float, float] | None:
     """Measure how much a PCA's components miss of a sample of new `rows`, given all their `scores`.
 
-    Returns `(error, usual, limit)`: the mean squared error of the sample, that of the fit's own
-    rows, and the error above which the new rows are unlike those. Each is a share of the fit's
-    total variance. Returns None if the model does not say what its fit missed, or if the fit had so
-    few rows that it could miss nothing.
+    Returns `(error, usual, limit)`: the mean squared error of the sample's rows, that of the fit's
+    own rows, and the error above which the new rows are unlike those. Each is a share of the fit's
+    total variance. With missing cells, the error of the known ones is scaled up to whole rows.
+
+    Returns None if the model does not say what its fit missed, if the fit had so few rows that it
+    could miss nothing, or if the sample has no known cell to judge by.
     """
     shares = np.asarray(getattr(pca, "explained_variance_ratio_", ()), float)
     fitted = Fitted.of(pca)
@@ -154,11 +157,28 @@ def _errors_of_pca(
     restored = fitted.in_fitted_units(pca.inverse_transform(scores[sampled]))
     missed = fitted.in_fitted_units(rows.with_holes().take(sampled)) - restored
     squares = np.square(missed / model.columns.units, dtype=float)
-    error = float(np.nansum(squares) / count / model.columns.total)
+    whole_rows = _as_whole_rows(model, np.isnan(squares))
+    if not whole_rows:
+        return None
+    error = float(np.nansum(squares) / whole_rows / model.columns.total)
     usual = max(1 - float(shares.sum()), 0)
     # Even rows like the fit's are missed by more, as the components were not fitted to them.
     growth = Distances(model, model.columns.effective_rows).growth_for_new_rows()
     # A Gaussian row's squared error varies most if it lies along one direction. It is then
     # chi-squared with one degree of freedom, whose variance is twice the square of its mean.
-    by_chance = 1 + _DEVIATIONS * math.sqrt(2 / count)
+    by_chance = 1 + _DEVIATIONS * math.sqrt(2 / whole_rows)
     return error, usual, max(drift.MUCH_WORSE, by_chance) * growth * usual
+
+
+def _as_whole_rows(model: Model, is_hole: HostArray) -> float:
+    """Count how many whole rows the known cells of a sample are worth, for a mean error.
+
+    `is_hole` is (n_rows, n_columns), and True for each missing cell. With none, this gives n_rows.
+    A cell counts in proportion to the variance that the components of `model` leave of its column,
+    since a few columns may have nearly all of a row's error.
+    """
+    if not is_hole.any():
+        return len(is_hole)
+    explained = model.variances @ np.square(model.exact_components)
+    left = np.maximum(model.columns.variances - explained, 0)
+    return float(np.average((~is_hole).sum(axis=0), weights=left if left.any() else None))
