@@ -17,8 +17,8 @@ from .._search.code_facts import CodeFacts
 from .._search.compressor import Compressor
 from .._search.index import Index
 from .._storage.saving import load
-from .common import check_outputs, origin, show, size, warn
-from .labels import Labels, kept
+from .common import check_outputs, describe_input, show, size_text, warn
+from .labels import Labels, columns_to_keep
 from .outlier_columns import judge
 from .remembering import as_remembered, open_as_fitted
 from .results import (
@@ -35,8 +35,8 @@ from .source import Source
 # most sqrt(2 / 2000), or 3%, which is far below the excess that is worth a warning.
 _SAMPLED_ROWS = 2000
 _SAMPLED_CELLS = 2**23  # 64 MiB of float64
-# However wide the rows are, so many are sampled. Then chance widens the limit to under twice the
-# usual error.
+# However wide the rows are, so many are sampled. A smaller sample needs a larger allowance for
+# chance, which for 20 rows is 1 + 3 * sqrt(2 / 20), or 1.95 times the usual error.
 _FEWEST_SAMPLED_ROWS = 20
 # An error must be so many standard deviations above the usual one, to be more than chance.
 _DEVIATIONS = 3
@@ -54,7 +54,7 @@ def run(
     force: bool,
     json: bool,
 ) -> None:
-    """Transform the files `inputs` with the saved `model`, and write the result to `output`.
+    """Transform the files `inputs` with the model in the file `model`, and write `output`.
 
     A PCA gives scores, and a compressor or an index gives codes. `source` has the options for
     reading the files, and `device` names a GPU or is None. `keep` names columns to copy from the
@@ -64,8 +64,8 @@ def run(
     Prints what was read and written, as JSON if `json`. Warns if the model reconstructs these rows
     much worse than it did those of its fit.
     """
-    loaded = load(model)
-    estimator = loaded.compressor if isinstance(loaded, Index) else loaded
+    saved = load(model)
+    estimator = saved.compressor if isinstance(saved, Index) else saved
     estimator.set_params(device=device)
     if isinstance(estimator, Compressor):
         refuse_csv_or_excel(output)
@@ -74,18 +74,18 @@ def run(
                 f"--outliers is for a PCA, but {str(model)!r} compresses. Leave it out."
             )
     check_columns_to_add(output, keep, outliers)
-    fit_id_column = (
-        loaded.id_column if isinstance(loaded, Index) else vars(loaded).get("id_column_")
-    )
-    names = list(getattr(estimator, "feature_names_in_", []))
+    fit_id_column = saved.id_column if isinstance(saved, Index) else vars(saved).get("id_column_")
+    fit_columns = list(getattr(estimator, "feature_names_in_", []))
     labels = Labels(keep, as_remembered(source, estimator))
     rows = open_as_fitted(inputs, labels.source, estimator, fit_id_column)
     if is_table(output) and not isinstance(estimator, Compressor):
-        rows = rows.with_own_ids()
+        rows = rows.with_own_ids()  # With no id column, row names such as a pandas index serve.
     check_outputs([output], [model, *rows.paths], force)
-    check_result(output, rows, needs_ids=source.id_column is not None and not rows.is_transposed)
-    copied = kept(labels.read(rows), keep, rows)
-    facts, read = origin(rows)
+    # In a transposed table `--id-column` names the genes, and so does not ask for the rows' ids.
+    needs_ids = source.id_column is not None and not rows.is_transposed
+    check_result(output, rows, needs_ids)
+    copied = columns_to_keep(labels.read(rows), keep, rows)
+    facts, read = describe_input(rows)
     lines = [read]
     measures = dict[str, HostArray]()
     if outliers:
@@ -93,16 +93,19 @@ def run(
         facts |= more_facts
         lines.append(line)
 
+    # If the output is a table, it is written from the .npy file when `result_file` is left.
     with (
         atomically(output) as (draft,),
-        result_file(output, draft, rows, estimator, copied, measures) as array,
+        result_file(output, draft, rows, estimator, copied, measures) as npy_path,
     ):
-        result = estimator.set_output(transform="default").transform(rows, out=array)
-        fit_facts = _reconstruction(estimator, rows.with_columns(names) if names else rows, result)
-        wrote = f"{len(result):,} x {result.shape[1]:,} {result.dtype}, {size(result.nbytes)}"
+        result = estimator.set_output(transform="default").transform(rows, out=npy_path)
+        # `transform` finds the fit's columns by name, but the error is taken cell by cell.
+        in_fit_order = rows.with_columns(fit_columns) if fit_columns else rows
+        error_facts = _reconstruction(estimator, in_fit_order, result)
+        wrote = f"{len(result):,} x {result.shape[1]:,} {result.dtype}, {size_text(result.nbytes)}"
         del result  # a file that is still mapped cannot be moved on Windows
 
-    facts |= {"rows": len(rows), "output_bytes": output.stat().st_size} | fit_facts
+    facts |= {"rows": len(rows), "output_bytes": output.stat().st_size} | error_facts
     if facts.get("worse"):
         error, usual = facts["reconstruction_error"], facts["fit_reconstruction_error"]
         effect = (
@@ -115,10 +118,11 @@ def run(
 def _reconstruction(estimator: Any, rows: FileMatrix, result: HostArray) -> dict[str, Any]:
     """Compare a PCA's or compressor's reconstruction error on new `rows` with that of its fit.
 
-    `result` is the estimator's output for all the `rows`, of which a sample is measured. Returns
-    entries for `--json`: "reconstruction_error" and "fit_reconstruction_error", which are relative
-    squared errors, and "worse", which is true if the first deserves a warning. Returns {} if there
-    are no rows, or no error of the fit to compare with.
+    `rows` must have the fit's columns, in their order. `result` is the estimator's scores or codes
+    for all the `rows`, of which a sample is measured. Returns entries for `--json`:
+    "reconstruction_error" and "fit_reconstruction_error", which are relative squared errors, and
+    "worse", which is true if the first deserves a warning. Returns {} if there are no rows or known
+    cells, or no error of the fit to compare with.
     """
     if not len(rows):
         return {}

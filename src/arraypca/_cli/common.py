@@ -15,8 +15,8 @@ from .._io.writing.drafts import refuse_inputs, refuse_protected
 def check_outputs(outputs: list[Path], inputs: Iterable[Path], force: bool) -> None:
     """Raise an error for an output that must not or cannot be written, before any long work.
 
-    That is one that is named twice, is an input, has no folder, is protected, or exists without
-    `force`.
+    That is one that is named twice, is one of the files `inputs`, has no folder, is read-only or
+    not a regular file, or exists without `force`. Nothing is written.
     """
     inputs = list(inputs)
     for one, other in combinations(outputs, 2):
@@ -43,12 +43,12 @@ def refuse_other_than_model(path: Path) -> None:
         )
 
 
-def origin(rows: FileMatrix) -> tuple[dict[str, Any], str]:
+def describe_input(rows: FileMatrix) -> tuple[dict[str, Any], str]:
     """Describe what was read from the input files, as `(dict for --json, line to print)`.
 
     The dict has "key" (the name of the matrix within the files, a list of its columns, or None),
-    "id_column", and "left_out" (the names of what the files hold besides). The line starts with
-    "Read".
+    "id_column" (a name or None), and "left_out" (a list of what else the files hold). The line is
+    such as "Read 'a', 'b' in 1 file(s), with ids in 'name'".
     """
     return {
         "key": rows.key,
@@ -77,6 +77,6 @@ def printable(value: Any) -> str:
     return text if is_plain else repr(text)
 
 
-def size(n_bytes: int) -> str:
+def size_text(n_bytes: int) -> str:
     """Format a number of bytes for people: in MB from 0.1 MB up, and otherwise in bytes."""
     return f"{n_bytes / 1e6:,.2f} MB" if n_bytes >= 1e5 else f"{n_bytes:,} bytes"

@@ -12,9 +12,9 @@ from .common import printable
 def run() -> None:
     """Compile all of numba's loops into the cache on disk, so that no later process waits for it.
 
-    Prints how many loops each step compiled or found, and then the cache's folder, the processor
-    and the time. Raises an error if numba is missing or disabled, or if the folder is a relative
-    path or cannot be written.
+    Prints how many loops were compiled or found for each use, such as sparse PCA, and then the
+    cache's folder, the processor and the time. Raises an error if numba is missing or disabled, or
+    if that folder (`NUMBA_CACHE_DIR`, if it is set) is a relative path or cannot be written.
     """
     started = time.perf_counter()
     if extra("numba", "fast", "Compiling the loops").config.DISABLE_JIT:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._io.writing.drafts import atomically
 from .._storage.saving import save
-from .common import check_outputs, refuse_other_than_model, show, size
+from .common import check_outputs, refuse_other_than_model, show, size_text
 from .remembering import remember_reading
 from .results import check_result, refuse_csv_or_excel, result_file
 from .trial import Trial
@@ -46,11 +46,11 @@ def run(
     else:
         compressor = trial.fit(n_bytes=n_bytes, n_components=components, dtype=dtype or "float32")
     with atomically(output, model) as (codes_draft, model_draft):
-        with result_file(output, codes_draft, trial.rows, compressor) as array:
-            measured = trial.recall(compressor, compressor.encode(trial.rows, out=array))
+        with result_file(output, codes_draft, trial.rows, compressor) as npy_path:
+            measured = trial.recall(compressor, compressor.encode(trial.rows, out=npy_path))
         remember_reading(compressor, trial.rows, trial_options["source"])
         save(compressor, model_draft)
 
-    facts, lines = trial.described(compressor, measured)
+    facts, lines = trial.summary(compressor, measured)
     facts |= {"output_bytes": output.stat().st_size, "model_bytes": model.stat().st_size}
-    show(facts, [*lines, f"Model      {size(model.stat().st_size)}"], json)
+    show(facts, [*lines, f"Model      {size_text(model.stat().st_size)}"], json)

@@ -21,9 +21,9 @@ _ROW = "  {:<27}{:<17}{:>10}{:>22}"
 def run(file: Path | None, components: int | None, source: Source) -> None:
     """Print the time and the error of arraypca's PCA and of scikit-learn's, on the same matrix.
 
-    The matrix is read from `file`, with the options in `source`. If `file` is None, two built-in
-    examples are used. `components` is how many to fit, and None means a sixth of the matrix's
-    shorter side, up to 256.
+    The matrix is read into memory from `file`, with the options in `source`. If `file` is None, two
+    built-in examples are used. `components` is how many to fit, and None means a sixth of the
+    matrix's shorter side, from 1 to 256. arraypca is timed on a GPU too, if there is one.
     """
     if file is not None:
         rows = source.open(str(file))

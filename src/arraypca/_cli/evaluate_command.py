@@ -19,7 +19,7 @@ from .._search import baselines
 from .._search.baselines import Baseline
 from .._search.codes.packed import fewest_bytes
 from .._search.index import Index
-from .common import check_outputs, origin, show
+from .common import check_outputs, describe_input, show
 from .trial import Trial
 
 _RATIOS = (96, 48, 24, 12, 6)  # By default, the codes are so many times smaller than float32.
@@ -92,7 +92,7 @@ def run(
         f"{n_rows:,} rows of {n_columns:,}, {trial.metric}, "
         f"{trial.n_queries:,} queries left out of the fit"
     )
-    facts, read = origin(trial.rows)
+    facts, read = describe_input(trial.rows)
     table = list[_Row]()
     say(f"{read}\n{title}")
     say(f"code{'bytes':>23}  smaller{f'recall@{k}':>12}  reranked   one query")
@@ -116,9 +116,10 @@ def run(
 def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row]]:
     """List a function for each row of the table, which measures one code and gives that row.
 
-    `trial` holds the input rows and the queries. There are four kinds of code, each at about these
-    `sizes` in bytes: packed codes, plain PCA vectors of `dtype`, and the input's first columns as
-    int8 or as sign bits. The last two are also measured with all the columns.
+    Each takes no arguments, and gives a dict of the code's name, bytes, recall and speed. `trial`
+    holds the input rows and the queries. There are four kinds of code, each at about these `sizes`
+    in bytes: packed codes, plain PCA vectors of `dtype`, and the input's first columns as int8 or
+    as sign bits. The last two are also measured with all the columns.
     """
     n_rows, n_columns = trial.rows.shape
 
@@ -127,12 +128,15 @@ def _steps(trial: Trial, sizes: list[int], dtype: str) -> list[Callable[[], _Row
         return {min(max(8 * size // bits_a_column, 1), most) for size in sizes}
 
     def int8(width: int) -> _Row:
+        """Measure the input's first `width` columns as int8."""
         return _baseline_row(trial, baselines.scalar_int8(width, trial.fitted_rows, trial.metric))
 
     def sign_bits(width: int) -> _Row:
+        """Measure the signs of the input's first `width` columns."""
         return _baseline_row(trial, baselines.sign_bits(width, n_columns))
 
-    # A fit needs at least as many rows as components, and some rows are held out as queries.
+    # A fit needs at least as many rows as components. Up to a tenth are held out as queries, so
+    # half of the rows is a round limit that is always safe.
     plain_widths = widths(8 * np.dtype(dtype).itemsize, min(n_columns, n_rows // 2))
     return [
         *(partial(_packed_row, trial, size) for size in sizes),
@@ -191,7 +195,9 @@ def _timed_row(
 def _baseline_row(trial: Trial, baseline: Baseline) -> _Row:
     """Measure the recall of a rival method, such as sign bits, and give its row of the table.
 
-    The row has no time, since in use the speed would be that of another library.
+    `baseline` describes the method, which is tried on the trial's rows and queries. The result is a
+    dict of its name, bytes and compression ratio, and its recall before and after reranking. Its
+    "query_seconds" is None, since in use the speed would be that of another library.
     """
     return _untimed_row(trial, baseline.name, baseline.n_bytes, trial.short_list(baseline))
 

@@ -17,8 +17,8 @@ from .._io.writing.drafts import atomically
 from .._pca.pca import PCA, fit_logged
 from .._pca.table_labels import numbered
 from .._storage.saving import save
-from .common import check_outputs, origin, printable, refuse_other_than_model, show
-from .labels import Labels, as_colour, kept
+from .common import check_outputs, describe_input, printable, refuse_other_than_model, show
+from .labels import Labels, as_colour, columns_to_keep
 from .outlier_columns import judge
 from .remembering import remember_reading
 from .results import check_columns_to_add, check_format, check_result, result_file, write_loadings
@@ -82,7 +82,7 @@ def run(
     pca = PCA(wanted, standardize=standardize, whiten=whiten, missing=missing, device=device)
     holes_by_column, empty_rows = _fit(pca, rows, log)
     remember_reading(pca, rows, source)
-    facts, lines = _described(pca, rows, holes_by_column, empty_rows, labels.sheet_lines())
+    facts, lines = _summary(pca, rows, holes_by_column, empty_rows, labels.sheet_lines())
     measures = dict[str, HostArray]()
     if outliers:
         measures, more_facts, line = judge(pca, rows)
@@ -92,9 +92,9 @@ def run(
     with atomically(*outputs.paths) as drafts:
         draft = dict(zip(outputs.paths, drafts, strict=True))
         if output:
-            copied = kept(columns, keep, rows)
-            with result_file(output, draft[output], rows, pca, copied, measures) as array:
-                pca.transform(rows, out=array)
+            copied = columns_to_keep(columns, keep, rows)
+            with result_file(output, draft[output], rows, pca, copied, measures) as npy_path:
+                pca.transform(rows, out=npy_path)
         if loadings:
             write_loadings(loadings, draft[loadings], pca)
         if model:
@@ -131,6 +131,7 @@ class _Outputs(NamedTuple):
         """
         check_outputs(self.paths, [*rows.paths, *([samples] if samples else [])], force)
         if self.scores:
+            # A .npy file may drop the ids, as `--id-column` also serves the report and the model.
             check_result(self.scores, rows, needs_ids=False)
         if self.loadings:
             check_format(self.loadings, rows.shape[1])
@@ -164,7 +165,8 @@ def _n_components(components: int | float | None, rows: FileMatrix) -> int | flo
     """Turn `--components` into PCA's `n_components`, for a fit of `rows`.
 
     A count or a share of the variance is returned as it is. None gives 50, or the matrix's shorter
-    side if that is less. Raises ValueError for a count above that side.
+    side if that is less. Raises ValueError for a count above that side, unless the matrix has under
+    two rows or columns. That is left to `PCA`, which can say that there are too few rows.
     """
     if isinstance(components, int) and components > min(rows.shape) > 1:
         raise ValueError(
@@ -203,7 +205,7 @@ def _fit(pca: PCA, rows: FileMatrix, log: bool) -> tuple[HostArray, HostArray]:
     return absent[~is_empty].sum(axis=0), np.flatnonzero(is_empty)
 
 
-def _described(
+def _summary(
     pca: PCA,
     rows: FileMatrix,
     holes_by_column: HostArray,
@@ -213,11 +215,12 @@ def _described(
     """Summarize the fit of `pca` to `rows`, as `(dict for --json, lines to print otherwise)`.
 
     Both say what was read and fitted, and give the components' variances and their shares of the
-    total. `holes_by_column` has each column's number of imputed cells. `empty_rows` has the
-    numbers, from 0, of the rows in which every cell is missing. `sheet_lines` are ready-made lines
-    about the sample sheet, which go after the first line.
+    total: all in the dict, and the first ten in the lines. `holes_by_column` has each column's
+    number of imputed cells. `empty_rows` has the numbers, from 0, of the rows in which every cell
+    is missing. `sheet_lines` are ready-made lines about the sample sheet, which go after the first
+    line.
     """
-    facts, read = origin(rows)
+    facts, read = describe_input(rows)
     shares = pca.explained_variance_ratio_.astype(float)
     has_ids = len(empty_rows) and rows.ids is not None
     empty_ids = (np.asarray(rows.ids)[empty_rows] if has_ids else empty_rows).tolist()
@@ -258,9 +261,10 @@ def _described(
 
 
 def _skipped(ids: list[Any]) -> list[str]:
-    """Give a list of one line to print, about the rows in which every cell is missing.
+    """Give a list of one line to print, which says that some rows were not fitted and score zero.
 
-    `ids` has their ids or row numbers, of which the first 20 are shown. No `ids` give [].
+    `ids` has the ids or the row numbers of the rows in which every cell is missing. The line counts
+    them, and shows the first 20. If there are none, the list is empty.
     """
     if not ids:
         return []

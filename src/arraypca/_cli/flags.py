@@ -57,8 +57,9 @@ def header(text: str) -> int | str | None:
 def spelt(option: Option) -> str:
     """Write an option of `open_matrix` as the flag and value that a user could paste into a shell.
 
-    Errors that suggest an option use this. `Option("exclude", ["a", "b c"])` gives `--exclude 'a,b
-    c'`.
+    `option` has the argument's `name` and `value`. A list of names is joined with commas, as a line
+    of CSV, so `Option("exclude", ["a", "b"])` gives `--exclude a,b`. Quotes are added where a shell
+    would need them.
     """
     if option.name == "header":
         return f"--header {str(option.value).lower()}"
@@ -91,10 +92,10 @@ def _quoted(text: str) -> str:
 
 
 def _as_bytes(letter: str) -> str:
-    """Spell an unprintable character as escapes of the bytes that a shell would pass for it.
+    """Spell one character for bash's $'...' quotes: as it is if printable, or else by its bytes.
 
-    A printable one is kept. A byte that is not UTF-8, which Python holds as a lone surrogate, is
-    spelt as that byte.
+    Each byte of its UTF-8 becomes a backslash, "x" and two hex digits. A byte that is not UTF-8,
+    which Python holds as a lone surrogate, is spelt as that byte.
     """
     if letter.isprintable():
         return letter

@@ -7,7 +7,7 @@ from .._search.index import Index
 from .._search.store.store import Store
 from .._storage.saving import save
 from . import tag_options
-from .common import check_outputs, refuse_other_than_model, show, size
+from .common import check_outputs, refuse_other_than_model, show, size_text
 from .trial import Trial
 
 
@@ -37,9 +37,9 @@ def run(
     index.add(trial.rows, tags=tag_values)
     found = trial.search_index(index, trial.truth.queries, for_reranking=False)
     measured, _ = trial.truth.recalls(found)
-    save(index, output)
+    save(index, output)  # An index's format has the id column, but not `--key` or `--exclude`.
 
-    facts, lines = trial.described(compressor, measured)
+    facts, lines = trial.summary(compressor, measured)
     facts["tags"] = tag_options.type_names(index)
     facts["output_bytes"] = output.stat().st_size
     contents = "the model and the ids"
@@ -47,5 +47,5 @@ def run(
         named = (f"{name!r} ({kind})" for name, kind in facts["tags"].items())
         lines.append(f"Tags       {', '.join(named)}")
         contents = "the model, the ids and the tags"
-    lines.append(f"Index      {size(facts['output_bytes'])}, with {contents}")
+    lines.append(f"Index      {size_text(facts['output_bytes'])}, with {contents}")
     show(facts, lines, json)

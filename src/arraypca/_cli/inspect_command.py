@@ -6,7 +6,7 @@ from .._io.writing import archive
 from .._search.code_facts import CodeFacts
 from .._search.compressor import Compressor
 from .._search.index import Index
-from .._storage.saving import loaded
+from .._storage.saving import from_contents
 from . import tag_options
 from .common import show
 
@@ -22,7 +22,7 @@ def run(*, model: Path, json: bool) -> None:
     `json`.
     """
     contents = archive.read(model)
-    fitted = loaded(contents, model)
+    fitted = from_contents(contents, model)
     facts = {"kind": type(fitted).__name__, "format_version": contents.version}
     if isinstance(fitted, Index):
         facts |= {

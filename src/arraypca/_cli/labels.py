@@ -79,7 +79,7 @@ class Labels:
         return [f"Samples    {taken}, matched by its column {sheet.id_column!r}"]
 
 
-def kept(
+def columns_to_keep(
     columns: dict[str, SideColumn], names: Sequence[str], rows: FileMatrix
 ) -> list[SideColumn]:
     """List the `columns` whose `names` were given to `--keep`, once each and in that order.
@@ -90,9 +90,10 @@ def kept(
 
 
 def as_colour(column: SideColumn) -> SideColumn:
-    """Prepare a column for `--color`: give a copy in which each cell "NA" is empty and blank.
+    """Prepare a column for `--color`: give a copy in which each text "NA" is a missing value.
 
-    R writes a missing value as "NA". A column of numbers is returned as it is.
+    R writes a missing value so. In the copy such a cell is "", and is True in `is_blank`. A column
+    of numbers is returned as it is.
     """
     if not column.is_text:
         return column

@@ -49,7 +49,7 @@ class Outliers(NamedTuple):
 
 
 def judge(pca: PCA, rows: FileMatrix) -> Outliers:
-    """Find the outliers among `rows`, by a few of the PCA's leading components, for `--outliers`.
+    """Find the outliers among `rows`, by up to five leading components of a fitted PCA.
 
     T² is a row's squared distance along those components in standard deviations, and Q its squared
     distance from them. A row is an outlier if either is above its limit. Returns three things: the

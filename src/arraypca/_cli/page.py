@@ -84,8 +84,9 @@ def _columns_section(
 
     `names` is a pandas Index of the fitted columns' names, and `holes_by_column` has each one's
     number of imputed cells. In the result, "used", "left_out" and "constant" are lists of names.
-    "holes" has `(name, count)` for each column with imputed cells, most first. "dominant" has the
-    "name" and "share" of a column with over 90% of the variance, or is None.
+    The first two shorten numbered names to ranges. "holes" has `(name, count)` for each column with
+    imputed cells, most first. "dominant" has the "name" and "share" of a column with over 90% of
+    the variance, or is None if there is none or there are under three columns.
     """
     variances = _model_of(pca).columns.variances
     dominant = None
@@ -111,25 +112,26 @@ def _scores_section(
 
     `loadings` is a DataFrame of features by components, for the biplot's arrows. `colour` is the
     column of `--color`, or None. `worst` has the row numbers of the outliers, farthest first, of
-    which the first ten are named. Rows in which every cell is missing are left out.
+    which the first ten are named. With at most 60 rows, all are named. Rows in which every cell is
+    missing are left out.
 
     In the result, "biplot" has the pictures of the first two components, or is None if there is
     only one. "pairs" has a picture of each pair of up to four components, and "colour" says how the
-    rows are coloured and how much that explains. Both are None without `colour`. The other entries
-    count the components, the rows, the rows drawn and the arrows.
+    rows are coloured and how much that explains. Both are None without `colour`. "n_components",
+    "n_rows", "n_drawn" (the rows that are drawn) and "n_arrows" are counts.
     """
     fitted = Fitted.of(pca)
     count = _n_shown(pca, _COMPONENTS_IN_PAIRS if colour else 2)
-    kept = _fitted_rows(pca, rows)
-    scores = fitted.scores_on(rows, list(range(count)))[kept]
+    in_fit = _fitted_rows(pca, rows)
+    scores = fitted.scores_on(rows, list(range(count)))[in_fit]
     column = None
     if colour:
-        colour = SideColumn(colour.name, colour.values[kept], colour.is_blank[kept])
+        colour = SideColumn(colour.name, colour.values[in_fit], colour.is_blank[in_fit])
         column = colour_column(colour, scores)
     colouring = column.colouring if column else colours.plain(len(scores))
 
-    named_outliers = worst[np.isin(worst, kept)][:_NAMED_OUTLIERS]
-    named = np.searchsorted(kept, named_outliers)  # their positions in `scores`
+    named_outliers = worst[np.isin(worst, in_fit)][:_NAMED_OUTLIERS]
+    named = np.searchsorted(in_fit, named_outliers)  # their positions in `scores`
     if len(scores) <= _MOST_ROWS_TO_NAME_ALL:
         outermost = points.outermost(scores[:, :2], len(scores))
         named = np.concatenate([named, outermost[~np.isin(outermost, named)]])
@@ -138,7 +140,7 @@ def _scores_section(
 
     weights = loadings.iloc[:, :2]
     picked, _ = features.heaviest(weights.to_numpy(), _MOST_ARROWS if rows.names else 0)
-    names = kept[named] if rows.ids is None else rows.ids[kept[named]]
+    names = in_fit[named] if rows.ids is None else rows.ids[in_fit[named]]
     return {
         "colour": column,
         "n_components": count,
@@ -182,7 +184,7 @@ def _outliers_section(pca: PCA, rows: FileMatrix, names: Any) -> dict[str, Any]:
     `names` is a pandas Index of the columns' names. In the result, "count" is the number of
     outliers, by "n_components" leading components and the limits "t2_limit" and "q_limit". "worst"
     has the row numbers of up to 25 of them, farthest first. "listed" is a DataFrame of their
-    distances, with the name of the column that fits each one worst, unless there are too many
+    distances, with the name of the column that fits each one worst, unless there are over 2,000
     columns. "picture" is a plot of the distances, as a `data:` URL.
     """
     leading = model_for_outliers(pca)
@@ -240,7 +242,8 @@ def _fitted_rows(pca: PCA, rows: FileMatrix) -> HostArray:
 def _number_text(value: float) -> str:
     """Format a number for the report: whole with commas from 1,000 to 1e9, or else to four digits.
 
-    Infinity stands for a limit that could not be estimated, and gives "unknown, for too few rows".
+    The digits are significant ones, so 0.012345 gives "0.01235". Infinity stands for a limit that
+    could not be estimated, and gives "unknown, for too few rows".
     """
     if value == np.inf:
         return "unknown, for too few rows"

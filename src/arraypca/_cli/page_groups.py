@@ -55,10 +55,14 @@ class ColourColumn:
 def colour_column(column: SideColumn, scores: HostArray) -> ColourColumn:
     """Choose the rows' colours from a column, and measure how much of their scores it explains.
 
-    `column` has a value for each row of `scores`, which is (n_rows, n_components). Text, or a few
-    whole numbers, name groups, and what is explained is the share of each component's variance that
-    lies between the groups. Other numbers get a colour scale, and what is explained is the R² of a
-    straight line. Blank and infinite values are grey, and are left out of that measure.
+    `column` has a value for each row of `scores`, which is (n_rows, n_components). Text names
+    groups, as do whole numbers with at most 20 distinct values and two or more rows to a value on
+    average. What is explained is then the share of each component's variance that lies between the
+    groups. Other numbers get a colour scale, and what is explained is the R² of a straight line.
+    Blank and infinite values are grey, and are left out of that measure.
+
+    The result has the `colouring`, and those shares in `explained`. That is None if the column has
+    under two distinct values, or would fit any scores exactly, as a group for each row would.
     """
     is_blank = column.is_blank
     if not column.is_text:
@@ -125,8 +129,8 @@ def _explained(squares: HostArray, centred: HostArray, n_parameters: int) -> Exp
     parameters beyond the mean: one for a line, or the groups less one. Returns None if there are
     none, or so many that any scores would fit exactly.
 
-    For an unrelated column the share has a beta distribution, as in the F test. The result has its
-    mean and its 99th percentile.
+    The result has the `shares`, and the mean (`by_chance`) and the 99th percentile (`limit`) of an
+    unrelated column's share. That has a beta distribution, as in the F test.
     """
     n_free = len(centred) - 1
     if not 0 < n_parameters < n_free:

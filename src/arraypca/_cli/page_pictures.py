@@ -32,7 +32,7 @@ _LONGEST_ON_A_PHONE = 6  # characters of an arrow's name, beyond which a letter 
 
 @dataclass(frozen=True)
 class Cloud:
-    """The rows, as the plots of their scores show them."""
+    """What a scatter plot of scores needs: the scores, their colours, and which rows to draw."""
 
     scores: HostArray
     """Every row's scores, as (n_rows, n_components)."""
@@ -44,15 +44,15 @@ class Cloud:
 
 
 def scree(pca: PCA) -> str:
-    """Draw the components' shares of the variance."""
+    """Draw the components' shares of the variance, and give the PNG as a `data:` URL."""
     return _picture(lambda ax: plot.scree(pca, ax=ax), height=3.6)
 
 
 def pairs(cloud: Cloud) -> dict[str, str]:
     """Draw a scatter plot of each pair of the components whose scores are in `cloud`.
 
-    Returns each picture as a `data:` URL of a PNG, under a caption such as "PC2 (5.3%) against PC1
-    (92.5%)". A lone component is drawn against the rows' order.
+    Returns a dict from a caption, such as "PC2 (5.3%) against PC1 (92.5%)", to the picture as a
+    `data:` URL of a PNG. A lone component is drawn against the rows' order.
     """
     if len(cloud.titles) == 1:
         positions = np.column_stack([np.arange(len(cloud.scores)), cloud.scores])
@@ -112,12 +112,20 @@ def loadings(table: Any, titles: list[str]) -> str:
 
 
 def outliers(table: Any, named: HostArray) -> str:
-    """Draw the distances of `report.outliers` with their limits, and name some of the rows."""
+    """Plot each row's two distances with their limits, and give the PNG as a `data:` URL.
+
+    `table` is a DataFrame from `report.outliers`. `named` has the positions in it of the rows that
+    get their index written beside them.
+    """
     return _picture(lambda ax: _draw_outliers(ax, table, named), height=3.8)
 
 
 def _draw_pair(ax: Any, cloud: Cloud, x: int, y: int) -> None:
-    """Plot the shown rows of `cloud` on `ax`, with components `x` across and `y` up, from 0."""
+    """Draw a scatter plot of two components on `ax`, with their titles on its axes.
+
+    `cloud` has the rows' scores and colours, and says which rows to draw. `x` and `y` are the
+    numbers, from 0, of the components that go across and up.
+    """
     points.scatter(ax, cloud.scores[:, [x, y]], cloud.colouring, cloud.shown)
     ax.set(xlabel=cloud.titles[x], ylabel=cloud.titles[y])
     ax.locator_params(nbins=5)

@@ -10,8 +10,8 @@ from .._io.refusal import Option, Refusal
 from .source import Source
 
 
-def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
-    """Record how `rows` were read, in attributes of a fitted `model` that is about to be saved.
+def remember_reading(estimator: Any, rows: FileMatrix, source: Source) -> None:
+    """Record how `rows` were read, in attributes of an `estimator` that is about to be saved.
 
     `source` has the options with which they were opened. `arraypca apply` uses the attributes to
     read other files alike. Each is set only if it applies:
@@ -23,25 +23,25 @@ def remember_reading(model: Any, rows: FileMatrix, source: Source) -> None:
     - `outside_key_` lists the stored columns of a transposed table that `--key` left out.
     """
     if rows.stored_id_column is not None:
-        model.id_column_ = rows.stored_id_column
+        estimator.id_column_ = rows.stored_id_column
     if rows.excluded:
-        model.excluded_ = list(rows.excluded)
+        estimator.excluded_ = list(rows.excluded)
     if source.key is not None and isinstance(rows.key, str):
-        model.key_ = rows.key
+        estimator.key_ = rows.key
     if rows.is_transposed:
-        model.transposed_ = True
+        estimator.transposed_ = True
     if rows.is_transposed and source.key is not None:
-        model.outside_key_ = [name for shard in rows.shards for name in shard.unused_columns]
+        estimator.outside_key_ = [name for shard in rows.shards for name in shard.unused_columns]
 
 
-def as_remembered(source: Source, model: Any) -> Source:
-    """Give a copy of the options `source` that reads files as the fit of a loaded `model` did.
+def as_remembered(source: Source, estimator: Any) -> Source:
+    """Give a copy of the options `source` that reads files as a loaded `estimator`'s fit did.
 
     The copy transposes if the fit did. It also excludes the columns that the fit excluded, where
     the files have them, unless `source` has a `key`, by which the user has named the columns to
     read.
     """
-    remembered = vars(model)
+    remembered = vars(estimator)
     return replace(
         source,
         transpose=remembered.get("transposed_", False),
@@ -50,9 +50,9 @@ def as_remembered(source: Source, model: Any) -> Source:
 
 
 def open_as_fitted(
-    inputs: list[str], source: Source, model: Any, id_column: str | None
+    inputs: list[str], source: Source, estimator: Any, id_column: str | None
 ) -> FileMatrix:
-    """Open the files `inputs` for a loaded `model`, with the same matrix or columns as its fit.
+    """Open the files `inputs` for a loaded `estimator`, with the matrix or columns of its fit.
 
     `source` has the user's options. `id_column` is the fit's column of ids, or None. It gives the
     ids if `source` names no such column and the files have it. The first of these that opens is
@@ -63,11 +63,12 @@ def open_as_fitted(
     3. The columns that have the model's feature names, unless the table is transposed.
     4. Whatever the files hold, as `open_matrix` would choose it.
 
-    Raises ValueError where that choice is in doubt: if a model of logarithms would get another
-    matrix than the one that it was fitted on, or if a transposed table would give as samples
-    columns that the fit left out.
+    If none opens, the error is that of the last try, which is made without the fit's `id_column`.
+    ValueError is also raised where the choice is in doubt: if a model of logarithms would get
+    another matrix than the one that it was fitted on, or if a transposed table would give as
+    samples columns that the fit left out.
     """
-    remembered = vars(model)
+    remembered = vars(estimator)
     names = list(remembered.get("feature_names_in_", []))
     key = remembered.get("key_") if source.key is None else None
     if key is not None:
@@ -91,8 +92,11 @@ def _with_ids_if_present(
     """Open the files `inputs` as one matrix, with ids from the column `id_column` if possible.
 
     That column is not used if it is None, if the options in `source` name one of their own, or if
-    the files cannot be opened with it. `names` are the columns that a model was fitted on, which
-    are preferred as the matrix. The list may be empty.
+    the files cannot be opened with it. That error is dropped, and any that is raised comes from
+    opening them with `source` alone. A bad id is found only later, when the ids are read.
+
+    `names` are the columns that a model was fitted on, which are preferred as the matrix. The list
+    may be empty.
     """
     if id_column is not None and source.id_column is None:
         with suppress(ValueError):

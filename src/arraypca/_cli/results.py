@@ -49,8 +49,9 @@ def check_result(path: Path, rows: FileMatrix, needs_ids: bool) -> None:
 def check_format(path: Path, n_rows: int) -> None:
     """Raise an error unless `n_rows` rows can be written to `path`, in the format of its suffix.
 
-    A table needs pyarrow, and Excel has a limit on its rows. Even `--force` does not replace a file
-    of another format, as when `path` is a link to one.
+    Parquet, CSV and Excel need pyarrow, and Excel has a limit on its rows. Any other suffix means
+    .npy. An existing file of another format is refused, as when `path` is a link to one. Nothing is
+    written.
     """
     if not is_table(path):
         # The path may have no suffix, or be a link, and is written as .npy all the same.
@@ -107,9 +108,9 @@ def result_file(
     if not is_table(path):
         yield draft
         return
-    with scratch_beside(draft) as array:
-        yield array
-        values = FileMatrix([Npy(array, None)])
+    with scratch_beside(draft) as npy_path:
+        yield npy_path
+        values = FileMatrix([Npy(npy_path, None)])
         if isinstance(model, Compressor):
             codes = CodeFacts(model)
             name = "vector" if codes.are_plain else PACKED_CODES

@@ -13,7 +13,7 @@ from .._io.matrix import FileMatrix
 from .._search.index import Index
 from .._storage.saving import load
 from . import tag_options
-from .common import origin, printable, show, warn
+from .common import describe_input, printable, show, warn
 from .source import Source
 
 _SCORES = {"cosine": "cosine", "ip": "inner product", "l2": "squared distance"}
@@ -47,30 +47,30 @@ def run(
         raise ValueError(
             "--shortlist is how many rows are reranked. Add --rerank, or leave it out."
         )
-    loaded = load(index)
-    if not isinstance(loaded, Index):
+    saved = load(index)
+    if not isinstance(saved, Index):
         raise ValueError(
-            f"{str(index)!r} holds a {type(loaded).__name__}, and no rows to search. Make an index "
+            f"{str(index)!r} holds a {type(saved).__name__}, and no rows to search. Make an index "
             "with `arraypca index`."
         )
-    loaded.device = device
-    wanted = tag_options.read_where(where, loaded)
+    saved.device = device
+    wanted = tag_options.read_where(where, saved)
     asked: Any = _one_query(queries)
     if asked is None:
-        asked = source.open_beside(queries, _column_names(loaded))
-    exact = _originals(rerank, source, loaded) if rerank else None
-    scores, ids = loaded.search(
+        asked = source.open_beside(queries, _column_names(saved))
+    exact = _originals(rerank, source, saved) if rerank else None
+    scores, ids = saved.search(
         asked, k, where=wanted or None, rerank=exact, shortlist=shortlist, probe=probe
     )
     if wanted and len(ids) and not ids.size:
         warn(f"there are no hits, since no row has {tag_options.in_words(wanted)}.")
 
-    facts = origin(asked)[0] if isinstance(asked, FileMatrix) else {}
+    facts = describe_input(asked)[0] if isinstance(asked, FileMatrix) else {}
     query_ids = list(range(len(ids))) if getattr(asked, "ids", None) is None else asked.ids.tolist()
     facts |= {
         "query_id_column": getattr(asked, "id_column", None),
-        "metric": loaded.metric,
-        "id_column": loaded.id_column,
+        "metric": saved.metric,
+        "id_column": saved.id_column,
         "where": wanted,
         "queries": query_ids,
     }
@@ -121,7 +121,7 @@ def _table(facts: dict[str, Any], asked: Any) -> Iterator[str]:
     first.
     """
     if isinstance(asked, FileMatrix):
-        yield origin(asked)[1]
+        yield describe_input(asked)[1]
     rows = [("query", "rank", _SCORES[facts["metric"]], printable(facts["id_column"] or "id"))]
     for query, ids, scores in zip(facts["queries"], facts["ids"], facts["scores"], strict=True):
         hits = enumerate(zip(ids, scores, strict=True), start=1)

@@ -14,9 +14,9 @@ Where = dict[str, list[str | int]]
 def read_columns(rows: FileMatrix, names: Sequence[str]) -> dict[str, Tag]:
     """Read the columns `names` from the files of `rows`, as the `tags` argument of `Index.add`.
 
-    A tag is a text or an integer for each row, by which a search can filter. The files must have
-    been opened with these columns as tags. Raises now the error that `Index.add` would raise for
-    their values.
+    Returns each tag's values by its name: a text or an integer for each row, by which a search can
+    filter. The files must have been opened with these columns as tags. A value that `Index.add`
+    would refuse, such as a missing one, raises its error now.
     """
     columns = (rows.side_column(name, reads_decimals=False) for name in dict.fromkeys(names))
     values = {column.name: column.as_labels("tag", rows.place) for column in columns}

@@ -24,7 +24,7 @@ from .._search.codes.packed import fewest_bytes
 from .._search.compressor import Compressor
 from .._search.index import Index, serials_of_best
 from .._search.recall import NEIGHBOURS, TrueNeighbours
-from .common import origin, size
+from .common import describe_input, size_text
 from .source import Source
 
 # The most rows that are held out as queries. A query's recall is from 0 to 1, so the mean of 1,000
@@ -85,15 +85,16 @@ class Trial:
 
     @property
     def fitted_rows(self) -> HostArray:
-        """The sample on which compressors are fitted, which leaves out any rows used as queries."""
+        """The random rows, in memory, on which compressors are fitted. No query is among them."""
         return self._sample[0][self._held :]
 
     @cached_property
     def truth(self) -> TrueNeighbours:
         """The queries and their exact k nearest neighbours among all the rows, found on first use.
 
-        All the rows are searched, and not only the fit's sample, since recall falls as a database
-        grows.
+        The queries are the rows that are held out of the fit, or up to 10,000 from the file of
+        queries. A held-out row is not its own neighbour. All the rows are searched, and not only
+        the fit's sample, since recall falls as a database grows.
         """
         if self._queries is None:
             queries, own_rows = (part[: self._held] for part in self._sample)
@@ -137,8 +138,7 @@ class Trial:
 
         The result is (n_queries, n_hits), best first. There are k hits, or with `for_reranking` a
         longer list of candidates, which is not reranked here. If this trial's queries are rows of
-        the input, there is one more, as each will find itself. `queries` needs no names for its
-        columns.
+        the input, there is one more, as each will find itself. `queries` is (n_queries, n_columns).
         """
         unnamed = copy(compressor)
         unnamed.__dict__.pop("feature_names_in_", None)
@@ -216,9 +216,7 @@ class Trial:
                     low = middle + 1
         return best
 
-    def described(
-        self, compressor: Compressor, measured: float
-    ) -> tuple[dict[str, Any], list[str]]:
+    def summary(self, compressor: Compressor, measured: float) -> tuple[dict[str, Any], list[str]]:
         """Summarize a compression, as `(dict for --json, lines to print otherwise)`.
 
         Both say what was read, the sizes of the rows and of the compressor's codes, and the recall.
@@ -227,7 +225,7 @@ class Trial:
         n_rows, n_columns = self.rows.shape
         code_bytes = compressor.code_size_
         row_bytes = n_columns * self.rows.dtype.itemsize
-        facts, read = origin(self.rows)
+        facts, read = describe_input(self.rows)
         layers = CodeFacts(compressor).n_layers
         facts |= {
             "layers": layers,
@@ -246,14 +244,17 @@ class Trial:
         return facts, [
             read,
             f"Rows       {n_rows:,} x {n_columns:,} {self.rows.dtype.name}, "
-            f"{size(n_rows * row_bytes)}",
-            f"Codes      {code_bytes:,} bytes a row, {size(n_rows * code_bytes)}: "
+            f"{size_text(n_rows * row_bytes)}",
+            f"Codes      {code_bytes:,} bytes a row, {size_text(n_rows * code_bytes)}: "
             f"{row_bytes / code_bytes:.1f}x smaller{about_layers}",
-            f"Recall@{NEIGHBOURS}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
+            f"Recall@{self._k}  {measured:.3f} ({self.metric}; {self.n_queries:,} queries left "
             "out of the fit, against all rows)",
         ]
 
     @cached_property
     def _sample(self) -> tuple[HostArray, HostArray]:
-        """Some random rows, and their numbers. The first `_held` are the queries."""
+        """Random rows of the input, as `(their values, their row numbers)`, read on first use.
+
+        The first `_held` are the queries, and compressors are fitted on the rest.
+        """
         return codec.sample(dataset(self.rows), codec.sample_size(self.rows.shape[1]) + self._held)

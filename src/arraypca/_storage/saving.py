@@ -42,9 +42,9 @@ def save(fitted: "Estimator | Index", path: PathLike) -> None:
         )
         entries["feature_names_in_"] = state.names
     else:
-        from .state import described
+        from .state import document_and_entries
 
-        document, entries = described(fitted)
+        document, entries = document_and_entries(fitted)
     arrays = {
         key: on_host(value) for key, value in entries.items() if is_array(value) and value.ndim
     }
@@ -60,10 +60,10 @@ def load(path: PathLike) -> Any:
     A model has NumPy arrays, and an `IncrementalPCA` can carry on. An index leaves its codes in the
     file, and reads them through a memory map.
     """
-    return loaded(archive.read(path), path)
+    return from_contents(archive.read(path), path)
 
 
-def loaded(contents: archive.Contents, path: PathLike) -> Any:
+def from_contents(contents: archive.Contents, path: PathLike) -> Any:
     """Rebuild the fitted estimator or the index that a saved file holds, and return it.
 
     `contents` is what `archive.read` gave for the file at `path`, which is used only in errors.
@@ -96,7 +96,7 @@ def _version_for(entries: dict[str, Any]) -> int:
     format after the first added something that an older release would misread:
 
     - 2: indexes, and codes in more than one layer.
-    - 3: row weights that are shares, and so too light for their total to count the rows.
+    - 3: row weights that are fractions, and so too light for their total to count the rows.
     - 4: an index's tags.
     - 5: a model that takes the logarithms of its input, or transposes it.
     """

@@ -23,7 +23,7 @@ KINDS = {"PCA": PCA, "IncrementalPCA": IncrementalPCA, "Compressor": Compressor}
 _OF_EVERY_COMPONENT = ("variances", "signal", "discarded_variances")
 
 
-def described(fitted: Estimator) -> tuple[dict[str, Any], dict[str, Any]]:
+def document_and_entries(fitted: Estimator) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give what `save` writes for a fitted estimator, as `(document, entries)`.
 
     The document has its class's name as "kind", its constructor's arguments as "parameters", and
@@ -37,10 +37,10 @@ def described(fitted: Estimator) -> tuple[dict[str, Any], dict[str, Any]]:
             f"save takes an Index, {', '.join(KINDS)} and then a path, not a {type(fitted)}."
         )
     check_is_fitted(fitted)
-    state = {key: value for key, value in vars(fitted).items() if _is_fitted_attribute(key)}
-    state |= {key: on_host(state[key]) for key in ARRAYS if state.get(key) is not None}
-    if "feature_names_in_" in state:
-        state["feature_names_in_"] = list(state["feature_names_in_"])
+    entries = {key: value for key, value in vars(fitted).items() if _is_fitted_attribute(key)}
+    entries |= {key: on_host(entries[key]) for key in ARRAYS if entries.get(key) is not None}
+    if "feature_names_in_" in entries:
+        entries["feature_names_in_"] = list(entries["feature_names_in_"])
     document: dict[str, Any] = {
         "kind": name,
         "parameters": {key: getattr(fitted, key) for key in KINDS[name]().get_params()},
@@ -48,31 +48,33 @@ def described(fitted: Estimator) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     if document["parameters"].get("missing") == "error":  # so that 0.1.0 opens the file
         del document["parameters"]["missing"]
-    return document, state | _private_entries(fitted)
+    # The order matters, as a PCA's own entries replace some of its attributes.
+    return document, entries | _entries_of_kind(fitted)
 
 
-def rebuilt(document: dict[str, Any], state: dict[str, Any]) -> Estimator:
+def rebuilt(document: dict[str, Any], entries: dict[str, Any]) -> Estimator:
     """Make a fitted PCA, IncrementalPCA or Compressor from what a saved file holds.
 
     `document` has its class's name as "kind", its constructor's arguments as "parameters", and its
-    `set_output` choice as "output". `state` has its fitted attributes and its private state, as
-    arrays and plain values by their stored names. This is the inverse of `described`.
+    `set_output` choice as "output". `entries` has its fitted attributes and its private state, as
+    arrays and plain values by their stored names. If its `device` names a GPU that this machine
+    lacks, it computes on the CPU.
     """
     model = KINDS[document["kind"]](**document["parameters"])
     # A name with a dot, such as "edited.mean_", belongs to the private state.
     model.__dict__.update(
-        {key: value for key, value in state.items() if key.endswith("_") and "." not in key}
+        {key: value for key, value in entries.items() if key.endswith("_") and "." not in key}
     )
-    if "feature_names_in_" in state:
-        model.feature_names_in_ = np.array(state["feature_names_in_"], dtype=object)
+    if "feature_names_in_" in entries:
+        model.feature_names_in_ = np.array(entries["feature_names_in_"], dtype=object)
     if isinstance(model, Compressor):
-        model._codec = codec_from(state)
-    elif "model.variances" in state:
-        model._model = model_from(state)
+        model._codec = codec_from(entries)
+    elif "model.variances" in entries:
+        model._model = model_from(entries)
     else:
-        model._stream = stream_from(state)
-        for key in (key for key in (*ARRAYS, "var_") if f"edited.{key}" in state):
-            model._stream.attributes[key] = state[f"edited.{key}"]
+        model._stream = stream_from(entries)
+        for key in (key for key in (*ARRAYS, "var_") if f"edited.{key}" in entries):
+            model._stream.attributes[key] = entries[f"edited.{key}"]
     model._memo = Memo()
     if document["output"]:
         model.set_output(transform=document["output"])
@@ -85,11 +87,12 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _private_entries(fitted: Estimator) -> dict[str, Any]:
-    """Give the arrays and values that store a fitted estimator's private state, by stored name.
+def _entries_of_kind(fitted: Estimator) -> dict[str, Any]:
+    """Give the arrays and values that only this kind of estimator saves, by their stored names.
 
-    That state is a Compressor's tables for encoding, the running sums of an estimator that is
-    fitted in batches, or else a PCA's model.
+    They are a Compressor's tables for encoding, the running sums of an estimator that is fitted in
+    batches, or else a PCA's model. With a model come `components_` and perhaps `scale_`, which are
+    to be saved in place of the attributes of those names.
     """
     if isinstance(fitted, Compressor):
         return codec_entries(fitted._codec)
@@ -101,8 +104,9 @@ def _private_entries(fitted: Estimator) -> dict[str, Any]:
 def _entries_of_stream(stream: Any) -> dict[str, Any]:
     """Give the arrays and values that store an IncrementalPCA's running sums, by stored name.
 
-    If its fitted arrays have been read since the last batch, a user may have edited them in place.
-    So they are then stored too, under names such as "edited.components_".
+    `stream` is the estimator's `Stream`. If the fitted attributes, such as `components_`, have been
+    read since the last batch, a user may have edited them in place. So they are then stored too,
+    under names such as "edited.components_".
     """
     decomposed = vars(stream).get("attributes", {})
     edited = {f"edited.{key}": decomposed[key] for key in (*ARRAYS, "var_") if key in decomposed}
