@@ -90,6 +90,9 @@ def best_time(call: Callable[[], Any], enough: float = 1.0, least: int = 1) -> t
 
 
 def _blocks(X: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Yield views of consecutive blocks of the rows of X."""
+    """Yield views of consecutive blocks of the rows of X, each of about 4 million cells.
+
+    Blocks of over 2,048 columns are larger: they are square, up to a height of 4,096 rows.
+    """
     height = max(_BLOCK_CELLS // X.shape[1], min(X.shape[1], _TALLEST_SQUARE))
     return (X[start : start + height] for start in range(0, len(X), height))

@@ -44,7 +44,8 @@ def scree(
         A share of the variance to mark, with the number of components that it takes.
     log : bool, optional
         Whether the shares have a log scale. By default they do if there are over 12, and most
-        would be too small to see. The running total has an axis of its own if theirs does not suit.
+        would be too small to see. The running total gets an axis of its own with a log scale, or
+        if the tallest bar would be under half the plot's height.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -262,8 +263,9 @@ def _title_of(labels: Any) -> str:
 def _aligned(values: Any, X: Any) -> Any:
     """Reorder a pandas Series of `values` to match the rows of the DataFrame `X`, by their index.
 
-    That is done only if they have the same index, with no repeats, in any order. In every other
-    case `values` is returned as it is.
+    That is done only if they are as long, and the Series' index has no repeats and has every entry
+    of the index of `X`. In every other case, as for lists and arrays, `values` is returned as it
+    is.
     """
     if not (hasattr(values, "reindex") and hasattr(values, "iloc") and hasattr(X, "iloc")):
         return values
@@ -303,12 +305,14 @@ def _chosen(fitted: Fitted, components: Sequence[int], count: int | None = None)
     Raises ValueError if there are none, if the fitted PCA lacks one of them, or if `count` is given
     and there are not exactly that many.
     """
-    kept = len(fitted.shares())
+    n_components = len(fitted.shares())
     components = np.ravel(components).tolist()
-    valid = all(arguments.is_integer(number) and 1 <= number <= kept for number in components)
+    valid = all(
+        arguments.is_integer(number) and 1 <= number <= n_components for number in components
+    )
     if not valid or not len(components) or len(components) != (count or len(components)):
         raise ValueError(
             f"components={tuple(components)} must be {count or 'some'} numbers from 1 to the "
-            f"model's {kept}. Choose others, or fit more components."
+            f"model's {n_components}. Choose others, or fit more components."
         )
     return [number - 1 for number in components]

@@ -2,6 +2,7 @@
 
 Each takes a fitted PCA or IncrementalPCA, or a Pipeline that ends in one. Components are called
 "PC1", "PC2" and so on, or by the names of the scores' columns if `set_output` asks for tables.
+They describe the model as its attributes now stand, with any edits that were made after the fit.
 """
 
 import math
@@ -77,6 +78,8 @@ def loadings(model: Any, kind: Literal["weights", "correlations"] = "weights") -
     x1         0.243
     """
     fitted = Fitted.of(model)
+    # This has any edits to the attributes. Unlike `fitted.current()`, it does not insist on a
+    # variance for each component, which the weights do not need.
     current = fitted.projection.current()
     values = current.components.T.astype(float)
     if arguments.choice("kind", kind, ["weights", "correlations"]) == "correlations":
@@ -100,7 +103,8 @@ def outliers(model: Any, X: Any, level: float = 0.99) -> Any:
     ----------
     model : fitted PCA, IncrementalPCA or Pipeline
     X : anything that `transform` takes
-        New rows, or all those of the fit, which have lower limits. It is read in blocks.
+        New rows, or all those of the fit. It is read in blocks. The fit's own rows lie nearer to
+        the model, and so get lower limits. They are recognised by their number and their total T².
     level : float, default=0.99
         The share of ordinary rows that stay within both limits, if the rows are Gaussian.
 

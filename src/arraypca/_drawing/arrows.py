@@ -93,8 +93,9 @@ def _edge_name(ax: Any, name: Any, tip: HostArray, right: bool) -> Any:
 def _apart(heights: HostArray, line: float) -> HostArray:
     """Give new heights for some names, moved as little as possible to be at least `line` apart.
 
-    `heights` must ascend. They and `line` are shares of the axes' height. The results stay half a
-    line inside 0 and 1.
+    `heights` has the wanted height of each name's middle, and must ascend. They and `line` are
+    shares of the axes' height. The results keep that order, and stay at least half of `line` inside
+    0 and 1.
     """
     steps = line * np.arange(len(heights))
     levels = isotonic_regression(heights - steps).x if len(heights) else heights

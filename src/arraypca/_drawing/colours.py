@@ -33,7 +33,10 @@ class Groups:
         return self.colour_indices >= self.n_coloured
 
     def paint(self, rows: HostArray) -> dict[str, Any]:
-        """Give the keyword arguments of `Axes.scatter` that colour the rows with these numbers."""
+        """Give the keywords of `Axes.scatter` that colour some points by their groups.
+
+        `rows` has the row numbers of those points, in the order in which they are drawn.
+        """
         if len(self.colours) == 1:  # a single colour is drawn several times faster
             return {"color": self.colours[0]}
         return {"c": _matplotlib().colors.to_rgba_array(self.colours)[self.colour_indices[rows]]}
@@ -83,7 +86,11 @@ class Scale:
         return list(map(_matplotlib().colors.to_hex, _colour_map()(np.linspace(0, 1, 9))))
 
     def paint(self, rows: HostArray) -> dict[str, Any]:
-        """Give the keyword arguments of `Axes.scatter` that colour the rows with these numbers."""
+        """Give the keywords of `Axes.scatter` that colour some points by their values.
+
+        `rows` has the row numbers of those points, in the order in which they are drawn. The scale
+        spans the values of all the rows.
+        """
         norm = _matplotlib().colors.Normalize(*self.ends)
         return {"c": self.values[rows], "cmap": _colour_map(), "norm": norm, "plotnonfinite": True}
 
@@ -104,8 +111,8 @@ def of_labels(labels: Any) -> Colouring:
     """Choose the rows' colours from a pandas Series that has a value for each row.
 
     Each distinct value is a group with its own colour, and missing values are grey. If there are
-    more than 20, numbers and dates get a continuous `Scale` instead, and of other values only the
-    19 most common get a colour.
+    more than 20 distinct values, numbers and dates (as years) get a continuous `Scale` instead of
+    `Groups`, and of other values only the 19 most common get a colour.
     """
     pandas = extra("pandas", "plot", "A plot")
     groups, names = pandas.factorize(labels, sort=True)

@@ -46,7 +46,11 @@ def are_drawn_whole(names: Sequence[Any]) -> bool:
 
 
 def _is_series(names: Sequence[Any]) -> bool:
-    """Tell whether the names differ only in numbers that rise or fall throughout, like years."""
+    """Tell whether features' `names` differ only in numbers that always rise or always fall.
+
+    "y2019", "y2020", "y2022" do. The steps need not be equal, but none may be zero. Several numbers
+    in a name are compared from the left, and signs are not read.
+    """
     pieces = [_NUMBER.split(str(name)) for name in names]
     if any(piece[::2] != pieces[0][::2] for piece in pieces):
         return False

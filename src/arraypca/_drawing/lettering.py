@@ -40,7 +40,7 @@ def settle(ax: Any) -> None:
 
 
 def note(ax: Any, *notes: str | None) -> None:
-    """Write these sentences above the axes, on the right."""
+    """Write these `notes` above `ax` on the right, joined by full stops. A None is skipped."""
     ax.set_title(". ".join(filter(None, notes)), loc="right", fontsize="small")
 
 
@@ -51,9 +51,9 @@ def mark_components(
 
     `positions` has each component's x, in data coordinates. Each of `titles` is a name, a space and
     a share of the variance, as in "PC1 (92.5%)", and is written on two lines if there is room. If
-    not, `or_numbers` gives an ordinary axis of whole numbers. Without it only the names are
-    written, or with less room still the whole titles are turned upright, and some are skipped if
-    they would touch.
+    there is not and `or_numbers` is True, the axis gets ordinary ticks at whole numbers. Otherwise
+    only the names are written, or with less room still the whole titles are turned upright, and
+    some are skipped if they would touch.
     """
     settle(ax)
     room = ax.bbox.width * 72 / ax.figure.dpi / len(positions)  # in points

@@ -62,7 +62,7 @@ def sample(points: HostArray, colouring: Colouring) -> HostArray:
 
 
 def how_many(shown: int, total: int) -> str | None:
-    """Say how many rows are drawn, unless all are."""
+    """Give a plot's note such as "20,100 of 50,000 rows", or None if all the rows are `shown`."""
     return f"{shown:,} of {total:,} rows" if shown < total else None
 
 

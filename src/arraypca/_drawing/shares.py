@@ -33,6 +33,9 @@ def draw(
     to mark, with the number of components that it takes, or None. `log` puts the bars on a log
     scale. That reaches down only to the components that are True in `is_signal`, whose variances
     are more than rounding.
+
+    The total gets an axis of its own on the right if `log` is True, or if the tallest bar would be
+    under half the plot's height. Over 100 bars are drawn as one filled outline.
     """
     ticker = extra("matplotlib.ticker", "plot", "A plot")
     totals = np.cumsum(shares)
@@ -97,7 +100,10 @@ def _tick(share: float, position: int) -> str:
 
 
 def percent(share: float) -> str:
-    """Format a share as a percentage: with one decimal, or more if that would hide a small one."""
+    """Format a share from 0 to 1 as a percentage: with one decimal, or two digits if under 1%.
+
+    So 0.925 gives "92.5%", and 0.00042 gives "0.042%". A share under 1e-6 gives "0.0%".
+    """
     return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
 
 
