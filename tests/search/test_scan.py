@@ -83,6 +83,20 @@ def test_the_bounds_hold_for_rows_that_are_not_gaussian(metric, kind, n_bytes):
     assert np.mean(found >= tenth - 1e-6 * np.abs(exact).max(axis=1, keepdims=True)) > 0.998
 
 
+@pytest.mark.parametrize("is_compiled", [pytest.param(True, marks=needs_numba), False])
+def test_a_search_that_is_short_of_rows_stops_once_it_has_scanned_every_list(
+    monkeypatch, is_compiled
+):
+    monkeypatch.setattr(extras, "has_numba", lambda: is_compiled)
+    compressor = Compressor(n_bytes=13).fit(FITTED)
+    scanner = Scanner(compressor._codec)
+    segment, _ = scanner.segment(compressor.encode(X[:5]), 0)
+    parts = [Part(segment, segment.removed)]
+    assert not scanner.search(Q[:2], parts, 5, 0.01, HOST_SINGLE).vacant.any()
+    with pytest.raises(RuntimeError, match="every list found too few rows for k=6"):
+        scanner.search(Q[:2], parts, 6, 0.01, HOST_SINGLE)
+
+
 def test_the_header_has_its_stored_layout():
     values = {
         code_header.CENTROID: 0xAB,

@@ -124,7 +124,8 @@ class ThresholdBest:
     def result(self) -> tuple[HostArray, HostArray]:
         """Give the best scores and their row numbers, each of shape (n_queries, k), best first."""
         _, rows, scores = self._prune()
-        return scores.reshape(-1, self._k), rows.reshape(-1, self._k)
+        shape = len(self._thresholds), self._k
+        return scores.reshape(shape), rows.reshape(shape)
 
     def _prune(self) -> tuple[HostArray, ...]:
         """Drop all but each query's best k candidates, and raise its threshold to the k-th.

@@ -128,11 +128,12 @@ class Scanner:
         That is the compiled scan, CuPy's kernels, or else decoding the rows. `queries` has a row
         for each query, in the input's columns. The scores are cosines, inner products or negated
         squared distances. `probe` is the share of the lists that each query scans. A query that
-        finds too few rows is searched again with four times the share, until it has enough.
+        finds too few rows is searched again with four times the share, until it has enough. If it
+        has too few even from all the lists, a RuntimeError is raised.
 
         So without `choices`, the parts must have at least k rows that are not excluded. `choices`
         gives each query its own filter, and how many rows it must find. It must be None unless
-        `space` has CuPy's kernels.
+        `space` has CuPy's kernels. There must be at least one query, and k must be at least 1.
         """
         if self.is_compiled_in(space):
             found = self._scan(to_numpy(queries), parts, k, probe)
@@ -148,6 +149,11 @@ class Scanner:
             is_short = np.count_nonzero(~found.vacant, axis=1) < choices.counts
         short = np.flatnonzero(is_short)
         if len(short):  # The lists that these queries scanned held too few rows.
+            if probe >= 1:  # No list is left to add, and a vacancy must not pass for a hit.
+                raise RuntimeError(
+                    f"A search of every list found too few rows for k={k}. The index may be "
+                    "damaged: build it again."
+                )
             queries = neighbours.some_queries(queries, short)
             choices = None if choices is None else choices.of(short)
             wider = min(_GROWTH_OF_A_PROBE * probe, 1)
