@@ -6,7 +6,8 @@
 extern "C" __global__ void arraypca_enter_tiles(
     Matrix scores, long long height, long long n_tiles, Entry* best_of_tiles
 ) {
-    const long long tile = thread_number() / scores.width, query = thread_number() % scores.width;
+    const long long tile = thread_number() / scores.n_columns;
+    const long long query = thread_number() % scores.n_columns;
     if (tile >= n_tiles) return;
     const long long stop = min((tile + 1) * LANES, height);
     unsigned long long highest = 0;
@@ -22,7 +23,7 @@ extern "C" __global__ void arraypca_enter_rows(
     Entry* entries
 ) {
     const long long at = thread_number(), query = at / LANES / count;
-    if (query >= scores.width) return;
+    if (query >= scores.n_columns) return;
     const Entry tile = chosen[at / LANES];
     const long long row = tile.number * LANES + at % LANES;
     const bool exists = tile.key && row < height;

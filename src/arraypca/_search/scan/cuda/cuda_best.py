@@ -11,7 +11,11 @@ from .cuda_select import empty_entries
 
 
 class CudaBest:
-    """Keeps each query's best k rows in any order, and has the host order them at the end."""
+    """Keeps each query's best k rows in any order, and has the host order them at the end.
+
+    `neighbours.scan` uses it with CuPy, for the scores that array calls make, such as those of
+    plain vectors. `best_for`, in ../best.py, chooses between it and that file's classes.
+    """
 
     queries_at_once = 1024
     """The most queries that one instance should take.

@@ -111,7 +111,7 @@ class CudaLayer:
         """The coordinates after the first, rounded up to a multiple of `WIDTH_STEP`."""
         self.centroids = uploaded(tables.centroids, "float32")
         self._arrays = [
-            uploaded(tables.directions, "float32"),
+            uploaded(tables.directions, "float32"),  # cosines_and_sines
             uploaded(tables.gains, "float32"),
             uploaded(tables.lengths, "float32"),
             self.centroids,

@@ -23,7 +23,8 @@ struct LayerSum {
 
     __device__ void add(long long coordinate, float value) {
         double* cell = top + coordinate * step;
-        const double sum = layer.first_byte ? *cell + value : value;
+        const bool is_later_layer = layer.first_byte != 0;
+        const double sum = is_later_layer ? *cell + value : value;
         *cell = sum;
         squares += sum * sum;
     }
@@ -46,9 +47,9 @@ extern "C" __global__ void arraypca_add_layer(
     if (at >= count) return;
     const Row row = stored_row(layer, rows, first_scan_slot + at).row;
     const Header header = header_of(layer, row);
-    Squares direction{0};
-    decode(layer, row, header, direction);
-    const float size = sqrtf(fmaxf((float)direction.total, LEAST_SQUARES));
+    Squares of_layer{0};
+    decode(layer, row, header, of_layer);
+    const float size = sqrtf(fmaxf((float)of_layer.total, LEAST_SQUARES));
 
     LayerSum sum{layer, decoded + at, count, header.length * header.sine / size, 0};
     sum.add(0, header.length * header.cosine);

@@ -19,7 +19,7 @@ struct Matrix {
     const void* cells;
     long long is_double;
     long long row_step, column_step;  // in cells
-    long long width;  // the number of columns
+    long long n_columns;
 
     __device__ double operator()(long long row, long long column) const {
         const long long at = row * row_step + column * column_step;
@@ -32,7 +32,7 @@ __device__ inline double centred_length(
     const Matrix& queries, long long query, double unit, const double* mean
 ) {
     double squares = 0;
-    for (long long column = threadIdx.x; column < queries.width; column += 32) {
+    for (long long column = threadIdx.x; column < queries.n_columns; column += 32) {
         const double value = queries(query, column) / unit - mean[column];
         squares += value * value;
     }
@@ -42,7 +42,7 @@ __device__ inline double centred_length(
 // Gives a query's largest magnitude, leaving out any NaN, to every thread of the warp.
 __device__ inline double largest_magnitude(const Matrix& queries, long long query) {
     double largest = 0;
-    for (long long column = threadIdx.x; column < queries.width; column += 32)
+    for (long long column = threadIdx.x; column < queries.n_columns; column += 32)
         largest = fmax(largest, fabs(queries(query, column)));
     for (int step = 16; step; step /= 2)
         largest = fmax(largest, __shfl_xor_sync(~0u, largest, step));
@@ -57,16 +57,18 @@ extern "C" __global__ void arraypca_centre_queries(
 ) {
     const long long query = blockIdx.x;
     double length = centred_length(queries, query, unit, mean);
-    // Beyond these lengths, squares come near the ends of float64's range. The mean is zero here.
+    // Within these lengths the sum of squares is from 1e-260 to 1e260, so none has overflowed, and
+    // any that fell below float64's 1e-308 is too small to matter. Outside them, divide by the
+    // largest value first. That keeps the direction: only cosine normalises, and its mean is 0.
     if (normalises && !(1e-130 < length && length < 1e130)) {
         const double largest = largest_magnitude(queries, query);
         if (largest > 0) unit = largest;
         length = centred_length(queries, query, unit, mean);
     }
     const double divisor = normalises && length > 0 ? length : 1;
-    for (long long column = threadIdx.x; column < queries.width; column += 32) {
+    for (long long column = threadIdx.x; column < queries.n_columns; column += 32) {
         const double value = queries(query, column) / unit - mean[column];
-        const long long at = query * queries.width + column;
+        const long long at = query * queries.n_columns + column;
         if (writes_double) ((double*)centred)[at] = value / divisor;
         else ((float*)centred)[at] = value / divisor;
     }
@@ -74,9 +76,9 @@ extern "C" __global__ void arraypca_centre_queries(
 }
 
 // Writes each query's rest in the order of the fields, and its direction in float16. Both have
-// `width` columns, with the padding. It also fills in all of `terms` but the whole length.
+// `padded_width` columns. It also fills in all of `terms` but the whole length.
 extern "C" __global__ void arraypca_arrange_queries(
-    const float* coordinates, long long n_coordinates, const int* order, long long width,
+    const float* coordinates, long long n_coordinates, const int* order, long long padded_width,
     float* rests, float16* directions, QueryTerms* terms
 ) {
     const long long query = blockIdx.x;
@@ -87,10 +89,10 @@ extern "C" __global__ void arraypca_arrange_queries(
     squares = sum_in_warp(squares);
     const double inverse_length = squares > 0 ? 1 / sqrt(squares) : 0;
     const double first_coordinate = coordinates[0];
-    for (long long at = threadIdx.x; at < width; at += 32) {
+    for (long long at = threadIdx.x; at < padded_width; at += 32) {
         const float value = order[at] ? coordinates[order[at]] : 0.f;  // 0 marks the padding
-        rests[query * width + at] = value;
-        directions[query * width + at] = float16((float)(value * inverse_length));
+        rests[query * padded_width + at] = value;
+        directions[query * padded_width + at] = float16((float)(value * inverse_length));
     }
     if (threadIdx.x == 0) {
         terms[query].first_coordinate = first_coordinate;

@@ -45,7 +45,8 @@ class CudaQueries(NamedTuple):
         """
         _, _, kept, whole = self.terms.get().T
         # float32 would round away the distance of close rows. The whole length can stay float32:
-        # `Codec.in_metric` uses it only if it is longer by a part in 1e5, when no row is close.
+        # `Codec.in_metric` uses it only if it is longer by more than `codec._LENGTH_ROUNDING` of
+        # itself, and then no row is close.
         if self.coordinates.itemsize == 8:
             kept = (self.coordinates * self.coordinates).sum(axis=1).get() ** 0.5
         return kept, whole

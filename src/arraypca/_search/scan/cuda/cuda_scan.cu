@@ -227,6 +227,11 @@ struct Bounds {
         const RowTerms row = products.terms[at];
         const float product = products.values[at * products.row_step + query];
         const float of_centroid = products.of_centroids[row.list * queries.count + query];
+        // The bound is the estimated score, plus two margins:
+        //
+        //     length_term + the product of the first coordinates
+        //     + rest_factor * (of_centroid + product * rest_length)    the product of the rests
+        //     + margin * rest_length + rounding * kept_length          the margins
         const float bound = row.length_term + row.first_coordinate * asked.first_coordinate
             + row.rounding * asked.kept_length + row.rest_factor * of_centroid
             + (row.rest_factor * product + row.margin) * asked.rest_length;

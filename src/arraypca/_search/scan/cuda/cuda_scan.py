@@ -27,8 +27,10 @@ from .cuda_select import SELECTION_BYTES, empty_entries
 
 _ROW_TERMS_BYTES = 32  # the size of a `RowTerms` of cuda_scan.cu
 
-# The margin of a bound is the sum of the worst errors below. Each is a share of the sum of the
-# terms' magnitudes, and so, by Cauchy-Schwarz, of the product of the two vectors' lengths.
+# A bound has two margins. `ROUNDING_OF_A_BOUND` covers what does not shrink with the rests: the
+# product of the first coordinates, the term for L2, and adding those up. The margin for the product
+# of the rests is the sum of the worst errors below. Each is a share of the sum of the magnitudes of
+# that product's terms, and so, by Cauchy-Schwarz, of the product of the two vectors' lengths.
 #
 # First, the float16 product of a residual with a query's direction. Rounding to float16's 11 bits
 # changes a value by up to 2^-11 of itself, and both vectors are rounded.
@@ -38,15 +40,15 @@ _ERROR_OF_ROUNDING = 2 * 2.0**-11
 _ERROR_OF_A_TERM = 2 * 2.0**-23
 # Below 2^-14, float16's values are 2^-24 apart, so a coordinate of the residual may be off by half
 # of that however small it is. This error alone is absolute. The magnitudes of a direction add up to
-# at most the root of its width, which is therefore the factor on it.
+# at most the root of `padded_width`, which is therefore the factor on it.
 _ERROR_OF_A_SUBNORMAL = 2.0**-25
 
 # Second, the float32 products of a query's rest: with the centroid in a bound, and with the whole
 # row in the exact score that the bound must cover. Each operation on a term's way rounds once.
 _ERROR_OF_A_STEP = 2.0**-24
-# A product adds up eight terms at a time, and then those `width / 8` sums. So a term passes through
-# that many additions, after one multiplication and up to seven additions among its eight. Eight
-# more steps are allowed for the handful that turn the product into a score or a bound.
+# A product adds up eight terms at a time, and then those `padded_width / 8` sums. So a term passes
+# through that many additions, after one multiplication and up to seven additions among its eight.
+# Eight more steps are allowed for the handful that turn the product into a score or a bound.
 _FIXED_STEPS = 8 + 8
 
 
@@ -232,9 +234,15 @@ class CudaScan:
         slot.
         """
         n_queries = self._queries.n_queries
-        terms, values = self._products_of_residuals(tiles)
-        of_residuals = address(terms), address(values), values.shape[1]
-        products = structure(tiles.start, len(tiles), *of_residuals, address(of_centroids))
+        row_terms, values = self._products_of_residuals(tiles)
+        products = structure(  # the `Products` of cuda_scan.cu
+            tiles.start,
+            len(tiles),
+            address(row_terms),
+            address(values),
+            values.shape[1],  # row_step
+            address(of_centroids),
+        )
         best_of_tiles = empty_entries(n_queries, len(tiles))
         launch(
             kernel("bound_tiles"),
@@ -266,18 +274,19 @@ class CudaScan:
         a bound on the score. The second has the float32 products, with a column for each query and
         then padding up to a multiple of eight.
         """
-        width = self._first_layer.padded_width
+        padded_width = self._first_layer.padded_width
         n_rows = LANES * len(tiles)
-        decoded = empty("float16", width, n_rows)
-        terms = empty("uint8", n_rows, _ROW_TERMS_BYTES)
+        decoded = empty("float16", padded_width, n_rows)
+        row_terms = empty("uint8", n_rows, _ROW_TERMS_BYTES)
         errors = structure(  # the `Errors` of cuda_scan.cu
-            _ERROR_OF_ROUNDING + width * _ERROR_OF_A_TERM,
-            (_FIXED_STEPS + width // 8) * _ERROR_OF_A_STEP,
-            width**0.5 * _ERROR_OF_A_SUBNORMAL,
+            _ERROR_OF_ROUNDING + padded_width * _ERROR_OF_A_TERM,
+            (_FIXED_STEPS + padded_width // 8) * _ERROR_OF_A_STEP,
+            padded_width**0.5 * _ERROR_OF_A_SUBNORMAL,
         )
         given = self._first_layer.argument, self._rows, LANES * tiles.start, n_rows, errors
-        launch(kernel("decode_rows"), n_rows, *given, decoded, terms)
+        launch(kernel("decode_rows"), n_rows, *given, decoded, row_terms)
 
         directions = self._queries.directions
         values = empty("float32", n_rows, len(directions))
-        return terms, cublas.multiply_runs(decoded, directions.T, 1, values)
+        # This is `decoded.T @ directions.T`: (rows, padded_width) times (padded_width, queries).
+        return row_terms, cublas.multiply_runs(decoded, directions.T, runs=1, out=values)

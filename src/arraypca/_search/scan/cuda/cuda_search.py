@@ -23,26 +23,30 @@ from .cuda_queries import QueryLocator
 from .cuda_scan import CudaScan, CudaSegment, Hits, first_scan_slots
 from .cuda_tables import CudaTables
 
-# Up to so many queries score every row exactly, and more use products in float16.
+# Up to this many queries each decode and score every row, and more use products in float16.
 # A kernel like ours decoded a million rows of 768 in under 1.7 ms on an H100. Writing them in
-# float16 and reading them again moves 3 GB, in 1.1 ms. So products win from the third query.
+# float16 and reading them again moves 3 GB, in 1.1 ms. So products take about 2.8 ms, against 3.4
+# for two queries directly and 5.1 for three. Products also take about twice the launches, whose
+# cost does not shrink with the index, so two queries are judged too close to gain. That is an
+# estimate: the two ways were not timed against each other.
 _MOST_SCORED_DIRECTLY = 2
-# A short list that left a doubt is made so many times as long. Each try bounds every row again, so
-# a small factor takes many passes, while a large one scores many rows exactly for nothing.
+# A short list that left a doubt is made this many times as long. Each try bounds every row again,
+# so a small factor takes many passes, while a large one scores many rows exactly for nothing.
 _WIDENING = 8
-# A first short list has twice k rows, and so many more. The rows beyond k are for those that come
+# A first short list has twice k rows, and this many more. The rows beyond k are for those that come
 # within a bound's margin of the k-th score. Fewer would send more queries to a second try, and more
 # would each be decoded for every query. The hits are the same either way.
 _SPARE_LISTED_ROWS = 32
 _MOST_ROOM = 2**32  # bytes, so that no matrix for cuBLAS has 2^31 cells
-# A search that runs out of memory with so few bytes is not tried again. That is about one tile of
+# A search that runs out of memory with this few bytes is not tried again. That is about one tile of
 # 1,024 coordinates in float16, and a scan takes no less than a tile.
 _LEAST_ROOM = 2**17
 # After a lack of memory the room is divided by this. Each try starts the search again, and this
 # factor goes from the most room to the least in five.
 _SHRINKING = 8
-# A batch has at most so many queries. By the figures above, their products already take longer
-# than the decoding does.
+# The most queries in a batch. Each batch decodes every row again, but a larger one leaves less room
+# for rows. For a million rows, a prototype on an H100 took 1.7 ms for one query and 7.1 ms for
+# 1,000. So with four times as many, the decoding is a small part of a batch's time.
 _MOST_QUERIES = 4096
 
 
@@ -99,7 +103,8 @@ class CudaSearch:
         only one. The parts must have at least one row.
 
         The result is on the host, best first, and is vacant where a query found too few rows. Its
-        scores are cosines, inner products or negated squared distances.
+        scores are cosines, inner products or negated squared distances. The GPU need not be
+        current. Raises `OutOfRange` if a query is not finite, or is too long for float32.
         """
         n_probed = math.ceil(probe * self._n_lists)
         excluded = [part.excluded for part in parts]
@@ -116,6 +121,9 @@ class CudaSearch:
         `executor` only says how much of the codes to hold on the GPU at once. The result is on the
         host, best first, with cosines, inner products or negated squared distances. A hit's serial
         is its row in `codes`, and its place means nothing.
+
+        The caller must have made the GPU current, as `run_job` does. Raises `OutOfRange` if a query
+        is not finite, or is too long for float32.
         """
         filter_of_query = np.zeros(queries.shape[0], np.int64)
         found = Found.nothing(len(filter_of_query), k)
@@ -214,7 +222,8 @@ class CudaSearch:
         """
         in_best_tiles = min(LANES * n_listed, task.n_slots)
         in_short_list = min(n_listed, task.n_slots)
-        n_entries = in_best_tiles + 2 * in_short_list  # which is held twice: bounded, and scored
+        # The short list is held twice: with bounds, and with exact scores.
+        n_entries = in_best_tiles + 2 * in_short_list
         filter_bytes = task.n_slots // 8 if task.excluded[0].ndim > 1 else 0
         return (
             self._locator.bytes_for_a_query + cuda_select.SELECTION_BYTES * n_entries + filter_bytes
@@ -246,8 +255,9 @@ class CudaSearch:
         # Only the filters that this batch uses are uploaded, so they are numbered afresh.
         used, used_of_query = np.unique(filter_of_query, return_inverse=True)
         excluded = np.hstack([np.atleast_2d(bits)[used] for bits in task.excluded])
-        taken = n_queries * self._bytes_for_a_query(task, n_listed)
-        room = max(task.room - taken, task.room // 2)
+        bytes_of_queries = n_queries * self._bytes_for_a_query(task, n_listed)
+        # A batch fits in half of the room, unless one query needs more. Rows get half even then.
+        room = max(task.room - bytes_of_queries, task.room // 2)
         scan = self._scan_type(
             self._tables.layers, task.segments, located, excluded, used_of_query, room
         )

@@ -62,7 +62,7 @@ extern "C" __global__ void arraypca_select(
             if (!key || (is_tie && key != lowest)) continue;
             const unsigned long long word = is_tie ? ~entry_at(at)->number : key;
             // Count this round's byte of each word whose higher bytes are those already chosen.
-            if ((word ^ known) >> shift < 256) atomicAdd(&tally[word >> shift & 255], 1u);
+            if (((word ^ known) >> shift) < 256) atomicAdd(&tally[(word >> shift) & 255], 1u);
         }
         __syncthreads();
         if (const unsigned own = tally[byte]) {
@@ -82,7 +82,7 @@ extern "C" __global__ void arraypca_select(
 
     for (long long at = byte; at < length; at += 256) {
         const Entry entry = *entry_at(at);
-        const bool wins_tie = (unsigned long long)~entry.number >= lowest_in_tie;
+        const bool wins_tie = (unsigned long long)(~entry.number) >= lowest_in_tie;
         if (entry.key && (entry.key > lowest || (entry.key == lowest && wins_tie))) {
             const unsigned position = atomicAdd(&n_kept, 1u);
             if (position < k) best[position] = entry;

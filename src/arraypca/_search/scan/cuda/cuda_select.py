@@ -17,10 +17,10 @@ SELECTION_BYTES = 20
 """The memory for each entry that `best` chooses from: its 16 bytes, and a share of those kept."""
 
 _THREADS = 256  # A CUDA block has a thread for each value of a byte.
-# A CUDA block selects from one chunk of a query's entries, which it reads several times. So many
+# A CUDA block selects from one chunk of a query's entries, which it reads several times. This many
 # entries take 128 KB, which fits an H100's L1 cache.
 _SHORTEST_CHUNK = 2**13
-# A chunk has at least so many entries for each one that it keeps. So all the launches after the
+# A chunk has at least this many entries for each one that it keeps. So all the launches after the
 # first add about a seventh to the entries, which `SELECTION_BYTES` allows for.
 _LEAST_REDUCTION = 8
 

@@ -24,7 +24,8 @@ class CudaTables:
     """
 
     def __init__(self, layers: Sequence[TiledLayer], space: Space) -> None:
-        ends = list(accumulate((layer.code.width for layer in layers), initial=0))
+        bytes_of_layers = [layer.code.width for layer in layers]
+        ends = list(accumulate(bytes_of_layers, initial=0))
         self._space = space
         spans = [slice(*pair) for pair in pairwise(ends)]
         self._spans = list(zip(layers, spans, strict=True))

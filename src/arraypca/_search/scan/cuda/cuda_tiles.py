@@ -9,7 +9,7 @@ from ..tiles import LANES, Arrangement
 from .cuda_code import CudaLayer, empty, kernel, uploaded
 from .cuda_scan import CudaSegment
 
-_EXTRA_BYTES = 4 + 2  # for each row: its cell of `order` as int32, and its scale as uint16
+_EXTRA_BYTES = 4 + 2  # for each row: its cell of `row_of_slot` as int32, and its scale as uint16
 
 
 def empty_codes(n_rows: int, row_bytes: int, space: Space) -> Array:
@@ -18,7 +18,9 @@ def empty_codes(n_rows: int, row_bytes: int, space: Space) -> Array:
     It is on the GPU of `space` if the codes, and the tiles that `fill` will make of them, take at
     most half of its free memory. Otherwise it is NumPy's.
     """
-    if not memory.fits(2 * n_rows * (2 * row_bytes + _EXTRA_BYTES), space):
+    bytes_of_codes = bytes_of_tiles = n_rows * row_bytes
+    needed = bytes_of_codes + bytes_of_tiles + n_rows * _EXTRA_BYTES
+    if not memory.fits(2 * needed, space):  # so that half stays free
         return np.empty((n_rows, row_bytes), np.uint8)
     with space.device.active():
         return empty("uint8", n_rows, row_bytes)
@@ -28,22 +30,22 @@ def fill(
     first_layer: CudaLayer,
     arrangement: Arrangement,
     codes: Array,
-    order: HostArray,
+    row_of_slot: HostArray,
     tiles: HostArray,
     scales: HostArray,
 ) -> None:
     """Arrange codes into tiles on the current GPU, and download them into `tiles` and `scales`.
 
     `codes` is C-ordered uint8 on that GPU, with a row for each code. Slot i gets the code
-    `order[i]`. `arrangement` says where each bit goes, and must span all the bytes of a code, since
-    the kernel does not check. The tables of `first_layer` decode each row, to find its scale.
+    `row_of_slot[i]`. `arrangement` says where each bit goes, and must span all the bytes of a code,
+    since the kernel does not check. The tables of `first_layer` decode each row, to find its scale.
 
-    `tiles` is uint8 of shape (tiles, bytes of a code, 64), and `scales` has a uint16 for each of
-    their lanes. Both get zeros after the last row.
+    `tiles` is uint8 of shape (tiles, bytes of a code, 64), and `scales` is uint16 of shape
+    (64 * tiles,), with a cell for each slot. Both get zeros after the last row.
     """
     filled_tiles = empty("uint8", *tiles.shape)
     filled_scales = empty("uint16", len(scales))
-    rows = codes, uploaded(order, "int32"), len(order), len(scales)
+    rows = codes, uploaded(row_of_slot, "int32"), len(row_of_slot), len(scales)
     sources = uploaded(arrangement.sources, "int32")
     arguments = first_layer.argument, *rows, sources, filled_tiles, filled_scales
     launch(kernel("fill_tiles"), len(scales), *arguments)
@@ -54,7 +56,7 @@ def fill(
 def as_segment(
     first_layer: CudaLayer, sources: Array, codes: Array, first_serial: int
 ) -> CudaSegment:
-    """Arrange packed codes into a segment on the current GPU, which has only tiles and serials.
+    """Arrange packed codes into the tiles of a new `CudaSegment`, on the current GPU.
 
     `codes` is uint8 on that GPU, with a row for each code. The rows are not sorted by centroid: row
     i takes slot i, and gets the serial `first_serial + i`. Bit b of a tile's row is copied from bit
