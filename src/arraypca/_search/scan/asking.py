@@ -12,12 +12,11 @@ from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, LayerTables, Queries
 NEVER, FIRST, LATER = range(3)
 """The turns in which a query may scan a list.
 
-The lists whose centroids have the highest products with the query are its likeliest. They come
-first, so that few later rows are worth scoring.
+A query's first lists are the four whose centroids have the highest products with it. They are
+scanned before its other probed lists, so that few later rows are worth scoring.
 """
 
-# So many lists are in the first turn. With 32, half as many rows again were scored exactly on real
-# embeddings.
+# The lists in the first turn. With 32, 50% more rows were scored exactly on real embeddings.
 _FIRST_LISTS = 4
 # A row's scale is rounded to units of 1 / SCALE_UNIT. This allows for that, with some to spare.
 _ROUNDING_OF_A_SCALE = 3 / SCALE_UNIT
@@ -30,7 +29,7 @@ class Asked(NamedTuple):
     """The query's first coordinate."""
     rest: HostArray
     """The query's other coordinates, in the order of the code's fields."""
-    residuals: HostArray
+    own_residuals: HostArray
     """The rest scaled to unit length, less the centroid that has the highest product with it."""
     centroid_products: HostArray
     """The rest's product with each centroid, plus a margin for the rounding of a row's scale."""
@@ -41,29 +40,30 @@ class Asked(NamedTuple):
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def ask(code: LayerTables, queries: Queries) -> Asked:
+def ask(layer: LayerTables, queries: Queries) -> Asked:
     """Compute what the scan needs of each query before it reads any row, as an `Asked`.
 
-    That is the query's coordinates in the order of the code's fields, its own residual from its
-    likeliest centroid, margins for rounding, and the turn in which it scans each list: `FIRST` for
-    its four likeliest, `LATER` for the others that it probes, and else `NEVER`.
+    That is the query's coordinates in the order of the code's fields, its own residual from the
+    centroid that has the highest product with it, margins for rounding, and the turn in which it
+    scans each list. The turn is `NEVER` for a list that it does not probe, `FIRST` for the four
+    with the highest products, and `LATER` for the others.
     """
     n_queries, n_lists = queries.products.shape
     asked = Asked(
         first=np.empty(n_queries, np.float32),
-        rest=np.empty((n_queries, len(code.order)), np.float32),
-        residuals=np.empty((n_queries, len(code.order)), np.float32),
+        rest=np.empty((n_queries, len(layer.order)), np.float32),
+        own_residuals=np.empty((n_queries, len(layer.order)), np.float32),
         centroid_products=np.empty((n_queries, n_lists), np.float32),
         rounding=np.empty(n_queries, np.float32),
         turns=np.empty((n_queries, n_lists), np.uint8),
     )
     for query in range(n_queries):
-        _prepare_query(code, queries, query, asked)
+        _prepare_query(layer, queries, query, asked)
     return asked
 
 
 @part
-def _prepare_query(code: LayerTables, queries: Queries, query: int, asked: Asked) -> None:
+def _prepare_query(layer: LayerTables, queries: Queries, query: int, asked: Asked) -> None:
     """Fill in row number `query` of each array of `asked`, from that row of `queries`.
 
     It gets the query's first coordinate, its others in the order of the fields, and its residual:
@@ -91,10 +91,12 @@ def _prepare_query(code: LayerTables, queries: Queries, query: int, asked: Asked
             likeliest = centroid
 
     to_unit_length = np.float32(1) / rest_length if rest_length > 0 else np.float32(1)
-    for field in range(len(code.order)):
-        value = coordinates[code.order[field]]
+    for field in range(len(layer.order)):
+        value = coordinates[layer.order[field]]
         asked.rest[query, field] = value
-        asked.residuals[query, field] = value * to_unit_length - code.centroids[likeliest, field]
+        asked.own_residuals[query, field] = (
+            value * to_unit_length - layer.centroids[likeliest, field]
+        )
 
 
 @part

@@ -1,4 +1,7 @@
-"""Keep each query's best k rows over blocks of scores. Higher scores win, then earlier rows."""
+"""Keep each query's best k rows over blocks of scores. Higher scores win, then earlier rows.
+
+These classes serve `neighbours.scan`. The compiled scan keeps heaps instead, in `scan_tables.Best`.
+"""
 
 import math
 
@@ -12,7 +15,7 @@ from .cuda.cuda_best import CudaBest
 _PASSING_TO_PARTITION = 4
 # It prunes once it holds this many. Then a sort drops at least half of what it sorts.
 _HELD_TO_PRUNE = 2
-# It also prunes after so many blocks, so that its list of tiny arrays does not grow without end.
+# It also prunes after this many blocks, so that its list of tiny arrays does not grow without end.
 _BLOCKS_TO_PRUNE = 256
 
 
@@ -59,7 +62,10 @@ class SortedBest:
         )
 
     def result(self) -> tuple[Array, Array]:
-        """Give the best scores and their row numbers, each of shape (n_queries, k), best first."""
+        """Give the best scores and their row numbers, each of shape (n_queries, k), best first.
+
+        If fewer than k rows were offered, there are only that many columns.
+        """
         return self._scores, self._rows
 
     def _keep(self, scores: Array, rows: Array) -> None:
@@ -122,7 +128,10 @@ class ThresholdBest:
         return both
 
     def result(self) -> tuple[HostArray, HostArray]:
-        """Give the best scores and their row numbers, each of shape (n_queries, k), best first."""
+        """Give the best scores and their row numbers, each of shape (n_queries, k), best first.
+
+        At least k rows must have been offered, with finite scores.
+        """
         _, rows, scores = self._prune()
         shape = len(self._thresholds), self._k
         return scores.reshape(shape), rows.reshape(shape)

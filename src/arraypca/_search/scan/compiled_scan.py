@@ -3,10 +3,14 @@
 An estimate of a row's score, plus a margin for its error, is a bound. `nibbles` makes the estimate
 for a row's residual, and `row_terms` has the other terms. After `asking` has prepared the queries:
 
-1. `_plan` lists the tiles to visit, those of each query's likeliest lists first.
+1. `_plan` lists the tiles to visit, in two turns. The turn `FIRST` takes each query's first lists,
+   the four whose centroids have the highest products with it. `LATER` takes its other probed lists.
 2. `_sift` bounds a tile's rows at each stage in turn, from the coarse to the fine. A query drops
    out as soon as all of its bounds are below its k-th best score so far.
 3. The rows that pass the last stage wait, until `_settle` scores them exactly.
+
+All of this is numba code. Python calls what is marked `@compiled`. `@part` and `@inlined` mark its
+helpers, which cannot allocate arrays, and `@register_jitable` those that do.
 """
 
 from typing import NamedTuple
@@ -18,24 +22,26 @@ from ..._backend.cpu.vectors import Vector, align_stack, lanes_at_least, lowest_
 from ..._backend.space import HostArray
 from . import heaps, nibbles, row_terms, unpack
 from .asking import FIRST, LATER, Asked, ask
-from .nibbles import Tally
+from .nibbles import Lookups
 from .row_terms import RowTerms
 from .scan_tables import GROUP, VACANT, Best, LayerTables, Queries, Rows, Share
 from .stages import COARSE, FINE, MIDDLE
 from .tiles import LANES
 
-# A query holds so many rows before it scores some exactly. Holding more saves exact scores, but
-# keeps its threshold low. In the later lists, 16 left 7% fewer tiles to the fine stage than 128.
+# A query queues this many rows before it scores some exactly: in its first lists, and then in the
+# later ones. A longer queue saves exact scores, since the best rows go first and rule out others.
+# But the threshold rises only when rows are scored, and until then more tiles pass each stage. In
+# the later lists, 7% fewer tiles reached the fine stage with a queue of 16 than with one of 128.
 _MOST_WAITING = 128
 _MOST_WAITING_LATER = 16
 # A middle stage that does not pay is still tried on this share of the tiles, in case that changes.
 _SHARE_OF_RETRIES = 1 / 16
-# Workers that share the rows are dealt so many tiles at a time. More would share the work less
+# Workers that share the rows are dealt this many tiles at a time. More would share the work less
 # evenly, and fewer would break up each worker's reading of memory.
 _TILES_DEALT_AT_ONCE = 32
 # A prefetch must be far enough ahead to arrive in time, and near enough to be still in the cache.
-_TILES_AHEAD = 4  # The scan prefetches the tile that it will reach after so many visits.
-_LINES_AHEAD = 32  # A later stage prefetches so many cache lines ahead, within its tile.
+_TILES_AHEAD = 4  # The scan prefetches the tile that it will reach after this many visits.
+_LINES_AHEAD = 32  # A later stage prefetches this many cache lines ahead, within its tile.
 
 
 class _Visit(NamedTuple):
@@ -63,11 +69,11 @@ class _Waiting(NamedTuple):
 class _Job(NamedTuple):
     """The state of one call of `scan`: its arguments, and then the arrays that it works in."""
 
-    code: LayerTables
+    layer: LayerTables
     rows: Rows
     asked: Asked
     best: Best
-    tallies: tuple[Tally, ...]
+    lookups: tuple[Lookups, ...]
     """The queries' tables, for each stage."""
     planned_centroids: HostArray
     planned_tiles: HostArray
@@ -83,7 +89,7 @@ class _Job(NamedTuple):
 
 
 @compiled
-def scan(code: LayerTables, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
+def scan(layer: LayerTables, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
     """Scan one worker's `share` of a segment's `rows`, and update each query's best k in place.
 
     `best` has a heap for each query, which may hold rows from earlier segments already. Every score
@@ -91,21 +97,22 @@ def scan(code: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sha
     the row's squared length for L2. Only rows that are not excluded, and are in lists that the
     query probes, are scanned.
 
-    Every worker scans all of a query's likeliest lists. Workers other than 0 give those rows the
-    handle `VACANT`, so that no hit is reported twice.
+    A query's first lists, the four whose centroids have the highest products with it, are not
+    shared out: every worker scans them whole. Workers other than 0 give those rows the handle
+    `VACANT`, so that no hit is reported twice.
     """
-    asked = ask(code, queries)
-    n_queries = len(asked.first)
+    asked = ask(layer, queries)
+    n_queries = len(queries.coordinates)
     most_visits = len(rows.tiles) + len(rows.starts)
     job = _Job(
-        code,
+        layer,
         rows,
         asked,
         best,
-        tallies=(
-            nibbles.tabulate(code.stages[COARSE], asked.rest, asked.residuals),
-            nibbles.tabulate(code.stages[MIDDLE], asked.rest, asked.residuals),
-            nibbles.tabulate(code.stages[FINE], asked.rest, asked.residuals),
+        lookups=(
+            nibbles.tabulate(layer.stages[COARSE], asked.rest, asked.own_residuals),
+            nibbles.tabulate(layer.stages[MIDDLE], asked.rest, asked.own_residuals),
+            nibbles.tabulate(layer.stages[FINE], asked.rest, asked.own_residuals),
         ),
         planned_centroids=np.empty(most_visits, np.int64),
         planned_tiles=np.empty(most_visits, np.int64),
@@ -117,11 +124,11 @@ def scan(code: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sha
             slots=np.empty((n_queries, _MOST_WAITING + LANES), np.int64),
         ),
         lane_bounds=np.empty(LANES, np.float32),
-        room=unpack.room_for(code),
+        room=unpack.room_for(layer),
     )
     for turn in range(FIRST, LATER + 1):
-        # Every worker scans all of the likeliest lists, as its threshold would otherwise be too
-        # low. Only the first reports their rows.
+        # Every worker scans the first lists whole, as its threshold would otherwise be too low.
+        # Only worker 0 reports their rows.
         n_visits = _plan(job, turn, Share(0, 1) if turn == FIRST else share)
         _visit_tiles(job, turn, n_visits, turn != FIRST or share.worker == 0)
 
@@ -130,10 +137,10 @@ def scan(code: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sha
 def _plan(job: _Job, turn: int, share: Share) -> int:
     """List the tiles that one worker visits in a `turn`, and return how many visits there are.
 
-    `turn` is `FIRST`, for the queries' likeliest lists, or `LATER`, for their other probed lists. A
-    visit is a list that some query scans in that turn, and a tile in which that list has a row that
-    is not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says which
-    worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
+    `turn` is `FIRST`, for each query's four best-matching lists, or `LATER`, for its other probed
+    lists. A visit is a list that some query scans in that turn, and a tile in which that list has a
+    row that is not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says
+    which worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
     """
     rows = job.rows
     n_visits = 0
@@ -161,10 +168,12 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
 def _find_probing(job: _Job, turn: int, centroid: int) -> int:
     """Write to `job.probing` the queries that scan a centroid's list in this `turn`.
 
-    `turn` is `FIRST`, for a query's likeliest lists, or `LATER`. Returns how many there are.
+    `turn` is `FIRST`, for a query's four best-matching lists, or `LATER`, for its other probed
+    lists. The queries' numbers are written from position 0 on. Returns how many there are.
     """
+    n_queries = len(job.asked.first)
     count = 0
-    for query in range(len(job.asked.first)):
+    for query in range(n_queries):
         job.probing[count] = query  # which the next overwrites, unless it is counted
         count += job.asked.turns[query, centroid] == turn
     return count
@@ -186,18 +195,20 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
 def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     """Take the first `n_visits` planned tiles through the stages, and score the rows that pass.
 
-    A tile is bounded for the queries that scan its list in this `turn`, which is `FIRST` for their
-    likeliest lists and else `LATER`. The exact scores go into `job.best`. If `reports` is false
-    they go in with the handle `VACANT`, so that they raise the queries' thresholds but are not
-    hits: another worker reports those rows.
+    A tile is bounded for the queries that scan its list in this `turn`, which is `FIRST` for a
+    query's four best-matching lists and else `LATER`. The exact scores go into `job.best`, and no
+    row is left waiting. If `reports` is false they go in with the handle `VACANT`, so that they
+    raise the queries' thresholds but are not hits: another worker reports those rows.
     """
     align_stack()
     most_waiting = _MOST_WAITING if turn == FIRST else _MOST_WAITING_LATER
-    middle_pairs = len(job.code.stages[MIDDLE].pair_bytes)
-    fine_pairs = len(job.code.stages[FINE].pair_bytes)
-    # Most tiles of the likeliest lists would pass the middle stage too. Elsewhere it is used while
-    # it has saved more pairs of bytes than it has read, which it does not for rows of pure noise.
+    middle_pairs = len(job.layer.stages[MIDDLE].pair_bytes)
+    fine_pairs = len(job.layer.stages[FINE].pair_bytes)
+    # Most tiles of the first lists would pass the middle stage too, so it is not used for them.
     has_middle = turn != FIRST and middle_pairs > 0
+    # This is the pairs of bytes that the middle stage has spared the fine one, less those it has
+    # read. While it is negative, as for rows of pure noise, the stage is skipped. Each skip pays
+    # back `_SHARE_OF_RETRIES` of the cost of a try, so that the stage is tried again now and then.
     saved_pairs = 0.0
     centroid = -1
     n_probing = 0
@@ -208,32 +219,33 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
         tile = job.planned_tiles[planned]
         upcoming_tile = job.planned_tiles[min(planned + _TILES_AHEAD, n_visits - 1)]
         visit = _Visit(centroid, tile, _eligible_lanes(job.rows, centroid, tile), upcoming_tile)
-        row_terms.prefetch_for(job.code, job.rows, upcoming_tile)
-        terms = row_terms.of_tile(job.code, job.rows, tile)
+        row_terms.prefetch_for(job.layer, job.rows, upcoming_tile)
+        terms = row_terms.of_tile(job.layer, job.rows, tile)
         n_interested = n_probing
-        for stage in range(COARSE, FINE + 1):
-            if stage == MIDDLE and (not has_middle or saved_pairs < 0):
+        for stage_number in range(COARSE, FINE + 1):
+            if stage_number == MIDDLE and (not has_middle or saved_pairs < 0):
                 saved_pairs += _SHARE_OF_RETRIES * n_interested * middle_pairs
             elif n_interested:
                 n_before = n_interested
-                n_interested = _sift(job, visit, terms, stage, n_before)
-                if stage == MIDDLE:
+                n_interested = _sift(job, visit, terms, stage_number, n_before)
+                if stage_number == MIDDLE:
                     saved_pairs += (n_before - n_interested) * fine_pairs - n_before * middle_pairs
         for index in range(n_interested):
             if job.waiting.counts[job.interested[index]] >= most_waiting:
                 _settle(job, np.int64(job.interested[index]), reports)
-    for query in range(len(job.asked.first)):
+    n_queries = len(job.asked.first)
+    for query in range(n_queries):
         _settle(job, query, reports)
 
 
 @inlined
-def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> int:
+def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage_number: int, count: int) -> int:
     """Bound a tile's rows at one stage for `count` queries, and count the queries that go on.
 
-    `stage` is `COARSE`, `MIDDLE` or `FINE`. `visit` has the tile, its list and its eligible rows,
-    and `terms` has what those rows' headers add to their scores. A query goes on if some eligible
-    row's bound reaches its k-th best score so far. Such queries are written to `job.interested`. At
-    the fine stage, the rows that pass are also added to `job.waiting`.
+    `stage_number` is `COARSE`, `MIDDLE` or `FINE`. `visit` has the tile, its list and its eligible
+    rows, and `terms` has what those rows' headers add to their scores. A query goes on if some
+    eligible row's bound reaches its k-th best score so far. Such queries are written to
+    `job.interested`. At the fine stage, the rows that pass are also added to `job.waiting`.
 
     The coarse stage reads its queries from `job.probing`, and a later one from `job.interested`,
     which it rewrites in place, never ahead of where it reads. The last group may be filled up with
@@ -241,29 +253,31 @@ def _sift(job: _Job, visit: _Visit, terms: RowTerms, stage: int, count: int) -> 
     """
     asked = job.asked
     tiles = job.rows.tiles
-    queries = job.probing if stage == COARSE else job.interested
-    estimate = job.code.stages[stage]
-    tally = job.tallies[stage]
+    queries = job.probing if stage_number == COARSE else job.interested
+    stage = job.layer.stages[stage_number]
+    lookups = job.lookups[stage_number]
     lines_ahead = _LINES_AHEAD
-    if stage == COARSE:  # The coarse stage will read the upcoming tile. A later one seldom will.
+    if stage_number == COARSE:  # It will read the upcoming tile, as a later stage seldom will.
         lines_ahead = (visit.upcoming_tile - visit.tile) * tiles.shape[1]
     n_kept = 0
-    for first in range(0, count, GROUP):
-        group = queries[first], queries[first + 1], queries[first + 2], queries[first + 3]
-        size = min(count - first, GROUP)
-        sums = nibbles.bound_residuals(estimate, tiles, visit.tile, lines_ahead, tally, group, size)
+    for start in range(0, count, GROUP):
+        group = queries[start], queries[start + 1], queries[start + 2], queries[start + 3]
+        size = min(count - start, GROUP)
+        sums = nibbles.bound_residuals(stage, tiles, visit.tile, lines_ahead, lookups, group, size)
         for index in range(GROUP):  # a constant count, so that the sums stay in registers
             if index == size:
                 break
             query = group[index]
-            of_rest = sums[index] * terms.gains + asked.centroid_products[query, visit.centroid]
+            # This is the score's formula in `RowTerms`, with margins. `product` bounds that of the
+            # query's rest with each row's centroid plus residual.
+            product = sums[index] * terms.gains + asked.centroid_products[query, visit.centroid]
             bounds = terms.base + terms.lengths * asked.rounding[query]
-            bounds = bounds + terms.first_factor * asked.first[query] + terms.rest_factor * of_rest
+            bounds = bounds + terms.first_factor * asked.first[query] + terms.rest_factor * product
             passing = lanes_at_least(bounds, job.best.scores[query, 0]) & visit.eligible
             if passing:
                 job.interested[n_kept] = query
                 n_kept += 1
-                if stage == FINE:
+                if stage_number == FINE:
                     _add_waiting(job, query, visit.tile, passing, bounds)
     return n_kept
 
@@ -306,7 +320,7 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
         count -= 1
         heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
         tile = rows.tiles[slot // LANES]
-        score = unpack.score(job.code, tile, slot % LANES, job.room, first, rest)
+        score = unpack.score(job.layer, tile, slot % LANES, job.room, first, rest)
         # This is `found.handle_of`, which is not compiled.
         handle = (np.int64(rows.serials[slot]) << 32 | (rows.offset + slot)) if reports else VACANT
         if heaps.is_worse(scores[0], handles[0], score, handle):

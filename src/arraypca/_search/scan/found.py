@@ -69,7 +69,11 @@ class Found(NamedTuple):
 
 
 def handle_of(serials: Any, places: Any) -> Any:
-    """Join serials and places, which are Python's integers or int64, into handles."""
+    """Join serials and places, which are Python's integers or int64, into handles.
+
+    A serial must be below 2^31, or its handle would be negative and win ties. `Store.added` and
+    `Compressor.search` see to that, by refusing more than `MOST_ROWS` rows.
+    """
     return serials << 32 | places
 
 

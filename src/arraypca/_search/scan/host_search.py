@@ -25,39 +25,41 @@ _SECONDS_TO_START_A_THREAD = 1.4e-4
 
 
 class _Task(NamedTuple):
-    """The arguments of one call of the compiled scan, besides the code and the rows."""
+    """The arguments of one call of the compiled scan, besides the layer's tables and the rows."""
 
     queries: Queries
     best: Best
     share: Share
 
 
-def search(code: LayerTables, queries: Queries, parts: Iterable[Part], k: int) -> Found:
+def search(layer: LayerTables, queries: Queries, parts: Iterable[Part], k: int) -> Found:
     """Find each query's best k rows among the `parts`, by the compiled scan on one or more threads.
 
     The scores are the scan's own, which `Codec.in_metric` has yet to convert: the product of the
     coordinates, less half the row's squared length for L2. If a query's probed lists have fewer
-    than k rows, its results end in a score of -inf and the handle `VACANT`.
+    than k rows, its results end in a score of -inf and the handle `VACANT`. There must be at least
+    one query and one part.
     """
     n_queries = len(queries.coordinates)
-    bests = list[Best]()  # one for each share of the rows
+    bests = list[Best]()  # one for each share of the tiles
     for segment, excluded, offset in parts:
         rows = Rows(
             segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
         )
-        n_workers = _useful_threads(code, queries, excluded)
-        # Workers share out the queries if each can have a group, and else the rows.
+        n_workers = _useful_threads(layer, queries, excluded)
+        # Workers share out the queries if each can have a whole `GROUP`, and else the tiles.
         n_shares = 1 if n_queries >= GROUP * n_workers else n_workers
         while len(bests) < n_shares:
             bests.append(Best(*Found.nothing(n_queries, k)))
         tasks = _tasks_of_workers(queries, bests[:n_shares], n_workers)
-        threads.in_parallel(_do_tasks, tasks, code, rows)
+        threads.in_parallel(_do_tasks, tasks, layer, rows)
     scores, handles = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
+    # A vacant entry may have a real score: it raised a threshold, and another worker has its row.
     scores[handles == VACANT] = -np.inf
     return Found(*neighbours.best_first(scores, handles, k))
 
 
-def _useful_threads(code: LayerTables, queries: Queries, excluded: HostArray) -> int:
+def _useful_threads(layer: LayerTables, queries: Queries, excluded: HostArray) -> int:
     """Choose the number of threads that would finish the scan of one segment soonest.
 
     `excluded` has a uint64 for each tile, with a bit for each row to skip. The work is estimated
@@ -65,7 +67,7 @@ def _useful_threads(code: LayerTables, queries: Queries, excluded: HostArray) ->
     BLAS's limit on threads, and is 1 if this thread is already one of several workers.
     """
     n_queries, n_lists = queries.products.shape
-    n_pairs = np.count_nonzero(~excluded) * len(code.stages[COARSE].pair_bytes)
+    n_pairs = np.count_nonzero(~excluded) * len(layer.stages[COARSE].pair_bytes)
     probe = queries.n_probed / n_lists
     seconds = n_pairs * probe * (_SECONDS_TO_READ_A_PAIR + n_queries * _SECONDS_TO_SCORE_A_PAIR)
     # Threads start in turn, so n of them take `seconds / n + n * start`, which is least at this n.
@@ -76,20 +78,26 @@ def _useful_threads(code: LayerTables, queries: Queries, excluded: HostArray) ->
 def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> list[Iterator[_Task]]:
     """Divide a search into calls of the scan, and give each worker an iterator of its calls.
 
-    The tiles are split into `len(bests)` shares, and each `Best` collects one share's hits for all
-    the queries. The workers form teams with one member for each share. Batches of at most
-    `_QUERIES_AT_ONCE` queries are dealt out among the teams. A task has a batch, the view of a
-    `Best` in which to put its hits, and the worker's share.
+    A call takes a batch of at most `_QUERIES_AT_ONCE` queries, a view of a `Best` for their hits,
+    and a share of the tiles. Each `Best` has a row for every query, and there are two cases:
+
+    - With one `Best`, the batches are dealt out among the workers, who each scan every tile. Two
+      workers with 100 queries take 52 and 48, since batches are rounded up to a `GROUP` of four.
+    - With a `Best` for each worker, every worker takes all the batches, and its share of the tiles.
+
+    Either way no two workers write to the same cell, so they need no lock.
     """
     n_queries = len(queries.coordinates)
-    n_teams = n_workers // len(bests)  # each of which has its own queries, and scans every row
+    # A team has its own queries and scans every tile. It is one worker, or else all of them.
+    n_teams = n_workers // len(bests)
+    # The batches are as few as fit, and as many for each team.
     n_batches = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
-    size = GROUP * math.ceil(n_queries / (n_batches * GROUP))
+    batch_size = GROUP * math.ceil(n_queries / (n_batches * GROUP))
 
     def tasks_of(worker: int) -> Iterator[_Task]:
         team, member = divmod(worker, len(bests))
-        for start in range(team * size, n_queries, n_teams * size):
-            batch = slice(start, start + size)
+        for start in range(team * batch_size, n_queries, n_teams * batch_size):
+            batch = slice(start, start + batch_size)
             yield _Task(
                 Queries(queries.coordinates[batch], queries.products[batch], queries.n_probed),
                 Best(bests[member].scores[batch], bests[member].handles[batch]),
@@ -99,11 +107,11 @@ def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> li
     return [tasks_of(worker) for worker in range(n_workers)]
 
 
-def _do_tasks(tasks: Iterator[_Task], code: LayerTables, rows: Rows) -> None:
-    """Run the compiled scan of `rows` for each task, which updates that task's `best` in place."""
+def _do_tasks(tasks: Iterator[_Task], layer: LayerTables, rows: Rows) -> None:
+    """Do one worker's `tasks` in turn. Each scans `rows`, and updates its own `best` in place."""
     scan = _compiled_scan()
     for task in tasks:
-        scan(code, rows, task.queries, task.best, task.share)
+        scan(layer, rows, task.queries, task.best, task.share)
 
 
 @cache

@@ -1,4 +1,9 @@
-"""Find each query's best k rows by scoring blocks of rows. Scores here are higher when better."""
+"""The portable scan, and the steps that all searches share. A higher score is better here.
+
+`scan` finds each query's best k rows in any array library, by scoring blocks with a `Preparer`.
+`exact_scores` scores a short list for reranking. `queries_of` and `some_queries` hand out a
+search's queries, and `best_first` and `as_reported` order and convert its results.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,14 +31,14 @@ It is used in two steps, so that a block is decoded once for all the groups of q
     scores = score(slice(0, 128))  # of shape (rows, 128), for those queries
 """
 
-# `exact_scores` gathers so many cells of rows at a time, which take 16 MB in float64. A GPU takes
+# `exact_scores` gathers this many cells of rows at a time, which take 16 MB in float64. A GPU takes
 # more, to spread the cost of its launches.
 _CELLS_AT_ONCE = 2**21
 _CELLS_AT_ONCE_ON_A_GPU = 8 * _CELLS_AT_ONCE
 # Preparing a cell of a block is taken to cost as much as this many multiplications. It is a rough
 # figure, which only lets a search for a few queries use threads too.
 _COST_OF_PREPARING = 100
-# After scores that are not finite, the rows of so many of them are searched for a NaN to report.
+# After scores that are not finite, the rows of this many of them are searched for a NaN to report.
 _SCORES_TO_EXPLAIN = 100
 
 
@@ -72,8 +77,8 @@ def preparer(queries: Array, vectors: Callable[[Array], Array], metric: str) -> 
 
     That function turns the block into rows by `vectors(block)`, and returns `(score, lengths)`.
     `lengths` has each row's Euclidean length. `score(some)` takes a slice of the queries, and gives
-    their scores in the shape (rows, queries). The score of query q and row v is `q @ v`, less `v @
-    v / 2` if `metric` is "l2". Nothing is normalised for cosine.
+    their scores in the shape (rows, queries). The score of query q and row v is `q @ v`, less
+    `v @ v / 2` if `metric` is "l2". Nothing is normalised for cosine.
     """
 
     def prepare(block: Array) -> tuple[Callable[[slice], Array], Array]:
@@ -100,14 +105,16 @@ def scan(
 ) -> tuple[Array, Array]:
     """Score every row of `data` for every query, and give the scores and row numbers of the best k.
 
-    Both results have the shape (queries, k), highest score first, and are in `space`. `prepare`
-    already holds the queries, whose shape is `query_shape`. It takes a block that has been through
-    the `standardizer`, and returns a function from a slice of the queries to their scores, and the
-    rows' lengths. There must be some queries. Raises `OutOfRange` if the rows' squared lengths are
-    not finite.
+    Both results have the shape (queries, k), highest score first, and are on the device of `space`.
+    There must be at least one query, and at least k rows. Raises `OutOfRange` if the rows' squared
+    lengths are not finite.
+
+    `prepare` already holds the queries, whose shape is `query_shape`. It takes a block that has
+    been through the `standardizer`, and returns `(score, lengths)`. `score` takes a slice of the
+    queries, and gives their scores in the shape (rows, queries). `lengths` has each row's length.
     """
     # Each group of queries keeps its own best, so that pruning one costs nothing for the others.
-    n_queries, width = query_shape
+    n_queries, n_columns = query_shape
     best_type = best_for(space)
     size = best_type.queries_at_once
     groups = [slice(start, min(start + size, n_queries)) for start in range(0, n_queries, size)]
@@ -126,7 +133,7 @@ def scan(
         reduce_blocks,
         block_shape=CODING,
         cost=n_queries + _COST_OF_PREPARING,
-        result_width=max(width, min(n_queries, size)),
+        result_width=max(n_columns, min(n_queries, size)),
     )
     check, *bests = executor.fold(data, kernel, space)
     if not np.isfinite(float(check)):
@@ -138,9 +145,10 @@ def scan(
 def exact_scores(queries: Array, rows: Dataset, wanted: HostArray, metric: str) -> HostArray:
     """Score each query i against the rows whose numbers are in `wanted[i]`.
 
-    The result is NumPy float64, in the shape of `wanted`. A score is a cosine, an inner product, or
-    for L2 minus the squared distance. The scores are computed where the rows are, as precisely as
-    can be done there. A NaN or an infinity in a wanted row raises an error that locates it.
+    `queries` has the same columns as `rows`, and `wanted` has the shape (queries, candidates). The
+    result is NumPy float64, in that shape. A score is a cosine, an inner product, or for L2 minus
+    the squared distance. The scores are computed where the rows are, as precisely as can be done
+    there. A NaN or an infinity in a wanted row raises an error that locates it.
     """
     space = rows.space.ladder[-1]
     order = np.argsort(wanted, axis=None)

@@ -3,6 +3,9 @@
 Each nibble (four bits) of a row selects one of 16 bytes in a table that was made for the query, and
 those bytes are added up for 64 rows at once. This is the fast scan of André, Kermarrec and Le
 Scouarnec (2015). `_margin` explains what is added to turn such an estimate into a bound.
+
+What is estimated is a row's ungained residual: each field's level times its spread. The scan then
+multiplies by the row's gain, which makes it the residual.
 """
 
 from typing import NamedTuple
@@ -43,7 +46,7 @@ _OWN_PARITIES = (_NIBBLES ^ _NIBBLES << 1 ^ _NIBBLES << 3) & 15
 _NEXT_PARITIES = _NIBBLES >> 3 ^ _NIBBLES >> 1
 
 
-class Tally(NamedTuple):
+class Lookups(NamedTuple):
     """One stage's lookup tables for some queries. Each array has a row for each query."""
 
     tables: HostArray
@@ -67,55 +70,56 @@ _FourNibbles = tuple[Vector, Vector, Vector, Vector]
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def tabulate(stage: Stage, queries: HostArray, residuals: HostArray) -> Tally:
+def tabulate(stage: Stage, rests: HostArray, own_residuals: HostArray) -> Lookups:
     """Make one stage's lookup tables for some queries, with the margins for their errors.
 
-    Both arrays have a row for each query, in the order of the code's fields. `queries` has its
-    coordinates after the first. `residuals` has those coordinates scaled to unit length, less the
-    query's likeliest centroid, and only sets the margin.
+    Both arrays have a row for each query, in the order of the code's fields. `rests` has its
+    coordinates after the first. `own_residuals` has those coordinates scaled to unit length, less
+    the centroid that has the highest product with them, and only sets the margin.
 
     For each query, the result has a table of 16 bytes for each nibble that the stage reads, what
     one unit of those bytes is worth, and the offset that turns their sum into an upper bound on the
-    query's product with a row's residual.
+    query's product with a row's residual, before that is multiplied by the row's gain.
     """
-    count = len(queries)
+    count = len(rests)
     weights = np.empty(len(stage.slopes), np.float32)
     tables = np.empty((count, 4 * len(weights)), np.uint8)
     steps = np.empty((count, len(stage.run_starts) - 1), np.float32)
     offsets = np.empty(count, np.float32)
     for query in range(count):
-        least, variance = _write_tables(stage, queries[query], weights, tables[query], steps[query])
-        offsets[query] = least + _margin(stage, queries[query], residuals[query], variance)
-    return Tally(tables, steps, offsets)
+        least, variance = _write_tables(stage, rests[query], weights, tables[query], steps[query])
+        offsets[query] = least + _margin(stage, rests[query], own_residuals[query], variance)
+    return Lookups(tables, steps, offsets)
 
 
 @part
 def _write_tables(
-    stage: Stage, query: HostArray, weights: HostArray, tables: HostArray, steps: HostArray
+    stage: Stage, rest: HostArray, weights: HostArray, tables: HostArray, steps: HostArray
 ) -> tuple[np.float32, np.float32]:
     """Write one query's lookup `tables` for a stage, and the `steps` that are their units.
 
-    `query` has its coordinates after the first, in the order of the fields. `tables` gets 16 bytes
-    for each nibble that the stage reads, one for each value of the nibble. Such an entry is what
-    that value adds to the estimate, above the least that the nibble can add, as a whole number of
-    steps from 0 to 63. `steps` gets one step for each run of the stage's pairs of bytes. `weights`
-    is scratch space, with a cell for each bit of the stage.
+    `rest` has the query's coordinates after the first, in the order of the fields. `tables` gets 16
+    bytes for each nibble that the stage reads, one for each value of the nibble. Such an entry is
+    what that value adds to the estimate, above the least that the nibble can add, as a whole number
+    of steps from 0 to 63. `steps` gets one step for each run of the stage's pairs of bytes.
+    `weights` is scratch space, with a cell for each bit of the stage.
 
     Returns the estimate for a row whose entries are all 0, and the variance that rounding the
     entries adds to any row's estimate.
     """
     variance = offset = np.float32(0)
-    for field in range(len(stage.unset)):
-        offset -= query[field] * stage.unset[field]
+    # Bits that are 0 in every row are in no table, and take their slopes off every estimate.
+    for field in range(len(stage.zero_bit_slopes)):
+        offset -= rest[field] * stage.zero_bit_slopes[field]
     for bit in range(len(weights)):
-        weights[bit] = query[stage.fields[bit]] * stage.slopes[bit]
+        weights[bit] = rest[stage.fields[bit]] * stage.slopes[bit]
     for run in range(len(steps)):
-        first, stop = 4 * stage.run_starts[run], 4 * stage.run_starts[run + 1]  # in nibbles
+        start, stop = 4 * stage.run_starts[run], 4 * stage.run_starts[run + 1]  # in nibbles
         widest_reach = np.float32(1e-36)  # so that one over the step is finite
-        for nibble in range(first, stop):
+        for nibble in range(start, stop):
             widest_reach = max(widest_reach, _reach(weights, nibble))
         steps[run] = step = widest_reach * np.float32(2 / _LARGEST_ENTRY)
-        for nibble in range(first, stop):
+        for nibble in range(start, stop):
             reach = _reach(weights, nibble)
             entries = full(16, reach)
             for bit in range(4):
@@ -125,21 +129,22 @@ def _write_tables(
             store(tables, 16 * nibble, cast(cast(entries * (1 / step) + 0.5, np.uint32), np.uint8))
             offset -= reach
         # Each nibble's rounding error is uniform over one step, so its variance is step^2 / 12.
-        variance += step * step / 12 * (stop - first)
+        variance += step * step / 12 * (stop - start)
     return offset, variance
 
 
 @part
-def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.float32) -> float:
+def _margin(stage: Stage, rest: HostArray, own_residual: HostArray, variance: np.float32) -> float:
     """Compute the margin that turns one query's estimates at this stage into upper bounds.
 
     The scan drops a row whose bound is below the query's k-th best score. So a true neighbour can
     be lost if its estimate falls short by more than this margin, and a wider margin costs time. The
     margin is statistical, and not a worst case: docs/compression.md says how often it fails.
 
-    `query` has the query's coordinates in the order of the fields. `residual` is the direction of
-    that vector, less its likeliest centroid. `variance` comes from the rounding of the tables. The
-    result is in the units of the estimate, which the scan then multiplies by each row's gain.
+    `rest` has the query's coordinates after the first, in the order of the fields. `own_residual`
+    is that vector at unit length, less the centroid that has the highest product with it.
+    `variance` is that of the estimate's error from rounding the lookup tables. The result is in the
+    units of the estimate, which the scan then multiplies by each row's gain.
 
     An estimate is off by `sum(weight * error)` over the fields. A field's weight is the query's
     coordinate times the field's spread. Its error is the row's true level, less the stage's
@@ -159,21 +164,21 @@ def _margin(stage: Stage, query: HostArray, residual: HostArray, variance: np.fl
     """
     residual_squares = weight_squares = np.float32(1e-30)  # so that nothing is divided by 0
     for field in range(len(stage.kinds)):
-        residual_squares += (residual[field] / stage.spread[field]) ** 2
-        weight_squares += (query[field] * stage.spread[field]) ** 2
-    # Over its spreads and this gain, the residual has a mean square of 1, as the levels expect.
+        residual_squares += (own_residual[field] / stage.spread[field]) ** 2
+        weight_squares += (rest[field] * stage.spread[field]) ** 2
+    # Divided by the spreads and this gain, the residual has a mean square of 1, as the levels do.
     gain = np.sqrt(residual_squares / len(stage.kinds))
     last_column = stage.shortfalls.shape[1] - 1
     worst_single = worst_of_heavy = shortfall = np.float32(0)
     for field in range(len(stage.kinds)):
         kind = stage.kinds[field]
-        weight = query[field] * stage.spread[field]
+        weight = rest[field] * stage.spread[field]
         variance += (weight * stage.usual_errors[kind]) ** 2
         worst_error = abs(weight) * stage.worst_errors[kind]
         worst_single = max(worst_single, worst_error)
         worst_of_heavy += worst_error * (weight * weight > _HEAVY * weight_squares)
         # The levels are symmetric about 0, so `shortfalls` lists only the positive values.
-        value = residual[field] / (stage.spread[field] * gain)
+        value = own_residual[field] / (stage.spread[field] * gain)
         column = np.uint64(min(abs(value) * SHORTFALLS_A_UNIT, last_column))
         shortfall += weight * np.sign(value) * stage.shortfalls[kind, column]
     return (
@@ -200,23 +205,24 @@ def bound_residuals(
     tiles: HostArray,
     tile: int,
     lines_ahead: int,
-    tally: Tally,
+    lookups: Lookups,
     queries: tuple[int, int, int, int],
     count: int,
 ) -> tuple[Vector, Vector, Vector, Vector]:
     """Bound the products of up to four queries with the residuals in tile number `tile`.
 
-    `tally` has the stage's lookup tables. `queries` has four row numbers in it, of which only the
-    first `count` are used. Returns four float32 vectors, one for each query, with a lane for each
-    row. A lane has the row's table entries times their steps, summed, plus the query's offset. It
-    is yet to be multiplied by the row's gain. The vectors after the first `count` mean nothing.
+    `lookups` has the stage's lookup tables, in a row for each query. `queries` has four valid row
+    numbers in it, of which only the first `count` matter. Returns four float32 vectors, one for
+    each query, with a lane for each row of the tile. A lane has the row's table entries times their
+    steps, summed, plus the query's offset. It is yet to be multiplied by the row's gain. The
+    vectors after the first `count` mean nothing.
 
     A pair's second byte is always within the row, since the header follows the fields. With each
     cache line that is read, the one that is `lines_ahead` of it is prefetched. Each query has
     variables of its own, since an array of vectors would not stay in registers.
     """
     a, b, c, d = queries
-    tables, steps, offsets = tally
+    tables, steps, offsets = lookups
     table_bytes = tables.shape[1]
     first_line = tile * tiles.shape[1]
     sum_a, sum_b = full(LANES, offsets[a]), full(LANES, offsets[b])
@@ -273,7 +279,8 @@ def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -
     """Look up four nibbles of each of 64 rows, and give the rows' `totals` plus those entries.
 
     `nibbles` is four vectors with a nibble for each row. Vector i is looked up in the 16 bytes at
-    `at + 16 * i` of the flattened `tables`.
+    `at + 16 * i` of the flattened `tables`. `totals` has each row's integer sum of entries so far,
+    in a packed form that `_in_lanes` unpacks.
     """
     first = look_up(tables, at, nibbles[0]) + look_up(tables, at + 16, nibbles[1])
     second = look_up(tables, at + 32, nibbles[2]) + look_up(tables, at + 48, nibbles[3])
@@ -283,5 +290,5 @@ def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -
 
 @part
 def _in_lanes(totals: _Totals) -> Vector:
-    """Separate the sums of even and odd lanes, and give the 64 rows' totals as float32."""
+    """Unpack the 64 rows' integer sums of table entries, as float32 with a lane for each row."""
     return cast(interleaved(totals.both - (totals.odd << 8), totals.odd), np.float32)

@@ -25,9 +25,9 @@ _SQUARINGS = 4
 class RowTerms(NamedTuple):
     """Vectors of float32, with a lane for each row of a tile. A row's score for a query q is
 
-    base + first_factor * q[0] + rest_factor * (q[1:] @ centroid + gains * q[1:] @ residual)
+    base + first_factor * q[0] + rest_factor * (q[1:] @ centroid + gains * q[1:] @ ungained)
 
-    Here the residual is each field's level times its spread, before the row's gain.
+    `ungained` has each field's level times its spread. Times the row's gain, it is the residual.
     """
 
     base: Vector
@@ -38,22 +38,23 @@ class RowTerms(NamedTuple):
     rest_factor: Vector
     """The row's length times the sine of its angle, times its scale."""
     gains: Vector
+    """The row's gain, which its header has."""
     lengths: Vector
     """The row's length, by which a query's margin for float32's rounding is multiplied."""
 
 
 @inlined
-def prefetch_for(code: LayerTables, rows: Rows, tile: int) -> None:
+def prefetch_for(layer: LayerTables, rows: Rows, tile: int) -> None:
     """Start to load into the cache the headers and scales of the rows in tile number `tile`."""
-    last_byte = LENGTH.last_byte if len(code.lengths) else GAIN.last_byte
+    last_byte = LENGTH.last_byte if len(layer.lengths) else GAIN.last_byte
     for byte in range(ANGLE.first_byte, last_byte + 1):
-        prefetch(rows.tiles, _header_line(code, rows.tiles, tile, byte))
+        prefetch(rows.tiles, _header_line(layer, rows.tiles, tile, byte))
     prefetch(rows.scales, tile * LANES)
     prefetch(rows.scales, tile * LANES + LANES // 2)
 
 
 @inlined
-def of_tile(code: LayerTables, rows: Rows, tile: int) -> RowTerms:
+def of_tile(layer: LayerTables, rows: Rows, tile: int) -> RowTerms:
     """Compute the terms of a score that need no query, for the 64 rows of tile number `tile`.
 
     They come from the rows' headers and scales: a constant, the factors on a query's first
@@ -63,25 +64,25 @@ def of_tile(code: LayerTables, rows: Rows, tile: int) -> RowTerms:
     Sines, cosines and gains come from series, which are several times as quick here as tables.
     """
     zeros = full(LANES, np.float32(0))
-    angles = cast(_header_values(code, rows.tiles, tile, ANGLE), np.float32)
+    angles = cast(_header_values(layer, rows.tiles, tile, ANGLE), np.float32)
     tilts = angles * -ANGLE_STEP + np.pi / 2  # from the equator
     # The angle's cosine is the tilt's sine, and its sine is the tilt's cosine.
     cosines = _series(tilts * tilts, _SINC) * tilts
     sines = _series(tilts * tilts, _COSINE)
 
-    gain_steps = cast(_header_values(code, rows.tiles, tile, GAIN), np.float32) - GAIN_OF_ONE
+    gain_steps = cast(_header_values(layer, rows.tiles, tile, GAIN), np.float32) - GAIN_OF_ONE
     gains = _series(gain_steps * (np.log(2) / GAINS_AN_OCTAVE / 2**_SQUARINGS), _EXPONENTIAL)
     for _ in range(_SQUARINGS):
         gains = gains * gains
 
     lengths = zeros + 1
-    if len(code.lengths):
-        length_steps = cast(_header_values(code, rows.tiles, tile, LENGTH), np.uint32)
-        (lengths,) = take(code.lengths, length_steps, 1)
+    if len(layer.lengths):
+        length_steps = cast(_header_values(layer, rows.tiles, tile, LENGTH), np.uint32)
+        (lengths,) = take(layer.lengths, length_steps, 1)
     lengths = where_less(angles, ZERO_ROW, lengths, zeros)
 
     scales = load(rows.scales, tile * LANES, LANES)
-    base = lengths * lengths * (-code.share_of_squares * (1 - ROUNDING_OF_A_BOUND))
+    base = lengths * lengths * (-layer.share_of_squares * (1 - ROUNDING_OF_A_BOUND))
     # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
     # wraps around in uint16, so one comparison tests both ends of the range.
     base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
@@ -90,22 +91,22 @@ def of_tile(code: LayerTables, rows: Rows, tile: int) -> RowTerms:
 
 
 @inlined
-def _header_line(code: LayerTables, tiles: HostArray, tile: int, byte: int) -> int:
+def _header_line(layer: LayerTables, tiles: HostArray, tile: int, byte: int) -> int:
     """Give the position in the flattened `tiles` of header byte `byte` of tile number `tile`.
 
     That byte of the tile's 64 rows is one cache line, which starts there.
     """
-    return (tile * tiles.shape[1] + code.width - 1 - byte) * LANES
+    return (tile * tiles.shape[1] + layer.width - 1 - byte) * LANES
 
 
 @inlined
-def _header_values(code: LayerTables, tiles: HostArray, tile: int, entry: HeaderField) -> Vector:
+def _header_values(layer: LayerTables, tiles: HostArray, tile: int, entry: HeaderField) -> Vector:
     """Read one `entry` of the header, such as `ANGLE`, for each row of tile number `tile`.
 
     The result has the stored integers, as a vector of 64 uint16.
     """
-    high = load(tiles, _header_line(code, tiles, tile, entry.first_byte), LANES)
-    low = load(tiles, _header_line(code, tiles, tile, entry.last_byte), LANES)
+    high = load(tiles, _header_line(layer, tiles, tile, entry.first_byte), LANES)
+    low = load(tiles, _header_line(layer, tiles, tile, entry.last_byte), LANES)
     return (cast(high, np.uint16) << 8 | cast(low, np.uint16)) >> entry.shift & entry.mask
 
 

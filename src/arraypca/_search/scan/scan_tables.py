@@ -30,7 +30,7 @@ ROUNDING_OF_A_BOUND = 2e-6
 WIDTH_STEP = 32
 """Centroids and spreads are padded with zeros, and queries with anything, to a multiple of this.
 
-So many fields are decoded at a time, as one vector of bytes.
+This many fields are decoded at a time, as one vector of bytes.
 """
 
 GROUP = 4
@@ -50,7 +50,7 @@ class LayerTables(NamedTuple):
     """
 
     width: int
-    """The bytes of a row."""
+    """The bytes of a row's code in this layer."""
     share_of_squares: float
     """The share of a row's squared length that is taken off its score: 0.5 for L2, and else 0."""
     directions: HostArray
@@ -68,7 +68,7 @@ class LayerTables(NamedTuple):
     levels: HostArray
     """The table of levels for every width. Those for b bits are at `[2 << b : 4 << b]`, rising."""
     bits: HostArray
-    """How many bits each field has."""
+    """Each field's width, which is how many bits it has."""
     planes: HostArray
     """How many fields have each stored plane, from the highest plane down to plane 2."""
     stages: tuple[Stage, Stage, Stage]
@@ -87,7 +87,7 @@ class Rows(NamedTuple):
     excluded: HostArray
     """A uint64 for each tile, with a bit set for each slot that the search must skip."""
     serials: HostArray
-    """Each slot's serial, as uint32. Of two rows that tie, the lower serial is the better."""
+    """Each slot's serial, as uint32 below 2^31. Of two rows that tie, the lower serial wins."""
     offset: int
     """The number to add to a slot to get its place among all the segments of the search."""
 

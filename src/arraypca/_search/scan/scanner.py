@@ -26,7 +26,7 @@ from .found import Choices, Found, Part, handle_of
 from .scan_tables import LEAST_SQUARES, MOST_SCALE, SCALE_UNIT, VACANT
 from .tiled_layer import TiledLayer
 
-# Codes that are in no index, or that are decoded from one, are taken in blocks of so many rows.
+# Codes that are in no index, or that are decoded from one, are taken in blocks of this many rows.
 # That bounds the memory of their copies, and is enough rows to repay the start of a scan.
 _ROWS_AT_ONCE = 2**17
 _COST_OF_ARRANGING = 400  # multiplications that take as long as arranging one byte of a code
@@ -70,8 +70,8 @@ class Scanner:
         """Sort codes by centroid into the tiles of a new segment, which has no ids yet.
 
         `codes` is uint8 with a row for each code, on the host or a GPU. Row i gets the serial
-        `first_serial + i`. Returns the segment, which is on the host, and for each of its slots the
-        row of `codes` that it holds.
+        `first_serial + i`, which must be below 2^31. Returns the segment, which is on the host, and
+        for each of its slots the number of the row of `codes` that it holds.
         """
         space = Space.of(codes).float32
         with space.device.active():
@@ -79,9 +79,9 @@ class Scanner:
             segment, order = blank(centroids, self.n_lists, self.width)
             segment.serials[:] = first_serial + order
             if space.is_gpu:
-                code = self._tables_on(space).layers[0]
+                first_layer = self._tables_on(space).layers[0]
                 cuda_tiles.fill(
-                    code, self._arrangement, codes, order, segment.tiles, segment.scales
+                    first_layer, self._arrangement, codes, order, segment.tiles, segment.scales
                 )
             else:
                 self._fill_on_host(segment, codes, order)
@@ -167,7 +167,7 @@ class Scanner:
         `queries` has the input's columns, and `codes` has a packed code in each row. Each block of
         codes is made into a temporary segment, and all its lists are scanned. The scores are
         cosines, inner products or negated squared distances. A hit's serial is its row in `codes`,
-        and its place means nothing.
+        and its place means nothing. There must be at least one query, and at least k codes.
         """
         blocks = codes.blocks(0, codes.shape[0], _ROWS_AT_ONCE, transposed=False)
         made = (self.segment(to_numpy(block.values), block.rows.start)[0] for block in blocks)
@@ -178,7 +178,7 @@ class Scanner:
 
         `queries` has the input's columns, and `space` names the GPU. The result is on the host. Its
         scores are cosines, inner products or negated squared distances, and a hit's serial is its
-        row in `codes`.
+        row in `codes`. Its place means nothing.
         """
 
         def search(executor: Executor, data: Dataset) -> Found:
@@ -226,10 +226,11 @@ class Scanner:
     ) -> Found:
         """Find each query's best k rows by decoding the rows, which works in any array library.
 
-        `queries` has the input's columns. Each query probes its likeliest lists, the share `probe`
-        of them, but scans every list that any query probes. The scores are computed in `space`, and
-        are cosines, inner products or negated squared distances. If too few rows are scanned, the
-        results end in a score of -inf and the handle `VACANT`.
+        `queries` has the input's columns. Each query probes the share `probe` of the lists, those
+        whose centroids have the highest products with it, but scans every list that any query
+        probes. The scores are computed in `space`, and are cosines, inner products or negated
+        squared distances. If too few rows are scanned, the results end in a score of -inf and the
+        handle `VACANT`.
         """
         probed: Any = np.ones(self.n_lists, bool)
         if probe < 1:

@@ -11,6 +11,8 @@ field t, which is its lowest stored bit, they are:
 The highest plane is the level's sign. A stage chooses some of these bits, and estimates a level as
 the sum of a slope for each: added if the bit is set, and taken off if not. The scan reads a row's
 bits in pairs of bytes, so a stage chooses whole pairs. docs/architecture-search.md has an example.
+
+`Packed.for_scan` calls `for_code`, and puts the stages in the layer's `LayerTables`.
 """
 
 import math
@@ -27,10 +29,10 @@ COARSE, MIDDLE, FINE = range(3)
 """The stages in turn. Each reads more of a row than the last, and is needed for fewer tiles."""
 
 SHORTFALLS_A_UNIT = 32
-"""`Stage.shortfalls` has so many entries for each unit of the values that the levels stand for."""
+"""`Stage.shortfalls` has this many columns for each unit of a level's value."""
 
 _N_SHORTFALLS = 5 * SHORTFALLS_A_UNIT  # for values up to 5, which is beyond the highest level
-# A run has at most so many pairs of bytes, so that its sum fits 16 bits: 128 * 4 * 63 < 2^16.
+# A run has at most this many pairs of bytes, so that its sum fits 16 bits: 128 * 4 * 63 < 2^16.
 _LONGEST_RUN = 128
 _PARITY = 1  # the plane of an index that is a parity of branch bits
 # A parity's worth is multiplied by this, since parities take more instructions, and lie apart from
@@ -41,7 +43,7 @@ _BITS_IN_A_PAIR = 16  # The scan reads two bytes of a row at a time.
 # For each index, 1 where a bit is set and -1 where it is not.
 _SIGNS = 2.0 * (np.arange(2 << MOST_BITS)[:, None] >> np.arange(MOST_BITS + 1) & 1) - 1
 
-# A margin has so many standard deviations of a stage's error. Fewer lose hits, and more send tiles
+# A margin is this many standard deviations of a stage's error. Fewer lose hits, and more send tiles
 # on to the next stage. For 1,000 queries among 20,000 Gaussian rows of 256 columns in 64 bytes, the
 # first two stages lost 81 of the 10,000 hits with 1, 13 with 1.5, one with 2, and none with 2.5.
 _EARLY_DEVIATIONS = 2.5
@@ -52,6 +54,21 @@ _FINE_DEVIATIONS = 4.0
 # converted to floats in every tile. An early stage's own error is large, and hides more rounding.
 _EARLY_WEIGHT_RATIO = 8
 _FINE_WEIGHT_RATIO = 3
+
+# For n coordinates the coarse stage reads this factor times sqrt(n) bits, within the limits below.
+# More bits cost time in every tile, but leave fewer tiles to the later stages. The rule was near
+# the quickest for real rows of 384 and of 768 columns, coded in 1.5 to 3.5 bits for each.
+_COARSE_FACTOR = 18
+# These limits, in bits for each coordinate, keep the rule from straying far from what was timed,
+# which is 0.65 to 0.92. They apply above 900 coordinates and below 144.
+_LEAST_COARSE_BITS = 0.6
+_MOST_COARSE_BITS = 1.5
+# The middle stage reads this many times the coarse one's bits. That is a judgement: near 1 it would
+# drop few tiles that the coarse stage kept, and with many more it would cost as the fine one does.
+_MIDDLE_FACTOR = 1.8
+# There is no middle stage if it would read more than this share of the fine stage's bits. At this
+# share it must already drop three tiles in four, just to pay for itself.
+_MOST_MIDDLE_SHARE = 0.75
 
 
 class Stage(NamedTuple):
@@ -72,7 +89,7 @@ class Stage(NamedTuple):
     """For each bit of each pair in turn, the field that it belongs to."""
     slopes: HostArray
     """What each of those bits adds to its coordinate if it is set, and takes off if not."""
-    unset: HostArray
+    zero_bit_slopes: HostArray
     """The slopes of the first two fields' plane 0, which is always 0 and so is in no pair."""
     spread: HostArray
     """The spread of each field, which is the factor on its level."""
@@ -146,17 +163,17 @@ class _Fit(NamedTuple):
 
 
 def for_code(
-    levels: HostArray, bits: HostArray, spread: HostArray, n_coordinates: int
+    levels: HostArray, widths: HostArray, spread: HostArray, n_coordinates: int
 ) -> tuple[Stage, Stage, Stage]:
     """Make the coarse, the middle and the fine stage of a code. The middle one may read nothing.
 
-    `levels` is the table of levels for fields of every width. `bits` has each field's width, widest
-    first, and `spread` the factor on each field's level. `n_coordinates` counts the coordinates
-    after the first, with bits or without, and sets how many bits the first two stages read. They
-    take the bits that explain most of a score. The fine stage reads every bit.
+    `levels` is the table of levels for fields of every width. `widths` has each field's width,
+    widest first, and `spread` the factor on each field's level. `n_coordinates` counts the
+    coordinates after the first, with bits or without, and sets how many bits the first two stages
+    read. They take the bits that explain most of a score. The fine stage reads every bit.
     """
-    every = _every_bit(bits)
-    worth = _worth_of(every, levels, bits, spread)
+    every = _every_bit(widths)
+    worth = _worth_of(every, levels, widths, spread)
     worth[every.planes == _PARITY] *= _DISCOUNT_OF_PARITIES
 
     def from_the_best(budget: float) -> Stage:
@@ -164,23 +181,25 @@ def for_code(
         by_worth = np.argsort(-np.bincount(every.pair_keys, worth), kind="stable")
         n_pairs = math.ceil(budget / _BITS_IN_A_PAIR)
         chosen = every.where(np.isin(every.pair_keys, by_worth[:n_pairs]))
-        return _stage(chosen, levels, bits, spread, _EARLY_DEVIATIONS, _EARLY_WEIGHT_RATIO)
+        return _stage(chosen, levels, widths, spread, _EARLY_DEVIATIONS, _EARLY_WEIGHT_RATIO)
 
-    # More bits cost time in every tile, but leave fewer tiles to the later stages. This many were
-    # near the quickest for real rows of 384 and of 768 columns, at 1.5 to 3.5 bits for each.
-    coarse_bits = np.clip(18 * math.sqrt(n_coordinates), 0.6 * n_coordinates, 1.5 * n_coordinates)
-    coarse_bits = min(coarse_bits, bits.sum())
-    middle_bits = 1.8 * coarse_bits
-    if middle_bits > 0.75 * len(every.fields):  # and so it would save little of the fine stage
-        middle_bits = 0
-    fine = _stage(every, levels, bits, spread, _FINE_DEVIATIONS, _FINE_WEIGHT_RATIO)
+    coarse_bits = np.clip(
+        _COARSE_FACTOR * math.sqrt(n_coordinates),
+        _LEAST_COARSE_BITS * n_coordinates,
+        _MOST_COARSE_BITS * n_coordinates,
+    )
+    coarse_bits = min(coarse_bits, widths.sum())
+    middle_bits = _MIDDLE_FACTOR * coarse_bits
+    if middle_bits > _MOST_MIDDLE_SHARE * len(every.fields):
+        middle_bits = 0  # The scan skips a stage that reads nothing.
+    fine = _stage(every, levels, widths, spread, _FINE_DEVIATIONS, _FINE_WEIGHT_RATIO)
     return from_the_best(coarse_bits), from_the_best(middle_bits), fine
 
 
-def _every_bit(bits: HostArray) -> _Bits:
+def _every_bit(widths: HostArray) -> _Bits:
     """List every bit of the index of every field's level: its field, plane and position.
 
-    `bits` has the fields' widths, widest first, and a field of b bits has b + 1 entries. The list
+    `widths` has the fields' widths, widest first, and a field of b bits has b + 1 entries. The list
     goes from the highest plane down, and field by field within a plane. Positions count the bits of
     a tile's row. For widths [3, 2, 1]:
 
@@ -188,8 +207,8 @@ def _every_bit(bits: HostArray) -> _Bits:
         planes     3  2  2  1  1  1   0   0  0
         positions  3  4  5  0  1  2  -2  -1  0
     """
-    n_fields = len(bits)
-    sizes = [*plane_sizes(bits), n_fields, n_fields]  # Every field has planes 1 and 0.
+    n_fields = len(widths)
+    sizes = [*plane_sizes(widths), n_fields, n_fields]  # Every field has planes 1 and 0.
     planes = np.repeat(np.arange(len(sizes))[::-1], sizes)
     fields = np.concatenate([np.arange(size) for size in sizes])
     # A row starts with the branch bits, so field t's is at position t. The parity of field t ends
@@ -200,49 +219,49 @@ def _every_bit(bits: HostArray) -> _Bits:
     return _Bits(fields, planes, np.where(planes > _PARITY, after_branch_bits, among_branch_bits))
 
 
-def _worth_of(every: _Bits, levels: HostArray, bits: HostArray, spread: HostArray) -> HostArray:
+def _worth_of(every: _Bits, levels: HostArray, widths: HostArray, spread: HostArray) -> HostArray:
     """Compute how much of a score's variance each bit explains, given its field's higher planes.
 
     `every` lists the bits of the levels' indices, and the result has a float for each, of which
-    only the ratios matter. `levels` is the table of levels for fields of every width. `bits` has
+    only the ratios matter. `levels` is the table of levels for fields of every width. `widths` has
     each field's width, and `spread` the factor on its level.
 
     The order by worth is not the order of the planes: the sign of a narrow field tells more than
     the second bit of a field that is a little wider.
     """
     explained = np.zeros((MOST_BITS + 1, MOST_BITS + 1))  # at [width, plane]
-    for width in np.unique(bits).tolist():
+    for width in np.unique(widths).tolist():
         # Each mask has the planes from one plane up, and the last has none.
         masks = [(2 << width) - (1 << plane) for plane in range(width + 2)]
         unexplained = [_least_squares(_levels_for(levels, width), mask)[1] for mask in masks]
         explained[width, : width + 1] = np.diff(unexplained)
     # A query is like the rows, so a field's spread counts once for the row and once for the query.
-    return explained[bits[every.fields], every.planes] * spread[every.fields].astype(float) ** 4
+    return explained[widths[every.fields], every.planes] * spread[every.fields].astype(float) ** 4
 
 
 def _stage(
     chosen: _Bits,
     levels: HostArray,
-    bits: HostArray,
+    widths: HostArray,
     spread: HostArray,
     deviations: float,
     weight_ratio: int,
 ) -> Stage:
     """Build the `Stage` that estimates a residual from the `chosen` bits of its levels' indices.
 
-    `levels` is the table of levels for fields of every width. `bits` has each field's width, and
+    `levels` is the table of levels for fields of every width. `widths` has each field's width, and
     `spread` the factor on its level. `deviations` is the width of the stage's margin, in standard
     deviations of its error. The pairs of bytes that it reads are grouped into runs, within which
     their weights in a usual query's estimate differ by a factor of `weight_ratio` at most.
     """
-    fits, kinds = _fit_kinds(chosen, levels, bits, spread)
+    fits, kinds = _fit_kinds(chosen, levels, widths, spread)
     slopes_of_kinds = np.reshape([fit.slopes for fit in fits], (-1, MOST_BITS + 1))
     slopes = slopes_of_kinds[kinds[chosen.fields], chosen.planes] * spread[chosen.fields]
     is_stored = chosen.positions >= 0
     shortfalls = np.array([fit.shortfalls for fit in fits], np.float32)
     return Stage(
         *_in_pairs(chosen.where(is_stored), slopes[is_stored], spread, weight_ratio),
-        unset=slopes[~is_stored].astype(np.float32),
+        zero_bit_slopes=slopes[~is_stored].astype(np.float32),
         spread=spread,
         kinds=kinds.astype(np.uint32),
         usual_errors=np.array([fit.usual_error for fit in fits], np.float32),
@@ -253,24 +272,24 @@ def _stage(
 
 
 def _fit_kinds(
-    chosen: _Bits, levels: HostArray, bits: HostArray, spread: HostArray
+    chosen: _Bits, levels: HostArray, widths: HostArray, spread: HostArray
 ) -> tuple[list[_Fit], HostArray]:
     """Fit a linear estimate of each field's level from those of its bits that are `chosen`.
 
     Fields with the same width and the same chosen planes are of one kind, and share a fit. A field
     whose sign is not chosen is estimated as 0. `levels` is the table of levels for fields of every
-    width. `bits` has each field's width, and `spread` the factor on its level.
+    width. `widths` has each field's width, and `spread` the factor on its level.
 
     Returns a fit for each kind, and for each field the position of its kind in that list.
     """
-    masks = np.zeros(len(bits), np.int64)  # for each field, a bit for each chosen plane
+    masks = np.zeros(len(widths), np.int64)  # for each field, a bit for each chosen plane
     np.bitwise_or.at(masks, chosen.fields, 1 << chosen.planes)
-    has_sign = (masks >> bits) > 0  # The sign of a field of b bits is plane b.
+    has_sign = (masks >> widths) > 0  # The sign of a field of b bits is plane b.
     masks[~has_sign] = 0  # Without the sign, the lower planes tell little of a level.
     # A row that is like the query is also like it in the fields that are left out. So the slopes of
     # the fields whose sign is read are boosted, to stand for the variance of all the fields.
     boost = np.sum(spread**2) / np.sum(spread[has_sign] ** 2) if has_sign.any() else 1
-    distinct, kinds = np.unique(np.c_[bits, masks], axis=0, return_inverse=True)
+    distinct, kinds = np.unique(np.c_[widths, masks], axis=0, return_inverse=True)
     fits = [_fit(_levels_for(levels, width), mask, boost) for width, mask in distinct.tolist()]
     return fits, kinds
 

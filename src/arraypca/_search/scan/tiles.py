@@ -16,19 +16,19 @@ LANES = 64
 """The rows in a tile."""
 
 
-def empty(n_rows: int, width: int) -> HostArray:
-    """Make zeroed tiles of shape (tiles, width, LANES), for `n_rows` codes of `width` bytes."""
+def empty(n_rows: int, n_bytes: int) -> HostArray:
+    """Make zeroed tiles of shape (tiles, n_bytes, LANES), for `n_rows` codes of `n_bytes` each."""
     count = -(-n_rows // LANES)
-    return aligned_zeros(count, width * LANES, np.dtype(np.uint8)).reshape(count, width, LANES)
+    return aligned_zeros(count, n_bytes * LANES, np.dtype(np.uint8)).reshape(count, n_bytes, LANES)
 
 
 def rows_of(tiles: HostArray, slots: HostArray) -> HostArray:
-    """Gather these slots' rows, as uint8 of shape (slots, width), still in a tile's order."""
+    """Gather these slots' rows, as uint8 of shape (slots, bytes), with bits in a tile's order."""
     return tiles[slots // LANES, :, slots % LANES]
 
 
 def fill(tiles: HostArray, first_slot: int, rows: HostArray) -> None:
-    """Write `rows`, uint8 of shape (rows, width), to consecutive slots of the tiles, in place.
+    """Write `rows`, uint8 of shape (rows, bytes), to consecutive slots of the tiles, in place.
 
     `first_slot` must be a multiple of 64. No bit moves within a row, so codes must have been
     through `Arrangement.for_tiles`.
@@ -54,49 +54,49 @@ def as_bits(flags: HostArray) -> HostArray:
 
 
 def as_flags(words: HostArray, count: int) -> HostArray:
-    """Unpack the tiles' uint64 `words` into one bool for each of the first `count` slots."""
+    """Unpack a uint64 for each tile, whose bit i is for lane i, into bools for `count` slots."""
     return np.unpackbits(words.view(np.uint8), count=count, bitorder="little").view(bool)
 
 
-def plane_sizes(bits: HostArray) -> HostArray:
+def plane_sizes(widths: HostArray) -> HostArray:
     """Count the fields that have each stored plane, from the highest plane down to plane 2.
 
-    `bits` has each field's width. A field of b bits stores planes 2 to b of its level's index,
-    besides its branch bit. So widths [3, 3, 2, 1] give [2, 3]. The widest fields come first, so a
-    plane of size n belongs to the first n fields.
+    `widths` has each field's number of bits. A field of b bits stores planes 2 to b of its level's
+    index, besides its branch bit. So widths [3, 3, 2, 1] give [2, 3]. The widest fields come first,
+    so a plane of size n belongs to the first n fields.
     """
-    return np.count_nonzero(bits >= np.arange(bits.max(initial=1), 1, -1)[:, None], axis=1)
+    return np.count_nonzero(widths >= np.arange(widths.max(initial=1), 1, -1)[:, None], axis=1)
 
 
 class Arrangement:
     """Moves the bits of a row between their positions in a code and their positions in a tile."""
 
-    def __init__(self, header_bits: int, bits: HostArray, width: int) -> None:
-        """Plan the moves for a header of `header_bits`, and fields whose widths are `bits`.
+    def __init__(self, header_bits: int, widths: HostArray, n_bytes: int) -> None:
+        """Plan the moves for a header of `header_bits`, and fields of these `widths` in bits.
 
-        A row has `width` bytes. Any bytes after those of the fields stay as they are.
+        A row has `n_bytes`. Any bytes after those of the fields stay as they are.
         """
         # These are positions in a code, whose bits count from the highest of each byte.
-        field_ends = header_bits + np.cumsum(bits)
-        n_used = header_bits + int(bits.sum())
+        field_ends = header_bits + np.cumsum(widths)
+        n_used = header_bits + int(widths.sum())
         n_padded = n_used + -n_used % 8
         branch_bits = field_ends - 1
         # Plane p is the p-th bit from the end of a field.
-        rising_sizes = enumerate(plane_sizes(bits)[::-1], start=2)
+        rising_sizes = enumerate(plane_sizes(widths)[::-1], start=2)
         rising_planes = [field_ends[:n_fields] - plane for plane, n_fields in rising_sizes]
         padding = np.arange(n_used, n_padded)
         # A tile's bits count from the lowest, so each byte of the reversed header keeps its value.
         header = np.arange(header_bits)[::-1]
         in_tile_order = np.concatenate([branch_bits, *rising_planes[::-1], padding, header])
         from_lowest = in_tile_order ^ 7  # which turns bit i of a byte into bit 7 - i
-        sources = np.concatenate([from_lowest, np.arange(n_padded, 8 * width)])
+        sources = np.concatenate([from_lowest, np.arange(n_padded, 8 * n_bytes)])
         self.sources = sources
         """For each bit of a tile's row, the code's bit. Both count from a first byte's lowest."""
         self._forward = _moves(sources)
         self._backward = _moves(np.argsort(sources))
 
     def for_tiles(self, codes: HostArray) -> HostArray:
-        """Rearrange the bits of each code into a tile's order. The shape stays (rows, width)."""
+        """Rearrange the bits of each code into a tile's order. The shape stays (rows, bytes)."""
         return _rearranged(codes, *self._forward)
 
     def as_codes(self, rows: HostArray) -> HostArray:
