@@ -86,7 +86,7 @@ class Output:
         device = self._device
         if self._on_host and isinstance(device_of(values), CuPy):
             self._downloader = self._downloader or Downloader(self._rows)
-            self._downloader.send(rows, values)
+            self._downloader.start(rows, values)
             return
         if self._on_host:
             self._rows[rows, :] = to_numpy(values)

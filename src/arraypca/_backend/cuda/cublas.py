@@ -68,8 +68,8 @@ def multiply_runs(a: Any, b: Any, runs: int, out: Any, add: bool = False) -> Any
 def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
     """Write `a @ b` to `out`, and return `out`. All three are float64 CuPy matrices.
 
-    `out` must be C-ordered, and the others may have any strides. CuPy's `matmul` takes longer to
-    start.
+    `out` must be C-ordered, have the product's shape, and share no memory with the others. Those
+    may have any strides. This calls cuBLAS directly, as CuPy's `matmul` takes longer to start.
     """
     cublas, device, _ = _libraries()
     a, a_by_rows, a_leading = _laid_out(a)
@@ -91,8 +91,8 @@ def multiply_doubles(a: Any, b: Any, out: Any) -> Any:
 def add_upper_product(block: Any, total: Any) -> None:
     """Add the upper triangle of `block.T @ block`, with its diagonal, to `total` in place.
 
-    Both are float64 CuPy matrices. `block` may have any strides. `total` must be C-ordered, and its
-    cells below the diagonal are not touched.
+    Both are float64 CuPy matrices. `block` may have any strides. `total` must be C-ordered, square
+    and as wide as `block`. Its cells below the diagonal are not touched.
     """
     cublas, device, _ = _libraries()
     block, by_rows, leading = _laid_out(block)
@@ -115,9 +115,10 @@ def add_upper_product(block: Any, total: Any) -> None:
 def solve_lower(lower: Any, rows: Any) -> Any:
     """Give `inverse(lower) @ rows` for two float64 CuPy matrices, by a triangular solve.
 
-    Only the lower triangle of the square matrix `lower` is read. The result is `rows` itself,
-    overwritten, if its rows or its columns are contiguous. Otherwise it is a new matrix, so always
-    use the returned one.
+    Only the lower triangle of the square matrix `lower` is read. Usually `rows` is overwritten with
+    the result, and returned: if it is in C or Fortran order, or is a slice of such a matrix, as
+    `big[:, :3]` is. If it skips cells both ways, runs backwards or is broadcast, cuBLAS cannot use
+    it where it is. It is then left unchanged, and the result is a new matrix.
     """
     cublas, device, _ = _libraries()
     lower, lower_by_rows, lower_leading = _laid_out(lower)
@@ -140,7 +141,11 @@ def solve_lower(lower: Any, rows: Any) -> Any:
 
 
 def reads_without_copy(matrix: Any) -> bool:
-    """Tell whether cuBLAS can read a matrix with no copy, as its rows or columns are contiguous."""
+    """Tell whether cuBLAS can read a CuPy matrix where it is, with no copy.
+
+    It can read one in C or Fortran order, and a slice of one, such as `big[:, :3]`. It cannot read
+    one that skips cells both ways, runs backwards or is broadcast.
+    """
     return _layout(matrix) is not None
 
 
@@ -159,9 +164,11 @@ def _libraries() -> tuple[Any, Any, Any]:
 def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
     """Give `(readable, is_row_major, leading_dimension)`, by which cuBLAS can read a CuPy matrix.
 
-    `readable` is `matrix` itself if its rows or its columns are contiguous, and otherwise a
-    C-ordered copy. The leading dimension is the number of cells from the start of one of its rows
-    to the next if it is row-major, and otherwise from one column to the next.
+    `readable` is `matrix` itself if that is in C or Fortran order, or is a slice of such a matrix,
+    as `big[:, :3]` is. If it skips cells both ways, runs backwards or is broadcast, `readable` is a
+    C-ordered copy. It is row-major if the cells of each row are adjacent in memory. The leading
+    dimension then counts the cells from the start of one row to that of the next, and otherwise
+    from one column to the next.
     """
     layout = _layout(matrix)
     return (matrix.copy(), True, matrix.shape[1]) if layout is None else (matrix, *layout)
@@ -170,10 +177,10 @@ def _laid_out(matrix: Any) -> tuple[Any, bool, int]:
 def _layout(matrix: Any) -> tuple[bool, int] | None:
     """Give a matrix's `(is_row_major, leading_dimension)`, or None if cuBLAS cannot read it.
 
-    If each row is contiguous, they are True and the number of cells from the start of one row to
-    the next. Failing that, if each column is contiguous, they are False and that number for the
-    columns. The first 3 columns of a C-ordered 5 x 8 matrix give (True, 8). A matrix that skips
-    cells both ways, runs backwards or is broadcast gives None.
+    If the cells of each row are adjacent in memory, they are True and the number of cells from the
+    start of one row to the next. Failing that, if those of each column are, they are False and that
+    number for the columns. The first 3 columns of a C-ordered 5 x 8 matrix give (True, 8). A matrix
+    that skips cells both ways, runs backwards or is broadcast gives None.
     """
     height, width = matrix.shape
     row_step, column_step = steps(matrix)

@@ -72,11 +72,11 @@ def from_file(path: Path, **macros: Any) -> Any:
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
-    """Start a `cupy.RawKernel` with these `arguments`, on at least `threads` threads in one axis.
+    """Start a `cupy.RawKernel` with these `arguments`, on at least `threads` threads in all.
 
-    The count is rounded up to whole CUDA thread blocks, so the kernel must ignore the extra
-    threads. A Python integer reaches it as `long long`, a float as `double`, and None as a null
-    pointer. The host does not wait for it.
+    The grid has one dimension. The count is rounded up to whole CUDA thread blocks of 128, so the
+    kernel must ignore the extra threads. A Python integer reaches it as `long long`, a float as
+    `double`, and None as a null pointer. It goes to the current stream, and the host does not wait.
     """
     kernel((-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
 
@@ -88,7 +88,8 @@ def elementwise(name: str, inputs: str, outputs: str, operation: str) -> Any:
     The kernel is called `arraypca_` followed by `name`. `inputs` and `outputs` declare its
     parameters in CuPy's syntax, such as "T x, raw T table". The code indexes a `raw` array itself,
     perhaps by row and column. So if `inputs` has that word, CuPy is told not to merge the arrays'
-    axes into fewer, as it otherwise does for speed.
+    axes into fewer, as it otherwise does for speed. A `raw` output alone does not stop that, so it
+    must be indexed by a flat position, which merging does not change.
     """
     import cupy
 
@@ -104,12 +105,13 @@ def weighted_sum(terms: tuple[tuple[float, Any], ...]) -> Any:
     """
     import cupy
 
-    operands: list[Any] = [0.0, None] * 3
+    operands: list[Any] = [0.0, None] * 3  # a null third array is left out of the sum
     for index, (weight, array) in enumerate(terms):
         operands[2 * index] = float(weight)
         operands[2 * index + 1] = array if array.flags.c_contiguous else array.copy()
-    total = cupy.ndarray(array.shape)
-    launch(from_file(_WEIGHTED_SUM), total.size, total.size, total, *operands)
+    total = cupy.ndarray(terms[0][1].shape)
+    threads = cells = total.size
+    launch(from_file(_WEIGHTED_SUM), threads, cells, total, *operands)
     return total
 
 

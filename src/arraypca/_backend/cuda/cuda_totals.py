@@ -12,9 +12,10 @@ from . import cublas, cuda_kernels
 # launches, but also more memory, and longer to add up in each flush. Both limits are judgements.
 _MOST_PARTIALS = 1024
 _MOST_PARTIAL_BYTES = 2**26
+# The most runs that are added to each partial sum before it is flushed to the float64 total.
 # A float32 sum of n equal terms is off by at most about n / 4 eps of itself, so 2e-6 for this many.
 # Over 100,000 random values between 1 and 2, the worst was 1e-6 and the median 4e-7.
-_RUNS_BETWEEN_FLUSHES = 64
+_ADDITIONS_PER_FLUSH = 64
 
 # Cell `i` of the width x width total gains that cell of `count` padded x padded partial sums.
 _ADD_PARTIALS = """
@@ -54,7 +55,7 @@ class RunsTotal:
     """
 
     def __init__(self, width: int, run: int) -> None:
-        """Start a `width` x `width` sum, whose blocks are cut into runs of `run` rows.
+        """Start a `width` x `width` sum on the current GPU. `run` is the number of rows in a run.
 
         A block may be padded with further columns, as tensor cores are faster on aligned rows.
         Those are left out of the sum.
@@ -110,20 +111,23 @@ class RunsTotal:
     def _add_runs(self, rows: Any, runs: int) -> None:
         """Cut the matrix `rows` into `runs` equal runs, and add run i's `run.T @ run` to sum i.
 
-        Those are the float32 partial sums, of which there must be at least `runs`. They are first
-        moved into the float64 total if they have had 64 additions, or if some but fewer than `runs`
-        hold a value, since one launch either adds to all its outputs or overwrites them all.
+        Those are the float32 partial sums, of which there must be at least `runs`. The height of
+        `rows` is a multiple of `runs`. The sums are first moved into the float64 total if they have
+        had 64 additions. They are also moved if some but fewer than `runs` hold a value, since one
+        launch either adds to all its outputs or overwrites them all.
         """
-        if self._in_use and (runs > self._in_use or self._additions == _RUNS_BETWEEN_FLUSHES):
+        if self._in_use and (runs > self._in_use or self._additions == _ADDITIONS_PER_FLUSH):
             self._flush()
         cublas.multiply_runs(rows, rows, runs, self._partials, add=self._in_use > 0)
         self._in_use = self._in_use or runs
         self._additions += 1
 
     def _flush(self) -> None:
-        """Add the float32 partial sums that hold a value to the float64 total, less any padding.
+        """Add the float32 partial sums that hold a value to the float64 total, on the GPU.
 
-        They are then marked as unused and not zeroed, since the next product overwrites them.
+        Their rows and columns past the total's width are padding, and are left out. The first call
+        overwrites the uninitialised total. The partial sums are then marked as unused and not
+        zeroed, since the next product overwrites them.
         """
         inputs = "raw float32 partials, int64 count, int64 width, int64 padded, bool is_first"
         kernel = cuda_kernels.elementwise("add_partials", inputs, "float64 total", _ADD_PARTIALS)

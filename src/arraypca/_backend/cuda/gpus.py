@@ -16,18 +16,18 @@ import numpy as np
 
 from .. import sparse
 from ..devices import Array, Device, HostArray, device_of
-from ..space import Space
 from . import cuda_kernels, staging
 
 Window: TypeAlias = tuple[slice, slice]
-"""A rectangle of a matrix, as a slice of its rows and a slice of its columns."""
+"""A rectangle of a matrix: slices of its rows and of its columns, each with a start and a stop."""
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:
     """Split a `device` option into its kind, "cpu" or "cuda", and the GPU's index or None.
 
     "cuda:1" gives ("cuda", 1), and "cuda" gives ("cuda", None). The option is read by its `str`, so
-    a `torch.device` works too. Anything else, even None, raises a ValueError.
+    a `torch.device` works too. Anything else raises a ValueError. So does None, which is a valid
+    option but names no device: the caller must deal with it first.
     """
     found = re.fullmatch(r"(cpu)|(cuda)(?::([0-9]+))?", str(device))
     if not found:
@@ -95,14 +95,18 @@ def device_if_present(device: Any) -> Any:
 
 
 class Uploader:
-    """Uploads a host matrix to the current GPU in parts, each while the GPU works on the last."""
+    """Uploads a host matrix to the current GPU in parts, and can keep a whole copy of it there.
+
+    Each part travels while the GPU works on the one before. The whole copy, which is called the
+    kept matrix, saves later passes from uploading the rows again.
+    """
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], keep: bool) -> None:
         """Prepare to upload parts of a host matrix of this `shape` and `dtype`.
 
-        With `keep`, room for the whole matrix is allocated on the GPU, and `send` fills it as long
-        as whole rows are sent in order from the first. `send` always uploads, so a later pass
-        should read `whole` instead, once that is not None.
+        With `keep`, a matrix of that shape is allocated on the GPU, and `send` fills it as long as
+        whole rows are sent in order from the first. `send` always uploads, so a later pass should
+        read `whole` instead, once that is not None.
         """
         import cupy
 
@@ -123,7 +127,8 @@ class Uploader:
     def buffer(self, height: int) -> HostArray:
         """Make an uninitialised host matrix of `height` whole rows, in pinned memory.
 
-        It has the type in which values are uploaded, so `send` needs no staging copy of it.
+        It is C-ordered and has the type in which values are uploaded, `self.dtype`. So once the
+        caller has filled it, `send` can upload it with no further copy on the host.
         """
         import cupyx
 
@@ -136,6 +141,9 @@ class Uploader:
         Each GPU array has the shape of `values` and the type `self.dtype`. It is for use on the
         current CUDA stream, and only until the next is asked for. Values in pinned memory may be
         read from there, so they must not change until this generator is exhausted or closed.
+
+        If the uploader was made with `keep`, whole rows that come in order from the first also go
+        into its lasting copy of the matrix on the GPU.
         """
         import cupy
 
@@ -143,7 +151,7 @@ class Uploader:
         try:
             for window, values in parts:
                 slot = next(self._slots)
-                kept = self._room_to_keep(window)
+                kept = self._view_to_keep(window)
                 if abs(values.strides[0]) < abs(values.strides[1]):  # stored by columns
                     block = self._upload(values.T, slot, None).T
                     if kept is not None:
@@ -159,30 +167,32 @@ class Uploader:
         finally:
             self._stream.synchronize()
 
-    def _room_to_keep(self, window: Window) -> Array | None:
-        """Give the view of the GPU's kept matrix that `window`, a (rows, columns) pair, is to fill.
+    def _view_to_keep(self, window: Window) -> Array | None:
+        """Give the view that an upload is to fill, within the GPU's copy of the whole matrix.
 
-        Give None if no matrix is kept, if the window's rows do not start just after those kept so
-        far, or if it lacks some of the columns.
+        That copy is kept for later passes, and is filled from the top down. `window` has the slices
+        of the upload's rows and columns. Give None if the uploader keeps no copy, if the rows do
+        not start just after those filled so far, or if some columns are left out.
         """
         if self._kept_matrix is None or window[0].start != self._rows_kept:
             return None
-        room = self._kept_matrix[window]
-        return room if room.shape[1] == self.shape[1] else None
+        view = self._kept_matrix[window]
+        return view if view.shape[1] == self.shape[1] else None
 
     def _upload(self, values: HostArray, slot: "_Slot", target: Array | None) -> Array:
         """Start to copy the host matrix `values` to the GPU, and return the array that it fills.
 
-        That array is `target`, which is C-ordered and of the same shape, or if that is None a view
-        of the GPU buffer of `slot`. The host first waits for the slot's last upload, and stages
-        `values` in its pinned buffer if need be. It does not wait for this copy, but later kernels
-        on the current CUDA stream do.
+        `slot` holds a pinned buffer and a GPU buffer, which uploads reuse. The array to fill is
+        `target`, which is C-ordered and of the same shape, or if that is None a view of the GPU
+        buffer. The host first waits for the slot's last upload, and copies `values` to the pinned
+        buffer unless the GPU can fetch them as they are. It does not wait for the new upload, but
+        later kernels on the current CUDA stream do.
         """
         import cupy
 
         compute_stream = cupy.cuda.get_current_stream()
         if slot.sent is not None:
-            # This waits only for the copy before last, so the GPU still has work queued.
+            # The other slot's upload is newer and is not waited for, so the GPU still has work.
             slot.sent.synchronize()
         slot.source = values if self._needs_no_staging(values) else slot.staged(values, self.dtype)
         if target is None:
@@ -211,29 +221,37 @@ class Downloader:
     """Downloads blocks from the current GPU into a host matrix, while the GPU works on."""
 
     def __init__(self, target: Any) -> None:
-        """Prepare to download into the rows of `target`, which is a matrix on the host."""
+        """Prepare to download into the rows of `target`, which is a matrix on the host.
+
+        It is a NumPy array, or any object that supports `target[rows, :] = values`, such as the
+        writer of a .npy file. Values are cast to its type as that assignment casts them.
+        """
+        # Each download's rows, pinned buffer, GPU array and the event that marks its end. This is
+        # set first, since `__del__` reads it even if the lines below fail.
+        self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
         import cupy
 
         self._host_matrix = target
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        # Each download's rows, pinned buffer, GPU array and the event that marks its end.
-        self._under_way = deque[tuple[slice, HostArray, Array, Any]]()
 
     def __del__(self) -> None:
         """Wait for copies that an error left running, so that no pool lends out their buffers."""
         if self._under_way:
             self._stream.synchronize()
 
-    def send(self, rows: slice, values: Array) -> None:
+    def start(self, rows: slice, values: Array) -> None:
         """Start to download the CuPy matrix `values` into these `rows` of the host matrix.
 
-        It then waits for the earlier downloads and stores them, but leaves this one running. So
-        `values` must not be written to afterwards, and `finish` must follow the last block.
+        The copy follows the work that is queued on the current CUDA stream. This call waits for the
+        earlier downloads and stores them, but leaves the new one running. So `values` must not be
+        written to until the next `start` or `finish` returns, and `finish` must follow the last
+        block.
         """
         import cupy
         import cupyx
 
         values = cupy.ascontiguousarray(values)
+        # CuPy keeps freed pinned memory in a pool, so later blocks reuse earlier buffers.
         pinned = cupyx.empty_pinned(values.shape, values.dtype)
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
         values.get(self._stream, out=pinned, blocking=False)
@@ -242,9 +260,9 @@ class Downloader:
         self.finish(leaving=1)
 
     def finish(self, leaving: int = 0) -> None:
-        """Wait for the downloads that `send` started, and write their rows to the host matrix.
+        """Wait for the downloads that are under way, and write their rows to the host matrix.
 
-        The newest `leaving` of them are left for a later call.
+        `leaving` is the number of downloads, the newest, that are left running for a later call.
         """
         while len(self._under_way) > leaving:
             rows, pinned, _, done = self._under_way[0]
@@ -252,7 +270,7 @@ class Downloader:
             self._under_way.popleft()
             if type(self._host_matrix) in (np.ndarray, np.memmap):
                 staging.copy(self._host_matrix[rows], pinned)
-            else:  # a file, or an array that has rules of its own for assignments
+            else:  # a file's writer, or an array that has rules of its own for assignments
                 self._host_matrix[rows, :] = pinned
 
 
@@ -261,11 +279,12 @@ def _uploaded_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
     NumPy's own booleans, integers and floats keep their type, in the host's native byte order.
     bfloat16 becomes float32. Any other, such as an 8-bit float or a Python object, becomes float64.
+    The caller must not pass a long double, which would keep a type that a GPU lacks.
     """
     # The kind "f" would not tell a float of NumPy's own: `ml_dtypes.float8_e5m2` has it too.
     if dtype.kind in "biu" or issubclass(dtype.type, np.floating):
         return dtype.newbyteorder("=")
-    return Space.of(np.empty(0, dtype)).host_dtype
+    return np.dtype(np.float32 if dtype.name == "bfloat16" else np.float64)
 
 
 @dataclass
@@ -290,8 +309,8 @@ class _Slot:
         """Copy the host matrix `values` into the pinned buffer, and give that C-ordered copy.
 
         A buffer that is too small is replaced. The values are cast to `dtype`, which must be the
-        same in every call. The caller must first wait for the event `sent`, as the last upload may
-        still be reading the buffer.
+        same in every call. The caller must first wait for the CUDA event `self.sent`, as the last
+        upload may still be reading the buffer.
         """
         import cupyx
 
@@ -304,9 +323,9 @@ class _Slot:
     def gpu_matrix(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Give an uninitialised C-ordered matrix of `shape`, as a view of the GPU buffer.
 
-        A buffer that is too small is replaced, and the event `used` with it. `dtype` must be the
-        same in every call. This does not wait: before writing to the matrix, the caller must make
-        its CUDA stream wait for `used`, as kernels may still be reading the memory.
+        `dtype` must be the same in every call. Kernels may still be reading the memory until the
+        CUDA event `self.used`, so the caller must make its stream wait for that before it writes.
+        A buffer that is too small is replaced, and that event is then recorded anew.
         """
         import cupy
 

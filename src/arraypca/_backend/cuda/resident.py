@@ -23,9 +23,11 @@ def meeting_space(*arrays: Array) -> Space:
 
 @contextmanager
 def completing(device: Device) -> Iterator[None]:
-    """Compute on `device` within a `with` block, and wait at its end until the GPU is done.
+    """Enter `device.active()` for a `with` block, and wait at its end until the GPU is done.
 
-    The next call may come on another CUDA stream, which would not wait for this one's results.
+    The user's next call may come on another CUDA stream, which would not wait for these results.
+    The wait is for CuPy's current stream, so other libraries have none. It is skipped if the block
+    raises an error, since its results are then dropped.
     """
     with device.active():
         yield

@@ -22,7 +22,8 @@ from ..devices import HostArray
 
 # This counts the caller's thread. Beside an H100, four staged 46 GB/s, of the link's 55 GB/s.
 _MOST_THREADS = 4
-# One thread copies this much in 0.2 ms, at a quarter of that rate, which repays waking it.
+# At a quarter of 46 GB/s, one thread copies this much in 0.2 ms. The value is a judgement: on much
+# less, waking a thread would cost more than it saves, and much more leaves medium copies to one.
 _BYTES_WORTH_A_THREAD = 2**21
 
 _Parts: TypeAlias = SimpleQueue[tuple[Future[None], Callable[[], object]]]
@@ -32,7 +33,7 @@ _Parts: TypeAlias = SimpleQueue[tuple[Future[None], Callable[[], object]]]
 def copy(target: HostArray, source: HostArray) -> None:
     """Copy `source` to a `target` of the same shape, on several threads if it is large.
 
-    Values are cast as an assignment would cast them.
+    Values are cast as an assignment would cast them. The copy is complete on return.
     """
 
     def copy_rows(rows: slice) -> None:
@@ -44,10 +45,10 @@ def copy(target: HostArray, source: HostArray) -> None:
 def in_parts(task: Callable[[slice], Any], n_rows: int, n_bytes: int) -> None:
     """Cut `range(n_rows)` into a few even slices, and call `task` on each, in parallel.
 
-    `n_bytes` is the size of all the rows. There is a slice for each 2 MiB, but at least one, and at
-    most one for each of up to four threads. The caller's thread takes the first, and any that no
-    helping thread has started. What `task` returns is dropped, and its error is raised here. When
-    this returns or raises, no thread is still working on a slice.
+    `n_bytes` is the size of all the rows. There is a slice for each 2 MiB, but at least one, and no
+    more than four, nor than there are cores or rows. The caller's thread takes the first, and any
+    that no helping thread has started. What `task` returns is dropped, and its error is raised
+    here. When this returns or raises, no thread is still working on a slice.
     """
     count = min(n_bytes // _BYTES_WORTH_A_THREAD, n_rows, _count_threads())
     if count < 2 or (queue := _helpers()) is None:
