@@ -1,9 +1,9 @@
 """Cholesky QR, which makes rows orthonormal by products, and so suits a GPU.
 
-A round factors the rows' Gram matrix, and divides the rows by that factor. It leaves an error of
-eps times the square of their condition number, so the last round must start from rows that are
-well apart. Where the Gram matrix has no factor, a small shift gives it one (Fukaya, Kannan,
-Nakatsukasa, Yamamoto and Yanagisawa, 2020).
+A round finds the Cholesky factor L of the rows' Gram matrix, and divides the rows by it: they
+become `inverse(L) @ rows`. It leaves an error of eps times the square of their condition number,
+so the last round must start from rows that are well apart. Where the Gram matrix has no factor, a
+small shift gives it one (Fukaya, Kannan, Nakatsukasa, Yamamoto and Yanagisawa, 2020).
 
 How far apart the rows are is told by their squared sines: those of the angle between each row and
 the span of the rows before it. That is the fraction of its squared length which lies outside that
@@ -38,7 +38,7 @@ class Rounds(NamedTuple):
     """The rows that the last round started from."""
 
     def orthonormal_rows(self) -> Array:
-        """Give the orthonormal rows Q, by dividing the rows by the last round's factor.
+        """Give the orthonormal rows Q, as `inverse(factors[-1]) @ undivided`.
 
         Q has the shape and the device of the factored rows. This may overwrite `undivided`, so call
         it only once.
@@ -77,15 +77,15 @@ def roughly_apart(floor: float, squared_sines: HostArray) -> bool:
 def cholesky_qr(rows: Array, is_enough: Callable[[HostArray], bool]) -> Rounds | None:
     """Factor a float64 matrix as `rows = L @ Q`, with L lower triangular and Q's rows orthonormal.
 
-    Each round takes the Cholesky factor of `rows @ rows.T`, and the next starts from the rows
-    divided by that factor. `is_enough` says whether a round can be the last. It is given a NumPy
+    Each round takes the Cholesky factor of `rows @ rows.T`, and the next starts from
+    `inverse(factor) @ rows`. `is_enough` says whether a round can be the last. It is given a NumPy
     vector with the fraction of each row's squared length that lies outside the span of the rows
     before it.
 
     The result holds the factors, and its methods form Q or L, so that a caller pays only for the
     one that it needs. It is None if the rows are dependent, if their squares overflow or underflow,
-    or if none of four rounds is enough. Even then, `rows` may have been overwritten by other rows
-    whose leading ones have the same spans.
+    or if none of four rounds is enough. In any case `rows` may be overwritten. For each k, its
+    first k rows then still span what they did, so another method can make them orthonormal.
     """
     space = Space.of(rows)
     factors = list[Array]()

@@ -19,8 +19,8 @@ _FLOPS_FOR_A_CELL = 300
 def take_columns(X: Any, columns: HostArray) -> Any:
     """Give `X[:, columns]` as a copy in the same library, for a dense or a sparse matrix.
 
-    `columns` is a NumPy vector of ascending indices. A Dask array's copy is lazy. A SciPy matrix
-    gives CSC if it is CSC, and otherwise CSR.
+    `columns` is a NumPy vector of ascending indices, from 0 to below the width, which is not
+    checked. A Dask array's copy is lazy. A SciPy matrix gives CSC if it is CSC, and otherwise CSR.
     """
     if is_dask(X):
         return X[:, columns]
@@ -55,6 +55,8 @@ def _take_from_sparse_rows(X: Any, columns: HostArray) -> Any:
     """
 
     def take_from_rows(rows: slice) -> Any:
+        # `row_range` marks the rows as sorted and free of repeats, which they need not be. Indexing
+        # by an array neither relies on that mark nor passes it on.
         return sparse.row_range(X, rows)[:, columns]
 
     parts = threads.on_slices(take_from_rows, X.shape[0], _FLOPS_FOR_A_CELL * X.nnz)

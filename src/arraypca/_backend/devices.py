@@ -113,7 +113,7 @@ class Device:
             return self.from_numpy(np.empty(array.shape, array.dtype))
         source = device_of(array)
         with source.active(), self.active():
-            if array.data.ptr % _JAX_ALIGNMENT:
+            if array.data.ptr % _JAX_ALIGNMENT:  # only JAX needs this, but it does torch no harm
                 array = array.copy()
             source.wait()
             return self._import(array)
@@ -236,7 +236,10 @@ class Device:
         return a @ b
 
     def capability(self) -> tuple[int, ...]:
-        """Give the GPU's compute capability as (major, minor), or () if it is not known."""
+        """Give the GPU's compute capability as (major, minor), or () if it is not known.
+
+        Call this only if `gpu_index` is not None: a subclass may fail on a CPU.
+        """
         return ()
 
     def free_bytes(self) -> int | None:

@@ -29,14 +29,14 @@ LARGEST_ON_GPU = 16_384
 EIGH_COPIES = 6
 """Beside a matrix, `eigh` holds a copy, the eigenvectors and a workspace of up to four more."""
 
-# LAPACK and cuSOLVER count cells in signed 32-bit integers, so no array of theirs may have so many.
+# LAPACK and cuSOLVER count cells in signed 32-bit integers, so their arrays must have fewer than this.
 _TOO_MANY_CELLS = 2**31
 # The workspace of `lapack.right_svd` has up to about this many cells for each of the matrix's.
 _SVD_WORKSPACE = 5
 
-# The error that a singular value from `eigh` may have: so many eps of the largest value, plus so
-# many of its own. These are judgements. Lower ones would send sound results to the slower SVD, and
-# higher ones would let small values lose digits.
+# A singular value from `eigh` may be off by eps times the sum of these multiples of the largest
+# value and of itself. They are judgements. Lower ones would send sound results to the slower SVD,
+# and higher ones would let small values lose digits.
 _EPS_OF_LARGEST = 8
 _EPS_OF_ITSELF = 512
 
@@ -154,19 +154,22 @@ def eigh_space(size: int, space: Space) -> Space:
 
 
 def eigenpairs(matrix: Array, wanted: Callable[[HostArray], int] = len) -> tuple[HostArray, Array]:
-    """Give every eigenvalue of a symmetric matrix, and its leading eigenvectors as rows.
+    """Give every eigenvalue of a symmetric float64 matrix, and its leading eigenvectors as rows.
 
     The eigenvalues descend, and are a NumPy vector. `wanted` is called with them, and says how many
-    eigenvectors to give: by default, all. Those are on the matrix's device, wherever they were
-    computed. Raise LinAlgError if another library's result fails a check against the matrix.
+    eigenvectors to give: the default, `len`, gives all. Those are on the matrix's device, wherever
+    they were computed. `matrix` is left unchanged.
+
+    Raise LinAlgError if the result of a library other than NumPy fails a check against the matrix.
+    A matrix that is not finite, or is near the ends of its type's range, is not checked.
     """
     space = Space.of(matrix)
     size = matrix.shape[0]
     if space.is_numpy and size < _SMALLEST_WORTH_LAPACK_CALLS:
         ascending, vectors = np.linalg.eigh(matrix)
         return ascending[::-1], vectors.T[::-1][: wanted(ascending[::-1])]
-    is_tiny = space.is_gpu and size <= _LARGEST_QUICKER_ON_HOST
-    if is_tiny or eigh_space(size, space).is_numpy:
+    is_quicker_on_host = space.is_gpu and size <= _LARGEST_QUICKER_ON_HOST
+    if is_quicker_on_host or eigh_space(size, space).is_numpy:
         values, vectors = lapack.eigenpairs(HOST.put(matrix), wanted)
         return values, space.put(vectors)
     matrix = _symmetrised(matrix)
@@ -234,7 +237,8 @@ def _svd_by_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     below = space.xp.concat([R, space.zeros(height, height)], axis=1)
     values, joined = eigenpairs(space.xp.concat([above, below]), lambda _: count)
     singular = np.maximum(values[:count], 0)
-    # The vectors of a tiny value and of its negative mix, which leaves their halves askew.
+    # `eigh` mixes the eigenvectors of a tiny value and of its negative. The right vectors, which
+    # are their first `count` entries, are then no longer orthogonal.
     vectors = orthonormal_rows(joined[:, :count])
     lengths = np.sqrt(linalg.host_row_squares(vectors @ R.T))
     allowed = space.eps * (_EPS_OF_LARGEST * singular[0] + _EPS_OF_ITSELF * singular)
@@ -272,18 +276,18 @@ def _symmetrised(matrix: Array) -> Array:
     return total
 
 
-def _verify(name: str, matrix: Array, found: Array, expected: Array) -> None:
+def _verify(name: str, like: Array, found: Array, expected: Array) -> None:
     """Raise LinAlgError unless a factorisation agrees with its matrix to about half of the digits.
 
     `found` is the product of the factors with a test vector, and `expected` is the same product
     from the matrix itself. Nothing is checked if `expected` is not finite, or is near the ends of
-    its type's range. `name` is the kind of factorisation, for the message. `matrix` gives only the
-    precision, and the width and the device for the message.
+    its type's range. `name` is the kind of factorisation, for the message. `like` is any matrix with
+    the precision, the width and the device of the factored one. Its values are not read.
     """
-    space = Space.of(matrix)
+    space = Space.of(like)
     found, expected = HOST.put(found), HOST.put(expected)
     size = np.abs(expected).max()
     # Data that is not finite, or is out of range, is for the caller to deal with.
     in_range = space.finfo.tiny / space.eps < size < space.finfo.max * space.eps
     if in_range and not np.abs(found - expected).max() <= _FAILURE_MARGIN * space.eps**0.5 * size:
-        raise failure(name, matrix)
+        raise failure(name, like)

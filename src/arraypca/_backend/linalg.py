@@ -27,7 +27,7 @@ _GROUP_HEIGHT = 32
 # The most float32 rows that NumPy sums in one product. OpenBLAS's sum of this many equal values was
 # off by up to 8 eps, and that of 4,096 by 64, over 200 random values between 1 and 2.
 _TALLEST_SUMMED_WHOLE = 512
-# So many float32 operations take as long as adding one float64 from memory, which is 1 ns.
+# This many float32 operations take as long as adding one float64 from memory, which is 1 ns.
 _COST_OF_ADDING = 100
 # The fewest rows for a thread. On fewer, packing the other operand takes longer than the products.
 _FEWEST_ROWS_A_THREAD = 32
@@ -131,12 +131,12 @@ def column_sums(block: Array, space: Space) -> Array:
 
 
 def column_squares(block: Array, space: Space) -> Array:
-    """Give the sum of squares of each column."""
+    """Give the sum of squares of each column of a dense matrix of `space`, in that space."""
     return column_dots(block, block, space)
 
 
 def accurate_column_squares(block: Array, space: Space) -> Array:
-    """Give the sum of squares of each column of a matrix of `space`, to within a few eps.
+    """Give the sum of squares of each column of a dense matrix of `space`, to within a few eps.
 
     NumPy's rows are added in groups of 32, and the groups in float64, so the vector is float64 from
     32 rows on. Otherwise it is that of `column_squares`, in the precision of `space`.
@@ -150,12 +150,15 @@ def accurate_column_squares(block: Array, space: Space) -> Array:
 
 
 def column_dots(a: Array, b: Array, space: Space) -> Array:
-    """Give the dot product of each column of `a` with the same column of `b`."""
+    """Give the dot product of each column of `a` with the same column of `b`.
+
+    Both are dense matrices of `space`, of one shape. The result is a vector of the same space.
+    """
     return np.einsum("ij,ij->j", a, b) if space.is_numpy else column_sums(a * b, space)
 
 
 def row_squares(block: Array, space: Space) -> Array:
-    """Give the sum of squares of each row."""
+    """Give the sum of squares of each row of a dense matrix of `space`, in that space."""
     if space.is_numpy:
         return np.einsum("ij,ij->i", block, block)
     return space.xp.sum(block * block, axis=1)
@@ -202,14 +205,15 @@ class ProductTotal(Total):
     """
 
     add_product = Total.add
-    """Add a product that the caller has already computed."""
+    """Add a product that the caller has already computed. This multiplies nothing."""
 
     def add(self, term: Array, other: Array | None = None, alone: bool = True) -> None:
         """Add `term.T @ other` to the sum, or `term.T @ term` if `other` is None.
 
         Both are matrices with the same number of rows. `alone` lets a NumPy product use the BLAS's
-        own threads, so one of several workers must pass False. Outside NumPy, a float32 product is
-        taken in runs of 1,024 rows (`RUN`), to limit its rounding.
+        own threads. Unlike in `matmul` that is the default, so one of several workers must pass
+        False. Outside NumPy, a float32 product is taken in runs of 1,024 rows (`RUN`), to limit its
+        rounding.
         """
         space = self._space
         a = term

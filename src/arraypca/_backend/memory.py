@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .space import HOST, Space
 
-# So many bytes are assumed to fit, because asking would slow a small fit. Higher limits would let
+# This many bytes are assumed to fit, because asking would slow a small fit. Higher limits would let
 # more allocations fail unforeseen. Both values are judgements.
 _ALWAYS_FITS = 2**26
 _ALWAYS_FITS_A_GPU = 2**20

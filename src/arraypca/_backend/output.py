@@ -33,8 +33,8 @@ class Output:
     ) -> None:
         """Allocate the matrix, or use the caller's matrix `into` if that is given.
 
-        With `through_cupy`, a new matrix of another GPU library is written through CuPy's view of
-        it, where that is possible.
+        If the flag `through_cupy` is set, a new matrix of another GPU library is written through
+        CuPy's view of it, where that is possible. The flag has no effect on `into`.
         """
         self._original: Array | None = None
         self._device = device

@@ -16,7 +16,7 @@ class Precision:
     """The floating-point type in which blocks are multiplied. Long sums still end in float64."""
 
     stored: str
-    """The type of a block after it is standardized, and of what it is multiplied by."""
+    """The name of the type of a standardized block and of its operands, whatever the input's is."""
     eps: float
     """The relative rounding of one addition within a block's product."""
 

@@ -20,7 +20,7 @@ class Rates(NamedTuple):
     eigh: float
     """The cube of a large symmetric matrix's size, divided by the seconds to decompose it."""
     entries: float
-    """A symmetric matrix's entries a second, in the part of `eigh` that grows with their number."""
+    """The rate of the quadratic part of `eigh`: for n rows it adds `n**2 / entries` seconds."""
     latency: float
     """The seconds taken by a step that does next to nothing."""
 

@@ -100,7 +100,9 @@ class Space:
     def put(self, array: Array) -> Array:
         """Give a dense array of any library as one of this space's device and precision.
 
-        It is copied only if need be, so the result may be `array` itself, or a view of it.
+        It is copied only if need be, so the result may be `array` itself, or a view of it. An array
+        from another device may be put from anywhere. To cast one that is on this device already is
+        to compute, so the caller must then be within the device's `active()`.
         """
         if self.is_numpy:
             return np.asarray(

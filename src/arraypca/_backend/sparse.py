@@ -16,7 +16,7 @@ from .space import Array, Space
 
 _DENSIFY = Path(__file__).with_name("densify.cu")
 # The limits on the number of a row's terms that `product_in_runs` adds in one go. If all are alike,
-# the sum of so many is off by 16 to 64 eps.
+# the sum of this many is off by 16 to 64 eps.
 _SHORTEST_RUN = 64
 _LONGEST_RUN = 256
 # On a Zen 3, gathering one row of an operand takes as long as transposing this many in order.
@@ -80,10 +80,11 @@ def dense_part(X: Any, rows: slice | Array, columns: slice) -> Array:
 def as_csr(X: Any) -> Any:
     """Convert a sparse matrix of SciPy or CuPy to CSR format, in the same library.
 
-    The result may share the arrays of `X`. Its indices are sorted and its repeated entries summed
-    only where making it dense would otherwise go wrong. That is for bools on a GPU, which do not
-    add up. On the host it is for any type but float32 and float64, since sums of short integers can
-    wrap around.
+    The result may share the arrays of `X`, and may have unsorted indices and repeated entries. In
+    two cases they are sorted and summed, as a dense copy could otherwise be wrong:
+
+    - A SciPy matrix of any type but float32 and float64, since short integers can wrap around.
+    - A CuPy matrix of bools, since repeats of True must stay 1.
     """
     if issparse(X) and X.dtype in (np.float32, np.float64):
         return csr_array(X)
@@ -107,7 +108,7 @@ def canonical(X: Any) -> Any:
 
 
 def moved(X: Any, space: Space) -> Any:
-    """Give a CSR matrix as SciPy's if `space` is on the host, and otherwise as CuPy's.
+    """Give a CSR matrix as SciPy's if `space` is NumPy's, and as CuPy's if it is CuPy's.
 
     A matrix that is on the device of `space` already comes back unchanged. Any other is copied,
     with its indices sorted and its repeated entries summed. A copy for CuPy goes to the current
