@@ -29,7 +29,7 @@ LARGEST_ON_GPU = 16_384
 EIGH_COPIES = 6
 """Beside a matrix, `eigh` holds a copy, the eigenvectors and a workspace of up to four more."""
 
-# LAPACK and cuSOLVER count cells in signed 32-bit integers, so their arrays must have fewer than this.
+# LAPACK and cuSOLVER count cells in signed 32-bit integers, so an array must have fewer than this.
 _TOO_MANY_CELLS = 2**31
 # The workspace of `lapack.right_svd` has up to about this many cells for each of the matrix's.
 _SVD_WORKSPACE = 5
@@ -281,8 +281,8 @@ def _verify(name: str, like: Array, found: Array, expected: Array) -> None:
 
     `found` is the product of the factors with a test vector, and `expected` is the same product
     from the matrix itself. Nothing is checked if `expected` is not finite, or is near the ends of
-    its type's range. `name` is the kind of factorisation, for the message. `like` is any matrix with
-    the precision, the width and the device of the factored one. Its values are not read.
+    its type's range. `name` is the kind of factorisation, for the message. `like` is any matrix
+    with the precision, the width and the device of the factored one. Its values are not read.
     """
     space = Space.of(like)
     found, expected = HOST.put(found), HOST.put(expected)
