@@ -52,7 +52,8 @@ def matmul(a: Array, b: Array, out: Array | None = None, alone: bool = False) ->
     """Return `a @ b` for two matrices of one device. Call it within that device's `active()`.
 
     NumPy and CuPy write the product to `out`, if that is given. Other libraries ignore `out`, so
-    always use the returned array.
+    always use the returned array. `out` must be C-ordered and must not overlap `a` or `b`, which is
+    not checked.
 
     A large NumPy product uses every core, unless this thread is one of several workers. If `alone`,
     which means in the only worker of a pass, it goes to the BLAS's own threads whatever its size.

@@ -69,15 +69,19 @@ class _SerialOpenBlas:
     """A private, single-threaded copy of the OpenBLAS library whose file is at `path`.
 
     `products` maps each of the dtypes float32 and float64 to a pair of functions, `(gemm, gemv)`.
-    `integer` is the ctypes type of the library's sizes, which has 32 or 64 bits.
+    `integer` is the ctypes type of the library's sizes, which has 32 or 64 bits. Raise OSError if
+    no copy can be loaded, and AttributeError if it lacks CBLAS or LAPACK.
     """
 
     def __init__(self, path: str) -> None:
         self._library = loader.load_copy(path)
-        spellings = ("scipy_{}64_", "scipy_{}", "{}64_", "{}")  # with 64-bit integers, and without
-        self._spelling = next(
-            name for name in spellings if hasattr(self._library, name.format("dsytrd_"))
-        )
+        # The wheels of NumPy and SciPy prefix each symbol, and a build with 64-bit integers adds a
+        # suffix. The symbol to try is one of LAPACK's, since a build without LAPACK is of no use.
+        spellings = ("scipy_{}64_", "scipy_{}", "{}64_", "{}")
+        found = [name for name in spellings if hasattr(self._library, name.format("dsytrd_"))]
+        if not found:
+            raise AttributeError(f"{path} has no LAPACK.")
+        self._spelling = found[0]
         self.integer = ctypes.c_int64 if self._spelling.endswith("64_") else ctypes.c_int
         self.function("openblas_set_num_threads")(1)
         # Stop the threads that the copy started when it was loaded, if it has a way to.
@@ -107,10 +111,9 @@ class _SerialOpenBlas:
         """
         flags = [ctypes.c_int] * 3
         sizes = [self.integer] * 3
-        matrix = [ctypes.c_void_p, self.integer]
-        return self.function(
-            f"cblas_{letter}gemm", *flags, *sizes, real, *matrix * 2, real, *matrix
-        )
+        a = b = c = [ctypes.c_void_p, self.integer]  # an address and a leading dimension
+        alpha = beta = real
+        return self.function(f"cblas_{letter}gemm", *flags, *sizes, alpha, *a, *b, beta, *c)
 
     def _gemv(self, letter: str, real: Any) -> Any:
         """Give the copy's `cblas_sgemv` or `cblas_dgemv`, matrix times vector, for ctypes.
@@ -120,10 +123,10 @@ class _SerialOpenBlas:
         """
         flags = [ctypes.c_int] * 2
         sizes = [self.integer] * 2
-        matrix = [ctypes.c_void_p, self.integer]
-        return self.function(
-            f"cblas_{letter}gemv", *flags, *sizes, real, *matrix * 2, real, *matrix
-        )
+        a = [ctypes.c_void_p, self.integer]  # an address and a leading dimension
+        x = y = [ctypes.c_void_p, self.integer]  # an address and an increment
+        alpha = beta = real
+        return self.function(f"cblas_{letter}gemv", *flags, *sizes, alpha, *a, *x, beta, *y)
 
 
 @cache
@@ -132,7 +135,7 @@ def _serial() -> _SerialOpenBlas | None:
 
     The first call loads it, and later calls give the same answer.
     """
-    with forks.postponed():  # this also keeps several first calls from loading a copy each
+    with forks.postponed():  # which is a lock, so several first calls do not load a copy each
         loaded = _load()
     return loaded if isinstance(loaded, _SerialOpenBlas) else None
 
@@ -155,7 +158,7 @@ def _load() -> _SerialOpenBlas | str:
                 return _SerialOpenBlas(library.filepath)
             except OSError as error:
                 reason = f"the workers' copy of it cannot be loaded: {error}"
-            except (AttributeError, StopIteration):
+            except AttributeError:
                 reason = "workers need an OpenBLAS that is built with CBLAS and LAPACK"
     return reason
 
@@ -168,7 +171,9 @@ def matmul(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArra
 
     The product is written to `out`, or to a new matrix if that is None. `out` must have the
     product's shape and dtype, and be C-ordered. It may also be a slice of the columns of a
-    C-ordered matrix, unless the product is a single column. Its strides are not checked.
+    C-ordered matrix, unless the product is a single column. It must not overlap `a` or `b`. Neither
+    that nor its strides are checked. A small product goes to NumPy, which allows both, so such a
+    mistake shows only from 2**18 multiplications on, as a wrong result.
     """
     m, k = a.shape
     n = b.shape[1]
@@ -221,7 +226,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _address(array: HostArray) -> Any:
+def _pointer_to(array: HostArray) -> Any:
     """Give a ctypes pointer to an array's first element. The caller must keep the array alive.
 
     The buffer protocol, where the array allows it, takes a third of the time of `array.ctypes`.
@@ -258,7 +263,7 @@ def routine(name: str, threaded: bool = False) -> Callable[..., None]:
         return value if isinstance(value, bytes) else ctypes.byref(integer(value))
 
     def reference(value: Any) -> Any:
-        return _address(value) if isinstance(value, np.ndarray) else constant(value)
+        return _pointer_to(value) if isinstance(value, np.ndarray) else constant(value)
 
     # Fortran takes the length of each one-letter flag after the other arguments. No routine that
     # is called here has more than three flags, and a spare length is ignored.

@@ -18,13 +18,13 @@ from .blas import WORTH_THREADS, matmul, routine
 # about 1% of this many. A longer float32 sum would gather more rounding.
 _ROWS_BETWEEN_FLUSHES = 16_384
 # Below this many rows, a single call that finds every eigenvector is quicker than separate steps.
-_SMALLEST_WORTH_STEPS = 96
+_SMALLEST_TO_TRIDIAGONALISE = 96
 # Inverse iteration finds at most one in this many of the eigenvectors. Its time grows with their
 # number, whereas divide and conquer finds them all for a fixed price.
-_ONE_IN = 3
+_INVERSE_ITERATION_ONE_IN = 3
 # The fewest eigenvalues in a call of `stein`, but for the last. Smaller groups would save less than
 # their calls cost.
-_GROUP = 16
+_FEWEST_IN_A_GROUP = 16
 # A gap between eigenvalues is wide from this fraction of the largest one. The dot product of two
 # computed eigenvectors, their overlap, is about eps over that fraction, so about 1e-9 at most.
 _WIDE_GAP = 1e-7
@@ -36,6 +36,7 @@ _MOST_OVERLAP = 1e-8
 _MOST_RESIDUAL = 64 * DOUBLE_EPS
 # The columns that LAPACK factors at a time, which are called a panel. Wider panels leave more of
 # the work to matrix products, but take more workspace. LAPACK's `ormtr` uses at most this many.
+# `triangles.py` has panels of its own, for the QR of tall blocks.
 _PANEL = 64
 # The panel that `sytrd` is given room for, which is LAPACK's own default for it.
 _TRIDIAGONAL_PANEL = 32
@@ -65,7 +66,8 @@ class SyrkTotal:
     def add(self, block: HostArray) -> None:
         """Add `block.T @ block` to the sum, for a dense matrix of the sum's width.
 
-        The block may have any order and real dtype, and is left unchanged.
+        The block must have at least one row. It may have any order and real dtype, and is left
+        unchanged.
         """
         if self._partial_rows >= _ROWS_BETWEEN_FLUSHES:
             self._flush()
@@ -105,6 +107,7 @@ def mirror_upper(matrix: HostArray) -> HostArray:
     for start in range(0, len(matrix), _STRIP):
         strip = slice(start, start + _STRIP)
         corner = matrix[strip, strip]
+        # The zeros are the cells below the diagonal, and some above it whose mirror is zero too.
         np.copyto(corner, corner.T, where=corner == 0)
         matrix[strip, :start] = matrix[:start, strip].T
     return matrix
@@ -142,7 +145,7 @@ def eigenpairs(
     """
     size = len(matrix)
     packed = np.array(matrix, np.float64, order="C")
-    if size < _SMALLEST_WORTH_STEPS:
+    if size < _SMALLEST_TO_TRIDIAGONALISE:
         values = np.empty(size)
         # jobz, uplo, n, A, lda, w, (work, lwork, iwork, liwork)
         call("dsyevd", 0, b"V", b"L", size, packed, size, values, *_workspace(size))
@@ -160,7 +163,7 @@ def eigenpairs(
     count = wanted(values)
     ascending = (
         _inverse_iteration(diagonal, off_diagonal, values[:count][::-1])
-        if count <= size // _ONE_IN
+        if count <= size // _INVERSE_ITERATION_ONE_IN
         else None
     )
     if ascending is None:
@@ -204,8 +207,8 @@ def _inverse_iteration(
     vectors = np.concatenate([columns.T for columns, _ in groups])
     if len(groups) > 1:
         # The overlaps are about eps over a gap, so one step of Newton's method removes them.
-        is_worth_threads = 4 * len(values) ** 2 * size >= WORTH_THREADS
-        multiply = np.matmul if is_worth_threads else matmul
+        is_large = 4 * len(values) ** 2 * size >= WORTH_THREADS
+        multiply = np.matmul if is_large else matmul
         overlaps = multiply(vectors, vectors.T) - np.eye(len(values))
         if not np.abs(overlaps).max() < _MOST_OVERLAP:
             return None
@@ -225,7 +228,7 @@ def _groups(values: HostArray) -> list[HostArray]:
     anyway.
     """
     cuts = np.flatnonzero(np.diff(values) > _WIDE_GAP * values[-1]) + 1
-    return np.split(values, cuts[_GROUP - 1 :: _GROUP])
+    return np.split(values, cuts[_FEWEST_IN_A_GROUP - 1 :: _FEWEST_IN_A_GROUP])
 
 
 def _divide_and_conquer(diagonal: HostArray, off_diagonal: HostArray) -> HostArray:
@@ -322,8 +325,11 @@ def call(name: str, flops: float, *arguments: Any) -> None:
 
     `arguments` are the routine's own, without the final `info`: flags as bytes, integers as ints,
     and arrays, whose dtype and order are not checked. `flops` is the call's rough count of
-    floating-point operations. From `WORTH_THREADS` on it gets the BLAS's threads, so 0 keeps it in
-    this thread. Raise LinAlgError if `info` is not 0.
+    floating-point operations. Raise LinAlgError if `info` is not 0.
+
+    From `WORTH_THREADS` operations on, the call gets the BLAS's threads, even in one of several
+    workers. A caller that must not have them passes 0. A smaller call stays in this thread, unless
+    there is no single-threaded copy of the BLAS.
     """
     # A LAPACK of 32-bit integers fills half of this, so its negative status reads as about 4e9.
     status = np.zeros(1, int)

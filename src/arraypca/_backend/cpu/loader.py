@@ -23,12 +23,12 @@ def blas_libraries() -> list[Any]:
     """List threadpoolctl's controller of each BLAS that NumPy or SciPy calls, sorted by path.
 
     A BLAS that another package brings is left out: OpenCV's is old and slow, and SCS's has one
-    thread.
+    thread. But Windows cannot tell which library a module calls, so there every loaded BLAS counts.
     """
     paths = [import_module(name).__file__ for name in _CALLERS_OF_THE_BLAS]
     with forks.postponed():  # threadpoolctl holds the dynamic linker's lock while it lists them
         loaded = ThreadpoolController().select(user_api="blas").lib_controllers
-        # Windows cannot look for a symbol among a module's dependencies, so there all count.
+        # Windows cannot look for a symbol among a module's dependencies.
         if sys.platform != "win32":
             callers = [ctypes.CDLL(path) for path in paths]
             loaded = [library for library in loaded if _is_called(library, callers)]
@@ -42,14 +42,14 @@ def _is_called(library: Any, callers: list[ctypes.CDLL]) -> bool:
     has the same address in both.
     """
     return any(
-        _address(caller, symbol) == address
+        _symbol_address(caller, symbol) == address
         for symbol in library.check_symbols
-        if (address := _address(library.dynlib, symbol))
+        if (address := _symbol_address(library.dynlib, symbol))
         for caller in callers
     )
 
 
-def _address(library: ctypes.CDLL, symbol: str) -> int | None:
+def _symbol_address(library: ctypes.CDLL, symbol: str) -> int | None:
     """Find the address of a symbol in a library or in those that it depends on, or give None."""
     if not hasattr(library, symbol):
         return None
@@ -105,6 +105,6 @@ def _load_privately(path: str) -> ctypes.CDLL:
     """
     prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # musl lacks this flag
     library = ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
-    if not prefers_its_own and _address(ctypes.CDLL(None), "blas_cpu_number"):
+    if not prefers_its_own and _symbol_address(ctypes.CDLL(None), "blas_cpu_number"):
         raise OSError("The copy would share its thread limit with an OpenBLAS that is global.")
     return library

@@ -20,12 +20,12 @@ from . import lapack
 
 # The error that squaring leaves in each eigenvalue, as a fraction of the largest. The BLAS adds up
 # to 512 terms in turn, and each can lose a quarter of an eps. This is twice that worst case.
-_ERROR = 256 * DOUBLE_EPS
+_SQUARING_ERROR = 256 * DOUBLE_EPS
 # An eigenvalue below this fraction of the largest is called small, as that error then exceeds
 # float32's rounding of it. The others are called large.
-_SMALL = _ERROR / 2.0**-24
+_SMALL_BELOW = _SQUARING_ERROR / 2.0**-24
 # Finding up to this fraction of the vectors, and completing the basis, beats finding them all.
-_FEW = 1 / 8
+_MOST_TO_FIND_APART = 1 / 8
 
 
 class Squares(NamedTuple):
@@ -69,57 +69,62 @@ def _of_tall(matrix: HostArray, wanted: Callable[[HostArray], int]) -> Squares:
         """Count the vectors to find: enough for the space of the small values, if those matter."""
         if _is_precise(values, wanted(values)):
             return wanted(values)
-        large = _count_large(values)
-        return large if large <= _FEW * size else size
+        n_large = _count_large(values)
+        return n_large if n_large <= _MOST_TO_FIND_APART * size else size
 
     values, vectors = lapack.eigenpairs(_square(matrix), needed)
-    first = Squares(np.maximum(values, 0), np.full(size, _ERROR * values[0]), vectors)
+    first = Squares(np.maximum(values, 0), np.full(size, _SQUARING_ERROR * values[0]), vectors)
     return first if _is_precise(values, wanted(values)) else _refined(matrix, first, wanted)
 
 
 def _is_precise(values: HostArray, count: int) -> bool:
     """Tell whether the descending eigenvalues of `X.T @ X` are precise enough for float32 results.
 
-    That is so if each of the first `count`, and the mean of the rest, is at least `_SMALL` times
-    the largest. Below that, float32 could show the rounding of the product.
+    That is so if each of the first `count`, and the mean of the rest, is at least `_SMALL_BELOW`
+    times the largest. Below that, float32 could show the rounding of the product.
     """
     least = values[count:].mean() if count < len(values) else values[-1]
-    return bool(least >= _SMALL * values[0])
+    return bool(least >= _SMALL_BELOW * values[0])
 
 
 def _refined(matrix: HostArray, first: Squares, wanted: Callable[[HostArray], int]) -> Squares:
     """Give a copy of `first` whose small squared singular values and their vectors are more exact.
 
-    `first` comes from `eigh` of `matrix.T @ matrix`. A value is small below `_SMALL` times the
-    largest, and `first` has either all the vectors or just those of the large values. The matrix is
-    projected on the subspace orthogonal to the latter, and decomposed again at that smaller scale.
+    `first` comes from `eigh` of `matrix.T @ matrix`. A value is small below `_SMALL_BELOW` times
+    the largest, and `first` has either all the vectors or just those of the large values. The
+    matrix is projected on the subspace orthogonal to the latter, and decomposed again at that
+    smaller scale.
 
     `wanted` takes the descending squared values, and says how many right vectors to give.
     """
-    large = _count_large(first.values)
+    n_large = _count_large(first.values)
     basis = first.vectors
     if len(basis) < matrix.shape[1]:
         basis = lapack.orthonormal_rows(basis, completed=True)
-    others = basis[large:]
-    last_large = first.values[large - 1]
+    others = basis[n_large:]
+    last_large = first.values[n_large - 1]
 
     def joined(small: HostArray) -> HostArray:
         """List the large values and then these small ones, clipped so that the whole descends."""
-        return np.concatenate([first.values[:large], np.clip(small, 0, last_large)])
+        return np.concatenate([first.values[:n_large], np.clip(small, 0, last_large)])
+
+    def wanted_of_small(small: HostArray) -> int:
+        """Count the vectors to find for these small values, which is at least one."""
+        return max(wanted(joined(small)) - n_large, 1)
 
     square = _square(linalg.matmul(matrix, others.T))
-    small, rotation = lapack.eigenpairs(square, lambda small: max(wanted(joined(small)) - large, 1))
+    small, rotation = lapack.eigenpairs(square, wanted_of_small)
     values = joined(small)
-    vectors = np.concatenate([first.vectors[:large], linalg.matmul(rotation, others)])
+    vectors = np.concatenate([first.vectors[:n_large], linalg.matmul(rotation, others)])
 
     # The first squaring's error also mixes a little of the large values' vectors into `others`. A
     # coupling c between two eigenvalues moves each by at most c, and by about c**2 / gap if they
     # are far apart. The last term below goes smoothly from the one limit to the other.
     coupling = first.errors[0]
-    gaps = last_large - values[large:]
-    errors = _ERROR * values[large] + coupling * (coupling / (coupling + gaps))
+    gaps = last_large - values[n_large:]
+    errors = _SQUARING_ERROR * values[n_large] + coupling * (coupling / (coupling + gaps))
     return Squares(
-        values, np.concatenate([first.errors[:large], errors]), vectors[: wanted(values)]
+        values, np.concatenate([first.errors[:n_large], errors]), vectors[: wanted(values)]
     )
 
 
@@ -131,11 +136,11 @@ def _square(matrix: HostArray) -> HostArray:
 
 
 def _count_large(values: HostArray) -> int:
-    """Count the descending eigenvalues of `X.T @ X` that are at least `_SMALL` times the first.
+    """Count the descending eigenvalues of `X.T @ X` of at least `_SMALL_BELOW` times the first.
 
     In those, the rounding of the product is too small for float32 to show.
     """
-    return int(np.count_nonzero(values >= _SMALL * values[0]))
+    return int(np.count_nonzero(values >= _SMALL_BELOW * values[0]))
 
 
 def _right_vectors(matrix: HostArray, left: Squares) -> HostArray:

@@ -11,7 +11,7 @@ from . import blas
 
 Result = TypeVar("Result")
 
-# This is about a millisecond of work. For less, the BLAS's waiting threads do better.
+# This is about a millisecond of work. For much less, starting a thread takes back what it gains.
 _FLOPS_WORTH_A_THREAD = 1.5e8
 # On a Zen 3, starting each of 15 threads took 0.14 ms of the caller's CPU time. At the rate above,
 # that is this many operations.
@@ -54,8 +54,8 @@ def for_each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Re
     raised here, once every thread has ended.
     """
 
-    def of_one(share: Iterator[Any]) -> list[Result]:
-        return [function(item) for item in share]
+    def of_one(portion: Iterator[Any]) -> list[Result]:
+        return [function(item) for item in portion]
 
     return [result for (result,) in in_parallel(of_one, [iter([item]) for item in items])]
 
@@ -70,44 +70,44 @@ def on_slices(function: Callable[[slice], Result], length: int, flops: float) ->
 
 
 def in_parallel(
-    task: Callable[..., Result], shares: Sequence[Iterator[Any]], *arguments: Any
+    task: Callable[..., Result], portions: Sequence[Iterator[Any]], *arguments: Any
 ) -> list[Result]:
-    """Run `task(share, *arguments)` for each share at once, and list the results in order.
+    """Run `task(portion, *arguments)` for each portion at once, and list the results in order.
 
-    A share is an iterator over one thread's items of work, and there must be at least one share.
+    A portion is an iterator over one thread's items of work, and there must be at least one.
     The first runs in this thread, and the others in new ones. If there are several, `is_alone` is
     False in every task. An error or Ctrl-C stops each task after the item that it is on, and is
-    then raised here.
+    then raised here. If there are several errors, only the first is raised.
     """
-    if len(shares) == 1:
-        return [task(shares[0], *arguments)]
-    results: list[Any] = [None] * len(shares)
+    if len(portions) == 1:
+        return [task(portions[0], *arguments)]
+    results: list[Any] = [None] * len(portions)
     errors = list[BaseException]()
-    stoppable_shares = [takewhile(lambda _: not errors, share) for share in shares]
+    stoppable = [takewhile(lambda _: not errors, portion) for portion in portions]
 
     def help_with(index: int) -> None:
         try:
-            results[index] = task(stoppable_shares[index], *arguments)
+            results[index] = task(stoppable[index], *arguments)
         except BaseException as error:
             errors.append(error)
 
     before = _has_company.set(True)  # each helper sees it too, in its copy of this context
     helpers = [
         threading.Thread(target=copy_context().run, args=(help_with, index), name="arraypca")
-        for index in range(1, len(shares))
+        for index in range(1, len(portions))
     ]
     try:
         for helper in helpers:
             helper.start()
-        results[0] = task(stoppable_shares[0], *arguments)
+        results[0] = task(stoppable[0], *arguments)
         for helper in helpers:
             helper.join()
     except BaseException as error:
         errors.append(error)
         for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()  # or it could write to `out` after the call has ended
+            helper.join()  # or it could write to the caller's arrays after the call has ended
     finally:
         _has_company.reset(before)
     if errors:
-        raise errors[0]  # any later one only follows from its share being cut short
+        raise errors[0]  # a later one may only follow from its portion being cut short
     return results

@@ -19,6 +19,7 @@ more memory than the SVD of R that follows.
 """
 
 # The columns that `geqrt` factors at a time. Of 32, 64 and 128, the quickest on 1,024 columns.
+# `lapack.py` gives it a narrower panel for a few long rows, and `_stacking_panel` serves `tpqrt`.
 _THREADED_PANEL = 128
 
 
@@ -33,14 +34,14 @@ def of_blocks(blocks: Iterable[HostArray], width: int) -> HostArray:
     Each block has `width` columns, and is left unchanged. R is float64, upper triangular and of
     shape (width, width), even if there are fewer rows than that.
     """
-    is_threaded = _is_threaded(width)
+    is_threaded = _gets_threads_here(width)
     R = None
     for rows in _gathered(blocks, width) if is_threaded else map(_fortran_copy, blocks):
         if is_threaded and len(rows) >= width:
             part = _of_tall_rows(rows)
-            R = part if R is None else _absorb_rows(R, part, is_triangle=True)
+            R = part if R is None else _absorb_rows(R, part, is_triangular=True)
         else:
-            R = _absorb_rows(_empty(width) if R is None else R, rows, is_triangle=False)
+            R = _absorb_rows(_empty(width) if R is None else R, rows, is_triangular=False)
     return _empty(width) if R is None else R
 
 
@@ -50,7 +51,7 @@ def merged(first: HostArray, second: HostArray) -> HostArray:
     Both are square, upper triangular and of one size. That takes a third of the work of general
     rows.
     """
-    return _absorb_rows(_fortran_copy(first), _fortran_copy(second), is_triangle=True)
+    return _absorb_rows(_fortran_copy(first), _fortran_copy(second), is_triangular=True)
 
 
 def is_triangle(matrix: HostArray) -> bool:
@@ -68,16 +69,16 @@ def with_rows(triangle: HostArray, blocks: Iterable[HostArray]) -> HostArray:
     others = list[HostArray]()
     for block in blocks:
         if is_triangle(block):
-            R = _absorb_rows(R, _fortran_copy(block), is_triangle=True)
+            R = _absorb_rows(R, _fortran_copy(block), is_triangular=True)
         else:
             others.append(block)
     # The other blocks are taken in at once, as even one row takes a pass over the whole of R.
     return (
-        _absorb_rows(R, _fortran_copy(np.concatenate(others)), is_triangle=False) if others else R
+        _absorb_rows(R, _fortran_copy(np.concatenate(others)), is_triangular=False) if others else R
     )
 
 
-def _is_threaded(width: int) -> bool:
+def _gets_threads_here(width: int) -> bool:
     """Tell whether a QR of `width` columns should use the BLAS's threads.
 
     It should if it is wide enough to repay them, and this thread is not one of several workers.
@@ -133,20 +134,20 @@ def _of_tall_rows(rows: HostArray) -> HostArray:
     return np.tril(rows[:width].T).T
 
 
-def _absorb_rows(R: HostArray, rows: HostArray, is_triangle: bool) -> HostArray:
+def _absorb_rows(R: HostArray, rows: HostArray, is_triangular: bool) -> HostArray:
     """Overwrite R with the factor R of the QR factorisation of R stacked on `rows`, and return it.
 
     R is square and upper triangular. `rows` has its width, and is overwritten too. Both must be
-    float64 and in Fortran order, which is not checked. `is_triangle` says that `rows` is square and
-    upper triangular too, which saves work. This is LAPACK's `tpqrt`.
+    float64 and in Fortran order, which is not checked. `is_triangular` says that `rows` is square
+    and upper triangular too, which saves work. This is LAPACK's `tpqrt`.
     """
     height, width = rows.shape
     panel = _stacking_panel(width)
     reflectors, scratch = np.empty((2, panel * width))
-    sizes = height, width, height if is_triangle else 0, panel
+    sizes = height, width, height if is_triangular else 0, panel
     matrices = R, width, rows, _stride(rows)
-    operations = 2 * height * width**2 / (3 if is_triangle else 1)
-    flops = operations if _is_threaded(width) else 0
+    operations = 2 * height * width**2 / (3 if is_triangular else 1)
+    flops = operations if _gets_threads_here(width) else 0
     # (m, n, l, nb), (A, lda, B, ldb), T, ldt, work
     lapack.call("dtpqrt", flops, *sizes, *matrices, reflectors, panel, scratch)
     return R

@@ -11,6 +11,9 @@ do not pass. Its body sees the types of the arguments, and its `generate` emits 
 The docstrings say what a call does in a compiled loop. The plain functions that take a `builder`,
 which is llvmlite's `IRBuilder`, run while numba compiles: they emit instructions, and return the
 LLVM value that stands for the result.
+
+A `_primitive` returns its numba signature and its `generate`. A signature is made by calling the
+result's type with those of the arguments: `sums(sums, left, right)` returns the type `sums`.
 """
 
 import operator
@@ -94,7 +97,7 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, kind: Vector)
     return _shuffled(builder, one, blank, [0] * kind.lanes)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
+def _element_pointer(context: Any, builder: Any, signature: Any, values: Any, kind: Vector) -> Any:
     """Emit LLVM code for the address of an array's element, as a pointer to a vector of `kind`.
 
     `values` starts with the LLVM values of the array and of the element's flat position, and
@@ -158,7 +161,7 @@ def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     kind = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, kind), align=1)
+        return builder.load(_element_pointer(context, builder, signature, values, kind), align=1)
 
     return kind(array, at, lanes), generate
 
@@ -172,7 +175,9 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
+        builder.store(
+            values[2], _element_pointer(context, builder, signature, values, vector), align=1
+        )
 
     return (types.void(array, at, vector), generate) if array.dtype == vector.dtype else None
 
@@ -187,7 +192,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, Vector(types.uint8, 1))
+        address = _element_pointer(context, builder, signature, values, Vector(types.uint8, 1))
         arguments = [address, *map(ir.IntType(32), (0, 2, 1))]  # to read, in L2, as data
         shape = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         builder.call(get_or_insert_function(builder.module, shape, "llvm.prefetch.p0"), arguments)
@@ -302,7 +307,7 @@ def take(_: Any, table: Any, positions: Any, count: Any) -> Any:
         address_signature = types.void(table, positions.dtype)
         places = ((values[0], builder.extract_element(values[1], lane)) for lane in lanes)
         pieces = [
-            builder.load(_address(context, builder, address_signature, at, piece), align=1)
+            builder.load(_element_pointer(context, builder, address_signature, at, piece), align=1)
             for at in places
         ]
         whole = _joined(builder, pieces)
@@ -335,7 +340,7 @@ def look_up(_: Any, tables: Any, at: Any, nibbles: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values, Vector(types.uint8, 16))
+        address = _element_pointer(context, builder, signature, values, Vector(types.uint8, 16))
         table = builder.load(address, align=1)
         known = (found for name, found in _BYTE_SHUFFLES.items() if name in FEATURES)
         lanes, instruction = next(known, (16, None))
