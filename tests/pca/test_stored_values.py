@@ -1,6 +1,7 @@
 """The stored values are the data: none is rounded before it is shifted, or taken for rounding."""
 
 import datetime
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -70,6 +71,19 @@ def test_nanoseconds_in_every_container(tmp_path, name, kind, device):
     X = CONTAINERS[name](tmp_path)
     with da.core.config.set(scheduler="synchronous"):
         assert_as_without_the_offset(kind(3, standardize=True, device=device).fit(X), X)
+
+
+@pytest.mark.parametrize(
+    "convert", [list, partial(np.array, dtype=object), partial(pd.DataFrame, dtype=object)]
+)
+def test_python_integers_where_a_long_double_is_a_float64(monkeypatch, convert):
+    monkeypatch.setattr(np, "longdouble", np.float64)  # as on Windows and on ARM Macs
+    rows = (SMALL + NOW).tolist()
+    X = convert(rows)
+    assert_as_without_the_offset(PCA(3).fit(X), X)
+    rows[0][0] = 0.5
+    with pytest.raises(ValueError, match=r"^X mixes floats with integers above 2..53"):
+        PCA(3).fit(convert(rows))
 
 
 def test_nanoseconds_in_small_batches():

@@ -10,7 +10,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .devices import device_of, to_numpy_together
-from .integers import common_type, exactly
+from .integers import common_type, with_exact_integers
 from .precision import stored_eps, type_name
 from .space import Array, HostArray, Space, to_numpy
 from .sparse import is_sparse
@@ -194,17 +194,18 @@ def _unmasked(X: Any) -> HostArray:
             "every cell. Drop those rows with np.ma.compress_rows(X), or fit with missing='impute'."
         )
     try:
-        return exactly(X) if isinstance(X, list | tuple) else np.asarray(X)
+        values = np.asarray(X)
     except ValueError as error:
         raise ValueError(
             f"X must have rows of one length; pad or drop the others. NumPy says: {error}"
         ) from None
+    return with_exact_integers(values, X) if isinstance(X, list | tuple) else values
 
 
 def _real_values(values: HostArray, subject: str = "X") -> HostArray:
     """Check that a NumPy array holds real numbers, and give it with a numeric type.
 
-    A numeric array comes back unchanged. Python objects become float64, or long doubles if that
+    A numeric array comes back unchanged. Python objects become float64, or a longer type if that
     would round an integer. Text, dates, complex numbers and the like raise an error, whose message
     calls the array `subject`, such as "X" or "Column 'age' of X".
     """
@@ -227,9 +228,10 @@ def _real_values(values: HostArray, subject: str = "X") -> HostArray:
         if isinstance(cell, _TIMES):
             raise ValueError(f"{subject} holds dates or times, such as {cell!r}, {requirement}")
     try:
-        return exactly(values, np.float64)
+        floats = np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{subject} holds other objects ({error}), {requirement}") from None
+    return with_exact_integers(floats, values)
 
 
 def _complex_error(dtype: Any, subject: str = "X") -> ValueError:

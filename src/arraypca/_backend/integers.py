@@ -41,26 +41,40 @@ def common_type(types: Collection[np.dtype[Any]], samples: Iterable[HostArray]) 
         return common
     if not any(map(beyond_double, samples)):
         return common
-    if np.finfo(np.longdouble).nmant < 63:
+    return _long_double()
+
+
+def with_exact_integers(values: HostArray, cells: Any) -> HostArray:
+    """Give `values`, which NumPy converted from `cells`, or a new array if that may have rounded.
+
+    `cells` is nested lists or an array of Python objects. They are converted again if `values` is
+    float64 and an integer among them reaches 2**53 in size. The result then has long doubles, which
+    hold any 64-bit integer. Where those are no longer than float64, it has 64-bit integers if one
+    such type holds all the cells, and otherwise a ValueError is raised.
+    """
+    if values.dtype != np.float64 or not (is_large := np.abs(values) >= EXACT_IN_DOUBLE).any():
+        return values
+    objects = np.asarray(cells, object)
+    if not any(isinstance(cell, int | np.integer) for cell in objects[is_large]):
+        return values
+    if not _has_long_double() and (inferred := np.asarray(objects.tolist())).dtype.kind in "iu":
+        return inferred
+    return np.asarray(cells, _long_double())
+
+
+def _has_long_double() -> bool:
+    """Tell whether this platform's long double holds any 64-bit integer. On some it is float64."""
+    return np.finfo(np.longdouble).nmant >= 63
+
+
+def _long_double() -> np.dtype[Any]:
+    """Give the long double's dtype, or raise ValueError if it would round 64-bit integers."""
+    if not _has_long_double():
         raise ValueError(
             "X mixes floats with integers above 2**53, and no type on this platform holds both. "
             "Subtract the first value from each such column."
         )
     return np.dtype(np.longdouble)
-
-
-def exactly(cells: Any, dtype: Any = None) -> HostArray:
-    """Convert nested lists or an array of Python objects to NumPy, without rounding an integer.
-
-    The result has the type `dtype`, or with None the type that NumPy infers. But if that is float64
-    and an integer reaches 2**53 in size, the result is of long doubles.
-    """
-    values = np.asarray(cells, dtype)
-    if values.dtype == np.float64 and (np.abs(values) >= EXACT_IN_DOUBLE).any():
-        large = np.asarray(cells, object)[np.abs(values) >= EXACT_IN_DOUBLE]
-        if any(isinstance(cell, int | np.integer) for cell in large):
-            return np.asarray(cells, np.longdouble)
-    return values
 
 
 def outgrows(values: Array, space: Space) -> bool:
