@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from oracle import SOLVERS, assert_promise, cloud, host
 
-from arraypca import PCA, Compressor
+from arraypca import PCA, Compressor, IncrementalPCA
 from arraypca._backend import factorisations, memory
 from arraypca._cli import main
 from arraypca._engine.executors import jobs
@@ -196,6 +196,17 @@ def test_no_memory_at_all_is_a_clear_error(gpu, emulator):
         pytest.raises(MemoryError, match="GPU ran out of memory, even with blocks of"),
     ):
         PCA(4).fit(X)
+
+
+@pytest.mark.usefixtures("emulator")
+def test_free_memory_is_that_of_the_gpu_that_holds_the_rows(gpu, monkeypatch):
+    pool = gpu.cuda.MemoryPool()
+    monkeypatch.setattr(gpu, "get_default_memory_pool", lambda: pool)
+    pool.set_limit(size=2**10)  # for GPU 0, which stays the current one
+    with gpu.cuda.Device(1):
+        X = gpu.asarray(planted(200, 2000))
+    (batch,) = IncrementalPCA(2).partial_fit(X)._stream.waiting
+    assert batch.values.device == X.device
 
 
 def test_a_named_solver_is_held_to_the_gpus_memory(gpu, emulator):

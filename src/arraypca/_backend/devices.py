@@ -385,9 +385,10 @@ class CuPy(Device):
         import cupy
 
         pool = cupy.get_default_memory_pool()
-        free = self.place.mem_info[0] + pool.free_bytes()
-        limit = pool.get_limit()
-        return min(free, limit - pool.used_bytes()) if limit else free
+        with self.active():  # the pool gives the figures of the current GPU
+            free = self.place.mem_info[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return min(free, limit - pool.used_bytes()) if limit else free
 
     def triangle(self, matrix: Array) -> Array:
         """Give the upper triangle R of the QR factorisation of `matrix`, without forming Q."""
