@@ -44,6 +44,20 @@ def test_the_copy_loads_and_leaves_the_limit(openblas, monkeypatch, lacking):
     assert blas.thread_limit() == 2
 
 
+def test_a_copy_that_would_share_its_limit_is_never_loaded(openblas):
+    script = """
+import ctypes, os, pathlib, sys, threadpoolctl
+from arraypca._backend.cpu import blas, loader
+vars(os).pop("RTLD_DEEPBIND", None)  # as on musl
+if not hasattr(ctypes.CDLL(sys.argv[1], os.RTLD_GLOBAL), "blas_cpu_number"):
+    sys.exit()  # this build hides its limit, and so cannot share it
+threadpoolctl.threadpool_limits(2)
+assert "an OpenBLAS that is global" in blas.explain_worker_limit()
+assert loader._NAME_OF_A_COPY not in pathlib.Path("/proc/self/maps").read_text()
+"""
+    subprocess.run([sys.executable, "-c", script, openblas], check=True)
+
+
 def test_another_packages_blas_does_not_count(openblas, tmp_path):
     foreign = shutil.copy(openblas, tmp_path / "libopenblas-foreign.so")
     script = """

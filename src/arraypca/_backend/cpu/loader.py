@@ -101,10 +101,9 @@ def _load_privately(path: str) -> ctypes.CDLL:
     """Load the OpenBLAS at `path` so that it shares no symbols with the other loaded libraries.
 
     They cannot see its symbols, and it prefers its own to theirs. Where the C library cannot
-    arrange the latter, raise OSError if another OpenBLAS has made its symbols global.
+    arrange the latter, raise OSError and load nothing if another OpenBLAS has global symbols.
     """
     prefers_its_own = getattr(os, "RTLD_DEEPBIND", 0)  # musl lacks this flag
-    library = ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
     if not prefers_its_own and _symbol_address(ctypes.CDLL(None), "blas_cpu_number"):
         raise OSError("The copy would share its thread limit with an OpenBLAS that is global.")
-    return library
+    return ctypes.CDLL(path, os.RTLD_LOCAL | prefers_its_own)
