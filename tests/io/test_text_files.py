@@ -13,6 +13,7 @@ from oracle import cloud, exact
 
 from arraypca import PCA, open_matrix
 from arraypca._io import spool
+from arraypca._io.matrix import open_with_side_columns
 from arraypca._io.text import lines, text_shard
 
 pytest.importorskip("pyarrow")
@@ -303,6 +304,32 @@ def test_a_bad_line_of_json(saved, last, cause):
     content = "".join(json.dumps({"v": row}) + "\n" for row in X.tolist()) + last
     with pytest.raises(ValueError, match=cause):
         open_matrix(saved(content, "a.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("beside", "options"),
+    [
+        ({}, {"key": NAMES}),
+        ({}, {"key": "größe..rain"}),
+        ({}, {"exclude": "note"}),
+        ({}, {"exclude_if_present": ["note"]}),
+        ({}, {"id_column": "note"}),
+        ({"note": "tags"}, {}),
+        ({"note": "labels"}, {}),
+    ],
+)
+def test_commas_outside_the_matrix_do_not_overrule_its_points(saved, beside, options):
+    path = saved(TABLE.assign(note=[f"{row},2" for row in range(len(X))]).to_csv(index=False))
+    assert_array_equal(open_with_side_columns(path, beside, **options)[:], X)
+
+
+def test_another_column_of_numbers_settles_a_doubtful_mark_but_tags_do_not(saved):
+    path = saved("a;b;c\n1,234;1.234;1,2\n5,678;5.678;3,4\n")
+    assert open_matrix(path, key=["a"])[:].tolist() == [[1.234], [5.678]]
+    with pytest.raises(ValueError, match="whose point could"):
+        open_matrix(path, key=["b"])
+    with pytest.raises(ValueError, match="whose comma could"):
+        open_with_side_columns(path, {"c": "tags"}, key=["a"])
 
 
 def test_text_is_parsed_once(saved, monkeypatch):

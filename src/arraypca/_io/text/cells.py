@@ -108,6 +108,15 @@ def has_decimal_commas(columns: list[list[str]]) -> bool:
     )
 
 
+def has_decimal_points(columns: list[list[str]]) -> bool:
+    """Tell whether a column that is all numbers has a point that could not stand between thousands.
+
+    `columns` has some cells of each column, none of them missing. "1.5" counts, but not "1.234".
+    """
+    swap_marks = str.maketrans(".,", ",.")
+    return has_decimal_commas([[cell.translate(swap_marks) for cell in cells] for cells in columns])
+
+
 def described(name: str, cells: list[str], has_commas: bool) -> Column:
     """Judge whether the column `name` holds numbers, true and false, vectors or text.
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..._backend.space import HostArray
 from .. import column_names, held
-from ..readings import Choice, Entry, Key, parts_of, unreadable_columns
+from ..ranges import Columns
+from ..readings import Choice, Entry, Key, expanded, parts_of, unreadable_columns
 from . import cells, lines, totals
 from .body import Body
 from .cells import Column
@@ -110,7 +111,9 @@ class Delimited(Text):
             if samples[position] or position not in layout.unnamed
         }
         row_names = next(filter(column_names.holds_row_names, list(positions)[:1]), None)
-        self._has_commas = cells.has_decimal_commas(samples)
+        self._has_commas = self._has_decimal_commas(
+            {name: samples[position] for name, position in positions.items()}, key
+        )
         read_in_other_files = set(precedent.chosen if precedent else ())
         columns = dict[str, Column]()
 
@@ -133,6 +136,31 @@ class Delimited(Text):
         )
         self._find_ids(describe, own_ids_are_numbers)
         return {positions[name]: columns[name] for name in self.choice.chosen}
+
+    def _has_decimal_commas(self, samples: dict[str, list[str]], key: Key) -> bool:
+        """Tell whether the matrix's numbers are to be parsed with a comma as their decimal mark.
+
+        `samples` maps each column's name to its first cells that are not missing, and `key` is the
+        user's choice of columns or None. The columns that may be in the matrix decide. The others
+        decide only if those show neither mark for sure, as "7" and "1,234" do not. The ids and the
+        tags never count, since "1,2" may be two tags.
+        """
+        uses = self.set_aside
+        samples_of_data = {
+            name: sample
+            for name, sample in samples.items()
+            if uses.get(name) not in ("ids", "tags")
+        }
+        if not cells.has_decimal_commas(list(samples_of_data.values())):
+            return False
+        columns = Columns([name for name in samples if name != self.id_column])
+        if key is None:
+            wanted = samples.keys() - uses
+        else:
+            wanted = set(expanded(parts_of(key), columns, must_exist=False))
+        wanted -= {*expanded(self.exclude, columns, must_exist=False), *self.exclude_if_present}
+        candidates = [sample for name, sample in samples_of_data.items() if name in wanted]
+        return cells.has_decimal_commas(candidates) or not cells.has_decimal_points(candidates)
 
     def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
         """Parse the whole table, and yield a pair for each batch of its rows.
