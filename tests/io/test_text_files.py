@@ -297,6 +297,19 @@ def test_json_lines_keep_late_fractions_and_ids_as_text(saved):
     assert (rows[-1:].tolist(), rows.ids[[0, -1]].tolist()) == ([[0.5, 1]], ["0", "7a"])
 
 
+def test_json_keys_that_start_null_may_be_set_aside_or_excluded_by_a_range(saved):
+    late = [None] * 1200 + [7]
+    records = [{"a": row / 8, "b": 0.5, "y": y, "z": y} for row, y in enumerate(late)]
+    path = saved("\n".join(map(json.dumps, records)), "a.jsonl")
+    assert open_matrix(path, exclude="y..z").shape == (1201, 2)
+    rows = open_with_side_columns(path, {"y": "labels"}, exclude="z")
+    assert (rows.shape, rows.side_column("y").values[-1]) == ((1201, 2), 7)
+    with pytest.raises(ValueError, match="row 0 has no id in 'y'"):
+        _ = open_matrix(path, id_column="y", exclude="z").ids
+    with pytest.raises(ValueError, match="'z' holds numbers"):
+        open_matrix(path, exclude="y")
+
+
 @pytest.mark.parametrize(
     ("last", "cause"), [('{"v": [1, 2]}', "row 60 has 2 values"), ('{"v": [1, 2', "line 61 is not")]
 )

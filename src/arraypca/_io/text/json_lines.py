@@ -69,7 +69,7 @@ class JsonLines(Text, Columnar):
         if key is None and is_plain_columns:
             # All numeric keys are wanted, so one that appears only later must not be lost unseen.
             known_keys = {name for name in key_paths if sample[name].null_count < len(sample)}
-            known_keys.update(self.exclude, self.exclude_if_present)
+            known_keys.update(self.set_aside, self.exclude, self.excluded, self.exclude_if_present)
         ids_are_text = str(types.get(str(self.id_column))) == "string"
         self._spool_rows(self._pieces(pyarrow.schema(fields), known_keys), ids_are_text)
 
@@ -78,13 +78,13 @@ class JsonLines(Text, Columnar):
 
         `sample` is an Arrow batch of the first lines, and `key_paths` has each name's nested keys.
         The matrix's numbers are parsed as float64. The ids and side columns keep their type in the
-        sample, but a side column that is all null there gets that of its first value in the file.
+        sample, but one that is all null there gets that of its first value in the file.
         """
         types = {name: self._type_to_parse(sample[name].type) for name in self.choice.chosen}
         outside_matrix = [name for name in self.set_aside if name not in types]
         for name in outside_matrix:
             types[name] = sample[name].type
-            if name in self.beside and sample[name].null_count == len(sample):
+            if sample[name].null_count == len(sample):
                 types[name] = self._first_type(key_paths[name])
         return types
 
