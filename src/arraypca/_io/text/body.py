@@ -92,8 +92,8 @@ class Body:
         """Raise a ValueError if a cell has swallowed whole rows, as happens after a stray quote.
 
         `texts` is one Arrow array of a batch's cells from the columns that are not in the matrix.
-        `n_numbers` is how many columns are in the matrix. A cell is refused if it has several
-        lines, with about as many separators as rows have, and over half as many numbers.
+        `n_numbers` is how many columns are in the matrix. A cell is refused if, for each of its
+        lines but one, it has a whole row's separators and over `n_numbers / 2` numbers or blanks.
         """
         count = self._compute.count_substring
         separator = self._layout.separator
@@ -120,8 +120,9 @@ class Body:
     def _all_batches(self) -> Iterator[Any]:
         """Read each row once, as Arrow record batches that still have the empty rows.
 
-        If a row is longer than Arrow's block, start again with larger blocks, and skip the rows
-        that were already given.
+        The cells are strings, and remarks go to `notes` unless they are padded to a row's width.
+        If a row is longer than Arrow's block, this starts again with larger blocks, and skips the
+        rows that were already given. A row of another width, or of over 256 MB, is a ValueError.
         """
         block = max(
             lines.BLOCK_BYTES, min(_BYTES_FOR_EACH_COLUMN * self._width, _LARGEST_FIRST_BLOCK)
@@ -170,7 +171,7 @@ class Body:
         """Move an Arrow batch's comments to `notes`, and return the rest of the batch.
 
         These are the lines that start with "# " and happen to have as many cells as a row, so that
-        Arrow took them for rows.
+        Arrow took them for rows. One that may be data, as `# of legs,4,2` may, is kept.
         """
         is_marked = self._compute.starts_with(batch[0], "# ")
         if not is_marked.true_count:
@@ -195,7 +196,8 @@ class Body:
     def _is_padded_remark(self, batch: Any, row: int) -> bool:
         """Tell whether row `row` of an Arrow batch is a remark padded with empty cells.
 
-        A spreadsheet saves a footnote in that way, as `Source: a survey,,,`.
+        A spreadsheet saves a footnote in that way, as `Source: a survey,,,`. A comment that starts
+        with "# " counts too, as `# a,b,` does, provided that its last cell is empty.
         """
         if batch[self._width - 1][row].is_valid:
             return False

@@ -36,7 +36,7 @@ _DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")
 _CODE = re.compile(r"0\d++|\d{17,}+")  # a name, whose zeros or last digits a float would lose
 # A number such as "1,234", whose comma may be a decimal one or stand between thousands.
 _THOUSANDS = re.compile(rf"[-+{_MINUS}]?[1-9]\d{{0,2}},\d{{3}}")
-# Ranges such as "<1l" count as categories only if a column has at most this many of them, and has
+# Ranges such as "<5kg" count as categories only if a column has at most this many of them, and has
 # this many cells for each. Measurements with units seldom repeat so much.
 _MOST_CATEGORIES = 10
 _CELLS_FOR_EACH_CATEGORY = 4
@@ -77,7 +77,7 @@ def is_missing(cell: str) -> bool:
 def is_word(cell: str) -> bool:
     """Tell whether a cell could be a name: not a value, a bound such as <0.1, or missing.
 
-    "Na" is a word, since it is sodium.
+    A value is a number, a list of numbers, or true or false. "Na" is a word, since it is sodium.
     """
     is_bound = cell.startswith(("<", ">")) and is_number(cell[1:].lstrip("= "))
     return cell == "Na" or not (is_value(cell) or is_missing(cell) or is_bound)
@@ -171,14 +171,17 @@ def not_a_number(cell: str) -> str:
 def numbers(cells: Any, has_commas: bool) -> HostArray:
     """Parse an Arrow array of text as a NumPy array of float64, with NaN for each missing cell.
 
-    `has_commas` says whether the decimal mark is a comma. Raise `Unreadable` for a cell that is no
-    number, or is a whole number that float64 would round.
+    `has_commas` says whether the decimal mark is a comma. A number with the other mark is refused,
+    as is a cell that is no number, or a whole number that float64 would round. The error is an
+    `Unreadable` with that cell's index.
     """
     arrow = extra("pyarrow", "tables", "Reading text")
     compute = extra("pyarrow.compute", "tables", "Reading text")
-    if has_commas:  # a point beside a digit then stands between thousands, which is refused
+    if has_commas:
+        # A point beside a digit then stands between thousands. Such a cell is replaced by a word,
+        # so that it is refused below as any other word is.
         pointed = compute.match_substring_regex(cells, r"\d\.|\.\d")
-        cells = compute.if_else(pointed, "points", compute.replace_substring(cells, ",", "."))
+        cells = compute.if_else(pointed, "unreadable", compute.replace_substring(cells, ",", "."))
     try:
         parsed = cells.cast("float64")
     except arrow.ArrowInvalid:  # the cells need tidying, which takes several times as long
@@ -222,7 +225,7 @@ def _as_python_writes(numbers: str) -> str:
 def _items(cell: str) -> list[str]:
     """Split a list of numbers such as "[0.1, 0.2]" or "[0.1 nan]" into the text of each number.
 
-    Any other cell gives an empty list.
+    Any other cell gives an empty list, and so does a list with an item that is no number or "nan".
     """
     if not (cell.startswith("[") and cell.endswith("]")):
         return []
@@ -235,9 +238,9 @@ def _is_text(name: str, cells: list[str], non_numbers: list[str]) -> bool:
 
     `cells` are its first cells, and `non_numbers` the distinct ones that are not numbers. It is
     text if most distinct cells are words or dates, or if it is named like an id. If no cell is a
-    number, it is also text if it has a few repeated ranges ("<1l", "1-2l"), or digits followed by
-    differing letters ("1A", "2nd"). Numbers with one unit, such as "5%", are not text, so they are
-    refused rather than left out of the matrix.
+    number, it is also text if it repeats a few categories, of which one is a word or a range
+    ("<5kg", "5-9kg"), or if it has digits followed by differing letters ("1A", "2nd"). Numbers with
+    one unit, such as "5%", are not text, so they are refused rather than left out of the matrix.
     """
     n_distinct = len(set(cells))
     words = [
@@ -249,11 +252,10 @@ def _is_text(name: str, cells: list[str], non_numbers: list[str]) -> bool:
         return True
     if len(non_numbers) < n_distinct:
         return False
-    has_ranges = bool(words) or any(
-        cell.startswith(("<", ">")) for cell in non_numbers
-    )  # <1l, 1-1.5l
+    has_bounds = any(cell.startswith(("<", ">")) for cell in non_numbers)
+    has_words_or_ranges = bool(words) or has_bounds  # "5-9kg" is among the words
     endings = {cell.lstrip("0123456789") for cell in non_numbers}  # 1A, 2nd
-    are_categories = has_ranges and n_distinct <= min(
+    are_categories = has_words_or_ranges and n_distinct <= min(
         _MOST_CATEGORIES, len(cells) / _CELLS_FOR_EACH_CATEGORY
     )
     return are_categories or (len(endings) > 1 and all(map(str.isalpha, endings)))

@@ -16,7 +16,7 @@ from . import cells, lines, totals
 from .body import Body
 from .cells import Column
 from .layout import Layout, layout_of, separator_of
-from .text_shard import Piece, Text, one_ahead
+from .text_shard import ParsedBatch, Text, one_ahead
 
 # This many of the columns outside the matrix are searched for a word such as "Total". It stands
 # near the left if anywhere, and each column costs some Python calls in every batch.
@@ -64,7 +64,7 @@ class Delimited(Text):
         user's choice of columns, or None to find them. `precedent` is the choice that was made for
         another file of the same matrix, or None. This sets `shape`, `dtype` and `choice`, and lists
         the skipped lines in `other_parts`. A file with no rows is an error, unless there is a
-        `precedent`.
+        `precedent`: it then has the shape (0, 0).
         """
         named = {*parts_of(key), *self.exclude, *self.exclude_if_present, *self.set_aside} - {""}
         layout = layout_of(path, separator, self.header, named)
@@ -89,7 +89,9 @@ class Delimited(Text):
     def _choose_columns(
         self, layout: Layout, body: Body, key: Key, precedent: Choice | None
     ) -> dict[int, Column]:
-        """Choose the matrix's columns by their first cells, and return them by position in a row.
+        """Choose the matrix's columns by their first cells.
+
+        Return a dict from each one's position in a row to its `Column`, in the matrix's order.
 
         `key` is the user's choice of columns, or None to find them. `precedent` is the choice that
         was made for another file of the same matrix, or None. `body` is searched for the cells of
@@ -97,42 +99,28 @@ class Delimited(Text):
         `own_id_column` to the name of a first column of row names, if that is neither chosen nor
         excluded, and finds the `id_column` of a table that will be transposed.
         """
-        samples = [
-            [cell for cell in column if cell.lower() not in cells.MISSING]
-            for column in zip(*layout.sample, strict=True)
-        ]
-        if not layout.is_whole:
-            empty = [position for position, sample in enumerate(samples) if not sample]
-            for position, sample in body.first_values(empty).items():
-                samples[position] = sample
-        positions = {
-            name: position
-            for position, name in enumerate(layout.names)
-            if samples[position] or position not in layout.unnamed
-        }
-        row_names = next(filter(column_names.holds_row_names, list(positions)[:1]), None)
-        self._has_commas = self._has_decimal_commas(
-            {name: samples[position] for name, position in positions.items()}, key
-        )
+        positions, samples = _first_cells(layout, body)
+        self._has_commas = self._has_decimal_commas(samples, key)
+        first = next(iter(positions), None)
+        row_name_column = first if first and column_names.holds_row_names(first) else None
         read_in_other_files = set(precedent.chosen if precedent else ())
-        columns = dict[str, Column]()
+        columns = dict[str, Column]()  # those that have been described so far
 
         def describe(names: list[str]) -> list[Entry]:
             for name in names:
-                sample = samples[positions[name]]
-                if not sample and (key is not None or name in read_in_other_files):
+                if not samples[name] and (key is not None or name in read_in_other_files):
                     columns[name] = Column(Entry(name, "column"), "number")  # all holes
                 else:
-                    columns[name] = cells.described(name, sample, self._has_commas)
-            if key is None and len(positions) > 1 and row_names in names:
-                columns[row_names] = Column(Entry(row_names, "label"), "text")
+                    columns[name] = cells.described(name, samples[name], self._has_commas)
+            if key is None and len(positions) > 1 and row_name_column in names:
+                columns[row_name_column] = Column(Entry(row_name_column, "label"), "text")
             return [columns[name].entry for name in names]
 
         self.choice = self._choose(list(positions), describe, key, precedent)
-        if row_names not in (*self.choice.chosen, *self.excluded):
-            self.own_id_column = row_names
+        if row_name_column not in (*self.choice.chosen, *self.excluded):
+            self.own_id_column = row_name_column
         own_ids_are_numbers = self.own_id_column is not None and all(
-            map(str.isdecimal, samples[positions[self.own_id_column]])
+            map(str.isdecimal, samples[self.own_id_column])
         )
         self._find_ids(describe, own_ids_are_numbers)
         return {positions[name]: columns[name] for name in self.choice.chosen}
@@ -162,12 +150,15 @@ class Delimited(Text):
         candidates = [sample for name, sample in samples_of_data.items() if name in wanted]
         return cells.has_decimal_commas(candidates) or not cells.has_decimal_points(candidates)
 
-    def _pieces(self, layout: Layout, body: Body, chosen: dict[int, Column]) -> Iterator[Piece]:
+    def _pieces(
+        self, layout: Layout, body: Body, chosen: dict[int, Column]
+    ) -> Iterator[ParsedBatch]:
         """Parse the whole table, and yield a pair for each batch of its rows.
 
         `chosen` maps a position in a row to the column of the matrix that is there. A pair is the
         rows as a float64 array, and a dict of the id and side columns by name, as Arrow arrays of
-        trimmed text. After the last batch, a table with a row of totals or means is refused.
+        trimmed text. A bad cell or a stray quote is an error. After the last batch, so is a row of
+        totals or means.
         """
         arrow = self._library("pyarrow", "tables")
         compute = self._library("pyarrow.compute", "tables")
@@ -240,3 +231,25 @@ class Delimited(Text):
             problem = cells.not_a_number(values[error.args[0]].as_py())
             raise ValueError(f"row {first_row + row} of {entry.name!r} {problem}") from None
         return rows
+
+
+def _first_cells(layout: Layout, body: Body) -> tuple[dict[str, int], dict[str, list[str]]]:
+    """Give two dicts by column name: its position in a row, and its first cells that are filled.
+
+    A word for a missing number, such as "NA", is not filled. `body` is searched for the cells of a
+    column that has none in the first rows. A column with no name and no cells is left out.
+    """
+    samples = [
+        [cell for cell in column if cell.lower() not in cells.MISSING]
+        for column in zip(*layout.sample, strict=True)
+    ]
+    if not layout.is_whole:
+        empty = [position for position, sample in enumerate(samples) if not sample]
+        for position, sample in body.first_values(empty).items():
+            samples[position] = sample
+    positions = {
+        name: position
+        for position, name in enumerate(layout.names)
+        if samples[position] or position not in layout.unnamed
+    }
+    return positions, {name: samples[position] for name, position in positions.items()}

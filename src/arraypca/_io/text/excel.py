@@ -36,16 +36,15 @@ class Excel(Delimited):
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         """Choose a sheet, write it out as a temporary CSV file, and parse all of that as a table.
 
-        `key` is a sheet's name, column names, or the one followed by the others. If it names no
-        sheet, the only sheet with numbers is taken. `precedent` is the choice of columns that was
-        made for another file of the same matrix, or None. The sheets that are not read are listed
-        in `other_parts`.
+        `key` is a sheet's name, column names, or the one followed by the others. In a workbook of
+        one sheet, several names are all columns'. If it names no sheet, the only sheet with numbers
+        is taken. `precedent` is the choice of columns that was made for another file of the same
+        matrix, or None. The sheets that are not read are listed in `other_parts`.
         """
         workbook = Workbook(self.path)
         reader = self._library("fastexcel", "tables").read_excel(self.path.read_bytes())
         parts = parts_of(key)
         self._has_other_sheets = len(workbook.sheets) > 1
-        # In a workbook of one sheet, the first of several names is a column's.
         may_name_sheet = self._has_other_sheets or not parts[1:]
         names_sheet = parts and parts[0] in workbook.sheets and may_name_sheet
         self._sheet = parts[0] if names_sheet else _only_sheet(workbook, reader)
@@ -80,7 +79,8 @@ class Excel(Delimited):
 def as_csv(reader: Any, name: str) -> Iterator[Path]:
     """Write a sheet to a temporary CSV file, and give its path as a context manager.
 
-    `reader` is the workbook as fastexcel opened it, and `name` is the sheet's name.
+    `reader` is the workbook as fastexcel opened it, and `name` is the sheet's name. Numbers keep
+    every digit, and no header is added. The file is deleted at the end of the `with` block.
     """
     csv = extra("pyarrow.csv", "tables", "Reading a sheet")
     with TemporaryDirectory() as folder:
@@ -92,8 +92,9 @@ def as_csv(reader: Any, name: str) -> Iterator[Path]:
 def mentions(workbook: Workbook, reader: Any, name: str, words: Collection[str]) -> bool:
     """Tell whether one of the `words` is a whole cell in the first rows of the sheet `name`.
 
-    Those are the 101 rows in which a header may be. `reader` is the file as fastexcel opened it.
-    `workbook` is the same file, and first refuses a sheet that is too spread out to load.
+    Those are the 101 rows in which a header may be, so this finds the sheet that describes samples
+    by its columns' names. Spaces around a cell are ignored. `reader` is the file as fastexcel
+    opened it. `workbook` is the same file, and first refuses a sheet too spread out to load.
     """
     workbook.check_extent(name)
     top = reader.load_sheet(name, header_row=None, n_rows=MOST_SKIPPED_LINES + 1, dtypes="string")

@@ -104,6 +104,7 @@ class FirstRows:
                 "with ",
                 *either([Option("header", first.number), Option("header", second.number)]),
             )
+        # Names are distinct, so a repeated word, such as "ND" for a failed reading, counts once.
         words = set(filter(is_word, self._numeric_cells(first)))
         has_values = any(map(is_value, self._numeric_cells(first)))
         if words and (not has_values or 2 * len(words) >= len(self._numeric)):
@@ -131,15 +132,16 @@ class FirstRows:
     def could_be_units(self, row: Row) -> bool:
         """Tell whether a row could be units, or other names, rather than data.
 
-        It could if it has words but no number in the numeric columns. A row whose name has a digit,
-        as in `s1,ND,ND`, is taken for a failed sample instead.
+        It could if it has words but no number in the columns that are numeric further down. But if
+        the first column is text and this row's cell there has a digit, as in `s1,ND,ND`, the row is
+        taken for data whose measurements failed.
         """
         cells = self._numeric_cells(row)
         is_numbered = self.starts_with_text and any(map(str.isdigit, row.cells[0]))
         return any(map(is_word, cells)) and not any(map(is_value, cells)) and not is_numbered
 
     def _numeric_cells(self, row: Row) -> list[str]:
-        """Give a row's cells in the sampled columns that hold numbers."""
+        """Give a row's cells in the numeric columns, among the 64 or fewer that are judged."""
         return [row.cells[position] for position in self._numeric]
 
     def _columns_under_numbers(self, rows: list[Row]) -> list[list[str]]:
@@ -183,8 +185,8 @@ def _is_numeric_header(columns: list[list[str]]) -> bool:
     """Tell whether the top cells of these columns of numbers are names, and not data.
 
     Each column is a list of cells from the top down. The top cells are names if they are 0, 1, 2...
-    above fractions. They also are if, unlike most rows below, they are years, or are ten or more
-    numbers in order or in equal steps.
+    above fractions. They also are if, unlike over four fifths of the rows below, they are years, or
+    are ten or more numbers in order or in equal steps. With under two columns they never are.
     """
     if len(columns) < 2:
         return False

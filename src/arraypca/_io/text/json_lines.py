@@ -1,4 +1,8 @@
-"""Read JSON Lines: an object or a list of numbers on each line. A nested key is "outer.inner"."""
+"""Read JSON Lines: an object or a list of numbers on each line.
+
+Each JSON key is a column, and a nested one is called "outer.inner". The argument `key` is another
+thing: the user's option that chooses among those columns.
+"""
 
 import io
 import json
@@ -19,7 +23,7 @@ from ..ranges import Columns
 from ..readings import Choice, Key, unreadable_columns
 from ..refusal import Option, Refusal, escaped
 from . import cells, lines
-from .text_shard import Piece, Text
+from .text_shard import ParsedBatch, Text
 
 # A line that is only a list is read as an object that has the list under this key.
 _BARE = "values"
@@ -31,8 +35,9 @@ _BLOCKS_AT_ONCE = 8
 _SAMPLED_LINES = 1000
 # Arrow 27 refuses a line of more bytes than this, whatever its block size.
 _LONGEST_FOR_ARROW = 10**6
-# Each key is a number of characters to read, in turn, and its value is how many lines are enough.
-_ENOUGH_LINES = {2**18: 16, 2**21: 0}
+# Each pair is a number of characters to read, in turn, and how many lines in them are enough. So
+# more text is read only if the lines are long, and the last size is taken whatever it holds.
+_ENOUGH_LINES = ((2**18, 16), (2**21, 0))
 # Python writes NaN, which is not JSON. A string is matched so that nothing inside it is.
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?+)|NaN')
 # A whole number of 16 digits or more, as 2**53 has. A shorter one is always exact in float64.
@@ -43,7 +48,11 @@ KeyPath = tuple[str, ...]
 
 
 class JsonLines(Text, Columnar):
-    """A JSON Lines file. Python parses the first lines for their keys, and Arrow reads the rest."""
+    """A JSON Lines file. Python parses the first lines for their keys, and Arrow reads the rest.
+
+    The parsed lines are Arrow batches, so two methods come from `Columnar`: `_settle` chooses the
+    matrix from the first batch, and `_rows` turns any batch into a NumPy matrix.
+    """
 
     def _parse(self, key: Key, precedent: Choice | None) -> None:
         """Choose the matrix's columns from the first lines, and then parse the whole file.
@@ -67,7 +76,7 @@ class JsonLines(Text, Columnar):
         known_keys = None
         is_plain_columns = isinstance(self.choice.key, list)  # and not one column of vectors
         if key is None and is_plain_columns:
-            # All numeric keys are wanted, so one that appears only later must not be lost unseen.
+            # The user named no columns, so one whose numbers start later must not be lost unseen.
             known_keys = {name for name in key_paths if sample[name].null_count < len(sample)}
             known_keys.update(self.set_aside, self.exclude, self.excluded, self.exclude_if_present)
         ids_are_text = str(types.get(str(self.id_column))) == "string"
@@ -77,8 +86,9 @@ class JsonLines(Text, Columnar):
         """Map the name of each column that will be read to the Arrow type to parse it as.
 
         `sample` is an Arrow batch of the first lines, and `key_paths` has each name's nested keys.
-        The matrix's numbers are parsed as float64. The ids and side columns keep their type in the
-        sample, but one that is all null there gets that of its first value in the file.
+        A column of the matrix stays boolean if it is so, and is otherwise float64. A column of
+        vectors is a list of one of those. The ids and side columns keep their type in the sample,
+        but one that is all null there gets the type of its first value in the file.
         """
         types = {name: self._type_to_parse(sample[name].type) for name in self.choice.chosen}
         outside_matrix = [name for name in self.set_aside if name not in types]
@@ -97,7 +107,7 @@ class JsonLines(Text, Columnar):
         "values", and set `_is_bare`. A file with no rows is an error.
         """
         pyarrow = self._library("pyarrow", "tables")
-        for size, enough in _ENOUGH_LINES.items():
+        for size, enough in _ENOUGH_LINES:
             text, is_whole = lines.beginning(self.path, size)
             if is_whole or text.count("\n") >= enough:
                 break
@@ -128,12 +138,12 @@ class JsonLines(Text, Columnar):
                     return self._column([value]).type
         return self._library("pyarrow", "tables").string()
 
-    def _pieces(self, schema: Any, known_keys: set[str] | None) -> Iterator[Piece]:
+    def _pieces(self, schema: Any, known_keys: set[str] | None) -> Iterator[ParsedBatch]:
         """Parse the whole file by an Arrow `schema`, and yield a pair for each batch of its lines.
 
         A pair is the matrix's rows as a float64 array, and a dict of the id and side columns by
-        name, as Arrow arrays. A key that holds numbers but is not in `known_keys` is an error, as
-        it would be left out unnoticed. None turns that check off.
+        name, as Arrow arrays. A JSON key that holds numbers, but whose dotted name is not in
+        `known_keys`, is an error, as it would be left out unnoticed. None turns that check off.
         """
         pyarrow = self._library("pyarrow", "tables")
         first_row = 0
@@ -159,8 +169,9 @@ class JsonLines(Text, Columnar):
     def _by_arrow(self, text: bytes, schema: Any, finds_other_keys: bool) -> tuple[Any, set[str]]:
         """Parse some whole lines of JSON with Arrow, with the types of the Arrow `schema`.
 
-        Return an Arrow table, and the dotted names of its columns that hold one number in each row.
-        Keys outside `schema` are in both if `finds_other_keys`, and are otherwise ignored.
+        Return an Arrow table, and the dotted names of its columns that hold one number or boolean
+        in each row. JSON keys outside `schema` are in both if `finds_other_keys`, and are otherwise
+        ignored.
         """
         pyarrow = self._library("pyarrow", "tables")
         library = self._library("pyarrow.json", "tables")
@@ -174,7 +185,7 @@ class JsonLines(Text, Columnar):
         """Parse some whole lines of JSON with Python, for when one is too long for Arrow.
 
         Return an Arrow table of the columns in `schema`, and the dotted names of all the keys that
-        hold a single number in some line. That set is empty unless `finds_other_keys`.
+        hold one number or boolean in some line. That set is empty unless `finds_other_keys`.
         """
         records = [json.loads(line) for line in text.splitlines() if line.strip()]
         values = (pair for record in records for pair in _flattened(record) if finds_other_keys)
@@ -186,9 +197,9 @@ class JsonLines(Text, Columnar):
     def _error_with_row(self, error: Exception, schema: Any, first_row: int) -> ValueError:
         """Reword a JSON parser's error, to say that it arose somewhere from row `first_row` on.
 
-        That is the first row of the block that failed. If the error is about a key outside
-        `schema`, the Arrow schema of what is needed, it also suggests a `key=` that avoids it. The
-        new error is returned, not raised.
+        That is the first row of the block that failed. If the error is about a JSON key outside
+        `schema`, the Arrow schema of what is needed, it also suggests the option `key=` for the
+        chosen columns, with which the others are not parsed. The new error is returned, not raised.
         """
         cause = escaped(str(error).partition(" in row ")[0].rstrip("."))
         reason = f"{cause}, somewhere from row {first_row} on"
@@ -215,7 +226,8 @@ class JsonLines(Text, Columnar):
         for digits in map(bytes.decode, _LONG_INTEGER.findall(text)):
             if float(digits) in large and cells.loses_digits(digits):
                 column = np.argwhere(rows == float(digits))[0, 1]
-                name = self.choice.chosen[column if self.names else 0]
+                is_vectors = isinstance(self.choice.key, str)
+                name = self.choice.chosen[0 if is_vectors else column]
                 reason = f"{name!r} {cells.not_a_number(digits)}"
                 raise unreadable_columns(reason, [name], self.exclude)
 
@@ -234,10 +246,11 @@ class JsonLines(Text, Columnar):
                 yield text
 
     def _column(self, values: list[Any]) -> Any:
-        """Turn the Python values that one key has in some lines into an Arrow array of their type.
+        """Turn the Python values that a JSON key has in some lines into an Arrow array.
 
-        Values of mixed types become text, unless most are numbers. Then the array is float64, with
-        a null for each value that is not a float: it serves only to judge the column.
+        Arrow infers the type. Values of mixed types become text, unless most are numbers. Then the
+        array is float64, with a null for each value that is not a float: it serves only to judge
+        the column.
         """
         pyarrow = self._library("pyarrow", "tables")
         for arrow_type in (None, pyarrow.uint64()):
@@ -291,7 +304,8 @@ def _has_a_long_line(text: bytes) -> bool:
 def _numeric_keys(fields: Any, outer: str = "") -> Iterator[str]:
     """Yield the name of each field of an Arrow schema or struct that holds a single number.
 
-    A field within a struct is named as "outer.inner". `outer` is put before every name.
+    A boolean counts as a number, and a list does not. A field within a struct is named as
+    "outer.inner". `outer` is put before every name.
     """
     for field in fields:
         if arrow_columns.numpy_type(field.type) is not None:
@@ -303,7 +317,8 @@ def _numeric_keys(fields: Any, outer: str = "") -> Iterator[str]:
 def _parsed(line: str, number: int) -> Any:
     """Parse a line of JSON into a dict or a list.
 
-    Anything else is a ValueError that quotes `number`, the line's number in the file from 1.
+    Invalid JSON, or a lone value, is a ValueError that quotes `number`, the line's number in the
+    file from 1.
     """
     try:
         if isinstance(record := json.loads(line), dict | list):

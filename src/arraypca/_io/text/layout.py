@@ -8,6 +8,16 @@
 
 The preamble is all that stands above the data, other than the header. A `header` argument is the
 user's option: the number of the header's row, None if there is no header, or "auto" to find it.
+
+A comment is a remark that starts with "#". Data may start so too, as in `#12` or `# of legs`, so
+a test is stricter where a mistake would lose a row:
+
+| Purpose | A comment is | Test |
+|---|---|---|
+| Judge the separator and width | "#" and no digit after it | `_COMMENT` |
+| Judge the header | "# " and anything | `FirstRows` |
+| Skip a preamble or a ragged line | "# ", unless it names a full row of numbers | `is_remark` |
+| Skip a full row among the data | "# ", and a number or only words | `body._is_comment` |
 """
 
 import csv
@@ -37,15 +47,17 @@ _MOST_COLUMNS = 2_000_000
 # The layout is judged from at most this many rows. Python splits them, which is slow, but they must
 # reach well past the `MOST_SKIPPED_LINES` lines that may stand above the data.
 _SAMPLED_ROWS = 1000
-# Each key is a number of characters to read, in turn. More rows than its value are enough to judge.
-# So the longer the rows are, the fewer are split before the real parsing starts.
-_ENOUGH_ROWS = {
-    2**17: 200,
-    2**19: 16,
-    2**21: 8,
-    2**23: 5,
-    2**25: 3,
-}
+# Each pair is a number of characters to read, in turn, and a number of rows: more than that are
+# enough to judge by. The values are judgements. Short rows are cheap, so 200 of them are wanted,
+# twice the longest preamble. The longer the rows are, the fewer are split before the real parsing
+# starts, down to a header and the few rows that it is compared with.
+_ENOUGH_ROWS = (
+    (2**17, 200),
+    (2**19, 16),
+    (2**21, 8),
+    (2**23, 5),
+    (2**25, 3),
+)
 # A separator is judged by the numbers in this many rows, and in this many cells at each of their
 # ends. That shows whether it gives numbers, and matching every cell of a wide table would be slow.
 _ROWS_TO_TRY = 10
@@ -122,10 +134,11 @@ def separator_of(path: Path, header: Header) -> str:
 
 
 def separator_of_words(path: Path) -> str:
-    """Find the character between the cells of a table that may have no numbers.
+    """Find the character between the cells of a table that may have no numbers: a sample sheet.
 
-    It is the one that splits the most of the first lines into equally many cells. A space is taken
-    only if no other separator splits at least half of them, since text is full of spaces.
+    It is the tab, comma, semicolon, bar or space that splits the most of the first lines into
+    equally many cells. A space is taken only if it splits at least half of them and no other
+    separator does, since text is full of spaces.
     """
     text = _enough_text(path, ",")[0]
 
@@ -141,12 +154,13 @@ def separator_of_words(path: Path) -> str:
 
 
 def names_row_of(path: Path, separator: str, named: Collection[str]) -> int:
-    """Find the number of the header's row, in a table that has one but may have no numbers.
+    """Find the number of the header's row, in a sample sheet, which may have no numbers.
 
     Rows count from 0, empty ones included. `named` has the column names that the user asked for.
-    The header is the first row as wide as the table that holds one of those. Failing that, it is
-    the first such row that is neither a remark nor a title, which has only its first cell filled.
-    An empty file is an error.
+    Only the first 101 rows are tried, and of those only the ones that lack at most one cell. The
+    header is the first that holds one of `named`. Failing that, it is the first that is neither a
+    remark nor a title, which has only its first cell filled, or else the file's first row. An empty
+    file is an error.
     """
     rows = list(islice(_rows(_enough_text(path, separator)[0], separator), _SAMPLED_ROWS))
     if not rows:
@@ -209,14 +223,14 @@ def layout_of(path: Path, separator: str, header: Header, named: Collection[str]
 def _enough_text(path: Path, separator: str) -> tuple[str, bool]:
     """Read enough of a file's first lines to judge its layout.
 
-    Return their text, and whether it is the whole file. More is read until it holds the number of
-    rows that `_ENOUGH_ROWS` asks for, when split at `separator`. This also raises the `csv`
-    module's limit on the length of a cell.
+    Return their text, and whether it is the whole file. It reads 2**17 characters, and up to 2**25
+    if those hold too few rows when split at `separator`: 200 short rows or 3 very long ones are
+    enough. This also raises the `csv` module's limit on the length of a cell.
     """
     # A cell may be a long document. Python has one limit for the whole process, which is only
     # ever raised here: to put it back could break a reading in another thread.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * lines.LONGEST_ROW))
-    for size, enough in _ENOUGH_ROWS.items():
+    for size, enough in _ENOUGH_ROWS:
         text, is_whole = lines.beginning(path, size)
         if is_whole:
             break
@@ -234,8 +248,8 @@ def _possible_separators(text: str) -> list[str]:
 def _split_by(separator: str, text: str, header: Header) -> list[list[str]]:
     """Split the first lines of `text` at a candidate `separator`, into a list of cells for each.
 
-    A space stands for any run of spaces. Empty lines and comments are left out, and so are the
-    lines above the header if `header` is its row's number.
+    A space stands for any run of spaces. Empty lines and comments that start with "#" are left out,
+    and so are the lines above the header if `header` is its row's number. At most 202 are given.
     """
     spaced = lines.single_spaced(text.encode()).decode() if separator == " " else text
     return _sampled_cells(_rows(spaced, separator), header)
@@ -244,7 +258,7 @@ def _split_by(separator: str, text: str, header: Header) -> list[list[str]]:
 def _rows(text: str, separator: str) -> Iterator[Row]:
     """Split CSV text into numbered `Row`s, with the spaces around each cell removed.
 
-    A row with no filled cell is left out, but counts in the numbering.
+    A row with no filled cell is left out, but counts in the numbering, which starts at 0.
     """
     file = io.StringIO(text, newline="")
     offset = 0
@@ -307,11 +321,14 @@ def _is_preamble(
     """Tell whether a line that comes before any data should be skipped, or starts the data.
 
     `width` is the table's number of columns, `header` is the user's option, and `names_row` is the
-    header's row if one is known. These lines are skipped:
+    header's row if one is known. `first_rows` knows which columns are numeric. The answer is true
+    for these lines:
     - A remark.
     - A row of units, if `header` is a row's number.
     - A setting such as `POINTS,30` above rows that start with a number, if `header` is None.
-    - A line of another width, if there is no `names_row`, unless it may be data that was cut short.
+    - A line of another width, if there is no `names_row`, unless it may be data that was cut short:
+      it has a number and over half the cells. Even that is skipped if it looks like a header with
+      no cell above the row names: it is `0,1,2...`, or starts with a number where rows have text.
     """
     cells = row.cells
     if is_remark(cells, width):
@@ -320,18 +337,20 @@ def _is_preamble(
         is_a_setting = header is None and not first_rows.starts_with_text and is_word(cells[0])
         return is_a_setting or (isinstance(header, int) and first_rows.could_be_units(row))
     could_be_cut_short = 2 * len(cells) > width and any(map(is_value, cells))
-    lacks_a_row_name = counts_from_zero(cells) or (
+    could_be_a_header = counts_from_zero(cells) or (
         first_rows.starts_with_text and is_value(cells[0])
     )
-    return not names_row and (lacks_a_row_name or not could_be_cut_short)
+    return not names_row and (could_be_a_header or not could_be_cut_short)
 
 
 def _header_of_another_width(rows: list[Row], first_data: int, width: int) -> Row | None:
     """Find a header that has not `width` cells as the data has, or return None.
 
     Only the line just above `rows[first_data]`, where the data starts, is considered. NumPy writes
-    such a header after a "#", and R writes one with no cell above the row names. If the first row
-    of data itself lacks one cell, it may be names or data, and is refused.
+    such a header after a "#", as `# a b` for two columns. A line with no "#" is taken if it lacks
+    one cell, as R's header does above the row names, or has at least two cells and half the width,
+    unless it starts like a remark. If the first row of data itself lacks one cell, it may be names
+    or data, and is refused.
     """
     if first_data < len(rows) and len(rows[first_data].cells) == width - 1:
         raise Refusal(
@@ -342,10 +361,12 @@ def _header_of_another_width(rows: list[Row], first_data: int, width: int) -> Ro
         return None
     cells = rows[first_data - 1].cells
     if cells[0].startswith("#"):
-        fits = len(cells) - (cells[0] == "#") == width
+        names = cells[1:] if cells[0] == "#" else cells
+        fits = len(names) == width
     else:
-        fits = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
-        fits = fits and len(cells) != width and not _START_OF_A_REMARK.match(" ".join(cells))
+        has_enough_cells = len(cells) >= max(width / 2, 2) or len(cells) == width - 1
+        starts_like_a_remark = _START_OF_A_REMARK.match(" ".join(cells))
+        fits = has_enough_cells and len(cells) != width and not starts_like_a_remark
     return rows[first_data - 1] if fits else None
 
 

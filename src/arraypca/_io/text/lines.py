@@ -38,7 +38,8 @@ def beginning(path: Path, size: int) -> tuple[str, bool]:
 def blocks(path: Path, size: int) -> Iterator[bytes]:
     """Yield the whole file as blocks of whole lines, each of about `size` bytes.
 
-    A gzipped file is unzipped, and a byte-order mark is dropped.
+    A gzipped file is unzipped, and a byte-order mark is dropped. Only a line feed ends a block, so
+    a file with bare carriage returns is one block. A line of over `LONGEST_ROW` is a ValueError.
     """
     with _open(path)("rb") as file:
         if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
@@ -80,6 +81,7 @@ def single_spaced(lines: bytes) -> bytes:
     """Turn each run of spaces and tabs in some whole lines into one space.
 
     Those at the start or the end of a line are dropped, and text in double quotes is kept as it is.
+    The quotes are simply paired from the first on, so a lone one keeps all the text after it.
     """
     is_blank = np.frombuffer(b"\n" + lines, np.uint8) <= ord(" ")
     if not ((is_blank[1:] & is_blank[:-1]).any() or b"\t" in lines or lines.endswith(b" ")):
@@ -103,7 +105,7 @@ def _squeezed(text: bytes) -> bytes:
 def _rest_of_line(file: Any) -> Any:
     """Read an open file to the end of its current line, and return that text or those bytes.
 
-    A rest that reaches `LONGEST_ROW` is a ValueError.
+    The line end is included. A rest that reaches `LONGEST_ROW`, which is 256 MB, is a ValueError.
     """
     rest = file.readline(LONGEST_ROW)
     if len(rest) == LONGEST_ROW:

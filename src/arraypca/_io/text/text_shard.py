@@ -3,12 +3,19 @@
 These readers use the following attributes of `Shard`:
 
 - `choice` names the columns that make the matrix.
-- `id_column` is the name of the column that has the rows' ids, if there is one.
+- `id_column` is the name of the column that has the rows' ids, if there is one. The user names it,
+  unless the table will be transposed. Otherwise a column that is merely called "id" is only left
+  out of the matrix.
 - `own_id_column` is the name of a first column of row names, as R and pandas write it. It is never
   in the matrix unless it is asked for, and `agree_on_ids` may make it the `id_column`.
 - `beside` names the side columns, such as tags, which are read as well as the matrix.
 - `set_aside` is those and `id_column` together.
-- `exclude` is what the user asked to leave out, and `excluded` is the columns that this matched.
+- `exclude` is what the user asked to leave out, with any ranges, and `exclude_if_present` has more
+  names that the file need not have. `excluded` is the columns that the two matched.
+- `header` is the user's option for the row of names. It applies if the format `takes_header`.
+- `other_parts` lists the skipped lines and sheets, which `FileMatrix.left_out` shows to the user.
+- `_to_transpose` says that the table will be transposed, and so held in memory.
+- `has_typed_cells` is false if the format cannot tell the number 7 from the text "7".
 """
 
 from abc import abstractmethod
@@ -28,7 +35,7 @@ from ..side_columns import PLAIN_INTEGER
 from ..spool import ColumnSpool, Spool
 from .lines import expecting_utf_8
 
-Piece = tuple[HostArray, dict[str, Any]]
+ParsedBatch = tuple[HostArray, dict[str, Any]]
 """Some parsed rows, and a dict from the name of each id or side column to its Arrow array."""
 
 
@@ -67,7 +74,7 @@ class Text(Shard):
         Ids are integers only if those of every file look like integers. If the user chose no
         `id_column`, and every file is text with the same column of row names (`own_id_column`),
         that column becomes the `id_column`, provided that no name is blank or repeated. After a
-        blank, `own_id_column` is cleared.
+        blank, `own_id_column` is cleared. Files with no rows need not have that column.
         """
         texts = [shard for shard in shards if isinstance(shard, Text)]
         are_integers = all(shard._ids_are_integers for shard in texts)
@@ -86,7 +93,7 @@ class Text(Shard):
             elif are_distinct:
                 shard.id_column = shard.own_id_column
 
-    def _spool_rows(self, pieces: Iterable[Piece], ids_are_text: bool) -> None:
+    def _spool_rows(self, pieces: Iterable[ParsedBatch], ids_are_text: bool) -> None:
         """Write the parsed rows, their ids and their side columns to temporary files.
 
         Each piece is an array of rows, and a dict of Arrow arrays for the other columns by name.
@@ -134,12 +141,12 @@ class Text(Shard):
             yield ids.cast("int64") if self._ids_are_integers else ids
 
     def _opened(self) -> AbstractContextManager[Fetch]:
-        # After `with_columns`, the spool's rows may be wider than `shape[1]`.
         """Give a context manager for the function `fetch(start, stop)`, which reads parsed rows.
 
         That function returns `start` and those rows, with only the chosen columns. It reads the
         temporary file of parsed numbers, so the text is not opened again.
         """
+        # After `with_columns`, the spool's rows may be wider than `shape[1]`.
         spooled_width = len(self._values) // max(self.shape[0], 1)
         fetch = partial(self._values.rows, spooled_width)
         if self.choice.chosen == self._spooled_names:

@@ -66,7 +66,10 @@ class Workbook:
             )
 
     def check_extent(self, sheet: str) -> None:
-        """Raise a ValueError if a sheet's few cells are spread over too vast an area to load."""
+        """Raise a ValueError if a sheet's few cells are spread over too vast an area to load.
+
+        That is over 2**22 cells, from A1 on, of which under one in a hundred is filled.
+        """
         _refuse_a_wide_span(self._part(self.sheets[sheet]), sheet)
 
     def _part(self, name: str) -> bytes:
