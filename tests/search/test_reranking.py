@@ -103,3 +103,26 @@ def test_a_float16_copy_of_rows_far_from_zero_passes_the_check():
     index = Index(Compressor(n_bytes=64, metric="l2").fit(rows))
     index.add(rows)
     assert index.search(rows[3], 1, rerank=rows.astype("f2"), shortlist=8)[1] == 3
+
+
+@pytest.mark.parametrize("n_removed", [0, 30])
+def test_an_original_that_was_edited_in_place_is_noticed_after_later_rows(n_removed):
+    index = Index(fitted())
+    index.add(X[:1000])
+    index.remove(range(0, 10 * n_removed, 10))
+    index.add(X[1500], [998], replace=True)
+    index.add(X[1000:1010], range(1000, 1010))
+    rows = X[:1010].copy()
+    rows[998] = X[1500]
+    index.search(Q[0], 5, rerank=rows[index.ids])
+    with pytest.raises(ValueError, match=r"id 999 does not match.*replaced row last"):
+        index.search(Q[0], 5, rerank=rows[np.sort(index.ids)], allowed=index.ids[:900])
+
+
+def test_later_originals_do_not_pass_for_the_removed_ones():
+    index = Index(fitted())
+    index.add(X[:1000])
+    index.remove(990)
+    index.search(Q[0], 5, rerank=X[:1001])
+    with pytest.raises(ValueError, match="id 999 does not match"):
+        index.search(Q[0], 5, rerank=np.delete(X[:1001], 990, axis=0), allowed=range(900))

@@ -37,6 +37,9 @@ _GROWTH = 6
 # A segment is rewritten once no more than this share of its slots hold rows that are not removed.
 # A lower share leaves more dead slots to store and scan, and a higher one rewrites more often.
 _SPARSEST = 0.75
+# The caller's originals are checked after at most this many of the gaps that removed rows left. A
+# judgement: every reranked search reads and decodes a row for each, and fewer miss more slips.
+_MOST_GAPS_CHECKED = 8
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,21 @@ class Store:
         slot = int(slots[last.serials[slots].argmax()])
         return int(handle_of(int(last.serials[slot]), self._offsets[-2] + slot))
 
+    @cached_property
+    def handles_after_gaps(self) -> list[int]:
+        """The handles, ascending, of rows that were added right after a row that is now removed.
+
+        If there are more than `_MOST_GAPS_CHECKED`, that many are taken, evenly from first to last.
+        """
+        after_gaps = self.serials[np.diff(self.serials, prepend=-1) > 1]
+        count = min(len(after_gaps), _MOST_GAPS_CHECKED)
+        chosen = after_gaps[np.linspace(0, len(after_gaps) - 1, count, dtype=int)]
+        handles = list[int]()
+        for segment, offset in zip(self.segments, self._offsets, strict=False):
+            for slot in np.flatnonzero(np.isin(segment.serials, chosen)).tolist():
+                handles.append(handle_of(int(segment.serials[slot]), offset + slot))
+        return sorted(handles)
+
     def ids(self) -> HostArray:
         """Give the ids of the rows that were not removed, in the order in which they were added."""
         pairs = zip(self.segments, self._offsets, strict=False)
@@ -311,11 +329,21 @@ class IndexedRows:
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
         """List the handles of rows whose uncompressed originals the caller may have out of order.
 
-        That is the newest row if `n_originals`, the number of the caller's rows, is less than were
-        ever added, and otherwise none. A row that was replaced is now the last in the index, but
-        the caller may have edited its original in place.
+        They ascend. There are none unless a row was removed or replaced, and then two slips are
+        likely. `n_originals` is the number of the caller's rows.
+
+        - The caller left out the removed rows, but has enough later ones to seem to include them.
+          The newest row is then out of place, so it is always listed.
+        - The caller edited a replaced row's original in place, though it moved to the end of the
+          index. It then stands where the row after it should. So if there are fewer originals than
+          were ever added, some rows that follow a removed one are listed too.
         """
-        return [self.store.newest_handle] if n_originals < self.store.n_added else []
+        store = self.store
+        if store.n_rows == store.n_added:
+            return []
+        if n_originals >= store.n_added:
+            return [store.newest_handle]
+        return sorted({*store.handles_after_gaps, store.newest_handle})
 
 
 def _tidied(segments: list[Segment]) -> tuple[Segment, ...]:
