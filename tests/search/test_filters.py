@@ -153,3 +153,20 @@ def test_what_would_be_misread_as_a_few_small_ids(allowed):
     index.add(X[:900])
     with pytest.raises(TypeError, match="ids for each query"):
         index.search(Q[:2], 3, allowed=allowed)
+
+
+def test_the_keys_of_a_dict_are_not_taken_for_ids():
+    index = Index(fitted())
+    index.add(X[:9])
+    for call in (
+        lambda: index.search(Q[0], 3, allowed={7: False}),
+        lambda: index.search(Q[0], 3, allowed=[{7: False}]),
+        lambda: index.add(X[0], {9: 17}),
+        lambda: index.remove({7: False}),
+        lambda: index.get({0: 7}),
+    ):
+        with pytest.raises(
+            TypeError, match=r"is a dict\. Pass a list of its keys or of its values"
+        ):
+            call()
+    assert index.search(Q[0], 3, allowed={7: False}.keys())[1].tolist() == [[7]]

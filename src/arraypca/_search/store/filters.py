@@ -83,15 +83,18 @@ class Group(NamedTuple):
 def read_allowed(allowed: Any, n_queries: int, store: Store) -> HostArray | list[Group]:
     """Check the `allowed` argument of a search, and turn its ids into places in the store.
 
-    One id, or one flat collection of ids, gives an array of places, which all the queries share. A
-    collection of ids for each of the `n_queries` queries gives a list with a `Group` for each
-    distinct collection: its places, and the numbers of the queries that have it. An id that is not
-    in the store is a ValueError.
+    - One id, or a flat list, set, iterator, array or table's column of ids, gives an array of
+      places, which all the queries share.
+    - A 2-D array, or a sequence of such collections, has a filter for each of the `n_queries`
+      queries. It gives a list with a `Group` for each distinct filter: its places, and the numbers
+      of the queries that have it.
+
+    An id that is not in the store is a ValueError, and a dict or a sparse matrix a TypeError.
     """
     is_dict_of_filters = isinstance(allowed, Mapping) and any(
         map(identifiers.is_many, allowed.values())
     )
-    # A mapping's keys, or a sparse matrix's zeros and ones, would be taken for ids.
+    # A sparse matrix's zeros and ones would be taken for ids. `as_ids` refuses any other dict.
     if is_dict_of_filters or is_sparse(allowed):
         raise TypeError(
             f"allowed is a {type(allowed).__name__}. Pass a list with the ids for each query, in "

@@ -9,7 +9,7 @@ index".
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -54,13 +54,19 @@ def as_ids(
     """Check a caller's id or ids, and give them as a flat integer array or as `Texts` (strings).
 
     `id_type` is the type that they must have: "int64", "uint64", "text", or None to infer it.
-    Values of another type, or out of its range, raise a ValueError. Ids may repeat. With
-    `in_order`, they must be one flat sequence, so a set, nested lists or an array of two axes is
-    refused. Otherwise they are flattened.
+    Values of another type, or out of its range, raise a ValueError, and a dict a TypeError. Ids may
+    repeat. With `in_order`, they must be one flat sequence, so a set, nested lists or an array of
+    two axes is refused. Otherwise they are flattened.
 
     `argument` and `subject` only word errors, as in "{argument} holds 3, but {subject} are
     strings". A tag's values are read by this function too.
     """
+    # Its keys would be taken for the ids, though {0: 17} may mean 17, and {7: False} not 7.
+    if isinstance(given, Mapping):
+        raise TypeError(
+            f"{argument} is a {type(given).__name__}. Pass a list of its keys or of its values, "
+            "whichever are the ids."
+        )
     if in_order and isinstance(given, set | frozenset):
         raise ValueError(f"{argument} is a set, which has no order. Pass a list, one for each row.")
     ids = given if isinstance(given, Texts) else _read(given, argument, in_order, subject)
