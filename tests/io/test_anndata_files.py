@@ -157,3 +157,47 @@ def test_a_table_beside_an_anndata_must_have_its_genes_in_their_order(tmp_path, 
     table[GENES[::-1]].to_csv(paths[1], index=False)
     with pytest.raises(ValueError, match=r"a\.h5ad' are not those .* first differ at 'XIST'"):
         open_matrix(paths[::step])
+
+
+def half_written(file, name):
+    values = file.pop(name)[:]
+    file.create_dataset(name, values.shape, values.dtype, chunks=(2,))[:2] = values[:2]
+
+
+def linked(file, name):
+    del file[name]
+    file[name] = h5py.ExternalLink("other.h5ad", name)
+
+
+def made_complex(file, name):
+    file[name] = file.pop(name)[:] * 1j
+
+
+@pytest.mark.parametrize(
+    ("spoil", "name", "message"),
+    [
+        (half_written, "X/data", "'data' claims shape .* not all of it is in the file"),
+        (half_written, "X/indices", "'indices' claims shape"),
+        (linked, "X/data", "'data' is a link .* 'other.h5ad'"),
+        (linked, "X", "is a link .* 'other.h5ad'"),
+        (made_complex, "X/data", "complex64 values"),
+        (h5py.File.pop, "X/indptr", "lacks its 'indptr'"),
+    ],
+)
+def test_a_sparse_matrix_is_checked_as_a_dense_one_is(tmp_path, spoil, name, message):
+    cells = anndata.AnnData(sparse.csr_array(X), layers={"empty": sparse.csr_array(0 * X)})
+    cells.write_h5ad(tmp_path / "other.h5ad")
+    cells.write_h5ad(path := tmp_path / "cells.h5ad")
+    with h5py.File(path, "r+") as file:
+        spoil(file, name)
+    with pytest.raises(ValueError, match=f"'X'.*{message}"):
+        open_matrix(path)
+    assert open_matrix(path, key="layers/empty").shape == X.shape
+
+
+def test_ids_that_were_never_written_are_not_read_as_zeros(tmp_path):
+    with h5py.File(path := tmp_path / "rows.h5", "w") as file:
+        file.update(x=X, id=np.arange(1, 7))
+        half_written(file, "id")
+    with pytest.raises(ValueError, match="'id' claims shape"):
+        list(open_matrix(path, key="x", id_column="id").ids)

@@ -49,6 +49,17 @@ class Hdf5(Tree):
         """Describe the dataset, group or link at the path `name` in `root` as an `Entry`."""
         return _entry(root, name, self._h5py)
 
+    def _problem_in_storage(self, root: Any, name: str) -> str | None:
+        """Say why the node at the path `name` in `root` is not all in this file, or give None.
+
+        It may be an external or broken link, or a dataset that is stored elsewhere, needs a missing
+        filter or was not written in full. The reason is the end of a sentence about the node.
+        """
+        if problem := _link_problem(root, name, self._h5py):
+            return problem
+        node = root[name]
+        return _storage_problem(node, self._h5py) if hasattr(node, "shape") else None
+
     def _packing_of(self, array: Any) -> Packing:
         """Read the scale, the offset and the marks of missing values of an h5py dataset.
 

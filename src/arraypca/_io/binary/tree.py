@@ -13,7 +13,7 @@ from ..readings import Choice, Entry, Key
 from ..shard import Fetch, Shard, array_entry, array_problem, as_rows
 from . import annotated
 from .packing import Packing
-from .sparse_group import SparseGroup, is_sparse_group
+from .sparse_group import PARTS, SparseGroup, is_sparse_group
 
 
 class Tree(Shard):
@@ -48,6 +48,13 @@ class Tree(Shard):
     @abstractmethod
     def _cells(self, array: Any) -> HostArray:
         """Read all of a stored array into NumPy, with any text decoded."""
+
+    def _problem_in_storage(self, root: Any, name: str) -> str | None:
+        """Say why the node at the path `name` in `root` is not all in this file, or give None.
+
+        The reason is the end of a sentence about the node. By default there is none.
+        """
+        return None
 
     def _read_header(self, key: Key, precedent: Choice | None) -> None:
         """Choose the array or the sparse matrix to read, and set its shape and type.
@@ -96,8 +103,8 @@ class Tree(Shard):
     def _anndata_entry(self, root: Any, name: str) -> Entry:
         """Describe what is at the path `name` in the AnnData at `root`, as an `Entry`.
 
-        A dense array is described by its shape and type, and a sparse matrix is "vectors". Any
-        other group is a "label" that cannot be read.
+        A dense array is described by its shape and type. A sparse matrix is "vectors", perhaps with
+        a problem. Any other group is a "label" that cannot be read.
         """
         node = annotated.matrix(root, name)
         if isinstance(node, annotated.Field):
@@ -106,8 +113,23 @@ class Tree(Shard):
         if hasattr(node, "shape"):
             return self._entry(root, name)
         if is_sparse_group(node):
-            return Entry(name, "vectors")
+            return Entry(name, "vectors", problem=self._sparse_problem(root, name))
         return Entry(name, "label", problem="is not a matrix")
+
+    def _sparse_problem(self, root: Any, name: str) -> str | None:
+        """Say why the sparse matrix at the path `name` in `root` cannot be read, or give None.
+
+        Its three arrays must be whole and in this file, and its values real numbers. The reason is
+        the end of a sentence about the matrix.
+        """
+        if problem := self._problem_in_storage(root, name):
+            return problem
+        for part in PARTS:
+            if part not in root[name]:
+                return f"is a sparse matrix that lacks its {part!r}"
+            if problem := self._problem_in_storage(root, f"{name}/{part}"):
+                return f"is a sparse matrix whose {part!r} {problem}"
+        return array_problem((1, 1), root[name]["data"].dtype)  # only the type is judged
 
     def _chosen_node(self, root: Any) -> Any:
         """Find the chosen array, or the chosen sparse matrix's group, in the open file `root`.
@@ -169,11 +191,14 @@ class Tree(Shard):
         """Yield the side column `name` whole, as one array, with any text decoded.
 
         In an AnnData it is a column of `obs`, and otherwise the array at that path. An array of
-        netCDF's encoded times, with units such as "days since 1970", is refused.
+        netCDF's encoded times, with units such as "days since 1970", is refused, and so is one that
+        is not all in the file.
         """
         with self._root() as root:
             if self._is_annotated:
                 yield annotated.obs_column(root, name)
+            elif problem := self._problem_in_storage(root, name):
+                raise ValueError(f"{name!r} {problem}")
             elif " since " in str(root[name].attrs.get("units")):
                 use = self.set_aside[name]
                 raise ValueError(f"{name!r} holds encoded times. Save the {use} as text")
