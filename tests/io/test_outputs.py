@@ -1,6 +1,7 @@
 """`out=` and `save` never destroy a file that is not theirs to replace, and leave no draft."""
 
 import errno
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from oracle import cloud
 
 from arraypca import PCA, Compressor, open_matrix, save
+from arraypca._io.writing.drafts import atomically, scratch_beside
 
 da = pytest.importorskip("dask.array")
 dask, h5py = pytest.importorskip("dask"), pytest.importorskip("h5py")
@@ -126,3 +128,33 @@ arraypca.PCA().fit(np.eye(3)).transform(np.eye(3), out="out.npy")
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
     assert done.returncode == (0 if left else -signal.SIGHUP)
     assert [path.name for path in tmp_path.iterdir()] == left
+
+
+def test_an_output_under_a_file_is_named_in_the_error(tmp_path):
+    (tmp_path / "file").touch()
+    path = tmp_path / "file" / "out.npy"
+    for write in (lambda: MODEL.transform(X, out=path), lambda: save(MODEL, path)):
+        with pytest.raises(OSError, match=r"out\.npy"):
+            write()
+
+
+def test_a_full_disk_is_blamed_on_the_right_one_of_several_outputs(tmp_path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No room")
+
+    def write(fill):
+        with atomically(tmp_path / "first", tmp_path / "second") as drafts:
+            fill(drafts[1])
+
+    def through_scratch(draft):
+        with scratch_beside(draft) as scratch, atomically(scratch):
+            no_room()
+
+    with pytest.raises(OSError, match=r"No room: '[^']*first' or '[^']*second'$"):
+        write(no_room)
+    with pytest.raises(OSError, match=r"No room: '[^']*second'$"):
+        write(through_scratch)
+    monkeypatch.setattr(os, "fsync", lambda file: os.fstat(file).st_size and no_room())
+    with pytest.raises(OSError, match=r"No room: '[^']*second'$"):
+        write(lambda draft: draft.write_text("rows"))
+    assert not list(tmp_path.iterdir())

@@ -84,16 +84,21 @@ def refuse_protected(target: Path) -> None:
 def atomically(*paths: PathLike) -> Iterator[list[Path]]:
     """Give a `with` block an empty draft beside each path, and then rename each to its path.
 
-    If the block raises an error, or the process is told to end, the drafts are removed and the old
-    files are kept. A path that is read-only is refused before the block starts. A new file takes
-    the permissions of the one that it replaces, and an OSError about a draft names its path
-    instead.
+    If the block raises an error, or the process is told to end during it, the drafts are removed
+    and the old files are kept. (SIGTERM and SIGHUP are heard only while the main thread has a
+    draft.) A path that is read-only is refused before the block starts. A symbolic link stays, and
+    the file that it leads to is replaced. A new file takes the permissions of the old one.
 
-    Each file is replaced whole, but one after another. If a rename fails, the earlier ones stand.
+    An OSError about a draft names its path instead. If the block runs out of room and the error
+    names no file, it gets all the paths, as any of them may be the one.
+
+    Each file is replaced whole, but one after another. A KeyboardInterrupt waits for the rest. If a
+    rename fails or the process is killed, the earlier ones stand.
     """
     targets = [Path(path).expanduser().resolve() for path in paths]
     drafts = [_new_name_beside(target) for target in targets]
     pairs = list(zip(drafts, targets, strict=True))
+    suspects = drafts  # those that an error which names no file may be about
     block_has_ended = False
     try:
         with _removed_if_killed(drafts):
@@ -104,6 +109,7 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
             yield drafts
             block_has_ended = True
             for draft, target in pairs:
+                suspects = [draft]
                 with draft.open("rb+") as file:
                     privacy.share_like(draft, target)
                     os.fsync(file.fileno())
@@ -117,9 +123,14 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
         names = {str(draft): os.fspath(path) for draft, path in zip(drafts, paths, strict=True)}
         # A read or a write fails without naming its file, and the block may read inputs too.
         is_from_writing = error.filename is None and (block_has_ended or error.errno in _NO_ROOM)
-        if error.errno and (error.filename in names or is_from_writing):
-            name = names.get(error.filename, os.fspath(paths[0]))
-            raise OSError(error.errno, error.strerror, name) from None
+        if error.errno and error.filename in names:
+            raise OSError(error.errno, error.strerror, names[error.filename]) from None
+        if error.errno and is_from_writing:
+            blamed = [names[str(draft)] for draft in suspects]
+            if len(blamed) == 1:
+                raise OSError(error.errno, error.strerror, blamed[0]) from None
+            either = " or ".join(map(repr, blamed))
+            raise OSError(error.errno, f"{error.strerror}: {either}") from None
         raise
     finally:
         for draft in drafts:
@@ -130,13 +141,18 @@ def atomically(*paths: PathLike) -> Iterator[list[Path]]:
 def scratch_beside(path: Path) -> Iterator[Path]:
     """Give a `with` block a new, empty file in the folder of `path`, and remove it afterwards.
 
-    If `path` exists, the new file is hidden from anyone who cannot read that.
+    If `path` exists, the new file is hidden from anyone who cannot read that. An OSError about the
+    new file names `path` instead.
     """
     scratch = _new_name_beside(path)
     try:
         with _removed_if_killed([scratch]):
             privacy.create(scratch, path)
             yield scratch
+    except OSError as error:
+        if error.errno and error.filename == str(scratch):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         in_use.remove(scratch)
 
@@ -169,7 +185,10 @@ def _removed_if_killed(drafts: list[Path]) -> Iterator[None]:
 
 
 def _put_in_place(pairs: list[tuple[Path, Path]]) -> None:
-    """Rename the draft of each (draft, target) pair to its target, unless it is already gone."""
+    """Rename the draft of each (draft, target) pair to its target, in order.
+
+    A draft that is already renamed is skipped, so this can be called again after Ctrl-C.
+    """
     for draft, target in pairs:
         if draft.exists():
             in_use.replace(draft, target)

@@ -1,5 +1,6 @@
 """Replace or remove a file that is open or mapped, as POSIX allows, on Windows too."""
 
+import os
 import sys
 from io import BufferedReader
 from pathlib import Path
@@ -36,6 +37,9 @@ def replace(draft: Path, target: Path) -> None:
 
 def remove(path: Path) -> None:
     """Delete a file if it exists, even if it is mapped or `open_replaceable` has it open."""
+    # Unlinking what is absent fails in other ways too: under a file, or on a read-only disk.
+    if not os.path.lexists(path):
+        return
     if sys.platform == "win32":
         windows.remove(path)
     else:
