@@ -279,7 +279,7 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
         # Integers are stored exactly. But floats of about `largest` are up to `largest * eps`
         # apart, so from 2 on they cannot tell neighbouring integers apart.
-        are_integers = not rows.stored_eps
+        are_integers = not rows.stored_eps  # only a float type has an epsilon above 0
         if self.metric == "l2" and are_integers and largest * rows.home.eps >= 2:
             raise ValueError(
                 f"X holds integers of about {largest:.0e}, whose differences a code would round "
@@ -308,7 +308,8 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
             raise ValueError(
                 f"There are {n:,} codes, but a search takes {MOST_ROWS:,}. Split them."
             )
-        if not isinstance(fitted.code, plain.Plain) and codes.density is None:
+        are_dense = codes.density is None
+        if are_dense and not isinstance(fitted.code, plain.Plain):
             if space.has_kernels:
                 return self._scanner.search_codes_on_gpu(queries, codes, k, space)
             cells = n * len(fitted.geometry.components)

@@ -124,8 +124,8 @@ class Index:
     def __deepcopy__(self, memo: Any) -> "Index":
         """Make a copy that shares the codes, ids and tags, which is safe as they never change.
 
-        But a copy holds nothing of a removed row. So if any row is still only marked as removed,
-        all the others are copied.
+        But `copy` goes through `__getstate__`, which leaves out the rows that are marked as
+        removed. If there are any, the remaining rows are copied into one new segment.
         """
         return copy(self)
 
@@ -254,8 +254,9 @@ class Index:
         rerank : function, array or the result of `open_matrix`, optional
             The original rows, against which a short list is scored exactly. A function is given a
             NumPy array of distinct ids, and returns their rows in that order. An array has the
-            rows in the order in which they were added, with or without the removed ones. Files
-            with an `id_column` may have them in any order.
+            rows in the order in which they were added, with or without the removed ones. If it
+            has those, later rows may follow. Files with an `id_column` are matched by id, in any
+            order, also where the index's ids are the default count.
         shortlist : int, optional
             How many rows to rerank for each query. The default is 20 times k, and at least 200.
         probe : float, default=1.0
@@ -268,7 +269,8 @@ class Index:
         ids : array of shape (n_queries, k)
             Of integers, or of Python's strings. If one query's filter leaves it fewer rows than
             another's, its results end in the worst score, which is infinite, and in an id that no
-            row has: None among strings, the lowest int64, or the highest uint64.
+            row has: None among strings, the lowest int64, or the highest uint64. int64 ids are on
+            the queries' device, like the scores, if it has 64-bit types. Others are NumPy's.
         """
         k = arguments.count("k", k, least=1)
         n_to_find = rows_to_find(k, rerank, shortlist)
@@ -283,13 +285,13 @@ class Index:
             originals = originals_from(rerank, self._rows)
             reranker = Reranker(self._scanner.codec, IndexedRows(store, self._scanner), originals)
         selection = Selection.of(store, where)
+        places = None
         if allowed is not None:
-            # From here on, `allowed` holds places in the store and not ids.
-            allowed = filters.read_allowed(allowed, query_rows.shape[0], store)
+            places = filters.read_allowed(allowed, query_rows.shape[0], store)
         space = self._search_space(query_rows)
 
         with neighbours.queries_of(query_rows) as queries:
-            found = self._scan_allowed(queries, selection, allowed, n_to_find, float(probe), space)
+            found = self._scan_allowed(queries, selection, places, n_to_find, float(probe), space)
             if reranker is not None:
                 found = reranker.best(found, queries, k)
 
@@ -345,7 +347,7 @@ class Index:
             return scan(queries, selection)
         if not isinstance(allowed, list):
             return scan(queries, selection.among(allowed))
-        if space.has_kernels:
+        if space.has_kernels:  # CuPy's take many filters in one call
             search = partial(self._scanner.search, probe=probe, space=space)
             return filters.search_together(search, queries, allowed, selection, k)
         return filters.search_in_turn(scan, queries, allowed, selection)

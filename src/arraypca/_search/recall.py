@@ -62,7 +62,8 @@ class TrueNeighbours:
         """
         n_others = rows.shape[0] if own_rows is None else rows.shape[0] - 1
         k = min(k, n_others)
-        # A short list is found in float32, and then put in order in float64.
+        # A short list is found in float32, and then put in order in float64. This baseline
+        # keeps rows as they are, and its size in bytes is never reported, so it is given as 0.
         exact = Baseline("float32", 0, np.asarray, np.asarray)
         n_candidates = 2 * k + _SPARE_CANDIDATES
         found = _without_own_rows(

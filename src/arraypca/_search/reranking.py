@@ -4,6 +4,16 @@
 `Searched`, in which a row is known by its *handle*. That is an int64 whose high half is the row's
 serial (its number in the order of adding) and whose low half is its place (its position in an
 index's store).
+
+Wrong originals would give wrong neighbours in silence, so they are spot-checked:
+
+- If they are matched by order, their count must be possible (`Reranker.__post_init__`).
+- If the exact scores do not follow the codes' scores, eight rows are compared with their codes
+  (`_scores_agree`). That catches originals which are mostly wrong, but not a few wrong ones.
+- If they are matched by order, a few rows that a removal may have shifted are compared with their
+  codes on every search (`_check_order`).
+
+A few wrong rows elsewhere pass, and are scored as they were given.
 """
 
 import math
@@ -51,7 +61,10 @@ class Searched(Protocol):
 
     @property
     def id_type(self) -> str | None:
-        """The type of the ids, such as "int64" or "text", or None if the rows have only numbers."""
+        """The type of the ids, such as "int64" or "text", or None for loose codes without ids.
+
+        The rows of an index always have ids: if none were given, their serials are their ids.
+        """
 
     def ids_of(self, handles: HostArray) -> HostArray:
         """Give the ids of the rows with these handles, or their row numbers if they have no ids."""
@@ -63,11 +76,11 @@ class Searched(Protocol):
         """Give, for the row with each of these handles, its number among the caller's originals.
 
         Those are `n_originals` uncompressed rows, in the order in which they were added. Raise a
-        ValueError if their count does not match the rows that were searched.
+        ValueError if their count cannot be right. An index allows later rows beyond its own.
         """
 
     def likeliest_to_be_misplaced(self, n_originals: int) -> list[int]:
-        """List the handles of rows that may be out of order among the caller's `n_originals`."""
+        """List, ascending, the handles of rows that may be misplaced among so many originals."""
 
 
 def default_short_list(k: int) -> int:
@@ -110,7 +123,7 @@ class Reranker:
     """The caller's uncompressed rows, or a function that fetches them by id."""
 
     def __post_init__(self) -> None:
-        """Refuse a wrong number of originals before the scan."""
+        """Refuse a wrong number of originals before the scan, by looking up no rows among them."""
         if isinstance(self.originals, Dataset) and not self._is_by_id:
             self.searched.positions_of(np.empty(0, np.int64), self.originals.shape[0])
 
@@ -123,8 +136,9 @@ class Reranker:
         """
         best = Found.nothing(len(found.handles), min(k, found.handles.shape[1]))
         queries_with_hits = np.flatnonzero(~found.vacant.all(axis=1))
-        step = max(len(queries_with_hits), 1)  # a file is then read only once
-        if not isinstance(self.originals, Dataset):
+        if isinstance(self.originals, Dataset):  # in one batch, so that a file is read only once
+            step = max(len(queries_with_hits), 1)
+        else:
             cells_of_a_query = max(found.handles.shape[1], 1) * queries.shape[1]
             step = max(_CELLS_AT_ONCE // cells_of_a_query, 1)
         for start in range(0, len(queries_with_hits), step):
@@ -171,7 +185,8 @@ class Reranker:
     def _is_by_id(self) -> bool:
         """Whether the uncompressed rows are matched with the hits by id, and not by their order.
 
-        They are if they come from a function, or if both they and the searched rows have ids.
+        They are if they come from a function, or if both they and the searched rows have ids. The
+        rows of an index always have ids, which are their serials if none were given.
         """
         if not isinstance(self.originals, Dataset):
             return True
@@ -305,6 +320,7 @@ def _positions_by_id(ids: HostArray, originals: Dataset, id_type: str | None) ->
     ValueError if the file lacks one of the ids, or repeats any. The lookup of the file's ids is
     kept for later searches.
     """
+    # `X` is the caller's `FileMatrix`, whose cache keeps a lookup under each type of ids.
     memo: dict[Any, Any] = originals.X.memo
     if id_type not in memo:
         file_ids = identifiers.as_ids(originals.ids, id_type, "rerank's id column")

@@ -62,7 +62,8 @@ class SortedIntegers:
             # cache.
             ascending = np.argsort(wanted)
             wanted = wanted[ascending]
-            # The cast may wrap around, but the comparison after it is of the true values.
+            # The cast may wrap around, but the comparison after it is of the true values. Leaving
+            # out the last id keeps the result a valid position, even for a larger id than any.
             nearest = self._sorted[:-1].searchsorted(wanted.astype(self._sorted.dtype))
             is_held = self._sorted[nearest] == wanted
             positions[ascending[is_held]] = self._order[nearest[is_held]]

@@ -21,6 +21,10 @@ SLOTS_AT_ONCE = 32 * tiles.LANES
 """How many rows are rearranged at a time: few enough to stay in cache."""
 
 
+def _check_nothing() -> None:
+    """Stand in for `Segment.check` where the tiles are in memory, and so cannot change."""
+
+
 @dataclass(frozen=True)
 class Segment:
     """The codes, ids and tags of some rows of an index. A row's position here is its slot.
@@ -41,9 +45,8 @@ class Segment:
     """The id of each slot, or None if the serials are the ids."""
     removed: HostArray
     """One bit for each slot, which is set if its row was removed. Each tile has one uint64."""
-    check: Callable[[], object] = tuple
-    """A function that raises if the tiles are mapped from a file that has since changed. The
-    default, `tuple`, does nothing."""
+    check: Callable[[], object] = _check_nothing
+    """A function that raises if the tiles are mapped from a file that has since changed."""
     tags: Mapping[str, Tag] = field(default_factory=dict)
     """The tags by name, each with an entry for every slot. A tag is absent if the index gained it
     after all of this segment's rows were added."""
@@ -55,7 +58,7 @@ class Segment:
 
     def __getstate__(self) -> dict[str, Any]:
         self.check()
-        return vars(self) | {"check": tuple}
+        return vars(self) | {"check": tuple}  # this does nothing too, and any release unpickles it
 
     @property
     def every_id(self) -> Ids:
