@@ -38,7 +38,9 @@ _BYTES_A_SAMPLED_CELL = 32
 # this many Gaussian values give it to about 1%.
 _MOST_HELD_OUT = 4096
 # A sample is split from this many rows on, when the eighth that is held out has 16 of them. Fewer
-# would give too rough a spread, so a smaller sample measures it on the fitted rows.
+# would give too rough a spread, so a smaller sample measures it on the fitted rows. But one with
+# fewer rows than columns is split from 8 rows on. Its fitted rows have no spread at all outside
+# their own span, so even one other row is a better guide.
 _FEWEST_TO_SPLIT = 128
 # These steps need only a quantile or a mean, so they stop at so many rows to save time.
 _ROWS_FOR_PLAIN_SCALE = 8192
@@ -65,7 +67,9 @@ def sample_size(n_features: int) -> int:
     The count is 8,192 to 65,536, or fewer where the rows are so wide that they would fill the
     memory.
     """
-    return min(max(_SAMPLED_CELLS // n_features, 8192), 2**16, max(_MOST_CELLS // n_features, 64))
+    wanted = min(max(_SAMPLED_CELLS // n_features, 8192), 2**16)
+    affordable = max(_MOST_CELLS // n_features, 64)
+    return min(wanted, affordable)
 
 
 def sample(
@@ -125,21 +129,23 @@ class Codec:
         """Fit a codec that makes packed codes of at most `n_bytes` a row, given sampled `rows`.
 
         The components are found in `space`. All other work is done on the device that holds `rows`.
-        Up to an eighth of the rows are held out, to show how later rows will spread. If there are
+        The rows must be in random order, as several steps take only the first few. Up to the first
+        eighth are held out, to show how later rows will spread and to measure `error`. If there are
         too few to hold any out, the fitted rows stand in for them.
         """
-        home = Space.of(rows)
+        sample_space = Space.of(rows)
         # With fewer fitted rows than columns, later rows will leave their span. The basis is then
         # completed, and the rows that are held out show how far they leave it.
-        is_short = len(rows) * 7 // 8 < rows.shape[1] <= _WIDEST_COMPLETED
+        fewest_fitted = len(rows) * 7 // 8
+        is_short = fewest_fitted < rows.shape[1] and rows.shape[1] <= _WIDEST_COMPLETED
         is_split = len(rows) >= _FEWEST_TO_SPLIT or is_short
         n_held_out = min(len(rows) // 8, _MOST_HELD_OUT) if is_split else 0
         held_out = rows[:n_held_out] if n_held_out else rows[:]
         fitted = rows[n_held_out:]
         geometry = Geometry.fit(fitted, metric, min(fitted.shape), space)
-        geometry = geometry.completed(home) if is_short else geometry
-        located = geometry.locate_many(fitted, home)
-        code = layered.fit(metric, n_bytes, located, geometry.locate_many(held_out, home))
+        geometry = geometry.completed(sample_space) if is_short else geometry
+        located = geometry.locate_many(fitted, sample_space)
+        code = layered.fit(metric, n_bytes, located, geometry.locate_many(held_out, sample_space))
         codec = Codec(geometry, code)
         return replace(codec, error=codec.error_of(held_out[:_ROWS_FOR_PACKED_ERROR]))
 
@@ -267,8 +273,10 @@ class Codec:
             space = space.ladder[-1]
             coordinates = space.put(coordinates)
         try:
-            score = self.code.preparer(coordinates)
-            found = neighbours.scan(executor, codes, AS_STORED, space, score, coordinates.shape, k)
+            prepare = self.code.preparer(coordinates)
+            found = neighbours.scan(
+                executor, codes, AS_STORED, space, prepare, coordinates.shape, k
+            )
         except OutOfRange:
             finite_range(executor, codes, space.float64)
             raise

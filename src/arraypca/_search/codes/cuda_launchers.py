@@ -133,7 +133,7 @@ class LayerEncoder:
         self._layer_arguments = (
             *(upload(_coordinate_records(tables, n_rest).view(np.int32)), n_rest, self._n_coded),
             *(self.centroids, single.put(header.centroid_squares), n_centroids),
-            *(single.put(tables.errors), upload(tables.indices)),
+            *(single.put(tables.errors), upload(tables.twice_j)),
             *(single.put(levels), single.put(header.gains)),
             *(single.put(header.directions), len(header.directions)),
             np.float32(code_header.ANGLE_STEP),

@@ -103,7 +103,7 @@ extern "C" __global__ void arraypca_encode_rows(
     const Coordinate* __restrict__ rest, long long n_rest, long long n_coded,  // coded ones first
     const float* __restrict__ centroids,  // (1 + n_rest) x n_centroids
     const float* __restrict__ centroid_squares, long long n_centroids,
-    const Errors* __restrict__ errors, const short* __restrict__ indices,
+    const Errors* __restrict__ errors, const short* __restrict__ twice_j_of,
     const float* __restrict__ levels, const float* __restrict__ gains,
     const float* __restrict__ directions, long long n_angles, float angle_step,
     const float* __restrict__ coded_lengths, long long n_lengths,
@@ -189,8 +189,8 @@ extern "C" __global__ void arraypca_encode_rows(
     #pragma unroll 4
     for (long long t = n_coded - 1; t >= 0; t--) {
         const int branches = state + STATES * (choices[t * stride] >> state & 1);
-        const int twice_index = indices[4 * bin_of(rest[t]) + subset_of(branches)];
-        writer.put(twice_index | (branches & 1), rest[t].bits);
+        const int twice_j = twice_j_of[4 * bin_of(rest[t]) + subset_of(branches)];
+        writer.put(twice_j | (branches & 1), rest[t].bits);
         if (leaves_errors) choices[t * stride] = subset_of(branches);
         state = branches >> 1;
     }
@@ -205,8 +205,8 @@ extern "C" __global__ void arraypca_encode_rows(
     const auto decoded_residual = [=](long long t) {
         if (t >= n_coded) return 0.0f;
         const int subset = choices[t * stride];
-        const int twice_index = indices[4 * bin_of(rest[t]) + subset];
-        return levels[rest[t].first_level + 2 * twice_index + subset] * gains[gain]
+        const int twice_j = twice_j_of[4 * bin_of(rest[t]) + subset];
+        return levels[rest[t].first_level + 2 * twice_j + subset] * gains[gain]
                * rest[t].spread;
     };
     double row_squares = (double)coordinates[0] * coordinates[0];

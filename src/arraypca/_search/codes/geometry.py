@@ -40,7 +40,7 @@ _CELLS_FOR_MEAN = 2**22
 _ROWS_FOR_MEDIAN = 255
 # Rows are located this many at a time, which bounds the memory of their float64 copies.
 _LOCATED_AT_ONCE = 2048
-# A loose accuracy is enough, as the variances only order and weigh the coordinates.
+# A loose accuracy is enough, as the variances are not kept, and a code measures its own spreads.
 _ENOUGH = Promise(tolerance=1e-2, floor=1e-6)
 
 
@@ -238,7 +238,7 @@ def _unit_for(peaks: HostArray) -> float:
 
     A peak is the largest magnitude in one row.
     """
-    return float(power_of_two(np.median(peaks[peaks > 0]) if peaks.any() else peaks[0], HOST))
+    return float(power_of_two(np.median(peaks[peaks > 0]), HOST)) if peaks.any() else 1.0
 
 
 def _robust_mean(rows: Array) -> HostArray:

@@ -144,7 +144,8 @@ def _best_layers(
     wanted = HOST.put(_targets(*judged))
     decoded = HOST.put(_round_trip(single, judged))
     errors = (wanted - decoded) ** 2 @ weights + _LEAST_ERROR
-    best: tuple[tuple[Packed, ...], float] = (single,), float(np.exp(np.log(errors).mean()))
+    single_error = float(np.exp(np.log(errors).mean()))
+    best: tuple[tuple[Packed, ...], float] = (single,), single_error
     if most == 1 or (is_first and _are_only_rounding(errors, wanted**2 @ weights)):
         return best
 
@@ -159,7 +160,7 @@ def _best_layers(
     ):
         # These are the smallest head, and one with an even share of the bytes.
         sizes |= {fewest_bytes(metric), max(n_bytes // MOST_LAYERS, fewest_bytes(metric))}
-    error_to_beat = best[1] / (_WORTH_A_LAYER if is_first else 1)
+    error_to_beat = single_error / (_WORTH_A_LAYER if is_first else 1)
     for size in sorted(sizes):
         if n_bytes - size < fewest_bytes(_METRIC_OF_ERRORS):
             break
@@ -187,18 +188,20 @@ def _are_only_rounding(errors: HostArray, squares: HostArray) -> bool:
 def _is_too_coarse(
     layer: Packed, wanted: HostArray, decoded: HostArray, weights: HostArray, errors: HostArray
 ) -> bool:
-    """Tell whether over a quarter of a layer's error is of a kind that more bytes would not cut.
+    """Tell whether much of a layer's error is of a kind that more bytes would not cut.
 
-    One kind is that of the header's angle and length, and the other that of the coordinates that
-    already have 8 bits. Either is enough. `wanted` has some rows' true coordinates, `decoded` those
-    that `layer` gives back, and `errors` each row's squared error under the coordinates' `weights`.
+    Either of two shares must be over a quarter. One is that of the 8-bit fields in the error of all
+    the fields, as `DISTORTION` predicts it. The other is that of the header's angle and length in a
+    row's measured error, averaged over the rows. For that one, `wanted` has some rows' true
+    coordinates, `decoded` those that `layer` gives back, and `errors` each row's squared error
+    under the coordinates' `weights`.
     """
-    # Even with an exact direction in the coordinates after the first, a row would keep the errors
-    # of its angle and its length.
-    ideal = np.c_[decoded[:, 0], normalised(wanted[:, 1:]) * lengths_of(decoded[:, 1:])[:, None]]
     expected = layer.importance * DISTORTION[layer.bits]
     if expected[layer.bits == MOST_BITS].sum() > expected.sum() * _STUCK_SHARE:
         return True
+    # Even with an exact direction in the coordinates after the first, a row would keep the errors
+    # of its angle and its length.
+    ideal = np.c_[decoded[:, 0], normalised(wanted[:, 1:]) * lengths_of(decoded[:, 1:])[:, None]]
     return bool(np.mean((wanted - ideal) ** 2 @ weights / errors) > _STUCK_SHARE)
 
 
@@ -206,16 +209,17 @@ def _recall(layer: Packed, rows: _Rows) -> float:
     """Measure the share of each query's 10 nearest rows that stay so after coding by `layer`.
 
     `rows` is a pair of coordinates and lengths. The first 128 rows serve, uncoded, as the queries,
-    and the result is the mean over them.
+    and the result is the mean over them. They are searched too, so one of a query's 10 is usually
+    its own row, which makes the result a little high.
     """
     space = Space.of(rows[0]).float64
+    wanted = space.put(_targets(*rows))
 
     def nearest(vectors: Array) -> HostArray:
         vectors = normalised(vectors) if layer.metric == "cosine" else vectors
         score, _ = neighbours.preparer(wanted[:_MOST_QUERIES], space.put, layer.metric)(vectors)
         return to_numpy(space.xp.argsort(-score(slice(None)).T, axis=1)[:, :10])
 
-    wanted = space.put(_targets(*rows))
     true = nearest(wanted)
     found = nearest(space.put(_round_trip(layer, rows)))
     return float((true[:, :, None] == found[:, None]).any(axis=2).mean())

@@ -107,6 +107,7 @@ class Packed:
         table = space.put(centroids)
         squares = mean_squares(rest - space.device.lookup(table, _nearest(rest, table)))
         # This is about a quarter of the mean. A higher floor takes bits from the usual errors.
+        # The 1 keeps the divisor above 0 where there is only one component, and so no rest.
         floor = squares.sum() / (4 * len(squares) + 1) if evenly else 0.0
         spread = np.sqrt(np.maximum(squares, max(floor, _LEAST_MEAN_SQUARE)))
         # A coordinate's squared error is in proportion to `spread**2`, which is the weight that
@@ -169,7 +170,8 @@ class Packed:
         """Give the float32 coordinates, of shape (rows, components), that some codes stand for.
 
         `codes` has the shape (rows, width), and its bytes have been cast to a float type. For
-        cosine, each decoded row has a length of 1, or of 0 for a row of zeros.
+        cosine, each decoded row has a length of 1, or of 0 for a row of zeros. Otherwise it has the
+        row's whole length, so it is stretched if the components left some of that out.
         """
         return self._coder(codes).decode(codes)
 
@@ -287,9 +289,9 @@ class _Coder:
             return codes
         coded = space.device.lookup(divided(rest, rest_lengths).T, self._coded)
         residuals = (coded - self._coded_centroids_at(nearest)) / self._spread
-        gains = self._trellis.gains(residuals)
-        values[GAIN] = space.cast(gains, "int16")
-        fields = self._trellis.encode(residuals / trellis.gain_of(gains))
+        gain_steps = self._trellis.gain_steps(residuals)
+        values[GAIN] = space.cast(gain_steps, "int16")
+        fields = self._trellis.encode(residuals / trellis.gain_of(gain_steps))
         return self._packer.pack(xp.concat([xp.stack(code_header.pieces_of(values)), fields]))
 
     def decode(self, codes: Array) -> Array:
@@ -452,7 +454,7 @@ class _Coder:
 
         The scale is logarithmic, and 2,048 stands for the fit's median length. It is fine near that
         length, and coarser far from it. A length beyond either end, such as zero, is clipped to
-        that end.
+        that end. The caller silences NumPy's warning about the logarithm of zero.
         """
         layer = self._layer
         xp = self._space.xp

@@ -1,10 +1,10 @@
 """Trellis-coded quantisation of unit Gaussians (Marcellin and Fischer, 1990), with eight states.
 
 A coordinate of b bits has 2^(b+1) *levels*, the values that it can decode to, dealt in turn into
-four subsets. Coordinate t stores a branch bit u[t] and an index j of b - 1 bits, and stands for
-level 4j + 2(u[t] ^ u[t-1] ^ u[t-3]) + u[t-2]. So the last four branch bits select a subset, and j a
-level within it. Choosing all the branch bits of a vector together gains most of a bit's worth of
-levels.
+four subsets. Coordinate t stores a branch bit u[t] and a number j of b - 1 bits, and stands for
+the level of *index* 4j + 2(u[t] ^ u[t-1] ^ u[t-3]) + u[t-2]. So the last four branch bits select a
+subset, and j is a position within it. There are twice as many levels as b bits could name alone,
+and choosing all the branch bits of a vector together reaches nearer ones than rounding each value.
 
 Arrays here hold a coordinate in each row, and a vector to encode in each column. The stored bits of
 one coordinate, 2j + u, are its *field*. The encoder rounds each value to a *bin* of a fine grid,
@@ -118,7 +118,7 @@ class Tables(NamedTuple):
     """
 
     columns: HostArray
-    """For each field, the coordinate that it codes. The first is 0, and never has a field."""
+    """For each field, the coordinate that it codes. Coordinate 0 is the first, and has no field."""
     centroids: HostArray
     """The centroids in the coded coordinates, of shape (centroids, fields)."""
     spread: HostArray
@@ -128,8 +128,8 @@ class Tables(NamedTuple):
     errors: HostArray
     """The squared distance from each bin to each subset's nearest level, of shape (bins, 4).
     It has `BINS` rows for each number of bits that is in use."""
-    indices: HostArray
-    """Twice the index j of that nearest level, at `4 * bin + subset`."""
+    twice_j: HostArray
+    """Twice j, which is that nearest level's position in its subset, at `4 * bin + subset`."""
     first_bins: HostArray
     """For each field, the row of `errors` at which the bins for its number of bits start."""
     importance: HostArray
@@ -155,7 +155,7 @@ class Trellis:
         tables = [
             _nearest_levels(levels[2 ** (b + 1) : 2 ** (b + 2)]) for b in sizes.tolist() or [1]
         ]
-        self._errors, self._indices = (
+        self._errors, self._twice_j = (
             put(np.concatenate(part)) for part in zip(*tables, strict=True)
         )
         self._first_bins = put((table_of * BINS).astype(np.int32)[:, None])
@@ -175,7 +175,7 @@ class Trellis:
         )
         self._gain_per_value = space.put(gain_per_value[:, None])
 
-    def gains(self, values: Array) -> Array:
+    def gain_steps(self, values: Array) -> Array:
         """Choose the factor by which each column of `values` is divided before it is quantised.
 
         That gain is the column's root mean square, or more if a large value would be clipped. It is
@@ -201,7 +201,7 @@ class Trellis:
         code, in order: the header's pieces, and then the fields.
         """
         given = columns.astype(np.uint32), np.ascontiguousarray(centroids), spread, widths
-        own = self._errors, self._indices, self._first_bins.ravel(), self._importance
+        own = self._errors, self._twice_j, self._first_bins.ravel(), self._importance
         return Tables(*given, *own, self._gain_per_value.ravel())
 
     def encode(self, values: Array) -> Array:
@@ -217,10 +217,10 @@ class Trellis:
         if not bins.shape[0]:
             return space.cast(bins, "int16")
         path = self._path(bins)
+        # A subset is 2 * parity + u[t-2], where the parity is u[t] ^ u[t-1] ^ u[t-3].
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) * 2 + (path >> 2 & 1)
-        return space.device.lookup(self._indices, 4 * bins + subsets) | space.cast(
-            path & 1, "int16"
-        )
+        twice_j = space.device.lookup(self._twice_j, 4 * bins + subsets)
+        return twice_j | space.cast(path & 1, "int16")
 
     def decode(self, fields: Array) -> Array:
         """Give the quantised value that each field stands for, before any gain is applied.
@@ -233,6 +233,7 @@ class Trellis:
         # Three zeros stand for the branch bits before the first, so row t of `u` is u[t-3].
         start = xp.zeros((3, fields.shape[1]), dtype=fields.dtype, device=self._space.device.place)
         u = xp.concat([start, fields & 1])
+        # A field is 2j + u[t], so XOR with u[t-1] and u[t-3] turns it into 2j + parity.
         index = (fields ^ u[2 : count + 2, :] ^ u[:count, :]) << 1 | u[1 : count + 1, :]
         return self._space.device.lookup(self._levels, index + self._first_levels)
 
@@ -279,7 +280,7 @@ def _nearest_levels(levels: HostArray) -> tuple[HostArray, HostArray]:
 
     `levels` ascend, and subset s holds `levels[s::4]`. Each subset is searched on its own. The
     first result has the squared distances from the bins' centres, as float32 of shape (BINS, 4).
-    The second has twice each nearest level's index within its subset, as int16, flattened in the
+    The second has twice each nearest level's position in its subset, as int16, flattened in the
     same order.
     """
     centres = (np.arange(BINS) + 0.5) * (2 * REACH / BINS) - REACH

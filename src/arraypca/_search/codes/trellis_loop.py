@@ -193,14 +193,14 @@ def _trace_back(tables: Tables, bins: Any, choices: Any, state: Any, fields: Any
 
     `state` has each row's last state, and `choices` each state's best predecessor, from
     `_go_forward`. `bins` has the row in `tables.errors` of each value. It, `choices` and `fields`
-    have the shape (fields, 16). A field is the branch bit, plus twice the index of the nearest
-    level that it allows.
+    have the shape (fields, 16). A field is the branch bit, plus twice j: the position of the
+    nearest level within the subset that the branch bits select.
     """
     for field in range(len(bins) - 1, -1, -1):
         path = state | (load(choices, field * _LANES, _LANES) >> state & 1) << 3
         subsets = ((path ^ path >> 1 ^ path >> 3) & 1) << 1 | path >> 2 & 1
-        (indices,) = take(tables.indices, load(bins, field * _LANES, _LANES) << 2 | subsets, 1)
-        store(fields, field * _LANES, cast(indices, np.uint32) | path & 1)
+        (twice_j,) = take(tables.twice_j, load(bins, field * _LANES, _LANES) << 2 | subsets, 1)
+        store(fields, field * _LANES, cast(twice_j, np.uint32) | path & 1)
         state = path >> 1
 
 
