@@ -88,6 +88,8 @@ def vectors(column: Any, name: str, first_row: int, width: int, holes: bool = Fa
     if `holes` is true. Errors quote the column's `name`, and number the rows from `first_row`.
     """
     values = _lists(column, name, first_row)
+    # Each turn removes one depth of lists. For cells such as [[1, 2, 3]], `usual` is 1 and then 3,
+    # and `per_row` ends as 3. Cells such as [[1, 2], [3, 4]] are refused, as 2 is not the width.
     per_row = 1  # how many items of `values` belong to each row, at this depth of the lists
     while _is_list(values.type):
         lengths = numbers(values.value_lengths(), name, first_row, per_row)
@@ -163,8 +165,8 @@ def _lists(column: Any, name: str, first_row: int, strict: bool = True) -> Any:
     column = getattr(column, "storage", column)
     if not _is_spark(column.type):
         return column
-    is_dense, *_, values = column.flatten()
-    if strict and not (dense := numbers(is_dense, name, first_row) == 1).all():
+    kinds, *_, values = column.flatten()  # Spark's kind is 0 for sparse, and 1 for dense
+    if strict and not (dense := numbers(kinds, name, first_row) == 1).all():
         raise ValueError(
             f"row {first_row + dense.argmin()} has a sparse Spark vector in {name!r}. Save them "
             "dense, with vector_to_array"

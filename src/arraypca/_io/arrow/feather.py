@@ -37,11 +37,12 @@ class Feather(Columnar):
             if (magic := file.read_at(min(6, file.size()), 0)).startswith(b"FEA1"):
                 raise ValueError("it is of Feather's first version. Save it again")
             self._is_stream = magic != b"ARROW1"
-            schema = self._arrow_reader(file, None).schema
+            schema = self._arrow_reader(file, None).schema  # None needs no `_columns` yet
             heights = list[int]()
             self._columns = schema.names
             file.seek(0)
             reader = self._arrow_reader(file, schema.names[:1])
+            # A stream does not record its number of batches, so it is read until it ends.
             while self._is_stream or len(heights) < reader.num_record_batches:
                 self._offsets.append(file.tell())
                 batch = next(reader, None) if self._is_stream else reader.get_batch(len(heights))

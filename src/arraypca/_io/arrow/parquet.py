@@ -48,9 +48,8 @@ class Parquet(Columnar):
             self._settle(schema, file.metadata.num_rows, batches, key, precedent)
         self.holds_packed_codes = self.model_hash is not None and self.choice.key == PACKED_CODES
         if self.holds_packed_codes and len(self.unused_columns) == 1:
-            self.own_id_column = self.unused_columns[
-                0
-            ]  # the commands write nothing else beside codes
+            # The commands write nothing but the ids beside codes.
+            self.own_id_column = self.unused_columns[0]
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:

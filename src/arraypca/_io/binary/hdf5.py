@@ -113,7 +113,7 @@ def _link_problem(file: Any, name: str, h5py: Any) -> str | None:
 def _entry(file: Any, name: str, h5py: Any) -> Entry:
     """Describe the dataset, group or link at the path `name` in an HDF5 `file` as an `Entry`.
 
-    The entry has any reason that it cannot be read as a matrix. A group, or text that hides no
+    Its `problem` says why it cannot be read as a matrix, or is None. A group, or text that hides no
     numbers, is a "label", which is never taken for the data. An external or broken link and a
     ragged dataset are unreadable "vectors", which may be the data. `h5py` is that module.
     """

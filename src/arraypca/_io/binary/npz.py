@@ -20,6 +20,8 @@ from .raw import Npy, npy_header
 
 # SciPy saves these members for a sparse matrix of any format.
 _SPARSE_MEMBERS = {"format", "shape", "data"}
+# Such an archive also has one of these, which say where the values are in SciPy's several formats.
+_SPARSE_POSITIONS = {"indptr", "row", "coords", "offsets"}
 
 
 class Npz(Npy):
@@ -42,12 +44,7 @@ class Npz(Npy):
             members = {
                 member.filename.removesuffix(".npy"): member for member in archive.infolist()
             }
-            if set(members) >= _SPARSE_MEMBERS and set(members) & {
-                "indptr",
-                "row",
-                "coords",
-                "offsets",
-            }:
+            if set(members) >= _SPARSE_MEMBERS and set(members) & _SPARSE_POSITIONS:
                 self._read_sparse()
                 return
 
@@ -123,8 +120,8 @@ class Npz(Npy):
 def _entry(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
     """Describe the archive's `member` as an `Entry` called `name`, from its .npy header alone.
 
-    An array of text or times is a "label". The entry has any reason that it is no matrix of
-    numbers.
+    An array of text or times is a "label". Its `problem` says why it is no matrix of numbers, or is
+    None.
     """
     with archive.open(member) as file:
         shape, _, dtype = npy_header(file)

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array, hstack
 
 from ..._backend import sparse
 from ..._backend.space import HostArray
+from ..shard import Fetch
 from ..spool import Spool
 
 PARTS = ("indptr", "indices", "data")
@@ -68,11 +69,11 @@ class SparseGroup:
         self._is_canonical = np.zeros(len(pointers) - 1, bool)
         self._index_type = np.int32 if max(self.shape) < 2**31 else np.int64
         # Only h5py has the attribute `compression`, so a zarr array counts as compressed.
-        is_uncompressed = not getattr(group["data"], "compression", True)
+        is_compressed = bool(getattr(group["data"], "compression", True))
         # This is None if the rows are read straight from the file.
-        self._strips = None if self._by_rows and is_uncompressed else self._spool(group)
+        self._strips = self._spool(group) if is_compressed or not self._by_rows else None
 
-    def reader(self, group: Any) -> Any:
+    def reader(self, group: Any) -> Fetch:
         """Give a fetch, which returns `start` and exactly the rows up to `stop`, as CSR.
 
         `group` is the matrix's HDF5 or zarr group, and must stay open while the fetch is used. The
@@ -103,6 +104,8 @@ class SparseGroup:
         if not self._is_canonical[start:stop].all():
             if lines.nnz and not 0 <= lines.indices.min() <= lines.indices.max() < width:
                 raise ValueError("its sparse matrix is damaged: an index is out of range")
+            # A new matrix lacks the mark of being canonical, so SciPy really checks it. Lines that
+            # pass are never checked again, and the others are repaired at each read.
             unchecked = csr_array((lines.data, lines.indices, lines.indptr), lines.shape)
             self._is_canonical[start:stop] = unchecked.has_canonical_format
             return sparse.canonical(unchecked)

@@ -26,6 +26,10 @@ class Tree(Shard):
     """Whether the file is an AnnData."""
     _row_axis = 0
     """The axis of the stored array along which the matrix's rows lie."""
+    _axes_reversed: bool
+    """Whether the chosen dense array is MATLAB's, which stores its axes in reverse."""
+    _packing: Packing
+    """The chosen dense array's scale, offset and marks for missing values."""
     _sparse: SparseGroup | None = None
     """The reader of the chosen matrix if that is sparse, and otherwise None."""
 
@@ -89,6 +93,7 @@ class Tree(Shard):
             key = "X"
         if key == "raw/X" and "raw.X" in names:  # its name before anndata 0.7
             key = "raw.X"
+        # `_choose` wants each side column among the names, though these are no paths from `root`.
         for name, use in self.set_aside.items():
             annotated.check_obs_column(root, name, use)
             names.append(name)
@@ -157,6 +162,7 @@ class Tree(Shard):
         shape = shape_of(node)
         self.shape = as_rows(shape) or (0, 0)
         self._axes_reversed = "MATLAB_class" in node.attrs
+        # `as_rows` drops only axes of length 1, so the first axis of this length has the rows.
         row_axis = shape.index(self.shape[0])
         self._row_axis = len(node.shape) - 1 - row_axis if self._axes_reversed else row_axis
         if isinstance(node, annotated.Field):

@@ -42,8 +42,8 @@ class Zarr(Tree):
     def _entry(self, root: Any, name: str) -> Entry:
         """Describe the array at the path `name` in the group `root` as an `Entry`.
 
-        One of text, times or objects is a "label". The entry has any reason that it is no matrix of
-        numbers.
+        One of text, times or objects is a "label". Its `problem` says why it is no matrix of
+        numbers, or is None.
         """
         array = root[name]
         problem = array_problem(array.shape, array.dtype)
@@ -78,9 +78,9 @@ class Zarr(Tree):
     def _current_stamp(self) -> tuple[int, int]:
         """Give (0, 0) if no change to the store has been found, or else the size of the change.
 
-        That is the difference in a changed file's bytes and time of writing, which serves as a
-        stamp since the first one is (0, 0). This call checks only the folder and the metadata of
-        the root and the chosen array, but a change that an earlier check found still counts.
+        That is the difference in a changed file's bytes and time of writing. The stamp at opening
+        is thus (0, 0), and any other shows a change. This call checks only the folder and the
+        metadata of the root and the chosen array, but a change found earlier still counts.
         """
         folders = ["", *(self.choice.chosen if self.choice else [])]
         metadata = (posixpath.join(folder, name) for folder in folders for name in _METADATA)

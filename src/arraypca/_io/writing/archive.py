@@ -22,12 +22,14 @@ from .drafts import atomically
 from .in_use import open_replaceable
 
 VERSION = 5
-"""The newest format. A file has the oldest version that can hold it."""
+"""The newest format. A file has the oldest version that can hold it, as the caller of `write`
+decides. `docs/formats.md` says what each version added."""
 
 MAPPED = "index.codes"
 """The name of the one tensor that is mapped into memory and not read: an index's codes.
 
-It is of uint64, and so safetensors puts it first in the file.
+It must be the first in the file. safetensors puts the tensors of uint64 first, in order of name, so
+it has that type, and no other of that type may have an earlier name.
 """
 
 
