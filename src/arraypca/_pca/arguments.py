@@ -174,8 +174,8 @@ def with_holes(X: Any) -> Any:
 def table_to_impute(X: Any) -> Any:
     """Give `X` with NaN in its masked or empty cells, ready for a fit with `missing="impute"`.
 
-    Such a fit refuses files. But a dense file that was opened transposed is already in memory, so
-    it is given as an array with its column names.
+    Such a fit refuses files, though not here. But a dense file that was opened transposed is
+    already in memory, so it is given as an array with its column names.
     """
     X = with_holes(X)
     # Only a sparse matrix has a count of stored entries.
@@ -230,8 +230,8 @@ def check_fit_shape(n: int, p: int) -> None:
 def feature_names(X: Any, data: Dataset) -> dict[str, Any]:
     """Give the attributes in which a fit on `X` keeps the names of its columns.
 
-    `data` is the dataset of `X`. The result has `feature_names_in_`, or `_column_labels` for labels
-    that are not strings. It is empty if the columns have no names.
+    `data` is the dataset of `X`. The result maps "feature_names_in_" to an array of the names, or
+    "_column_labels" to a list of labels that are not strings. It is empty if there are no names.
     """
     if data.names is None:
         return {}

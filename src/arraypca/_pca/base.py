@@ -246,8 +246,9 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
     def _projection(self) -> Projection:
         """Give the `Projection`, which transforms rows, for the public attributes as they are now.
 
-        It is cached, and built again only if they, `whiten` or `tol` have changed. An unfitted
-        model raises NotFittedError.
+        It is cached, and built again only if they, `whiten` or `tol` have changed. An edit in place
+        to `components_` does not count, as the projection reads that very array. An unfitted model
+        raises NotFittedError.
         """
         attributes = self._attributes()
         if "components_" not in attributes:
@@ -310,7 +311,8 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         """Give the normal distribution of probabilistic PCA that the attributes now describe.
 
         If its covariance must be `invertible`, variances that are only rounding are raised to a
-        floor. A model without `noise_variance_`, or without a variance for each component, raises.
+        tiny fraction of the largest. A model without `noise_variance_`, or without a variance for
+        each component, raises.
         """
         model = self._projection().current()
         self._check_variances()

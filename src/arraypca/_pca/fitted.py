@@ -110,9 +110,10 @@ class Fitted:
     def shares(self) -> HostArray:
         """Give each component's variance as a fraction of the total variance of all the columns.
 
-        That is `explained_variance_ratio_`, unless it is missing or edits to the other attributes
-        have made it stale. The fractions are then computed from the current model, which raises
-        ValueError if it was built from attributes without `noise_variance_`.
+        That is `explained_variance_ratio_`, as a float64 NumPy vector. It is not used if it is
+        missing or has the wrong length, or if it is still the fit's while `explained_variance_` has
+        been edited. The fractions are then computed from the current model, which raises ValueError
+        if it was built from attributes without `noise_variance_`.
         """
         current = self.current()
         given = on_host(getattr(self.pca, "explained_variance_ratio_", ()))

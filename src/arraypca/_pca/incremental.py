@@ -216,11 +216,11 @@ class IncrementalPCA(BasePCA):
     def _empty_stream(self, p: int, home: Space) -> Stream:
         """Check the parameters, and make a stream with them that has `p` columns and no rows.
 
-        Its results will be on the device of `home`. An invalid parameter raises ValueError.
+        Its results will be on the device of `home`. An invalid parameter raises ValueError, as does
+        `n_components="mle"`.
         """
-        arguments.check_fit_shape(
-            2, p
-        )  # only the columns are checked, as a batch may have any rows
+        # Only the columns are checked, as a batch may have any number of rows.
+        arguments.check_fit_shape(n=2, p=p)
         for name in ("whiten", "standardize", "center", "copy"):
             arguments.flag(name, getattr(self, name))
         if self.batch_size is not None:

@@ -237,8 +237,10 @@ class PCA(BasePCA):
         space = workspace(data, home.precision, self.device)
         promise = self._promise(space)
         seed = arguments.seed(self.random_state)
+        # Minka's estimate needs all the variances, and a model of no components needs the first.
+        wanted = p if rank == "mle" else rank or 1
         # Heavy weights allow more components than rows, but those have no variance to solve for.
-        rank_to_solve = min(n, p if rank == "mle" else rank or 1)
+        rank_to_solve = min(n, wanted)  # a fraction of the variance is below 1, and so stays
         request = Request(rank_to_solve, promise, bool(self.whiten), seed)
 
         def compute(executor: Executor, data: Dataset) -> dict[str, Any]:
@@ -251,12 +253,12 @@ class PCA(BasePCA):
             model = Model.of(spectrum, n_kept, promise, home)
             return to_attributes(model, home) | {"svd_solver_": solver, "_model": model}
 
-        fitted = run_job(compute, executor_for(data, self.device), data, space, rereads=True)
+        attributes = run_job(compute, executor_for(data, self.device), data, space, rereads=True)
         if log:
-            fitted["log_"] = True
-        self._replace_fit(fitted | names | {"n_samples_": data.total_weight})
+            attributes["log_"] = True
+        self._replace_fit(attributes | names | {"n_samples_": data.total_weight})
         if home.is_gpu:
-            self._cache_projection(fitted["_model"])
+            self._cache_projection(attributes["_model"])
         return self
 
     def _solve(

@@ -58,7 +58,8 @@ def to_attributes(model: Model, home: Space) -> dict[str, Any]:
 def vectors_of(model: Model) -> dict[str, HostArray]:
     """Give by name the public attributes that are vectors, as new float64 NumPy arrays.
 
-    They are the explained variances and their ratios, the singular values, the mean and the scale.
+    They are the explained variances and their ratios, the singular values, the mean and the scale,
+    in the units that the user sees and not in working units.
     """
     columns = model.columns
     return {
@@ -74,25 +75,15 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
     """Build the model that the public attributes `given` describe, on the host.
 
     `fitted` is the model as the fit left it, or None if there was no fit. It supplies more digits
-    for the entries that have not been edited, and the columns' statistics. It is ignored if the
-    attributes are plainly of another model. The variances are NaN if the attributes do not give one
-    for each component, and so is a missing noise variance. Invalid values raise ValueError.
+    for the entries that have not been edited, and the columns' statistics. It supplies neither if
+    the number of features has changed, or if both the mean and a component are new. The variances
+    are NaN if the attributes do not give one for each component, and so is a missing noise
+    variance. Invalid values raise ValueError.
     """
     components = _read_components(given.components_)
-    width = components.shape[1]
-    fitted = fitted and fitted.on_host
-    if fitted is not None and len(fitted.columns.scale) != width:
-        if given.scale_ is not None and np.array_equal(
-            on_host(given.scale_), np.ones_like(fitted.columns.scale)
-        ):
-            given = given._replace(scale_=None)  # a user who picks columns need not cut scale_ too
-        fitted = None
-    sources, signs = _match(components, (fitted or _blank_model(components)).components)
-    if fitted and not signs.all() and given.mean_ is not None:
-        mean = _per_column("mean_", given.mean_, width)
-        # If a component and the mean are both new, the attributes are those of another model.
-        fitted = fitted if _is_unedited(mean, fitted.columns.mean).all() else None
-    known = fitted or _blank_model(components)
+    if fitted is not None and _has_uncut_scale(given, fitted, components.shape[1]):
+        given = given._replace(scale_=None)  # a user who picks columns need not cut scale_ too
+    known, sources, signs = _model_to_refine_by(given, components, fitted)
     variances, signal = _variances(given.explained_variance_, known, sources)
     noise = _noise(given.noise_variance_, known)
     model = Model(
@@ -105,7 +96,41 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
         known.least_variance,
         _discarded_variances(known, sources),
     )
-    return model if fitted and fitted.columns.count else _with_implied_columns(model)
+    return model if known.columns.count else _with_implied_columns(model)
+
+
+def _has_uncut_scale(given: Attributes, fitted: Model, width: int) -> bool:
+    """Tell whether `scale_` still has a 1 for each fitted feature, though there are now `width`.
+
+    The answer is False if the number of features has not changed.
+    """
+    scale = fitted.columns.scale
+    if len(scale) == width or given.scale_ is None:
+        return False
+    return np.array_equal(on_host(given.scale_), np.ones_like(scale))
+
+
+def _model_to_refine_by(
+    given: Attributes, components: HostArray, fitted: Model | None
+) -> tuple[Model, HostArray, HostArray]:
+    """Choose the model that supplies the statistics and further digits for the attributes `given`.
+
+    `components` is a NumPy copy of theirs. Return `(model, sources, signs)`. The model is `fitted`,
+    on the host. It is a blank one, of no rows, if that is None or has another number of features,
+    or if both the mean and a component are new. For each component, `sources` has the index of the
+    fitted one that it equals, or -1, and `signs` has 1, -1 if it was flipped, or 0 if it is new.
+    """
+    width = components.shape[1]
+    if fitted is None or len(fitted.columns.scale) != width:
+        blank = _blank_model(components)
+        return blank, *_match(components, blank.components)
+    fitted = fitted.on_host
+    sources, signs = _match(components, fitted.components)
+    if not signs.all() and given.mean_ is not None:
+        mean = _per_column("mean_", given.mean_, width)
+        if not _is_unedited(mean, fitted.columns.mean).all():
+            return _blank_model(components), sources, signs
+    return fitted, sources, signs
 
 
 def with_components(model: Model, components: Any) -> Model:
@@ -146,7 +171,9 @@ def _read_components(value: Any) -> HostArray:
 def _per_column(name: str, value: Any, width: int) -> HostArray:
     """Copy the attribute `name` to a NumPy vector, which must have an entry for each feature.
 
-    `width` is the number of features. Any other length raises ValueError.
+    `width` is the number of features. Any other length raises ValueError. The copy is float32 if
+    `value` is float32 or a 16-bit float, and otherwise float64. It is not widened, because an edit
+    is found by rounding the fit's value to that type.
     """
     values = _read(name, value)
     if len(values) != width:
@@ -158,7 +185,7 @@ def _per_column(name: str, value: Any, width: int) -> HostArray:
 
 
 def _is_unedited(attribute: HostArray, exact: HostArray) -> HostArray:
-    """Give a mask of the entries of `attribute` that equal `exact`, once rounded to its type."""
+    """Give a mask of where `attribute` equals `exact` rounded to the attribute's type."""
     return attribute == exact.astype(attribute.dtype)
 
 
@@ -227,13 +254,12 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
     signal = variances > 0  # a variance that the user set counts as signal
     # An entry is unedited if it equals the fit's variance at its own position, or that of the
     # fitted component which is now at that position. The second is tried last, and so wins.
-    for origins in (positions, sources):
-        (unedited,) = np.nonzero((origins >= 0) & (origins < len(fitted.variances)))
-        unedited = unedited[
-            _is_unedited(given[unedited], fitted.reported(fitted.variances[origins[unedited]]))
-        ]
-        variances[unedited] = fitted.variances[origins[unedited]]
-        signal[unedited] = fitted.signal[origins[unedited]]
+    for fit_indices in (positions, sources):
+        (candidates,) = np.nonzero((fit_indices >= 0) & (fit_indices < len(fitted.variances)))
+        as_fitted = fitted.reported(fitted.variances[fit_indices[candidates]])
+        unedited = candidates[_is_unedited(given[candidates], as_fitted)]
+        variances[unedited] = fitted.variances[fit_indices[unedited]]
+        signal[unedited] = fitted.signal[fit_indices[unedited]]
     if not (np.isfinite(variances) & (variances >= 0)).all():
         raise ValueError("explained_variance_ holds a negative or non-finite value. Correct it.")
     return variances, signal
@@ -256,38 +282,42 @@ def _noise(attribute: Any, fitted: Model) -> float:
     return noise / magnitude / magnitude
 
 
-def _columns(given: Attributes, fitted: ColumnStats) -> ColumnStats:
-    """Give the fit's column statistics, updated for any edits to `mean_` and `scale_` in `given`.
+def _columns(given: Attributes, columns: ColumnStats) -> ColumnStats:
+    """Give a copy of the fit's `columns`, updated for any edits to `mean_` and `scale_` in `given`.
 
-    An absent `scale_` counts as ones. ValueError is raised if `mean_` is absent, if either has the
-    wrong length or is not finite, or if a scale is not positive.
+    A new scale also divides its column's variance by the square of the change. An absent `scale_`
+    counts as ones. ValueError is raised if `mean_` is absent, if either has the wrong length or is
+    not finite, or if a scale is not positive.
     """
     if given.mean_ is None:
         raise ValueError("This model has components_, but no mean_. Set it, to zeros if need be.")
-    width = len(fitted.scale)
-    standardizer = fitted.standardizer
+    width = len(columns.scale)
+    standardizer = columns.standardizer
     mean = _per_column("mean_", given.mean_, width)
     unit = standardizer.unit
-    if not (same := _is_unedited(mean, fitted.mean)).all():
+    if not (same := _is_unedited(mean, columns.mean)).all():
         if not np.isfinite(mean).all():
             raise ValueError("mean_ holds a NaN or an infinity. Correct it.")
+        # `columns.mean` is the shift, already rounded to the type of the results. So an unedited
+        # column gets the shift that it had, and its remainder stays right.
         remainder = np.where(same, or_zero(standardizer.remainder), 0)
         standardizer = replace(
             standardizer, shift=HOST.put(mean) / or_one(unit), remainder=remainder
         )
     scale = np.ones(width) if given.scale_ is None else _per_column("scale_", given.scale_, width)
-    if (same := _is_unedited(scale, fitted.scale)).all():
-        return replace(fitted, standardizer=standardizer)
+    if (same := _is_unedited(scale, columns.scale)).all():
+        return replace(columns, standardizer=standardizer)
     if not (np.isfinite(scale) & (scale > 0)).all():
         raise ValueError("scale_ holds a value that is not positive and finite. Correct it.")
-    scale = np.where(same, fitted.scale, scale)
-    gain = np.where(same, or_one(standardizer.gain), or_one(unit) / scale / fitted.magnitude)
+    scale = np.where(same, columns.scale, scale)
+    # A standardizer's `gain / unit` must be `1 / (scale * magnitude)`.
+    gain = np.where(same, or_one(standardizer.gain), or_one(unit) / scale / columns.magnitude)
     standardizer = replace(standardizer, gain=unless_all(1, gain))
-    change = (fitted.scale / scale) ** 2
-    variances = fitted.variances * change
-    rounding = fitted.rounding * change
+    change = (columns.scale / scale) ** 2
+    variances = columns.variances * change
+    rounding = columns.rounding * change
     return replace(
-        fitted, standardizer=standardizer, scale=scale, variances=variances, rounding=rounding
+        columns, standardizer=standardizer, scale=scale, variances=variances, rounding=rounding
     )
 
 
@@ -315,8 +345,8 @@ def _with_implied_columns(model: Model) -> Model:
     """Give a copy of `model` whose columns' variances are the diagonal of its own covariance.
 
     This serves a model that was built from attributes, and so has no statistics of any rows. Its
-    `least_variance`, the floor that keeps likelihoods finite, is also set, to a tiny fraction of
-    its largest variance. A variance or noise that is NaN counts as zero.
+    `least_variance`, which keeps likelihoods finite, is also set, to a tiny fraction of its largest
+    variance. A variance or noise that is NaN counts as zero.
     """
     variances = np.nan_to_num(model.variances)
     noise = np.nan_to_num(model.noise)

@@ -76,8 +76,8 @@ Batches: TypeAlias = tuple[Batch, ...]
 def joined(batches: Batches) -> Batch:
     """Concatenate the batches' rows and weights, in order, into one batch.
 
-    It is on their device, or on the host if they are on several. If only some have weights, the
-    rows of the others get a weight of 1.
+    There must be at least one, and a lone one is given as it is. The result is on their device, or
+    on the host if they are on several. If only some have weights, the others' rows each weigh 1.
     """
     if len(batches) == 1:
         return batches[0]
@@ -101,9 +101,9 @@ def compacted(batches: Batches) -> Batches:
     The last two batches are joined again and again, until 16 are left or the earlier of the two is
     over twice as tall as the later. That limit keeps each row from being copied many times.
     """
-    while len(batches) > _MOST_LEFT_APART and len(batches[-2].values) <= 2 * len(
-        batches[-1].values
-    ):
+    while len(batches) > _MOST_LEFT_APART:
+        if len(batches[-2].values) > 2 * len(batches[-1].values):
+            break
         batches = (*batches[:-2], joined(batches[-2:]))
     return batches
 

@@ -82,7 +82,7 @@ class Filler:
     def _fill(self, rows: HostArray, is_density: bool) -> HostArray:
         """Replace each NaN of `rows` in place by its mean, given the rest of its row.
 
-        `rows` is in the input's units. Return a number for each row, which is zero unless
+        `rows` is float64, in the input's units. Return a number for each row, which is zero unless
         `is_density`. It is then minus the log-density of the filled values given the known cells,
         so that adding it to the filled row's log-density gives that of the known cells alone.
         """

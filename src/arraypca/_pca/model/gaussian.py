@@ -42,8 +42,9 @@ class Gaussian:
 
         A variance below the noise is raised to it. Components that are not orthonormal are replaced
         by orthonormal ones with the same covariance. If that must be `invertible`, any variance or
-        noise that is only rounding is raised to the floor `model.least_variance`, and the noise is
-        infinite if the components span every feature.
+        noise that is only rounding is raised to `model.least_variance`, and the noise is infinite
+        if the components span every feature. The model needs its noise, and a variance for each
+        component: neither may be NaN.
         """
         basis = model.exact_components
         noise = model.noise
@@ -56,12 +57,12 @@ class Gaussian:
             variances = singular**2 + noise
             signal = (singular > 0) & signal.all()
         if invertible:
-            floor = model.least_variance
-            variances = np.where(signal, variances, np.maximum(variances, floor))
+            least = model.least_variance
+            variances = np.where(signal, variances, np.maximum(variances, least))
             if len(basis) == basis.shape[1]:
                 noise = math.inf  # there is no direction across them
-            elif not (noise > model.columns.rounding.mean() or noise > floor):
-                noise = floor
+            elif not (noise > model.columns.rounding.mean() or noise > least):
+                noise = least
         return Gaussian(
             model.columns, basis, variances, noise, model.components.dtype == np.float64
         )
@@ -71,13 +72,17 @@ class Gaussian:
         return self._matrix(self.variances, self.noise, self.columns.units, space)
 
     def precision(self, space: Space) -> Array:
-        """Give the inverse of the covariance matrix, in the input's units and in `space`."""
+        """Give the inverse of the covariance matrix, in the input's units and in `space`.
+
+        The Gaussian must have been made `invertible`.
+        """
         return self._matrix(1 / self.variances, 1 / self.noise, 1 / self.columns.units, space)
 
     def log_densities(self) -> RowMap:
         """Make the kernel that gives one column: each row's log-likelihood in the input's units.
 
-        It computes in float64 if any variance or the noise is below 1e-4 of the total variance.
+        The Gaussian must have been made `invertible`. The kernel computes in float64 if any
+        variance or the noise is below 1e-4 of the total variance.
         """
         smallest = self.variances.min(initial=self.noise)
         needs_float64 = smallest < _LEAST_FRACTION_FOR_FLOAT32 * self.columns.total
@@ -94,7 +99,7 @@ class Gaussian:
         log_volume = np.log(self.variances).sum() + 2 * np.log(units).sum()
         log_volume += (width - count) * math.log(self.noise) if count < width else 0
         constant = float(log_volume + width * math.log(2 * math.pi))
-        standardizer = self.columns.standardizer.shifted(0, space)
+        standardizer = self.columns.standardizer.shifted(offset=0, space=space)
         basis = space.put(self.basis)
         deviations = space.put(np.sqrt(self.variances))
         return partial(

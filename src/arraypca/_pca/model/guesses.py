@@ -24,8 +24,8 @@ class Guesser:
     """Fills each hole with its mean given the rest of its row, under a Gaussian in working units.
 
     The covariance is `factors @ factors.T + diag(noise)`, where `factors` is features by
-    components, and `noise` has a variance for each feature. `keeps_every_digit` chooses the slower
-    route by QR, for a variance that is far above the noise.
+    components, as in a factor model, and `noise` has a variance for each feature.
+    `keeps_every_digit` chooses the slower route by QR, for a variance that is far above the noise.
     """
 
     factors: HostArray
@@ -36,8 +36,9 @@ class Guesser:
     def for_densities(gaussian: Gaussian) -> "Guesser":
         """Make a guesser with exactly the covariance of `gaussian`, as likelihoods need.
 
-        All the columns get the same noise. If a variance is over 1e10 times that noise, the guesser
-        takes the slower and more accurate route by QR.
+        A guesser fills each hole with its mean, given the rest of its row. `gaussian` must have
+        been made `invertible`. All the columns get the same noise. If a variance is over 1e10 times
+        that noise, the guesser takes the slower and more accurate route by QR.
         """
         factors, noise = _factors_and_noise(gaussian)
         needs_qr = gaussian.variances.max(initial=0) > _WIDEST_RATIO * noise
@@ -65,9 +66,10 @@ class Guesser:
     def fill(self, Z: HostArray, absent: HostArray, is_density: bool) -> HostArray:
         """Overwrite each hole of Z in place with its mean, given the rest of its row.
 
-        Z holds centred rows in working units, and the mask `absent` is true at its holes. Return a
-        number for each row. With `is_density` it is the log-determinant of the covariance of the
-        row's holes given its known cells, and otherwise it is of no use.
+        Z holds centred float64 rows in working units, and the mask `absent` is true at its holes.
+        Its known cells may change by rounding. Return a number for each row. With `is_density` it
+        is the log-determinant of the covariance of the row's holes given its known cells, and
+        otherwise it is of no use.
         """
         deviations = np.sqrt(self.noise)
         Z[absent] = 0

@@ -36,7 +36,7 @@ class Model:
     noise: float
     """The mean variance of the directions that were left out."""
     least_variance: float
-    """The floor that replaces a variance that is not signal, so that likelihoods stay finite."""
+    """What a smaller variance that is not signal is raised to, so that likelihoods stay finite."""
     discarded_variances: HostArray | None = None
     """The variances of the directions left out, if known. Only their proportions are used."""
 
@@ -46,7 +46,9 @@ class Model:
 
         Each component is flipped so that its largest loading is positive, and the other variances
         are averaged into the noise. `promise` decides which variances are signal. If `count` is
-        more than the spectrum has, the extra components are orthonormal rows with no variance.
+        more than the spectrum has, the extra components are orthonormal rows with no variance. The
+        components are rounded to the precision of `space`. They stay where they were found if
+        `space` is there too, and otherwise go to the host.
         """
         columns = spectrum.columns
         variances = spectrum.variances
@@ -107,6 +109,7 @@ class Model:
         space = Space.of(self.components).float64
         with space.device.active():
             loads = loads_along(space.put(self.components), self.columns.variances)
+        # A model that was loaded after components were dropped has more variances than components.
         is_too_fine = loads > _MOST_CANCELLATION_IN_SINGLE**2 * self.variances[: len(loads)]
         return not (is_too_fine & self.signal[: len(loads)]).any()
 
@@ -134,29 +137,31 @@ class Model:
 def _leading_components(spectrum: Spectrum, count: int, promise: Promise) -> Array:
     """Give the first `count` components as orthonormal float64 rows, on the spectrum's device.
 
-    Components whose variance is only rounding, by the floor of `promise` and the solver's errors,
-    are replaced. Any orthonormal rows would do for those, and a solver's are whatever its rounding
-    made them. The ones chosen here depend only on the other components. So they are the same for
-    every solver, and for weighted rows as for repeated ones. If the spectrum has fewer than `count`
-    components, the rest are chosen in the same way.
+    The last components are replaced if their variances are only rounding: both below the floor of
+    `promise` and within the solver's errors. Any orthonormal rows would do for those, and a
+    solver's are whatever its rounding made them. The ones chosen here depend only on the other
+    components. So they are the same for every solver, and for weighted rows as for repeated ones.
+    If the spectrum has fewer than `count` components, the rest are chosen in the same way.
     """
     variances = spectrum.variances[:count]
     components = spectrum.components[: len(variances), :]
     n_found, width = components.shape
-    floor = promise.floor * spectrum.variances[0]
-    if n_found == count and (count == 0 or variances[-1] > floor):
+    least_promised = promise.floor * spectrum.variances[0]
+    if n_found == count and (count == 0 or variances[-1] > least_promised):
         return components
-    resolved = np.flatnonzero(variances > np.minimum(spectrum.errors[:count], floor))
-    rank = int(resolved[-1]) + 1 if resolved.size else 0
-    if n_found == count and rank in (count, width - 1):  # the other rows determine any that is left
+    # A component is kept if its variance is above its error, or is one that the promise covers.
+    meaningful = np.flatnonzero(variances > np.minimum(spectrum.errors[:count], least_promised))
+    n_kept = int(meaningful[-1]) + 1 if meaningful.size else 0
+    # Only one direction is orthogonal to `width - 1` rows, so a last row leaves nothing to choose.
+    if n_found == count and n_kept in (count, width - 1):
         return components
     space = Space.of(components)
-    basis = components[:rank, :]
+    basis = components[:n_kept, :]
     constant = np.flatnonzero(spectrum.columns.variances == 0)
-    if rank + len(constant) == width:  # the constant columns are all that is left
-        starts = (np.arange(width) == constant[: count - rank, None]).astype(np.float64)
+    if n_kept + len(constant) == width:  # the constant columns are all that is left
+        starts = (np.arange(width) == constant[: count - n_kept, None]).astype(np.float64)
     else:
-        starts = np.random.default_rng(0).standard_normal((count - rank, width))
+        starts = np.random.default_rng(0).standard_normal((count - n_kept, width))
     others = space.put(starts)
     for _ in range(2):  # the second time takes out what the first one's rounding let back in
         others = factorisations.orthonormal_rows(others - others @ basis.T @ basis)

@@ -47,7 +47,7 @@ class Distances:
 
     def kernel(self) -> RowMap:
         """Make the kernel that gives two columns: each row's T2, and its Q in working units."""
-        return RowMap(self._bind, 2, cost=2 * self._rank, needs="float64", double=True)
+        return RowMap(self._bind, 2, cost=2 * self._n_signal, needs="float64", double=True)
 
     def residuals(self) -> RowMap:
         """Make the kernel that gives each centred row minus its projection on the components.
@@ -57,7 +57,7 @@ class Distances:
         """
 
         def bind(space: Space) -> BlockFunction:
-            standardizer = self.model.columns.standardizer.shifted(0, space)
+            standardizer = self.model.columns.standardizer.shifted(offset=0, space=space)
             return partial(rows.residuals, standardizer, space.put(self._basis), space)
 
         return RowMap(bind, self._width, needs="float64", double=True)
@@ -65,12 +65,12 @@ class Distances:
     def are_of_the_fit(self, t2: HostArray, were_imputed: bool, skips_empty_rows: bool) -> bool:
         """Tell whether the rows with these values of T2 seem to be the very rows of the fit.
 
-        They must be as many as the fit's n rows, and their T2 on k components must add up to k (n -
-        1), within 0.1%. Any smaller sum will do if the fit's missing cells `were_imputed`.
+        They must be as many as the fit's n rows, and their T2 on k components must add up to
+        `k * (n - 1)`, within 0.1%. Any smaller sum will do if the fit's holes `were_imputed`.
         `skips_empty_rows` says that the fit left out any row with no known cell, so that rows with
         a T2 of zero need not count toward n.
         """
-        excess = t2.sum() / (self._rank * (self.count - 1) or 1) - 1
+        excess = t2.sum() / (self._n_signal * (self.count - 1) or 1) - 1
         # A row with no cell took no part in the fit, and lies at the mean.
         fewest = np.count_nonzero(t2 > _AT_THE_MEAN) if skips_empty_rows else len(t2)
         as_many = fewest - 0.5 < self.count < len(t2) + 0.5  # weights seldom give a whole number
@@ -83,7 +83,7 @@ class Distances:
         beta distribution. That of new rows is from an F distribution (Tracy, Young and Mason,
         1992). It is infinite if there are no components, or the fit had too few rows to judge by.
         """
-        n, k = self.count, self._rank
+        n, k = self.count, self._n_signal
         if not k or n <= k + of_the_fit:
             return math.inf
         if math.isinf(n):
@@ -98,14 +98,15 @@ class Distances:
         `of_the_fit` asks for the limit of the fit's own rows, and not of new ones. It comes from
         the chi-squared with the first three moments of Q (Pearson, 1959; Imhof, 1961), which depend
         on the discarded variances. `residuals` is None to use the model's own, or else a matrix of
-        some rows' residuals from which to estimate how they are spread.
+        some rows' residuals, rows by features, from which to estimate how they are spread. Pass
+        some if `needs_residuals`, or else the limit is the highest that any spread could give.
 
         The limit is 0 if the components span every feature, and infinite if the fit had too few
         rows to judge by.
         """
         model = self.model
         n = self.count
-        k = self._rank
+        k = self._n_signal
         if k == self._width:
             return 0.0
         if (dof := n - 1 - k) <= 0:  # the fit left nothing over to judge by
@@ -138,36 +139,44 @@ class Distances:
 
         The discarded directions were chosen for having little variance in the fit's rows. The
         variance of new rows along each follows from the whole spectrum (Ledoit and Péché, 2011).
+        If the model lacks its discarded variances, they are taken to be far below the kept ones.
+
+        The caller must check that `count`, the fit's number of rows, is finite and above k + 1 for
+        k components that are signal. Otherwise the result is meaningless, or it divides by zero.
         """
         dof = self.count - 1
-        k = self._rank
+        k = self._n_signal
         rest = self._discarded_fractions() * self._discarded_total
-        least = dof / (dof - k) * (1 + k / max(dof - k - 1, 1))  # if `rest` is far below the kept
+        # If `rest` is far below the kept variances, the fit is like a regression on k scores. Its
+        # own residuals lack k degrees of freedom, and a new row's have the errors of k slopes too.
+        least_growth = dof / (dof - k) * (1 + k / max(dof - k - 1, 1))
         if not rest.any():
-            return least
+            return least_growth
         spectrum = np.concatenate([self.model.variances[self.model.signal], rest])
         # With more features than degrees of freedom, the fit's rows have no variance at all in some
         # directions. New rows do, by an amount that follows from all `dof` nonzero variances.
         has_unseen_directions = self._width > dof and len(spectrum) == dof
-        total = dof**2 / (1 / spectrum).sum() if has_unseen_directions else 0.0
+        new_rows_q = dof**2 / (1 / spectrum).sum() if has_unseen_directions else 0.0
         for chunk in np.array_split(rest, len(rest) * len(spectrum) // _PAIRS_AT_ONCE + 1):
             # A small imaginary part smooths the sum over the spectrum, and keeps it finite.
             smoothed = chunk[:, None] * (1 + 1j / math.sqrt(dof))
-            total += chunk @ np.abs(1 - (spectrum / (spectrum - smoothed)).sum(axis=1) / dof) ** -2
-        return max(float(total / rest.sum()), least)
+            # Where the fit's rows have the variance v, new ones have v / |1 - pull|**2.
+            pulls = (spectrum / (spectrum - smoothed)).sum(axis=1) / dof
+            new_rows_q += chunk @ np.abs(1 - pulls) ** -2
+        return max(float(new_rows_q / rest.sum()), least_growth)
 
     @property
     def n_tests(self) -> int:
         """How many of T2 and Q can flag a row: 2, or 1 with no components or with all of them."""
-        return max((self._rank > 0) + (self._rank < self._width), 1)
+        return max((self._n_signal > 0) + (self._n_signal < self._width), 1)
 
     @property
     def needs_residuals(self) -> bool:
         """Whether `q_limit` needs residuals, because the model lacks its discarded variances."""
-        return self.model.discarded_variances is None and self._rank < self._width
+        return self.model.discarded_variances is None and self._n_signal < self._width
 
     @property
-    def _rank(self) -> int:
+    def _n_signal(self) -> int:
         """The number of components that are signal, and so count toward T2."""
         return int(np.count_nonzero(self.model.signal))
 
@@ -198,12 +207,12 @@ class Distances:
     def _discarded_fractions(self) -> HostArray:
         """Give each positive discarded variance as a fraction of the sum of those, largest first.
 
-        A fit of k components to n rows can have only n - 1 - k of them, so any more are cut off
-        first. The result is empty if the model does not have its discarded variances.
+        A fit of k components to n rows can have only n - 1 - k of them, which must not be negative.
+        Any more are cut off first. The result is empty if the model lacks its discarded variances.
         """
         variances = self.model.discarded_variances
         variances = np.zeros(0) if variances is None else np.sort(variances[variances > 0])[::-1]
-        variances = variances[: int(min(self.count - 1 - self._rank, len(variances)))]
+        variances = variances[: int(min(self.count - 1 - self._n_signal, len(variances)))]
         return variances / variances.sum()
 
     def _bind(self, space: Space) -> BlockFunction:
@@ -212,7 +221,7 @@ class Distances:
         Its operands are put in `space`, where it computes. Q is in working units.
         """
         model = self.model
-        standardizer = model.columns.standardizer.shifted(0, space)
+        standardizer = model.columns.standardizer.shifted(offset=0, space=space)
         basis = space.put(self._basis)
         deviations = space.put(np.sqrt(model.variances[model.signal]))
         return partial(rows.distances, standardizer, basis, deviations, space)

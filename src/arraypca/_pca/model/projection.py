@@ -66,6 +66,7 @@ class Projection:
         bind = self._bind_exact_scores if needs_float64 else self._bind_scores
         block_shape = UNCOPIED if self._shifts_afterwards else PRODUCTS
         standardizer = self._model.columns.standardizer
+        # A sparse block that is multiplied just as it is stored may be tall and unsorted.
         if self._shifts_afterwards or not (self.whiten or standardizer.steps):
             block_shape = block_shape._replace(only_multiplies=True)
         needs: Any = "float64" if needs_float64 else "speed"
@@ -90,9 +91,8 @@ class Projection:
             width,
             cost=width,
             double=self.double,
-            checked_columns=slice(
-                0, 1
-            ),  # a NaN among a row's scores reaches every column, so one shows it
+            # A NaN among a row's scores reaches every column, so one shows it.
+            checked_columns=slice(0, 1),
             at_once=self._restore_at_once,
         )
 
@@ -143,7 +143,7 @@ class Projection:
         """
         if space not in self._standardizers:
             columns = self._model.columns
-            shifted = columns.standardizer.shifted(0, space)
+            shifted = columns.standardizer.shifted(offset=0, space=space)
             if shifted.remainder is not None:
                 harmless = _NEGLIGIBLE_EPS * space.eps * np.sqrt(columns.variances)
                 if (np.abs(shifted.remainder * or_one(shifted.gain)) <= harmless).all():
@@ -169,7 +169,8 @@ class Projection:
         """Whether the mean is so near zero that a product with uncentred rows loses few digits.
 
         Each column's mean must be within 8 of its standard deviations of zero. For a float32 model,
-        the mean's length must also be within 64 standard deviations of the first component.
+        the mean's length must also be within 64 standard deviations of the first component. It is
+        always False for values so large or small that the standardizer divides them by a unit.
         """
         if not has_small_mean(self._model.columns):
             return False
@@ -180,7 +181,7 @@ class Projection:
 
     @cached_property
     def _gain(self) -> HostArray | None:
-        """For each component, the factor from a score in working units to that of `transform`.
+        """For each component, what `transform` multiplies a score in working units by.
 
         None means all ones, which is usual without whitening. With whitening it is one over the
         component's standard deviation, or zero if its variance is only rounding.
@@ -207,12 +208,15 @@ class Projection:
             for part in (used.shift, used.remainder)
         )
         scaling = Standardizer(gain=unless_all(1, deviations * np.ones(len(model.variances))))
-        return scaling, Standardizer(None, shift, remainder, unless_all(1, columns.units))
+        backwards = Standardizer(
+            shift=shift, remainder=remainder, gain=unless_all(1, columns.units)
+        )
+        return scaling, backwards
 
     def _gain_in(self, space: Space) -> Array | None:
-        """Give the factor for each component's scores as a cached array in `space`.
+        """Give the multiplier of each component's scores, as a cached vector in `space`.
 
-        The factors whiten the scores, or take them out of working units. None means all ones.
+        The multipliers whiten the scores, or take them out of working units. None means all ones.
         """
         if space not in self._gains:
             self._gains[space] = space.put_or_none(self._gain)
@@ -221,7 +225,8 @@ class Projection:
     def _centre(self, standardizer: Standardizer) -> HostArray:
         """Give the shift plus the remainder of `standardizer`, with an entry for each column.
 
-        That is the mean that it subtracts, or zeros if it does not centre.
+        That is the mean that it subtracts, or zeros if it does not centre. It is float64, and in
+        the input's units divided by the standardizer's `unit`, if that has one.
         """
         zeros = np.zeros_like(self._model.columns.scale)
         return zeros + or_zero(standardizer.shift) + or_zero(standardizer.remainder)
@@ -229,8 +234,8 @@ class Projection:
     def _project_at_once(self, space: Space, block: Block, out: Array) -> bool:
         """Write the scores of `block`, which holds all the rows on a GPU, to `out` with CuPy.
 
-        The operands for `space` are cached. Return True if all the scores are finite. After False,
-        the caller must compute them again block by block.
+        The operands for `space` are cached. Return whether `out` holds valid scores. It does not if
+        one is not finite or could overflow. The caller must then work block by block.
         """
         if space not in self._forwards:
             standardizer = self.standardizer(space)
@@ -262,6 +267,7 @@ class Projection:
         if space not in self._backwards:
             scaling, inverse = self._inverse
             # The product itself adds a small mean. A large one is added after it, to round once.
+            # A bias is subtracted, and so it is minus that mean.
             bias = None if self._has_small_mean or inverse.shift is None else -inverse.shift
             small_part = self._centre(inverse if bias is None else replace(inverse, shift=None))
             mean_rows = at_once.mean_rows(small_part, len(self._model.variances))

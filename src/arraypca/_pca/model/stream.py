@@ -162,22 +162,23 @@ class Stream:
         """Give a new stream that has the rows of `data` too. This stream is not changed.
 
         The rows are copied to wait for a later merge if they are fewer than 256 and on the host, or
-        if the stream still keeps all its rows. Otherwise, and always for a Dask array, they are
-        reduced to their mean and scatter at once. If no row has any weight, this very stream is
-        returned.
+        if a stream of over 256 features has no summary and would still have fewer rows than
+        features. Otherwise, and always for a Dask array, they are reduced to their mean and scatter
+        at once. If no row has any weight, this very stream is returned.
         """
         n = data.shape[0]
         if data.n_rows == 0:
             return self
-        of_batch = partial(
+        # The batch becomes a stream of its own, with this one's options, which is then added.
+        stream_of_batch = partial(
             replace, self, stored_eps=data.stored_eps, double=data.home.double, subtotal=None
         )
         are_few = n < _FEWEST_WORTH_A_MERGE and not data.home.is_gpu
         should_wait = data.is_local and (are_few or self._keeps_only_rows(n))
         if should_wait and (copied := self._copy_to_wait(data)):
-            return self + of_batch(summary=None, waiting=(copied,))
+            return self + stream_of_batch(summary=None, waiting=(copied,))
         summary = self._summarise(data, _needs_factor(data.stored_eps), self._n_waiting)
-        return self + of_batch(summary=summary, waiting=())
+        return self + stream_of_batch(summary=summary, waiting=())
 
     def _copy_to_wait(self, data: Dataset) -> Batch | None:
         """Copy the rows of `data` into a `Batch`, which will wait to join the stream's summary.
@@ -223,7 +224,7 @@ class Stream:
         """Give a stream of this one's rows and then `other`'s, with this one's options.
 
         The summaries are merged, and the waiting rows are put together. Once 256 rows wait, they
-        join the summary, unless the stream is so wide that it still keeps all its rows.
+        join the summary, unless there is none yet and they are still fewer than the features.
         """
         start = self._next_start
         both = replace(
@@ -385,8 +386,8 @@ class Stream:
         """Give the stream's summary merged with its waiting rows, or None if it has no rows.
 
         With `as_factor`, the waiting rows are reduced to a factor R of their scatter `R.T @ R`, and
-        otherwise to the scatter itself. The few rows of a wide stream give a factor either way. The
-        stream is not changed.
+        otherwise to the scatter itself. With over 256 features and fewer rows than features, they
+        give a factor either way. The stream is not changed.
         """
         if not self.waiting:
             return self.summary
@@ -491,10 +492,11 @@ class Stream:
     def _summarise(self, data: Dataset, as_factor: bool, n_following: int = 0) -> Summary:
         """Give the `Summary` of the rows of `data` alone, in a form fit to join the stream's.
 
-        While a wide stream has fewer rows than features, it holds a factor R of the scatter `R.T @
-        R` with only a few rows. Otherwise it holds a square factor if `as_factor`, or else the
-        scatter. `n_following` counts the waiting rows that will join the stream's summary too.
-        MemoryError is raised if the host lacks room for the stream's first square matrix.
+        While a stream of over 256 features has fewer rows than features, the summary holds a short
+        factor R, for which `R.T @ R` is the scatter. Otherwise, and always for a Dask array, it
+        holds a square factor if `as_factor`, or else the scatter. `n_following` counts the waiting
+        rows that will join the stream's summary too, which matters only on a GPU. MemoryError is
+        raised if the host lacks room for the stream's first square matrix.
         """
         space = workspace(data, data.home.precision, self.device)
         # The host makes short factors, so a GPU asks for none that is about to become square.
