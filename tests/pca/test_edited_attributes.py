@@ -234,3 +234,35 @@ def test_a_nan_put_into_the_components():
     model.components_[0, 0] = np.nan
     with pytest.raises(ValueError, match="components_ holds a NaN"):
         model.transform(X)
+
+
+def shift_the_mean_and_stretch_a_component(model):
+    model.mean_ = model.mean_ + 1
+    yield
+    model.components_[0] *= 2
+
+
+def reverse_the_variances_and_the_components(model):
+    model.explained_variance_ = model.explained_variance_[::-1].copy()
+    yield
+    model.components_[...] = model.components_[::-1].copy()
+
+
+@pytest.mark.parametrize(
+    ("edits", "null"),
+    [
+        (shift_the_mean_and_stretch_a_component, slice(3, None)),
+        (reverse_the_variances_and_the_components, slice(None, 2)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_transform_between_two_edits_changes_no_score(tmp_path, edits, null, dtype):
+    rows = cloud(spread=[3, 2, 1]).astype(dtype)
+    used, unused = (PCA(5, whiten=True, svd_solver="full").fit(rows) for _ in range(2))
+    for _ in edits(used):
+        used.transform(rows)
+    list(edits(unused))
+    save(used, tmp_path / "model")
+    for model in (used, unused, load(tmp_path / "model"), pickle.loads(pickle.dumps(used))):
+        assert not model.transform(rows)[:, null].any()
+        assert_allclose(model.transform(rows), used.transform(rows), atol=1e-4)

@@ -78,13 +78,18 @@ def from_attributes(given: Attributes, fitted: Model | None) -> Model:
     for the entries that have not been edited, and the columns' statistics. It supplies neither if
     the number of features has changed, or if both the mean and a component are new. The variances
     are NaN if the attributes do not give one for each component, and so is a missing noise
-    variance. Invalid values raise ValueError.
+    variance. A variance that was only rounding in the fit stays so until it is itself changed.
+    Invalid values raise ValueError.
     """
     components = _read_components(given.components_)
     if fitted is not None and _has_uncut_scale(given, fitted, components.shape[1]):
         given = given._replace(scale_=None)  # a user who picks columns need not cut scale_ too
     known, sources, signs = _model_to_refine_by(given, components, fitted)
     variances, signal = _variances(given.explained_variance_, known, sources)
+    # The projection is not rebuilt after an edit in place to the components. So whether whitening
+    # may divide by a variance must follow from that variance alone.
+    if fitted is not None and signal.any():
+        signal &= ~_is_rounding_of(fitted, given.explained_variance_)[: len(signal)]
     noise = _noise(given.noise_variance_, known)
     model = Model(
         _columns(given, known.columns),
@@ -263,6 +268,17 @@ def _variances(attribute: Any, fitted: Model, sources: HostArray) -> tuple[HostA
     if not (np.isfinite(variances) & (variances >= 0)).all():
         raise ValueError("explained_variance_ holds a negative or non-finite value. Correct it.")
     return variances, signal
+
+
+def _is_rounding_of(fitted: Model, attribute: Any) -> HostArray:
+    """Give a mask of the variances in `attribute` that `fitted` found to be only rounding.
+
+    `attribute` is `explained_variance_`, and its entries are recognised by value, in any order. One
+    that also equals a variance that was signal, as when both overflow its type, is not marked.
+    """
+    given = _read("explained_variance_", attribute)
+    as_fitted = fitted.reported(fitted.variances).astype(given.dtype)
+    return np.isin(given, as_fitted[~fitted.signal]) & ~np.isin(given, as_fitted[fitted.signal])
 
 
 def _noise(attribute: Any, fitted: Model) -> float:
