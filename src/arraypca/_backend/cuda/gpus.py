@@ -80,7 +80,7 @@ def has_gpu(index: int | None = None) -> bool:
     return True
 
 
-def is_cupy_matrix(matrix: Any) -> bool:
+def is_card_matrix(matrix: Any) -> bool:
     """Tell whether `matrix` is a CuPy array or a CuPy sparse matrix. This needs no GPU."""
     return cuda_kernels.is_cupy(matrix) or sparse.is_on_gpu(matrix)
 

@@ -42,7 +42,7 @@ class DaskDataset(Dataset):
     @property
     def has_cupy_chunks(self) -> bool:
         """Whether the array declares that its chunks are CuPy's, dense or sparse."""
-        return gpus.is_cupy_matrix(self.X._meta)
+        return gpus.is_card_matrix(self.X._meta)
 
     def counted(self) -> "DaskDataset":
         """Give a dataset whose number of rows is known: this one, if the array declares it.
