@@ -38,7 +38,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     return loop
 
 
-def part(function: Callable[..., Any], **options: Any) -> Any:
+def compiled_helper(function: Callable[..., Any], **options: Any) -> Any:
     """Decorate a helper that only other compiled functions call, so that numba compiles it.
 
     `options` go to `numba.njit`. The compiler may reorder the helper's floating-point sums and
@@ -50,8 +50,8 @@ def part(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper as `part` does, but always inlined, so its vectors stay in registers."""
-    return part(function, forceinline=True)
+    """Compile a `compiled_helper` that is always inlined, so its vectors stay in registers."""
+    return compiled_helper(function, forceinline=True)
 
 
 def counts() -> Counts:

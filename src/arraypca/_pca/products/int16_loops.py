@@ -18,7 +18,7 @@ import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
 from ..._backend.cpu.cache_lines import CACHE_LINE, aligned_zeros, read_only
-from ..._backend.cpu.compiler import compiled, inlined, part
+from ..._backend.cpu.compiler import compiled, compiled_helper, inlined
 from ..._backend.cpu.vectors import (
     FEATURES,
     add_pair_products,
@@ -197,7 +197,7 @@ def _first_column(strip: int, width: int) -> int:
     return min(strip * STRIP, width - STRIP)
 
 
-@part
+@compiled_helper
 def _measure(rows: Any, top: int, bottom: int, shift: Any, buffers: Any, sums: Any) -> None:
     """Measure the columns of `rows[top:bottom] - shift`, before they are rounded.
 
@@ -225,7 +225,7 @@ def _measure(rows: Any, top: int, bottom: int, shift: Any, buffers: Any, sums: A
             _add(sums.values, at, cast(total, np.float64))
 
 
-@part
+@compiled_helper
 def _choose_steps(buffers: Any, sums: Any) -> None:
     """Choose each column's step for one run of rows: the value that the integer 1 will stand for.
 
@@ -242,7 +242,7 @@ def _choose_steps(buffers: Any, sums: Any) -> None:
         sums.coarsest[at] = max(sums.coarsest[at], buffers.steps[at])
 
 
-@part
+@compiled_helper
 def _round(
     rows: Any, top: int, bottom: int, shift: Any, first_row: int, dither: Any, buffers: Any
 ) -> None:
@@ -283,7 +283,7 @@ def _scrambled(number: int) -> int:
     return np.int64(bits >> np.uint64(33))  # type: ignore[return-value]
 
 
-@part
+@compiled_helper
 def _multiply(buffers: Any, pairs: int, products: Any, rows: Any, upcoming: Any) -> None:
     """Add `R.T @ R` to the float64 `products`, where R is the run of rounded rows in `buffers`.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend.cpu.compiler import compiled, part
+from ..._backend.cpu.compiler import compiled, compiled_helper
 from ..._backend.cpu.vectors import cast, full, load, store, take, where_less
 from ..._backend.space import HostArray
 from . import code_header
@@ -76,7 +76,7 @@ def encode(
                 codes[first + lane, byte] = by_byte[byte, lane]
 
 
-@part
+@compiled_helper
 def _transpose(matrix: Any, transposed: Any) -> None:
     """Copy a `matrix` of shape (16, n) into `transposed`, of shape (n, 16)."""
     for column in range(matrix.shape[1]):
@@ -84,7 +84,7 @@ def _transpose(matrix: Any, transposed: Any) -> None:
             transposed[column, row] = matrix[row, column]
 
 
-@part
+@compiled_helper
 def _find_bins(
     tables: Tables, row: Any, rest_length: Any, centroid: Any, residuals: Any, bins: Any
 ) -> Any:
@@ -117,7 +117,7 @@ def _find_bins(
     return gain
 
 
-@part
+@compiled_helper
 def _go_forward(tables: Tables, bins: Any, choices: Any) -> Any:
     """Run the forward pass of Viterbi's algorithm on 16 rows, and give each one's best last state.
 
@@ -153,7 +153,7 @@ def _go_forward(tables: Tables, bins: Any, choices: Any) -> Any:
     return _least((s0, s1, s2, s3, s4, s5, s6, s7))[1]
 
 
-@part
+@compiled_helper
 def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, state: int) -> Any:
     """Take one step of Viterbi's algorithm into the even `state` and into `state + 1`.
 
@@ -173,7 +173,7 @@ def _butterfly(zero: Any, one: Any, straight: Any, crossed: Any, chosen: Any, st
     return even, odd, where_less(by_one, by_zero, chosen | 2 << state, chosen)
 
 
-@part
+@compiled_helper
 def _least(costs: Any) -> Any:
     """Give the least of eight states' costs, and the first state that has it, for each of 16 rows.
 
@@ -187,7 +187,7 @@ def _least(costs: Any) -> Any:
     return least, state
 
 
-@part
+@compiled_helper
 def _trace_back(tables: Tables, bins: Any, choices: Any, state: Any, fields: Any) -> None:
     """Follow the best paths of 16 rows back through the trellis, and write their `fields`.
 
@@ -204,7 +204,7 @@ def _trace_back(tables: Tables, bins: Any, choices: Any, state: Any, fields: Any
         state = path >> 1
 
 
-@part
+@compiled_helper
 def _pack(integers: Any, widths: Any, by_byte: Any) -> None:
     """Pack the unsigned integers of 16 rows into bytes, from the highest bit down.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from ..._backend.cpu.compiler import part
+from ..._backend.cpu.compiler import compiled_helper
 from ..._backend.space import HostArray
 from .scan_tables import ROUNDING_OF_A_BOUND, SCALE_UNIT, LayerTables, Queries
 
@@ -62,7 +62,7 @@ def ask(layer: LayerTables, queries: Queries) -> Asked:
     return asked
 
 
-@part
+@compiled_helper
 def _prepare_query(layer: LayerTables, queries: Queries, query: int, asked: Asked) -> None:
     """Fill in row number `query` of each array of `asked`, from that row of `queries`.
 
@@ -99,7 +99,7 @@ def _prepare_query(layer: LayerTables, queries: Queries, query: int, asked: Aske
         )
 
 
-@part
+@compiled_helper
 def _count_above(values: HostArray, limit: np.float32) -> np.int32:
     """Count the values that exceed `limit`, in 32 bits so that the loop takes eight at a time."""
     count = np.int32(0)

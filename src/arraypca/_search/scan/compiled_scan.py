@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend.cpu.compiler import compiled, inlined, part
+from ..._backend.cpu.compiler import compiled, compiled_helper, inlined
 from ..._backend.cpu.vectors import Vector, align_stack, lanes_at_least, lowest_bit, store
 from ..._backend.space import HostArray
 from . import heaps, nibbles, row_terms, unpack
@@ -133,7 +133,7 @@ def scan(layer: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sh
         _visit_tiles(job, turn, n_visits, turn != FIRST or share.worker == 0)
 
 
-@part
+@compiled_helper
 def _plan(job: _Job, turn: int, share: Share) -> int:
     """List the tiles that one worker visits in a `turn`, and return how many visits there are.
 
@@ -191,7 +191,7 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
     return every << np.uint64(before) & every >> np.uint64(after) & ~rows.excluded[tile]
 
 
-@part
+@compiled_helper
 def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     """Take the first `n_visits` planned tiles through the stages, and score the rows that pass.
 
@@ -299,7 +299,7 @@ def _add_waiting(job: _Job, query: int, tile: int, lanes: np.uint64, bounds: Vec
         lanes &= lanes - np.uint64(1)
 
 
-@part
+@compiled_helper
 def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
     """Score a query's waiting rows exactly, put the good ones in `job.best`, and empty the queue.
 

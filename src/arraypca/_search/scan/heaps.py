@@ -1,10 +1,10 @@
 """Heaps of scores and handles, for compiled loops. Of equal scores, the lower handle is better."""
 
-from ..._backend.cpu.compiler import part
+from ..._backend.cpu.compiler import compiled_helper
 from ..._backend.space import HostArray
 
 
-@part
+@compiled_helper
 def is_worse(score: float, handle: int, other: float, others_handle: int) -> bool:
     """Tell whether the first entry has the lower score, or in a tie the higher handle.
 
@@ -13,7 +13,7 @@ def is_worse(score: float, handle: int, other: float, others_handle: int) -> boo
     return (score < other) | ((score == other) & (handle > others_handle))
 
 
-@part
+@compiled_helper
 def sink(
     scores: HostArray, handles: HostArray, size: int, at: int, score: float, handle: int
 ) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from ..._backend.cpu.compiler import inlined, part
+from ..._backend.cpu.compiler import compiled_helper, inlined
 from ..._backend.cpu.vectors import (
     Vector,
     as_pairs,
@@ -92,7 +92,7 @@ def tabulate(stage: Stage, rests: HostArray, own_residuals: HostArray) -> Lookup
     return Lookups(tables, steps, offsets)
 
 
-@part
+@compiled_helper
 def _write_tables(
     stage: Stage, rest: HostArray, weights: HostArray, tables: HostArray, steps: HostArray
 ) -> tuple[np.float32, np.float32]:
@@ -133,7 +133,7 @@ def _write_tables(
     return offset, variance
 
 
-@part
+@compiled_helper
 def _margin(stage: Stage, rest: HostArray, own_residual: HostArray, variance: np.float32) -> float:
     """Compute the margin that turns one query's estimates at this stage into upper bounds.
 
@@ -186,7 +186,7 @@ def _margin(stage: Stage, rest: HostArray, own_residual: HostArray, variance: np
     )
 
 
-@part
+@compiled_helper
 def _reach(weights: HostArray, nibble: int) -> np.float32:
     """Give the most that nibble number `nibble` can add to an estimate, or take off it.
 
@@ -258,7 +258,7 @@ def bound_residuals(
     return sum_a, sum_b, sum_c, sum_d
 
 
-@part
+@compiled_helper
 def _parities(branches: _FourNibbles, earlier: Vector) -> _FourNibbles:
     """Turn 16 consecutive branch bits u of each row into their parities `u[t] ^ u[t-1] ^ u[t-3]`.
 
@@ -274,7 +274,7 @@ def _parities(branches: _FourNibbles, earlier: Vector) -> _FourNibbles:
     )
 
 
-@part
+@compiled_helper
 def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -> _Totals:
     """Look up four nibbles of each of 64 rows, and give the rows' `totals` plus those entries.
 
@@ -288,7 +288,7 @@ def _added(totals: _Totals, tables: HostArray, at: int, nibbles: _FourNibbles) -
     return _Totals(totals.both + both, totals.odd + (both >> 8))
 
 
-@part
+@compiled_helper
 def _in_lanes(totals: _Totals) -> Vector:
     """Unpack the 64 rows' integer sums of table entries, as float32 with a lane for each row."""
     return cast(interleaved(totals.both - (totals.odd << 8), totals.odd), np.float32)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend.cpu.compiler import compiled, part
+from ..._backend.cpu.compiler import compiled, compiled_helper
 from ..._backend.cpu.vectors import prefetch
 from ..._backend.space import HostArray
 
@@ -86,7 +86,7 @@ def _hashes(data: HostArray, starts: HostArray, seed: int) -> HostArray:
     return hashes
 
 
-@part
+@compiled_helper
 def _read_integer(data: HostArray, at: int, size: int) -> Any:
     """Read `size` bytes, 0 to 8, from `data[at]` on as one little-endian uint64.
 
@@ -98,14 +98,14 @@ def _read_integer(data: HostArray, at: int, size: int) -> Any:
     return word
 
 
-@part
+@compiled_helper
 def _mixed(state: Any) -> Any:
     """Scramble a uint64: multiply it by an odd constant, and XOR the high half into the low."""
     state *= _MIXER
     return state ^ state >> _HALF
 
 
-@part
+@compiled_helper
 def _starting_index(table: HostArray, hashed: Any) -> int:
     """Give the index in `table` at which probing starts for the uint64 hash `hashed`.
 
@@ -114,7 +114,7 @@ def _starting_index(table: HostArray, hashed: Any) -> int:
     return np.int64((hashed >> _HALF) * np.uint64(len(table)) >> _HALF)  # type: ignore[return-value]
 
 
-@part
+@compiled_helper
 def _next_candidate(table: HostArray, hashed: Any, at: int) -> int:
     """Give the index of the first entry from `at` on that is free or may be for the hash `hashed`.
 
@@ -126,7 +126,7 @@ def _next_candidate(table: HostArray, hashed: Any, at: int) -> int:
     return at
 
 
-@part
+@compiled_helper
 def _likely_position(table: HostArray, hashed: Any) -> int:
     """Guess which of the table's strings has the hash `hashed`, so that it can be prefetched.
 
@@ -137,7 +137,7 @@ def _likely_position(table: HostArray, hashed: Any) -> int:
     return max(np.int64(entry & _LOW_HALF) - 1, 0)  # type: ignore[return-value]
 
 
-@part
+@compiled_helper
 def _entry_for(
     text: HostArray, hashed: Any, table: HostArray, data: HostArray, starts: HostArray
 ) -> int:
@@ -155,7 +155,7 @@ def _entry_for(
     return at
 
 
-@part
+@compiled_helper
 def _are_equal(one: HostArray, other: HostArray) -> bool:
     """Tell whether two arrays of bytes have the same length and the same contents."""
     if len(one) != len(other):
