@@ -528,7 +528,9 @@ def _transposed_shards(
     some_may_lack_names = bool(exclude) and len(paths) > 1
     precedent = _EXCLUDED_MAY_BE_ABSENT if some_may_lack_names else None
     tables = [FileMatrix([open_shard(path, precedent)]) for path in paths]
-    columns = [Columns(table.shards[0].choice.names) for table in tables if table.shards[0].choice]
+    columns = [
+        Columns(table.shards[0].choice.entry_names) for table in tables if table.shards[0].choice
+    ]
     for part in exclude if some_may_lack_names else ():
         if not any(expanded([part], own, must_exist=False) for own in columns):
             raise ValueError(f"None of the files has {part!r} to exclude. Check its spelling.")

@@ -57,11 +57,8 @@ class Choice(NamedTuple):
 
     key: str | list[str]
     """The name of the one entry, or a list of the names of the plain columns in their order."""
-    names: list[str]
-    """The name of every entry in the file but the id column, whether it is read or not.
-
-    The names of the matrix's columns, which `Shard.names` gives, are `key` here.
-    """
+    entry_names: list[str]
+    """The name of every entry in the file but the id column, whether it is read or not."""
 
     @property
     def chosen(self) -> list[str]:
@@ -72,11 +69,11 @@ class Choice(NamedTuple):
     def left_out(self) -> list[str]:
         """The names of the entries that are not read."""
         chosen = set(self.chosen)
-        return [name for name in self.names if name not in chosen]
+        return [name for name in self.entry_names if name not in chosen]
 
     def without(self, unwanted: str | None) -> "Choice":
-        """Give the same choice with the entry `unwanted` dropped from the file's `names`."""
-        return self._replace(names=[name for name in self.names if name != unwanted])
+        """Give the same choice with the entry `unwanted` dropped from its `entry_names`."""
+        return self._replace(entry_names=[name for name in self.entry_names if name != unwanted])
 
 
 def choose(
@@ -99,7 +96,7 @@ def choose(
     """
     columns = Columns(names)
     _refuse_overlap(parts_of(key), columns)
-    if key is None and precedent is not None and set(names) == set(precedent.names):
+    if key is None and precedent is not None and set(names) == set(precedent.entry_names):
         key = precedent.key
     # Only the leader, which has no precedent, must have what is excluded.
     excluded = set(expanded(exclude, columns, must_exist=precedent is None, option="exclude"))

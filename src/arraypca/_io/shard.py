@@ -45,7 +45,7 @@ _CHEAPER_THAN_A_SEEK = 2**15
 # A judgement: each cursor holds that much, but a taller chunk is decoded more than once.
 _MOST_PIECES_IN_A_CHUNK = 32
 # A column that is set aside for one of these uses cannot also be in the matrix.
-_NEVER_IN_THE_MATRIX = ("ids", "tags")
+NEVER_IN_THE_MATRIX = ("ids", "tags")
 # The names that SciPy, torch and MATLAB give to the array of a sparse matrix's pointers.
 _SPARSE_INDEX = re.compile(r"(.*[/._])?(indptr|c(row|col)_indices|jc)")
 
@@ -215,7 +215,7 @@ class Shard(ABC):
         for name, use in self.set_aside.items():
             if name not in names:
                 raise ValueError(f"it has no {name!r} for {use}. Its keys are {listed(names)}")
-            if name in parts_of(key) and use in _NEVER_IN_THE_MATRIX:
+            if name in parts_of(key) and use in NEVER_IN_THE_MATRIX:
                 raise ValueError(f"{name!r} cannot be both the {use} and a part of the key")
         others = [name for name in names if name != self.id_column]
         present = [name for name in self.exclude_if_present if name in others]
@@ -235,7 +235,7 @@ class Shard(ABC):
         Ids and tags are never among them. `names` are the names of the file's entries, and
         `describe` gives the `Entry` for each of some names.
         """
-        allowed = [name for name, use in self.beside.items() if use not in _NEVER_IN_THE_MATRIX]
+        allowed = [name for name, use in self.beside.items() if use not in NEVER_IN_THE_MATRIX]
         if not allowed:
             return []
         parts = parts_of(key)
@@ -263,7 +263,7 @@ class Shard(ABC):
         if self.own_id_column is not None and not own_ids_are_numbers:
             self.id_column = self.own_id_column
             return
-        annotation = column_names.annotation(self.choice.names)
+        annotation = column_names.annotation(self.choice.entry_names)
         candidates = [name for name in self.unused_columns if name not in annotation]
         self.id_column = row_name_column(describe(candidates), self.own_id_column)
 
@@ -302,7 +302,7 @@ class Shard(ABC):
                 "needed, in their order."
             )
         # Of several files, only the leader had to have all that is excluded.
-        entries = Columns(self.choice.names)
+        entries = Columns(self.choice.entry_names)
         exclude = [part for part in self.exclude if entries.named_by(part)]
         return type(self)(
             self.path,

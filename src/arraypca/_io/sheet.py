@@ -211,7 +211,7 @@ def _of_text(path: Path, separator: str, header_words: Collection[str]) -> _Tabl
         column = pyarrow.concat_arrays([batch[position] for batch in batches])
         if column.null_count < len(column) or not column_names.holds_row_names(name):
             columns[name] = compute.utf8_trim_whitespace(column)
-    return _Table(columns, has_typed_cells=False, remarks=body.notes)
+    return _Table(columns, has_typed_cells=False, remarks=body.remarks)
 
 
 def _side_column(table: _Table, name: str) -> SideColumn:

@@ -42,14 +42,14 @@ class Body:
         self._width = len(layout.names)
         self._problem: str | None = None
         """Why the table is refused. It is kept here, since Arrow's callback cannot raise it."""
-        self.notes = list[str]()
+        self.remarks = list[str]()
         """The remarks that were skipped the last time that the rows were read."""
 
     def batches(self) -> Iterator[Any]:
         """Read the rows of data, as Arrow record batches of strings in which an empty cell is null.
 
         Empty rows are dropped. Remarks, such as "# sensor replaced" or "Source: a survey", are left
-        out and put in `notes`. One that is padded with empty cells to a row's width is left out
+        out and put in `remarks`. One that is padded with empty cells to a row's width is left out
         only at the table's end: further up it may be a row whose numbers are all missing. Any other
         line of the wrong width is a ValueError, and so are over `MOST_SKIPPED_LINES` remarks.
         """
@@ -120,7 +120,7 @@ class Body:
     def _all_batches(self) -> Iterator[Any]:
         """Read each row once, as Arrow record batches that still have the empty rows.
 
-        The cells are strings, and remarks go to `notes` unless they are padded to a row's width.
+        The cells are strings, and remarks go to `remarks` unless they are padded to a row's width.
         If a row is longer than Arrow's block, this starts again with larger blocks, and skips the
         rows that were already given. A row of another width, or of over 256 MB, is a ValueError.
         """
@@ -148,7 +148,7 @@ class Body:
     def _batches_in_blocks_of(self, size: int) -> Iterator[Any]:
         """Read the data from its first row with Arrow, as one batch of strings per `size` bytes.
 
-        `notes` is cleared, and then gets the remarks that are skipped. Rows of empty cells are
+        `remarks` is cleared, and then gets the remarks that are skipped. Rows of empty cells are
         kept. Arrow raises a ValueError for a row that does not fit in its blocks.
         """
         names = list(map(str, range(self._width)))
@@ -161,14 +161,14 @@ class Body:
         as_text = self._csv.ConvertOptions(
             column_types=dict.fromkeys(names, "string"), null_values=[""], strings_can_be_null=True
         )
-        self.notes.clear()
+        self.remarks.clear()
         with lines.arrow_stream(self._path, self._layout.start) as stream:
             yield from map(
                 self._without_comments, self._csv.open_csv(stream, reading, parsing, as_text)
             )
 
     def _without_comments(self, batch: Any) -> Any:
-        """Move an Arrow batch's comments to `notes`, and return the rest of the batch.
+        """Move an Arrow batch's comments to `remarks`, and return the rest of the batch.
 
         These are the lines that start with "# " and happen to have as many cells as a row, so that
         Arrow took them for rows. One that may be data, as `# of legs,4,2` may, is kept.
@@ -206,7 +206,7 @@ class Body:
     def _on_wrong_width(self, row: Any) -> str:
         """Tell Arrow what to do with `row`, its `InvalidRow` for a line of too few or many cells.
 
-        Return "skip" for an empty line, or for a remark, which goes in `notes`. Return "error" for
+        Return "skip" for an empty line, or for a remark, which goes in `remarks`. Return "error" for
         any other line, or after too many remarks, and keep the reason in `_problem`.
         """
         text = row.text.strip(" \t\r\n\x1a")  # the last of these ends a file from DOS
@@ -227,9 +227,9 @@ class Body:
         return "error" if self._problem else "skip"
 
     def _skip(self, remark: str) -> None:
-        """Record a skipped line in `notes`, and set `_problem` if there are too many."""
-        self.notes.append(remark)
-        if len(self.notes) > MOST_SKIPPED_LINES:
+        """Record a skipped line in `remarks`, and set `_problem` if there are too many."""
+        self.remarks.append(remark)
+        if len(self.remarks) > MOST_SKIPPED_LINES:
             self._problem = (
                 f"over {MOST_SKIPPED_LINES} of its lines, such as {remark!r:.60}, are not rows"
             )

@@ -12,6 +12,7 @@ from ..._backend.space import HostArray
 from .. import column_names, held
 from ..ranges import Columns
 from ..readings import Choice, Entry, Key, expanded, parts_of, unreadable_columns
+from ..shard import NEVER_IN_THE_MATRIX
 from . import cells, lines, totals
 from .body import Body
 from .cells import Column
@@ -83,7 +84,7 @@ class Delimited(Text):
         if self._to_transpose:
             held.refuse_too_much_text(path, self.shape[1])
         self._spool_rows(self._pieces(layout, body, columns), ids_are_text=False)
-        skipped = dict.fromkeys(layout.preamble + body.notes)
+        skipped = dict.fromkeys(layout.preamble + body.remarks)
         self.other_parts = [f"the line {line:.40}" for line in skipped]
 
     def _choose_columns(
@@ -137,7 +138,7 @@ class Delimited(Text):
         samples_of_data = {
             name: sample
             for name, sample in samples.items()
-            if uses.get(name) not in ("ids", "tags")
+            if uses.get(name) not in NEVER_IN_THE_MATRIX
         }
         if not cells.has_decimal_commas(list(samples_of_data.values())):
             return False

@@ -210,7 +210,7 @@ class JsonLines(Text, Columnar):
 
     def _refusal_with_key(self, reason: str) -> Refusal:
         """Make an error of the text `reason`, followed by the `key=` for the chosen columns."""
-        key = Columns(self.choice.names).key_for(self.choice.chosen)
+        key = Columns(self.choice.entry_names).key_for(self.choice.chosen)
         return Refusal(reason, Option("key", key))
 
     def _refuse_lost_digits(self, rows: HostArray, text: bytes) -> None:
