@@ -165,7 +165,10 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "A,B",
         "help": "columns to copy to the scores",
     },
-    "--outliers": {"action": "store_true", "help": "add t2, q and outlier to the scores"},
+    "--outliers": {
+        "action": "store_true",
+        "help": "add each row's distances from the model (t2 and q), and whether it is an outlier",
+    },
     "--device": {"help": "cuda or cuda:1, to work on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
@@ -266,7 +269,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command(
         "apply",
-        "Encode more rows with a model.",
+        "Give more rows their scores or codes, from a saved model.",
         "model",
         "inputs",
         "-o --output",
