@@ -206,8 +206,8 @@ class Body:
     def _on_wrong_width(self, row: Any) -> str:
         """Tell Arrow what to do with `row`, its `InvalidRow` for a line of too few or many cells.
 
-        Return "skip" for an empty line, or for a remark, which goes in `remarks`. Return "error" for
-        any other line, or after too many remarks, and keep the reason in `_problem`.
+        Return "skip" for an empty line, or for a remark, which goes in `remarks`. Return "error"
+        for any other line, or after too many remarks, and keep the reason in `_problem`.
         """
         text = row.text.strip(" \t\r\n\x1a")  # the last of these ends a file from DOS
         if "\n" in text or "\r" in text:
