@@ -142,3 +142,18 @@ def test_a_flipped_component_is_saved(tmp_path, kind):
     model.components_[0] *= -1
     save(model, tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").transform(X), model.transform(X))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(200, 20), (30, 400), (600, 300)])
+def test_a_loaded_stream_does_not_whiten_its_rounding(tmp_path, shape, dtype):
+    rng = np.random.default_rng(0)
+    rows = (rng.standard_normal((shape[0], 4)) @ rng.standard_normal((4, shape[1]))).astype(dtype)
+    model = IncrementalPCA(8, whiten=True)
+    for batch in np.split(rows, 2):
+        scores = model.partial_fit(batch).transform(rows)
+    for _ in range(2):
+        save(model, tmp_path / "model")
+        model = load(tmp_path / "model")
+        assert not model.transform(rows)[:, 4:].any()
+        np.testing.assert_allclose(model.transform(rows), scores, atol=1e-5)

@@ -11,6 +11,7 @@ from .._backend.space import Memo
 from .._pca.incremental import IncrementalPCA
 from .._pca.model.attributes import ARRAYS
 from .._pca.model.model_schema import model_entries, model_from, stream_entries, stream_from
+from .._pca.model.stream import Stream
 from .._pca.pca import PCA
 from .._search.compressor import Compressor
 from .._search.search_schema import codec_entries, codec_from
@@ -73,8 +74,7 @@ def rebuilt(document: dict[str, Any], entries: dict[str, Any]) -> Estimator:
         model._model = model_from(entries)
     else:
         model._stream = stream_from(entries)
-        for key in (key for key in (*ARRAYS, "var_") if f"edited.{key}" in entries):
-            model._stream.attributes[key] = entries[f"edited.{key}"]
+        _restore_attributes(model._stream, entries)
     model._memo = Memo()
     if document["output"]:
         model.set_output(transform=document["output"])
@@ -101,16 +101,43 @@ def _entries_of_kind(fitted: Estimator) -> dict[str, Any]:
     return _entries_of_model(fitted)
 
 
-def _entries_of_stream(stream: Any) -> dict[str, Any]:
+def _entries_of_stream(stream: Stream) -> dict[str, Any]:
     """Give the arrays and values that store an IncrementalPCA's running sums, by stored name.
 
     `stream` is the estimator's `Stream`. If the fitted attributes, such as `components_`, have been
     read since the last batch, a user may have edited them in place. So they are then stored too,
-    under names such as "edited.components_".
+    under names such as "edited.components_", with any variances that were only rounding.
     """
     decomposed = vars(stream).get("attributes", {})
     edited = {f"edited.{key}": decomposed[key] for key in (*ARRAYS, "var_") if key in decomposed}
+    model = decomposed.get("_model")
+    if model is not None and not model.signal.all():
+        edited["edited.rounding"] = np.where(model.signal, np.nan, model.reported(model.variances))
     return stream_entries(stream) | edited
+
+
+def _restore_attributes(stream: Stream, entries: dict[str, Any]) -> None:
+    """Give a loaded `stream` the fitted attributes among its file's `entries`, if there are any.
+
+    This decomposes the stream, perhaps by another solver than before it was saved. Variances that
+    are only rounding then come out differently, so the saved ones would pass for a user's edits,
+    and whitening would divide by them. So the new model takes those from the file.
+    """
+    for key in (*ARRAYS, "var_"):
+        if f"edited.{key}" in entries:
+            stream.attributes[key] = entries[f"edited.{key}"]
+    if "edited.rounding" not in entries:
+        return
+    model = stream.attributes["_model"]
+    rounding = entries["edited.rounding"] / model.columns.magnitude / model.columns.magnitude
+    if rounding.shape != model.variances.shape:  # a fraction may now take another rank
+        return
+    was_signal = np.isnan(rounding)
+    stream.attributes["_model"] = replace(
+        model,
+        variances=np.where(was_signal, model.variances, rounding),
+        signal=model.signal & was_signal,
+    )
 
 
 def _entries_of_model(pca: PCA | IncrementalPCA) -> dict[str, Any]:
