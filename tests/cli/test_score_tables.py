@@ -152,3 +152,29 @@ def test_na_is_copied_but_is_no_group(run, monkeypatch):
     run("fit t.csv --exclude id,year --keep group --color group -o s.parquet --report r.html")
     assert pd.read_parquet("s.parquet").group[0] == "NA"
     assert given[3].is_blank.tolist() == [True, False] * 40
+
+
+@pytest.mark.parametrize("n_components", [1, 3])
+def test_apply_judges_outliers_by_a_rebuilt_or_cut_model(run, refused, n_components):
+    np.save("x.npy", X)
+    apply = "apply m x.npy -o s.csv --outliers --force"
+    whole = PCA(n_components).fit(X)
+    save(whole, "m")
+    expected = run(apply)["outlier_components"]
+    distances = pd.read_csv("s.csv")[["t2", "q"]]
+
+    rebuilt = PCA()
+    rebuilt.components_ = whole.components_
+    rebuilt.mean_ = whole.mean_
+    rebuilt.explained_variance_ = whole.explained_variance_
+    save(rebuilt, "m")
+    assert "need noise_variance_" in refused(apply)
+
+    rebuilt.noise_variance_ = whole.noise_variance_
+    cut = PCA().fit(X)
+    cut.components_ = cut.components_[:n_components]
+    cut.explained_variance_ = cut.explained_variance_[:n_components]
+    for model in (rebuilt, cut):
+        save(model, "m")
+        assert run(apply)["outlier_components"] == expected
+        assert_allclose(pd.read_csv("s.csv")[["t2", "q"]], distances, rtol=1e-6)

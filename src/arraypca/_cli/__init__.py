@@ -167,7 +167,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     },
     "--outliers": {
         "action": "store_true",
-        "help": "add each row's distances from the model (t2 and q), and whether it is an outlier",
+        "help": "add the columns t2, q and outlier, which judge each row by up to five components",
     },
     "--device": {"help": "cuda or cuda:1, to work on that GPU"},
     "--force": {"action": "store_true", "help": "replace outputs that exist"},

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .. import report
 from .._backend.space import HostArray
 from .._io.matrix import FileMatrix
+from .._pca.fitted import Fitted
 from .._pca.pca import PCA
 
 # The limits for outliers hold while each component has about ten rows. With many components, little
@@ -22,18 +23,21 @@ def model_for_outliers(pca: PCA) -> PCA:
     one. The copy's `noise_variance_` takes in the variance of those that are dropped. A PCA with no
     more than that many is returned itself.
     """
-    width = pca.n_features_in_
-    allowed = min(_MOST_FOR_OUTLIERS, int(pca.n_samples_ // _ROWS_PER_COMPONENT), width // 2)
-    count = max(allowed, 1)
-    if count >= pca.n_components_:
+    # The components are counted here, as a model that was edited or rebuilt may not record them.
+    model = Fitted.of(pca).current()
+    n_kept, width = model.components.shape
+    n_rows = getattr(pca, "n_samples_", math.inf)
+    count = max(int(min(_MOST_FOR_OUTLIERS, n_rows / _ROWS_PER_COMPONENT, width / 2)), 1)
+    if count >= n_kept:
         return pca
-    discarded = pca.noise_variance_ * (width - pca.n_components_)
-    discarded += float(pca.explained_variance_[count:].sum())
+    discarded = model.noise * (width - n_kept) + model.variances[count:].sum()
+    if math.isnan(discarded):  # `report.outliers` will name the attribute that is missing
+        return pca
     leading = copy.deepcopy(pca)
     leading.n_components_ = count
     leading.components_ = pca.components_[:count]
     leading.explained_variance_ = pca.explained_variance_[:count]
-    leading.noise_variance_ = discarded / (width - count)
+    leading.noise_variance_ = float(model.reported(discarded / (width - count)))
     return leading
 
 
@@ -60,10 +64,11 @@ def judge(pca: PCA, rows: FileMatrix) -> Outliers:
     leading = model_for_outliers(pca)
     table = report.outliers(leading, rows)
     count = int(table["outlier"].sum())
-    facts: dict[str, Any] = {"outliers": count, "outlier_components": leading.n_components_}
+    n_components = len(leading.components_)
+    facts: dict[str, Any] = {"outliers": count, "outlier_components": n_components}
     facts |= {
         name: limit if math.isfinite(limit := float(table.attrs[name])) else None
         for name in ("t2_limit", "q_limit")
     }
-    line = f"Outliers   {count:,} row(s), by the first {leading.n_components_} component(s)"
+    line = f"Outliers   {count:,} row(s), by the first {n_components} component(s)"
     return Outliers({name: table[name].to_numpy() for name in table}, facts, line)
