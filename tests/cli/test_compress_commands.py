@@ -301,3 +301,11 @@ def test_packed_codes_are_never_taken_for_vectors(run, refused):
         with pytest.raises(ValueError, match="packed codes, which are not vectors"):
             call(codes)
     assert_array_equal(model.decode(codes), model.decode(codes[:]))
+
+
+def test_recall_tries_as_many_components_as_rows_if_none_is_held_out(run):
+    rows = np.random.default_rng(0).standard_normal((260, 96)).astype(np.float32)
+    np.save("short.npy", rows[:60])
+    np.save("queries.npy", rows[60:])
+    options = "--queries queries.npy --recall 1 --dtype float32 --metric ip"
+    assert run(f"compress short.npy -o codes.npy --model m {options}")["recall"] == 1

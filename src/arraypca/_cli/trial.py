@@ -140,7 +140,7 @@ class Trial:
         longer list of candidates, which is not reranked here. If this trial's queries are rows of
         the input, there is one more, as each will find itself. `queries` is (n_queries, n_columns).
         """
-        unnamed = copy(compressor)
+        unnamed = copy(compressor)  # the queries are a bare array, so names would give a warning
         unnamed.__dict__.pop("feature_names_in_", None)
         return unnamed.search(queries, codes, self.truth.asked_for(for_reranking))[1]
 
@@ -182,7 +182,7 @@ class Trial:
         fewest = fewest_bytes(self.metric)
         if dtype:
             # There are no more components than columns, or than rows that are left for the fit.
-            low, high = 1, min(n_columns, n_rows - n_rows // _ROWS_PER_QUERY)
+            low, high = 1, min(n_columns, n_rows - self._held)
         else:
             # One layer of code can use its header and a byte for each column, and no more.
             low, high = fewest, fewest + n_columns
