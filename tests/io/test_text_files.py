@@ -629,3 +629,17 @@ def test_spools_that_share_a_file():
         second.append(-np.arange(start, start + 10))
     assert_array_equal(first[7:83], np.arange(7, 83))
     assert_array_equal(second[:], -np.arange(100))
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_title_does_not_turn_decimal_commas_into_separators(saved, separator):
+    rows = TABLE[NAMES].to_csv(sep=separator, decimal=",", index=False, header=False)
+    with pytest.raises(ValueError, match=r"decimal marks.*Delete any title.*header=0"):
+        open_matrix(saved("Weather, May, raw, final\n" + rows))
+    assert_array_equal(open_matrix(saved(rows))[:], X)
+
+
+def test_commas_separate_cells_beside_tabs_or_under_a_given_header(saved):
+    assert open_matrix(saved("a,\tb\n" + "1,\t2\n3,\t5\n" * 9))[:1].tolist() == [[1, 2]]
+    tagged = saved("a,tags,b\n" + "1,3;7,4\n2,5;6,9\n" * 9)
+    assert open_matrix(tagged, header=0)[:1].tolist() == [[1, 4]]

@@ -163,7 +163,7 @@ def not_a_number(cell: str) -> str:
         mark = "comma" if "," in cell else "point"
         return (
             f"holds {cell!r:.60}, whose {mark} could be a decimal one or stand between thousands, "
-            "where it needs a decimal point and no other mark"
+            "where the table needs one decimal mark throughout, and no other mark"
         )
     return f"holds {cell!r:.60}, which is not a plain number"
 

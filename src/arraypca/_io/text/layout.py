@@ -32,7 +32,7 @@ from typing import NamedTuple
 from ..refusal import Option, Refusal
 from ..shard import Header
 from . import lines
-from .cells import is_missing, is_value, is_word
+from .cells import is_missing, is_number, is_value, is_word
 from .header import FirstRows, Row, are_row_names, counts_from_zero, is_geo_metadata
 
 MOST_SKIPPED_LINES = 100
@@ -113,7 +113,8 @@ def separator_of(path: Path, header: Header) -> str:
 
     Among those that yield some numbers, it is the one that splits the largest share of the first
     lines into equally many cells. A space stands for any run of spaces. If `header` is a row's
-    number, the lines above that row are ignored.
+    number, the lines above that row are ignored. Commas that could be decimal marks are refused,
+    unless the header is given.
     """
     text = _enough_text(path, ",")[0]
 
@@ -127,10 +128,35 @@ def separator_of(path: Path, header: Header) -> str:
             n_digits = 0
         gives_numbers = n_digits > 0
         share_alike = len(alike) / max(len(rows), 1)
-        # Each term only breaks the ties of those before it.
+        # Each term only breaks the ties of those before it. The last is for rows like "0,5;3,25",
+        # which commas split as evenly as semicolons do, but into less that is numbers.
         return gives_numbers, share_alike, width > 1, separator != " ", n_digits
 
-    return max(_possible_separators(text), key=merit)
+    best = max(_possible_separators(text), key=merit)
+    if best == "," and header == "auto":
+        _refuse_possible_decimal_commas(text)
+    return best
+
+
+def _refuse_possible_decimal_commas(text: str) -> None:
+    """Refuse lines that commas split best, if another separator splits the rows into numbers.
+
+    Rows like "1,5;2,5" are split best by commas if the line above them has two. That line may name
+    three columns, or be a title above two.
+    """
+    for separator in ";\t|":
+        rows = _split_by(separator, text, "auto") if separator in text else []
+        below_first = rows[1:][-_ROWS_TO_TRY:]
+        cells = [cell for row in below_first for cell in _ends_of(row)]
+        # The comma of "1," is no decimal mark, but a separator with a tab after it.
+        are_numbers = all(is_number(cell) and cell == cell.strip(",") for cell in cells)
+        if _usual_width(below_first) > 1 and are_numbers:
+            raise Refusal(
+                f"its commas could separate its cells, or be the decimal marks of cells that "
+                f"{separator!r} separates. Delete any title above its numbers. Or, if its first "
+                "line has the columns' names, pass ",
+                Option("header", 0),
+            )
 
 
 def separator_of_words(path: Path) -> str:
@@ -196,6 +222,7 @@ def layout_of(path: Path, separator: str, header: Header, named: Collection[str]
         raise ValueError(f"it has {width:,} columns, but the limit for text is {_MOST_COLUMNS:,}")
     first_rows = FirstRows(rows, width)
     names_row = first_rows.find_header(named) if header == "auto" else _given_header(rows, header)
+    # Every line above the header is preamble, and so may be some lines below it.
     first_data = rows.index(names_row) + 1 if names_row else 0
     while first_data < len(rows) and _is_preamble(
         rows[first_data], first_rows, width, header, names_row
