@@ -213,3 +213,10 @@ def test_the_names_that_one_file_excluded_are_left_out_of_another_that_has_them(
     save_table(second := tmp_path / f"b.{suffix}", pd.DataFrame(FULL)[["year"]])
     rows = open_with_side_columns(second, {}, exclude_if_present=excluded)
     assert (rows.names, rows.excluded) == (["a", "b"], ["c", "year"])
+
+
+def test_a_float_id_that_may_have_been_rounded_is_refused(tmp_path):
+    pytest.importorskip("pyarrow")
+    MATRIX.assign(id=[float(2**53 + 1), 1, 2, 3, 4, 5]).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="may have been rounded"):
+        _ = open_matrix(tmp_path / "a.parquet", id_column="id").ids

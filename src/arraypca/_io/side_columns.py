@@ -37,20 +37,22 @@ class SideColumn:
     def as_labels(self, noun: str, name_row: RowNamer) -> HostArray:
         """Give the values as an array of integers or of strings, to serve as ids or tags.
 
-        Whole floats become int64. A blank or any other float is a ValueError, in which `noun`, such
-        as "id" or "tag", is the word for a value, and `name_row` names the row from its index.
+        Whole floats below 2**53 in size become int64. A larger one may have been rounded, so it is
+        a ValueError, as is a fraction or a blank. In the error `noun`, such as "id" or "tag", is
+        the word for a value, and `name_row` names the row from its index.
         """
         if self.is_blank.any():
             where = name_row(int(self.is_blank.argmax()))
             raise ValueError(f"{where} has no {noun} in {self.name!r}. Give it one, or drop it")
         if self.values.dtype.kind != "f":
             return self.values
-        is_whole = (self.values == np.rint(self.values)) & (np.abs(self.values) <= EXACT_IN_DOUBLE)
+        is_whole = (self.values == np.rint(self.values)) & (np.abs(self.values) < EXACT_IN_DOUBLE)
         if not is_whole.all():
             row = int(is_whole.argmin())
             raise ValueError(
                 f"{name_row(row)} has {self.values[row]} in {self.name!r}, but {noun}s must be "
-                "integers or text. Save that column as text"
+                "integers or text, and a float from 2**53 up may have been rounded. Save that "
+                "column as text"
             )
         return self.values.astype(np.int64)
 
