@@ -6,6 +6,7 @@ import pstats
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from oracle import cloud
@@ -117,3 +118,36 @@ def test_listing_takes_work_in_proportion_to_the_shards(tmp_path, layout):
         return pstats.Stats(profile).total_calls
 
     assert calls_to_list(120) < 6 * calls_to_list(30)
+
+
+TABLE = pd.DataFrame(X, columns=["age", "height", "mass", "pulse"])
+
+
+def saved_tables(folder, suffix, *tables):
+    pytest.importorskip("pyarrow")
+    for number, table in enumerate(tables):
+        getattr(table, f"to_{suffix}")(folder / f"{number}.{suffix}", index=False)
+    return folder
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_column_that_is_empty_in_the_first_file_is_not_dropped_from_all(tmp_path, suffix):
+    folder = saved_tables(tmp_path, suffix, TABLE.assign(mass=None), TABLE)
+    with pytest.raises(ValueError, match=r"numbers in 'mass'.*exclude=\['mass'\] or key="):
+        open_matrix(folder)
+    assert open_matrix(folder, exclude="mass").names == ["age", "height", "pulse"]
+    assert open_matrix(folder, key=list(TABLE)).names == list(TABLE)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_text_and_ids_may_be_empty_in_the_first_file(tmp_path, suffix):
+    blank = TABLE.assign(note=None, doc_id=None)
+    filled = TABLE.assign(note="fine", doc_id=range(len(X)))
+    assert open_matrix(saved_tables(tmp_path, suffix, blank, filled)).names == list(TABLE)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1])
+def test_a_tiny_parquet_file_does_not_decide_which_columns_are_ids(tmp_path, n_rows):
+    table = TABLE[:8].assign(uv_index=[0, 2, 2, 3, 1, 5, 4, 4])
+    rows = open_matrix(saved_tables(tmp_path, "parquet", table[:n_rows], table))
+    assert_array_equal(rows[n_rows:], table)

@@ -26,8 +26,8 @@ _ROW_NUMBER = re.compile(r"(?i)#|case|n[or]\.?|number|obs|patient|row|sample|sub
 _PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]  # PLINK's, before the genotypes
 _LOCUS = ["Chr", "Start", "End", "Strand", "Length"]  # featureCounts's, before the counts
 
-# With fewer rows than this, values that count up may do so by chance.
-_FEWEST_TO_TELL = 10
+FEWEST_TO_TELL = 10
+"""With fewer rows than this, values that count up may do so by chance."""
 
 
 def holds_row_names(name: str) -> bool:
@@ -96,7 +96,7 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
     if len(values) < len(sample):  # a measurement such as uv_index repeats its values
         return None if name.lower() in _BARE_POSITIONS else False
     is_consecutive = bool((np.diff(values) == 1).all())
-    is_count = is_consecutive and len(values) >= _FEWEST_TO_TELL
+    is_count = is_consecutive and len(values) >= FEWEST_TO_TELL
     if _ends_with(_POSITION, name):
         is_from_zero = bool((sample == np.arange(len(sample))).all())
         return True if is_count or is_from_zero or name.lower() in _BARE_POSITIONS else None

@@ -59,6 +59,8 @@ class Choice(NamedTuple):
     """The name of the one entry, or a list of the names of the plain columns in their order."""
     entry_names: list[str]
     """The name of every entry in the file but the id column, whether it is read or not."""
+    empty_names: Sequence[str] = ()
+    """The names of the columns that were left out, with no key, because they have no cell."""
 
     @property
     def chosen(self) -> list[str]:
@@ -92,23 +94,28 @@ def choose(
 
     `precedent` is the choice for another file of the matrix, or None. Its key stands in for a
     missing one if the file has the same entries, so that a file of a few rows is not judged on so
-    little. With a precedent, the names in `exclude` need not exist.
+    little. It is then an error if this file has data in a column that was left out as empty. With a
+    precedent, the names in `exclude` need not exist.
     """
     columns = Columns(names)
     _refuse_overlap(parts_of(key), columns)
     if key is None and precedent is not None and set(names) == set(precedent.entry_names):
         key = precedent.key
+        if isinstance(key, list) and precedent.empty_names:
+            _refuse_filled_columns(describe(list(precedent.empty_names)), key, columns, exclude)
     # Only the leader, which has no precedent, must have what is excluded.
     excluded = set(expanded(exclude, columns, must_exist=precedent is None, option="exclude"))
     wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
+    empty_names = [entry.name for entry in entries if entry.problem == IS_EMPTY]
     if key is None:
         entries = _only_reading(entries, columns)
     elif not entries:
         raise ValueError(f"the key is empty. Its keys are {listed(names)}")
     _refuse_unreadable(entries, exclude)
     is_table = entries[0].role == "column"
-    return Choice([entry.name for entry in entries] if is_table else entries[0].name, names)
+    chosen = [entry.name for entry in entries] if is_table else entries[0].name
+    return Choice(chosen, names, empty_names)
 
 
 def row_name_column(entries: list[Entry], row_numbers: str | None) -> str | None:
@@ -191,6 +198,28 @@ def expanded(
             raise ValueError(f"it has no {part!r}. Its keys are {listed(columns.names)}")
         found += members
     return found
+
+
+def _refuse_filled_columns(
+    entries: list[Entry], chosen: list[str], columns: Columns, exclude: Sequence[str]
+) -> None:
+    """Raise a `Refusal` if any of `entries`, which are empty in the leader, has data here.
+
+    Text and ids are no data. The error suggests two options: `exclude` with those columns added,
+    and a key with them and the `chosen` ones. `columns` has the names of all the file's entries.
+    """
+    filled = [
+        entry.name
+        for entry in entries
+        if entry.role == "column" and not column_names.is_id(entry.name, entry.sample)
+    ]
+    if filled:
+        wanted = {*chosen, *filled}
+        key = columns.key_for([name for name in columns.names if name in wanted])
+        raise Refusal(
+            f"it has numbers in {listed(filled)}, where another file has none. Choose with ",
+            *either([Option("exclude", [*exclude, *filled]), Option("key", key)]),
+        )
 
 
 def _refuse_overlap(parts: list[str], columns: Columns) -> None:
