@@ -89,7 +89,7 @@ def _folder(folder: Path) -> Listing:
     readable = files or {path for path in visible if suffix_of(path) in TEXT and path.is_file()}
     for path in others:
         if data := next(_data_in(path, formats), None):
-            if data != path:
+            if data != path:  # `path` is a folder, with the file `data` within it
                 raise _in_a_subfolder(folder, data)
             _refuse_unknown_format(folder, path, readable)
     if not files:

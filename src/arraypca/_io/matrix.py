@@ -385,6 +385,10 @@ class FileMatrix:
         return vars(self) | {"_paused": []}
 
     def __getitem__(self, rows: slice) -> HostArray:
+        """Read a slice of the rows, as a dense NumPy array.
+
+        A table is decoded in batches, so a bad cell just outside the slice may also be an error.
+        """
         if not isinstance(rows, slice):
             raise TypeError(f"Rows on disk take a slice, such as X[:100], not {rows!r}.")
         wanted = np.arange(*rows.indices(len(self)))

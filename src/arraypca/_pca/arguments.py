@@ -172,10 +172,11 @@ def with_holes(X: Any) -> Any:
 
 
 def table_to_impute(X: Any) -> Any:
-    """Give `X` with NaN in its masked or empty cells, ready for a fit with `missing="impute"`.
+    """Give `X` in a form whose missing cells read as NaN, for a fit with `missing="impute"`.
 
-    Such a fit refuses files, though not here. But a dense file that was opened transposed is
-    already in memory, so it is given as an array with its column names.
+    A masked array is filled with NaN, and files become a `FileMatrix` that reads an empty cell as
+    NaN. Other arrays and data frames come back unchanged. The fit will refuse files. But a dense
+    file that was opened transposed is already in memory, so it is given as an array with its names.
     """
     X = with_holes(X)
     # Only a sparse matrix has a count of stored entries.

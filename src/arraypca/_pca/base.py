@@ -248,7 +248,7 @@ class BasePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
 
         It is cached, and built again only if they, `whiten` or `tol` have changed. An edit in place
         to `components_` does not count, as the projection reads that very array. An unfitted model
-        raises NotFittedError.
+        raises NotFittedError. An `IncrementalPCA` that has had a new batch is decomposed here.
         """
         attributes = self._attributes()
         if "components_" not in attributes:

@@ -149,7 +149,10 @@ class Delimited(Text):
             wanted = set(expanded(parts_of(key), columns, must_exist=False))
         wanted -= {*expanded(self.exclude, columns, must_exist=False), *self.exclude_if_present}
         candidates = [sample for name, sample in samples_of_data.items() if name in wanted]
-        return cells.has_decimal_commas(candidates) or not cells.has_decimal_points(candidates)
+        if cells.has_decimal_commas(candidates):
+            return True
+        # Only a column outside the matrix has decimal commas, and it cannot overrule sure points.
+        return not cells.has_decimal_points(candidates)
 
     def _pieces(
         self, layout: Layout, body: Body, chosen: dict[int, Column]

@@ -76,9 +76,8 @@ class Totals:
                 continue
             which = f"the row {caption!r}" if caption else "its last row"
             tolerance = _TOLERANCE_OF_TOTALS if caption else _TOLERANCE_WITHOUT_A_CAPTION
-            if _matches(row, sums, tolerance) and (
-                caption or (group is groups[-1] and np.nanmax(np.abs(row)) > _SMALL_COUNT)
-            ):
+            is_last_and_large = group is groups[-1] and (np.abs(row) > _SMALL_COUNT).any()
+            if (caption or is_last_and_large) and _matches(row, sums, tolerance):
                 raise ValueError(f"{which} holds the totals of the others. Delete that row")
             if caption and _matches(row, sums / np.maximum(counts, 1), _TOLERANCE_OF_MEANS):
                 raise ValueError(f"{which} holds the means of the others. Delete that row")

@@ -48,7 +48,7 @@ def to_attributes(model: Model, home: Space) -> dict[str, Any]:
     count, width = model.components.shape
     vectors = {name: home.put(vector) for name, vector in vectors_of(model).items()}
     return vectors | {
-        "components_": home.put(1 * model.components),
+        "components_": home.put(1 * model.components),  # the product is a copy
         "noise_variance_": float(model.reported(model.noise)),
         "n_components_": count,
         "n_features_in_": width,

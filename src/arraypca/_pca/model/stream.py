@@ -14,8 +14,9 @@ A file keeps no rows, so a stream that was saved in the first state is loaded in
 batch gives a square at once. In the last three states, up to 255 rows may wait beside the summary,
 which they join before it is decomposed.
 
-In any state a warm start is tried first, if few components are wanted. It is an iteration on the
-scatter, which starts from the components of the previous decomposition.
+In any state a warm start may come first, if few components of at least 128 features are wanted and
+it should be the quicker way. It is an iteration on the scatter, which starts from the components of
+the previous decomposition.
 """
 
 import math
