@@ -122,7 +122,10 @@ class ThresholdBest:
             self._prune()
 
     def __add__(self, later: "ThresholdBest") -> "ThresholdBest":
-        """Join the candidates of two workers. The rows of `later` must follow this one's."""
+        """Give a new `ThresholdBest` with the candidates of two workers, and change neither.
+
+        The rows of `later` must follow this one's.
+        """
         both = ThresholdBest(self._space, len(self._thresholds), self._k)
         both._found = self._found + later._found
         return both

@@ -9,8 +9,9 @@ for a row's residual, and `row_terms` has the other terms. After `asking` has pr
    out as soon as all of its bounds are below its k-th best score so far.
 3. The rows that pass the last stage wait, until `_settle` scores them exactly.
 
-All of this is numba code. Python calls what is marked `@compiled`. `@part` and `@inlined` mark its
-helpers, which cannot allocate arrays, and `@register_jitable` those that do.
+All of this is numba code. Python calls what is marked `@compiled`. `@compiled_helper` and `@inlined`
+mark its helpers, which cannot allocate arrays. All three are from `_backend/cpu/compiler.py`.
+Helpers that allocate, such as `asking.ask`, are marked with numba's `@register_jitable`.
 """
 
 from typing import NamedTuple
@@ -137,10 +138,10 @@ def scan(layer: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sh
 def _plan(job: _Job, turn: int, share: Share) -> int:
     """List the tiles that one worker visits in a `turn`, and return how many visits there are.
 
-    `turn` is `FIRST`, for each query's four best-matching lists, or `LATER`, for its other probed
-    lists. A visit is a list that some query scans in that turn, and a tile in which that list has a
-    row that is not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says
-    which worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
+    `turn` is `FIRST`, for each query's first lists, or `LATER`, for its other probed lists. A visit
+    is a list that some query scans in that turn, and a tile in which that list has a row that is
+    not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says which
+    worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
     """
     rows = job.rows
     n_visits = 0
@@ -168,8 +169,8 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
 def _find_probing(job: _Job, turn: int, centroid: int) -> int:
     """Write to `job.probing` the queries that scan a centroid's list in this `turn`.
 
-    `turn` is `FIRST`, for a query's four best-matching lists, or `LATER`, for its other probed
-    lists. The queries' numbers are written from position 0 on. Returns how many there are.
+    `turn` is `FIRST`, for a query's first lists, or `LATER`, for its other probed lists.
+    The queries' numbers are written from position 0 on. Returns how many there are.
     """
     n_queries = len(job.asked.first)
     count = 0
@@ -196,7 +197,7 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
     """Take the first `n_visits` planned tiles through the stages, and score the rows that pass.
 
     A tile is bounded for the queries that scan its list in this `turn`, which is `FIRST` for a
-    query's four best-matching lists and else `LATER`. The exact scores go into `job.best`, and no
+    query's first lists and else `LATER`. The exact scores go into `job.best`, and no
     row is left waiting. If `reports` is false they go in with the handle `VACANT`, so that they
     raise the queries' thresholds but are not hits: another worker reports those rows.
     """

@@ -129,7 +129,8 @@ class Scanner:
         for each query, in the input's columns. The scores are cosines, inner products or negated
         squared distances. `probe` is the share of the lists that each query scans. A query that
         finds too few rows is searched again with four times the share, until it has enough. If it
-        has too few even from all the lists, a RuntimeError is raised.
+        has too few even from all the lists, a RuntimeError is raised. A query that is not finite,
+        or is too long, is an error too.
 
         So without `choices`, the parts must have at least k rows that are not excluded. `choices`
         gives each query its own filter, and how many rows it must find. It must be None unless

@@ -382,13 +382,15 @@ def _fit(own_levels: HostArray, mask: int, boost: float) -> _Fit:
     does not shrink towards 0, and are then multiplied by `boost`.
 
     Returns those final slopes, with their errors (the level less its estimate): the root mean
-    square, the largest magnitude, and the error at each point of a grid of positive values.
+    square, the largest magnitude, and for each point of a grid of positive values, the error of the
+    level that is nearest to it.
     """
     edges, shares = _edges_and_shares(own_levels)
     signs = _SIGNS[: len(own_levels)]
     slopes, _ = _least_squares(own_levels, mask)
     if mask:
         # Least squares would fall short for every row that is like the query, field after field.
+        # So the slopes are scaled until the mean of level * estimate is that of level^2.
         slopes *= boost * (shares @ own_levels**2) / (shares @ (own_levels * (signs @ slopes)))
     errors = own_levels - signs @ slopes
     values = (np.arange(_N_SHORTFALLS) + 0.5) / SHORTFALLS_A_UNIT
