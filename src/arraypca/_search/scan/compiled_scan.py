@@ -25,7 +25,7 @@ from . import heaps, nibbles, row_terms, unpack
 from .asking import FIRST, LATER, Asked, ask
 from .nibbles import Lookups
 from .row_terms import RowTerms
-from .scan_tables import GROUP, VACANT, Best, LayerTables, Queries, Rows, Share
+from .scan_tables import GROUP, VACANT, Assignment, Best, LayerTables, Queries, Rows
 from .stages import COARSE, FINE, MIDDLE
 from .tiles import LANES
 
@@ -86,12 +86,14 @@ class _Job(NamedTuple):
     waiting: _Waiting
     lane_bounds: HostArray
     """Scratch space, through which single lanes are read from a vector of bounds."""
-    room: unpack.Room
+    decoding: unpack.Scratch
 
 
 @compiled
-def scan(layer: LayerTables, rows: Rows, queries: Queries, best: Best, share: Share) -> None:
-    """Scan one worker's `share` of a segment's `rows`, and update each query's best k in place.
+def scan(
+    layer: LayerTables, rows: Rows, queries: Queries, best: Best, assignment: Assignment
+) -> None:
+    """Scan a worker's `assignment` of a segment's `rows`, and update each query's best k in place.
 
     `best` has a heap for each query, which may hold rows from earlier segments already. Every score
     that it gains is exact: the product of the query's coordinates with the decoded row's, less half
@@ -125,22 +127,22 @@ def scan(layer: LayerTables, rows: Rows, queries: Queries, best: Best, share: Sh
             slots=np.empty((n_queries, _MOST_WAITING + LANES), np.int64),
         ),
         lane_bounds=np.empty(LANES, np.float32),
-        room=unpack.room_for(layer),
+        decoding=unpack.scratch_for(layer),
     )
     for turn in range(FIRST, LATER + 1):
         # Every worker scans the first lists whole, as its threshold would otherwise be too low.
         # Only worker 0 reports their rows.
-        n_visits = _plan(job, turn, Share(0, 1) if turn == FIRST else share)
-        _visit_tiles(job, turn, n_visits, turn != FIRST or share.worker == 0)
+        n_visits = _plan(job, turn, Assignment(0, 1) if turn == FIRST else assignment)
+        _visit_tiles(job, turn, n_visits, turn != FIRST or assignment.worker == 0)
 
 
 @compiled_helper
-def _plan(job: _Job, turn: int, share: Share) -> int:
+def _plan(job: _Job, turn: int, assignment: Assignment) -> int:
     """List the tiles that one worker visits in a `turn`, and return how many visits there are.
 
     `turn` is `FIRST`, for each query's first lists, or `LATER`, for its other probed lists. A visit
     is a list that some query scans in that turn, and a tile in which that list has a row that is
-    not excluded. Visits are dealt out among the workers, 32 at a time, and `share` says which
+    not excluded. Visits are dealt out among the workers, 32 at a time, and `assignment` says which
     worker this is. Its visits are written to `job.planned_centroids` and `job.planned_tiles`.
     """
     rows = job.rows
@@ -152,15 +154,16 @@ def _plan(job: _Job, turn: int, share: Share) -> int:
         if start == stop or not _find_probing(job, turn, centroid):
             continue
         for tile in range(start // LANES, (stop - 1) // LANES + 1):
-            if not ~rows.excluded[tile] or not _eligible_lanes(rows, centroid, tile):
+            is_all_excluded = not ~rows.excluded[tile]
+            if is_all_excluded or not _eligible_lanes(rows, centroid, tile):
                 continue
             # Every tile is written, to spare a branch. The next overwrites it unless it is ours.
             job.planned_centroids[n_visits] = centroid
             job.planned_tiles[n_visits] = tile
-            n_visits += owner == share.worker
+            n_visits += owner == assignment.worker
             left_to_owner -= 1
             if not left_to_owner:
-                owner = (owner + 1) % share.n_workers
+                owner = (owner + 1) % assignment.n_workers
                 left_to_owner = _TILES_DEALT_AT_ONCE
     return n_visits
 
@@ -172,7 +175,7 @@ def _find_probing(job: _Job, turn: int, centroid: int) -> int:
     `turn` is `FIRST`, for a query's first lists, or `LATER`, for its other probed lists.
     The queries' numbers are written from position 0 on. Returns how many there are.
     """
-    n_queries = len(job.asked.first)
+    n_queries = len(job.asked.turns)
     count = 0
     for query in range(n_queries):
         job.probing[count] = query  # which the next overwrites, unless it is counted
@@ -189,7 +192,7 @@ def _eligible_lanes(rows: Rows, centroid: int, tile: int) -> np.uint64:
     before = max(rows.starts[centroid] - tile * LANES, 0)
     after = max((tile + 1) * LANES - rows.starts[centroid + 1], 0)
     every = ~np.uint64(0)
-    return every << np.uint64(before) & every >> np.uint64(after) & ~rows.excluded[tile]
+    return (every << np.uint64(before)) & (every >> np.uint64(after)) & ~rows.excluded[tile]
 
 
 @compiled_helper
@@ -234,7 +237,7 @@ def _visit_tiles(job: _Job, turn: int, n_visits: int, reports: bool) -> None:
         for index in range(n_interested):
             if job.waiting.counts[job.interested[index]] >= most_waiting:
                 _settle(job, np.int64(job.interested[index]), reports)
-    n_queries = len(job.asked.first)
+    n_queries = len(job.asked.turns)
     for query in range(n_queries):
         _settle(job, query, reports)
 
@@ -321,7 +324,7 @@ def _settle(job: _Job, query: int | np.int64, reports: bool) -> None:
         count -= 1
         heaps.sink(negated_bounds, slots, count, 0, negated_bounds[count], slots[count])
         tile = rows.tiles[slot // LANES]
-        score = unpack.score(job.layer, tile, slot % LANES, job.room, first, rest)
+        score = unpack.score(job.layer, tile, slot % LANES, job.decoding, first, rest)
         # This is `found.handle_of`, which is not compiled.
         handle = (np.int64(rows.serials[slot]) << 32 | (rows.offset + slot)) if reports else VACANT
         if heaps.is_worse(scores[0], handles[0], score, handle):

@@ -12,7 +12,7 @@ from ..._backend.cpu import blas, threads
 from ..._backend.space import HostArray
 from . import neighbours
 from .found import Found, Part
-from .scan_tables import GROUP, VACANT, Best, LayerTables, Queries, Rows, Share
+from .scan_tables import GROUP, VACANT, Assignment, Best, LayerTables, Queries, Rows
 from .stages import COARSE
 
 _QUERIES_AT_ONCE = 64  # in one call of the scan, so that their tables stay in a core's cache
@@ -29,7 +29,7 @@ class _Task(NamedTuple):
 
     queries: Queries
     best: Best
-    share: Share
+    assignment: Assignment
 
 
 def search(layer: LayerTables, queries: Queries, parts: Iterable[Part], k: int) -> Found:
@@ -41,17 +41,17 @@ def search(layer: LayerTables, queries: Queries, parts: Iterable[Part], k: int) 
     one query and one part.
     """
     n_queries = len(queries.coordinates)
-    bests = list[Best]()  # one for each share of the tiles
+    bests = list[Best]()  # one that all the workers write to, or one for each
     for segment, excluded, offset in parts:
         rows = Rows(
             segment.tiles, segment.scales, segment.starts, excluded, segment.serials, offset
         )
         n_workers = _useful_threads(layer, queries, excluded)
         # Workers share out the queries if each can have a whole `GROUP`, and else the tiles.
-        n_shares = 1 if n_queries >= GROUP * n_workers else n_workers
-        while len(bests) < n_shares:
+        n_bests = 1 if n_queries >= GROUP * n_workers else n_workers
+        while len(bests) < n_bests:
             bests.append(Best(*Found.nothing(n_queries, k)))
-        tasks = _tasks_of_workers(queries, bests[:n_shares], n_workers)
+        tasks = _tasks_of_workers(queries, bests[:n_bests], n_workers)
         threads.in_parallel(_do_tasks, tasks, layer, rows)
     scores, handles = (np.concatenate(arrays, axis=1) for arrays in zip(*bests, strict=True))
     # A vacant entry may have a real score: it raised a threshold, and another worker has its row.
@@ -79,29 +79,31 @@ def _tasks_of_workers(queries: Queries, bests: list[Best], n_workers: int) -> li
     """Divide a search into calls of the scan, and give each worker an iterator of its calls.
 
     A call takes a batch of at most `_QUERIES_AT_ONCE` queries, a view of a `Best` for their hits,
-    and a share of the tiles. Each `Best` has a row for every query, and there are two cases:
+    and an `Assignment` of tiles. Each `Best` has a row for every query, and there are two cases:
 
     - With one `Best`, the batches are dealt out among the workers, who each scan every tile. Two
       workers with 100 queries take 52 and 48, since batches are rounded up to a `GROUP` of four.
-    - With a `Best` for each worker, every worker takes all the batches, and its share of the tiles.
+    - With a `Best` for each worker, every worker takes all the batches, and only some of the tiles.
 
     Either way no two workers write to the same cell, so they need no lock.
     """
     n_queries = len(queries.coordinates)
-    # A team has its own queries and scans every tile. It is one worker, or else all of them.
-    n_teams = n_workers // len(bests)
+    # A team's workers take the same batches, and divide the tiles among them. With one `Best`, each
+    # worker is a team of its own. Otherwise they all form one team.
+    team_size = len(bests)
+    n_teams = n_workers // team_size
     # The batches are as few as fit, and as many for each team.
     n_batches = n_teams * math.ceil(n_queries / (n_teams * _QUERIES_AT_ONCE))
     batch_size = GROUP * math.ceil(n_queries / (n_batches * GROUP))
 
     def tasks_of(worker: int) -> Iterator[_Task]:
-        team, member = divmod(worker, len(bests))
+        team, member = divmod(worker, team_size)
         for start in range(team * batch_size, n_queries, n_teams * batch_size):
             batch = slice(start, start + batch_size)
             yield _Task(
                 Queries(queries.coordinates[batch], queries.products[batch], queries.n_probed),
                 Best(bests[member].scores[batch], bests[member].handles[batch]),
-                Share(member, len(bests)),
+                Assignment(member, team_size),
             )
 
     return [tasks_of(worker) for worker in range(n_workers)]
@@ -111,11 +113,11 @@ def _do_tasks(tasks: Iterator[_Task], layer: LayerTables, rows: Rows) -> None:
     """Do one worker's `tasks` in turn. Each scans `rows`, and updates its own `best` in place."""
     scan = _compiled_scan()
     for task in tasks:
-        scan(layer, rows, task.queries, task.best, task.share)
+        scan(layer, rows, task.queries, task.best, task.assignment)
 
 
 @cache
-def _compiled_scan() -> Callable[[LayerTables, Rows, Queries, Best, Share], None]:
+def _compiled_scan() -> Callable[[LayerTables, Rows, Queries, Best, Assignment], None]:
     """Give the compiled `scan`, which is imported once so that later searches take no lock."""
     with forks.postponed():
         from .compiled_scan import scan

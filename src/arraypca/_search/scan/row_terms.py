@@ -20,6 +20,9 @@ _SINC = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(5, -1, -1))
 # A gain is found by squaring its 16th root, whose logarithm is small enough for the series of exp.
 _SQUARINGS = 4
+# A stored scale below this, which stands for 0.5, is too coarse to give a bound. From here up it is
+# rounded by at most 1 / SCALE_UNIT of itself, which the margin in `asking` allows for.
+_LEAST_SCALE = SCALE_UNIT // 2
 
 
 class RowTerms(NamedTuple):
@@ -82,10 +85,11 @@ def of_tile(layer: LayerTables, rows: Rows, tile: int) -> RowTerms:
     lengths = where_less(angles, ZERO_ROW, lengths, zeros)
 
     scales = load(rows.scales, tile * LANES, LANES)
+    # This term is never positive, so shrinking it keeps the bound high enough after rounding.
     base = lengths * lengths * (-layer.share_of_squares * (1 - ROUNDING_OF_A_BOUND))
     # A scale that is too coarse or too large for its 16 bits gives no bound. The subtraction
     # wraps around in uint16, so one comparison tests both ends of the range.
-    base = where_less(scales - SCALE_UNIT // 2, MOST_SCALE - SCALE_UNIT // 2, base, zeros + np.inf)
+    base = where_less(scales - _LEAST_SCALE, MOST_SCALE - _LEAST_SCALE, base, zeros + np.inf)
     rest_factor = lengths * sines * cast(scales, np.float32) * (1 / SCALE_UNIT)
     return RowTerms(base, lengths * cosines, rest_factor, gains, lengths)
 

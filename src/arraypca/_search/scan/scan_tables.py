@@ -103,8 +103,8 @@ class Queries(NamedTuple):
     """How many lists a query scans: those of its highest products, and any that tie with them."""
 
 
-class Share(NamedTuple):
-    """One worker's share of the tiles, when several scan a segment for the same queries.
+class Assignment(NamedTuple):
+    """The tiles that one worker takes, when several scan a segment for the same queries.
 
     The tiles are dealt out in turn among `n_workers`, of which this is number `worker`, from 0.
     """

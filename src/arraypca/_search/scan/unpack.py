@@ -18,7 +18,7 @@ _NUMBERS = np.arange(WIDTH_STEP, dtype=np.uint8)  # the number of each field wit
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
 
-class Room(NamedTuple):
+class Scratch(NamedTuple):
     """The arrays in which one row is decoded."""
 
     bits: HostArray
@@ -32,11 +32,11 @@ class Room(NamedTuple):
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def room_for(layer: LayerTables) -> Room:
+def scratch_for(layer: LayerTables) -> Scratch:
     """Allocate the zeroed scratch arrays in which rows of this code are decoded, one at a time."""
     words = np.zeros((_LEAD + WIDTH_STEP) // 8 + layer.width, np.uint64)
     n_padded = len(layer.spread)
-    return Room(
+    return Scratch(
         words.view(np.uint8), words, np.zeros(n_padded, np.uint16), np.zeros(n_padded, np.float32)
     )
 
@@ -50,20 +50,20 @@ def direction_scales(
     A scale is one over the length of the centroid plus the residual. It is stored as uint16, in
     units of 1 / SCALE_UNIT, and is cut to `MOST_SCALE`.
     """
-    room = room_for(layer)
+    scratch = scratch_for(layer)
     no_query = np.zeros(len(layer.spread), np.float32)
     for slot in range(start, stop):
-        _, squares = _decode(layer, tiles[slot // LANES], slot % LANES, room, no_query)
+        _, squares = _decode(layer, tiles[slot // LANES], slot % LANES, scratch, no_query)
         scales[slot] = min(SCALE_UNIT / np.sqrt(squares) + 0.5, MOST_SCALE)
 
 
 @inlined
 def score(
-    layer: LayerTables, tile: HostArray, lane: int, room: Room, first: float, rest: HostArray
+    layer: LayerTables, tile: HostArray, lane: int, scratch: Scratch, first: float, rest: HostArray
 ) -> float:
     """Decode the row in one `lane` of a tile, and give its exact score for one query.
 
-    `tile` has the shape (bytes, 64), and `room` is scratch space. `first` is the query's first
+    `tile` has the shape (bytes, 64), and `scratch` is scratch space. `first` is the query's first
     coordinate, and `rest` has its others in the order of the fields, padded as `layer.order` is.
     The score is their product with the row's coordinates, less half its squared length for L2.
     A zero row scores 0.
@@ -74,7 +74,7 @@ def score(
     if radius == 0:
         return 0.0
     length = layer.lengths[_header_value(layer, tile, lane, LENGTH)] if len(layer.lengths) else 1.0
-    product, squares = _decode(layer, tile, lane, room, rest)
+    product, squares = _decode(layer, tile, lane, scratch, rest)
     along = (cosine * first + sine * product / np.sqrt(squares)) / radius
     return length * (along - layer.share_of_squares * length)
 
@@ -92,18 +92,18 @@ def _header_value(layer: LayerTables, tile: HostArray, lane: int, entry: HeaderF
 
 @inlined
 def _decode(
-    layer: LayerTables, tile: HostArray, lane: int, room: Room, rest: HostArray
+    layer: LayerTables, tile: HostArray, lane: int, scratch: Scratch, rest: HostArray
 ) -> tuple[float, float]:
     """Decode v, the centroid plus the residual of the row in one `lane`. Give `v @ rest, v @ v`.
 
     v is not normalised, and `v @ v` is at least `LEAST_SQUARES`. `rest` has a query's coordinates
     after the first, in the order of the fields and padded as `layer.order` is. `tile` has the shape
-    (bytes, 64), and `room` is overwritten.
+    (bytes, 64), and `scratch` is overwritten.
     """
-    bits, levels = room.bits, room.levels
+    bits, levels = scratch.bits, scratch.levels
     n_fields = len(layer.bits)
     for byte in range(layer.width):
-        room.words[byte + _LEAD // 8] = _BITS[tile[byte, np.uint64(lane)]]
+        scratch.words[byte + _LEAD // 8] = _BITS[tile[byte, np.uint64(lane)]]
     for start in range(0, n_fields, WIDTH_STEP):
         # The leading 1 is shifted to the top of an index, and so selects the levels for its width.
         indices = full(WIDTH_STEP, np.uint8(1))
@@ -123,9 +123,9 @@ def _decode(
             ^ load(bits, at - 3, WIDTH_STEP)
         )
         subsets = cast(parities << 1 | load(bits, at - 2, WIDTH_STEP), np.uint16)
-        store(room.level_indices, start, cast(indices, np.uint16) << 2 | subsets)
+        store(scratch.level_indices, start, cast(indices, np.uint16) << 2 | subsets)
     for field in range(n_fields):
-        levels[field] = layer.levels[room.level_indices[field]]
+        levels[field] = layer.levels[scratch.level_indices[field]]
     nearest = min(_header_value(layer, tile, lane, CENTROID), np.int64(len(layer.centroids) - 1))
     centroid = layer.centroids[nearest]
     gain = layer.gains[_header_value(layer, tile, lane, GAIN)]
