@@ -117,14 +117,14 @@ class Uploader:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         # The kept matrix's memory is from CuPy's pool, so earlier kernels may still be using it.
         self._stream.wait_event(cupy.cuda.get_current_stream().record())
-        self._slots = cycle([_Slot(), _Slot()])
+        self._buffer_pairs = cycle([_BufferPair(), _BufferPair()])
 
     @property
     def whole(self) -> Array | None:
         """The GPU's copy of the matrix, or None unless all of it has been sent and kept."""
         return self._kept_matrix if self._rows_kept == self.shape[0] else None
 
-    def buffer(self, height: int) -> HostArray:
+    def new_pinned_rows(self, height: int) -> HostArray:
         """Make an uninitialised host matrix of `height` whole rows, in pinned memory.
 
         It is C-ordered and has the type in which values are uploaded, `self.dtype`. So once the
@@ -135,35 +135,38 @@ class Uploader:
         return cupyx.empty_pinned((height, self.shape[1]), self.dtype)
 
     def send(self, parts: Iterable[tuple[Window, HostArray]]) -> Iterator[tuple[Window, Array]]:
-        """Upload each `(window, values)` pair in turn, and yield `(window, values on the GPU)`.
+        """Upload each `(window, values)` in turn, and yield `(window, values on the GPU)`.
 
         A window is the slice of rows and the slice of columns that `values` occupies in the matrix.
         Each GPU array has the shape of `values` and the type `self.dtype`. It is for use on the
         current CUDA stream, and only until the next is asked for. Values in pinned memory may be
         read from there, so they must not change until this generator is exhausted or closed.
 
-        If the uploader was made with `keep`, whole rows that come in order from the first also go
-        into its lasting copy of the matrix on the GPU.
+        If the uploader was made with `keep`, whole rows that come in order from the first go into
+        the kept matrix. A yielded array may then be a view of that, so it must not be written to.
+        It is in Fortran order if `values` is stored by columns, and otherwise in C order.
         """
         import cupy
 
         compute_stream = cupy.cuda.get_current_stream()
         try:
             for window, values in parts:
-                slot = next(self._slots)
+                buffers = next(self._buffer_pairs)
                 kept = self._view_to_keep(window)
-                if abs(values.strides[0]) < abs(values.strides[1]):  # stored by columns
-                    block = self._upload(values.T, slot, None).T
+                if abs(values.strides[0]) < abs(values.strides[1]):
+                    # These are stored by columns. Their transpose is uploaded, so that the host
+                    # copies in memory order. The GPU reorders them into the C-ordered kept matrix.
+                    block = self._upload(values.T, buffers, None).T
                     if kept is not None:
                         kept[...] = block
                 else:
-                    block = self._upload(values, slot, kept)
+                    block = self._upload(values, buffers, kept)
                 if kept is not None:
                     self._rows_kept += len(kept)
                 try:
                     yield window, block
                 finally:
-                    slot.used = compute_stream.record()
+                    buffers.kernels_done = compute_stream.record()
         finally:
             self._stream.synchronize()
 
@@ -179,28 +182,30 @@ class Uploader:
         view = self._kept_matrix[window]
         return view if view.shape[1] == self.shape[1] else None
 
-    def _upload(self, values: HostArray, slot: "_Slot", target: Array | None) -> Array:
+    def _upload(self, values: HostArray, buffers: "_BufferPair", target: Array | None) -> Array:
         """Start to copy the host matrix `values` to the GPU, and return the array that it fills.
 
-        `slot` holds a pinned buffer and a GPU buffer, which uploads reuse. The array to fill is
+        `buffers` has a pinned buffer and a GPU buffer, which uploads reuse. The array to fill is
         `target`, which is C-ordered and of the same shape, or if that is None a view of the GPU
-        buffer. The host first waits for the slot's last upload, and copies `values` to the pinned
+        buffer. The host first waits for the pair's last upload, and copies `values` to the pinned
         buffer unless the GPU can fetch them as they are. It does not wait for the new upload, but
         later kernels on the current CUDA stream do.
         """
         import cupy
 
         compute_stream = cupy.cuda.get_current_stream()
-        if slot.sent is not None:
-            # The other slot's upload is newer and is not waited for, so the GPU still has work.
-            slot.sent.synchronize()
-        slot.source = values if self._needs_no_staging(values) else slot.staged(values, self.dtype)
+        if buffers.upload_done is not None:
+            # The other pair's upload is newer and is not waited for, so the GPU still has work.
+            buffers.upload_done.synchronize()
+        buffers.source = (
+            values if self._needs_no_staging(values) else buffers.staged(values, self.dtype)
+        )
         if target is None:
-            target = slot.gpu_matrix(values.shape, self.dtype)
-            self._stream.wait_event(slot.used)
-        target.set(slot.source, stream=self._stream)
-        slot.sent = self._stream.record()
-        compute_stream.wait_event(slot.sent)
+            target = buffers.gpu_matrix(values.shape, self.dtype)
+            self._stream.wait_event(buffers.kernels_done)
+        target.set(buffers.source, stream=self._stream)
+        buffers.upload_done = self._stream.record()
+        compute_stream.wait_event(buffers.upload_done)
         return target
 
     def _needs_no_staging(self, values: HostArray) -> bool:
@@ -288,28 +293,34 @@ def _uploaded_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @dataclass
-class _Slot:
+class _BufferPair:
     """A host buffer and a GPU buffer for one upload, and the events after which each is free.
 
-    An `Uploader` has two slots, and uses them in turn.
+    An `Uploader` has two such pairs, and uses them in turn. One upload takes these steps:
+
+    1. The host waits for the last `upload_done`, and may then fill `pinned`.
+    2. The upload's stream waits for `kernels_done`, fills `on_gpu`, and records `upload_done`. An
+       upload straight into the kept matrix does not use `on_gpu`, and so skips that wait.
+    3. The current stream waits for `upload_done`, and runs the caller's kernels.
+    4. When the caller asks for the next part, the current stream records `kernels_done`.
     """
 
     pinned: Any = None
     """The host's buffer, as a flat array in pinned memory."""
     source: Any = None
     """The host matrix that the last upload reads, held so that its memory is not reused."""
-    sent: Any = None
+    upload_done: Any = None
     """The CUDA event that marks the end of the last upload."""
     on_gpu: Any = None
     """The GPU's buffer, as a flat array."""
-    used: Any = None
+    kernels_done: Any = None
     """The CUDA event after which no kernel reads the GPU's buffer."""
 
     def staged(self, values: HostArray, dtype: Any) -> HostArray:
         """Copy the host matrix `values` into the pinned buffer, and give that C-ordered copy.
 
         A buffer that is too small is replaced. The values are cast to `dtype`, which must be the
-        same in every call. The caller must first wait for the CUDA event `self.sent`, as the last
+        same in every call. The caller must first wait for the CUDA event `upload_done`, as the last
         upload may still be reading the buffer.
         """
         import cupyx
@@ -324,8 +335,8 @@ class _Slot:
         """Give an uninitialised C-ordered matrix of `shape`, as a view of the GPU buffer.
 
         `dtype` must be the same in every call. Kernels may still be reading the memory until the
-        CUDA event `self.used`, so the caller must make its stream wait for that before it writes.
-        A buffer that is too small is replaced, and that event is then recorded anew.
+        CUDA event `kernels_done`, so the caller must make its stream wait for that before it
+        writes. A buffer that is too small is replaced, and that event is then recorded anew.
         """
         import cupy
 
@@ -333,5 +344,5 @@ class _Slot:
         if self.on_gpu is None or self.on_gpu.size < size:
             self.on_gpu = cupy.empty(size, dtype)
             # The memory is from CuPy's pool, so earlier kernels may still be using it.
-            self.used = cupy.cuda.get_current_stream().record()
+            self.kernels_done = cupy.cuda.get_current_stream().record()
         return self.on_gpu[:size].reshape(shape)

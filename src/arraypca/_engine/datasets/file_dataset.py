@@ -89,11 +89,11 @@ class FileDataset(Dataset):
         return self._read_any_format(windows)
 
     def _read_pinned(self, rows: slice, uploader: Uploader) -> HostArray:
-        """Read all the columns of `rows` into the uploader's next pinned buffer, and give it.
+        """Read all the columns of `rows` into a new matrix in pinned memory, and give it.
 
         Several threads read at once. The GPU can fetch the rows from there with no further copy.
         """
-        buffer = uploader.buffer(rows.stop - rows.start)
+        buffer = uploader.new_pinned_rows(rows.stop - rows.start)
 
         def read_part(part: slice) -> None:
             direct.read_into(self.X, rows.start + part.start, buffer[part])
