@@ -77,7 +77,7 @@ def test_rounding_to_float16_has_no_bias_at_any_size(gpu, size):
 
 
 def test_a_long_sum_of_runs_is_flushed_to_float64(gpu):
-    block, total = gpu.full((3, 8), 0.1, "f4"), cuda_totals.RunsTotal(8, run=1)
+    block, total = gpu.full((3, 8), 0.1, "f4"), cuda_totals.RunsTotal(8, run_length=1)
     for _ in range(1000):
         total.add(block)
     np.testing.assert_allclose(host(total.value()), 3000 * float(np.float32(0.1)) ** 2, rtol=1e-6)
@@ -95,7 +95,7 @@ def test_a_sum_by_syrk(gpu, layout):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_total_can_be_read_twice_and_then_added_to(gpu, dtype):
     X = np.random.default_rng(0).integers(-9, 9, (50, 12)).astype(dtype)  # so the sums are exact
-    total = cuda_totals.SyrkTotal(12) if dtype == "f8" else cuda_totals.RunsTotal(12, run=16)
+    total = cuda_totals.SyrkTotal(12) if dtype == "f8" else cuda_totals.RunsTotal(12, run_length=16)
     for count in (1, 2):
         total.add(gpu.asarray(X))
         for _ in range(2):

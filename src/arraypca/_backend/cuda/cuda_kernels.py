@@ -127,7 +127,8 @@ def diagonal_and_squares(square: Any, rows: Any, lower: bool) -> Any:
 
     height, width = rows.shape
     summary = cupy.ndarray((2, height))
-    arguments = square, sum(steps(square)), rows, *steps(rows), width, int(lower), summary
+    diagonal_step = sum(steps(square))  # one row down and one column across
+    arguments = square, diagonal_step, rows, *steps(rows), width, int(lower), summary
     kernel = from_file(_ROW_SUMMARY, THREADS=THREADS_PER_BLOCK)
     kernel((height,), (THREADS_PER_BLOCK,), arguments)
     return summary
@@ -154,6 +155,8 @@ def fill_at_random(matrix: Any, seed: int) -> Any:
     Each value is a hash (SplitMix64) of the seed and the cell's index, so one seed and shape always
     give the same values.
     """
+    # The seed's multiplier is not part of SplitMix64. It keeps seed s + 1 from giving the values of
+    # seed s, shifted by one cell. The last line divides a signed 64-bit hash by 2^63.
     kernel = elementwise(
         "random",
         "uint64 seed",

@@ -17,7 +17,10 @@ _MOST_PARTIAL_BYTES = 2**26
 # Over 100,000 random values between 1 and 2, the worst was 1e-6 and the median 4e-7.
 _ADDITIONS_PER_FLUSH = 64
 
+# In these elementwise kernels, `i` is CuPy's flat index of the cell. A `raw` argument is a whole
+# array, and any other array stands for its cell `i`.
 # Cell `i` of the width x width total gains that cell of `count` padded x padded partial sums.
+_ADD_PARTIALS_INPUTS = "raw float32 partials, int64 count, int64 width, int64 padded, bool is_first"
 _ADD_PARTIALS = """
 const long long cell = i / width * padded + i % width;
 double sum = is_first ? 0 : total;
@@ -49,24 +52,24 @@ def joined_scatters(first: Any, second: Any, between: Any) -> Any:
 class RunsTotal:
     """A running float64 sum of `block.T @ block`, for float16 or float32 CuPy blocks.
 
-    A block is cut into runs of consecutive rows. cuBLAS adds each run's product to one of a few
-    float32 matrices, the partial sums. That addition rounds to nearest, whereas tensor cores
+    A block is cut into runs of consecutive rows. cuBLAS adds each run's product to one of up to
+    1,024 float32 matrices, the partial sums. That addition rounds to nearest, whereas tensor cores
     truncate within a run. Now and then a flush adds the partial sums to the float64 total.
     """
 
-    def __init__(self, width: int, run: int) -> None:
-        """Start a `width` x `width` sum on the current GPU. `run` is the number of rows in a run.
+    def __init__(self, width: int, run_length: int) -> None:
+        """Start a `width` x `width` sum on the current GPU, with `run_length` rows in each run.
 
         A block may be padded with further columns, as tensor cores are faster on aligned rows.
         Those are left out of the sum.
         """
         import cupy
 
-        self._run_length = run
+        self._run_length = run_length
         self._total = cupy.empty((width, width))
         self._has_total = False  # the total is uninitialised until the first flush
         self._partials: Any = None
-        self._in_use = 0  # how many of the partial sums hold something
+        self._n_filled = 0  # how many of the partial sums hold something
         self._additions = 0  # how often they have been added to since the last flush
 
     def add(self, block: Any) -> None:
@@ -91,7 +94,7 @@ class RunsTotal:
         At least one row must have been added, or the matrix is uninitialised. This may be called
         again, also after more blocks. It always gives the sum's own memory, which those change.
         """
-        if self._in_use:
+        if self._n_filled:
             self._flush()
         return self._total
 
@@ -108,18 +111,19 @@ class RunsTotal:
         count = min(affordable, _MOST_PARTIALS, height // self._run_length)
         return cupy.empty((max(count, 1), padded_width, padded_width), "f4")
 
-    def _add_runs(self, rows: Any, runs: int) -> None:
-        """Cut the matrix `rows` into `runs` equal runs, and add run i's `run.T @ run` to sum i.
+    def _add_runs(self, rows: Any, n_runs: int) -> None:
+        """Cut the matrix `rows` into `n_runs` equal runs, and add the scatter of run i to sum i.
 
-        Those are the float32 partial sums, of which there must be at least `runs`. The height of
-        `rows` is a multiple of `runs`. The sums are first moved into the float64 total if they have
-        had 64 additions. They are also moved if some but fewer than `runs` hold a value, since one
-        launch either adds to all its outputs or overwrites them all.
+        Those are the float32 partial sums, of which there must be at least `n_runs`. The height of
+        `rows` is a multiple of `n_runs`. The sums are first moved into the float64 total if they
+        have had 64 additions. They are also moved if some but fewer than `n_runs` hold a value,
+        since one launch either adds to all its outputs or overwrites them all.
         """
-        if self._in_use and (runs > self._in_use or self._additions == _ADDITIONS_PER_FLUSH):
+        if self._n_filled and (n_runs > self._n_filled or self._additions == _ADDITIONS_PER_FLUSH):
             self._flush()
-        cublas.multiply_runs(rows, rows, runs, self._partials, add=self._in_use > 0)
-        self._in_use = self._in_use or runs
+        cublas.multiply_runs(rows, rows, n_runs, self._partials, add=self._n_filled > 0)
+        if self._n_filled == 0:
+            self._n_filled = n_runs
         self._additions += 1
 
     def _flush(self) -> None:
@@ -129,12 +133,13 @@ class RunsTotal:
         overwrites the uninitialised total. The partial sums are then marked as unused and not
         zeroed, since the next product overwrites them.
         """
-        inputs = "raw float32 partials, int64 count, int64 width, int64 padded, bool is_first"
-        kernel = cuda_kernels.elementwise("add_partials", inputs, "float64 total", _ADD_PARTIALS)
-        sizes = self._in_use, len(self._total), self._partials.shape[1]
+        kernel = cuda_kernels.elementwise(
+            "add_partials", _ADD_PARTIALS_INPUTS, "float64 total", _ADD_PARTIALS
+        )
+        sizes = self._n_filled, len(self._total), self._partials.shape[1]
         kernel(self._partials, *sizes, not self._has_total, self._total)
         self._has_total = True
-        self._in_use = self._additions = 0
+        self._n_filled = self._additions = 0
 
 
 class SyrkTotal:
