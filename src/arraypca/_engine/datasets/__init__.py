@@ -20,8 +20,8 @@ def dataset(X: Any) -> Dataset:
     """Wrap `X` in the dataset for its kind, or raise an error if it is not a matrix of reals.
 
     `X` may be a dense or a sparse array, a list, a table, an AnnData, a Dask array or a
-    `FileMatrix`. Arrays, CSR matrices and files are not copied. The dataset keeps any names of the
-    columns.
+    `FileMatrix`. Arrays and files are not copied. Nor is a CSR matrix, unless its entries have to
+    be sorted or their repeats summed. The dataset keeps any names of the columns.
     """
     inner, names = (X, None) if is_plain(X) or isinstance(X, FileMatrix) else unwrapped(X)
     if isinstance(inner, FileMatrix):

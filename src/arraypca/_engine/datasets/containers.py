@@ -188,8 +188,9 @@ def _of_polars(column: Any, subject: str) -> HostArray:
 def _of_arrow(column: Any, subject: str) -> HostArray | None:
     """Convert an Arrow column of vectors to a NumPy matrix, with a row for each cell.
 
-    Give None if it is empty or its cells are not vectors. Rows of unequal lengths raise a
-    ValueError. `subject` is what an error message calls the column, such as "X".
+    Give None if it is empty or its cells are not vectors. A null cell, or rows of unequal lengths,
+    raise a ValueError. A null within a vector becomes NaN, and the result is then float64.
+    `subject` is what an error message calls the column, such as "X".
     """
     if arrow_columns.element_type(column.type) is None or not len(column):
         return None

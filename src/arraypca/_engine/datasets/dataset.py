@@ -37,7 +37,10 @@ class Dataset:
     on_disk = False
     """Whether its rows are read from files on each pass."""
     density: float | None = None
-    """The fraction of the cells that a sparse matrix stores. None if its blocks are dense."""
+    """The fraction of the cells that a sparse matrix stores, which for a Dask array is a guess.
+
+    It is None whenever the blocks are dense, even if they are cut from a sparse matrix.
+    """
     compiled = False
     """Whether its sparse blocks are to be multiplied by compiled loops."""
     names: Sequence[Any] | None = None
@@ -58,7 +61,7 @@ class Dataset:
         self._like = X if like is None else like  # tells the stored type
         self.home = Space.of(self._like)
         """The space in which results come back."""
-        # `device` is where the blocks are. torch and JAX are viewed as NumPy or CuPy if possible.
+        # `device` is where `X` is read. torch and JAX are viewed as NumPy or CuPy if possible.
         self.X, self.device = as_view(X, self.home.device)
 
     @property
@@ -121,7 +124,10 @@ class Dataset:
 
     @property
     def stays_on_gpu(self) -> bool:
-        """Whether the whole matrix is held on a GPU, so that a pass needs no upload."""
+        """Whether the whole matrix is held on a GPU, so that a pass needs no upload.
+
+        It is False for a sparse matrix of the host, even after `on_gpu` has uploaded it.
+        """
         if self._uploader is not None:
             return self._uploader.whole is not None
         return self.device.gpu_index is not None

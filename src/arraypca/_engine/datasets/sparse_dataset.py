@@ -20,13 +20,19 @@ ENTRIES_WORTH_COMPILING = 2_000_000
 # products are in float64 and outgrow the cache. On a Zen 3, compiled loops saved such a fit 0.7 to
 # 1 us for each entry, and took 0.44 s to load. So they repay a quarter as many entries.
 _SLOWNESS_IF_VERY_SPARSE = 4
-_VERY_SPARSE_DENSITY = 1 / 128  # below this, blocks are too tall for float32
+# Below this density, blocks are too tall for float32. It is the executor's
+# `_SPARSE_ENTRIES_PER_COLUMN` over its `_LONGEST_SPARSE_RUN`.
+_VERY_SPARSE_DENSITY = 1 / 128
 _VERY_SPARSE_SIDE = 4096  # with a shorter side, a solver that needs no such products may win
 SAMPLED_SPARSE_ROWS = 15  # few, as a sample is made dense and sparse rows may be very wide
 
 
 class SparseDataset(Dataset):
-    """The dataset of a SciPy or CuPy sparse matrix, which is held in CSR form."""
+    """The dataset of a SciPy or CuPy sparse matrix, which is held in CSR form.
+
+    Blocks come from `_forms`, which `on_gpu` and `within_reach` may move to another device. `X`,
+    `device` and `space` always describe the caller's matrix, from which samples and rows are taken.
+    """
 
     _sample_size = SAMPLED_SPARSE_ROWS
 
@@ -80,8 +86,10 @@ class SparseDataset(Dataset):
         If `transposed`, those numbers count columns, and each block has all the rows. The values
         are CSR matrices, or dense arrays if the dataset's `density` is None.
         """
+        # This must not become a generator: `by_rows` is made here, before the workers start, or
+        # each of them would make its own.
         if not sparse.is_on_gpu(self._forms.stored):
-            _ = self._forms.by_rows  # make it in this thread, or each worker would make its own
+            _ = self._forms.by_rows
         return super().blocks(start, stop, height, transposed)
 
     def for_many_passes(self) -> Self:
