@@ -56,10 +56,13 @@ class ClusterExecutor(Executor):
         transposed: bool = False,
         result_width: int = 1,
     ) -> Blocking:
-        """Give `space`, a nominal block height, and a drift that allows for any Dask worker.
+        """Give `space`, a nominal block height, and the drift of dense blocks on any Dask worker.
 
         The drift is the worst relative error of a sum in `space`. The other arguments are ignored,
         since each worker chooses its own blocks.
+
+        Workers sum sparse blocks in float64, in longer runs. A float32 drift covers those, but a
+        float64 one does not: their own is up to 128 times as large, which is 7e-12.
         """
         return Blocking(space, RUN, drift(RUN, space))  # a worker may be on a GPU
 

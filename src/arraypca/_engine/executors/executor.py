@@ -28,7 +28,7 @@ from .merging import merged
 BLAS_RUN = 512
 """The longest run on the host: a BLAS adds at most this many terms, one after another, to one sum.
 
-`RUN` is the same limit on any other device.
+`RUN` is the corresponding limit on any other device.
 """
 
 # The sizes below are judgements. A taller block spreads the fixed cost of each call over more rows,
@@ -43,7 +43,7 @@ _SPARSE_ENTRIES_PER_COLUMN = 8  # on a CPU, as that dense result grows with the 
 _TALLEST_SPARSE = 2**16  # rows, which bounds a block's dense products if it is nearly empty
 # A sparse product adds up each column of a block in one run, so a taller block needs float64.
 _LONGEST_SPARSE_RUN = 1024
-_CELLS_TO_FILL_A_RUN = 2**24  # a sparse block grows to that height only within this many cells
+_CELLS_TO_FILL_A_RUN = 2**24  # the most cells in a block that is raised to one such run
 # Sparse blocks keep means of up to one standard deviation, which can double a sum of squares.
 _SPARSE_DRIFT_FACTOR = 2
 _LEAST_DRIFT = 8  # in eps: an allowance for the roundings that even a short sum's terms carry
@@ -153,7 +153,8 @@ class Executor:
 
         The totals are the tuple of arrays that the kernel makes, such as column sums. Each worker
         reduces some consecutive blocks, and their totals are merged in the rows' order. With
-        `transposed`, the pass goes along the columns, which take the place of the rows.
+        `transposed`, the pass goes along the columns, which take the place of the rows. Tall sparse
+        blocks are reduced in float64, whatever the precision of `space`: see `blocking`.
         """
         space, height, _ = self.blocking(
             data, kernel.block_shape, space, transposed, kernel.result_width
@@ -175,7 +176,8 @@ class Executor:
 
         Return True if the results are all finite, which shows that the data had no NaN or infinity.
         Results with no columns show nothing, and so give False. With `transposed`, the pass goes
-        along the columns, and `output` gets a row for each column.
+        along the columns, and `output` gets a row for each column. Tall sparse blocks may be
+        computed in float64, whatever the precision of `space`: see `blocking`.
         """
         space, height, _ = self.blocking(data, kernel.block_shape, space, transposed, kernel.width)
         write = partial(_write_blocks, kernel, kernel.bind(space), output, data.first_row)
@@ -197,6 +199,9 @@ def _sparse_blocking(
     The matrix has `length` rows of `width` cells, and stores the fraction `density` of them. The
     pass moves from `space` to its device's finest precision if its blocks are too tall for float32
     sums. On the host it never does so for a kernel whose `block_shape.only_multiplies`.
+
+    For example, a host block of 20,000 columns needs 160,000 entries. At a density of 0.1% those
+    take 8,000 rows, which is over 1,024, so the pass is in float64.
     """
     if space.is_gpu:
         entries = _SPARSE_ENTRIES_ON_A_GPU
@@ -204,8 +209,8 @@ def _sparse_blocking(
         entries = max(_SPARSE_ENTRIES_ON_A_CPU, _SPARSE_ENTRIES_PER_COLUMN * width)
     entries_per_row = max(density * width, 1e-9)  # never zero
     height = int(min(entries / entries_per_row, _TALLEST_SPARSE))
-    one_run = min(_LONGEST_SPARSE_RUN, _CELLS_TO_FILL_A_RUN // max(width, 1))
-    height = max(height, one_run, _FEWEST_ROWS)
+    least_height = min(_LONGEST_SPARSE_RUN, _CELLS_TO_FILL_A_RUN // max(width, 1))
+    height = max(height, least_height, _FEWEST_ROWS)
     if block_shape.only_multiplies and not space.is_gpu:
         # Such a kernel's sums go along each row, in runs, so the height does not lengthen them.
         return Blocking(space, height, _SPARSE_DRIFT_FACTOR * drift(RUN, space))
@@ -262,7 +267,7 @@ def _count_workers(data: Dataset, cost: int, space: Space, transposed: bool) -> 
 
     It is 1 for small data, and if the device of `space` runs in parallel by itself, as a GPU does.
     It is never above the BLAS's thread limit. The threads divide the rows among them, or the
-    columns if `transposed`.
+    columns if `transposed`. Every cell counts as work, even one that a sparse block leaves out.
     """
     if not space.device.needs_workers:
         return 1
