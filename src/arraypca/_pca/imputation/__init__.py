@@ -5,8 +5,10 @@ finds a NaN, `imputed` takes these steps in place of a solver:
 
 1. `refusals` checks that enough cells are known.
 2. `table` brings each column to standard units, in which its known cells have a mean of zero and a
-   variance of one. So the model of the holes is the same in any units.
-3. `method` picks that model, a full Gaussian or a factor model, and EM fits it.
+   variance of one. So EM fits the same model in any units.
+3. `method` picks that model of the holes, a full Gaussian or a factor model, and EM fits it. A
+   factor model fits columns with few known cells apart (`thin`). Then `relations` may refill the
+   holes of columns that are large in the result's units. Only that choice depends on the units.
 4. The model gives the covariance that the complete table is expected to have: that of the rows with
    each hole at its guess, plus that of the holes about their guesses. A guess is a hole's mean
    under the model, given the known cells of its row.
@@ -28,10 +30,10 @@ from ..._engine.statistics.counts import effective_rows
 from ..._engine.statistics.standardizer import Standardizer, or_one, or_zero
 from ..._promise import warn
 from ..solvers.spectrum import Request, Spectrum
-from .completed import decomposed
+from .completed import Completed, decomposed
 from .method import complete
 from .refusals import check_known_cells, check_variances
-from .table import standardized
+from .table import Units, standardized
 
 # A fraction of the variance that is missed by less than this gets no warning. That is far above
 # rounding, and is the last digit that the warning prints.
@@ -96,19 +98,31 @@ def imputed(data: Dataset, request: Request, center: bool, standardize: bool) ->
     completed = complete(table, request, result_deviations)
     check_variances(completed.variances, np.flatnonzero(varying), data.column)
 
-    # From standard units to those of `units.origin`: the input's, over a power of two.
-    completed = completed.widened(varying).scaled(units.deviations)
+    completed, columns = _in_working_units(completed, units, data, center, standardize)
+    spectrum = decomposed(completed, columns, request)
+    _warn_if_short(spectrum, request)
+    return spectrum
+
+
+def _in_working_units(
+    standard: Completed, units: Units, data: Dataset, center: bool, standardize: bool
+) -> tuple[Completed, ColumnStats]:
+    """Convert a completed table's covariance to working units, and give its columns' statistics.
+
+    `standard` is in standard units and lacks the constant columns, which the result has again.
+    `units` says how `data` was brought to those. `center` and `standardize` are PCA's options. The
+    result's covariance is divided by the degrees of freedom, and not by the total weight.
+    """
+    # The units of `units.origin` are the input's, over a power of two.
+    completed = standard.widened(units.deviations > 0).scaled(units.deviations)
     centring = units.origin.shifted(completed.mean, HOST)
     if not center:
         completed = completed.about_zero(or_zero(units.origin.shift))
         centring = replace(centring, shift=None, remainder=None)
     columns = _column_stats(data, centring, completed.variances, standardize)
 
-    # On to working units, and from dividing by the total weight to the degrees of freedom.
     gain = or_one(columns.standardizer.gain) * math.sqrt(data.total_weight / columns.dof)
-    spectrum = decomposed(completed.scaled(gain), columns, request)
-    _warn_if_short(spectrum, request)
-    return spectrum
+    return completed.scaled(gain), columns
 
 
 def _warn_if_short(spectrum: Spectrum, request: Request) -> None:

@@ -27,9 +27,10 @@ from .table import Table
 # Marchenko-Pastur law, at c = 1/2 the variances of the guesses and of the residuals add up to the
 # column's true variance. With many more rows than columns, c hardly matters.
 _RIDGE_ROWS_PER_CELL = 0.5
-# In sizing the ridge, weights count as repeats of their rows, up to this many times Kish's number
-# of rows. So small whole weights give exactly the fit of the repeated rows. But a survey's weights,
-# in the thousands, would leave no ridge at all, and EM would creep toward a singular covariance.
+# In sizing the ridge, weights count as repeats of their rows, up to this many times the table's
+# `independent_rows`. So small whole weights give exactly the Gaussian of the repeated rows. But a
+# survey's weights, in the thousands, would leave no ridge at all, and EM would creep toward a
+# singular covariance.
 _MOST_REPEATS = 4
 # The least variance of a column in the ridge. With no ridge at all, EM diverges where the few
 # non-zero cells of a column happen to be predicted, as at the edge of scikit-learn's images of

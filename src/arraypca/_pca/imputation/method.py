@@ -40,7 +40,8 @@ def complete(table: Table, request: Request, result_deviations: HostArray) -> Co
     twice as many known cells as there are columns. Otherwise it is a factor model, with more
     factors than `request` has components where the table's size allows. A table too small for even
     one factor gets the Gaussian if that is quick. A table with no holes gets its plain mean and
-    covariance.
+    covariance. Cells are counted by `table.independent_rows`, so a weighted table may get factors
+    where its repeated rows would get the Gaussian.
 
     `result_deviations` has each column's standard deviation in the units that will be decomposed:
     the input's, or 1 when standardizing. It tells which columns are so large that a factor model's

@@ -1,4 +1,4 @@
-"""The known cells of a table, in standard units, so that no model of them sees a column's units."""
+"""The known cells of a table, in standard units, so that EM does not see a column's units."""
 
 from dataclasses import dataclass, replace
 
