@@ -47,13 +47,13 @@ _LEAST_NOISE_SHARE = 0.25
 # direction.
 _WEAKEST = 1e-4
 # Changes in a variance below this hardly count, as rounding would keep it from settling.
-_FINEST_WATCHED = 1e-8
+_FINEST_WATCHED_VARIANCE = 1e-8
 # The first model takes this many steps of power iteration. It may be rough, since every round of EM
 # takes another such step.
 _START_STEPS = 3
 # Its loadings are multiplied by this, which leaves each column a noise of at least 1 - 0.9**2 of
 # its variance. At 1 a column could start with no noise, and EM is slow to leave such a model.
-_START_SHRINKAGE = 0.9
+_START_MULTIPLIER = 0.9
 
 
 class _Factors(NamedTuple):
@@ -154,7 +154,11 @@ class _Rounds:
     """The rounds of EM for a factor model of one table, and what is prepared once for them all."""
 
     def __init__(self, table: Table, rank: int) -> None:
-        """Group the rows of `table` by their number of holes, for a model of `rank` factors."""
+        """Prepare the rounds for a model of `rank` factors, without running any.
+
+        This groups the rows of `table` by their number of holes. It also finds the thin columns,
+        which have far fewer known cells than most, the number of workers and the shrinkage.
+        """
         self._table = table
         self._known = ~table.absent
         self._thin = thin_columns(table)
@@ -216,10 +220,10 @@ class _Rounds:
         # In noise units: the filled table's covariance, and its components in the span of `basis`.
         column_variances = linalg.column_squares(rows, HOST) + doubt_diagonal + missing
         covariance_on_basis = rows.T @ (rows @ basis) + doubt_on_basis + missing[:, None] * basis
-        variances, axes = np.linalg.eigh(basis.T @ covariance_on_basis)
+        variances, rotation = np.linalg.eigh(basis.T @ covariance_on_basis)
         variances = np.maximum(variances, level / (1 - _WEAKEST))
         strengths = np.sqrt(1 - level / variances)
-        whitening = axes / np.sqrt(variances)
+        whitening = rotation / np.sqrt(variances)
 
         # `slopes`, `mean` and all the noises are in standard units. `slopes` regresses the columns
         # on those components' scores at unit variance.
@@ -244,7 +248,7 @@ class _Rounds:
         hole_variance = (doubt_diagonal + missing) @ old_noise / missing.sum()
         least_noise = _LEAST_NOISE_SHARE * hole_variance * len(variances) / table.independent_rows
         noise_deviations = np.sqrt(np.maximum(noise, max(least_noise, holes.LEAST_NOISE)))
-        return _Factors(mean, noise_deviations, slopes * strengths @ axes.T)
+        return _Factors(mean, noise_deviations, slopes * strengths @ rotation.T)
 
 
 def _shrinkage(table: Table) -> float:
@@ -275,7 +279,7 @@ def _start(table: Table, rank: int) -> _Factors:
     basis = np.random.default_rng(0).standard_normal((rank, table.width))
     for _ in range(_START_STEPS):
         basis = factorisations.orthonormal_rows(basis @ rows.T @ rows)
-    loadings = _START_SHRINKAGE * rows.T @ factorisations.orthonormal_rows(basis @ rows.T).T
+    loadings = _START_MULTIPLIER * rows.T @ factorisations.orthonormal_rows(basis @ rows.T).T
     return _Factors(np.zeros(table.width), np.sqrt(1 - np.square(loadings).sum(axis=1)), loadings)
 
 
@@ -288,7 +292,7 @@ def _distance(earlier: _Factors, later: _Factors) -> float:
     """
     before = earlier.watched
     after = later.watched
-    variance_changes = np.abs(after - before) / (after + _FINEST_WATCHED)
+    variance_changes = np.abs(after - before) / (after + _FINEST_WATCHED_VARIANCE)
     return float(max(variance_changes.max(), np.abs(later.mean - earlier.mean).max()))
 
 

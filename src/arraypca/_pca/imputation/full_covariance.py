@@ -22,8 +22,8 @@ from .completed import Completed
 from .patterns import Moments, PatternedRows
 from .table import Table
 
-# A regression on as many columns as it has rows fits them by chance, so it needs a ridge. If the
-# mean row has k known cells, the ridge weighs as much as `c * k` rows, and this is c. By the
+# A regression on as many columns as it has rows fits them by chance, so it needs a ridge. If rows
+# average k known cells, the ridge weighs as much as `c * k` rows, and this is c. By the
 # Marchenko-Pastur law, at c = 1/2 the variances of the guesses and of the residuals add up to the
 # column's true variance. With many more rows than columns, c hardly matters.
 _RIDGE_ROWS_PER_CELL = 0.5
@@ -47,7 +47,7 @@ _SHARPENING_CHANGE = 1e-3
 _TIER_SHARE = 0.75
 # Changes count for less where a residual deviation is below this, as rounding would keep it from
 # settling.
-_FINEST_WATCHED = 1e-4
+_FINEST_WATCHED_DEVIATION = 1e-4
 
 
 class _Gaussian(NamedTuple):
@@ -83,6 +83,7 @@ def completed_by_gaussian(table: Table) -> Completed:
     and its `unshared` is zero. A row with no known cell is allowed, but tells EM nothing.
     """
     width = table.width
+    # Shares that differ only by rounding count as ties, and their columns keep their order.
     order = np.argsort(-table.known_shares.round(9), kind="stable")
     tiers = _tiers(table, order)
     n_rows = min(table.effective_rows, _MOST_REPEATS * table.independent_rows)
@@ -139,12 +140,13 @@ def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
     the first `tier.width` columns of that order, after which they have only holes. The tiers come
     narrowest first, and the last has every column.
 
-    Of the rows that are in no earlier tier, a tier's columns are those that over three quarters
-    reach, by weight. A row reaches a column if it has a cell there or later. Most tables have one
-    tier.
+    A row reaches a column if it has a cell there or later. A tier ends at the last column that over
+    three quarters of the remaining rows reach, by weight. It takes those of them that reach no
+    further. Most tables have one tier.
     """
     absent = table.absent.take(order, axis=1)
     last_known = table.width - 1 - absent[:, ::-1].argmin(axis=1)
+    # `reaching[j]` is the weight of the rows that reach column j.
     reaching = np.cumsum(np.bincount(last_known, table.weights)[::-1])[::-1]
     tiers = []
     start = 0
@@ -167,8 +169,8 @@ def _improved(
     weigh 1. In those rows, column i has the variance `u[i]` that `model` leaves it given all the
     other columns, but at least `least_variance`. So the ridge fades where cells can be predicted.
 
-    The columns that a tier adds are regressed on the rows of that tier and the later ones, which
-    have the weight w and the expected covariance S:
+    Each column that a tier adds is regressed on the columns before it. That uses the rows of this
+    tier and the later ones, which have the weight w and the expected covariance S:
 
     1. With `r = ridge / (w + ridge)`, the covariance is `C = (1 - r) * S + r * diag(u)`.
     2. Row j of `inv(cholesky(C))` is `(-b, 1, 0, ...) / s`, where b has the slopes of column j on
@@ -182,7 +184,7 @@ def _improved(
     parts = [_expected(tier, model.mean, whitener) for tier in tiers]
 
     new_whitener = np.zeros_like(whitener)
-    whitened_mean = np.zeros_like(model.mean)
+    whitened_mean = np.zeros_like(model.mean)  # `new_whitener` times the new mean
     start = 0
     for index, tier in enumerate(tiers):
         stop = tier.width
@@ -190,7 +192,8 @@ def _improved(
         mean, covariance = _mean_and_covariance(parts[index:], stop)
         covariance = (weight * covariance + np.diag(ridge * unexplained[:stop])) / (weight + ridge)
         tier_whitener = _inverse(_cholesky(covariance))[start:]
-        # For each column, this is `sum(u * b**2) / s**2`.
+        # For each column, this is `sum(u * b**2) / s**2`. `tril` drops the entry `1 / s`, which is
+        # on the diagonal at offset `start`.
         penalties = np.square(np.tril(tier_whitener, start - 1)) @ unexplained[:stop]
         tier_whitener /= np.sqrt(1 + penalties * ridge / (weight + ridge))[:, None]
         new_whitener[start:stop, :stop] = tier_whitener
@@ -277,8 +280,8 @@ def _distance(earlier: _Gaussian, later: _Gaussian) -> float:
 
     The changes are first whitened by `later`. So their unit is each column's residual standard
     deviation, given the columns before it. A column counts for less if that is below
-    `_FINEST_WATCHED`.
+    `_FINEST_WATCHED_DEVIATION`.
     """
-    watched = np.minimum(later.lower.diagonal() / _FINEST_WATCHED, 1)
+    watched = np.minimum(later.lower.diagonal() / _FINEST_WATCHED_DEVIATION, 1)
     change = np.column_stack([later.mean - earlier.mean, later.lower - earlier.lower])
     return float(np.abs(watched[:, None] * _inverse(later.lower) @ change).max())

@@ -11,11 +11,11 @@ from .patterns import holes_by_pattern
 from .relations import mended
 from .table import Table
 
-# A full Gaussian needs the mean column to have this many times as many known cells as there are
+# A full Gaussian needs the columns to average this many times as many known cells as there are
 # columns. Factors were more accurate on six of eight small tables that had fewer.
 _ROWS_PER_COLUMN = 2
 # A factor model asks for at least this many factors, so that it is the same for any ten components
-# or fewer. It gets no more than half of the columns, or half of the mean column's known cells.
+# or fewer. It gets no more than half of the columns, or of a column's average of known cells.
 _USUAL_FACTORS = 20
 # It asks for this many factors beyond the kept components, as the last ones are fitted worst.
 _SPARE_FACTORS = 10
@@ -36,7 +36,7 @@ _SMALL_FLOP = 2.5e-10  # for an operation on such a small matrix
 def complete(table: Table, request: Request, result_deviations: HostArray) -> Completed:
     """Fit a model of the holes, and give the expected mean and covariance in standard units.
 
-    The model is a full Gaussian if its rounds of EM are quick, and the mean column has at least
+    The model is a full Gaussian if its rounds of EM are quick, and the columns average at least
     twice as many known cells as there are columns. Otherwise it is a factor model, with more
     factors than `request` has components where the table's size allows. A table too small for even
     one factor gets the Gaussian if that is quick. A table with no holes gets its plain mean and
@@ -55,30 +55,30 @@ def complete(table: Table, request: Request, result_deviations: HostArray) -> Co
     known_rows = table.independent_rows * table.known_shares.mean()
     kept = request.rank if isinstance(request.rank, int) else table.width
     wanted = max(_USUAL_FACTORS, kept + _SPARE_FACTORS)
-    rank = int(min(wanted, known_rows / 2, table.width / 2))
+    n_factors = int(min(wanted, known_rows / 2, table.width / 2))
     has_rows_enough = known_rows >= _ROWS_PER_COLUMN * table.width
     # A single column, or weights that fall nearly all on one row, leave no room for a factor. Then
     # the Gaussian is preferred however few the rows. If it is too slow, one factor has to do.
-    prefers_gaussian = has_rows_enough or rank == 0
-    rank = max(rank, 1)
-    if prefers_gaussian and _is_gaussian_affordable(table, rank):
+    prefers_gaussian = has_rows_enough or n_factors == 0
+    n_factors = max(n_factors, 1)
+    if prefers_gaussian and _is_gaussian_affordable(table, n_factors):
         return completed_by_gaussian(table)
-    return mended(completed_by_factors(table, rank), table, result_deviations)
+    return mended(completed_by_factors(table, n_factors), table, result_deviations)
 
 
-def _is_gaussian_affordable(table: Table, rank: int) -> bool:
+def _is_gaussian_affordable(table: Table, n_factors: int) -> bool:
     """Tell whether a round of EM for a full Gaussian is predicted to be quick enough for `table`.
 
-    It is compared with a round for a model of `rank` factors. Its solves for the holes may take as
-    long as that round, and its large products `_MOST_SLOWDOWN` times as long. Each of the two may
-    always take `_AFFORDABLE` seconds.
+    It is compared with a round for a model of `n_factors` factors. Its solves for the holes may
+    take as long as that round, and its large products `_MOST_SLOWDOWN` times as long. Each of the
+    two may always take `_AFFORDABLE` seconds.
     """
     height, width = table.absent.shape
     hole_counts = np.count_nonzero(table.absent, axis=1)
-    # A round of factors has three products of the table with `rank` vectors, each of two operations
-    # for a cell and a vector.
-    factor_seconds = _solving_seconds(hole_counts, rank) + height * width * (
-        _CELL + 6 * rank * _FLOP
+    # A round of factors has three products of the table with `n_factors` vectors, each of two
+    # operations for a cell and a vector.
+    factor_seconds = _solving_seconds(hole_counts, n_factors) + height * width * (
+        _CELL + 6 * n_factors * _FLOP
     )
     # The Gaussian multiplies each incomplete row by the precision matrix (2 width**2 operations)
     # and by itself (width**2). Its factorisations and inverses are put at 4 width**3.

@@ -55,7 +55,7 @@ class PatternedRows:
         """
         self.width = values.shape[1]
         has_holes = absent.any(axis=1)
-        self._complete = _moments(values[~has_holes], weights[~has_holes])
+        self._without_holes = _moments(values[~has_holes], weights[~has_holes])
         self._values = values[has_holes]
         self._known = ~absent[has_holes]
         self._weights = weights[has_holes]
@@ -63,7 +63,7 @@ class PatternedRows:
         entries = sum(batch.columns.size * batch.columns.shape[1] for batch in self._batches)
         self._workers = threads.useful_threads(_COST_OF_AN_ENTRY * entries, multiplies=False)
 
-    def completed(self, mean: HostArray, precision: HostArray) -> tuple[HostArray, HostArray]:
+    def filled(self, mean: HostArray, precision: HostArray) -> tuple[HostArray, HostArray]:
         """Fill the holes under the Gaussian with `mean` and the inverse covariance `precision`.
 
         It gives two matrices. The first has only the rows that have holes, in their order and not
@@ -85,12 +85,12 @@ class PatternedRows:
         The holes follow the Gaussian with this `mean` and the inverse covariance `precision`, given
         their rows' known cells. The products are about zero, and include the holes' covariances.
         """
-        filled, hole_products = self.completed(mean, precision)
+        filled, hole_products = self.filled(mean, precision)
         incomplete = _moments(filled, self._weights)
         return Moments(
-            self._complete.weight + incomplete.weight,
-            self._complete.sums + incomplete.sums,
-            self._complete.products + incomplete.products + hole_products,
+            self._without_holes.weight + incomplete.weight,
+            self._without_holes.sums + incomplete.sums,
+            self._without_holes.products + incomplete.products + hole_products,
         )
 
 

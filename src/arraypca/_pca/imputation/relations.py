@@ -19,8 +19,8 @@ _LARGE = 3
 # The Gaussian has at most this many columns, the largest. With more it would no longer be quick,
 # and a relation among the smaller ones would hardly make a leading component beside these.
 _MOST_COLUMNS = 40
-# The mean column must have this many times as many known cells as the Gaussian has columns.
-_ROWS_PER_COLUMN = 3
+# The columns must average this many times as many known cells as the Gaussian has columns.
+_ROWS_PER_LARGE_COLUMN = 3
 # The Gaussian's guesses replace the factor model's only if their error has this many times less
 # variance, which chance does not bring about with so many rows.
 _LEAST_IMPROVEMENT = 4
@@ -33,14 +33,14 @@ def mended(found: Completed, table: Table, result_deviations: HostArray) -> Comp
     the table's filled rows, each centred and times the square root of its weight.
     `result_deviations` has each column's standard deviation in the units that will be decomposed,
     and a column is large if that is over three times the median. The Gaussian takes only the
-    largest of those: at most 40, and at most a third of the mean column's number of known cells.
+    largest of those: at most 40, and at most a third of a column's average of known cells.
 
     It gives a copy of `found`, in which a column is refilled if its errors then have under a
     quarter of the variance. If none is, or fewer than two are large, it gives `found` itself. The
     Gaussian is fitted by an EM of its own, which warns if it does not converge.
     """
     known_rows = table.independent_rows * table.known_shares.mean()
-    most_columns = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_COLUMN))
+    most_columns = min(_MOST_COLUMNS, int(known_rows / _ROWS_PER_LARGE_COLUMN))
     largest = np.argsort(-result_deviations, kind="stable")[:most_columns]
     large = largest[result_deviations[largest] > _LARGE * np.median(result_deviations)]
     if len(large) < 2 or not table.absent[:, large].any():
@@ -61,7 +61,7 @@ def mended(found: Completed, table: Table, result_deviations: HostArray) -> Comp
 
     filled = large_table.values.copy()
     patterned = PatternedRows(large_table.values, large_table.absent, large_table.weights)
-    filled[large_table.absent.any(axis=1)], hole_covariance = patterned.completed(
+    filled[large_table.absent.any(axis=1)], hole_covariance = patterned.filled(
         gaussian.mean, precision
     )
     return _replaced(
