@@ -9,9 +9,9 @@ for a row's residual, and `row_terms` has the other terms. After `asking` has pr
    out as soon as all of its bounds are below its k-th best score so far.
 3. The rows that pass the last stage wait, until `_settle` scores them exactly.
 
-All of this is numba code. Python calls what is marked `@compiled`. `@compiled_helper` and `@inlined`
-mark its helpers, which cannot allocate arrays. All three are from `_backend/cpu/compiler.py`.
-Helpers that allocate, such as `asking.ask`, are marked with numba's `@register_jitable`.
+All of this is numba code. Python calls what is marked `@compiled`. `@compiled_helper` and
+`@inlined` mark its helpers, which cannot allocate arrays: see `_backend/cpu/compiler.py`. Helpers
+that allocate, such as `asking.ask`, are marked with numba's `@register_jitable`.
 """
 
 from typing import NamedTuple

@@ -63,7 +63,7 @@ def score(
 ) -> float:
     """Decode the row in one `lane` of a tile, and give its exact score for one query.
 
-    `tile` has the shape (bytes, 64), and `scratch` is scratch space. `first` is the query's first
+    `tile` has the shape (bytes, 64), and `scratch` is overwritten. `first` is the query's first
     coordinate, and `rest` has its others in the order of the fields, padded as `layer.order` is.
     The score is their product with the row's coordinates, less half its squared length for L2.
     A zero row scores 0.
