@@ -10,7 +10,8 @@ from oracle import exact
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
 
 from arraypca import PCA, AccuracyWarning
-from arraypca._pca.imputation import refusals
+from arraypca._pca.imputation import full_covariance, refusals
+from arraypca._pca.imputation.table import standardized
 
 REAL = {
     "wine": load_wine().data,
@@ -314,3 +315,12 @@ def test_guesses_that_run_away_are_refused(monkeypatch):
     monkeypatch.setattr(refusals, "_MOST_GROWTH", 2)
     with pytest.raises(ValueError, match="holes in column 1 lie far from its known cells"):
         fit(X, 1)
+
+
+def test_rows_of_only_holes_do_not_merge_the_tiers():
+    # A row that knows only a constant column has only holes in the table that EM fits.
+    X = np.vstack([factor_table(200, 6), np.full((800, 6), np.nan)])
+    X[20:, -1] = np.nan
+    table, _ = standardized(X, np.isnan(X), np.ones(len(X)), len(X))
+    widths = [tier.width for tier in full_covariance._tiers(table, np.arange(6))]
+    assert widths[-2:] == [5, 6]

@@ -142,10 +142,11 @@ def _tiers(table: Table, order: HostArray) -> list[PatternedRows]:
 
     A row reaches a column if it has a cell there or later. A tier ends at the last column that over
     three quarters of the remaining rows reach, by weight. It takes those of them that reach no
-    further. Most tables have one tier.
+    further. A row with no known cell goes in the first tier. Most tables have one tier.
     """
     absent = table.absent.take(order, axis=1)
     last_known = table.width - 1 - absent[:, ::-1].argmin(axis=1)
+    last_known[absent.all(axis=1)] = 0
     # `reaching[j]` is the weight of the rows that reach column j.
     reaching = np.cumsum(np.bincount(last_known, table.weights)[::-1])[::-1]
     tiers = []
