@@ -164,3 +164,14 @@ def test_chunks_are_counted_and_not_trusted(tmp_path, declared):
         with pytest.raises(ValueError, match=r"shape \(300, 10\), .*compute_chunk_sizes"):
             use(rows)
     assert_promise(PCA(2).fit(rows.compute_chunk_sizes()), X)
+
+
+@pytest.mark.parametrize("sparse_side", [0, 1])
+def test_dense_and_sparse_columns_side_by_side(sparse_side):
+    whole = cloud(900)
+    sides = [da.from_array(part, (300, -1)) for part in np.hsplit(whole, [3])]
+    sides[sparse_side] = sides[sparse_side].map_blocks(sparse.csr_array)
+    rows = da.concatenate(sides, axis=1)
+    model = PCA(3).fit(rows)
+    np.testing.assert_allclose(model.explained_variance_, PCA(3).fit(whole).explained_variance_)
+    np.testing.assert_allclose(model.transform(rows).compute(), model.transform(whole), atol=1e-9)

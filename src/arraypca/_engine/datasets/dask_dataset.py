@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..._backend import sparse
 from ..._backend.cuda import gpus
@@ -186,11 +187,14 @@ def opened(chunk: Sequence[Any]) -> Dataset:
 def _side_by_side(parts: Sequence[Any]) -> Dataset:
     """Join dense or sparse arrays that hold different columns of the same rows into a dataset.
 
-    The dataset is sparse if the first of them is. A single array is wrapped without joining.
+    The dataset is sparse if any of them is. They must be all on the host or all on a GPU, where a
+    dense array must not come first if another is sparse. A single array is wrapped without joining.
     """
     matrices = list(map(as_matrix, parts))
     if len(matrices) == 1:
         return in_memory(matrices[0])
+    if any(map(sparse.is_sparse, matrices)) and not gpus.is_card_matrix(matrices[0]):
+        matrices[0] = csr_array(matrices[0])  # as the first decides how they are joined
     is_sparse = sparse.is_sparse(matrices[0])
     home = Space.of(sparse.as_csr(matrices[0]).data if is_sparse else matrices[0])
     with home.device.active():
