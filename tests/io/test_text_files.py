@@ -1,6 +1,7 @@
 """Tables in text and in Excel, as people save them: the clean file's result, or the cause."""
 
 import gzip
+import itertools
 import json
 import pickle
 from pathlib import Path
@@ -643,3 +644,10 @@ def test_commas_separate_cells_beside_tabs_or_under_a_given_header(saved):
     assert open_matrix(saved("a,\tb\n" + "1,\t2\n3,\t5\n" * 9))[:1].tolist() == [[1, 2]]
     tagged = saved("a,tags,b\n" + "1,3;7,4\n2,5;6,9\n" * 9)
     assert open_matrix(tagged, header=0)[:1].tolist() == [[1, 4]]
+
+
+def test_a_column_may_mix_every_spelling_of_a_number(saved):
+    spellings = ["1.5", "inf", "-Infinity", "7", ".5", "2e3", "3.", "-1.25E-2"]
+    for first, last in itertools.product(spellings, repeat=2):
+        rows = open_matrix(saved(f"a,b\n0.25,1.5\n{first},2.5\n{last},0.1\n"))
+        assert rows[:][:, 0].tolist() == [0.25, float(first), float(last)]

@@ -20,16 +20,18 @@ MISSING = {"", *"na n/a n.a. #n/a #na <na> nan null none ? - . ..".split()}  # n
 _MINUS = "\N{MINUS SIGN}"
 _TRUTHS = {"true": "1", "false": "0"}
 # A number with a decimal point or comma. Its repeats are possessive, so that it never backtracks.
+# No group captures: within a possessive repeat, one that does can make `re` raise a SystemError.
 _NUMBER = re.compile(
-    rf"[-+{_MINUS}]?+((\d++(\.\d*+|,\d++)?+|[.,]\d++)(e[-+{_MINUS}]?+\d++)?+|inf(inity)?+)",
+    rf"[-+{_MINUS}]?+(?:(?:\d++(?:\.\d*+|,\d++)?+|[.,]\d++)(?:e[-+{_MINUS}]?+\d++)?+"
+    r"|inf(?:inity)?+)",
     re.IGNORECASE | re.ASCII,
 )
-_NUMBERS = re.compile(rf"({_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
+_NUMBERS = re.compile(rf"(?:{_NUMBER.pattern}\0)*+", _NUMBER.flags)  # a whole column in one match
 # What Arrow can cast to a float. Arrow's matcher never backtracks, so this needs no `++` or `?+`.
 _PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)$"
 # A number with a currency, a unit or an error: $3, 9%, 5 mg/kg, 0.3 ± 0.1.
 _NUMBER_WITH_MARKS = re.compile(
-    r"[^\w#@]{0,3}+\d[\d.,'\u2019±\s]*+([^\W\d]{1,4}+(/[^\W\d]{1,4}+)?+)?+[^\w\s]{0,2}+"
+    r"[^\w#@]{0,3}+\d[\d.,'\u2019±\s]*+(?:[^\W\d]{1,4}+(?:/[^\W\d]{1,4}+)?+)?+[^\w\s]{0,2}+"
 )
 # A date such as 31.12.2020, or an IP address. Both are digits and points, but not numbers.
 _DATE = re.compile(r"\d{1,4}\.\s?\d{1,2}\.\s?\d{1,4}\.?|\d{1,3}(\.\d{1,3}){3}")
