@@ -205,9 +205,9 @@ class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnDevice):
         """Give the float32 `(weight, bias)` by which queries are encoded: `Q @ weight.T + bias`.
 
         Only plain vectors (from `n_components`) have such a map, so packed codes raise a
-        ValueError. It equals `encode_queries`, apart from rounding and, for cosine, each row's
-        length. It equals `encode` too, except that for L2 `encode` adds the length of what the
-        components left out.
+        ValueError. It equals `encode_queries`, apart from rounding and, for cosine or for "ip" with
+        int8, a factor for each row. It equals `encode` too, except that for L2 `encode` adds the
+        length of what the components left out.
         """
         fitted = self._fitted
         if not isinstance(fitted.code, plain.Plain):
