@@ -7,7 +7,7 @@ from oracle import assert_promise, centred_matrix, cloud, host, planted
 from arraypca import PCA, report
 from arraypca._backend import factorisations
 from arraypca._backend.space import Space
-from arraypca._pca.solvers import choice, leading
+from arraypca._pca.solvers import choice, eigh, leading
 from arraypca._pca.solvers.leading import Goal, Symmetric
 from arraypca._pca.solvers.plans import Covariance, Gram, Randomized
 from arraypca._pca.solvers.rungs import Floats
@@ -149,6 +149,24 @@ def by_products(request, start_with):
 def test_a_whole_fit_keeps_the_promise(backend, shape, dtype, variances):
     X = backend((planted(*shape, variances) + 0.01).astype(dtype))
     assert_promise(PCA(12, whiten=True).fit(X), X)
+
+
+@pytest.mark.usefixtures("by_products")
+def test_wide_rows_are_whitened_where_a_column_has_more_rounding_than_a_kept_variance():
+    X = planted(100, 300, 1 / RANKS[:90])
+    X[:, 0] = 1e7 + np.random.default_rng(0).standard_normal(100)
+    X = X.astype("f4")
+    model = PCA(5, whiten=True).fit(X)
+    np.testing.assert_allclose(model.explained_variance_, exact_variances(X)[:5], rtol=1e-4)
+
+
+def test_a_gram_matrix_reuses_earlier_vectors_to_whiten_all_components():
+    X = np.random.default_rng(0).standard_normal((40, 200), "f4")
+    asked = Request(40, SINGLE, whiten=True)
+    with centred_matrix(X) as Z:
+        earlier = Gram(Floats(Z.space)).run(Z, asked)
+        found = eigh.by_earlier_vectors(Z.gram(Floats(Z.space.float64)), asked, earlier.basis)
+    np.testing.assert_allclose(found.variances[:39], exact_variances(X)[:39], rtol=1e-4)
 
 
 @pytest.mark.usefixtures("eigh_on_the_gpu")

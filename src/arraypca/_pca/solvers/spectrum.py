@@ -212,10 +212,13 @@ class Spectrum:
         """Give the variance that the stored values' rounding may have added to each component.
 
         If even the most that it adds to any column is below every variance, it gives that one
-        number instead.
+        number instead. A Gram matrix's eigenvectors do not say which columns a component lies
+        along, so while `components` has their length it gives the least that any column got.
         """
         if (most := self.columns.rounding.max()) < self.variances.min():
             return float(most)
+        if self.components.shape[1] != len(self.columns.rounding):
+            return float(self.columns.rounding.min())
         return loads_along(self.components, self.columns.rounding)
 
     def _resolved(self, promise: Promise) -> HostArray | bool:
