@@ -59,7 +59,7 @@ class Scatter:
         return self._moments[0]
 
     @property
-    def squares(self) -> float:
+    def eigenvalue_squares(self) -> float:
         """The sum of the squares of the matrix's eigenvalues."""
         return self._moments[1]
 

@@ -144,8 +144,8 @@ def is_hopeless(scatter: Scatter, request: Request, least_variance: float) -> bo
         return math.isinf(least_variance)
     count = max(min(request.least_count, scatter.columns.max_rank), 1)
     trace = scatter.trace
-    first_at_least = scatter.squares / trace
-    last_at_most = math.sqrt(scatter.squares / count)
+    first_at_least = scatter.eigenvalue_squares / trace
+    last_at_most = math.sqrt(scatter.eigenvalue_squares / count)
     if count > 1:
         last_at_most = min(last_at_most, (trace - first_at_least) / (count - 1))
     return last_at_most < least_variance
@@ -183,7 +183,7 @@ def _spectrum_of_scatter(
         discarded = float(values[count:].sum())
     else:
         known = values[: bulk.trusted_count(count, len(values))]
-        squares = scatter.squares - known @ known
+        squares = scatter.eigenvalue_squares - known @ known
         rest = bulk.values_after(known, count, columns.max_rank, scatter.trace, squares)
         discarded = scatter.trace - float(variances.sum())
 
