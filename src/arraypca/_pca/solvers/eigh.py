@@ -201,7 +201,9 @@ def _spectrum_of_scatter(
     rounding = scatter.rounding
     promise = request.promise
     worst = Exposure.at_most(components, scatter.diagonal, scatter.offset, rounding)
-    if rounding.drift * worst.leading.diagonal <= promise.tolerance * variances[-1]:
+    # The loose bound includes this drift, so it is not worked out if the drift alone is too much.
+    loose_bound_may_do = rounding.drift * worst.leading.load <= promise.tolerance * variances[-1]
+    if loose_bound_may_do:
         spectrum = with_errors(worst, rounding)
         if spectrum.is_beyond_doubt(promise):
             return spectrum

@@ -71,7 +71,7 @@ class Rounding:
 class Loads(NamedTuple):
     """The sizes that the errors along some unit vectors scale with, or limits on those sizes."""
 
-    diagonal: HostArray | float
+    load: HostArray | float
     """The load `sum(v**2 * diagonal)` of each vector v, which its drift scales with."""
     jitter: HostArray | float
     """The sum `sum(v**2 * diagonal * jitter)` for each vector v, which gives its jitter."""
@@ -156,9 +156,9 @@ def bound(
     def drift_and_jitter(variances: HostArray, loads: Loads) -> tuple[HostArray, HostArray]:
         """Bound the error of each variance from drift, and that from jitter."""
         sizes = np.abs(variances) + loads.offset
-        drift = rounding.drift * (sizes + loads.diagonal)
+        drift = rounding.drift * (sizes + loads.load)
         if by_factor:  # Cholesky's own rounding is a drift, of at most half an eps for each row
-            drift += size * DOUBLE_EPS * loads.diagonal
+            drift += size * DOUBLE_EPS * loads.load
             # A singular value s that is off by e gives a variance that is off by 2 e s + e**2.
             drift += 2 * math.sqrt(FACTORING_ERROR * factoring) * np.sqrt(sizes)
             drift += FACTORING_ERROR * factoring
