@@ -314,22 +314,41 @@ def _iterate(
         if not slowest_rate:
             return None
 
-        excess = max(subspace.worst_residual(count) / residual_limit, 1)
-        growth_to_converge = math.log(2 * _OVERSHOOT * excess)
-        degree_to_go = max(growth_to_converge, growth_to_go) / slowest_rate
+        excess = subspace.worst_residual(count) / residual_limit
+        degree_to_go = _degree_to_go(excess, growth_to_go, slowest_rate)
         locked, highest_degree = _choose_locking(subspace, degree_to_go, residual_limit, matrix.eps)
-        foreseen = degree_to_go + math.ceil(degree_to_go / highest_degree) * goal.round_cost
-        if foreseen > goal.patience or spent + foreseen > 2 * goal.patience:
+        if _exceeds_patience(goal, spent, degree_to_go, highest_degree):
             return None
-        # Soon after a random start, the cut is too low for a long filter to pay.
-        worthwhile_degree = 2 * n_products if is_random_start else highest_degree
-        degree = min(math.ceil(degree_to_go), highest_degree, worthwhile_degree)
+        degree = min(math.ceil(degree_to_go), highest_degree)
+        if is_random_start:  # soon after which the cut is too low for a long filter to pay
+            degree = min(degree, 2 * n_products)
         is_last = degree >= degree_to_go
         subspace = _Subspace.spanned_by(
             _filtered(matrix, subspace, locked, degree), matrix, is_last
         )
         n_products += degree
         spent += degree + goal.round_cost
+
+
+def _degree_to_go(excess: float, growth_to_go: float, slowest_rate: float) -> float:
+    """Estimate the sum of the degrees of all the filters that the iteration still needs.
+
+    They must shrink the worst residual, which is `excess` times its limit, to well below that
+    limit. They must also grow a missed eigenvector by the factor `exp(growth_to_go)`. Each degree
+    gains the factor `exp(slowest_rate)`, and that rate must be above 0.
+    """
+    growth_to_converge = math.log(2 * _OVERSHOOT * max(excess, 1))
+    return max(growth_to_converge, growth_to_go) / slowest_rate
+
+
+def _exceeds_patience(goal: Goal, spent: float, degree_to_go: float, highest_degree: int) -> bool:
+    """Tell whether an iteration that has `spent` the time of so many products should give up.
+
+    It still needs filters whose degrees add up to `degree_to_go`, in rounds of at most
+    `highest_degree` each. Those may take the goal's patience, and all the work twice that.
+    """
+    foreseen = degree_to_go + math.ceil(degree_to_go / highest_degree) * goal.round_cost
+    return foreseen > goal.patience or spent + foreseen > 2 * goal.patience
 
 
 def _has_converged(
