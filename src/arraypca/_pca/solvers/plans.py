@@ -31,6 +31,12 @@ but the components converge more slowly, and an error in one could flip its sign
 # An answer with at most this relative error may be confirmed. The error's square, over the gap, is
 # then likely to be within the promise.
 _CLOSE = 2e-3
+# A 16-bit scatter that a confirmation may follow is decomposed if its least possible error is
+# within this. It is a margin below `_CLOSE`, as the real bound is larger than the least possible.
+_WORTH_DECOMPOSING = _CLOSE / 4
+# An iteration's early values are too low, and are taken to be at least this share of the true ones.
+# That is no bound. If they are lower, the iteration stops for nothing and a finer plan answers.
+_EARLY_VALUE_SHARE = 1 / 2
 # An answer is confirmed only if the gap after it is this many times its errors. Two values that
 # move toward each other then close at most a quarter of it.
 _GAP_OVER_ERROR = 8
@@ -261,8 +267,7 @@ class Covariance(Plan):
                 return eigh.by_earlier_vectors(scatter, request, start)
             return None
         if self.goal is not None:
-            # An iteration's early values are too low, by up to half.
-            goal = replace(self.goal, least_variance=least_variance / 2)
+            goal = replace(self.goal, least_variance=_EARLY_VALUE_SHARE * least_variance)
             return eigh.by_products(scatter, request, goal, start)
         return eigh.by_cholesky(scatter, request) if eigh.suits_cholesky(scatter, request) else None
 
@@ -278,7 +283,7 @@ class Covariance(Plan):
             return 0
         tolerance = request.promise.tolerance
         if self.goal is not None and self.grade is Grade.ROUNDED:  # a near miss can be confirmed
-            tolerance = max(tolerance, _CLOSE / 4)
+            tolerance = max(tolerance, _WORTH_DECOMPOSING)
         return least_provable_variance(tolerance, scatter.diagonal, scatter.rounding)
 
 
