@@ -73,7 +73,20 @@ class Grade(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(ABC):
-    """One way to solve a problem, with its predicted time and memory, and its grade."""
+    """One way to solve a problem, with its predicted time and memory, and its grade.
+
+    A `run` ends in one of four ways. After any but the first, `successors` says what to try next.
+
+    | The plan | Its result |
+    |---|---|
+    | settles | A spectrum that `settles` accepts |
+    | falls short | A spectrum that `settles` refuses, as its errors are too large |
+    | stalls | A spectrum with `stalled` set and useless errors, as block Lanczos gave up |
+    | gives way | None, as it saw that another plan should take over |
+
+    Only an iteration "gives up", when it runs out of patience. Its plan may then try another
+    eigensolver, stall or give way.
+    """
 
     iterates_on_rows: ClassVar[bool] = False
     """Whether the plan makes passes until it converges. Any other plan is called direct."""
@@ -111,6 +124,7 @@ class Plan(ABC):
 
         `earlier` is the answer of a plan that fell short, to start from if that helps. `others` are
         the plans that may follow. It gives None only if it sees that one of those should take over.
+        A spectrum may still be too inaccurate, so the caller must ask whether it `settles`.
         """
 
     @property
@@ -121,14 +135,15 @@ class Plan(ABC):
     def settles(self, spectrum: Spectrum, request: Request) -> bool:
         """Tell whether this plan's `spectrum` is good enough that no other plan need run.
 
-        Its variances must satisfy the request. After 16-bit products, the discarded variance must
-        also be accurate or measurable, and for a tolerance of 1e-4 or less no component's sign may
-        be left to rounding.
+        Its variances must satisfy the request. After 16-bit products, confirmed or not, there are
+        two more tests. The discarded variance must be accurate, or off a GPU the components must be
+        good enough to measure it by. For a tolerance of 1e-4 or less, no component's sign may be
+        left to rounding.
         """
         if self.grade > Grade.ROUNDED:
             return spectrum.satisfies(request)
-        # With rounded values, the signs and the discarded variance must be right too, as no later
-        # pass could mend them.
+        # No later pass mends a sign. One can measure the discarded variance, but only as well as
+        # the components allow.
         promise = request.promise
         # A GPU takes a finer scatter in less time than it measures what is left out.
         is_measurable = not self.work.is_gpu and spectrum.lets_discarded_be_measured(promise)
@@ -139,10 +154,10 @@ class Plan(ABC):
         return not (promise.tolerance <= SINGLE.tolerance and spectrum.has_tied_signs)
 
     def successors(self, others: Sequence["Plan"], spectrum: Spectrum | None) -> list["Plan"]:
-        """Pick from `others` the plans still worth trying, now that this one has fallen short.
+        """Pick from `others` the plans still worth trying, now that this one has not settled.
 
         `spectrum` is this plan's answer, or None if it gave way. By default the plans of a higher
-        grade are picked.
+        grade are picked, in their order, whether or not they fit in memory.
         """
         return [other for other in others if other.grade > self.grade]
 
@@ -210,16 +225,17 @@ class Covariance(Plan):
 
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
         rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
-        plan among `others` fits in memory.
+        plan among `others` fits in memory. With the device's finest products it never gives None.
+        A spectrum may still fall short.
         """
         return self._decompose(Z.covariance(self.rung), request, earlier, others)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick the more precise of `others`, to try now that this plan has fallen short.
+        """Pick the more precise of `others`, to try now that this plan has not settled.
 
-        `spectrum` is its answer, or None if it gave none. If that came from 16-bit products and
-        narrowly failed, a new `Confirmation` goes first. After 16-bit integers, float32 plans are
-        left out unless the answer shows that they may do.
+        `spectrum` is its answer, or None if it gave way. If that came from 16-bit products and
+        narrowly failed, a new `Confirmation` goes first. After `RoundedIntegers`, plans of the
+        grade COARSE are left out, unless there is an answer and it shows that float32 may do.
         """
         finer = super().successors(others, spectrum)
         if isinstance(self.rung, RoundedIntegers):
@@ -239,8 +255,9 @@ class Covariance(Plan):
 
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
         rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
-        plan among `others` fits in memory. The result's `components` are the scatter's
-        eigenvectors, so of length n for a Gram matrix.
+        plan among `others` fits in memory. With the device's finest products it never gives None.
+        A spectrum may still fall short. Its `components` are the scatter's eigenvectors, so of
+        length n for a Gram matrix.
         """
         least_variance = self._least_variance(scatter, request, others)
         if least_variance and eigh.is_hopeless(scatter, request, least_variance):
@@ -253,11 +270,16 @@ class Covariance(Plan):
     ) -> Spectrum | None:
         """Decompose the scatter by an eigensolver that beats `eigh` here, or else give None.
 
-        It tries at most one. On a GPU it reuses the `earlier` answer's eigenvectors, if that has
-        them all. Otherwise it iterates if the plan has a `goal`, or takes a Cholesky factor if the
-        columns' scales differ widely. An iteration stops early, with large errors, if the last
-        wanted variance seems below half of `least_variance`. The result's `components` are the
-        scatter's eigenvectors, so of length n for a Gram matrix.
+        It tries only the first of these that applies, and gives None if that fails:
+
+        1. On a GPU, if the `earlier` answer has all the eigenvectors, it reuses them. It gives None
+           at once if their signs may have been left to rounding.
+        2. If the plan has a `goal`, it iterates. That stops early, with large errors, if the last
+           wanted variance seems below half of `least_variance`.
+        3. If the scatter is small and its columns' scales differ widely, it takes a Cholesky
+           factor.
+
+        The result's `components` are the scatter's eigenvectors, so of length n for a Gram matrix.
         """
         start = _start_for(scatter, earlier)
         if start is not None and start.shape[0] == scatter.size and self.work.is_gpu:
@@ -302,9 +324,13 @@ class Gram(Covariance):
     ) -> Spectrum | None:
         """Compute the Gram matrix of Z, decompose it, and turn its eigenvectors into components.
 
+        The data must be readable by columns, which files and Dask arrays are not. It usually takes
+        three passes: for the columns' statistics, for the matrix, and for the components.
+
         `earlier` is the answer of a less precise plan, to start from. It gives None if the rung's
         rounding is sure to exceed the tolerance of the last wanted variance, and a more precise
-        plan among `others` fits in memory.
+        plan among `others` fits in memory. With the device's finest products it never gives None.
+        A spectrum may still fall short.
         """
         spectrum = self._decompose(Z.gram(self.rung), request, earlier, others)
         return None if spectrum is None else eigh.with_components(spectrum, Z, self.work)
@@ -327,8 +353,9 @@ class Confirmation(Plan):
     def of(plan: Covariance, spectrum: Spectrum) -> "Confirmation | None":
         """Plan to confirm `spectrum`, the answer of `plan`, or give None if that may not pay.
 
-        Its errors must be within 0.2%, its components few beside the scatter's size, and its
-        variances well above those that follow.
+        `spectrum.basis` must not be None. A confirmation pays if the errors are within 0.2%, the
+        components are few beside the scatter's size, and the variances are well above those that
+        follow. It also needs `spectrum.rest`, and more rows in the basis than components.
         """
         count = len(spectrum.variances)
         size = spectrum.basis.shape[1]
@@ -361,6 +388,7 @@ class Confirmation(Plan):
 
     @property
     def grade(self) -> Grade:
+        """The grade of the plan that is being confirmed, however precise this one's product is."""
         return self.of_plan.grade
 
     def run(
@@ -372,8 +400,10 @@ class Confirmation(Plan):
     ) -> Spectrum | None:
         """Refine the `earlier` answer and measure its errors, by multiplying its vectors by Z.
 
-        It gives None if that cannot help: if there is no earlier answer, if its variances kept the
-        promise already, or if a fraction of the variance was asked for. `others` is not used.
+        `earlier` must be the spectrum that `of` was given. The result is a new spectrum with as
+        many components, of length p, and may still fall short. It is None if a confirmation cannot
+        help: if there is no earlier answer, if its variances kept the promise already, or if a
+        fraction of the variance was asked for. `others` is not used.
         """
         if earlier is None or earlier.keeps(request.promise) or isinstance(request.rank, float):
             return None  # the earlier answer fell short in a way that this cannot mend
@@ -406,6 +436,7 @@ class Randomized(Plan):
 
     @property
     def grade(self) -> Grade:
+        """How precise the plan is: STAGED with the device's finest products, and else COARSE."""
         return Grade.STAGED if self.work is self.work.ladder[-1] else Grade.COARSE
 
     def run(
@@ -417,10 +448,13 @@ class Randomized(Plan):
     ) -> Spectrum | None:
         """Find the components by subspace iteration if there is a `goal`, or by block Lanczos.
 
-        Each may spend about the predicted time of the first plan in `others` that fits and does not
-        iterate on the rows. If the subspace iteration gives up under that limit, the result is
-        None. If it fails otherwise, Lanczos follows, and marks its spectrum `stalled` if it gives
-        up. `earlier` is not used.
+        Each gives up once it seems to need longer than the first plan in `others` that fits and
+        does not iterate on the rows, or has taken twice as long. `earlier` is not used.
+
+        If the subspace iteration gives up, and that limit was tighter than the goal's own, the
+        result is None. If it was not, Lanczos follows. So it does after an inaccurate answer from
+        the device's finest products, while one from coarser products is returned. If Lanczos gives
+        up, its spectrum is marked `stalled`. The components always have length p.
         """
         direct_seconds = next(
             (other.seconds for other in others if not other.iterates_on_rows and other.fits),
@@ -442,17 +476,20 @@ class Randomized(Plan):
         return self._with_components(spectrum, Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick the plans among `others` to try, now that this one's `spectrum` has fallen short.
+        """Pick the plans among `others` to try, now that this one has not settled.
 
-        If the iteration gave up, so that it is None or stalled, they are the plans that do not
-        iterate on the rows. Otherwise they are those of a higher grade.
+        If `spectrum` is None or `spectrum.stalled`, they are the plans that do not iterate on the
+        rows, of any grade. Otherwise they are those of a higher grade.
         """
         if spectrum is None or spectrum.stalled:
             return [other for other in others if not other.iterates_on_rows]
         return super().successors(others, spectrum)
 
     def _operator(self, Z: CentredMatrix) -> Operator:
-        """Make the operator to iterate on, which is the Gram matrix or the covariance."""
+        """Make the operator to iterate on, which may take passes over the data.
+
+        It is the Gram matrix for wide data that can be read by columns, and else the covariance.
+        """
         return (gram_operator if on_gram_side(Z) else covariance_operator)(Z, self.work)
 
     def _run_lanczos(
@@ -460,8 +497,10 @@ class Randomized(Plan):
     ) -> Spectrum:
         """Find the leading eigenpairs of Z's covariance or Gram `operator` by block Lanczos.
 
-        It gives up, and marks the spectrum `stalled`, if it seems to need over `seconds` more.
-        The result's `components` are the operator's eigenvectors, so of length n for a Gram matrix.
+        It gives up, and marks the spectrum `stalled`, if it seems to need over `seconds` more or
+        has taken twice that. Those are predicted times, at `pass_seconds` a pass, and no clock is
+        read. The result's `components` are the operator's eigenvectors, so of length n for a Gram
+        matrix.
         """
         width = krylov.block_width(Z, request.likely_count(min(Z.data.shape)), self.work)
         residual_tolerance = self.residual_share * request.promise.tolerance
@@ -488,7 +527,9 @@ class Probe(Randomized):
         """Try block Lanczos briefly, with blocks that suit 16 components.
 
         It spends at most about a sixth of the time of the first plan in `others` that fits and is
-        not a probe. If that is too little, the spectrum is marked `stalled`. `earlier` is not used.
+        not a probe, or any time if there is none. If that is too little, the spectrum is marked
+        `stalled`. It is never None, and may have more or fewer than 16 components. `earlier` and
+        the plan's `goal` are not used.
         """
         alternatives = (other.seconds for other in _without_probes(others) if other.fits)
         budget = PROBE_SHARE * next(alternatives, math.inf)
@@ -497,9 +538,11 @@ class Probe(Randomized):
         return self._with_components(self._run_lanczos(Z, self._operator(Z), hoped, seconds), Z)
 
     def successors(self, others: Sequence[Plan], spectrum: Spectrum | None) -> list[Plan]:
-        """Pick the plans among `others` to try, now that this one's `spectrum` has fallen short.
+        """Pick the plans among `others` to try, now that this probe has not settled.
 
-        If it stalled, they are all but the probes. Otherwise they are those of a higher grade.
+        If `spectrum.stalled`, they are all but the probes. Otherwise they are those of a higher
+        grade. A probe's `run` never gives None, but for None they would be as `Randomized` picks:
+        the plans that do not iterate on the rows.
         """
         if spectrum is not None and spectrum.stalled:
             return _without_probes(others)
@@ -519,6 +562,7 @@ def _may_suit_float32(spectrum: Spectrum) -> bool:
 
 
 def _without_probes(plans: Sequence[Plan]) -> list[Plan]:
+    """List the `plans` that are not a `Probe`, in their order."""
     return [plan for plan in plans if not isinstance(plan, Probe)]
 
 
