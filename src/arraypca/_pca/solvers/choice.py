@@ -25,9 +25,10 @@ _FINEST_FRACTION_IN_SINGLE = 1 - 1e-4
 def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectrum]:
     """Find the components of Z with the named `solver`, or with the cheapest one for "auto".
 
-    It gives the name of the solver that answered, and its spectrum. It warns if that spectrum
-    cannot be shown to keep the promise. If the solver's discarded variance is not accurate enough,
-    it reads the data again to measure that.
+    It gives the name of the solver that answered, which is "randomized" for "arpack", and its
+    spectrum. It warns if that spectrum cannot be shown to keep the promise. If the solver's
+    discarded variance is not accurate enough, it reads the data again to measure that. It raises a
+    MemoryError if no plan fits, and a ValueError if the solver cannot take this data.
     """
     plan, spectrum = climb(suitable_plans(Z, request, solver), Z, request)
     _warn_if_short(plan, spectrum, request, Z.space)
@@ -40,9 +41,9 @@ def solve(Z: CentredMatrix, request: Request, solver: str) -> tuple[str, Spectru
 def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Plan, Spectrum]:
     """Run the plans that fit in memory in turn, until one's answer is accurate enough.
 
-    A plan that falls short chooses which of the `remaining` ones follow it, and may add one. It
-    gives the last plan that answered and its spectrum, even if that falls short, and raises a
-    MemoryError if none answered. An earlier answer is never preferred to a later one.
+    A plan that does not settle chooses which of the `remaining` ones follow it, and may add one.
+    The result is the last plan that answered and its spectrum, even if that falls short or stalled.
+    An earlier answer is never preferred to a later one. If none answered, it raises a MemoryError.
     """
     answer = None
     while remaining := list(dropwhile(lambda plan: not plan.fits, remaining)):
@@ -60,9 +61,11 @@ def climb(remaining: list[Plan], Z: CentredMatrix, request: Request) -> tuple[Pl
 
 
 def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan]:
-    """List the plans to try for this value of `svd_solver`, cheapest first.
+    """List the plans to try for this value of `svd_solver`, by `seconds * margin`, least first.
 
-    Some may not fit in memory. It raises a MemoryError if none does.
+    Plans with float32 or 16-bit products are left out where they are not worth trying. Of the rest,
+    some may not fit in memory. It raises a MemoryError if none does, and a ValueError for
+    "gram_eigh" if the data cannot be read by columns.
     """
     possible = plans(Z, request, every=solver != "auto")
     suitable = _worth_trying(_named(possible, solver), Z, request, solver)
@@ -74,8 +77,8 @@ def suitable_plans(Z: CentredMatrix, request: Request, solver: str) -> list[Plan
 def _named(possible: list[Plan], solver: str) -> list[Plan]:
     """Select the plans that belong to the named `solver`, or all of them for "auto".
 
-    For "arpack" those are the block Lanczos plans, set to iterate to working precision. It raises a
-    ValueError if the solver has no plan for this data.
+    Only "auto" keeps the probes. "arpack" gets copies of the `Randomized` plans, which run only
+    block Lanczos, to working precision. It raises a ValueError if another solver has no plan.
     """
     if solver == "auto":
         return possible
@@ -97,8 +100,10 @@ def _worth_trying(
 ) -> list[Plan]:
     """Give the `possible` plans, with or without those that use float32 or 16-bit products.
 
-    Those are left out for "arpack", for a fraction of the variance that is very near 1, and if they
-    would save next to no time. `possible` is sorted cheapest first, and so is the result.
+    Those are the grades COARSE and ROUNDED. They are all left out for "arpack", and for a fraction
+    of the variance above 0.9999. They are also left out if they would save next to no time, except
+    on a GPU that is slow in float64. `possible` must be ranked already, and must have a plan of a
+    higher grade. Its order is kept.
     """
     precise = [plan for plan in possible if plan.grade > Grade.COARSE]
     if len(precise) == len(possible):

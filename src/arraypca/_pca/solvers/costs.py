@@ -3,6 +3,17 @@
 A time is a count of operations or cells, over a speed from `rates`. A multiplication and an
 addition are two operations. The times only rank the plans and set an iteration's patience, so a
 wrong weight costs time, and never accuracy.
+
+These plans usually go first for a dense float32 array on the host. The machine's rates decide close
+cases, and `choice.suitable_plans` gives the order for any problem without running a plan.
+
+| Rows x columns | Components | First plan |
+|---|---|---|
+| 100 x 10 | 10 | `Full` |
+| 20,000 x 200 | 16 | `Covariance`, with `eigh` |
+| 200 x 20,000 | 16 | `Gram`, with `eigh` |
+| 2,000 x 20,000 | 32 | `Gram`, with a subspace iteration. In 16-bit integers, if those are quick |
+| 20,000 x 20,000 | 16 | `Randomized` |
 """
 
 import math
@@ -111,14 +122,16 @@ _QR_OVERHEAD_ROWS = 64
 
 
 def plans(Z: CentredMatrix, request: Request, every: bool = False) -> list[Plan]:
-    """List the plans that could answer the request, cheapest first, whether or not they fit.
+    """List the plans that could answer the request, whether or not they fit in memory.
 
-    For a fraction of the variance, times are for the likely number of components, and memory is for
-    one.
+    They are ranked by predicted time, times a margin for failure, so a quicker plan that may fail
+    can come later. For a fraction of the variance, times are for the likely number of components,
+    memory is for one, and a `Probe` is added if it is cheap enough.
 
-    Unless `every` plan is wanted, it leaves out the covariance or the Gram matrix if it has over
-    four times the other's rows, and offers only `full` for over a third of a tiny table's
-    components.
+    Data that cannot be read by columns gets no `Gram` plan, and always gets a `Covariance` one.
+    Otherwise, unless `every` solver is wanted, either is left out if its scatter has over four
+    times the other's rows. Without `every`, over a third of a tiny table's components get only
+    `Full`. A GPU that is quick in float64 gets no plain float32 plans.
     """
     n, p = Z.data.shape
     space = Z.space.ladder[0]
@@ -209,7 +222,7 @@ def _rounded_plans(
 def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
     """Tell whether a scatter of so many floating-point operations can go on tensor cores.
 
-    For local rows that depends only on the device and the precision.
+    For rows that no cluster's GPU multiplies, that depends only on the device and the precision.
 
     A cluster's plans are ranked by the host's rates, which overstate what the cores would save. So
     there the plain products must also outlast the step that it takes to judge the rounding.
@@ -224,8 +237,10 @@ def _offers_tensor_cores(Z: CentredMatrix, operations: int) -> bool:
 def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) -> bool:
     """Tell whether a scatter can be taken in 16-bit integers, and is large enough to repay that.
 
-    The scatter has `size` rows, and each of its entries sums `length` products. The rule never asks
-    whether numba is loaded already, so that the same input gives the same bits.
+    The scatter has `size` rows, and each of its entries sums `length` products. It needs local
+    rows, NumPy, numba, a processor that is quick at such products, and a tolerance above their
+    drift. The caller must check that `size` is at least `int16_steps.NARROWEST`. The rule never
+    asks whether numba is loaded already, so that the same input gives the same bits.
     """
     if request.promise.tolerance <= int16_steps.DRIFT or not Z.data.is_local:
         return False
@@ -235,8 +250,8 @@ def _offers_int16(Z: CentredMatrix, request: Request, length: int, size: int) ->
 def _is_worth_rounding(data: Dataset, length: int, size: int) -> bool:
     """Tell whether 16-bit integers save enough time on a scatter to repay loading numba.
 
-    The scatter has `size` rows, and each of its entries sums `length` products. A small one
-    qualifies only if the rows can be read without a copy.
+    The scatter has `size` rows, and each of its entries sums `length` products. One of under 128
+    rows qualifies only if it is the covariance of unweighted float32 rows that need no copy.
     """
     if length * size * (size + _COLUMNS_OF_READING) < _WORTH_LOADING_NUMBA:
         return False
@@ -332,7 +347,8 @@ def _subspace_goal(
     """Give the goal and the predicted seconds of a subspace iteration on a matrix of `size` rows.
 
     The iteration multiplies `width` vectors at a time, which takes `product_seconds`. It is to give
-    up once it seems to need more than `alternative_seconds`, the time of the other method.
+    up once it seems to need more than `alternative_seconds`, the time of the other method, or more
+    than 1,000 products. `request` must be for a number of components, and not a fraction.
     """
     rate = rates(space)
     tolerance = RESIDUAL_SHARE * request.promise.tolerance
