@@ -1,9 +1,13 @@
 """The operations through which a solver sees the data.
 
 Z stands for the centred rows in working units, each times the root of its weight, over the root of
-the degrees of freedom. So `Z.T @ Z` is the covariance, and `Z @ Z.T` the Gram matrix. Z is never
-formed. Each operation takes a rung, or the space `work`, for its products. It gives float64 results
-on that device, along with the statistics of the columns.
+the degrees of freedom. So `Z.T @ Z` is the covariance, and `Z @ Z.T` the Gram matrix. Z is
+usually not formed. The exceptions are `factor`, for wide or nearly square rows, and `operators`,
+for rows on a GPU with room for a copy.
+
+Each operation takes a rung, or the space `work`, for its products, and gives float64 results on
+that device. A `Scatter` or a `Factor` comes with the statistics of the columns. Whatever measures
+those raises an error if the data is not finite.
 """
 
 import math
@@ -122,7 +126,11 @@ class CentredMatrix:
         return self._stats[work]
 
     def covariance(self, rung: Rung) -> Scatter:
-        """Compute the p x p covariance `Z.T @ Z` with the rung's products, usually in one pass."""
+        """Compute the p x p covariance `Z.T @ Z` with the rung's products, usually in one pass.
+
+        That pass measures the columns' statistics too, and does not share them with `column_stats`.
+        Data that is out of range, or unlike a sample of its rows, is read again.
+        """
         origin = self._survey.origin_for(rung)
         sums, products = self._survey.in_range(partial(measure_scatter, rung), origin)
         columns = self._describe(sums)
@@ -136,12 +144,14 @@ class CentredMatrix:
     def gram(self, rung: Rung) -> Scatter:
         """Compute the n x n Gram matrix `Z @ Z.T` with the rung's products.
 
-        It takes a pass along the columns, after one for their statistics if those are not known.
+        It takes a pass along the columns, after one for their statistics if those are not known. So
+        `data.has_columns` must be true, and the rung must not be `ExactBytes`.
         """
         columns = self.column_stats(rung.work)
         standardizer = columns.standardizer.without_remainder
         products = rung.multiply(Pass(self.executor, self.data, standardizer, transposed=True))
         gain = np.asarray(products.correction / math.sqrt(columns.dof))
+        # The pass took off only the shift. Centring both sides takes off the rest of the mean.
         matrix = self.less_the_mean(self.less_the_mean(linalg.scale(products.matrix, gain)).T)
         diagonal = products.squares / columns.dof
         return Scatter(columns, matrix, diagonal, np.zeros_like(diagonal), products.rounding)
@@ -149,8 +159,9 @@ class CentredMatrix:
     def factor(self, work: Space) -> Factor:
         """Compute a matrix R, of p columns, such that `R.T @ R` is the covariance.
 
-        R is the triangle of a QR factorisation of Z, computed in `work`. If a QR would save
-        nothing, as for wide rows, R is Z itself. The result has the columns' statistics too.
+        R usually comes from a QR factorisation of Z in `work`, but need not be square or
+        triangular. For local rows whose QR would save nothing, as they are wide or nearly square, R
+        is all of Z. The result has the columns' statistics too.
         """
         n, p = self.data.shape
         # For float32 results the host squares the factor, which takes less than its QR would.
@@ -174,7 +185,7 @@ class CentredMatrix:
         """Compute `coefficients @ Z`, up to a constant factor, in one pass.
 
         The coefficients are k x n, and the result is k x p, in float64. The rows are centred and
-        scaled as `columns` says, and multiplied in `work`.
+        scaled as `columns` says, and multiplied in `work`. Dense data must be readable by columns.
         """
         standardizer = self.for_products(columns).without_remainder
         centred = self.less_the_mean(coefficients)
@@ -186,9 +197,9 @@ class CentredMatrix:
     def variance_outside(self, components: Array, columns: ColumnStats, work: Space) -> float:
         """Measure the total variance that is left when `components` are projected out of each row.
 
-        `components` are orthonormal rows, and the result is in working units. It reads the data
-        again in the device's finest precision. `columns` are the statistics that were measured in
-        `work`, and are measured again if that is less precise.
+        `components` are orthonormal rows of length p, and the result is in working units. It reads
+        the data again, always in the device's finest precision. `work` only says where `columns`
+        were measured, and they are measured again if that is less precise.
         """
         if work is not (finest := self.space.ladder[-1]):
             columns = self.column_stats(finest)
@@ -206,7 +217,8 @@ class CentredMatrix:
         """Run a kernel in `work` on every row of the data, and stack its results in float64.
 
         The result is n x `kernel.width`. If `transposed`, the kernel takes the columns instead, and
-        the result is p x `kernel.width`.
+        the result is p x `kernel.width`. That needs `data.has_columns`. The kernel gets the blocks
+        as they are stored, so any centring, scaling or weighting is its own job.
         """
         shape = self.data.shape[transposed], kernel.width
         output = Output(work.float64.device, shape, HOST.host_dtype)

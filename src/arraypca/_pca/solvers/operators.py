@@ -142,7 +142,8 @@ def gram_operator(Z: CentredMatrix, work: Space) -> Operator:
     """Make the operator that multiplies vectors of length n by the Gram matrix `Z @ Z.T`.
 
     Its products are taken in `work`. Making it reads the data, for the columns' statistics and the
-    matrix's diagonal.
+    matrix's diagonal. Dense data must be readable by columns. A product with sparse data may take
+    two passes.
     """
     columns = Z.column_stats(work)
     is_sparse = Z.data.density is not None
@@ -186,7 +187,10 @@ def _whole_on_gpu(Z: CentredMatrix, columns: ColumnStats, work: Space) -> Array 
 
 
 def _product_with(matrix: Array, work: Space) -> Product:
-    """Make the function that multiplies vectors by `matrix.T @ matrix`, without forming that."""
+    """Make the function that multiplies vectors by `matrix.T @ matrix`, without forming that.
+
+    `matrix` must be in `work`, where the products are taken. The results are float64.
+    """
 
     def product(vectors: Array) -> Array:
         total = linalg.ProductTotal(work)
@@ -260,7 +264,8 @@ def _may_sweep(Z: CentredMatrix, columns: ColumnStats, work: Space) -> bool:
 def _unshifted(standardizer: Standardizer) -> Standardizer:
     """Give a standardizer with no shift, whose remainder is the whole mean.
 
-    Products leave the remainder out, and are corrected for it afterwards.
+    Products leave the remainder out, and are corrected for it afterwards. The gain is kept.
+    `standardizer` must have no unit, as that would be dropped.
     """
     mean = or_zero(standardizer.shift) + or_zero(standardizer.remainder)
     return Standardizer(remainder=mean, gain=standardizer.gain)
@@ -293,7 +298,10 @@ def _small_transpose(data: Dataset) -> Dataset | None:
 
 
 def _swept_covariance_product(Z: CentredMatrix, columns: ColumnStats) -> Product:
-    """Make the function that multiplies by the uncentred covariance, in one sweep of the rows."""
+    """Make the function that multiplies by the uncentred covariance, in one sweep of the rows.
+
+    `_may_sweep` must be true. The caller must correct the products for the whole mean.
+    """
     return _swept_product(Z, Z.data, or_one(columns.standardizer.gain), columns.dof)
 
 
@@ -301,7 +309,8 @@ def _swept_gram_product(Z: CentredMatrix, columns: ColumnStats, by_columns: Data
     """Make the function that multiplies by the uncentred Gram matrix, in one sweep of the columns.
 
     `by_columns` is the transposed data. Its rows are the data's columns, so it is weighted by their
-    squared gains, and its columns are scaled by the roots of the data's weights.
+    squared gains, and its columns are scaled by the roots of the data's weights. `_may_sweep` must
+    be true, and the caller must centre both the arguments and the results.
     """
     gain = columns.standardizer.gain
     weighted = by_columns.weighted(None if gain is None else gain * gain)
@@ -312,7 +321,8 @@ def _swept_product(Z: CentredMatrix, data: Dataset, gain: HostArray, dof: float)
     """Make the function that gives `vectors @ A.T @ A / dof`, in one sweep of the sparse `data`.
 
     A is `data`, uncentred, with each column times its `gain` and each row times the root of its
-    weight. `dof` is the degrees of freedom. `Z` only lends its executor.
+    weight. `dof` is the degrees of freedom. `Z` only lends its executor. The function takes and
+    gives float64 rows on the host, and needs the compiled loops.
     """
     factors = gain / math.sqrt(dof)
 

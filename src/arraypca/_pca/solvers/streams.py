@@ -46,7 +46,8 @@ def summarise(executor: Executor, data: Dataset, space: Space, center: bool, for
     | "rows" | The centred rows themselves |
 
     The rows are centred only if `center`. The work is in float64 on the device of `space`. With
-    CuPy the matrix stays on the GPU, unless it is "short". Otherwise it is on the host.
+    CuPy the matrix stays on the GPU, unless it is "short". Otherwise it is on the host. "short" and
+    "rows" read the batch as one block. A value that is not finite raises an error.
     """
     low, high = finite_range(executor, data.in_dense_blocks(), space)
     unit = unit_for(low, high, HOST)
@@ -117,7 +118,10 @@ class CentredSummary:
         return CentredSummary(summary, describe(sums, home, stored_eps, standardize), variances)
 
     def covariance(self) -> Scatter:
-        """Scale a copy of the summary's scatter into the covariance, in working units."""
+        """Scale a copy of the summary's scatter into the covariance, in working units.
+
+        If the summary holds a factor, the scatter is first multiplied out from that.
+        """
         matrix = linalg.scale(self.summary.scatter.copy(), self._gain)
         variances = self.columns.variances
         offset = np.zeros_like(variances)

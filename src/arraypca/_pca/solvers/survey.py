@@ -32,7 +32,8 @@ Measure: TypeAlias = Callable[[Pass], tuple[ColumnSums, Found]]
 def measure_sums(work: Space, reading: Pass) -> tuple[ColumnSums, None]:
     """Find the columns' sums and sums of squares by making the pass `reading` in `work`.
 
-    The second result is None, as this pass makes nothing else.
+    The pass must not be transposed. The sums are weighted, and are of the values as its
+    standardizer gives them. The second result is None, as this pass makes nothing else.
     """
     sums, squares = reading.fold(reductions.squares(reading.standardizer), work)
     return _column_sums(reading, sums, squares), None
@@ -41,7 +42,8 @@ def measure_sums(work: Space, reading: Pass) -> tuple[ColumnSums, None]:
 def measure_scatter(rung: Rung, reading: Pass) -> tuple[ColumnSums, Products]:
     """Make the pass `reading` with a rung, and give the columns' sums and its p x p `Products`.
 
-    The products are about the shift of the pass's standardizer, which is only near the mean.
+    The products are about the shift of the pass's standardizer, which is only near the mean. The
+    pass must not be transposed.
     """
     products = rung.multiply(reading)
     return _column_sums(reading, products.sums, products.squares), products
@@ -51,7 +53,8 @@ def measure_factor(work: Space, reading: Pass) -> tuple[ColumnSums, Array]:
     """Make the pass `reading` in `work`, and give the columns' sums and a QR factor R.
 
     `R.T @ R` is the p x p sums of products about the mean, or about zero if the pass's standardizer
-    has no shift.
+    has no shift. R is a p x p triangle in the first case, and has one more row in the second. The
+    pass must not be transposed.
     """
     (R,) = reading.fold(reductions.bordered_triangle(reading.standardizer, reading.size), work)
     shifted = R[:, 1:]
@@ -99,9 +102,9 @@ class Survey:
     def origin_for(self, rung: Rung) -> Standardizer:
         """Give the standardizer for the first pass of this rung, with a shift of zero if it may.
 
-        That is for a large table whose sampled means are small, and a float64 rung, which can spare
-        the four bits that they cost. Its blocks then need no copy. Otherwise the shift is the
-        centre of a sample of rows, or there is none if the fit does not centre.
+        That is for a NumPy table of at least 20,000 cells whose sampled means are small, and a
+        float64 rung, which can spare the four bits that they cost. Its blocks then need no copy.
+        Otherwise the shift is the centre of a sample of rows, or None if the fit does not centre.
         """
         n, p = self.data.shape
         if not (self.center and rung.work.double and n * p >= _WORTH_NOT_COPYING):
@@ -143,6 +146,8 @@ class Survey:
         """Tell whether the sums of squares are far from both overflow and underflow.
 
         `varying` selects the columns that are not constant, as only their squares can be too small.
+        If the fit standardizes, each of those must be large enough. Otherwise only the largest sum
+        must be. A NaN gives False.
         """
         # A product of two such squares is in range in float64. In float32, whose range ends at
         # 2**128, a long sum of them is.
