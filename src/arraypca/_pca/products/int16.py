@@ -31,7 +31,7 @@ def rounded_scatter(standardizer: Standardizer, width: int) -> Reduction:
     There are four float64 totals: that matrix, each column's sum and sum of squares before
     rounding, and each column's largest step, which is the value that the integer 1 stood for. The
     values pass through float32, so a caller with float64 rows must check the squares with
-    `is_in_range`.
+    `is_in_range`. The kernel needs numba. In a transposed pass, Z is the transpose of those rows.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:

@@ -96,6 +96,7 @@ class RoundedScatter:
     """
 
     def __init__(self, width: int) -> None:
+        """Start sums of zero, for rows of `width` columns. That must be at least `STRIP`."""
         starts = np.minimum(np.arange(0, width, STRIP), width - STRIP)
         self._columns = (starts[:, None] + np.arange(STRIP)).reshape(-1)
         size = len(self._columns)
@@ -119,8 +120,8 @@ class RoundedScatter:
     def add(self, rows: HostArray, first_row: int, shift: Shift) -> None:
         """Add the rounded products of `rows` less `shift`, and their column sums and squares.
 
-        The rows may have any layout in memory. `first_row` is the number of the first of them in
-        the matrix, which seeds their rounding.
+        The rows must be float32 and `width` wide, in any layout, and are not changed. `first_row`
+        is the number of the first of them in the matrix, which seeds their rounding.
         """
         of_columns = shift.of_columns[self._columns]
         state = self._dither, self._buffers, self._sums

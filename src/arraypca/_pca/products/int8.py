@@ -26,6 +26,7 @@ class _IntegerProducts:
     """NumKong's int8 products, which with VNNI are several times as fast as float32's."""
 
     def __init__(self, width: int) -> None:
+        """Import NumKong, which must be installed, and make room for rows of `width` columns."""
         with forks.postponed():
             import numkong
 
@@ -36,7 +37,8 @@ class _IntegerProducts:
         """Add `A.T @ A` to the upper triangle of `total`, where A is `values - origin` and ones.
 
         The ones are a last column, so the float64 `total` is one wider than the 8-bit `values`.
-        `origin` is 128 for uint8 and otherwise 0. The sums are exact.
+        `origin` is 128 for uint8 and otherwise 0. The sums are exact for fewer than 2**17 rows, and
+        may overflow for more.
         """
         height, width = values.shape
         columns = np.empty((width + 1, height), np.uint8)

@@ -24,7 +24,8 @@ def swept_product(vectors: HostArray) -> Reduction:
     """Make the kernel whose one total is `vectors @ X.T @ diag(weights) @ X`, in float64.
 
     X is the pass's sparse rows as they are stored, with no centring, and `weights` are their own,
-    or ones. `vectors` is float64, with a vector in each row, and the total has its shape.
+    or ones. `vectors` is float64, with a vector in each row, and the total has its shape. The
+    kernel runs only on the host, and needs the compiled loops.
     """
 
     def reduce_blocks(blocks: Iterable[Block], space: Space) -> Totals:
@@ -46,6 +47,7 @@ class _RunningProduct:
     """
 
     def __init__(self, vectors: HostArray) -> None:
+        """Copy the float64 `vectors`, which are rows, and start a total of zero. It needs numba."""
         self._loops = compiled_loops()
         group_size = self._loops.SWEPT_AT_ONCE
         count, length = vectors.shape

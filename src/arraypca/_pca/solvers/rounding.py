@@ -2,7 +2,8 @@
 
 An entry (i, j) of a scatter C is rounded in proportion to sqrt(C_ii C_jj), so the variance along v
 is off in proportion to its load, `sum(v_i^2 C_ii)`. The textbook `eps * C_max` is far too large
-when the columns have different units.
+when the columns have different units. A column here is one of the scatter's, so in a Gram matrix it
+stands for a row of the data.
 
 Rounding has two parts. Drift leans one way, as a long sum's does, and grows with the load. Jitter
 comes from values that were rounded at random, and grows only as a root.
@@ -98,7 +99,8 @@ class Exposure(NamedTuple):
 
         `vectors` are a scatter's kept eigenvectors, as rows. `diagonal` is its diagonal, and
         `offset` is the mean less the origin of its products. The limits often suffice, and take far
-        less work than `of`. With jitter, the offset along each vector is computed exactly.
+        less work than `of`. The limit on the offset along a vector is its whole squared length. If
+        `rounding` has jitter, that is computed for each vector instead.
         """
         jitter = 0 if rounding.jitter is None else (diagonal * rounding.jitter).max()
         worst_other = Loads(diagonal.max(), jitter)
@@ -249,7 +251,8 @@ def least_provable_variance(tolerance: float, diagonal: HostArray, rounding: Rou
     """Give a variance below which a scatter's error bound is sure to exceed `tolerance` times it.
 
     The scatter has this `diagonal` and this `rounding`. The result is inf if the drift alone uses
-    up the tolerance, and 0 if no column varies.
+    up the tolerance, and otherwise 0 if no column varies. The drift is taken to be the least that a
+    check could find.
 
     No load is less than the least column's, so a variance of `1 / x**2` has a relative error of at
     least `drift + a * x**2 + b * x`.

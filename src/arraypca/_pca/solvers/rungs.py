@@ -2,6 +2,9 @@
 
 Each has one function, `multiply`, which gives the products and a description of their rounding.
 `rounding.bound` turns that description into errors, and needs to know no more of the rung.
+
+A column here is one of the scatter's. In a transposed pass, which makes the Gram matrix, that is a
+row of the data. No rung checks that it suits its pass: `plain_rung` and `costs` see to that.
 """
 
 from abc import ABC, abstractmethod
@@ -113,8 +116,9 @@ class Floats(Rung):
         """Make the pass `reading` with plain products in `work`, and give the scatter and its sums.
 
         The `Products` hold the sums of products of the standardized rows, which need no correction,
-        each column's sum and sum of squares, and the drift. That is measured if `measures_drift`.
-        Otherwise it is the worst case, and in float32 comes with a `Check` that can measure it.
+        each column's sum and sum of squares, and the drift. That is measured if `measures_drift`,
+        and always with CuPy. Otherwise it is the worst case, and in float32 comes with a `Check`
+        that can measure it. Any pass will do: sparse, weighted or transposed.
         """
         work = self.work
         kernel = reductions.scatter(reading.standardizer, reading.size, self.measures_drift)
@@ -170,10 +174,14 @@ class TensorCores(Rung):
     def multiply(self, reading: Pass) -> Products:
         """Make the pass `reading` in float16, and give the scatter, its sums and its rounding.
 
+        The rows must be multiplied on a GPU with tensor cores, and `work` must be float32. The pass
+        may be weighted or transposed.
+
         Each column is first scaled into float16's range, as judged from a sample. If that misjudged
-        a column, the pass is repeated. The matrix of the `Products` is left scaled, and the caller
-        must apply their `correction` to its rows and columns. Their sums and sums of squares are of
-        the standardized columns, neither scaled nor rounded.
+        a column, the pass is repeated once. The matrix of the `Products` is left scaled, and the
+        caller must apply their `correction` to its rows and columns. Their sums and sums of squares
+        are of the standardized columns, neither scaled nor rounded. If the diagonal shows that the
+        products went wrong, nothing is raised, but the drift is 1.
         """
         scale = self._scale_from_sample(reading)
         matrix, sums, squares, peaks = self._scaled_pass(reading, scale)
@@ -259,6 +267,9 @@ class ExactBytes(Rung):
     def multiply(self, reading: Pass) -> Products:
         """Make the pass `reading` with exact products of bytes, and give the scatter and its sums.
 
+        The rows must be int8, uint8 or bool, dense, unweighted and on the host. The pass must not
+        be transposed, and its standardizer must have no gain. None of that is checked.
+
         The `Products` hold the sums of products of the standardized rows, which need no correction,
         each column's sum and sum of squares, and the drift of adding up the blocks. If the
         standardizer divides by a unit, it takes plain floating-point products instead.
@@ -284,9 +295,13 @@ class RoundedIntegers(Rung):
     def multiply(self, reading: Pass) -> Products:
         """Make the pass `reading` in 16-bit integers, and give the scatter, sums and rounding.
 
+        It needs numba, a NumPy `work`, and a scatter of at least `int16_steps.NARROWEST` rows. The
+        pass may be weighted or transposed.
+
         The caller must apply the `correction` of the `Products` to their matrix's rows and columns,
         which makes its diagonal the sums of squares. Those and the sums are of the standardized
-        columns before rounding. Float64 values out of range take plain products instead.
+        columns before rounding. If `work` is float64 and the values turn out to be beyond float32's
+        range, or all zero, the pass is made again with plain products.
         """
         kernel = int16.rounded_scatter(reading.standardizer, reading.size)
         matrix, sums, squares, coarsest = reading.fold(kernel, self.work)
@@ -302,7 +317,8 @@ class RoundedIntegers(Rung):
 def plain_rung(data: Dataset, work: Space) -> Rung:
     """Give the quickest rung for the covariance of `data` that is as precise as `work`.
 
-    That is `ExactBytes` for a large table of bytes on the host, and otherwise `Floats`.
+    That is `ExactBytes` for a large, dense, unweighted table of bytes on the host, and otherwise
+    `Floats`. The first cannot make a Gram matrix, nor apply a standardizer's gain.
     """
     return ExactBytes(work) if _suits_int8(data, work) else Floats(work)
 
@@ -310,7 +326,8 @@ def plain_rung(data: Dataset, work: Space) -> Rung:
 def _suits_int8(data: Dataset, work: Space) -> bool:
     """Tell whether these rows are bytes whose covariance would be quicker from `ExactBytes`.
 
-    They must be int8, uint8 or bool, dense, unweighted, many, and multiplied on this host.
+    They must be int8, uint8 or bool, dense, unweighted, and multiplied on this host. They must have
+    at least 64 columns, and `n * p * p` must be at least 2e8.
     """
     if data.type_name not in ("int8", "uint8", "bool"):
         return False
