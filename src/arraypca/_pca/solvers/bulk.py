@@ -26,7 +26,7 @@ def values_after(
     """Estimate all the eigenvalues after the first `count` of a matrix with this rank and trace.
 
     `known` holds at least `count` leading eigenvalues. `squares` is the sum of the squares of the
-    unknown ones. The result has `rank - count` values.
+    unknown ones. The result is `known[count:]`, and then modelled values up to the `rank`-th.
     """
     unknown = _falling(rank - len(known), known[-1], trace - known.sum(), squares)
     return np.concatenate([known[count:], unknown])

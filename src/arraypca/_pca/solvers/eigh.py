@@ -84,7 +84,9 @@ def by_products(
 
     `goal` says how many to find and how much work to spend, and `request` gives the promise.
     `start` holds an earlier answer's eigenvectors as rows, or is None for a random start. That has
-    a fixed seed, so that a scatter's answer does not depend on `request.seed`.
+    a fixed seed, so that a scatter's answer does not depend on `request.seed`. From `start`, it
+    also gives None if it cannot prove that no larger value was missed. If the last wanted value
+    seems below `goal.least_variance`, it may give a spectrum with errors as large as the first.
 
     The result's `components` are the scatter's eigenvectors, so of length n for a Gram matrix.
     Bounding the errors of float32 products may take a pass over the data, to measure their drift.
@@ -138,7 +140,8 @@ def is_hopeless(scatter: Scatter, request: Request, least_variance: float) -> bo
 
     The scatter's trace and its sum of squares give an upper bound on that variance, with no
     decomposition. For a fraction of the variance, only the first variance is tested. The answer is
-    True if `least_variance` is inf.
+    True if `least_variance` is inf, and otherwise False if the scatter is zero. False does not show
+    that the variance is large enough.
     """
     if math.isinf(least_variance) or not scatter.trace > 0:
         return math.isinf(least_variance)
@@ -154,7 +157,8 @@ def is_hopeless(scatter: Scatter, request: Request, least_variance: float) -> bo
 def with_components(spectrum: Spectrum, Z: CentredMatrix, work: Space) -> Spectrum:
     """Give a copy of a Gram matrix's spectrum, with its eigenvectors turned into components.
 
-    The eigenvectors have length n. One pass in `work` multiplies them by Z, to give length p.
+    The eigenvectors have length n. One pass in `work` multiplies them by Z, to give length p. The
+    other fields stay as they are, so `basis` still has length n.
 
     The product magnifies each vector's error along the larger components, and orthogonalising in
     order takes that out again. It also completes the basis where a variance is zero.
@@ -171,8 +175,11 @@ def _spectrum_of_scatter(
     It keeps the first `found.n_wanted` pairs, and adds the scatter's rounding to their errors. The
     vectors become its `components` as they are, even for a Gram matrix. It tries a cheap, loose
     bound first, then a tight one, and measures the drift in a further pass over the data only if
-    that could decide the promise. `by_factor` says that the pairs are from the SVD of a Cholesky
-    factor.
+    that could decide the promise. The result may still break it. `by_factor` says that the pairs
+    are from the SVD of a Cholesky factor.
+
+    All of `found.vectors` become its `basis`. Its `rest` is only an estimate, unless `found` has
+    every eigenvalue.
     """
     values = found.values
     count = found.n_wanted

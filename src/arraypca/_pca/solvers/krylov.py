@@ -114,9 +114,12 @@ def krylov(
 
     It iterates until each residual is at most `residual_tolerance` times the last wanted variance.
     It gives up, and marks the result `stalled`, once over `patience` further passes seem to be
-    needed or over twice as many have been made. If a repeated eigenvalue may have more copies than
-    `width`, it searches again with wider blocks. The result's `components` are the operator's
-    eigenvectors, so of length n for a Gram matrix.
+    needed, or over twice as many or 1,000 have been made. The errors of the unfinished pairs are
+    then as large as the first variance. If a repeated eigenvalue may have more copies than `width`,
+    it searches again with wider blocks. The result's `components` are the operator's eigenvectors,
+    so of length n for a Gram matrix.
+
+    It raises a MemoryError if a fraction of the variance takes more components than will fit.
     """
     columns = operator.columns
     work = operator.work
@@ -148,7 +151,8 @@ def _fewest_components(target: float, values: HostArray, residuals: HostArray) -
     """Give a lower bound on the number of components whose variances add up to `target`.
 
     `values` are the leading approximate eigenvalues, descending, and `residuals` bound their
-    errors. The bound is 0 if even the first has a residual of a quarter of its size or more.
+    errors. They must add up to less than `target`. The bound is not a whole number, and may be far
+    more than `len(values)`. It is 0 if even the first residual is a quarter of its value or more.
     """
     # The number of values before the first whose residual is a quarter of it or more.
     settled = int(np.argmin(np.append(residuals < values / 4, False)))
@@ -172,6 +176,7 @@ class _Pairs:
         )
 
     def __getitem__(self, index: HostArray) -> "_Pairs":
+        """Select the pairs at an array of positions, in its order."""
         vectors = Space.of(self.vectors).device.take(self.vectors, index)
         return _Pairs(self.values[index], vectors, self.errors[index])
 
@@ -179,7 +184,8 @@ class _Pairs:
         """Tell whether Lanczos blocks of `width` vectors may have missed a repeated eigenvalue.
 
         A block finds no more copies of an eigenvalue than it is wide. So this is true if `width` of
-        the values are nearly equal, and clearly above the last one.
+        the values are nearly equal, and clearly above the last one. The values must descend, and
+        `width` must be at least 2.
         """
         if len(self.values) <= width:
             return False
@@ -236,8 +242,10 @@ class _Search:
     def _stage(self, lanczos: Lanczos, locked: _Pairs) -> _Pairs:
         """Grow the basis until the wanted eigenpairs converge or patience runs out, and give them.
 
-        The result leaves out the `locked` pairs, which earlier stages found. On convergence it may
-        set `rest`. Otherwise it sets `stalled`, and makes each error at least the first variance.
+        The result leaves out the `locked` pairs, which earlier stages found. On convergence, or
+        once the basis spans the whole space, it may set `rest`. Otherwise it sets `stalled`, and
+        makes each error at least the first variance. It counts its products in `passes`, and raises
+        a MemoryError if a fraction of the variance takes more components than will fit.
         """
         rank = self.request.rank
         width = lanczos.block.shape[0]
@@ -277,7 +285,8 @@ class _Search:
         """Raise a MemoryError once `fraction` is seen to take more components than will fit.
 
         `fraction` is the share of the variance to keep. The components are counted from `ritz`, the
-        approximate eigenpairs of `lanczos`, whose blocks have `width` vectors.
+        approximate eigenpairs of `lanczos`, whose blocks have `width` vectors. Their values must
+        still fall short of the fraction. The count is taken to be at least a third of the basis.
         """
         # Beyond a block's width, the Ritz values may skip copies of a repeated variance.
         leading = ritz.values[:width], ritz.residuals[:width]

@@ -118,6 +118,7 @@ class Lanczos:
         """The last Ritz pairs before any restart, whose `counts` describe the whole spectrum."""
 
     def __len__(self) -> int:
+        """Count the rows of the basis, without the locked rows or the next `block`."""
         return self.projection.shape[0]
 
     @property
@@ -134,7 +135,8 @@ class Lanczos:
         """Grow the basis by one block of vectors, which takes one product with the operator.
 
         It adds `block` to the basis, extends `projection`, and makes the next `block` from the part
-        of the product that lies outside the basis.
+        of the product that lies outside the basis. That block is narrower, or empty, if too few
+        dimensions are left. The basis must not be `exhausted`.
         """
         xp = self.space.xp
         n_old = len(self)
@@ -151,6 +153,9 @@ class Lanczos:
 
     def ritz(self) -> Ritz:
         """Compute the best approximate eigenpairs within the basis, and their residuals.
+
+        There must have been an `extend` since the start, and since any `restart`. The result has a
+        pair for each row of the basis, and none for the locked rows.
 
         It also updates `skew`, the basis's distance from orthogonal, and `spectrum_estimate`. It
         raises an error if an earlier QR factorisation turns out to have failed.
@@ -177,14 +182,18 @@ class Lanczos:
         return found
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        """Form the first `count` approximate eigenvectors of `ritz`, as full-length rows."""
+        """Form the first `count` approximate eigenvectors of `ritz`, as full-length rows.
+
+        `ritz` must be of the current basis, with no `extend` or `restart` since.
+        """
         return matmul(ritz.coordinates[:count, :], self.rows[self.n_locked :, :])
 
     def restart(self, ritz: Ritz, count: int) -> None:
         """Replace the basis by the first `count` approximate eigenvectors of `ritz`.
 
         `ritz` must be of the current basis. The locked rows and the next block stay as they are, so
-        the iteration goes on.
+        the iteration goes on with `extend`. From then on, `spectrum_estimate` no longer changes,
+        and a new `Ritz` has no `positions`.
         """
         self._replace_rows(self.n_locked, self.vectors(ritz, count))
         self._random_rows = 0
@@ -199,8 +208,8 @@ class Lanczos:
     def _advance(self, image: Array) -> Array:
         """Make the next `block` by QR from `image`, the last block's product with the operator.
 
-        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. It also
-        sets `coupling`.
+        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. That
+        last block must be among them already. It also sets `coupling`.
         """
         overlap = overlaps(image, self.rows)
         self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
@@ -209,7 +218,8 @@ class Lanczos:
     def _advance_on_host(self, image: Array) -> Array:
         """Make the next `block` from `image`, the last block's product with the operator.
 
-        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis.
+        It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. That
+        last block must be among them already.
 
         It also sets `coupling`. It usually needs no QR, and one or two products with the basis.
 
@@ -259,7 +269,8 @@ class Lanczos:
         `image` is the last block's product with the operator, `overlap` is `image @ self.rows.T`,
         and `remainder` is the part of `image` outside those rows. `coupling` becomes the
         remainder's coefficients on the new block. On a GPU it records the QR's error, for `ritz` to
-        check.
+        check. It first adds noise of the size of rounding, from `rng`, so that the new block has
+        full rank even if `remainder` is zero.
         """
         xp = self.space.xp
         # The noise supplies new directions where the data has no more.
@@ -278,6 +289,8 @@ class Lanczos:
         """Give the rows of `block` made orthonormal, and orthogonal to all of `self.rows`.
 
         Those are the locked rows and the basis. It gives fewer rows if too few dimensions are left.
+        The basis is not changed. The worst overlap that is left is recorded, and a later `ritz`
+        raises an error if it is too large.
         """
         width = min(block.shape[0], self.dimension - self.rows.shape[0])
         xp = self.space.xp

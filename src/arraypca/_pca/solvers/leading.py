@@ -115,7 +115,9 @@ def from_random_start(matrix: Symmetric, goal: Goal, seed: int) -> Eigenpairs | 
     """Find the leading eigenpairs that `goal` asks for, by subspace iteration from random rows.
 
     It gives None if that would take more products than the goal allows, as on a very flat or very
-    steep spectrum, or if the matrix is zero.
+    steep spectrum, or if the matrix is zero. The result has `goal.width` pairs, which must be at
+    most the matrix's size, and errors for the first `goal.count`. If the last of those seems below
+    `goal.least_variance`, it stops early, with errors as large as the first value.
     """
     if not matrix.trace > 0:
         return None
@@ -137,7 +139,9 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
 
     `start` holds approximate eigenvectors as rows, and `trace` is the matrix's. It gives None if
     the iteration is too slow, or if a Cholesky factorisation cannot prove that no larger eigenvalue
-    was missed.
+    was missed. `start` is cut to `goal.width` rows, or filled up with random ones. The result has
+    that many pairs, and errors for the first `goal.count`. Those are as large as the first value if
+    the iteration stopped early, for `goal.least_variance`.
     """
     symmetric = Symmetric.of(matrix, trace)
     space = symmetric.space
@@ -172,9 +176,9 @@ def from_earlier_answer(matrix: Array, trace: float, start: Array, goal: Goal) -
 def within_basis(matrix: Symmetric, basis: Array, count: int) -> Eigenpairs:
     """Give the best eigenpairs in the span of `basis`, with errors for the first `count`.
 
-    `basis` holds a nearby matrix's leading eigenvectors as rows, and the result has a pair for each
-    row. It takes one product. The two matrices must differ by far less than the gap from the last
-    wanted value to the last of the `basis`, so that no larger value can lie outside it.
+    `basis` holds a nearby matrix's leading eigenvectors as orthonormal rows, and the result has a
+    pair for each row. It takes one product. The two matrices must differ by far less than the gap
+    from the last wanted value to the last of the `basis`, so that no larger value lies outside it.
     """
     subspace = _Subspace.of(basis, matrix).rotated()
     return subspace.eigenpairs(_squared_errors(subspace, count))
@@ -222,7 +226,8 @@ class _Subspace:
     def rotated(self) -> "_Subspace":
         """Give a state whose basis is the best eigenvectors that this one spans, in order.
 
-        Its `image` and its `projection` are None.
+        It takes no product. The result's `image` and `projection` are None, so it cannot be rotated
+        again, and needs `with_image` before it is filtered.
         """
         values, rotation = factorisations.eigenpairs(self.projection)
         basis, outside = linalg.matmul(rotation, self.basis), linalg.matmul(rotation, self.outside)

@@ -44,6 +44,8 @@ def less_combinations(block: Array, coefficients: Array, basis: Array) -> Array:
 def orthonormal(rows: Array) -> Array:
     """Give orthonormal rows, each made from the given row less its parts along those before it.
 
+    A row may come out negated. One that depends on those before it gets some new direction.
+
     Long rows on the host that are nearly orthogonal already take two products and a Cholesky factor
     of the rows' cosines, which then loses nothing. Any others take a QR factorisation.
     """

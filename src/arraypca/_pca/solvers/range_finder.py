@@ -22,7 +22,8 @@ def range_finder(Z: CentredMatrix, request: Request, iterations: int, oversample
 
     It takes `iterations` power iterations. For a fraction of the variance, k doubles until it is
     enough. If a variance is near its rounding error, the SVD is repeated in the finest precision.
-    The spectrum's errors cover only rounding, and not a lack of convergence.
+    The spectrum's errors cover only rounding, and not a lack of convergence. Its `discarded_error`
+    is left at 0, and it has no `rest` or `basis`.
     """
     limit = min(Z.data.shape[0], Z.data.shape[1])
     work = Z.space.ladder[0]

@@ -109,8 +109,9 @@ class Spectrum:
     ) -> "Spectrum":
         """Make a spectrum in which negative variances, and any beyond the data's rank, are zero.
 
-        Such variances can only be rounding. If the components reach the data's rank, the discarded
-        variance and its error are zero too. The arguments are the fields of the same names.
+        Such variances can only be rounding, and those beyond the rank get no error. If the
+        components reach the data's rank, the discarded variance and its error are zero too. The
+        arguments are the fields of the same names.
         """
         any_left = len(variances) < columns.max_rank
         variances = np.maximum(variances, 0)
@@ -135,7 +136,10 @@ class Spectrum:
         return bool(accurate_enough(self.variances, self.errors, promise).all())
 
     def knows_discarded(self, promise: Promise) -> bool:
-        """Tell whether `discarded` is within ten times the tolerance, as the noise must be."""
+        """Tell whether the relative error of `discarded` is within ten times the tolerance.
+
+        The noise variance, which is worked out from it, must be that accurate.
+        """
         return not self.discarded_error > _DISCARDED_ALLOWANCE * promise.tolerance * self.discarded
 
     def lets_discarded_be_measured(self, promise: Promise) -> bool:
@@ -157,8 +161,9 @@ class Spectrum:
     def satisfies(self, request: Request) -> bool:
         """Tell whether the variances are so accurate that a finer solver has nothing to add.
 
-        They must keep the promise. For whitening, each must also stand clear of the solver's error,
-        unless it is only the data's own rounding.
+        They must keep the promise. For whitening, each must also be at least its error, or a
+        thousand times that if it is below the promise's floor. A variance that the rounding of the
+        stored values could explain is excused. The discarded variance is not looked at.
         """
         if not self.keeps(request.promise):
             return False
@@ -192,7 +197,8 @@ class Spectrum:
         """Whether the components' errors may have decided the sign of one of them.
 
         A component's largest loading is made positive. In symmetric data, loadings of opposite
-        signs tie for that, and a small error picks the winner.
+        signs tie for that, and a small error picks the winner. A near tie in data that shows no
+        symmetry does not count. A Gram matrix's spectrum must have been given its components.
         """
         after = np.zeros(0) if self.rest is None else self.rest[:1]
         steps = -np.diff(np.concatenate([[np.inf], self.variances, after, [-np.inf]]))
@@ -204,7 +210,8 @@ class Spectrum:
         """Give a mask of the variances that are real, and so may be divided by in whitening.
 
         Such a variance exceeds both what the rounding of the stored values may have added, and the
-        solver's error.
+        solver's error. Below the promise's floor, it must be a thousand times that error. A Gram
+        matrix's spectrum must have been given its components.
         """
         return (self.variances > self._rounding()) & self._resolved(promise)
 

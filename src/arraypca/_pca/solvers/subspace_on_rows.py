@@ -40,8 +40,9 @@ def remeasured(operator: Operator, earlier: Spectrum, width: int) -> Spectrum:
     eigenpairs within their span, as many as `earlier` has, with errors from their residuals. Its
     `components` are the operator's eigenvectors, so of length n for a Gram matrix.
 
-    The errors of `earlier` must be far below the gap from its last variance to the `width`-th, so
-    that no larger variance lies outside that span.
+    `earlier` must be of the same matrix as the operator, covariance or Gram, and must have a
+    `basis`. Its errors must be far below the gap from its last variance to the `width`-th, so that
+    no larger variance lies outside that span.
     """
     basis = operator.space.put(earlier.basis[:width, :])
     found = leading.within_basis(_symmetric(operator), basis, len(earlier.variances))
