@@ -82,7 +82,8 @@ class Products(NamedTuple):
 
     matrix: Array
     sums: HostArray
-    """The sum of each standardized column, or of each row in a transposed pass."""
+    """The sum of each standardized column, or of each row in a transposed pass. It means nothing
+    if a pass is both transposed and weighted."""
     squares: HostArray
     """The diagonal, or the sums of squares if those were taken apart and more exactly."""
     rounding: Rounding
@@ -117,8 +118,8 @@ class Floats(Rung):
 
         The `Products` hold the sums of products of the standardized rows, which need no correction,
         each column's sum and sum of squares, and the drift. That is measured if `measures_drift`,
-        and always with CuPy. Otherwise it is the worst case, and in float32 comes with a `Check`
-        that can measure it. Any pass will do: sparse, weighted or transposed.
+        or if CuPy's fused kernel reads the rows. Otherwise it is the worst case, and in float32
+        comes with a `Check` that can measure it. The pass may be sparse, weighted or transposed.
         """
         work = self.work
         kernel = reductions.scatter(reading.standardizer, reading.size, self.measures_drift)
