@@ -169,4 +169,7 @@ def test_the_keys_of_a_dict_are_not_taken_for_ids():
             TypeError, match=r"is a dict\. Pass a list of its keys or of its values"
         ):
             call()
+    with pytest.raises(ValueError, match=r"holds \{4: False\}"):
+        index.remove([{4: False}])
+    assert 4 in index
     assert index.search(Q[0], 3, allowed={7: False}.keys())[1].tolist() == [[7]]

@@ -210,9 +210,17 @@ def _pieces(given: Any, argument: str, in_order: bool) -> Iterator[HostArray | l
         items = iter(given if is_many(given) else [given])
         while piece := list(islice(items, _OBJECTS_AT_ONCE)):
             if not in_order and is_many(piece[0]):  # the rows of a search's result, as lists
-                piece = [item for row in piece for item in (row if is_many(row) else [row])]
+                piece = [item for row in piece for item in _items_of(row)]
             if piece:
                 yield piece
+
+
+def _items_of(row: Any) -> Any:
+    """Give the ids in one item of a nested list: its own items if it is a collection, or itself.
+
+    A dict is given whole, and so will be refused. Its keys need not be the ids that were meant.
+    """
+    return row if is_many(row) and not isinstance(row, Mapping) else [row]
 
 
 def _as_texts(piece: Any, argument: str, subject: str) -> Texts:
