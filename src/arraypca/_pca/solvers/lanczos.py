@@ -143,7 +143,7 @@ class Lanczos:
         image = self.operator.apply(self.block)
         self.stack.append(self.block)
         may_use_gram = not self.space.is_gpu and self.skew >= _USUAL_RATIO * _GRAM_ROUNDING
-        overlap = self._advance_on_host(image) if may_use_gram else self._advance(image)
+        overlap = self._advance_by_gram(image) if may_use_gram else self._advance_by_qr(image)
 
         new = overlap[:, self.n_locked :]
         corner = (new[:, n_old:] + new[:, n_old:].T) / 2
@@ -205,7 +205,7 @@ class Lanczos:
         self.stack.rows = self.rows[:start, :]
         self.stack.append(rows)
 
-    def _advance(self, image: Array) -> Array:
+    def _advance_by_qr(self, image: Array) -> Array:
         """Make the next `block` by QR from `image`, the last block's product with the operator.
 
         It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. That
@@ -215,7 +215,7 @@ class Lanczos:
         self._advance_with_checks(image, overlap, less_combinations(image, overlap, self.rows))
         return overlap
 
-    def _advance_on_host(self, image: Array) -> Array:
+    def _advance_by_gram(self, image: Array) -> Array:
         """Make the next `block` from `image`, the last block's product with the operator.
 
         It gives `image @ self.rows.T`, the dot products with the locked rows and the basis. That

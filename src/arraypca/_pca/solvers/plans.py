@@ -416,7 +416,10 @@ class Confirmation(Plan):
 
 @dataclass(frozen=True)
 class Randomized(Plan):
-    """The plan that iterates on the rows themselves, while no direct plan would be quicker."""
+    """The plan that iterates on the rows themselves, while no direct plan would be quicker.
+
+    If the user named this solver there is no direct plan, and it never gives up for time.
+    """
 
     solver = "randomized"
     iterates_on_rows = True

@@ -49,7 +49,7 @@ def has_tied_signs(components: Array, angles: HostArray) -> bool:
 
 
 def _has_opposite_pairs(components: Array, angles: HostArray) -> bool:
-    """Tell whether any row of `components` has loadings that pair up as x and -x.
+    """Tell whether any row of `components` has loadings that all pair up as x and -x.
 
     That shows a symmetry of the data. The pairs may be off by what the row's error explains, and
     `angles` bound those errors, in radians.
