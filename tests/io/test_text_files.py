@@ -632,9 +632,11 @@ def test_spools_that_share_a_file():
     assert_array_equal(second[:], -np.arange(100))
 
 
-@pytest.mark.parametrize("separator", ";\t|")
-def test_a_title_does_not_turn_decimal_commas_into_separators(saved, separator):
-    rows = TABLE[NAMES].to_csv(sep=separator, decimal=",", index=False, header=False)
+@pytest.mark.parametrize("text_columns", [{}, {"group": "ctrl"}])
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_title_does_not_turn_decimal_commas_into_separators(saved, separator, text_columns):
+    table = TABLE[NAMES].assign(**text_columns)
+    rows = table.to_csv(sep=separator, decimal=",", index=False, header=False)
     with pytest.raises(ValueError, match=r"decimal marks.*Delete any title.*header=0"):
         open_matrix(saved("Weather, May, raw, final\n" + rows))
     assert_array_equal(open_matrix(saved(rows))[:], X)
@@ -642,6 +644,8 @@ def test_a_title_does_not_turn_decimal_commas_into_separators(saved, separator):
 
 def test_commas_separate_cells_beside_tabs_or_under_a_given_header(saved):
     assert open_matrix(saved("a,\tb\n" + "1,\t2\n3,\t5\n" * 9))[:1].tolist() == [[1, 2]]
+    assert open_matrix(saved("a,genotype,b\n" + "1,0|1,4\n2,1|1,9\n" * 9)).names == ["a", "b"]
+    assert open_matrix(saved("a,b,tags\n" + "1,4,x;y\n2,9,y;z\n" * 9)).names == ["a", "b"]
     tagged = saved("a,tags,b\n" + "1,3;7,4\n2,5;6,9\n" * 9)
     assert open_matrix(tagged, header=0)[:1].tolist() == [[1, 4]]
 

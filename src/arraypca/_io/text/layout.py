@@ -139,18 +139,18 @@ def separator_of(path: Path, header: Header) -> str:
 
 
 def _refuse_possible_decimal_commas(text: str) -> None:
-    """Refuse lines that commas split best, if another separator splits the rows into numbers.
+    """Refuse lines that commas split best, if semicolons or tabs leave each comma in a number.
 
-    Rows like "1,5;2,5" are split best by commas if the line above them has two. That line may name
-    three columns, or be a title above two.
+    Rows like "s1;1,5;2,5" are split best by commas if the line above them has two. That line may
+    name the columns, or be a title.
     """
-    for separator in ";\t|":
+    for separator in ";\t":
         rows = _split_by(separator, text, "auto") if separator in text else []
         below_first = rows[1:][-_ROWS_TO_TRY:]
-        cells = [cell for row in below_first for cell in _ends_of(row)]
+        cells = [cell for row in below_first for cell in _ends_of(row) if "," in cell]
         # The comma of "1," is no decimal mark, but a separator with a tab after it.
         are_numbers = all(is_number(cell) and cell == cell.strip(",") for cell in cells)
-        if _usual_width(below_first) > 1 and are_numbers:
+        if _usual_width(below_first) > 1 and cells and are_numbers:
             raise Refusal(
                 f"its commas could separate its cells, or be the decimal marks of cells that "
                 f"{separator!r} separates. Delete any title above its numbers. Or, if its first "
