@@ -149,5 +149,15 @@ def test_text_and_ids_may_be_empty_in_the_first_file(tmp_path, suffix):
 @pytest.mark.parametrize("n_rows", [0, 1])
 def test_a_tiny_parquet_file_does_not_decide_which_columns_are_ids(tmp_path, n_rows):
     table = TABLE[:8].assign(uv_index=[0, 2, 2, 3, 1, 5, 4, 4])
-    rows = open_matrix(saved_tables(tmp_path, "parquet", table[:n_rows], table))
-    assert_array_equal(rows[n_rows:], table)
+    folder = saved_tables(tmp_path, "parquet", table[:n_rows], table)
+    with pytest.raises(ValueError, match="numbers in 'uv_index'"):
+        open_matrix(folder)
+    assert_array_equal(open_matrix(folder, key=list(table))[n_rows:], table)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_small_files_keep_the_first_ones_order_and_ids(tmp_path, suffix):
+    table = TABLE.assign(row_index=range(len(X)))
+    rows = open_matrix(saved_tables(tmp_path, suffix, table[:8], table.iloc[8:17, ::-1]))
+    assert rows.names == list(TABLE)
+    assert_array_equal(rows[:], X[:17])

@@ -19,7 +19,6 @@ from .._backend.sparse import as_dense
 from .._cached import cached_property
 from . import listing, side_columns
 from .arrow.columnar import Columnar
-from .column_names import FEWEST_TO_TELL
 from .formats import reader_of
 from .ranges import Columns
 from .readings import Choice, Key, expanded, first_repeat, listed, parts_of
@@ -504,30 +503,20 @@ def _shards(paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
     """Open a shard for each file with `open_shard`, and return them in the order of `paths`.
 
     The leader, the first file that is at least half the size of the largest, is opened first. Its
-    choice is the precedent for the others, so that no file of a few rows decides what is read. If
-    it proves to have under ten rows, all are opened again, led by the file with the most.
+    choice is the precedent for the others, so that no file of a few rows decides what is read.
     Files of text are then made to agree on the column and the type of their ids.
     """
     for path in paths:
         reader_of(path)  # this refuses an unknown format before any file is parsed
     sizes = np.array([path.stat().st_size for path in paths])
     leader = int(np.flatnonzero(2 * sizes >= sizes.max())[0])
-    shards = _led_by(leader, paths, open_shard)
-    # A small Parquet file is mostly its footer, so its size says little of its rows.
-    n_rows = [shard.shape[0] for shard in shards]
-    if shards[leader].choice and n_rows[leader] < min(max(n_rows), FEWEST_TO_TELL):
-        shards = _led_by(n_rows.index(max(n_rows)), paths, open_shard)
-    Text.agree_on_ids(shards)
-    return shards
-
-
-def _led_by(leader: int, paths: list[Path], open_shard: ShardOpener) -> list[Shard]:
-    """Open `paths[leader]`, and then the others with its choice. Give the shards in path order."""
     leading = open_shard(paths[leader], None)
-    return [
+    shards = [
         leading if index == leader else open_shard(path, leading.choice)
         for index, path in enumerate(paths)
     ]
+    Text.agree_on_ids(shards)
+    return shards
 
 
 def _transposed_shards(

@@ -59,8 +59,8 @@ class Choice(NamedTuple):
     """The name of the one entry, or a list of the names of the plain columns in their order."""
     entry_names: list[str]
     """The name of every entry in the file but the id column, whether it is read or not."""
-    empty_names: Sequence[str] = ()
-    """The names of the columns that were left out, with no key, because they have no cell."""
+    unproven: Sequence[str] = ()
+    """The names of the columns that were left out, with too few cells to prove them no data."""
 
     @property
     def chosen(self) -> list[str]:
@@ -94,20 +94,20 @@ def choose(
 
     `precedent` is the choice for another file of the matrix, or None. Its key stands in for a
     missing one if the file has the same entries, so that a file of a few rows is not judged on so
-    little. It is then an error if this file has data in a column that was left out as empty. With a
+    little. It is then an error if this file has data in one of its `unproven` columns. With a
     precedent, the names in `exclude` need not exist.
     """
     columns = Columns(names)
     _refuse_overlap(parts_of(key), columns)
     if key is None and precedent is not None and set(names) == set(precedent.entry_names):
         key = precedent.key
-        if isinstance(key, list) and precedent.empty_names:
-            _refuse_filled_columns(describe(list(precedent.empty_names)), key, columns, exclude)
+        if isinstance(key, list) and precedent.unproven:
+            _refuse_missed_columns(describe(list(precedent.unproven)), key, columns, exclude)
     # Only the leader, which has no precedent, must have what is excluded.
     excluded = set(expanded(exclude, columns, must_exist=precedent is None, option="exclude"))
     wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
-    empty_names = [entry.name for entry in entries if entry.problem == IS_EMPTY]
+    barely_seen = [entry.name for entry in entries if _has_too_few_cells(entry)]
     if key is None:
         entries = _only_reading(entries, columns)
     elif not entries:
@@ -115,7 +115,8 @@ def choose(
     _refuse_unreadable(entries, exclude)
     is_table = entries[0].role == "column"
     chosen = [entry.name for entry in entries] if is_table else entries[0].name
-    return Choice(chosen, names, empty_names)
+    taken = {entry.name for entry in entries}
+    return Choice(chosen, names, [name for name in barely_seen if name not in taken])
 
 
 def row_name_column(entries: list[Entry], row_numbers: str | None) -> str | None:
@@ -200,25 +201,34 @@ def expanded(
     return found
 
 
-def _refuse_filled_columns(
+def _has_too_few_cells(entry: Entry) -> bool:
+    """Tell whether a column is empty, or is taken for an id on the evidence of a few numbers."""
+    if entry.sample is None:
+        return entry.problem == IS_EMPTY
+    is_short = len(entry.sample) < column_names.FEWEST_TO_TELL
+    return is_short and bool(column_names.is_id(entry.name, entry.sample))
+
+
+def _refuse_missed_columns(
     entries: list[Entry], chosen: list[str], columns: Columns, exclude: Sequence[str]
 ) -> None:
-    """Raise a `Refusal` if any of `entries`, which are empty in the leader, has data here.
+    """Raise a `Refusal` if any of `entries`, which the leader left out, is surely data here.
 
-    Text and ids are no data. The error suggests two options: `exclude` with those columns added,
-    and a key with them and the `chosen` ones. `columns` has the names of all the file's entries.
+    The error suggests two options: `exclude` with those columns added, and a key with them and the
+    `chosen` ones. `columns` has the names of all the file's entries.
     """
-    filled = [
+    missed = [
         entry.name
         for entry in entries
-        if entry.role == "column" and not column_names.is_id(entry.name, entry.sample)
+        if entry.role == "column" and column_names.is_id(entry.name, entry.sample) is False
     ]
-    if filled:
-        wanted = {*chosen, *filled}
+    if missed:
+        wanted = {*chosen, *missed}
         key = columns.key_for([name for name in columns.names if name in wanted])
         raise Refusal(
-            f"it has numbers in {listed(filled)}, where another file has none. Choose with ",
-            *either([Option("exclude", [*exclude, *filled]), Option("key", key)]),
+            f"it has numbers in {listed(missed)}, but another file has too few there to tell "
+            "whether they are data. Choose with ",
+            *either([Option("exclude", [*exclude, *missed]), Option("key", key)]),
         )
 
 
