@@ -121,13 +121,15 @@ class DaskDataset(Dataset):
         have the columns' names, but no weights.
         """
         import dask
-        from dask.array import arange, blockwise
+        from dask.array import blockwise
+        from dask.layers import ArrayBlockIdDep
 
         like = self.X._meta.data if sparse.is_sparse(self.X._meta) else self.X._meta
         first_rows = np.cumsum([0, *self.X.chunks[0]])
         task = partial(_apply, function, first_rows, self.names)
         shared = dask.delayed([task], traverse=False)[0]  # sent once, not with each task
-        chunk_numbers = arange(self.X.numblocks[0], chunks=1)
+        # This is how `map_blocks` gives a task its `block_id`. An array would add tasks.
+        chunk_numbers = ArrayBlockIdDep(self.X.chunks[:1])
         return blockwise(
             operator.call,
             "ik",
@@ -208,15 +210,15 @@ def _apply(
     first_rows: HostArray,
     names: Sequence[Any] | None,
     parts: Sequence[Any],
-    chunk_number: HostArray,
+    chunk_number: tuple[int],
 ) -> Array:
     """Give what `function` returns for the dataset of one chunk of rows of a Dask array.
 
     `parts` are the computed arrays that lie side by side in those rows. The rest lets an error name
     a cell of the whole matrix: `first_rows` has the row at which each chunk starts, or NaN if that
-    is unknown, `names` are the columns' names, and `chunk_number` is `[index of this chunk]`.
+    is unknown, `names` are the columns' names, and `chunk_number` is `(index of this chunk,)`.
     """
-    index = chunk_number.item()
+    (index,) = chunk_number
     is_located = not np.isnan(first_rows[index])
     data = _side_by_side(parts)
     data.names = names
