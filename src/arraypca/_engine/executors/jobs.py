@@ -1,7 +1,6 @@
 """Run one call on its device: with that device's settings, and within its memory."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,16 +42,6 @@ def workspace(data: Dataset, precision: Precision, device_option: Any) -> Space:
     return space_on(device, precision)
 
 
-@contextmanager
-def settings_of(space: Space) -> Iterator[None]:
-    """Give a context in which the device of `space` is current, with the settings that it needs.
-
-    NumPy's floating-point warnings are silenced within it, since results are checked instead.
-    """
-    with space.device.active(), np.errstate(all="ignore"):
-        yield
-
-
 def run_job(
     task: Callable[[Executor, Dataset], Result],
     executor: Executor,
@@ -67,7 +56,7 @@ def run_job(
     last a MemoryError is raised. `rereads` says that the task makes several passes, as a fit does.
     The first try then keeps host rows on the GPU if they fit.
     """
-    with settings_of(space):
+    with space.device.active(), np.errstate(all="ignore"):  # the results are checked instead
         if not space.is_gpu:
             return task(executor, data.within_reach(space))
         for size in _GPU_BLOCK_BYTES:

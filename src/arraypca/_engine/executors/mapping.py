@@ -21,7 +21,7 @@ from ..kernels import at_once
 from ..kernels.kernel import RowMap
 from .executor import LOCAL, Executor
 from .finite import finite_range
-from .jobs import run_job, settings_of, workspace
+from .jobs import run_job, workspace
 
 
 def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None) -> Array:
@@ -54,7 +54,7 @@ def map_rows(kernel: RowMap, data: Dataset, device: Any = None, out: Any = None)
     space = workspace(data, home.precision, device)
     if space.is_gpu:  # whose memory may run out, so that the job has to start again
         return run_job(partial(_write_results, kernel, space, output), LOCAL, data, space)
-    with settings_of(space):
+    with space.device.active(), np.errstate(all="ignore"):  # the results are checked instead
         return _write_results(kernel, space, output, LOCAL, data.within_reach(space))
 
 
