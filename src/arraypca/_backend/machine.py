@@ -39,10 +39,22 @@ def describe() -> dict[str, str]:
 
 
 def _processor() -> str:
-    """Give the name of the CPU's model, or that of its architecture if the system has no other."""
+    """Name this machine's CPU, or its architecture if the system has no other name for it."""
     table = Path("/proc/cpuinfo")
-    found = table.exists() and re.search(r"^model name\s*: (.*)", table.read_text(), re.MULTILINE)
-    return found[1] if found else platform.processor() or platform.machine()
+    name = processor_in(table.read_text()) if table.exists() else None
+    return name or platform.processor() or platform.machine()
+
+
+def processor_in(cpuinfo: str) -> str | None:
+    """Name the CPU that the text of /proc/cpuinfo describes, or give None if it has no model name.
+
+    The name says so if the CPU has AVX-512. A virtual machine may give generations with and without
+    it one name, though their times cannot be compared.
+    """
+    model = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
+    if model is None:
+        return None
+    return f"{model[1]} with AVX-512" if "avx512f" in cpuinfo.split() else model[1]
 
 
 def _gpus() -> dict[str, str]:
