@@ -12,9 +12,10 @@ from .benchmarks.calls import CALLS
 from .benchmarks.sweeps import FIXED
 from .benchmarks.workloads import WORKLOADS
 from .pages import beside_peers, fill, finish, panels, seconds, table, tables, time_and_error
-from .search_figures import draw_search
+from .search_figures import at_equal_recall, draw_search
 from .serving_figures import draw_serving
 
+WITH_AVX512 = "cpu-amd-epyc-with-avx-512-2-logical-cores.json"  # a second machine, for the search
 ROOT = Path(__file__).parents[1]
 COLOURS = {
     "full": "C0",
@@ -313,6 +314,9 @@ def main():
     texts = {"machine": f"{machine['cpu']}; {machine['blas']}; {versions}.\n"}
     for name, draw in DRAWINGS.items():
         texts |= draw(results[name], to) if name in results else {}
+    if (path := options.results / WITH_AVX512).exists():
+        search = frames(json.loads(path.read_text())["records"])["Search"]
+        texts["search_with_avx512"] = at_equal_recall(search[~search.data.str.contains(" x")])
     fill(options.root, texts | {"headlines": headlines(results)})
     print(*missed_targets(results), sep="\n")
     if (path := options.results / "gpu.json").exists():

@@ -25,7 +25,7 @@ def draw_search(results, to):
     sizes = of_one_size[(of_one_size.probe == 1) & of_one_size.peer.isin(_OF_SEVERAL_SIZES)]
     _plot(of_one_size[of_one_size.bits == 2], to / "search.png")
     _plot(sizes, to / "search_sizes.png")
-    return {"search": _at_equal_bits(scans), "search_at_equal_recall": _at_equal_recall(sizes)}
+    return {"search": _at_equal_bits(scans), "search_at_equal_recall": at_equal_recall(sizes)}
 
 
 def _milliseconds(seconds):
@@ -46,7 +46,7 @@ def _at_equal_bits(scans):
     return table(rows)
 
 
-def _at_equal_recall(sizes):
+def at_equal_recall(sizes):
     """Tabulate our size and time at each recall of turbovec's, beside its own time."""
     rows = []
     for _, theirs in sizes[sizes.peer == "turbovec"].iterrows():
