@@ -146,6 +146,30 @@ def test_text_and_ids_may_be_empty_in_the_first_file(tmp_path, suffix):
     assert open_matrix(saved_tables(tmp_path, suffix, blank, filled)).names == list(TABLE)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_of_fractions_that_is_text_in_one_file_is_refused(tmp_path, suffix, order):
+    tables = [TABLE.assign(mass="pending"), TABLE.assign(mass=TABLE.mass + 0.25)][::order]
+    folder = saved_tables(tmp_path, suffix, *tables)
+    with pytest.raises(ValueError, match=r"'mass' holds.*exclude=\['mass'\]"):
+        open_matrix(folder)
+    assert open_matrix(folder, exclude="mass").names == ["age", "height", "pulse"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("label", [21, 21.0, None, np.nan])
+def test_labels_may_be_whole_numbers_or_blank_in_a_later_file(tmp_path, suffix, label):
+    tables = TABLE.assign(chromosome="X"), TABLE.assign(chromosome=label)
+    assert open_matrix(saved_tables(tmp_path, suffix, *tables)).names == list(TABLE)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_ids_may_look_like_fractions_in_a_later_file(tmp_path, suffix):
+    tables = TABLE.assign(paper="hep-th/9901001"), TABLE.assign(paper="1706.03762")
+    rows = open_matrix(saved_tables(tmp_path, suffix, *tables), id_column="paper")
+    assert rows.names == list(TABLE)
+
+
 @pytest.mark.parametrize("n_rows", [0, 1])
 def test_a_tiny_parquet_file_does_not_decide_which_columns_are_ids(tmp_path, n_rows):
     table = TABLE[:8].assign(uv_index=[0, 2, 2, 3, 1, 5, 4, 4])

@@ -88,7 +88,7 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
     repeat, and otherwise in doubt. Under any other name they are measurements, unless ten or more
     count up from 0 or 1: those are ids if named like `obs` or `row`, and otherwise in doubt.
     """
-    if sample is None or (sample.dtype.kind == "f" and (sample != np.rint(sample)).any()):
+    if sample is None or has_fractions(sample):
         return False
     if _is_named_id(name):
         return True
@@ -103,6 +103,11 @@ def is_id(name: str, sample: HostArray | None) -> bool | None:
     if is_count and values[0] in (0, 1):
         return True if _ROW_NUMBER.fullmatch(name) else None
     return False
+
+
+def has_fractions(values: HostArray) -> bool:
+    """Tell whether any of an array's values is not a whole number."""
+    return values.dtype.kind == "f" and bool((values != np.rint(values)).any())
 
 
 def _is_named_id(name: str) -> bool:

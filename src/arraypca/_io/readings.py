@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from .._backend.space import HostArray
 from . import column_names
 from .ranges import Columns, with_ranges
@@ -61,6 +63,8 @@ class Choice(NamedTuple):
     """The name of every entry in the file but the id column, whether it is read or not."""
     unproven: Sequence[str] = ()
     """The names of the columns that were left out, with too few cells to prove them no data."""
+    labels: Sequence[str] = ()
+    """The names of the other columns that were left out as labels, such as text or dates."""
 
     @property
     def chosen(self) -> list[str]:
@@ -94,8 +98,8 @@ def choose(
 
     `precedent` is the choice for another file of the matrix, or None. Its key stands in for a
     missing one if the file has the same entries, so that a file of a few rows is not judged on so
-    little. It is then an error if this file has data in one of its `unproven` columns. With a
-    precedent, the names in `exclude` need not exist.
+    little. It is then an error if this file has data in one of its `unproven` columns, or fractions
+    in one of its `labels`. With a precedent, the names in `exclude` need not exist.
     """
     columns = Columns(names)
     _refuse_overlap(parts_of(key), columns)
@@ -103,11 +107,14 @@ def choose(
         key = precedent.key
         if isinstance(key, list) and precedent.unproven:
             _refuse_missed_columns(describe(list(precedent.unproven)), key, columns, exclude)
+        if isinstance(key, list) and precedent.labels:
+            _refuse_fractions_in_labels(describe(list(precedent.labels)), exclude)
     # Only the leader, which has no precedent, must have what is excluded.
     excluded = set(expanded(exclude, columns, must_exist=precedent is None, option="exclude"))
     wanted = names if key is None else expanded(parts_of(key), columns)
     entries = describe([name for name in wanted if name not in excluded])
     barely_seen = [entry.name for entry in entries if _has_too_few_cells(entry)]
+    labels = [e.name for e in entries if e.role == "label" and e.problem != IS_EMPTY]
     if key is None:
         entries = _only_reading(entries, columns)
     elif not entries:
@@ -116,7 +123,7 @@ def choose(
     is_table = entries[0].role == "column"
     chosen = [entry.name for entry in entries] if is_table else entries[0].name
     taken = {entry.name for entry in entries}
-    return Choice(chosen, names, [name for name in barely_seen if name not in taken])
+    return Choice(chosen, names, [name for name in barely_seen if name not in taken], labels)
 
 
 def row_name_column(entries: list[Entry], row_numbers: str | None) -> str | None:
@@ -230,6 +237,26 @@ def _refuse_missed_columns(
             "whether they are data. Choose with ",
             *either([Option("exclude", [*exclude, *missed]), Option("key", key)]),
         )
+
+
+def _refuse_fractions_in_labels(entries: list[Entry], exclude: Sequence[str]) -> None:
+    """Raise a `Refusal` if any of `entries`, which are labels in the leader, holds fractions here.
+
+    Such a column is a measurement, for which the leader has a word such as "pending". Whole numbers
+    pass, since labels such as "X" and "21" often share a column. The error suggests adding the
+    columns to `exclude`.
+    """
+    measured = [entry.name for entry in entries if _holds_fractions(entry)]
+    if measured:
+        reason = f"{measured[0]!r} holds fractions, but another file has no numbers there"
+        raise unreadable_columns(reason, measured, exclude)
+
+
+def _holds_fractions(entry: Entry) -> bool:
+    """Tell whether an entry is a column whose first numbers are not all whole."""
+    if entry.sample is None:
+        return False
+    return column_names.has_fractions(entry.sample[np.isfinite(entry.sample)])
 
 
 def _refuse_overlap(parts: list[str], columns: Columns) -> None:

@@ -1,6 +1,6 @@
 """The matrix of a table that Arrow holds: one column of vectors, or several of plain numbers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -58,8 +58,13 @@ class Columnar(Shard):
         entries = dict[str, Entry]()  # those of the columns that have been described so far
         chosen_by_leader = set(precedent.chosen if precedent else ())
 
+        # Of the leader's labels, only floats can hold fractions. So no text is read to check them.
+        float_labels = _floats_among(precedent.labels, types) if precedent else []
+        precedent = precedent and precedent._replace(labels=float_labels)
+
         def describe(names: list[str]) -> list[Entry]:
-            entries.update(_entries(schema, {name: types[name] for name in names}, batches))
+            wanted_types = {name: types[name] for name in names}
+            entries.update(_entries(schema, wanted_types, batches, float_labels))
             for name in names:
                 is_wanted = key is not None or name in chosen_by_leader
                 if is_wanted and entries[name].problem == IS_EMPTY:
@@ -134,11 +139,20 @@ class Columnar(Shard):
         return unreadable_columns(reason, [name], self.exclude)
 
 
-def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, Entry]:
+def _floats_among(names: Sequence[str], types: dict[str, Any]) -> list[str]:
+    """List the `names` of columns of plain floats. `types` maps a table's names to Arrow types."""
+    dtypes = {name: arrow_columns.numpy_type(types[name]) for name in names if name in types}
+    return [name for name, dtype in dtypes.items() if dtype is not None and dtype.kind == "f"]
+
+
+def _entries(
+    schema: Any, types: dict[str, Any], batches: Batches, always_sampled: Sequence[str]
+) -> dict[str, Entry]:
     """Map the name of each column in `types` to its `Entry`.
 
     `types` maps those names to their Arrow types, and `schema` is that of the whole table. Where a
-    column's type does not say enough, its first rows are read through `batches`.
+    column's type does not say enough, or its name is in `always_sampled`, its first rows are read
+    through `batches`.
     """
 
     def first_rows(names: list[str], count: int) -> dict[str, Any]:
@@ -149,7 +163,9 @@ def _entries(schema: Any, types: dict[str, Any], batches: Batches) -> dict[str, 
 
     dtypes = {name: arrow_columns.numpy_type(arrow_type) for name, arrow_type in types.items()}
     doubtful = [
-        name for name, dtype in dtypes.items() if dtype is not None and _needs_sample(name, dtype)
+        name
+        for name, dtype in dtypes.items()
+        if dtype is not None and (name in always_sampled or _needs_sample(name, dtype))
     ]
     not_plain = [name for name, dtype in dtypes.items() if dtype is None]
     samples = first_rows(doubtful, _SAMPLED_NUMBERS) | first_rows(not_plain, _SAMPLED_CELLS)
