@@ -74,6 +74,7 @@ def test_a_mask_that_hides_nothing_is_accepted():
         ("svd_solver", "eigh"),
         ("whiten", "no"),
         ("tol", -1),
+        ("tol", True),
         ("iterated_power", 1.5),
         ("n_oversamples", -1),
         ("random_state", "seed"),

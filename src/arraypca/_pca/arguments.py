@@ -63,7 +63,8 @@ def count(name: str, value: Any, least: int = 0, otherwise: str = "") -> int:
 
 def tolerance(value: Any) -> float:
     """Check that the value of `tol` is a finite number of at least 0, and give it as a float."""
-    if not (isinstance(value, (float, Real)) and 0 <= float(value) < math.inf):
+    is_number = isinstance(value, (float, Real)) and value is not True  # which would mean 100%
+    if not (is_number and 0 <= float(value) < math.inf):
         raise _invalid("tol", value, "a positive relative error, or 0.0 for the accuracy promise")
     return float(value)
 
