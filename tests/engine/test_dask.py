@@ -9,6 +9,11 @@ from oracle import assert_promise, cloud, host
 from scipy import sparse
 
 from arraypca import PCA, Compressor, IncrementalPCA
+from arraypca._backend.space import Space
+from arraypca._engine.datasets import dataset
+from arraypca._engine.executors.cluster import ClusterExecutor
+from arraypca._engine.executors.executor import LOCAL
+from arraypca._engine.kernels.kernel import THIN_PRODUCTS
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -175,3 +180,14 @@ def test_dense_and_sparse_columns_side_by_side(sparse_side):
     model = PCA(3).fit(rows)
     np.testing.assert_allclose(model.explained_variance_, PCA(3).fit(whole).explained_variance_)
     np.testing.assert_allclose(model.transform(rows).compute(), model.transform(whole), atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(70_000, 20), (5_000, 300), (1_024, 3_000)])
+def test_the_clients_rounding_bound_covers_a_workers_sparse_sums(dtype, shape):
+    chunk = sparse.csr_array(np.random.default_rng(0).random(shape) < 0.05).astype(dtype)
+    rows = da.from_array(chunk, shape, asarray=False)
+    space = Space.of(chunk.data)
+    on_the_worker = LOCAL.blocking(dataset(chunk), THIN_PRODUCTS, space)
+    on_the_client = ClusterExecutor().blocking(dataset(rows), THIN_PRODUCTS, space)
+    assert on_the_client.drift >= on_the_worker.drift

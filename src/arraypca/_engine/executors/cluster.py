@@ -15,7 +15,7 @@ from ..._backend.space import HOST, Space, space_on
 from ..datasets import Dataset
 from ..datasets.dask_dataset import DaskDataset, opened
 from ..kernels.kernel import BlockShape, Reduction, Totals
-from .executor import LOCAL, Blocking, Executor, RemoteGpu, drift
+from .executor import LOCAL, Blocking, Executor, RemoteGpu, drift, worst_sparse_drift
 from .jobs import run_job, workspace
 
 # The number of totals that one task merges, in the tree of merges. More would make fewer tasks, but
@@ -56,15 +56,18 @@ class ClusterExecutor(Executor):
         transposed: bool = False,
         result_width: int = 1,
     ) -> Blocking:
-        """Give `space`, a nominal block height, and the drift of dense blocks on any Dask worker.
+        """Give `space`, a nominal block height, and a drift that holds on any Dask worker.
 
-        The drift is the worst relative error of a sum in `space`. The other arguments are ignored,
-        since each worker chooses its own blocks.
-
-        Workers sum sparse blocks in float64, in longer runs. A float32 drift covers those, but a
-        float64 one does not: their own is up to 128 times as large, which is 7e-12.
+        The drift is the worst relative error of a sum in `space`. Each worker chooses its own
+        blocks, so it covers the tallest that a chunk of `data` could have. `transposed` and
+        `result_width` are ignored.
         """
-        return Blocking(space, RUN, drift(RUN, space))  # a worker may be on a GPU
+        assert isinstance(data, DaskDataset)
+        worst = drift(RUN, space)  # a worker may be on a GPU
+        if data.density is not None and block_shape.keeps_sparse:
+            tallest_chunk = max(data.X.chunks[0])
+            worst = max(worst, worst_sparse_drift(tallest_chunk, space))
+        return Blocking(space, RUN, worst)
 
     def fold(
         self, data: Dataset, kernel: Reduction, space: Space, transposed: bool = False

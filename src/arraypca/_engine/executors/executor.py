@@ -67,6 +67,15 @@ def drift(run: int, space: Space) -> float:
     return max(run / 4, _LEAST_DRIFT) * space.eps
 
 
+def worst_sparse_drift(n_rows: int, space: Space) -> float:
+    """Give the worst relative error of a sparse pass over `n_rows` rows in `space`, at any density.
+
+    In float32 only short blocks count, since taller ones are summed in float64.
+    """
+    longest_run = _TALLEST_SPARSE if space.double else _LONGEST_SPARSE_RUN
+    return _SPARSE_DRIFT_FACTOR * drift(min(longest_run, n_rows), space)
+
+
 class Blocking(NamedTuple):
     """How one pass is cut into blocks."""
 
