@@ -316,7 +316,7 @@ def main():
         texts |= draw(results[name], to) if name in results else {}
     if (path := options.results / WITH_AVX512).exists():
         search = frames(json.loads(path.read_text())["records"])["Search"]
-        texts["search_with_avx512"] = at_equal_recall(search[~search.data.str.contains(" x")])
+        texts["search_with_avx512"] = at_equal_recall(search)
     fill(options.root, texts | {"headlines": headlines(results)})
     print(*missed_targets(results), sep="\n")
     if (path := options.results / "gpu.json").exists():

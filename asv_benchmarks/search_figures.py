@@ -21,11 +21,19 @@ _BATCHES = {"search_1": "one query", "search_300": "300 queries"}
 
 def draw_search(results, to):
     scans = results[results.probe == 1]
-    of_one_size = results[~results.data.str.contains(" x")]
-    sizes = of_one_size[(of_one_size.probe == 1) & of_one_size.peer.isin(_OF_SEVERAL_SIZES)]
-    _plot(of_one_size[of_one_size.bits == 2], to / "search.png")
-    _plot(sizes, to / "search_sizes.png")
-    return {"search": _at_equal_bits(scans), "search_at_equal_recall": at_equal_recall(sizes)}
+    _plot(_without_blends(results[results.bits == 2]), to / "search.png")
+    _plot(_scans_at_several_sizes(results), to / "search_sizes.png")
+    return {"search": _at_equal_bits(scans), "search_at_equal_recall": at_equal_recall(results)}
+
+
+def _without_blends(results):
+    """Drop the results of data sets that were enlarged with blends of rows, such as "xlmr x10"."""
+    return results[~results.data.str.contains(" x")]
+
+
+def _scans_at_several_sizes(results):
+    """Keep the full scans of real rows, by the libraries that have codes of several sizes."""
+    return _without_blends(results[(results.probe == 1) & results.peer.isin(_OF_SEVERAL_SIZES)])
 
 
 def _milliseconds(seconds):
@@ -46,8 +54,9 @@ def _at_equal_bits(scans):
     return table(rows)
 
 
-def at_equal_recall(sizes):
+def at_equal_recall(results):
     """Tabulate our size and time at each recall of turbovec's, beside its own time."""
+    sizes = _scans_at_several_sizes(results)
     rows = []
     for _, theirs in sizes[sizes.peer == "turbovec"].iterrows():
         ours = sizes[(sizes.peer == "arraypca") & (sizes.data == theirs.data)]
